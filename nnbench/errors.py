@@ -1,0 +1,42 @@
+"""The ways in which input, a driver or a kernel can fail."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class NnbenchError(Exception):
+    """A failure whose message is written for the user."""
+
+
+class InputError(NnbenchError):
+    """Bad input or usage. The message names the place and the fix."""
+
+
+class StorageError(NnbenchError):
+    """Results could not be written. What was measured before is kept."""
+
+
+class Unavailable(NnbenchError):
+    """A backend's package or driver is missing. The message says how to get it."""
+
+
+class Unsupported(NnbenchError):
+    """A device or library cannot run this case. The message says what it lacks."""
+
+
+class CompileError(NnbenchError):
+    """A compiler refused a kernel. The message is its log."""
+
+
+def shown(value: object, limit: int = 60) -> str:
+    """Quote what a user typed, short enough for one line."""
+    text = repr(value)
+    return text if len(text) <= limit else text[:limit] + "..."
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """End a message about an unknown word with its nearest neighbour, or else with the choices."""
+    choices = list(known)
+    if close := get_close_matches(word[:100], choices, n=1):
+        return f"did you mean {close[0]}?"
+    return otherwise or f"choose from {', '.join(choices)}"

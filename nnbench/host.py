@@ -1,0 +1,62 @@
+"""What the host machine has: processors, memory and caches."""
+
+import math
+import os
+import platform
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from nnbench.errors import Unsupported
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def _words(path: Path) -> list[str]:
+    with suppress(OSError):
+        return path.read_text().split()
+    return []
+
+
+def usable_cpus() -> int:
+    """Processors this process may use: its affinity, capped by a container's quota."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota = _words(_CGROUP / "cpu.max")
+    if quota and quota[0].isdigit():
+        count = min(count, math.ceil(int(quota[0]) / int(quota[1])))
+    return count
+
+
+def cpu_name() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def available_memory() -> int:
+    """Bytes that can be allocated without swapping, capped by a container's limit."""
+    available = int(psutil.virtual_memory().available)
+    limit = _words(_CGROUP / "memory.max")
+    return min(available, int(limit[0])) if limit and limit[0].isdigit() else available
+
+
+def require_memory(needed: int, purpose: str) -> None:
+    if needed > (available := available_memory()):
+        raise Unsupported(f"{purpose} needs {size_text(needed)} of host memory; {size_text(available)} is free")
+
+
+def cache_bytes() -> int:
+    """The sum of all distinct processor caches, or 0 where the system does not say."""
+    caches = {
+        (index.name, *_words(index / "shared_cpu_list")): int(size[0].rstrip("K")) * 1024
+        for index in Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cache/index*")
+        if (size := _words(index / "size"))
+    }
+    return sum(caches.values())
+
+
+def size_text(size: int) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"

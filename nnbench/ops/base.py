@@ -1,0 +1,194 @@
+"""What every op states about itself. An instance is one resolved set of parameters."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from nnbench.ops import quant
+from nnbench.ops.quant import Quant
+from nnbench.ops.tensor import Array, Arrays, DType, Tensor
+from nnbench.schema import Conflict, Schema, Size, choice
+
+Layout = Literal["NCHW", "NHWC"]
+
+INTEGER_PEAK = 3
+"""The largest magnitude among the values of the integer pass."""
+
+_INPUT_SCALE = 2.0**-7
+_INPUT_ZERO_POINT = 119
+"""Default quantisation of an input: about -1 to 1, off centre so that a forgotten zero point shows."""
+
+
+class Op(Schema):
+    name: ClassVar[str]
+    example: ClassVar[dict[str, Any]]
+    """Sizes for `nnbench run OP`."""
+    ck_variables: ClassVar[dict[str, str]] = {}
+    """ck-nntest's variables and the parameters they set."""
+
+    dtype: Annotated[DType, choice(DType)] = Field("float32", description="float32, float16, uint8 or int8")
+
+    @abstractmethod
+    def inputs(self) -> list[Tensor]: ...
+
+    @abstractmethod
+    def output(self) -> Tensor: ...
+
+    @abstractmethod
+    def flops(self) -> int: ...
+
+    @abstractmethod
+    def reference(self, values: Arrays) -> Array:
+        """The result in float64, from float64 inputs in logical order."""
+
+    @abstractmethod
+    def magnitude(self, values: Arrays, y: Array) -> Array | float:
+        """What float32 rounding errors scale with at each element: for a sum, its terms' absolute values."""
+
+    def terms(self) -> int:
+        """How many terms the longest sum has."""
+        return 1
+
+    def staged(self, values: Arrays, y: Array) -> Array | float:
+        """The size of what a library may round to the output's type on the way, besides y itself."""
+        return 0.0
+
+    def exact_on_integers(self) -> bool:
+        """Whether float32 holds every intermediate exactly when the inputs are small integers."""
+        return False
+
+    def only_selects(self) -> bool:
+        """Whether each output is a copy of one input, so that no type may show any error."""
+        return False
+
+    def output_range(self) -> tuple[float, float] | None:
+        """The real values that generated inputs lead to; None where y is quantised as x is."""
+        return None
+
+    @classmethod
+    def from_ck(cls, environ: Mapping[str, str]) -> dict[str, tuple[str, str]]:
+        """For each parameter that a `CK_*` variable sets: the variable, and the value as text."""
+        return {key: (name, environ[name]) for name, key in cls.ck_variables.items() if name in environ}
+
+    @property
+    def quantised(self) -> bool:
+        return self.dtype in quant.LIMITS
+
+    def bytes_moved(self) -> int:
+        return sum(tensor.nbytes for tensor in (*self.inputs(), self.output()))
+
+    def tensor(self, name: str, *shape: int, **details: Any) -> Tensor:
+        return Tensor(name, shape, self.dtype, quant=self.quant(name) if self.quantised else None, **details)
+
+    def quant(self, name: str) -> Quant:
+        """A tensor's quantisation: what the user gave, completed by the defaults."""
+        scale, zero_point = getattr(self, f"{name}_scale"), getattr(self, f"{name}_zero_point")
+        if scale is None or zero_point is None:
+            default = self.default_quant(name)
+            scale = default.scales if scale is None else scale
+            zero_point = default.zero_point if zero_point is None else zero_point
+        return Quant(scale if isinstance(scale, tuple) else (scale,), zero_point)
+
+    def scale(self, name: str) -> float:
+        """What one stored unit of a tensor stands for: 1 in a float type."""
+        return self.quant(name).scale if self.quantised else 1.0
+
+    def default_quant(self, name: str) -> Quant:
+        if name != "y":
+            return Quant((_INPUT_SCALE,), _INPUT_ZERO_POINT + quant.LIMITS[self.dtype][0])
+        if (reach := self.output_range()) is None:
+            return self.quant("x")
+        return quant.from_range(min(reach[0], 0.0), max(reach[1], 1e-12), self.dtype)
+
+    def quant_from_range(self, name: str, low: float, high: float) -> Quant:
+        return quant.from_range(low, high, self.dtype)
+
+    def offsets(self, name: str, constant: bool = False) -> tuple[int, int]:
+        """The range of a generated tensor's stored values, less its zero point."""
+        given = self.quant(name)
+        low, high = quant.drawn_range(given, self.dtype, constant)
+        return low - given.zero_point, high - given.zero_point
+
+    def parameters(self) -> dict[str, Any]:
+        """Every parameter that has a value, with the default scales and zero points worked out."""
+        values = dict(self)
+        for name in quantised_tensors(type(self)) if self.quantised else ():
+            given = self.quant(name)
+            values[f"{name}_zero_point"] = given.zero_point
+            if len(given.scales) == 1:
+                values[f"{name}_scale"] = given.scale
+        return {key: value for key, value in values.items() if value is not None}
+
+    def identity(self) -> dict[str, Any]:
+        """The parameters that are not at their defaults."""
+        defaults = _defaults(type(self))
+        values = {key: value for key, value in vars(self).items() if value != defaults[key]}
+        for name in quantised_tensors(type(self)) if self.quantised else ():
+            given, default = self.quant(name), self.default_quant(name)
+            if given.scales == default.scales:
+                values.pop(f"{name}_scale", None)
+            if given.zero_point == default.zero_point:
+                values.pop(f"{name}_zero_point", None)
+        return values
+
+    @model_validator(mode="after")
+    def _resolve_quantisation(self) -> Self:
+        """Turn ranges into scales and zero points. A float type drops all three, so one sweep can mix types."""
+        values = vars(self)
+        for name in quantised_tensors(type(self)):
+            scale, zero_point, span = keys = [f"{name}_{suffix}" for suffix in quant.SUFFIXES]
+            if not self.quantised:
+                values.update(dict.fromkeys(keys))
+                continue
+            if values[span] is not None:
+                if values[scale] is not None or values[zero_point] is not None:
+                    raise Conflict(f"give {span}, or {scale} and {zero_point}, not both", *keys)
+                derived = self.quant_from_range(name, *values[span])
+                per_channel = type(self).model_fields[scale].annotation != float | None
+                values[scale] = derived.scales if per_channel else derived.scale
+                values[zero_point], values[span] = derived.zero_point, None
+            low, high = quant.LIMITS[self.dtype]
+            if values[zero_point] is not None and not low <= values[zero_point] <= high:
+                raise Conflict(f"{zero_point} must be from {low} to {high} for {self.dtype}", zero_point, "dtype")
+        return self
+
+
+class ImageOp(Op):
+    ck_variables: ClassVar[dict[str, str]] = {
+        "CK_IN_SHAPE_N": "batch",
+        "CK_IN_SHAPE_C": "channels",
+        "CK_IN_SHAPE_H": "height",
+        "CK_IN_SHAPE_W": "width",
+        "CK_DATA_LAYOUT": "layout",
+    }
+
+    batch: Size = Field(1, description="images")
+    channels: Size = Field(description="input channels")
+    height: Size = Field(description="input height")
+    width: Size = Field(description="input width")
+    layout: Annotated[Layout, choice(Layout)] = Field("NCHW", description="NCHW or NHWC, on the device")
+
+    @property
+    def channels_last(self) -> bool:
+        return self.layout == "NHWC"
+
+    def image(self, name: str, *shape: int, **details: Any) -> Tensor:
+        """A batch of images; without `shape` (channels, height, width), of the input's size."""
+        shape = shape or (self.channels, self.height, self.width)
+        return self.tensor(name, self.batch, *shape, channels_last=self.channels_last, **details)
+
+    def inputs(self) -> list[Tensor]:
+        return [self.image("x")]
+
+
+@cache
+def quantised_tensors(op: type[Op]) -> tuple[str, ...]:
+    return tuple(key.removesuffix("_zero_point") for key in op.model_fields if key.endswith("_zero_point"))
+
+
+@cache
+def _defaults(op: type[Op]) -> dict[str, Any]:
+    return {key: field.default for key, field in op.model_fields.items()}

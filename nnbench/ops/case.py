@@ -1,0 +1,39 @@
+"""One op with its parameters, as a workload names it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from nnbench.ops.base import Op
+
+
+@dataclass(frozen=True)
+class TensorFile:
+    """An `.npz` of the user's own inputs."""
+
+    path: Path
+    digest: str
+    """Of the arrays, so that saving them again changes no id."""
+    has_y: bool
+
+
+@dataclass(frozen=True)
+class Case:
+    workload: str
+    name: str
+    op: Op
+    count: int = 1
+    tensors: TensorFile | None = None
+    point: str = ""
+    """What sets this case apart from the others of its sweep, such as `kernel=3x3`."""
+
+    @cached_property
+    def id(self) -> str:
+        content = [self.op.name, self.op.identity(), self.tensors and self.tensors.digest]
+        return "c" + hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.point}" if self.point else self.name

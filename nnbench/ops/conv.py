@@ -1,0 +1,106 @@
+"""Two-dimensional convolution, dense or grouped, and depthwise."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from nnbench.ops.tensor import Array, Tensor
+from nnbench.ops.weighted import Weighted
+from nnbench.ops.window import WindowOp
+from nnbench.schema import Conflict, Size
+
+
+class Convolution(Weighted, WindowOp):
+    @property
+    @abstractmethod
+    def group_count(self) -> int: ...
+
+    @property
+    def group_channels(self) -> int:
+        return self.channels // self.group_count
+
+    @property
+    def group_filters(self) -> int:
+        return self.filters // self.group_count
+
+    def inputs(self) -> list[Tensor]:
+        constants = self.constants(self.group_channels, *self.kernel, channels_last=self.channels_last)
+        return [self.image("x"), *constants]
+
+    def output(self) -> Tensor:
+        return self.image("y", self.filters, *self.out_size)
+
+    def terms(self) -> int:
+        return self.group_channels * self.kernel[0] * self.kernel[1]
+
+    def contract(self, x: Array, w: Array) -> Array:
+        y = np.zeros((self.batch, self.filters, *self.out_size))
+        for i, j, target, source in self.taps():
+            pixels = x[source].reshape(self.batch, self.group_count, self.group_channels, -1)
+            weights = np.ascontiguousarray(w[:, :, i, j]).reshape(self.group_count, self.group_filters, -1)
+            products = weights * pixels if self.group_channels == 1 else weights @ pixels
+            y[target] += products.reshape(y[target].shape)
+        return y
+
+
+class Conv(Convolution):
+    """Convolution, as ONNX's Conv."""
+
+    name = "conv"
+    example: ClassVar[dict[str, Any]] = {
+        "channels": 64,
+        "height": 56,
+        "width": 56,
+        "out_channels": 64,
+        "kernel": 3,
+    }
+    ck_variables: ClassVar[dict[str, str]] = WindowOp.ck_variables | {
+        "CK_OUT_SHAPE_C": "out_channels",
+        "CK_CONV_KERNEL": "kernel",
+        "CK_CONV_STRIDE": "stride",
+        "CK_CONV_PAD": "pad",
+    }
+
+    out_channels: Size = Field(description="output channels")
+    groups: Size = Field(1, description="independent groups of channels")
+
+    @property
+    def filters(self) -> int:
+        return self.out_channels
+
+    @property
+    def group_count(self) -> int:
+        return self.groups
+
+    @model_validator(mode="after")
+    def _groups_divide(self) -> Self:
+        for key in ("channels", "out_channels"):
+            if getattr(self, key) % self.groups:
+                message = f"groups ({self.groups}) must divide {key} ({getattr(self, key)})"
+                raise Conflict(message, "groups", key)
+        return self
+
+
+class Depthwise(Convolution):
+    """Convolution of each channel by its own filters."""
+
+    name = "depthwise"
+    example: ClassVar[dict[str, Any]] = {"channels": 128, "height": 56, "width": 56, "kernel": 3}
+    ck_variables: ClassVar[dict[str, str]] = WindowOp.ck_variables | {
+        "CK_DEPTHWISE_KERNEL": "kernel",
+        "CK_DEPTHWISE_STRIDE": "stride",
+        "CK_DEPTHWISE_PAD": "pad",
+        "CK_DEPTHWISE_DEPTH_MULTIPLIER": "multiplier",
+    }
+
+    multiplier: Size = Field(1, description="filters for each input channel")
+
+    @property
+    def filters(self) -> int:
+        return self.channels * self.multiplier
+
+    @property
+    def group_count(self) -> int:
+        return self.channels

@@ -1,0 +1,92 @@
+"""Batched matrix multiplication."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from nnbench.ops import quant
+from nnbench.ops.base import INTEGER_PEAK, Op
+from nnbench.ops.quant import Quant, Range, Scale, ZeroPoint
+from nnbench.ops.tensor import Array, Arrays, Tensor
+from nnbench.schema import Flag, Number, Size
+
+
+class Matmul(Op):
+    """y = alpha * a @ b + beta * c, for batch * heads matrices."""
+
+    name = "matmul"
+    example: ClassVar[dict[str, Any]] = {"m": 1024, "n": 1024, "k": 1024}
+    ck_variables: ClassVar[dict[str, str]] = {f"CK_GEMM_{key.upper()}": key for key in ("m", "n", "k", "alpha", "beta")}
+
+    batch: Size = Field(1, description="independent products")
+    heads: Size = Field(1, description="multiplies batch, and stays when batch is overridden")
+    m: Size = Field(description="rows of y")
+    n: Size = Field(description="columns of y")
+    k: Size = Field(description="terms in each sum")
+    transpose_a: Flag = Field(False, description="a is stored as [k, m]")
+    transpose_b: Flag = Field(False, description="b is stored as [n, k]")
+    alpha: Number = Field(1.0, description="factor on the product")
+    beta: Number = Field(0.0, description="factor on c, which is an input unless this is 0")
+    a_scale: Scale = None
+    a_zero_point: ZeroPoint = None
+    a_range: Range = None
+    b_scale: Scale = None
+    b_zero_point: ZeroPoint = None
+    b_range: Range = None
+    c_scale: Scale = None
+    c_zero_point: ZeroPoint = None
+    c_range: Range = None
+    y_scale: Scale = None
+    y_zero_point: ZeroPoint = None
+    y_range: Range = None
+
+    @property
+    def matrices(self) -> int:
+        return self.batch * self.heads
+
+    def inputs(self) -> list[Tensor]:
+        a = (self.k, self.m) if self.transpose_a else (self.m, self.k)
+        b = (self.n, self.k) if self.transpose_b else (self.k, self.n)
+        shapes = {"a": a, "b": b} | ({"c": (self.m, self.n)} if self.beta else {})
+        return [self.tensor(name, self.matrices, *shape) for name, shape in shapes.items()]
+
+    def output(self) -> Tensor:
+        return self.tensor("y", self.matrices, self.m, self.n)
+
+    def terms(self) -> int:
+        return self.k
+
+    def flops(self) -> int:
+        return 2 * self.matrices * self.m * self.n * self.k
+
+    def reference(self, values: Arrays) -> Array:
+        y = self._product(values["a"], values["b"], self.alpha)
+        return y + self.beta * values["c"] if self.beta else y
+
+    def magnitude(self, values: Arrays, y: Array) -> Array:
+        return self._product(np.abs(values["a"]), np.abs(values["b"]), abs(self.alpha)) + self.staged(values, y)
+
+    def staged(self, values: Arrays, y: Array) -> Array | float:
+        return np.abs(self.beta * values["c"]) if self.beta else 0.0
+
+    def exact_on_integers(self) -> bool:
+        largest = (abs(self.alpha) * self.k + abs(self.beta)) * INTEGER_PEAK**2
+        return self.alpha.is_integer() and self.beta.is_integer() and largest <= 2**24
+
+    def output_range(self) -> tuple[float, float]:
+        mean, deviation = quant.product_moments(self.offsets("a"), self.offsets("b"), self.k)
+        unit = self.alpha * self.quant("a").scale * self.quant("b").scale
+        reach = math.hypot(quant.SIGMAS * deviation * unit, 255 * self.beta * self.quant("c").scale)
+        return mean * unit - reach, mean * unit + reach
+
+    def default_quant(self, name: str) -> Quant:
+        default = super().default_quant(name)
+        # A b that is nearly centred keeps long sums near zero, where y's range can hold them.
+        return Quant(default.scales, quant.LIMITS[self.dtype][0] + 127) if name == "b" else default
+
+    def _product(self, a: Array, b: Array, factor: float) -> Array:
+        y: Array = (a.swapaxes(1, 2) if self.transpose_a else a) @ (b.swapaxes(1, 2) if self.transpose_b else b)
+        y *= factor
+        return y

@@ -1,0 +1,113 @@
+"""Maximum and average pooling."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from nnbench import schema
+from nnbench.errors import InputError, shown
+from nnbench.ops.quant import QuantisedXY
+from nnbench.ops.tensor import Array, Arrays, Tensor
+from nnbench.ops.window import Axis, WindowOp
+from nnbench.schema import Conflict, Flag, choice
+
+Mode = Literal["max", "avg"]
+
+
+class Pool(QuantisedXY, WindowOp):
+    """Pooling, as ONNX's MaxPool and AveragePool."""
+
+    name = "pool"
+    example: ClassVar[dict[str, Any]] = {"channels": 64, "height": 112, "width": 112, "kernel": 3}
+    ck_variables: ClassVar[dict[str, str]] = WindowOp.ck_variables | {
+        "CK_POOL_KERNEL": "kernel",
+        "CK_POOL_STRIDE": "stride",
+        "CK_POOL_PAD": "pad",
+        "CK_POOL_PAD_SCHEME": "pad",
+        "CK_EXCLUDE_PADDING": "count_pad",
+    }
+
+    kernel: tuple[int, int] = Field(description="window size, or global")
+    mode: Annotated[Mode, choice(Mode)] = Field("max", description="max or avg")
+    ceil: Flag = Field(False, description="keep a last window that overhangs the padding")
+    count_pad: Flag = Field(False, description="padding counts in an average's divisor")
+
+    def axes(self) -> tuple[Axis, Axis]:
+        rows, columns = super().axes()
+        return rows._replace(ceil=self.ceil), columns._replace(ceil=self.ceil)
+
+    def output(self) -> Tensor:
+        return self.image("y", self.channels, *self.out_size)
+
+    def terms(self) -> int:
+        return self.kernel[0] * self.kernel[1]
+
+    def flops(self) -> int:
+        return self.output().size * self.terms()
+
+    def reference(self, values: Arrays) -> Array:
+        fold, neutral = (np.maximum, -np.inf) if self.mode == "max" else (np.add, 0.0)
+        y = np.full((self.batch, self.channels, *self.out_size), neutral)
+        for _, _, target, source in self.taps():
+            fold(y[target], values["x"][source], out=y[target])
+        if self.mode == "avg":
+            y /= np.outer(*map(self._counted, self.axes()))
+        return y
+
+    def magnitude(self, values: Arrays, y: Array) -> Array:
+        return self.reference({"x": np.abs(values["x"])})
+
+    def only_selects(self) -> bool:
+        return self.mode == "max"
+
+    def _counted(self, axis: Axis) -> Array:
+        """How many taps each window divides by. What overhangs the padding never counts."""
+        low, high = (-axis.before, axis.size + axis.after) if self.count_pad else (0, axis.size)
+        at = np.add.outer(np.arange(axis.out) * axis.stride, np.arange(axis.kernel) * axis.dilation)
+        counts: Array = ((at - axis.before >= low) & (at - axis.before < high)).sum(axis=1)
+        return counts
+
+    @classmethod
+    def from_ck(cls, environ: Mapping[str, str]) -> dict[str, tuple[str, str]]:
+        values = super().from_ck(environ)
+        if (scheme := environ.get("CK_POOL_PAD_SCHEME")) is not None:
+            if scheme not in ("1", "2"):
+                raise InputError(f"CK_POOL_PAD_SCHEME: expected 1 (same) or 2 (valid), got {shown(scheme)}")
+            values["pad"] = "CK_POOL_PAD_SCHEME", "same" if scheme == "1" else "valid"
+            if scheme == "2" and "CK_POOL_PAD" in environ:
+                values["pad"] = "CK_POOL_PAD", environ["CK_POOL_PAD"]
+        if "count_pad" in values:
+            variable, exclude = values["count_pad"]
+            try:
+                values["count_pad"] = variable, schema.spell(not schema.boolean(exclude))
+            except ValueError as error:
+                raise InputError(f"{variable}: {error}") from None
+        return values
+
+    @field_validator("kernel", mode="before")
+    @classmethod
+    def _resolve_kernel(cls, value: object, info: ValidationInfo) -> tuple[int, int]:
+        if schema.word(value) == "global":
+            return info.data.get("height", 1), info.data.get("width", 1)
+        return schema.pair(value)
+
+    @model_validator(mode="after")
+    def _no_window_is_empty(self) -> Self:
+        for axis in self.axes():
+            if axis.before >= axis.extent or axis.position(axis.out - 1, 0) >= axis.size or _straddles(axis):
+                raise Conflict(
+                    "a window would lie wholly in the padding; use less padding or a larger kernel",
+                    *("pad", "kernel", "dilation"),
+                )
+        return self
+
+
+def _straddles(axis: Axis) -> bool:
+    """Whether some window's taps step right over an image narrower than the dilation."""
+    if axis.dilation <= axis.size:
+        return False
+    # Starts repeat modulo the dilation, and at most `size` of the residues fall on the image.
+    early = min(axis.out, -(-axis.before // axis.stride), axis.size + 1)
+    return any(axis.position(out, 0) % axis.dilation >= axis.size for out in range(early))

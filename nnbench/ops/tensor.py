@@ -1,0 +1,55 @@
+"""Descriptions of the tensors that an op reads and writes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnbench.ops.quant import Quant
+
+Array: TypeAlias = NDArray[Any]
+Arrays: TypeAlias = dict[str, Array]
+DType = Literal["float32", "float16", "uint8", "int8"]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    """In logical order: NCHW for images, whatever the layout."""
+    dtype: str
+    channels_last: bool = False
+    constant: bool = False
+    """Known when a network is loaded, so a backend may repack it outside the timed region."""
+    spread: float = 1.0
+    """The standard deviation of generated values, in stored units for int32."""
+    quant: Quant | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+    @property
+    def device_shape(self) -> tuple[int, ...]:
+        return tuple(self.shape[axis] for axis in (0, 2, 3, 1)) if self.channels_last else self.shape
+
+    def to_device(self, logical: Array) -> Array:
+        return np.ascontiguousarray(logical.transpose(0, 2, 3, 1) if self.channels_last else logical)
+
+    def to_logical(self, stored: Array) -> Array:
+        shaped = stored.reshape(self.device_shape)
+        return shaped.transpose(0, 3, 1, 2) if self.channels_last else shaped
+
+    def real(self, stored: Array) -> Array:
+        """What the stored values stand for, in float64."""
+        values = stored.astype(np.float64)
+        if self.quant:
+            values -= self.quant.zero_point
+            values *= np.reshape(self.quant.scales, (-1,) + (1,) * (values.ndim - 1))
+        return values

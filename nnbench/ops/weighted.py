@@ -1,0 +1,113 @@
+"""What conv, depthwise and dense share: y = activation(sum of x times w, plus bias)."""
+
+import math
+from abc import abstractmethod
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from nnbench.ops import quant
+from nnbench.ops.base import INTEGER_PEAK, Op
+from nnbench.ops.quant import Quant, QuantisedXY, Range, Scales, ZeroPoint
+from nnbench.ops.tensor import Array, Arrays, Tensor
+from nnbench.schema import Conflict, Flag, choice
+
+Activation = Literal["none", "relu", "relu6"]
+CLAMPS = {"none": (-math.inf, math.inf), "relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
+
+_UINT8_WEIGHT_ZERO_POINT = 131
+_SCALE_CYCLE = (1.0, 0.625, 0.875, 0.5, 0.75)
+"""Default int8 weight scales differ between neighbouring channels, so that using the wrong one shows."""
+
+
+class Weighted(QuantisedXY, Op):
+    bias: Flag = Field(True, description="add one value to each output channel")
+    activation: Annotated[Activation, choice(Activation)] = Field("none", description="none, relu or relu6")
+    w_scale: Scales = None
+    w_zero_point: ZeroPoint = None
+    w_range: Range = None
+
+    @property
+    @abstractmethod
+    def filters(self) -> int:
+        """The number of output channels."""
+
+    @abstractmethod
+    def contract(self, x: Array, w: Array) -> Array:
+        """The sums of products, with output channels on axis 1."""
+
+    def constants(self, *shape: int, channels_last: bool = False) -> list[Tensor]:
+        """The weights, given one filter's shape, and the bias."""
+        spread = 2 / math.sqrt(self.terms())  # sums then straddle both ends of relu6
+        w = self.tensor("w", self.filters, *shape, channels_last=channels_last, constant=True, spread=spread)
+        if not self.bias:
+            return [w]
+        if not self.quantised:
+            return [w, self.tensor("bias", self.filters, constant=True)]
+        scales = Quant(tuple(self.quant("x").scale * scale for scale in self.quant("w").scales), 0)
+        spread = min(self._sum_moments()[1] / 4, 2**28)
+        return [w, Tensor("bias", (self.filters,), "int32", constant=True, spread=spread, quant=scales)]
+
+    def flops(self) -> int:
+        return 2 * self.output().size * self.terms()
+
+    def reference(self, values: Arrays) -> Array:
+        y = self.contract(values["x"], values["w"])
+        y += self._bias(values, y)
+        return np.clip(y, *CLAMPS[self.activation], out=y)
+
+    def magnitude(self, values: Arrays, y: Array) -> Array:
+        return self.contract(np.abs(values["x"]), np.abs(values["w"])) + self.staged(values, y)
+
+    def staged(self, values: Arrays, y: Array) -> Array | float:
+        return np.abs(self._bias(values, y))
+
+    def exact_on_integers(self) -> bool:
+        return (self.terms() + 1) * INTEGER_PEAK**2 <= 2**24
+
+    def output_range(self) -> tuple[float, float]:
+        mean, deviation = self._sum_moments()
+        unit = self.quant("x").scale * max(self.quant("w").scales)
+        floor, ceiling = CLAMPS[self.activation]
+        low, high = ((mean + side * quant.SIGMAS * deviation) * unit for side in (-1, 1))
+        return max(low, floor), min(high, ceiling)
+
+    def default_quant(self, name: str) -> Quant:
+        if name != "w":
+            return super().default_quant(name)
+        scale = 2.0 ** -round(4.5 + math.log2(self.terms()) / 2)  # sums of about 2, as for the float types
+        if self.dtype == "uint8":
+            return Quant((scale,), _UINT8_WEIGHT_ZERO_POINT)
+        cycle = tuple(scale * factor for factor in _SCALE_CYCLE)
+        return Quant((cycle * (self.filters // len(cycle) + 1))[: self.filters], 0)
+
+    def quant_from_range(self, name: str, low: float, high: float) -> Quant:
+        if name == "w" and self.dtype == "int8":
+            return Quant((quant.single(max(-low, high) / 127),), 0)
+        return super().quant_from_range(name, low, high)
+
+    def multipliers(self) -> Array:
+        """For each output channel, the steps of y that one unit of the integer sum is worth."""
+        scales = self.quant("x").scale * np.array(self.quant("w").scales) / self.quant("y").scale
+        return np.broadcast_to(scales, self.filters)
+
+    def _bias(self, values: Arrays, y: Array) -> Array | float:
+        return values["bias"].reshape(-1, *(1,) * (y.ndim - 2)) if self.bias else 0.0
+
+    def _sum_moments(self) -> tuple[float, float]:
+        return quant.product_moments(self.offsets("x"), self.offsets("w", constant=True), self.terms())
+
+    @model_validator(mode="after")
+    def _weights_follow_the_type(self) -> Self:
+        if self.dtype == "int8" and self.w_zero_point:
+            raise Conflict("int8 weights are symmetric: leave w_zero_point out", "w_zero_point", "dtype")
+        if self.dtype == "int8" and self.filters > 2**20:
+            raise Conflict("int8 allows at most 1,048,576 output channels, each with its own scale", "dtype")
+        if self.w_scale and len(self.w_scale) not in (1, self.filters if self.dtype == "int8" else 1):
+            raise Conflict(
+                f"w_scale has {len(self.w_scale)} values; give one, or for int8 one for each of the "
+                f"{self.filters} output channels",
+                *("w_scale", "dtype"),
+            )
+        return self

@@ -1,0 +1,7 @@
+description: A first look, with two short rounds
+rounds: 2
+warmup: 0.01
+min_time: 0.02
+max_time: 0.04
+min_samples: 3
+precision: 0.03

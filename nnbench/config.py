@@ -1,0 +1,101 @@
+"""How to run: the settings of a config file, and the flags and variables that beat them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ValidationError
+
+from nnbench import bundled, document, schema
+from nnbench.errors import InputError, shown, suggest
+from nnbench.schema import Flag, Schema, Text, Texts, choice
+
+Cache = Literal["warm", "cold"]
+_Seconds = Annotated[float, BeforeValidator(lambda value: schema.number(value, 0, 86_400))]
+_Tolerance = Annotated[float | None, schema.optional(lambda value: schema.number(value, 0))]
+
+
+class Config(Schema):
+    """A config file. What it leaves out comes from the bundled `default`."""
+
+    description: Text = ""
+    backend: Texts = ()
+    kernel_file: Texts = ()
+    rounds: Annotated[int, BeforeValidator(lambda value: schema.integer(value, 1, 1000))] = 3
+    timeout: Annotated[float, BeforeValidator(lambda value: schema.number(value, 0.01, 86_400))] = 120.0
+    cache: Annotated[Cache, choice(Cache)] = "warm"
+    threads: Annotated[int | None, schema.optional(lambda value: schema.integer(value, 1, 4096))] = None
+    seed: Annotated[int, BeforeValidator(lambda value: schema.integer(value, 0, 2**63 - 1))] = 0
+    atol: _Tolerance = None
+    rtol: _Tolerance = None
+    check_only: Flag = False
+    warmup: _Seconds = 0.05
+    min_time: _Seconds = 0.1
+    max_time: _Seconds = 0.5
+    min_samples: Annotated[int, BeforeValidator(lambda value: schema.integer(value, 1, 10_000))] = 5
+    precision: Annotated[float, BeforeValidator(lambda value: schema.number(value, 0, 1))] = 0.01
+
+
+class Options(Config):
+    """Everything that one run is told, besides its workloads and overrides."""
+
+    config: Text = "default"
+    only: Texts = ()
+    output: Text = ""
+    save_tensors: Text = ""
+    resume: Flag = False
+    force: Flag = False
+    dry_run: Flag = False
+    verbose: Flag = False
+
+
+VARIABLES = {f"NNBENCH_{key.upper()}": key for key in Options.model_fields if key != "description"}
+CK_VARIABLES = {"CK_SEED": "seed", "CK_ABS_DIFF_THRESHOLD": "atol"}
+_LISTS = ("backend", "kernel_file", "only")
+_PLURALS = {"backends": "backend", "kernel_files": "kernel_file"}
+
+
+def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> tuple[Options, list[str]]:
+    """The options of a run, and the variables among their sources. A flag of None was not given."""
+    values: dict[str, Any] = {}
+    sources: dict[str, str] = {}
+    for name, key in (CK_VARIABLES | VARIABLES).items():
+        if text := environ.get(name, "").strip():
+            values[key] = [part.strip() for part in text.split(",")] if key in _LISTS else text
+            sources[key] = f"{name}={text}"
+    for key, value in flags.items():
+        if value is not None:
+            values[key], sources[key] = value, "--" + key.replace("_", "-")
+    from_file = _read(str(values.get("config", "default")))
+    try:
+        options = Options.model_validate(from_file | values)
+    except ValidationError as error:
+        message, keys = schema.explain(error.errors()[0], Options)
+        raise InputError(f"{sources[keys[0]]}: {message.removeprefix(keys[0] + ': ')}") from None
+    if options.resume and options.force:
+        raise InputError(f"{sources['resume']} keeps earlier results and {sources['force']} discards them; use one")
+    if options.resume and not options.output:
+        raise InputError(f"{sources['resume']} needs the run to continue; name its CSV with -o")
+    return options, [source for source in sources.values() if not source.startswith("--")]
+
+
+def _read(name: str) -> dict[str, Any]:
+    if not (path := bundled.find("configs", name)):
+        raise InputError(
+            f"config {shown(name, 200)} is neither a file nor bundled; {suggest(name, bundled.files('configs'))}"
+        )
+    return _read_file(bundled.files("configs")["default"]) | _read_file(path)
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    root = document.load(path)
+    fields = root.fields("a config")
+    for plural, key in _PLURALS.items():
+        if plural in fields and key not in fields:
+            fields[key] = fields.pop(plural)
+    root.value = fields
+    config = root.validate(Config, "a config")
+    values = config.model_dump(exclude_unset=True)
+    if config.kernel_file:
+        values["kernel_file"] = [str(path.parent / file) for file in config.kernel_file]
+    return values

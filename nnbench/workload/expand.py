@@ -1,0 +1,117 @@
+"""Applies overrides to a workload's entries and multiplies out their sweeps."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from pydantic import ValidationError
+
+from nnbench import schema
+from nnbench.errors import InputError, shown, suggest
+from nnbench.ops import Op
+from nnbench.ops.case import Case
+from nnbench.workload.overrides import Override, Overrides
+from nnbench.workload.reader import MAX_CASES, Entry, SweepAxis, Value, Workload, too_many_cases
+from nnbench.workload.tensors import TensorReader
+
+
+@dataclass(frozen=True)
+class Expansion:
+    cases: list[Case]
+    overrides: list[str]
+    """Those in force, as the user typed them."""
+
+
+def expand(workloads: Sequence[Workload], overrides: Overrides, only: Sequence[str] = ()) -> Expansion:
+    selected = _select(workloads, only)
+    in_force = {op: overrides.for_op(op) for op in dict.fromkeys(entry.op for _, entry in selected)}
+    overrides.require_matches(in_force)
+    entries, total = [], 0
+    for workload, written in selected:
+        entry = _overridden(written, in_force[written.op])
+        entries.append((workload, entry))
+        if (total := total + entry.size) > MAX_CASES:
+            raise too_many_cases(entry.place)
+
+    tensors = TensorReader()
+    cases: list[Case] = []
+    places: dict[tuple[str, str, str], str] = {}
+    for workload, entry in entries:
+        for case in _cases(workload, entry, tensors):
+            if (key := (workload, case.name, case.id)) in places:
+                raise InputError(
+                    f"{entry.place}: case {shown(case.name)} repeats the one at {places[key]}; "
+                    "rename it, or keep one and give it a count"
+                )
+            places[key] = entry.place
+            cases.append(case)
+    sources = (override.source for chosen in in_force.values() for override in chosen.values())
+    return Expansion(cases, list(dict.fromkeys(sources)))
+
+
+def _select(workloads: Sequence[Workload], only: Sequence[str]) -> list[tuple[str, Entry]]:
+    entries = [(workload.name, entry) for workload in workloads for entry in workload.entries]
+    names = {entry.name for _, entry in entries}
+    wanted = set() if only else names
+    for pattern in only:
+        matched = {name for name in names if name == pattern or fnmatchcase(name.lower(), pattern.lower())}
+        if not matched:
+            hint = suggest(pattern, itertools.islice(names, 1000), "`nnbench list WORKLOAD` shows the names")
+            raise InputError(f"--only {shown(pattern)} matches no case; {hint}")
+        wanted |= matched
+    return [(workload, entry) for workload, entry in entries if entry.name in wanted]
+
+
+def _overridden(entry: Entry, overrides: dict[str, Override]) -> Entry:
+    if not overrides:
+        return entry
+    axes = []
+    for axis in entry.axes:
+        if kept := [index for index, key in enumerate(axis.keys) if key not in overrides]:
+            points = (tuple(point[index] for index in kept) for point in axis.points)
+            distinct = {repr([value.raw for value in point]): point for point in points}
+            axes.append(SweepAxis(tuple(axis.keys[index] for index in kept), list(distinct.values())))
+    for key, override in overrides.items():
+        axes.append(SweepAxis((key,), [(Value(text, override.source),) for text in override.values]))
+    # A range and a scale are two ways to say one thing, so an override of either displaces the other.
+    displaced = {other for key in overrides for other in _alternatives(key)}
+    values = {key: value for key, value in entry.values.items() if key not in displaced}
+    return replace(entry, values=values, axes=axes)
+
+
+def _alternatives(key: str) -> tuple[str, ...]:
+    tensor, _, suffix = key.partition("_")
+    if suffix == "range":
+        return f"{tensor}_scale", f"{tensor}_zero_point"
+    return (f"{tensor}_range",) if suffix == "scale" else ()
+
+
+def _cases(workload: str, entry: Entry, tensors: TensorReader) -> Iterator[Case]:
+    """One case for each distinct point of the entry's sweep."""
+    keys = [key for axis in entry.axes for key in axis.keys]
+    distinct: dict[Op, dict[str, Value]] = {}
+    for points in itertools.product(*(axis.points for axis in entry.axes)):
+        values = entry.values | dict(zip(keys, itertools.chain.from_iterable(points), strict=True))
+        distinct.setdefault(_build(entry, values), values)
+    varied = [key for key in keys if len({repr(values[key].raw) for values in distinct.values()}) > 1]
+    seen = set()
+    for op, values in distinct.items():
+        point = " ".join(f"{key}={'x'.join(map(str, schema.listed(values[key].raw)))}" for key in varied)
+        case = Case(workload, entry.name, op, entry.count, entry.tensors and tensors.read(entry.tensors, op), point)
+        if case.id not in seen:
+            seen.add(case.id)
+            yield case
+
+
+def _build(entry: Entry, values: dict[str, Value]) -> Op:
+    try:
+        return entry.op.model_validate({key: value.raw for key, value in values.items()})
+    except ValidationError as error:
+        first = error.errors()[0]
+    message, keys = schema.explain(first, entry.op)
+    places = {key: values[key].place for key in keys if key in values}
+    if first["loc"] and places:
+        raise InputError(f"{places[keys[0]]}: {message} (case {shown(entry.name)})")
+    elsewhere = "; ".join(f"{key} is from {place}" for key, place in places.items() if place != entry.place)
+    raise InputError(f"{entry.place}: case {shown(entry.name)}: {message}" + (elsewhere and f" ({elsewhere})"))

@@ -1,0 +1,152 @@
+"""Reads a workload file into entries: cases as written, before sweeps and overrides."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nnbench import bundled, document, schema
+from nnbench.document import Node
+from nnbench.errors import InputError, shown, suggest
+from nnbench.ops import OPS, PARAMETERS, Op
+
+MAX_CASES = 100_000
+CASE_KEYS = ("name", "op", "count", "tensors", "sweep")
+
+_OP_LINE = re.compile(rb"^[^#\n]*?\bop[\"']?:", re.MULTILINE)
+
+
+class Value(NamedTuple):
+    """A parameter's value, still untyped, and where it was set."""
+
+    raw: Any
+    place: str
+
+
+class SweepAxis(NamedTuple):
+    keys: tuple[str, ...]
+    points: list[tuple[Value, ...]]
+
+
+@dataclass
+class Entry:
+    name: str
+    op: type[Op]
+    place: str
+    values: dict[str, Value]
+    axes: list[SweepAxis] = field(default_factory=list)
+    count: int = 1
+    tensors: Value | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(len(axis.points) for axis in self.axes)
+
+
+@dataclass
+class Workload:
+    name: str
+    description: str
+    entries: list[Entry]
+
+
+def too_many_cases(place: str) -> InputError:
+    return InputError(f"{place}: more than the limit of {MAX_CASES:,} cases; sweep fewer values, or split the run")
+
+
+def read_workload(source: str) -> Workload:
+    """`source` is a file, a bundled workload or an op."""
+    if path := bundled.find("workloads", source):
+        return _read_file(path)
+    if op := OPS.get(source.lower()):
+        values = {key: Value(raw, f"the example {op.name}") for key, raw in op.example.items()}
+        return Workload(op.name, op.__doc__ or "", [Entry(op.name, op, op.name, values)])
+    hint = suggest(source, [*bundled.files("workloads"), *OPS], "`nnbench list` and `nnbench ops` show the names")
+    raise InputError(f"{shown(source, 200)} is not a file, a bundled workload or an op; {hint}")
+
+
+def _read_file(path: Path) -> Workload:
+    data = document.read_bytes(path)
+    # Parsing 20 MB takes several seconds, so a file that plainly has too many cases is refused unparsed.
+    if data.count(b"op") > MAX_CASES and len(_OP_LINE.findall(data)) > MAX_CASES:
+        raise too_many_cases(str(path))
+    root = document.parse(data, str(path))
+    top = root.fields("a workload", ("description", "defaults", "cases"))
+    nodes = top["cases"].items("cases") if "cases" in top else []
+    if not nodes:
+        raise root.error("no cases; add `cases:` and a list such as `- {op: matmul, m: 64, n: 64, k: 64}`")
+    if len(nodes) > MAX_CASES:
+        raise too_many_cases(nodes[MAX_CASES].place)
+    defaults = top["defaults"].fields("defaults", PARAMETERS) if "defaults" in top else {}
+    shared = {
+        op: {key: _value(node) for key, node in defaults.items() if key in op.model_fields} for op in OPS.values()
+    }
+    entries = [_entry(node, index, shared, path.parent) for index, node in enumerate(nodes, 1)]
+    return Workload(path.stem, _text(top["description"], "description") if "description" in top else "", entries)
+
+
+def _entry(node: Node, index: int, defaults: dict[type[Op], dict[str, Value]], folder: Path) -> Entry:
+    fields = node.fields("a case")
+    if "op" not in fields:
+        node.fields("a case", (*CASE_KEYS, *PARAMETERS))  # a misspelt `op` is the likelier fault
+        raise node.error(f"the case has no op; add `op:` and one of {', '.join(OPS)}")
+    typed = _text(fields["op"], "op")
+    if not (op := OPS.get(schema.word(typed))):
+        raise fields["op"].error(f"unknown op {shown(typed)}; {suggest(typed.lower(), OPS)}")
+    name = _text(fields["name"], "name") if "name" in fields else f"{op.name}-{index}"
+    entry = Entry(name, op, node.place, dict(defaults[op]))
+    parameters = op.model_fields
+    for key, item in fields.items():
+        if key in parameters:
+            entry.values[key] = _value(item)
+        elif key not in CASE_KEYS:
+            raise item.error(f"unknown key {shown(key)} for {op.name}; {suggest(key, [*parameters, *CASE_KEYS])}")
+    if "count" in fields:
+        try:
+            entry.count = schema.integer(fields["count"].plain(), 1)
+        except ValueError as error:
+            raise fields["count"].error(f"count: {error}") from None
+    if "tensors" in fields:
+        entry.tensors = Value(folder / _text(fields["tensors"], "tensors"), fields["tensors"].place)
+    if "sweep" in fields:
+        entry.axes = _axes(fields["sweep"], op, set(fields))
+    return entry
+
+
+def _axes(sweep: Node, op: type[Op], taken: set[str]) -> list[SweepAxis]:
+    axes = []
+    for joined, node in sweep.fields("sweep").items():
+        keys = tuple(key.strip("_") for key in re.split("[,;]", joined))
+        for key in keys:
+            if key not in op.model_fields:
+                raise node.error(f"{op.name} has no parameter {shown(key)}; {suggest(key, op.model_fields)}")
+            if key in taken:
+                raise node.error(f"{key} is set twice in this case; keep one")
+            taken.add(key)
+        points = node.items(joined) if isinstance(node.value, list) else [node]
+        if not points:
+            raise node.error(f"the sweep over {joined} has no values; list some, or remove it")
+        if len(points) > MAX_CASES:
+            raise too_many_cases(node.place)
+        axes.append(SweepAxis(keys, [_point(point, keys) for point in points]))
+    return axes
+
+
+def _point(node: Node, keys: tuple[str, ...]) -> tuple[Value, ...]:
+    if len(keys) == 1:
+        return (_value(node),)
+    if not isinstance(node.value, list) or len(node.value) != len(keys):
+        raise node.error(f"each point of {','.join(keys)} must be a list of {len(keys)} values, in a list of points")
+    return tuple(map(_value, node.value))
+
+
+def _value(node: Node) -> Value:
+    return Value(node.plain(), node.place)
+
+
+def _text(node: Node, key: str) -> str:
+    try:
+        return schema.text(node.value)
+    except ValueError as error:
+        raise node.error(f"{key}: {error}") from None

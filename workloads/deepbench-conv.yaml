@@ -1,0 +1,108 @@
+description: DeepBench's convolutions for inference on servers
+# Shapes from Baidu Research's DeepBench (github.com/baidu-research/DeepBench, Apache-2.0).
+# A shape that is listed twice there has a count of 2.
+defaults: {bias: false}
+cases:
+  - {name: 1x1x161x700_o32_k5x20s2p0, op: conv, batch: 1, channels: 1, height: 161, width: 700, out_channels: 32, kernel: [5, 20], stride: 2}
+  - {name: 2x1x161x700_o32_k5x20s2p0, op: conv, batch: 2, channels: 1, height: 161, width: 700, out_channels: 32, kernel: [5, 20], stride: 2}
+  - {name: 4x1x161x700_o32_k5x20s2p0, op: conv, batch: 4, channels: 1, height: 161, width: 700, out_channels: 32, kernel: [5, 20], stride: 2}
+  - {name: 1x32x79x341_o32_k5x10s2p0, op: conv, batch: 1, channels: 32, height: 79, width: 341, out_channels: 32, kernel: [5, 10], stride: 2}
+  - {name: 2x32x79x341_o32_k5x10s2p0, op: conv, batch: 2, channels: 32, height: 79, width: 341, out_channels: 32, kernel: [5, 10], stride: 2}
+  - {name: 4x32x79x341_o32_k5x10s2p0, op: conv, batch: 4, channels: 32, height: 79, width: 341, out_channels: 32, kernel: [5, 10], stride: 2}
+  - {name: 1x1x48x480_o16_k3x3s1p1, op: conv, batch: 1, channels: 1, height: 48, width: 480, out_channels: 16, kernel: 3, pad: 1}
+  - {name: 1x16x24x240_o32_k3x3s1p1, op: conv, batch: 1, channels: 16, height: 24, width: 240, out_channels: 32, kernel: 3, pad: 1}
+  - {name: 1x32x12x120_o64_k3x3s1p1, op: conv, batch: 1, channels: 32, height: 12, width: 120, out_channels: 64, kernel: 3, pad: 1}
+  - {name: 1x64x6x60_o128_k3x3s1p1, op: conv, batch: 1, channels: 64, height: 6, width: 60, out_channels: 128, kernel: 3, pad: 1}
+  - {name: 1x3x108x108_o64_k3x3s2p1, op: conv, batch: 1, channels: 3, height: 108, width: 108, out_channels: 64, kernel: 3, stride: 2, pad: 1}
+  - {name: 1x64x54x54_o64_k3x3s1p1, op: conv, batch: 1, channels: 64, height: 54, width: 54, out_channels: 64, kernel: 3, pad: 1}
+  - {name: 1x128x27x27_o128_k3x3s1p1, op: conv, batch: 1, channels: 128, height: 27, width: 27, out_channels: 128, kernel: 3, pad: 1}
+  - {name: 1x128x14x14_o256_k3x3s1p1, op: conv, batch: 1, channels: 128, height: 14, width: 14, out_channels: 256, kernel: 3, pad: 1}
+  - {name: 1x256x7x7_o512_k3x3s1p1, op: conv, batch: 1, channels: 256, height: 7, width: 7, out_channels: 512, kernel: 3, pad: 1}
+  - {name: 1x3x224x224_o64_k3x3s1p1, op: conv, batch: 1, channels: 3, height: 224, width: 224, out_channels: 64, kernel: 3, pad: 1}
+  - {name: 1x64x112x112_o128_k3x3s1p1, op: conv, batch: 1, channels: 64, height: 112, width: 112, out_channels: 128, kernel: 3, pad: 1}
+  - {name: 1x128x56x56_o256_k3x3s1p1, op: conv, batch: 1, channels: 128, height: 56, width: 56, out_channels: 256, kernel: 3, pad: 1}
+  - {name: 1x256x28x28_o512_k3x3s1p1, op: conv, batch: 1, channels: 256, height: 28, width: 28, out_channels: 512, kernel: 3, pad: 1}
+  - {name: 1x512x14x14_o512_k3x3s1p1, op: conv, batch: 1, channels: 512, height: 14, width: 14, out_channels: 512, kernel: 3, pad: 1}
+  - {name: 1x512x7x7_o512_k3x3s1p1, op: conv, batch: 1, channels: 512, height: 7, width: 7, out_channels: 512, kernel: 3, pad: 1, count: 2}
+  - {name: 2x3x224x224_o64_k3x3s1p1, op: conv, batch: 2, channels: 3, height: 224, width: 224, out_channels: 64, kernel: 3, pad: 1}
+  - {name: 2x64x112x112_o128_k3x3s1p1, op: conv, batch: 2, channels: 64, height: 112, width: 112, out_channels: 128, kernel: 3, pad: 1}
+  - {name: 2x128x56x56_o256_k3x3s1p1, op: conv, batch: 2, channels: 128, height: 56, width: 56, out_channels: 256, kernel: 3, pad: 1}
+  - {name: 2x256x28x28_o512_k3x3s1p1, op: conv, batch: 2, channels: 256, height: 28, width: 28, out_channels: 512, kernel: 3, pad: 1}
+  - {name: 2x512x14x14_o512_k3x3s1p1, op: conv, batch: 2, channels: 512, height: 14, width: 14, out_channels: 512, kernel: 3, pad: 1}
+  - {name: 2x512x7x7_o512_k3x3s1p1, op: conv, batch: 2, channels: 512, height: 7, width: 7, out_channels: 512, kernel: 3, pad: 1, count: 2}
+  - {name: 1x3x224x224_o64_k7x7s2p3, op: conv, batch: 1, channels: 3, height: 224, width: 224, out_channels: 64, kernel: 7, stride: 2, pad: 3}
+  - {name: 1x192x28x28_o32_k5x5s1p2, op: conv, batch: 1, channels: 192, height: 28, width: 28, out_channels: 32, kernel: 5, pad: 2}
+  - {name: 1x192x28x28_o64_k1x1s1p0, op: conv, batch: 1, channels: 192, height: 28, width: 28, out_channels: 64, kernel: 1}
+  - {name: 1x512x14x14_o48_k5x5s1p2, op: conv, batch: 1, channels: 512, height: 14, width: 14, out_channels: 48, kernel: 5, pad: 2}
+  - {name: 1x512x14x14_o192_k1x1s1p0, op: conv, batch: 1, channels: 512, height: 14, width: 14, out_channels: 192, kernel: 1}
+  - {name: 1x832x7x7_o256_k1x1s1p0, op: conv, batch: 1, channels: 832, height: 7, width: 7, out_channels: 256, kernel: 1}
+  - {name: 1x832x7x7_o128_k5x5s1p2, op: conv, batch: 1, channels: 832, height: 7, width: 7, out_channels: 128, kernel: 5, pad: 2}
+  - {name: 2x3x224x224_o64_k7x7s2p3, op: conv, batch: 2, channels: 3, height: 224, width: 224, out_channels: 64, kernel: 7, stride: 2, pad: 3}
+  - {name: 2x192x28x28_o32_k5x5s1p2, op: conv, batch: 2, channels: 192, height: 28, width: 28, out_channels: 32, kernel: 5, pad: 2}
+  - {name: 2x192x28x28_o64_k1x1s1p0, op: conv, batch: 2, channels: 192, height: 28, width: 28, out_channels: 64, kernel: 1}
+  - {name: 2x512x14x14_o48_k5x5s1p2, op: conv, batch: 2, channels: 512, height: 14, width: 14, out_channels: 48, kernel: 5, pad: 2}
+  - {name: 2x512x14x14_o192_k1x1s1p0, op: conv, batch: 2, channels: 512, height: 14, width: 14, out_channels: 192, kernel: 1}
+  - {name: 2x832x7x7_o256_k1x1s1p0, op: conv, batch: 2, channels: 832, height: 7, width: 7, out_channels: 256, kernel: 1}
+  - {name: 2x832x7x7_o128_k5x5s1p2, op: conv, batch: 2, channels: 832, height: 7, width: 7, out_channels: 128, kernel: 5, pad: 2}
+  - {name: 1x64x56x56_o64_k3x3s1p1, op: conv, batch: 1, channels: 64, height: 56, width: 56, out_channels: 64, kernel: 3, pad: 1}
+  - {name: 1x64x56x56_o256_k1x1s2p0, op: conv, batch: 1, channels: 64, height: 56, width: 56, out_channels: 256, kernel: 1, stride: 2}
+  - {name: 1x128x28x28_o128_k3x3s1p1, op: conv, batch: 1, channels: 128, height: 28, width: 28, out_channels: 128, kernel: 3, pad: 1}
+  - {name: 1x128x28x28_o512_k1x1s2p0, op: conv, batch: 1, channels: 128, height: 28, width: 28, out_channels: 512, kernel: 1, stride: 2}
+  - {name: 1x256x14x14_o256_k1x1s1p0, op: conv, batch: 1, channels: 256, height: 14, width: 14, out_channels: 256, kernel: 1}
+  - {name: 1x256x14x14_o256_k3x3s1p1, op: conv, batch: 1, channels: 256, height: 14, width: 14, out_channels: 256, kernel: 3, pad: 1}
+  - {name: 1x256x14x14_o1024_k1x1s2p0, op: conv, batch: 1, channels: 256, height: 14, width: 14, out_channels: 1024, kernel: 1, stride: 2}
+  - {name: 1x512x7x7_o512_k1x1s1p0, op: conv, batch: 1, channels: 512, height: 7, width: 7, out_channels: 512, kernel: 1}
+  - {name: 1x2048x7x7_o512_k1x1s2p3, op: conv, batch: 1, channels: 2048, height: 7, width: 7, out_channels: 512, kernel: 1, stride: 2, pad: 3}
+  - {name: 2x64x56x56_o64_k3x3s1p1, op: conv, batch: 2, channels: 64, height: 56, width: 56, out_channels: 64, kernel: 3, pad: 1}
+  - {name: 2x64x56x56_o256_k1x1s2p0, op: conv, batch: 2, channels: 64, height: 56, width: 56, out_channels: 256, kernel: 1, stride: 2}
+  - {name: 2x128x28x28_o128_k3x3s1p1, op: conv, batch: 2, channels: 128, height: 28, width: 28, out_channels: 128, kernel: 3, pad: 1}
+  - {name: 2x128x28x28_o512_k1x1s2p0, op: conv, batch: 2, channels: 128, height: 28, width: 28, out_channels: 512, kernel: 1, stride: 2}
+  - {name: 2x256x14x14_o256_k1x1s1p0, op: conv, batch: 2, channels: 256, height: 14, width: 14, out_channels: 256, kernel: 1}
+  - {name: 2x256x14x14_o256_k3x3s1p1, op: conv, batch: 2, channels: 256, height: 14, width: 14, out_channels: 256, kernel: 3, pad: 1}
+  - {name: 2x256x14x14_o1024_k1x1s2p0, op: conv, batch: 2, channels: 256, height: 14, width: 14, out_channels: 1024, kernel: 1, stride: 2}
+  - {name: 2x512x7x7_o512_k1x1s1p0, op: conv, batch: 2, channels: 512, height: 7, width: 7, out_channels: 512, kernel: 1}
+  - {name: 2x2048x7x7_o512_k1x1s2p3, op: conv, batch: 2, channels: 2048, height: 7, width: 7, out_channels: 512, kernel: 1, stride: 2, pad: 3}
+  - {name: 1x1x161x700_o64_k5x5s2p1, op: conv, batch: 1, channels: 1, height: 161, width: 700, out_channels: 64, kernel: 5, stride: 2, pad: 1}
+  - {name: 1x64x80x350_o64_k3x3s1p1, op: conv, batch: 1, channels: 64, height: 80, width: 350, out_channels: 64, kernel: 3, pad: 1}
+  - {name: 1x64x80x350_o128_k5x5s2p1, op: conv, batch: 1, channels: 64, height: 80, width: 350, out_channels: 128, kernel: 5, stride: 2, pad: 1}
+  - {name: 1x128x40x175_o128_k3x3s1p1, op: conv, batch: 1, channels: 128, height: 40, width: 175, out_channels: 128, kernel: 3, pad: 1}
+  - {name: 1x128x40x175_o256_k5x5s2p1, op: conv, batch: 1, channels: 128, height: 40, width: 175, out_channels: 256, kernel: 5, stride: 2, pad: 1}
+  - {name: 1x256x20x84_o256_k3x3s1p1, op: conv, batch: 1, channels: 256, height: 20, width: 84, out_channels: 256, kernel: 3, pad: 1}
+  - {name: 1x256x20x84_o512_k5x5s2p1, op: conv, batch: 1, channels: 256, height: 20, width: 84, out_channels: 512, kernel: 5, stride: 2, pad: 1}
+  - {name: 1x512x10x42_o512_k3x3s1p1, op: conv, batch: 1, channels: 512, height: 10, width: 42, out_channels: 512, kernel: 3, pad: 1}
+  - {name: 2x1x161x700_o64_k5x5s2p1, op: conv, batch: 2, channels: 1, height: 161, width: 700, out_channels: 64, kernel: 5, stride: 2, pad: 1}
+  - {name: 2x64x80x350_o64_k3x3s1p1, op: conv, batch: 2, channels: 64, height: 80, width: 350, out_channels: 64, kernel: 3, pad: 1}
+  - {name: 2x64x80x350_o128_k5x5s2p1, op: conv, batch: 2, channels: 64, height: 80, width: 350, out_channels: 128, kernel: 5, stride: 2, pad: 1}
+  - {name: 2x128x40x175_o128_k3x3s1p1, op: conv, batch: 2, channels: 128, height: 40, width: 175, out_channels: 128, kernel: 3, pad: 1}
+  - {name: 2x128x40x175_o256_k5x5s2p1, op: conv, batch: 2, channels: 128, height: 40, width: 175, out_channels: 256, kernel: 5, stride: 2, pad: 1}
+  - {name: 2x256x20x84_o256_k3x3s1p1, op: conv, batch: 2, channels: 256, height: 20, width: 84, out_channels: 256, kernel: 3, pad: 1}
+  - {name: 2x256x20x84_o512_k5x5s2p1, op: conv, batch: 2, channels: 256, height: 20, width: 84, out_channels: 512, kernel: 5, stride: 2, pad: 1}
+  - {name: 2x512x10x42_o512_k3x3s1p1, op: conv, batch: 2, channels: 512, height: 10, width: 42, out_channels: 512, kernel: 3, pad: 1}
+  - {name: 1x64x112x112_o64_k1x1s1p0, op: conv, batch: 1, channels: 64, height: 112, width: 112, out_channels: 64, kernel: 1}
+  - {name: 1x64x56x56_o256_k1x1s1p0, op: conv, batch: 1, channels: 64, height: 56, width: 56, out_channels: 256, kernel: 1}
+  - {name: 1x256x56x56_o64_k1x1s1p0, op: conv, batch: 1, channels: 256, height: 56, width: 56, out_channels: 64, kernel: 1}
+  - {name: 1x256x56x56_o128_k1x1s2p0, op: conv, batch: 1, channels: 256, height: 56, width: 56, out_channels: 128, kernel: 1, stride: 2}
+  - {name: 1x128x28x28_o512_k1x1s1p0, op: conv, batch: 1, channels: 128, height: 28, width: 28, out_channels: 512, kernel: 1}
+  - {name: 1x512x28x28_o128_k1x1s1p0, op: conv, batch: 1, channels: 512, height: 28, width: 28, out_channels: 128, kernel: 1}
+  - {name: 1x512x28x28_o256_k1x1s2p0, op: conv, batch: 1, channels: 512, height: 28, width: 28, out_channels: 256, kernel: 1, stride: 2}
+  - {name: 1x256x14x14_o1024_k1x1s1p0, op: conv, batch: 1, channels: 256, height: 14, width: 14, out_channels: 1024, kernel: 1, count: 2}
+  - {name: 1x512x28x28_o1024_k1x1s2p0, op: conv, batch: 1, channels: 512, height: 28, width: 28, out_channels: 1024, kernel: 1, stride: 2}
+  - {name: 1x1024x14x14_o256_k1x1s1p0, op: conv, batch: 1, channels: 1024, height: 14, width: 14, out_channels: 256, kernel: 1}
+  - {name: 1x1024x14x14_o512_k1x1s2p0, op: conv, batch: 1, channels: 1024, height: 14, width: 14, out_channels: 512, kernel: 1, stride: 2}
+  - {name: 1x512x7x7_o2048_k1x1s1p0, op: conv, batch: 1, channels: 512, height: 7, width: 7, out_channels: 2048, kernel: 1}
+  - {name: 1x1024x14x14_o2048_k1x1s2p0, op: conv, batch: 1, channels: 1024, height: 14, width: 14, out_channels: 2048, kernel: 1, stride: 2}
+  - {name: 1x2048x7x7_o512_k1x1s1p0, op: conv, batch: 1, channels: 2048, height: 7, width: 7, out_channels: 512, kernel: 1}
+  - {name: 2x64x112x112_o64_k1x1s1p0, op: conv, batch: 2, channels: 64, height: 112, width: 112, out_channels: 64, kernel: 1}
+  - {name: 2x64x56x56_o256_k1x1s1p0, op: conv, batch: 2, channels: 64, height: 56, width: 56, out_channels: 256, kernel: 1}
+  - {name: 2x256x56x56_o64_k1x1s1p0, op: conv, batch: 2, channels: 256, height: 56, width: 56, out_channels: 64, kernel: 1}
+  - {name: 2x256x56x56_o128_k1x1s2p0, op: conv, batch: 2, channels: 256, height: 56, width: 56, out_channels: 128, kernel: 1, stride: 2}
+  - {name: 2x128x28x28_o512_k1x1s1p0, op: conv, batch: 2, channels: 128, height: 28, width: 28, out_channels: 512, kernel: 1}
+  - {name: 2x512x28x28_o128_k1x1s1p0, op: conv, batch: 2, channels: 512, height: 28, width: 28, out_channels: 128, kernel: 1}
+  - {name: 2x512x28x28_o256_k1x1s2p0, op: conv, batch: 2, channels: 512, height: 28, width: 28, out_channels: 256, kernel: 1, stride: 2}
+  - {name: 2x256x14x14_o1024_k1x1s1p0, op: conv, batch: 2, channels: 256, height: 14, width: 14, out_channels: 1024, kernel: 1, count: 2}
+  - {name: 2x512x28x28_o1024_k1x1s2p0, op: conv, batch: 2, channels: 512, height: 28, width: 28, out_channels: 1024, kernel: 1, stride: 2}
+  - {name: 2x1024x14x14_o256_k1x1s1p0, op: conv, batch: 2, channels: 1024, height: 14, width: 14, out_channels: 256, kernel: 1}
+  - {name: 2x1024x14x14_o512_k1x1s2p0, op: conv, batch: 2, channels: 1024, height: 14, width: 14, out_channels: 512, kernel: 1, stride: 2}
+  - {name: 2x512x7x7_o2048_k1x1s1p0, op: conv, batch: 2, channels: 512, height: 7, width: 7, out_channels: 2048, kernel: 1}
+  - {name: 2x1024x14x14_o2048_k1x1s2p0, op: conv, batch: 2, channels: 1024, height: 14, width: 14, out_channels: 2048, kernel: 1, stride: 2}
+  - {name: 2x2048x7x7_o512_k1x1s1p0, op: conv, batch: 2, channels: 2048, height: 7, width: 7, out_channels: 512, kernel: 1}

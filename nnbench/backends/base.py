@@ -1,0 +1,100 @@
+"""What a backend must do. It has no timing policy and checks no result."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from nnbench.measure.sampling import Span
+from nnbench.ops import Op
+from nnbench.ops.tensor import Array, Arrays
+
+if TYPE_CHECKING:
+    from nnbench.kernels.user_file import UserKernel
+
+Kind = Literal["gpu", "other", "cpu"]
+
+GUARD_BYTES = 4096
+"""Either side of each buffer. Also a multiple of every device's alignment."""
+GUARD = 0xFF
+"""As a float this is a NaN, so a read outside a tensor spoils the result too."""
+
+
+@dataclass(frozen=True)
+class Device:
+    backend: str
+    index: int
+    name: str
+    kind: Kind
+    driver: str
+
+
+class Program(ABC):
+    """One case, compiled for one device, with its buffers."""
+
+    variant: str = ""
+    settings: str = ""
+    kernel_hash: str = ""
+    log: str = ""
+    """What the compiler said."""
+    transform: bool = False
+    """Whether it sums in a transformed domain (Winograd, FFT), which rounds more than a direct sum does."""
+    max_batch: int = 4096
+    """The most runs that one call of `run` may be asked for."""
+
+    @abstractmethod
+    def upload(self, inputs: Arrays) -> None:
+        """Make the inputs, given in logical order, resident on the device."""
+
+    @abstractmethod
+    def poison(self, byte: int) -> None:
+        """Fill the output, so that an element that is never written shows."""
+
+    @abstractmethod
+    def run(self, count: int) -> Span:
+        """Run the op `count` times, one after the other, and wait."""
+
+    @abstractmethod
+    def run_cold(self) -> Span:
+        """Evict the caches, then run the op once. The eviction is not in the span."""
+
+    @abstractmethod
+    def download(self) -> Array:
+        """A copy of the output, in logical order."""
+
+    def trespass(self) -> str:
+        """Describe a write outside a buffer, if there was one."""
+        return ""
+
+    def close(self) -> None:
+        """Release the device's memory."""
+
+
+class Backend(ABC):
+    """An instance is one open device."""
+
+    name: ClassVar[str]
+
+    @classmethod
+    def limit_threads(cls, threads: int) -> None:
+        """Called before `devices`, since drivers read their settings as they load."""
+
+    @classmethod
+    @abstractmethod
+    def devices(cls) -> list[Device]:
+        """At least one device, or raise Unavailable with how to get one."""
+
+    @abstractmethod
+    def __init__(self, device: Device) -> None: ...
+
+    @abstractmethod
+    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
+        """Raise Unsupported before allocating anything, or CompileError."""
+
+
+def guard_damage(name: str, before: Array, after: Array) -> str:
+    """Describe the first damaged byte of a buffer's two guard bands."""
+    if (hits := (after != GUARD).nonzero()[0]).size:
+        return f"wrote past the end of {name}, from {hits[0]} bytes after it"
+    if (hits := (before != GUARD).nonzero()[0]).size:
+        return f"wrote before the start of {name}, from {len(before) - hits[-1]} bytes before it"
+    return ""

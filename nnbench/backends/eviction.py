@@ -1,0 +1,29 @@
+"""Emptying caches for `--cache cold`, by reading more memory than they hold."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import numpy as np
+
+from nnbench import host
+from nnbench.ops.tensor import Array
+
+_GPU_BYTES = 256 * 2**20
+"""No portable query gives a GPU's last cache. This is twice the largest on a graphics card, and five H100s'."""
+_LEAST_CPU_BYTES = 64 * 2**20
+
+
+def eviction_bytes(cpu: bool) -> int:
+    return max(_LEAST_CPU_BYTES, -(-2 * host.cache_bytes() // 2**20) * 2**20) if cpu else _GPU_BYTES
+
+
+@cache
+def _sweepers() -> tuple[ThreadPoolExecutor, list[Array]]:
+    cpus = host.usable_cpus()
+    return ThreadPoolExecutor(cpus), np.array_split(np.ones(eviction_bytes(cpu=True) // 8, np.int64), cpus)
+
+
+def evict_host() -> None:
+    """On every core, since each has caches of its own."""
+    pool, parts = _sweepers()
+    list(pool.map(np.sum, parts))

@@ -1,0 +1,42 @@
+"""A NumPy program as a list of calls on arrays that already exist."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nnbench import host
+from nnbench.ops import Op
+from nnbench.ops.tensor import Array
+
+
+class Steps:
+    def __init__(self, op: Op) -> None:
+        # BLAS has no integers, so 8-bit sums are made in the narrowest float that keeps them exact.
+        exact_in_float32 = not op.quantised or op.terms() * 255 * 255 < 2**23
+        self.dtype = np.dtype(np.float32 if exact_in_float32 else np.float64)
+        self.timed: list[Callable[[], object]] = []
+        self.setup: list[Callable[[], object]] = []
+
+    def array(self, *shape: int, fill: float = 0.0) -> Array:
+        host.require_memory(math.prod(shape) * self.dtype.itemsize, "NumPy")
+        return np.full(shape, fill, self.dtype)
+
+    def add(self, function: Callable[..., object], *arguments: Any, **keywords: Any) -> None:
+        self.timed.append(partial(function, *arguments, **keywords))
+
+    def once(self, function: Callable[..., object], *arguments: Any, **keywords: Any) -> None:
+        """For constants: run after each upload, untimed."""
+        self.setup.append(partial(function, *arguments, **keywords))
+
+    def scale(self, y: Array, factor: Any) -> None:
+        if np.any(factor != 1):
+            self.add(np.multiply, y, np.asarray(factor, self.dtype), out=y)
+
+    def constant(self, view: Array) -> Array:
+        """A contiguous copy of a view of a constant."""
+        copy = self.array(*view.shape)
+        self.once(np.copyto, copy, view)
+        return copy

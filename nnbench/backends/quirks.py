@@ -1,0 +1,19 @@
+"""What drivers do that their APIs do not reveal."""
+
+import os
+
+UNKNOWN_GPU_UNITS = 16
+"""Multiprocessors to assume where a driver does not say."""
+
+
+def limit_mesa_threads(threads: int) -> None:
+    os.environ["LP_NUM_THREADS"] = str(threads)
+
+
+def mesa_threads() -> int:
+    return int(os.environ.get("LP_NUM_THREADS", 1))
+
+
+def loop_limit(device_name: str) -> int | None:
+    """llvmpipe, which also runs lavapipe's shaders, ends a shader's loops after this many iterations in all."""
+    return 65_535 if "llvmpipe" in device_name else None

@@ -1,0 +1,5 @@
+"""PyTorch at its best: true float32, cuDNN's autotuning, and on CUDA, replayed graphs."""
+
+from nnbench.backends.torch.program import Torch
+
+__all__ = ["Torch"]

@@ -1,0 +1,70 @@
+"""A compiled compute shader, with the descriptor sets that give it its buffers."""
+
+from typing import Any
+
+import vulkan as vk
+
+from nnbench.errors import CompileError
+
+Ranges = tuple[tuple[Any, int, int], ...]
+"""For each binding: a buffer, an offset and a length."""
+
+_STORAGE, _STAGE = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, vk.VK_SHADER_STAGE_COMPUTE_BIT
+
+
+class Pipeline:
+    def __init__(self, device: Any, binary: bytes, buffers: int) -> None:
+        self._device = device
+        self._sets: dict[Ranges, tuple[Any, Any]] = {}
+        bindings = [vk.VkDescriptorSetLayoutBinding(index, _STORAGE, 1, _STAGE) for index in range(buffers)]
+        set_layout = vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings)
+        self._set_layout = vk.vkCreateDescriptorSetLayout(device, set_layout, None)
+        step = vk.VkPushConstantRange(_STAGE, 0, 4)
+        layout = vk.VkPipelineLayoutCreateInfo(pSetLayouts=[self._set_layout], pPushConstantRanges=[step])
+        self._layout = vk.vkCreatePipelineLayout(device, layout, None)
+        code = vk.VkShaderModuleCreateInfo(codeSize=len(binary), pCode=binary)
+        module = vk.vkCreateShaderModule(device, code, None)
+        stage = vk.VkPipelineShaderStageCreateInfo(stage=_STAGE, module=module, pName="main")
+        info = vk.VkComputePipelineCreateInfo(stage=stage, layout=self._layout)
+        try:
+            self._pipeline = vk.vkCreateComputePipelines(device, vk.VK_NULL_HANDLE, 1, [info], None)[0]
+        except vk.VkError as error:
+            raise CompileError(f"error: the driver refused the shader ({type(error).__name__})") from None
+        finally:
+            vk.vkDestroyShaderModule(device, module, None)
+
+    def bind(self, commands: Any, ranges: Ranges, step: int) -> None:
+        if ranges not in self._sets:
+            self._sets[ranges] = self._describe(ranges)
+        point = vk.VK_PIPELINE_BIND_POINT_COMPUTE
+        vk.vkCmdBindPipeline(commands, point, self._pipeline)
+        vk.vkCmdBindDescriptorSets(commands, point, self._layout, 0, 1, [self._sets[ranges][1]], 0, None)
+        vk.vkCmdPushConstants(commands, self._layout, _STAGE, 0, 4, vk.ffi.new("int32_t[]", [step]))
+
+    def destroy(self) -> None:
+        for pool, _ in self._sets.values():
+            vk.vkDestroyDescriptorPool(self._device, pool, None)
+        vk.vkDestroyPipeline(self._device, self._pipeline, None)
+        vk.vkDestroyPipelineLayout(self._device, self._layout, None)
+        vk.vkDestroyDescriptorSetLayout(self._device, self._set_layout, None)
+
+    def _describe(self, ranges: Ranges) -> tuple[Any, Any]:
+        size = vk.VkDescriptorPoolSize(_STORAGE, len(ranges))
+        pool = vk.vkCreateDescriptorPool(
+            self._device, vk.VkDescriptorPoolCreateInfo(maxSets=1, pPoolSizes=[size]), None
+        )
+        info = vk.VkDescriptorSetAllocateInfo(descriptorPool=pool, pSetLayouts=[self._set_layout])
+        descriptors = vk.vkAllocateDescriptorSets(self._device, info)[0]
+        buffers = [vk.VkDescriptorBufferInfo(*each) for each in ranges]
+        writes = [
+            vk.VkWriteDescriptorSet(
+                dstSet=descriptors,
+                dstBinding=index,
+                descriptorCount=1,
+                descriptorType=_STORAGE,
+                pBufferInfo=[buffer],
+            )
+            for index, buffer in enumerate(buffers)
+        ]
+        vk.vkUpdateDescriptorSets(self._device, len(writes), writes, 0, None)
+        return pool, descriptors

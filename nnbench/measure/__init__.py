@@ -1,0 +1,1 @@
+"""Sampling, stopping, statistics and checking. Pure: nothing here touches a device."""

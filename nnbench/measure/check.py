@@ -1,0 +1,68 @@
+"""Compares every element of an output with what was expected."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnbench.measure.expected import Expected
+from nnbench.ops.data import Pass
+from nnbench.ops.tensor import Array
+
+_BLOCK = 2**16
+_PASS_NAMES = {"integer": "integer inputs", "real": "real-valued inputs", "tensors": "the given tensors"}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    max_abs_err: float
+    err_ratio: float
+    """The worst error over its allowance."""
+    message: str = ""
+    """Empty if the output is right."""
+
+
+def poison_byte(dtype: str, which: Pass) -> int:
+    """A NaN for floats. Any byte may be a right 8-bit result, so there it differs between passes."""
+    return 0xFF if dtype.startswith("float") else 0x55 if which == "integer" else 0xAA
+
+
+def check(output: Array, expected: Expected, transform: bool = False) -> Verdict:
+    want = expected.value
+    if output.shape != want.shape:
+        return Verdict(np.inf, np.inf, f"the output has shape {output.shape}, not {want.shape}")
+    got, wanted = output.reshape(-1), want.reshape(-1)
+    worst_error = worst_ratio = 0.0
+    wrong, first = 0, 0
+    with np.errstate(all="ignore"):
+        allowed = np.broadcast_to(expected.allowance(transform), want.shape).reshape(-1)
+        for at in range(0, got.size, _BLOCK):
+            block = slice(at, at + _BLOCK)
+            error, ratio = _errors(got[block], wanted[block], allowed[block])
+            worst_error, worst_ratio = max(worst_error, error.max()), max(worst_ratio, ratio.max())
+            if (bad := np.flatnonzero(ratio > 1)).size:
+                first = first if wrong else at + int(bad[0])
+                wrong += bad.size
+    if not wrong:
+        return Verdict(float(worst_error), float(worst_ratio))
+    index = ", ".join(map(str, np.unravel_index(first, want.shape)))
+    note = " (never written)" if _unwritten(got[first : first + 1])[0] else ""
+    inputs = "extreme inputs" if expected.which == "integer" and got.dtype.kind != "f" else _PASS_NAMES[expected.which]
+    message = (
+        f"{wrong:,} of {got.size:,} elements differ on {inputs}; first y[{index}] is {float(got[first]):.9g}{note}, "
+        f"expected {wanted[first]:.9g}{' by the file' if expected.from_file else ''} within {allowed[first]:.3g}"
+    )
+    return Verdict(float(worst_error), float(worst_ratio), message)
+
+
+def _errors(got: Array, want: Array, allowed: Array) -> tuple[Array, Array]:
+    error = np.abs(got - want)
+    if np.isfinite(error.max()):
+        return error, np.where(error > 0, error / allowed, 0.0)
+    # An infinity or a NaN is right only where the reference has the same, and is otherwise infinitely wrong.
+    same = (got == want) | (np.isnan(got) & np.isnan(want) & ~_unwritten(got))
+    error = np.where(same, 0.0, np.where(np.isnan(error), np.inf, error))
+    return error, np.where(np.isinf(error), np.inf, np.where(error > 0, error / allowed, 0.0))
+
+
+def _unwritten(got: Array) -> Array:
+    return np.asarray((got.view(f"i{got.itemsize}") == -1) & (got.dtype.kind == "f"))

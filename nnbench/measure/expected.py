@@ -1,0 +1,104 @@
+"""What a case's output should be on one pass's inputs, and how far from it each element may lie."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nnbench.ops import quant
+from nnbench.ops.case import Case
+from nnbench.ops.data import Pass, make_inputs
+from nnbench.ops.tensor import Array, Arrays
+
+U = 2.0**-24
+"""float32's unit roundoff."""
+
+SUM_ERROR = 12.0
+"""The allowance for generated data, in units of U times the sum of the terms' absolute values.
+
+Zero-mean terms keep partial sums small, so the error does not grow with their number: summed in the worst
+order, one element in a billion passes 7. Inputs rounded to TF32 give 314 at 4096 terms, and 24 at 500,000.
+"""
+
+TRANSFORM_ERROR = 400.0
+"""The same for Winograd and FFT convolution, against the largest such sum: errors spread over a whole tile."""
+
+_HALF_ULP = 2.0**-10
+_SMALLEST_NORMAL = {"float32": 2.0**-126, "float16": 2.0**-14}
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The user's own, which replaces the derived allowance."""
+
+    atol: float
+    rtol: float
+
+    def __str__(self) -> str:
+        return f"atol={self.atol:g} rtol={self.rtol:g}"
+
+
+class Expected:
+    """Computed once and shared by every backend and round. For 8-bit types, values are stored steps."""
+
+    def __init__(self, case: Case, which: Pass, seed: int, tolerance: Tolerance | None = None) -> None:
+        self.which, self._case, self._seed, self._tolerance = which, case, seed, tolerance
+        self._op, self._y = case.op, case.op.output()
+        self.from_file = bool(which == "tensors" and case.tensors and case.tensors.has_y)
+        self._exact = which == "integer" and self._op.exact_on_integers()
+        with np.errstate(all="ignore"):
+            values = self._values()
+            self._real = self._op.reference(values)
+            if not (self._exact or self._y.quant or tolerance or self._op.only_selects()):
+                self.__dict__["_sizes"] = self._measure(values)
+            self.value = self._stored()
+
+    def allowance(self, transform: bool = False) -> Array | float:
+        """`transform` is the program's declaration that it sums in a transformed domain."""
+        op, y = self._op, self._y
+        if self._tolerance:
+            return self._tolerance.atol + self._tolerance.rtol * np.abs(self.value)
+        if y.quant:
+            return 0.0 if op.only_selects() and y.quant == op.quant("x") else 1.0
+        if op.only_selects():
+            return _SMALLEST_NORMAL[y.dtype] if self.which == "tensors" else 0.0
+        if self._exact and not transform:
+            # Past 2048 float16 skips integers, and which way it rounds is the driver's choice.
+            beyond = y.dtype == "float16" and np.abs(self.value).max() > 2048 - 3 * 3
+            return _HALF_ULP * np.abs(self.value) * (np.abs(self.value) > 2048 - 3 * 3) if beyond else 0.0
+        magnitude, staged = self._sizes
+        factor = SUM_ERROR
+        if self.which == "tensors":
+            # The user's terms may all have one sign, and then only the textbook bound holds.
+            factor = (SUM_ERROR + op.terms()) * (2 if self.from_file else 1)
+        allowance = magnitude * np.float32(factor * U) + np.float32(_SMALLEST_NORMAL[y.dtype])
+        if transform:
+            allowance = allowance + TRANSFORM_ERROR * U * np.max(magnitude)
+        if y.dtype == "float16":
+            allowance = allowance + _HALF_ULP * (np.abs(self.value) + staged / 2) * (2 if self.from_file else 1)
+        return np.asarray(allowance)
+
+    @cached_property
+    def _sizes(self) -> tuple[Array, Array]:
+        return self._measure(self._values())
+
+    def _measure(self, values: Arrays) -> tuple[Array, Array]:
+        magnitude = self._op.magnitude(values, self._real)
+        staged = self._op.staged(values, self._real) if self._y.dtype == "float16" else 0.0
+        return np.asarray(magnitude, np.float32), np.asarray(staged, np.float32)
+
+    def _values(self) -> Arrays:
+        stored = make_inputs(self._case, self.which, self._seed)
+        return {tensor.name: tensor.real(stored.pop(tensor.name)) for tensor in self._op.inputs()}
+
+    def _stored(self) -> Array:
+        y = self._y
+        if self.from_file and self._case.tensors:
+            with np.load(self._case.tensors.path) as archive:
+                given: Array = archive["y"].astype(y.dtype).astype(np.float64).reshape(y.shape)
+                return given
+        if y.quant:
+            steps: Array = np.clip(np.rint(self._real / y.quant.scale) + y.quant.zero_point, *quant.LIMITS[y.dtype])
+            return steps
+        overflows = np.isinf(self._real.astype(y.dtype)) if self.which == "tensors" or y.dtype == "float16" else False
+        return np.where(overflows, self._real * np.inf, self._real) if np.any(overflows) else self._real

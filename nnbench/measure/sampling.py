@@ -1,0 +1,111 @@
+"""Timing one program for one round: warm-up, batching, the check on the device's timer, and sampling."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from nnbench.config import Config
+from nnbench.measure.stopping import StoppingRule
+from nnbench.schema import Schema
+
+SAMPLE_SECONDS = 2e-3
+"""Short runs are batched up to this, next to which a launch from Python and a timer's tick are small."""
+_TIMER_CHECKS = 5
+_TIMER_SHORTFALL = 0.85
+_TIMER_EXCESS = 1.03
+_SUBMIT_SECONDS = 3e-4
+"""What submitting a batch and waking the host may add to the wall time."""
+
+
+class Span(NamedTuple):
+    """Seconds from the start of a batch to its end, by the host's clock and by the device's if it has one."""
+
+    wall: float
+    device: float | None
+
+
+class Timed(Protocol):
+    max_batch: int
+
+    def run(self, count: int) -> Span: ...
+
+    def run_cold(self) -> Span: ...
+
+
+class Samples(Schema):
+    """One round's raw samples, each the time of one run."""
+
+    batch: int
+    wall_us: list[float]
+    device_us: list[float]
+    """Empty if the device has no timer."""
+    timer_agrees: bool
+    launch_us: float
+    """The host's time for one launch and the wait for it."""
+
+
+def ticks_between(start: int, end: int, valid_bits: int) -> int:
+    """Timestamps wrap around."""
+    return (end - start) % (1 << valid_bits)
+
+
+def timer_agrees(spans: list[Span]) -> bool:
+    """A busy host only ever adds to the wall time, so the closest span decides whether the timer reads short."""
+    pairs = [(span.wall, span.device) for span in spans if span.device is not None]
+    if not pairs or statistics.median(device - wall * _TIMER_EXCESS for wall, device in pairs) > 0:
+        return False
+    return any(device >= _TIMER_SHORTFALL * (wall - min(_SUBMIT_SECONDS, wall / 2)) for wall, device in pairs)
+
+
+def sample(
+    program: Timed,
+    config: Config,
+    alive: Callable[[], None] = lambda: None,
+    clock: Callable[[], float] = time.perf_counter,
+) -> Samples:
+    """`alive` is called between launches, outside every span."""
+
+    def run(count: int, cold: bool = False) -> Span:
+        alive()
+        return program.run_cold() if cold else program.run(count)
+
+    start, singles, spans = clock(), [], []
+    while not singles or clock() - start < config.warmup / 2 or (len(singles) < 3 and singles[-1] < SAMPLE_SECONDS):
+        alive()
+        before = clock()
+        spans = [program.run(1)]
+        singles.append(clock() - before)
+
+    batch = 1
+    while spans[-1].wall < SAMPLE_SECONDS and batch < program.max_batch:
+        wanted = math.ceil(1.2 * batch * SAMPLE_SECONDS / max(spans[-1].wall, 1e-9))
+        batch = min(program.max_batch, wanted)
+        spans = [run(batch), run(batch)][1:]  # the first builds what the second replays
+    while clock() - start < config.warmup:
+        spans.append(run(batch))
+    while spans[0].device is not None and len(spans) < _TIMER_CHECKS and not timer_agrees(spans):
+        spans.append(run(batch))
+    agrees = timer_agrees(spans)
+
+    cold = config.cache == "cold"
+    count = 1 if cold else batch
+    if cold:
+        run(1, cold)  # the first eviction also allocates its memory
+    rule, start, taken = StoppingRule(config), clock(), []
+    while not rule.done(clock() - start):
+        taken.append(span := run(count, cold))
+        rule.add(span.device if agrees and span.device is not None else span.wall)
+    return Samples(
+        batch=count,
+        wall_us=[_microseconds(span.wall / count) for span in taken],
+        device_us=[_microseconds(span.device / count) for span in taken if span.device is not None],
+        # A timer that stopped or jumped after the check is no better than one that failed it.
+        timer_agrees=agrees and all(span.device for span in taken) and (cold or timer_agrees(taken + spans)),
+        launch_us=_microseconds(statistics.median(singles)),
+    )
+
+
+def _microseconds(seconds: float) -> float:
+    return float(f"{seconds * 1e6:.6g}")

@@ -1,0 +1,36 @@
+"""When a round has enough samples."""
+
+import bisect
+import math
+
+from nnbench.config import Config
+
+MAX_SAMPLES = 10_000
+
+
+def median_interval(ordered: list[float]) -> tuple[float, float]:
+    """A 95% interval for the median, from order statistics, so that it assumes no distribution."""
+    count = len(ordered)
+    rank = max(0, math.floor((count - 1.96 * math.sqrt(count) + 1) / 2) - 1)
+    return ordered[rank], ordered[count - 1 - rank]
+
+
+class StoppingRule:
+    """Stop once the median's interval is tight, or the time is spent."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._ordered: list[float] = []
+
+    def add(self, seconds: float) -> None:
+        bisect.insort(self._ordered, seconds)
+
+    def tight(self) -> bool:
+        low, high = median_interval(self._ordered)
+        return high - low <= 2 * self._config.precision * self._ordered[len(self._ordered) // 2]
+
+    def done(self, elapsed: float) -> bool:
+        config, count = self._config, len(self._ordered)
+        if count < config.min_samples:
+            return False
+        return elapsed >= config.max_time or count >= MAX_SAMPLES or (elapsed >= config.min_time and self.tight())

@@ -1,0 +1,89 @@
+"""From the raw samples of several rounds to one time, its interval and its warnings."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from nnbench.measure.sampling import Samples
+from nnbench.measure.stopping import median_interval
+
+NOISY = 0.10
+"""An interval that reaches further than this from the median, relative to it."""
+DRIFT = 0.05
+_DRIFT_SAMPLES = 4
+"""In each third of a round, at least."""
+
+ADVICE = {
+    "noisy": f"the interval is wider than {NOISY:.0%} either way; stop other work, or add --rounds",
+    "drift": "the time kept rising or falling as it was sampled; let the device settle, or raise warmup",
+    "timer_mismatch": "the device's timer disagrees with the wall clock, so the wall clock was used",
+    "launch_bound": "one launch and wait (wall_us) takes over twice the op's own time",
+    "one_round": "the interval cannot show variation between rounds; use --rounds 3",
+}
+
+
+@dataclass(frozen=True)
+class Summary:
+    median_us: float
+    ci_low_us: float
+    ci_high_us: float
+    min_us: float
+    samples: int
+    round_medians_us: list[float]
+    timer: str
+    wall_us: float
+    warnings: list[str]
+
+
+def summarise(rounds: Sequence[Samples]) -> Summary:
+    device = all(each.timer_agrees for each in rounds)  # one row never mixes two clocks
+    times = [each.device_us if device else each.wall_us for each in rounds]
+    medians = [statistics.median(each) for each in times]
+    median, launch = statistics.median(medians), statistics.median(each.launch_us for each in rounds)
+    low, high = median_interval(sorted(time for each in times for time in each))
+    if len(rounds) > 1:
+        between = _between_rounds(medians)
+        low, high = min(low, between[0]), max(high, between[1])
+    low, high = min(low, median), max(high, median)
+    raised = {
+        "noisy": max(high - median, median - low) > NOISY * median,
+        "drift": _drifts(times, medians),
+        "timer_mismatch": not device and any(each.device_us for each in rounds),
+        "launch_bound": launch > 2 * median,
+        "one_round": len(rounds) == 1,
+    }
+    warnings = [name for name, applies in raised.items() if applies]
+    fastest, count = min(map(min, times)), sum(map(len, times))
+    return Summary(median, low, high, fastest, count, medians, "device" if device else "wall", launch, warnings)
+
+
+def _between_rounds(medians: list[float]) -> tuple[float, float]:
+    """Samples within a process are not independent, so each round counts as one observation."""
+    logs = [math.log(max(median, 1e-9)) for median in medians]
+    reach = _student(len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))
+    centre = statistics.fmean(logs)
+    return math.exp(centre - reach), math.exp(centre + reach)
+
+
+@cache
+def _student(freedom: int) -> float:
+    from scipy.special import stdtrit  # slow to import, and a dry run never needs it
+
+    return float(stdtrit(freedom, 0.975))
+
+
+def _drifts(times: list[list[float]], medians: list[float]) -> bool:
+    """Whether most rounds moved one way as they ran, or four rounds or more did one after another."""
+    within = sum(map(_trend, times))
+    steady = len(medians) >= 4 and medians in (sorted(medians), sorted(medians, reverse=True))
+    return abs(within) > len(times) / 2 or (steady and max(medians) > (1 + DRIFT) * min(medians))
+
+
+def _trend(times: list[float]) -> int:
+    third = len(times) // 3
+    if third < _DRIFT_SAMPLES:
+        return 0
+    early, late = median_interval(sorted(times[:third])), median_interval(sorted(times[-third:]))
+    return (late[0] > early[1] * (1 + DRIFT)) - (early[0] > late[1] * (1 + DRIFT))

@@ -1,0 +1,85 @@
+"""The public functions."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Literal
+
+import pandas as pd
+
+from nnbench import schema
+from nnbench.results.csv_file import read_results
+from nnbench.runner import discovery
+from nnbench.runner.execute import execute
+from nnbench.runner.job import prepare
+from nnbench.runner.observer import Observer
+
+__all__ = ["devices", "read_results", "run"]
+
+File = str | os.PathLike[str]
+
+
+class _Logged(Observer):
+    def note(self, text: str) -> None:
+        logging.getLogger("nnbench").warning(text)
+
+
+def run(
+    workload: File | Sequence[File] = (),
+    *,
+    backend: str | Sequence[str] | None = None,
+    config: File | None = None,
+    set: Mapping[str, object] | None = None,
+    only: str | Sequence[str] | None = None,
+    output: File | None = None,
+    resume: bool | None = None,
+    force: bool | None = None,
+    check_only: bool | None = None,
+    rounds: int | None = None,
+    timeout: float | None = None,
+    cache: Literal["warm", "cold"] | None = None,
+    threads: int | None = None,
+    seed: int | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    kernel_file: File | Sequence[File] | None = None,
+    save_tensors: File | None = None,
+    environ: Mapping[str, str] | None = None,
+) -> pd.DataFrame:
+    """Run workloads as `nnbench run` does, and return the rows. Files are written only if `output` is given.
+
+    In `set`, a list is a sweep and a tuple is a pair: `{"batch": [1, 8], "conv.kernel": (3, 1)}`.
+    Overrides are read from `environ`, which is `os.environ` by default.
+    A failed row is a row; bad input raises InputError.
+    """
+    flags = {
+        "backend": backend,
+        "config": config,
+        "only": only,
+        "output": output,
+        "resume": resume,
+        "force": force,
+        "check_only": check_only,
+        "rounds": rounds,
+        "timeout": timeout,
+        "cache": cache,
+        "threads": threads,
+        "seed": seed,
+        "atol": atol,
+        "rtol": rtol,
+        "kernel_file": kernel_file,
+        "save_tensors": save_tensors,
+    }
+    assignments = [
+        f"{key}={','.join(map(schema.spell, value if isinstance(value, list | range) else [value]))}"
+        for key, value in (set or {}).items()
+    ]
+    sources = [str(source) for source in schema.listed(workload)]
+    job = prepare(sources, assignments, flags, os.environ if environ is None else environ)
+    return execute(job, _Logged(), save=False).frame
+
+
+def devices() -> pd.DataFrame:
+    """One row for each device, and one for each backend that has none, as `nnbench devices --json` has."""
+    return pd.DataFrame(map(asdict, discovery.survey())).astype({"device_index": "Int64"})

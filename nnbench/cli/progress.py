@@ -1,0 +1,85 @@
+"""What the terminal shows while a run goes on. All of it goes to stderr."""
+
+import time
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from rich import progress
+from rich.console import Console
+from rich.table import Column
+
+from nnbench.cli.text import counted, printable
+from nnbench.ops.case import Case
+from nnbench.ops.tensor import Array
+from nnbench.runner.job import Job, Target
+from nnbench.runner.observer import Observer
+
+_LOG_SECONDS = 30.0
+"""Between lines of progress where there is no terminal to draw a bar on."""
+
+
+class Progress(Observer):
+    def __init__(self, job: Job) -> None:
+        self._job, self._console = (
+            job,
+            Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True),
+        )
+        self._heading, self._logged = "", time.monotonic()
+        # Drawn between measurements only: a refreshing thread would compete with what is being timed.
+        self._bar = progress.Progress(
+            progress.BarColumn(bar_width=20),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(compact=True),
+            progress.TextColumn("left  {task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            expand=True,
+            speed_estimate_period=3600,
+            disable=not self._console.is_terminal,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def note(self, text: str) -> None:
+        self._console.print(printable(text))
+
+    def begin(self, targets: Sequence[Target], steps: int, done: int) -> None:
+        job = self._job
+        for device in dict.fromkeys(target.device for target in targets):
+            self.note(f"{device.backend}:{device.index} is {device.name} ({device.driver})")
+        how = "checked only" if job.options.check_only else f"{counted(job.rounds, 'round')}, {job.options.cache} cache"
+        resumed = f"; {done:,} of {counted(steps, 'step')} were done before" if done else ""
+        self.note(f"{job.name}: {counted(len(job.cases), 'case')}, {how}, {counted(job.threads, 'thread')}{resumed}")
+        self._task = self._bar.add_task("", total=steps, completed=done)
+        self._bar.start()
+
+    def working(self, case: Case, target: Target, round_: int) -> None:
+        kernel = f" {target.kernel.name}" if target.kernel else ""
+        self._heading = printable(f"round {round_ + 1}: {case.label} on {target.device.backend}{kernel}")
+        self._bar.update(self._task, description=self._heading, refresh=True)
+
+    def advance(self, steps: int) -> None:
+        self._bar.advance(self._task, steps)
+        if self._bar.disable and time.monotonic() - self._logged > _LOG_SECONDS:
+            task, self._logged = self._bar.tasks[0], time.monotonic()
+            left = f", about {task.time_remaining:.0f} s left" if task.time_remaining else ""
+            self.note(f"{task.completed:.0f} of {task.total:.0f} steps{left}")
+
+    def printed(self, text: str) -> None:
+        if not self._job.options.verbose or not text.strip():
+            return
+        if self._heading:
+            self.note(f"--- {self._heading}")
+            self._heading = ""
+        for line in text.rstrip().splitlines():
+            self.note(line.expandtabs())
+
+    def tensor(self, name: str, values: Array) -> None:
+        self.printed(f"{name} =\n{np.array2string(values, threshold=values.size, max_line_width=100)}")

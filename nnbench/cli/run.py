@@ -1,0 +1,71 @@
+"""`nnbench run`."""
+
+import os
+from typing import Any
+
+import click
+
+from nnbench.cli.text import printable
+
+
+@click.command()
+@click.argument("workloads", nargs=-1, metavar="[WORKLOAD]...")
+@click.option(
+    "-b",
+    "--backend",
+    multiple=True,
+    metavar="NAME[:DEVICE]",
+    help="Repeatable. DEVICE is an index, part of a name, or all. Default: every backend, on its best device.",
+)
+@click.option("-c", "--config", metavar="NAME|FILE", help="quick, default, thorough, or your own.")
+@click.option(
+    "-s",
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="[OP.]KEY=V[,V...]",
+    help="Override a parameter; several values make a sweep. Repeatable.",
+)
+@click.option("-k", "--only", multiple=True, metavar="GLOB", help="Run the cases with such a name. Repeatable.")
+@click.option("-o", "--output", metavar="FILE.csv", help="Default: results/<workload>-<time>.csv.")
+@click.option("--resume", is_flag=True, help="Continue the run that wrote the output.")
+@click.option("--force", is_flag=True, help="Replace an existing output.")
+@click.option("--dry-run", is_flag=True, help="Show the cases, and your kernels' macros and buffers.")
+@click.option("--check-only", is_flag=True, help="Check results and time nothing.")
+@click.option("--rounds", metavar="N", help="Fresh processes to time each row in.")
+@click.option("--timeout", metavar="SECONDS", help="The longest that one compilation or launch may take.")
+@click.option("--cache", metavar="warm|cold", help="With cold, caches are evicted before each run.")
+@click.option("--threads", metavar="N", help="Threads for CPU devices. Default: all that may be used.")
+@click.option("--seed", metavar="N", help="Seed of the generated inputs.")
+@click.option("--atol", metavar="X", help="Absolute tolerance, in place of the derived one.")
+@click.option("--rtol", metavar="X", help="Relative tolerance, in place of the derived one.")
+@click.option("--kernel-file", multiple=True, metavar="FILE.yaml", help="Run your own kernel too. Repeatable.")
+@click.option("--save-tensors", metavar="DIR", help="Save each row's inputs and output as .npz.")
+@click.option("-v", "--verbose", is_flag=True, help="Show compiler logs, kernels' printf and small tensors.")
+@click.pass_context
+def run(ctx: click.Context, /, workloads: tuple[str, ...], assignments: tuple[str, ...], **flags: Any) -> None:
+    """Check and time workloads.
+
+    WORKLOAD is a bundled name (see `nnbench list`), a YAML file, or an op's name. The default is quickstart.
+    """
+    from nnbench.runner.job import prepare
+
+    job = prepare(workloads, assignments, {key: value or None for key, value in flags.items()}, os.environ)
+    for override in job.overrides:
+        click.echo(f"override: {printable(override)}", err=True)
+    if job.options.dry_run:
+        from nnbench.cli.cases import show_plan
+
+        show_plan(job)
+        return
+
+    from nnbench.cli.progress import Progress
+    from nnbench.cli.table import show_results
+    from nnbench.results.records import PASSING
+    from nnbench.runner.execute import execute
+
+    with Progress(job) as progress:
+        frame, csv = execute(job, progress)
+    show_results(frame, job.cases)
+    click.echo(f"Results: {printable(str(csv))}")
+    ctx.exit(0 if frame["status"].isin(PASSING).all() and (frame["status"] == "ok").any() else 1)

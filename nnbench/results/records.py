@@ -1,0 +1,80 @@
+"""The lines of a journal."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from nnbench.backends import Device
+from nnbench.measure.sampling import Samples
+
+FORMAT = 1
+
+Status = Literal["ok", "wrong", "unsupported", "compile_error", "run_error", "timeout", "crashed"]
+PASSING = ("ok", "unsupported")
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+
+class CaseRecord(Record):
+    workload: str
+    case: str
+    case_id: str
+    op: str
+    count: int
+    tensors: str
+    parameters: dict[str, bool | int | float | str]
+    flops: int
+    bytes: int
+
+
+class TargetRecord(Record):
+    host: str
+    device: Device
+    implementation: str
+    op: str | None
+    """The only op that a user's kernel runs."""
+    digest: str
+    """Of a user's kernel."""
+
+
+class Start(Record):
+    """The first line: what is to be run. A resumed run adds another, without the cases."""
+
+    type: Literal["start"] = "start"
+    format: int = FORMAT
+    nnbench_version: str
+    run_id: str
+    started: str
+    provenance: dict[str, Any]
+    config: str
+    settings: dict[str, Any]
+    overrides: list[str]
+    targets: list[TargetRecord]
+    cases: list[CaseRecord]
+
+
+class Round(Record):
+    """One case on one target in one process. `case` and `target` index the first line's lists."""
+
+    type: Literal["round"] = "round"
+    case: int
+    target: int
+    round: int
+    status: Status = "ok"
+    message: str = ""
+    variant: str = ""
+    settings: str = ""
+    kernel_hash: str = ""
+    tolerance: str = ""
+    max_abs_err: float | None = None
+    err_ratio: float | None = None
+    compile_ms: float | None = None
+    first_run_us: float | None = None
+    upload_us: float | None = None
+    download_us: float | None = None
+    samples: Samples | None = None
+
+
+LINE: TypeAdapter[Start | Round] = TypeAdapter(Annotated[Start | Round, Field(discriminator="type")])

@@ -1,0 +1,70 @@
+"""Derives the table of results from a journal: one row for each case on each target."""
+
+import statistics
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from nnbench.measure.summary import summarise
+from nnbench.results.columns import COLUMNS
+from nnbench.results.journal import Journal
+from nnbench.results.records import CaseRecord, Round, Start, TargetRecord
+
+
+def table(journal: Journal) -> pd.DataFrame:
+    start = journal.start
+    rows = [
+        _identity(start, start.cases[case], start.targets[target]) | _outcome(start.cases[case], rounds)
+        for (case, target), rounds in sorted(journal.rounds.items())
+    ]
+    # Column by column, since pandas would take a whole number with gaps through a float.
+    return pd.DataFrame({name: pd.array([row.get(name) for row in rows], kind) for name, kind in COLUMNS.items()})
+
+
+def _identity(start: Start, case: CaseRecord, target: TargetRecord) -> dict[str, Any]:
+    device = target.device
+    return {
+        **start.model_dump(include={"format", "nnbench_version", "run_id", "started", "config"}),
+        **{key: start.settings[key] for key in ("threads", "seed", "cache")},
+        **case.model_dump(include={"workload", "case", "case_id", "op", "count"}),
+        **case.parameters,
+        "tensors": case.tensors or None,
+        "host": target.host,
+        "backend": device.backend,
+        "device": device.name,
+        "device_index": device.index,
+        "device_kind": device.kind,
+        "driver": device.driver,
+        "implementation": target.implementation,
+        "tuned": False,
+    }
+
+
+def _outcome(case: CaseRecord, rounds: list[Round]) -> dict[str, Any]:
+    """A failure is always a row's last round, and takes away the times of those before it."""
+    first, last = rounds[0], rounds[-1]
+
+    def given(key: str) -> list[Any]:
+        return [value for each in rounds if (value := getattr(each, key)) not in (None, "")]
+
+    row: dict[str, Any] = {"status": last.status, "message": last.message or None}
+    # A library may choose another algorithm in each process.
+    row |= {
+        key: "; ".join(dict.fromkeys(given(key))) or None for key in ("variant", "settings", "kernel_hash", "tolerance")
+    }
+    row |= {key: max(given(key), default=None) for key in ("max_abs_err", "err_ratio")}
+    # Later rounds find the compiler's cache warm.
+    row |= {"compile_ms": first.compile_ms, "first_run_us": first.first_run_us}
+    row |= {key: statistics.median(given(key)) for key in ("upload_us", "download_us") if given(key)}
+    if last.status == "ok" and last.samples:
+        summary = summarise(given("samples"))
+        row |= asdict(summary) | {
+            "rounds": len(rounds),
+            "round_medians_us": " ".join(f"{median:.6g}" for median in summary.round_medians_us),
+            "warnings": " ".join(summary.warnings) or None,
+            "gflops": case.flops / summary.median_us / 1e3,
+            "gb_per_s": case.bytes / summary.median_us / 1e3,
+        }
+    rounded = {key: float(f"{value:.6g}") for key, value in row.items() if isinstance(value, float)}
+    return row | rounded | {"err_ratio": row["err_ratio"]}  # rounding must not bring a ratio above 1 back to 1

@@ -1,0 +1,1 @@
+"""Worker processes, time-outs, rounds and resuming."""

@@ -1,0 +1,167 @@
+"""Everything that a run is asked to do, read and checked before any driver is loaded."""
+
+import hashlib
+import platform
+import socket
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from nnbench import config, host, schema
+from nnbench.backends import BACKENDS, Device
+from nnbench.config import Config, Options
+from nnbench.errors import InputError, NnbenchError, Unsupported, shown
+from nnbench.kernels import user
+from nnbench.kernels.user_file import UserKernel, read_kernel_file
+from nnbench.measure.expected import Tolerance
+from nnbench.ops.case import Case
+from nnbench.results.records import CaseRecord, Start, TargetRecord
+from nnbench.runner import discovery
+from nnbench.runner.discovery import Request
+from nnbench.version import __version__
+from nnbench.workload import Overrides, expand, read_workload
+
+DEFAULT_WORKLOAD = "quickstart"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A column of the results: one device, with the built-in kernels or one of the user's."""
+
+    device: Device
+    kernel: UserKernel | None = None
+
+    @property
+    def implementation(self) -> str:
+        return self.kernel.name if self.kernel else "builtin"
+
+    def runs(self, case: Case) -> bool:
+        return not self.kernel or self.kernel.header.op == case.op.name
+
+
+@dataclass(frozen=True)
+class Job:
+    cases: list[Case]
+    options: Options
+    overrides: list[str]
+    kernels: list[UserKernel]
+    requests: list[Request]
+    threads: int
+
+    @property
+    def name(self) -> str:
+        return "+".join(dict.fromkeys(case.workload for case in self.cases))
+
+    @property
+    def rounds(self) -> int:
+        return 1 if self.options.check_only else self.options.rounds
+
+    @property
+    def tolerance(self) -> Tolerance | None:
+        atol, rtol = self.options.atol, self.options.rtol
+        return None if atol is None and rtol is None else Tolerance(atol or 0.0, rtol or 0.0)
+
+    def targets(self, note: Callable[[str], None]) -> list[Target]:
+        devices = discovery.select(self.requests, self.threads, note)
+        if not devices:
+            raise NnbenchError("no backend is available; `nnbench devices` says how to get one")
+        return [
+            Target(device, kernel)
+            for device in devices
+            for kernel in (None, *self.kernels)
+            if not kernel or kernel.header.backend == device.backend
+        ]
+
+    def start_record(self, targets: Sequence[Target]) -> Start:
+        settings = self.options.model_dump(include=set(Config.model_fields) - {"description", "backend", "kernel_file"})
+        return Start(
+            nnbench_version=__version__,
+            run_id="r" + uuid.uuid4().hex[:12],
+            started=datetime.now(UTC).isoformat(timespec="seconds"),
+            provenance=_provenance(),
+            config=self.options.config,
+            settings=settings | {"threads": self.threads},
+            overrides=self.overrides,
+            targets=[_target_record(target) for target in targets],
+            cases=[_case_record(case) for case in self.cases],
+        )
+
+
+def prepare(
+    workloads: Sequence[str], assignments: Sequence[str], flags: Mapping[str, Any], environ: Mapping[str, str]
+) -> Job:
+    overrides = Overrides(assignments, environ, config.VARIABLES)
+    options, variables = config.resolve(flags, environ)
+    requests = [discovery.parse_request(text) for text in options.backend]
+    sources = dict.fromkeys(workloads or [DEFAULT_WORKLOAD])
+    expansion = expand([read_workload(source) for source in sources], overrides, options.only)
+    kernels = _kernels(options.kernel_file, expansion.cases)
+    needed = [kernel.header.backend for kernel in kernels]
+    if requests:
+        requests += [Request(name) for name in needed if all(name != request.backend for request in requests)]
+    else:
+        requests = [Request(name, required=name in needed) for name in BACKENDS]
+    threads = options.threads or host.usable_cpus()
+    return Job(expansion.cases, options, expansion.overrides + variables, kernels, requests, threads)
+
+
+def _kernels(files: Sequence[str], cases: list[Case]) -> list[UserKernel]:
+    kernels: dict[tuple[str, str], UserKernel] = {}
+    for file in dict.fromkeys(files):
+        kernel = read_kernel_file(Path(file))
+        header = kernel.header
+        if kernels.setdefault((header.backend, kernel.name), kernel) is not kernel:
+            raise InputError(f"{file}: another {header.backend} kernel is named {shown(kernel.name)}; rename one")
+        if not (ops := [case.op for case in cases if case.op.name == header.op]):
+            raise InputError(f"{kernel.places['op']}: no case is a {header.op}; add one, or run the op by its name")
+        for op in ops:
+            with suppress(Unsupported):
+                user.plan(kernel, op)
+    return list(kernels.values())
+
+
+def _case_record(case: Case) -> CaseRecord:
+    op = case.op
+    return CaseRecord(
+        workload=case.workload,
+        case=case.name,
+        case_id=case.id,
+        op=op.name,
+        count=case.count,
+        tensors=str(case.tensors.path) if case.tensors else "",
+        parameters={
+            key: schema.spell(value) if isinstance(value, tuple) else value for key, value in op.parameters().items()
+        },
+        flops=op.flops(),
+        bytes=op.bytes_moved(),
+    )
+
+
+def _target_record(target: Target) -> TargetRecord:
+    kernel = target.kernel
+    return TargetRecord(
+        host=socket.gethostname(),
+        device=target.device,
+        implementation=target.implementation,
+        op=kernel.header.op if kernel else None,
+        digest=hashlib.sha256(kernel.content().encode()).hexdigest()[:12] if kernel else "",
+    )
+
+
+def _provenance() -> dict[str, Any]:
+    versions = {}
+    for package in ("numpy", "pyopencl", "pocl-binary-distribution", "vulkan", "PyOpenGL", "torch"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return {
+        "platform": platform.platform(),
+        "python": platform.python_version(),
+        "cpu": host.cpu_name(),
+        "cpus": host.usable_cpus(),
+        "packages": versions,
+    }

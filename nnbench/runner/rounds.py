@@ -1,0 +1,111 @@
+"""The order of a run: groups of cases, rounds in fresh workers, and the targets taking turns."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+from nnbench import host
+from nnbench.ops.data import passes
+from nnbench.results.journal import Journal
+from nnbench.results.records import Round
+from nnbench.runner.job import Job, Target
+from nnbench.runner.observer import Observer
+from nnbench.runner.process import START_SECONDS, Failure, Worker
+from nnbench.runner.trial import Oracle, Trial, tensor_file_name
+
+_GROUP_CASES = 250
+_KEPT_BYTES = 12
+"""For each element of y between rounds: its expected value, and what its allowance is derived from."""
+
+
+class Rounds:
+    def __init__(self, job: Job, targets: Sequence[Target], journal: Journal, observer: Observer) -> None:
+        self._job, self._targets, self._journal, self._observer = job, targets, journal, observer
+        self._workers: dict[int, Worker] = {}
+        """By target. A user's kernel has a worker of its own, so that it cannot spoil a built-in row."""
+        self._broken: dict[int, Failure] = {}
+
+    def run(self, recorded: Callable[[], None]) -> None:
+        """`recorded` is called after each line of the journal, while every worker is idle."""
+        cases, targets = range(len(self._job.cases)), range(len(self._targets))
+        pairs = [(case, target) for case in cases for target in targets if self._applies(case, target)]
+        steps = len(pairs) * self._job.rounds
+        self._observer.begin(self._targets, steps, steps - sum(self._rounds_left(*pair) for pair in pairs))
+        for group in self._groups():
+            oracles = {case: Oracle(self._job.cases[case], self._job) for case in group}
+            for round_ in range(self._job.rounds):
+                try:
+                    self._round(round_, oracles, recorded)
+                finally:
+                    self._stop(*self._workers)
+
+    def _groups(self) -> Iterator[list[int]]:
+        """Cases whose references fit in memory together, since each is kept until its last round."""
+        group: list[int] = []
+        kept, room = 0, host.available_memory() // 8
+        for index, case in enumerate(self._job.cases):
+            size = case.op.output().size * _KEPT_BYTES if self._job.rounds > 1 else 0
+            if group and (kept + size > room or len(group) == _GROUP_CASES):
+                yield group
+                group, kept = [], 0
+            group.append(index)
+            kept += size
+        yield group
+
+    def _round(self, round_: int, oracles: dict[int, Oracle], recorded: Callable[[], None]) -> None:
+        targets = range(len(self._targets))
+        due = {case: [target for target in targets if self._due(case, target, round_)] for case in oracles}
+        self._broken.clear()
+        self._start(*{target for waiting in due.values() for target in waiting})
+        for case, waiting in due.items():
+            # Who goes first changes with each case and round, so that drift favours no target.
+            turn = (case + round_) % max(1, len(waiting))
+            for target in waiting[turn:] + waiting[:turn]:
+                left = self._rounds_left(case, target)
+                self._journal.add(self._trial(oracles[case], Round(case=case, target=target, round=round_)))
+                self._observer.advance(left - self._rounds_left(case, target))
+                recorded()
+            again = any(self._rounds_left(case, target) for target in targets)
+            oracles[case].keep_only(passes(self._job.cases[case])[-1:] if again else ())
+
+    def _trial(self, oracle: Oracle, record: Round) -> Round:
+        index, target = record.target, self._targets[record.target]
+        self._observer.working(oracle.case, target, record.round)
+        trial = Trial(self._job, oracle, target, record, self._observer)
+        self._start(index)
+        if index in self._broken:
+            trial.fail(self._broken[index])
+        else:
+            trial.run(self._workers[index], tensor_file_name(target, self._targets))
+        if trial.spoiled:
+            self._stop(index)
+        return record
+
+    def _start(self, *targets: int) -> None:
+        """They load side by side, and all are idle again before anything is timed."""
+        new = [target for target in targets if target not in self._workers and target not in self._broken]
+        for target in new:
+            self._workers[target] = Worker(self._job.threads, self._observer.printed)
+            self._workers[target].send("open", self._targets[target].device, self._job.threads)
+        for target in new:
+            try:
+                self._workers[target].wait(max(START_SECONDS, self._job.options.timeout))
+            except Failure as failure:
+                status = "run_error" if failure.status == "unsupported" else failure.status
+                self._broken[target] = Failure(status, f"the device could not be opened: {failure.line}")
+                self._stop(target)
+
+    def _stop(self, *targets: int) -> None:
+        for target in targets:
+            with suppress(KeyError):
+                self._workers.pop(target).close()
+
+    def _applies(self, case: int, target: int) -> bool:
+        return self._targets[target].runs(self._job.cases[case])
+
+    def _rounds_left(self, case: int, target: int) -> int:
+        done = self._journal.rounds.get((case, target), [])
+        finished = not self._applies(case, target) or (done and done[-1].status != "ok")
+        return 0 if finished else self._job.rounds - len(done)
+
+    def _due(self, case: int, target: int, round_: int) -> bool:
+        return self._rounds_left(case, target) == self._job.rounds - round_

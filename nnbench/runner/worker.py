@@ -1,0 +1,157 @@
+"""The child process, in which drivers and kernels run. It answers the parent's calls until the pipe closes."""
+
+import ctypes
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import IO, Any, NamedTuple
+
+from nnbench import backends
+from nnbench.backends import Backend, Device, Program
+from nnbench.config import Config
+from nnbench.errors import CompileError, Unavailable, Unsupported
+from nnbench.kernels.user_file import UserKernel
+from nnbench.measure.check import poison_byte
+from nnbench.measure.sampling import Samples, sample
+from nnbench.ops import Matmul
+from nnbench.ops.case import Case
+from nnbench.ops.data import Pass, make_inputs
+from nnbench.ops.tensor import Array
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Built(NamedTuple):
+    variant: str
+    settings: str
+    kernel_hash: str
+    transform: bool
+    log: str
+    seconds: float
+
+
+class Output(NamedTuple):
+    y: Array
+    trespass: str
+    upload_seconds: float = 0.0
+    run_seconds: float = 0.0
+    download_seconds: float = 0.0
+
+
+class Service:
+    """The calls that the parent can make."""
+
+    _device: Backend
+    _program: Program
+    _case: Case
+
+    def __init__(self, alive: Callable[[], None]) -> None:
+        self._alive = alive
+        self._checked = b""
+
+    def devices(self, backend: str, threads: int) -> list[Device]:
+        self._backend = backends.load(backend)
+        self._backend.limit_threads(threads)
+        return self._backend.devices()
+
+    def open(self, device: Device, threads: int) -> None:
+        if device not in self.devices(device.backend, threads):
+            raise RuntimeError(f"{device.name} is no longer device {device.index} of {device.backend}")
+        self._device = self._backend(device)
+
+    def probe(self) -> None:
+        """Some drivers list a device and then cannot compile for it."""
+        self.build(Case("probe", "probe", Matmul(m=1, n=1, k=1)), None)
+        self.check("integer", 0)
+        self.unload()
+
+    def build(self, case: Case, kernel: UserKernel | None) -> Built:
+        start = time.perf_counter()
+        self._case, self._program = case, (program := self._device.build(case.op, kernel))
+        seconds = time.perf_counter() - start
+        return Built(program.variant, program.settings, program.kernel_hash, program.transform, program.log, seconds)
+
+    def check(self, which: Pass, seed: int) -> Output:
+        program, inputs = self._program, make_inputs(self._case, which, seed)
+        upload, _ = self._timed(lambda: program.upload(inputs))
+        program.poison(poison_byte(self._case.op.dtype, which))
+        run, _ = self._timed(lambda: program.run(1))
+        download, y = self._timed(program.download)
+        self._checked = y.tobytes()
+        return Output(y, program.trespass(), upload, run, download)
+
+    def sample(self, config: Config) -> tuple[Samples, Output | None]:
+        """Also the output after the last timed run, unless it is the one that was checked."""
+        last = time.perf_counter()
+
+        def alive() -> None:
+            nonlocal last
+            if time.perf_counter() - last > min(1.0, config.timeout / 10):
+                self._alive()
+                last = time.perf_counter()
+
+        samples = sample(self._program, config, alive)
+        after = Output(self._program.download(), self._program.trespass())
+        return samples, after if after.trespass or after.y.tobytes() != self._checked else None
+
+    def unload(self) -> None:
+        self._program.close()
+        del self._program
+        self._checked = b""
+
+    def _timed(self, step: Callable[[], Any]) -> tuple[float, Any]:
+        self._alive()
+        start = time.perf_counter()
+        result = step()
+        return time.perf_counter() - start, result
+
+
+def receive(pipe: IO[bytes], messages: "queue.SimpleQueue[Any]", at_end: Callable[[], object]) -> None:
+    """For a thread: move messages from a pipe to a queue, so that a reader can wait with a time-out."""
+    try:
+        while True:
+            messages.put(pickle.load(pipe))
+    except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+        at_end()
+
+
+def main() -> None:
+    # The pipe's closing ends a worker whose parent died; Linux can also end one that is stuck holding the GIL.
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # whatever a driver or kernel prints must stay out of the replies
+    calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=receive, args=(requests, calls, lambda: os._exit(0)), daemon=True).start()
+
+    def reply(kind: str, value: object = None) -> None:
+        pickle.dump((kind, value), replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()
+
+    service = Service(lambda: reply("alive"))
+    while True:
+        name, arguments = calls.get()
+        kind, value = _answer(getattr(service, name), arguments)
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)  # a kernel's printf
+        reply(kind, value)
+        del value
+
+
+def _answer(method: Callable[..., object], arguments: tuple[Any, ...]) -> tuple[str, object]:
+    try:
+        return "ok", method(*arguments)
+    except (Unsupported, Unavailable) as error:
+        return "unsupported", str(error)
+    except CompileError as error:
+        return "compile_error", str(error)
+    except Exception as error:  # each driver's bindings have exceptions of their own
+        traceback.print_exc()
+        return "run_error", f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -56,7 +56,7 @@ class Node:
         """A mapping's values by key, whatever the keys' letter case. A key with no value is left out."""
         if not isinstance(self.value, dict):
             raise self.error(f"{what} must be a mapping of `key: value` pairs, got {shown(self.plain())}")
-        fields = {}
+        fields: dict[str, Node] = {}
         for typed, item in self.value.items():
             key = schema.word(typed)
             if key in fields:

@@ -53,6 +53,10 @@ class Program(ABC):
     def run(self, count: int) -> Span:
         """Run the op `count` times, one after the other, and wait."""
 
+    def run_plainly(self) -> None:
+        """Launch once and wait, as an application would, without the means that `run` uses to keep the host out."""
+        self.run(1)
+
     @abstractmethod
     def run_cold(self) -> Span:
         """Evict the caches, then run the op once. The eviction is not in the span."""

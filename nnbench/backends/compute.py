@@ -24,7 +24,7 @@ from nnbench.ops.tensor import Array, Arrays
 Buffer = TypeVar("Buffer")
 Kernel = TypeVar("Kernel")
 
-_MAX_QUEUED_LAUNCHES = 512
+_MAX_QUEUED_LAUNCHES = 256
 
 
 class Call(NamedTuple):
@@ -55,6 +55,12 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
     @abstractmethod
     def launch(self, calls: Sequence[Call], count: int) -> Span:
         """Make the calls `count` times over, each after the one before, and wait."""
+
+    def measure(self, calls: Sequence[Call], count: int, cold: bool) -> Span:
+        """As `launch`, where that keeps the host's share of launching out of the span."""
+        if cold:
+            self.launch(self.eviction, 1)
+        return self.launch(calls, count)
 
     @abstractmethod
     def release(self, buffers: Sequence[Buffer], kernels: Sequence[Kernel]) -> None: ...
@@ -120,11 +126,13 @@ class PlanProgram(Program):
             self._write(name, np.full(self._sizes[name], GUARD, np.uint8))
 
     def run(self, count: int) -> Span:
-        return self._device.launch(self._calls, count)
+        return self._device.measure(self._calls, count, cold=False)
+
+    def run_plainly(self) -> None:
+        self._device.launch(self._calls, 1)
 
     def run_cold(self) -> Span:
-        self._device.launch(self._device.eviction, 1)
-        return self.run(1)
+        return self._device.measure(self._calls, 1, cold=True)
 
     def download(self) -> Array:
         stored = self._device.read(self._buffers["y"], GUARD_BYTES, self._output.nbytes)

@@ -1,5 +1,6 @@
 """OpenCL, through pyopencl."""
 
+import ctypes
 import os
 import time
 import warnings
@@ -10,13 +11,20 @@ import numpy as np
 import pyopencl as cl
 
 from nnbench.backends.base import GUARD_BYTES, Device, Kind
-from nnbench.backends.compute import Call, ComputeDevice
+from nnbench.backends.compute import Call
+from nnbench.backends.queued import QueuedDevice
 from nnbench.errors import CompileError, Unavailable
 from nnbench.kernels.launch import Launch, Limits
 from nnbench.measure.sampling import Span
 from nnbench.ops.tensor import Array
 
 _NVIDIA = 0x10DE
+
+# pyopencl makes an event for every launch, so the others go to the loader that it is linked to.
+_ENQUEUE = getattr(ctypes.CDLL(cl._cl.__file__), "clEnqueueNDRangeKernel", None)
+if _ENQUEUE:
+    _POINTER, _COUNT = ctypes.c_void_p, ctypes.c_uint
+    _ENQUEUE.argtypes = (_POINTER, _POINTER, _COUNT, _POINTER, _POINTER, _POINTER, _COUNT, _POINTER, _POINTER)
 
 
 class Buffer(NamedTuple):
@@ -44,7 +52,7 @@ def _kind(device: cl.Device) -> Kind:
     return "gpu" if device.type & cl.device_type.GPU else "other"
 
 
-class OpenCL(ComputeDevice[Buffer, cl.Kernel]):
+class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
     name = "opencl"
 
     @classmethod
@@ -111,30 +119,59 @@ class OpenCL(ComputeDevice[Buffer, cl.Kernel]):
         return kernel, program.get_build_info(self._device, cl.program_build_info.LOG).strip()
 
     def launch(self, calls: Sequence[Call], count: int) -> Span:
-        # Python enqueues more slowly than a GPU runs short kernels, so the queue is held until it is full.
-        gate = cl.UserEvent(self._context) if count * len(calls) > 1 else None
-        start, events = time.perf_counter(), []
+        start = time.perf_counter()
+        return _span(*self._enqueue(calls, count), start)
+
+    def measure(self, calls: Sequence[Call], count: int, cold: bool) -> Span:
+        """A user event holds a CPU's queue. Behind one, NVIDIA still feeds launches to the GPU one by one."""
+        if not self.limits.cpu:
+            return super().measure(calls, count, cold)
+        if cold:
+            self.launch(self.eviction, 1)
+        gate = cl.UserEvent(self._context)
         try:
-            for _ in range(count):
-                for call in calls:
-                    events.append(self._enqueue(call, [gate] if gate and not events else None))
+            first, last = self._enqueue(calls, count, gate)
         finally:
-            if gate:
-                start = time.perf_counter()
-                gate.set_status(cl.command_execution_status.COMPLETE)
-        events[-1].wait()
-        wall = time.perf_counter() - start
-        return Span(wall, (events[-1].profile.end - events[0].profile.start) * 1e-9)
+            start = time.perf_counter()
+            gate.set_status(cl.command_execution_status.COMPLETE)
+        return _span(first, last, start)
+
+    def launch_behind(self, hold: Call, calls: Sequence[Call], count: int) -> tuple[Span, bool]:
+        holding, _ = self._enqueue([hold], 1)
+        first, last = self._enqueue(calls, count)
+        held = holding.command_execution_status != cl.command_execution_status.COMPLETE
+        holding.wait()
+        return _span(first, last, time.perf_counter()), held
 
     def release(self, buffers: Sequence[Buffer], kernels: Sequence[cl.Kernel]) -> None:
         for buffer in buffers:
             buffer.inner.release()
             buffer.whole.release()
 
-    def _enqueue(self, call: Call, after: list[cl.Event] | None) -> cl.Event:
-        kernel, launch = call.kernel, call.launch
-        for index, buffer in enumerate(call.buffers):
-            kernel.set_arg(index, buffer.inner)
-        if launch.step is not None:
-            kernel.set_arg(len(call.buffers), np.int32(launch.step))
-        return cl.enqueue_nd_range_kernel(self._queue, kernel, launch.items, launch.local, wait_for=after)
+    def _enqueue(self, calls: Sequence[Call], count: int, gate: cl.Event | None = None) -> tuple[cl.Event, cl.Event]:
+        """The first launch's event and the last's. Those between have none, as each would cost a GPU 4 us."""
+        events, previous, total = [], None, count * len(calls)
+        for index, call in enumerate(call for _ in range(count) for call in calls):
+            kernel, launch = call.kernel, call.launch
+            if call is not previous:
+                for position, buffer in enumerate(call.buffers):
+                    kernel.set_arg(position, buffer.inner)
+                if launch.step is not None:
+                    kernel.set_arg(len(call.buffers), np.int32(launch.step))
+            if 0 < index < total - 1 and _ENQUEUE:
+                sizes = [size and (ctypes.c_size_t * 3)(*size) for size in (launch.items, launch.local)]
+                if status := _ENQUEUE(self._queue.int_ptr, kernel.int_ptr, 3, None, *sizes, 0, None, None):
+                    raise RuntimeError(f"clEnqueueNDRangeKernel failed with status {status}")
+            else:
+                after = [gate] if gate and index == 0 else None
+                events.append(
+                    cl.enqueue_nd_range_kernel(self._queue, kernel, launch.items, launch.local, wait_for=after)
+                )
+            previous = call
+        self._queue.flush()
+        return events[0], events[-1]
+
+
+def _span(first: cl.Event, last: cl.Event, start: float) -> Span:
+    last.wait()
+    return Span(time.perf_counter() - start, (last.profile.end - first.profile.start) * 1e-9)

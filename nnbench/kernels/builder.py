@@ -70,12 +70,18 @@ class Builder:
         self.sum_dtype = "int32" if op.quantised else "float32"
         self.group = min(256, power_of_two(limits.group_size + 1) // 2, power_of_two(limits.group_shape[0] + 1) // 2)
         """The largest work group worth using."""
+        self.vectors_each = 256 if limits.cpu_vectors else 1
+        """How much of a streaming kernel's work makes one work item worth starting."""
         for tensor in self.tensors.values():
             self.require_indexable(tensor.name, tensor.size)
 
     def require_indexable(self, name: str, size: int) -> None:
         if size > MAX_INDEX:
             raise Unsupported(f"{name} has {size:,} elements, and these kernels index with 32 bits")
+
+    def has_room(self, size: int) -> bool:
+        """Whether an optional buffer of this many 32-bit elements would fit with ease."""
+        return 4 * size <= min(self.limits.buffer_bytes // 2, 2**32)
 
     def require_loops(self, iterations: int) -> None:
         if self.limits.loop_limit and iterations >= self.limits.loop_limit:
@@ -91,7 +97,7 @@ class Builder:
     def scratch(self, name: str, dtype: str, size: int) -> Tensor:
         self.require_indexable(name, size)
         tensor = Tensor(name, (size,), dtype)
-        self.plan.scratch[name] = tensor.nbytes
+        self.plan.scratch[name] = max(tensor.nbytes, self.plan.scratch.get(name, 0))
         return tensor
 
     def pack(self, name: str, dtype: str, size: int, make: Callable[[Arrays], Array]) -> None:
@@ -124,6 +130,7 @@ class Builder:
             .get_template(f"{template}.j2")
             .render(
                 language=self.limits.language,
+                cpu=self.limits.cpu,
                 op=self.op,
                 bindings=bindings,
                 bound={binding.role: binding for binding in bindings},

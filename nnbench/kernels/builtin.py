@@ -39,3 +39,9 @@ def eviction(nbytes: int, limits: Limits) -> Launch:
     each, local = (1024, 1) if limits.cpu_vectors else (16, builder.group)
     memory = Binding("memory", "memory", "int32", 4, writes=True)
     return builder.launch("evict", [memory], nbytes // (16 * each * local), local, each=each)
+
+
+def hold(limits: Limits) -> Launch:
+    """A launch that does nothing for as many turns of a loop as its `step`."""
+    spun = Binding("spun", "spun", "float32", reads=False, writes=True)
+    return Builder(Matmul(m=1, n=1, k=1), limits).launch("hold", [spun], 1, 1, step=0)

@@ -22,9 +22,12 @@ def plan(builder: Builder, product: Product) -> None:
     panel, row_tiles = width * vectors, ceil_div(m, rows)
     panels = ceil_div(n, panel)
 
-    product = pack_weights(builder, product, panel, product.k)
+    # An operand that is read many times is converted once, which keeps the inner loop to multiplying.
+    product = pack_weights(builder, product, panel, product.k, widen=row_tiles > 2)
     if not product.b.panel and row_tiles > 2:
         product = _pack_on_device(builder, product, panel, width)
+    if product.a.tensor.dtype != builder.sum_dtype and panels > 2 and row_tiles > 2:
+        product = _widen_on_device(builder, product)
 
     tiles = product.matrices * row_tiles * panels
     # A driver's loop limit counts the loop over taps, and each tap's last test, as well as the terms.
@@ -75,7 +78,7 @@ def _pack_on_device(builder: Builder, product: Product, panel: int, width: int) 
     """Copy a b that is not constant into panels, as part of the timed work."""
     b = product.b
     size = product.matrices * round_up(b.size, panel) * product.k
-    if 4 * size > min(builder.limits.buffer_bytes // 2, 2**32):
+    if not builder.has_room(size):
         return product
     packed = builder.scratch("panels of b", builder.sum_dtype, size)
     bindings = [
@@ -95,3 +98,14 @@ def _pack_on_device(builder: Builder, product: Product, panel: int, width: int) 
         depth=_PACK_DEPTH,
     )
     return replace(product, b=Operand(packed, b.size, False, panel, panel, panel=panel, depth=product.k))
+
+
+def _widen_on_device(builder: Builder, product: Product) -> Product:
+    narrow = product.a.tensor
+    if not builder.has_room(narrow.size):
+        return product
+    wide, width = builder.scratch(f"wide {narrow.name}", builder.sum_dtype, narrow.size), builder.width(narrow.size)
+    bindings = [bind(narrow, width, "narrow"), Binding("wide", wide.name, wide.dtype, width, reads=False, writes=True)]
+    each = width * builder.vectors_each
+    builder.launch_items("widen", bindings, ceil_div(narrow.size, each), each=each, size=narrow.size)
+    return replace(product, a=replace(product.a, tensor=wide))

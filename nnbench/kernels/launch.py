@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from nnbench.ops.tensor import Array, Arrays
@@ -75,4 +75,5 @@ class Plan:
     packed: dict[str, Packed] = field(default_factory=dict)
 
     def digest(self) -> str:
-        return hashlib.sha256(repr((self.prepare, self.launches)).encode()).hexdigest()[:12]
+        distinct = dict.fromkeys(replace(launch, step=None) for launch in (*self.prepare, *self.launches))
+        return hashlib.sha256(repr((list(distinct), len(self.launches))).encode()).hexdigest()[:12]

@@ -4,6 +4,7 @@ A convolution's rows are its output pixels, its columns its filters, and its k r
 Nothing is unfolded in memory: `source/address_conv.j2` says where each element of `a` is.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -94,20 +95,24 @@ def conv_product(builder: Builder, op: Conv) -> Product:
     return Product("address_conv", op.groups, taps, op.group_channels, a, b, finish, along_m, y_run, y_step, weights)
 
 
-def pack_weights(builder: Builder, product: Product, panel: int, depth: int) -> Product:
-    """Have the host lay a constant b out in the panels that a kernel reads."""
+def pack_weights(builder: Builder, product: Product, panel: int, depth: int, widen: bool = False) -> Product:
+    """Have the host lay a constant b out in the panels that a kernel reads; with `widen`, in the sums' type."""
     b, weights = product.b, product.weights
     if weights is None:
         return product
-    shape = product.matrices, depth, round_up(b.size, panel)
+    shape, zero = (product.matrices, depth, round_up(b.size, panel)), bind(b.tensor).zero_point
+    packed = replace(b.tensor, name=f"packed {b.tensor.name}")
+    if widen := widen and builder.has_room(math.prod(shape)):
+        packed = replace(packed, dtype=builder.sum_dtype, quant=None)
 
     def make(inputs: Arrays) -> Array:
-        filled = np.full(shape, bind(b.tensor).zero_point, b.tensor.dtype)
+        filled = np.full(shape, zero, packed.dtype)
         filled[:, : product.k, : b.size] = weights(inputs)
+        if widen:
+            filled -= zero
         return np.ascontiguousarray(filled.reshape(*shape[:2], -1, panel).swapaxes(1, 2))
 
-    packed = replace(b.tensor, name=f"packed {b.tensor.name}")
-    builder.pack(packed.name, packed.dtype, shape[0] * shape[1] * shape[2], make)
+    builder.pack(packed.name, packed.dtype, math.prod(shape), make)
     return replace(product, b=Operand(packed, b.size, False, panel, panel, panel=panel, depth=depth))
 
 

@@ -5,7 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from nnbench.ops import quant
+from nnbench import host
+from nnbench.errors import Unsupported
+from nnbench.ops import Op, quant
 from nnbench.ops.case import Case
 from nnbench.ops.data import Pass, make_inputs
 from nnbench.ops.tensor import Array, Arrays
@@ -20,9 +22,11 @@ Zero-mean terms keep partial sums small, so the error does not grow with their n
 order, one element in a billion passes 7. Inputs rounded to TF32 give 314 at 4096 terms, and 24 at 500,000.
 """
 
-TRANSFORM_ERROR = 400.0
-"""The same for Winograd and FFT convolution, against the largest such sum: errors spread over a whole tile."""
+TRANSFORM_ERROR = 64.0
+"""Added for Winograd and FFT convolution, against the largest such sum: errors spread over a whole tile."""
 
+_INPUT_BYTES, _OUTPUT_BYTES = 24, 64
+"""Host memory for each element, over the reference's float64 copies and a worker's own."""
 _HALF_ULP = 2.0**-10
 _SMALLEST_NORMAL = {"float32": 2.0**-126, "float16": 2.0**-14}
 
@@ -38,6 +42,14 @@ class Tolerance:
         return f"atol={self.atol:g} rtol={self.rtol:g}"
 
 
+def require_reference(op: Op) -> None:
+    """Raise Unsupported, before anything is allocated, if the case cannot be checked."""
+    if op.dtype in quant.LIMITS and not op.quantised:
+        raise Unsupported(f"{op.name} has no quantised definition; it takes float32 and float16")
+    inputs = sum(tensor.size for tensor in op.inputs())
+    host.require_memory(inputs * _INPUT_BYTES + op.output().size * _OUTPUT_BYTES, "checking this case")
+
+
 class Expected:
     """Computed once and shared by every backend and round. For 8-bit types, values are stored steps."""
 
@@ -50,7 +62,8 @@ class Expected:
             values = self._values()
             self._real = self._op.reference(values)
             if not (self._exact or self._y.quant or tolerance or self._op.only_selects()):
-                self.__dict__["_sizes"] = self._measure(values)
+                self._magnitude = self._measure(values)
+            self._staged = self._op.staged(values, self._real) if self._y.dtype == "float16" else 0.0
             self.value = self._stored()
 
     def allowance(self, transform: bool = False) -> Array | float:
@@ -59,33 +72,34 @@ class Expected:
         if self._tolerance:
             return self._tolerance.atol + self._tolerance.rtol * np.abs(self.value)
         if y.quant:
-            return 0.0 if op.only_selects() and y.quant == op.quant("x") else 1.0
+            return 0.0 if op.copies else 1.0
         if op.only_selects():
             return _SMALLEST_NORMAL[y.dtype] if self.which == "tensors" else 0.0
         if self._exact and not transform:
-            # Past 2048 float16 skips integers, and which way it rounds is the driver's choice.
-            beyond = y.dtype == "float16" and np.abs(self.value).max() > 2048 - 3 * 3
-            return _HALF_ULP * np.abs(self.value) * (np.abs(self.value) > 2048 - 3 * 3) if beyond else 0.0
-        magnitude, staged = self._sizes
-        factor = SUM_ERROR
-        if self.which == "tensors":
-            # The user's terms may all have one sign, and then only the textbook bound holds.
+            if y.dtype == "float32":
+                return 0.0
+            # From 2048 float16 skips integers, and which way it rounds is the driver's choice.
+            size = np.abs(self.value) + self._staged
+            return np.where(size > 2048, _HALF_ULP * size, 0.0)
+        magnitude, staged = self._magnitude, self._staged
+        factor = SUM_ERROR + op.error_growth()
+        if self.which != "real":
+            # Terms that repeat, or share a sign, may all round one way; then only the textbook bound holds.
             factor = (SUM_ERROR + op.terms()) * (2 if self.from_file else 1)
-        allowance = magnitude * np.float32(factor * U) + np.float32(_SMALLEST_NORMAL[y.dtype])
+        allowance = magnitude * np.float32(factor) + np.float32(_SMALLEST_NORMAL[y.dtype])
         if transform:
-            allowance = allowance + TRANSFORM_ERROR * U * np.max(magnitude)
+            allowance = allowance + TRANSFORM_ERROR * np.max(magnitude)
         if y.dtype == "float16":
             allowance = allowance + _HALF_ULP * (np.abs(self.value) + staged / 2) * (2 if self.from_file else 1)
         return np.asarray(allowance)
 
     @cached_property
-    def _sizes(self) -> tuple[Array, Array]:
+    def _magnitude(self) -> Array:
+        """Times U, which keeps it within float32. An exact pass needs it only for a transform."""
         return self._measure(self._values())
 
-    def _measure(self, values: Arrays) -> tuple[Array, Array]:
-        magnitude = self._op.magnitude(values, self._real)
-        staged = self._op.staged(values, self._real) if self._y.dtype == "float16" else 0.0
-        return np.asarray(magnitude, np.float32), np.asarray(staged, np.float32)
+    def _measure(self, values: Arrays) -> Array:
+        return np.asarray(self._op.magnitude(values, self._real) * U, np.float32)
 
     def _values(self) -> Arrays:
         stored = make_inputs(self._case, self.which, self._seed)

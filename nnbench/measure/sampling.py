@@ -15,6 +15,8 @@ SAMPLE_SECONDS = 2e-3
 _TIMER_CHECKS = 5
 _TIMER_SHORTFALL = 0.85
 _TIMER_EXCESS = 1.03
+_WAKE_SECONDS = 3e-5
+"""How late the host may learn that a batch has started."""
 _SUBMIT_SECONDS = 3e-4
 """What submitting a batch and waking the host may add to the wall time."""
 
@@ -30,6 +32,8 @@ class Timed(Protocol):
     max_batch: int
 
     def run(self, count: int) -> Span: ...
+
+    def run_plainly(self) -> None: ...
 
     def run_cold(self) -> Span: ...
 
@@ -54,7 +58,7 @@ def ticks_between(start: int, end: int, valid_bits: int) -> int:
 def timer_agrees(spans: list[Span]) -> bool:
     """A busy host only ever adds to the wall time, so the closest span decides whether the timer reads short."""
     pairs = [(span.wall, span.device) for span in spans if span.device is not None]
-    if not pairs or statistics.median(device - wall * _TIMER_EXCESS for wall, device in pairs) > 0:
+    if not pairs or statistics.median(device - wall * _TIMER_EXCESS for wall, device in pairs) > _WAKE_SECONDS:
         return False
     return any(device >= _TIMER_SHORTFALL * (wall - min(_SUBMIT_SECONDS, wall / 2)) for wall, device in pairs)
 
@@ -71,18 +75,21 @@ def sample(
         alive()
         return program.run_cold() if cold else program.run(count)
 
-    start, singles, spans = clock(), [], []
-    while not singles or clock() - start < config.warmup / 2 or (len(singles) < 3 and singles[-1] < SAMPLE_SECONDS):
+    start, singles = clock(), list[float]()
+    while (
+        not singles or clock() - start < config.warmup / 2 or (len(singles) < 3 and singles[-1] < 10 * SAMPLE_SECONDS)
+    ):
         alive()
         before = clock()
-        spans = [program.run(1)]
+        program.run_plainly()
         singles.append(clock() - before)
 
-    batch = 1
-    while spans[-1].wall < SAMPLE_SECONDS and batch < program.max_batch:
-        wanted = math.ceil(1.2 * batch * SAMPLE_SECONDS / max(spans[-1].wall, 1e-9))
-        batch = min(program.max_batch, wanted)
-        spans = [run(batch), run(batch)][1:]  # the first builds what the second replays
+    batch, spans = 1, [run(1)]
+    seconds = min(*singles, spans[0].wall)  # the least, so that one slow launch does not pass for a long op
+    while seconds < SAMPLE_SECONDS and batch < program.max_batch:
+        batch = min(program.max_batch, math.ceil(1.2 * batch * SAMPLE_SECONDS / max(seconds, 1e-9)))
+        spans = [run(batch), run(batch)]  # the first builds what the second replays
+        seconds = min(span.wall for span in spans)
     while clock() - start < config.warmup:
         spans.append(run(batch))
     while spans[0].device is not None and len(spans) < _TIMER_CHECKS and not timer_agrees(spans):

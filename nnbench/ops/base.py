@@ -52,6 +52,10 @@ class Op(Schema):
         """How many terms the longest sum has."""
         return 1
 
+    def error_growth(self) -> float:
+        """Roundings to allow beyond the usual ones, where generated terms do not cancel."""
+        return 0.0
+
     def staged(self, values: Arrays, y: Array) -> Array | float:
         """The size of what a library may round to the output's type on the way, besides y itself."""
         return 0.0
@@ -75,7 +79,12 @@ class Op(Schema):
 
     @property
     def quantised(self) -> bool:
-        return self.dtype in quant.LIMITS
+        return self.dtype in quant.LIMITS and bool(quantised_tensors(type(self)))
+
+    @property
+    def copies(self) -> bool:
+        """Whether outputs are inputs bit for bit, with no change of scale."""
+        return self.only_selects() and (not self.quantised or self.quant("x") == self.quant("y"))
 
     def bytes_moved(self) -> int:
         return sum(tensor.nbytes for tensor in (*self.inputs(), self.output()))

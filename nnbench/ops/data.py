@@ -47,7 +47,7 @@ def _integers(tensor: Tensor, random: np.random.Generator, exact: bool) -> Array
     values += values >= 0
     # Weights of an inexact op keep their size, or a recurrent one would amplify every rounding error.
     step = 1.0 if exact or not tensor.constant else max(tensor.spread / 2, _SMALLEST_NORMAL_HALF)
-    return np.multiply(values, step, dtype=tensor.dtype)
+    return np.asarray(np.multiply(values, step, dtype=tensor.dtype))
 
 
 def _reals(tensor: Tensor, random: np.random.Generator) -> Array:
@@ -66,6 +66,7 @@ def _quantised(tensor: Tensor, given: quant.Quant, random: np.random.Generator, 
         return random.integers(-reach, reach, tensor.shape, np.int32, endpoint=True)
     low, high = quant.drawn_range(given, tensor.dtype, tensor.constant)
     if extreme:
-        return np.array([low, high], tensor.dtype)[random.integers(0, 2, tensor.shape, np.uint8)]
+        ends = np.array([low, high], tensor.dtype)
+        return np.where(random.integers(0, 2, tensor.shape, np.uint8), ends[1], ends[0])
     values: Array = random.integers(low, high, tensor.shape, np.dtype(tensor.dtype), endpoint=True)
     return values

@@ -64,7 +64,7 @@ def read_results(path: str | PathLike[str]) -> pd.DataFrame:
         if name == "format" and any(value != FORMAT for value in values.values()):
             found = ", ".join(cells)
             raise InputError(f"{path} has format {found}, and this nnbench reads format {FORMAT}; upgrade nnbench")
-        columns[name] = pd.array([values[row[index]] for row in rows.values()], kind)  # type: ignore[call-overload]
+        columns[name] = pd.Series([values[row[index]] for row in rows.values()], dtype=kind)
     return pd.DataFrame({name: columns[name] for name in names if name})
 
 

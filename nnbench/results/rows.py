@@ -19,7 +19,9 @@ def table(journal: Journal) -> pd.DataFrame:
         for (case, target), rounds in sorted(journal.rounds.items())
     ]
     # Column by column, since pandas would take a whole number with gaps through a float.
-    return pd.DataFrame({name: pd.array([row.get(name) for row in rows], kind) for name, kind in COLUMNS.items()})
+    return pd.DataFrame(
+        {name: pd.Series([row.get(name) for row in rows], dtype=kind) for name, kind in COLUMNS.items()}
+    )
 
 
 def _identity(start: Start, case: CaseRecord, target: TargetRecord) -> dict[str, Any]:

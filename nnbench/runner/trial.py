@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nnbench import host
 from nnbench.errors import Unsupported
 from nnbench.measure.check import check
-from nnbench.measure.expected import Expected
+from nnbench.measure.expected import Expected, require_reference
 from nnbench.ops.case import Case
 from nnbench.ops.data import Pass, make_inputs, passes
 from nnbench.ops.tensor import Array
@@ -21,9 +20,6 @@ from nnbench.runner.observer import Observer
 from nnbench.runner.process import Failure, Worker
 from nnbench.runner.worker import Built, Output
 
-_INPUT_BYTES = 24
-_OUTPUT_BYTES = 64
-"""Host memory for each element, over the reference's float64 copies and the worker's own."""
 _SHOWN_ELEMENTS = 256
 
 
@@ -34,11 +30,9 @@ class Oracle:
         self.case, self._job = case, job
         self._expected: dict[Pass, Expected] = {}
 
-    def require_memory(self) -> None:
+    def require_reference(self) -> None:
         if not self._expected:
-            op = self.case.op
-            inputs = sum(tensor.size for tensor in op.inputs())
-            host.require_memory(inputs * _INPUT_BYTES + op.output().size * _OUTPUT_BYTES, "checking this case")
+            require_reference(self.case.op)
 
     def expected(self, which: Pass) -> Expected:
         if which not in self._expected:
@@ -59,7 +53,7 @@ class Trial:
     def run(self, worker: Worker, saved_as: str) -> None:
         self._worker = worker
         try:
-            self._oracle.require_memory()
+            self._oracle.require_reference()
             built: Built = self._call("build", self._case, self._target.kernel)
             self.spoiled = True
             self._check_and_time(built, saved_as)

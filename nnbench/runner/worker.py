@@ -81,7 +81,7 @@ class Service:
         program, inputs = self._program, make_inputs(self._case, which, seed)
         upload, _ = self._timed(lambda: program.upload(inputs))
         program.poison(poison_byte(self._case.op.dtype, which))
-        run, _ = self._timed(lambda: program.run(1))
+        run, _ = self._timed(program.run_plainly)
         download, y = self._timed(program.download)
         self._checked = y.tobytes()
         return Output(y, program.trespass(), upload, run, download)

@@ -66,7 +66,7 @@ def _windows(op: WindowOp, steps: Steps, x: Array, fill: float) -> Array:
         padded = steps.array(*shape, fill=fill).transpose(order)
         steps.add(np.copyto, padded[:, :, rows.before :, columns.before :][:, :, : rows.size, : columns.size], x)
         x = padded
-    windows = sliding_window_view(x, (rows.extent, columns.extent), axis=(2, 3))  # type: ignore[call-overload]
+    windows = sliding_window_view(x, (rows.extent, columns.extent), axis=(2, 3))
     strided: Array = windows[:, :, :: rows.stride, :: columns.stride, :: rows.dilation, :: columns.dilation]
     return strided[:, :, : rows.out, : columns.out]
 
@@ -88,7 +88,7 @@ def _unfold_and_multiply(op: Convolution, steps: Steps, y: Array, windows: Array
         if not ready:
             steps.add(np.copyto, matrix.reshape(part.shape), part)
         if op.channels_last:
-            out = y[images].reshape(-1, groups, op.group_filters).swapaxes(0, 1)
+            out: Array = y[images].reshape(-1, groups, op.group_filters).swapaxes(0, 1)
             steps.add(np.matmul, matrix.reshape(groups, -1, terms), filters, out=out)
         else:
             out = y[images].reshape(-1, groups, op.group_filters, pixels)
@@ -140,4 +140,4 @@ def _divisors(op: Pool) -> Array:
         first, end = (0, axis.after) if op.count_pad else (axis.before, 0)
         counted[first : axis.before + axis.size + end] = 1
         counts.append(sliding_window_view(counted, axis.extent)[:: axis.stride, :: axis.dilation].sum(1)[: axis.out])
-    return np.outer(*counts)
+    return np.outer(counts[0], counts[1])

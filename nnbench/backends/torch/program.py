@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from nnbench.kernels.user_file import UserKernel
 
 
+_HOLD_CYCLES = 1_000_000
+"""The GPU is kept busy for about half a millisecond, in which the host hands over the graph."""
+
+
 class Torch(Backend):
     name = "torch"
 
@@ -33,7 +37,7 @@ class Torch(Backend):
         version = f"PyTorch {torch.__version__}"
         devices = [Device(cls.name, 0, host.cpu_name(), "cpu", version)]
         for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
-            driver = f"{version}, cuDNN {torch.backends.cudnn.version()}"  # type: ignore[no-untyped-call]
+            driver = f"{version}, CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}"
             devices.append(Device(cls.name, index + 1, torch.cuda.get_device_name(index), "gpu", driver))
         return devices
 
@@ -45,7 +49,7 @@ class Torch(Backend):
         torch.backends.cudnn.benchmark = True
         if self._cuda:
             torch.cuda.set_device(device.index - 1)
-            torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
+            torch.cuda.set_stream(torch.cuda.Stream())
 
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
         if op.quantised:
@@ -116,26 +120,31 @@ class CudaProgram(CpuProgram):
     def __init__(self, op: Op) -> None:
         super().__init__(op, "cuda")
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
-        self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]  # type: ignore[no-untyped-call]
+        self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
         for tensor in self._inputs.values():
             tensor.uniform_(-1, 1)  # autotuning on zeros would favour the wrong kernels
         self.call()
-        self.transform = isinstance(op, Convolution) and op.terms() > op.group_channels
+        # cuDNN does not say what its autotuning chose; these are the cases for which it has FFT and Winograd.
+        if isinstance(op, Convolution):
+            self.transform = op.stride == op.dilation == (1, 1) and op.kernel != (1, 1) and op.group_channels > 1
         self._result = self._graph(1)[1]
 
     def upload(self, inputs: Arrays) -> None:
         super().upload(inputs)
         torch.cuda.synchronize()
 
+    def run_plainly(self) -> None:
+        graph, self._result = self._graph(1)
+        graph.replay()
+        torch.cuda.synchronize()
+
     def run(self, count: int) -> Span:
         graph, self._result = self._graph(count)
-        torch.cuda.synchronize()
         return self._replay(graph)
 
     def run_cold(self) -> Span:
         graph, self._result = self._graph(1)
         _eviction_buffer().sum()
-        torch.cuda.synchronize()
         return self._replay(graph)
 
     def close(self) -> None:
@@ -145,10 +154,12 @@ class CudaProgram(CpuProgram):
 
     def _replay(self, graph: torch.cuda.CUDAGraph) -> Span:
         first, last = self._events
-        start = time.perf_counter()
+        torch.cuda._sleep(_HOLD_CYCLES)
         first.record()
         graph.replay()
         last.record()
+        first.synchronize()
+        start = time.perf_counter()
         last.synchronize()
         return Span(time.perf_counter() - start, first.elapsed_time(last) * 1e-3)
 

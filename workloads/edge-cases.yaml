@@ -41,3 +41,25 @@ cases:
   - {name: matmul_scaled, op: matmul, m: 33, n: 20, k: 40, sweep: {"alpha,beta": [[2, -1], [0.3, 0.7]]}}
   - {name: matmul_long_sum, op: matmul, m: 3, n: 2, k: 200003}
   - {name: matmul_many_groups, op: matmul, batch: 70001, m: 2, n: 3, k: 2}
+  - {name: dense_odd, op: dense, channels: 131, out_channels: 67, activation: relu, sweep: {batch: [1, 19]}}
+  - {name: dense_no_bias, op: dense, batch: 4, channels: 1, out_channels: 16, bias: false}
+  - {name: softmax_one_class, op: softmax, channels: 1}
+  - {name: softmax_pixels, op: softmax, <<: *odd, sweep: {layout: [NCHW, NHWC]}}
+  - {name: softmax_scaled, op: softmax, batch: 3, channels: 24, height: 2, width: 4, sweep: {logit_scale: [-0.7, 40]}}
+  - {name: softmax_long, op: softmax, channels: 100003}
+  - name: elementwise_odd
+    op: elementwise
+    <<: *odd
+    sweep: {fn: [add, mul, relu, relu6, sigmoid, tanh, silu, gelu, gelu_tanh]}
+  - {name: reshape_channels, op: reshape, batch: 2, channels: 12, height: 3, width: 17, out_channels: 17, out_height: 4, out_width: 9, sweep: {layout: [NCHW, NHWC]}}
+  - name: resize_ties
+    op: resize
+    <<: *odd
+    out_height: 22
+    out_width: 4
+    sweep: {interpolation: [bilinear, nearest], coords: [half_pixel, align_corners, asymmetric]}
+  - {name: resize_to_one_pixel, op: resize, channels: 8, height: 4, width: 6, out_height: 1, out_width: 1, layout: NHWC, sweep: {coords: [half_pixel, align_corners]}}
+  - {name: resize_from_one_pixel, op: resize, <<: *pixel, out_height: 3, out_width: 5}
+  - {name: norm_odd, op: norm, batch: 3, sweep: {channels: [1, 1001], form: [layer, rms]}}
+  - {name: lstm_one_step, op: lstm, steps: 1, input_size: 1, hidden_size: 1}
+  - {name: lstm_stacked, op: lstm, batch: 5, steps: 9, input_size: 7, layers: 2, sweep: {hidden_size: [11, 24]}}

@@ -23,3 +23,5 @@ cases:
   - {name: pw13, op: conv, channels: 1024, height: 7, width: 7, out_channels: 1024, kernel: 1, activation: relu6}
   - {name: pool, op: pool, mode: avg, channels: 1024, height: 7, width: 7, kernel: global}
   - {name: logits, op: conv, channels: 1024, height: 1, width: 1, out_channels: 1001, kernel: 1}
+  - {name: squeeze, op: reshape, channels: 1001, height: 1, width: 1, out_channels: 1001, out_height: 1, out_width: 1}
+  - {name: softmax, op: softmax, channels: 1001}

@@ -27,3 +27,22 @@ cases:
   - {name: res5_reduce, op: conv, channels: 2048, height: 7, width: 7, out_channels: 512, kernel: 1, count: 2}
   - {name: res5_3x3, op: conv, channels: 512, height: 7, width: 7, out_channels: 512, kernel: 3, pad: 1, count: 2}
   - {name: pool5, op: pool, mode: avg, channels: 2048, height: 7, width: 7, kernel: global}
+  - {name: fc, op: dense, channels: 2048, out_channels: 1000}
+  - {name: softmax, op: softmax, channels: 1000}
+  # The residual sums, and the activations as the layers of their own that the model's graph has.
+  - {name: res2_add, op: elementwise, fn: add, channels: 256, height: 56, width: 56, count: 3}
+  - {name: res3_add, op: elementwise, fn: add, channels: 512, height: 28, width: 28, count: 4}
+  - {name: res4_add, op: elementwise, fn: add, channels: 1024, height: 14, width: 14, count: 6}
+  - {name: res5_add, op: elementwise, fn: add, channels: 2048, height: 7, width: 7, count: 3}
+  - {name: conv1_relu, op: elementwise, fn: relu, channels: 64, height: 112, width: 112}
+  - {name: res2_inner_relu, op: elementwise, fn: relu, channels: 64, height: 56, width: 56, count: 6}
+  - {name: res2_relu, op: elementwise, fn: relu, channels: 256, height: 56, width: 56, count: 3}
+  - {name: res3_first_relu, op: elementwise, fn: relu, channels: 128, height: 56, width: 56}
+  - {name: res3_inner_relu, op: elementwise, fn: relu, channels: 128, height: 28, width: 28, count: 7}
+  - {name: res3_relu, op: elementwise, fn: relu, channels: 512, height: 28, width: 28, count: 4}
+  - {name: res4_first_relu, op: elementwise, fn: relu, channels: 256, height: 28, width: 28}
+  - {name: res4_inner_relu, op: elementwise, fn: relu, channels: 256, height: 14, width: 14, count: 11}
+  - {name: res4_relu, op: elementwise, fn: relu, channels: 1024, height: 14, width: 14, count: 6}
+  - {name: res5_first_relu, op: elementwise, fn: relu, channels: 512, height: 14, width: 14}
+  - {name: res5_inner_relu, op: elementwise, fn: relu, channels: 512, height: 7, width: 7, count: 5}
+  - {name: res5_relu, op: elementwise, fn: relu, channels: 2048, height: 7, width: 7, count: 3}

@@ -19,6 +19,7 @@ BACKENDS = {
     "vulkan": Registration(
         "nnbench.backends.vulkan:Vulkan", "install the Vulkan loader (Debian: apt install libvulkan1)"
     ),
+    "gles": Registration("nnbench.backends.gles:Gles", "install them (Debian: apt install libegl1 libgles2)"),
     "torch": Registration("nnbench.backends.torch:Torch", "pip install torch"),
 }
 

@@ -110,6 +110,26 @@ class Builder:
         local = 1 if self.limits.cpu_vectors else min(self.group, 128)
         return self.launch(template, bindings, ceil_div(items, local), local, items=items, **context)
 
+    def sharers(self, tasks: int, length: int, interleaved: bool, loops: int = 1) -> int:
+        """How many work items should share each fold over `length` elements, which takes `loops` loops."""
+        limits = self.limits
+        if limits.cpu:
+            count = ceil_div(loops * length, limits.loop_limit - 64) if limits.loop_limit else 1
+        else:
+            filling = limits.units * 1024 // tasks
+            # Neighbouring items must read neighbouring memory: other tasks' if interleaved, else their own.
+            count = min(length // 4, filling if interleaved else max(filling, 32, length // 16))
+            count = min(count, self.group // 8) if interleaved and tasks >= 8 else count
+        count = min(power_of_two(count), self.group)
+        self.require_loops(loops * ceil_div(length, count))
+        return count
+
+    def launch_teams(self, template: str, bindings: list[Binding], tasks: int, sharers: int, **context: Any) -> Launch:
+        """One team of `sharers` work items for each of `tasks`. See `source/share.j2`."""
+        local = sharers if self.limits.cpu_vectors else max(sharers, min(self.group, 128))
+        groups = ceil_div(tasks, local // sharers)
+        return self.launch(template, bindings, groups, local, tasks=tasks, sharers=sharers, **context)
+
     def launch(
         self,
         template: str,

@@ -1,19 +1,21 @@
 """Chooses nnbench's own kernels for a case and a device."""
 
 from nnbench.errors import Unsupported
-from nnbench.kernels import gemm_register, gemm_tiled, window
+from nnbench.kernels import lstm, pointwise, rows, window
 from nnbench.kernels.builder import Binding, Builder
+from nnbench.kernels.finish import weighted_finish
+from nnbench.kernels.gemm import multiply
 from nnbench.kernels.launch import Launch, Limits, Plan
-from nnbench.kernels.product import Product, conv_product, matmul_product
-from nnbench.ops import Conv, Depthwise, Matmul, Op, Pool
+from nnbench.kernels.product import conv_product, dense_product, matmul_product
+from nnbench.ops import Conv, Dense, Depthwise, Elementwise, Lstm, Matmul, Norm, Op, Pool, Reshape, Resize, Softmax
 from nnbench.ops.window import WindowOp
 
 
 def plan(op: Op, limits: Limits) -> Plan:
     builder = Builder(op, limits)
     if isinstance(op, WindowOp):
-        rows, columns = (axis.before + axis.size + axis.after + axis.stride for axis in op.axes())
-        builder.require_indexable("a padded image", rows * columns * (op.channels if op.channels_last else 1))
+        high, wide = (axis.before + axis.size + axis.after + axis.stride for axis in op.axes())
+        builder.require_indexable("a padded image", high * wide * (op.channels if op.channels_last else 1))
     match op:
         case Conv() if op.groups == 1 or op.group_channels > 1:
             multiply(builder, conv_product(builder, op))
@@ -21,16 +23,23 @@ def plan(op: Op, limits: Limits) -> Plan:
             window.plan(builder, op)
         case Matmul():
             multiply(builder, matmul_product(op))
+        case Dense():
+            multiply(builder, dense_product(builder.tensors["x"], builder.tensors["w"], weighted_finish(builder, op)))
+        case Softmax():
+            rows.softmax(builder, op)
+        case Norm():
+            rows.norm(builder, op)
+        case Elementwise():
+            pointwise.stream(builder, op, op.fn)
+        case Reshape():
+            pointwise.reshape(builder, op)
+        case Resize():
+            pointwise.resize(builder, op)
+        case Lstm():
+            lstm.plan(builder, op)
         case _:
             raise Unsupported(f"nnbench has no kernel for {op.name}")
     return builder.plan
-
-
-def multiply(builder: Builder, product: Product) -> None:
-    if builder.limits.cpu or not any(gemm_tiled.fits(builder, tile) for tile in gemm_tiled.TILES):
-        gemm_register.plan(builder, product)
-    else:
-        gemm_tiled.plan(builder, product)
 
 
 def eviction(nbytes: int, limits: Limits) -> Launch:

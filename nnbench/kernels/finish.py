@@ -9,7 +9,7 @@ from nnbench.kernels.builder import Binding, Builder, bind
 from nnbench.ops.tensor import Array, Arrays, Tensor
 from nnbench.ops.weighted import CLAMPS, Weighted
 
-_SPARE_CHANNELS = 256
+SPARE_CHANNELS = 256
 """A tile's unused columns read their terms too."""
 
 
@@ -35,7 +35,7 @@ class Finish:
 
 def weighted_finish(builder: Builder, op: Weighted) -> Finish:
     low, high = CLAMPS[op.activation]
-    y, room = op.output(), op.filters + _SPARE_CHANNELS
+    y, room = op.output(), op.filters + SPARE_CHANNELS
     if not op.bias and not op.quantised:
         return Finish(y, low=low, high=high)
 

@@ -73,6 +73,13 @@ def dense_operand(tensor: Tensor, size: int, k: int, along_k: bool) -> Operand:
     return Operand(tensor, size, along_k, run=k if along_k else size, step=1 if along_k else size)
 
 
+def dense_product(x: Tensor, w: Tensor, finish: Finish) -> Product:
+    """x times the transpose of a constant w."""
+    n, k = w.shape
+    a, b = dense_operand(x, x.size // k, k, True), dense_operand(w, n, k, True)
+    return Product("address_matmul", 1, 1, k, a, b, finish, False, n, 1, lambda inputs: inputs[w.name].T[None])
+
+
 def conv_product(builder: Builder, op: Conv) -> Product:
     x, w = op.inputs()[:2]
     rows, columns = op.axes()

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nnbench.kernels.builder import Binding, Builder, bind, ceil_div, power_of_two
+from nnbench.kernels.builder import Binding, Builder, bind, ceil_div
 from nnbench.kernels.finish import Finish, weighted_finish
 from nnbench.ops import Pool
 from nnbench.ops.conv import Convolution
@@ -12,8 +12,6 @@ from nnbench.ops.tensor import Array, Arrays
 from nnbench.ops.window import Axis
 
 _MAX_UNROLLED_TAPS = 49
-_TAPS_EACH = 8
-"""Where work items share a window, each takes at least this many taps."""
 
 
 def plan(builder: Builder, op: Convolution | Pool) -> None:
@@ -36,7 +34,7 @@ def plan(builder: Builder, op: Convolution | Pool) -> None:
     planes = op.batch * y.shape[1] // width
     bindings = [bind(x, width), *weights, *finish.bindings(width)]
     if op.terms() > _MAX_UNROLLED_TAPS or (rows.out * columns.out == 1 and op.terms() > 9):
-        _shared_windows(builder, bindings, planes * rows.out * columns.out, context)
+        _shared_windows(builder, bindings, planes * rows.out * columns.out, context, op.channels_last)
     elif builder.limits.cpu_vectors and not op.channels_last:
         lanes = builder.limits.lanes
         bindings = [bind(x, lanes), *weights, *finish.bindings(lanes)]
@@ -81,17 +79,9 @@ def _chunks(columns: Axis, lanes: int) -> dict[str, Any]:
     return {"inner": range(first, last), "edges": [*range(min(first, count)), *range(last, count)]}
 
 
-def _shared_windows(builder: Builder, bindings: list[Binding], windows: int, context: dict[str, Any]) -> None:
-    taps = builder.op.terms()
-    if builder.limits.cpu:
-        sharers = power_of_two(ceil_div(taps, (builder.limits.loop_limit or 4 * taps) // 4))
-    else:
-        sharers = power_of_two(taps // _TAPS_EACH)
-        if bindings[0].width > 1:  # neighbouring items already read neighbouring channels
-            sharers = min(sharers, power_of_two(builder.limits.units * 1024 // windows))
-    sharers = min(sharers, builder.group)
-    builder.require_loops(ceil_div(taps, sharers) * (3 if sharers == 1 else 1))
-    local = sharers if builder.limits.cpu_vectors else max(sharers, min(builder.group, 128))
-    groups = ceil_div(windows, local // sharers)
-    builder.launch("window_shared", bindings, groups, local, windows=windows, sharers=sharers, **context)
+def _shared_windows(
+    builder: Builder, bindings: list[Binding], windows: int, context: dict[str, Any], nhwc: bool
+) -> None:
+    sharers = builder.sharers(windows, builder.op.terms(), interleaved=nhwc, loops=3)
+    builder.launch_teams("window_shared", bindings, windows, sharers, **context)
     builder.describe("window_shared", sharers=sharers, width=bindings[0].width)

@@ -50,7 +50,7 @@ class NumpyProgram(Program):
         arrays = {tensor.name: self._widened(tensor) for tensor in op.inputs()}
         y = self._y if self._y.dtype == steps.dtype else steps.array(*self._y.shape)
         self.variant = recipe(op, steps, y, **arrays)
-        if self._output.quant:
+        if self._output.quant and not op.copies:
             steps.add(np.rint, y, out=y)
             steps.add(np.add, y, self._output.quant.zero_point, out=y)
             steps.add(np.clip, y, *LIMITS[op.dtype], out=y)

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from nnbench.backends.numpy.steps import Steps
 from nnbench.errors import Unsupported
-from nnbench.ops import Matmul, Op, Pool
+from nnbench.ops import Dense, Matmul, Op, Pool
 from nnbench.ops.conv import Convolution
 from nnbench.ops.tensor import Array
 from nnbench.ops.weighted import CLAMPS, Weighted
@@ -44,6 +44,13 @@ def _convolution(op: Convolution, steps: Steps, y: Array, x: Array, w: Array, bi
     variant = method(op, steps, y, _windows(op, steps, x, 0.0), w)
     _finish(op, steps, y, bias, (-1,) if op.channels_last else (-1, 1, 1))
     return variant
+
+
+@recipe.register
+def _dense(op: Dense, steps: Steps, y: Array, x: Array, w: Array, bias: Array | None = None) -> str:
+    steps.add(np.matmul, x, w.T, out=y)
+    _finish(op, steps, y, bias, (-1,))
+    return "matmul"
 
 
 def _finish(op: Weighted, steps: Steps, y: Array, bias: Array | None, channel_shape: tuple[int, ...]) -> None:
@@ -118,7 +125,8 @@ def _tap_by_tap(op: Convolution, steps: Steps, y: Array, windows: Array, w: Arra
 
 @recipe.register
 def _pool(op: Pool, steps: Steps, y: Array, x: Array) -> str:
-    fold, fill = (np.maximum, -np.inf) if op.mode == "max" else (np.add, 0.0)
+    lowest = -np.inf if steps.dtype.kind == "f" else np.iinfo(steps.dtype).min
+    fold, fill = (np.maximum, lowest) if op.mode == "max" else (np.add, 0.0)
     windows, out = _windows(op, steps, x, fill), y.transpose(0, 3, 1, 2) if op.channels_last else y
     if reducing := op.terms() >= math.prod(op.out_size):
         steps.add(fold.reduce, windows, axis=(4, 5), out=out)

@@ -10,6 +10,7 @@ import torch
 from nnbench import host
 from nnbench.backends.base import GUARD, GUARD_BYTES, Backend, Device, Program, guard_damage
 from nnbench.backends.eviction import evict_host, eviction_bytes
+from nnbench.backends.torch import quantised
 from nnbench.backends.torch.recipes import Call, recipe
 from nnbench.errors import Unsupported
 from nnbench.measure.sampling import Span
@@ -52,12 +53,12 @@ class Torch(Backend):
             torch.cuda.set_stream(torch.cuda.Stream())
 
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
-        if op.quantised:
-            raise Unsupported("the PyTorch backend has no 8-bit types")
         needed = op.bytes_moved() + op.output().nbytes
         if not self._cuda:
             host.require_memory(needed, "PyTorch")
-            return CpuProgram(op, "cpu")
+            return QuantisedProgram(op) if op.quantised else CpuProgram(op, "cpu")
+        if op.quantised:
+            raise Unsupported("PyTorch's quantised kernels are for the CPU only")
         if needed > (free := torch.cuda.mem_get_info()[0]):
             raise Unsupported(f"the case needs {host.size_text(needed)}; the device has {host.size_text(free)} free")
         return CudaProgram(op)
@@ -84,6 +85,8 @@ class CpuProgram(Program):
     def upload(self, inputs: Arrays) -> None:
         for name, tensor in self._inputs.items():
             tensor.copy_(torch.from_numpy(inputs[name]))
+        if load := getattr(self.call, "load", None):
+            load()
 
     def poison(self, byte: int) -> None:
         # An output that PyTorch allocates has no guard bands, but the next run often gets the same memory.
@@ -109,6 +112,24 @@ class CpuProgram(Program):
     def trespass(self) -> str:
         bands = self._fenced[:GUARD_BYTES], self._fenced[-GUARD_BYTES:]
         return guard_damage("y", *(band.cpu().numpy() for band in bands))
+
+
+class QuantisedProgram(CpuProgram):
+    def __init__(self, op: Op) -> None:
+        quantised.require_kernel(op)
+        self._op, self._result, self.variant = op, torch.empty(0), quantised.engine()
+
+    def upload(self, inputs: Arrays) -> None:
+        self.call = quantised.load(self._op, inputs)
+
+    def poison(self, byte: int) -> None:
+        """PyTorch allocates every quantised output itself."""
+
+    def download(self) -> Array:
+        return quantised.stored(self._op, self._result)
+
+    def trespass(self) -> str:
+        return ""
 
 
 class CudaProgram(CpuProgram):

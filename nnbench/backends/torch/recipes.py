@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from nnbench.errors import Unsupported
-from nnbench.ops import Matmul, Op, Pool
+from nnbench.ops import Dense, Matmul, Op, Pool
 from nnbench.ops.conv import Convolution
 from nnbench.ops.weighted import Weighted
 from nnbench.ops.window import WindowOp
@@ -18,7 +18,10 @@ Call = Callable[[], Tensor]
 
 @singledispatch
 def recipe(op: Op, y: Tensor, **inputs: Tensor) -> Call:
-    """A function that returns the output: `y` where PyTorch can write into it, or else a new tensor."""
+    """A function that returns the output: `y` where PyTorch can write into it, or else a new tensor.
+
+    If the function has a `load` method, that is called after each upload, to take in the constants.
+    """
     raise Unsupported(f"the PyTorch backend has no {op.name}")
 
 
@@ -40,6 +43,12 @@ def _convolution(op: Convolution, y: Tensor, x: Tensor, w: Tensor, bias: Tensor 
     settings = op.stride, (top, left) if even else (0, 0), op.dilation, op.group_count
     activate, pads = activation(op), (left, right, top, bottom)
     return lambda: activate(functional.conv2d(x if even else functional.pad(x, pads), w, bias, *settings))
+
+
+@recipe.register
+def _dense(op: Dense, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Call:
+    activate, w = activation(op), w.T
+    return lambda: activate(torch.mm(x, w, out=y) if bias is None else torch.addmm(bias, x, w, out=y))
 
 
 def activation(op: Weighted) -> Callable[[Tensor], Tensor]:

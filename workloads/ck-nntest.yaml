@@ -1,0 +1,466 @@
+description: The 461 shapes of ck-nntest's datasets
+# Shapes from ck-nntest (github.com/ctuning/ck-nntest), copyright 2017-2021 cTuning foundation, BSD-3-Clause.
+# A case is named <dataset>/<shape>, so `--only 'gemm-0001/*'` runs one dataset.
+# The LSTM samples are parts of RNN-T, and differ there only in their seeds.
+cases:
+  - {name: avgpool-0001/1024-8-8-8-1, op: pool, mode: avg, channels: 1024, height: 8, width: 8, kernel: 8, count_pad: true}
+  - {name: avgpool-0001/1000-15-15-15-1, op: pool, mode: avg, channels: 1000, height: 15, width: 15, kernel: 15, count_pad: true}
+  - {name: avgpool-0001/1000-14-14-14-1, op: pool, mode: avg, channels: 1000, height: 14, width: 14, kernel: 14, count_pad: true}
+  - {name: avgpool-0001/384-35-35-3-1, op: pool, mode: avg, channels: 384, height: 35, width: 35, kernel: 3, count_pad: true}
+  - {name: avgpool-0001/1024-17-17-3-1, op: pool, mode: avg, channels: 1024, height: 17, width: 17, kernel: 3, count_pad: true}
+  - {name: avgpool-0001/1536-8-8-3-1, op: pool, mode: avg, channels: 1536, height: 8, width: 8, kernel: 3, count_pad: true}
+  - {name: avgpool-0001/1536-8-8-8-1, op: pool, mode: avg, channels: 1536, height: 8, width: 8, kernel: 8, count_pad: true}
+  - {name: avgpool-0001/2048-8-8-8-1, op: pool, mode: avg, channels: 2048, height: 8, width: 8, kernel: 8, count_pad: true}
+  - {name: avgpool-0001/192-35-35-3-1, op: pool, mode: avg, channels: 192, height: 35, width: 35, kernel: 3, count_pad: true}
+  - {name: avgpool-0001/256-35-35-3-1, op: pool, mode: avg, channels: 256, height: 35, width: 35, kernel: 3, count_pad: true}
+  - {name: avgpool-0001/258-35-35-3-1, op: pool, mode: avg, channels: 258, height: 35, width: 35, kernel: 3, count_pad: true}
+  - {name: avgpool-0001/288-35-35-3-1, op: pool, mode: avg, channels: 288, height: 35, width: 35, kernel: 3, count_pad: true}
+  - {name: avgpool-0001/768-17-17-3-1, op: pool, mode: avg, channels: 768, height: 17, width: 17, kernel: 3, count_pad: true}
+  - {name: avgpool-0001/1280-8-8-3-1, op: pool, mode: avg, channels: 1280, height: 8, width: 8, kernel: 3, count_pad: true}
+  - {name: avgpool-0001/2048-7-7-7-1, op: pool, mode: avg, channels: 2048, height: 7, width: 7, kernel: 7, count_pad: true}
+  - {name: avgpool-0001/1024-7-7-7-1, op: pool, mode: avg, channels: 1024, height: 7, width: 7, kernel: 7, count_pad: true}
+  - {name: avgpool-0001/1000-6-6-6-1, op: pool, mode: avg, channels: 1000, height: 6, width: 6, kernel: 6, count_pad: true}
+  - {name: conv-0001/3-299-299-3-32-2-0, op: conv, channels: 3, height: 299, width: 299, out_channels: 32, kernel: 3, stride: 2}
+  - {name: conv-0001/32-149-149-3-32-1-0, op: conv, channels: 32, height: 149, width: 149, out_channels: 32, kernel: 3}
+  - {name: conv-0001/32-147-147-3-64-1-1, op: conv, channels: 32, height: 147, width: 147, out_channels: 64, kernel: 3, pad: 1}
+  - {name: conv-0001/64-73-73-1-80-1-0, op: conv, channels: 64, height: 73, width: 73, out_channels: 80, kernel: 1}
+  - {name: conv-0001/768-17-17-1-128-1-0, op: conv, channels: 768, height: 17, width: 17, out_channels: 128, kernel: 1}
+  - {name: conv-0001/3-224-224-7-64-2-3, op: conv, channels: 3, height: 224, width: 224, out_channels: 64, kernel: 7, stride: 2, pad: 3}
+  - {name: conv-0001/64-56-56-1-64-1-0, op: conv, channels: 64, height: 56, width: 56, out_channels: 64, kernel: 1}
+  - {name: conv-0001/256-56-56-1-64-1-0, op: conv, channels: 256, height: 56, width: 56, out_channels: 64, kernel: 1}
+  - {name: conv-0001/1024-14-14-1-256-1-0, op: conv, channels: 1024, height: 14, width: 14, out_channels: 256, kernel: 1}
+  - {name: conv-0001/2048-7-7-1-512-1-0, op: conv, channels: 2048, height: 7, width: 7, out_channels: 512, kernel: 1}
+  - {name: conv-0001/3-227-227-11-96-4-0, op: conv, channels: 3, height: 227, width: 227, out_channels: 96, kernel: 11, stride: 4}
+  - {name: conv-0001/96-27-27-5-256-1-2, op: conv, channels: 96, height: 27, width: 27, out_channels: 256, kernel: 5, pad: 2}
+  - {name: conv-0001/256-13-13-3-384-1-1, op: conv, channels: 256, height: 13, width: 13, out_channels: 384, kernel: 3, pad: 1}
+  - {name: conv-0001/384-13-13-3-384-1-1, op: conv, channels: 384, height: 13, width: 13, out_channels: 384, kernel: 3, pad: 1}
+  - {name: conv-0001/384-13-13-3-256-1-1, op: conv, channels: 384, height: 13, width: 13, out_channels: 256, kernel: 3, pad: 1}
+  - {name: conv-0001/3-500-500-3-64-1-1, op: conv, channels: 3, height: 500, width: 500, out_channels: 64, kernel: 3, pad: 1}
+  - {name: conv-0001/64-250-250-3-128-1-1, op: conv, channels: 64, height: 250, width: 250, out_channels: 128, kernel: 3, pad: 1}
+  - {name: conv-0001/256-63-63-3-512-1-1, op: conv, channels: 256, height: 63, width: 63, out_channels: 512, kernel: 3, pad: 1}
+  - {name: conv-0001/3-227-227-7-64-2-3, op: conv, channels: 3, height: 227, width: 227, out_channels: 64, kernel: 7, stride: 2, pad: 3}
+  - {name: conv-0001/192-28-28-1-16-1-1, op: conv, channels: 192, height: 28, width: 28, out_channels: 16, kernel: 1, pad: 1}
+  - {name: conv-0001/16-28-28-5-32-1-2, op: conv, channels: 16, height: 28, width: 28, out_channels: 32, kernel: 5, pad: 2}
+  - {name: conv-0001/3-224-224-11-96-4-0, op: conv, channels: 3, height: 224, width: 224, out_channels: 96, kernel: 11, stride: 4}
+  - {name: conv-0001/384-6-6-3-1024-1-1, op: conv, channels: 384, height: 6, width: 6, out_channels: 1024, kernel: 3, pad: 1}
+  - {name: conv-0001/128-112-112-3-128-1-1, op: conv, channels: 128, height: 112, width: 112, out_channels: 128, kernel: 3, pad: 1}
+  - {name: conv-mobilenets-v1-0.75-160/3-160-160-3-24-2-0, op: conv, channels: 3, height: 160, width: 160, out_channels: 24, kernel: 3, stride: 2}
+  - {name: conv-mobilenets-v1-0.75-160/24-80-80-1-48-1-0, op: conv, channels: 24, height: 80, width: 80, out_channels: 48, kernel: 1}
+  - {name: conv-mobilenets-v1-0.75-160/48-40-40-1-96-1-0, op: conv, channels: 48, height: 40, width: 40, out_channels: 96, kernel: 1}
+  - {name: conv-mobilenets-v1-0.75-160/96-40-40-1-96-1-0, op: conv, channels: 96, height: 40, width: 40, out_channels: 96, kernel: 1}
+  - {name: conv-mobilenets-v1-0.75-160/96-20-20-1-192-1-0, op: conv, channels: 96, height: 20, width: 20, out_channels: 192, kernel: 1}
+  - {name: conv-mobilenets-v1-0.75-160/192-20-20-1-192-1-0, op: conv, channels: 192, height: 20, width: 20, out_channels: 192, kernel: 1}
+  - {name: conv-mobilenets-v1-0.75-160/192-10-10-1-384-1-0, op: conv, channels: 192, height: 10, width: 10, out_channels: 384, kernel: 1}
+  - {name: conv-mobilenets-v1-0.75-160/384-10-10-1-384-1-0, op: conv, channels: 384, height: 10, width: 10, out_channels: 384, kernel: 1}
+  - {name: conv-mobilenets-v1-0.75-160/384-5-5-1-768-1-0, op: conv, channels: 384, height: 5, width: 5, out_channels: 768, kernel: 1}
+  - {name: conv-mobilenets-v1-0.75-160/768-5-5-1-768-1-0, op: conv, channels: 768, height: 5, width: 5, out_channels: 768, kernel: 1}
+  - {name: conv-mobilenets-v1-0.75-160/768-1-1-1-1001-1-0, op: conv, channels: 768, height: 1, width: 1, out_channels: 1001, kernel: 1}
+  - {name: conv-mobilenets-v1-1.0-224/3-224-224-3-32-2-0, op: conv, channels: 3, height: 224, width: 224, out_channels: 32, kernel: 3, stride: 2}
+  - {name: conv-mobilenets-v1-1.0-224/32-112-112-1-64-1-0, op: conv, channels: 32, height: 112, width: 112, out_channels: 64, kernel: 1}
+  - {name: conv-mobilenets-v1-1.0-224/64-56-56-1-128-1-0, op: conv, channels: 64, height: 56, width: 56, out_channels: 128, kernel: 1}
+  - {name: conv-mobilenets-v1-1.0-224/128-56-56-1-128-1-0, op: conv, channels: 128, height: 56, width: 56, out_channels: 128, kernel: 1}
+  - {name: conv-mobilenets-v1-1.0-224/128-28-28-1-256-1-0, op: conv, channels: 128, height: 28, width: 28, out_channels: 256, kernel: 1}
+  - {name: conv-mobilenets-v1-1.0-224/256-28-28-1-256-1-0, op: conv, channels: 256, height: 28, width: 28, out_channels: 256, kernel: 1}
+  - {name: conv-mobilenets-v1-1.0-224/256-14-14-1-512-1-0, op: conv, channels: 256, height: 14, width: 14, out_channels: 512, kernel: 1}
+  - {name: conv-mobilenets-v1-1.0-224/512-14-14-1-512-1-0, op: conv, channels: 512, height: 14, width: 14, out_channels: 512, kernel: 1}
+  - {name: conv-mobilenets-v1-1.0-224/512-7-7-1-1024-1-0, op: conv, channels: 512, height: 7, width: 7, out_channels: 1024, kernel: 1}
+  - {name: conv-mobilenets-v1-1.0-224/1024-7-7-1-1024-1-0, op: conv, channels: 1024, height: 7, width: 7, out_channels: 1024, kernel: 1}
+  - {name: conv-mobilenets-v1-1.0-224/1024-1-1-1-1001-1-0, op: conv, channels: 1024, height: 1, width: 1, out_channels: 1001, kernel: 1}
+  - {name: conv1x1-inception-v3/64-73-73-1-80-1-0, op: conv, channels: 64, height: 73, width: 73, out_channels: 80, kernel: 1}
+  - {name: conv1x1-inception-v3/192-35-35-1-64-1-0, op: conv, channels: 192, height: 35, width: 35, out_channels: 64, kernel: 1}
+  - {name: conv1x1-inception-v3/192-35-35-1-48-1-0, op: conv, channels: 192, height: 35, width: 35, out_channels: 48, kernel: 1}
+  - {name: conv1x1-inception-v3/192-35-35-1-32-1-0, op: conv, channels: 192, height: 35, width: 35, out_channels: 32, kernel: 1}
+  - {name: conv1x1-inception-v3/256-35-35-1-64-1-0, op: conv, channels: 256, height: 35, width: 35, out_channels: 64, kernel: 1}
+  - {name: conv1x1-inception-v3/256-35-35-1-48-1-0, op: conv, channels: 256, height: 35, width: 35, out_channels: 48, kernel: 1}
+  - {name: conv1x1-inception-v3/288-35-35-1-64-1-0, op: conv, channels: 288, height: 35, width: 35, out_channels: 64, kernel: 1}
+  - {name: conv1x1-inception-v3/288-35-35-1-48-1-0, op: conv, channels: 288, height: 35, width: 35, out_channels: 48, kernel: 1}
+  - {name: conv1x1-inception-v3/768-17-17-1-192-1-0, op: conv, channels: 768, height: 17, width: 17, out_channels: 192, kernel: 1}
+  - {name: conv1x1-inception-v3/768-17-17-1-128-1-0, op: conv, channels: 768, height: 17, width: 17, out_channels: 128, kernel: 1}
+  - {name: conv1x1-inception-v3/768-17-17-1-160-1-0, op: conv, channels: 768, height: 17, width: 17, out_channels: 160, kernel: 1}
+  - {name: conv1x1-inception-v3/1280-8-8-1-320-1-0, op: conv, channels: 1280, height: 8, width: 8, out_channels: 320, kernel: 1}
+  - {name: conv1x1-inception-v3/1280-8-8-1-384-1-0, op: conv, channels: 1280, height: 8, width: 8, out_channels: 384, kernel: 1}
+  - {name: conv1x1-inception-v3/1280-8-8-1-448-1-0, op: conv, channels: 1280, height: 8, width: 8, out_channels: 448, kernel: 1}
+  - {name: conv1x1-inception-v3/1280-8-8-1-192-1-0, op: conv, channels: 1280, height: 8, width: 8, out_channels: 192, kernel: 1}
+  - {name: conv1x1-inception-v3/2048-8-8-1-320-1-0, op: conv, channels: 2048, height: 8, width: 8, out_channels: 320, kernel: 1}
+  - {name: conv1x1-inception-v3/2048-8-8-1-384-1-0, op: conv, channels: 2048, height: 8, width: 8, out_channels: 384, kernel: 1}
+  - {name: conv1x1-inception-v3/2048-8-8-1-448-1-0, op: conv, channels: 2048, height: 8, width: 8, out_channels: 448, kernel: 1}
+  - {name: conv1x1-inception-v3/2048-8-8-1-192-1-0, op: conv, channels: 2048, height: 8, width: 8, out_channels: 192, kernel: 1}
+  - {name: conv1x1-inception-v3/2048-1-1-1-1001-1-0, op: conv, channels: 2048, height: 1, width: 1, out_channels: 1001, kernel: 1}
+  - {name: conv1x1-mobilenets/1024-1-1-1-1001-1-0, op: conv, channels: 1024, height: 1, width: 1, out_channels: 1001, kernel: 1}
+  - {name: conv1x1-mobilenets/32-112-112-1-64-1-0, op: conv, channels: 32, height: 112, width: 112, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/256-14-14-1-512-1-0, op: conv, channels: 256, height: 14, width: 14, out_channels: 512, kernel: 1}
+  - {name: conv1x1-mobilenets/512-14-14-1-512-1-0, op: conv, channels: 512, height: 14, width: 14, out_channels: 512, kernel: 1}
+  - {name: conv1x1-mobilenets/128-28-28-1-256-1-0, op: conv, channels: 128, height: 28, width: 28, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/256-28-28-1-256-1-0, op: conv, channels: 256, height: 28, width: 28, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/128-56-56-1-128-1-0, op: conv, channels: 128, height: 56, width: 56, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/64-56-56-1-128-1-0, op: conv, channels: 64, height: 56, width: 56, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/1024-7-7-1-1024-1-0, op: conv, channels: 1024, height: 7, width: 7, out_channels: 1024, kernel: 1}
+  - {name: conv1x1-mobilenets/512-7-7-1-1024-1-0, op: conv, channels: 512, height: 7, width: 7, out_channels: 1024, kernel: 1}
+  - {name: conv1x1-mobilenets/256-12-12-1-512-1-0, op: conv, channels: 256, height: 12, width: 12, out_channels: 512, kernel: 1}
+  - {name: conv1x1-mobilenets/512-12-12-1-512-1-0, op: conv, channels: 512, height: 12, width: 12, out_channels: 512, kernel: 1}
+  - {name: conv1x1-mobilenets/128-24-24-1-256-1-0, op: conv, channels: 128, height: 24, width: 24, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/256-24-24-1-256-1-0, op: conv, channels: 256, height: 24, width: 24, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/128-48-48-1-128-1-0, op: conv, channels: 128, height: 48, width: 48, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/64-48-48-1-128-1-0, op: conv, channels: 64, height: 48, width: 48, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/1024-6-6-1-1024-1-0, op: conv, channels: 1024, height: 6, width: 6, out_channels: 1024, kernel: 1}
+  - {name: conv1x1-mobilenets/512-6-6-1-1024-1-0, op: conv, channels: 512, height: 6, width: 6, out_channels: 1024, kernel: 1}
+  - {name: conv1x1-mobilenets/32-96-96-1-64-1-0, op: conv, channels: 32, height: 96, width: 96, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/256-10-10-1-512-1-0, op: conv, channels: 256, height: 10, width: 10, out_channels: 512, kernel: 1}
+  - {name: conv1x1-mobilenets/512-10-10-1-512-1-0, op: conv, channels: 512, height: 10, width: 10, out_channels: 512, kernel: 1}
+  - {name: conv1x1-mobilenets/128-20-20-1-256-1-0, op: conv, channels: 128, height: 20, width: 20, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/256-20-20-1-256-1-0, op: conv, channels: 256, height: 20, width: 20, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/128-40-40-1-128-1-0, op: conv, channels: 128, height: 40, width: 40, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/64-40-40-1-128-1-0, op: conv, channels: 64, height: 40, width: 40, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/1024-5-5-1-1024-1-0, op: conv, channels: 1024, height: 5, width: 5, out_channels: 1024, kernel: 1}
+  - {name: conv1x1-mobilenets/512-5-5-1-1024-1-0, op: conv, channels: 512, height: 5, width: 5, out_channels: 1024, kernel: 1}
+  - {name: conv1x1-mobilenets/32-80-80-1-64-1-0, op: conv, channels: 32, height: 80, width: 80, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/128-16-16-1-256-1-0, op: conv, channels: 128, height: 16, width: 16, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/256-16-16-1-256-1-0, op: conv, channels: 256, height: 16, width: 16, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/128-32-32-1-128-1-0, op: conv, channels: 128, height: 32, width: 32, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/64-32-32-1-128-1-0, op: conv, channels: 64, height: 32, width: 32, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/1024-4-4-1-1024-1-0, op: conv, channels: 1024, height: 4, width: 4, out_channels: 1024, kernel: 1}
+  - {name: conv1x1-mobilenets/512-4-4-1-1024-1-0, op: conv, channels: 512, height: 4, width: 4, out_channels: 1024, kernel: 1}
+  - {name: conv1x1-mobilenets/32-64-64-1-64-1-0, op: conv, channels: 32, height: 64, width: 64, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/256-8-8-1-512-1-0, op: conv, channels: 256, height: 8, width: 8, out_channels: 512, kernel: 1}
+  - {name: conv1x1-mobilenets/512-8-8-1-512-1-0, op: conv, channels: 512, height: 8, width: 8, out_channels: 512, kernel: 1}
+  - {name: conv1x1-mobilenets/768-1-1-1-1001-1-0, op: conv, channels: 768, height: 1, width: 1, out_channels: 1001, kernel: 1}
+  - {name: conv1x1-mobilenets/24-112-112-1-48-1-0, op: conv, channels: 24, height: 112, width: 112, out_channels: 48, kernel: 1}
+  - {name: conv1x1-mobilenets/192-14-14-1-384-1-0, op: conv, channels: 192, height: 14, width: 14, out_channels: 384, kernel: 1}
+  - {name: conv1x1-mobilenets/384-14-14-1-384-1-0, op: conv, channels: 384, height: 14, width: 14, out_channels: 384, kernel: 1}
+  - {name: conv1x1-mobilenets/192-28-28-1-192-1-0, op: conv, channels: 192, height: 28, width: 28, out_channels: 192, kernel: 1}
+  - {name: conv1x1-mobilenets/96-28-28-1-192-1-0, op: conv, channels: 96, height: 28, width: 28, out_channels: 192, kernel: 1}
+  - {name: conv1x1-mobilenets/48-56-56-1-96-1-0, op: conv, channels: 48, height: 56, width: 56, out_channels: 96, kernel: 1}
+  - {name: conv1x1-mobilenets/96-56-56-1-96-1-0, op: conv, channels: 96, height: 56, width: 56, out_channels: 96, kernel: 1}
+  - {name: conv1x1-mobilenets/384-7-7-1-768-1-0, op: conv, channels: 384, height: 7, width: 7, out_channels: 768, kernel: 1}
+  - {name: conv1x1-mobilenets/768-7-7-1-768-1-0, op: conv, channels: 768, height: 7, width: 7, out_channels: 768, kernel: 1}
+  - {name: conv1x1-mobilenets/192-12-12-1-384-1-0, op: conv, channels: 192, height: 12, width: 12, out_channels: 384, kernel: 1}
+  - {name: conv1x1-mobilenets/384-12-12-1-384-1-0, op: conv, channels: 384, height: 12, width: 12, out_channels: 384, kernel: 1}
+  - {name: conv1x1-mobilenets/192-24-24-1-192-1-0, op: conv, channels: 192, height: 24, width: 24, out_channels: 192, kernel: 1}
+  - {name: conv1x1-mobilenets/96-24-24-1-192-1-0, op: conv, channels: 96, height: 24, width: 24, out_channels: 192, kernel: 1}
+  - {name: conv1x1-mobilenets/48-48-48-1-96-1-0, op: conv, channels: 48, height: 48, width: 48, out_channels: 96, kernel: 1}
+  - {name: conv1x1-mobilenets/96-48-48-1-96-1-0, op: conv, channels: 96, height: 48, width: 48, out_channels: 96, kernel: 1}
+  - {name: conv1x1-mobilenets/384-6-6-1-768-1-0, op: conv, channels: 384, height: 6, width: 6, out_channels: 768, kernel: 1}
+  - {name: conv1x1-mobilenets/768-6-6-1-768-1-0, op: conv, channels: 768, height: 6, width: 6, out_channels: 768, kernel: 1}
+  - {name: conv1x1-mobilenets/24-96-96-1-48-1-0, op: conv, channels: 24, height: 96, width: 96, out_channels: 48, kernel: 1}
+  - {name: conv1x1-mobilenets/192-10-10-1-384-1-0, op: conv, channels: 192, height: 10, width: 10, out_channels: 384, kernel: 1}
+  - {name: conv1x1-mobilenets/384-10-10-1-384-1-0, op: conv, channels: 384, height: 10, width: 10, out_channels: 384, kernel: 1}
+  - {name: conv1x1-mobilenets/192-20-20-1-192-1-0, op: conv, channels: 192, height: 20, width: 20, out_channels: 192, kernel: 1}
+  - {name: conv1x1-mobilenets/96-20-20-1-192-1-0, op: conv, channels: 96, height: 20, width: 20, out_channels: 192, kernel: 1}
+  - {name: conv1x1-mobilenets/48-40-40-1-96-1-0, op: conv, channels: 48, height: 40, width: 40, out_channels: 96, kernel: 1}
+  - {name: conv1x1-mobilenets/96-40-40-1-96-1-0, op: conv, channels: 96, height: 40, width: 40, out_channels: 96, kernel: 1}
+  - {name: conv1x1-mobilenets/384-5-5-1-768-1-0, op: conv, channels: 384, height: 5, width: 5, out_channels: 768, kernel: 1}
+  - {name: conv1x1-mobilenets/768-5-5-1-768-1-0, op: conv, channels: 768, height: 5, width: 5, out_channels: 768, kernel: 1}
+  - {name: conv1x1-mobilenets/24-80-80-1-48-1-0, op: conv, channels: 24, height: 80, width: 80, out_channels: 48, kernel: 1}
+  - {name: conv1x1-mobilenets/192-16-16-1-192-1-0, op: conv, channels: 192, height: 16, width: 16, out_channels: 192, kernel: 1}
+  - {name: conv1x1-mobilenets/96-16-16-1-192-1-0, op: conv, channels: 96, height: 16, width: 16, out_channels: 192, kernel: 1}
+  - {name: conv1x1-mobilenets/48-32-32-1-96-1-0, op: conv, channels: 48, height: 32, width: 32, out_channels: 96, kernel: 1}
+  - {name: conv1x1-mobilenets/96-32-32-1-96-1-0, op: conv, channels: 96, height: 32, width: 32, out_channels: 96, kernel: 1}
+  - {name: conv1x1-mobilenets/384-4-4-1-768-1-0, op: conv, channels: 384, height: 4, width: 4, out_channels: 768, kernel: 1}
+  - {name: conv1x1-mobilenets/768-4-4-1-768-1-0, op: conv, channels: 768, height: 4, width: 4, out_channels: 768, kernel: 1}
+  - {name: conv1x1-mobilenets/24-64-64-1-48-1-0, op: conv, channels: 24, height: 64, width: 64, out_channels: 48, kernel: 1}
+  - {name: conv1x1-mobilenets/192-8-8-1-384-1-0, op: conv, channels: 192, height: 8, width: 8, out_channels: 384, kernel: 1}
+  - {name: conv1x1-mobilenets/384-8-8-1-384-1-0, op: conv, channels: 384, height: 8, width: 8, out_channels: 384, kernel: 1}
+  - {name: conv1x1-mobilenets/512-1-1-1-1001-1-0, op: conv, channels: 512, height: 1, width: 1, out_channels: 1001, kernel: 1}
+  - {name: conv1x1-mobilenets/16-112-112-1-32-1-0, op: conv, channels: 16, height: 112, width: 112, out_channels: 32, kernel: 1}
+  - {name: conv1x1-mobilenets/128-14-14-1-256-1-0, op: conv, channels: 128, height: 14, width: 14, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/256-14-14-1-256-1-0, op: conv, channels: 256, height: 14, width: 14, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/128-28-28-1-128-1-0, op: conv, channels: 128, height: 28, width: 28, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/64-28-28-1-128-1-0, op: conv, channels: 64, height: 28, width: 28, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/32-56-56-1-64-1-0, op: conv, channels: 32, height: 56, width: 56, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/64-56-56-1-64-1-0, op: conv, channels: 64, height: 56, width: 56, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/256-7-7-1-512-1-0, op: conv, channels: 256, height: 7, width: 7, out_channels: 512, kernel: 1}
+  - {name: conv1x1-mobilenets/512-7-7-1-512-1-0, op: conv, channels: 512, height: 7, width: 7, out_channels: 512, kernel: 1}
+  - {name: conv1x1-mobilenets/128-12-12-1-256-1-0, op: conv, channels: 128, height: 12, width: 12, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/256-12-12-1-256-1-0, op: conv, channels: 256, height: 12, width: 12, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/128-24-24-1-128-1-0, op: conv, channels: 128, height: 24, width: 24, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/64-24-24-1-128-1-0, op: conv, channels: 64, height: 24, width: 24, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/32-48-48-1-64-1-0, op: conv, channels: 32, height: 48, width: 48, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/64-48-48-1-64-1-0, op: conv, channels: 64, height: 48, width: 48, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/256-6-6-1-512-1-0, op: conv, channels: 256, height: 6, width: 6, out_channels: 512, kernel: 1}
+  - {name: conv1x1-mobilenets/512-6-6-1-512-1-0, op: conv, channels: 512, height: 6, width: 6, out_channels: 512, kernel: 1}
+  - {name: conv1x1-mobilenets/16-96-96-1-32-1-0, op: conv, channels: 16, height: 96, width: 96, out_channels: 32, kernel: 1}
+  - {name: conv1x1-mobilenets/128-10-10-1-256-1-0, op: conv, channels: 128, height: 10, width: 10, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/256-10-10-1-256-1-0, op: conv, channels: 256, height: 10, width: 10, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/128-20-20-1-128-1-0, op: conv, channels: 128, height: 20, width: 20, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/64-20-20-1-128-1-0, op: conv, channels: 64, height: 20, width: 20, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/32-40-40-1-64-1-0, op: conv, channels: 32, height: 40, width: 40, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/64-40-40-1-64-1-0, op: conv, channels: 64, height: 40, width: 40, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/256-5-5-1-512-1-0, op: conv, channels: 256, height: 5, width: 5, out_channels: 512, kernel: 1}
+  - {name: conv1x1-mobilenets/512-5-5-1-512-1-0, op: conv, channels: 512, height: 5, width: 5, out_channels: 512, kernel: 1}
+  - {name: conv1x1-mobilenets/16-80-80-1-32-1-0, op: conv, channels: 16, height: 80, width: 80, out_channels: 32, kernel: 1}
+  - {name: conv1x1-mobilenets/128-16-16-1-128-1-0, op: conv, channels: 128, height: 16, width: 16, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/64-16-16-1-128-1-0, op: conv, channels: 64, height: 16, width: 16, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/32-32-32-1-64-1-0, op: conv, channels: 32, height: 32, width: 32, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/64-32-32-1-64-1-0, op: conv, channels: 64, height: 32, width: 32, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/256-4-4-1-512-1-0, op: conv, channels: 256, height: 4, width: 4, out_channels: 512, kernel: 1}
+  - {name: conv1x1-mobilenets/512-4-4-1-512-1-0, op: conv, channels: 512, height: 4, width: 4, out_channels: 512, kernel: 1}
+  - {name: conv1x1-mobilenets/16-64-64-1-32-1-0, op: conv, channels: 16, height: 64, width: 64, out_channels: 32, kernel: 1}
+  - {name: conv1x1-mobilenets/128-8-8-1-256-1-0, op: conv, channels: 128, height: 8, width: 8, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/256-8-8-1-256-1-0, op: conv, channels: 256, height: 8, width: 8, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/256-1-1-1-1001-1-0, op: conv, channels: 256, height: 1, width: 1, out_channels: 1001, kernel: 1}
+  - {name: conv1x1-mobilenets/8-112-112-1-16-1-0, op: conv, channels: 8, height: 112, width: 112, out_channels: 16, kernel: 1}
+  - {name: conv1x1-mobilenets/128-14-14-1-128-1-0, op: conv, channels: 128, height: 14, width: 14, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/64-14-14-1-128-1-0, op: conv, channels: 64, height: 14, width: 14, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/32-28-28-1-64-1-0, op: conv, channels: 32, height: 28, width: 28, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/64-28-28-1-64-1-0, op: conv, channels: 64, height: 28, width: 28, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/16-56-56-1-32-1-0, op: conv, channels: 16, height: 56, width: 56, out_channels: 32, kernel: 1}
+  - {name: conv1x1-mobilenets/32-56-56-1-32-1-0, op: conv, channels: 32, height: 56, width: 56, out_channels: 32, kernel: 1}
+  - {name: conv1x1-mobilenets/128-7-7-1-256-1-0, op: conv, channels: 128, height: 7, width: 7, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/256-7-7-1-256-1-0, op: conv, channels: 256, height: 7, width: 7, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/128-12-12-1-128-1-0, op: conv, channels: 128, height: 12, width: 12, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/64-12-12-1-128-1-0, op: conv, channels: 64, height: 12, width: 12, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/32-24-24-1-64-1-0, op: conv, channels: 32, height: 24, width: 24, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/64-24-24-1-64-1-0, op: conv, channels: 64, height: 24, width: 24, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/16-48-48-1-32-1-0, op: conv, channels: 16, height: 48, width: 48, out_channels: 32, kernel: 1}
+  - {name: conv1x1-mobilenets/32-48-48-1-32-1-0, op: conv, channels: 32, height: 48, width: 48, out_channels: 32, kernel: 1}
+  - {name: conv1x1-mobilenets/128-6-6-1-256-1-0, op: conv, channels: 128, height: 6, width: 6, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/256-6-6-1-256-1-0, op: conv, channels: 256, height: 6, width: 6, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/8-96-96-1-16-1-0, op: conv, channels: 8, height: 96, width: 96, out_channels: 16, kernel: 1}
+  - {name: conv1x1-mobilenets/128-10-10-1-128-1-0, op: conv, channels: 128, height: 10, width: 10, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/64-10-10-1-128-1-0, op: conv, channels: 64, height: 10, width: 10, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/32-20-20-1-64-1-0, op: conv, channels: 32, height: 20, width: 20, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/64-20-20-1-64-1-0, op: conv, channels: 64, height: 20, width: 20, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/16-40-40-1-32-1-0, op: conv, channels: 16, height: 40, width: 40, out_channels: 32, kernel: 1}
+  - {name: conv1x1-mobilenets/32-40-40-1-32-1-0, op: conv, channels: 32, height: 40, width: 40, out_channels: 32, kernel: 1}
+  - {name: conv1x1-mobilenets/128-5-5-1-256-1-0, op: conv, channels: 128, height: 5, width: 5, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/256-5-5-1-256-1-0, op: conv, channels: 256, height: 5, width: 5, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/8-80-80-1-16-1-0, op: conv, channels: 8, height: 80, width: 80, out_channels: 16, kernel: 1}
+  - {name: conv1x1-mobilenets/32-16-16-1-64-1-0, op: conv, channels: 32, height: 16, width: 16, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/64-16-16-1-64-1-0, op: conv, channels: 64, height: 16, width: 16, out_channels: 64, kernel: 1}
+  - {name: conv1x1-mobilenets/16-32-32-1-32-1-0, op: conv, channels: 16, height: 32, width: 32, out_channels: 32, kernel: 1}
+  - {name: conv1x1-mobilenets/32-32-32-1-32-1-0, op: conv, channels: 32, height: 32, width: 32, out_channels: 32, kernel: 1}
+  - {name: conv1x1-mobilenets/128-4-4-1-256-1-0, op: conv, channels: 128, height: 4, width: 4, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/256-4-4-1-256-1-0, op: conv, channels: 256, height: 4, width: 4, out_channels: 256, kernel: 1}
+  - {name: conv1x1-mobilenets/8-64-64-1-16-1-0, op: conv, channels: 8, height: 64, width: 64, out_channels: 16, kernel: 1}
+  - {name: conv1x1-mobilenets/128-8-8-1-128-1-0, op: conv, channels: 128, height: 8, width: 8, out_channels: 128, kernel: 1}
+  - {name: conv1x1-mobilenets/64-8-8-1-128-1-0, op: conv, channels: 64, height: 8, width: 8, out_channels: 128, kernel: 1}
+  - {name: conv3x3-inception-v3/3-299-299-3-32-2-0, op: conv, channels: 3, height: 299, width: 299, out_channels: 32, kernel: 3, stride: 2}
+  - {name: conv3x3-inception-v3/32-149-149-3-32-1-0, op: conv, channels: 32, height: 149, width: 149, out_channels: 32, kernel: 3}
+  - {name: conv3x3-inception-v3/32-147-147-3-64-1-1, op: conv, channels: 32, height: 147, width: 147, out_channels: 64, kernel: 3, pad: 1}
+  - {name: conv3x3-inception-v3/80-73-73-3-192-1-0, op: conv, channels: 80, height: 73, width: 73, out_channels: 192, kernel: 3}
+  - {name: conv3x3-inception-v3/64-35-35-3-96-1-1, op: conv, channels: 64, height: 35, width: 35, out_channels: 96, kernel: 3, pad: 1}
+  - {name: conv3x3-inception-v3/96-35-35-3-96-1-1, op: conv, channels: 96, height: 35, width: 35, out_channels: 96, kernel: 3, pad: 1}
+  - {name: conv3x3-inception-v3/288-35-35-3-384-2-0, op: conv, channels: 288, height: 35, width: 35, out_channels: 384, kernel: 3, stride: 2}
+  - {name: conv3x3-inception-v3/96-35-35-3-96-2-0, op: conv, channels: 96, height: 35, width: 35, out_channels: 96, kernel: 3, stride: 2}
+  - {name: conv3x3-inception-v3/192-17-17-3-320-2-0, op: conv, channels: 192, height: 17, width: 17, out_channels: 320, kernel: 3, stride: 2}
+  - {name: conv3x3-inception-v3/192-17-17-3-192-2-0, op: conv, channels: 192, height: 17, width: 17, out_channels: 192, kernel: 3, stride: 2}
+  - {name: conv3x3-inception-v3/448-8-8-3-384-1-1, op: conv, channels: 448, height: 8, width: 8, out_channels: 384, kernel: 3, pad: 1}
+  - {name: conv3x3-mobilenets/3-224-224-3-32-2-0, op: conv, channels: 3, height: 224, width: 224, out_channels: 32, kernel: 3, stride: 2}
+  - {name: conv3x3-mobilenets/3-192-192-3-32-2-0, op: conv, channels: 3, height: 192, width: 192, out_channels: 32, kernel: 3, stride: 2}
+  - {name: conv3x3-mobilenets/3-160-160-3-32-2-0, op: conv, channels: 3, height: 160, width: 160, out_channels: 32, kernel: 3, stride: 2}
+  - {name: conv3x3-mobilenets/3-128-128-3-32-2-0, op: conv, channels: 3, height: 128, width: 128, out_channels: 32, kernel: 3, stride: 2}
+  - {name: conv3x3-mobilenets/3-224-224-3-24-2-0, op: conv, channels: 3, height: 224, width: 224, out_channels: 24, kernel: 3, stride: 2}
+  - {name: conv3x3-mobilenets/3-192-192-3-24-2-0, op: conv, channels: 3, height: 192, width: 192, out_channels: 24, kernel: 3, stride: 2}
+  - {name: conv3x3-mobilenets/3-160-160-3-24-2-0, op: conv, channels: 3, height: 160, width: 160, out_channels: 24, kernel: 3, stride: 2}
+  - {name: conv3x3-mobilenets/3-128-128-3-24-2-0, op: conv, channels: 3, height: 128, width: 128, out_channels: 24, kernel: 3, stride: 2}
+  - {name: conv3x3-mobilenets/3-224-224-3-16-2-0, op: conv, channels: 3, height: 224, width: 224, out_channels: 16, kernel: 3, stride: 2}
+  - {name: conv3x3-mobilenets/3-192-192-3-16-2-0, op: conv, channels: 3, height: 192, width: 192, out_channels: 16, kernel: 3, stride: 2}
+  - {name: conv3x3-mobilenets/3-160-160-3-16-2-0, op: conv, channels: 3, height: 160, width: 160, out_channels: 16, kernel: 3, stride: 2}
+  - {name: conv3x3-mobilenets/3-128-128-3-16-2-0, op: conv, channels: 3, height: 128, width: 128, out_channels: 16, kernel: 3, stride: 2}
+  - {name: conv3x3-mobilenets/3-224-224-3-8-2-0, op: conv, channels: 3, height: 224, width: 224, out_channels: 8, kernel: 3, stride: 2}
+  - {name: conv3x3-mobilenets/3-192-192-3-8-2-0, op: conv, channels: 3, height: 192, width: 192, out_channels: 8, kernel: 3, stride: 2}
+  - {name: conv3x3-mobilenets/3-160-160-3-8-2-0, op: conv, channels: 3, height: 160, width: 160, out_channels: 8, kernel: 3, stride: 2}
+  - {name: conv3x3-mobilenets/3-128-128-3-8-2-0, op: conv, channels: 3, height: 128, width: 128, out_channels: 8, kernel: 3, stride: 2}
+  - {name: conv5x5-inception-v3/48-35-35-5-64-1-2, op: conv, channels: 48, height: 35, width: 35, out_channels: 64, kernel: 5, pad: 2}
+  - {name: depthwiseconv-mobilenets/32-112-112-1-1, op: depthwise, channels: 32, height: 112, width: 112, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/64-112-112-2-0, op: depthwise, channels: 64, height: 112, width: 112, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/512-14-14-1-1, op: depthwise, channels: 512, height: 14, width: 14, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/512-14-14-2-0, op: depthwise, channels: 512, height: 14, width: 14, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/256-28-28-1-1, op: depthwise, channels: 256, height: 28, width: 28, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/256-28-28-2-0, op: depthwise, channels: 256, height: 28, width: 28, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/128-56-56-1-1, op: depthwise, channels: 128, height: 56, width: 56, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/128-56-56-2-0, op: depthwise, channels: 128, height: 56, width: 56, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/1024-7-7-1-1, op: depthwise, channels: 1024, height: 7, width: 7, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/512-12-12-1-1, op: depthwise, channels: 512, height: 12, width: 12, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/512-12-12-2-0, op: depthwise, channels: 512, height: 12, width: 12, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/256-24-24-1-1, op: depthwise, channels: 256, height: 24, width: 24, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/256-24-24-2-0, op: depthwise, channels: 256, height: 24, width: 24, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/128-48-48-1-1, op: depthwise, channels: 128, height: 48, width: 48, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/128-48-48-2-0, op: depthwise, channels: 128, height: 48, width: 48, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/1024-6-6-1-1, op: depthwise, channels: 1024, height: 6, width: 6, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/32-96-96-1-1, op: depthwise, channels: 32, height: 96, width: 96, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/64-96-96-2-0, op: depthwise, channels: 64, height: 96, width: 96, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/512-10-10-1-1, op: depthwise, channels: 512, height: 10, width: 10, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/512-10-10-2-0, op: depthwise, channels: 512, height: 10, width: 10, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/256-20-20-1-1, op: depthwise, channels: 256, height: 20, width: 20, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/256-20-20-2-0, op: depthwise, channels: 256, height: 20, width: 20, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/128-40-40-1-1, op: depthwise, channels: 128, height: 40, width: 40, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/128-40-40-2-0, op: depthwise, channels: 128, height: 40, width: 40, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/1024-5-5-1-1, op: depthwise, channels: 1024, height: 5, width: 5, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/32-80-80-1-1, op: depthwise, channels: 32, height: 80, width: 80, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/64-80-80-2-0, op: depthwise, channels: 64, height: 80, width: 80, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/256-16-16-1-1, op: depthwise, channels: 256, height: 16, width: 16, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/256-16-16-2-0, op: depthwise, channels: 256, height: 16, width: 16, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/128-32-32-1-1, op: depthwise, channels: 128, height: 32, width: 32, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/128-32-32-2-0, op: depthwise, channels: 128, height: 32, width: 32, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/1024-4-4-1-1, op: depthwise, channels: 1024, height: 4, width: 4, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/32-64-64-1-1, op: depthwise, channels: 32, height: 64, width: 64, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/64-64-64-2-0, op: depthwise, channels: 64, height: 64, width: 64, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/512-8-8-1-1, op: depthwise, channels: 512, height: 8, width: 8, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/512-8-8-2-0, op: depthwise, channels: 512, height: 8, width: 8, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/24-112-112-1-1, op: depthwise, channels: 24, height: 112, width: 112, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/48-112-112-2-0, op: depthwise, channels: 48, height: 112, width: 112, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/384-14-14-1-1, op: depthwise, channels: 384, height: 14, width: 14, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/384-14-14-2-0, op: depthwise, channels: 384, height: 14, width: 14, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/192-28-28-1-1, op: depthwise, channels: 192, height: 28, width: 28, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/192-28-28-2-0, op: depthwise, channels: 192, height: 28, width: 28, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/96-56-56-1-1, op: depthwise, channels: 96, height: 56, width: 56, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/96-56-56-2-0, op: depthwise, channels: 96, height: 56, width: 56, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/768-7-7-1-1, op: depthwise, channels: 768, height: 7, width: 7, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/384-12-12-1-1, op: depthwise, channels: 384, height: 12, width: 12, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/384-12-12-2-0, op: depthwise, channels: 384, height: 12, width: 12, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/192-24-24-1-1, op: depthwise, channels: 192, height: 24, width: 24, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/192-24-24-2-0, op: depthwise, channels: 192, height: 24, width: 24, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/96-48-48-1-1, op: depthwise, channels: 96, height: 48, width: 48, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/96-48-48-2-0, op: depthwise, channels: 96, height: 48, width: 48, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/768-6-6-1-1, op: depthwise, channels: 768, height: 6, width: 6, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/24-96-96-1-1, op: depthwise, channels: 24, height: 96, width: 96, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/48-96-96-2-0, op: depthwise, channels: 48, height: 96, width: 96, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/384-10-10-1-1, op: depthwise, channels: 384, height: 10, width: 10, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/384-10-10-2-0, op: depthwise, channels: 384, height: 10, width: 10, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/192-20-20-1-1, op: depthwise, channels: 192, height: 20, width: 20, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/192-20-20-2-0, op: depthwise, channels: 192, height: 20, width: 20, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/96-40-40-1-1, op: depthwise, channels: 96, height: 40, width: 40, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/96-40-40-2-0, op: depthwise, channels: 96, height: 40, width: 40, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/768-5-5-1-1, op: depthwise, channels: 768, height: 5, width: 5, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/24-80-80-1-1, op: depthwise, channels: 24, height: 80, width: 80, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/48-80-80-2-0, op: depthwise, channels: 48, height: 80, width: 80, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/192-16-16-1-1, op: depthwise, channels: 192, height: 16, width: 16, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/192-16-16-2-0, op: depthwise, channels: 192, height: 16, width: 16, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/96-32-32-1-1, op: depthwise, channels: 96, height: 32, width: 32, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/96-32-32-2-0, op: depthwise, channels: 96, height: 32, width: 32, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/768-4-4-1-1, op: depthwise, channels: 768, height: 4, width: 4, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/24-64-64-1-1, op: depthwise, channels: 24, height: 64, width: 64, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/48-64-64-2-0, op: depthwise, channels: 48, height: 64, width: 64, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/384-8-8-1-1, op: depthwise, channels: 384, height: 8, width: 8, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/384-8-8-2-0, op: depthwise, channels: 384, height: 8, width: 8, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/16-112-112-1-1, op: depthwise, channels: 16, height: 112, width: 112, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/32-112-112-2-0, op: depthwise, channels: 32, height: 112, width: 112, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/256-14-14-1-1, op: depthwise, channels: 256, height: 14, width: 14, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/256-14-14-2-0, op: depthwise, channels: 256, height: 14, width: 14, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/128-28-28-1-1, op: depthwise, channels: 128, height: 28, width: 28, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/128-28-28-2-0, op: depthwise, channels: 128, height: 28, width: 28, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/64-56-56-1-1, op: depthwise, channels: 64, height: 56, width: 56, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/64-56-56-2-0, op: depthwise, channels: 64, height: 56, width: 56, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/512-7-7-1-1, op: depthwise, channels: 512, height: 7, width: 7, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/256-12-12-1-1, op: depthwise, channels: 256, height: 12, width: 12, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/256-12-12-2-0, op: depthwise, channels: 256, height: 12, width: 12, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/128-24-24-1-1, op: depthwise, channels: 128, height: 24, width: 24, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/128-24-24-2-0, op: depthwise, channels: 128, height: 24, width: 24, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/64-48-48-1-1, op: depthwise, channels: 64, height: 48, width: 48, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/64-48-48-2-0, op: depthwise, channels: 64, height: 48, width: 48, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/512-6-6-1-1, op: depthwise, channels: 512, height: 6, width: 6, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/16-96-96-1-1, op: depthwise, channels: 16, height: 96, width: 96, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/32-96-96-2-0, op: depthwise, channels: 32, height: 96, width: 96, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/256-10-10-1-1, op: depthwise, channels: 256, height: 10, width: 10, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/256-10-10-2-0, op: depthwise, channels: 256, height: 10, width: 10, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/128-20-20-1-1, op: depthwise, channels: 128, height: 20, width: 20, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/128-20-20-2-0, op: depthwise, channels: 128, height: 20, width: 20, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/64-40-40-1-1, op: depthwise, channels: 64, height: 40, width: 40, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/64-40-40-2-0, op: depthwise, channels: 64, height: 40, width: 40, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/512-5-5-1-1, op: depthwise, channels: 512, height: 5, width: 5, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/16-80-80-1-1, op: depthwise, channels: 16, height: 80, width: 80, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/32-80-80-2-0, op: depthwise, channels: 32, height: 80, width: 80, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/128-16-16-1-1, op: depthwise, channels: 128, height: 16, width: 16, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/128-16-16-2-0, op: depthwise, channels: 128, height: 16, width: 16, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/64-32-32-1-1, op: depthwise, channels: 64, height: 32, width: 32, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/64-32-32-2-0, op: depthwise, channels: 64, height: 32, width: 32, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/512-4-4-1-1, op: depthwise, channels: 512, height: 4, width: 4, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/16-64-64-1-1, op: depthwise, channels: 16, height: 64, width: 64, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/32-64-64-2-0, op: depthwise, channels: 32, height: 64, width: 64, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/256-8-8-1-1, op: depthwise, channels: 256, height: 8, width: 8, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/256-8-8-2-0, op: depthwise, channels: 256, height: 8, width: 8, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/16-112-112-2-0, op: depthwise, channels: 16, height: 112, width: 112, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/8-112-112-1-1, op: depthwise, channels: 8, height: 112, width: 112, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/128-14-14-1-1, op: depthwise, channels: 128, height: 14, width: 14, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/128-14-14-2-0, op: depthwise, channels: 128, height: 14, width: 14, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/64-28-28-1-1, op: depthwise, channels: 64, height: 28, width: 28, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/64-28-28-2-0, op: depthwise, channels: 64, height: 28, width: 28, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/32-56-56-1-1, op: depthwise, channels: 32, height: 56, width: 56, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/32-56-56-2-0, op: depthwise, channels: 32, height: 56, width: 56, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/256-7-7-1-1, op: depthwise, channels: 256, height: 7, width: 7, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/128-12-12-1-1, op: depthwise, channels: 128, height: 12, width: 12, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/128-12-12-2-0, op: depthwise, channels: 128, height: 12, width: 12, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/64-24-24-1-1, op: depthwise, channels: 64, height: 24, width: 24, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/64-24-24-2-0, op: depthwise, channels: 64, height: 24, width: 24, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/32-48-48-1-1, op: depthwise, channels: 32, height: 48, width: 48, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/32-48-48-2-0, op: depthwise, channels: 32, height: 48, width: 48, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/256-6-6-1-1, op: depthwise, channels: 256, height: 6, width: 6, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/16-96-96-2-0, op: depthwise, channels: 16, height: 96, width: 96, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/8-96-96-1-1, op: depthwise, channels: 8, height: 96, width: 96, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/128-10-10-1-1, op: depthwise, channels: 128, height: 10, width: 10, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/128-10-10-2-0, op: depthwise, channels: 128, height: 10, width: 10, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/64-20-20-1-1, op: depthwise, channels: 64, height: 20, width: 20, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/64-20-20-2-0, op: depthwise, channels: 64, height: 20, width: 20, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/32-40-40-1-1, op: depthwise, channels: 32, height: 40, width: 40, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/32-40-40-2-0, op: depthwise, channels: 32, height: 40, width: 40, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/256-5-5-1-1, op: depthwise, channels: 256, height: 5, width: 5, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/16-80-80-2-0, op: depthwise, channels: 16, height: 80, width: 80, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/8-80-80-1-1, op: depthwise, channels: 8, height: 80, width: 80, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/64-16-16-1-1, op: depthwise, channels: 64, height: 16, width: 16, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/64-16-16-2-0, op: depthwise, channels: 64, height: 16, width: 16, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/32-32-32-1-1, op: depthwise, channels: 32, height: 32, width: 32, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/32-32-32-2-0, op: depthwise, channels: 32, height: 32, width: 32, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/256-4-4-1-1, op: depthwise, channels: 256, height: 4, width: 4, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/16-64-64-2-0, op: depthwise, channels: 16, height: 64, width: 64, kernel: 3, stride: 2}
+  - {name: depthwiseconv-mobilenets/8-64-64-1-1, op: depthwise, channels: 8, height: 64, width: 64, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/128-8-8-1-1, op: depthwise, channels: 128, height: 8, width: 8, kernel: 3, pad: 1}
+  - {name: depthwiseconv-mobilenets/128-8-8-2-0, op: depthwise, channels: 128, height: 8, width: 8, kernel: 3, stride: 2}
+  - {name: depthwiseconv-synthetic-0001/1-6-6-1-0, op: depthwise, channels: 1, height: 6, width: 6, kernel: 3}
+  - {name: depthwiseconv-synthetic-0001/2-4-4-1-0, op: depthwise, channels: 2, height: 4, width: 4, kernel: 3}
+  - {name: fullyconnected-0001/2048-1-1-1000-1-1, op: dense, channels: 2048, out_channels: 1000}
+  - {name: fullyconnected-0001/256-6-6-4096-1-1, op: dense, channels: 9216, out_channels: 4096}
+  - {name: fullyconnected-0001/4096-1-1-4096-1-1, op: dense, channels: 4096, out_channels: 4096}
+  - {name: fullyconnected-0001/4096-1-1-1000-1-1, op: dense, channels: 4096, out_channels: 1000}
+  - {name: fullyconnected-0001/512-7-7-4096-1-1, op: dense, channels: 25088, out_channels: 4096}
+  - {name: fullyconnected-0001/10-6-6-20-1-1, op: dense, channels: 360, out_channels: 20}
+  - {name: gemm-0001/test-shape-2-3-4-1-0, op: matmul, m: 3, n: 4, k: 2}
+  - {name: gemm-0001/1024-1024-1024-1-0, op: matmul, m: 1024, n: 1024, k: 1024}
+  - {name: gemm-0001/1024-1024-1024-1.0-0, op: matmul, m: 1024, n: 1024, k: 1024}
+  - {name: gemm-0001/1024-1024-1024-1.0-0.0, op: matmul, m: 1024, n: 1024, k: 1024}
+  - {name: lstm-mlperf-rnnt/random-0-000000, op: lstm, steps: 128, input_size: 240, hidden_size: 1024, layers: 2}
+  - {name: lstm-mlperf-rnnt/random-0-000001, op: lstm, steps: 128, input_size: 240, hidden_size: 1024, layers: 2}
+  - {name: lstm-mlperf-rnnt/random-0-000002, op: lstm, steps: 128, input_size: 240, hidden_size: 1024, layers: 2}
+  - {name: lstm-mlperf-rnnt/random-0-000003, op: lstm, steps: 128, input_size: 240, hidden_size: 1024, layers: 2}
+  - {name: lstm-mlperf-rnnt/random-0-000004, op: lstm, steps: 128, input_size: 240, hidden_size: 1024, layers: 2}
+  - {name: reshape-mobilenets/1001-1-1-1-1-1001, op: reshape, channels: 1001, height: 1, width: 1, out_channels: 1, out_height: 1, out_width: 1001}
+  - {name: reshape-synthetic-0001/1-2-3-1-2-3, op: reshape, channels: 1, height: 2, width: 3, out_channels: 1, out_height: 2, out_width: 3}
+  - {name: reshape-synthetic-0001/1-3-2-1-3-2, op: reshape, channels: 1, height: 3, width: 2, out_channels: 1, out_height: 3, out_width: 2}
+  - {name: reshape-synthetic-0001/1-3-3-1-3-3, op: reshape, channels: 1, height: 3, width: 3, out_channels: 1, out_height: 3, out_width: 3}
+  - {name: reshape-synthetic-0001/1-1-16-1-1-16, op: reshape, channels: 1, height: 1, width: 16, out_channels: 1, out_height: 1, out_width: 16}
+  - {name: reshape-synthetic-0001/8-2-2-8-2-2, op: reshape, channels: 8, height: 2, width: 2, out_channels: 8, out_height: 2, out_width: 2}
+  - {name: reshape-synthetic-0001/16-3-3-16-3-3, op: reshape, channels: 16, height: 3, width: 3, out_channels: 16, out_height: 3, out_width: 3}
+  - {name: reshape-synthetic-0001/12-3-17-12-3-17, op: reshape, channels: 12, height: 3, width: 17, out_channels: 12, out_height: 3, out_width: 17}
+  - {name: reshape-synthetic-0001/32-26-26-32-26-26, op: reshape, channels: 32, height: 26, width: 26, out_channels: 32, out_height: 26, out_width: 26}
+  - {name: reshape-synthetic-0001/28-23-31-28-23-31, op: reshape, channels: 28, height: 23, width: 31, out_channels: 28, out_height: 23, out_width: 31}
+  - {name: reshape-synthetic-0002/test-shape-1-1-16-2-2-4, op: reshape, channels: 1, height: 1, width: 16, out_channels: 2, out_height: 2, out_width: 4}
+  - {name: reshape-synthetic-0002/test-shape-12-3-17-612-1-1, op: reshape, channels: 12, height: 3, width: 17, out_channels: 612, out_height: 1, out_width: 1}
+  - {name: reshape-synthetic-0002/test-shape-16-3-3-1-1-144, op: reshape, channels: 16, height: 3, width: 3, out_channels: 1, out_height: 1, out_width: 144}
+  - {name: reshape-synthetic-0002/test-shape-28-23-31-713-14-2, op: reshape, channels: 28, height: 23, width: 31, out_channels: 713, out_height: 14, out_width: 2}
+  - {name: reshape-synthetic-0002/test-shape-32-26-26-128-13-13, op: reshape, channels: 32, height: 26, width: 26, out_channels: 128, out_height: 13, out_width: 13}
+  - {name: reshape-synthetic-0002/test-shape-8-2-2-8-4-1, op: reshape, channels: 8, height: 2, width: 2, out_channels: 8, out_height: 4, out_width: 1}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-2-2-1-4-4, op: resize, channels: 1, height: 2, width: 2, out_height: 4, out_width: 4}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-2-2-1-2-4, op: resize, channels: 1, height: 2, width: 2, out_height: 2, out_width: 4}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-2-2-1-4-2, op: resize, channels: 1, height: 2, width: 2, out_height: 4, out_width: 2}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-1920-1080-1-640-480, op: resize, channels: 1, height: 1920, width: 1080, out_height: 640, out_width: 480}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-1920-1080-1-480-640, op: resize, channels: 1, height: 1920, width: 1080, out_height: 480, out_width: 640}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-1080-1920-1-640-480, op: resize, channels: 1, height: 1080, width: 1920, out_height: 640, out_width: 480}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-1080-1920-1-480-640, op: resize, channels: 1, height: 1080, width: 1920, out_height: 480, out_width: 640}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-640-480-1-4160-3120, op: resize, channels: 1, height: 640, width: 480, out_height: 4160, out_width: 3120}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-640-480-1-3120-4160, op: resize, channels: 1, height: 640, width: 480, out_height: 3120, out_width: 4160}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-800-600-1-4160-3120, op: resize, channels: 1, height: 800, width: 600, out_height: 4160, out_width: 3120}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-800-600-1-3120-4160, op: resize, channels: 1, height: 800, width: 600, out_height: 3120, out_width: 4160}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-600-800-1-4160-3120, op: resize, channels: 1, height: 600, width: 800, out_height: 4160, out_width: 3120}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-600-800-1-3120-4160, op: resize, channels: 1, height: 600, width: 800, out_height: 3120, out_width: 4160}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-1920-1080-1-1-800, op: resize, channels: 1, height: 1920, width: 1080, out_height: 1, out_width: 800}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-1920-1080-1-800-1, op: resize, channels: 1, height: 1920, width: 1080, out_height: 800, out_width: 1}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-1080-1920-1-1-800, op: resize, channels: 1, height: 1080, width: 1920, out_height: 1, out_width: 800}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-1080-1920-1-800-1, op: resize, channels: 1, height: 1080, width: 1920, out_height: 800, out_width: 1}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-1-1080-1-600-800, op: resize, channels: 1, height: 1, width: 1080, out_height: 600, out_width: 800}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-1080-1-1-800-600, op: resize, channels: 1, height: 1080, width: 1, out_height: 800, out_width: 600}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-1-1080-1-1-800, op: resize, channels: 1, height: 1, width: 1080, out_height: 1, out_width: 800}
+  - {name: resizebilinear-synthetic-0001/test-shape-1-1080-1-1-800-1, op: resize, channels: 1, height: 1080, width: 1, out_height: 800, out_width: 1}
+  - {name: softmax-0001/1024-1-1, op: softmax, channels: 1024, height: 1, width: 1}
+  - {name: softmax-0001/4096-1-1, op: softmax, channels: 4096, height: 1, width: 1}
+  - {name: softmax-imagenet/1000-1-1, op: softmax, channels: 1000, height: 1, width: 1}
+  - {name: softmax-imagenet/1001-1-1, op: softmax, channels: 1001, height: 1, width: 1}

@@ -1,0 +1,60 @@
+description: Inception v3 at 299x299, the distinct layers
+# Batch normalisation is folded in. A layer that recurs is named after its first block.
+defaults: {batch: 1, layout: NCHW, activation: relu}
+cases:
+  - {name: stem_3x3_1, op: conv, channels: 3, height: 299, width: 299, out_channels: 32, kernel: 3, stride: 2}
+  - {name: stem_3x3_2, op: conv, channels: 32, height: 149, width: 149, out_channels: 32, kernel: 3}
+  - {name: stem_3x3_3, op: conv, channels: 32, height: 147, width: 147, out_channels: 64, kernel: 3, pad: same}
+  - {name: stem_pool1, op: pool, mode: max, channels: 64, height: 147, width: 147, kernel: 3, stride: 2}
+  - {name: stem_1x1, op: conv, channels: 64, height: 73, width: 73, out_channels: 80, kernel: 1}
+  - {name: stem_3x3_4, op: conv, channels: 80, height: 73, width: 73, out_channels: 192, kernel: 3}
+  - {name: stem_pool2, op: pool, mode: max, channels: 192, height: 71, width: 71, kernel: 3, stride: 2}
+  - {name: mixed5b_a_1x1, op: conv, channels: 192, height: 35, width: 35, out_channels: 64, kernel: 1, count: 2}
+  - {name: mixed5b_b_1x1_1, op: conv, channels: 192, height: 35, width: 35, out_channels: 48, kernel: 1}
+  - {name: mixed5b_b_5x5_2, op: conv, channels: 48, height: 35, width: 35, out_channels: 64, kernel: 5, pad: same, count: 3}
+  - {name: mixed5b_c_3x3_2, op: conv, channels: 64, height: 35, width: 35, out_channels: 96, kernel: 3, pad: same, count: 4}
+  - {name: mixed5b_c_3x3_3, op: conv, channels: 96, height: 35, width: 35, out_channels: 96, kernel: 3, pad: same, count: 3}
+  - {name: mixed5b_pool, op: pool, mode: avg, channels: 192, height: 35, width: 35, kernel: 3, pad: same}
+  - {name: mixed5b_d_1x1, op: conv, channels: 192, height: 35, width: 35, out_channels: 32, kernel: 1}
+  - {name: mixed5c_a_1x1, op: conv, channels: 256, height: 35, width: 35, out_channels: 64, kernel: 1, count: 3}
+  - {name: mixed5c_b_1x1_1, op: conv, channels: 256, height: 35, width: 35, out_channels: 48, kernel: 1}
+  - {name: mixed5c_pool, op: pool, mode: avg, channels: 256, height: 35, width: 35, kernel: 3, pad: same}
+  - {name: mixed5d_a_1x1, op: conv, channels: 288, height: 35, width: 35, out_channels: 64, kernel: 1, count: 4}
+  - {name: mixed5d_b_1x1_1, op: conv, channels: 288, height: 35, width: 35, out_channels: 48, kernel: 1}
+  - {name: mixed5d_pool, op: pool, mode: avg, channels: 288, height: 35, width: 35, kernel: 3, pad: same}
+  - {name: mixed6a_a_3x3, op: conv, channels: 288, height: 35, width: 35, out_channels: 384, kernel: 3, stride: 2}
+  - {name: mixed6a_b_3x3_3, op: conv, channels: 96, height: 35, width: 35, out_channels: 96, kernel: 3, stride: 2}
+  - {name: mixed6a_pool, op: pool, mode: max, channels: 288, height: 35, width: 35, kernel: 3, stride: 2}
+  - {name: mixed6b_a_1x1, op: conv, channels: 768, height: 17, width: 17, out_channels: 192, kernel: 1, count: 12}
+  - {name: mixed6b_b_1x1_1, op: conv, channels: 768, height: 17, width: 17, out_channels: 128, kernel: 1, count: 2}
+  - {name: mixed6b_b_1x7_2, op: conv, channels: 128, height: 17, width: 17, out_channels: 128, kernel: [1, 7], pad: same, count: 2}
+  - {name: mixed6b_b_7x1_3, op: conv, channels: 128, height: 17, width: 17, out_channels: 192, kernel: [7, 1], pad: same}
+  - {name: mixed6b_c_7x1_2, op: conv, channels: 128, height: 17, width: 17, out_channels: 128, kernel: [7, 1], pad: same, count: 2}
+  - {name: mixed6b_c_1x7_5, op: conv, channels: 128, height: 17, width: 17, out_channels: 192, kernel: [1, 7], pad: same}
+  - {name: mixed6b_pool, op: pool, mode: avg, channels: 768, height: 17, width: 17, kernel: 3, pad: same, count: 4}
+  - {name: mixed6c_b_1x1_1, op: conv, channels: 768, height: 17, width: 17, out_channels: 160, kernel: 1, count: 4}
+  - {name: mixed6c_b_1x7_2, op: conv, channels: 160, height: 17, width: 17, out_channels: 160, kernel: [1, 7], pad: same, count: 4}
+  - {name: mixed6c_b_7x1_3, op: conv, channels: 160, height: 17, width: 17, out_channels: 192, kernel: [7, 1], pad: same, count: 2}
+  - {name: mixed6c_c_7x1_2, op: conv, channels: 160, height: 17, width: 17, out_channels: 160, kernel: [7, 1], pad: same, count: 4}
+  - {name: mixed6c_c_1x7_5, op: conv, channels: 160, height: 17, width: 17, out_channels: 192, kernel: [1, 7], pad: same, count: 2}
+  - {name: mixed6e_b_1x7_2, op: conv, channels: 192, height: 17, width: 17, out_channels: 192, kernel: [1, 7], pad: same, count: 4}
+  - {name: mixed6e_b_7x1_3, op: conv, channels: 192, height: 17, width: 17, out_channels: 192, kernel: [7, 1], pad: same, count: 4}
+  - {name: mixed7a_a_3x3_2, op: conv, channels: 192, height: 17, width: 17, out_channels: 320, kernel: 3, stride: 2}
+  - {name: mixed7a_b_3x3_4, op: conv, channels: 192, height: 17, width: 17, out_channels: 192, kernel: 3, stride: 2}
+  - {name: mixed7a_pool, op: pool, mode: max, channels: 768, height: 17, width: 17, kernel: 3, stride: 2}
+  - {name: mixed7b_a_1x1, op: conv, channels: 1280, height: 8, width: 8, out_channels: 320, kernel: 1}
+  - {name: mixed7b_b_1x1, op: conv, channels: 1280, height: 8, width: 8, out_channels: 384, kernel: 1}
+  - {name: mixed7b_c_1x1_1, op: conv, channels: 1280, height: 8, width: 8, out_channels: 448, kernel: 1}
+  - {name: mixed7b_c_3x3_2, op: conv, channels: 448, height: 8, width: 8, out_channels: 384, kernel: 3, pad: same, count: 2}
+  - {name: mixed7b_b_1x3, op: conv, channels: 384, height: 8, width: 8, out_channels: 384, kernel: [1, 3], pad: same, count: 4}
+  - {name: mixed7b_b_3x1, op: conv, channels: 384, height: 8, width: 8, out_channels: 384, kernel: [3, 1], pad: same, count: 4}
+  - {name: mixed7b_pool, op: pool, mode: avg, channels: 1280, height: 8, width: 8, kernel: 3, pad: same}
+  - {name: mixed7b_d_1x1, op: conv, channels: 1280, height: 8, width: 8, out_channels: 192, kernel: 1}
+  - {name: mixed7c_a_1x1, op: conv, channels: 2048, height: 8, width: 8, out_channels: 320, kernel: 1}
+  - {name: mixed7c_b_1x1, op: conv, channels: 2048, height: 8, width: 8, out_channels: 384, kernel: 1}
+  - {name: mixed7c_c_1x1_1, op: conv, channels: 2048, height: 8, width: 8, out_channels: 448, kernel: 1}
+  - {name: mixed7c_pool, op: pool, mode: avg, channels: 2048, height: 8, width: 8, kernel: 3, pad: same}
+  - {name: mixed7c_d_1x1, op: conv, channels: 2048, height: 8, width: 8, out_channels: 192, kernel: 1}
+  - {name: pool, op: pool, mode: avg, channels: 2048, height: 8, width: 8, kernel: global}
+  - {name: fc, op: dense, channels: 2048, out_channels: 1000, activation: none}
+  - {name: softmax, op: softmax, channels: 1000}

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyopencl as cl
 
+from nnbench.backends import quirks
 from nnbench.backends.base import GUARD_BYTES, Device, Kind
 from nnbench.backends.compute import Call
 from nnbench.backends.queued import QueuedDevice
@@ -71,6 +72,10 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
 
     def __init__(self, device: Device) -> None:
         self._device = native = _all_devices()[device.index]
+        if quirks.lacks_linker(device.driver):
+            raise Unavailable(
+                "this PoCL links kernels with `ld`, which is not on the PATH (Debian: apt install binutils)"
+            )
         self._context = cl.Context([native])
         self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         x, y, z = native.max_work_item_sizes[:3]
@@ -168,7 +173,8 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
                     cl.enqueue_nd_range_kernel(self._queue, kernel, launch.items, launch.local, wait_for=after)
                 )
             previous = call
-        self._queue.flush()
+        if not gate:  # Oclgrind's flush waits for the queue to drain
+            self._queue.flush()
         return events[0], events[-1]
 
 

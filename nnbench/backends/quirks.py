@@ -1,6 +1,7 @@
 """What drivers do that their APIs do not reveal."""
 
 import os
+import shutil
 
 UNKNOWN_GPU_UNITS = 16
 """Multiprocessors to assume where a driver does not say."""
@@ -12,6 +13,11 @@ def limit_mesa_threads(threads: int) -> None:
 
 def mesa_threads() -> int:
     return int(os.environ.get("LP_NUM_THREADS", 1))
+
+
+def lacks_linker(opencl_driver: str) -> bool:
+    """PoCL 3, which is what pip has, aborts the process at its first launch if it finds no linker."""
+    return opencl_driver.startswith("Portable Computing Language 3.") and not shutil.which("ld")
 
 
 def loop_limit(device_name: str) -> int | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
@@ -26,50 +26,59 @@ def parse_request(text: str) -> Request:
     return Request(backend, device)
 
 
-def discover(backends: Iterable[str], threads: int) -> dict[str, list[Device] | str]:
-    """Each backend's devices, or why it has none."""
-    found: dict[str, list[Device] | str] = {}
-    with ExitStack() as stack:
-        workers = {name: stack.enter_context(Worker(threads)) for name in dict.fromkeys(backends)}
-        for name, worker in workers.items():
+class Scout:
+    """Asks workers about devices. The worker that listed a backend's devices also serves its first probe."""
+
+    def __init__(self, backends: Iterable[str], threads: int) -> None:
+        self._threads = threads
+        self._idle = {name: Worker(threads) for name in dict.fromkeys(backends)}
+        for name, worker in self._idle.items():
             worker.send("devices", name, threads)
-        for name, worker in workers.items():
-            try:
-                found[name] = worker.wait(START_SECONDS)
-            except Failure as failure:
-                found[name] = failure.line
-    return found
 
-
-def probe(device: Device, threads: int) -> str:
-    """Why the device cannot run the smallest kernel, or nothing if it can."""
-    with Worker(threads) as worker:
+    def devices(self, backend: str) -> list[Device] | str:
+        """Or why there are none. Ask once for each backend."""
         try:
-            worker.call(START_SECONDS, "open", device, threads)
-            worker.call(START_SECONDS, "probe")
+            found: list[Device] = self._idle[backend].wait(START_SECONDS)
         except Failure as failure:
             return failure.line
-    return ""
+        return found
+
+    def probe(self, device: Device) -> str:
+        """Why the device cannot run the smallest kernel, or nothing if it can."""
+        with self._idle.pop(device.backend, None) or Worker(self._threads) as worker:
+            try:
+                worker.call(START_SECONDS, "open", device, self._threads)
+                worker.call(START_SECONDS, "probe")
+            except Failure as failure:
+                return failure.line
+        return ""
+
+    def close(self) -> None:
+        for worker in self._idle.values():
+            worker.close()
 
 
 def select(requests: Sequence[Request], threads: int, note: Callable[[str], None]) -> list[Device]:
-    found = discover((request.backend for request in requests), threads)
+    backends = dict.fromkeys(request.backend for request in requests)
     chosen: list[Device] = []
-    for request in requests:
-        devices = found[request.backend]
-        if not isinstance(devices, str):
-            chosen += _choose(request, devices, threads, note)
-        elif request.required:
-            raise InputError(f"{request.backend} is not available: {devices}")
-        else:
-            note(f"{request.backend} is not available: {devices}")
+    with closing(Scout(backends, threads)) as scout:
+        found = {name: scout.devices(name) for name in backends}
+        for request in requests:
+            devices = found[request.backend]
+            if not isinstance(devices, str):
+                devices = devices if request.device == "all" else _first_working(_best(request, devices), scout, note)
+            if not isinstance(devices, str):
+                chosen += devices
+            elif request.required:
+                raise InputError(f"{request.backend} is not available: {devices}")
+            else:
+                note(f"{request.backend} is not available: {devices}")
     return list(dict.fromkeys(chosen))
 
 
-def _choose(request: Request, devices: list[Device], threads: int, note: Callable[[str], None]) -> list[Device]:
+def _best(request: Request, devices: list[Device]) -> list[Device]:
+    """The matches of the best kind. Only those may stand in for each other: a CPU must not pass for a GPU."""
     wanted = request.device
-    if wanted == "all":
-        return devices
     matches = [each for each in devices if wanted in (str(each.index), each.kind)]
     if not wanted.isdigit() or len(wanted) > 2:  # a longer number may be a model's, such as 4090
         matches = matches or [each for each in devices if wanted in each.name.lower()]
@@ -77,14 +86,18 @@ def _choose(request: Request, devices: list[Device], threads: int, note: Callabl
     if not matches:
         listed = "; ".join(f"{each.index}: {each.name}" for each in devices)
         raise InputError(f"{request.backend} has no device {shown(wanted)}; it has {listed}")
-    matches.sort(key=lambda each: get_args(Kind).index(each.kind))
-    # Only a device of the same kind may stand in for a broken one: a CPU's times must not pass for a GPU's.
-    peers = [each for each in matches if each.kind == matches[0].kind]
-    for device in peers[:-1]:
-        if not (fault := probe(device, threads)):
+    best = min((each.kind for each in matches), key=get_args(Kind).index)
+    return [each for each in matches if each.kind == best]
+
+
+def _first_working(devices: list[Device], scout: Scout, note: Callable[[str], None]) -> list[Device] | str:
+    for device in devices:
+        if not (fault := scout.probe(device)):
             return [device]
-        note(f"{request.backend}:{device.index} ({device.name}) cannot run a kernel, so it is passed over: {fault}")
-    return peers[-1:]
+        reason = f"{device.backend}:{device.index} ({device.name}) cannot run a kernel: {fault}"
+        if device is not devices[-1]:
+            note(f"{reason}; trying the next")
+    return reason
 
 
 @dataclass(frozen=True)
@@ -102,10 +115,10 @@ class Finding:
 def survey() -> list[Finding]:
     """Every device of every backend, each tried with a kernel."""
     threads, findings = host.usable_cpus(), []
-    found = discover(BACKENDS, threads)
-    devices = [device for each in found.values() if not isinstance(each, str) for device in each]
-    with ThreadPoolExecutor(threads) as pool:
-        faults = dict(zip(devices, pool.map(lambda device: probe(device, threads), devices), strict=True))
+    with closing(Scout(BACKENDS, threads)) as scout, ThreadPoolExecutor(threads) as pool:
+        found = {name: scout.devices(name) for name in BACKENDS}
+        devices = [device for each in found.values() if not isinstance(each, str) for device in each]
+        faults = dict(zip(devices, pool.map(scout.probe, devices), strict=True))
     for backend, each in found.items():
         if isinstance(each, str):
             findings.append(Finding(backend, False, each))

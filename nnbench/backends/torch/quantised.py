@@ -83,7 +83,12 @@ def _weighted(op: Weighted, x: Tensor, inputs: Arrays, output: tuple[float, int]
 
     def call() -> Tensor:
         y: Tensor = multiply(functional.pad(x, pads) if pads else x, packed, *output)
-        return _quantized.relu6(y) if op.activation == "relu6" else y  # type: ignore[no-any-return]
+        if op.activation != "relu6":
+            return y
+        # QNNPACK clamps a channels_last tensor wrongly, so it is given the same memory as a contiguous one.
+        order = (0, 2, 3, 1) if isinstance(op, Convolution) else (0, 1)
+        clamped: Tensor = _quantized.relu6(y.permute(order).contiguous())
+        return clamped.permute([order.index(axis) for axis in range(y.ndim)])
 
     return call
 

@@ -42,7 +42,7 @@ class Physical:
 def instance() -> Any:
     offered = {each.extensionName for each in vk.vkEnumerateInstanceExtensionProperties(None)}
     portable = [name for name in ("VK_KHR_portability_enumeration",) if name in offered]  # for MoltenVK
-    application = vk.VkApplicationInfo(pApplicationName="nnbench", apiVersion=vk.VK_MAKE_VERSION(1, 3, 0))
+    application = vk.VkApplicationInfo(pApplicationName="nnbench", apiVersion=vk.VK_MAKE_VERSION(1, 2, 0))
     info = vk.VkInstanceCreateInfo(
         flags=vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if portable else 0,
         pApplicationInfo=application,
@@ -64,7 +64,7 @@ def _describe(handle: Any) -> Physical | None:
     properties = vk.vkGetPhysicalDeviceProperties(handle)
     families = vk.vkGetPhysicalDeviceQueueFamilyProperties(handle)
     computing = [index for index, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
-    minor = min(3, vk.VK_VERSION_MINOR(properties.apiVersion))
+    minor = min(2, vk.VK_VERSION_MINOR(properties.apiVersion))  # shaders for 1.3 need the maintenance4 feature
     if not computing or minor < 1:
         return None
     family = max(computing, key=lambda index: families[index].timestampValidBits > 0)

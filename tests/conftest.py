@@ -1,0 +1,60 @@
+import os
+from pathlib import Path
+
+import pytest
+import yaml
+from support import missing
+
+import nnbench
+
+
+@pytest.fixture(autouse=True)
+def _clean_surroundings(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.upper().startswith(("NNBENCH_", "CK_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def findings():
+    return nnbench.devices()
+
+
+@pytest.fixture(scope="session")
+def require(findings):
+    """Skips without a backend's driver, or under CI fails."""
+
+    def check(backend):
+        rows = findings[findings["backend"] == backend]
+        if not rows["available"].any():
+            missing(f"{backend}: {rows['message'].iloc[0]}")
+        return backend
+
+    return check
+
+
+@pytest.fixture(params=["numpy", "opencl", "vulkan", "gles", "torch"])
+def backend(request, require):
+    return require(request.param)
+
+
+@pytest.fixture(scope="session")
+def pocl(findings):
+    rows = findings[findings["available"] & findings["driver"].str.contains("Portable Computing", na=False)]
+    if rows.empty:
+        missing("PoCL")
+    return f"opencl:{rows['device_index'].iloc[0]}"
+
+
+@pytest.fixture
+def workload():
+    """Writes cases, or YAML text, to a file."""
+
+    def write(content, name="w.yaml"):
+        text = content if isinstance(content, str) else yaml.safe_dump({"cases": list(content)})
+        Path(name).write_text(text, "utf-8")
+        return name
+
+    return write

@@ -1,0 +1,50 @@
+"""Checks a workload on one device with its limits changed, so that a CPU driver runs the GPU kernels.
+
+Usage: drive.py BACKEND DEVICE_NAME WORKLOAD LIMITS_AS_JSON. Prints each fault, then how many cases ran.
+"""
+
+import json
+import sys
+from dataclasses import replace
+
+from nnbench import backends
+from nnbench.backends.base import GUARD_BYTES
+from nnbench.measure.check import check, poison_byte
+from nnbench.measure.expected import Expected
+from nnbench.ops.data import make_inputs, passes
+from nnbench.runner.job import prepare
+
+
+def end_buffers_at_their_guard_bands(device):
+    """Oclgrind can then see a read that strays into one."""
+    allocate = device.allocate
+
+    def exact(nbytes):
+        buffer = allocate(nbytes)
+        return buffer._replace(inner=buffer.whole.get_sub_region(GUARD_BYTES, max(16, nbytes - 2 * GUARD_BYTES)))
+
+    device.allocate = exact
+
+
+def main(name, wanted, workload, limits):
+    backend = backends.load(name)
+    backend.limit_threads(2)
+    device = backend(next(each for each in backend.devices() if wanted in each.name))
+    device.limits = replace(device.limits, **json.loads(limits))
+    if wanted == "Oclgrind":
+        end_buffers_at_their_guard_bands(device)
+    cases = prepare([workload], (), {}, {}).cases
+    for case in cases:
+        program = device.build(case.op, None)
+        for which in passes(case):
+            program.upload(make_inputs(case, which, 0))
+            program.poison(poison_byte(case.op.dtype, which))
+            program.run_plainly() if which == "integer" else program.run(2)
+            if fault := program.trespass() or check(program.download(), Expected(case, which, 0)).message:
+                print(case.op.identity(), case.op.name, program.variant, program.settings, fault)
+        program.close()
+    print(len(cases), "cases")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,73 @@
+"""Seeded random cases, with sizes either side of vector widths and tiles."""
+
+import random
+
+from pydantic import ValidationError
+
+from nnbench.ops import OPS
+
+FLOATS = ("float32", "float16")
+DTYPES = (*FLOATS, "uint8", "int8")
+FUNCTIONS = ("add", "mul", "relu", "relu6", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh")
+
+
+def _draw(op, rng, largest):
+    def size(most=largest):
+        return rng.choice([rng.randint(1, most), rng.choice([n for n in (1, 4, 8, 16, 32, 64) if n <= most])])
+
+    def pair(most):
+        return [rng.randint(1, most), rng.randint(1, most)]
+
+    def flag():
+        return rng.random() < 0.5
+
+    side = min(largest, 24)
+    image = {"batch": size(3), "channels": size(), "height": size(side), "width": size(side)}
+    window = {
+        "kernel": rng.choice([[1, 1], [3, 3], pair(4), pair(9)]),
+        "stride": rng.choice([[1, 1], [2, 2], pair(3)]),
+        "dilation": rng.choice([[1, 1], [1, 1], pair(3)]),
+        "pad": rng.choice([0, 1, "same", "same_lower", [rng.randint(0, 3) for _ in range(4)]]),
+    }
+    weighted = {"bias": flag(), "activation": rng.choice(["none", "relu", "relu6"])}
+    groups = rng.choice([1, 1, 1, 2, 3])
+    factors = [size(4) for _ in range(4)]
+    a, b, c, d = factors
+    return {
+        "conv": image | window | weighted | {"groups": groups, "channels": groups * size(largest // groups), "out_channels": groups * size()},
+        "depthwise": image | window | weighted | {"multiplier": rng.choice([1, 1, 2, 3])},
+        "pool": image | window | {"mode": rng.choice(["max", "avg"]), "ceil": flag(), "count_pad": flag()},
+        "matmul": {"batch": size(2), "heads": size(3), "m": size(2 * largest), "n": size(2 * largest), "k": size(2 * largest)}
+        | {"transpose_a": flag(), "transpose_b": flag(), "alpha": rng.choice([1, 1, -2, 0.3]), "beta": rng.choice([0, 0, 1, -0.7])},
+        "dense": weighted | {"batch": size(), "channels": size(3 * largest), "out_channels": size(2 * largest)},
+        "softmax": image | {"logit_scale": rng.choice([1, 1, 0.3, -2])} | rng.choice([{}, {"height": 1, "width": 1}]),
+        "elementwise": image | {"fn": rng.choice(FUNCTIONS)},
+        "reshape": image | {"channels": a * b, "height": c, "width": d, "out_channels": a * c, "out_height": d, "out_width": b},
+        "resize": image
+        | {"out_height": size(side), "out_width": size(side), "interpolation": rng.choice(["bilinear", "nearest"])}
+        | {"coords": rng.choice(["half_pixel", "align_corners", "asymmetric"])},
+        "norm": {"batch": size(9), "channels": size(8 * largest), "form": rng.choice(["layer", "rms"])},
+        "lstm": {"batch": size(5), "steps": size(5), "input_size": size(), "hidden_size": size(), "layers": size(2)},
+    }[op]  # fmt: skip
+
+
+def random_case(op, rng, largest=40, **fixed):
+    """Parameters that the op accepts."""
+    while True:
+        parameters = _draw(op, rng, largest) | fixed
+        try:
+            OPS[op].model_validate(parameters)
+        except ValidationError:
+            continue
+        return parameters
+
+
+def every_kind(seed, largest=40):
+    """One case for each op in each of its types and layouts."""
+    rng, cases = random.Random(seed), []
+    for name, op in OPS.items():
+        for dtype in DTYPES if "y_scale" in op.model_fields else FLOATS:
+            for layout in [{"layout": "NCHW"}, {"layout": "NHWC"}] if "layout" in op.model_fields else [{}, {}]:
+                parameters = random_case(name, rng, largest, dtype=dtype, **layout)
+                cases.append({"name": f"{name}{len(cases)}", "op": name, **parameters})
+    return cases

@@ -1,0 +1,36 @@
+"""Helpers that tests import."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from nnbench.runner.job import prepare
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "nnbench"]
+INSTANT = "rounds: 2\nwarmup: 0\nmin_time: 0\nmax_time: 0\nmin_samples: 3\n"
+"""A config that times, but only just."""
+
+
+def missing(what):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"not available: {what}")
+
+
+def cli(*arguments, env=None, **options):
+    done = subprocess.run(
+        [*COMMAND, *arguments], capture_output=True, text=True, env=os.environ | (env or {}), timeout=600, **options
+    )
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def cases_of(*workloads, sets=(), env=None, **flags):
+    return prepare(workloads, sets, flags, env or {}).cases
+
+
+def failures(frame, passing=("ok",)):
+    bad = frame[~frame["status"].isin(passing)]
+    return [f"{row.case} {row.dtype} on {row.backend}: {row.status}: {row.message}" for row in bad.itertuples()]

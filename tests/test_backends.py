@@ -1,0 +1,137 @@
+"""Every op on every backend, through real drivers."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from shapes import every_kind
+from support import INSTANT, ROOT, cli, failures, missing
+
+import nnbench
+
+GPU = {"cpu": False, "lanes": 4, "units": 4}
+"""Makes a software driver run the kernels meant for GPUs."""
+SMALLEST_GPU = GPU | {"group_size": 128, "shared_bytes": 16384, "group_counts": [3, 65535, 65535]}
+"""Vulkan's minimum, and so few groups along x that most grids fold."""
+VALIDATION = {
+    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+    "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
+}
+
+
+def drive(backend, device, workload, limits, env=None):
+    command = [sys.executable, ROOT / "tests/drive.py", backend, device, workload, json.dumps(limits)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), timeout=600)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.fixture
+def validation():
+    if not any(
+        Path(f"{top}/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json").exists()
+        for top in ("/usr", "/usr/local")
+    ):
+        missing("Vulkan's validation layers")
+    return VALIDATION
+
+
+def test_random_cases_of_every_op_type_and_layout(backend, workload):
+    cases = every_kind(backend)
+    frame = nnbench.run(workload(cases), backend=backend, check_only=True)
+    assert len(frame) == len(cases)
+    if backend == "torch":  # its 8-bit kernels lack some options, and say which
+        lacking = (frame["status"] == "unsupported") & frame["dtype"].isin(["uint8", "int8"])
+        assert frame[lacking]["message"].str.startswith("PyTorch's quantised").all()
+        frame = frame[~lacking]
+    assert failures(frame) == []
+
+
+def test_edge_cases(backend):
+    assert failures(nnbench.run("edge-cases", backend=backend, check_only=True)) == []
+
+
+@pytest.mark.parametrize(("name", "limits"), [("opencl", GPU), ("vulkan", SMALLEST_GPU), ("gles", GPU)])
+def test_gpu_kernels(name, limits, require, workload, request):
+    cases, env = (
+        every_kind(f"gpu {name}", largest=70),
+        request.getfixturevalue("validation") if name == "vulkan" else {},
+    )
+    assert drive(require(name), "", workload(cases), limits, env).stdout == f"{len(cases)} cases\n"
+
+
+@pytest.mark.parametrize("limits", [{"cpu": True, "lanes": 16}, GPU], ids=["cpu", "gpu"])
+def test_oclgrind_has_no_message(limits, workload):
+    library = next(Path("/usr/lib").glob("**/oclgrind/liboclgrind-rt-icd.so"), None) or missing("Oclgrind")
+    Path("vendors").mkdir()
+    Path("vendors/oclgrind.icd").write_text(f"{library}\n")
+    env = {"OCL_ICD_VENDORS": str(Path("vendors").resolve()), "OCLGRIND_DATA_RACES": "1"}
+    cases = every_kind(f"oclgrind {limits}", largest=9)
+    done = drive("opencl", "Oclgrind", workload(cases), limits, env)
+    assert (done.stdout, done.stderr) == (f"{len(cases)} cases\n", "")
+
+
+@pytest.mark.parametrize("cache", ["warm", "cold"])
+def test_a_timed_vulkan_run_passes_validation(cache, require, validation, workload):
+    config = workload(INSTANT, "c.yaml")
+    cases = [{"op": "lstm", "steps": 3, "input_size": 4, "hidden_size": 8}, {"op": "matmul", "m": 9, "n": 9, "k": 9}]
+    env = validation | {"VK_LOADER_DEBUG": "layer"}
+    done = cli("run", workload(cases), "-b", require("vulkan"), "-c", config, "--cache", cache, "-v", env=env)
+    assert done.returncode == 0
+    assert 'Insert instance layer "VK_LAYER_KHRONOS_validation"' in done.stderr.replace(
+        "layer VK_LAYER_KHRONOS_validation", 'layer "VK_LAYER_KHRONOS_validation"'
+    )
+    assert "Validation" not in done.stderr.replace("Khronos Validation Layer", "")
+
+
+def test_timed_rows_are_complete(backend, workload):
+    config = workload(INSTANT, "c.yaml")
+    for cache in ("warm", "cold"):
+        frame = nnbench.run(
+            "matmul", backend=backend, config=config, set={"m": 32, "n": 32, "k": 32}, cache=cache, threads=1
+        )
+        (row,) = frame.itertuples()
+        assert (row.status, row.cache, row.rounds, row.samples, row.threads) == ("ok", cache, 2, 6, 1)
+        assert 0 < row.ci_low_us <= row.median_us <= row.ci_high_us
+        assert row.gflops == pytest.approx(2 * 32**3 / row.median_us / 1e3, rel=1e-4)
+        assert min(row.compile_ms, row.first_run_us, row.upload_us, row.download_us, row.wall_us) > 0
+
+
+def test_llvmpipes_timer_query_is_not_believed(require, findings, workload):
+    require("gles")
+    if not findings["driver"].str.contains("OpenGL ES .* Mesa 22", na=False).any():
+        pytest.skip("only Mesa 22's llvmpipe is known to have this fault")
+    frame = nnbench.run("matmul", backend="gles:llvmpipe", config=workload(INSTANT, "c.yaml"), set={"m": 16})
+    assert frame["timer"][0] == "wall"
+    assert "timer_mismatch" in frame["warnings"][0]
+
+
+def test_a_tensor_of_two_to_the_31_elements_is_unsupported(backend, workload):
+    cases = [{"op": "pool", "channels": 2**20, "height": 2**10, "width": 2**10, "kernel": 1}]
+    frame = nnbench.run(workload(cases), backend=backend, check_only=True)
+    assert frame["status"][0] == "unsupported"
+    assert "memory" in frame["message"][0]
+
+
+def test_a_buffer_beyond_the_devices_limit_is_unsupported(require):
+    frame = nnbench.run(
+        "matmul", backend=require("vulkan") + ":llvmpipe", set={"m": 2**13, "n": 1, "k": 2**12 + 1}, check_only=True
+    )
+    assert frame["status"][0] == "unsupported"
+    assert "largest buffer is 128.0 MiB" in frame["message"][0]
+
+
+def test_the_pip_driver_needs_only_a_linker(findings):
+    if not findings["driver"].str.contains("3.0-rc2", na=False).any():
+        pytest.skip("pocl-binary-distribution has no wheel for this platform")
+    Path("bin").mkdir()
+    env = {"PATH": str(Path("bin").resolve()), "POCL_CACHE_DIR": str(Path("cache").resolve())}
+    arguments = ("run", "conv", "-b", "opencl:3.0-rc2", "--check-only")
+    done = cli(*arguments, env=env)
+    assert (done.returncode, "apt install binutils" in done.stderr) == (2, True)
+    Path("bin/ld").symlink_to(shutil.which("ld"))
+    assert cli(*arguments, env=env).returncode == 0

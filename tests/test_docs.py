@@ -1,0 +1,66 @@
+"""The docs against the code."""
+
+import re
+from pathlib import Path
+
+from shapes import DTYPES
+from support import ROOT, cases_of, failures
+
+import nnbench
+from nnbench.backends import BACKENDS
+from nnbench.config import Config
+from nnbench.measure.summary import ADVICE
+from nnbench.ops import OPS, PARAMETERS
+from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS
+
+
+def page(name):
+    return (ROOT / "docs" / f"{name}.md").read_text("utf-8")
+
+
+def example(name, language):
+    return re.search(f"```{language}\n(.*?)```", page(name), re.DOTALL)[1]
+
+
+def test_the_support_table(backend, workload):
+    header, _, *rows = (
+        [cell.strip(" `") for cell in line.strip("|").split("|")]
+        for line in page("ops").partition("## Support")[2].partition("\n## ")[0].splitlines()
+        if line.startswith("|")
+    )
+    assert (header[1:], [row[0] for row in rows]) == (list(BACKENDS), list(OPS))
+    listed = {row[0]: row[header.index(backend)].replace("all", ", ".join(DTYPES)) for row in rows}
+    cases = [{"op": name, "sweep": {"dtype": list(DTYPES)}} | dict.fromkeys(op.example, 4) for name, op in OPS.items()]
+    frame = nnbench.run(workload(cases), backend=backend, check_only=True)
+    assert failures(frame, ("ok", "unsupported")) == []
+    assert frame.query("status == 'ok'").groupby("op")["dtype"].agg(", ".join).to_dict() == listed
+
+
+def test_every_name_is_documented():
+    names = {
+        "ops": [key for key in PARAMETERS if not re.fullmatch(r"(x2?|[wabcy])_(scale|zero_point|range)", key)],
+        "results": [
+            *BEFORE_PARAMETERS,
+            *AFTER_PARAMETERS,
+            *(name for name in nnbench.__all__ if name.endswith("Error")),
+        ],
+        "workloads": [*set(Config.model_fields) - {"description"}, *(path.stem for path in ROOT.glob("workloads/*"))],
+        "method": ADVICE,
+    }
+    assert [(name, key) for name, keys in names.items() for key in keys if f"`{key}`" not in page(name)] == []
+
+
+def test_the_examples_run(pocl, workload):
+    assert len(cases_of(workload(example("workloads", "yaml")))) == 6
+    Path("gemm.cl").write_text(example("kernels", "c"))
+    kernel = workload(example("kernels", "yaml"), "gemm.yaml")
+    frame = nnbench.run("matmul", backend=pocl, set={"m": 9, "n": 17}, kernel_file=kernel, check_only=True)
+    assert list(frame["status"]) == ["ok", "ok"]
+    exec(example("results", "python"), scope := {})
+    assert list(scope["rows"]["m"]) == [64, 128]
+
+
+def test_links_lead_somewhere():
+    for path in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for target in re.findall(r"\]\((?!http)([^)#]+)", path.read_text("utf-8")):
+            assert (path.parent / target).exists(), (path, target)

@@ -15,6 +15,7 @@ from nnbench.errors import InputError, shown, suggest
 
 MAX_BYTES = 20_000_000
 MAX_DEPTH = 20
+MAX_ITEMS = 100_000
 MAX_ALIASED_VALUES = 2_000_000
 """How many values all aliases together may stand for."""
 
@@ -92,8 +93,7 @@ def load(path: Path) -> Node:
 
 def parse(data: bytes, file: str) -> Node:
     try:
-        with _collector_paused():
-            return _Builder(data, file).document()
+        return _Builder(data, file).document()
     except yaml.MarkedYAMLError as error:
         marks = [mark.line + 1 for mark in (error.problem_mark, error.context_mark) if mark]
         context = f" ({error.context}, from line {marks[-1]})" if error.context else ""
@@ -106,7 +106,7 @@ def parse(data: bytes, file: str) -> Node:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """A big file makes millions of objects and no cycles; scanning them would triple the time."""
     enabled = gc.isenabled()
     gc.disable()
@@ -140,7 +140,11 @@ class _Builder:
         return roots[0]
 
     def _node(self, event: Any, depth: int) -> Node:
-        node = Node("", self._file, event.start_mark.line + 1)
+        line = event.start_mark.line + 1
+        if type(event) is yaml.ScalarEvent and not event.anchor:  # nearly every event, so worth a short cut
+            self._values += 1
+            return Node(event.value, self._file, line)
+        node = Node("", self._file, line)
         kind, before, deepest = type(event), self._values, self._deepest
         self._values += 1
         self._deepest = depth
@@ -154,6 +158,8 @@ class _Builder:
             node.value = items = []
             while type(item := self._next()) is not yaml.SequenceEndEvent:
                 items.append(self._node(item, depth + 1))
+                if len(items) > MAX_ITEMS:
+                    raise node.error(f"a list longer than the limit of {MAX_ITEMS:,} cases or values; split it")
         else:
             node.value = self._mapping(depth + 1)
         if event.anchor and kind is not yaml.AliasEvent:

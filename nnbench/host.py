@@ -3,6 +3,7 @@
 import math
 import os
 import platform
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import psutil
 from nnbench.errors import Unsupported
 
 _CGROUP = Path("/sys/fs/cgroup")
+_SETTLE_POLLS, _POLL_SECONDS = 25, 0.012  # longer than a scheduler tick, at which running threads are accounted
 
 
 def _words(path: Path) -> list[str]:
@@ -56,6 +58,19 @@ def cache_bytes() -> int:
         if (size := _words(index / "size"))
     }
     return sum(caches.values())
+
+
+def settle() -> None:
+    """Wait until this process's other threads are idle.
+
+    BLAS and OpenMP threads spin for up to a tenth of a second after their work, on cores that whatever is timed
+    next will need.
+    """
+    for _ in range(_SETTLE_POLLS):
+        used = time.process_time()
+        time.sleep(_POLL_SECONDS)
+        if time.process_time() - used < _POLL_SECONDS / 10:
+            return
 
 
 def size_text(size: int) -> str:

@@ -13,7 +13,7 @@ from nnbench.errors import shown, suggest
 MAX_SIZE = 2**40
 """Far beyond any memory, and small enough that shape arithmetic stays within 64 bits."""
 
-_INTEGER = re.compile(r"[+-]?[0-9]{1,30}(\.0*)?")
+_INTEGER = re.compile(r"[+-]?[0-9]{1,30}(\.0{0,2})?")  # 1.000 may be a thousand
 _SEPARATOR = re.compile(r"\s*[xX\N{MULTIPLICATION SIGN},:]\s*|\s+")
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 

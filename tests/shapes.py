@@ -34,21 +34,36 @@ def _draw(op, rng, largest):
     factors = [size(4) for _ in range(4)]
     a, b, c, d = factors
     return {
-        "conv": image | window | weighted | {"groups": groups, "channels": groups * size(largest // groups), "out_channels": groups * size()},
+        "conv": image
+        | window
+        | weighted
+        | {"groups": groups, "channels": groups * size(largest // groups), "out_channels": groups * size()},
         "depthwise": image | window | weighted | {"multiplier": rng.choice([1, 1, 2, 3])},
         "pool": image | window | {"mode": rng.choice(["max", "avg"]), "ceil": flag(), "count_pad": flag()},
-        "matmul": {"batch": size(2), "heads": size(3), "m": size(2 * largest), "n": size(2 * largest), "k": size(2 * largest)}
-        | {"transpose_a": flag(), "transpose_b": flag(), "alpha": rng.choice([1, 1, -2, 0.3]), "beta": rng.choice([0, 0, 1, -0.7])},
+        "matmul": {
+            "batch": size(2),
+            "heads": size(3),
+            "m": size(2 * largest),
+            "n": size(2 * largest),
+            "k": size(2 * largest),
+        }
+        | {
+            "transpose_a": flag(),
+            "transpose_b": flag(),
+            "alpha": rng.choice([1, 1, -2, 0.3]),
+            "beta": rng.choice([0, 0, 1, -0.7]),
+        },
         "dense": weighted | {"batch": size(), "channels": size(3 * largest), "out_channels": size(2 * largest)},
         "softmax": image | {"logit_scale": rng.choice([1, 1, 0.3, -2])} | rng.choice([{}, {"height": 1, "width": 1}]),
         "elementwise": image | {"fn": rng.choice(FUNCTIONS)},
-        "reshape": image | {"channels": a * b, "height": c, "width": d, "out_channels": a * c, "out_height": d, "out_width": b},
+        "reshape": image
+        | {"channels": a * b, "height": c, "width": d, "out_channels": a * c, "out_height": d, "out_width": b},
         "resize": image
         | {"out_height": size(side), "out_width": size(side), "interpolation": rng.choice(["bilinear", "nearest"])}
         | {"coords": rng.choice(["half_pixel", "align_corners", "asymmetric"])},
         "norm": {"batch": size(9), "channels": size(8 * largest), "form": rng.choice(["layer", "rms"])},
         "lstm": {"batch": size(5), "steps": size(5), "input_size": size(), "hidden_size": size(), "layers": size(2)},
-    }[op]  # fmt: skip
+    }[op]
 
 
 def random_case(op, rng, largest=40, **fixed):

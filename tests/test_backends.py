@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -82,10 +83,8 @@ def test_a_timed_vulkan_run_passes_validation(cache, require, validation, worklo
     env = validation | {"VK_LOADER_DEBUG": "layer"}
     done = cli("run", workload(cases), "-b", require("vulkan"), "-c", config, "--cache", cache, "-v", env=env)
     assert done.returncode == 0
-    assert 'Insert instance layer "VK_LAYER_KHRONOS_validation"' in done.stderr.replace(
-        "layer VK_LAYER_KHRONOS_validation", 'layer "VK_LAYER_KHRONOS_validation"'
-    )
-    assert "Validation" not in done.stderr.replace("Khronos Validation Layer", "")
+    assert re.search("Insert instance layer .?VK_LAYER_KHRONOS_validation", done.stderr)
+    assert not re.search("VUID|SYNC-|Validation (Error|Warning)", done.stderr)
 
 
 def test_timed_rows_are_complete(backend, workload):

@@ -77,7 +77,7 @@ def test_choosing_devices(monkeypatch):
     broken.add(1)
     assert (chosen("opencl"), notes) == ([2], ["opencl:1 (Old 4090) cannot run a kernel: broken; trying the next"])
     broken.add(2)
-    with pytest.raises(nnbench.InputError, match="Arc. cannot run a kernel"):
+    with pytest.raises(nnbench.InputError, match=r"Arc\) cannot run a kernel"):
         chosen("opencl")
     with pytest.raises(nnbench.InputError, match="no device '4'"):
         chosen("opencl:4")

@@ -39,7 +39,9 @@ def planes(values, side):
 EXTREMES = np.array([3e38, -3e38, 1e30, -1e30, 1e4, -1e4, 90, -90])
 
 ANSWERS = {
-    "avg_ceil_overhang": line("pool", [1, 2, 3, 4], [1, 3, 2], mode="avg", kernel=3, stride=2, pad=1, ceil=True, count_pad=True),
+    "avg_ceil_overhang": line(
+        "pool", [1, 2, 3, 4], [1, 3, 2], mode="avg", kernel=3, stride=2, pad=1, ceil=True, count_pad=True
+    ),
     "max_ceil_last_window": line("pool", [1, 2, 3, 4, 5], [1, 3, 5], kernel=2, stride=2, pad=1, ceil=True),
     "max_negative": line("pool", [-1, -2], [-1, -1, -2], kernel=2, pad=1),
     "same": line("conv", [1, 2, 3], [3, 5, 3], [1, 1], pad="same"),
@@ -49,26 +51,59 @@ ANSWERS = {
         {"op": "depthwise", "channels": 2, "height": 3, "width": 3, "kernel": 3, "multiplier": 2, "bias": False},
         {"x": planes([1, 2], 3), "w": planes([1, 2, 3, 4], 3)[:, None], "y": planes([9, 18, 54, 72], 1)},
     ),
-    **{f"ones_{m}_{n}_{k}": ones(m, n, k) for m, n, k in [(17, 17, 17), (1, 15, 129), (127, 1, 17), (129, 127, 1), (5, 129, 15)]},
+    **{
+        f"ones_{m}_{n}_{k}": ones(m, n, k)
+        for m, n, k in [(17, 17, 17), (1, 15, 129), (127, 1, 17), (129, 127, 1), (5, 129, 15)]
+    },
     "softmax_800": ({"op": "softmax", "channels": 3}, {"x": planes([800, 1, 1], 1), "y": planes([1, 0, 0], 1)}),
     "pad_is_zero_point": (
-        {"op": "conv", "dtype": "uint8", "channels": 1, "height": 1, "width": 1, "out_channels": 1, "kernel": 3, "pad": 1}
-        | UNIT | {"bias": False, "x_zero_point": 128, "w_zero_point": 0, "y_zero_point": 10},
+        {
+            "op": "conv",
+            "dtype": "uint8",
+            "channels": 1,
+            "height": 1,
+            "width": 1,
+            "out_channels": 1,
+            "kernel": 3,
+            "pad": 1,
+        }
+        | UNIT
+        | {"bias": False, "x_zero_point": 128, "w_zero_point": 0, "y_zero_point": 10},
         {"x": [129], "w": np.ones((3, 3)), "y": [11]},
     ),
     # 64770 less a bias of 64700; a sum that saturated at 32767 would give 0.
     "no_16_bit_saturation": (
         {"op": "dense", "dtype": "uint8", "channels": 2, "out_channels": 1}
-        | UNIT | {"x_zero_point": 0, "w_zero_point": 128, "y_zero_point": 0},
+        | UNIT
+        | {"x_zero_point": 0, "w_zero_point": 128, "y_zero_point": 0},
         {"x": [255, 255], "w": [255, 255], "bias": [-64700], "y": [70]},
     ),
-    "ties_to_even": line("conv", [1, 3, 5, 7], [0, 2, 2, 4], [1], dtype="int8", x_scale=0.25, w_scale=1, y_scale=0.5, x_zero_point=0, y_zero_point=0),
+    "ties_to_even": line(
+        "conv",
+        [1, 3, 5, 7],
+        [0, 2, 2, 4],
+        [1],
+        dtype="int8",
+        x_scale=0.25,
+        w_scale=1,
+        y_scale=0.5,
+        x_zero_point=0,
+        y_zero_point=0,
+    ),
     "half_average": (
-        {"op": "pool", "dtype": "float16", "mode": "avg", "channels": 1, "height": 256, "width": 256, "kernel": "global"},
+        {
+            "op": "pool",
+            "dtype": "float16",
+            "mode": "avg",
+            "channels": 1,
+            "height": 256,
+            "width": 256,
+            "kernel": "global",
+        },
         {"x": np.ones((256, 256)), "y": [1]},
     ),
     "no_tf32": line("conv", [1 + 2**-12], [1 + 2**-12], [1]),
-}  # fmt: skip
+}
 
 
 def write(workload, answers):

@@ -47,14 +47,18 @@ TORCH = {
     "conv": convolution,
     "depthwise": convolution,
     "pool": pool,
-    "matmul": lambda op, a, b, c=0: op.alpha * (a.mT if op.transpose_a else a) @ (b.mT if op.transpose_b else b) + op.beta * c,
+    "matmul": lambda op, a, b, c=0: (
+        op.alpha * (a.mT if op.transpose_a else a) @ (b.mT if op.transpose_b else b) + op.beta * c
+    ),
     "dense": lambda op, x, w, bias=None: ACTIVATIONS[op.activation](functional.linear(x, w, bias)),
     "softmax": lambda op, x: torch.softmax(op.logit_scale * x, 1),
     "elementwise": elementwise,
     "reshape": lambda op, x: x.reshape(op.batch, op.out_channels, op.out_height, op.out_width),
-    "resize": lambda op, x: functional.interpolate(x, (op.out_height, op.out_width), mode="bilinear", align_corners=op.coords == "align_corners"),
+    "resize": lambda op, x: functional.interpolate(
+        x, (op.out_height, op.out_width), mode="bilinear", align_corners=op.coords == "align_corners"
+    ),
     "norm": norm,
-}  # fmt: skip
+}
 
 
 def torch_has(op):

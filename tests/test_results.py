@@ -52,6 +52,11 @@ def test_plain_pandas_reads_numbers_and_no_formula(written):
     assert not frame["case"].str.match("[=+@-]").any()
 
 
+def test_spaces_after_separators():
+    Path("r.csv").write_text("format, case, case_id, backend, status\n1, a, c1, numpy, ok\n")
+    assert list(nnbench.read_results("r.csv").iloc[0]) == [1, "a", "c1", "numpy", "ok"]
+
+
 def resaved(path, separator=",", cell=lambda text: text, header=lambda text: text, reverse=False):
     with path.open(newline="", encoding="utf-8") as file:
         names, *rows = csv.reader(file)
@@ -89,6 +94,7 @@ def test_a_csv_as_spreadsheets_save_it(written):
         ("format,case,case_id,backend,status\n2,a,c1,numpy,ok\n", "has format 2.*upgrade"),
         ("format,case,case_id,backend,status,median_us\n1,a,c1,numpy,ok,fast\n", r"r.csv:2: median_us is 'fast'"),
         ('format,case,case_id,backend,status,median_us\n1,a,c1,numpy,ok,"1,234"\n', r"r.csv:2: median_us is '1,234'"),
+        ("format;case;case_id;backend;status;m\n1;a;c1;numpy;ok;1.000\n", "r.csv:2: m is '1.000'"),
         ("format,case,case_id,backend,status\n1,a,c1\n", "r.csv:2: 3 cells under 5 columns"),
     ],
 )

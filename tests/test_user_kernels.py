@@ -28,21 +28,40 @@ LOOP, STORE = "for (int i = 0; i < NN_K; ++i) sum += A(i) * B(i);", "y[at] = sum
 RIGHT = {
     "forwards": {},
     "backwards": {"loop": "for (int i = NN_K; i-- > 0;) sum = fma(A(i), B(i), sum);"},
-    "blocks": {"loop": "for (int j = 0; j < 64; ++j) { float s = 0; for (int i = j; i < NN_K; i += 64) s += A(i) * B(i); sum += s; }"},
-}  # fmt: skip
+    "blocks": {
+        "loop": "for (int j = 0; j < 64; ++j) {"
+        "float s = 0; for (int i = j; i < NN_K; i += 64) s += A(i) * B(i); sum += s; }"
+    },
+}
 FAULTS = {
-    "dropped_term": ("wrong", "1 of 256 elements differ on integer inputs; first y[0, 1, 4] is", {"loop": "for (int i = at == 20; i < NN_K; ++i) sum += A(i) * B(i);"}),
+    "dropped_term": (
+        "wrong",
+        "1 of 256 elements differ on integer inputs; first y[0, 1, 4] is",
+        {"loop": "for (int i = at == 20; i < NN_K; ++i) sum += A(i) * B(i);"},
+    ),
     "unwritten": ("wrong", "first y[0, 15, 15] is nan (never written)", {"store": "if (at < 255) y[at] = sum;"}),
     "nan": ("wrong", "first y[0, 0, 7] is nan, expected", {"store": "y[at] = at == 7 ? NAN : sum;"}),
-    "transposed": ("wrong", "elements differ", {"loop": "for (int i = 0; i < NN_K; ++i) sum += A(i) * b[column * NN_K + i];"}),
+    "transposed": (
+        "wrong",
+        "elements differ",
+        {"loop": "for (int i = 0; i < NN_K; ++i) sum += A(i) * b[column * NN_K + i];"},
+    ),
     "past_the_end": ("wrong", "wrote past the end of y, from 0 bytes", {"store": "y[at] = sum; y[256] = 0;"}),
     "before_the_start": ("wrong", "wrote before the start of a", {"store": "y[at] = sum; a[-1] = 0;"}),
-    "tf32": ("wrong", "on real-valued inputs", {"loop": "for (int i = 0; i < NN_K; ++i) sum += tf32(A(i)) * tf32(B(i));"}),
-    "half_sums": ("wrong", "elements differ", {"loop": "for (int i = 0; i < NN_K; ++i) sum = to_half(sum + A(i) * B(i));"}),
+    "tf32": (
+        "wrong",
+        "on real-valued inputs",
+        {"loop": "for (int i = 0; i < NN_K; ++i) sum += tf32(A(i)) * tf32(B(i));"},
+    ),
+    "half_sums": (
+        "wrong",
+        "elements differ",
+        {"loop": "for (int i = 0; i < NN_K; ++i) sum = to_half(sum + A(i) * B(i));"},
+    ),
     "accumulates": ("wrong", "after repeated runs", {"store": "y[at] = isnan(y[at]) ? sum : y[at] + sum;"}),
     "segfault": ("crashed", "SIGSEGV", {"store": "*(volatile __global float*)16 = sum;"}),
     "syntax": ("compile_error", ":10:", {"store": "y[at] = summ;"}),
-}  # fmt: skip
+}
 
 
 def kernel_file(name, code=None, *, loop=LOOP, store=STORE, **keys):
@@ -66,7 +85,8 @@ def test_planted_faults_are_caught_and_other_orders_pass(pocl, workload):
 
 
 def test_the_run_goes_on_after_a_hang_or_a_crash(pocl):
-    store = "if (NN_M == 4) for (;;) ((volatile __global float*)y)[0] = 1; if (NN_M == 8) *(volatile __global float*)16 = 1; y[at] = sum;"
+    store = "if (NN_M == 4) for (;;) ((volatile __global float*)y)[0] = 1;"
+    store += "if (NN_M == 8) *(volatile __global float*)16 = 1; y[at] = sum;"
     arguments = ["-s", "m=4,8,12", "-s", "n=4", "-s", "k=4", "--timeout", "15", "--check-only", "-o", "r.csv"]
     done = cli("run", "matmul", "-b", pocl, "--kernel-file", kernel_file("mine", store=store), *arguments)
     assert done.returncode == 1

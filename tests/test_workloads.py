@@ -13,7 +13,11 @@ from nnbench.runner.job import prepare
 from nnbench.workload import variables_for
 
 CONV = "op: conv, channels: 4, height: 8, width: 8, out_channels: 4"
-SMALL = f"defaults: {{batch: 2}}\ncases:\n  - {{name: a, {CONV}, kernel: 3}}\n  - {{name: b, op: matmul, m: 1, n: 2, k: 3}}\n"
+SMALL = f"""defaults: {{batch: 2}}
+cases:
+  - {{name: a, {CONV}, kernel: 3}}
+  - {{name: b, op: matmul, m: 1, n: 2, k: 3}}
+"""
 
 
 @pytest.mark.parametrize(
@@ -52,7 +56,8 @@ def test_golden_ids():
 
 
 def test_an_id_ignores_names_counts_defaults_and_spelling(workload):
-    text = f"cases:\n - {{{CONV}, kernel: 3, pad: 1}}\n - {{name: x, count: 9, {CONV}, kernel: 3X3, pad: SAME, bias: yes, x_scale: 2}}"
+    text = f"cases:\n - {{{CONV}, kernel: 3, pad: 1}}\n"
+    text += f" - {{name: x, count: 9, {CONV}, kernel: 3X3, pad: SAME, bias: yes, x_scale: 2}}"
     first, second = cases_of(workload(text))
     assert first.id == second.id
 
@@ -79,7 +84,8 @@ def test_a_name_has_one_meaning():
 
 
 def test_scalars_are_typed_by_the_schema(workload):
-    text = f"cases:\n - {{name: no, {CONV}, batch: 010, kernel: [3, 1], pad: 0x3, bias: no}}\n - {{op: norm, channels: 2, epsilon: 1e-3}}"
+    text = f"cases:\n - {{name: no, {CONV}, batch: 010, kernel: [3, 1], pad: 0x3, bias: no}}\n"
+    text += " - {op: norm, channels: 2, epsilon: 1e-3}"
     conv, norm = cases_of(workload(text))
     assert (conv.name, conv.op.batch, conv.op.kernel, conv.op.pad, conv.op.bias) == (
         "no",
@@ -99,7 +105,13 @@ def test_ranges_set_scales_and_zero_points():
     assert (weights.zero_point, len(weights.scales), len(set(weights.scales))) == (0, 1000, 5)
 
 
-SWEEP = "cases:\n - name: s\n   op: matmul\n   sweep:\n     dtype: [float32, float16]\n     m,n,k: [[1, 2, 3], [4, 2, 3], [4, 5, 6]]"
+SWEEP = """cases:
+ - name: s
+   op: matmul
+   sweep:
+     dtype: [float32, float16]
+     m,n,k: [[1, 2, 3], [4, 2, 3], [4, 5, 6]]
+"""
 
 
 @pytest.mark.parametrize(
@@ -134,17 +146,33 @@ def test_overrides_from_the_strongest(workload):
 @pytest.mark.parametrize(
     ("op", "env", "expected"),
     [
-        ("conv", {"CK_CONV_KERNEL": "5", "CK_OUT_SHAPE_C": "7", "CK_DATA_LAYOUT": "NHWC"}, {"kernel": (5, 5), "out_channels": 7, "layout": "NHWC"}),
-        ("depthwise", {"CK_DEPTHWISE_DEPTH_MULTIPLIER": "2", "CK_CONV_KERNEL": "5"}, {"multiplier": 2, "kernel": (3, 3)}),
+        (
+            "conv",
+            {"CK_CONV_KERNEL": "5", "CK_OUT_SHAPE_C": "7", "CK_DATA_LAYOUT": "NHWC"},
+            {"kernel": (5, 5), "out_channels": 7, "layout": "NHWC"},
+        ),
+        (
+            "depthwise",
+            {"CK_DEPTHWISE_DEPTH_MULTIPLIER": "2", "CK_CONV_KERNEL": "5"},
+            {"multiplier": 2, "kernel": (3, 3)},
+        ),
         ("pool", {"CK_POOL_PAD_SCHEME": "1", "CK_POOL_PAD": "0"}, {"pad": (1, 1, 1, 1)}),
-        ("pool", {"CK_POOL_PAD_SCHEME": "2", "CK_POOL_PAD": "2", "CK_EXCLUDE_PADDING": "0"}, {"pad": (2, 2, 2, 2), "count_pad": True}),
+        (
+            "pool",
+            {"CK_POOL_PAD_SCHEME": "2", "CK_POOL_PAD": "2", "CK_EXCLUDE_PADDING": "0"},
+            {"pad": (2, 2, 2, 2), "count_pad": True},
+        ),
         ("matmul", {"CK_GEMM_M": "3", "CK_GEMM_BETA": "0.5", "CK_ENV_UNRELATED": "x"}, {"m": 3, "beta": 0.5}),
-        ("dense", {"CK_IN_SHAPE_C": "256", "CK_IN_SHAPE_H": "6", "CK_IN_SHAPE_W": "6", "CK_OUT_SHAPE_C": "9"}, {"channels": 9216, "out_channels": 9}),
+        (
+            "dense",
+            {"CK_IN_SHAPE_C": "256", "CK_IN_SHAPE_H": "6", "CK_IN_SHAPE_W": "6", "CK_OUT_SHAPE_C": "9"},
+            {"channels": 9216, "out_channels": 9},
+        ),
         ("softmax", {"CK_BETA": "2"}, {"logit_scale": 2}),
         ("resize", {"CK_OUT_SHAPE_H": "3"}, {"out_height": 3}),
         ("lstm", {"CK_LSTM_LOGIT_COUNT": "5", "CK_LSTM_LAYERS": "3"}, {"steps": 5, "layers": 3}),
     ],
-)  # fmt: skip
+)
 def test_ck_variables(op, env, expected):
     (case,) = cases_of(op, env=env)
     assert {key: getattr(case.op, key) for key in expected} == expected
@@ -197,15 +225,24 @@ BOMB = "description: &a0 [x, x]\ndefaults:\n" + "".join(
         ("cases:\n - {op: covn}", r"w.yaml:2: unknown op 'covn'; did you mean conv\?"),
         ("cases:\n - op: matmul\n   m: 1\n   m: 2", "w.yaml:4: duplicate key 'm', first on line 3"),
         ("cases:\n - op: matmul\n   m: 1\n   M: 2", "w.yaml:4: duplicate key 'M'"),
-        (f"cases:\n - {{{CONV}, kernel: 11, pad: 1}}", "w.yaml:2: .*kernel spans 11, more than the padded input's height of 10"),
+        (
+            f"cases:\n - {{{CONV}, kernel: 11, pad: 1}}",
+            "w.yaml:2: .*kernel spans 11, more than the padded input's height of 10",
+        ),
         (f"cases:\n - {{{CONV}, kernel: 1, groups: 3}}", r"w.yaml:2: .*groups \(3\) must divide channels \(4\)"),
         (f"cases:\n - {{{CONV}}}", "w.yaml:2: .*kernel is missing"),
         (f"defaults:\n  batch: 1.5\ncases:\n - {{{CONV}, kernel: 1}}", "w.yaml:2: batch: expected a whole number"),
         ("cases:\n - {op: pool, channels: 1, height: 4, width: 4, kernel: 2, pad: 2}", "wholly in the padding"),
-        ("cases:\n - {op: pool, channels: 1, height: 1, width: 1, kernel: 2, dilation: 2, pad: 1}", "wholly in the padding"),
+        (
+            "cases:\n - {op: pool, channels: 1, height: 1, width: 1, kernel: 2, dilation: 2, pad: 1}",
+            "wholly in the padding",
+        ),
         ("cases:\n - {op: matmul, sweep: {'m,n,k': [1, 2, 3]}}", "w.yaml:2: each point of m,n,k must be a list of 3"),
         ("cases:\n - {op: matmul, m: 1, sweep: {m: [1]}}", "m is set twice"),
-        ("cases:\n - {name: a, op: norm, channels: 1}\n - {name: a, op: norm, channels: 1}", "w.yaml:3: .*repeats the one at w.yaml:2"),
+        (
+            "cases:\n - {name: a, op: norm, channels: 1}\n - {name: a, op: norm, channels: 1}",
+            "w.yaml:3: .*repeats the one at w.yaml:2",
+        ),
         ("cases:\n - {op: dense, channels: 1, out_channels: 1, dtype: int8, w_zero_point: 3}", "symmetric"),
         ("My layers\ncases: []", "w.yaml:2: not valid YAML.*title"),
         ("", "w.yaml: the file is empty"),
@@ -215,10 +252,13 @@ BOMB = "description: &a0 [x, x]\ndefaults:\n" + "".join(
         (BOMB, "aliases expand past the limit"),
         ("#" * 20_000_001, "larger than the limit of 20 MB"),
         ("cases:\n" + " - {op: conv}\n" * 100_001, "limit of 100,000 cases"),
-        ("cases:\n - {op: matmul, sweep: {m: &r " + str(list(range(1, 999))) + ", n: *r, k: *r}}", "w.yaml:2: .*limit of 100,000 cases"),
+        (
+            "cases:\n - {op: matmul, sweep: {m: &r " + str(list(range(1, 999))) + ", n: *r, k: *r}}",
+            "w.yaml:2: .*limit of 100,000 cases",
+        ),
     ],
     ids=lambda value: value[:30],
-)  # fmt: skip
+)
 def test_a_bad_workload_names_the_place(text, message, workload):
     with pytest.raises(InputError, match=message):
         cases_of(workload(text))

@@ -10,13 +10,13 @@ from nnbench.measure.sampling import Samples
 from nnbench.measure.stopping import median_interval
 
 NOISY = 0.10
-"""An interval that reaches further than this from the median, relative to it."""
+"""A spread between rounds, or an interval of the pooled samples, wider than this share of the median."""
 DRIFT = 0.05
 _DRIFT_SAMPLES = 4
 """In each third of a round, at least."""
 
 ADVICE = {
-    "noisy": f"the interval is wider than {NOISY:.0%} either way; stop other work, or add --rounds",
+    "noisy": f"times differ by more than {NOISY:.0%}; stop other work, or add --rounds",
     "drift": "the time kept rising or falling as it was sampled; let the device settle, or raise warmup",
     "timer_mismatch": "the device's timer disagrees with the wall clock, so the wall clock was used",
     "launch_bound": "one launch and wait (wall_us) takes over twice the op's own time",
@@ -43,12 +43,13 @@ def summarise(rounds: Sequence[Samples]) -> Summary:
     medians = [statistics.median(each) for each in times]
     median, launch = statistics.median(medians), statistics.median(each.launch_us for each in rounds)
     low, high = median_interval(sorted(time for each in times for time in each))
+    spread = max(high - low, max(medians) - min(medians))
     if len(rounds) > 1:
         between = _between_rounds(medians)
         low, high = min(low, between[0]), max(high, between[1])
     low, high = min(low, median), max(high, median)
     raised = {
-        "noisy": max(high - median, median - low) > NOISY * median,
+        "noisy": spread > NOISY * median,
         "drift": _drifts(times, medians),
         "timer_mismatch": not device and any(each.device_us for each in rounds),
         "launch_bound": launch > 2 * median,

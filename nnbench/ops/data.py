@@ -63,10 +63,9 @@ def _quantised(tensor: Tensor, given: quant.Quant, random: np.random.Generator, 
     """Small integers would all round to y's zero point, so the first pass takes the range's ends instead."""
     if tensor.dtype == "int32":
         reach = math.ceil(math.sqrt(3) * tensor.spread)
-        return random.integers(-reach, reach, tensor.shape, np.int32, endpoint=True)
+        return np.asarray(random.integers(-reach, reach, tensor.shape, np.int32, endpoint=True))
     low, high = quant.drawn_range(given, tensor.dtype, tensor.constant)
     if extreme:
         ends = np.array([low, high], tensor.dtype)
-        return np.where(random.integers(0, 2, tensor.shape, np.uint8), ends[1], ends[0])
-    values: Array = random.integers(low, high, tensor.shape, np.dtype(tensor.dtype), endpoint=True)
-    return values
+        return np.asarray(np.where(random.integers(0, 2, tensor.shape, np.uint8), ends[1], ends[0]))
+    return np.asarray(random.integers(low, high, tensor.shape, np.dtype(tensor.dtype), endpoint=True))

@@ -70,7 +70,8 @@ def read_results(path: str | PathLike[str]) -> pd.DataFrame:
 
 def _cells(text: str, separator: str, skipped: int, path: object) -> tuple[list[str], dict[int, list[str]]]:
     """The column names, and each row that is not empty by its line."""
-    reader, rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator), {}
+    spaced = separator + " " in text.partition("\n")[0]
+    reader, rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=spaced), {}
     try:
         names = [name if schema.word(name) not in COLUMNS else schema.word(name) for name in next(reader)]
         if repeated := [name for name in names if name and names.count(name) > 1]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nnbench import host
 from nnbench.errors import Unsupported
 from nnbench.measure.check import check
 from nnbench.measure.expected import Expected, require_reference
@@ -92,6 +93,7 @@ class Trial:
         if record.round == 0:
             self._keep_tensors(timed, output.y, saved_as)
         if record.status == "ok" and not options.check_only:
+            host.settle()
             record.samples, after = self._call("sample", options)
             if after:
                 self._judge(after, timed, built, "after repeated runs, ")

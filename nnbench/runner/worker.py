@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable
 from typing import IO, Any, NamedTuple
 
-from nnbench import backends
+from nnbench import backends, host
 from nnbench.backends import Backend, Device, Program
 from nnbench.config import Config
 from nnbench.errors import CompileError, Unavailable, Unsupported
@@ -98,6 +98,7 @@ class Service:
 
         samples = sample(self._program, config, alive)
         after = Output(self._program.download(), self._program.trespass())
+        host.settle()
         return samples, after if after.trespass or after.y.tobytes() != self._checked else None
 
     def unload(self) -> None:

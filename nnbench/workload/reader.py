@@ -14,7 +14,8 @@ from nnbench.ops import OPS, PARAMETERS, Op
 MAX_CASES = 100_000
 CASE_KEYS = ("name", "op", "count", "tensors", "sweep")
 
-_OP_LINE = re.compile(rb"^[^#\n]*?\bop[\"']?:", re.MULTILINE)
+_OP_KEY = re.compile(rb"op[\"']?:")
+_COMMENT = re.compile(rb"#.*")
 
 
 class Value(NamedTuple):
@@ -58,7 +59,8 @@ def too_many_cases(place: str) -> InputError:
 def read_workload(source: str) -> Workload:
     """`source` is a file, a bundled workload or an op."""
     if path := bundled.find("workloads", source):
-        return _read_file(path)
+        with document.collector_paused():
+            return _read_file(path)
     if op := OPS.get(source.lower()):
         values = {key: Value(raw, f"the example {op.name}") for key, raw in op.example.items()}
         return Workload(op.name, op.__doc__ or "", [Entry(op.name, op, op.name, values)])
@@ -69,15 +71,13 @@ def read_workload(source: str) -> Workload:
 def _read_file(path: Path) -> Workload:
     data = document.read_bytes(path)
     # Parsing 20 MB takes several seconds, so a file that plainly has too many cases is refused unparsed.
-    if data.count(b"op") > MAX_CASES and len(_OP_LINE.findall(data)) > MAX_CASES:
+    if data.count(b"op") > MAX_CASES and len(_OP_KEY.findall(_COMMENT.sub(b"", data))) > MAX_CASES:
         raise too_many_cases(str(path))
     root = document.parse(data, str(path))
     top = root.fields("a workload", ("description", "defaults", "cases"))
     nodes = top["cases"].items("cases") if "cases" in top else []
     if not nodes:
         raise root.error("no cases; add `cases:` and a list such as `- {op: matmul, m: 64, n: 64, k: 64}`")
-    if len(nodes) > MAX_CASES:
-        raise too_many_cases(nodes[MAX_CASES].place)
     defaults = top["defaults"].fields("defaults", PARAMETERS) if "defaults" in top else {}
     shared = {
         op: {key: _value(node) for key, node in defaults.items() if key in op.model_fields} for op in OPS.values()
@@ -127,8 +127,6 @@ def _axes(sweep: Node, op: type[Op], taken: set[str]) -> list[SweepAxis]:
         points = node.items(joined) if isinstance(node.value, list) else [node]
         if not points:
             raise node.error(f"the sweep over {joined} has no values; list some, or remove it")
-        if len(points) > MAX_CASES:
-            raise too_many_cases(node.place)
         axes.append(SweepAxis(keys, [_point(point, keys) for point in points]))
     return axes
 

@@ -14,7 +14,7 @@ _MOST_DEVICES = 64
 
 def extension(name: str, result: Any, *arguments: Any) -> Any:
     """A function that only the driver exports, or None."""
-    address = ctypes.cast(EGL.eglGetProcAddress(name.encode()), ctypes.c_void_p).value
+    address = ctypes.cast(EGL.eglGetProcAddress(name.encode()) or 0, ctypes.c_void_p).value
     return ctypes.CFUNCTYPE(result, *arguments)(address) if address else None
 
 

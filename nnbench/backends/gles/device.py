@@ -131,7 +131,8 @@ class Gles(QueuedDevice[Buffer, int]):
         gl.glBufferData(gl.GL_COPY_WRITE_BUFFER, nbytes, None, gl.GL_STREAM_READ)
         gl.glCopyBufferSubData(gl.GL_COPY_READ_BUFFER, gl.GL_COPY_WRITE_BUFFER, offset, 0, nbytes)
         mapped = gl.glMapBufferRange(gl.GL_COPY_WRITE_BUFFER, 0, nbytes, gl.GL_MAP_READ_BIT)
-        _raise_errors("downloading")
+        if not mapped:
+            raise RuntimeError(f"OpenGL ES error {gl.glGetError():#06x} while downloading")
         ctypes.memmove(data.ctypes.data, mapped, nbytes)
         gl.glUnmapBuffer(gl.GL_COPY_WRITE_BUFFER)
         gl.glDeleteBuffers(1, [staging])

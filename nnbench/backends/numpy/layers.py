@@ -44,7 +44,7 @@ def _elementwise(op: Elementwise, steps: Steps, y: Array, x: Array, x2: Array | 
         steps.scale(x2, op.scale("x2"))
         steps.add(np.add if op.fn == "add" else np.multiply, x, x2, out=y)
     elif op.fn in ("relu", "relu6"):
-        steps.add(np.clip, x, 0, 6 if op.fn == "relu6" else None, out=y)
+        steps.add(np.clip, x, 0, 6 if op.fn == "relu6" else np.inf, out=y)  # faster than maximum with a scalar
     elif op.fn == "tanh":
         steps.add(np.tanh, x, out=y)
     elif op.fn == "gelu":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -67,7 +68,7 @@ def _resize(op: Resize, y: Tensor, x: Tensor) -> Call:
     return call
 
 
-def interpolation(op: Resize) -> dict[str, object] | None:
+def interpolation(op: Resize) -> dict[str, Any] | None:
     """Settings with which `interpolate` samples as ONNX does, if it has any."""
     if op.interpolation == "bilinear":
         return (

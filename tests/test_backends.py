@@ -71,6 +71,8 @@ def test_oclgrind_has_no_message(limits, workload):
     Path("vendors").mkdir()
     Path("vendors/oclgrind.icd").write_text(f"{library}\n")
     env = {"OCL_ICD_VENDORS": str(Path("vendors").resolve()), "OCLGRIND_DATA_RACES": "1"}
+    if limits["cpu"]:
+        env["OCLGRIND_BUILD_OPTIONS"] = "-cl-opt-disable"  # it lacks some intrinsics that the optimiser makes
     cases = every_kind(f"oclgrind {limits}", largest=9)
     done = drive("opencl", "Oclgrind", workload(cases), limits, env)
     assert (done.stdout, done.stderr) == (f"{len(cases)} cases\n", "")

@@ -12,7 +12,7 @@ import psutil
 from nnbench.errors import Unsupported
 
 _CGROUP = Path("/sys/fs/cgroup")
-_SETTLE_POLLS, _POLL_SECONDS = 25, 0.012  # longer than a scheduler tick, at which running threads are accounted
+_SETTLE_POLLS, _POLL_SECONDS = 60, 0.005
 
 
 def _words(path: Path) -> list[str]:

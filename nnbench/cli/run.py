@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from nnbench.cli.text import printable
+from nnbench.threads import SHORT_SPIN
 
 
 @click.command()
@@ -48,6 +49,7 @@ def run(ctx: click.Context, /, workloads: tuple[str, ...], assignments: tuple[st
 
     WORKLOAD is a bundled name (see `nnbench list`), a YAML file, or an op's name. The default is quickstart.
     """
+    os.environ.update(SHORT_SPIN)  # for the reference; NumPy is not loaded yet
     from nnbench.runner.job import prepare
 
     job = prepare(workloads, assignments, {key: value or None for key, value in flags.items()}, os.environ)

@@ -14,12 +14,12 @@ from typing import Any, Self
 
 from nnbench.results.records import Status
 from nnbench.runner.worker import receive
+from nnbench.threads import variables
 
 START_SECONDS = 120.0
 """Loading a driver from a cold disk is slow, and is not what `--timeout` is about."""
 
 _BOOT = "import sys; sys.path[:] = sys.argv[1:]; from nnbench.runner.worker import main; main()"
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _OUTPUT_BYTES = 64 * 1024
 
 
@@ -48,7 +48,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads)),
+            env=os.environ | variables(threads),
             start_new_session=True,  # Ctrl-C is the parent's to handle
         )
         self._replies: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()

@@ -1,10 +1,12 @@
 """How to run: the settings of a config file, and the flags and variables that beat them."""
 
+import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from nnbench import bundled, document, schema
 from nnbench.errors import InputError, shown, suggest
@@ -15,12 +17,19 @@ _Seconds = Annotated[float, BeforeValidator(lambda value: schema.number(value, 0
 _Tolerance = Annotated[float | None, schema.optional(lambda value: schema.number(value, 0))]
 
 
+def _arguments(value: object) -> object:
+    if not isinstance(value, list | tuple) or not value:
+        raise ValueError("a program is a list of arguments, such as [./harness, --gpu]; no shell splits it")
+    return value
+
+
 class Config(Schema):
     """A config file. What it leaves out comes from the bundled `default`."""
 
     description: Text = ""
     backend: Texts = ()
     kernel_file: Texts = ()
+    programs: dict[Text, Annotated[tuple[Text, ...], BeforeValidator(_arguments)]] = Field(default_factory=dict)
     rounds: Annotated[int, BeforeValidator(lambda value: schema.integer(value, 1, 1000))] = 3
     timeout: Annotated[float, BeforeValidator(lambda value: schema.number(value, 0.01, 86_400))] = 120.0
     cache: Annotated[Cache, choice(Cache)] = "warm"
@@ -49,7 +58,7 @@ class Options(Config):
     verbose: Flag = False
 
 
-VARIABLES = {f"NNBENCH_{key.upper()}": key for key in Options.model_fields if key != "description"}
+VARIABLES = {f"NNBENCH_{key.upper()}": key for key in Options.model_fields if key not in ("description", "programs")}
 CK_VARIABLES = {"CK_SEED": "seed", "CK_ABS_DIFF_THRESHOLD": "atol"}
 _LISTS = ("backend", "kernel_file", "only")
 _PLURALS = {"backends": "backend", "kernel_files": "kernel_file"}
@@ -98,4 +107,9 @@ def _read_file(path: Path) -> dict[str, Any]:
     values = config.model_dump(exclude_unset=True)
     if config.kernel_file:
         values["kernel_file"] = [str(path.parent / file) for file in config.kernel_file]
+    for name, (command, *rest) in config.programs.items():
+        found = shutil.which(path.parent.resolve() / command if os.sep in command else command)
+        if not found:
+            raise fields["programs"].error(f"{shown(command)} is no executable, on the PATH or relative to this file")
+        values["programs"][name] = found, *rest
     return values

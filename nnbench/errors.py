@@ -28,6 +28,10 @@ class CompileError(NnbenchError):
     """A compiler refused a kernel. The message is its log."""
 
 
+class Crashed(NnbenchError):
+    """A process that a backend started was killed by a signal."""
+
+
 def shown(value: object, limit: int = 60) -> str:
     """Quote what a user typed, short enough for one line."""
     text = repr(value)

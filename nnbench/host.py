@@ -1,8 +1,11 @@
 """What the host machine has: processors, memory and caches."""
 
+import ctypes
 import math
 import os
 import platform
+import signal
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +15,7 @@ import psutil
 from nnbench.errors import Unsupported
 
 _CGROUP = Path("/sys/fs/cgroup")
+_PR_SET_PDEATHSIG = 1
 _SETTLE_POLLS, _POLL_SECONDS = 60, 0.005
 
 
@@ -30,12 +34,26 @@ def usable_cpus() -> int:
     return count
 
 
-def cpu_name() -> str:
+def _cpu_fact(key: str) -> str:
     with suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
+            if line.startswith(key):
                 return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
+    return ""
+
+
+def cpu_name() -> str:
+    return _cpu_fact("model name") or platform.processor() or platform.machine()
+
+
+def cpu_flags() -> str:
+    return _cpu_fact("flags") or _cpu_fact("Features")
+
+
+def die_with_parent() -> None:
+    """Have Linux kill this process when its parent ends, even if it is stuck."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def available_memory() -> int:

@@ -1,6 +1,7 @@
 """Helpers that tests import."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -34,3 +35,11 @@ def cases_of(*workloads, sets=(), env=None, **flags):
 def failures(frame, passing=("ok",)):
     bad = frame[~frame["status"].isin(passing)]
     return [f"{row.case} {row.dtype} on {row.backend}: {row.status}: {row.message}" for row in bad.itertuples()]
+
+
+def page(name):
+    return (ROOT / "docs" / f"{name}.md").read_text("utf-8")
+
+
+def example(name, language):
+    return re.search(f"```{language}\n(.*?)```", page(name), re.DOTALL)[1]

@@ -12,6 +12,7 @@ from support import COMMAND, INSTANT, cases_of, cli
 import nnbench
 from nnbench.backends import Device
 from nnbench.cli.table import show_results
+from nnbench.config import Config
 from nnbench.ops import OPS
 from nnbench.runner import discovery
 
@@ -25,7 +26,8 @@ def imported_by(*arguments):
 
 def test_help_imports_nothing_heavy_and_the_parent_no_driver():
     assert not imported_by("--help") & {"numpy", "pandas", "pydantic", "rich"}
-    assert not imported_by("run", "norm", "--check-only") & {"pyopencl", "vulkan", "OpenGL", "torch"}
+    drivers = {"pyopencl", "vulkan", "OpenGL", "torch", "iree", "onnx", "onnxruntime", "ai_edge_litert"}
+    assert not imported_by("run", "norm", "--check-only") & drivers
 
 
 def test_list_and_ops():
@@ -71,7 +73,7 @@ def test_choosing_devices(monkeypatch):
     notes = []
 
     def chosen(text):
-        return [each.index for each in discovery.select([discovery.parse_request(text)], 1, notes.append)]
+        return [each.index for each in discovery.select([discovery.parse_request(text)], Config(), notes.append)]
 
     assert [chosen(f"OpenCL:{part}") for part in ("0", "xEON", "cpu", "4090", "all")] == [[0], [0], [0], [1], [0, 1, 2]]
     broken.add(1)
@@ -109,6 +111,8 @@ def test_the_table(workload, capsys):
         for case in cases
         for b in range(7)
     ]
+    for row in (rows[6], rows[13]):
+        row |= {"status": "unsupported", "message": "no", "median_us": None}
     rows[-7] |= {"status": "wrong", "message": "why", "median_us": None}
     show_results(pd.DataFrame(rows), cases)
     lines = capsys.readouterr().out.splitlines()

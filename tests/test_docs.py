@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
+import pytest
 from shapes import DTYPES
-from support import ROOT, cases_of, failures
+from support import ROOT, cases_of, example, failures, page
 
 import nnbench
 from nnbench.backends import BACKENDS
@@ -14,26 +15,28 @@ from nnbench.ops import OPS, PARAMETERS
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS
 
 
-def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text("utf-8")
+def supported():
+    """For each backend and op, the types that the support tables list."""
+    cells = {}
+    for line in page("ops").partition("## Support")[2].partition("\n## ")[0].splitlines():
+        op, *row = (cell.strip(" `") for cell in line.strip("|").split("|"))
+        if op == "op":
+            names = row
+        elif op in OPS and line.startswith("|"):
+            for name, types in zip(names, row, strict=True):
+                cells.setdefault(name, {})[op] = types.replace("all", ", ".join(DTYPES))
+    return cells
 
 
-def example(name, language):
-    return re.search(f"```{language}\n(.*?)```", page(name), re.DOTALL)[1]
-
-
-def test_the_support_table(backend, workload):
-    header, _, *rows = (
-        [cell.strip(" `") for cell in line.strip("|").split("|")]
-        for line in page("ops").partition("## Support")[2].partition("\n## ")[0].splitlines()
-        if line.startswith("|")
-    )
-    assert (header[1:], [row[0] for row in rows]) == (list(BACKENDS), list(OPS))
-    listed = {row[0]: row[header.index(backend)].replace("all", ", ".join(DTYPES)) for row in rows}
+@pytest.mark.parametrize("name", [name for name in BACKENDS if name != "program"])
+def test_the_support_table(name, require, workload):
+    listed = supported()[name]
+    assert list(listed) == list(OPS)
     cases = [{"op": name, "sweep": {"dtype": list(DTYPES)}} | dict.fromkeys(op.example, 4) for name, op in OPS.items()]
-    frame = nnbench.run(workload(cases), backend=backend, check_only=True)
+    frame = nnbench.run(workload(cases), backend=require(name), check_only=True)
     assert failures(frame, ("ok", "unsupported")) == []
-    assert frame.query("status == 'ok'").groupby("op")["dtype"].agg(", ".join).to_dict() == listed
+    ran = frame.query("status == 'ok'").groupby("op")["dtype"].agg(", ".join).to_dict()
+    assert ran == {op: types for op, types in listed.items() if types != "none"}
 
 
 def test_every_name_is_documented():

@@ -1,6 +1,7 @@
 """One adapter for each API or library. Only workers import them, so the parent never loads a driver."""
 
-from importlib import import_module
+from functools import cache
+from importlib import import_module, metadata
 from typing import NamedTuple
 
 from nnbench.backends.base import Backend, Device, Program
@@ -21,17 +22,32 @@ BACKENDS = {
     ),
     "gles": Registration("nnbench.backends.gles:Gles", "install them (Debian: apt install libegl1 libgles2)"),
     "torch": Registration("nnbench.backends.torch:Torch", "pip install torch"),
+    "iree": Registration("nnbench.backends.iree:Iree", "pip install iree-base-compiler iree-base-runtime onnx"),
+    "litert": Registration("nnbench.backends.litert:LiteRT", "pip install ai-edge-litert"),
+    "onnxruntime": Registration("nnbench.backends.onnxruntime:OnnxRuntime", "pip install onnxruntime onnx"),
+    "clblast": Registration("nnbench.backends.clblast:CLBlast", "install CLBlast (Debian: apt install libclblast1)"),
+    "program": Registration("nnbench.backends.program:Executable", "reinstall nnbench"),
 }
 
 
+@cache
+def registered() -> dict[str, Registration]:
+    """The built-in backends, then those that other packages add. None can take a built-in name."""
+    added = {
+        point.name.lower(): Registration(point.value, "reinstall the package that adds it")
+        for point in sorted(metadata.entry_points(group="nnbench.backends"), key=lambda point: point.name)
+    }
+    return BACKENDS | {name: each for name, each in added.items() if name not in BACKENDS}
+
+
 def load(name: str) -> type[Backend]:
-    module, _, attribute = BACKENDS[name].location.partition(":")
+    module, _, attribute = registered()[name].location.partition(":")
     try:
         backend: type[Backend] = getattr(import_module(module), attribute)
     except (ImportError, OSError) as error:
         reason = str(error).strip().splitlines()[0].partition(". ")[0]
-        raise Unavailable(f"{reason}; {BACKENDS[name].install}") from None
+        raise Unavailable(f"{reason}; {registered()[name].install}") from None
     return backend
 
 
-__all__ = ["BACKENDS", "Backend", "Device", "Program", "load"]
+__all__ = ["BACKENDS", "Backend", "Device", "Program", "load", "registered"]

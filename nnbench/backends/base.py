@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal
 
+from nnbench.config import Config
+from nnbench.errors import Unsupported
 from nnbench.measure.sampling import Span
 from nnbench.ops import Op
 from nnbench.ops.tensor import Array, Arrays
@@ -38,6 +40,8 @@ class Program(ABC):
     """What the compiler said."""
     transform: bool = False
     """Whether it sums in a transformed domain (Winograd, FFT), which rounds more than a direct sum does."""
+    compile_seconds: float = 0.0
+    """The part of the last upload that went to compiling, where weights are compiled in."""
     max_batch: int = 4096
     """The most runs that one call of `run` may be asked for."""
 
@@ -57,9 +61,9 @@ class Program(ABC):
         """Launch once and wait, as an application would, without the means that `run` uses to keep the host out."""
         self.run(1)
 
-    @abstractmethod
     def run_cold(self) -> Span:
         """Evict the caches, then run the op once. The eviction is not in the span."""
+        raise Unsupported("nnbench cannot evict this device's caches")
 
     @abstractmethod
     def download(self) -> Array:
@@ -77,6 +81,11 @@ class Backend(ABC):
     """An instance is one open device."""
 
     name: ClassVar[str]
+
+    @classmethod
+    def configure(cls, config: Config) -> None:
+        """Called once in each worker, before anything else."""
+        cls.limit_threads(config.threads or 1)
 
     @classmethod
     def limit_threads(cls, threads: int) -> None:

@@ -48,7 +48,7 @@ def _all_devices() -> list[cl.Device]:
 
 
 def _kind(device: cl.Device) -> Kind:
-    if device.type & cl.device_type.CPU or "llvmpipe" in device.name:
+    if device.type & cl.device_type.CPU or quirks.is_software(device.name):
         return "cpu"
     return "gpu" if device.type & cl.device_type.GPU else "other"
 
@@ -157,25 +157,31 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
         """The first launch's event and the last's. Those between have none, as each would cost a GPU 4 us."""
         events, previous, total = [], None, count * len(calls)
         for index, call in enumerate(call for _ in range(count) for call in calls):
-            kernel, launch = call.kernel, call.launch
             if call is not previous:
-                for position, buffer in enumerate(call.buffers):
-                    kernel.set_arg(position, buffer.inner)
-                if launch.step is not None:
-                    kernel.set_arg(len(call.buffers), np.int32(launch.step))
-            if 0 < index < total - 1 and _ENQUEUE:
-                sizes = [size and (ctypes.c_size_t * 3)(*size) for size in (launch.items, launch.local)]
-                if status := _ENQUEUE(self._queue.int_ptr, kernel.int_ptr, 3, None, *sizes, 0, None, None):
-                    raise RuntimeError(f"clEnqueueNDRangeKernel failed with status {status}")
+                self._set_arguments(call)
+            if 0 < index < total - 1:
+                self._enqueue_quietly(call)
             else:
-                after = [gate] if gate and index == 0 else None
-                events.append(
-                    cl.enqueue_nd_range_kernel(self._queue, kernel, launch.items, launch.local, wait_for=after)
-                )
+                sizes, after = (call.launch.items, call.launch.local), [gate] if gate and index == 0 else None
+                events.append(cl.enqueue_nd_range_kernel(self._queue, call.kernel, *sizes, wait_for=after))
             previous = call
         if not gate:  # Oclgrind's flush waits for the queue to drain
             self._queue.flush()
         return events[0], events[-1]
+
+    def _set_arguments(self, call: Call) -> None:
+        for position, buffer in enumerate(call.buffers):
+            call.kernel.set_arg(position, buffer.inner)
+        if call.launch.step is not None:
+            call.kernel.set_arg(len(call.buffers), np.int32(call.launch.step))
+
+    def _enqueue_quietly(self, call: Call) -> None:
+        if not _ENQUEUE:
+            cl.enqueue_nd_range_kernel(self._queue, call.kernel, call.launch.items, call.launch.local)
+            return
+        sizes = [size and (ctypes.c_size_t * 3)(*size) for size in (call.launch.items, call.launch.local)]
+        if status := _ENQUEUE(self._queue.int_ptr, call.kernel.int_ptr, 3, None, *sizes, 0, None, None):
+            raise RuntimeError(f"clEnqueueNDRangeKernel failed with status {status}")
 
 
 def _span(first: cl.Event, last: cl.Event, start: float) -> Span:

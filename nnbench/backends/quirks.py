@@ -15,6 +15,10 @@ def mesa_threads() -> int:
     return int(os.environ.get("LP_NUM_THREADS", 1))
 
 
+def is_software(device_name: str) -> bool:
+    return any(word in device_name.lower() for word in ("llvmpipe", "softpipe", "swiftshader"))
+
+
 def lacks_linker(opencl_driver: str) -> bool:
     """PoCL 3, which is what pip has, aborts the process at its first launch if it finds no linker."""
     return opencl_driver.startswith("Portable Computing Language 3.") and not shutil.which("ld")

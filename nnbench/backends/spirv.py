@@ -1,16 +1,13 @@
 """Compiles GLSL to SPIR-V with the compiler on the PATH, and caches the result."""
 
-import hashlib
 import os
 import shutil
 import subprocess
 import tempfile
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import platformdirs
-
+from nnbench.backends.disk_cache import cached
 from nnbench.errors import CompileError, Unavailable
 
 _SOURCE, _BINARY = "kernel.comp", "kernel.spv"
@@ -19,7 +16,6 @@ _COMMANDS = {
     "glslangValidator": ("--quiet", "-V", "--target-env", "{}", _SOURCE, "-o", _BINARY),
     "glslc": ("--target-env={}", _SOURCE, "-o", _BINARY),
 }
-_DIGEST_BYTES = 32
 
 
 @cache
@@ -36,22 +32,16 @@ def compiler() -> tuple[str, tuple[str, ...], str]:
 def compile_glsl(source: str, target: str) -> tuple[bytes, str]:
     """The binary and the compiler's log. `target` is an environment such as vulkan1.1."""
     path, arguments, version = compiler()
-    key = hashlib.sha256("\0".join((version, target, source)).encode()).hexdigest()
-    cached = platformdirs.user_cache_path("nnbench") / "spirv" / key
-    with suppress(OSError):
-        entry = cached.read_bytes()
-        # Drivers do not validate SPIR-V, so a torn entry must never reach one.
-        if hashlib.sha256(entry[_DIGEST_BYTES:]).digest() == entry[:_DIGEST_BYTES]:
-            return entry[_DIGEST_BYTES:], ""
-    with tempfile.TemporaryDirectory(prefix="nnbench-") as folder:
-        Path(folder, _SOURCE).write_text(source, "utf-8")
-        command = [path, *(argument.format(target) for argument in arguments)]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
-        log = (done.stdout + done.stderr).strip().removeprefix(_SOURCE + "\n")
-        if done.returncode:
-            raise CompileError(log)
-        binary = Path(folder, _BINARY).read_bytes()
-    with suppress(OSError):  # a cache that cannot be written only costs time
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        cached.write_bytes(hashlib.sha256(binary).digest() + binary)
-    return binary, log
+    logs = []
+
+    def make() -> bytes:
+        with tempfile.TemporaryDirectory(prefix="nnbench-") as folder:
+            Path(folder, _SOURCE).write_text(source, "utf-8")
+            command = [path, *(argument.format(target) for argument in arguments)]
+            done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+            logs.append((done.stdout + done.stderr).strip().removeprefix(_SOURCE + "\n"))
+            if done.returncode:
+                raise CompileError(logs[0])
+            return Path(folder, _BINARY).read_bytes()
+
+    return cached("spirv", "\0".join((version, target, source)).encode(), make), "".join(logs)

@@ -93,12 +93,13 @@ def _marked(time: float, fastest: float, rivals: int) -> Text:
 
 
 def _totals(cases: list[Cells], targets: list[str]) -> tuple[dict[str, float], int]:
-    """Over the same cases for every target that timed any, and how many cases that is."""
+    """Over the same cases for every target, and how many that is. A target that timed few would leave few."""
 
     def timed(cells: Cells, target: str) -> bool:
         return target in cells and bool(cells[target]["median_us"])
 
-    targets = [target for target in targets if any(timed(cells, target) for cells in cases)]
+    counts = {target: sum(timed(cells, target) for cells in cases) for target in targets}
+    targets = [target for target in targets if 2 * counts[target] > max(counts.values())]
     common = [cells for cells in cases if all(timed(cells, target) for target in targets)]
     totals = {t: math.fsum(cells[t]["median_us"] * cells[t]["count"] for cells in common) for t in targets}
     return totals if common else {}, len(common)

@@ -58,7 +58,8 @@ def plan(builder: Builder, product: Product) -> None:
         splits=splits,
         span=span,
     )
-    add_partial_sums(builder, product, splits)
+    if splits > 1:
+        add_partial_sums(builder, product, splits)
     builder.describe("gemm_register", tile=f"{rows}x{panel}", width=width, splits=splits)
 
 

@@ -109,7 +109,8 @@ def plan(builder: Builder, product: Product, choice: tuple[Tile, int] | None = N
         splits=splits,
         steps=steps,
     )
-    add_partial_sums(builder, product, splits)
+    if splits > 1:
+        add_partial_sums(builder, product, splits)
     shape = f"{tile.rows}x{tile.columns}x{tile.depth}"
     builder.describe("gemm_tiled", tile=shape, item=f"{tile.item_rows}x{tile.item_columns}", splits=splits)
 

@@ -127,18 +127,20 @@ def outputs(builder: Builder, product: Product, splits: int, width: int) -> list
     """Where a product kernel stores: y, or with k split, one partial sum for each part."""
     if splits == 1:
         return product.finish.bindings(width)
-    y = product.finish.y
-    partial = builder.scratch(f"partial sums of {y.name}", builder.sum_dtype, splits * y.size)
+    partial = partial_sums(builder, product, splits)
     return [Binding("partial", partial.name, partial.dtype, width, reads=False, writes=True)]
 
 
+def partial_sums(builder: Builder, product: Product, splits: int) -> Tensor:
+    y = product.finish.y
+    return builder.scratch(f"partial sums of {y.name}", builder.sum_dtype, splits * y.size)
+
+
 def add_partial_sums(builder: Builder, product: Product, splits: int) -> None:
-    if splits == 1:
-        return
     y, channels = product.finish.y, product.matrices * product.b.size
     width = builder.width(product.y_step if product.y_along_m else product.b.size)
     builder.require_loops(splits)
-    bindings = [Binding("partial", f"partial sums of {y.name}", builder.sum_dtype, width)]
+    bindings = [bind(partial_sums(builder, product, splits), width, "partial")]
     bindings += product.finish.bindings(width)
     builder.launch_items(
         "add_partial_sums",

@@ -77,6 +77,12 @@ class Op(Schema):
         """For each parameter that a `CK_*` variable sets: the variable, and the value as text."""
         return {key: (name, environ[name]) for name, key in cls.ck_variables.items() if name in environ}
 
+    def to_ck(self) -> dict[str, str]:
+        """The case in ck-nntest's variables, each of which holds one number: a pair only if its members are equal."""
+        values = {name: getattr(self, key) for name, key in self.ck_variables.items()}
+        members = {name: set(value) if isinstance(value, tuple) else {value} for name, value in values.items()}
+        return {name: str(each.pop()) for name, each in members.items() if len(each) == 1}
+
     @property
     def quantised(self) -> bool:
         return self.dtype in quant.LIMITS and bool(quantised_tensors(type(self)))

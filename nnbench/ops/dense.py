@@ -57,6 +57,9 @@ class Dense(Weighted):
                 values[key] = prefix + "C", text
         return values
 
+    def to_ck(self) -> dict[str, str]:
+        return super().to_ck() | {prefix + axis: "1" for prefix in _FLATTENED.values() for axis in "HW"}
+
 
 def _size(environ: Mapping[str, str], variable: str) -> int:
     try:

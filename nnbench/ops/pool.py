@@ -86,6 +86,9 @@ class Pool(QuantisedXY, WindowOp):
                 raise InputError(f"{variable}: {error}") from None
         return values
 
+    def to_ck(self) -> dict[str, str]:
+        return super().to_ck() | {"CK_POOL_PAD_SCHEME": "2", "CK_EXCLUDE_PADDING": str(int(not self.count_pad))}
+
     @field_validator("kernel", mode="before")
     @classmethod
     def _resolve_kernel(cls, value: object, info: ValidationInfo) -> tuple[int, int]:

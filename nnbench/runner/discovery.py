@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
 from nnbench import host
-from nnbench.backends import BACKENDS, Device
+from nnbench.backends import Device, registered
 from nnbench.backends.base import Kind
+from nnbench.config import Config
 from nnbench.errors import InputError, shown, suggest
 from nnbench.runner.process import START_SECONDS, Failure, Worker
 
@@ -21,19 +22,19 @@ class Request(NamedTuple):
 
 def parse_request(text: str) -> Request:
     backend, _, device = (part.strip().lower() for part in text.partition(":"))
-    if backend not in BACKENDS:
-        raise InputError(f"unknown backend {shown(backend)}; {suggest(backend, BACKENDS)}")
-    return Request(backend, device)
+    if backend not in registered():
+        raise InputError(f"unknown backend {shown(backend)}; {suggest(backend, registered())}")
+    return Request(backend, device or ("all" if backend == "program" else ""))
 
 
 class Scout:
     """Asks workers about devices. The worker that listed a backend's devices also serves its first probe."""
 
-    def __init__(self, backends: Iterable[str], threads: int) -> None:
-        self._threads = threads
-        self._idle = {name: Worker(threads) for name in dict.fromkeys(backends)}
+    def __init__(self, backends: Iterable[str], config: Config) -> None:
+        self._config, self._threads = config, config.threads or 1
+        self._idle = {name: Worker(self._threads) for name in dict.fromkeys(backends)}
         for name, worker in self._idle.items():
-            worker.send("devices", name, threads)
+            worker.send("devices", name, config)
 
     def devices(self, backend: str) -> list[Device] | str:
         """Or why there are none. Ask once for each backend."""
@@ -47,7 +48,7 @@ class Scout:
         """Why the device cannot run the smallest kernel, or nothing if it can."""
         with self._idle.pop(device.backend, None) or Worker(self._threads) as worker:
             try:
-                worker.call(START_SECONDS, "open", device, self._threads)
+                worker.call(START_SECONDS, "open", device, self._config)
                 worker.call(START_SECONDS, "probe")
             except Failure as failure:
                 return failure.line
@@ -58,10 +59,10 @@ class Scout:
             worker.close()
 
 
-def select(requests: Sequence[Request], threads: int, note: Callable[[str], None]) -> list[Device]:
+def select(requests: Sequence[Request], config: Config, note: Callable[[str], None]) -> list[Device]:
     backends = dict.fromkeys(request.backend for request in requests)
     chosen: list[Device] = []
-    with closing(Scout(backends, threads)) as scout:
+    with closing(Scout(backends, config)) as scout:
         found = {name: scout.devices(name) for name in backends}
         for request in requests:
             devices = found[request.backend]
@@ -115,8 +116,8 @@ class Finding:
 def survey() -> list[Finding]:
     """Every device of every backend, each tried with a kernel."""
     threads, findings = host.usable_cpus(), []
-    with closing(Scout(BACKENDS, threads)) as scout, ThreadPoolExecutor(threads) as pool:
-        found = {name: scout.devices(name) for name in BACKENDS}
+    with closing(Scout(registered(), Config(threads=threads))) as scout, ThreadPoolExecutor(threads) as pool:
+        found = {name: scout.devices(name) for name in registered()}
         devices = [device for each in found.values() if not isinstance(each, str) for device in each]
         faults = dict(zip(devices, pool.map(scout.probe, devices), strict=True))
     for backend, each in found.items():

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from nnbench import config, host, schema
-from nnbench.backends import BACKENDS, Device
+from nnbench.backends import Device, registered
 from nnbench.config import Config, Options
 from nnbench.errors import InputError, NnbenchError, Unsupported, shown
 from nnbench.kernels import user
@@ -27,6 +27,10 @@ from nnbench.version import __version__
 from nnbench.workload import Overrides, expand, read_workload
 
 DEFAULT_WORKLOAD = "quickstart"
+_PACKAGES = (
+    *("numpy", "pyopencl", "pocl-binary-distribution", "vulkan", "PyOpenGL", "torch"),
+    *("iree-base-compiler", "iree-base-runtime", "ai-edge-litert", "onnx", "onnxruntime"),
+)
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ class Job:
         return None if atol is None and rtol is None else Tolerance(atol or 0.0, rtol or 0.0)
 
     def targets(self, note: Callable[[str], None]) -> list[Target]:
-        devices = discovery.select(self.requests, self.threads, note)
+        devices = discovery.select(self.requests, self.options, note)
         if not devices:
             raise NnbenchError("no backend is available; `nnbench devices` says how to get one")
         return [
@@ -78,7 +82,9 @@ class Job:
         ]
 
     def start_record(self, targets: Sequence[Target]) -> Start:
-        settings = self.options.model_dump(include=set(Config.model_fields) - {"description", "backend", "kernel_file"})
+        settings = self.options.model_dump(
+            include=set(Config.model_fields) - {"description", "backend", "kernel_file", "programs"}
+        )
         return Start(
             nnbench_version=__version__,
             run_id="r" + uuid.uuid4().hex[:12],
@@ -105,8 +111,10 @@ def prepare(
     if requests:
         requests += [Request(name) for name in needed if all(name != request.backend for request in requests)]
     else:
-        requests = [Request(name, required=name in needed) for name in BACKENDS]
+        wanted = [name for name in registered() if name != "program" or options.programs]
+        requests = [discovery.parse_request(name)._replace(required=name in needed) for name in wanted]
     threads = options.threads or host.usable_cpus()
+    options = options.model_copy(update={"threads": threads})
     return Job(expansion.cases, options, expansion.overrides + variables, kernels, requests, threads)
 
 
@@ -155,7 +163,7 @@ def _target_record(target: Target) -> TargetRecord:
 
 def _provenance() -> dict[str, Any]:
     versions = {}
-    for package in ("numpy", "pyopencl", "pocl-binary-distribution", "vulkan", "PyOpenGL", "torch"):
+    for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return {

@@ -42,13 +42,14 @@ class Worker:
     def __init__(self, threads: int, printed: Callable[[str], None] = lambda text: None) -> None:
         """`printed` is given what drivers and kernels print."""
         self._printed = printed
+        self._scratch = tempfile.TemporaryDirectory(prefix="nnbench-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - closed by `close`
         self._process = subprocess.Popen(
             [sys.executable, "-c", _BOOT, *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | variables(threads),
+            env=os.environ | variables(threads) | {"TMPDIR": self._scratch.name},
             start_new_session=True,  # Ctrl-C is the parent's to handle
         )
         self._replies: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()
@@ -81,7 +82,7 @@ class Worker:
             except queue.Empty:
                 kind, value = "timeout", f"no answer in {timeout:g} s; if it is only slow, raise --timeout"
         output = self._output()
-        if kind == "crashed":
+        if kind == "crashed" and value is None:
             value = self._death(output)
         if kind != "ok":
             raise Failure(kind, value)
@@ -102,6 +103,7 @@ class Worker:
                     assert pipe
                     pipe.close()
         self._log.close()
+        self._scratch.cleanup()  # a killed worker leaves its files behind
 
     def _output(self) -> str:
         self._log.seek(0)

@@ -85,7 +85,7 @@ class Rounds:
         new = [target for target in targets if target not in self._workers and target not in self._broken]
         for target in new:
             self._workers[target] = Worker(self._job.threads, self._observer.printed)
-            self._workers[target].send("open", self._targets[target].device, self._job.threads)
+            self._workers[target].send("open", self._targets[target].device, self._job.options)
         for target in new:
             try:
                 self._workers[target].wait(max(START_SECONDS, self._job.options.timeout))

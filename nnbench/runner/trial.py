@@ -79,27 +79,33 @@ class Trial:
     def _check_and_time(self, built: Built, saved_as: str) -> None:
         record, options = self.record, self._job.options
         self._observer.printed(built.log)
-        record.variant, record.settings, record.kernel_hash = built.variant, built.settings, built.kernel_hash
-        record.compile_ms = built.seconds * 1e3
-        record.tolerance = str(self._job.tolerance or ("derived (transform)" if built.transform else "derived"))
+        self._describe(built)
 
         # A fresh process may pick another algorithm, so every round checks the inputs that it times.
         timed = passes(self._case)[-1]
         for which in passes(self._case) if record.round == 0 else (timed,):
             output: Output = self._call("check", which, options.seed)
+            if not record.first_run_us:
+                self._describe(output.built)
             record.first_run_us = record.first_run_us or output.run_seconds * 1e6
             record.upload_us, record.download_us = output.upload_seconds * 1e6, output.download_seconds * 1e6
-            self._judge(output, which, built)
+            self._judge(output, which)
         if record.round == 0:
             self._keep_tensors(timed, output.y, saved_as)
         if record.status == "ok" and not options.check_only:
             host.settle()
             record.samples, after = self._call("sample", options)
             if after:
-                self._judge(after, timed, built, "after repeated runs, ")
+                self._judge(after, timed, "after repeated runs, ")
 
-    def _judge(self, output: Output, which: Pass, built: Built, when: str = "") -> None:
-        record, verdict = self.record, check(output.y, self._oracle.expected(which), built.transform)
+    def _describe(self, built: Built) -> None:
+        record = self.record
+        record.variant, record.settings, record.kernel_hash = built.variant, built.settings, built.kernel_hash
+        record.compile_ms = built.seconds * 1e3
+        record.tolerance = str(self._job.tolerance or ("derived (transform)" if built.transform else "derived"))
+
+    def _judge(self, output: Output, which: Pass, when: str = "") -> None:
+        record, verdict = self.record, check(output.y, self._oracle.expected(which), output.built.transform)
         record.max_abs_err = max(record.max_abs_err or 0.0, verdict.max_abs_err)
         record.err_ratio = max(record.err_ratio or 0.0, np.inf if output.trespass else verdict.err_ratio)
         if faults := [fault for fault in (output.trespass, verdict.message) if fault]:

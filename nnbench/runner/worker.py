@@ -4,18 +4,17 @@ import ctypes
 import os
 import pickle
 import queue
-import signal
-import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
 from nnbench import backends, host
 from nnbench.backends import Backend, Device, Program
 from nnbench.config import Config
-from nnbench.errors import CompileError, Unavailable, Unsupported
+from nnbench.errors import CompileError, Crashed, Unavailable, Unsupported
 from nnbench.kernels.user_file import UserKernel
 from nnbench.measure.check import poison_byte
 from nnbench.measure.sampling import Samples, sample
@@ -23,8 +22,6 @@ from nnbench.ops import Matmul
 from nnbench.ops.case import Case
 from nnbench.ops.data import Pass, make_inputs
 from nnbench.ops.tensor import Array
-
-_PR_SET_PDEATHSIG = 1
 
 
 class Built(NamedTuple):
@@ -39,6 +36,7 @@ class Built(NamedTuple):
 class Output(NamedTuple):
     y: Array
     trespass: str
+    built: Built
     upload_seconds: float = 0.0
     run_seconds: float = 0.0
     download_seconds: float = 0.0
@@ -55,26 +53,33 @@ class Service:
         self._alive = alive
         self._checked = b""
 
-    def devices(self, backend: str, threads: int) -> list[Device]:
+    def devices(self, backend: str, config: Config) -> list[Device]:
         self._backend = backends.load(backend)
-        self._backend.limit_threads(threads)
+        self._backend.configure(config)
         return self._backend.devices()
 
-    def open(self, device: Device, threads: int) -> None:
-        if device not in self.devices(device.backend, threads):
+    def open(self, device: Device, config: Config) -> None:
+        if device not in self.devices(device.backend, config):
             raise RuntimeError(f"{device.name} is no longer device {device.index} of {device.backend}")
         self._device = self._backend(device)
 
     def probe(self) -> None:
         """Some drivers list a device and then cannot compile for it."""
-        self.build(Case("probe", "probe", Matmul(m=1, n=1, k=1)), None)
-        self.check("integer", 0)
-        self.unload()
+        with suppress(Unsupported):
+            self.build(Case("probe", "probe", Matmul(m=1, n=1, k=1)), None)
+            self.check("integer", 0)
+            self.unload()
 
     def build(self, case: Case, kernel: UserKernel | None) -> Built:
         start = time.perf_counter()
-        self._case, self._program = case, (program := self._device.build(case.op, kernel))
-        seconds = time.perf_counter() - start
+        self._case, self._program = case, self._device.build(case.op, kernel)
+        self._build_seconds = time.perf_counter() - start
+        return self._built()
+
+    def _built(self) -> Built:
+        """A runtime that compiles weights in knows some of this only after an upload."""
+        program = self._program
+        seconds = self._build_seconds + program.compile_seconds
         return Built(program.variant, program.settings, program.kernel_hash, program.transform, program.log, seconds)
 
     def check(self, which: Pass, seed: int) -> Output:
@@ -84,7 +89,7 @@ class Service:
         run, _ = self._timed(program.run_plainly)
         download, y = self._timed(program.download)
         self._checked = y.tobytes()
-        return Output(y, program.trespass(), upload, run, download)
+        return Output(y, program.trespass(), self._built(), upload - program.compile_seconds, run, download)
 
     def sample(self, config: Config) -> tuple[Samples, Output | None]:
         """Also the output after the last timed run, unless it is the one that was checked."""
@@ -97,7 +102,7 @@ class Service:
                 last = time.perf_counter()
 
         samples = sample(self._program, config, alive)
-        after = Output(self._program.download(), self._program.trespass())
+        after = Output(self._program.download(), self._program.trespass(), self._built())
         host.settle()
         return samples, after if after.trespass or after.y.tobytes() != self._checked else None
 
@@ -123,9 +128,7 @@ def receive(pipe: IO[bytes], messages: "queue.SimpleQueue[Any]", at_end: Callabl
 
 
 def main() -> None:
-    # The pipe's closing ends a worker whose parent died; Linux can also end one that is stuck holding the GIL.
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    host.die_with_parent()  # elsewhere than Linux, the pipe's closing ends a worker whose parent died
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # whatever a driver or kernel prints must stay out of the replies
@@ -153,6 +156,8 @@ def _answer(method: Callable[..., object], arguments: tuple[Any, ...]) -> tuple[
         return "unsupported", str(error)
     except CompileError as error:
         return "compile_error", str(error)
+    except Crashed as error:
+        return "crashed", str(error)
     except Exception as error:  # each driver's bindings have exceptions of their own
         traceback.print_exc()
         return "run_error", f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -22,7 +22,6 @@ from nnbench.ops.tensor import Array
 _STORAGE = gl.GL_SHADER_STORAGE_BUFFER
 _TIME_ELAPSED, _GPU_DISJOINT = 0x88BF, 0x8FBB  # EXT_disjoint_timer_query
 _SM_COUNT = 0x933B  # NV_shader_thread_group
-_SOFTWARE = ("llvmpipe", "softpipe", "swiftshader")
 _WAIT_NANOSECONDS = 10**9
 
 
@@ -77,7 +76,7 @@ class Gles(QueuedDevice[Buffer, int]):
         if not _found():
             raise Unavailable("no OpenGL ES 3.1 driver; install your GPU's, or for the CPU: apt install libegl-mesa0")
         return [
-            Device(cls.name, index, name, "cpu" if any(word in name.lower() for word in _SOFTWARE) else "gpu", version)
+            Device(cls.name, index, name, "cpu" if quirks.is_software(name) else "gpu", version)
             for index, (_, name, version) in enumerate(_found())
         ]
 

@@ -7,8 +7,9 @@ import numpy as np
 import threadpoolctl
 
 from nnbench import host
-from nnbench.backends.base import GUARD, GUARD_BYTES, Backend, Device, Program, guard_damage
+from nnbench.backends.base import Backend, Device, Program
 from nnbench.backends.eviction import evict_host
+from nnbench.backends.fence import Fenced
 from nnbench.backends.numpy.recipes import recipe
 from nnbench.backends.numpy.steps import Steps
 from nnbench.measure.sampling import Span
@@ -43,8 +44,8 @@ class NumpyProgram(Program):
     def __init__(self, op: Op) -> None:
         self._op, self._output = op, op.output()
         host.require_memory(op.bytes_moved(), "NumPy")
-        self._fenced = np.full(self._output.nbytes + 2 * GUARD_BYTES, GUARD, np.uint8)
-        self._y = self._fenced[GUARD_BYTES:-GUARD_BYTES].view(op.dtype).reshape(self._output.device_shape)
+        self._fenced = Fenced(self._output)
+        self._y = self._fenced.values
         self._steps = steps = Steps(op)
         self._stored = {tensor.name: np.empty(tensor.device_shape, tensor.dtype) for tensor in op.inputs()}
         arrays = {tensor.name: self._widened(tensor) for tensor in op.inputs()}
@@ -74,7 +75,7 @@ class NumpyProgram(Program):
             step()
 
     def poison(self, byte: int) -> None:
-        self._fenced[GUARD_BYTES:-GUARD_BYTES] = byte
+        self._fenced.poison(byte)
 
     def run(self, count: int) -> Span:
         steps = self._steps.timed
@@ -93,4 +94,4 @@ class NumpyProgram(Program):
         return self._output.to_logical(self._y.copy())
 
     def trespass(self) -> str:
-        return guard_damage("y", self._fenced[:GUARD_BYTES], self._fenced[-GUARD_BYTES:])
+        return self._fenced.trespass()

@@ -1,0 +1,62 @@
+"""What LiteRT's operators cannot express."""
+
+from nnbench.errors import Unsupported
+from nnbench.ops import Elementwise, Matmul, Op, Pool, Resize, Softmax
+from nnbench.ops.quant import LIMITS, Quant
+from nnbench.ops.window import WindowOp
+
+
+def pads_as_same(op: WindowOp) -> bool:
+    """Whether LiteRT's SAME padding gives exactly these windows."""
+    for axis in op.axes():
+        total = max(0, (axis.out - 1) * axis.stride + axis.extent - axis.size)
+        if axis.out != -(-axis.size // axis.stride) or axis.before != total // 2:
+            return False
+    return True
+
+
+def require_support(op: Op) -> None:
+    if lack := _lack(op):
+        raise Unsupported(f"LiteRT {lack}")
+
+
+def _lack(op: Op) -> str:
+    if op.dtype == "float16":
+        return "has no float16 tensors on the CPU, only float16 weights"
+    match op:
+        case Pool() if op.dilation != (1, 1):
+            return "has no dilated pooling"
+        case Pool(mode="avg") if any(axis.padded for axis in op.axes()):
+            if op.count_pad and any(axis.overhang > axis.after for axis in op.axes()):
+                return "cannot count padding and leave out an overhang in one average"
+            if not op.count_pad and not pads_as_same(op):
+                return "leaves padding out of an average only where it is `same`"
+        case Resize(interpolation="nearest") if op.coords != "asymmetric" and _has_ties(op):
+            return "rounds a tie between two pixels up, where ONNX rounds it down"
+        case Resize(interpolation="nearest", coords="asymmetric") if not _rounds_down(op):
+            return "takes the pixel before an asymmetric position, where ONNX takes the nearest"
+    return _quantised_lack(op) if op.quantised else ""
+
+
+def _quantised_lack(op: Op) -> str:
+    zero = LIMITS[op.dtype][0]
+    match op:
+        case Matmul() if op.dtype == "uint8" or op.alpha != 1 or op.beta:
+            return "multiplies quantised matrices only in int8, without alpha or beta"
+        case Softmax() if op.quant("y") != Quant((1 / 256,), zero) or op.logit_scale <= 0:
+            return f"needs a quantised softmax to have y_scale 0.00390625, y_zero_point {zero} and a positive scale"
+        case Elementwise() if op.fn not in ("add", "mul", "relu", "relu6"):
+            return f"has no quantised {op.fn} that takes any output scale"
+    if op.name in ("pool", "resize", "reshape") and op.quant("x") != op.quant("y"):
+        return f"cannot change the scale or zero point in {op.name}"
+    return ""
+
+
+def _has_ties(op: Resize) -> bool:
+    return any(
+        (after != before)[weight == 0.5].any() for before, after, weight in (a.neighbours() for a in op.samplings())
+    )
+
+
+def _rounds_down(op: Resize) -> bool:
+    return all((axis.nearest() == axis.neighbours()[0]).all() for axis in op.samplings())

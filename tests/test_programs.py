@@ -1,0 +1,94 @@
+"""Outside programs and plug-ins."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+from support import INSTANT, ROOT, cases_of, cli, example, missing
+
+import nnbench
+from nnbench.backends.program import variables
+from nnbench.config import Config
+from nnbench.ops import OPS
+
+COPY = 'cd "$NNBENCH_DIR"; cp x.bin y.bin; for i in $(seq "$NNBENCH_RUNS"); do echo 7; done > times.txt'
+SCRIPTS = {
+    "right": (COPY, "ok", ""),
+    "early": ("exit 0", "run_error", "without writing y.bin or times.txt"),
+    "fails": ("echo no device >&2; exit 9", "run_error", "exited with status 9: no device"),
+    "declines": ("echo no reshape >&2; exit 3", "unsupported", "no reshape"),
+    "cannot build": ("echo bad graph >&2; exit 4", "compile_error", "bad graph"),
+    "segfaults": ("kill -SEGV $$", "crashed", "signal 11"),
+    "hangs": ("sleep 86399", "timeout", "no answer"),
+    "short": (COPY + "; head -c 22 x.bin > y.bin", "wrong", "has shape (22,)"),
+    "zeros": (COPY + "; head -c 24 /dev/zero > y.bin", "wrong", "6 of 6 elements differ"),
+    "right only once": (COPY + '; [ "$NNBENCH_RUNS" = 1 ] || head -c 24 /dev/zero > y.bin', "wrong", "after repeated"),
+    "nanoseconds": (COPY + "; echo 9e9 > times.txt", "run_error", "write microseconds"),
+    "no number": (COPY + "; echo fast > times.txt", "run_error", "'fast'"),
+}
+
+
+def test_each_way_to_fail_has_its_status_and_the_run_goes_on(workload):
+    programs = {name: ["sh", "-c", script] for name, (script, _, _) in SCRIPTS.items()}
+    config = workload(INSTANT + yaml.safe_dump({"programs": programs, "timeout": 5}), "c.yaml")
+    shape = {"channels": 1, "height": 2, "width": 3, "out_channels": 6, "out_height": 1, "out_width": 1}
+    rows = nnbench.run("reshape", backend="program", config=config, set=shape).set_index("device")
+    for name, (_, status, message) in SCRIPTS.items():
+        assert (rows.loc[name, "status"], message in str(rows.loc[name, "message"])) == (status, True), name
+    assert (rows.loc["right", "median_us"], rows.loc["right", "timer"]) == (7, "device")
+    assert not any(each.info["cmdline"] == ["sleep", "86399"] for each in psutil.process_iter(["cmdline"]))
+
+
+def test_the_c_example(workload):
+    Path("sub").mkdir()
+    Path("harness.c").write_text(example("programs", "c"))
+    subprocess.run(
+        [shutil.which("cc") or missing("cc"), "-O2", "-Wall", "-Werror", "harness.c", "-o", "sub/harness"], check=True
+    )
+    config = workload(INSTANT + example("programs", "yaml"), "sub/c.yaml")
+    frame = nnbench.run("elementwise", backend="program", config=config, set={"fn": ["relu", "add"], "layout": "NHWC"})
+    assert list(frame["status"]) == ["ok", "unsupported"]
+    assert frame["median_us"][0] > 0
+
+
+@pytest.mark.parametrize(
+    ("program", "message"), [("./gone", "is a list of arguments"), ("[./gone]", "c.yaml:1: './gone' is no executable")]
+)
+def test_a_bad_program_is_refused(program, message, workload):
+    with pytest.raises(nnbench.InputError, match=message):
+        cases_of("conv", config=workload(f"programs: {{a: {program}}}", "c.yaml"))
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_a_programs_ck_variables_describe_the_case(name):
+    op = OPS[name].model_validate(OPS[name].example)
+    given = variables(op, Config())
+    assert {key: text for key, (_, text) in OPS[name].from_ck(given).items()}.keys() == set(op.ck_variables.values())
+    assert cases_of(name, env={key: text for key, text in given.items() if key.startswith("CK_")})[0].op == op
+
+
+def test_an_installed_package_adds_a_backend(workload):
+    source = shutil.copytree(ROOT / "tests/plugin", "plugin")
+    install = ["-m", "pip", "install", "-q", "--no-index", "--no-build-isolation", "--target", "site", f"./{source}"]
+    subprocess.run([sys.executable, *install], check=True)
+    env = {"PYTHONPATH": str(Path("site").resolve())}
+    done = cli("run", "elementwise", "norm", "-b", "adder", "-c", workload(INSTANT, "c.yaml"), "-o", "r.csv", env=env)
+    assert (done.returncode, list(nnbench.read_results("r.csv")["status"])) == (0, ["ok", "unsupported"])
+    broken = cli("run", "-b", "broken", env=env)
+    assert (broken.returncode, "No module named 'nnbench_absent'" in broken.stderr) == (2, True)
+
+
+def test_without_the_extras_devices_says_how_to_get_each():
+    Path("bare").mkdir()
+    for module in ("iree", "ai_edge_litert", "onnx", "onnxruntime", "torch"):
+        Path(f"bare/{module}.py").write_text(f"raise ModuleNotFoundError(\"No module named '{module}'\")")
+    env = {"PYTHONPATH": str(Path("bare").resolve())}
+    found = {each["backend"]: each for each in json.loads(cli("devices", "--json", env=env).stdout)}
+    for name in ("iree", "litert", "onnxruntime", "torch"):
+        assert (found[name]["available"], "; pip install " in found[name]["message"]) == (False, True)
+    assert found["numpy"]["available"]

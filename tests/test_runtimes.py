@@ -1,0 +1,64 @@
+"""IREE, LiteRT, ONNX Runtime and CLBlast. The support table's test runs each op and type on each of them too."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from shapes import every_kind
+from support import INSTANT, cli, failures
+
+import nnbench
+
+SMALL = {"channels": 5, "height": 9, "width": 8, "kernel": 3, "pad": 1, "layout": "NHWC"}
+LAYERS = [
+    {"op": "conv", "out_channels": 6, "stride": 2, "activation": "relu6", **SMALL},
+    {"op": "pool", **SMALL},
+    {"op": "matmul", "m": 9, "n": 17, "k": 33, "transpose_b": True},
+]
+
+
+@pytest.mark.parametrize(("name", "who"), [("litert", "LiteRT"), ("onnxruntime", "ONNX Runtime")])
+def test_random_and_edge_cases(name, who, require, workload):
+    # A quantised matmul with alpha or beta is among the wrong results that the docs list.
+    cases = [case | {"alpha": 1, "beta": 0} if case["op"] == "matmul" else case for case in every_kind(name)]
+    frame = nnbench.run([workload(cases), "edge-cases"], backend=require(name), check_only=True)
+    assert failures(frame, ("ok", "unsupported")) == []
+    assert frame.query("status == 'unsupported'")["message"].str.startswith(who).all()
+    assert (frame.query("dtype == 'float32'")["status"] == "ok").mean() > 0.9
+
+
+def test_clblast_with_transposes_batches_and_what_follows_the_product(require):
+    only = ["matmul_transposed", "matmul_scaled", "dense_odd"]
+    assert failures(nnbench.run("edge-cases", backend=require("clblast"), only=only, check_only=True)) == []
+
+
+@pytest.mark.parametrize("name", ["iree", "litert", "onnxruntime", "clblast"])
+def test_timed_rows(name, require, workload):
+    config = workload(INSTANT + "cache: cold\n", "c.yaml")
+    (row,) = nnbench.run(workload(LAYERS[2:]), backend=require(name), config=config).itertuples()
+    assert (row.status, row.rounds) == ("ok", 2)
+    assert min(row.median_us, row.compile_ms, row.upload_us) > 0
+
+
+def test_iree_on_vulkan(require, workload):
+    require("vulkan")
+    frame = nnbench.run(workload(LAYERS), backend=require("iree") + ":vulkan", check_only=True)
+    assert (failures(frame), set(frame["variant"]), frame["settings"][0]) == ([], {"vulkan"}, "layout=NCHW")
+
+
+def test_litert_says_whether_xnnpack_took_the_op(require, workload):
+    cases = [LAYERS[0], {"op": "lstm", "steps": 2, "input_size": 3, "hidden_size": 4}]
+    frame = nnbench.run(workload(cases), backend=require("litert"), config=workload(INSTANT, "c.yaml"))
+    assert (failures(frame), list(frame["variant"])) == ([], ["xnnpack", "builtin kernels"])
+
+
+def test_a_provider_that_does_not_load_is_not_replaced_by_the_cpu(require):
+    """Only a broken GPU installation lists a provider that it cannot load, so the list is faked."""
+    require("onnxruntime")
+    Path("sitecustomize.py").write_text(
+        "import onnxruntime\n"
+        "onnxruntime.get_available_providers = lambda: ['CPUExecutionProvider', 'DnnlExecutionProvider']\n"
+    )
+    done = cli("run", "norm", "-b", "onnxruntime:dnnl", env={"PYTHONPATH": os.pathsep.join([os.getcwd(), *sys.path])})
+    assert (done.returncode, "DnnlExecutionProvider) cannot run a kernel" in done.stderr) == (2, True)

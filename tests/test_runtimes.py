@@ -20,8 +20,9 @@ LAYERS = [
 
 @pytest.mark.parametrize(("name", "who"), [("litert", "LiteRT"), ("onnxruntime", "ONNX Runtime")])
 def test_random_and_edge_cases(name, who, require, workload):
-    # A quantised matmul with alpha or beta is among the wrong results that the docs list.
-    cases = [case | {"alpha": 1, "beta": 0} if case["op"] == "matmul" else case for case in every_kind(name)]
+    # Without these options, which the docs list among the wrong results of 8-bit ops.
+    plain = {"matmul": {"alpha": 1, "beta": 0}, "pool": {"ceil": False}}
+    cases = [case | plain.get(case["op"], {}) if "int" in case["dtype"] else case for case in every_kind(name)]
     frame = nnbench.run([workload(cases), "edge-cases"], backend=require(name), check_only=True)
     assert failures(frame, ("ok", "unsupported")) == []
     assert frame.query("status == 'unsupported'")["message"].str.startswith(who).all()

@@ -19,6 +19,7 @@ TARGETS = {
         "--iree-hal-local-target-device-backends=llvm-cpu",
         "--iree-llvmcpu-target-cpu=host",
         "--iree-opt-data-tiling",
+        "--iree-global-opt-use-im2col-for-convs=true",
     ),
     "vulkan": ("--iree-hal-target-device=vulkan",),
     "cuda": ("--iree-hal-target-device=cuda",),

@@ -12,7 +12,7 @@ from nnbench.backends.base import Backend, Device, Program
 from nnbench.backends.iree.compiler import TARGETS, VERSION, compile_model
 from nnbench.backends.model import ModelProgram
 from nnbench.errors import Unsupported
-from nnbench.ops import Op, Reshape
+from nnbench.ops import Op, Reshape, Resize
 from nnbench.ops.tensor import Array, Arrays
 
 if TYPE_CHECKING:
@@ -58,6 +58,8 @@ class Iree(Backend):
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
         if isinstance(op, Reshape):
             raise Unsupported("IREE makes a reshape a view, which leaves nothing to time")
+        if isinstance(op, Resize) and (op.interpolation, op.coords) == ("nearest", "align_corners"):
+            raise Unsupported("IREE has no nearest resize with align_corners")
         return ModuleProgram(op, self._driver, self._device, self._cpu)
 
 

@@ -23,7 +23,7 @@ from nnbench.ops.tensor import Arrays
 from nnbench.runner.job import prepare
 
 Loop = Callable[[], object]
-THREADS, ROUNDS = host.usable_cpus(), 15
+THREADS, ROUNDS = host.usable_cpus(), 31
 CONFIG = Config(threads=THREADS, warmup=0.02, min_time=0.05, max_time=0.05)
 
 

@@ -41,6 +41,7 @@ def test_each_way_to_fail_has_its_status_and_the_run_goes_on(workload):
     for name, (_, status, message) in SCRIPTS.items():
         assert (rows.loc[name, "status"], message in str(rows.loc[name, "message"])) == (status, True), name
     assert (rows.loc["right", "median_us"], rows.loc["right", "timer"]) == (7, "device")
+    assert nnbench.run("reshape", backend="program:early", config=config, set=shape)["status"][0] == "run_error"
     assert not any(each.info["cmdline"] == ["sleep", "86399"] for each in psutil.process_iter(["cmdline"]))
 
 

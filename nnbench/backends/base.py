@@ -81,6 +81,8 @@ class Backend(ABC):
     """An instance is one open device."""
 
     name: ClassVar[str]
+    probed: ClassVar[bool] = True
+    """Whether a device is tried with a tiny matmul before a run."""
 
     @classmethod
     def configure(cls, config: Config) -> None:

@@ -32,6 +32,7 @@ _CALL_SECONDS, _MOST_RUNS = 0.2, 1000
 
 class Executable(Backend):
     name = "program"
+    probed = False  # it is given only the cases that its user chose
     _config: ClassVar[Config]
 
     @classmethod

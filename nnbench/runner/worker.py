@@ -65,6 +65,8 @@ class Service:
 
     def probe(self) -> None:
         """Some drivers list a device and then cannot compile for it."""
+        if not self._device.probed:
+            return
         with suppress(Unsupported):
             self.build(Case("probe", "probe", Matmul(m=1, n=1, k=1)), None)
             self.check("integer", 0)

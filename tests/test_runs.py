@@ -91,7 +91,8 @@ def test_a_hung_worker_dies_with_its_parent(pocl, workload):
 
 
 def test_a_full_disk(arguments):
-    done = cli(*arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)))
+    env = {"PYTHONDONTWRITEBYTECODE": "1"}  # the limit would cut Python's own cache files short
+    done = cli(*arguments, env=env, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)))
     assert (done.returncode, "r.jsonl: cannot be written" in done.stderr) == (1, True)
     assert_resumes(arguments)
 

@@ -81,13 +81,16 @@ class Backend(ABC):
     """An instance is one open device."""
 
     name: ClassVar[str]
+    threads: ClassVar[int] = 1
+    """How many threads a CPU device may use. Set by `configure`."""
     probed: ClassVar[bool] = True
     """Whether a device is tried with a tiny matmul before a run."""
 
     @classmethod
     def configure(cls, config: Config) -> None:
         """Called once in each worker, before anything else."""
-        cls.limit_threads(config.threads or 1)
+        cls.threads = config.threads or 1
+        cls.limit_threads(cls.threads)
 
     @classmethod
     def limit_threads(cls, threads: int) -> None:

@@ -26,11 +26,6 @@ _CUDA_OPTIONS = {"CUDAExecutionProvider": {"use_tf32": "0"}, "TensorrtExecutionP
 
 class OnnxRuntime(Backend):
     name = "onnxruntime"
-    _threads = 1
-
-    @classmethod
-    def limit_threads(cls, threads: int) -> None:
-        cls._threads = threads
 
     @classmethod
     def devices(cls) -> list[Device]:
@@ -48,7 +43,7 @@ class OnnxRuntime(Backend):
             raise Unsupported("ONNX Runtime needs a pool's padding to be smaller than its kernel")
         if isinstance(op, Pool) and op.quantised and op.mode == "avg" and op.dilation != (1, 1):
             raise Unsupported("ONNX Runtime's quantised average has no dilation")
-        return SessionProgram(op, self._device, self._threads)
+        return SessionProgram(op, self._device, self.threads)
 
 
 def _kind(provider: str) -> Kind:

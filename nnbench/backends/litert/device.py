@@ -21,11 +21,6 @@ if TYPE_CHECKING:
 
 class LiteRT(Backend):
     name = "litert"
-    _threads = 1
-
-    @classmethod
-    def limit_threads(cls, threads: int) -> None:
-        cls._threads = threads
 
     @classmethod
     def devices(cls) -> list[Device]:
@@ -36,7 +31,7 @@ class LiteRT(Backend):
 
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
         require_support(op)
-        return InterpreterProgram(op, self._threads)
+        return InterpreterProgram(op, self.threads)
 
 
 class InterpreterProgram(ModelProgram):

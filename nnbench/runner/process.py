@@ -13,13 +13,13 @@ from contextlib import suppress
 from typing import Any, Self
 
 from nnbench.results.records import Status
-from nnbench.runner.worker import receive
+from nnbench.runner.worker import Service, receive
 from nnbench.threads import variables
 
 START_SECONDS = 120.0
 """Loading a driver from a cold disk is slow, and is not what `--timeout` is about."""
 
-_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from nnbench.runner.worker import main; main()"
+_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from nnbench.runner.worker import main; main(sys.argv[1])"
 _OUTPUT_BYTES = 64 * 1024
 
 
@@ -39,13 +39,15 @@ class Failure(Exception):
 
 
 class Worker:
-    def __init__(self, threads: int, printed: Callable[[str], None] = lambda text: None) -> None:
-        """`printed` is given what drivers and kernels print."""
+    def __init__(
+        self, threads: int, printed: Callable[[str], None] = lambda text: None, service: type[Service] = Service
+    ) -> None:
+        """`printed` is given what drivers and kernels print. `service` has the methods that can be called."""
         self._printed = printed
         self._scratch = tempfile.TemporaryDirectory(prefix="nnbench-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - closed by `close`
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT, *sys.path],
+            [sys.executable, "-c", _BOOT, f"{service.__module__}:{service.__qualname__}", *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import pickle
+import pkgutil
 import queue
 import threading
 import time
@@ -129,7 +130,7 @@ def receive(pipe: IO[bytes], messages: "queue.SimpleQueue[Any]", at_end: Callabl
         at_end()
 
 
-def main() -> None:
+def main(service_name: str) -> None:
     host.die_with_parent()  # elsewhere than Linux, the pipe's closing ends a worker whose parent died
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -141,7 +142,7 @@ def main() -> None:
         pickle.dump((kind, value), replies, pickle.HIGHEST_PROTOCOL)
         replies.flush()
 
-    service = Service(lambda: reply("alive"))
+    service = pkgutil.resolve_name(service_name)(lambda: reply("alive"))
     while True:
         name, arguments = calls.get()
         kind, value = _answer(getattr(service, name), arguments)

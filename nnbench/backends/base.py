@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 from nnbench.config import Config
 from nnbench.errors import Unsupported
+from nnbench.measure.expected import LIBRARY_AMPLIFICATION
 from nnbench.measure.sampling import Span
 from nnbench.ops import Op
 from nnbench.ops.tensor import Array, Arrays
@@ -40,6 +41,8 @@ class Program(ABC):
     """What the compiler said."""
     transform: bool = False
     """Whether it sums in a transformed domain (Winograd, FFT), which rounds more than a direct sum does."""
+    amplification: float = LIBRARY_AMPLIFICATION
+    """How many times more."""
     compile_seconds: float = 0.0
     """The part of the last upload that went to compiling, where weights are compiled in."""
     max_batch: int = 4096

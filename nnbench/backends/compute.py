@@ -13,9 +13,9 @@ from nnbench import host
 from nnbench.backends.base import GUARD, GUARD_BYTES, Backend, Program, guard_damage
 from nnbench.backends.eviction import eviction_bytes
 from nnbench.errors import Unsupported
-from nnbench.kernels import builtin, user
+from nnbench.kernels import builtin, planning
 from nnbench.kernels.builder import round_up
-from nnbench.kernels.launch import Launch, Limits, Plan
+from nnbench.kernels.launch import Launch, Limits, Plan, Settings
 from nnbench.kernels.user_file import UserKernel
 from nnbench.measure.sampling import Span
 from nnbench.ops import Op
@@ -66,7 +66,11 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
     def release(self, buffers: Sequence[Buffer], kernels: Sequence[Kernel]) -> None: ...
 
     def build(self, op: Op, kernel: UserKernel | None) -> Program:
-        return PlanProgram(self, op, user.plan(kernel, op) if kernel else builtin.plan(op, self.limits))
+        return self.build_with(op, kernel, {})
+
+    def build_with(self, op: Op, kernel: UserKernel | None, wanted: Settings) -> Program:
+        """`wanted` overrules the rules, setting by setting."""
+        return PlanProgram(self, op, planning.plan(op, kernel, self.limits, wanted))
 
     @cached_property
     def eviction(self) -> list[Call]:
@@ -99,8 +103,8 @@ class PlanProgram(Program):
         for launch in dict.fromkeys(map(_code, launches)):
             self._kernels[launch], log = device.compile(launch)
             self.log += log
-        self.variant, self.kernel_hash = plan.variant, plan.digest()
-        self.settings = " ".join(f"{key}={value}" for key, value in plan.settings.items())
+        self.variant, self.settings, self.kernel_hash = plan.variant, plan.describe(), plan.digest()
+        self.transform, self.amplification = bool(plan.amplification), plan.amplification
         self.max_batch = max(1, _MAX_QUEUED_LAUNCHES // len(plan.launches))
 
         for name, size in self._sizes.items():

@@ -10,16 +10,14 @@ from typing import NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from nnbench.backends import quirks
+from nnbench.backends import nvidia, quirks
 from nnbench.backends.base import GUARD_BYTES, Device, Kind
 from nnbench.backends.compute import Call
 from nnbench.backends.queued import QueuedDevice
 from nnbench.errors import CompileError, Unavailable
-from nnbench.kernels.launch import Launch, Limits
+from nnbench.kernels.launch import HOPPER_ONLY, Launch, Limits
 from nnbench.measure.sampling import Span
 from nnbench.ops.tensor import Array
-
-_NVIDIA = 0x10DE
 
 # pyopencl makes an event for every launch, so the others go to the loader that it is linked to.
 _ENQUEUE = getattr(ctypes.CDLL(cl._cl.__file__), "clEnqueueNDRangeKernel", None)
@@ -91,7 +89,8 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
             memory_bytes=native.global_mem_size,
             units=native.max_compute_units,
             lanes=min(16, max(4, native.native_vector_width_float)) if cpu else 4,
-            nvidia=native.vendor_id == _NVIDIA and "cl_nv_compiler_options" in native.extensions,
+            nvidia=nvidia.is_own_driver(native),
+            matrix_cores=nvidia.matrix_cores(native),
         )
 
     def allocate(self, nbytes: int) -> Buffer:
@@ -112,6 +111,9 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
                 program.build(list(launch.options))
+                if self.limits.nvidia and HOPPER_ONLY in launch.source:
+                    program = cl.Program(self._context, [self._device], [nvidia.for_hopper(program.binaries[0])])
+                    program.build(list(launch.options))
         except cl.Error as error:
             raise CompileError(str(error)) from None
         entries = program.kernel_names.split(";")

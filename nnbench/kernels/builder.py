@@ -1,22 +1,26 @@
 """Renders the templates in `source/` into launches that fit a device."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 
 from nnbench.errors import Unsupported
-from nnbench.kernels.launch import Launch, Limits, Packed, Plan
+from nnbench.kernels.launch import Launch, Limits, Option, Packed, Plan, Settings
+from nnbench.kernels.variants import SETTINGS, VARIANTS
 from nnbench.ops import Op
 from nnbench.ops.quant import LIMITS
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
 MAX_INDEX = 2**31 - 2**20
 """Kernels index with 32-bit integers, and a tile may reach a little past a tensor's end."""
+
+Ways = dict[str, Callable[[], object]]
+"""Algorithms by name, likeliest first. Calling one adds its launches to the plan."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,16 @@ class Binding:
         return LIMITS.get(self.dtype)
 
 
+class Tile(NamedTuple):
+    """The outputs of one work item."""
+
+    rows: int
+    columns: int
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.columns}"
+
+
 def bind(tensor: Tensor, width: int = 1, role: str = "") -> Binding:
     zero_point, output = tensor.quant.zero_point if tensor.quant else 0, tensor.name == "y"
     return Binding(role or tensor.name, tensor.name, tensor.dtype, width, zero_point, not output, output)
@@ -64,12 +78,13 @@ def power_of_two(size: int) -> int:
 class Builder:
     """Collects the launches and buffers of one case's plan."""
 
-    def __init__(self, op: Op, limits: Limits) -> None:
-        self.op, self.limits, self.plan = op, limits, Plan("")
+    def __init__(self, op: Op, limits: Limits, wanted: Settings | None = None) -> None:
+        self.op, self.limits, self.plan, self._wanted = op, limits, Plan(""), wanted or {}
         self.tensors = {tensor.name: tensor for tensor in (*op.inputs(), op.output())}
         self.sum_dtype = "int32" if op.quantised else "float32"
-        self.group = min(256, power_of_two(limits.group_size + 1) // 2, power_of_two(limits.group_shape[0] + 1) // 2)
-        """The largest work group worth using."""
+        self.largest_group = power_of_two(min(limits.group_size, limits.group_shape[0]) + 1) // 2
+        self.group = min(256, self.largest_group)
+        """The largest work group that the rules use."""
         self.vectors_each = 256 if limits.cpu_vectors else 1
         """How much of a streaming kernel's work makes one work item worth starting."""
         for tensor in self.tensors.values():
@@ -87,8 +102,33 @@ class Builder:
         if self.limits.loop_limit and iterations >= self.limits.loop_limit:
             raise Unsupported(f"this driver ends a shader's loops after {self.limits.loop_limit:,} iterations")
 
-    def describe(self, variant: str, **settings: object) -> None:
-        self.plan.variant, self.plan.settings = variant, settings
+    def choose(self, name: str, offered: Sequence[Option], unlikely: Sequence[Option] = ()) -> Option:
+        """A point where the tuner or the user may differ from the rule, whose choice comes first."""
+        assert name in SETTINGS
+        return self.plan.choose(name, offered, self._wanted, unlikely)
+
+    def follow(self, ways: Ways, name: str = "variant") -> None:
+        """Choose one of these algorithms, and plan it."""
+        if (wanted := self._wanted.get(name)) in VARIANTS and wanted not in ways:
+            raise Unsupported(f"{wanted} needs {VARIANTS[str(wanted)].needs}")
+        ways[self.choose(name, list(ways))]()
+        self.plan.variant = self.plan.settings.get("variant", "")
+
+    def choose_width(self, *sizes: int) -> int:
+        return self.choose("width", [w for w in (self.limits.lanes, 4, 1) if all(size % w == 0 for size in sizes)])
+
+    def choose_group(self, least: int = 1, usual: int = 128) -> int:
+        if self.limits.cpu_vectors:
+            return least
+        sizes = (min(usual, self.group), 256, 128, 64, 512)
+        return self.choose("group", [max(size, least) for size in sizes if size <= self.largest_group])
+
+    def choose_registers(self, *caps: int) -> tuple[str, ...]:
+        """Compiler options. Fewer registers for each work item let more groups share a multiprocessor."""
+        if not self.limits.nvidia or self.limits.language != "opencl":
+            return ()
+        cap = self.choose("registers", caps)
+        return (f"-cl-nv-maxrregcount={cap}",) if cap else ()
 
     def width(self, *sizes: int) -> int:
         """The widest vector that divides every size."""
@@ -104,31 +144,13 @@ class Builder:
         self.require_indexable(name, size)
         self.plan.packed[name] = Packed(size * np.dtype(dtype).itemsize, make)
 
-    def launch_items(self, template: str, bindings: list[Binding], items: int, **context: Any) -> Launch:
+    def launch_items(
+        self, template: str, bindings: list[Binding], items: int, local: int = 0, **context: Any
+    ) -> Launch:
         """One work item for each of `items`, which do not cooperate."""
         # Each item of a CPU kernel is vectorised by hand, and should not be vectorised again across items.
-        local = 1 if self.limits.cpu_vectors else min(self.group, 128)
+        local = local or (1 if self.limits.cpu_vectors else min(self.group, 128))
         return self.launch(template, bindings, ceil_div(items, local), local, items=items, **context)
-
-    def sharers(self, tasks: int, length: int, interleaved: bool, loops: int = 1) -> int:
-        """How many work items should share each fold over `length` elements, which takes `loops` loops."""
-        limits = self.limits
-        if limits.cpu:
-            count = ceil_div(loops * length, limits.loop_limit - 64) if limits.loop_limit else 1
-        else:
-            filling = limits.units * 1024 // tasks
-            # Neighbouring items must read neighbouring memory: other tasks' if interleaved, else their own.
-            count = min(length // 4, filling if interleaved else max(filling, 32, length // 16))
-            count = min(count, self.group // 8) if interleaved and tasks >= 8 else count
-        count = min(power_of_two(count), self.group)
-        self.require_loops(loops * ceil_div(length, count))
-        return count
-
-    def launch_teams(self, template: str, bindings: list[Binding], tasks: int, sharers: int, **context: Any) -> Launch:
-        """One team of `sharers` work items for each of `tasks`. See `source/share.j2`."""
-        local = sharers if self.limits.cpu_vectors else max(sharers, min(self.group, 128))
-        groups = ceil_div(tasks, local // sharers)
-        return self.launch(template, bindings, groups, local, tasks=tasks, sharers=sharers, **context)
 
     def launch(
         self,
@@ -168,6 +190,16 @@ class Builder:
         launch = Launch(source, template, (columns * local, rows, 1), (local, 1, 1), buffers, options, step)
         self.plan.launches.append(launch)
         return launch
+
+
+def preferring(ways: Ways, name: str) -> Ways:
+    return {name: ways[name]} | ways if name in ways else ways
+
+
+def near(value: int, low: int, high: int) -> list[int]:
+    """A value, then its doubles and halves within bounds: the options of a setting that a rule has estimated."""
+    others = (value * 2, value // 2, value * 4, value // 4)
+    return [value, *(other for other in others if low <= other <= high)]
 
 
 def literal(value: float) -> str:

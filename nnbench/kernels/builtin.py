@@ -1,45 +1,56 @@
 """Chooses nnbench's own kernels for a case and a device."""
 
 from nnbench.errors import Unsupported
-from nnbench.kernels import lstm, pointwise, rows, window
-from nnbench.kernels.builder import Binding, Builder
+from nnbench.kernels import direct, gemm, lstm, pointwise, rows, window, winograd
+from nnbench.kernels.builder import Binding, Builder, Ways, preferring
 from nnbench.kernels.finish import weighted_finish
-from nnbench.kernels.gemm import multiply
-from nnbench.kernels.launch import Launch, Limits, Plan
+from nnbench.kernels.launch import Launch, Limits, Plan, Settings
 from nnbench.kernels.product import conv_product, dense_product, matmul_product
 from nnbench.ops import Conv, Dense, Depthwise, Elementwise, Lstm, Matmul, Norm, Op, Pool, Reshape, Resize, Softmax
 from nnbench.ops.window import WindowOp
 
 
-def plan(op: Op, limits: Limits) -> Plan:
-    builder = Builder(op, limits)
+def plan(op: Op, limits: Limits, wanted: Settings | None = None) -> Plan:
+    builder = Builder(op, limits, wanted)
     if isinstance(op, WindowOp):
         high, wide = (axis.before + axis.size + axis.after + axis.stride for axis in op.axes())
         builder.require_indexable("a padded image", high * wide * (op.channels if op.channels_last else 1))
     match op:
         case Conv() if op.groups == 1 or op.group_channels > 1:
-            multiply(builder, conv_product(builder, op))
+            builder.follow(_convolutions(builder, op))
         case Conv() | Depthwise() | Pool():
-            window.plan(builder, op)
+            builder.follow(window.ways(builder, op))
         case Matmul():
-            multiply(builder, matmul_product(op))
+            builder.follow(gemm.ways(builder, matmul_product(op)))
         case Dense():
-            multiply(builder, dense_product(builder.tensors["x"], builder.tensors["w"], weighted_finish(builder, op)))
+            x, w = op.inputs()[:2]
+            builder.follow(gemm.ways(builder, dense_product(x, w, weighted_finish(builder, op))))
         case Softmax():
-            rows.softmax(builder, op)
+            builder.follow(rows.softmax(builder, op))
         case Norm():
-            rows.norm(builder, op)
+            builder.follow(rows.norm(builder, op))
         case Elementwise():
-            pointwise.stream(builder, op, op.fn)
+            builder.follow({"stream": lambda: pointwise.stream(builder, op, op.fn)})
         case Reshape():
-            pointwise.reshape(builder, op)
+            builder.follow(pointwise.reshapes(builder, op))
         case Resize():
-            pointwise.resize(builder, op)
+            builder.follow({"gather": lambda: pointwise.resize(builder, op)})
         case Lstm():
-            lstm.plan(builder, op)
+            builder.follow({"stepwise": lambda: lstm.plan(builder, op)})
         case _:
             raise Unsupported(f"nnbench has no kernel for {op.name}")
     return builder.plan
+
+
+def _convolutions(builder: Builder, op: Conv) -> Ways:
+    """Winograd's never comes first: it cannot be checked as strictly, so it takes the tuner or the user to ask."""
+    product = conv_product(builder, op)
+    ways = gemm.ways(builder, product, "implicit_gemm")
+    if winograd.suits(op):
+        ways["winograd"] = lambda: winograd.plan(builder, op, product.finish)
+    if direct.suits(op):
+        ways["direct"] = lambda: direct.plan(builder, op, product)
+    return preferring(ways, "direct") if direct.likely(builder, op) else ways
 
 
 def eviction(nbytes: int, limits: Limits) -> Launch:

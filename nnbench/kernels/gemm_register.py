@@ -4,21 +4,48 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnbench.kernels.builder import Binding, Builder, bind, ceil_div, round_up
-from nnbench.kernels.product import Operand, Product, add_partial_sums, least_splits, outputs, pack_weights
+from nnbench.kernels.builder import Binding, Builder, Tile, bind, ceil_div, round_up
+from nnbench.kernels.product import (
+    Operand,
+    Product,
+    add_partial_sums,
+    least_splits,
+    outputs,
+    pack_weights,
+    split_counts,
+)
 
-_BLOCK_BYTES = 192 * 1024
-"""Rows of a that meet every panel of b before the next rows are read: about half of a small L2 cache."""
+_BLOCK_KIB = (192, 48, 768)
+"""Rows of a that meet every panel of b before the next rows are read. The first is about half of a small L2 cache."""
 _PACK_DEPTH = 64
 _LONG_SUM = 4096
 
 
-def plan(builder: Builder, product: Product) -> None:
+def tiles(builder: Builder, m: int, n: int) -> list[Tile]:
+    """Twelve sums, two vectors of b and a broadcast element of a fill AVX2's sixteen registers."""
+    width = builder.limits.lanes
+    shapes = [(6 if builder.limits.cpu_vectors else 8, 2), (4, 3), (5, 2), (4, 2), (3, 4), (7, 2), (8, 1)]
+    if width == 16:  # AVX-512 has twice as many
+        shapes += [(12, 2), (8, 3), (6, 4)]
+    first = [(m, 4)] if m < 3 else [(8, 1)] if n <= width else []
+    return [Tile(min(rows, m), width * min(vectors, ceil_div(n, width))) for rows, vectors in (*first, *shapes)]
+
+
+def splits_worth_trying(builder: Builder, product: Product) -> list[int]:
+    """The first is the rule's: only a long sum with few outputs needs cutting to keep every core busy."""
+    m, n = product.a.size, product.b.size
+    tile = tiles(builder, m, n)[0]
+    count = product.matrices * ceil_div(m, tile.rows) * ceil_div(n, tile.columns)
+    # A driver's loop limit counts the loop over taps, and each tap's last test, as well as the terms.
+    least = least_splits(builder, product, 1 + 2 / product.channels)
+    best = max(least, min(4 * builder.limits.units // count, product.k // _LONG_SUM))
+    return [best, *split_counts(builder, product, 1, least)[:4]]
+
+
+def plan(builder: Builder, product: Product, offered_splits: list[int]) -> None:
     limits, m, n = builder.limits, product.a.size, product.b.size
-    width = limits.lanes
-    # Twelve sums, two vectors of b and a broadcast element of a fill AVX2's sixteen registers.
-    vectors = min(4 if m < 3 else 2, ceil_div(n, width))
-    rows = min(m, 8 if vectors == 1 or not limits.cpu_vectors else 6)
+    width, (rows, columns) = limits.lanes, builder.choose("tile", tiles(builder, m, n))
+    vectors = columns // width
     panel, row_tiles = width * vectors, ceil_div(m, rows)
     panels = ceil_div(n, panel)
 
@@ -29,13 +56,10 @@ def plan(builder: Builder, product: Product) -> None:
     if product.a.tensor.dtype != builder.sum_dtype and panels > 2 and row_tiles > 2:
         product = _widen_on_device(builder, product)
 
-    tiles = product.matrices * row_tiles * panels
-    # A driver's loop limit counts the loop over taps, and each tap's last test, as well as the terms.
-    splits = least_splits(builder, product, 1 + 2 / product.channels)
-    splits = max(splits, min(4 * limits.units // tiles, product.k // _LONG_SUM))
-    span = ceil_div(product.k, splits)
+    span = ceil_div(product.k, builder.choose("splits", offered_splits))
     splits = ceil_div(product.k, span)
-    blocks = ceil_div(row_tiles, max(1, _BLOCK_BYTES // (4 * rows * min(product.channels, span))))
+    block_bytes = 1024 * builder.choose("block", _BLOCK_KIB)
+    blocks = ceil_div(row_tiles, max(1, block_bytes // (4 * rows * min(product.channels, span))))
     block = ceil_div(row_tiles, blocks)
 
     bindings = [bind(product.a.tensor, 1, "a"), _bind_b(product.b, width)]
@@ -60,7 +84,6 @@ def plan(builder: Builder, product: Product) -> None:
     )
     if splits > 1:
         add_partial_sums(builder, product, splits)
-    builder.describe("gemm_register", tile=f"{rows}x{panel}", width=width, splits=splits)
 
 
 def _bind_b(b: Operand, width: int) -> Binding:

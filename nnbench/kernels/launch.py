@@ -1,14 +1,35 @@
 """What passes between kernels and devices: a device's limits one way, a list of launches the other."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
+from nnbench.errors import Unsupported, shown
 from nnbench.ops.tensor import Array, Arrays
 
 Language = Literal["opencl", "vulkan", "gles"]
 Triple = tuple[int, int, int]
+Option = TypeVar("Option")
+
+HOPPER_ONLY = "// sm_90a: "
+"""Starts a line of inline PTX that the OpenCL adapter is to uncomment, after it retargets the program."""
+
+Settings = Mapping[str, str]
+"""Choices by name, spelt as in the CSV."""
+
+
+class MatrixCores(NamedTuple):
+    """A team of `items` work items multiplies float16 matrices of m by k and k by n, into float32 sums."""
+
+    m: int
+    n: int
+    k: int
+    items: int
+    shared_bytes: int
+    """For their kernel, which a driver may give more than it reports."""
+    hopper: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,6 +50,7 @@ class Limits:
     loop_limit: int | None = None
     """Iterations after which the driver silently ends a shader's loops."""
     nvidia: bool = False
+    matrix_cores: MatrixCores | None = None
 
     @property
     def cpu_vectors(self) -> bool:
@@ -67,12 +89,31 @@ class Plan:
     """How to compute one case. Launches name their buffers: the op's tensors, scratch or packed ones."""
 
     variant: str
-    settings: Mapping[str, object] = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)
+    """Every choice, in the order that it was made."""
+    offered: dict[str, list[str]] = field(default_factory=dict)
+    """What each choice could have been after those before it, likeliest first."""
     launches: list[Launch] = field(default_factory=list)
     prepare: list[Launch] = field(default_factory=list)
     """Run once after each upload, untimed."""
     scratch: dict[str, int] = field(default_factory=dict)
     packed: dict[str, Packed] = field(default_factory=dict)
+    amplification: float = 0.0
+    """If it sums in a transformed domain: how many times a direct sum's rounding error that gives."""
+
+    def choose(self, name: str, offered: Sequence[Option], wanted: Settings, unlikely: Sequence[Option] = ()) -> Option:
+        """The option that `wanted` names, or else the first. The `unlikely` ones are not worth a tuner's time."""
+        spelt = {str(option): option for option in (*offered, *unlikely)}
+        chosen = wanted.get(name, next(iter(spelt)))
+        if chosen not in spelt:
+            raise Unsupported(f"{name} cannot be {shown(chosen)} for this case; it can be {', '.join(spelt)}")
+        self.settings.setdefault(name, chosen)
+        self.offered.setdefault(name, list(dict.fromkeys(map(str, offered))))
+        return spelt[chosen]
+
+    def describe(self) -> str:
+        """The settings as a config takes them back."""
+        return shlex.join(f"{name}={value}" for name, value in self.settings.items() if name != "variant")
 
     def digest(self) -> str:
         distinct = dict.fromkeys(replace(launch, step=None) for launch in (*self.prepare, *self.launches))

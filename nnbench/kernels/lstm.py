@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from nnbench.errors import Unsupported
+from nnbench.kernels import gemm, teams
 from nnbench.kernels.builder import Binding, Builder, bind, ceil_div
 from nnbench.kernels.finish import SPARE_CHANNELS, Finish
-from nnbench.kernels.gemm import multiply
 from nnbench.kernels.product import dense_product
 from nnbench.ops import Lstm
 from nnbench.ops.tensor import Array, Arrays, Tensor
@@ -24,7 +24,7 @@ def plan(builder: Builder, op: Lstm) -> None:
     for layer in range(op.layers):
         gates = builder.scratch("gates", "float32", 4 * y.size)
         w = builder.tensors[f"w{layer}"]
-        multiply(builder, dense_product(sequence, w, _biases(builder, op, layer, gates)))
+        builder.follow(gemm.ways(builder, dense_product(sequence, w, _biases(builder, op, layer, gates))), "product")
         sequence = y if layer == op.layers - 1 else builder.scratch("sequence", "float32", y.size)
         _steps(builder, op, layer, gates, sequence)
 
@@ -56,8 +56,7 @@ def _steps(builder: Builder, op: Lstm, layer: int, gates: Tensor, sequence: Tens
     ]
     together = min(op.batch, 3 if builder.limits.cpu else 2)
     tasks = size // width * ceil_div(op.batch, together)
-    sharers = min(builder.sharers(tasks, size, interleaved=False), _MOST_SHARERS)
+    sharers = min(teams.sharers(builder, tasks, size, interleaved=False), _MOST_SHARERS)
     builder.require_loops(ceil_div(size, sharers))
-    first = builder.launch_teams("lstm_step", bindings, tasks, sharers, together=together, step=0)
+    first = teams.launch(builder, "lstm_step", bindings, tasks, sharers, together=together, step=0)
     builder.plan.launches += [replace(first, step=step) for step in range(1, op.steps)]
-    builder.describe("stepwise", sharers=sharers, width=width, together=together)

@@ -15,6 +15,8 @@ from nnbench.kernels.finish import Finish, weighted_finish
 from nnbench.ops import Conv, Matmul
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
+_MAX_SPLITS = 256
+
 
 @dataclass(frozen=True)
 class Operand:
@@ -45,6 +47,7 @@ class Product:
     b: Operand
     finish: Finish
     y_along_m: bool
+    """Whether neighbours in y's memory are rows, and not columns."""
     y_run: int
     y_step: int
     """The distance in memory between neighbouring columns of y."""
@@ -54,6 +57,11 @@ class Product:
     @property
     def k(self) -> int:
         return self.taps * self.channels
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        """y's sides, with the one that lies along memory last."""
+        return (self.b.size, self.a.size) if self.y_along_m else (self.a.size, self.b.size)
 
 
 def matmul_product(op: Matmul) -> Product:
@@ -157,3 +165,13 @@ def least_splits(builder: Builder, product: Product, iterations_per_term: float)
     """Parts into which k must be cut for a driver that limits loops."""
     limit = builder.limits.loop_limit
     return ceil_div(int(product.k * iterations_per_term) + 1, limit - 64) if limit else 1
+
+
+def split_counts(builder: Builder, product: Product, depth: int, least: int = 1) -> list[int]:
+    """The numbers of parts worth cutting k into, where each part is a whole number of steps of `depth`."""
+    steps = ceil_div(product.k, depth)
+    most = min(
+        steps, _MAX_SPLITS, builder.limits.buffer_bytes // (8 * product.finish.y.size), 2**28 // product.finish.y.size
+    )
+    counts = {n for shift in range(_MAX_SPLITS.bit_length()) for n in (1 << shift, 3 << shift) if least < n <= most}
+    return sorted({ceil_div(steps, ceil_div(steps, count)) for count in (least, *counts)})

@@ -1,7 +1,10 @@
 """Turns a user's kernel and a case into a plan."""
 
+import itertools
 import math
 import re
+import shlex
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,25 +13,26 @@ from nnbench.errors import InputError, Unsupported, shown, suggest
 from nnbench.kernels import macros
 from nnbench.kernels.builder import round_up
 from nnbench.kernels.expression import evaluate
-from nnbench.kernels.launch import Launch, Packed, Plan, Triple
-from nnbench.kernels.user_file import UserKernel, UserLaunch
+from nnbench.kernels.launch import Launch, Packed, Plan, Settings, Triple
+from nnbench.kernels.user_file import TUNED_OPTIONS, UserKernel, UserLaunch
 from nnbench.ops import Op
 
 _VERSION_LINE = re.compile(r"^[ \t]*#[ \t]*version\b.*\n", re.MULTILINE)
 
 
-def plan(kernel: UserKernel, op: Op) -> Plan:
+def plan(kernel: UserKernel, op: Op, wanted: Settings | None = None) -> Plan:
     """Needs no device, so a fault in the file (InputError) can be found before anything runs."""
     header = kernel.header
     if op.dtype not in header.dtypes:
         raise Unsupported(f"the kernel's dtypes do not include {op.dtype}")
     values = {"true": True, "false": False} | macros.names(op)
-    settings = _first_setting(kernel, values)
+    result = Plan(kernel.name)
+    settings = _choose(kernel, values, result, wanted or {})
+    options = tuple(shlex.split(str(settings.pop(TUNED_OPTIONS, ""))))
     values |= settings
     if header.when and not _evaluate(header.when, values, kernel.places["when"]):
         raise Unsupported(f"the kernel needs {header.when}")
 
-    result = Plan(kernel.name, settings)
     buffers = [tensor.name for tensor in (*op.inputs(), op.output())]
     if scales := macros.channel_scales(op):
         result.packed["w_scales"] = Packed(4 * len(scales), lambda _: np.array(scales, np.float32))
@@ -40,18 +44,35 @@ def plan(kernel: UserKernel, op: Op) -> Plan:
     buffers += result.scratch
     defined = macros.macros(op) | {name: macros.constant(value) for name, value in settings.items()}
     for launches, written in ((result.prepare, kernel.prepare), (result.launches, kernel.launches)):
-        launches += [_launch(kernel, each, values, defined, buffers) for each in written]
+        launches += [
+            _launch(kernel, replace(each, options=each.options + options), values, defined, buffers) for each in written
+        ]
     if not any("y" in launch.buffers for launch in result.launches):
         raise InputError(f"{kernel.launches[-1].places['buffers']}: no timed launch has y among its buffers; add it")
     return result
 
 
-def _first_setting(kernel: UserKernel, values: dict[str, Any]) -> dict[str, Any]:
-    rules = kernel.header.constraints
-    for setting in kernel.settings():
-        if all(_evaluate(rule, values | setting, kernel.places["constraints"]) for rule in rules):
-            return dict(setting)
-    raise Unsupported("none of the kernel's tuning values meets its constraints")
+def _choose(kernel: UserKernel, values: dict[str, Any], result: Plan, wanted: Settings) -> dict[str, Any]:
+    """Each setting in turn, from the values with which the later ones can still meet the constraints."""
+    rules, place = kernel.header.constraints, kernel.places.get("constraints", "")
+    pinned = {
+        name: [each for each in listed if str(each) == wanted[name]]
+        for name, listed in kernel.header.tune.items()
+        if name in wanted
+    }
+    chosen: dict[str, Any] = {}
+
+    def possible(fixed: dict[str, Any]) -> bool:
+        space = kernel.header.tune | {name: each for name, each in pinned.items() if each} | fixed
+        points = (dict(zip(space, point, strict=True)) for point in itertools.product(*space.values()))
+        return any(all(_evaluate(rule, values | point, place) for rule in rules) for point in points)
+
+    if not possible({}):
+        raise Unsupported("none of the kernel's tuning values meets its constraints")
+    for name, listed in kernel.header.tune.items():
+        before = {key: [value] for key, value in chosen.items()}
+        chosen[name] = result.choose(name, [each for each in listed if possible(before | {name: [each]})], wanted)
+    return chosen
 
 
 def _launch(

@@ -1,6 +1,5 @@
 """Reads a `--kernel-file`."""
 
-import itertools
 import math
 import re
 import shlex
@@ -19,6 +18,8 @@ from nnbench.ops.tensor import DType
 from nnbench.schema import Schema, Text, Texts, choice
 
 MAX_SETTINGS = 100_000
+TUNED_OPTIONS = "options"
+"""Under `tune`, this name lists compiler options, and not the values of a macro."""
 
 
 def _identifier(value: object) -> str:
@@ -31,8 +32,15 @@ def _setting(value: object) -> int | float:
     return schema.integer(value, -(2**31)) if re.fullmatch(r"[+-]?\d+", str(value)) else schema.number(value)
 
 
+def _values(listed: object, name: str) -> tuple[int | float | str, ...]:
+    return tuple(dict.fromkeys(map(schema.text if name == TUNED_OPTIONS else _setting, schema.listed(listed))))
+
+
+def _space(tune: object) -> object:
+    return {name: _values(listed, name) for name, listed in tune.items()} if isinstance(tune, dict) else tune
+
+
 Identifier = Annotated[str, BeforeValidator(_identifier)]
-_Values = Annotated[tuple[Annotated[int | float, BeforeValidator(_setting)], ...], BeforeValidator(schema.listed)]
 
 
 class Step(Schema):
@@ -53,7 +61,9 @@ class Header(Schema):
     op: Text
     when: Text = ""
     dtypes: Annotated[tuple[Annotated[DType, choice(DType)], ...], BeforeValidator(schema.listed)] = ("float32",)
-    tune: dict[Identifier, _Values] = Field(default_factory=dict)
+    tune: Annotated[dict[Identifier, tuple[int | float | str, ...]], BeforeValidator(_space)] = Field(
+        default_factory=dict
+    )
     constraints: Texts = ()
     scratch: dict[Identifier, Text] = Field(default_factory=dict)
 
@@ -82,11 +92,6 @@ class UserKernel:
     def name(self) -> str:
         return self.header.name
 
-    def settings(self) -> Any:
-        """Every combination of the tuning values, starting with each one's first."""
-        tune = self.header.tune
-        return (dict(zip(tune, values, strict=True)) for values in itertools.product(*tune.values()))
-
     def content(self) -> str:
         """What the kernel is, wherever its files lie."""
         return repr((self.header, [[(x.step, x.code) for x in group] for group in (self.prepare, self.launches)]))
@@ -103,6 +108,8 @@ def read_kernel_file(path: Path) -> UserKernel:
         raise fields.get("name", root).error("the name builtin is nnbench's own; choose another")
     if not 0 < math.prod(map(len, header.tune.values())) <= MAX_SETTINGS:
         raise fields["tune"].error(f"tune must list from 1 to {MAX_SETTINGS:,} combinations of values")
+    for options in header.tune.get(TUNED_OPTIONS, ()):
+        _options(str(options), header.backend, fields["tune"])
 
     def launch(node: Node, own: dict[str, Node]) -> UserLaunch:
         return _launch(_part(node, fields | own, _STEP_KEYS), header.backend, path.parent)
@@ -130,12 +137,7 @@ def _launch(node: Node, language: Language, folder: Path) -> UserLaunch:
         raise fields["global"].error("global must list one to three sizes")
     if "local" in fields and len(step.local) != len(step.items):
         raise fields["local"].error("local must list as many sizes as global")
-    try:
-        options = tuple(shlex.split(step.options))
-    except ValueError as error:
-        raise fields["options"].error(f"options: {error}") from None
-    if language != "opencl" and not all(re.fullmatch(r"-D[A-Za-z_]\w*(=[^\n\\]*)?", option) for option in options):
-        raise fields["options"].error("a shader takes only -DNAME and -DNAME=VALUE as options")
+    options = _options(step.options, language, fields.get("options", node))
     source = folder / step.source
     try:
         code = source.read_text("utf-8-sig")
@@ -143,3 +145,13 @@ def _launch(node: Node, language: Language, folder: Path) -> UserLaunch:
         reason = getattr(error, "strerror", "it is not UTF-8 text")
         raise fields["source"].error(f"cannot read {source}: {reason}; the path is relative to this file") from None
     return UserLaunch(step, code, options, {key: item.place for key, item in fields.items()})
+
+
+def _options(text: str, language: Language, at: Node) -> tuple[str, ...]:
+    try:
+        options = tuple(shlex.split(text))
+    except ValueError as error:
+        raise at.error(f"options: {error}") from None
+    if language != "opencl" and not all(re.fullmatch(r"-D[A-Za-z_]\w*(=[^\n\\]*)?", option) for option in options):
+        raise at.error("a shader takes only -DNAME and -DNAME=VALUE as options")
+    return options

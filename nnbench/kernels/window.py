@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from nnbench.kernels.builder import Binding, Builder, bind, ceil_div
+from nnbench.kernels import teams
+from nnbench.kernels.builder import Binding, Builder, Tile, Ways, bind, ceil_div, preferring
 from nnbench.kernels.finish import Finish, weighted_finish
 from nnbench.ops import Pool
 from nnbench.ops.conv import Convolution
@@ -14,37 +15,85 @@ from nnbench.ops.window import Axis
 _MAX_UNROLLED_TAPS = 49
 
 
-def plan(builder: Builder, op: Convolution | Pool) -> None:
-    rows, columns = op.axes()
-    x, y = builder.tensors["x"], builder.tensors["y"]
-    multiplier = y.shape[1] // op.channels
-    width = builder.width(op.channels) if op.channels_last and multiplier == 1 else 1
-    if isinstance(op, Pool):
-        fold, finish, weights = str(op.mode), Finish(y, factor=op.scale("x") / op.scale("y")), []
-    else:
-        fold, finish, weights = "dot", weighted_finish(builder, op), [_weights(builder, op, width)]
-    context = {
-        "rows": rows,
-        "columns": columns,
-        "channels": y.shape[1],
-        "multiplier": multiplier,
-        "fold": fold,
-        "finish": finish,
-    }
-    planes = op.batch * y.shape[1] // width
-    bindings = [bind(x, width), *weights, *finish.bindings(width)]
-    if op.terms() > _MAX_UNROLLED_TAPS or (rows.out * columns.out == 1 and op.terms() > 9):
-        _shared_windows(builder, bindings, planes * rows.out * columns.out, context, op.channels_last)
-    elif builder.limits.cpu_vectors and not op.channels_last:
-        lanes = builder.limits.lanes
-        bindings = [bind(x, lanes), *weights, *finish.bindings(lanes)]
-        builder.launch_items("window_rows", bindings, planes * rows.out, **_chunks(columns, lanes), **context)
-        builder.describe("window_rows", width=lanes)
-    else:
-        high, wide = _tile(builder, rows, columns, planes, op.channels_last)
-        items = planes * ceil_div(rows.out, high) * ceil_div(columns.out, wide)
-        builder.launch_items("window_tile", bindings, items, high=high, wide=wide, **context)
-        builder.describe("window_tile", tile=f"{high}x{wide}", width=width)
+def ways(builder: Builder, op: Convolution | Pool) -> Ways:
+    window, (rows, columns) = _Window(builder, op), op.axes()
+    found: Ways = {}
+    if op.terms() <= _MAX_UNROLLED_TAPS:
+        if not op.channels_last and builder.limits.cpu_vectors:
+            found["window_rows"] = window.by_rows
+        elif not op.channels_last and columns.size % 4 == columns.out % 4 == 0:
+            found["window_rows"] = window.by_vectors
+        found["window_tile"] = window.by_tiles
+    found["window_shared"] = window.by_teams
+    return preferring(found, "window_shared") if rows.out * columns.out == 1 and op.terms() > 9 else found
+
+
+class _Window:
+    def __init__(self, builder: Builder, op: Convolution | Pool) -> None:
+        self._builder, self._op = builder, op
+        self._rows, self._columns = op.axes()
+        x, y = builder.tensors["x"], builder.tensors["y"]
+        multiplier = y.shape[1] // op.channels
+        self._width = builder.width(op.channels) if op.channels_last and multiplier == 1 else 1
+        self._planes = op.batch * y.shape[1] // self._width
+        if isinstance(op, Pool):
+            fold, self._finish, self._weights = str(op.mode), Finish(y, factor=op.scale("x") / op.scale("y")), []
+        else:
+            fold, self._finish = "dot", weighted_finish(builder, op)
+            self._weights = [_weights(builder, op, self._width)]
+        self._x = x
+        self._context: dict[str, Any] = {
+            "rows": self._rows,
+            "columns": self._columns,
+            "channels": y.shape[1],
+            "multiplier": multiplier,
+            "fold": fold,
+            "finish": self._finish,
+        }
+
+    def by_rows(self) -> None:
+        lanes = self._builder.choose("width", (self._builder.limits.lanes, 4))
+        self._launch("window_rows", lanes, self._planes * self._rows.out, **_chunks(self._columns, lanes))
+
+    def by_vectors(self) -> None:
+        rows, columns = self._rows, self._columns
+        tile = self._choose_tile(Tile(2, 4), [Tile(high, 4) for high in (1, 4, 2, 8)])
+        blocks = sorted({(offset - columns.before) // 4 for offset in columns.offsets(4)})
+        items = self._planes * ceil_div(rows.out, tile.rows) * columns.out // 4
+        self._launch("window_vectors", 4, items, high=tile.rows, blocks=blocks)
+
+    def by_tiles(self) -> None:
+        others = [Tile(*each) for each in ((4, 2), (2, 2), (4, 1), (2, 1), (1, 2), (8, 1), (2, 4), (1, 1))]
+        # Strided windows share little, and a GPU's cache serves that.
+        strided = self._op.stride != (1, 1) and not self._builder.limits.cpu
+        usual = Tile(4, 1) if not self._op.channels_last else Tile(1, 1) if strided else Tile(2, 2)
+        high, wide = self._choose_tile(usual, others)
+        items = self._planes * ceil_div(self._rows.out, high) * ceil_div(self._columns.out, wide)
+        self._launch("window_tile", self._width, items, high=high, wide=wide)
+
+    def by_teams(self) -> None:
+        builder, taps, windows = self._builder, self._op.terms(), self._planes * self._rows.out * self._columns.out
+        rule = teams.sharers(builder, windows, taps, interleaved=self._op.channels_last, loops=3)
+        sharers = teams.choose_sharers(builder, rule, min(taps, builder.group))
+        teams.launch(builder, "window_shared", self._bindings(self._width), windows, sharers, **self._context)
+
+    def _choose_tile(self, usual: Tile, others: list[Tile]) -> Tile:
+        """More outputs for each work item share more loads, until too few items are left to fill the device."""
+        limits, rows, columns = self._builder.limits, self._rows, self._columns
+        narrowest = min(tile.columns for tile in others)
+        high, wide = (min(usual.rows, 2), narrowest) if self._op.terms() > 25 else usual
+        enough = limits.units * (8 if limits.cpu else 1024)
+        while high * wide > narrowest and self._planes * rows.out * columns.out < enough * high * wide:
+            high, wide = (high, narrowest) if wide > narrowest else (high // 2, wide)
+        offered = [Tile(min(high, rows.out), min(wide, columns.out)) for high, wide in ((high, wide), *others)]
+        return self._builder.choose("tile", offered)
+
+    def _bindings(self, width: int) -> list[Binding]:
+        return [bind(self._x, width), *self._weights, *self._finish.bindings(width)]
+
+    def _launch(self, template: str, width: int, items: int, **context: Any) -> None:
+        local = self._builder.choose_group()
+        self._builder.launch_items(template, self._bindings(width), items, local, **self._context, **context)
 
 
 def _weights(builder: Builder, op: Convolution, width: int) -> Binding:
@@ -58,18 +107,6 @@ def _weights(builder: Builder, op: Convolution, width: int) -> Binding:
     return Binding("w", "packed w", w.dtype, width, bind(w).zero_point)
 
 
-def _tile(builder: Builder, rows: Axis, columns: Axis, planes: int, channels_last: bool) -> tuple[int, int]:
-    """Outputs for each work item: more share more loads, until too few items are left to fill the device."""
-    taps = rows.kernel * columns.kernel
-    high, wide = (2, 2) if channels_last else (4, 1)
-    if taps > 25:
-        high, wide = min(high, 2), 1
-    enough = builder.limits.units * (8 if builder.limits.cpu else 1024)
-    while high * wide > 1 and planes * rows.out * columns.out < enough * high * wide:
-        high, wide = (high, 1) if wide > 1 else (high // 2, 1)
-    return min(high, rows.out), min(wide, columns.out)
-
-
 def _chunks(columns: Axis, lanes: int) -> dict[str, Any]:
     """Cut a row of y into vectors: those that touch no edge share a loop, and the others are written out."""
     first = ceil_div(ceil_div(columns.before, columns.stride), lanes)
@@ -77,11 +114,3 @@ def _chunks(columns: Axis, lanes: int) -> dict[str, Any]:
     last = max(first, inside // lanes)
     count = ceil_div(columns.out, lanes)
     return {"inner": range(first, last), "edges": [*range(min(first, count)), *range(last, count)]}
-
-
-def _shared_windows(
-    builder: Builder, bindings: list[Binding], windows: int, context: dict[str, Any], nhwc: bool
-) -> None:
-    sharers = builder.sharers(windows, builder.op.terms(), interleaved=nhwc, loops=3)
-    builder.launch_teams("window_shared", bindings, windows, sharers, **context)
-    builder.describe("window_shared", sharers=sharers, width=bindings[0].width)

@@ -26,7 +26,7 @@ def poison_byte(dtype: str, which: Pass) -> int:
     return 0xFF if dtype.startswith("float") else 0x55 if which == "integer" else 0xAA
 
 
-def check(output: Array, expected: Expected, transform: bool = False) -> Verdict:
+def check(output: Array, expected: Expected, amplification: float = 0.0) -> Verdict:
     want = expected.value
     if output.shape != want.shape:
         return Verdict(np.inf, np.inf, f"the output has shape {output.shape}, not {want.shape}")
@@ -34,7 +34,7 @@ def check(output: Array, expected: Expected, transform: bool = False) -> Verdict
     worst_error = worst_ratio = 0.0
     wrong, first = 0, 0
     with np.errstate(all="ignore"):
-        allowed = np.broadcast_to(expected.allowance(transform), want.shape).reshape(-1)
+        allowed = np.broadcast_to(expected.allowance(amplification), want.shape).reshape(-1)
         for at in range(0, got.size, _BLOCK):
             block = slice(at, at + _BLOCK)
             error, ratio = _errors(got[block], wanted[block], allowed[block])

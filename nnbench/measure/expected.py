@@ -22,8 +22,8 @@ Zero-mean terms keep partial sums small, so the error does not grow with their n
 order, one element in a billion passes 7. Inputs rounded to TF32 give 314 at 4096 terms, and 24 at 500,000.
 """
 
-TRANSFORM_ERROR = 64.0
-"""Added for Winograd and FFT convolution, against the largest such sum: errors spread over a whole tile."""
+LIBRARY_AMPLIFICATION = 64 / SUM_ERROR
+"""How many times a direct sum's error to allow a library that may use Winograd or FFT, and does not say which."""
 
 _INPUT_BYTES, _OUTPUT_BYTES = 24, 64
 """Host memory for each element, over the reference's float64 copies and a worker's own."""
@@ -66,8 +66,8 @@ class Expected:
             self._staged = self._op.staged(values, self._real) if self._y.dtype == "float16" else 0.0
             self.value = self._stored()
 
-    def allowance(self, transform: bool = False) -> Array | float:
-        """`transform` is the program's declaration that it sums in a transformed domain."""
+    def allowance(self, amplification: float = 0.0) -> Array | float:
+        """`amplification` is declared by a program that sums in a transformed domain."""
         op, y = self._op, self._y
         if self._tolerance:
             return self._tolerance.atol + self._tolerance.rtol * np.abs(self.value)
@@ -75,7 +75,7 @@ class Expected:
             return 0.0 if op.copies else 1.0
         if op.only_selects():
             return _SMALLEST_NORMAL[y.dtype] if self.which == "tensors" else 0.0
-        if self._exact and not transform:
+        if self._exact and not amplification:
             if y.dtype == "float32":
                 return 0.0
             # From 2048 float16 skips integers, and which way it rounds is the driver's choice.
@@ -87,8 +87,8 @@ class Expected:
             # Terms that repeat, or share a sign, may all round one way; then only the textbook bound holds.
             factor = (SUM_ERROR + op.terms()) * (2 if self.from_file else 1)
         allowance = magnitude * np.float32(factor) + np.float32(_SMALLEST_NORMAL[y.dtype])
-        if transform:
-            allowance = allowance + TRANSFORM_ERROR * np.max(magnitude)
+        if amplification:  # against the largest sum, since errors spread over a whole tile
+            allowance = allowance + amplification * SUM_ERROR * np.max(magnitude)
         if y.dtype == "float16":
             allowance = allowance + _HALF_ULP * (np.abs(self.value) + staged / 2) * (2 if self.from_file else 1)
         return np.asarray(allowance)

@@ -102,10 +102,10 @@ class Trial:
         record = self.record
         record.variant, record.settings, record.kernel_hash = built.variant, built.settings, built.kernel_hash
         record.compile_ms = built.seconds * 1e3
-        record.tolerance = str(self._job.tolerance or ("derived (transform)" if built.transform else "derived"))
+        record.tolerance = str(self._job.tolerance or ("derived (transform)" if built.amplification else "derived"))
 
     def _judge(self, output: Output, which: Pass, when: str = "") -> None:
-        record, verdict = self.record, check(output.y, self._oracle.expected(which), output.built.transform)
+        record, verdict = self.record, check(output.y, self._oracle.expected(which), output.built.amplification)
         record.max_abs_err = max(record.max_abs_err or 0.0, verdict.max_abs_err)
         record.err_ratio = max(record.err_ratio or 0.0, np.inf if output.trespass else verdict.err_ratio)
         if faults := [fault for fault in (output.trespass, verdict.message) if fault]:

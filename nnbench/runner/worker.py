@@ -29,7 +29,8 @@ class Built(NamedTuple):
     variant: str
     settings: str
     kernel_hash: str
-    transform: bool
+    amplification: float
+    """Zero unless the program sums in a transformed domain."""
     log: str
     seconds: float
 
@@ -83,7 +84,8 @@ class Service:
         """A runtime that compiles weights in knows some of this only after an upload."""
         program = self._program
         seconds = self._build_seconds + program.compile_seconds
-        return Built(program.variant, program.settings, program.kernel_hash, program.transform, program.log, seconds)
+        amplification = program.amplification if program.transform else 0.0
+        return Built(program.variant, program.settings, program.kernel_hash, amplification, program.log, seconds)
 
     def check(self, which: Pass, seed: int) -> Output:
         program, inputs = self._program, make_inputs(self._case, which, seed)

@@ -11,6 +11,7 @@ import vulkan as vk
 from nnbench.backends import quirks, spirv
 from nnbench.backends.base import GUARD_BYTES, Device
 from nnbench.backends.compute import Call, ComputeDevice
+from nnbench.backends.vulkan import cooperative
 from nnbench.backends.vulkan.physical import physical_devices
 from nnbench.backends.vulkan.pipeline import Pipeline
 from nnbench.errors import Unavailable
@@ -51,8 +52,11 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
         self._physical = physical = physical_devices()[device.index]
         self.limits = physical.limits
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=physical.family, pQueuePriorities=[1.0])
-        extensions = sorted(physical.extensions & {"VK_KHR_portability_subset"})
+        extensions, features = sorted(physical.extensions & {"VK_KHR_portability_subset"}), [None]
+        if self.limits.matrix_cores:
+            extensions, features = [*extensions, *cooperative.EXTENSIONS], cooperative.features()
         info = vk.VkDeviceCreateInfo(
+            pNext=features[-1],
             pQueueCreateInfos=[queue],
             enabledExtensionCount=len(extensions),
             ppEnabledExtensionNames=extensions,
@@ -88,7 +92,8 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
 
     def compile(self, launch: Launch) -> tuple[Pipeline, str]:
         binary, log = spirv.compile_glsl(launch.source, self._physical.target)
-        return Pipeline(self._device, binary, len(launch.buffers)), log
+        full_subgroups = bool(self.limits.matrix_cores) and cooperative.SHADER_EXTENSION in launch.source
+        return Pipeline(self._device, binary, len(launch.buffers), full_subgroups), log
 
     def launch(self, calls: Sequence[Call], count: int) -> Span:
         # Holding on to the calls keeps their id from being used again.

@@ -11,6 +11,7 @@ import vulkan as vk
 
 from nnbench.backends import quirks
 from nnbench.backends.base import Kind
+from nnbench.backends.vulkan import cooperative
 from nnbench.kernels.launch import Limits
 
 _NVIDIA = 0x10DE
@@ -87,6 +88,10 @@ def _describe(handle: Any) -> Physical | None:
     if "VK_NV_shader_sm_builtins" in extensions:
         units = _extended(handle, vk.VkPhysicalDeviceShaderSMBuiltinsPropertiesNV()).shaderSMCount
     allocation = _extended(handle, vk.VkPhysicalDeviceMaintenance3Properties()).maxMemoryAllocationSize
+    cores = None
+    if minor >= 2 and extensions >= cooperative.EXTENSIONS:
+        subgroup = _extended(handle, vk.VkPhysicalDeviceSubgroupProperties()).subgroupSize
+        cores = cooperative.matrix_cores(instance(), handle, subgroup, native.maxComputeSharedMemorySize)
     shape, counts = native.maxComputeWorkGroupSize, native.maxComputeWorkGroupCount
     limits = Limits(
         language="vulkan",
@@ -100,6 +105,7 @@ def _describe(handle: Any) -> Physical | None:
         units=units,
         loop_limit=quirks.loop_limit(properties.deviceName),
         nvidia=properties.vendorID == _NVIDIA,
+        matrix_cores=cores,
     )
     timestamps = families[family].timestampValidBits, native.timestampPeriod
     return Physical(

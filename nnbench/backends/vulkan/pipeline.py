@@ -13,7 +13,7 @@ _STORAGE, _STAGE = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, vk.VK_SHADER_STAGE_COMP
 
 
 class Pipeline:
-    def __init__(self, device: Any, binary: bytes, buffers: int) -> None:
+    def __init__(self, device: Any, binary: bytes, buffers: int, full_subgroups: bool) -> None:
         self._device = device
         self._sets: dict[Ranges, tuple[Any, Any]] = {}
         bindings = [vk.VkDescriptorSetLayoutBinding(index, _STORAGE, 1, _STAGE) for index in range(buffers)]
@@ -24,7 +24,8 @@ class Pipeline:
         self._layout = vk.vkCreatePipelineLayout(device, layout, None)
         code = vk.VkShaderModuleCreateInfo(codeSize=len(binary), pCode=binary)
         module = vk.vkCreateShaderModule(device, code, None)
-        stage = vk.VkPipelineShaderStageCreateInfo(stage=_STAGE, module=module, pName="main")
+        flags = vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT if full_subgroups else 0
+        stage = vk.VkPipelineShaderStageCreateInfo(flags=flags, stage=_STAGE, module=module, pName="main")
         info = vk.VkComputePipelineCreateInfo(stage=stage, layout=self._layout)
         try:
             self._pipeline = vk.vkCreateComputePipelines(device, vk.VK_NULL_HANDLE, 1, [info], None)[0]

@@ -1,0 +1,49 @@
+"""The names that users choose kernels by: algorithms for `--variant`, and the settings that tune them."""
+
+from typing import NamedTuple
+
+
+class Variant(NamedTuple):
+    ops: tuple[str, ...]
+    needs: str
+    """Of a case and a device."""
+
+
+_WINDOWS = ("depthwise", "pool")
+_MIXING = "channels that mix: more than one in a group"
+
+VARIANTS = {
+    "direct": Variant(("conv",), f"a kernel at most 16 wide, and {_MIXING}"),
+    "implicit_gemm": Variant(("conv",), _MIXING),
+    "winograd": Variant(("conv",), "a float 3x3 convolution of one group, with no stride or dilation"),
+    "gemm": Variant(("matmul", "dense"), "nothing"),
+    "split_k": Variant(("conv", "matmul", "dense"), f"a sum long enough to cut, and in a convolution {_MIXING}"),
+    "gemv": Variant(("matmul", "dense"), "an operand with at most 8 rows or columns"),
+    "matrix_cores": Variant(
+        ("conv", "matmul", "dense"),
+        "float16, and either NVIDIA's OpenCL on Ampere or later, or Vulkan with VK_KHR_cooperative_matrix and a "
+        "glslang of version 13 or later",
+    ),
+    "window_tile": Variant(_WINDOWS, "a window of at most 49 taps"),
+    "window_rows": Variant(
+        _WINDOWS, "NCHW with a window of at most 49 taps; on a GPU, rows of a multiple of 4 elements"
+    ),
+    "window_shared": Variant(_WINDOWS, "nothing"),
+    "one_pass": Variant(("softmax", "norm"), "a row that fits in a work group's registers, on a GPU"),
+    "three_pass": Variant(("softmax", "norm"), "nothing"),
+}
+
+SETTINGS = {
+    "variant": "the algorithm",
+    "product": "the algorithm of the product within an LSTM or a Winograd convolution",
+    "outputs": "the side of a Winograd tile of y",
+    "tile": "the part of y that a group or a work item computes",
+    "splits": "parts that each sum is cut into",
+    "stages": "tiles on their way to shared memory at once",
+    "width": "elements in a vector",
+    "group": "work items in a group",
+    "sharers": "work items that share a sum",
+    "unroll": "loads in flight for each work item",
+    "block": "KiB of the left operand that stay in a CPU's cache",
+    "registers": "the compiler's cap on registers, or 0 for none (NVIDIA's OpenCL)",
+}

@@ -5,37 +5,131 @@ import json
 import os
 import re
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from filelock import FileLock, Timeout
-from pydantic import ValidationError
+from pydantic import TypeAdapter
 
 from nnbench.errors import InputError, StorageError
-from nnbench.results.records import FORMAT, LINE, Round, Start
+from nnbench.results.records import FORMAT, LINE, Record, Round, Start
+
+First = TypeVar("First", bound=Start)
+Entry = TypeVar("Entry", bound=Record)
 
 
-class Journal:
-    """Keeps its records in memory too. With no path, only there."""
+class BaseJournal(ABC, Generic[First, Entry]):
+    """Any command's journal. It keeps its records in memory too; with no path, only there."""
 
-    def __init__(self, start: Start, csv: Path | None = None) -> None:
+    command: ClassVar[str]
+    """The first line names it, unless it is `run`."""
+    lines: ClassVar[TypeAdapter[Any]]
+
+    def __init__(self, start: First, csv: Path | None = None) -> None:
         self.start, self.csv = start, csv
-        self.rounds: dict[tuple[int, int], list[Round]] = {}
-        """By case and target."""
 
-    def add(self, record: Round) -> None:
+    @abstractmethod
+    def remember(self, record: Entry) -> None:
+        """Raise ValueError for a record that is outside the plan."""
+
+    @abstractmethod
+    def other_cases(self, new: First) -> str:
+        """What the run was begun with, if `new` has other cases."""
+
+    def add(self, record: Entry) -> None:
         self.append(record)
         self.remember(record)
 
-    def remember(self, record: Round) -> None:
-        self.rounds.setdefault((record.case, record.target), []).append(record)
-
-    def append(self, record: Start | Round) -> None:
+    def append(self, record: First | Entry) -> None:
         if self.csv:
             path = self.csv.with_suffix(".jsonl")
             with storing(path), path.open("ab") as file:
                 file.write(record.model_dump_json().encode() + b"\n")
+
+    @classmethod
+    def create(cls, start: First, csv: Path | None) -> Self:
+        for path in (csv, csv.with_suffix(".jsonl")) if csv else ():
+            with storing(path):
+                path.unlink(missing_ok=True)
+        journal = cls(start, csv)
+        journal.append(start)
+        return journal
+
+    @classmethod
+    def resume(cls, start: First, csv: Path) -> Self:
+        """Continue an earlier run of the same plan, or begin one if there is none."""
+        path = csv.with_suffix(".jsonl")
+        try:
+            data = path.read_bytes() if path.exists() else b""
+        except OSError as error:
+            raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+        whole = data[: data.rfind(b"\n") + 1]  # a kill or a full disk may have torn the last line
+        if not whole.strip():
+            if csv.exists():
+                raise InputError(f"{csv} cannot be resumed without its journal, {path}; restore that, or use --force")
+            return cls.create(start, csv)
+        journal = cls._parse(whole, path, csv)
+        if difference := _difference(journal.start, start) or journal.other_cases(start):
+            raise InputError(f"{csv} was begun with {difference}; repeat its command, or choose another -o")
+        with storing(path):
+            os.truncate(path, len(whole))
+        journal.append(start.model_copy(update={"run_id": journal.start.run_id, "cases": []}))
+        return journal
+
+    @classmethod
+    def _parse(cls, data: bytes, path: Path, csv: Path) -> Self:
+        journal = None
+        for number, line in enumerate(data.decode("utf-8-sig", "replace").split("\n"), 1):
+            if not line.strip():
+                continue
+            try:
+                if not journal:
+                    cls._require_own(json.loads(line), path)
+                record: Any = cls.lines.validate_json(line)
+                if record.type == "start":
+                    journal = journal or cls(record, csv)
+                elif journal:
+                    journal.remember(record)
+                else:
+                    raise ValueError(record)
+            except (ValueError, AttributeError):
+                fix = "remove it, or start again with --force"
+                raise InputError(f"{path}:{number}: not a journal's line; {fix}") from None
+        assert journal
+        return journal
+
+    @classmethod
+    def _require_own(cls, first: dict[str, Any], path: Path) -> None:
+        if (newer := first.get("format", FORMAT)) != FORMAT:
+            raise InputError(f"{path} has format {newer}, and this nnbench knows {FORMAT}; upgrade nnbench")
+        if first.get("type") == "start" and (command := first.get("command", "run")) != cls.command:
+            raise InputError(f"{path} was written by `nnbench {command}`; resume it with that, or choose another -o")
+
+
+class Journal(BaseJournal[Start, Round]):
+    command, lines = "run", LINE
+
+    def __init__(self, start: Start, csv: Path | None = None) -> None:
+        super().__init__(start, csv)
+        self.rounds: dict[tuple[int, int], list[Round]] = {}
+        """By case and target."""
+
+    def remember(self, record: Round) -> None:
+        if record.case >= len(self.start.cases) or record.target >= len(self.start.targets):
+            raise ValueError(record)
+        self.rounds.setdefault((record.case, record.target), []).append(record)
+
+    def other_cases(self, new: Start) -> str:
+        old = self.start
+        if len(old.cases) != len(new.cases):
+            return f"{len(old.cases)} cases, not {len(new.cases)}"
+        for before, now in zip(old.cases, new.cases, strict=True):
+            if before.model_dump(exclude={"tensors"}) != now.model_dump(exclude={"tensors"}):
+                return f"other cases ({before.case} was {before.case_id}, with a count of {before.count})"
+        return ""
 
 
 @contextmanager
@@ -87,57 +181,6 @@ def claim(output: str, workload: str, overwrite: bool) -> Iterator[Path]:
             lock.release()
 
 
-def create(start: Start, csv: Path | None) -> Journal:
-    for path in (csv, csv.with_suffix(".jsonl")) if csv else ():
-        with storing(path):
-            path.unlink(missing_ok=True)
-    journal = Journal(start, csv)
-    journal.append(start)
-    return journal
-
-
-def resume(start: Start, csv: Path) -> Journal:
-    """Continue an earlier run of the same plan, or begin one if there is none."""
-    path = csv.with_suffix(".jsonl")
-    try:
-        data = path.read_bytes() if path.exists() else b""
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
-    whole = data[: data.rfind(b"\n") + 1]  # a kill or a full disk may have torn the last line
-    if not whole.strip():
-        if csv.exists():
-            raise InputError(f"{csv} cannot be resumed without its journal, {path}; restore that, or use --force")
-        return create(start, csv)
-    journal = _parse(whole, path, csv)
-    if difference := _difference(journal.start, start):
-        raise InputError(f"{csv} was begun with {difference}; repeat its command, or choose another -o")
-    with storing(path):
-        os.truncate(path, len(whole))
-    journal.append(start.model_copy(update={"run_id": journal.start.run_id, "cases": []}))
-    return journal
-
-
-def _parse(data: bytes, path: Path, csv: Path) -> Journal:
-    journal = None
-    for number, line in enumerate(data.decode("utf-8-sig", "replace").split("\n"), 1):
-        if not line.strip():
-            continue
-        try:
-            if not journal and (newer := json.loads(line).get("format", FORMAT)) != FORMAT:
-                raise InputError(f"{path} has format {newer}, and this nnbench knows {FORMAT}; upgrade nnbench")
-            record = LINE.validate_json(line)
-            if isinstance(record, Start):
-                journal = journal or Journal(record, csv)
-            elif journal and record.case < len(journal.start.cases) and record.target < len(journal.start.targets):
-                journal.remember(record)
-            else:
-                raise ValueError(record)
-        except (ValidationError, ValueError, AttributeError):
-            raise InputError(f"{path}:{number}: not a journal's line; remove it, or start again with --force") from None
-    assert journal
-    return journal
-
-
 def _difference(old: Start, new: Start) -> str:
     if old.nnbench_version != new.nnbench_version:
         return f"nnbench {old.nnbench_version}"
@@ -150,9 +193,4 @@ def _difference(old: Start, new: Start) -> str:
             f"{each.implementation} on {each.device.backend}:{each.device.index} of {each.host}" for each in old.targets
         )
         return f"other backends, drivers or kernels ({', '.join(names)})"
-    if len(old.cases) != len(new.cases):
-        return f"{len(old.cases)} cases, not {len(new.cases)}"
-    for before, now in zip(old.cases, new.cases, strict=True):
-        if before.model_dump(exclude={"tensors"}) != now.model_dump(exclude={"tensors"}):
-            return f"other cases ({before.case} was {before.case_id}, with a count of {before.count})"
     return ""

@@ -1,16 +1,18 @@
 """Runs a job from end to end: claims its files, finds its devices, measures, and keeps the CSV up to date."""
 
 import time
-from contextlib import nullcontext, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
+from nnbench.config import Options
 from nnbench.errors import InputError, StorageError
-from nnbench.results import journal as journals
 from nnbench.results.csv_file import write_results
-from nnbench.results.journal import Journal
+from nnbench.results.journal import Journal, claim
+from nnbench.results.records import PASSING
 from nnbench.results.rows import table
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
@@ -25,6 +27,12 @@ class Finished(NamedTuple):
     frame: pd.DataFrame
     csv: Path | None
 
+    @property
+    def exit_status(self) -> int:
+        """1 if a row failed or none could run."""
+        statuses = self.frame["status"]
+        return 0 if statuses.isin(PASSING).all() and (statuses == "ok").any() else 1
+
 
 class Interrupted(KeyboardInterrupt):
     def __init__(self, csv: Path | None) -> None:
@@ -33,38 +41,46 @@ class Interrupted(KeyboardInterrupt):
 
 def execute(job: Job, observer: Observer, save: bool = True) -> Finished:
     """Without `save`, files are written only if the job names an output."""
-    options = job.options
-    overwrite = options.resume or options.force
-    with journals.claim(options.output, job.name, overwrite) if save or options.output else nullcontext() as csv:
-        _make_folder(options.save_tensors)
+    with claimed(job.options, job.name, save) as csv:
+        _make_folder(job.options.save_tensors)
         targets = job.targets(observer.note)
         start = job.start_record(targets)
-        journal = journals.resume(start, csv) if csv and options.resume else journals.create(start, csv)
-        saver = _Saver(journal)
-        try:
-            Rounds(job, targets, journal, observer).run(saver.now_and_then)
-        except KeyboardInterrupt:
+        journal = Journal.resume(start, csv) if csv and job.options.resume else Journal.create(start, csv)
+        return saving(Rounds(job, targets, journal, observer).run, lambda: table(journal), csv)
+
+
+def claimed(options: Options, name: str, save: bool) -> AbstractContextManager[Path | None]:
+    """Holds the CSV's path, if there is to be one."""
+    return claim(options.output, name, options.resume or options.force) if save or options.output else nullcontext()
+
+
+def saving(work: Callable[[Callable[[], None]], None], rows: Callable[[], pd.DataFrame], csv: Path | None) -> Finished:
+    """Does the work, and leaves the CSV up to date however that ends. `work` is given what to call after a record."""
+    saver = _Saver(rows, csv)
+    try:
+        work(saver.now_and_then)
+    except KeyboardInterrupt:
+        saver.now()
+        raise Interrupted(csv) from None
+    except Exception:
+        with suppress(StorageError):
             saver.now()
-            raise Interrupted(csv) from None
-        except Exception:
-            with suppress(StorageError):
-                saver.now()
-            raise
-        return Finished(saver.now(), csv)
+        raise
+    return Finished(saver.now(), csv)
 
 
 class _Saver:
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._next = journal, time.monotonic() + _SAVE_SECONDS
+    def __init__(self, rows: Callable[[], pd.DataFrame], csv: Path | None) -> None:
+        self._rows, self._csv, self._next = rows, csv, time.monotonic() + _SAVE_SECONDS
 
     def now(self) -> pd.DataFrame:
-        frame = table(self._journal)
-        if self._journal.csv:
-            write_results(frame, self._journal.csv)
+        frame = self._rows()
+        if self._csv:
+            write_results(frame, self._csv)
         return frame
 
     def now_and_then(self) -> None:
-        if self._journal.csv and (start := time.monotonic()) >= self._next:
+        if self._csv and (start := time.monotonic()) >= self._next:
             self.now()
             self._next = time.monotonic() + max(_SAVE_SECONDS, (time.monotonic() - start) / _SAVE_SHARE)
 

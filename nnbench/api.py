@@ -45,6 +45,12 @@ def run(
     rtol: float | None = None,
     kernel_file: File | Sequence[File] | None = None,
     save_tensors: File | None = None,
+    variant: str | Sequence[str] | None = None,
+    settings: str | Mapping[str, object] | None = None,
+    tune: bool | None = None,
+    retune: bool | None = None,
+    tune_time: float | None = None,
+    tune_cache: File | None = None,
     environ: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
     """Run workloads as `nnbench run` does, and return the rows. Files are written only if `output` is given.
@@ -70,6 +76,12 @@ def run(
         "rtol": rtol,
         "kernel_file": kernel_file,
         "save_tensors": save_tensors,
+        "variant": variant,
+        "settings": settings,
+        "tune": tune,
+        "retune": retune,
+        "tune_time": tune_time,
+        "tune_cache": tune_cache,
     }
     assignments = [
         f"{key}={','.join(map(schema.spell, value if isinstance(value, list | range) else [value]))}"

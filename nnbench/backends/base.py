@@ -88,6 +88,8 @@ class Backend(ABC):
     """How many threads a CPU device may use. Set by `configure`."""
     probed: ClassVar[bool] = True
     """Whether a device is tried with a tiny matmul before a run."""
+    pci_bus: int | None = None
+    """Tells equal NVIDIA GPUs apart, so that the right one's clock is read."""
 
     @classmethod
     def configure(cls, config: Config) -> None:

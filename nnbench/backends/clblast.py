@@ -81,7 +81,7 @@ class CLBlast(OpenCL):
         builder.plan.launches.append(Launch("", "clblast", (1, 1, 1), None, tuple(buffers)))
         if not plain:
             add_partial_sums(builder, product, 1)
-        builder.describe("sgemm" if self._gemm.matrices == 1 else "sgemm_strided_batched")
+        builder.plan.variant = "sgemm" if self._gemm.matrices == 1 else "sgemm_strided_batched"
         return PlanProgram(self, op, builder.plan)
 
     def compile(self, launch: Launch) -> tuple[Any, str]:

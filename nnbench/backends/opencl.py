@@ -78,6 +78,7 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
         self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         x, y, z = native.max_work_item_sizes[:3]
         cpu = device.kind == "cpu"
+        self.pci_bus = native.pci_bus_id_nv if nvidia.is_own_driver(native) else None
         self.limits = Limits(
             language="opencl",
             cpu=cpu,

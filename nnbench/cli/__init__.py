@@ -8,8 +8,10 @@ import click
 from nnbench.cli.devices import devices
 from nnbench.cli.list import list_
 from nnbench.cli.ops import ops
+from nnbench.cli.peak import peak
 from nnbench.cli.run import run
 from nnbench.cli.text import printable
+from nnbench.cli.tuned import tuned
 from nnbench.errors import InputError, NnbenchError
 from nnbench.version import __version__
 
@@ -35,7 +37,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, devices, list_, ops],
+    commands=[run, devices, list_, ops, peak, tuned],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="nnbench")

@@ -12,8 +12,9 @@ from rich.table import Column
 from nnbench.cli.text import counted, printable
 from nnbench.ops.case import Case
 from nnbench.ops.tensor import Array
-from nnbench.runner.job import Job, Target
+from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
+from nnbench.runner.targets import Target
 
 _LOG_SECONDS = 30.0
 """Between lines of progress where there is no terminal to draw a bar on."""

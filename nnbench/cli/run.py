@@ -41,6 +41,12 @@ from nnbench.threads import SHORT_SPIN
 @click.option("--atol", metavar="X", help="Absolute tolerance, in place of the derived one.")
 @click.option("--rtol", metavar="X", help="Relative tolerance, in place of the derived one.")
 @click.option("--kernel-file", multiple=True, metavar="FILE.yaml", help="Run your own kernel too. Repeatable.")
+@click.option("--variant", multiple=True, metavar="NAME|all", help="Force an algorithm, such as winograd. Repeatable.")
+@click.option("--settings", metavar="'NAME=V ...'", help="Force kernel settings, as the CSV spells them.")
+@click.option("--tune", is_flag=True, help="Search kernel settings first, unless a winner is cached.")
+@click.option("--retune", is_flag=True, help="Search even if a winner is cached.")
+@click.option("--tune-time", metavar="SECONDS", help="The search's budget for each case on each device. Default: 20.")
+@click.option("--tune-cache", metavar="FILE.jsonl", help="Keep winners here, and not in your cache folder.")
 @click.option("--save-tensors", metavar="DIR", help="Save each row's inputs and output as .npz.")
 @click.option("-v", "--verbose", is_flag=True, help="Show compiler logs, kernels' printf and small tensors.")
 @click.pass_context
@@ -63,11 +69,10 @@ def run(ctx: click.Context, /, workloads: tuple[str, ...], assignments: tuple[st
 
     from nnbench.cli.progress import Progress
     from nnbench.cli.table import show_results
-    from nnbench.results.records import PASSING
     from nnbench.runner.execute import execute
 
     with Progress(job) as progress:
-        frame, csv = execute(job, progress)
-    show_results(frame, job.cases)
-    click.echo(f"Results: {printable(str(csv))}")
-    ctx.exit(0 if frame["status"].isin(PASSING).all() and (frame["status"] == "ok").any() else 1)
+        finished = execute(job, progress)
+    show_results(finished.frame, job.cases)
+    click.echo(f"Results: {printable(str(finished.csv))}")
+    ctx.exit(finished.exit_status)

@@ -1,5 +1,7 @@
 """Chooses nnbench's own kernels for a case and a device."""
 
+from contextlib import suppress
+
 from nnbench.errors import Unsupported
 from nnbench.kernels import direct, gemm, lstm, pointwise, rows, window, winograd
 from nnbench.kernels.builder import Binding, Builder, Ways, preferring
@@ -11,7 +13,19 @@ from nnbench.ops.window import WindowOp
 
 
 def plan(op: Op, limits: Limits, wanted: Settings | None = None) -> Plan:
+    """Where the user's settings do not suit the likeliest variant, they choose among the others."""
     builder = Builder(op, limits, wanted)
+    try:
+        return _plan(builder)
+    except Unsupported:
+        for variant in builder.plan.offered.get("variant", []) if wanted and "variant" not in wanted else []:
+            with suppress(Unsupported):
+                return _plan(Builder(op, limits, {"variant": variant, **(wanted or {})}))
+        raise
+
+
+def _plan(builder: Builder) -> Plan:
+    op = builder.op
     if isinstance(op, WindowOp):
         high, wide = (axis.before + axis.size + axis.after + axis.stride for axis in op.axes())
         builder.require_indexable("a padded image", high * wide * (op.channels if op.channels_last else 1))

@@ -5,6 +5,7 @@ Along one axis, y = A'[(G w) * (B' x)], where G and A evaluate polynomials at a 
 
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import polynomial
@@ -73,7 +74,13 @@ def plan(builder: Builder, op: Conv, finish: Finish) -> None:
     tiles = tile_count(side) if by_channel else round_up(tile_count(side), 4)
     spread = builder.scratch("transformed x", "float32", points * tiles * op.channels)
     summed = builder.scratch("transformed y", "float32", points * tiles * op.filters)
-    context = {"side": side, "tiles": tiles, "by_channel": by_channel, "combine": _combine, "finish": finish}
+    context: dict[str, Any] = {
+        "side": side,
+        "tiles": tiles,
+        "by_channel": by_channel,
+        "combine": _combine,
+        "finish": finish,
+    }
 
     width = builder.width(op.channels) if by_channel else 1
     bindings = [

@@ -48,6 +48,12 @@ class Samples(Schema):
     timer_agrees: bool
     launch_us: float
     """The host's time for one launch and the wait for it."""
+    clock_mhz: float | None = None
+    throttled: bool = False
+
+    @property
+    def times_us(self) -> list[float]:
+        return self.device_us if self.timer_agrees else self.wall_us
 
 
 def ticks_between(start: int, end: int, valid_bits: int) -> int:

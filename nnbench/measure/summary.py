@@ -18,6 +18,7 @@ _DRIFT_SAMPLES = 4
 ADVICE = {
     "noisy": f"times differ by more than {NOISY:.0%}; stop other work, or add --rounds",
     "drift": "the time kept rising or falling as it was sampled; let the device settle, or raise warmup",
+    "throttled": "power or heat held the GPU's clock down (see clock_mhz); cool it, or fix its clocks lower",
     "timer_mismatch": "the device's timer disagrees with the wall clock, so the wall clock was used",
     "launch_bound": "one launch and wait (wall_us) takes over twice the op's own time",
     "one_round": "the interval cannot show variation between rounds; use --rounds 3",
@@ -34,6 +35,7 @@ class Summary:
     round_medians_us: list[float]
     timer: str
     wall_us: float
+    clock_mhz: float | None
     warnings: list[str]
 
 
@@ -51,13 +53,16 @@ def summarise(rounds: Sequence[Samples]) -> Summary:
     raised = {
         "noisy": spread > NOISY * median,
         "drift": _drifts(times, medians),
+        "throttled": any(each.throttled for each in rounds),
         "timer_mismatch": not device and any(each.device_us for each in rounds),
         "launch_bound": launch > 2 * median,
         "one_round": len(rounds) == 1,
     }
     warnings = [name for name, applies in raised.items() if applies]
     fastest, count = min(map(min, times)), sum(map(len, times))
-    return Summary(median, low, high, fastest, count, medians, "device" if device else "wall", launch, warnings)
+    clocks = [each.clock_mhz for each in rounds if each.clock_mhz]
+    timer, clock = "device" if device else "wall", statistics.median(clocks) if clocks else None
+    return Summary(median, low, high, fastest, count, medians, timer, launch, clock, warnings)
 
 
 def _between_rounds(medians: list[float]) -> tuple[float, float]:

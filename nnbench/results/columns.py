@@ -55,6 +55,12 @@ AFTER_PARAMETERS = {
     "download_us": REAL,
     "gflops": REAL,
     "gb_per_s": REAL,
+    "peak_gflops": REAL,
+    "peak_gb_per_s": REAL,
+    "launch_floor_us": REAL,
+    "roofline_share": REAL,
+    "bound": TEXT,
+    "clock_mhz": REAL,
     "warnings": TEXT,
 }
 

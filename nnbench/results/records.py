@@ -55,6 +55,14 @@ class Start(Record):
     cases: list[CaseRecord]
 
 
+class Ceiling(Record):
+    """What the device could do at best, for one case's type and size."""
+
+    peak_gflops: float
+    peak_gb_per_s: float
+    launch_floor_us: float | None
+
+
 class Round(Record):
     """One case on one target in one process. `case` and `target` index the first line's lists."""
 
@@ -66,6 +74,9 @@ class Round(Record):
     message: str = ""
     variant: str = ""
     settings: str = ""
+    wanted: dict[str, str] = Field(default_factory=dict)
+    """What the planner was asked for, which later rounds ask for again."""
+    tuned: bool = False
     kernel_hash: str = ""
     tolerance: str = ""
     max_abs_err: float | None = None
@@ -75,6 +86,7 @@ class Round(Record):
     upload_us: float | None = None
     download_us: float | None = None
     samples: Samples | None = None
+    ceiling: Ceiling | None = None
 
 
 LINE: TypeAdapter[Start | Round] = TypeAdapter(Annotated[Start | Round, Field(discriminator="type")])

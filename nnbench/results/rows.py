@@ -9,7 +9,7 @@ import pandas as pd
 from nnbench.measure.summary import summarise
 from nnbench.results.columns import COLUMNS
 from nnbench.results.journal import Journal
-from nnbench.results.records import CaseRecord, Round, Start, TargetRecord
+from nnbench.results.records import CaseRecord, Ceiling, Round, Start, TargetRecord
 
 
 def table(journal: Journal) -> pd.DataFrame:
@@ -39,7 +39,6 @@ def _identity(start: Start, case: CaseRecord, target: TargetRecord) -> dict[str,
         "device_kind": device.kind,
         "driver": device.driver,
         "implementation": target.implementation,
-        "tuned": False,
     }
 
 
@@ -50,7 +49,7 @@ def _outcome(case: CaseRecord, rounds: list[Round]) -> dict[str, Any]:
     def given(key: str) -> list[Any]:
         return [value for each in rounds if (value := getattr(each, key)) not in (None, "")]
 
-    row: dict[str, Any] = {"status": last.status, "message": last.message or None}
+    row: dict[str, Any] = {"status": last.status, "message": last.message or None, "tuned": first.tuned}
     # A library may choose another algorithm in each process.
     row |= {
         key: "; ".join(dict.fromkeys(given(key))) or None for key in ("variant", "settings", "kernel_hash", "tolerance")
@@ -68,5 +67,17 @@ def _outcome(case: CaseRecord, rounds: list[Round]) -> dict[str, Any]:
             "gflops": case.flops / summary.median_us / 1e3,
             "gb_per_s": case.bytes / summary.median_us / 1e3,
         }
+        if last.ceiling:
+            row |= _roofline(case, last.ceiling, summary.median_us)
     rounded = {key: float(f"{value:.6g}") for key, value in row.items() if isinstance(value, float)}
     return row | rounded | {"err_ratio": row["err_ratio"]}  # rounding must not bring a ratio above 1 back to 1
+
+
+def _roofline(case: CaseRecord, ceiling: Ceiling, median_us: float) -> dict[str, Any]:
+    least_us = {
+        "compute": case.flops / ceiling.peak_gflops / 1e3,
+        "memory": case.bytes / ceiling.peak_gb_per_s / 1e3,
+        "launch": ceiling.launch_floor_us or 0.0,
+    }
+    bound = max(least_us, key=least_us.__getitem__)
+    return ceiling.model_dump() | {"bound": bound, "roofline_share": least_us[bound] / median_us}

@@ -1,6 +1,5 @@
 """Everything that a run is asked to do, read and checked before any driver is loaded."""
 
-import hashlib
 import platform
 import socket
 import uuid
@@ -13,16 +12,18 @@ from pathlib import Path
 from typing import Any
 
 from nnbench import config, host, schema
-from nnbench.backends import Device, registered
+from nnbench.backends import registered
 from nnbench.config import Config, Options
 from nnbench.errors import InputError, NnbenchError, Unsupported, shown
-from nnbench.kernels import user
+from nnbench.kernels import pinning, planning, user
+from nnbench.kernels.launch import Settings
 from nnbench.kernels.user_file import UserKernel, read_kernel_file
 from nnbench.measure.expected import Tolerance
 from nnbench.ops.case import Case
 from nnbench.results.records import CaseRecord, Start, TargetRecord
 from nnbench.runner import discovery
 from nnbench.runner.discovery import Request
+from nnbench.runner.targets import KERNEL_BACKENDS, Target, on_device, parse_variants
 from nnbench.version import __version__
 from nnbench.workload import Overrides, expand, read_workload
 
@@ -34,21 +35,6 @@ _PACKAGES = (
 
 
 @dataclass(frozen=True)
-class Target:
-    """A column of the results: one device, with the built-in kernels or one of the user's."""
-
-    device: Device
-    kernel: UserKernel | None = None
-
-    @property
-    def implementation(self) -> str:
-        return self.kernel.name if self.kernel else "builtin"
-
-    def runs(self, case: Case) -> bool:
-        return not self.kernel or self.kernel.header.op == case.op.name
-
-
-@dataclass(frozen=True)
 class Job:
     cases: list[Case]
     options: Options
@@ -56,6 +42,7 @@ class Job:
     kernels: list[UserKernel]
     requests: list[Request]
     threads: int
+    variants: list[str]
 
     @property
     def name(self) -> str:
@@ -66,6 +53,10 @@ class Job:
         return 1 if self.options.check_only else self.options.rounds
 
     @property
+    def most_rounds(self) -> int:
+        return 1 if self.options.check_only else max(self.options.rounds, self.options.max_rounds or 0)
+
+    @property
     def tolerance(self) -> Tolerance | None:
         atol, rtol = self.options.atol, self.options.rtol
         return None if atol is None and rtol is None else Tolerance(atol or 0.0, rtol or 0.0)
@@ -74,16 +65,19 @@ class Job:
         devices = discovery.select(self.requests, self.options, note)
         if not devices:
             raise NnbenchError("no backend is available; `nnbench devices` says how to get one")
-        return [
-            Target(device, kernel)
-            for device in devices
-            for kernel in (None, *self.kernels)
-            if not kernel or kernel.header.backend == device.backend
-        ]
+        targets = (target for device in devices for target in on_device(device, self.variants, self.kernels))
+        return [target for target in targets if any(map(target.runs, self.cases))]
+
+    def pinned(self, case: Case, target: Target) -> Settings:
+        if not target.has_kernels:
+            return {}
+        forced = {"variant": target.variant} if target.variant else {}
+        return forced | pinning.pinned(self.options.settings, case.op.name, target.kernel)
 
     def start_record(self, targets: Sequence[Target]) -> Start:
         settings = self.options.model_dump(
-            include=set(Config.model_fields) - {"description", "backend", "kernel_file", "programs"}
+            mode="json",
+            include=set(Config.model_fields) - {"description", "backend", "kernel_file", "programs", "tune_cache"},
         )
         return Start(
             nnbench_version=__version__,
@@ -107,15 +101,21 @@ def prepare(
     sources = dict.fromkeys(workloads or [DEFAULT_WORKLOAD])
     expansion = expand([read_workload(source) for source in sources], overrides, options.only)
     kernels = _kernels(options.kernel_file, expansion.cases)
+    variants = parse_variants(options.variant, expansion.cases, kernels)
+    pinning.require_known(options.settings, kernels)
     needed = [kernel.header.backend for kernel in kernels]
     if requests:
         requests += [Request(name) for name in needed if all(name != request.backend for request in requests)]
     else:
         wanted = [name for name in registered() if name != "program" or options.programs]
         requests = [discovery.parse_request(name)._replace(required=name in needed) for name in wanted]
+    if not any(request.backend in KERNEL_BACKENDS for request in requests):
+        for key in ("variant", "settings"):
+            if getattr(options, key):
+                raise InputError(f"{key} chooses among nnbench's kernels; add a backend that runs them: -b opencl")
     threads = options.threads or host.usable_cpus()
     options = options.model_copy(update={"threads": threads})
-    return Job(expansion.cases, options, expansion.overrides + variables, kernels, requests, threads)
+    return Job(expansion.cases, options, expansion.overrides + variables, kernels, requests, threads, variants)
 
 
 def _kernels(files: Sequence[str], cases: list[Case]) -> list[UserKernel]:
@@ -157,7 +157,7 @@ def _target_record(target: Target) -> TargetRecord:
         device=target.device,
         implementation=target.implementation,
         op=kernel.header.op if kernel else None,
-        digest=hashlib.sha256(kernel.content().encode()).hexdigest()[:12] if kernel else "",
+        digest=planning.source_digest(kernel) if kernel else "",
     )
 
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from nnbench.ops.case import Case
 from nnbench.ops.tensor import Array
-from nnbench.runner.job import Target
+from nnbench.runner.targets import Target
+from nnbench.tuning.cache import Winner
 
 
 class Observer:
@@ -15,6 +16,9 @@ class Observer:
         """A step is one round of one case on one target. `done` were finished by an earlier run."""
 
     def working(self, case: Case, target: Target, round_: int) -> None: ...
+
+    def tuned(self, case: Case, target: Target, winner: Winner) -> None:
+        """A search has ended."""
 
     def advance(self, steps: int) -> None: ...
 

@@ -4,13 +4,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from nnbench import host
+from nnbench.measure.summary import summarise
 from nnbench.ops.data import passes
 from nnbench.results.journal import Journal
+from nnbench.results.peaks import Roofline
 from nnbench.results.records import Round
-from nnbench.runner.job import Job, Target
+from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
+from nnbench.runner.oracle import Oracle
 from nnbench.runner.process import START_SECONDS, Failure, Worker
-from nnbench.runner.trial import Oracle, Trial, tensor_file_name
+from nnbench.runner.targets import Target
+from nnbench.runner.trial import Trial, tensor_file_name
+from nnbench.runner.tuner import Choice, Tuner
 
 _GROUP_CASES = 250
 _KEPT_BYTES = 12
@@ -23,6 +28,8 @@ class Rounds:
         self._workers: dict[int, Worker] = {}
         """By target. A user's kernel has a worker of its own, so that it cannot spoil a built-in row."""
         self._broken: dict[int, Failure] = {}
+        self._tuner = Tuner(job, observer)
+        self._rooflines = [Roofline(target.device, job.threads) for target in targets]
 
     def run(self, recorded: Callable[[], None]) -> None:
         """`recorded` is called after each line of the journal, while every worker is idle."""
@@ -32,10 +39,11 @@ class Rounds:
         self._observer.begin(self._targets, steps, steps - sum(self._rounds_left(*pair) for pair in pairs))
         for group in self._groups():
             oracles = {case: Oracle(self._job.cases[case], self._job) for case in group}
-            for round_ in range(self._job.rounds):
+            for round_ in range(self._job.most_rounds):
                 try:
                     self._round(round_, oracles, recorded)
                 finally:
+                    self._tuner.rest()
                     self._stop(*self._workers)
 
     def _groups(self) -> Iterator[list[int]]:
@@ -43,7 +51,7 @@ class Rounds:
         group: list[int] = []
         kept, room = 0, host.available_memory() // 8
         for index, case in enumerate(self._job.cases):
-            size = case.op.output().size * _KEPT_BYTES if self._job.rounds > 1 else 0
+            size = case.op.output().size * _KEPT_BYTES if self._job.most_rounds > 1 else 0
             if group and (kept + size > room or len(group) == _GROUP_CASES):
                 yield group
                 group, kept = [], 0
@@ -64,18 +72,22 @@ class Rounds:
                 self._journal.add(self._trial(oracles[case], Round(case=case, target=target, round=round_)))
                 self._observer.advance(left - self._rounds_left(case, target))
                 recorded()
-            again = any(self._rounds_left(case, target) for target in targets)
+            again = any(self._due(case, target, round_ + 1) for target in targets)
             oracles[case].keep_only(passes(self._job.cases[case])[-1:] if again else ())
 
     def _trial(self, oracle: Oracle, record: Round) -> Round:
         index, target = record.target, self._targets[record.target]
         self._observer.working(oracle.case, target, record.round)
         trial = Trial(self._job, oracle, target, record, self._observer)
+        earlier = self._journal.rounds.get((record.case, index))
+        choice = Choice(earlier[0].wanted, earlier[0].tuned) if earlier else self._tuner.choose(oracle, target)
+        record.wanted, record.tuned = dict(choice.wanted), choice.tuned
+        record.ceiling = self._rooflines[index].ceiling(oracle.case.op, self._job.options.cache == "cold")
         self._start(index)
         if index in self._broken:
             trial.fail(self._broken[index])
         else:
-            trial.run(self._workers[index], tensor_file_name(target, self._targets))
+            trial.run(self._workers[index], choice.wanted, tensor_file_name(target, self._targets))
         if trial.spoiled:
             self._stop(index)
         return record
@@ -103,9 +115,16 @@ class Rounds:
         return self._targets[target].runs(self._job.cases[case])
 
     def _rounds_left(self, case: int, target: int) -> int:
+        """Of those that were planned."""
         done = self._journal.rounds.get((case, target), [])
         finished = not self._applies(case, target) or (done and done[-1].status != "ok")
-        return 0 if finished else self._job.rounds - len(done)
+        return 0 if finished else max(0, self._job.rounds - len(done))
 
     def _due(self, case: int, target: int, round_: int) -> bool:
-        return self._rounds_left(case, target) == self._job.rounds - round_
+        if round_ < self._job.rounds:
+            return self._rounds_left(case, target) == self._job.rounds - round_
+        done = self._journal.rounds.get((case, target), [])
+        if len(done) != round_ or round_ == self._job.most_rounds or done[-1].status != "ok":
+            return False
+        summary = summarise([each.samples for each in done if each.samples])
+        return summary.ci_high_us - summary.ci_low_us > 2 * self._job.options.interval * summary.median_us

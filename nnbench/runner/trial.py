@@ -9,39 +9,20 @@ import numpy as np
 
 from nnbench import host
 from nnbench.errors import Unsupported
+from nnbench.kernels.launch import Settings
 from nnbench.measure.check import check
-from nnbench.measure.expected import Expected, require_reference
-from nnbench.ops.case import Case
 from nnbench.ops.data import Pass, make_inputs, passes
 from nnbench.ops.tensor import Array
 from nnbench.results.journal import file_name, storing
 from nnbench.results.records import Round
-from nnbench.runner.job import Job, Target
+from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
+from nnbench.runner.oracle import Oracle
 from nnbench.runner.process import Failure, Worker
+from nnbench.runner.targets import BUILTIN, Target
 from nnbench.runner.worker import Built, Output
 
 _SHOWN_ELEMENTS = 256
-
-
-class Oracle:
-    """A case's expected results, each computed when first wanted. The runner waits, so nothing is being timed."""
-
-    def __init__(self, case: Case, job: Job) -> None:
-        self.case, self._job = case, job
-        self._expected: dict[Pass, Expected] = {}
-
-    def require_reference(self) -> None:
-        if not self._expected:
-            require_reference(self.case.op)
-
-    def expected(self, which: Pass) -> Expected:
-        if which not in self._expected:
-            self._expected[which] = Expected(self.case, which, self._job.options.seed, self._job.tolerance)
-        return self._expected[which]
-
-    def keep_only(self, wanted: Sequence[Pass]) -> None:
-        self._expected = {which: each for which, each in self._expected.items() if which in wanted}
 
 
 class Trial:
@@ -51,11 +32,11 @@ class Trial:
         self.spoiled = False
         """Whether the worker can no longer be trusted with another case."""
 
-    def run(self, worker: Worker, saved_as: str) -> None:
+    def run(self, worker: Worker, wanted: Settings, saved_as: str) -> None:
         self._worker = worker
         try:
             self._oracle.require_reference()
-            built: Built = self._call("build", self._case, self._target.kernel)
+            built: Built = self._call("build", self._case, self._target.kernel, wanted)
             self.spoiled = True
             self._check_and_time(built, saved_as)
             if self.record.status == "ok":
@@ -136,8 +117,7 @@ def tensor_file_name(target: Target, targets: Sequence[Target]) -> str:
     parts = [device.backend]
     if any(other.device.backend == device.backend and other.device != device for other in targets):
         parts.append(str(device.index))
-    if target.kernel:
-        name = target.kernel.name
+    if (name := target.implementation) != BUILTIN:
         parts.append(
             name if file_name(name) == name else f"{file_name(name)}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
         )

@@ -14,15 +14,18 @@ from typing import IO, Any, NamedTuple
 
 from nnbench import backends, host
 from nnbench.backends import Backend, Device, Program
+from nnbench.backends.clocks import ClockWatch, find_gpu
+from nnbench.backends.compute import ComputeDevice
 from nnbench.config import Config
 from nnbench.errors import CompileError, Crashed, Unavailable, Unsupported
+from nnbench.kernels.launch import Limits, Settings
 from nnbench.kernels.user_file import UserKernel
 from nnbench.measure.check import poison_byte
 from nnbench.measure.sampling import Samples, sample
 from nnbench.ops import Matmul
 from nnbench.ops.case import Case
 from nnbench.ops.data import Pass, make_inputs
-from nnbench.ops.tensor import Array
+from nnbench.ops.tensor import Array, Arrays
 
 
 class Built(NamedTuple):
@@ -64,6 +67,15 @@ class Service:
         if device not in self.devices(device.backend, config):
             raise RuntimeError(f"{device.name} is no longer device {device.index} of {device.backend}")
         self._device = self._backend(device)
+        self._gpu = find_gpu(device, self._device.pci_bus)
+
+    def limits(self) -> Limits:
+        return self._compute_device.limits
+
+    @property
+    def _compute_device(self) -> ComputeDevice[Any, Any]:
+        assert isinstance(self._device, ComputeDevice)
+        return self._device
 
     def probe(self) -> None:
         """Some drivers list a device and then cannot compile for it."""
@@ -74,9 +86,12 @@ class Service:
             self.check("integer", 0)
             self.unload()
 
-    def build(self, case: Case, kernel: UserKernel | None) -> Built:
-        start = time.perf_counter()
-        self._case, self._program = case, self._device.build(case.op, kernel)
+    def build(self, case: Case, kernel: UserKernel | None, wanted: Settings | None = None) -> Built:
+        start, self._case = time.perf_counter(), case
+        if wanted:
+            self._program = self._compute_device.build_with(case.op, kernel, wanted)
+        else:
+            self._program = self._device.build(case.op, kernel)
         self._build_seconds = time.perf_counter() - start
         return self._built()
 
@@ -88,7 +103,7 @@ class Service:
         return Built(program.variant, program.settings, program.kernel_hash, amplification, program.log, seconds)
 
     def check(self, which: Pass, seed: int) -> Output:
-        program, inputs = self._program, make_inputs(self._case, which, seed)
+        program, inputs = self._program, self._inputs(which, seed)
         upload, _ = self._timed(lambda: program.upload(inputs))
         program.poison(poison_byte(self._case.op.dtype, which))
         run, _ = self._timed(program.run_plainly)
@@ -98,15 +113,17 @@ class Service:
 
     def sample(self, config: Config) -> tuple[Samples, Output | None]:
         """Also the output after the last timed run, unless it is the one that was checked."""
-        last = time.perf_counter()
+        last, clocks = time.perf_counter(), ClockWatch(self._gpu)
 
         def alive() -> None:
             nonlocal last
+            clocks.read()
             if time.perf_counter() - last > min(1.0, config.timeout / 10):
                 self._alive()
                 last = time.perf_counter()
 
         samples = sample(self._program, config, alive)
+        samples = samples.model_copy(update={"clock_mhz": clocks.mhz, "throttled": clocks.throttled})
         after = Output(self._program.download(), self._program.trespass(), self._built())
         host.settle()
         return samples, after if after.trespass or after.y.tobytes() != self._checked else None
@@ -115,6 +132,9 @@ class Service:
         self._program.close()
         del self._program
         self._checked = b""
+
+    def _inputs(self, which: Pass, seed: int) -> Arrays:
+        return make_inputs(self._case, which, seed)
 
     def _timed(self, step: Callable[[], Any]) -> tuple[float, Any]:
         self._alive()

@@ -38,6 +38,7 @@ class Torch(Backend):
         torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
         torch.backends.cudnn.benchmark = True
         if self._cuda:
+            self.pci_bus = getattr(torch.cuda.get_device_properties(device.index - 1), "pci_bus_id", None)
             torch.cuda.set_device(device.index - 1)
             torch.cuda.set_stream(torch.cuda.Stream())
 

@@ -50,7 +50,7 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
 
     def __init__(self, device: Device) -> None:
         self._physical = physical = physical_devices()[device.index]
-        self.limits = physical.limits
+        self.limits, self.pci_bus = physical.limits, physical.pci_bus
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=physical.family, pQueuePriorities=[1.0])
         extensions, features = sorted(physical.extensions & {"VK_KHR_portability_subset"}), [None]
         if self.limits.matrix_cores:

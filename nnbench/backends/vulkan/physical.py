@@ -37,6 +37,7 @@ class Physical:
     memory_types: tuple[tuple[int, int], ...]
     """Each type's flags and its heap's size."""
     limits: Limits
+    pci_bus: int | None
 
 
 @cache
@@ -119,6 +120,9 @@ def _describe(handle: Any) -> Physical | None:
         *timestamps,
         types,
         limits,
+        _extended(handle, vk.VkPhysicalDevicePCIBusInfoPropertiesEXT()).pciBus
+        if "VK_EXT_pci_bus_info" in extensions
+        else None,
     )
 
 

@@ -1,0 +1,33 @@
+"""The user's `settings`: choices that are taken away from the rules and the tuner."""
+
+from collections.abc import Mapping, Sequence
+
+from nnbench.errors import InputError, shown, suggest
+from nnbench.kernels.user_file import UserKernel
+from nnbench.kernels.variants import SETTINGS
+from nnbench.ops import OPS
+from nnbench.schema import word
+
+
+def require_known(settings: Mapping[str, str], kernels: Sequence[UserKernel]) -> None:
+    known = [
+        *(name for name in SETTINGS if name != "variant"),
+        *(name for each in kernels for name in each.header.tune),
+    ]
+    for key in settings:
+        op, _, name = key.rpartition(".")
+        if op and word(op) not in OPS:
+            raise InputError(f"settings: {shown(op)} is not an op; {suggest(word(op), OPS)}")
+        if name not in known:
+            fix = "use --variant" if word(name) == "variant" else suggest(word(name), known)
+            raise InputError(f"settings: no kernel has a setting {shown(name)}; {fix}")
+
+
+def pinned(settings: Mapping[str, str], op: str, kernel: UserKernel | None) -> dict[str, str]:
+    """Those for this op, where `conv.tile` beats `tile`."""
+    found = {}
+    for key in sorted(settings, key=lambda key: "." in key):
+        only, _, name = key.rpartition(".")
+        if word(only) in ("", op) and name in (kernel.header.tune if kernel else SETTINGS):
+            found[name] = settings[key]
+    return found

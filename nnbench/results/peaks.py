@@ -1,0 +1,60 @@
+"""What `nnbench peak` measured, and the ceilings that it sets for a case."""
+
+import socket
+from collections.abc import Sequence
+
+from nnbench.backends import Device
+from nnbench.ops import Op
+from nnbench.results import store
+from nnbench.results.records import Ceiling
+
+RATES = {"float32": "float32", "float16": "float16", "int8": "int8", "uint8": "int8"}
+"""The arithmetic rate that each type is held against."""
+
+
+class Peak(store.Stored):
+    host: str
+    device: Device
+    threads: int
+    measured: str
+    gb_per_s: dict[int, float]
+    """Of a copy, by the bytes that it reads and writes: small ones find their data in a cache."""
+    gflops: dict[str, float]
+    launch_us: float | None
+
+    @property
+    def memory_gb_per_s(self) -> float | None:
+        return self.gb_per_s[max(self.gb_per_s)] if self.gb_per_s else None
+
+
+def keep(peaks: Sequence[Peak]) -> None:
+    store.append(store.in_cache_folder("peaks.jsonl"), *peaks)
+
+
+class Roofline:
+    """A device's ceilings are the best that any backend reached on it. Only the launch floor is a backend's own."""
+
+    def __init__(self, device: Device, threads: int, stored: Sequence[Peak] | None = None) -> None:
+        if stored is None:
+            stored = store.read_all(store.in_cache_folder("peaks.jsonl"), Peak, "`nnbench peak`'s results")
+        here = [each for each in stored if each.host == socket.gethostname() and _same_chip(each, device, threads)]
+        latest = {(each.device.backend, each.device.index): each for each in here}
+        self._peaks = list(latest.values())
+        own = latest.get((device.backend, device.index))
+        self._launch_us = own.launch_us if own else None
+
+    def ceiling(self, op: Op, cold: bool) -> Ceiling | None:
+        rates = [each.gflops[RATES[op.dtype]] for each in self._peaks if RATES[op.dtype] in each.gflops]
+        ladder = [step for each in self._peaks for step in each.gb_per_s.items()]
+        if not rates or not ladder:
+            return None
+        # The data may lie in any cache that the next smaller copy fitted in.
+        reach = max((size for size, _ in ladder if cold or size <= op.bytes_moved()), default=0)
+        bandwidth = max(rate for size, rate in ladder if size >= reach)
+        return Ceiling(peak_gflops=max(rates), peak_gb_per_s=bandwidth, launch_floor_us=self._launch_us)
+
+
+def _same_chip(peak: Peak, device: Device, threads: int) -> bool:
+    if "cpu" in (device.kind, peak.device.kind):
+        return (peak.device.kind, peak.threads) == (device.kind, threads)
+    return peak.device.name.partition("/")[0] == device.name.partition("/")[0]  # OpenGL adds /PCIe/SSE2

@@ -1,0 +1,54 @@
+"""What outlasts a run, such as tuning winners: a file of JSON lines that only grows, where the last word holds."""
+
+import json
+from pathlib import Path
+from typing import TypeVar
+
+import platformdirs
+from pydantic import ValidationError
+
+from nnbench.errors import InputError, StorageError
+from nnbench.results.records import FORMAT, Record
+
+
+class Stored(Record):
+    format: int = FORMAT
+
+
+Kept = TypeVar("Kept", bound=Stored)
+
+
+def in_cache_folder(name: str) -> Path:
+    return platformdirs.user_cache_path("nnbench") / name
+
+
+def read_all(path: Path, kind: type[Kept], what: str) -> list[Kept]:
+    try:
+        lines = path.read_text("utf-8-sig", "replace").split("\n")
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    records = []
+    for number, line in enumerate(map(str.strip, lines), 1):
+        try:
+            if not line:
+                continue
+            if (newer := json.loads(line).get("format", FORMAT)) != FORMAT:
+                raise InputError(f"{path} has format {newer}, and this nnbench knows {FORMAT}; upgrade nnbench")
+            records.append(kind.model_validate_json(line))
+        except (ValueError, AttributeError) as error:
+            torn = line.startswith("{") and not isinstance(error, ValidationError)  # by a kill, or a full disk
+            if not torn:
+                raise InputError(f"{path}:{number}: not a line of {what}; remove it, or name another file") from None
+    return records
+
+
+def append(path: Path, *records: Stored) -> None:
+    """In one write, so that runs can share a file, and on a new line, in case the last is torn."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab", buffering=0) as file:
+            file.write("".join(f"\n{record.model_dump_json()}" for record in records).encode())
+    except OSError as error:
+        raise StorageError(f"{path}: cannot be written: {error.strerror}") from None

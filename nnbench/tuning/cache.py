@@ -1,0 +1,54 @@
+"""The winners of earlier searches."""
+
+from pathlib import Path
+
+from pydantic import ConfigDict
+
+from nnbench.results import store
+from nnbench.results.records import Record
+
+
+class Question(Record):
+    """All that a winner depends on."""
+
+    model_config = ConfigDict(frozen=True)
+
+    backend: str
+    device: str
+    driver: str
+    implementation: str
+    source: str
+    """A digest of the kernels."""
+    case_id: str
+    conditions: str
+    """Pinned settings, cache mode, a CPU's threads, and the user's tolerance."""
+
+
+class Winner(store.Stored):
+    question: Question
+    case: str
+    wanted: dict[str, str]
+    """What to ask the planner for."""
+    variant: str
+    settings: str
+    speed_up: float | None
+    """Over the rules' choice, during the search. None if that failed."""
+    tried: int
+    failed: int
+    budget: float | None
+    """The search's seconds, or None if it tried everything."""
+
+
+class TuningCache:
+    def __init__(self, file: str = "") -> None:
+        self.path = Path(file) if file else store.in_cache_folder("tuning.jsonl")
+        self.winners = {each.question: each for each in store.read_all(self.path, Winner, "a tuning cache")}
+
+    def find(self, question: Question, budget: float) -> Winner | None:
+        """Unless a longer search than before is now allowed."""
+        winner = self.winners.get(question)
+        return winner if winner and (winner.budget is None or winner.budget >= budget) else None
+
+    def add(self, *winners: Winner) -> None:
+        self.winners |= {winner.question: winner for winner in winners}
+        store.append(self.path, *winners)

@@ -7,12 +7,18 @@ import platform
 import signal
 import sys
 import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
 from nnbench.errors import Unsupported
+
+_Part = TypeVar("_Part")
+_Result = TypeVar("_Result")
 
 _CGROUP = Path("/sys/fs/cgroup")
 _PR_SET_PDEATHSIG = 1
@@ -23,6 +29,14 @@ def _words(path: Path) -> list[str]:
     with suppress(OSError):
         return path.read_text().split()
     return []
+
+
+def on_every_core(work: Callable[[_Part], _Result], parts: Sequence[_Part]) -> list[_Result]:
+    """For NumPy's work on the parts of a large array."""
+    if len(parts) <= 1:
+        return list(map(work, parts))
+    with ThreadPoolExecutor(usable_cpus()) as pool:
+        return list(pool.map(work, parts))
 
 
 def usable_cpus() -> int:

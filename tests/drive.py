@@ -1,14 +1,19 @@
 """Checks a workload on one device with its limits changed, so that a CPU driver runs the GPU kernels.
 
 Usage: drive.py BACKEND DEVICE_NAME WORKLOAD LIMITS_AS_JSON. Prints each fault, then how many cases ran.
+A case that is named after a variant runs that, with random settings.
 """
 
 import json
+import random
 import sys
 from dataclasses import replace
 
+from shapes import random_settings
+
 from nnbench import backends
 from nnbench.backends.base import GUARD_BYTES
+from nnbench.kernels.variants import VARIANTS
 from nnbench.measure.check import check, poison_byte
 from nnbench.measure.expected import Expected
 from nnbench.ops.data import make_inputs, passes
@@ -35,12 +40,15 @@ def main(name, wanted, workload, limits):
         end_buffers_at_their_guard_bands(device)
     cases = prepare([workload], (), {}, {}).cases
     for case in cases:
-        program = device.build(case.op, None)
+        wanted = {"variant": case.name} if case.name in VARIANTS else {}
+        wanted = wanted and random_settings(case.op, device.limits, random.Random(case.id), wanted)
+        program = device.build_with(case.op, None, wanted)
         for which in passes(case):
             program.upload(make_inputs(case, which, 0))
             program.poison(poison_byte(case.op.dtype, which))
             program.run_plainly() if which == "integer" else program.run(2)
-            if fault := program.trespass() or check(program.download(), Expected(case, which, 0)).message:
+            verdict = check(program.download(), Expected(case, which, 0), program.amplification)
+            if fault := program.trespass() or verdict.message:
                 print(case.op.identity(), case.op.name, program.variant, program.settings, fault)
         program.close()
     print(len(cases), "cases")

@@ -4,6 +4,8 @@ import random
 
 from pydantic import ValidationError
 
+from nnbench.kernels import builtin
+from nnbench.kernels.variants import VARIANTS
 from nnbench.ops import OPS
 
 FLOATS = ("float32", "float16")
@@ -86,3 +88,40 @@ def every_kind(seed, largest=40):
                 parameters = random_case(name, rng, largest, dtype=dtype, **layout)
                 cases.append({"name": f"{name}{len(cases)}", "op": name, **parameters})
     return cases
+
+
+def variant_cases(seed, variants, largest=40, each=2):
+    """Cases that suit each variant and are named after it, going round the layouts and types."""
+    rng, cases = random.Random(seed), []
+    for variant in variants:
+        for turn in range(each):
+            name = VARIANTS[variant].ops[turn % len(VARIANTS[variant].ops)]
+            floats = variant == "winograd" or name == "norm"
+            fixed = {"dtype": "float16" if variant == "matrix_cores" else rng.choice(FLOATS if floats else DTYPES)}
+            if "layout" in OPS[name].model_fields:
+                fixed["layout"] = "NHWC" if turn % 2 and variant != "window_rows" else "NCHW"
+            if name == "conv":
+                fixed |= {"groups": 1, "channels": rng.choice([8, 16, rng.randint(2, largest)])}
+            if variant in ("winograd", "split_k") and name == "conv":
+                fixed |= {"kernel": 3, "stride": 1, "dilation": 1}
+            if variant in ("gemv", "split_k") and name != "conv":
+                thin, long = (rng.choice("mn"), "k") if name == "matmul" else ("batch", "channels")
+                fixed |= {thin: rng.randint(1, 8), long: rng.choice([8, rng.randint(5, 9)]) * 4 * largest + turn // 2}
+            if variant.startswith("window"):
+                fixed |= {
+                    "kernel": [3, 3],
+                    "pad": 1,
+                    "dilation": 1,
+                    "width": 8 * rng.randint(1, 3),
+                    "stride": turn % 2 + 1,
+                }
+                fixed |= {"ceil": False} if name == "pool" else {}
+            cases.append({"name": variant, "op": name, **random_case(name, rng, largest, **fixed)})
+    return cases
+
+
+def random_settings(op, limits, rng, wanted):
+    """Makes each choice that is not yet made, at random."""
+    while left := [each for each in builtin.plan(op, limits, wanted).offered.items() if each[0] not in wanted]:
+        wanted = wanted | {left[0][0]: rng.choice(left[0][1])}
+    return wanted

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from shapes import every_kind
+from shapes import every_kind, variant_cases
 from support import INSTANT, ROOT, cli, failures, missing
 
 import nnbench
@@ -18,6 +18,8 @@ GPU = {"cpu": False, "lanes": 4, "units": 4}
 """Makes a software driver run the kernels meant for GPUs."""
 SMALLEST_GPU = GPU | {"group_size": 128, "shared_bytes": 16384, "group_counts": [3, 65535, 65535]}
 """Vulkan's minimum, and so few groups along x that most grids fold."""
+ON_A_CPU = ("direct", "implicit_gemm", "winograd", "split_k", "gemv", "window_tile", "window_rows", "window_shared")
+ON_A_GPU = (*ON_A_CPU, "gemm", "one_pass", "three_pass")
 VALIDATION = {
     "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
     "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
@@ -58,11 +60,28 @@ def test_edge_cases(backend):
 
 @pytest.mark.parametrize(("name", "limits"), [("opencl", GPU), ("vulkan", SMALLEST_GPU), ("gles", GPU)])
 def test_gpu_kernels(name, limits, require, workload, request):
-    cases, env = (
-        every_kind(f"gpu {name}", largest=70),
-        request.getfixturevalue("validation") if name == "vulkan" else {},
-    )
+    # Each API takes every third kind, since they share their source and compiling is slow.
+    cases = every_kind("gpu", largest=70)[["opencl", "vulkan", "gles"].index(name) :: 3]
+    cases += variant_cases(name, ON_A_GPU, each=2 if name != "vulkan" else 4)
+    env = request.getfixturevalue("validation") if name == "vulkan" else {}
     assert drive(require(name), "", workload(cases), limits, env).stdout == f"{len(cases)} cases\n"
+
+
+def test_variants_on_a_cpu(pocl, workload):
+    cases = variant_cases("cpu", ON_A_CPU)
+    assert drive("opencl", "", workload(cases), {}).stdout == f"{len(cases)} cases\n"
+
+
+def test_cooperative_matrices(workload):
+    mesa = ROOT / ".venv/mesa"
+    driver = next(mesa.glob("share/vulkan/icd.d/lvp_icd*.json"), None)
+    if not driver:
+        (missing if shutil.which("micromamba") else pytest.skip)("conda-forge's lavapipe, which scripts/test installs")
+    env = {"VK_ICD_FILENAMES": str(driver), "PATH": f"{mesa / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    cases = variant_cases("cores", ["matrix_cores"], each=4)
+    aligned = {"name": "matrix_cores", "op": "matmul", "dtype": "float16", "m": 40, "n": 72, "k": 136}
+    cases += [aligned, aligned | {"transpose_a": True, "transpose_b": True}]
+    assert drive("vulkan", "llvmpipe", workload(cases), {}, env).stdout == f"{len(cases)} cases\n"
 
 
 @pytest.mark.parametrize("limits", [{"cpu": True, "lanes": 16}, GPU], ids=["cpu", "gpu"])
@@ -73,7 +92,8 @@ def test_oclgrind_has_no_message(limits, workload):
     env = {"OCL_ICD_VENDORS": str(Path("vendors").resolve()), "OCLGRIND_DATA_RACES": "1"}
     if limits["cpu"]:
         env["OCLGRIND_BUILD_OPTIONS"] = "-cl-opt-disable"  # it lacks some intrinsics that the optimiser makes
-    cases = every_kind(f"oclgrind {limits}", largest=9)
+    cases = every_kind(f"oclgrind {limits}", largest=9)[limits["cpu"] :: 2]
+    cases += variant_cases("oclgrind", ON_A_CPU if limits["cpu"] else ON_A_GPU, largest=9)
     done = drive("opencl", "Oclgrind", workload(cases), limits, env)
     assert (done.stdout, done.stderr) == (f"{len(cases)} cases\n", "")
 

@@ -138,9 +138,14 @@ def test_a_transform_is_not_exact_but_still_exposes_tf32():
     case = case_of("conv", channels=512, height=7, width=7, pad=1)
     integers = Expected(case, "integer", 0)
     nudged = (integers.value + 1e-3).astype(np.float32)
-    assert [bool(check(nudged, integers, transform).message) for transform in (0, LIBRARY_AMPLIFICATION)] == [True, False]
+    assert [bool(check(nudged, integers, transform).message) for transform in (0, LIBRARY_AMPLIFICATION)] == [
+        True,
+        False,
+    ]
     rounded = {name: tf32(values).astype(np.float64) for name, values in make_inputs(case, "real", 0).items()}
-    assert check(case.op.reference(rounded).astype(np.float32), Expected(case, "real", 0), LIBRARY_AMPLIFICATION).message
+    assert check(
+        case.op.reference(rounded).astype(np.float32), Expected(case, "real", 0), LIBRARY_AMPLIFICATION
+    ).message
 
 
 @pytest.mark.parametrize("name", OPS)

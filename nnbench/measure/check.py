@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnbench import host
 from nnbench.measure.expected import Expected
 from nnbench.ops.data import Pass
 from nnbench.ops.tensor import Array
 
-_BLOCK = 2**16
+_BLOCK = 2**18
 _PASS_NAMES = {"integer": "integer inputs", "real": "real-valued inputs", "tensors": "the given tensors"}
 
 
@@ -31,19 +32,21 @@ def check(output: Array, expected: Expected, amplification: float = 0.0) -> Verd
     if output.shape != want.shape:
         return Verdict(np.inf, np.inf, f"the output has shape {output.shape}, not {want.shape}")
     got, wanted = output.reshape(-1), want.reshape(-1)
-    worst_error = worst_ratio = 0.0
-    wrong, first = 0, 0
     with np.errstate(all="ignore"):
         allowed = np.broadcast_to(expected.allowance(amplification), want.shape).reshape(-1)
-        for at in range(0, got.size, _BLOCK):
-            block = slice(at, at + _BLOCK)
+
+    def judge(start: int) -> tuple[float, float, int, int]:
+        block = slice(start, start + _BLOCK)
+        with np.errstate(all="ignore"):
             error, ratio = _errors(got[block], wanted[block], allowed[block])
-            worst_error, worst_ratio = max(worst_error, error.max()), max(worst_ratio, ratio.max())
-            if (bad := np.flatnonzero(ratio > 1)).size:
-                first = first if wrong else at + int(bad[0])
-                wrong += bad.size
-    if not wrong:
-        return Verdict(float(worst_error), float(worst_ratio))
+        bad = ratio > 1
+        return float(error.max()), float(ratio.max()), int(np.count_nonzero(bad)), start + int(bad.argmax())
+
+    errors, ratios, counts, firsts = zip(*host.on_every_core(judge, range(0, got.size, _BLOCK)), strict=True)
+    worst_error, worst_ratio = max(errors), max(ratios)
+    if not (wrong := sum(counts)):
+        return Verdict(worst_error, worst_ratio)
+    first = next(at for at, count in zip(firsts, counts, strict=True) if count)
     index = ", ".join(map(str, np.unravel_index(first, want.shape)))
     note = " (never written)" if _unwritten(got[first : first + 1])[0] else ""
     inputs = "extreme inputs" if expected.which == "integer" and got.dtype.kind != "f" else _PASS_NAMES[expected.which]
@@ -51,7 +54,7 @@ def check(output: Array, expected: Expected, amplification: float = 0.0) -> Verd
         f"{wrong:,} of {got.size:,} elements differ on {inputs}; first y[{index}] is {float(got[first]):.9g}{note}, "
         f"expected {wanted[first]:.9g}{' by the file' if expected.from_file else ''} within {allowed[first]:.3g}"
     )
-    return Verdict(float(worst_error), float(worst_ratio), message)
+    return Verdict(worst_error, worst_ratio, message)
 
 
 def _errors(got: Array, want: Array, allowed: Array) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from nnbench import host
 from nnbench.ops import quant
 from nnbench.ops.base import INTEGER_PEAK
 from nnbench.ops.case import Case
@@ -13,6 +14,7 @@ from nnbench.ops.tensor import Array, Arrays, Tensor
 Pass = Literal["integer", "real", "tensors"]
 
 _SMALLEST_NORMAL_HALF = 2.0**-14
+_BLOCK = 2**21
 
 
 def passes(case: Case) -> tuple[Pass, ...]:
@@ -31,41 +33,52 @@ def make_inputs(case: Case, which: Pass, seed: int) -> Arrays:
         if tensor.name in own:
             inputs[tensor.name] = own[tensor.name].astype(tensor.dtype).reshape(tensor.shape)
             continue
-        random = np.random.default_rng([seed, index, which == "integer"])
-        if tensor.quant:
-            inputs[tensor.name] = _quantised(tensor, tensor.quant, random, extreme=which == "integer")
-        elif which == "integer":
-            inputs[tensor.name] = _integers(tensor, random, case.op.exact_on_integers())
-        else:
-            inputs[tensor.name] = _reals(tensor, random)
+        inputs[tensor.name] = _generate(case, tensor, which, [seed, index, which == "integer"])
     return inputs
 
 
-def _integers(tensor: Tensor, random: np.random.Generator, exact: bool) -> Array:
+def _generate(case: Case, tensor: Tensor, which: Pass, seed: list[int]) -> Array:
+    """Each block has a seed of its own, so the values are the same on any number of cores."""
+    values = np.empty(tensor.size, tensor.dtype)
+
+    def fill(start: int) -> None:
+        block, random = values[start : start + _BLOCK], np.random.default_rng([*seed, start // _BLOCK])
+        if tensor.quant:
+            block[:] = _quantised(tensor, tensor.quant, random, block.size, extreme=which == "integer")
+        elif which == "integer":
+            block[:] = _integers(tensor, random, block.size, case.op.exact_on_integers())
+        else:
+            block[:] = _reals(tensor, random, block.size)
+
+    host.on_every_core(fill, range(0, tensor.size, _BLOCK))
+    return values.reshape(tensor.shape)
+
+
+def _integers(tensor: Tensor, random: np.random.Generator, size: int, exact: bool) -> Array:
     """Small and never zero, so that every dropped term changes a sum."""
-    values = random.integers(-INTEGER_PEAK, INTEGER_PEAK, tensor.shape, np.int8)
+    values = random.integers(-INTEGER_PEAK, INTEGER_PEAK, size, np.int8)
     values += values >= 0
     # Weights of an inexact op keep their size, or a recurrent one would amplify every rounding error.
     step = 1.0 if exact or not tensor.constant else max(tensor.spread / 2, _SMALLEST_NORMAL_HALF)
     return np.asarray(np.multiply(values, step, dtype=tensor.dtype))
 
 
-def _reals(tensor: Tensor, random: np.random.Generator) -> Array:
-    values = random.random(tensor.shape, np.float32)
+def _reals(tensor: Tensor, random: np.random.Generator, size: int) -> Array:
+    values = random.random(size, np.float32)
     values -= np.float32(0.5)
     values *= np.float32(math.sqrt(12) * tensor.spread)
     if tensor.dtype == "float16":  # a driver may flush denormals
         values[np.abs(values) < _SMALLEST_NORMAL_HALF] = 0
-    return values.astype(tensor.dtype, copy=False)
+    return values
 
 
-def _quantised(tensor: Tensor, given: quant.Quant, random: np.random.Generator, extreme: bool) -> Array:
+def _quantised(tensor: Tensor, given: quant.Quant, random: np.random.Generator, size: int, extreme: bool) -> Array:
     """Small integers would all round to y's zero point, so the first pass takes the range's ends instead."""
     if tensor.dtype == "int32":
         reach = math.ceil(math.sqrt(3) * tensor.spread)
-        return np.asarray(random.integers(-reach, reach, tensor.shape, np.int32, endpoint=True))
+        return np.asarray(random.integers(-reach, reach, size, np.int32, endpoint=True))
     low, high = quant.drawn_range(given, tensor.dtype, tensor.constant)
     if extreme:
         ends = np.array([low, high], tensor.dtype)
-        return np.asarray(np.where(random.integers(0, 2, tensor.shape, np.uint8), ends[1], ends[0]))
-    return np.asarray(random.integers(low, high, tensor.shape, np.dtype(tensor.dtype), endpoint=True))
+        return np.asarray(np.where(random.integers(0, 2, size, np.uint8), ends[1], ends[0]))
+    return np.asarray(random.integers(low, high, size, np.dtype(tensor.dtype), endpoint=True))

@@ -1,0 +1,110 @@
+"""What planners choose, with no device: every option that a tuner is offered must make a plan that fits."""
+
+import random
+import shlex
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+from shapes import every_kind, random_settings
+from support import cases_of
+
+from nnbench.backends.compute import _require_fit
+from nnbench.errors import Unsupported
+from nnbench.kernels import builtin, winograd
+from nnbench.kernels.launch import HOPPER_ONLY, Limits, MatrixCores
+from nnbench.measure.check import check
+from nnbench.measure.expected import Expected
+from nnbench.ops import OPS, Conv, Matmul
+from nnbench.ops.case import Case
+from nnbench.ops.data import make_inputs
+from nnbench.tuning.search import Search
+
+AMPERE = Limits("opencl", False, 1024, (1024, 1024, 64), (2**31 - 1,) * 3, 49152, 2**34, None, 108, nvidia=True)
+AMPERE = replace(AMPERE, matrix_cores=MatrixCores(16, 16, 16, 32, 49152))
+HOPPER = replace(AMPERE, units=132, matrix_cores=MatrixCores(16, 16, 16, 32, 227 * 1024, hopper=True))
+PHONE = Limits("vulkan", False, 128, (128, 128, 64), (65535,) * 3, 16384, 2**27, None, 4)
+CPU = Limits("opencl", True, 4096, (4096,) * 3, (2**31 - 1,) * 3, 2**20, 2**32, None, 2, lanes=16)
+
+
+@pytest.mark.parametrize("limits", [HOPPER, PHONE, CPU], ids=["hopper", "phone", "cpu"])
+def test_any_settings_fit_the_device_and_can_be_typed_back(limits):
+    rng = random.Random(1)
+    for case in every_kind(limits.language, largest=300)[::2]:
+        op = OPS[case["op"]].model_validate({key: case[key] for key in case.keys() - {"name", "op"}})
+        plan = builtin.plan(op, limits, random_settings(op, limits, rng, {}))
+        for launch in plan.launches:
+            _require_fit(launch, limits)
+        typed = dict(word.split("=") for word in shlex.split(plan.describe()))
+        assert builtin.plan(op, limits, typed | {"variant": plan.variant}).digest() == plan.digest()
+
+
+@pytest.mark.parametrize(
+    ("op", "variant"),
+    [
+        (Matmul(m=4096, n=4096, k=4096), "gemm"),
+        (Matmul(m=35, n=700, k=2048), "split_k"),
+        (Matmul(m=7680, n=2, k=2560), "gemv"),
+        (Matmul(m=4096, n=4096, k=4096, dtype="float16"), "matrix_cores"),
+    ],
+)
+def test_the_rules_on_a_large_gpu(op, variant):
+    assert builtin.plan(op, HOPPER).variant == variant
+
+
+def test_only_hopper_gets_its_instructions():
+    op = Matmul(m=4096, n=4096, k=4096, dtype="float16")
+    assert [HOPPER_ONLY in builtin.plan(op, each).launches[0].source for each in (HOPPER, AMPERE)] == [True, False]
+
+
+def test_the_rules_never_give_up_the_exact_check():
+    assert not any(builtin.plan(case.op, CPU).amplification for case in cases_of("resnet50", only="*3x3"))
+
+
+def test_a_setting_chooses_a_variant_that_has_it():
+    op = Matmul(m=4096, n=4096, k=4096)
+    assert builtin.plan(op, HOPPER, {"splits": "4"}).variant == "split_k"
+    with pytest.raises(Unsupported, match=r"tile cannot be '3x3' for this case; it can be .*128x128x16/8x8"):
+        builtin.plan(op, HOPPER, {"tile": "3x3"})
+
+
+def test_a_search_meets_each_plan_once_and_follows_the_fast_ones():
+    search = Search(partial(builtin.plan, Conv(channels=8, height=6, width=6, out_channels=8, kernel=3), PHONE), {})
+    order = []
+    while taken := search.take(1):
+        taken[0].seconds = 1.0 if taken[0].plan.variant == "direct" else 3.0
+        order.append(taken[0].plan)
+    assert search.exhausted
+    assert search.tried[0].wanted == {}
+    assert len({plan.digest() for plan in order}) == len(order)
+    assert {plan.variant for plan in order} == {"implicit_gemm", "split_k", "winograd", "direct"}
+    direct = [index for index, plan in enumerate(order) if plan.variant == "direct"]
+    assert len(direct) > 5
+    assert direct == list(range(direct[0], direct[0] + len(direct)))
+
+
+def _winograd_in_float32(inputs, side, rounded=lambda values: values):
+    matrices = winograd.transforms(side)
+    x, w = inputs["x"][0], inputs["w"]
+    tiles = np.lib.stride_tricks.sliding_window_view(x, (side + 2,) * 2, axis=(1, 2))[:, ::side, ::side]
+    before, after = matrices.inputs.astype(np.float32), matrices.outputs.astype(np.float32)
+    spread, weights = before @ tiles @ before.T, (matrices.weights @ w @ matrices.weights.T).astype(np.float32)
+    sums = np.zeros((len(w), *spread.shape[1:]), np.float32)
+    for channel in range(len(x)):
+        sums += rounded(weights[:, channel, None, None]) * rounded(spread[channel])
+    y = after @ sums @ after.T
+    return y.transpose(0, 1, 3, 2, 4).reshape(1, len(w), y.shape[1] * side, -1)
+
+
+@pytest.mark.parametrize(("side", "amplification"), [(2, 1.67), (4, 8.77)])
+def test_winograds_allowance_holds_its_error_and_exposes_tf32(side, amplification):
+    assert winograd.transforms(side).amplification == pytest.approx(amplification, abs=0.01)
+    case = Case("w", "c", Conv(channels=256, height=18, width=18, out_channels=16, kernel=3, bias=False))
+    inputs, expected = make_inputs(case, "real", 0), Expected(case, "real", 0)
+    assert 0.01 < check(_winograd_in_float32(inputs, side), expected, amplification).err_ratio < 0.5
+
+    def tf32(values):
+        return ((np.ascontiguousarray(values).view(np.int32) + 0x1000) & ~0x1FFF).view(np.float32)
+
+    assert check(_winograd_in_float32(inputs, side, tf32), expected, amplification).err_ratio > 5

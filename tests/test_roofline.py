@@ -1,0 +1,94 @@
+"""`nnbench peak`, the roofline columns, clocks, and rounds that are added for a tight interval."""
+
+import socket
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+from support import INSTANT
+
+import nnbench
+from nnbench.backends import Device, clocks
+from nnbench.config import resolve
+from nnbench.measure.sampling import Samples
+from nnbench.measure.summary import summarise
+from nnbench.ops import Elementwise, Matmul
+from nnbench.results import peaks, store
+from nnbench.runner import peak
+from nnbench.runner.observer import Observer
+
+GPU = Device("opencl", 0, "NVIDIA H100", "gpu", "1")
+
+
+def test_measured_peaks_give_rows_their_share(pocl, workload, monkeypatch, tmp_path):
+    monkeypatch.setattr(store, "in_cache_folder", tmp_path.joinpath)
+    config = workload(INSTANT, "c.yaml")
+    ((job, targets),) = peak.jobs_by_kind(peak.prepare_peak({"backend": [pocl], "config": config}, {}), Observer())
+    del job.cases[2:]
+    (measured,) = peak.measure(job, targets, Observer())
+    assert (list(measured.gb_per_s), sorted(measured.gflops)) == ([2**18], ["float16", "float32", "int8"])
+    assert measured.launch_us > 0
+
+    def run():
+        cases = [{"op": "matmul", "m": 256, "n": 256, "k": 256}, {"op": "elementwise", "fn": "relu", "channels": 2**18}]
+        return nnbench.run(workload(cases), backend="numpy", config=config, rounds=1)
+
+    assert run()["bound"].isna().all()
+    peaks.keep([measured.model_copy(update={"gflops": {"float32": 100}, "gb_per_s": {2**18: 20}})])
+    product, stream = run().itertuples()
+    assert (product.bound, stream.bound) == ("compute", "memory")
+    assert product.roofline_share == pytest.approx(product.gflops / 100, rel=1e-4)
+    assert stream.roofline_share == pytest.approx(stream.gb_per_s / 20, rel=1e-4)
+
+
+def test_a_ceiling_is_the_best_on_that_chip_for_that_size():
+    def measured(device, gflops, launch_us, host=None):
+        figures = {"gb_per_s": {2**20: 500, 2**24: 5000, 2**28: 3000}, "gflops": gflops, "launch_us": launch_us}
+        return peaks.Peak(host=host or socket.gethostname(), device=device, threads=2, measured="", **figures)
+
+    stored = [
+        measured(GPU, {"float32": 999}, 9),
+        measured(GPU, {"float32": 60, "float16": 600}, 2),
+        measured(Device("gles", 0, "NVIDIA H100/PCIe/SSE2", "gpu", "1"), {"float32": 50, "float16": 700}, 4),
+        measured(Device("vulkan", 1, "Another GPU", "gpu", "1"), {"float32": 999}, 1),
+        measured(Device("numpy", 0, "NVIDIA H100", "cpu", "1"), {"float32": 999}, 1),
+        measured(GPU, {"float32": 999}, 1, host="another host"),
+    ]
+    roofline = peaks.Roofline(GPU, 8, stored)
+
+    def ceiling(op, cold=False):
+        return tuple(roofline.ceiling(op, cold).model_dump().values())
+
+    assert ceiling(Matmul(m=8, n=8, k=8, dtype="float16")) == (700, 5000, 2)
+    assert ceiling(Matmul(m=8, n=8, k=8), cold=True) == ceiling(Elementwise(fn="relu", channels=2**25)) == (60, 3000, 2)
+    assert roofline.ceiling(Matmul(m=8, n=8, k=8, dtype="int8"), False) is None
+
+
+@pytest.mark.parametrize(("reasons", "warned"), [(0x1, False), (0x2, False), (0x4, True), (0x40, True)])
+def test_the_right_gpus_clock_is_read(reasons, warned, monkeypatch):
+    answers = {
+        "Init": lambda: None,
+        "DeviceGetCount": lambda: 3,
+        "DeviceGetHandleByIndex": lambda index: index,
+        "DeviceGetName": lambda gpu: "NVIDIA H100" if gpu else "NVIDIA T4",
+        "DeviceGetPciInfo": lambda gpu: SimpleNamespace(bus=10 * gpu),
+        "DeviceGetClockInfo": lambda gpu, _: 1000 + gpu,
+        "DeviceGetCurrentClocksThrottleReasons": lambda gpu: reasons,
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, f"nvml{name}", answer)
+    assert clocks.find_gpu(GPU, None) is None
+    watch = clocks.ClockWatch(clocks.find_gpu(GPU, 20))
+    watch.read()
+    timing = {"batch": 1, "wall_us": [5], "device_us": [], "timer_agrees": False, "launch_us": 5}
+    summary = summarise([Samples(**timing, clock_mhz=watch.mhz, throttled=watch.throttled)])
+    assert (summary.clock_mhz, "throttled" in summary.warnings) == (1002, warned)
+
+
+def test_rounds_are_added_until_the_interval_is_tight(workload):
+    def rounds(interval):
+        config = workload(f"rounds: 1\nmax_rounds: 3\ninterval: {interval}\nmax_time: 0\nmin_samples: 31", "c.yaml")
+        return nnbench.run("matmul", backend="numpy", config=config, set={"m": 64, "n": 64, "k": 64})["rounds"][0]
+
+    assert (rounds(0), rounds(1)) == (3, 1)
+    assert [resolve({"config": "thorough", "rounds": n}, {})[0].max_rounds for n in (None, 2)] == [20, None]

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from nnbench.cli.conform import conform
 from nnbench.cli.devices import devices
 from nnbench.cli.list import list_
 from nnbench.cli.ops import ops
@@ -37,7 +38,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, devices, list_, ops, peak, tuned],
+    commands=[run, devices, list_, ops, peak, tuned, conform],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="nnbench")

@@ -1,7 +1,7 @@
 """What the terminal shows while a run goes on. All of it goes to stderr."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
@@ -9,6 +9,7 @@ from rich import progress
 from rich.console import Console
 from rich.table import Column
 
+from nnbench.backends import Device
 from nnbench.cli.text import counted, printable
 from nnbench.ops.case import Case
 from nnbench.ops.tensor import Array
@@ -20,12 +21,12 @@ _LOG_SECONDS = 30.0
 """Between lines of progress where there is no terminal to draw a bar on."""
 
 
-class Progress(Observer):
-    def __init__(self, job: Job) -> None:
-        self._job, self._console = (
-            job,
-            Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True),
-        )
+class Meter(Observer):
+    """Notes, a bar and what drivers print, for any command."""
+
+    def __init__(self, verbose: bool) -> None:
+        self._verbose = verbose
+        self._console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
         self._heading, self._logged = "", time.monotonic()
         # Drawn between measurements only: a refreshing thread would compete with what is being timed.
         self._bar = progress.Progress(
@@ -51,19 +52,15 @@ class Progress(Observer):
     def note(self, text: str) -> None:
         self._console.print(printable(text))
 
-    def begin(self, targets: Sequence[Target], steps: int, done: int) -> None:
-        job = self._job
-        for device in dict.fromkeys(target.device for target in targets):
+    def start(self, devices: Iterable[Device], headline: str, steps: int, done: int) -> None:
+        for device in dict.fromkeys(devices):
             self.note(f"{device.backend}:{device.index} is {device.name} ({device.driver})")
-        how = "checked only" if job.options.check_only else f"{counted(job.rounds, 'round')}, {job.options.cache} cache"
-        resumed = f"; {done:,} of {counted(steps, 'step')} were done before" if done else ""
-        self.note(f"{job.name}: {counted(len(job.cases), 'case')}, {how}, {counted(job.threads, 'thread')}{resumed}")
+        self.note(headline + (f"; {done:,} of {counted(steps, 'step')} were done before" if done else ""))
         self._task = self._bar.add_task("", total=steps, completed=done)
         self._bar.start()
 
-    def working(self, case: Case, target: Target, round_: int) -> None:
-        kernel = f" {target.kernel.name}" if target.kernel else ""
-        self._heading = printable(f"round {round_ + 1}: {case.label} on {target.device.backend}{kernel}")
+    def doing(self, heading: str) -> None:
+        self._heading = printable(heading)
         self._bar.update(self._task, description=self._heading, refresh=True)
 
     def advance(self, steps: int) -> None:
@@ -74,13 +71,29 @@ class Progress(Observer):
             self.note(f"{task.completed:.0f} of {task.total:.0f} steps{left}")
 
     def printed(self, text: str) -> None:
-        if not self._job.options.verbose or not text.strip():
+        if not self._verbose or not text.strip():
             return
         if self._heading:
             self.note(f"--- {self._heading}")
             self._heading = ""
         for line in text.rstrip().splitlines():
             self.note(line.expandtabs())
+
+
+class Progress(Meter):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job.options.verbose)
+        self._job = job
+
+    def begin(self, targets: Sequence[Target], steps: int, done: int) -> None:
+        job = self._job
+        how = "checked only" if job.options.check_only else f"{counted(job.rounds, 'round')}, {job.options.cache} cache"
+        headline = f"{job.name}: {counted(len(job.cases), 'case')}, {how}, {counted(job.threads, 'thread')}"
+        self.start((target.device for target in targets), headline, steps, done)
+
+    def working(self, case: Case, target: Target, round_: int) -> None:
+        kernel = f" {target.kernel.name}" if target.kernel else ""
+        self.doing(f"round {round_ + 1}: {case.label} on {target.device.backend}{kernel}")
 
     def tensor(self, name: str, values: Array) -> None:
         self.printed(f"{name} =\n{np.array2string(values, threshold=values.size, max_line_width=100)}")

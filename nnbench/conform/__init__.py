@@ -1,0 +1,1 @@
+"""Checks a device's type conversions against an exact reference."""

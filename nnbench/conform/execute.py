@@ -1,0 +1,132 @@
+"""The order of a conformance run: on each device, checks on all cores, then any timing with one worker."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+from nnbench import host
+from nnbench.conform.cases import Row, in_shaders
+from nnbench.conform.crew import Crew, Task, Watcher
+from nnbench.conform.journal import Journal, Outcome
+from nnbench.conform.judge import Tally
+from nnbench.conform.request import Request
+from nnbench.conform.rows import Table
+from nnbench.conform.service import Converter
+from nnbench.measure.sampling import Samples
+from nnbench.runner.execute import Finished, claimed, saving
+from nnbench.runner.process import Failure
+
+_PART_CHUNKS = 8
+"""A deep check is dealt out to the workers in parts of this many chunks."""
+_WORKER_BYTES = 2**30
+_MOST_GPU_WORKERS = 16
+"""Each holds a context in the device's memory."""
+_NOT_IN_SHADERS = "shaders are tested only at widths 1 to 4, on what `nnbench conform --list -b vulkan` prints"
+
+
+def execute(request: Request, watcher: Watcher, service: type[Converter] = Converter) -> Finished:
+    with claimed(request.options, "conform", save=True) as csv:
+        plan = request.plan(request.devices(watcher.note))
+        journal = Journal.resume(plan, csv) if csv and request.options.resume else Journal.create(plan, csv)
+        targets = [_Target(request, journal, index, watcher, service) for index in range(len(plan.targets))]
+
+        def work(recorded: Callable[[], None]) -> None:
+            steps, left = sum(each.steps() for each in targets), sum(each.steps_left() for each in targets)
+            watcher.start((each.device for each in plan.targets), _headline(request), steps, steps - left)
+            for target in targets:
+                target.check(recorded)
+            for round_ in range(request.rounds):
+                for target in targets:
+                    target.time(round_, recorded)
+
+        return saving(work, Table(journal).frame, csv)
+
+
+def _headline(request: Request) -> str:
+    count, depth = len(request.names()), request.depth
+    headline = f"{count:,} conversion{'s' * (count != 1)}"
+    if all(depth.covers(row.conversion.source) for row in request.rows):
+        return f"{headline}, on every input"
+    wider = f"special values and {depth.samples:,} random ones for wider sources"
+    return f"{headline}: every input up to {32 if depth.exhaustive else 16} bits, {wider}"
+
+
+class _Target:
+    """One device's share of the run. A step is one part of a row's check, or one round of its timing."""
+
+    def __init__(self, request: Request, journal: Journal, index: int, watcher: Watcher, service: type[Converter]):
+        self._request, self._journal, self._index, self._watcher = request, journal, index, watcher
+        self._device = journal.start.targets[index].device
+        self._rows = request.rows_on(self._device.backend)
+        self._crew = partial(Crew, self._device, watcher=watcher, service=service)
+        self._tallies: dict[Row, Tally] = {}
+        self._parts_done = Counter[Row]()
+
+    def steps(self) -> int:
+        return sum(len(self._parts(row)) + self._request.rounds for row in self._rows)
+
+    def steps_left(self) -> int:
+        return sum(map(self._left, self._rows))
+
+    def check(self, recorded: Callable[[], None]) -> None:
+        options = self._request.options
+        for row in self._rows:
+            if self._device.backend != "opencl" and not in_shaders(row) and not self._outcomes(row):
+                self._answered(row, Failure("unsupported", _NOT_IN_SHADERS))
+        size = min(options.threads or 1, max(1, host.available_memory() // _WORKER_BYTES))
+        size = size if self._device.kind == "cpu" else min(size, _MOST_GPU_WORKERS)
+        crew = self._crew(options.model_copy(update={"threads": 1}), size)
+        crew.run(self._checks([row for row in self._rows if not self._outcomes(row)]), self._answered, recorded)
+
+    def time(self, round_: int, recorded: Callable[[], None]) -> None:
+        request = self._request
+        due = [row for row in self._rows if self._left(row) == request.rounds - round_]
+        tasks = [Task("time", rows, (request.options, request.ftz)) for rows in _batches(due, _types)]
+        self._crew(request.options, 1).run(tasks, self._answered, recorded)
+
+    def _checks(self, rows: list[Row]) -> Iterator[Task]:
+        """A deep check has a kernel to itself, so that conversions reach the journal one after another."""
+        depth = self._request.depth
+        for batch in _batches(rows, lambda row: row.case if len(self._parts(row)) > 1 else _types(row)):
+            chunks = range(depth.chunks(batch[0].conversion.source))
+            for first in self._parts(batch[0]):
+                yield Task("tally", batch, (chunks[first : first + _PART_CHUNKS], depth, self._request.ftz))
+
+    def _answered(self, row: Row, answer: Tally | Samples | Failure) -> None:
+        left = self._left(row)
+        if isinstance(answer, Failure):
+            self._record(row, status=answer.status, message=answer.line)
+        elif isinstance(answer, Samples):
+            self._record(row, samples=answer)
+        else:
+            self._tallies[row] = tally = self._tallies.get(row, Tally()) + answer
+            self._parts_done[row] += 1
+            if self._parts_done[row] == len(self._parts(row)):
+                self._record(row, status="wrong" if tally.first else "ok", tally=tally)
+        self._watcher.advance(left - self._left(row))
+
+    def _record(self, row: Row, **outcome: Any) -> None:
+        self._journal.add(Outcome(case=row.case, width=row.width, target=self._index, **outcome))
+
+    def _parts(self, row: Row) -> range:
+        """Each one's first chunk."""
+        return range(0, self._request.depth.chunks(row.conversion.source), _PART_CHUNKS)
+
+    def _outcomes(self, row: Row) -> list[Outcome]:
+        return self._journal.outcomes.get((row, self._index), [])
+
+    def _left(self, row: Row) -> int:
+        if outcomes := self._outcomes(row):
+            return self._request.rounds + 1 - len(outcomes) if outcomes[-1].status == "ok" else 0
+        return len(self._parts(row)) - self._parts_done[row] + self._request.rounds
+
+
+def _types(row: Row) -> object:
+    conversion = row.conversion
+    return conversion.function, conversion.to, conversion.source
+
+
+def _batches(rows: Iterable[Row], key: Callable[[Row], object]) -> Iterator[tuple[Row, ...]]:
+    return (tuple(batch) for _, batch in groupby(rows, key))

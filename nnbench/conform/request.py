@@ -1,0 +1,92 @@
+"""Everything that a conformance run is asked to do, read and checked before any driver is loaded."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nnbench import config, host, schema
+from nnbench.backends import Device
+from nnbench.config import Options
+from nnbench.conform import cases
+from nnbench.conform.cases import Row, in_shaders
+from nnbench.conform.inputs import Depth
+from nnbench.conform.journal import Plan
+from nnbench.errors import InputError, NnbenchError
+from nnbench.runner import discovery
+from nnbench.runner.job import Job, Target
+
+BACKENDS = ("opencl", "vulkan", "gles")
+DEFAULT_SAMPLES = 2**18
+"""As many as the Khronos suite's quick mode takes."""
+MOST_SAMPLES = 2**32
+_TIMING = {"threads", "rounds", "cache", "warmup", "min_time", "max_time", "min_samples", "precision"}
+
+
+@dataclass(frozen=True)
+class Request:
+    rows: list[Row]
+    named: frozenset[str]
+    """Conversions that were asked for by their full names."""
+    backends: list[discovery.Request]
+    options: Options
+    overrides: list[str]
+    depth: Depth
+    ftz: bool
+    rounds: int
+    """Of timing."""
+
+    def rows_on(self, backend: str) -> list[Row]:
+        """Shaders have few of OpenCL's conversions. Another gets a row only where its absence would puzzle."""
+        if backend == "opencl" or not (offered := {row.case for row in self.rows if in_shaders(row)}):
+            return self.rows
+        return [row for row in self.rows if in_shaders(row) or (row.case in self.named and row.case not in offered)]
+
+    def names(self) -> list[str]:
+        opencl = any(each.backend == "opencl" for each in self.backends)
+        return list(dict.fromkeys(row.case for row in self.rows if opencl or in_shaders(row)))
+
+    def devices(self, note: Callable[[str], None]) -> list[Device]:
+        if not (devices := discovery.select(self.backends, self.options, note)):
+            raise NnbenchError(f"none of {', '.join(BACKENDS)} is available; `nnbench devices` says how to get one")
+        return devices
+
+    def plan(self, devices: Sequence[Device]) -> Plan:
+        options, depth = self.options, self.depth
+        job = Job([], options, self.overrides, [], self.backends, options.threads or 1)
+        settings = {"seed": depth.seed, "samples": depth.samples, "exhaustive": depth.exhaustive, "ftz": self.ftz}
+        settings |= {"time": self.rounds > 0} | options.model_dump(include=_TIMING if self.rounds else set())
+        return Plan(
+            **dict(job.start_record([Target(device) for device in devices])) | {"settings": settings},
+            conversions=list(dict.fromkeys(row.case for row in self.rows)),
+            widths=sorted({row.width for row in self.rows}),
+        )
+
+
+def prepare(
+    names: Sequence[str],
+    flags: Mapping[str, Any],
+    environ: Mapping[str, str],
+    *,
+    widths: Sequence[str] = (),
+    samples: object = None,
+    exhaustive: bool = False,
+    ftz: bool = False,
+    time: bool = False,
+) -> Request:
+    """`flags` are those that `run` has too."""
+    patterns = [name.strip().lower() for name in names]
+    rows = cases.select(patterns, cases.parse_widths(widths))
+    if not flags.get("config") and not environ.get("NNBENCH_CONFIG", "").strip():
+        flags = {**flags, "config": "quick"}  # there are thousands of rows to time
+    options, overrides = config.resolve(flags, environ)
+    options = options.model_copy(update={"threads": options.threads or host.usable_cpus()})
+    try:
+        count = DEFAULT_SAMPLES if samples is None else schema.integer(samples, 0, MOST_SAMPLES)
+    except ValueError as error:
+        raise InputError(f"--samples: {error}") from None
+    backends = [discovery.parse_request(text) for text in options.backend]
+    if other := next((each.backend for each in backends if each.backend not in BACKENDS), None):
+        raise InputError(f"{other} has no conversions to check; with -b, choose from {', '.join(BACKENDS)}")
+    backends = backends or [discovery.Request(name, required=False) for name in BACKENDS]
+    depth, rounds = Depth(count, exhaustive, options.seed), options.rounds if time else 0
+    return Request(rows, frozenset(patterns), backends, options, overrides, depth, ftz, rounds)

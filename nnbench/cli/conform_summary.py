@@ -49,12 +49,18 @@ def _choices(row: Row) -> str:
 
 
 def _show(title: str, rows: list[Row], describe: Callable[[Row], str]) -> None:
-    """One line for the widths of a conversion that have the same to say."""
+    """One line for the widths of a conversion that have the same to say, or in a long list for several conversions."""
     widths: dict[tuple[str, str], list[str]] = {}
     for row in rows:
         if text := describe(row):
             widths.setdefault((row["case"], text), []).append(spell_width(row["vector_width"]))
-    _show_lines(title, [(case, f"width {','.join(each)}", text) for (case, text), each in widths.items()])
+    lines: list[tuple[str, ...]] = [(case, f"width {','.join(each)}", text) for (case, text), each in widths.items()]
+    if len(lines) > _MOST_LINES:
+        alike: dict[tuple[str, ...], list[str]] = {}
+        for line in lines:
+            alike.setdefault(line[1:], []).append(line[0])
+        lines = [(f"{case} and {len(more)} more" if more else case, *rest) for rest, (case, *more) in alike.items()]
+    _show_lines(title, lines)
 
 
 def _show_throughput(rows: list[Row]) -> None:

@@ -49,45 +49,37 @@ class _Unopened(Failure):
 
 
 class Crew:
-    def __init__(self, device: Device, config: Config, size: int, watcher: Watcher, service: type[Service]) -> None:
-        self._device, self._config, self._size = device, config, size
-        self._watcher, self._service = watcher, service
+    """Runs one list of tasks. `answered` gets each row's value or its Failure, and `then` follows each task."""
 
-    def run(self, tasks: Iterable[Task], answered: Callable[[Row, Any], None], then: Callable[[], None]) -> None:
-        """`answered` gets a row's value or its Failure, and `then` is called after each task. Both on this thread."""
-        queue, idle, failed = deque(tasks), list[Worker](), set[Row]()
-        busy: dict[Future[list[Any]], tuple[Worker, Task]] = {}
-        # The threads only wait, and closing the workers releases them.
+    def __init__(
+        self,
+        device: Device,
+        config: Config,
+        size: int,
+        watcher: Watcher,
+        service: type[Service],
+        answered: Callable[[Row, Any], None],
+        then: Callable[[], None],
+    ) -> None:
+        self._device, self._config, self._size = device, config, size
+        self._watcher, self._service, self._answered, self._then = watcher, service, answered, then
+        self._queue, self._idle, self._failed = deque[Task](), list[Worker](), set[Row]()
+        self._busy: dict[Future[list[Any]], tuple[Worker, Task]] = {}
+
+    def run(self, tasks: Iterable[Task]) -> None:
+        self._queue.extend(tasks)
+        # The threads only wait for answers, and closing the workers releases them.
         with ThreadPoolExecutor(self._size) as threads, ExitStack() as workers:
-            while queue or busy:
-                if queue and len(busy) < self._size:
-                    task = queue.popleft()
-                    if (task := task._replace(rows=tuple(row for row in task.rows if row not in failed))).rows:
-                        fresh = not idle
-                        worker = workers.enter_context(self._hire()) if fresh else idle.pop()
-                        self._watcher.doing(f"{task.label} on {self._device.backend}")
-                        busy[threads.submit(self._call, worker, task, fresh)] = worker, task
+            while self._queue or self._busy:
+                if not self._queue or len(self._busy) >= self._size:
+                    self._collect(wait(self._busy, return_when=FIRST_COMPLETED).done.pop())
                     continue
-                future = wait(busy, return_when=FIRST_COMPLETED).done.pop()
-                worker, task = busy.pop(future)
-                try:
-                    answers = future.result()
-                    idle.append(worker)
-                except Failure as failure:
-                    if failure.status in ("unsupported", "compile_error") and not isinstance(failure, _Unopened):
-                        idle.append(worker)
-                    else:
-                        worker.close()
-                    if retries := self._retries(task, failure, len(busy) + len(idle)):
-                        queue.extendleft(reversed(retries))
-                        continue
-                    answers = [failure] * len(task.rows)
-                for row, answer in zip(task.rows, answers, strict=True):
-                    if row not in failed:
-                        answered(row, answer)
-                    if isinstance(answer, Failure):
-                        failed.add(row)
-                then()
+                task = self._queue.popleft()
+                if (task := task._replace(rows=tuple(row for row in task.rows if row not in self._failed))).rows:
+                    fresh = not self._idle
+                    worker = workers.enter_context(self._hire()) if fresh else self._idle.pop()
+                    self._watcher.doing(f"{task.label} on {self._device.backend}")
+                    self._busy[threads.submit(self._call, worker, task, fresh)] = worker, task
 
     def _hire(self) -> Worker:
         return Worker(self._config.threads or 1, self._watcher.printed, self._service)
@@ -102,13 +94,41 @@ class Crew:
         answers: list[Any] = worker.call(self._config.timeout, task.method, task.rows, *task.arguments)
         return answers
 
-    def _retries(self, task: Task, failure: Failure, others: int) -> list[Task]:
-        if isinstance(failure, _Unopened):
-            self._size = max(1, others)  # a device may admit only so many processes
-            return [task] if others else []
-        if failure.status == "compile_error":
-            self._watcher.printed(failure.detail)
+    def _collect(self, future: Future[list[Any]]) -> None:
+        worker, task = self._busy.pop(future)
+        try:
+            answers = future.result()
+        except _Unopened as failure:
+            worker.close()
+            self._queue.appendleft(task)
+            self._size = len(self._busy) + len(self._idle)  # a device may admit only so many processes
+            while self._queue and not self._size:
+                self._fail(self._queue.popleft(), failure)
+        except Failure as failure:
+            if failure.status in ("unsupported", "compile_error"):
+                self._idle.append(worker)
+            else:
+                worker.close()
+            self._split_or_fail(task, failure)
+        else:
+            self._idle.append(worker)
+            self._deliver(task, answers)
+
+    def _split_or_fail(self, task: Task, failure: Failure) -> None:
         if failure.status == "unsupported" or len(task.rows) == 1:
-            return []
-        self._watcher.note(f"{task.label} on {self._device.backend}: {failure.status}; splitting the batch")
-        return task.pieces()
+            if failure.status == "compile_error":
+                self._watcher.printed(failure.detail)
+            self._fail(task, failure)
+        else:
+            self._watcher.note(f"{task.label} on {self._device.backend}: {failure.status}; splitting the batch")
+            self._queue.extendleft(reversed(task.pieces()))
+
+    def _fail(self, task: Task, failure: Failure) -> None:
+        self._deliver(task, [failure] * len(task.rows))
+        self._failed.update(task.rows)
+
+    def _deliver(self, task: Task, answers: list[Any]) -> None:
+        for row, answer in zip(task.rows, answers, strict=True):
+            if row not in self._failed:
+                self._answered(row, answer)
+        self._then()

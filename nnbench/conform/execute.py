@@ -60,7 +60,7 @@ class _Target:
         self._request, self._journal, self._index, self._watcher = request, journal, index, watcher
         self._device = journal.start.targets[index].device
         self._rows = request.rows_on(self._device.backend)
-        self._crew = partial(Crew, self._device, watcher=watcher, service=service)
+        self._crew = partial(Crew, self._device, watcher=watcher, service=service, answered=self._answered)
         self._tallies: dict[Row, Tally] = {}
         self._parts_done = Counter[Row]()
 
@@ -77,14 +77,14 @@ class _Target:
                 self._answered(row, Failure("unsupported", _NOT_IN_SHADERS))
         size = min(options.threads or 1, max(1, host.available_memory() // _WORKER_BYTES))
         size = size if self._device.kind == "cpu" else min(size, _MOST_GPU_WORKERS)
-        crew = self._crew(options.model_copy(update={"threads": 1}), size)
-        crew.run(self._checks([row for row in self._rows if not self._outcomes(row)]), self._answered, recorded)
+        crew = self._crew(options.model_copy(update={"threads": 1}), size, then=recorded)
+        crew.run(self._checks([row for row in self._rows if not self._outcomes(row)]))
 
     def time(self, round_: int, recorded: Callable[[], None]) -> None:
         request = self._request
         due = [row for row in self._rows if self._left(row) == request.rounds - round_]
         tasks = [Task("time", rows, (request.options, request.ftz)) for rows in _batches(due, _types)]
-        self._crew(request.options, 1).run(tasks, self._answered, recorded)
+        self._crew(request.options, 1, then=recorded).run(tasks)
 
     def _checks(self, rows: list[Row]) -> Iterator[Task]:
         """A deep check has a kernel to itself, so that conversions reach the journal one after another."""

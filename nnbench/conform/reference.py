@@ -97,7 +97,9 @@ def _to_integer(patterns: Array, source: Scalar, to: Scalar, mode: str, saturate
 
 def _to_float(patterns: Array, source: Scalar, to: Scalar, mode: str) -> Array:
     value, least = _decode(patterns, source), 1 - to.bias - to.fraction
-    quantum = np.maximum(value.exponent + _top_bit(value.significand) - to.fraction, least)
+    # Unless the result is wider, a denormal source gives a denormal, wherever its top bit is.
+    top = source.fraction if source.fraction >= to.fraction else _top_bit(value.significand)
+    quantum = np.maximum(value.exponent + top - to.fraction, least)
     # The leading 1, and any carry out of the rounding, add themselves to the exponent's field.
     result = (quantum - least).view(np.uint64) << np.uint64(to.fraction)
     result += _scaled(value, value.exponent - quantum, mode)

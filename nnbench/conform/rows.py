@@ -72,7 +72,7 @@ class Table:
         check, last = outcomes[0], outcomes[-1]
         row: dict[str, Any] = {"status": last.status}
         if check.tally:
-            row |= _findings(conversion, check.tally) | {"exhaustive": self._depth.covers(conversion.source)}
+            row |= findings(conversion, check.tally) | {"exhaustive": self._depth.covers(conversion.source)}
         if last.message:
             row["message"] = last.message
         if last.samples:
@@ -84,7 +84,7 @@ class Table:
         return row
 
 
-def _findings(conversion: Conversion, tally: Tally) -> dict[str, Any]:
+def findings(conversion: Conversion, tally: Tally) -> dict[str, Any]:
     counts, source, to = Counter(tally.counts), conversion.source, conversion.to
     row: dict[str, Any] = {key: counts[key] for key in ("inputs", "mismatches", "undefined")}
     remarks = [f"{text}: {counts[key]:,}" for key, text in _REMARKS.items() if counts[key]]

@@ -1,0 +1,52 @@
+"""Workers with planted faults, for the tests of `nnbench conform`."""
+
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from nnbench.conform.scalars import DOUBLE, ULONG
+from nnbench.conform.service import Converter
+from nnbench.runner.worker import Service
+
+FAULTS = {
+    "convert_int_rte(": "(int)round(x)",
+    "convert_char_sat_rte(": "(char)convert_int_sat_rte(x)",
+    "convert_double(": "((x) == 0 ? 0.0 : (double)(x))",
+    "convert_float(": "(float)(double)(x)",
+    "convert_short_rtp(": "not_declared",
+    "convert_short_rtn(": "(*(volatile __global short*)(size_t)which = 1)",
+}
+
+
+class Planted(Converter):
+    """Spoils the scalar form of some conversions. The device has no `ulong`."""
+
+    def kernel(self, rows, ftz):
+        launch = super().kernel(rows, ftz)
+        source = launch.source.replace("((__global uchar4*)ys)[i] =", "(void)")
+        for index, (call, fault) in enumerate(FAULTS.items()):
+            source = f"#define FAULT{index}(x) {fault}\n" + source.replace(call, f"FAULT{index}(")
+        return replace(launch, source=source)
+
+    def traits(self, ftz):
+        traits = super().traits(ftz)
+        assert DOUBLE not in traits.lacks
+        return replace(traits, lacks={ULONG: "cles_khr_int64"})
+
+
+class Driverless(Service):
+    """Hangs on width 2. Only as many can open the device as its name says."""
+
+    def open(self, device, config):
+        for seat in range(int(device.name)):
+            try:
+                return Path(f"seat{seat}").touch(exist_ok=False)
+            except FileExistsError:
+                continue
+        raise RuntimeError("busy")
+
+    def answer(self, rows):
+        if any(row.width == 2 for row in rows):
+            time.sleep(600)
+        return [os.getpid()] * len(rows)

@@ -111,6 +111,7 @@ class Worker:
         self._log.seek(0)
         if text := (self._log.read(_OUTPUT_BYTES) or b"").decode(errors="replace"):
             self._log.truncate(0)
+            self._log.seek(0)  # the worker writes at this same position
             self._printed(text)
         return text
 

@@ -19,11 +19,11 @@ NAME = re.compile(r"(vstorea?_half|[a-z]+)((?:_sat)?(?:_rt[enpz])?)_([a-z]+)")
 
 
 @cache
-def queue_of(name: str, driver: str) -> cl.CommandQueue:
+def context_of(name: str, driver: str) -> cl.Context:
     for platform in cl.get_platforms():
         for device in platform.get_devices() if driver.startswith(platform.name) else ():
             if (device.name.strip(), f"{platform.name} {device.driver_version}") == (name, driver):
-                return cl.CommandQueue(cl.Context([device]))
+                return cl.Context([device])
     sys.exit(f"this machine has no {name} with {driver}; run this where the CSV was written")
 
 
@@ -45,13 +45,13 @@ def kernel(case: str, width: int) -> str:
 
 
 def lanes(row: dict[str, str], given: str, reported: str) -> list[str]:
-    queue, width = queue_of(row["device"], row["driver"]), int(row["vector_width"])
+    context, width = context_of(row["device"], row["driver"]), int(row["vector_width"])
     x, y = (np.full(max(1, width), int(text, 16), f"uint{4 * len(text) - 8}") for text in (given, reported))
     y = ~y
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-    buffers = [cl.Buffer(queue.context, flags, hostbuf=each) for each in (x, y)]
+    buffers = [cl.Buffer(context, flags, hostbuf=each) for each in (x, y)]
     options = ["-cl-denorms-are-zero"] if row["ftz"] == "True" else []
-    program = cl.Program(queue.context, kernel(row["case"], width)).build(options)
+    program, queue = cl.Program(context, kernel(row["case"], width)).build(options), cl.CommandQueue(context)
     cl.Kernel(program, "one")(queue, (1,), (1,), *buffers)
     cl.enqueue_copy(queue, y, buffers[1])
     return [f"0x{each:0{len(reported) - 2}x}" for each in dict.fromkeys(y.tolist())]

@@ -46,6 +46,9 @@ class Driverless(Service):
                 continue
         raise RuntimeError("busy")
 
+    def say(self, text):
+        print(text, flush=True)
+
     def answer(self, rows):
         if any(row.width == 2 for row in rows):
             time.sleep(600)

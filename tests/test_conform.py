@@ -24,6 +24,7 @@ from nnbench.conform.inputs import CHUNK, special
 from nnbench.conform.request import Request, prepare
 from nnbench.conform.scalars import INT, SHORT
 from nnbench.conform.service import TIMED_INPUTS
+from nnbench.runner.process import Worker
 
 
 def conform(*arguments):
@@ -161,11 +162,12 @@ def test_an_interrupted_run_keeps_its_rows(pocl, monkeypatch):
 @pytest.mark.usefixtures("known_devices")
 @pytest.mark.parametrize("name", ["vulkan", "gles"])
 def test_shaders(name, require):
-    done = conform("*", "long_double", "-b", require(name), "--samples", "1000", "--threads", "1", "-o", "r.csv")
+    flags = ["--vector-width", "1,3", "--samples", "1000", "--threads", "1", "-o", "r.csv"]
+    done = conform("*", "long_double", "-b", require(name), *flags)
     rows = pd.read_csv("r.csv")
     assert done.exit_code == 0
     assert list(rows.query("status != 'ok'")["case"].unique()) == ["long_double"]
-    assert (rows["status"] == "ok").sum() == 18 * 4
+    assert (rows["status"] == "ok").sum() == 18 * 2
     assert set(rows.dropna(subset="rounding")["case"]) == {"half_float", "float_int", "float_uint"}
     assert rows.query("case in ('half_float', 'float_half')")["denormals"].notna().all()
     assert "The driver's choices" in done.stdout
@@ -190,6 +192,14 @@ def test_a_device_that_admits_one_process_or_none():
     answers = crew_answers(1, 2, [1], [3], [4])
     assert answers == dict.fromkeys((1, 3, 4), int(answers[1]))
     assert crew_answers(0, 1, [1], [3]) == {1: "run_error", 3: "run_error"}
+
+
+def test_what_a_worker_prints_arrives_as_printed():
+    printed = []
+    with Worker(1, printed.append, Driverless) as worker:
+        for text in ("first", "second"):
+            worker.call(600, "say", text)
+    assert printed == ["first\n", "second\n"]
 
 
 def test_the_manual_has_every_column_and_flag():

@@ -6,6 +6,7 @@ import math
 import platform
 import struct
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from nnbench.conform.inputs import CHUNK, Depth, special
 from nnbench.conform.judge import Judge
 from nnbench.conform.rows import findings
 from nnbench.conform.scalars import CHAR, DOUBLE, FLOAT, HALF, INT, LONG, SCALARS, SHORT
-from nnbench.conform.traits import Traits
+from nnbench.conform.traits import Traits, traits_of
 
 LAYOUTS = {"half": ("e", 11, 15), "float": ("f", 24, 127), "double": ("d", 53, 1023)}
 """The code for `struct`, the precision and the largest exponent."""
@@ -151,6 +152,23 @@ def test_flushing_is_allowed_only_where_the_device_says_so():
     assert judged("half_float", [2.0**-20], [0], flushing)["mismatches"] == 0
     assert judged("vstore_half_rtp_float", [2.0**-20, tiny], [0, 0], flushing)["mismatches"] == 1
     assert judged("vload_half", [2.0**-20], [0], flushing)["mismatches"] == 1
+
+
+def opencl_traits(extensions, profile, config, ftz=False):
+    native = SimpleNamespace(extensions=extensions, profile=profile, single_fp_config=config, half_fp_config=config)
+    return traits_of(SimpleNamespace(limits=SimpleNamespace(language="opencl"), _device=native), ftz)
+
+
+def test_what_a_device_lacks():
+    denormals, nearest, toward_zero = 1, 4, 8
+    small = opencl_traits("cl_khr_icd", "EMBEDDED_PROFILE", toward_zero)
+    names = ("int_long", "vstore_half_double", "half_int", "vload_half", "int_float")
+    lacking = [small.missing(CONVERSIONS[name]).removeprefix("the device lacks ") for name in names]
+    assert lacking == ["cles_khr_int64", "cl_khr_fp64", "cl_khr_fp16", "", ""]
+    assert (small.flushes, small.truncates) == ({HALF, FLOAT}, {FLOAT})
+    full = "cl_khr_fp16 cl_khr_fp64", "FULL_PROFILE", denormals | nearest
+    assert opencl_traits(*full) == Traits()
+    assert opencl_traits(*full, ftz=True).flushes == {HALF, FLOAT, DOUBLE}
 
 
 def test_an_embedded_device_may_round_toward_zero():

@@ -7,8 +7,9 @@ from itertools import groupby
 from typing import Any
 
 from nnbench import host
-from nnbench.conform.cases import Row, in_shaders
+from nnbench.conform.cases import Conversion, Row, in_shaders
 from nnbench.conform.crew import Crew, Task, Watcher
+from nnbench.conform.inputs import Depth
 from nnbench.conform.journal import Journal, Outcome
 from nnbench.conform.judge import Tally
 from nnbench.conform.request import Request
@@ -34,7 +35,8 @@ def execute(request: Request, watcher: Watcher, service: type[Converter] = Conve
 
         def work(recorded: Callable[[], None]) -> None:
             steps, left = sum(each.steps() for each in targets), sum(each.steps_left() for each in targets)
-            watcher.start((each.device for each in plan.targets), _headline(request), steps, steps - left)
+            headline = _headline({row.conversion for each in targets for row in each.rows}, request.depth)
+            watcher.start((each.device for each in plan.targets), headline, steps, steps - left)
             for target in targets:
                 target.check(recorded)
             for round_ in range(request.rounds):
@@ -44,10 +46,9 @@ def execute(request: Request, watcher: Watcher, service: type[Converter] = Conve
         return saving(work, Table(journal).frame, csv)
 
 
-def _headline(request: Request) -> str:
-    count, depth = len(request.names()), request.depth
-    headline = f"{count:,} conversion{'s' * (count != 1)}"
-    if all(depth.covers(row.conversion.source) for row in request.rows):
+def _headline(conversions: set[Conversion], depth: Depth) -> str:
+    headline = f"{len(conversions):,} conversion{'s' * (len(conversions) != 1)}"
+    if all(depth.covers(each.source) for each in conversions):
         return f"{headline}, on every input"
     wider = f"special values and {depth.samples:,} random ones for wider sources"
     return f"{headline}: every input up to {32 if depth.exhaustive else 16} bits, {wider}"
@@ -59,30 +60,30 @@ class _Target:
     def __init__(self, request: Request, journal: Journal, index: int, watcher: Watcher, service: type[Converter]):
         self._request, self._journal, self._index, self._watcher = request, journal, index, watcher
         self._device = journal.start.targets[index].device
-        self._rows = request.rows_on(self._device.backend)
+        self.rows = request.rows_on(self._device.backend)
         self._crew = partial(Crew, self._device, watcher=watcher, service=service, answered=self._answered)
         self._tallies: dict[Row, Tally] = {}
         self._parts_done = Counter[Row]()
 
     def steps(self) -> int:
-        return sum(len(self._parts(row)) + self._request.rounds for row in self._rows)
+        return sum(len(self._parts(row)) + self._request.rounds for row in self.rows)
 
     def steps_left(self) -> int:
-        return sum(map(self._left, self._rows))
+        return sum(map(self._left, self.rows))
 
     def check(self, recorded: Callable[[], None]) -> None:
         options = self._request.options
-        for row in self._rows:
+        for row in self.rows:
             if self._device.backend != "opencl" and not in_shaders(row) and not self._outcomes(row):
                 self._answered(row, Failure("unsupported", _NOT_IN_SHADERS))
         size = min(options.threads or 1, max(1, host.available_memory() // _WORKER_BYTES))
         size = size if self._device.kind == "cpu" else min(size, _MOST_GPU_WORKERS)
         crew = self._crew(options.model_copy(update={"threads": 1}), size, then=recorded)
-        crew.run(self._checks([row for row in self._rows if not self._outcomes(row)]))
+        crew.run(self._checks([row for row in self.rows if not self._outcomes(row)]))
 
     def time(self, round_: int, recorded: Callable[[], None]) -> None:
         request = self._request
-        due = [row for row in self._rows if self._left(row) == request.rounds - round_]
+        due = [row for row in self.rows if self._left(row) == request.rounds - round_]
         tasks = [Task("time", rows, (request.options, request.ftz)) for rows in _batches(due, _types)]
         self._crew(request.options, 1, then=recorded).run(tasks)
 

@@ -25,7 +25,9 @@ COLUMNS = {
     **dict.fromkeys(("nan_inputs", "nan_mismatches"), WHOLE),
     **dict.fromkeys(("first_bad_nan", "nan_actual", "rounding", "denormals"), TEXT),
     **dict.fromkeys(("throughput_gelem_per_s", "median_us", "ci_low_us", "ci_high_us"), REAL),
-    **dict.fromkeys(("timer", "warnings", "host"), TEXT),
+    **dict.fromkeys(("timer", "cache", "warnings"), TEXT),
+    "threads": WHOLE,
+    "host": TEXT,
     "device_index": WHOLE,
     **dict.fromkeys(("device_kind", "driver"), TEXT),
     "format": WHOLE,
@@ -45,7 +47,7 @@ class Table:
         self._journal, start = journal, journal.start
         self._depth = Depth(*(start.settings[key] for key in ("samples", "exhaustive", "seed")))
         self._run = start.model_dump(include={"format", "nnbench_version", "run_id", "started"})
-        self._run |= {key: start.settings[key] for key in ("seed", "ftz")}
+        self._run |= {key: start.settings.get(key) for key in ("seed", "ftz", "cache", "threads")}
 
     def frame(self) -> pd.DataFrame:
         order, outcomes = {name: index for index, name in enumerate(CONVERSIONS)}, self._journal.outcomes

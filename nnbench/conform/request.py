@@ -1,7 +1,10 @@
 """Everything that a conformance run is asked to do, read and checked before any driver is loaded."""
 
+import socket
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from nnbench import config, host, schema
@@ -12,8 +15,10 @@ from nnbench.conform.cases import Row, in_shaders
 from nnbench.conform.inputs import Depth
 from nnbench.conform.journal import Plan
 from nnbench.errors import InputError, NnbenchError
+from nnbench.results.records import TargetRecord
 from nnbench.runner import discovery
-from nnbench.runner.job import Job, Target
+from nnbench.runner.job import _provenance
+from nnbench.version import __version__
 
 BACKENDS = ("opencl", "vulkan", "gles")
 DEFAULT_SAMPLES = 2**18
@@ -52,11 +57,21 @@ class Request:
 
     def plan(self, devices: Sequence[Device]) -> Plan:
         options, depth = self.options, self.depth
-        job = Job([], options, self.overrides, [], self.backends, options.threads or 1)
         settings = {"seed": depth.seed, "samples": depth.samples, "exhaustive": depth.exhaustive, "ftz": self.ftz}
         settings |= {"time": self.rounds > 0} | options.model_dump(include=_TIMING if self.rounds else set())
         return Plan(
-            **dict(job.start_record([Target(device) for device in devices])) | {"settings": settings},
+            nnbench_version=__version__,
+            run_id="r" + uuid.uuid4().hex[:12],
+            started=datetime.now(UTC).isoformat(timespec="seconds"),
+            provenance=_provenance(),
+            config=options.config,
+            settings=settings,
+            overrides=self.overrides,
+            targets=[
+                TargetRecord(host=socket.gethostname(), device=device, implementation="builtin", op=None, digest="")
+                for device in devices
+            ],
+            cases=[],
             conversions=list(dict.fromkeys(row.case for row in self.rows)),
             widths=sorted({row.width for row in self.rows}),
         )

@@ -7,6 +7,7 @@ import click
 
 from nnbench.cli.conform import conform
 from nnbench.cli.devices import devices
+from nnbench.cli.import_ import import_
 from nnbench.cli.list import list_
 from nnbench.cli.ops import ops
 from nnbench.cli.peak import peak
@@ -38,7 +39,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, devices, list_, ops, peak, tuned, conform],
+    commands=[run, devices, list_, ops, peak, tuned, import_, conform],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="nnbench")

@@ -2,23 +2,32 @@
 
 import click
 
+from nnbench.cli.import_ import dim_option
 from nnbench.cli.text import counted, echo_columns, printable
 
 
 @click.command("list")
 @click.argument("workload", required=False)
-def list_(workload: str | None) -> None:
-    """List the bundled workloads, or one workload's cases as written."""
+@dim_option
+def list_(workload: str | None, dims: tuple[str, ...]) -> None:
+    """List the bundled workloads, or one workload's cases as written.
+
+    WORKLOAD may also be anything that `nnbench import` reads.
+    """
     from nnbench import bundled
     from nnbench.cli.cases import show_cases
     from nnbench.workload import Overrides, expand, read_workload
 
     if workload:
-        read = read_workload(workload)
+        read = read_workload(workload, dims)
         cases = expand([read], Overrides((), {}, ())).cases
+        for line in read.left_out:
+            click.echo(line, err=True)
         if read.description:
             click.echo(printable(read.description.strip()))
         show_cases(cases)
         return
+    if dims:
+        raise click.UsageError("--dim is for a model; name one")
     workloads = [read_workload(str(path)) for path in bundled.files("workloads").values()]
     echo_columns([(w.name, counted(sum(entry.size for entry in w.entries), "case"), w.description) for w in workloads])

@@ -1,7 +1,8 @@
-"""From YAML, sweeps and overrides to cases."""
+"""From YAML, other tools' files, sweeps and overrides to cases."""
 
 from nnbench.workload.expand import Expansion, expand
+from nnbench.workload.importers import import_workload
 from nnbench.workload.overrides import Overrides, variables_for
-from nnbench.workload.reader import read_workload
+from nnbench.workload.sources import read_workload, read_workloads
 
-__all__ = ["Expansion", "Overrides", "expand", "read_workload", "variables_for"]
+__all__ = ["Expansion", "Overrides", "expand", "import_workload", "read_workload", "read_workloads", "variables_for"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nnbench import bundled, document, schema
+from nnbench import document, schema
 from nnbench.document import Node
 from nnbench.errors import InputError, shown, suggest
 from nnbench.ops import OPS, PARAMETERS, Op
@@ -50,25 +50,15 @@ class Workload:
     name: str
     description: str
     entries: list[Entry]
+    left_out: list[str] = field(default_factory=list)
+    """Lines for the user: what an imported source holds that the entries leave out or only approximate."""
 
 
 def too_many_cases(place: str) -> InputError:
     return InputError(f"{place}: more than the limit of {MAX_CASES:,} cases; sweep fewer values, or split the run")
 
 
-def read_workload(source: str) -> Workload:
-    """`source` is a file, a bundled workload or an op."""
-    if path := bundled.find("workloads", source):
-        with document.collector_paused():
-            return _read_file(path)
-    if op := OPS.get(source.lower()):
-        values = {key: Value(raw, f"the example {op.name}") for key, raw in op.example.items()}
-        return Workload(op.name, op.__doc__ or "", [Entry(op.name, op, op.name, values)])
-    hint = suggest(source, [*bundled.files("workloads"), *OPS], "`nnbench list` and `nnbench ops` show the names")
-    raise InputError(f"{shown(source, 200)} is not a file, a bundled workload or an op; {hint}")
-
-
-def _read_file(path: Path) -> Workload:
+def read_yaml(path: Path) -> Workload:
     data = document.read_bytes(path)
     # Parsing 20 MB takes several seconds, so a file that plainly has too many cases is refused unparsed.
     if data.count(b"op") > MAX_CASES and len(_OP_KEY.findall(_COMMENT.sub(b"", data))) > MAX_CASES:

@@ -1,0 +1,124 @@
+"""What an importer finds in a source: its cases, and an account of everything else."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import ValidationError
+
+from nnbench import schema
+from nnbench.errors import InputError, Unsupported
+from nnbench.ops import Op, Pool
+from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_cases
+
+Verdict = Literal["left out", "approximated", "assumed"]
+
+_ORDER = (
+    *("mode", "fn", "form", "dtype", "layout", "batch", "heads", "channels", "height", "width", "out_channels"),
+    *("out_height", "out_width", "multiplier", "groups", "kernel", "stride", "pad", "dilation"),
+)
+_FEW = 2
+
+
+@dataclass
+class Found:
+    name: str
+    op: Op
+    count: int
+    place: str
+
+    def values(self) -> dict[str, Any]:
+        """The parameters as a person would write them."""
+        op = self.op
+        values = op.identity() | {key: getattr(op, key) for key in ("mode", "fn") if hasattr(op, key)}
+        if isinstance(op, Pool) and op.kernel == (op.height, op.width):
+            values["kernel"] = "global"
+        keys = dict.fromkeys([*(key for key in _ORDER if key in values), *values])
+        keys = dict.fromkeys(sorted(keys, key=lambda key: key.endswith(("_scale", "_zero_point"))))
+        return {key: _short(key, values[key]) for key in keys}
+
+
+class Findings:
+    def __init__(self, path: Path, description: str, named: int = _FEW) -> None:
+        self.path, self.description = path, _plain(description)
+        self.named = named
+        """How many things of a kind a line names: all of a list of problems, but few of a network's nodes."""
+        self.cases: list[Found] = []
+        self.folded: Counter[str] = Counter()
+        """The kinds of node that became part of a neighbour's case."""
+        self._names: Counter[str] = Counter()
+        self._first: dict[Op, Found] = {}
+        self._notes: dict[tuple[Verdict, str, str], list[str]] = {}
+
+    def add(self, name: str, op: Op, place: str, count: int = 1, merge: bool = False) -> None:
+        if merge and op in self._first:
+            self._first[op].count += count
+            return
+        if len(self.cases) >= MAX_CASES:
+            raise too_many_cases(place)
+        name = stem = _plain(name).strip() or op.name
+        while name in self._names:
+            self._names[stem] += 1
+            name = f"{stem}-{self._names[stem]}"
+        self._names[name] = 1
+        self.cases.append(found := Found(name, op, count, place))
+        self._first.setdefault(op, found)
+
+    def note(self, verdict: Verdict, kind: str, name: str, reason: str) -> None:
+        self._notes.setdefault((verdict, kind, reason), []).append(name)
+
+    def left_out(self) -> list[str]:
+        """One line for each kind of thing and reason."""
+        lines = []
+        for (verdict, kind, reason), names in self._notes.items():
+            most = self.named if verdict == "left out" else _FEW
+            examples = ", ".join(names[:most] + ["..."] * (len(names) > most))
+            times = f" x{len(names)}" if len(names) > 1 else ""
+            lines.append(_plain(f"{verdict}: {kind}{times} ({examples}): {reason}"))
+        return sorted(lines, key=lambda line: not line.startswith("left out"))
+
+    def require_cases(self) -> None:
+        if not self.cases:
+            reasons = "".join(f"; {line}" for line in self.left_out()[:5])
+            raise InputError(f"{self.path}: holds nothing that nnbench can run{reasons}")
+
+    def workload(self) -> Workload:
+        entries = []
+        for case in self.cases:
+            values = {key: Value(raw, case.place) for key, raw in case.values().items()}
+            entries.append(Entry(case.name, type(case.op), case.place, values, count=case.count))
+        name = self.path.resolve().name if self.path.is_dir() else self.path.stem
+        return Workload(name, self.description, entries, self.left_out())
+
+
+def build(op: type[Op], values: Mapping[str, Any]) -> Op:
+    """Raises ValueError for a bad value, and Unsupported for values that nnbench does not allow together."""
+    try:
+        return op.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+    message = schema.explain(first, op)[0]
+    raise ValueError(message) if first["loc"] else Unsupported(message.partition(";")[0])
+
+
+def shortest(value: Any) -> float:
+    """The number with the fewest digits that is the same in float32, so that 1e-5 reads as it was typed."""
+    return float(str(np.float32(value)))
+
+
+def _short(key: str, value: Any) -> Any:
+    if not isinstance(value, tuple):
+        return shortest(value) if key.endswith("_scale") and key != "logit_scale" else value
+    if key == "w_scale":
+        value = tuple(map(shortest, value))
+    elif value[: len(value) // 2] * 2 == value:
+        return _short(key, value[: len(value) // 2])
+    return value[0] if len(value) == 1 else list(value)
+
+
+def _plain(text: str) -> str:
+    """A source's text, unable to end a line or a comment."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else "?" for each in text)

@@ -1,13 +1,15 @@
-"""Rewrites ONNX's quantised operators and ONNX Runtime's fused ones as the standard nodes that they stand for."""
+"""Rewrites quantised and fused operators, ONNX Runtime's own among them, as the plain nodes that they stand for."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, helper, numpy_helper
+from onnx import FunctionProto, NodeProto, TensorProto, TypeProto, defs, helper, numpy_helper
 
 from nnbench.workload.importers.graph import Edge
+from nnbench.workload.importers.onnx_constants import ELEMENTS
 
+_ATTENTION_OPSET = 23
 _QUANTISED = {
     **{f"QLinear{kind}": kind for kind in ("Conv", "MatMul", "Add", "Mul", "Sigmoid", "LeakyRelu", "Softmax")},
     **{f"QLinear{kind}": kind for kind in ("AveragePool", "GlobalAveragePool", "Concat")},
@@ -24,6 +26,8 @@ def lower(node: NodeProto, edges: Mapping[str, Edge]) -> list[NodeProto]:
     """Empty if the node stays as it is."""
     if node.domain not in ("", "ai.onnx", "com.microsoft"):
         return []
+    if not node.domain.startswith("com") and node.op_type == "Attention":
+        return _defined(node, edges)
     if not node.domain.startswith("com") and node.op_type not in (*_QUANTISED, *_RENAMED):
         return []
     steps = _Steps(node)
@@ -51,6 +55,25 @@ def lower(node: NodeProto, edges: Mapping[str, Edge]) -> list[NodeProto]:
         return []
     steps.nodes[-1].output[0] = node.output[0]
     return steps.nodes
+
+
+def _defined(node: NodeProto, edges: Mapping[str, Edge]) -> list[NodeProto]:
+    """The nodes that ONNX defines the operator by."""
+    if edges[node.input[0]].dtype not in ("float32", "float16"):
+        return []
+    kinds = [
+        helper.make_tensor_type_proto(ELEMENTS[edges[name].dtype], edges[name].sizes) if name else TypeProto()
+        for name in node.input
+    ]
+    schema: Any = defs.get_schema(node.op_type, _ATTENTION_OPSET)
+    body = schema.get_context_dependent_function(node.SerializeToString(), [kind.SerializeToString() for kind in kinds])
+    function = FunctionProto.FromString(body)
+    outer = dict(zip(function.input, node.input, strict=False)) | dict(zip(function.output, node.output, strict=False))
+    for step in function.node:
+        step.name = node.name
+        for names in (step.input, step.output):
+            names[:] = [name and (outer.get(name) or f"{node.output[0]} {name}") for name in names]
+    return list(function.node)
 
 
 class _Steps:
@@ -86,7 +109,7 @@ def _quantised(steps: _Steps, kind: str, given: list[str]) -> None:
         operands, result, bias = given[:end], given[end : end + 2], given[end + 2]
     real = [steps.add("DequantizeLinear", *operands[at : at + 3]) for at in range(0, len(operands), 3)]
     if bias:
-        real.append(steps.add("Cast", bias, to=1))
+        real.append(steps.add("Cast", bias, to=TensorProto.FLOAT))
     steps.attributes.pop("opset", None)
     y = steps.add(kind, *real, **steps.attributes)
     if result[0]:

@@ -5,25 +5,17 @@ on the way.
 """
 
 import math
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
-import numpy as np
 import onnx
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx import AttributeProto, GraphProto, NodeProto, TypeProto, helper, numpy_helper
 
 from nnbench.errors import Unsupported, shown
-from nnbench.ops.tensor import Array
 from nnbench.workload.importers import onnx_lowering, windows
-from nnbench.workload.importers.graph import MAX_KEPT, Edge, Node
+from nnbench.workload.importers.graph import Edge, Node
+from nnbench.workload.importers.onnx_constants import DTYPES, ELEMENTS, MAX_FOLDED, Folder, attribute, constant
 
-_MAX_FOLDED = 1024
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
-_ELEMENTS = {name.lower(): code for name, code in TensorProto.DataType.items()}
-_ELEMENTS |= {"float32": _ELEMENTS.pop("float"), "float64": _ELEMENTS.pop("double")}
-_DTYPES = {code: name for name, code in _ELEMENTS.items()}
 _REFUSED = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, onnx.defs.SchemaError, RuntimeError)
 
 
@@ -43,16 +35,14 @@ class Walk:
     def __init__(self, model: onnx.ModelProto, inputs: Mapping[str, Sequence[int]], dims: Mapping[str, int]) -> None:
         self.nodes: list[Node] = []
         self._dims = dims
-        self._opsets = {
-            each.domain.replace("ai.onnx", "", each.domain == "ai.onnx"): each.version for each in model.opset_import
-        }
+        self._opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
+        self._folder = Folder(self._opsets)
         self._edges: dict[str, Edge] = {}
         self._declared: dict[str, TypeProto] = {}
-        self._folded: dict[tuple[Any, ...], list[Array]] = {}
         for each in model.graph.input:
             sizes = tuple(inputs[each.name]) if each.name in inputs else None
             doubt = f"input {shown(each.name)} has none"
-            self._edges[each.name] = Edge(each.name, _DTYPES.get(each.type.tensor_type.elem_type, ""), sizes, doubt)
+            self._edges[each.name] = Edge(each.name, DTYPES.get(each.type.tensor_type.elem_type, ""), sizes, doubt)
         self._graph(model.graph)
         for each in model.graph.output:
             self._edge(each.name).is_output = True
@@ -64,9 +54,9 @@ class Walk:
 
     def _graph(self, graph: GraphProto) -> None:
         self._declared |= {each.name: each.type for each in (*graph.value_info, *graph.output)}
-        self._edges |= {tensor.name: _constant(tensor.name, tensor) for tensor in graph.initializer}
+        self._edges |= {tensor.name: constant(tensor.name, tensor) for tensor in graph.initializer}
         for sparse in graph.sparse_initializer:
-            name, dtype = sparse.values.name, _DTYPES[sparse.values.data_type]
+            name, dtype = sparse.values.name, DTYPES[sparse.values.data_type]
             self._edges[name] = Edge(name, dtype, tuple(sparse.dims), constant=True)
         for proto in graph.node:
             try:
@@ -78,11 +68,11 @@ class Walk:
     def _node(self, proto: NodeProto, label: str) -> None:
         kind = proto.op_type if proto.domain in ("", "ai.onnx") else f"{proto.domain}.{proto.op_type}"
         if kind == "Constant" and proto.attribute[0].type == AttributeProto.TENSOR:
-            self._edges[proto.output[0]] = _constant(proto.output[0], proto.attribute[0].t)
+            self._edges[proto.output[0]] = constant(proto.output[0], proto.attribute[0].t)
             return
         inputs = [self._edge(name) if name else None for name in proto.input]
         outputs = [Edge(name) for name in proto.output]
-        attributes = {each.name: _attribute(each) for each in proto.attribute}
+        attributes = {each.name: attribute(each) for each in proto.attribute}
         node = Node(kind, label, proto.name or next(filter(None, proto.output), kind), inputs, outputs, attributes)
         if kind == "If" and node.x.scalar is not None:
             self._graph(branch := attributes["then_branch" if node.x.scalar else "else_branch"])
@@ -92,23 +82,23 @@ class Walk:
         node.inner = len(inner)
         node.inputs += [self._edges[name] for each in inner for name in each.input if name in self._edges]
         self._infer(proto, node)
-        self._fold(proto, node)
+        self._folder.fold(proto, node)
         _settle(node, self._opsets.get("", 1))
         self._edges |= {edge.name: edge for edge in outputs if edge.name}
         self.nodes.append(node)
 
     def _infer(self, proto: NodeProto, node: Node) -> None:
         known, types = [edge for edge in node.inputs if edge], {}
-        doubt = f"that of {node.label} {shown(node.name)} depends on the data or is not defined by ONNX"
+        doubt = f"ONNX cannot tell that of the {node.label} that it comes from"
         if unknown := next((edge for edge in known if edge.sizes is None), None):
             doubt = unknown.doubt
-        if all(edge.dtype in _ELEMENTS for edge in known):
+        if all(edge.dtype in ELEMENTS for edge in known):
             given = {edge.name: edge for edge in known} | {name: self._edges[name] for name in proto.input if name}
-            kinds = {name: helper.make_tensor_type_proto(_ELEMENTS[e.dtype], e.sizes) for name, e in given.items()}
+            kinds = {name: helper.make_tensor_type_proto(ELEMENTS[e.dtype], e.sizes) for name, e in given.items()}
             data = {
                 name: numpy_helper.from_array(edge.data)
                 for name, edge in given.items()
-                if edge.data is not None and edge.data.size <= (_MAX_FOLDED if edge.dtype == "int64" else 8)
+                if edge.data is not None and edge.data.size <= (MAX_FOLDED if edge.dtype == "int64" else 8)
             }
             opsets = [helper.make_opsetid(*each) for each in self._opsets.items()]
             try:
@@ -121,55 +111,20 @@ class Walk:
         for edge in node.outputs:
             edge.doubt = doubt
             for kind in filter(None, (types.get(edge.name), self._declared.get(edge.name))):
-                edge.dtype = edge.dtype or _DTYPES[kind.tensor_type.elem_type].replace("undefined", "")
+                edge.dtype = edge.dtype or DTYPES[kind.tensor_type.elem_type].replace("undefined", "")
                 if edge.sizes is None and (shape := declared(kind)) is not None:
                     sizes = [self._dims.get(size, -1) if isinstance(size, str) else size for size in shape]
                     edge.sizes = None if -1 in sizes else tuple(sizes)
 
     def _schema(self, proto: NodeProto) -> onnx.defs.OpSchema | None:
-        """At the model's version, or the latest for what ONNX Runtime had before ONNX did."""
+        """At the model's version, or else the latest: ONNX Runtime had some ops first, and some had no inference."""
         domain = "" if proto.domain == "ai.onnx" else proto.domain
         for version in (self._opsets.get(domain, 1), onnx.defs.onnx_opset_version()):
             with suppress(onnx.defs.SchemaError):
-                return onnx.defs.get_schema(proto.op_type, version, domain)
+                schema = onnx.defs.get_schema(proto.op_type, version, domain)
+                if schema.has_type_and_shape_inference_function:
+                    return schema
         return None
-
-    def _fold(self, proto: NodeProto, node: Node) -> None:
-        known = [edge for edge in node.inputs if edge]
-        if node.kind in ("Shape", "Size"):
-            node.y.constant = True
-            if (sizes := node.x.sizes) is not None:
-                part = sizes[node.attributes.get("start", 0) : node.attributes.get("end")]
-                node.y.data = np.array(part if node.kind == "Shape" else math.prod(sizes), np.int64)
-            return
-        if node.inner or node.kind.startswith(_RANDOM) or not all(edge.constant for edge in known):
-            return
-        for edge in node.outputs:
-            edge.constant = bool(known) or node.kind == "Constant"
-        small = all(edge.sizes is not None and math.prod(edge.sizes) <= _MAX_FOLDED for edge in node.outputs)
-        feeds = {name: self._edges[name].data for name in proto.input if name}
-        if not (small or node.kind == "NonZero") or any(
-            each is None for each in (*feeds.values(), *node.attributes.values())
-        ):
-            return
-        key = (node.kind, *(each.SerializeToString() for each in proto.attribute), len(node.outputs))
-        key += tuple(
-            edge and edge.data is not None and (edge.dtype, edge.sizes, edge.data.tobytes()) for edge in node.inputs
-        )
-        if key not in self._folded:
-            self._folded[key] = _evaluate(proto, self._opsets, feeds)
-        for edge, values in zip(node.outputs, self._folded[key], strict=False):
-            edge.data, edge.sizes = values, values.shape
-
-
-def _evaluate(proto: NodeProto, opsets: dict[str, int], feeds: dict[str, Any]) -> list[Array]:
-    from onnx.reference import ReferenceEvaluator  # slow to import, and a plain convolutional network never needs it
-
-    # Whatever the evaluator lacks or refuses stays unknown, and what depends on it is listed as left out.
-    with suppress(Exception), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        graph = helper.make_graph([proto], "fold", [], [onnx.ValueInfoProto(name=name) for name in proto.output])
-        return [np.asarray(values) for values in ReferenceEvaluator(graph, opsets).run(None, feeds)]
-    return []
 
 
 def _settle(node: Node, opset: int) -> None:
@@ -193,31 +148,8 @@ def _settle(node: Node, opset: int) -> None:
         raise ValueError(f"its input of {list(node.x.shape)} is smaller than its window")
 
 
-def _constant(name: str, tensor: TensorProto) -> Edge:
-    return Edge(name, _DTYPES[tensor.data_type], tuple(tensor.dims), constant=True, data=_array(tensor))
-
-
-def _array(tensor: TensorProto) -> Array | None:
-    if tensor.data_location == TensorProto.EXTERNAL or tensor.data_type == TensorProto.STRING:
-        return None
-    with suppress(ValueError):  # the weights were stripped
-        return numpy_helper.to_array(tensor) if math.prod(tensor.dims) <= MAX_KEPT else None
-    return None
-
-
-def _attribute(attribute: AttributeProto) -> Any:
-    value = helper.get_attribute_value(attribute)
-    if attribute.type == AttributeProto.STRINGS:
-        return [each.decode(errors="replace") for each in value]
-    if attribute.type == AttributeProto.STRING:
-        return value.decode(errors="replace")
-    if attribute.type == AttributeProto.SPARSE_TENSOR:
-        return None
-    return _array(value) if attribute.type == AttributeProto.TENSOR else value
-
-
 def _inner(proto: NodeProto) -> Iterator[NodeProto]:
-    for attribute in proto.attribute:
-        for node in attribute.g.node:
+    for each in proto.attribute:
+        for node in each.g.node:
             yield node
             yield from _inner(node)

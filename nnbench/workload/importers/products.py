@@ -108,7 +108,7 @@ def lstm(node: Node) -> Layer:
         "its sequences are stored step by step, not batch first": attributes.get("layout") and batch > 1,
         "it has a bias that the model's lacks": not node.optional(3),
         "every sequence has the full length": node.optional(4),
-        "it starts from a zero state": not all(map(_zero, states)),
+        "it starts from a zero state, whatever the model's is": not all(map(_zero, states)),
         "its values are not clipped": attributes.get("clip"),
     }
     for reason in filter(differences.get, differences):

@@ -75,8 +75,8 @@ def recognises(path: Path) -> bool:
 def read(path: Path, dims: Dims) -> Findings:
     if not (reader := _reader(path)):
         raise InputError(
-            f"{path}: not a source that can be imported; give an ONNX or .tflite model, a benchdnn problem file, "
-            "or a folder of ck-nntest datasets"
+            f"{path}: not a source that can be imported; give an ONNX or .tflite model, a benchdnn problem file "
+            "saved as UTF-8, or a folder of ck-nntest datasets"
         )
     findings = reader(path, dims)
     findings.require_cases()

@@ -1,6 +1,7 @@
 """benchdnn's batch files: problems, and the options that hold for those after them."""
 
 import itertools
+import math
 import re
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from nnbench.workload.importers.findings import Findings, build
 from nnbench.workload.reader import MAX_CASES, too_many_cases
 
 _WORD = re.compile(r'(?:[^\s"#]|"[^"]*"?)+|#.*')
-_SIGN = re.compile(rb"^\W*(?:(?:(?:g|mb|[io]c|i[dhw])\d+_?){2}|\d+x\d+)|^--[a-z]+(?:=|\s)", re.I | re.M)
+_SIGN = re.compile(rb"(?:^|\r)[^\w#\n]{0,80}(?:(?:(?:g|mb|[io]c|i[dhw])\d+_?){2}|\d+x\d|--[a-z]+[=\s])", re.I | re.M)
 _WORKLOAD = re.compile(rb"cases[\"']?\s*:", re.I)
 _DRIVERS = ("conv", "ip", "matmul", "pool", "softmax")
 _OTHER_DRIVERS = (
@@ -24,7 +25,7 @@ _MAX_DEPTH = 20
 
 
 def recognises(head: bytes) -> bool:
-    return bool(_SIGN.search(head)) and not _WORKLOAD.search(re.sub(rb"#.*", b"", head))
+    return bool(_SIGN.search(head)) and not _WORKLOAD.search(re.sub(rb"#[^\r\n]*", b"", head))
 
 
 def read(path: Path) -> Findings:
@@ -80,6 +81,9 @@ class _Batch:
             self.findings.note("left out", "problem", word, f"nnbench reads no {self._driver} problems")
             return
         descriptor, name, count = _named(word)
+        self._words += math.prod(map(len, self._options.values())) - 1
+        if self._words > MAX_CASES:
+            raise too_many_cases(place)
         seen = set()
         for point in itertools.product(*self._options.values()):
             options = {key: text for key, text in zip(self._options, point, strict=True) if text}

@@ -76,7 +76,7 @@ def _claim(layer: Layer) -> Op:
 def _reason(node: Node) -> str:
     if node.inner:
         return "what runs in its subgraphs depends on the data"
-    return "a view, for which runtimes move no data" if node.kind in _VIEWS else "nnbench has no such op"
+    return "a view, which need not move any data" if node.kind in _VIEWS else "nnbench has no such op"
 
 
 def _name(node: Node, layer: Layer | None = None) -> str:

@@ -21,11 +21,10 @@ def read(path: Path, dims: Dims) -> Findings:
     inputs = {each.name: onnx_shapes.declared(each.type) for each in model.graph.input if each.name not in stored}
     shapes, sizes = dims.bind(path, {name: shape for name, shape in inputs.items() if shape is not None})
     try:
-        nodes = onnx_shapes.Walk(model, shapes, dims.given).nodes
+        return network.findings(path, "ONNX", sizes, onnx_shapes.Walk(model, shapes, dims.given).nodes)
     except network.MALFORMED as error:
         fix = f"check that the model takes {', '.join(sizes)}" if sizes else "export the model again"
         raise InputError(f"{path}: {error}; {fix}") from None
-    return network.findings(path, "ONNX", sizes, nodes)
 
 
 def _load(path: Path) -> onnx.ModelProto:

@@ -110,10 +110,10 @@ class _Region:
         for kind, fn in _FUNCTIONS.items():
             if kind in kinds and self._equals(y, _function(fn)):
                 return pointwise.function(nodes, {"x": self.x}, y, fn)
-        if "ReduceMean" not in kinds or not 1e-30 <= self._epsilon <= 1:
+        if "ReduceMean" not in kinds or not 0 <= self._epsilon <= 1:
             return None
         for form in ("layer", "rms"):
-            op = Norm.model_validate({"channels": _ROW.size, "form": form, "epsilon": self._epsilon})
+            op = Norm.model_validate({"channels": _ROW.size, "form": form, "epsilon": max(self._epsilon, 1e-30)})
             plain, bias = op.reference({"x": _PROBE, "scale": np.ones(1)}), _BIAS * (form == "layer")
             for index, expected in enumerate((plain * _SCALE + bias, plain * _SCALE, plain + bias, plain)):
                 if self._equals(y, expected):

@@ -197,7 +197,7 @@ def test_approximations_of_quantised_layers_are_listed():
     net = Net()
     x = net.input(values=np.zeros((2, 6), "uint8"))
     y = net.Cast(net.MatMulInteger(x, np.zeros((6, 20), "uint8"), np.uint8(3), np.uint8(9)), to=1)
-    y = net.Add(net.Mul(y, net.input(1)), net.draw(20))
+    y = net.Add(net.Mul(y, net.Mul(net.input(1), 0.1)), net.draw(20))
     w = net.DequantizeLinear(np.zeros((20, 20), "int8"), abs(net.draw(20)))
     y = net.DequantizeLinear(net.QuantizeLinear(net.MatMul(y, w), 0.5, np.int8(1)), 0.5, np.int8(1))
     net.QuantizeLinear(net.MatMul(y, w), 0.5, np.int8(2))
@@ -207,7 +207,7 @@ def test_approximations_of_quantised_layers_are_listed():
         {"bias": False, "batch": 2, "channels": 20, "out_channels": 20},
         cases[1].op.identity() | {"dtype": "int8", "x_zero_point": 1, "y_zero_point": 2},
     ]
-    for words in ("not int32 sums", "stores an input as int8", "scales differ by channel"):
+    for words in ("single numbers", "not int32 sums", "stores an input as int8", "scales differ by channel"):
         assert words in "".join(notes)
 
 

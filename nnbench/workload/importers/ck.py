@@ -61,7 +61,7 @@ def _dataset(findings: Findings, folder: Path, meta: dict[str, Any], several: bo
     if not (kind := next((word for word in words if word in _OPS), None)):
         findings.note("left out", "dataset", title, f"its tags name none of {', '.join(_OPS)}")
         return
-    for file in files:
+    for file in dict.fromkeys(files):
         path, name = folder / f"{file}.json", (f"{title}/" if several else "") + file.removeprefix("shape-")
         if os.path.isfile(path):
             _shape(findings, path, name, *_OPS[kind])

@@ -36,6 +36,8 @@ def elementwise(node: Node) -> Layer:
     if fn in ("add", "mul"):
         if len(node.inputs) != 2:
             raise Unsupported("nnbench adds two tensors at a time")
+        if node.y.shape in ((), (1,)):
+            raise Unsupported("it works on two single numbers, such as scales")
         inputs["x2"] = node.operand(1)
         if any(math.prod(each.shape) != math.prod(node.y.shape) for each in inputs.values()):
             raise Unsupported("nnbench's add and mul do not broadcast")

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from nnbench.errors import InputError
-
 _TIMEOUT = 120
 
 
 def resized(path: Path, inputs: Mapping[int, list[int]], run: bool) -> dict[int, list[int]]:
     """Each tensor's shape by its index. A model that computes shapes has to `run`, which it does on zeros."""
+    from nnbench.errors import InputError  # the other process runs this file, and may not find nnbench
+
     request = json.dumps([str(path), list(inputs.items()), run])
     try:
         done = subprocess.run(

@@ -59,14 +59,17 @@ def lower(node: NodeProto, edges: Mapping[str, Edge]) -> list[NodeProto]:
 
 def _defined(node: NodeProto, edges: Mapping[str, Edge]) -> list[NodeProto]:
     """The nodes that ONNX defines the operator by."""
-    if edges[node.input[0]].dtype not in ("float32", "float16"):
+    if edges[node.input[0]].dtype not in ("float32", "float16") or any(node.input[6:]):  # later versions' inputs
         return []
     kinds = [
         helper.make_tensor_type_proto(ELEMENTS[edges[name].dtype], edges[name].sizes) if name else TypeProto()
         for name in node.input
     ]
     schema: Any = defs.get_schema(node.op_type, _ATTENTION_OPSET)
-    body = schema.get_context_dependent_function(node.SerializeToString(), [kind.SerializeToString() for kind in kinds])
+    try:
+        body = schema.get_context_dependent_function(node.SerializeToString(), [k.SerializeToString() for k in kinds])
+    except RuntimeError:
+        return []
     function = FunctionProto.FromString(body)
     outer = dict(zip(function.input, node.input, strict=False)) | dict(zip(function.output, node.output, strict=False))
     for step in function.node:

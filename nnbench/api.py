@@ -14,8 +14,9 @@ from nnbench.runner import discovery
 from nnbench.runner.execute import execute
 from nnbench.runner.job import prepare
 from nnbench.runner.observer import Observer
+from nnbench.workload import import_workload
 
-__all__ = ["devices", "read_results", "run"]
+__all__ = ["devices", "import_workload", "read_results", "run"]
 
 File = str | os.PathLike[str]
 

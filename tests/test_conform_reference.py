@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from nnbench.backends.opencl import OpenCL
 from nnbench.conform import reference
 from nnbench.conform.cases import CONVERSIONS
 from nnbench.conform.inputs import CHUNK, Depth, special
@@ -156,7 +157,9 @@ def test_flushing_is_allowed_only_where_the_device_says_so():
 
 def opencl_traits(extensions, profile, config, ftz=False):
     native = SimpleNamespace(extensions=extensions, profile=profile, single_fp_config=config, half_fp_config=config)
-    return traits_of(SimpleNamespace(limits=SimpleNamespace(language="opencl"), _device=native), ftz)
+    device = object.__new__(OpenCL)
+    device.limits, device.native = SimpleNamespace(language="opencl"), native
+    return traits_of(device, ftz)
 
 
 def test_what_a_device_lacks():

@@ -10,6 +10,7 @@ from support import ROOT, cases_of, example, failures, page
 import nnbench
 from nnbench.backends import BACKENDS
 from nnbench.config import Config
+from nnbench.kernels.variants import SETTINGS, VARIANTS
 from nnbench.measure.summary import ADVICE
 from nnbench.ops import OPS, PARAMETERS
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS
@@ -49,6 +50,7 @@ def test_every_name_is_documented():
         ],
         "workloads": [*set(Config.model_fields) - {"description"}, *(path.stem for path in ROOT.glob("workloads/*"))],
         "method": ADVICE,
+        "tuning": [*VARIANTS, *set(SETTINGS) - {"variant"}],
     }
     assert [(name, key) for name, keys in names.items() for key in keys if f"`{key}`" not in page(name)] == []
 

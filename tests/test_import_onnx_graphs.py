@@ -240,7 +240,7 @@ def test_every_truncation_is_refused_and_no_damage_gives_a_traceback():
 
 @pytest.mark.parametrize(
     ("name", "package", "module", "extra"),
-    [("m.onnx", "onnx", "onnx_file", "onnxruntime"), ("m.tflite", "ai_edge_litert", "litert_file", "litert")],
+    [("m.onnx", "onnx", "onnx_file", "onnx"), ("m.tflite", "ai_edge_litert", "litert_file", "litert")],
 )
 def test_a_missing_package_names_the_extra(name, package, module, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)

@@ -85,9 +85,26 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
         return calls
 
 
-class PlanProgram(Program):
+class Repeated:
+    """Calls, as the sampler wants them."""
+
+    def __init__(self, device: ComputeDevice[Any, Any], calls: Sequence[Call]) -> None:
+        self._device, self._calls = device, calls
+        self.max_batch = max(1, _MAX_QUEUED_LAUNCHES // len(calls))
+
+    def run(self, count: int) -> Span:
+        return self._device.measure(self._calls, count, cold=False)
+
+    def run_plainly(self) -> None:
+        self._device.launch(self._calls, 1)
+
+    def run_cold(self) -> Span:
+        return self._device.measure(self._calls, 1, cold=True)
+
+
+class PlanProgram(Repeated, Program):
     def __init__(self, device: ComputeDevice[Any, Any], op: Op, plan: Plan) -> None:
-        self._device, self._plan = device, plan
+        self._plan = plan
         self._inputs, self._output = op.inputs(), op.output()
         launches = [*plan.prepare, *plan.launches]
         used = {name for launch in launches for name in launch.buffers}
@@ -105,13 +122,12 @@ class PlanProgram(Program):
             self.log += log
         self.variant, self.settings, self.kernel_hash = plan.variant, plan.describe(), plan.digest()
         self.transform, self.amplification = bool(plan.amplification), plan.amplification
-        self.max_batch = max(1, _MAX_QUEUED_LAUNCHES // len(plan.launches))
 
         for name, size in self._sizes.items():
             self._buffers[name] = buffer = device.allocate(2 * GUARD_BYTES + round_up(size, 16))
             device.write(buffer, 0, np.full(GUARD_BYTES, GUARD, np.uint8))
             device.write(buffer, GUARD_BYTES + size, np.full(GUARD_BYTES, GUARD, np.uint8))
-        self._calls = self._bind(plan.launches)
+        super().__init__(device, self._bind(plan.launches))
 
     def upload(self, inputs: Arrays) -> None:
         for tensor in self._inputs:
@@ -128,15 +144,6 @@ class PlanProgram(Program):
         prepared = {name for launch in self._plan.prepare for name in launch.buffers}
         for name in self._plan.scratch.keys() & self._buffers.keys() - prepared:
             self._write(name, np.full(self._sizes[name], GUARD, np.uint8))
-
-    def run(self, count: int) -> Span:
-        return self._device.measure(self._calls, count, cold=False)
-
-    def run_plainly(self) -> None:
-        self._device.launch(self._calls, 1)
-
-    def run_cold(self) -> Span:
-        return self._device.measure(self._calls, 1, cold=True)
 
     def download(self) -> Array:
         stored = self._device.read(self._buffers["y"], GUARD_BYTES, self._output.nbytes)

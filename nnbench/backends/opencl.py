@@ -69,7 +69,7 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
         ]
 
     def __init__(self, device: Device) -> None:
-        self._device = native = _all_devices()[device.index]
+        self.native = native = _all_devices()[device.index]
         if quirks.lacks_linker(device.driver):
             raise Unavailable(
                 "this PoCL links kernels with `ld`, which is not on the PATH (Debian: apt install binutils)"
@@ -113,7 +113,7 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
                 program.build(list(launch.options))
                 if self.limits.nvidia and HOPPER_ONLY in launch.source:
-                    program = cl.Program(self._context, [self._device], [nvidia.for_hopper(program.binaries[0])])
+                    program = cl.Program(self._context, [self.native], [nvidia.for_hopper(program.binaries[0])])
                     program.build(list(launch.options))
         except cl.Error as error:
             raise CompileError(str(error)) from None
@@ -124,7 +124,7 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
         if kernel.num_args != len(launch.buffers) + (launch.step is not None):
             buffers = ", ".join(launch.buffers)
             raise CompileError(f"error: {launch.entry} takes {kernel.num_args} arguments, but is given {buffers}")
-        return kernel, program.get_build_info(self._device, cl.program_build_info.LOG).strip()
+        return kernel, program.get_build_info(self.native, cl.program_build_info.LOG).strip()
 
     def launch(self, calls: Sequence[Call], count: int) -> Span:
         start = time.perf_counter()

@@ -23,13 +23,13 @@ def peak(ctx: click.Context, /, as_json: bool, **flags: Any) -> None:
     They are kept, and later runs give each row's share of the roofline.
     """
     os.environ.update(SHORT_SPIN)
-    from nnbench.cli.progress import Progress
+    from nnbench.cli.progress import Meter, Progress
     from nnbench.results.peaks import keep
     from nnbench.runner.peak import jobs_by_kind, measure, prepare_peak
 
     whole = prepare_peak({key: value or None for key, value in flags.items()}, os.environ)
     peaks = []
-    for job, targets in jobs_by_kind(whole, Progress(whole)):
+    for job, targets in jobs_by_kind(whole, Meter(verbose=False)):
         with Progress(job) as progress:
             peaks += measure(job, targets, progress)
     if as_json:

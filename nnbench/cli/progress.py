@@ -15,7 +15,8 @@ from nnbench.ops.case import Case
 from nnbench.ops.tensor import Array
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
-from nnbench.runner.targets import Target
+from nnbench.runner.targets import BUILTIN, Target
+from nnbench.tuning.cache import Winner
 
 _LOG_SECONDS = 30.0
 """Between lines of progress where there is no terminal to draw a bar on."""
@@ -92,8 +93,18 @@ class Progress(Meter):
         self.start((target.device for target in targets), headline, steps, done)
 
     def working(self, case: Case, target: Target, round_: int) -> None:
-        kernel = f" {target.kernel.name}" if target.kernel else ""
-        self.doing(f"round {round_ + 1}: {case.label} on {target.device.backend}{kernel}")
+        self.doing(f"round {round_ + 1}: {_row(case, target)}")
+
+    def tuned(self, case: Case, target: Target, winner: Winner) -> None:
+        gain = f"{winner.speed_up:.2f} times as fast as the default" if winner.speed_up else "the default failed"
+        failed = f", {winner.failed} failed" if winner.failed else ""
+        self.note(
+            f"tuned {_row(case, target)}: {winner.variant} {winner.settings}; {gain} ({winner.tried} tried{failed})"
+        )
 
     def tensor(self, name: str, values: Array) -> None:
         self.printed(f"{name} =\n{np.array2string(values, threshold=values.size, max_line_width=100)}")
+
+
+def _row(case: Case, target: Target) -> str:
+    return f"{case.label} on {target.device.backend}{f' {target.implementation}' * (target.implementation != BUILTIN)}"

@@ -13,7 +13,6 @@ from nnbench.backends.compute import Call, ComputeDevice
 from nnbench.conform.cases import Row
 from nnbench.kernels.builder import power_of_two, round_up
 from nnbench.kernels.launch import Launch, Limits
-from nnbench.measure.sampling import Span
 from nnbench.ops.tensor import Array
 
 _LINE = 64
@@ -88,21 +87,3 @@ class Batch:
 
     def _call(self, which: int, items: int) -> Call:
         return Call(replace(self._launch, items=(_LINE, items // _LINE, 1), step=which), self._kernel, self._buffers)
-
-
-class Repeated:
-    """One row, for the sampler."""
-
-    max_batch = 256
-
-    def __init__(self, device: ComputeDevice[Any, Any], call: Call) -> None:
-        self._device, self._calls = device, [call]
-
-    def run(self, count: int) -> Span:
-        return self._device.measure(self._calls, count, cold=False)
-
-    def run_plainly(self) -> None:
-        self._device.launch(self._calls, 1)
-
-    def run_cold(self) -> Span:
-        return self._device.measure(self._calls, 1, cold=True)

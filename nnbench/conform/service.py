@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nnbench.backends.compute import ComputeDevice
+from nnbench.backends.compute import ComputeDevice, Repeated
 from nnbench.config import Config
-from nnbench.conform.batch import Batch, Repeated, kernel, padded
+from nnbench.conform.batch import Batch, kernel, padded
 from nnbench.conform.cases import CONVERSIONS, Row
 from nnbench.conform.inputs import CHUNK, Depth
 from nnbench.conform.judge import Judge, Tally
@@ -43,7 +43,7 @@ class Converter(Service):
         batch, conversion = self._compiled(rows, ftz), rows[0].conversion
         inputs = Depth(CHUNK, False, config.seed).chunk(conversion.source, conversion.to, 0)
         batch.upload(np.resize(inputs, TIMED_INPUTS))
-        return [sample(Repeated(self._device, batch.call(row)), config, self._alive) for row in rows]
+        return [sample(Repeated(self._device, [batch.call(row)]), config, self._alive) for row in rows]
 
     def traits(self, ftz: bool) -> Traits:
         return traits_of(self._device, ftz)

@@ -39,7 +39,10 @@ def traits_of(device: ComputeDevice[Any, Any], ftz: bool) -> Traits:
         return Traits(shader=True, flushes=frozenset((HALF, FLOAT)))
     import pyopencl as cl
 
-    native = vars(device)["_device"]
+    from nnbench.backends.opencl import OpenCL
+
+    assert isinstance(device, OpenCL)
+    native = device.native
     extensions, embedded = native.extensions.split(), native.profile != "FULL_PROFILE"
     lacks = {} if "cl_khr_fp64" in extensions else {DOUBLE: "cl_khr_fp64"}
     configs = {FLOAT: native.single_fp_config}

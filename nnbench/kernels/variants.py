@@ -33,17 +33,8 @@ VARIANTS = {
     "three_pass": Variant(("softmax", "norm"), "nothing"),
 }
 
-SETTINGS = {
-    "variant": "the algorithm",
-    "product": "the algorithm of the product within an LSTM or a Winograd convolution",
-    "outputs": "the side of a Winograd tile of y",
-    "tile": "the part of y that a group or a work item computes",
-    "splits": "parts that each sum is cut into",
-    "stages": "tiles on their way to shared memory at once",
-    "width": "elements in a vector",
-    "group": "work items in a group",
-    "sharers": "work items that share a sum",
-    "unroll": "loads in flight for each work item",
-    "block": "KiB of the left operand that stay in a CPU's cache",
-    "registers": "the compiler's cap on registers, or 0 for none (NVIDIA's OpenCL)",
-}
+SETTINGS = (
+    *("variant", "product", "outputs", "tile", "splits", "stages"),
+    *("width", "group", "sharers", "unroll", "block", "registers"),
+)
+"""Described in docs/tuning.md."""

@@ -35,7 +35,7 @@ class _Model:
         return reader(path, dims)
 
 
-_ONNX = _Model("onnx_file", "onnx", "onnxruntime")
+_ONNX = _Model("onnx_file", "onnx", "onnx")
 _LITERT = _Model("litert_file", "ai-edge-litert", "litert")
 
 

@@ -5,12 +5,14 @@ from typing import Any
 
 import click
 
+from nnbench.cli.compare import compare
 from nnbench.cli.conform import conform
 from nnbench.cli.devices import devices
 from nnbench.cli.import_ import import_
 from nnbench.cli.list import list_
 from nnbench.cli.ops import ops
 from nnbench.cli.peak import peak
+from nnbench.cli.report import report
 from nnbench.cli.run import run
 from nnbench.cli.text import printable
 from nnbench.cli.tuned import tuned
@@ -39,7 +41,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, devices, list_, ops, peak, tuned, import_, conform],
+    commands=[run, devices, list_, ops, peak, tuned, report, compare, import_, conform],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="nnbench")

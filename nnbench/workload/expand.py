@@ -16,6 +16,15 @@ from nnbench.workload.reader import MAX_CASES, Entry, SweepAxis, Value, Workload
 from nnbench.workload.tensors import TensorReader
 
 
+@dataclass
+class Rerun(Entry):
+    """A case from a results file. Those that share a name were one sweep."""
+
+    workload: str = ""
+    case_id: str = ""
+    """What its parameters must hash to, if the file still says."""
+
+
 @dataclass(frozen=True)
 class Expansion:
     cases: list[Case]
@@ -27,31 +36,43 @@ def expand(workloads: Sequence[Workload], overrides: Overrides, only: Sequence[s
     selected = _select(workloads, only)
     in_force = {op: overrides.for_op(op) for op in dict.fromkeys(entry.op for _, entry in selected)}
     overrides.require_matches(in_force)
+    tensors = TensorReader()
     entries, total = [], 0
     for workload, written in selected:
-        entry = _overridden(written, in_force[written.op])
+        entry = _as_first_written(written, tensors) if isinstance(written, Rerun) else written
+        entry = _overridden(entry, in_force[entry.op])
         entries.append((workload, entry))
         if (total := total + entry.size) > MAX_CASES:
             raise too_many_cases(entry.place)
 
-    tensors = TensorReader()
     cases: list[Case] = []
+    sweeps: dict[tuple[str, str, str], list[int]] = {}
     places: dict[tuple[str, str, str], str] = {}
     for workload, entry in entries:
         for case in _cases(workload, entry, tensors):
             if (key := (workload, case.name, case.id)) in places:
+                if isinstance(entry, Rerun):
+                    continue
                 raise InputError(
                     f"{entry.place}: case {shown(case.name)} repeats the one at {places[key]}; "
                     "rename it, or keep one and give it a count"
                 )
             places[key] = entry.place
+            if isinstance(entry, Rerun):
+                sweeps.setdefault((workload, case.name, case.op.name), []).append(len(cases))
             cases.append(case)
+    for members in sweeps.values():
+        _name_points(cases, members)
     sources = (override.source for chosen in in_force.values() for override in chosen.values())
     return Expansion(cases, list(dict.fromkeys(sources)))
 
 
 def _select(workloads: Sequence[Workload], only: Sequence[str]) -> list[tuple[str, Entry]]:
-    entries = [(workload.name, entry) for workload in workloads for entry in workload.entries]
+    entries = [
+        (entry.workload if isinstance(entry, Rerun) else workload.name, entry)
+        for workload in workloads
+        for entry in workload.entries
+    ]
     names = {entry.name for _, entry in entries}
     wanted = set() if only else names
     for pattern in only:
@@ -61,6 +82,27 @@ def _select(workloads: Sequence[Workload], only: Sequence[str]) -> list[tuple[st
             raise InputError(f"--only {shown(pattern)} matches no case; {hint}")
         wanted |= matched
     return [(workload, entry) for workload, entry in entries if entry.name in wanted]
+
+
+def _as_first_written(entry: Rerun, tensors: TensorReader) -> Rerun:
+    """Results spell out default scales and zero points, which must follow an override of a type or a size."""
+    (case,) = _cases(entry.workload, entry, tensors)
+    if entry.case_id not in ("", case.id):
+        raise InputError(
+            f"{entry.place}: the parameters{' and tensors' if entry.tensors else ''} of {shown(entry.name)} give "
+            f"case_id {case.id}, not {entry.case_id}; restore them, or clear case_id if you meant to change them"
+        )
+    own = case.op.identity()
+    return replace(entry, values={key: value for key, value in entry.values.items() if key in own or "_range" in key})
+
+
+def _name_points(cases: list[Case], members: list[int]) -> None:
+    if len(members) > 1:
+        ops = [vars(cases[index].op) for index in members]
+        varied = [key for key in ops[0] if len({op[key] for op in ops}) > 1]
+        for index, op in zip(members, ops, strict=True):
+            point = " ".join(f"{key}={schema.spell(op[key])}" for key in varied if op[key] is not None)
+            cases[index] = replace(cases[index], point=point)
 
 
 def _overridden(entry: Entry, overrides: dict[str, Override]) -> Entry:

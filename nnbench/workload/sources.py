@@ -28,6 +28,10 @@ def read_workloads(sources: Iterable[str], dims: Iterable[str] = ()) -> list[Wor
 
 def _read(source: str, dims: Dims) -> Workload:
     if path := bundled.find("workloads", source):
+        if path.suffix.lower() in (".csv", ".tsv"):
+            from nnbench.workload.table import read_table  # which takes pandas, and a dry run need not wait for that
+
+            return read_table(path)
         return importers.read(path, dims).workload() if importers.recognises(path) else read_yaml(path)
     if op := OPS.get(source.lower()):
         values = {key: Value(raw, f"the example {op.name}") for key, raw in op.example.items()}

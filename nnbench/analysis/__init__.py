@@ -1,0 +1,1 @@
+"""Answers from results: which backend is fastest, and what changed."""

@@ -1,0 +1,102 @@
+"""Before and after: a verdict for each row of two runs, and for each workload's total."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from nnbench.analysis import labels
+from nnbench.analysis.load import CASE, DEVICE, TARGET, Source, load
+from nnbench.analysis.matching import match
+from nnbench.analysis.ratios import judge_times
+
+_CONDITIONS = (
+    *("host", "device", "driver", "nnbench_version", "config", "threads", "seed", "cache", "timer", "tolerance"),
+    *("count", "variant", "settings", "tuned", "kernel_hash"),
+)
+_NAMES = [*CASE, "point", "count", "target", *TARGET]
+_TEXTS = ["scope", "case", "case_id", "point", "before_status", "after_status", "verdict", "note", "differences"]
+_COLUMNS = [
+    *("scope", *_NAMES, "before_status", "after_status", "before_us", "after_us", "ratio", "ratio_low", "ratio_high"),
+    *("verdict", "note", "detectable", "drift", "drift_limit", "differences"),
+]
+
+
+@dataclass(frozen=True)
+class Changes:
+    rows: pd.DataFrame
+    matched: int
+    threshold: float
+    differences: dict[str, list[tuple[object, object]]]
+    """Each condition that differs within some pair, with its distinct values before and after."""
+
+
+def changes(first: Source, second: Source, threshold: float, drift: float | None) -> Changes:
+    before, after = (labels.labelled(load(source, "round_medians_us")) for source in (first, second))
+    partners = match(before, after)
+    paired = partners >= 0
+    old, new = before.iloc[partners[paired]].set_axis(after.index[paired]), after[paired]
+    added, removed = after[~paired], before.drop(partners[paired])
+    cases, totals = _pairs(old, new, threshold, drift)
+    cases["differences"], differences = _differences(old, new)
+    present = pd.concat([cases, _alone(added, "added", "after")]).sort_index()
+    rows = pd.concat([present, _alone(removed, "removed", "before")]).assign(scope="case")
+    rows = pd.concat([rows, *totals], ignore_index=True).reindex(columns=_COLUMNS)
+    rows = rows.fillna(dict.fromkeys(_TEXTS, "")).astype({"count": "Int64"})
+    return Changes(rows, len(new), threshold, differences)
+
+
+def _pairs(
+    old: pd.DataFrame, new: pd.DataFrame, threshold: float, drift: float | None
+) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
+    was, now = old["status"] == "ok", new["status"] == "ok"
+    timed, once = (old["median_us"].notna() & new["median_us"].notna()), old["median_us"].fillna(new["median_us"])
+    outcomes = [
+        (was & ~now, "broken", _reasons(new)),
+        (now & ~was, "fixed", "was " + old["status"]),
+        (~now & (old["status"] == new["status"]), "same", "still " + new["status"]),
+        (~now, "same", "was " + old["status"] + ", now " + new["status"]),
+        (once.notna(), "unsure", "only one of the runs timed it; repeat the other without --check-only"),
+    ]
+    conditions, verdicts, notes = zip(*outcomes, strict=True)
+    cases = new[_NAMES].assign(
+        before_status=old["status"],
+        after_status=new["status"],
+        before_us=old["median_us"],
+        after_us=new["median_us"],
+        verdict=np.select(conditions, verdicts, "same"),
+        note=np.select(conditions, notes, "checked, not timed"),
+    )
+    if not timed.any():
+        return cases, []
+    old, new, sizes = old[timed], new[timed], new.groupby(["workload", "target"])["case"].transform("size")[timed]
+    devices = new.groupby(DEVICE, sort=False).ngroup().to_numpy(np.intp)
+    groups = new.groupby(["workload", "target"], sort=False).ngroup().to_numpy(np.intp)
+    pairs, sums = judge_times(old, new, devices, groups, threshold, drift)
+    judged = pd.concat([cases[timed].drop(columns=pairs.columns, errors="ignore"), pairs.set_axis(new.index)], axis=1)
+
+    first = np.unique(groups, return_index=True)[1][sums.index]
+    totals = new.iloc[first][["workload", "target", *TARGET]].set_axis(sums.index).join(sums)
+    covered = zip(np.bincount(groups)[sums.index], sizes.iloc[first], strict=True)
+    scopes = [f"{some:,} cases" if some == every else f"{some:,} of {every:,} cases" for some, every in covered]
+    return pd.concat([judged, cases[~timed]]).sort_index(), [totals.assign(scope="total", point=scopes)]
+
+
+def _reasons(rows: pd.DataFrame) -> "pd.Series[str]":
+    return (rows["status"] + ": " + rows["message"]).str.removesuffix(": ")
+
+
+def _alone(rows: pd.DataFrame, verdict: str, side: str) -> pd.DataFrame:
+    outcome = {f"{side}_status": rows["status"], f"{side}_us": rows["median_us"]}
+    return rows[_NAMES].assign(**outcome, verdict=verdict, note=_reasons(rows).where(rows["status"] != "ok", ""))
+
+
+def _differences(old: pd.DataFrame, new: pd.DataFrame) -> tuple[list[str], dict[str, list[tuple[object, object]]]]:
+    names, values = np.full(len(new), "", dtype=object), {}
+    for key in _CONDITIONS:
+        a, b = old[key], new[key]
+        differs = ((a != b) & a.notna() & b.notna() & (a != "") & (b != "")).to_numpy()
+        if differs.any():
+            names[differs] += f" {key}"
+            values[key] = list(dict.fromkeys(zip(a[differs].tolist(), b[differs].tolist(), strict=True)))
+    return [each.strip() for each in names], values

@@ -1,0 +1,48 @@
+"""The public `compare`."""
+
+import pandas as pd
+
+from nnbench import schema
+from nnbench.analysis.changes import Changes, changes
+from nnbench.analysis.labels import labelled
+from nnbench.analysis.load import Source, load
+from nnbench.analysis.standings import Standing, standings, table
+from nnbench.analysis.verdicts import THRESHOLD
+from nnbench.errors import InputError
+
+
+def compare(
+    results: Source,
+    after: Source | None = None,
+    *,
+    baseline: str | None = None,
+    threshold: float | None = None,
+    drift: float | None = None,
+) -> pd.DataFrame:
+    """The rows that `nnbench compare` writes as CSV, from files or from what `run` and `read_results` return.
+
+    One run's targets are set against `baseline`. Two runs get a `verdict` for each row and each total;
+    `threshold` and `drift` are in per cent.
+    """
+    found = analyse(results, after, baseline, threshold, drift)
+    return found.rows if isinstance(found, Changes) else table(found)
+
+
+def analyse(
+    results: Source, after: Source | None, baseline: str | None, threshold: object, drift: object
+) -> list[Standing] | Changes:
+    if after is None:
+        if threshold is not None or drift is not None:
+            raise InputError("--threshold and --drift are for two runs; give the file before and the file after")
+        return standings(labelled(load(results)), baseline)
+    if baseline is not None:
+        raise InputError("--baseline is for the backends of one file; with two, the first file is the baseline")
+    least = THRESHOLD if threshold is None else _percent("threshold", threshold)
+    return changes(results, after, least, None if drift is None else _percent("drift", drift))
+
+
+def _percent(name: str, value: object) -> float:
+    try:
+        return schema.number(str(value).strip().removesuffix("%"), 0, 10_000)
+    except ValueError as error:
+        raise InputError(f"--{name}: {error}; it is in per cent") from None

@@ -1,0 +1,76 @@
+"""Results made ready for analysis: checked, with every column present, and with text empty rather than missing."""
+
+from os import PathLike
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+
+from nnbench import schema
+from nnbench.errors import InputError, shown
+from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, PARAMETER_COLUMNS, REAL, TEXT
+from nnbench.results.csv_file import read_by_line
+from nnbench.results.records import Status
+
+Source = str | PathLike[str] | pd.DataFrame
+
+CASE = ["workload", "case", "case_id"]
+DEVICE = ["host", "backend", "device", "device_index"]
+TARGET = [*DEVICE, "implementation"]
+
+_NEEDED = ("case", "case_id", "count", "backend", "status", "median_us")
+_ROOFLINE = dict.fromkeys(("peak_gflops", "peak_gb_per_s", "launch_floor_us", "roofline_share", "clock_mhz"), REAL)
+_KINDS = _ROOFLINE | {"bound": TEXT} | BEFORE_PARAMETERS | AFTER_PARAMETERS | {"seed": TEXT}  # too long for a float
+
+
+def load(source: Source, *needed: str) -> pd.DataFrame:
+    """Adds `source` and `line`, for messages. Only a row that is `ok` keeps its time."""
+    if isinstance(source, pd.DataFrame):
+        name, read = "the DataFrame", source.reset_index(drop=True)
+    else:
+        name, read = str(source), read_by_line(source)
+    if missing := [key for key in (*_NEEDED, *needed) if key not in read]:
+        raise InputError(f"{name}: has no {missing[0]} column; restore it")
+    if read.empty:
+        raise InputError(f"{name}: has no rows; give the results of a run that got further")
+    given = read.reindex(columns=[*_KINDS, *PARAMETER_COLUMNS])
+    columns = {key: _texts(given[key]) if kind == TEXT else _numbers(given[key]) for key, kind in _KINDS.items()}
+    rows = pd.concat([pd.DataFrame(columns), given[list(PARAMETER_COLUMNS)]], axis=1).copy()
+    rows = rows.assign(source=name, line=read.index).reset_index(drop=True)
+    for key in ("case_id", "backend", "status"):
+        rows[key] = rows[key].map({cell: cell.strip().lower() for cell in rows[key].unique()}).astype(object)
+    rows["implementation"] = rows["implementation"].replace("", "builtin")
+    rows["device_index"] = rows["device_index"].fillna(0).astype(int)
+    rows.loc[rows["status"] != "ok", ["median_us", "ci_low_us", "ci_high_us", "gflops", "gb_per_s"]] = np.nan
+    _check(rows)
+    return rows.astype({"count": int})
+
+
+def refuse(rows: pd.DataFrame, bad: "pd.Series[bool]", key: str, fix: str) -> None:
+    if bad.any():
+        row = rows[bad].iloc[0]
+        cell = "empty" if pd.isna(row[key]) or row[key] == "" else shown(schema.spell(row[key]))
+        raise InputError(f"{row['source']}:{row['line']}: {key} is {cell}; {fix}")
+
+
+def _texts(column: pd.Series) -> pd.Series:
+    codes, cells = pd.factorize(column)
+    return pd.Series(np.array([*map(str, cells), ""], dtype=object)[codes], column.index, dtype=object)
+
+
+def _numbers(column: pd.Series) -> pd.Series:
+    return pd.to_numeric(column, errors="coerce").astype(float)
+
+
+def _check(rows: pd.DataFrame) -> None:
+    statuses, times = get_args(Status), rows["median_us"]
+    retyped = "it must be the c and hex digits that nnbench wrote; a spreadsheet must keep this column as text"
+    refuse(rows, ~rows["case_id"].str.startswith("c"), "case_id", retyped)
+    refuse(rows, ~rows["status"].isin(statuses), "status", f"it must be one of {', '.join(statuses)}")
+    refuse(rows, rows["backend"] == "", "backend", "restore it")
+    refuse(rows, ~(rows["count"] >= 1), "count", "it must be 1 or more")
+    refuse(rows, (times <= 0) | np.isinf(times), "median_us", "it must be above 0; save it with all its digits")
+    erased = (rows["status"] == "ok") & times.isna() & (rows["round_medians_us"] != "")
+    refuse(rows, erased, "median_us", "the row was timed, so restore it")
+    fix = "an earlier row has the same case, device and implementation; keep each run in a file of its own"
+    refuse(rows, rows.duplicated(CASE + TARGET), "case", fix)

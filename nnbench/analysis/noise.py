@@ -1,0 +1,111 @@
+"""How far a ratio of two times can be trusted, from the variation between rounds. All in logarithms."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import digamma, fdtri, polygamma
+
+from nnbench.analysis.load import refuse
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+_LEAST_VARIANCE = 0.001**2
+"""Rounds that agree better than this show the timer's resolution rather than their own."""
+_OUTLIER = 0.99
+"""A row whose variance lies past this quantile of what its device leads one to expect keeps its own."""
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """Of timed rows: the first three have a member for each row, the others for each round."""
+
+    count: Indices
+    mean: Floats
+    variance: Floats
+    row: Indices
+    number: Indices
+    residual: Floats
+
+
+def read_rounds(rows: pd.DataFrame) -> Rounds:
+    cells = [text.replace(",", ".").split() or ["1"] for text in rows["round_medians_us"]]
+    count = np.array([len(each) for each in cells], np.intp)
+    row, starts = np.repeat(np.arange(len(rows)), count), np.cumsum(count) - count
+    times = np.array([_number(cell) for each in cells for cell in each])
+    unusable = np.bincount(row, ~(np.isfinite(times) & (times > 0)), len(rows)) > 0
+    refuse(rows, pd.Series(unusable, rows.index), "round_medians_us", "it must be times, separated by spaces")
+    logs = np.log(times)
+    mean = np.bincount(row, logs, len(rows)) / count
+    residual = logs - mean[row]
+    variance = np.bincount(row, residual**2, len(rows)) / np.maximum(count - 1, 1)
+    # The level is median_us's, since a spreadsheet may retype a lone round.
+    ordered = residual[np.lexsort((residual, row))]
+    median = (ordered[starts + (count - 1) // 2] + ordered[starts + count // 2]) / 2
+    level = np.log(rows["median_us"].to_numpy()) - median
+    return Rounds(count, level, variance, row, np.arange(len(row)) - starts[row], residual)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan
+
+
+class Noise(NamedTuple):
+    """For each pair. NaN where no row of its device has two rounds."""
+
+    variance: Floats
+    """Of the difference between the two means."""
+    freedom: Floats
+    spread: Floats
+    """The standard deviation between rounds that is usual on its device."""
+
+
+def pooled_noise(before: Rounds, after: Rounds, devices: Indices) -> Noise:
+    m, n = before.count, after.count
+    scale = 1 / m + 1 / n
+    # Welch's variance, which holds if one run was noisier. A lone round is taken to be as noisy as the other run's.
+    old, new = np.where(m > 1, before.variance, after.variance), np.where(n > 1, after.variance, before.variance)
+    own = np.maximum((old / m + new / n) / scale, _LEAST_VARIANCE)
+    welch = scale**2 / (1 / (m**2 * np.maximum(m - 1, 1)) + 1 / (n**2 * np.maximum(n - 1, 1)))
+    freedom = np.where((m > 1) & (n > 1), welch, m + n - 2)
+    pooled = np.full((3, len(own)), np.nan)
+    for rows in members(devices):
+        if freedom[rows].any():
+            pooled[:, rows] = _moderated(own[rows], freedom[rows])
+    return Noise(pooled[0] * scale, pooled[1], np.sqrt(pooled[2]))
+
+
+def members(groups: Indices) -> list[Indices]:
+    """The positions of each group's rows. Groups are numbered from 0."""
+    return np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+
+
+def _moderated(own: Floats, freedom: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each variance drawn towards the usual one, the more so the more alike they are (Smyth's empirical Bayes).
+
+    Returns the variances, their degrees of freedom, and the usual variance.
+    """
+    half = freedom[freedom > 0] / 2
+    logs = np.log(own[freedom > 0]) - digamma(half) + np.log(half)
+    unlike = np.var(logs, ddof=1) - np.mean(polygamma(1, half)) if len(logs) > 1 else 0.0
+    weight = 1 + 2 / max(unlike, 1e-6)  # about twice the inverse of the trigamma function
+    usual = np.exp(logs.mean() + digamma(weight / 2) - np.log(weight / 2))
+    borrowed = np.minimum(weight, freedom.sum() - freedom)
+    variance = (borrowed * usual + freedom * own) / (borrowed + freedom)
+    outlier = own > usual * fdtri(np.maximum(freedom, 1), weight, _OUTLIER)
+    return np.where(outlier & (freedom > 0), own, variance), borrowed + freedom, np.full(len(own), np.exp(logs.mean()))
+
+
+def total_variance(rounds: Rounds, weights: Floats, totals: Indices) -> Floats:
+    """Of each weighted mean of rows, from how it moved between rounds: a busy moment slows many rows at once."""
+    count = rounds.count[rounds.row]
+    moves = weights[rounds.row] * rounds.residual / np.sqrt(count * np.maximum(count - 1, 1))
+    summed = np.zeros((totals.max() + 1, rounds.count.max()))
+    np.add.at(summed, (totals[rounds.row], rounds.number), moves)
+    return np.asarray((summed**2).sum(axis=1))

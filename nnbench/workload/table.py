@@ -1,0 +1,101 @@
+"""Reads a CSV as a workload: a run's results, or shapes kept in a spreadsheet."""
+
+import os
+import re
+from collections.abc import Sequence
+from difflib import get_close_matches
+from pathlib import Path
+
+from nnbench import schema
+from nnbench.errors import InputError, shown, suggest
+from nnbench.ops import OPS, PARAMETERS
+from nnbench.results.columns import COLUMNS, REAL
+from nnbench.results.sheet import Sheet, read_sheet
+from nnbench.workload.expand import Rerun
+from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_cases
+
+_KEYS = ("op", "name", "case", "count", "tensors", *PARAMETERS)
+_RESULT_KEYS = ("workload", "case_id")
+_CASE_ID = re.compile("c[0-9a-f]{12}")
+
+
+def read_table(path: Path) -> Workload:
+    sheet = read_sheet(path, "op", "add one, and a column for each parameter")
+    results = not sheet.columns.keys().isdisjoint(("case_id", "backend"))
+    if "case_id" in sheet.columns:
+        sheet.require_format()
+    columns = _columns(sheet, results)
+    rows = list(zip(sheet.lines, zip(*columns.values(), strict=True), strict=True))
+    if results:  # a case has a row for each backend
+        first: dict[tuple[str, ...], int] = {}
+        rows = [(line, cells) for line, cells in rows if first.setdefault(cells, line) == line]
+    if not rows:
+        raise InputError(f"{path}: no cases; add a row under the header")
+    if len(rows) > MAX_CASES:
+        raise too_many_cases(str(path))
+    entries = [
+        _entry({key: cell for key, cell in zip(columns, cells, strict=True) if cell}, path, line, index, results)
+        for index, (line, cells) in enumerate(rows, 1)
+    ]
+    return Workload(path.stem, "", entries)
+
+
+def _columns(sheet: Sheet, results: bool) -> dict[str, list[str]]:
+    columns: dict[str, list[str]] = {}
+    for typed, cells in sheet.columns.items():
+        key = schema.word(typed)
+        if key in columns:
+            raise InputError(f"{sheet.path}:{sheet.header}: two columns are named {shown(key)}; remove one")
+        if key in _KEYS or (results and key in _RESULT_KEYS):
+            columns[key] = _cleaned(sheet, key, cells, results)
+        elif not results and key not in COLUMNS and (meant := _misspelt(key)):
+            raise InputError(
+                f"{sheet.path}:{sheet.header}: unknown column {shown(typed)}; did you mean {meant}? "
+                "To keep it as a note, start its name with #"
+            )
+    return columns
+
+
+def _misspelt(key: str) -> str | None:
+    """Other columns are the user's notes, but to pass over `strides` would time another case than was meant."""
+    if key.startswith("#"):
+        return None
+    close = get_close_matches(key[:100], _KEYS, n=1, cutoff=0.8)
+    return next(iter(close or [known for known in PARAMETERS if len(known) > 2 and key.startswith(known)]), None)
+
+
+def _cleaned(sheet: Sheet, key: str, cells: Sequence[str], results: bool) -> list[str]:
+    distinct = set(cells)
+    exact = results and key in ("workload", "case", "tensors")
+    clean = {cell: (cell if exact else cell.strip()).removeprefix("'") for cell in distinct}
+    if (COLUMNS.get(key) == REAL or key == "w_scale") and sheet.decimal_commas(distinct):
+        clean = {cell: text if "." in text else text.replace(",", ".") for cell, text in clean.items()}
+    return [clean[cell] for cell in cells]
+
+
+def _entry(cells: dict[str, str], path: Path, line: int, index: int, results: bool) -> Entry:
+    place = f"{path}:{line}"
+    if "op" not in cells:
+        raise InputError(f"{place}: the row has no op; give one of {', '.join(OPS)}")
+    if not (op := OPS.get(schema.word(cells["op"]))):
+        raise InputError(f"{place}: unknown op {shown(cells['op'])}; {suggest(cells['op'].lower(), OPS)}")
+    values = {key: Value(cell, place) for key, cell in cells.items() if key in PARAMETERS}
+    if foreign := values.keys() - op.model_fields:
+        raise InputError(f"{place}: {op.name} has no parameter {min(foreign)}; clear that cell")
+    try:
+        count = schema.integer(cells.get("count", 1), 1)
+    except ValueError as error:
+        raise InputError(f"{place}: count: {error}") from None
+    name = cells.get("case") or cells.get("name") or f"{op.name}-{index}"
+    tensors = Value(_tensor_file(path.parent, cells["tensors"]), place) if "tensors" in cells else None
+    if not results:
+        return Entry(name, op, place, values, [], count, tensors)
+    recorded = _CASE_ID.fullmatch(cells.get("case_id", "").lower())
+    workload = cells.get("workload", path.stem)
+    return Rerun(name, op, place, values, [], count, tensors, workload, recorded[0] if recorded else "")
+
+
+def _tensor_file(folder: Path, text: str) -> Path:
+    """Results record where it lay; on another machine it may lie beside them."""
+    named, beside = folder / text, folder / Path(text).name
+    return beside if not os.path.exists(named) and os.path.exists(beside) else named

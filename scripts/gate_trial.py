@@ -1,0 +1,85 @@
+"""Counts how often the regression gate trips on identical runs, and on a kernel that was made slower.
+
+Runs use the default config and alternate: plain, slowed, plain, ... Each plain run is compared with the next plain
+one, and with the slowed one between them. The slowed kernel computes some rows of a product twice.
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+import yaml
+
+import nnbench
+from nnbench.analysis.compare import compare
+from nnbench.analysis.verdicts import REGRESSIONS
+
+SOURCE = """
+__kernel void gemm(__global const float* a, __global const float* b, __global float* y) {
+    int column = get_global_id(0), row = get_global_id(1) % NN_M;
+    float sum = 0;
+    for (int i = 0; i < NN_K; ++i) sum += a[row * NN_K + i] * b[i * NN_N + column];
+    y[row * NN_N + column] = sum;
+}
+"""
+# Each m is a multiple of 160, so that a tenth more is a whole number of work groups. A GPU needs many waves of them.
+CPU_SHAPES = [[160, 112, 128], [320, 80, 96], [160, 208, 64], [320, 48, 160]]
+GPU_SHAPES = [[1600, 1024, 512], [1280, 1536, 384]]
+
+
+def run(folder: Path, name: str, backend: str, shapes: list[list[int]], factor: float) -> pd.DataFrame:
+    kernel = {"name": "naive", "backend": "opencl", "op": "matmul", "source": "gemm.cl", "entry": "gemm"}
+    grid = {"global": ["n", f"m * {round(100 * factor)} // 100"], "local": [16, 16]}
+    (folder / "gemm.cl").write_text(SOURCE)
+    (folder / "gemm.yaml").write_text(yaml.safe_dump(kernel | grid))
+    (folder / "gate.yaml").write_text(yaml.safe_dump({"cases": [{"op": "matmul", "sweep": {"m,n,k": shapes}}]}))
+    output = folder / f"{name}.csv"
+    rows = nnbench.run(
+        folder / "gate.yaml", backend=backend, kernel_file=folder / "gemm.yaml", output=output, force=True, environ={}
+    )
+    if (rows["status"] != "ok").any():
+        raise SystemExit(f"{output}: {rows['message'].dropna().iloc[0]}")
+    return rows
+
+
+def shapes_for(backend: str) -> list[list[int]]:
+    row = nnbench.run("matmul", backend=backend, set=dict.fromkeys("mnk", 1), check_only=True, environ={}).iloc[0]
+    print(f"{row['device']}, {row['driver']}")
+    return GPU_SHAPES if row["device_kind"] == "gpu" else CPU_SHAPES
+
+
+def describe(changes: pd.DataFrame) -> str:
+    ratios = changes.query("scope == 'case' and implementation == 'naive'")["ratio"]
+    verdicts = ", ".join(f"{count} {verdict}" for verdict, count in changes["verdict"].value_counts().items())
+    return f"{ratios.min():.3f} to {ratios.max():.3f} ({verdicts})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--backend", default="opencl", metavar="opencl[:DEVICE]")
+    parser.add_argument("--factor", type=float, default=2.0, help="work of the slowed kernel over the plain one's")
+    parser.add_argument("--pairs", type=int, default=10)
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the results here")
+    options = parser.parse_args()
+    start, shapes = time.monotonic(), shapes_for(options.backend)
+    alarms = caught = 0
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.keep or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        before = run(folder, "plain-0", options.backend, shapes, 1)
+        for pair in range(1, options.pairs + 1):
+            slowed = compare(before, run(folder, f"slowed-{pair}", options.backend, shapes, options.factor))
+            after = run(folder, f"plain-{pair}", options.backend, shapes, 1)
+            identical, before = compare(before, after), after
+            alarms += any(identical["verdict"].isin(REGRESSIONS))
+            caught += any(slowed.query("implementation == 'naive'")["verdict"] == "slower")
+            print(f"{pair}: identical {describe(identical)}; slowed {describe(slowed)}", flush=True)
+    print(f"identical runs tripped the gate in {alarms} of {options.pairs} pairs")
+    print(f"{options.factor:g} times the work was caught in {caught} of {options.pairs}")
+    print(f"{time.monotonic() - start:.0f} s")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,5 +1,7 @@
 import csv
 import io
+import itertools
+import random
 from pathlib import Path
 
 import pandas as pd
@@ -8,6 +10,7 @@ import yaml
 from support import INSTANT
 
 import nnbench
+from nnbench.results.sheet import read_sheet
 
 NAMES = ["=1+1", "../x", "-2", "@sum", "'quoted", "NA", "007", 'a,"b"\nc', "a\rb", "é[red]\x1b[0m"]
 
@@ -102,3 +105,15 @@ def test_a_bad_csv_names_the_cause(text, message):
     Path("r.csv").write_text(text)
     with pytest.raises(nnbench.InputError, match=message):
         nnbench.read_results("r.csv")
+
+
+def test_any_cells_are_read_as_the_csv_module_wrote_them():
+    chance = random.Random(0)
+    pieces = ["a", "é", " ", ",", ";", "\t", "|", '"', "\n", "\r", "\0", "#", "\\", "NA", ""]
+    for separator, quoting in itertools.product(",;\t|", (csv.QUOTE_MINIMAL, csv.QUOTE_ALL)):
+        rows = [["".join(chance.choices(pieces, k=chance.randrange(3))) for _ in "ab"] for _ in range(300)]
+        with open("r.csv", "w", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file, delimiter=separator, quoting=quoting)
+            writer.writerows([["a", "op", "b"], *([a, "x", b] for a, b in rows)])
+        columns = read_sheet("r.csv", "op", "").columns
+        assert [list(pair) for pair in zip(columns["a"], columns["b"], strict=True)] == rows

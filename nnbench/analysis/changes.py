@@ -42,7 +42,7 @@ def changes(first: Source, second: Source, threshold: float, drift: float | None
     present = pd.concat([cases, _alone(added, "added", "after")]).sort_index()
     rows = pd.concat([present, _alone(removed, "removed", "before")]).assign(scope="case")
     rows = pd.concat([rows, *totals], ignore_index=True).reindex(columns=_COLUMNS)
-    rows = rows.fillna(dict.fromkeys(_TEXTS, "")).astype({"count": "Int64"})
+    rows = rows.astype(dict.fromkeys(_TEXTS, object) | {"count": "Int64"}).fillna(dict.fromkeys(_TEXTS, ""))
     return Changes(rows, len(new), threshold, differences)
 
 
@@ -70,8 +70,8 @@ def _pairs(
     if not timed.any():
         return cases, []
     old, new, sizes = old[timed], new[timed], new.groupby(["workload", "target"])["case"].transform("size")[timed]
-    devices = new.groupby(DEVICE, sort=False).ngroup().to_numpy(np.intp)
-    groups = new.groupby(["workload", "target"], sort=False).ngroup().to_numpy(np.intp)
+    devices = new.groupby(DEVICE, sort=False).ngroup().to_numpy().astype(np.intp)
+    groups = new.groupby(["workload", "target"], sort=False).ngroup().to_numpy().astype(np.intp)
     pairs, sums = judge_times(old, new, devices, groups, threshold, drift)
     judged = pd.concat([cases[timed].drop(columns=pairs.columns, errors="ignore"), pairs.set_axis(new.index)], axis=1)
 
@@ -94,9 +94,11 @@ def _alone(rows: pd.DataFrame, verdict: str, side: str) -> pd.DataFrame:
 def _differences(old: pd.DataFrame, new: pd.DataFrame) -> tuple[list[str], dict[str, list[tuple[object, object]]]]:
     names, values = np.full(len(new), "", dtype=object), {}
     for key in _CONDITIONS:
-        a, b = old[key], new[key]
-        differs = ((a != b) & a.notna() & b.notna() & (a != "") & (b != "")).to_numpy()
-        if differs.any():
+        a, b = old[key].to_numpy(), new[key].to_numpy()
+        differs = np.flatnonzero(a != b)
+        for side in (a, b):  # a failed row has no timer, and that is no news
+            differs = differs[pd.notna(side[differs]) & (side[differs].astype(object) != "")]
+        if len(differs):
             names[differs] += f" {key}"
             values[key] = list(dict.fromkeys(zip(a[differs].tolist(), b[differs].tolist(), strict=True)))
     return [each.strip() for each in names], values

@@ -19,7 +19,7 @@ def labelled(rows: pd.DataFrame) -> pd.DataFrame:
         for name, sweep in sweeps(rows)
         for case_id, point in sweep.items()
     }
-    cases = zip(*(rows[key] for key in CASE), strict=True)
+    cases = zip(*(rows[key].tolist() for key in CASE), strict=True)
     return rows.assign(point=[points.get(case, "") for case in cases], target=targets(rows))
 
 
@@ -31,7 +31,7 @@ def sweeps(rows: pd.DataFrame) -> Iterator[tuple[tuple[str, str], dict[str, Poin
     """For each workload and name that several cases share: the parameters that vary, by case_id."""
     cases = rows.drop_duplicates(CASE)
     cases = cases[cases.duplicated(["workload", "case"], keep=False)]
-    used = cases[list(PARAMETER_COLUMNS)].dropna(axis=1, how="all")
+    used = cases.filter(list(PARAMETER_COLUMNS)).dropna(axis=1, how="all")
     columns = {str(key): used[key].astype(object).where(used[key].notna(), None).tolist() for key in used}
     ids, members = cases["case_id"].tolist(), dict[tuple[str, str], list[int]]()
     for index, name in enumerate(zip(cases["workload"], cases["case"], strict=True)):

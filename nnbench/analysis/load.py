@@ -20,7 +20,9 @@ TARGET = [*DEVICE, "implementation"]
 
 _NEEDED = ("case", "case_id", "count", "backend", "status", "median_us")
 _ROOFLINE = dict.fromkeys(("peak_gflops", "peak_gb_per_s", "launch_floor_us", "roofline_share", "clock_mhz"), REAL)
-_KINDS = _ROOFLINE | {"bound": TEXT} | BEFORE_PARAMETERS | AFTER_PARAMETERS | {"seed": TEXT}  # too long for a float
+_KINDS = (
+    _ROOFLINE | {"bound": TEXT, "dtype": TEXT} | BEFORE_PARAMETERS | AFTER_PARAMETERS | {"seed": TEXT}
+)  # too long for a float
 
 
 def load(source: Source, *needed: str) -> pd.DataFrame:
@@ -33,10 +35,10 @@ def load(source: Source, *needed: str) -> pd.DataFrame:
         raise InputError(f"{name}: has no {missing[0]} column; restore it")
     if read.empty:
         raise InputError(f"{name}: has no rows; give the results of a run that got further")
-    given = read.reindex(columns=[*_KINDS, *PARAMETER_COLUMNS])
-    columns = {key: _texts(given[key]) if kind == TEXT else _numbers(given[key]) for key, kind in _KINDS.items()}
-    rows = pd.concat([pd.DataFrame(columns), given[list(PARAMETER_COLUMNS)]], axis=1).copy()
-    rows = rows.assign(source=name, line=read.index).reset_index(drop=True)
+    absent = pd.Series(np.nan, read.index)
+    columns = {key: (_texts if kind == TEXT else _numbers)(read.get(key, absent)) for key, kind in _KINDS.items()}
+    columns |= {key: read[key] for key in PARAMETER_COLUMNS.keys() - _KINDS if key in read}
+    rows = pd.DataFrame(columns | {"source": name, "line": read.index}).reset_index(drop=True)
     for key in ("case_id", "backend", "status"):
         rows[key] = rows[key].map({cell: cell.strip().lower() for cell in rows[key].unique()}).astype(object)
     rows["implementation"] = rows["implementation"].replace("", "builtin")
@@ -54,8 +56,7 @@ def refuse(rows: pd.DataFrame, bad: "pd.Series[bool]", key: str, fix: str) -> No
 
 
 def _texts(column: pd.Series) -> pd.Series:
-    codes, cells = pd.factorize(column)
-    return pd.Series(np.array([*map(str, cells), ""], dtype=object)[codes], column.index, dtype=object)
+    return pd.Series(column.astype("string").to_numpy(na_value=""), column.index, dtype=np.dtype(object))
 
 
 def _numbers(column: pd.Series) -> pd.Series:

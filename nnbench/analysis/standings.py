@@ -82,9 +82,11 @@ def _standing(workload: str, rows: pd.DataFrame, candidates: list[str]) -> Stand
     weighted = rows[_TIMES].mul(rows.groupby("number")["count"].transform("first"), axis=0)
     summed = rows["counted"] & rows["target"].isin(totalled)
     totals = weighted[summed].groupby(rows["target"]).sum(min_count=1).sort_values("median_us")
-    totals["speedup"] = totals["median_us"].get(baseline, np.nan) / totals["median_us"]
-    totals["geomean"] = np.exp(rows["speedup"][summed].map(np.log).groupby(rows["target"]).mean())
-    totals["failed"] = (~rows["status"].isin(PASSING)).groupby(rows["target"]).sum()
+    totals = totals.assign(
+        speedup=totals["median_us"].get(baseline, np.nan) / totals["median_us"],
+        geomean=np.exp(rows["speedup"][summed].map(np.log).groupby(rows["target"]).mean()),
+        failed=(~rows["status"].isin(PASSING)).groupby(rows["target"]).sum().reindex(totals.index),
+    )
     least = weighted["median_us"][rows["counted"]].groupby([rows["host"], rows["number"]]).min().dropna()
     best = {str(host): part.sum() for host, part in least.groupby(level=0) if len(part) == counted.sum()}
 

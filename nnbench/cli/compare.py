@@ -1,11 +1,13 @@
 """`nnbench compare`."""
 
 import shutil
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from nnbench.cli.text import printable
 from nnbench.errors import InputError, NnbenchError, shown, suggest
 
 if TYPE_CHECKING:
@@ -61,7 +63,10 @@ def compare(
     found = analyse(results, after, baseline, threshold, drift)
     if output:
         write_output(output, _written(found, _FORMATS[output.suffix.lower()]))
-    click.echo(_written(found, form), nl=False)
+    text = _written(found, form)
+    if form == "csv" and sys.stdout.isatty():
+        text = "\n".join(map(printable, text.split("\r\n")))
+    click.echo(text, nl=False, color=True)  # or click would cut what looks like a colour out of a name
     if failing and not isinstance(found, list):
         _gate(found, failing)
 

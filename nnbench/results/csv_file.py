@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -58,13 +59,18 @@ def read_by_line(path: str | PathLike[str]) -> pd.DataFrame:
     sheet.require_format()
     if missing := [name for name in _REQUIRED if name not in sheet.columns]:
         raise InputError(f"{path}:{sheet.header}: the header has no {missing[0]} column; restore it")
-    return pd.DataFrame({name: _column(sheet, name) for name in sheet.columns}).set_axis(sheet.lines)
+    return pd.DataFrame({name: _column(sheet, name) for name in sheet.columns}, sheet.lines, copy=False)
 
 
-def _column(sheet: Sheet, name: str) -> "pd.Series[Any]":
-    """Most columns repeat a few values, so each distinct cell is parsed once."""
-    codes, cells = pd.factorize(np.array(sheet.columns[name], dtype=object))
+def _column(sheet: Sheet, name: str) -> Any:
     kind = COLUMNS.get(name, TEXT)
+    if kind == REAL:
+        filled, numbers = sheet.columns[name].astype(bool), np.full(len(sheet.lines), np.nan)
+        with suppress(ValueError):  # decimal commas and faults take the long way
+            numbers[filled] = sheet.columns[name][filled].astype(float)
+            return pd.Series(numbers).array
+    # Most other columns repeat a few values, so each is parsed once.
+    codes, cells = pd.factorize(sheet.columns[name])
     if kind == TEXT:
         values: list[object] = [cell.removeprefix("'") if cell else None for cell in cells]
     else:
@@ -75,7 +81,7 @@ def _column(sheet: Sheet, name: str) -> "pd.Series[Any]":
         except ValueError:
             wanted = "true or false" if kind == FLAG else "a plain number, with no thousands marks or units"
             raise InputError(f"{sheet.place(name, cell)}: {name} is {shown(cell)}; it must be {wanted}") from None
-    return pd.Series(pd.Series(values, dtype=kind).array.take(codes))
+    return pd.Series(values, dtype=kind).array.take(codes)
 
 
 def _parser(kind: str, decimal_commas: bool) -> Callable[[str], object]:

@@ -4,18 +4,23 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
 from nnbench import schema
-from nnbench.document import collector_paused
 from nnbench.errors import InputError, shown
 from nnbench.results.columns import COLUMNS
 from nnbench.results.records import FORMAT
 
 _AMBIGUOUS = re.compile(r"\s*[1-9]\d{0,2},\d{3}\s*")
+
+Cells = NDArray[np.object_]
 
 
 @dataclass(frozen=True)
@@ -26,15 +31,15 @@ class Sheet:
     separator: str
     lines: list[int]
     """Of each row that is not empty."""
-    columns: dict[str, Sequence[str]]
+    columns: dict[str, Cells]
 
     def place(self, name: str, cell: str) -> str:
         """Where a cell first stands in its column."""
-        return f"{self.path}:{self.lines[self.columns[name].index(cell)]}"
+        return f"{self.path}:{self.lines[list(self.columns[name]).index(cell)]}"
 
     def decimal_commas(self, cells: Iterable[str]) -> bool:
         """Anywhere in a column, a comma that cannot be a thousands mark shows which kind they all are."""
-        return self.separator != "," or any("," in cell and not _AMBIGUOUS.fullmatch(cell) for cell in cells)
+        return self.separator != "," or any(not _AMBIGUOUS.fullmatch(cell) for cell in cells if "," in cell)
 
     def require_format(self) -> None:
         for cell in dict.fromkeys(self.columns.get("format", ())):
@@ -52,36 +57,53 @@ class Sheet:
 def read_sheet(path: str | PathLike[str], key: str, fix: str) -> Sheet:
     """The header is the first row with a column named `key`; `fix` says what to do if there is none."""
     try:
-        text = io.StringIO(Path(path).read_bytes().decode("utf-8-sig"), newline="")
+        (data := Path(path).read_bytes()).decode()
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: byte {error.start} is not UTF-8; save the file as CSV in UTF-8") from None
+    text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", newline="")  # a quarter of a StringIO's memory
     header = re.compile(rf'(?:^|([,;\t|])) *"?{key.replace("_", "[_ -]")}"? *(?:([,;\t|])|\r?$)', re.IGNORECASE)
-    for number, line in enumerate(text, 1):
+    numbered = enumerate(text, 1)
+    for number, line in numbered:
         if found := header.search(line):
-            separator = found[1] or found[2] or ","
-            with collector_paused():
-                return _read(str(path), number, separator, separator + " " in line, itertools.chain([line], text))
+            return _read(str(path), number, line, found[1] or found[2] or ",", numbered)
     raise InputError(f"{path}: no header row with a column named {key}; {fix}")
 
 
-def _read(path: str, header: int, separator: str, spaced: bool, text: Iterable[str]) -> Sheet:
-    reader, rows, lines = csv.reader(text, delimiter=separator, skipinitialspace=spaced), [], []
-    try:
-        names = [name if schema.word(name) not in COLUMNS else schema.word(name) for name in next(reader)]
-        if repeated := [name for name in names if name and names.count(name) > 1]:
-            raise InputError(f"{path}:{header}: two columns are named {shown(repeated[0])}; remove one")
-        width = max(index for index, name in enumerate(names, 1) if name)
-        for row in reader:
-            if not any(map(str.strip, row)):
+def _read(path: str, header: int, titles: str, separator: str, numbered: Iterator[tuple[int, str]]) -> Sheet:
+    spaced, blank = separator + " " in titles, f'{separator}" \t\r\n\xa0'
+    quoted = re.compile(rf'"(?<![^{separator}]")[^"]*"(?![^{separator}\r\n])')
+
+    def record(number: int, first: str) -> list[str]:
+        """A quoted cell may run on into further lines."""
+        source = itertools.chain([first], (line for _, line in numbered))
+        try:
+            return next(csv.reader(source, delimiter=separator, skipinitialspace=spaced))
+        except csv.Error as error:
+            raise InputError(f"{path}:{number}: {error}; mend or remove the row") from None
+
+    names = [name if schema.word(name) not in COLUMNS else schema.word(name) for name in record(header, titles)]
+    if repeated := [name for name in names if name and names.count(name) > 1]:
+        raise InputError(f"{path}:{header}: two columns are named {shown(repeated[0])}; remove one")
+    width = max(index for index, name in enumerate(names, 1) if name)
+
+    # pandas is several times quicker than csv, but pads a short row in silence, so it gets only the plainest.
+    lines, plain, others = list[int](), list[str](), dict[int, list[str]]()
+    for number, line in numbered:
+        bare = quoted.sub("", line) if '"' in line else line
+        regular = bare.count(separator) == width - 1 and '"' not in bare and "\0" not in line
+        if spaced or not regular or not line.strip(blank):
+            if not any(map(str.strip, row := record(number, line))):
                 continue
             if len(row) < width or any(row[len(names) :]):
-                raise csv.Error(f"{len(row)} cells under {width} columns")
-            rows.append(row)
-            lines.append(header - 1 + reader.line_num)
-    except csv.Error as error:
-        raise InputError(f"{path}:{header - 1 + reader.line_num}: {error}; mend or remove the row") from None
-    # A row may have empty cells past the last named column.
-    columns = zip(names, zip(*rows, strict=False) if rows else itertools.repeat(()), strict=False)
-    return Sheet(path, header, separator, lines, {name: cells for name, cells in columns if name})
+                raise InputError(f"{path}:{number}: {len(row)} cells under {width} columns; mend or remove the row")
+            others[len(lines)], line = row[:width], "-" + separator * (width - 1)
+        plain.append(line.rstrip("\r\n"))
+        lines.append(number)
+    table = pd.read_csv(
+        io.BytesIO("\n".join(plain).encode()), sep=separator, names=range(width), dtype=object, na_filter=False
+    )
+    if others:
+        table.iloc[list(others)] = np.array(list(others.values()), object)
+    return Sheet(path, header, separator, lines, {name: table[i].to_numpy() for i, name in enumerate(names) if name})

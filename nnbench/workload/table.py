@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from nnbench import schema
 from nnbench.errors import InputError, shown, suggest
 from nnbench.ops import OPS, PARAMETERS
 from nnbench.results.columns import COLUMNS, REAL
-from nnbench.results.sheet import Sheet, read_sheet
+from nnbench.results.sheet import Cells, Sheet, read_sheet
 from nnbench.workload.expand import Rerun
 from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_cases
 
@@ -64,11 +63,10 @@ def _misspelt(key: str) -> str | None:
     return next(iter(close or [known for known in PARAMETERS if len(known) > 2 and key.startswith(known)]), None)
 
 
-def _cleaned(sheet: Sheet, key: str, cells: Sequence[str], results: bool) -> list[str]:
-    distinct = set(cells)
+def _cleaned(sheet: Sheet, key: str, cells: Cells, results: bool) -> list[str]:
     exact = results and key in ("workload", "case", "tensors")
-    clean = {cell: (cell if exact else cell.strip()).removeprefix("'") for cell in distinct}
-    if (COLUMNS.get(key) == REAL or key == "w_scale") and sheet.decimal_commas(distinct):
+    clean = {cell: (cell if exact else cell.strip()).removeprefix("'") for cell in set(cells)}
+    if (COLUMNS.get(key) == REAL or key == "w_scale") and sheet.decimal_commas(clean):
         clean = {cell: text if "." in text else text.replace(",", ".") for cell, text in clean.items()}
     return [clean[cell] for cell in cells]
 

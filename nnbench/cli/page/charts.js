@@ -4,6 +4,7 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const colours = new Map(data.colours);
 const LAYERS_A_PAGE = 25;
 const MOST_CURVES = 6;
+const MOST_POINTS = 1000;
 const DASHES = ["solid", "dash", "dot", "dashdot", "longdash", "longdashdot"];
 const GRID = { gridcolor: "#edf1f5", zeroline: false, automargin: true };
 const LOG = { ...GRID, type: "log", exponentformat: "none", minorloglabels: "complete" };
@@ -102,6 +103,9 @@ function roofline(workload) {
   const ridge = (row) => row.peak_gflops / row.peak_gb_per_s;
   const across = [...points.map(intensity), ...roofs.map(ridge)].sort((a, b) => a - b);
   const [left, right] = [across[0] / 2, across.at(-1) * 2];
+  // Thousands of points are slow to draw, so of those that would hide each other one stands for all.
+  const cell = (row) => [row.target, ...[intensity(row), row.gflops].map((value) => Math.round(6 * Math.log(value)))].join();
+  const drawn = points.length > MOST_POINTS ? [...new Map(points.map((row) => [cell(row), row])).values()] : points;
   const explained = (row) => [
     `${digits(row.gflops)} GFLOP/s, ${digits(row.gb_per_s)} GB/s`,
     row.roofline_share !== null && `${Math.round(100 * row.roofline_share)}% of the roofline`,
@@ -109,7 +113,7 @@ function roofline(workload) {
     row.launch_floor_us && `launch floor ${duration(row.launch_floor_us)}`,
   ];
   const traces = [...workload.byTarget.keys()].map((target) => {
-    const rows = points.filter((row) => row.target === target);
+    const rows = drawn.filter((row) => row.target === target);
     const symbol = rows.map((row) => (row.bound === "launch" ? "circle-open" : "circle"));
     return series(target, [], {
       mode: "markers",
@@ -135,8 +139,9 @@ function roofline(workload) {
   const caption = roofs.length
     ? "Lines are the measured ceilings. Data that stays in a cache can rise above the slope. Open points are bound by their launch."
     : "These results hold no ceilings, so only the points are drawn.";
+  const merged = drawn.length < points.length ? " Points that nearly coincide are drawn as one." : "";
   const axes = { xaxis: { ...LOG, title: { text: "FLOP a byte" } }, yaxis: { ...LOG, title: { text: "GFLOP/s" } } };
-  return { traces: [...traces, ...ceilings], layout: { height: 440, ...axes }, caption };
+  return { traces: [...traces, ...ceilings], layout: { height: 440, ...axes }, caption: caption + merged };
 }
 
 function sweeps(workload) {

@@ -1,0 +1,42 @@
+"""Results made up to order, for the tests of compare and report."""
+
+import statistics
+import zlib
+from pathlib import Path
+
+import pandas as pd
+from click.testing import CliRunner
+from support import ROOT
+
+from nnbench.cli import main
+from nnbench.results.csv_file import write_results
+
+H100 = str(ROOT / "results" / "example-h100-resnet50.csv")
+STEADY = (0.999, 1, 1.001)
+
+
+def row(case, time=None, rounds=STEADY, **more):
+    """`rounds` are multiples of the time. In place of a time, give a status; or nothing, for a check-only row."""
+    made = {"format": 1, "workload": "net", "case": case, "case_id": f"c{zlib.crc32(case.encode()):012x}", "count": 1}
+    made |= {"host": "here", "backend": "opencl", "device": "Card", "device_index": 0, "device_kind": "gpu"}
+    made |= {"implementation": "builtin", "status": "ok", "median_us": None, "round_medians_us": None}
+    if isinstance(time, str):
+        made |= {"status": time, "message": f"it was {time}"}
+    elif time:
+        times = [time * each for each in rounds]
+        made |= {"median_us": statistics.median(times), "ci_low_us": min(times), "ci_high_us": max(times)}
+        made |= {"round_medians_us": " ".join(map(str, times)), "rounds": len(times)}
+    return made | more
+
+
+def frame(*rows):
+    return pd.DataFrame(rows)
+
+
+def file(name, *rows):
+    write_results(frame(*rows), Path(name))
+    return name
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(main, arguments, catch_exceptions=False)

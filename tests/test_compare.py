@@ -184,6 +184,7 @@ def test_a_spreadsheet_changes_no_answer():
         ([row("a", 1, status="fine")], [], "a.csv:2: status is 'fine'"),
         ([row("a", 1, median_us=0)], [], "a.csv:2: median_us is"),
         ([row("a", 1, median_us=None)], [], "a.csv:2: median_us is empty"),
+        ([row("a", 21.104, median_us=21104)], [], "misread the decimal point"),
         ([row("a", 1), row("a", 2)], [], "a.csv:3: case is 'a'; an earlier row has the same"),
         ([row("a", 1, round_medians_us="1 x")], ["a.csv"], "a.csv:2: round_medians_us is '1 x'"),
         ([row("a", 1, format=2)], [], "has format 2"),

@@ -107,6 +107,7 @@ def test_shapes_kept_by_hand(workload):
         ("op,channels,padding\nconv,4,1\n", "w.csv:1: unknown column 'padding'; did you mean pad"),
         ("name,op,channels\na,softmax,4\na,softmax,4\n", "w.csv:3: case 'a' repeats"),
         ('op,channels,epsilon\nnorm,4,"1,234"\n', "w.csv:2: epsilon: expected a number"),
+        ('op,channels,name\nsoftmax,4,"a\nsoftmax,5,b\n', "w.csv:2: a quotation mark is never closed"),
         ("format,case_id,op\n2,c1,conv\n", "has format 2"),
     ],
 )

@@ -73,5 +73,16 @@ def _check(rows: pd.DataFrame) -> None:
     refuse(rows, (times <= 0) | np.isinf(times), "median_us", "it must be above 0; save it with all its digits")
     erased = (rows["status"] == "ok") & times.isna() & (rows["round_medians_us"] != "")
     refuse(rows, erased, "median_us", "the row was timed, so restore it")
+    moved = pd.Series(list(map(_far_from_rounds, times.tolist(), rows["round_medians_us"].tolist())))
+    refuse(rows, moved, "median_us", "that is far from its rounds; a spreadsheet may have misread the decimal point")
     fix = "an earlier row has the same case, device and implementation; keep each run in a file of its own"
     refuse(rows, rows.duplicated(CASE + TARGET), "case", fix)
+
+
+def _far_from_rounds(median: float, rounds: str) -> bool:
+    """Where the decimal mark is a comma, a spreadsheet reads 21.104 as 21104, and leaves the list of rounds as text."""
+    try:
+        times = list(map(float, rounds.replace(",", ".").split()))
+    except ValueError:
+        return False
+    return len(times) > 1 and (median > 100 * max(times) or 100 * median < min(times))

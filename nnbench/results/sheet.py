@@ -2,7 +2,6 @@
 
 import csv
 import io
-import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -75,11 +74,15 @@ def _read(path: str, header: int, titles: str, separator: str, numbered: Iterato
     spaced, blank = separator + " " in titles, f'{separator}" \t\r\n\xa0'
     quoted = re.compile(rf'"(?<![^{separator}]")[^"]*"(?![^{separator}\r\n])')
 
+    def run_on(first: str) -> Iterator[str]:
+        """A quoted cell may take further lines, but not all that are left."""
+        yield first
+        yield from (line for _, line in numbered)
+        raise csv.Error("a quotation mark is never closed")
+
     def record(number: int, first: str) -> list[str]:
-        """A quoted cell may run on into further lines."""
-        source = itertools.chain([first], (line for _, line in numbered))
         try:
-            return next(csv.reader(source, delimiter=separator, skipinitialspace=spaced))
+            return next(csv.reader(run_on(first), delimiter=separator, skipinitialspace=spaced))
         except csv.Error as error:
             raise InputError(f"{path}:{number}: {error}; mend or remove the row") from None
 

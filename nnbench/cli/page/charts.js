@@ -45,11 +45,12 @@ function layerPage(workload) {
   const numbers = workload.costliest.slice(start, start + LAYERS_A_PAGE);
   const ticktext = numbers.map((number) => short(workload.cases[number]));
   const axis = { tickvals: numbers.map((_, place) => place), ticktext, tickangle: -40, automargin: true, showgrid: false };
-  return { numbers, axis: { ...axis, zeroline: false, range: [-0.5, numbers.length - 0.5] } };
+  const room = 4.5 * Math.max(...ticktext.map((text) => text.length));
+  return { numbers, room, axis: { ...axis, zeroline: false, range: [-0.5, numbers.length - 0.5] } };
 }
 
 function layers(workload) {
-  const { numbers, axis } = layerPage(workload);
+  const { numbers, room, axis } = layerPage(workload);
   const weighted = document.getElementById("measure").value === "weighted";
   const weight = (row) => (weighted ? workload.counts[row.number] : 1);
   let tallest = 0;
@@ -62,12 +63,12 @@ function layers(workload) {
   });
   // Two rounds give intervals that would dwarf the bars.
   const yaxis = { ...GRID, title: { text: weighted ? "time (us) × count" : "time (us)" }, range: [0, 1.15 * tallest] };
-  return { traces, layout: { height: 380, xaxis: axis, yaxis } };
+  return { traces, layout: { height: 308 + room, xaxis: axis, yaxis } };
 }
 
 function speedups(workload) {
   if (workload.byTarget.size < 2) return null;
-  const { numbers, axis } = layerPage(workload);
+  const { numbers, room, axis } = layerPage(workload);
   const cells = [...workload.byTarget.values()].map((byCase) => numbers.map((number) => byCase.get(number)));
   const each = (value) => cells.map((rows) => rows.map((row) => (row ? value(row) : null)));
   const marks = { ok: "", unsupported: "–" };
@@ -91,7 +92,7 @@ function speedups(workload) {
   const ticktext = [...workload.byTarget.keys()].map(short);
   const yaxis = { ...GRID, showgrid: false, autorange: "reversed", tickvals: ticktext.map((_, place) => place), ticktext };
   const caption = `The same layers, over ${workload.baseline}. Blue is faster; ✗ failed, – unsupported.`;
-  return { traces: [trace], layout: { height: 150 + 34 * cells.length, xaxis: axis, yaxis }, caption };
+  return { traces: [trace], layout: { height: 78 + room + 34 * cells.length, xaxis: axis, yaxis }, caption };
 }
 
 function roofline(workload) {
@@ -166,7 +167,9 @@ function sweeps(workload) {
   const type = !sweep.numeric ? "category" : places[0] > 0 && places.at(-1) >= 8 * places[0] ? "log" : "linear";
   const title = { text: sweep.axis + (sweep.along.length ? ` (with ${sweep.along.join(", ")})` : "") };
   const xaxis = { ...GRID, type, title, tickvals: sweep.numeric && places.length <= 16 ? places : undefined };
-  const yaxis = { ...LOG, title: { text: measure.selectedOptions[0].text } };
+  const values = traces.flatMap((trace) => trace.y).filter(Boolean).sort((a, b) => a - b);
+  const range = values.length ? [Math.log10(values[0] / 1.5), Math.log10(values.at(-1) * 1.5)] : undefined;
+  const yaxis = { ...LOG, range, title: { text: measure.selectedOptions[0].text } };
   const hidden = sweep.curves.length > MOST_CURVES;
   const caption = hidden ? `The first ${MOST_CURVES} of ${sweep.curves.length} settings of the other axes.` : "";
   return { traces, layout: { height: 400, xaxis, yaxis }, caption };

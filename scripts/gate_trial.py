@@ -25,7 +25,8 @@ __kernel void gemm(__global const float* a, __global const float* b, __global fl
 }
 """
 # Each m is a multiple of 160, so that a tenth more is a whole number of work groups. A GPU needs many waves of them.
-CPU_SHAPES = [[160, 112, 128], [320, 80, 96], [160, 208, 64], [320, 48, 160]]
+# On a CPU, a launch of a few milliseconds takes once or twice its time, by whether a second core joins in.
+CPU_SHAPES = [[320, 272, 288], [480, 240, 224], [640, 208, 192], [800, 176, 176]]
 GPU_SHAPES = [[1600, 1024, 512], [1280, 1536, 384]]
 
 

@@ -6,9 +6,9 @@ from nnbench.errors import InputError, NnbenchError
 from nnbench.version import __version__
 
 if TYPE_CHECKING:
-    from nnbench.api import devices, import_workload, read_results, run
+    from nnbench.api import compare, devices, import_workload, read_results, run
 
-__all__ = ["InputError", "NnbenchError", "__version__", "devices", "import_workload", "read_results", "run"]
+__all__ = ["InputError", "NnbenchError", "__version__", "compare", "devices", "import_workload", "read_results", "run"]
 
 
 def __getattr__(name: str) -> object:

@@ -9,6 +9,7 @@ from typing import Literal
 import pandas as pd
 
 from nnbench import schema
+from nnbench.analysis.compare import compare
 from nnbench.results.csv_file import read_results
 from nnbench.runner import discovery
 from nnbench.runner.execute import execute
@@ -16,7 +17,7 @@ from nnbench.runner.job import prepare
 from nnbench.runner.observer import Observer
 from nnbench.workload import import_workload
 
-__all__ = ["devices", "import_workload", "read_results", "run"]
+__all__ = ["compare", "devices", "import_workload", "read_results", "run"]
 
 File = str | os.PathLike[str]
 

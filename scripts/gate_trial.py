@@ -13,7 +13,6 @@ import pandas as pd
 import yaml
 
 import nnbench
-from nnbench.analysis.compare import compare
 from nnbench.analysis.verdicts import REGRESSIONS
 
 SOURCE = """
@@ -71,9 +70,9 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         before = run(folder, "plain-0", options.backend, shapes, 1)
         for pair in range(1, options.pairs + 1):
-            slowed = compare(before, run(folder, f"slowed-{pair}", options.backend, shapes, options.factor))
+            slowed = nnbench.compare(before, run(folder, f"slowed-{pair}", options.backend, shapes, options.factor))
             after = run(folder, f"plain-{pair}", options.backend, shapes, 1)
-            identical, before = compare(before, after), after
+            identical, before = nnbench.compare(before, after), after
             alarms += any(identical["verdict"].isin(REGRESSIONS))
             caught += any(slowed.query("implementation == 'naive'")["verdict"] == "slower")
             print(f"{pair}: identical {describe(identical)}; slowed {describe(slowed)}", flush=True)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from nnbench import schema
 from nnbench.errors import InputError, shown
-from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, PARAMETER_COLUMNS, REAL, TEXT
+from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, PARAMETER_COLUMNS, TEXT
 from nnbench.results.csv_file import read_by_line
 from nnbench.results.records import Status
 
@@ -19,10 +19,7 @@ DEVICE = ["host", "backend", "device", "device_index"]
 TARGET = [*DEVICE, "implementation"]
 
 _NEEDED = ("case", "case_id", "count", "backend", "status", "median_us")
-_ROOFLINE = dict.fromkeys(("peak_gflops", "peak_gb_per_s", "launch_floor_us", "roofline_share", "clock_mhz"), REAL)
-_KINDS = (
-    _ROOFLINE | {"bound": TEXT, "dtype": TEXT} | BEFORE_PARAMETERS | AFTER_PARAMETERS | {"seed": TEXT}
-)  # too long for a float
+_KINDS = BEFORE_PARAMETERS | AFTER_PARAMETERS | {"dtype": TEXT, "seed": TEXT}  # a seed is too long for a float
 
 
 def load(source: Source, *needed: str) -> pd.DataFrame:

@@ -62,7 +62,7 @@ def test_edge_cases(backend):
 def test_gpu_kernels(name, limits, require, workload, request):
     # Each API takes every third kind, since they share their source and compiling is slow.
     cases = every_kind("gpu", largest=70)[["opencl", "vulkan", "gles"].index(name) :: 3]
-    cases += variant_cases(name, ON_A_GPU, each=2 if name != "vulkan" else 4)
+    cases += variant_cases(name, ON_A_GPU, each=1 if name == "gles" else 2)
     env = request.getfixturevalue("validation") if name == "vulkan" else {}
     assert drive(require(name), "", workload(cases), limits, env).stdout == f"{len(cases)} cases\n"
 

@@ -53,6 +53,9 @@ def run(
     retune: bool | None = None,
     tune_time: float | None = None,
     tune_cache: File | None = None,
+    cluster: str | None = None,
+    split: bool | None = None,
+    host: str | Sequence[str] | None = None,
     environ: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
     """Run workloads as `nnbench run` does, and return the rows. Files are written only if `output` is given.
@@ -84,6 +87,9 @@ def run(
         "retune": retune,
         "tune_time": tune_time,
         "tune_cache": tune_cache,
+        "cluster": cluster,
+        "split": split,
+        "host": host,
     }
     assignments = [
         f"{key}={','.join(map(schema.spell, value if isinstance(value, list | range) else [value]))}"

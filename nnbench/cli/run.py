@@ -47,6 +47,11 @@ from nnbench.threads import SHORT_SPIN
 @click.option("--retune", is_flag=True, help="Search even if a winner is cached.")
 @click.option("--tune-time", metavar="SECONDS", help="The search's budget for each case on each device. Default: 20.")
 @click.option("--tune-cache", metavar="FILE.jsonl", help="Keep winners here, and not in your cache folder.")
+@click.option("--cluster", metavar="ADDRESS", help="Run on every host of this Dask scheduler.")
+@click.option("--split", is_flag=True, help="With --cluster, let equal hosts share the cases.")
+@click.option(
+    "--host", multiple=True, metavar="GLOB", help="With --cluster, use the hosts with such a name. Repeatable."
+)
 @click.option("--save-tensors", metavar="DIR", help="Save each row's inputs and output as .npz.")
 @click.option("-v", "--verbose", is_flag=True, help="Show compiler logs, kernels' printf and small tensors.")
 @click.pass_context

@@ -27,13 +27,16 @@ _MOST_REASONS = 20
 def show_results(frame: pd.DataFrame, cases: Sequence[Case]) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
     labels = {(case.workload, case.name, case.id): printable(case.label) for case in cases}
-    several = frame.groupby("backend")["device_index"].nunique() > 1
+    several = frame.groupby(["host", "backend"])["device_index"].nunique() > 1
+    headings = _host_headings(frame)
     rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
     workloads: dict[str, dict[tuple[str, str], Cells]] = {}
     for row in rows:
-        device = f":{row['device_index']}" if several[row["backend"]] else ""
+        device = f":{row['device_index']}" if several[row["host"], row["backend"]] else ""
         kernel = "" if row["implementation"] == "builtin" else f" {printable(row['implementation'])}"
-        row["target"] = f"{row['backend']}{device}{kernel}"
+        target = f"{row['backend']}{device}{kernel}"
+        row["target"] = f"{headings[row['host']]} {target}" if headings else target
+        row["place"] = f"{printable(row['host'])} {target}" if headings else target
         row["label"] = labels[row["workload"], row["case"], row["case_id"]]
         workloads.setdefault(row["workload"], {}).setdefault((row["case"], row["case_id"]), {})[row["target"]] = row
     for workload, by_case in workloads.items():
@@ -43,6 +46,23 @@ def show_results(frame: pd.DataFrame, cases: Sequence[Case]) -> None:
     _show_reasons(console, "Failed", [row for row in rows if row["status"] not in PASSING])
     statuses = frame["status"].value_counts()
     console.print(f"{counted(len(rows), 'row')}: {', '.join(f'{n:,} {status}' for status, n in statuses.items())}")
+
+
+def _host_headings(frame: pd.DataFrame) -> dict[str, str]:
+    """Nothing for one host. Equal hosts that split the cases share their columns, so that those have totals."""
+    if frame["host"].nunique() < 2:
+        return {}
+    equal: dict[frozenset[tuple[Any, ...]], list[str]] = {}
+    for host, rows in frame.groupby("host"):
+        threads = rows["threads"].where(rows["device_kind"] != "gpu", 0)
+        devices = zip(rows["backend"], rows["device_index"], rows["device"], rows["driver"], threads, strict=True)
+        equal.setdefault(frozenset(devices), []).append(str(host))
+    headings: dict[str, str] = {}
+    for hosts in equal.values():
+        split = frame[frame["host"].isin(hosts)].groupby(["workload", "case", "case_id"])["host"].nunique().max() == 1
+        shared = "+".join(hosts) if len(hosts) < 3 else f"{hosts[0]}+{len(hosts) - 1}"
+        headings |= {host: printable(shared if split else host) for host in hosts}
+    return headings
 
 
 def _show_workload(console: Console, name: str, cases: list[Cells]) -> None:
@@ -126,7 +146,7 @@ def _show_warnings(console: Console, rows: list[Row]) -> None:
 def _show_reasons(console: Console, title: str, rows: list[Row]) -> None:
     alike: dict[tuple[str, str, str], list[Row]] = {}
     for row in rows:
-        alike.setdefault((row["target"], row["status"], row["message"]), []).append(row)
+        alike.setdefault((row["place"], row["status"], row["message"]), []).append(row)
     if alike:
         console.print(f"{title}:")
     for (target, status, message), group in list(alike.items())[:_MOST_REASONS]:

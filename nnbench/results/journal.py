@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from nnbench.errors import InputError, StorageError
-from nnbench.results.records import FORMAT, LINE, Record, Round, Start
+from nnbench.results.records import FORMAT, LINE, Dropped, HostRecord, Record, Round, RunEntry, Start
 
 First = TypeVar("First", bound=Start)
 Entry = TypeVar("Entry", bound=Record)
@@ -109,18 +109,31 @@ class BaseJournal(ABC, Generic[First, Entry]):
             raise InputError(f"{path} was written by `nnbench {command}`; resume it with that, or choose another -o")
 
 
-class Journal(BaseJournal[Start, Round]):
+class Journal(BaseJournal[Start, RunEntry]):
     command, lines = "run", LINE
 
     def __init__(self, start: Start, csv: Path | None = None) -> None:
         super().__init__(start, csv)
         self.rounds: dict[tuple[int, int], list[Round]] = {}
         """By case and target."""
+        self.targets = list(start.targets)
+        self.hosts: dict[str, HostRecord] = {}
+        self.targets_of: dict[str, range] = {}
+        """By a cluster's host."""
 
-    def remember(self, record: Round) -> None:
-        if record.case >= len(self.start.cases) or record.target >= len(self.start.targets):
-            raise ValueError(record)
-        self.rounds.setdefault((record.case, record.target), []).append(record)
+    def remember(self, record: RunEntry) -> None:
+        match record:
+            case Round() if record.case < len(self.start.cases) and record.target < len(self.targets):
+                self.rounds.setdefault((record.case, record.target), []).append(record)
+            case HostRecord() if record.name not in self.hosts:
+                self.hosts[record.name] = record
+                self.targets_of[record.name] = range(len(self.targets), len(self.targets) + len(record.targets))
+                self.targets += record.targets
+            case Dropped() if record.host in self.hosts:
+                for target in self.targets_of[record.host]:
+                    self.rounds.pop((record.case, target), None)
+            case _:
+                raise ValueError(record)
 
     def other_cases(self, new: Start) -> str:
         old = self.start
@@ -184,6 +197,8 @@ def claim(output: str, workload: str, overwrite: bool) -> Iterator[Path]:
 def _difference(old: Start, new: Start) -> str:
     if old.nnbench_version != new.nnbench_version:
         return f"nnbench {old.nnbench_version}"
+    if old.cluster != new.cluster:
+        return {"": "no --cluster", "whole": "--cluster and no --split", "split": "--cluster and --split"}[old.cluster]
     for key, value in old.settings.items():
         # A longer time-out changes no measurement.
         if key != "timeout" and value != new.settings.get(key):

@@ -53,6 +53,29 @@ class Start(Record):
     overrides: list[str]
     targets: list[TargetRecord]
     cases: list[CaseRecord]
+    cluster: Literal["", "whole", "split"] = ""
+    """Whether each host runs the whole workload, or equal ones share it. Hosts bring their own targets."""
+
+
+class HostRecord(Record):
+    """A host has joined a cluster's run. Its targets follow those of earlier lines."""
+
+    type: Literal["host"] = "host"
+    name: str
+    threads: int
+    processor: str
+    provenance: dict[str, Any]
+    targets: list[TargetRecord]
+    ops: list[list[str]]
+    """For each target, those that it runs."""
+
+
+class Dropped(Record):
+    """A case is begun again on another host, and its rounds so far on this one no longer count."""
+
+    type: Literal["dropped"] = "dropped"
+    case: int
+    host: str
 
 
 class Ceiling(Record):
@@ -64,7 +87,7 @@ class Ceiling(Record):
 
 
 class Round(Record):
-    """One case on one target in one process. `case` and `target` index the first line's lists."""
+    """One case on one target in one process. `case` and `target` index the journal's lists."""
 
     type: Literal["round"] = "round"
     case: int
@@ -89,4 +112,5 @@ class Round(Record):
     ceiling: Ceiling | None = None
 
 
-LINE: TypeAdapter[Start | Round] = TypeAdapter(Annotated[Start | Round, Field(discriminator="type")])
+RunEntry = Round | HostRecord | Dropped
+LINE: TypeAdapter[Start | RunEntry] = TypeAdapter(Annotated[Start | RunEntry, Field(discriminator="type")])

@@ -9,13 +9,13 @@ import pandas as pd
 from nnbench.measure.summary import summarise
 from nnbench.results.columns import COLUMNS
 from nnbench.results.journal import Journal
-from nnbench.results.records import CaseRecord, Ceiling, Round, Start, TargetRecord
+from nnbench.results.records import CaseRecord, Ceiling, Round, TargetRecord
 
 
 def table(journal: Journal) -> pd.DataFrame:
     start = journal.start
     rows = [
-        _identity(start, start.cases[case], start.targets[target]) | _outcome(start.cases[case], rounds)
+        _identity(journal, start.cases[case], journal.targets[target]) | _outcome(start.cases[case], rounds)
         for (case, target), rounds in sorted(journal.rounds.items())
     ]
     # Column by column, since pandas would take a whole number with gaps through a float.
@@ -24,11 +24,12 @@ def table(journal: Journal) -> pd.DataFrame:
     )
 
 
-def _identity(start: Start, case: CaseRecord, target: TargetRecord) -> dict[str, Any]:
-    device = target.device
+def _identity(journal: Journal, case: CaseRecord, target: TargetRecord) -> dict[str, Any]:
+    start, device = journal.start, target.device
     return {
         **start.model_dump(include={"format", "nnbench_version", "run_id", "started", "config"}),
-        **{key: start.settings[key] for key in ("threads", "seed", "cache")},
+        **{key: start.settings[key] for key in ("seed", "cache")},
+        "threads": journal.hosts[target.host].threads if start.cluster else start.settings["threads"],
         **case.model_dump(include={"workload", "case", "case_id", "op", "count"}),
         **case.parameters,
         "tensors": case.tensors or None,

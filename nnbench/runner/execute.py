@@ -1,13 +1,16 @@
 """Runs a job from end to end: claims its files, finds its devices, measures, and keeps the CSV up to date."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
+from nnbench.cluster.connection import connect
+from nnbench.cluster.dispatch import Dispatch
+from nnbench.cluster.members import enlist
 from nnbench.config import Options
 from nnbench.errors import InputError, StorageError
 from nnbench.results.csv_file import write_results
@@ -17,6 +20,7 @@ from nnbench.results.rows import table
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
 from nnbench.runner.rounds import Rounds
+from nnbench.runner.targets import Target
 
 _SAVE_SECONDS = 2.0
 _SAVE_SHARE = 0.02
@@ -26,12 +30,14 @@ _SAVE_SHARE = 0.02
 class Finished(NamedTuple):
     frame: pd.DataFrame
     csv: Path | None
+    whole: bool = True
+    """False if a cluster's host was lost, and left cases that no other could take."""
 
     @property
     def exit_status(self) -> int:
-        """1 if a row failed or none could run."""
+        """1 if a row failed, none could run, or some are missing."""
         statuses = self.frame["status"]
-        return 0 if statuses.isin(PASSING).all() and (statuses == "ok").any() else 1
+        return 0 if self.whole and statuses.isin(PASSING).all() and (statuses == "ok").any() else 1
 
 
 class Interrupted(KeyboardInterrupt):
@@ -43,10 +49,24 @@ def execute(job: Job, observer: Observer, save: bool = True) -> Finished:
     """Without `save`, files are written only if the job names an output."""
     with claimed(job.options, job.name, save) as csv:
         _make_folder(job.options.save_tensors)
+        if job.options.cluster:
+            return _on_cluster(job, observer, csv)
         targets = job.targets(observer.note)
-        start = job.start_record(targets)
-        journal = Journal.resume(start, csv) if csv and job.options.resume else Journal.create(start, csv)
+        journal = _journal(job, targets, csv)
         return saving(Rounds(job, targets, journal, observer).run, lambda: table(journal), csv)
+
+
+def _on_cluster(job: Job, observer: Observer, csv: Path | None) -> Finished:
+    with connect(job.options.cluster) as cluster:
+        members = enlist(cluster, job, observer.note)
+        journal = _journal(job, [], csv)
+        dispatch = Dispatch(cluster, job, members, journal, observer)
+        return saving(dispatch.run, lambda: table(journal), csv)._replace(whole=dispatch.whole)
+
+
+def _journal(job: Job, targets: Sequence[Target], csv: Path | None) -> Journal:
+    start = job.start_record(targets)
+    return Journal.resume(start, csv) if csv and job.options.resume else Journal.create(start, csv)
 
 
 def claimed(options: Options, name: str, save: bool) -> AbstractContextManager[Path | None]:

@@ -5,7 +5,7 @@ import socket
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -42,6 +42,7 @@ class Job:
     kernels: list[UserKernel]
     requests: list[Request]
     threads: int
+    """On this machine. For a cluster, `options.threads` stays as it was given, and each host fills it in."""
     variants: list[str]
 
     @property
@@ -60,6 +61,11 @@ class Job:
     def tolerance(self) -> Tolerance | None:
         atol, rtol = self.options.atol, self.options.rtol
         return None if atol is None and rtol is None else Tolerance(atol or 0.0, rtol or 0.0)
+
+    def here(self) -> "Job":
+        """As this machine runs it."""
+        threads = self.options.threads or host.usable_cpus()
+        return replace(self, options=self.options.model_copy(update={"threads": threads}), threads=threads)
 
     def targets(self, note: Callable[[str], None]) -> list[Target]:
         devices = discovery.select(self.requests, self.options, note)
@@ -85,10 +91,11 @@ class Job:
             started=datetime.now(UTC).isoformat(timespec="seconds"),
             provenance=_provenance(),
             config=self.options.config,
-            settings=settings | {"threads": self.threads},
+            settings=settings | {"threads": self.options.threads if self.options.cluster else self.threads},
             overrides=self.overrides,
             targets=[_target_record(target) for target in targets],
             cases=[_case_record(case) for case in self.cases],
+            cluster="split" if self.options.split else "whole" if self.options.cluster else "",
         )
 
 
@@ -97,6 +104,9 @@ def prepare(
 ) -> Job:
     overrides = Overrides(assignments, environ, config.VARIABLES)
     options, variables = config.resolve(flags, environ)
+    for key in ("split", "host"):
+        if getattr(options, key) and not options.cluster:
+            raise InputError(f"--{key} is for a cluster's hosts; add --cluster ADDRESS")
     requests = [discovery.parse_request(text) for text in options.backend]
     sources = dict.fromkeys(workloads or [DEFAULT_WORKLOAD])
     expansion = expand([read_workload(source) for source in sources], overrides, options.only)
@@ -114,8 +124,8 @@ def prepare(
             if getattr(options, key):
                 raise InputError(f"{key} chooses among nnbench's kernels; add a backend that runs them: -b opencl")
     threads = options.threads or host.usable_cpus()
-    options = options.model_copy(update={"threads": threads})
-    return Job(expansion.cases, options, expansion.overrides + variables, kernels, requests, threads, variants)
+    job = Job(expansion.cases, options, expansion.overrides + variables, kernels, requests, threads, variants)
+    return job if options.cluster else job.here()
 
 
 def _kernels(files: Sequence[str], cases: list[Case]) -> list[UserKernel]:
@@ -153,7 +163,7 @@ def _case_record(case: Case) -> CaseRecord:
 def _target_record(target: Target) -> TargetRecord:
     kernel = target.kernel
     return TargetRecord(
-        host=socket.gethostname(),
+        host=target.host or socket.gethostname(),
         device=target.device,
         implementation=target.implementation,
         op=kernel.header.op if kernel else None,

@@ -17,7 +17,7 @@ from nnbench.runner.targets import Target
 from nnbench.runner.trial import Trial, tensor_file_name
 from nnbench.runner.tuner import Choice, Tuner
 
-_GROUP_CASES = 250
+GROUP_CASES = 250
 _KEPT_BYTES = 12
 """For each element of y between rounds: its expected value, and what its allowance is derived from."""
 
@@ -52,7 +52,7 @@ class Rounds:
         kept, room = 0, host.available_memory() // 8
         for index, case in enumerate(self._job.cases):
             size = case.op.output().size * _KEPT_BYTES if self._job.most_rounds > 1 else 0
-            if group and (kept + size > room or len(group) == _GROUP_CASES):
+            if group and (kept + size > room or len(group) == GROUP_CASES):
                 yield group
                 group, kept = [], 0
             group.append(index)
@@ -115,16 +115,25 @@ class Rounds:
         return self._targets[target].runs(self._job.cases[case])
 
     def _rounds_left(self, case: int, target: int) -> int:
-        """Of those that were planned."""
-        done = self._journal.rounds.get((case, target), [])
-        finished = not self._applies(case, target) or (done and done[-1].status != "ok")
-        return 0 if finished else max(0, self._job.rounds - len(done))
+        return (
+            rounds_left(self._job, self._journal.rounds.get((case, target), [])) if self._applies(case, target) else 0
+        )
 
     def _due(self, case: int, target: int, round_: int) -> bool:
-        if round_ < self._job.rounds:
-            return self._rounds_left(case, target) == self._job.rounds - round_
         done = self._journal.rounds.get((case, target), [])
-        if len(done) != round_ or round_ == self._job.most_rounds or done[-1].status != "ok":
-            return False
-        summary = summarise([each.samples for each in done if each.samples])
-        return summary.ci_high_us - summary.ci_low_us > 2 * self._job.options.interval * summary.median_us
+        return self._applies(case, target) and len(done) == round_ and needs_more(self._job, done)
+
+
+def rounds_left(job: Job, done: Sequence[Round]) -> int:
+    """Of those that were planned for a row."""
+    return 0 if done and done[-1].status != "ok" else max(0, job.rounds - len(done))
+
+
+def needs_more(job: Job, done: Sequence[Round]) -> bool:
+    """Whether a row is due another round: a planned one, or one that narrows its interval."""
+    if rounds_left(job, done):
+        return True
+    if len(done) >= job.most_rounds or done[-1].status != "ok":
+        return False
+    summary = summarise([each.samples for each in done if each.samples])
+    return summary.ci_high_us - summary.ci_low_us > 2 * job.options.interval * summary.median_us

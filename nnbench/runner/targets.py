@@ -23,6 +23,8 @@ class Target:
     kernel: UserKernel | None = None
     variant: str = ""
     ops: frozenset[str] = frozenset(OPS)
+    host: str = ""
+    """Its name in a cluster."""
 
     @property
     def implementation(self) -> str:

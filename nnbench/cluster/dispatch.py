@@ -1,0 +1,200 @@
+"""Keeps each host busy with a chunk of cases, and journals what comes back. A chunk's thread only passes messages."""
+
+import queue
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from nnbench.cluster import calls, errand
+from nnbench.cluster.connection import Cluster, Host, Lost
+from nnbench.cluster.members import Member
+from nnbench.cluster.shares import Shares
+from nnbench.errors import InputError, NnbenchError, StorageError
+from nnbench.results.journal import Journal, storing
+from nnbench.results.records import Round
+from nnbench.runner.job import Job
+from nnbench.runner.observer import Observer
+from nnbench.tuning.cache import TuningCache, Winner
+
+_MOST_TRIES = 3
+"""In a row that bring no round, before a host is given up."""
+_STOP_SECONDS = 2.0
+
+
+@dataclass
+class _Chunk:
+    member: Member
+    cases: list[int]
+    started: float = field(default_factory=time.monotonic)
+
+
+class Dispatch:
+    def __init__(self, cluster: Cluster, job: Job, members: list[Member], journal: Journal, observer: Observer) -> None:
+        self._cluster, self._job, self._journal, self._observer = cluster, job, journal, observer
+        self._members = {member.host.name: member for member in members}
+        _admit(members, journal)
+        self._shares = Shares(job, journal, self._members)
+        self._cache = TuningCache(job.options.tune_cache) if job.options.tune and job.options.tune_cache else None
+        self._inbox: queue.SimpleQueue[tuple[_Chunk, str, tuple[Any, ...]]] = queue.SimpleQueue()
+        self._busy: dict[str, threading.Thread] = {}
+        self._pace: dict[str, float] = {}
+        self._tries: Counter[str] = Counter()
+        self._noted: set[str] = set()
+        self._stop = threading.Event()
+        self.whole = False
+
+    def run(self, recorded: Callable[[], None]) -> None:
+        self._introduce()
+        try:
+            self._hand_out()
+            while self._busy:
+                chunk, kind, values = self._inbox.get()
+                self._receive(chunk, kind, values)
+                if self._inbox.empty():
+                    recorded()
+        finally:
+            self._stop.set()
+            deadline = time.monotonic() + _STOP_SECONDS
+            for thread in self._busy.values():
+                thread.join(max(0, deadline - time.monotonic()))
+        self._conclude()
+
+    def _introduce(self) -> None:
+        for name, member in self._members.items():
+            for device in dict.fromkeys(target.device for target in member.targets):
+                self._observer.note(f"{name}: {device.backend}:{device.index} is {device.name} ({device.driver})")
+        for pool in self._shares.pools if self._job.options.split else ():
+            if present := [name for name in pool.hosts if name in self._members]:
+                how = "share the cases" if present[1:] else "has no equal here, so it runs every case"
+                self._observer.note(f"{', '.join(present)} {how}")
+        self._observer.begin([], *self._shares.steps())
+
+    def _conclude(self) -> None:
+        left = {", ".join(pool.hosts): len(self._shares.unfinished(pool)) for pool in self._shares.pools}
+        self.whole = not any(left.values())
+        csv, total = self._journal.csv, len(self._job.cases)
+        fix = f"; to go on, bring it back and run the same command with: -o {csv} --resume" if csv else ""
+        for hosts, count in left.items():
+            if count:
+                self._observer.note(f"{count:,} of {total:,} cases are unfinished on {hosts}{fix}")
+
+    def _hand_out(self) -> None:
+        for name, member in self._members.items():
+            if name not in self._busy and (cases := self._shares.take(name, self._pace.get(name))):
+                chunk = _Chunk(member, cases)
+                thread = threading.Thread(target=self._attend, args=(chunk, self._order(chunk)), daemon=True)
+                thread.start()
+                self._busy[name] = thread
+
+    def _order(self, chunk: _Chunk) -> tuple[Any, ...]:
+        """A host sees a job of the chunk's cases alone, and numbers them and its targets from 0."""
+        record, cases = chunk.member.record, [self._job.cases[case] for case in chunk.cases]
+        job = replace(self._job, cases=cases, options=self._job.options.model_copy(update={"threads": record.threads}))
+        earlier = [
+            each.model_copy(update={"case": own_case, "target": own_target})
+            for own_case, case in enumerate(chunk.cases)
+            for own_target, target in enumerate(self._journal.targets_of[record.name])
+            for each in self._journal.rounds.get((case, target), [])
+        ]
+        ids, known = {case.id for case in cases}, self._cache.winners.values() if self._cache else ()
+        return job, chunk.member.targets, earlier, [each for each in known if each.question.case_id in ids]
+
+    def _attend(self, chunk: _Chunk, order: tuple[Any, ...]) -> None:
+        host, ending = chunk.member.host, ("ended", tuple[Any, ...]())
+        try:
+            for kind, values in errand.run(self._cluster, host, self._stop, calls.measure, *order):
+                if kind == "piece":  # not through the inbox, where tensors could pile up
+                    self._save(host, *values)
+                else:
+                    self._inbox.put((chunk, kind, values))
+        except Lost as lost:
+            ending = "lost", self._search(host, lost)
+        except StorageError as error:
+            ending = "fatal", (error,)
+        except NnbenchError as error:
+            ending = "lost", (error, None)
+        except Exception as error:
+            ending = "fatal", (error,)
+        self._inbox.put((chunk, *ending))
+
+    def _search(self, host: Host, lost: Lost) -> tuple[Lost, Host | None]:
+        try:
+            return lost, None if self._stop.is_set() else self._cluster.find_again(host)
+        except Lost as scheduler:
+            return scheduler, None
+
+    def _save(self, host: Host, stem: str, offset: int, data: bytes) -> None:
+        path = Path(self._job.options.save_tensors, f"{quote(stem, safe='+')}.{quote(host.name, safe='')}.npz")
+        with storing(path), path.open("ab" if offset else "wb") as file:
+            file.write(data)
+
+    def _receive(self, chunk: _Chunk, kind: str, values: tuple[Any, ...]) -> None:
+        name, observer = chunk.member.host.name, self._observer
+        match kind, values:
+            case "round", (line,):
+                record = Round.model_validate_json(line)
+                record.case, record.target = chunk.cases[record.case], self._journal.targets_of[name][record.target]
+                observer.advance(self._shares.add(name, record))
+                self._tries[name] = 0
+            case "working", (case, target, round_):
+                observer.working(self._job.cases[chunk.cases[case]], chunk.member.targets[target], round_)
+            case "tuned", (case, target, winner):
+                observer.tuned(self._job.cases[chunk.cases[case]], chunk.member.targets[target], winner)
+                self._keep(winner)
+            case "note", (text,) if (line := f"{name}: {text}") not in self._noted:
+                self._noted.add(line)
+                observer.note(line)
+            case "printed", (text,):
+                observer.printed(text)
+            case "tensor", (title, array):
+                observer.tensor(title, array)
+            case "ended", ():
+                self._pace[name] = (time.monotonic() - chunk.started) / len(chunk.cases)
+            case "lost", (error, found):
+                self._lose(chunk, error, found)
+            case "fatal", (error,):
+                raise error
+        if kind in ("ended", "lost"):
+            del self._busy[name]
+            self._hand_out()
+
+    def _keep(self, winner: Winner) -> None:
+        try:
+            if self._cache:
+                self._cache.add(winner)
+        except StorageError as error:
+            self._observer.note(f"{error}; the winner serves this run only")
+
+    def _lose(self, chunk: _Chunk, error: Exception, found: Host | None) -> None:
+        name = chunk.member.host.name
+        self._shares.give_back(name, chunk.cases)
+        self._tries[name] += 1
+        if found and self._tries[name] < _MOST_TRIES:
+            chunk.member.host = found
+            self._observer.note(f"{name} was cut off ({error}), and goes on through {found.worker}")
+        else:
+            self._shares.leave(name)
+            del self._members[name]
+            self._observer.note(f"{name} is lost: {error}")
+
+
+def _admit(members: list[Member], journal: Journal) -> None:
+    """New hosts may join a resumed run, and old ones may be missing, but none may have changed."""
+    for new in (member.record for member in members):
+        old = journal.hosts.get(new.name, new)
+        if (old.targets, old.threads, old.processor) != (new.targets, new.threads, new.processor):
+            had = ", ".join(
+                f"{each.implementation} on {each.device.name} ({each.device.driver})" for each in old.targets
+            )
+            raise InputError(
+                f"{journal.csv} was begun with other backends, drivers, kernels or threads on {new.name} "
+                f"({had}; threads {old.threads}); repeat its command, leave that host out, or choose another -o"
+            )
+    for member in members:
+        if member.record.name not in journal.hosts:
+            journal.add(member.record)

@@ -1,0 +1,65 @@
+"""Asks all hosts at once what they have."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nnbench.cluster import calls, errand
+from nnbench.cluster.connection import Cluster, Host, connect
+from nnbench.errors import NnbenchError
+from nnbench.results.records import HostRecord
+from nnbench.runner.discovery import Finding
+from nnbench.runner.job import Job
+from nnbench.runner.targets import Target
+
+Note = Callable[[str], None]
+
+
+@dataclass
+class Member:
+    """A host that takes part in a run."""
+
+    host: Host
+    record: HostRecord
+    targets: list[Target]
+
+
+def survey_hosts(address: str, globs: Sequence[str], note: Note) -> dict[str, list[Finding]]:
+    with connect(address) as cluster:
+        found = _ask(cluster, globs, note, lambda host: (calls.survey,))
+    return {host.name: findings for host, findings in found.items()}
+
+
+def enlist(cluster: Cluster, job: Job, note: Note) -> list[Member]:
+    # The targets depend only on which ops there are.
+    examples = {case.op.name: replace(case, tensors=None) for case in job.cases}
+    brief = replace(job, cases=list(examples.values()))
+    found = _ask(cluster, job.options.host, note, lambda host: (calls.describe, brief, host.name))
+    return [Member(host, *answer) for host, answer in found.items()]
+
+
+def _ask(
+    cluster: Cluster, globs: Sequence[str], note: Note, call: Callable[[Host], tuple[Any, ...]]
+) -> dict[Host, Any]:
+    hosts, stop = cluster.hosts(globs, note), threading.Event()
+
+    def ask(host: Host) -> Any:
+        try:
+            for kind, (value,) in errand.run(cluster, host, stop, *call(host)):
+                if kind == "note":
+                    note(f"{host.name}: {value}")
+        except NnbenchError as error:
+            others = ". --host chooses other hosts" if len(hosts) > 1 else ""
+            raise type(error)(f"{host.name}: {error}{others}") from None
+        return value
+
+    with ThreadPoolExecutor(len(hosts)) as pool:
+        try:
+            answers = {host: pool.submit(ask, host) for host in hosts}
+            for answer in as_completed(answers.values()):
+                answer.result()
+        finally:
+            stop.set()
+    return {host: answer.result() for host, answer in answers.items()}

@@ -1,0 +1,73 @@
+"""The process that does one errand on a host. It holds the machine's lock, which the system frees if it is killed."""
+
+import os
+import pickle
+import shutil
+import threading
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from nnbench.errors import InputError, NnbenchError
+
+ORDER = "order"
+"""The file that holds a function and its arguments."""
+PIECE_BYTES = 2**20
+_PATIENCE_SECONDS, _RETRY_SECONDS = 10.0, 0.1
+
+Tell = Callable[..., None]
+"""Sends the client a kind of message, and its values."""
+
+
+class _Order(pickle.Unpickler):
+    folder: Path
+
+    def persistent_load(self, name: str) -> Path:
+        """Each of the client's paths leads to the copy that came with the order."""
+        return self.folder / name
+
+
+def main(folder: str, lock: str) -> None:
+    messages = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    threading.Thread(target=_die_with_agent, args=(folder,), daemon=True).start()
+
+    def tell(kind: str, *values: object) -> None:
+        pickle.dump(pickle.dumps((kind, values)), messages)
+        messages.flush()
+
+    try:
+        # Even loading NumPy would disturb whatever another runner is timing.
+        with _lock(lock, tell), Path(folder, ORDER).open("rb") as file:
+            order = _Order(file)
+            order.folder = Path(folder)
+            function, arguments = order.load()
+            tell("done", function(tell, *arguments))
+    except NnbenchError as error:
+        tell("error", error if isinstance(error, InputError) else NnbenchError(str(error)))
+    except Exception as error:
+        traceback.print_exc()
+        tell("error", NnbenchError(f"{type(error).__name__}: {error}; its Dask worker's log has more"))
+    os._exit(0)
+
+
+def _lock(path: str, tell: Tell) -> FileLock:
+    lock = FileLock(path, mode=0o666)
+    try:
+        try:
+            lock.acquire(_PATIENCE_SECONDS, _RETRY_SECONDS)
+        except Timeout:
+            tell("note", "waiting for other work on its machine")
+            lock.acquire(-1, _RETRY_SECONDS)
+    except OSError as error:
+        fix = "let its Dask worker write there, or name another file in DASK_NNBENCH__LOCK"
+        raise NnbenchError(f"{path} cannot be locked: {error.strerror}; {fix}") from None
+    return lock
+
+
+def _die_with_agent(folder: str) -> None:
+    os.read(0, 1)
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(1)

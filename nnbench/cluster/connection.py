@@ -21,6 +21,7 @@ from nnbench.version import __version__
 
 CONNECT_SECONDS = 5.0
 CALL_SECONDS = 20.0
+_CHECK_SECONDS = 2.0
 RETURN_SECONDS = 5.0
 """How long workers may take to appear: those that were just started, or one that Dask's nanny is restarting."""
 
@@ -122,10 +123,20 @@ class Cluster:
         """Each worker's answer, or the exception that took its place."""
 
         async def one(worker: str) -> Any:
-            return (await asyncio.wait_for(self._client.run(*call, workers=[worker]), seconds))[worker]
+            answer = asyncio.ensure_future(self._client.run(*call, workers=[worker]))
+            try:
+                # The scheduler would go on trying to reach a worker that it knows is dead.
+                while not (await asyncio.wait([answer], timeout=_CHECK_SECONDS))[0]:
+                    if worker not in await self._client.nthreads():
+                        raise ConnectionError("its worker has left the cluster")
+                return answer.result()[worker]
+            finally:
+                if not answer.cancel():
+                    answer.exception()  # or asyncio logs one that came too late
 
         async def every() -> list[Any]:
-            return await asyncio.gather(*map(one, workers), return_exceptions=True)
+            answers = (asyncio.wait_for(one(worker), seconds) for worker in workers)
+            return await asyncio.gather(*answers, return_exceptions=True)
 
         try:
             return dict(zip(workers, self._on_loop(every), strict=True))

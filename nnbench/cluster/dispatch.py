@@ -12,9 +12,9 @@ from urllib.parse import quote
 
 from nnbench.cluster import calls, errand
 from nnbench.cluster.connection import Cluster, Host, Lost
-from nnbench.cluster.members import Member
+from nnbench.cluster.members import Member, admit
 from nnbench.cluster.shares import Shares
-from nnbench.errors import InputError, NnbenchError, StorageError
+from nnbench.errors import NnbenchError, StorageError
 from nnbench.results.journal import Journal, storing
 from nnbench.results.records import Round
 from nnbench.runner.job import Job
@@ -37,7 +37,7 @@ class Dispatch:
     def __init__(self, cluster: Cluster, job: Job, members: list[Member], journal: Journal, observer: Observer) -> None:
         self._cluster, self._job, self._journal, self._observer = cluster, job, journal, observer
         self._members = {member.host.name: member for member in members}
-        _admit(members, journal)
+        admit([member.record for member in members], journal)
         self._shares = Shares(job, journal, self._members)
         self._cache = TuningCache(job.options.tune_cache) if job.options.tune and job.options.tune_cache else None
         self._inbox: queue.SimpleQueue[tuple[_Chunk, str, tuple[Any, ...]]] = queue.SimpleQueue()
@@ -181,20 +181,3 @@ class Dispatch:
             self._shares.leave(name)
             del self._members[name]
             self._observer.note(f"{name} is lost: {error}")
-
-
-def _admit(members: list[Member], journal: Journal) -> None:
-    """New hosts may join a resumed run, and old ones may be missing, but none may have changed."""
-    for new in (member.record for member in members):
-        old = journal.hosts.get(new.name, new)
-        if (old.targets, old.threads, old.processor) != (new.targets, new.threads, new.processor):
-            had = ", ".join(
-                f"{each.implementation} on {each.device.name} ({each.device.driver})" for each in old.targets
-            )
-            raise InputError(
-                f"{journal.csv} was begun with other backends, drivers, kernels or threads on {new.name} "
-                f"({had}; threads {old.threads}); repeat its command, leave that host out, or choose another -o"
-            )
-    for member in members:
-        if member.record.name not in journal.hosts:
-            journal.add(member.record)

@@ -1,4 +1,4 @@
-"""Asks all hosts at once what they have."""
+"""Asks all hosts at once what they have, and admits them to a run."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -8,7 +8,8 @@ from typing import Any
 
 from nnbench.cluster import calls, errand
 from nnbench.cluster.connection import Cluster, Host, connect
-from nnbench.errors import NnbenchError
+from nnbench.errors import InputError, NnbenchError
+from nnbench.results.journal import Journal
 from nnbench.results.records import HostRecord
 from nnbench.runner.discovery import Finding
 from nnbench.runner.job import Job
@@ -38,6 +39,23 @@ def enlist(cluster: Cluster, job: Job, note: Note) -> list[Member]:
     brief = replace(job, cases=list(examples.values()))
     found = _ask(cluster, job.options.host, note, lambda host: (calls.describe, brief, host.name))
     return [Member(host, *answer) for host, answer in found.items()]
+
+
+def admit(hosts: list[HostRecord], journal: Journal) -> None:
+    """New hosts may join a resumed run, and old ones may be missing, but none may have changed."""
+    for new in hosts:
+        old = journal.hosts.get(new.name, new)
+        if (old.targets, old.threads, old.processor) != (new.targets, new.threads, new.processor):
+            had = ", ".join(
+                f"{each.implementation} on {each.device.name} ({each.device.driver})" for each in old.targets
+            )
+            raise InputError(
+                f"{journal.csv} was begun with other backends, drivers, kernels or threads on {new.name} "
+                f"({had}; threads {old.threads}); repeat its command, leave that host out, or choose another -o"
+            )
+    for new in hosts:
+        if new.name not in journal.hosts:
+            journal.add(new)
 
 
 def _ask(

@@ -15,7 +15,7 @@ from nnbench.errors import InputError, NnbenchError
 ORDER = "order"
 """The file that holds a function and its arguments."""
 PIECE_BYTES = 2**20
-_PATIENCE_SECONDS, _RETRY_SECONDS = 10.0, 0.1
+_PATIENCE_SECONDS, _RETRY_SECONDS = 5.0, 0.1
 
 Tell = Callable[..., None]
 """Sends the client a kind of message, and its values."""

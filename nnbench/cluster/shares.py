@@ -73,17 +73,21 @@ class Shares:
     def steps(self) -> tuple[int, int]:
         """How many there are, and how many are done."""
         pairs = [(pool, case) for pool in self.pools for case in range(len(self._job.cases))]
-        total = self._job.rounds * sum(len(self._rows(pool.hosts[0], case)) for pool, case in pairs)
+        total = self._job.rounds * sum(len(self._targets(pool.hosts[0], case)) for pool, case in pairs)
         return total, total - sum(self._steps_left(*pair) for pair in pairs)
 
+    def _targets(self, host: str, case: int) -> list[int]:
+        targets = zip(self._journal.targets_of[host], self._journal.hosts[host].ops, strict=True)
+        return [target for target, ops in targets if self._job.cases[case].op.name in ops]
+
     def _rows(self, host: str, case: int) -> list[list[Round]]:
-        """The rounds so far, on each of the host's targets that runs the case."""
-        journal, op = self._journal, self._job.cases[case].op.name
-        targets = zip(journal.targets_of[host], journal.hosts[host].ops, strict=True)
-        return [journal.rounds.get((case, target), []) for target, ops in targets if op in ops]
+        """The rounds so far, on each target."""
+        return [self._journal.rounds.get((case, target), []) for target in self._targets(host, case)]
 
     def _holder(self, pool: Pool, case: int) -> str | None:
-        return next((host for host in pool.hosts if any(self._rows(host, case))), None)
+        journal = self._journal
+        begun = (host for host in pool.hosts for target in journal.targets_of[host] if (case, target) in journal.rounds)
+        return next(begun, None)
 
     def _finished(self, host: str, case: int) -> bool:
         return not any(needs_more(self._job, done) for done in self._rows(host, case))

@@ -1,5 +1,6 @@
 """The append-only record of a run, and the lock that keeps a second run out of it."""
 
+import io
 import itertools
 import json
 import os
@@ -15,6 +16,7 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from nnbench.errors import InputError, StorageError
+from nnbench.results.packed import PackedRounds
 from nnbench.results.records import FORMAT, LINE, Dropped, HostRecord, Record, Round, RunEntry, Start
 
 First = TypeVar("First", bound=Start)
@@ -82,7 +84,7 @@ class BaseJournal(ABC, Generic[First, Entry]):
     @classmethod
     def _parse(cls, data: bytes, path: Path, csv: Path) -> Self:
         journal = None
-        for number, line in enumerate(data.decode("utf-8-sig", "replace").split("\n"), 1):
+        for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace", "\n"), 1):
             if not line.strip():
                 continue
             try:
@@ -114,8 +116,7 @@ class Journal(BaseJournal[Start, RunEntry]):
 
     def __init__(self, start: Start, csv: Path | None = None) -> None:
         super().__init__(start, csv)
-        self.rounds: dict[tuple[int, int], list[Round]] = {}
-        """By case and target."""
+        self.rounds = PackedRounds()
         self.targets = list(start.targets)
         self.hosts: dict[str, HostRecord] = {}
         self.targets_of: dict[str, range] = {}
@@ -124,14 +125,14 @@ class Journal(BaseJournal[Start, RunEntry]):
     def remember(self, record: RunEntry) -> None:
         match record:
             case Round() if record.case < len(self.start.cases) and record.target < len(self.targets):
-                self.rounds.setdefault((record.case, record.target), []).append(record)
+                self.rounds.add(record)
             case HostRecord() if record.name not in self.hosts:
                 self.hosts[record.name] = record
                 self.targets_of[record.name] = range(len(self.targets), len(self.targets) + len(record.targets))
                 self.targets += record.targets
             case Dropped() if record.host in self.hosts:
                 for target in self.targets_of[record.host]:
-                    self.rounds.pop((record.case, target), None)
+                    self.rounds.discard((record.case, target))
             case _:
                 raise ValueError(record)
 

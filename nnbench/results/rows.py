@@ -15,8 +15,9 @@ from nnbench.results.records import CaseRecord, Ceiling, Round, TargetRecord
 def table(journal: Journal) -> pd.DataFrame:
     start = journal.start
     rows = [
-        _identity(journal, start.cases[case], journal.targets[target]) | _outcome(start.cases[case], rounds)
-        for (case, target), rounds in sorted(journal.rounds.items())
+        _identity(journal, start.cases[case], journal.targets[target])
+        | _outcome(start.cases[case], journal.rounds[case, target])
+        for case, target in sorted(journal.rounds)
     ]
     # Column by column, since pandas would take a whole number with gaps through a float.
     return pd.DataFrame(

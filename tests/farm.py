@@ -10,12 +10,17 @@ from pathlib import Path
 from nnbench.runner import discovery
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+_IDLE = {
+    f"DASK_DISTRIBUTED__{key}__INTERVAL": "10s" for key in ("ADMIN__TICK", "ADMIN__SYSTEM_MONITOR", "WORKER__PROFILE")
+} | {"DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "10s", "DASK_DISTRIBUTED__ADMIN__TICK__LIMIT": "60s"}
+"""Spares the CPU that Dask's processes use to watch themselves."""
 
 
 class Farm:
     def __init__(self, folder, *arguments, **variables):
         self.folder, self._processes = folder, []
         self._variables = {"DASK_NNBENCH__LOCK": str(folder / "lock"), "TMPDIR": str(folder), **variables}
+        self._variables |= _IDLE
         self._variables["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent), os.getenv("PYTHONPATH", "")])
         self.scheduler, found = self._start(r"Scheduler at: +(\S+)", ["scheduler", "--port", "0", *arguments], {})
         self.address = found[1]

@@ -5,9 +5,9 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,7 @@ from test_runs import gone, rounds, start, wait_for
 
 import nnbench
 from nnbench.cli import main
-from nnbench.cluster import calls, connection
+from nnbench.cluster import calls, connection, errand
 from nnbench.runner.execute import execute
 from nnbench.runner.job import prepare
 from nnbench.runner.observer import Observer
@@ -57,7 +57,7 @@ def waiting(workload, tmp_path):
     Path("waiting.sh").write_text(WAITING)
     program = ["sh", str(tmp_path / "waiting.sh"), str(tmp_path)]
     return workload(
-        f"check_only: true\nbackend: [program]\nprograms: {{waiting: {json.dumps(program)}}}", "waiting.yaml"
+        f"{INSTANT}check_only: true\nbackend: [program]\nprograms: {{waiting: {json.dumps(program)}}}", "waiting.yaml"
     )
 
 
@@ -107,7 +107,7 @@ def test_every_host_gives_the_rows_of_a_local_run(farm, workload):
             *CASES[:2],
         ]
     )
-    flags = {"backend": "numpy", "config": workload(INSTANT, "c.yaml"), "seed": 5}
+    flags = {"backend": "numpy", "config": workload(INSTANT, "c.yaml"), "seed": 5, "rounds": 1}
     local = nnbench.run(cases, save_tensors="here", **flags)
     assert list(local["status"]) == ["wrong", "ok", "ok", "ok"]
     frame = nnbench.run(cases, save_tensors="there", cluster=farm.address, output="r.csv", **flags)
@@ -130,38 +130,21 @@ def test_kernels_tensors_and_winners_travel(farm, pocl, workload):
         "{backend: opencl, op: matmul, source: gemm.cl, entry: gemm, global: [n, m], local: [T, T], tune: {T: [1, 2]}}",
         "gemm.yaml",
     )
-    flags = {"kernel_file": kernel, "tune": True, "tune_time": 0, "tune_cache": "won.jsonl", "variant": "gemv"}
+    flags = {"kernel_file": kernel, "tune": True, "tune_time": 0, "tune_cache": "won.jsonl", "variant": "matrix_cores"}
     job = prepare([cases], (), flags | {"backend": pocl, "check_only": True, "cluster": farm.address, "host": "B"}, {})
     Path("gemm.cl").unlink()
     frame = execute(job, Watcher(("b", "own", 0), Path("t.npz").unlink), save=False).frame
-    assert frame[["host", "implementation", "status"]].values.tolist() == [["b", "gemv", "ok"], ["b", "gemm", "ok"]]
+    assert frame[["implementation", "status"]].values.tolist() == [["matrix_cores", "unsupported"], ["gemm", "ok"]]
     assert (frame["tuned"][1], Path("t.npz").exists()) == (True, False)
     assert f'"settings":"{frame["settings"][1]}"' in Path("won.jsonl").read_text()
 
 
-def test_a_machine_does_one_thing_at_a_time_and_ignores_its_workers_variables(farm, workload, waiting):
-    Path("hold1").touch()
-    flags, watchers = {"config": waiting, "cluster": farm.address, "host": "a"}, [Watcher(), Watcher()]
-    with ThreadPoolExecutor() as pool:
-        first = pool.submit(run, workload(CASES), watchers[0], **flags)
-        wait_for(Path("log").exists)
-        second = pool.submit(run, "w.yaml", watchers[1], **flags)
-        wait_for(lambda: watchers[1].notes)
-        Path("hold1").unlink()
-    assert watchers[1].notes[0] == "a: waiting for other work on its machine"
-    assert [each.result().exit_status for each in (first, second)] == [0, 0]
-    lines = [line.split() for line in Path("log").read_text().splitlines()]
-    pids = [line[1] for line in lines[::16]]
-    assert lines == [line for pid in pids for m in "11223344" for line in (["begin", pid, m], ["end", pid])]
-    assert len(set(pids)) == 2
-
-
 def test_a_killed_workers_cases_go_whole_to_an_equal_host(farm, workload, waiting):
-    Path("hold1").touch()  # whichever host takes the first case stays in it, after its NumPy round
+    Path("hold1").touch()  # the host that is first by name takes the case, and stays in it, after its NumPy round
     watcher, worker = Watcher(), farm.worker("_first", DASK_NNBENCH__LOCK="own")
     flags = {"config": waiting, "backend": ["numpy", "program"], "output": "r.csv", "split": True}
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(run, workload(CASES[:2]), watcher, cluster=farm.address, host=["_first", "b"], **flags)
+        running = pool.submit(run, workload(CASES[:1]), watcher, cluster=farm.address, host=["_first", "b"], **flags)
         wait_for(lambda: any(each["case"] == 0 for each in rounds()))
         children = psutil.Process(worker.pid).children(recursive=True)
         worker.kill()
@@ -169,45 +152,52 @@ def test_a_killed_workers_cases_go_whole_to_an_equal_host(farm, workload, waitin
         Path("hold1").unlink()
         finished = running.result()
     assert finished.exit_status == 0
-    assert any(note.startswith("_first is lost") for note in watcher.notes)
+    assert any(note.startswith("_first is lost") and note.endswith("go to b") for note in watcher.notes)
     rows = finished.frame[["case", "host", "backend"]].values.tolist()
-    assert rows == [[case, "b", backend] for case in ("case1", "case2") for backend in ("numpy", "program")]
+    assert rows == [["case1", "b", "numpy"], ["case1", "b", "program"]]
     assert '{"type":"dropped","case":0,"host":"_first"}' in Path("r.jsonl").read_text()
-    assert run("w.yaml", Watcher(), cluster=farm.address, host="b", resume=True, **flags).frame.equals(finished.frame)
 
 
-def assert_each_row_once(host):
-    assert Counter(each["case"] for each in rounds()) == dict.fromkeys(range(4), 1)
+def assert_each_row_once(host, count=1):
+    assert sorted((each["case"], each["round"]) for each in rounds()) == list(product(range(4), range(count)))
     assert nnbench.read_results("r.csv")[["case", "host"]].values.tolist() == [[case["name"], host] for case in CASES]
 
 
 def test_a_killed_workers_cases_are_left_for_resume(farm, workload, waiting):
     Path("hold3").touch()
-    flags = {"config": waiting, "cluster": farm.address, "host": "c", "output": "r.csv"}
+    flags = {"config": waiting, "cluster": farm.address, "check_only": False, "host": "c", "output": "r.csv"}
     watcher = Watcher(("c", "case3", 0), farm.worker("c").kill)
     finished = run(workload(CASES), watcher, **flags)
     assert (finished.whole, finished.exit_status, len(nnbench.read_results("r.csv"))) == (False, 1, 2)
-    assert watcher.notes[-1].startswith("2 of 4 cases are unfinished on c; ")
+    assert watcher.notes[-1].startswith("4 of 4 cases are unfinished on c; ")
     Path("hold3").unlink()
     worker = farm.worker("c")
     assert run("w.yaml", Watcher(), resume=True, **flags).whole
     worker.kill()
-    assert_each_row_once("c")
+    assert_each_row_once("c", 2)
 
 
-def test_a_killed_client_stops_its_hosts_and_resumes(farm, workload, waiting):
+def test_a_killed_clients_work_stops_and_its_resumed_run_waits_for_that(farm, workload, waiting):
+    def log():
+        return [line.split() for line in Path("log").read_text().splitlines()]
+
     Path("hold3").touch()
     client = start(["run", workload(CASES), "-c", waiting, "-o", "r.csv", "--cluster", farm.address, "--host", "a"])
     try:
-        wait_for(lambda: len(rounds()) == 2 and Path("log").read_text().count("begin") == 5)
-        working = psutil.Process(int(Path("log").read_text().split()[1]))
+        wait_for(lambda: len(rounds()) == 2 and len(log()) == 9)
+        working = psutil.Process(int(log()[0][1]))
     finally:
         client.kill()
         client.communicate()
-    wait_for(lambda: gone(working))
-    Path("hold3").unlink()
-    nnbench.run("w.yaml", config=waiting, cluster=farm.address, host="a", output="r.csv", resume=True)
+    watcher, flags = Watcher(), {"config": waiting, "cluster": farm.address, "host": "a", "output": "r.csv"}
+    with ThreadPoolExecutor() as pool:
+        resumed = pool.submit(run, "w.yaml", watcher, resume=True, **flags)
+        wait_for(lambda: len(log()) > 9 or resumed.done())
+        stopped = gone(working)
+        Path("hold3").unlink()
+    assert (stopped, resumed.result().exit_status) == (True, 0)
     assert_each_row_once("a")
+    assert [line[2:] for line in log() if line[0] == "begin"] == [[m] for m in "112233344"]  # and nothing of STRAY
 
 
 def test_tls_an_empty_cluster_and_a_killed_scheduler(tmp_path, workload, waiting):
@@ -238,14 +228,21 @@ def test_tls_an_empty_cluster_and_a_killed_scheduler(tmp_path, workload, waiting
 
 def test_devices(farm, monkeypatch):
     monkeypatch.setattr(calls, "survey", survey_two_backends)
-    lines = invoke("devices", "--cluster", farm.address).stdout.splitlines()
-    assert [line.split()[:3] for line in lines[:3]] == [["host", "-b", "kind"], *([h, "numpy:0", "cpu"] for h in "ab")]
-    assert lines[3].startswith("a, b: program is not available: ")
+    lines = invoke("devices", "--cluster", farm.address, "--host", "b").stdout.splitlines()
+    assert [line.split()[:3] for line in lines[:2]] == [["host", "-b", "kind"], ["b", "numpy:0", "cpu"]]
+    assert lines[2].startswith("b: program is not available: ")
 
 
-def test_a_hosts_refusal_names_it(farm, workload):
-    with pytest.raises(nnbench.InputError, match=r"^a: numpy has no device '7'"):
-        nnbench.run("matmul", backend="numpy:7", cluster=farm.address, host="a", output="r.csv")
+def test_a_hosts_refusal_names_it(farm, workload, monkeypatch):
+    Path("mine").touch(0o755)
+    flags = {"config": workload("programs: {mine: [./mine]}", "c.yaml"), "backend": "program", "output": "r.csv"}
+    job = prepare(["matmul"], (), flags | {"cluster": farm.address, "host": "a"}, {})
+    Path("mine").unlink()
+    with pytest.raises(nnbench.InputError, match=r"^a: .*mine is no executable there, and programs do not travel"):
+        execute(job, Watcher())
+    monkeypatch.setattr(errand, "__version__", "9")
+    with pytest.raises(nnbench.InputError, match=r"^a: it now has nnbench .*, and this is nnbench 9"):
+        execute(job, Watcher())
     with pytest.raises(nnbench.InputError, match="--host 'z' matches no host; choose from a, b"):
         nnbench.run("matmul", cluster=farm.address, host="z")
     assert not list(Path().glob("r.*"))

@@ -27,6 +27,7 @@ _MOST_REASONS = 20
 def show_results(frame: pd.DataFrame, cases: Sequence[Case]) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
     labels = {(case.workload, case.name, case.id): printable(case.label) for case in cases}
+    frame = frame if "host" in frame else frame.assign(host="")
     several = frame.groupby(["host", "backend"])["device_index"].nunique() > 1
     headings = _host_headings(frame)
     rows = frame.astype(object).where(frame.notna(), None).to_dict("records")

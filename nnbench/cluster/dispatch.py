@@ -105,7 +105,8 @@ class Dispatch:
         return job, chunk.member.targets, earlier, [each for each in known if each.question.case_id in ids]
 
     def _attend(self, chunk: _Chunk, order: tuple[Any, ...]) -> None:
-        host, ending = chunk.member.host, ("ended", tuple[Any, ...]())
+        host = chunk.member.host
+        ending: errand.Message = "ended", ()
         try:
             for kind, values in errand.run(self._cluster, host, self._stop, calls.measure, *order):
                 if kind == "piece":  # not through the inbox, where tensors could pile up
@@ -178,6 +179,6 @@ class Dispatch:
             chunk.member.host = found
             self._observer.note(f"{name} was cut off ({error}), and goes on through {found.worker}")
         else:
-            self._shares.leave(name)
+            heirs = ", ".join(self._shares.leave(name))
             del self._members[name]
-            self._observer.note(f"{name} is lost: {error}")
+            self._observer.note(f"{name} is lost: {error}{f'; its cases go to {heirs}' if heirs else ''}")

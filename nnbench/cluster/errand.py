@@ -13,6 +13,7 @@ from nnbench.cluster import agent
 from nnbench.cluster.connection import Cluster, Host, Lost
 from nnbench.cluster.runner import ORDER, PIECE_BYTES
 from nnbench.errors import InputError
+from nnbench.version import __version__
 
 LEASE_SECONDS = 10.0
 """A host stops its work when it has not heard from the client for this long."""
@@ -35,6 +36,7 @@ def run(
 ) -> Iterator[Message]:
     """The last message is `done`, with the result. Each Path among the arguments travels as a file."""
     token, data = uuid.uuid4().hex, io.BytesIO()
+    pickle.dump(__version__, data)
     order = _Order(data)
     order.dump((function, arguments))
     data.seek(0)

@@ -11,9 +11,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from nnbench.errors import InputError, NnbenchError
+from nnbench.version import __version__
 
 ORDER = "order"
-"""The file that holds a function and its arguments."""
+"""The file that holds the client's version, then a function and its arguments."""
 PIECE_BYTES = 2**20
 _PATIENCE_SECONDS, _RETRY_SECONDS = 5.0, 0.1
 
@@ -41,6 +42,8 @@ def main(folder: str, lock: str) -> None:
     try:
         # Even loading NumPy would disturb whatever another runner is timing.
         with _lock(lock, tell), Path(folder, ORDER).open("rb") as file:
+            if (version := pickle.load(file)) != __version__:  # upgraded since its Dask worker started
+                raise InputError(f"it now has nnbench {__version__}, and this is nnbench {version}; install the same")
             order = _Order(file)
             order.folder = Path(folder)
             function, arguments = order.load()

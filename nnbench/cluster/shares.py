@@ -53,9 +53,11 @@ class Shares:
         """What is left of a chunk that was cut short."""
         self._begun[host][:0] = [case for case in chunk if not self._finished(host, case)]
 
-    def leave(self, host: str) -> None:
+    def leave(self, host: str) -> list[str]:
+        """Returns the hosts that take over."""
         self._present.remove(host)
         self._pool[host].free[:0], self._begun[host] = self._begun[host], []
+        return [name for name in self._pool[host].hosts if name in self._present]
 
     def add(self, host: str, record: Round) -> int:
         """Journal a round, and return the steps that it gains. Another host's rounds of the case go first."""

@@ -10,6 +10,7 @@ import pandas as pd
 
 from nnbench import schema
 from nnbench.analysis.compare import compare
+from nnbench.cluster.members import survey_hosts
 from nnbench.results.csv_file import read_results
 from nnbench.runner import discovery
 from nnbench.runner.execute import execute
@@ -47,6 +48,7 @@ def run(
     rtol: float | None = None,
     kernel_file: File | Sequence[File] | None = None,
     save_tensors: File | None = None,
+    dim: Mapping[str, int] | None = None,
     variant: str | Sequence[str] | None = None,
     settings: str | Mapping[str, object] | None = None,
     tune: bool | None = None,
@@ -81,6 +83,7 @@ def run(
         "rtol": rtol,
         "kernel_file": kernel_file,
         "save_tensors": save_tensors,
+        "dim": [f"{name}={size}" for name, size in dim.items()] if dim else None,
         "variant": variant,
         "settings": settings,
         "tune": tune,
@@ -97,9 +100,17 @@ def run(
     ]
     sources = [str(source) for source in schema.listed(workload)]
     job = prepare(sources, assignments, flags, os.environ if environ is None else environ)
-    return execute(job, _Logged(), save=False).frame
+    observer = _Logged()
+    for line in job.left_out:
+        observer.note(line)
+    return execute(job, observer, save=False).frame
 
 
-def devices() -> pd.DataFrame:
+def devices(*, cluster: str | None = None, host: str | Sequence[str] = ()) -> pd.DataFrame:
     """One row for each device, and one for each backend that has none, as `nnbench devices --json` has."""
-    return pd.DataFrame(map(asdict, discovery.survey())).astype({"device_index": "Int64"})
+    if cluster:
+        hosts = survey_hosts(cluster, list(map(str, schema.listed(host))), _Logged().note)
+        rows = [{"host": name} | asdict(each) for name, found in hosts.items() for each in found]
+    else:
+        rows = list(map(asdict, discovery.survey()))
+    return pd.DataFrame(rows).astype({"device_index": "Int64"})

@@ -72,6 +72,7 @@ class Options(Config):
 
     config: Text = "default"
     only: Texts = ()
+    dim: Texts = ()
     output: Text = ""
     save_tensors: Text = ""
     retune: Flag = False
@@ -86,7 +87,7 @@ class Options(Config):
 
 VARIABLES = {f"NNBENCH_{key.upper()}": key for key in Options.model_fields if key not in ("description", "programs")}
 CK_VARIABLES = {"CK_SEED": "seed", "CK_ABS_DIFF_THRESHOLD": "atol"}
-_LISTS = ("backend", "kernel_file", "only", "variant", "host")
+_LISTS = ("backend", "kernel_file", "only", "variant", "host", "dim")
 _PLURALS = {"backends": "backend", "kernel_files": "kernel_file", "variants": "variant"}
 _CK_TUNER = "CK_LWS_TUNER_TYPE"
 _CK_TUNERS: dict[str, tuple[dict[str, Any], str]] = {

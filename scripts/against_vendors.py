@@ -82,7 +82,7 @@ class Table:
         """On a GPU ours run in NCHW alone, which halves the tuning. PyTorch always gets its better layout."""
         both = self._kind == "cpu"
         sets = {"batch": batch, "layout": ["NCHW", "NHWC"] if both else "NCHW"}
-        tuning = {"tune": True, "variant": ["builtin", "untuned"], "tune_time": 5 if both else 2}
+        tuning = {"tune": True, "variant": "untuned", "tune_time": 5 if both else 2}
         times = self.run(f"resnet{batch}", "resnet50", ["opencl", "torch"], set=sets, **tuning)
         gain = statistics.geometric_mean(times["opencl"] / times["untuned"])
         if not both:

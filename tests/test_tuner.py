@@ -73,6 +73,7 @@ def test_a_search_skips_what_fails_and_its_winner_is_kept(pocl, relu, workload):
 def test_winners_survive_an_interruption(pocl, workload):
     cases = workload([CASE, CASE | {"channels": 128}])
     run = ("run", cases, "-b", pocl, "--check-only", "--tune-cache", "t.jsonl", "--tune-time", "0", "-o", "r.csv")
+    run += ("--variant", "untuned")
     environ = {"CK_LWS_TUNER_TYPE": "default"}
     with subprocess.Popen([*COMMAND, *run], env=os.environ | environ, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not TuningCache("t.jsonl").winners:
@@ -80,7 +81,7 @@ def test_winners_survive_an_interruption(pocl, workload):
         process.send_signal(signal.SIGKILL)
     done = cli(*run, "--resume", env=environ)
     assert done.stderr.count("tuned elementwise-") == 1
-    assert list(nnbench.read_results("r.csv")["tuned"]) == [True, True]
+    assert list(nnbench.read_results("r.csv")["tuned"]) == [True, False] * 2
 
 
 def test_variants_are_rows_of_one_run(pocl, workload):

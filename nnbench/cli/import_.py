@@ -7,7 +7,7 @@ import click
 from nnbench.cli.text import counted, printable
 
 dim_option = click.option(
-    "--dim", "dims", multiple=True, metavar="NAME=N", help="The size of a model's dynamic dimension. Repeatable."
+    "--dim", multiple=True, metavar="NAME=N", help="The size of a model's dynamic dimension. Repeatable."
 )
 
 
@@ -16,14 +16,14 @@ dim_option = click.option(
 @click.option("-o", "--output", required=True, metavar="FILE.yaml", help="The workload to write.")
 @dim_option
 @click.option("--force", is_flag=True, help="Replace an existing output.")
-def import_(source: str, output: str, dims: tuple[str, ...], force: bool) -> None:
+def import_(source: str, output: str, dim: tuple[str, ...], force: bool) -> None:
     """Write a network's layers as a workload.
 
     SOURCE is an ONNX or .tflite model, a benchdnn problem file, or a folder of ck-nntest datasets.
     """
     from nnbench.workload.importers import convert
 
-    workload = convert(Path(source), Path(output), dims, force)
+    workload = convert(Path(source), Path(output), dim, force)
     for line in workload.left_out:
         click.echo(line, err=True)
     layers = counted(sum(entry.count for entry in workload.entries), "layer")

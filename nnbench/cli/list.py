@@ -9,7 +9,7 @@ from nnbench.cli.text import counted, echo_columns, printable
 @click.command("list")
 @click.argument("workload", required=False)
 @dim_option
-def list_(workload: str | None, dims: tuple[str, ...]) -> None:
+def list_(workload: str | None, dim: tuple[str, ...]) -> None:
     """List the bundled workloads, or one workload's cases as written.
 
     WORKLOAD may also be anything that `nnbench import` reads.
@@ -19,7 +19,7 @@ def list_(workload: str | None, dims: tuple[str, ...]) -> None:
     from nnbench.workload import Overrides, expand, read_workload
 
     if workload:
-        read = read_workload(workload, dims)
+        read = read_workload(workload, dim)
         cases = expand([read], Overrides((), {}, ())).cases
         for line in read.left_out:
             click.echo(line, err=True)

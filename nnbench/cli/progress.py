@@ -89,7 +89,8 @@ class Progress(Meter):
     def begin(self, targets: Sequence[Target], steps: int, done: int) -> None:
         job = self._job
         how = "checked only" if job.options.check_only else f"{counted(job.rounds, 'round')}, {job.options.cache} cache"
-        headline = f"{job.name}: {counted(len(job.cases), 'case')}, {how}, {counted(job.threads, 'thread')}"
+        threads = "" if job.options.cluster else f", {counted(job.threads, 'thread')}"
+        headline = f"{job.name}: {counted(len(job.cases), 'case')}, {how}{threads}"
         self.start((target.device for target in targets), headline, steps, done)
 
     def working(self, case: Case, target: Target, round_: int) -> None:
@@ -107,4 +108,5 @@ class Progress(Meter):
 
 
 def _row(case: Case, target: Target) -> str:
-    return f"{case.label} on {target.device.backend}{f' {target.implementation}' * (target.implementation != BUILTIN)}"
+    kernel = "" if target.implementation == BUILTIN else f" {target.implementation}"
+    return f"{case.label} on {target.device.backend}{kernel}{f' @{target.host}' if target.host else ''}"

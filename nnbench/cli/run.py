@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from nnbench.cli.import_ import dim_option
 from nnbench.cli.text import printable
 from nnbench.threads import SHORT_SPIN
 
@@ -28,6 +29,7 @@ from nnbench.threads import SHORT_SPIN
     help="Override a parameter; several values make a sweep. Repeatable.",
 )
 @click.option("-k", "--only", multiple=True, metavar="GLOB", help="Run the cases with such a name. Repeatable.")
+@dim_option
 @click.option("-o", "--output", metavar="FILE.csv", help="Default: results/<workload>-<time>.csv.")
 @click.option("--resume", is_flag=True, help="Continue the run that wrote the output.")
 @click.option("--force", is_flag=True, help="Replace an existing output.")
@@ -58,12 +60,15 @@ from nnbench.threads import SHORT_SPIN
 def run(ctx: click.Context, /, workloads: tuple[str, ...], assignments: tuple[str, ...], **flags: Any) -> None:
     """Check and time workloads.
 
-    WORKLOAD is a bundled name (see `nnbench list`), a YAML file, or an op's name. The default is quickstart.
+    WORKLOAD is a bundled name (see `nnbench list`), an op's name, a YAML or CSV file, or whatever `nnbench import`
+    takes. The default is quickstart.
     """
     os.environ.update(SHORT_SPIN)  # for the reference; NumPy is not loaded yet
     from nnbench.runner.job import prepare
 
     job = prepare(workloads, assignments, {key: value or None for key, value in flags.items()}, os.environ)
+    for line in job.left_out:
+        click.echo(line, err=True)
     for override in job.overrides:
         click.echo(f"override: {printable(override)}", err=True)
     if job.options.dry_run:
@@ -79,5 +84,7 @@ def run(ctx: click.Context, /, workloads: tuple[str, ...], assignments: tuple[st
     with Progress(job) as progress:
         finished = execute(job, progress)
     show_results(finished.frame, job.cases)
+    if finished.frame["median_us"].notna().any() and finished.frame["bound"].isna().all():
+        click.echo("For each row's share of the roofline, run `nnbench peak` once.", err=True)
     click.echo(f"Results: {printable(str(finished.csv))}")
     ctx.exit(finished.exit_status)

@@ -17,7 +17,7 @@ from nnbench.conform.journal import Plan
 from nnbench.errors import InputError, NnbenchError
 from nnbench.results.records import TargetRecord
 from nnbench.runner import discovery
-from nnbench.runner.job import _provenance
+from nnbench.runner.job import provenance
 from nnbench.version import __version__
 
 BACKENDS = ("opencl", "vulkan", "gles")
@@ -63,7 +63,7 @@ class Request:
             nnbench_version=__version__,
             run_id="r" + uuid.uuid4().hex[:12],
             started=datetime.now(UTC).isoformat(timespec="seconds"),
-            provenance=_provenance(),
+            provenance=provenance(),
             config=options.config,
             settings=settings,
             overrides=self.overrides,
@@ -94,6 +94,8 @@ def prepare(
     if not flags.get("config") and not environ.get("NNBENCH_CONFIG", "").strip():
         flags = {**flags, "config": "quick"}  # there are thousands of rows to time
     options, overrides = config.resolve(flags, environ)
+    if options.cluster:
+        raise InputError("conform runs on this machine only; unset NNBENCH_CLUSTER")
     options = options.model_copy(update={"threads": options.threads or host.usable_cpus()})
     try:
         count = DEFAULT_SAMPLES if samples is None else schema.integer(samples, 0, MOST_SAMPLES)

@@ -27,6 +27,10 @@ class Peak(store.Stored):
         return self.gb_per_s[max(self.gb_per_s)] if self.gb_per_s else None
 
 
+def stored() -> list[Peak]:
+    return store.read_all(store.in_cache_folder("peaks.jsonl"), Peak, "`nnbench peak`'s results")
+
+
 def keep(peaks: Sequence[Peak]) -> None:
     store.append(store.in_cache_folder("peaks.jsonl"), *peaks)
 
@@ -34,10 +38,8 @@ def keep(peaks: Sequence[Peak]) -> None:
 class Roofline:
     """A device's ceilings are the best that any backend reached on it. Only the launch floor is a backend's own."""
 
-    def __init__(self, device: Device, threads: int, stored: Sequence[Peak] | None = None) -> None:
-        if stored is None:
-            stored = store.read_all(store.in_cache_folder("peaks.jsonl"), Peak, "`nnbench peak`'s results")
-        here = [each for each in stored if each.host == socket.gethostname() and _same_chip(each, device, threads)]
+    def __init__(self, device: Device, threads: int, peaks: Sequence[Peak]) -> None:
+        here = [each for each in peaks if each.host == socket.gethostname() and _same_chip(each, device, threads)]
         latest = {(each.device.backend, each.device.index): each for each in here}
         self._peaks = list(latest.values())
         own = latest.get((device.backend, device.index))

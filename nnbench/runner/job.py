@@ -18,14 +18,17 @@ from nnbench.errors import InputError, NnbenchError, Unsupported, shown
 from nnbench.kernels import pinning, planning, user
 from nnbench.kernels.launch import Settings
 from nnbench.kernels.user_file import UserKernel, read_kernel_file
+from nnbench.kernels.variants import VARIANTS
 from nnbench.measure.expected import Tolerance
 from nnbench.ops.case import Case
+from nnbench.results import peaks
 from nnbench.results.records import CaseRecord, Start, TargetRecord
 from nnbench.runner import discovery
 from nnbench.runner.discovery import Request
 from nnbench.runner.targets import KERNEL_BACKENDS, Target, on_device, parse_variants
+from nnbench.tuning.cache import TuningCache
 from nnbench.version import __version__
-from nnbench.workload import Overrides, expand, read_workload
+from nnbench.workload import Overrides, expand, read_workloads
 
 DEFAULT_WORKLOAD = "quickstart"
 _PACKAGES = (
@@ -44,6 +47,8 @@ class Job:
     threads: int
     """On this machine. For a cluster, `options.threads` stays as it was given, and each host fills it in."""
     variants: list[str]
+    left_out: list[str]
+    """Of imported sources: a line for each thing that has no case, or an inexact one."""
 
     @property
     def name(self) -> str:
@@ -77,7 +82,7 @@ class Job:
     def pinned(self, case: Case, target: Target) -> Settings:
         if not target.has_kernels:
             return {}
-        forced = {"variant": target.variant} if target.variant else {}
+        forced = {"variant": target.variant} if target.variant in VARIANTS else {}
         return forced | pinning.pinned(self.options.settings, case.op.name, target.kernel)
 
     def start_record(self, targets: Sequence[Target]) -> Start:
@@ -89,7 +94,7 @@ class Job:
             nnbench_version=__version__,
             run_id="r" + uuid.uuid4().hex[:12],
             started=datetime.now(UTC).isoformat(timespec="seconds"),
-            provenance=_provenance(),
+            provenance=provenance(),
             config=self.options.config,
             settings=settings | {"threads": self.options.threads if self.options.cluster else self.threads},
             overrides=self.overrides,
@@ -109,7 +114,9 @@ def prepare(
             raise InputError(f"--{key} is for a cluster's hosts; add --cluster ADDRESS")
     requests = [discovery.parse_request(text) for text in options.backend]
     sources = dict.fromkeys(workloads or [DEFAULT_WORKLOAD])
-    expansion = expand([read_workload(source) for source in sources], overrides, options.only)
+    read = read_workloads(sources, options.dim)
+    expansion = expand(read, overrides, options.only)
+    left_out = [line for workload in read for line in workload.left_out]
     kernels = _kernels(options.kernel_file, expansion.cases)
     variants = parse_variants(options.variant, expansion.cases, kernels)
     pinning.require_known(options.settings, kernels)
@@ -123,8 +130,12 @@ def prepare(
         for key in ("variant", "settings"):
             if getattr(options, key):
                 raise InputError(f"{key} chooses among nnbench's kernels; add a backend that runs them: -b opencl")
+    # A fault in either file must show before an earlier output is replaced.
+    if options.tune:
+        TuningCache(options.tune_cache)
+    peaks.stored()
     threads = options.threads or host.usable_cpus()
-    job = Job(expansion.cases, options, expansion.overrides + variables, kernels, requests, threads, variants)
+    job = Job(expansion.cases, options, expansion.overrides + variables, kernels, requests, threads, variants, left_out)
     return job if options.cluster else job.here()
 
 
@@ -171,7 +182,7 @@ def _target_record(target: Target) -> TargetRecord:
     )
 
 
-def _provenance() -> dict[str, Any]:
+def provenance() -> dict[str, Any]:
     versions = {}
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):

@@ -7,7 +7,7 @@ from nnbench import host
 from nnbench.measure.summary import summarise
 from nnbench.ops.data import passes
 from nnbench.results.journal import Journal
-from nnbench.results.peaks import Roofline
+from nnbench.results.peaks import Roofline, stored
 from nnbench.results.records import Round
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
@@ -29,7 +29,8 @@ class Rounds:
         """By target. A user's kernel has a worker of its own, so that it cannot spoil a built-in row."""
         self._broken: dict[int, Failure] = {}
         self._tuner = Tuner(job, observer)
-        self._rooflines = [Roofline(target.device, job.threads) for target in targets]
+        peaks = stored()
+        self._rooflines = [Roofline(target.device, job.threads, peaks) for target in targets]
 
     def run(self, recorded: Callable[[], None]) -> None:
         """`recorded` is called after each line of the journal, while every worker is idle."""

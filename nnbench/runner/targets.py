@@ -14,6 +14,8 @@ from nnbench.ops.case import Case
 from nnbench.schema import word
 
 BUILTIN = "builtin"
+UNTUNED = "untuned"
+"""The built-in kernels once more, left out of the search."""
 KERNEL_BACKENDS: tuple[str, ...] = get_args(Language)
 
 
@@ -47,8 +49,8 @@ def parse_variants(typed: Sequence[str], cases: Sequence[Case], kernels: Sequenc
     for name in (word(part) for each in typed for part in each.split(",")):
         if name in VARIANTS and name not in usable:
             raise InputError(f"variant {name} is for {', '.join(VARIANTS[name].ops)}, and no case is one of those")
-        if name not in (*usable, "all"):
-            raise InputError(f"unknown variant {shown(name)}; {suggest(name, [*usable, 'all'])}")
+        if name not in (*usable, UNTUNED, "all"):
+            raise InputError(f"unknown variant {shown(name)}; {suggest(name, [*usable, UNTUNED, 'all'])}")
         names += usable if name == "all" else [name]
     for kernel in kernels:
         if kernel.name in names:
@@ -58,9 +60,12 @@ def parse_variants(typed: Sequence[str], cases: Sequence[Case], kernels: Sequenc
 
 def on_device(device: Device, variants: Sequence[str], kernels: Sequence[UserKernel]) -> Iterator[Target]:
     """The ops that have none of the variants keep their built-in rows, so that a network stays whole."""
-    forced = [name for name in variants if name != BUILTIN] if device.backend in KERNEL_BACKENDS else []
+    variants = variants if device.backend in KERNEL_BACKENDS else []
+    forced = [name for name in variants if name in VARIANTS]
     replaced = {op for name in forced for op in VARIANTS[name].ops if BUILTIN not in variants}
     yield Target(device, ops=frozenset(OPS) - replaced)
+    if UNTUNED in variants:
+        yield Target(device, variant=UNTUNED)
     yield from (Target(device, variant=name, ops=frozenset(VARIANTS[name].ops)) for name in forced)
     for kernel in kernels:
         if kernel.header.backend == device.backend:

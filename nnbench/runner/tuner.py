@@ -18,7 +18,7 @@ from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
 from nnbench.runner.oracle import Oracle
 from nnbench.runner.process import Failure
-from nnbench.runner.targets import Target
+from nnbench.runner.targets import UNTUNED, Target
 from nnbench.tuning.cache import Question, TuningCache, Winner
 from nnbench.tuning.search import Candidate, Search
 
@@ -40,7 +40,7 @@ class Tuner:
     def choose(self, oracle: Oracle, target: Target) -> Choice:
         options, case = self._job.options, oracle.case
         pinned = self._job.pinned(case, target)
-        if not self._cache or not target.has_kernels:
+        if not self._cache or not target.has_kernels or target.variant == UNTUNED:
             return Choice(pinned, False)
         question = self._question(case, target, pinned)
         if options.retune or not (winner := self._cache.find(question, options.tune_time)):

@@ -45,7 +45,7 @@ class Table:
         """Times by case, in a column for each backend, or for `untuned`."""
         path = self._folder / f"{name}.csv"
         if not path.exists():
-            options = {"config": "quick" if self._kind == "gpu" else "default", "tune_time": 2} | options
+            options = {"config": "quick", "tune_time": 2} | options
             chosen = [f"{backend}:{self._kind}" for backend in backends]
             rows = nnbench.run(
                 workload, backend=chosen, output=self._folder / f"{name}.unfinished.csv", force=True, **options
@@ -61,7 +61,9 @@ class Table:
 
     def matmul(self) -> Lines:
         if self._kind == "cpu":
-            (times,) = self._product("matmul", 1024, ["opencl", "numpy"], rounds=7, tune_time=20).itertuples()
+            (times,) = self._product(
+                "matmul", 1024, ["opencl", "numpy"], config="default", rounds=7, tune_time=20
+            ).itertuples()
             yield "matmul 1024³ on PoCL, against NumPy", times.numpy / times.opencl, 0.9
             return
         targets = {"opencl": 0.9, "vulkan": 0.8, "gles": 0.7}
@@ -82,7 +84,7 @@ class Table:
         """On a GPU ours run in NCHW alone, which halves the tuning. PyTorch always gets its better layout."""
         both = self._kind == "cpu"
         sets = {"batch": batch, "layout": ["NCHW", "NHWC"] if both else "NCHW"}
-        tuning = {"tune": True, "variant": "untuned", "tune_time": 5 if both else 2}
+        tuning = {"tune": True, "variant": "untuned", "tune_time": 4 if both else 2, "rounds": 3 if both else 2}
         times = self.run(f"resnet{batch}", "resnet50", ["opencl", "torch"], set=sets, **tuning)
         gain = statistics.geometric_mean(times["opencl"] / times["untuned"])
         if not both:

@@ -27,7 +27,7 @@ def list_(workload: str | None, dim: tuple[str, ...]) -> None:
             click.echo(printable(read.description.strip()))
         show_cases(cases)
         return
-    if dims:
+    if dim:
         raise click.UsageError("--dim is for a model; name one")
     workloads = [read_workload(str(path)) for path in bundled.files("workloads").values()]
     echo_columns([(w.name, counted(sum(entry.size for entry in w.entries), "case"), w.description) for w in workloads])

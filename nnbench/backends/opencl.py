@@ -58,6 +58,7 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
     def limit_threads(cls, threads: int) -> None:
         for variable in ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT", "DPCPP_CPU_NUM_CUS"):
             os.environ[variable] = str(threads)
+        quirks.pin_pocl_threads(threads)
 
     @classmethod
     def devices(cls) -> list[Device]:

@@ -11,6 +11,15 @@ def limit_mesa_threads(threads: int) -> None:
     os.environ["LP_NUM_THREADS"] = str(threads)
 
 
+def pin_pocl_threads(threads: int) -> None:
+    """PoCL's threads sleep between launches, and may then share one core for a whole round, at half the speed.
+
+    It can pin them only to the first processors, so that is asked for only when those are all that may be used.
+    """
+    if hasattr(os, "sched_getaffinity") and os.sched_getaffinity(0) == set(range(threads)):
+        os.environ.setdefault("POCL_AFFINITY", "1")
+
+
 def mesa_threads() -> int:
     return int(os.environ.get("LP_NUM_THREADS", 1))
 

@@ -45,7 +45,7 @@ class Table:
         """Times by case, in a column for each backend, or for `untuned`."""
         path = self._folder / f"{name}.csv"
         if not path.exists():
-            options = {"config": "quick", "tune_time": 2} | options
+            options = {"config": "quick", "tune_time": 2, **options}
             chosen = [f"{backend}:{self._kind}" for backend in backends]
             rows = nnbench.run(
                 workload, backend=chosen, output=self._folder / f"{name}.unfinished.csv", force=True, **options

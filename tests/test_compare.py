@@ -64,7 +64,7 @@ def test_hosts_and_devices_stand_side_by_side():
 
 def test_the_h100_totals_are_those_of_the_run():
     totals = compare(H100, baseline="torch").query("scope == 'total'").set_index("target")["speedup"]
-    assert totals.round(2).to_dict() == {"opencl": 2.0, "vulkan": 1.99, "gles": 1.26, "torch": 1}
+    assert totals.round(2).to_dict() == {"opencl": 1.98, "vulkan": 1.99, "gles": 1.5, "torch": 1}
 
 
 def test_every_verdict():

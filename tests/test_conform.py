@@ -131,7 +131,7 @@ def test_every_width_and_resuming(pocl, request):
     assert "add --resume" in conform(*arguments).output
     with pytest.raises(nnbench.InputError, match="written by `nnbench conform`"):
         nnbench.run("norm", backend="numpy", output="r.csv", resume=True)
-    Path("r.jsonl").write_bytes((ROOT / "results/example-h100-matmul.jsonl").read_bytes())
+    Path("r.jsonl").write_bytes((ROOT / "tests/stored/format1.jsonl").read_bytes())
     assert "written by `nnbench run`" in conform(*arguments, "--resume").output
 
 

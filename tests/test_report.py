@@ -60,17 +60,17 @@ def texts(page, selector):
 def test_the_h100_example(opened):
     page = opened(H100, "--baseline", "torch")
     assert texts(page, ".verdict") == [
-        "Fastest correct: opencl, 806 us, 2.00x the speed of torch. Not clearly ahead of vulkan."
+        "Fastest correct: vulkan, 812 us, 1.99x the speed of torch. Not clearly ahead of opencl."
     ]
     assert texts(page, "section:not([hidden]) > h2") == [
         *("Layers", "Speed-ups", "Roofline", "Other phases", "All rows", "Provenance")
     ]
     assert page.locator("#layers .point").count() == 4 * 25
-    assert "no ceilings" in page.inner_text("#roofline p")
+    assert "the measured ceilings" in page.inner_text("#roofline p")
     assert "NVIDIA CUDA 580.178.04" in page.inner_text("#provenance")
     page.fill("#filter", "POOL1 ok")
     page.click("#rows th >> text=time")
-    assert texts(page, "#rows td:nth-child(2)") == ["vulkan", "opencl", "gles", "torch"]
+    assert texts(page, "#rows td:nth-child(2)") == ["opencl", "vulkan", "gles", "torch"]
 
 
 def test_names_stay_text_and_every_chart_has_the_right_values(opened):

@@ -8,7 +8,7 @@ import pandas as pd
 
 from nnbench import schema
 from nnbench.errors import InputError, shown
-from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, PARAMETER_COLUMNS, TEXT
+from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, PARAMETER_COLUMNS, REAL, TEXT
 from nnbench.results.csv_file import read_by_line
 from nnbench.results.records import Status
 
@@ -19,15 +19,19 @@ DEVICE = ["host", "backend", "device", "device_index"]
 TARGET = [*DEVICE, "implementation"]
 
 _NEEDED = ("case", "case_id", "count", "backend", "status", "median_us")
+_DETAILS = {key for key, kind in AFTER_PARAMETERS.items() if kind == REAL} - {"median_us", "ci_low_us", "ci_high_us"}
 _KINDS = BEFORE_PARAMETERS | AFTER_PARAMETERS | {"dtype": TEXT, "seed": TEXT}  # a seed is too long for a float
 
 
-def load(source: Source, *needed: str) -> pd.DataFrame:
-    """Adds `source` and `line`, for messages. Only a row that is `ok` keeps its time."""
+def load(source: Source, *needed: str, details: bool = False) -> pd.DataFrame:
+    """Adds `source` and `line`, for messages. Only a row that is `ok` keeps its time.
+
+    Without `details`, the figures that only a report shows are left empty, which halves the time of reading.
+    """
     if isinstance(source, pd.DataFrame):
         name, read = "the DataFrame", source.reset_index(drop=True)
     else:
-        name, read = str(source), read_by_line(source)
+        name, read = str(source), read_by_line(source, () if details else _DETAILS)
     if missing := [key for key in (*_NEEDED, *needed) if key not in read]:
         raise InputError(f"{name}: has no {missing[0]} column; restore it")
     if read.empty:
@@ -79,6 +83,8 @@ def _check(rows: pd.DataFrame) -> None:
 def _far_from_rounds(median: float, rounds: str) -> bool:
     """Where the decimal mark is a comma, a spreadsheet reads 21.104 as 21104, and leaves the list of rounds as text."""
     try:
+        if median / 100 < float(rounds.partition(" ")[0].replace(",", ".")) < 100 * median:
+            return False
         times = list(map(float, rounds.replace(",", ".").split()))
     except ValueError:
         return False

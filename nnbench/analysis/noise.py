@@ -35,7 +35,7 @@ def read_rounds(rows: pd.DataFrame) -> Rounds:
     cells = [text.replace(",", ".").split() or ["1"] for text in rows["round_medians_us"]]
     count = np.array([len(each) for each in cells], np.intp)
     row, starts = np.repeat(np.arange(len(rows)), count), np.cumsum(count) - count
-    times = np.array([_number(cell) for each in cells for cell in each])
+    times = np.asarray(pd.to_numeric([cell for each in cells for cell in each], errors="coerce"), float)
     unusable = np.bincount(row, ~(np.isfinite(times) & (times > 0)), len(rows)) > 0
     refuse(rows, pd.Series(unusable, rows.index), "round_medians_us", "it must be times, separated by spaces")
     logs = np.log(times)
@@ -47,13 +47,6 @@ def read_rounds(rows: pd.DataFrame) -> Rounds:
     median = (ordered[starts + (count - 1) // 2] + ordered[starts + count // 2]) / 2
     level = np.log(rows["median_us"].to_numpy()) - median
     return Rounds(count, level, variance, row, np.arange(len(row)) - starts[row], residual)
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return np.nan
 
 
 class Noise(NamedTuple):

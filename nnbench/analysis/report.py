@@ -33,7 +33,7 @@ def gather(paths: Sequence[str]) -> pd.DataFrame:
     paths = list({Path(path).resolve(): path for path in paths}.values())
     stems = [Path(path).stem for path in paths]
     names = dict(zip(paths, stems if len(set(stems)) == len(paths) else paths, strict=True))
-    rows = pd.concat([load(path) for path in paths], ignore_index=True)
+    rows = pd.concat([load(path, details=True) for path in paths], ignore_index=True)
     rows["source"] = rows["source"].map(names)
     for workload, part in rows.groupby("workload"):
         # Runs of one workload at two batch sizes have two totals.

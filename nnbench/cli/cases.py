@@ -9,7 +9,7 @@ from nnbench import schema
 from nnbench.cli.text import counted, echo_columns, printable
 from nnbench.errors import Unsupported
 from nnbench.kernels import macros, user
-from nnbench.kernels.user_file import UserKernel
+from nnbench.kernels.user_file import TUNED_OPTIONS, UserKernel
 from nnbench.ops.case import Case
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def _show_kernel(kernel: UserKernel, case: Case) -> None:
     except Unsupported as error:
         click.echo(f"  unsupported: {printable(str(error))}")
         return
-    defined = macros.macros(op) | dict(plan.settings)
+    defined = macros.macros(op) | {name: value for name, value in plan.settings.items() if name != TUNED_OPTIONS}
     text = " ".join(f"{name}={value}" for name, value in defined.items())
     click.echo(click.wrap_text(text, 100, "  macros: ", " " * 10))
     buffers = {name: f"{size} bytes of scratch" for name, size in plan.scratch.items()}

@@ -54,13 +54,15 @@ def compare(
     """
     from nnbench.analysis.compare import analyse
     from nnbench.cli.output import check_output, write_output
+    from nnbench.document import collector_paused
 
     failing = _failing(fail_on, fail_on_regression)
     if failing and after is None:
         raise InputError("the gate needs two runs; give the file before and the file after")
     if output:
         check_output(output, [results, after or results], list(_FORMATS))
-    found = analyse(results, after, baseline, threshold, drift)
+    with collector_paused():
+        found = analyse(results, after, baseline, threshold, drift)
     if output:
         write_output(output, _written(found, _FORMATS[output.suffix.lower()]))
     text = _written(found, form)

@@ -1,16 +1,14 @@
-"""Renders the templates in `source/` into launches that fit a device."""
+"""Turns templates into launches that fit a device."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, NamedTuple
 
-import jinja2
 import numpy as np
 
 from nnbench.errors import Unsupported
 from nnbench.kernels.launch import Launch, Limits, Option, Packed, Plan, Settings
+from nnbench.kernels.templates import render
 from nnbench.kernels.variants import SETTINGS, VARIANTS
 from nnbench.ops import Op
 from nnbench.ops.quant import LIMITS
@@ -109,8 +107,8 @@ class Builder:
 
     def follow(self, ways: Ways, name: str = "variant") -> None:
         """Choose one of these algorithms, and plan it."""
-        if (wanted := self._wanted.get(name)) in VARIANTS and wanted not in ways:
-            raise Unsupported(f"{wanted} needs {VARIANTS[str(wanted)].needs}")
+        if (wanted := self._wanted.get(name, "")) in VARIANTS and wanted not in ways and name == "variant":
+            raise Unsupported(f"{wanted} needs {VARIANTS[wanted].needs}")
         ways[self.choose(name, list(ways))]()
         self.plan.variant = self.plan.settings.get("variant", "")
 
@@ -167,24 +165,22 @@ class Builder:
         self.require_indexable("the launch", groups * local)
         rows = ceil_div(groups, self.limits.group_counts[0])
         columns = ceil_div(groups, rows)
-        source = (
-            _templates()
-            .get_template(f"{template}.j2")
-            .render(
-                language=self.limits.language,
-                cpu=self.limits.cpu,
-                op=self.op,
-                bindings=bindings,
-                bound={binding.role: binding for binding in bindings},
-                kind="int" if self.op.quantised else "float",
-                groups=groups,
-                local=local,
-                grid=(columns, rows),
-                stepped=step is not None,
-                entry=template,
-                options=options,
-                **context,
-            )
+        source = render(
+            template,
+            language=self.limits.language,
+            cpu=self.limits.cpu,
+            op=self.op,
+            bindings=bindings,
+            bound={binding.role: binding for binding in bindings},
+            kind="int" if self.op.quantised else "float",
+            groups=groups,
+            local=local,
+            grid=(columns, rows),
+            stepped=step is not None,
+            entry=template,
+            options=options,
+            ceil_div=ceil_div,
+            **context,
         )
         buffers = tuple(binding.buffer for binding in bindings)
         launch = Launch(source, template, (columns * local, rows, 1), (local, 1, 1), buffers, options, step)
@@ -200,28 +196,3 @@ def near(value: int, low: int, high: int) -> list[int]:
     """A value, then its doubles and halves within bounds: the options of a setting that a rule has estimated."""
     others = (value * 2, value // 2, value * 4, value // 4)
     return [value, *(other for other in others if low <= other <= high)]
-
-
-def literal(value: float) -> str:
-    if math.isinf(value) or abs(value) > 3.4e38:
-        return "INFINITY" if value > 0 else "(-INFINITY)"
-    return f"{float(np.float32(value))!r}f"
-
-
-def _lane(vector: str, index: int, width: int) -> str:
-    return vector if width == 1 else f"{vector}.{'xyzw'[index]}" if width == 4 else f"{vector}.s{index:x}"
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("nnbench.kernels", "source"),
-        undefined=jinja2.StrictUndefined,
-        line_statement_prefix="%",
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    environment.filters["literal"] = literal
-    environment.globals.update(lane=_lane, ceil_div=ceil_div)
-    return environment

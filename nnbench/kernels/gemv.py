@@ -52,20 +52,15 @@ def plan(builder: Builder, product: Product) -> None:
         sharers = teams.choose_sharers(builder, rule, min(length, builder.group))
     least = least_splits(builder, product, length / product.k / sharers)
     most = max(least, length // (sharers * _LONG_PART))
-    span = round_up(
-        ceil_div(length, builder.choose("splits", near(max(least, min(wanted // sharers, most)), least, most))), sharers
-    )
+    parts = builder.choose("splits", near(max(least, min(wanted // sharers, most)), least, most))
+    span = round_up(ceil_div(length, parts), sharers)
     splits = ceil_div(length, span)
     unroll = 1 if limits.cpu else builder.choose("unroll", near(max(1, 8 // lines) if wide.along_k else 8, 2, 8))
 
     sides = {"thin": "a", "wide": "b"} if thin is product.a else {"thin": "b", "wide": "a"}
     bindings = [bind(wide.tensor, width, "wide"), bind(thin.tensor, width if wide.along_k else 1, "thin")]
     bindings += outputs(builder, product, splits, 1)
-    local = (
-        1
-        if limits.cpu_vectors
-        else max(sharers, min(builder.group, 128 if wide.along_k else 8 * sharers), min(builder.group, 32))
-    )
+    local = 1 if limits.cpu_vectors else max(sharers, min(builder.group, 128 if wide.along_k else max(32, 8 * sharers)))
     teams.launch(
         builder,
         "gemv",

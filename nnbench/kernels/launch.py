@@ -104,11 +104,11 @@ class Plan:
     def choose(self, name: str, offered: Sequence[Option], wanted: Settings, unlikely: Sequence[Option] = ()) -> Option:
         """The option that `wanted` names, or else the first. The `unlikely` ones are not worth a tuner's time."""
         spelt = {str(option): option for option in (*offered, *unlikely)}
-        chosen = wanted.get(name, next(iter(spelt)))
-        if chosen not in spelt:
+        if name in self.settings:  # an LSTM's later layers follow its first where they can
+            return spelt.get(self.settings[name], offered[0])
+        if (chosen := wanted.get(name, str(offered[0]))) not in spelt:
             raise Unsupported(f"{name} cannot be {shown(chosen)} for this case; it can be {', '.join(spelt)}")
-        self.settings.setdefault(name, chosen)
-        self.offered.setdefault(name, list(dict.fromkeys(map(str, offered))))
+        self.settings[name], self.offered[name] = chosen, list(dict.fromkeys(map(str, offered)))
         return spelt[chosen]
 
     def describe(self) -> str:

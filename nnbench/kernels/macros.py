@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nnbench.kernels.builder import literal
+from nnbench.kernels.templates import literal
 from nnbench.ops import Op
 from nnbench.ops.base import ImageOp, quantised_tensors
 

@@ -46,7 +46,7 @@ def _ways(builder: Builder, template: str, rows: int, length: int, width: int, s
             rule = max(rule, least, min(power_of_two(ceil_div(length, _USUALLY_HELD)), largest // neighbours))
         sharers = teams.choose_sharers(builder, rule, min(length, largest), least if held else 1)
         local = builder.choose_group(
-            max(sharers, min(sharers * neighbours, largest)) if not builder.limits.cpu else sharers
+            sharers if builder.limits.cpu else max(sharers, min(sharers * neighbours, largest))
         )
         teams.launch(builder, template, bindings, rows, sharers, local, held=held, **context)
 

@@ -11,9 +11,10 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from nnbench.kernels import gemm
-from nnbench.kernels.builder import Binding, Builder, bind, ceil_div, literal, round_up
+from nnbench.kernels.builder import Binding, Builder, bind, ceil_div, round_up
 from nnbench.kernels.finish import Finish
 from nnbench.kernels.product import Product, dense_operand
+from nnbench.kernels.templates import literal
 from nnbench.ops import Conv
 from nnbench.ops.tensor import Array, Arrays, Tensor
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -53,9 +53,9 @@ def read_results(path: str | PathLike[str]) -> pd.DataFrame:
     return read_by_line(path).reset_index(drop=True)
 
 
-def read_by_line(path: str | PathLike[str]) -> pd.DataFrame:
+def read_by_line(path: str | PathLike[str], skipped: Collection[str] = ()) -> pd.DataFrame:
     """As `read_results`, indexed by each row's line."""
-    sheet = read_sheet(path, "case_id", "give a CSV that `nnbench run` wrote")
+    sheet = read_sheet(path, "case_id", "give a CSV that `nnbench run` wrote", skipped)
     sheet.require_format()
     if missing := [name for name in _REQUIRED if name not in sheet.columns]:
         raise InputError(f"{path}:{sheet.header}: the header has no {missing[0]} column; restore it")

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -53,7 +53,7 @@ class Sheet:
                 )
 
 
-def read_sheet(path: str | PathLike[str], key: str, fix: str) -> Sheet:
+def read_sheet(path: str | PathLike[str], key: str, fix: str, skipped: Collection[str] = ()) -> Sheet:
     """The header is the first row with a column named `key`; `fix` says what to do if there is none."""
     try:
         (data := Path(path).read_bytes()).decode()
@@ -66,11 +66,13 @@ def read_sheet(path: str | PathLike[str], key: str, fix: str) -> Sheet:
     numbered = enumerate(text, 1)
     for number, line in numbered:
         if found := header.search(line):
-            return _read(str(path), number, line, found[1] or found[2] or ",", numbered)
+            return _read(str(path), number, line, found[1] or found[2] or ",", numbered, skipped)
     raise InputError(f"{path}: no header row with a column named {key}; {fix}")
 
 
-def _read(path: str, header: int, titles: str, separator: str, numbered: Iterator[tuple[int, str]]) -> Sheet:
+def _read(
+    path: str, header: int, titles: str, separator: str, numbered: Iterator[tuple[int, str]], skipped: Collection[str]
+) -> Sheet:
     spaced, blank = separator + " " in titles, f'{separator}" \t\r\n\xa0'
     quoted = re.compile(rf'"(?<![^{separator}]")[^"]*"(?![^{separator}\r\n])')
 
@@ -104,9 +106,9 @@ def _read(path: str, header: int, titles: str, separator: str, numbered: Iterato
             others[len(lines)], line = row[:width], "-" + separator * (width - 1)
         plain.append(line.rstrip("\r\n"))
         lines.append(number)
-    table = pd.read_csv(
-        io.BytesIO("\n".join(plain).encode()), sep=separator, names=range(width), dtype=object, na_filter=False
-    )
+    kept = [index for index, name in enumerate(names) if name and name not in skipped]
+    data = io.BytesIO("\n".join(plain).encode())
+    table = pd.read_csv(data, sep=separator, names=range(width), usecols=kept, dtype=object, na_filter=False)
     if others:
-        table.iloc[list(others)] = np.array(list(others.values()), object)
-    return Sheet(path, header, separator, lines, {name: table[i].to_numpy() for i, name in enumerate(names) if name})
+        table.iloc[list(others)] = np.array(list(others.values()), object)[:, kept]
+    return Sheet(path, header, separator, lines, {names[index]: table[index].to_numpy() for index in kept})

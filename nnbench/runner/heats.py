@@ -1,6 +1,7 @@
 """Races a tuner's candidates: they compile side by side, each in a worker, and are then timed one at a time."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -21,11 +22,12 @@ from nnbench.runner.targets import Target
 from nnbench.runner.worker import Output, Service
 from nnbench.tuning.search import Candidate
 
-_MOST_LANES = 16
+_LEAST_LANES, _MOST_LANES = 3, 16
+"""Even on one core, a final needs a few candidates loaded at once."""
 _WORKER_BYTES = 2**29
 _COPIES = 4
 """Of a case's tensors, that a worker may hold: as generated, in the device's order, packed, and on the device."""
-_LEAST_TIMEOUT = 15.0
+_LEAST_TIMEOUT, _PATIENCE = 20.0, 10
 
 _HOPELESS = 3.0
 """A candidate whose first run is this many times the best is not run again."""
@@ -77,22 +79,22 @@ class Heats:
     def lanes(self, nbytes: int) -> int:
         """How many candidates can race at once, on a case of this size."""
         memory = min(host.available_memory(), self.limits.memory_bytes or math.inf)
-        return max(
-            1, min(max(host.usable_cpus(), 3), _MOST_LANES, int(memory / 2 / (_WORKER_BYTES + _COPIES * nbytes)))
-        )
+        room = int(memory / 2 / (_WORKER_BYTES + _COPIES * nbytes))
+        return max(1, min(max(host.usable_cpus(), _LEAST_LANES), _MOST_LANES, room))
 
     def race(self, oracle: Oracle, candidates: Sequence[Candidate], to_beat: float, turns: int = 1) -> Candidate | None:
         """Time them all, and return the fastest that passes the check, if it beats `to_beat`."""
         options, case = self._job.options, oracle.case
-        # Once some candidate works, one that hangs must not cost a whole time-out.
-        self._timeout = min(options.timeout, max(_LEAST_TIMEOUT, options.tune_time, 100 * to_beat))
         self._open(len(candidates))
-        running = dict(enumerate(candidates))
+        running, start = dict(enumerate(candidates)), time.monotonic()
+        self._limit_wait(to_beat)
         for lane, candidate in running.items():
             candidate.seconds = math.inf
             self._workers[lane].send("enter", case, self._target.kernel, candidate.wanted, options.seed)
         for lane in list(running):
             self._answer(running, lane)
+            if lane == min(running, default=None):
+                self._limit_wait(time.monotonic() - start)
         host.settle()
         for _ in range(turns):
             for lane, candidate in list(running.items()):
@@ -111,6 +113,10 @@ class Heats:
     def close(self) -> None:
         while self._workers:
             self._workers.popitem()[1].close()
+
+    def _limit_wait(self, enough: float) -> None:
+        """Once some candidate has worked within `enough` seconds, one that hangs need not cost a whole time-out."""
+        self._timeout = min(self._job.options.timeout, max(_LEAST_TIMEOUT, _PATIENCE * enough))
 
     def _passes(self, oracle: Oracle, running: dict[int, Candidate], lane: int) -> bool:
         candidate = running[lane]

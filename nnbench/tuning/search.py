@@ -8,9 +8,10 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count, repeat
 from typing import NamedTuple
 
-from nnbench.errors import Unsupported
+from nnbench.errors import InputError, Unsupported
 from nnbench.kernels.launch import Plan, Settings
 
 _RANK_PENALTY = 0.04
@@ -59,13 +60,13 @@ class Search:
     def exhausted(self) -> bool:
         return not self._branches
 
-    def take(self, count: int) -> list[Candidate]:
-        """Up to `count` plans not seen before. The caller sets their `seconds`."""
+    def take(self, most: int) -> list[Candidate]:
+        """Up to `most` plans not seen before. The caller sets their `seconds`."""
         best = min((each.seconds for each in self.tried), default=math.inf)
-        while self._branches and len(self._waiting) < count:
+        while self._branches and len(self._waiting) < most:
             branch = min(self._branches, key=lambda branch: branch.guess(best))
             self._branches.remove(branch)
-            with suppress(Unsupported):
+            with suppress(Unsupported, InputError):  # a value may make one of a kernel file's sizes zero
                 self._add(branch.wanted, branch.guess(best) + _RANK_PENALTY)
         taken, self._waiting = self._waiting, []
         self.tried += taken
@@ -81,7 +82,7 @@ class Search:
         for name, chosen in plan.settings.items():
             if name not in before:
                 others = [option for option in plan.offered[name] if option != chosen]
-                self._branches += [
-                    _Branch(candidate, rank, before | {name: each}) for rank, each in enumerate(others, 1)
-                ]
+                # Algorithms differ most, so each is tried before any setting is.
+                ranks = repeat(0) if name == "variant" else count(1)
+                self._branches += [_Branch(candidate, next(ranks), before | {name: each}) for each in others]
                 before[name] = chosen

@@ -12,7 +12,7 @@ const LOG = { ...GRID, type: "log", exponentformat: "none", minorloglabels: "com
 // Plotly reads tags and entities in any text that it draws.
 const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 const short = (text) => plain(text.length > 34 ? `${text.slice(0, 14)}…${text.slice(-19)}` : text);
-const digits = (value) => Number(value.toPrecision(3)).toLocaleString("en", { maximumSignificantDigits: 3 });
+const digits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
 
 function duration(us) {
   const [unit, size] = us >= 999500 ? ["s", 1e6] : us >= 999.5 ? ["ms", 1e3] : ["us", 1];
@@ -100,6 +100,8 @@ function roofline(workload) {
   if (!points.length) return null;
   const intensity = (row) => row.gflops / row.gb_per_s;
   const roofed = points.filter((row) => row.peak_gflops > 0 && row.peak_gb_per_s > 0);
+  // A row's bandwidth is that of the cache it fits in. Of a target's rows the last counts, which is then the slowest.
+  roofed.sort((a, b) => b.peak_gb_per_s - a.peak_gb_per_s);
   const roofs = [...new Map(roofed.map((row) => [JSON.stringify([row.target, row.dtype]), row])).values()];
   const ridge = (row) => row.peak_gflops / row.peak_gb_per_s;
   const across = [...points.map(intensity), ...roofs.map(ridge)].sort((a, b) => a - b);
@@ -139,7 +141,7 @@ function roofline(workload) {
   }));
   const caption = roofs.length
     ? "Lines are the measured ceilings. Data that stays in a cache can rise above the slope. Open points are bound by their launch."
-    : "These results hold no ceilings, so only the points are drawn.";
+    : "These results hold no ceilings, so only the points are drawn. Run nnbench peak first to get them.";
   const merged = drawn.length < points.length ? " Points that nearly coincide are drawn as one." : "";
   const axes = { xaxis: { ...LOG, title: { text: "FLOP a byte" } }, yaxis: { ...LOG, title: { text: "GFLOP/s" } } };
   return { traces: [...traces, ...ceilings], layout: { height: 440, ...axes }, caption: caption + merged };

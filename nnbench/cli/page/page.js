@@ -31,8 +31,15 @@ function offer(id, names) {
   control(id).replaceChildren(...names.map((name) => new Option(name)));
 }
 
+// Plotly takes longer to start than all the rest, so the answer and the table do not wait for it.
+const plotlyStarted = new Promise((resume) => addEventListener("load", () => setTimeout(resume))).then(() => {
+  const script = Object.assign(document.createElement("script"), { text: control("plotly").text });
+  control("plotly").replaceWith(script);
+});
+
 async function drawCharts(...ids) {
   document.body.ariaBusy = "true";
+  await plotlyStarted;
   for (const id of ids) {
     await new Promise((resume) => setTimeout(resume));
     const section = control(id);

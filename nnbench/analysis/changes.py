@@ -32,11 +32,12 @@ class Changes:
 
 
 def changes(first: Source, second: Source, threshold: float, drift: float | None) -> Changes:
-    before, after = (labels.labelled(load(source, "round_medians_us")) for source in (first, second))
+    before, after = load(first, "round_medians_us"), labels.labelled(load(second, "round_medians_us"))
     partners = match(before, after)
     paired = partners >= 0
     old, new = before.iloc[partners[paired]].set_axis(after.index[paired]), after[paired]
-    added, removed = after[~paired], before.drop(partners[paired])
+    named = labels.labelled(before) if len(new) < len(before) else before.assign(point="", target="")  # it is slow
+    added, removed = after[~paired], named.drop(partners[paired])
     cases, totals = _pairs(old, new, threshold, drift)
     cases["differences"], differences = _differences(old, new)
     present = pd.concat([cases, _alone(added, "added", "after")]).sort_index()

@@ -28,6 +28,7 @@ class Node:
     value: "str | list[Node] | dict[str, Node]"
     file: str
     line: int
+    quoted: bool = False
 
     @property
     def place(self) -> str:
@@ -41,8 +42,9 @@ class Node:
         return InputError(f"{self.place}: {message}")
 
     def plain(self) -> Any:
+        """Of a list's empty members, only those in quotes were meant."""
         if isinstance(self.value, list):
-            return [item.plain() for item in self.value if not item.empty]
+            return [item.plain() for item in self.value if item.quoted or not item.empty]
         if isinstance(self.value, dict):
             return {key: item.plain() for key, item in self.value.items()}
         return self.value
@@ -143,7 +145,7 @@ class _Builder:
         line = event.start_mark.line + 1
         if type(event) is yaml.ScalarEvent and not event.anchor:  # nearly every event, so worth a short cut
             self._values += 1
-            return Node(event.value, self._file, line)
+            return Node(event.value, self._file, line, bool(event.style))
         node = Node("", self._file, line)
         kind, before, deepest = type(event), self._values, self._deepest
         self._values += 1

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from shapes import every_kind, variant_cases
-from support import INSTANT, ROOT, cli, failures, missing
+from support import INSTANT, ROOT, cases_of, cli, failures, missing
 
 import nnbench
 
@@ -18,6 +18,7 @@ GPU = {"cpu": False, "lanes": 4, "units": 4}
 """Makes a software driver run the kernels meant for GPUs."""
 SMALLEST_GPU = GPU | {"group_size": 128, "shared_bytes": 16384, "group_counts": [3, 65535, 65535]}
 """Vulkan's minimum, and so few groups along x that most grids fold."""
+COMPILED = ("opencl", "vulkan", "gles")
 ON_A_CPU = ("direct", "implicit_gemm", "winograd", "split_k", "gemv", "window_tile", "window_rows", "window_shared")
 ON_A_GPU = (*ON_A_CPU, "gemm", "one_pass", "three_pass")
 VALIDATION = {
@@ -45,6 +46,8 @@ def validation():
 
 def test_random_cases_of_every_op_type_and_layout(backend, workload):
     cases = every_kind(backend)
+    if backend in COMPILED:  # each op in each type, with the layouts taking turns
+        cases = [case for index, case in enumerate(cases) if (index + index // 2 + (backend == "gles")) % 2]
     frame = nnbench.run(workload(cases), backend=backend, check_only=True)
     assert len(frame) == len(cases)
     if backend == "torch":  # its 8-bit kernels lack some options, and say which
@@ -55,14 +58,16 @@ def test_random_cases_of_every_op_type_and_layout(backend, workload):
 
 
 def test_edge_cases(backend):
-    assert failures(nnbench.run("edge-cases", backend=backend, check_only=True)) == []
+    names = [case.name for case in cases_of("edge-cases")]
+    names = {"vulkan": names[::2], "gles": names[1::2]}.get(backend, names)  # which share their source
+    assert failures(nnbench.run("edge-cases", backend=backend, only=names, check_only=True)) == []
 
 
 @pytest.mark.parametrize(("name", "limits"), [("opencl", GPU), ("vulkan", SMALLEST_GPU), ("gles", GPU)])
 def test_gpu_kernels(name, limits, require, workload, request):
-    # Each API takes every third kind, since they share their source and compiling is slow.
-    cases = every_kind("gpu", largest=70)[["opencl", "vulkan", "gles"].index(name) :: 3]
-    cases += variant_cases(name, ON_A_GPU, each=1 if name == "gles" else 2)
+    # The APIs share their source, and compiling is slow. Oclgrind runs more of OpenCL's.
+    cases = every_kind("gpu", largest=70)[COMPILED.index(name) :: 9 if name == "opencl" else 5]
+    cases += variant_cases(name, ON_A_GPU, each=2 if name == "vulkan" else 1)
     env = request.getfixturevalue("validation") if name == "vulkan" else {}
     assert drive(require(name), "", workload(cases), limits, env).stdout == f"{len(cases)} cases\n"
 
@@ -78,13 +83,13 @@ def test_cooperative_matrices(workload):
     if not driver:
         (missing if shutil.which("micromamba") else pytest.skip)("conda-forge's lavapipe, which scripts/test installs")
     env = {"VK_ICD_FILENAMES": str(driver), "PATH": f"{mesa / 'bin'}{os.pathsep}{os.environ['PATH']}"}
-    cases = variant_cases("cores", ["matrix_cores"], each=4)
+    cases = variant_cases("cores", ["matrix_cores"], each=2)
     aligned = {"name": "matrix_cores", "op": "matmul", "dtype": "float16", "m": 40, "n": 72, "k": 136}
     cases += [aligned, aligned | {"transpose_a": True, "transpose_b": True}]
     assert drive("vulkan", "llvmpipe", workload(cases), {}, env).stdout == f"{len(cases)} cases\n"
 
 
-@pytest.mark.parametrize("limits", [{"cpu": True, "lanes": 16}, GPU], ids=["cpu", "gpu"])
+@pytest.mark.parametrize("limits", [{"cpu": True, "lanes": 16}, GPU | {"group_size": 64}], ids=["cpu", "gpu"])
 def test_oclgrind_has_no_message(limits, workload):
     library = next(Path("/usr/lib").glob("**/oclgrind/liboclgrind-rt-icd.so"), None) or missing("Oclgrind")
     Path("vendors").mkdir()

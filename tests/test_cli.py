@@ -45,7 +45,7 @@ def test_bad_input_exits_2_and_writes_nothing(arguments):
     assert (done.returncode, done.stdout, done.stderr.count("\n"), os.listdir()) == (2, "", 1, [])
 
 
-def test_a_missing_backend_is_an_error_only_when_asked_for():
+def test_a_missing_backend_is_an_error_only_when_asked_for(without_extras):
     (vulkan,) = [
         each for each in json.loads(cli("devices", "--json", env=NO_VULKAN).stdout) if each["backend"] == "vulkan"
     ]

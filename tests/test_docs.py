@@ -33,11 +33,17 @@ def supported():
 def test_the_support_table(name, require, workload):
     listed = supported()[name]
     assert list(listed) == list(OPS)
-    cases = [{"op": name, "sweep": {"dtype": list(DTYPES)}} | dict.fromkeys(op.example, 4) for name, op in OPS.items()]
+    cases, expected = [], []
+    for turn, (op, cell) in enumerate(listed.items()):
+        types = [dtype for dtype in DTYPES if dtype in cell.split(", ")]
+        # Where compiling is slow, each op gets one of its types, in turn, and every type that it should refuse.
+        ran = [types[turn % len(types)]] if types and name in ("opencl", "vulkan", "gles", "iree") else types
+        tried = [*ran, *(dtype for dtype in DTYPES if dtype not in types)]
+        cases.append({"op": op, "sweep": {"dtype": tried}} | dict.fromkeys(OPS[op].example, 4))
+        expected += [(op, dtype, "ok" if dtype in types else "unsupported") for dtype in tried]
     frame = nnbench.run(workload(cases), backend=require(name), check_only=True)
     assert failures(frame, ("ok", "unsupported")) == []
-    ran = frame.query("status == 'ok'").groupby("op")["dtype"].agg(", ".join).to_dict()
-    assert ran == {op: types for op, types in listed.items() if types != "none"}
+    assert list(zip(frame["op"], frame["dtype"], frame["status"], strict=True)) == expected
 
 
 def test_every_name_is_documented():

@@ -84,12 +84,8 @@ def test_an_installed_package_adds_a_backend(workload):
     assert (broken.returncode, "No module named 'nnbench_absent'" in broken.stderr) == (2, True)
 
 
-def test_without_the_extras_devices_says_how_to_get_each():
-    Path("bare").mkdir()
-    for module in ("iree", "ai_edge_litert", "onnx", "onnxruntime", "torch"):
-        Path(f"bare/{module}.py").write_text(f"raise ModuleNotFoundError(\"No module named '{module}'\")")
-    env = {"PYTHONPATH": str(Path("bare").resolve())}
-    found = {each["backend"]: each for each in json.loads(cli("devices", "--json", env=env).stdout)}
+def test_without_the_extras_devices_says_how_to_get_each(without_extras):
+    found = {each["backend"]: each for each in json.loads(cli("devices", "--json").stdout)}
     for name in ("iree", "litert", "onnxruntime", "torch"):
         assert (found[name]["available"], "; pip install " in found[name]["message"]) == (False, True)
     assert found["numpy"]["available"]

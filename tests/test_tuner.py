@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,12 @@ from support import COMMAND, INSTANT, cli
 import nnbench
 from nnbench.config import resolve
 from nnbench.errors import InputError
+from nnbench.kernels import user
+from nnbench.kernels.user_file import read_kernel_file
+from nnbench.ops import Elementwise
 from nnbench.runner.job import prepare
 from nnbench.tuning.cache import TuningCache
+from nnbench.tuning.search import Search
 
 SOURCE = """
 __kernel void relu(__global const float* x, __global float* y) {
@@ -141,3 +146,10 @@ def test_another_file_is_not_taken_for_a_cache(content, message):
         nnbench.run("conv", backend="numpy", tune=True, tune_cache="t.jsonl", output="r.csv")
     assert [path.name for path in Path().iterdir()] == ["t.jsonl"]
     assert Path("t.jsonl").read_text() == content
+
+
+def test_no_options_is_one_of_the_options(workload):
+    Path("relu.cl").write_text(SOURCE)
+    kernel = read_kernel_file(Path(workload(json.dumps(KERNEL | {"tune": {"options": ["", "-cl-mad-enable"]}}))))
+    search = Search(partial(user.plan, kernel, Elementwise(fn="relu", channels=4)), {})
+    assert [each.plan.launches[0].options for each in search.take(9)] == [(), ("-cl-mad-enable",)]

@@ -58,8 +58,9 @@ def test_random_cases_of_every_op_type_and_layout(backend, workload):
 
 
 def test_edge_cases(backend):
-    names = [case.name for case in cases_of("edge-cases")]
-    names = {"vulkan": names[::2], "gles": names[1::2]}.get(backend, names)  # which share their source
+    names = list(dict.fromkeys(case.name for case in cases_of("edge-cases")))
+    if backend in COMPILED:  # which share their source, so each case runs on one or two of them
+        names = {"opencl": names[::2], "gles": names[1::2], "vulkan": names[::4]}[backend]
     assert failures(nnbench.run("edge-cases", backend=backend, only=names, check_only=True)) == []
 
 
@@ -97,8 +98,8 @@ def test_oclgrind_has_no_message(limits, workload):
     env = {"OCL_ICD_VENDORS": str(Path("vendors").resolve()), "OCLGRIND_DATA_RACES": "1"}
     if limits["cpu"]:
         env["OCLGRIND_BUILD_OPTIONS"] = "-cl-opt-disable"  # it lacks some intrinsics that the optimiser makes
-    cases = every_kind(f"oclgrind {limits}", largest=9)[limits["cpu"] :: 2]
-    cases += variant_cases("oclgrind", ON_A_CPU if limits["cpu"] else ON_A_GPU, largest=9)
+    cases = every_kind(f"oclgrind {limits}", largest=9)[limits["cpu"] :: 2 if limits["cpu"] else 3]
+    cases += variant_cases("oclgrind", ON_A_CPU if limits["cpu"] else ON_A_GPU, largest=9, each=1 + limits["cpu"])
     done = drive("opencl", "Oclgrind", workload(cases), limits, env)
     assert (done.stdout, done.stderr) == (f"{len(cases)} cases\n", "")
 

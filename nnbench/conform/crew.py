@@ -89,8 +89,8 @@ class Crew:
             try:
                 worker.call(max(START_SECONDS, self._config.timeout), "open", self._device, self._config)
             except Failure as failure:
-                status = "run_error" if failure.status == "unsupported" else failure.status
-                raise _Unopened(status, f"the device could not be opened: {failure.line}") from None
+                reported = failure.on_opening()
+                raise _Unopened(reported.status, reported.detail) from None
         answers: list[Any] = worker.call(self._config.timeout, task.method, task.rows, *task.arguments)
         return answers
 

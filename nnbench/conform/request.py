@@ -18,9 +18,9 @@ from nnbench.errors import InputError, NnbenchError
 from nnbench.results.records import TargetRecord
 from nnbench.runner import discovery
 from nnbench.runner.job import provenance
+from nnbench.runner.targets import KERNEL_BACKENDS
 from nnbench.version import __version__
 
-BACKENDS = ("opencl", "vulkan", "gles")
 DEFAULT_SAMPLES = 2**18
 """As many as the Khronos suite's quick mode takes."""
 MOST_SAMPLES = 2**32
@@ -52,7 +52,9 @@ class Request:
 
     def devices(self, note: Callable[[str], None]) -> list[Device]:
         if not (devices := discovery.select(self.backends, self.options, note)):
-            raise NnbenchError(f"none of {', '.join(BACKENDS)} is available; `nnbench devices` says how to get one")
+            raise NnbenchError(
+                f"none of {', '.join(KERNEL_BACKENDS)} is available; `nnbench devices` says how to get one"
+            )
         return devices
 
     def plan(self, devices: Sequence[Device]) -> Plan:
@@ -102,8 +104,8 @@ def prepare(
     except ValueError as error:
         raise InputError(f"--samples: {error}") from None
     backends = [discovery.parse_request(text) for text in options.backend]
-    if other := next((each.backend for each in backends if each.backend not in BACKENDS), None):
-        raise InputError(f"{other} has no conversions to check; with -b, choose from {', '.join(BACKENDS)}")
-    backends = backends or [discovery.Request(name, required=False) for name in BACKENDS]
+    if other := next((each.backend for each in backends if each.backend not in KERNEL_BACKENDS), None):
+        raise InputError(f"{other} has no conversions to check; with -b, choose from {', '.join(KERNEL_BACKENDS)}")
+    backends = backends or [discovery.Request(name, required=False) for name in KERNEL_BACKENDS]
     depth, rounds = Depth(count, exhaustive, options.seed), options.rounds if time else 0
     return Request(rows, frozenset(patterns), backends, options, overrides, depth, ftz, rounds)

@@ -13,6 +13,7 @@ from nnbench.conform.reference import MODES
 from nnbench.conform.service import TIMED_INPUTS
 from nnbench.measure.summary import summarise
 from nnbench.results.columns import FLAG, REAL, TEXT, WHOLE
+from nnbench.results.rows import device_columns, typed_frame
 
 COLUMNS = {
     "case": TEXT,
@@ -53,22 +54,11 @@ class Table:
         order, outcomes = {name: index for index, name in enumerate(CONVERSIONS)}, self._journal.outcomes
         keys = sorted(outcomes, key=lambda key: (key[1], order[key[0].case], key[0].width))
         rows = [self._identity(*key) | self._outcome(key[0].conversion, outcomes[key]) for key in keys]
-        columns = {name: pd.Series([row.get(name) for row in rows], dtype=kind) for name, kind in COLUMNS.items()}
-        return pd.DataFrame(columns)
+        return typed_frame(rows, COLUMNS)
 
     def _identity(self, row: Row, index: int) -> dict[str, Any]:
-        target = self._journal.start.targets[index]
-        device = target.device
-        return self._run | {
-            "case": row.case,
-            "vector_width": row.width,
-            "host": target.host,
-            "backend": device.backend,
-            "device": device.name,
-            "device_index": device.index,
-            "device_kind": device.kind,
-            "driver": device.driver,
-        }
+        own = {"case": row.case, "vector_width": row.width}
+        return self._run | own | device_columns(self._journal.start.targets[index])
 
     def _outcome(self, conversion: Conversion, outcomes: list[Outcome]) -> dict[str, Any]:
         check, last = outcomes[0], outcomes[-1]

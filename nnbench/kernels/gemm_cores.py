@@ -3,16 +3,9 @@
 from typing import NamedTuple
 
 from nnbench.kernels.builder import Binding, Builder, ceil_div
+from nnbench.kernels.cost_model import CostModel, Traits
 from nnbench.kernels.launch import HOPPER_ONLY, MatrixCores
-from nnbench.kernels.product import (
-    Operand,
-    Product,
-    add_partial_sums,
-    least_splits,
-    outputs,
-    pack_weights,
-    split_counts,
-)
+from nnbench.kernels.product import Operand, Product, add_partial_sums, least_splits, outputs, pack_weights
 
 _CHUNK = 8
 """Halves in a load of 16 bytes."""
@@ -58,37 +51,22 @@ TILES = {
     Tile(32, 32, 32, 16, 16): 0.3,
 }
 
-# In the multiply-adds that one unit could have done in the time, as in `gemm_tiled`.
-_BUSY_ITEMS = 256
-_TILE_START_TERMS = 256
-_LAUNCH_COST = 5_000_000
-_PARTIAL_SUM_COST = 500
+_MODEL = CostModel(busy_items=256, start_terms=256, launch=5_000_000, partial_sum=500)
 _MOST_FRAGMENTS, _MOST_EMULATED = 32, 4
 """Of sums, for one team. lavapipe writes each product out, and takes minutes to compile many."""
 
 
 def costs(builder: Builder, product: Product) -> dict[tuple[Tile, int], float]:
     """Empty where the device or the operands do not suit."""
-    cores, units = builder.limits.matrix_cores, builder.limits.units
+    cores = builder.limits.matrix_cores
     if not cores or {product.a.tensor.dtype, product.b.tensor.dtype} != {"float16"}:
         return {}
-    rows, columns = product.sides
-
-    def cost(tile: Tile, splits: int) -> float:
-        groups = product.matrices * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns) * splits
-        each = ceil_div(groups, units)
-        busy = min(1.0, each * tile.teams * cores.items / _BUSY_ITEMS) ** 0.5
-        terms = ceil_div(ceil_div(product.k, tile.depth), splits) * tile.depth + _TILE_START_TERMS
-        adding = _LAUNCH_COST + _PARTIAL_SUM_COST * product.finish.y.size * splits / units if splits > 1 else 0
-        return float(each * tile.rows * tile.columns * terms / (TILES[tile] * busy) + adding)
-
-    found = {
-        (tile, splits): cost(tile, splits)
-        for tile in TILES
+    fitting = {
+        tile: Traits(speed, tile.teams * cores.items, least_splits(builder, product, 1))
+        for tile, speed in TILES.items()
         if _fits(builder, product, tile, cores)
-        for splits in split_counts(builder, product, tile.depth, least_splits(builder, product, 1))
     }
-    return dict(sorted(found.items(), key=lambda each: each[1]))
+    return _MODEL.ranked(builder, product, fitting)
 
 
 def _fits(builder: Builder, product: Product, tile: Tile, cores: MatrixCores) -> bool:

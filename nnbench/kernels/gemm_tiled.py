@@ -1,10 +1,10 @@
 """The GPU's product kernel: a group stages tiles of both operands in shared memory."""
 
-import math
 from typing import NamedTuple
 
 from nnbench.kernels.builder import Builder, bind, ceil_div
-from nnbench.kernels.product import Product, add_partial_sums, least_splits, outputs, pack_weights, split_counts
+from nnbench.kernels.cost_model import CostModel, Traits
+from nnbench.kernels.product import Product, add_partial_sums, least_splits, outputs, pack_weights
 
 
 class Tile(NamedTuple):
@@ -48,38 +48,18 @@ TILES = {
     Tile(64, 16, 16, 4, 4): (0.42, 0.42),
 }
 
-# The cost model counts the multiply-adds that one unit could have done in the time.
-_BUSY_ITEMS = 384
-"""With fewer work items than this, a unit waits on memory."""
-_TILE_START_TERMS = 32
-"""Filling the pipeline and storing the result, as extra terms of each sum."""
-_LAUNCH_COST = 400_000
-_PARTIAL_SUM_COST = 40
-"""Writing one partial sum and reading it back."""
+_MODEL = CostModel(busy_items=384, start_terms=32, launch=400_000, partial_sum=40)
 
 
 def costs(builder: Builder, product: Product) -> dict[tuple[Tile, int], float]:
-    """Each tile that fits with each number of parts to cut k into, fastest first by a simple model of the device."""
-    rows, columns = product.sides
-    units, y_size = builder.limits.units, product.finish.y.size
-
-    def cost(tile: Tile, splits: int) -> float:
-        groups = product.matrices * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns) * splits
-        each = ceil_div(groups, units)
-        busy = math.sqrt(min(1.0, each * tile.items / _BUSY_ITEMS))
-        terms = ceil_div(ceil_div(product.k, tile.depth), splits) * tile.depth + _TILE_START_TERMS
-        adding = _LAUNCH_COST + _PARTIAL_SUM_COST * y_size * splits / units if splits > 1 else 0
-        return (
-            each * tile.rows * tile.columns * terms / (TILES[tile][builder.limits.language != "opencl"] * busy) + adding
-        )
-
-    found = {
-        (tile, splits): cost(tile, splits)
-        for tile in TILES
+    """Of the tiles that fit."""
+    shader = builder.limits.language != "opencl"
+    fitting = {
+        tile: Traits(speeds[shader], tile.items, least_splits(builder, product, 1 / tile.depth))
+        for tile, speeds in TILES.items()
         if tile.items <= builder.group and tile.shared_bytes <= builder.limits.shared_bytes
-        for splits in split_counts(builder, product, tile.depth, least_splits(builder, product, 1 / tile.depth))
     }
-    return dict(sorted(found.items(), key=lambda each: each[1]))
+    return _MODEL.ranked(builder, product, fitting)
 
 
 def plan(builder: Builder, product: Product, tile: Tile, splits: int) -> None:

@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 
 from nnbench.errors import InputError, StorageError
 from nnbench.results.packed import PackedRounds
-from nnbench.results.records import FORMAT, LINE, Dropped, HostRecord, Record, Round, RunEntry, Start
+from nnbench.results.records import LINE, Dropped, HostRecord, Record, Round, RunEntry, Start, require_format
 
 First = TypeVar("First", bound=Start)
 Entry = TypeVar("Entry", bound=Record)
@@ -105,8 +105,7 @@ class BaseJournal(ABC, Generic[First, Entry]):
 
     @classmethod
     def _require_own(cls, first: dict[str, Any], path: Path) -> None:
-        if (newer := first.get("format", FORMAT)) != FORMAT:
-            raise InputError(f"{path} has format {newer}, and this nnbench knows {FORMAT}; upgrade nnbench")
+        require_format(first, path)
         if first.get("type") == "start" and (command := first.get("command", "run")) != cls.command:
             raise InputError(f"{path} was written by `nnbench {command}`; resume it with that, or choose another -o")
 

@@ -5,12 +5,18 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from nnbench.backends import Device
+from nnbench.errors import InputError
 from nnbench.measure.sampling import Samples
 
 FORMAT = 1
 
 Status = Literal["ok", "wrong", "unsupported", "compile_error", "run_error", "timeout", "crashed"]
 PASSING = ("ok", "unsupported")
+
+
+def require_format(line: dict[str, Any], path: object) -> None:
+    if (newer := line.get("format", FORMAT)) != FORMAT:
+        raise InputError(f"{path} has format {newer}, and this nnbench knows {FORMAT}; upgrade nnbench")
 
 
 class Record(BaseModel):

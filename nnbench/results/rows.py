@@ -1,6 +1,7 @@
 """Derives the table of results from a journal: one row for each case on each target."""
 
 import statistics
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -19,14 +20,30 @@ def table(journal: Journal) -> pd.DataFrame:
         | _outcome(start.cases[case], journal.rounds[case, target])
         for case, target in sorted(journal.rounds)
     ]
-    # Column by column, since pandas would take a whole number with gaps through a float.
+    return typed_frame(rows, COLUMNS)
+
+
+def typed_frame(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) -> pd.DataFrame:
+    """Column by column, since pandas would take a whole number with gaps through a float."""
     return pd.DataFrame(
-        {name: pd.Series([row.get(name) for row in rows], dtype=kind) for name, kind in COLUMNS.items()}
+        {name: pd.Series([row.get(name) for row in rows], dtype=kind) for name, kind in columns.items()}
     )
 
 
+def device_columns(target: TargetRecord) -> dict[str, Any]:
+    device = target.device
+    return {
+        "host": target.host,
+        "backend": device.backend,
+        "device": device.name,
+        "device_index": device.index,
+        "device_kind": device.kind,
+        "driver": device.driver,
+    }
+
+
 def _identity(journal: Journal, case: CaseRecord, target: TargetRecord) -> dict[str, Any]:
-    start, device = journal.start, target.device
+    start = journal.start
     return {
         **start.model_dump(include={"format", "nnbench_version", "run_id", "started", "config"}),
         **{key: start.settings[key] for key in ("seed", "cache")},
@@ -34,12 +51,7 @@ def _identity(journal: Journal, case: CaseRecord, target: TargetRecord) -> dict[
         **case.model_dump(include={"workload", "case", "case_id", "op", "count"}),
         **case.parameters,
         "tensors": case.tensors or None,
-        "host": target.host,
-        "backend": device.backend,
-        "device": device.name,
-        "device_index": device.index,
-        "device_kind": device.kind,
-        "driver": device.driver,
+        **device_columns(target),
         "implementation": target.implementation,
     }
 

@@ -8,7 +8,7 @@ import platformdirs
 from pydantic import ValidationError
 
 from nnbench.errors import InputError, StorageError
-from nnbench.results.records import FORMAT, Record
+from nnbench.results.records import FORMAT, Record, require_format
 
 
 class Stored(Record):
@@ -34,8 +34,7 @@ def read_all(path: Path, kind: type[Kept], what: str) -> list[Kept]:
         try:
             if not line:
                 continue
-            if (newer := json.loads(line).get("format", FORMAT)) != FORMAT:
-                raise InputError(f"{path} has format {newer}, and this nnbench knows {FORMAT}; upgrade nnbench")
+            require_format(json.loads(line), path)
             records.append(kind.model_validate_json(line))
         except (ValueError, AttributeError) as error:
             torn = line.startswith("{") and not isinstance(error, ValidationError)  # by a kill, or a full disk

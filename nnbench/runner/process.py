@@ -37,6 +37,11 @@ class Failure(Exception):
         errors = [line for line in lines if "error:" in line.lower()] if self.status == "compile_error" else []
         return (errors or lines or [self.status])[0][:500]
 
+    def on_opening(self) -> "Failure":
+        """As each row of a device that could not be opened reports it. Such a row must not pass as unsupported."""
+        status = "run_error" if self.status == "unsupported" else self.status
+        return Failure(status, f"the device could not be opened: {self.line}")
+
 
 class Worker:
     def __init__(

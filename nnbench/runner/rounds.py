@@ -103,8 +103,7 @@ class Rounds:
             try:
                 self._workers[target].wait(max(START_SECONDS, self._job.options.timeout))
             except Failure as failure:
-                status = "run_error" if failure.status == "unsupported" else failure.status
-                self._broken[target] = Failure(status, f"the device could not be opened: {failure.line}")
+                self._broken[target] = failure.on_opening()
                 self._stop(target)
 
     def _stop(self, *targets: int) -> None:

@@ -11,12 +11,12 @@ import pandas as pd
 from nnbench import schema
 from nnbench.analysis.compare import compare
 from nnbench.cluster.members import survey_hosts
+from nnbench.importers import import_workload
+from nnbench.job.job import prepare
+from nnbench.job.observer import Observer
 from nnbench.results.csv_file import read_results
-from nnbench.runner import discovery
-from nnbench.runner.execute import execute
-from nnbench.runner.job import prepare
-from nnbench.runner.observer import Observer
-from nnbench.workload import import_workload
+from nnbench.session import execute
+from nnbench.workers import discovery
 
 __all__ = ["compare", "devices", "import_workload", "read_results", "run"]
 

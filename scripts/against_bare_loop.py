@@ -15,12 +15,12 @@ import numpy as np
 from nnbench import backends, host
 from nnbench.config import Config
 from nnbench.errors import Unsupported
+from nnbench.job.job import prepare
 from nnbench.measure.sampling import sample
 from nnbench.measure.summary import summarise
 from nnbench.ops import Matmul, Op
 from nnbench.ops.data import make_inputs
 from nnbench.ops.tensor import Arrays
-from nnbench.runner.job import prepare
 
 Loop = Callable[[], object]
 THREADS, ROUNDS = host.usable_cpus(), 31
@@ -30,7 +30,7 @@ CONFIG = Config(threads=THREADS, warmup=0.02, min_time=0.05, max_time=0.05)
 def onnxruntime(op: Op, inputs: Arrays) -> Loop:
     import onnxruntime as ort
 
-    from nnbench.backends import onnx_graph
+    from nnbench.backends.libraries import onnx_graph
 
     options = ort.SessionOptions()
     options.intra_op_num_threads = THREADS
@@ -41,7 +41,7 @@ def onnxruntime(op: Op, inputs: Arrays) -> Loop:
 def litert(op: Op, inputs: Arrays) -> Loop:
     from ai_edge_litert.interpreter import Interpreter
 
-    from nnbench.backends.litert.graph import Graph, tensors
+    from nnbench.backends.libraries.litert.graph import Graph, tensors
 
     graph = Graph(op, inputs)
     interpreter = Interpreter(model_content=graph.serialise(), num_threads=THREADS)
@@ -54,8 +54,8 @@ def litert(op: Op, inputs: Arrays) -> Loop:
 def iree(op: Op, inputs: Arrays) -> Loop:
     from iree import runtime as rt
 
-    from nnbench.backends import onnx_graph
-    from nnbench.backends.iree.compiler import compile_model
+    from nnbench.backends.libraries import onnx_graph
+    from nnbench.backends.libraries.iree.compiler import compile_model
 
     config = rt.Config("local-task")
     binary = compile_model(onnx_graph.model(op, inputs), "local-task")

@@ -10,7 +10,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 import nnbench
-from nnbench.backends.torch import Torch
+from nnbench.backends.libraries.torch import Torch
 from nnbench.ops import OPS
 from nnbench.ops.case import Case
 from nnbench.ops.data import make_inputs

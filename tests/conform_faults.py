@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nnbench.conform.scalars import DOUBLE, ULONG
 from nnbench.conform.service import Converter
-from nnbench.runner.worker import Service
+from nnbench.workers.service import Service
 
 FAULTS = {
     "convert_int_rte(": "(int)round(x)",

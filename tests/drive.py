@@ -13,11 +13,11 @@ from shapes import random_settings
 
 from nnbench import backends
 from nnbench.backends.base import GUARD_BYTES
-from nnbench.kernels.variants import VARIANTS
+from nnbench.job.job import prepare
+from nnbench.kernels.core.variants import VARIANTS
 from nnbench.measure.check import check, poison_byte
 from nnbench.measure.expected import Expected
 from nnbench.ops.data import make_inputs, passes
-from nnbench.runner.job import prepare
 
 
 def end_buffers_at_their_guard_bands(device):

@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from nnbench.runner import discovery
+from nnbench.workers import discovery
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 _IDLE = {

@@ -7,7 +7,9 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from nnbench.workload import Overrides, expand, read_workload
+from nnbench.sources import read_workload
+from nnbench.workload.expand import expand
+from nnbench.workload.overrides import Overrides
 
 
 def imported(source, *dims):

@@ -5,7 +5,7 @@ import random
 from pydantic import ValidationError
 
 from nnbench.kernels import builtin
-from nnbench.kernels.variants import VARIANTS
+from nnbench.kernels.core.variants import VARIANTS
 from nnbench.ops import OPS
 
 FLOATS = ("float32", "float16")

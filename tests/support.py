@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from nnbench.runner.job import prepare
+from nnbench.job.job import prepare
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "nnbench"]

@@ -11,10 +11,10 @@ from support import COMMAND, INSTANT, cases_of, cli
 
 import nnbench
 from nnbench.backends import Device
-from nnbench.cli.table import show_results
+from nnbench.cli.render.table import show_results
 from nnbench.config import Config
 from nnbench.ops import OPS
-from nnbench.runner import discovery
+from nnbench.workers import discovery
 
 NO_VULKAN = {"VK_ICD_FILENAMES": "/nowhere", "VK_DRIVER_FILES": "/nowhere"}
 

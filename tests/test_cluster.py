@@ -20,10 +20,10 @@ from test_runs import gone, rounds, start, wait_for
 
 import nnbench
 from nnbench.cli import main
-from nnbench.cluster import calls, connection, errand
-from nnbench.runner.execute import execute
-from nnbench.runner.job import prepare
-from nnbench.runner.observer import Observer
+from nnbench.cluster import calls, connection
+from nnbench.job.job import prepare
+from nnbench.job.observer import Observer
+from nnbench.session import execute
 
 SHAPE = dict.fromkeys(("height", "width", "out_height", "out_width"), 1)
 CASES = [{"name": f"case{m}", "op": "reshape", **SHAPE, "channels": m, "out_channels": m} for m in range(1, 5)]
@@ -240,7 +240,7 @@ def test_a_hosts_refusal_names_it(farm, workload, monkeypatch):
     Path("mine").unlink()
     with pytest.raises(nnbench.InputError, match=r"^a: .*mine is no executable there, and programs do not travel"):
         execute(job, Watcher())
-    monkeypatch.setattr(errand, "__version__", "9")
+    monkeypatch.setattr(remote_call, "__version__", "9")
     with pytest.raises(nnbench.InputError, match=r"^a: it now has nnbench .*, and this is nnbench 9"):
         execute(job, Watcher())
     with pytest.raises(nnbench.InputError, match="--host 'z' matches no host; choose from a, b"):

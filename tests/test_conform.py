@@ -14,7 +14,7 @@ from support import INSTANT, ROOT, page
 import nnbench
 from nnbench.backends import Device
 from nnbench.cli import main
-from nnbench.cli.progress import Meter
+from nnbench.cli.render.progress import Meter
 from nnbench.config import Config
 from nnbench.conform import execute as running
 from nnbench.conform import rows as table
@@ -24,7 +24,7 @@ from nnbench.conform.inputs import CHUNK, special
 from nnbench.conform.request import Request, prepare
 from nnbench.conform.scalars import INT, SHORT
 from nnbench.conform.service import TIMED_INPUTS
-from nnbench.runner.process import Worker
+from nnbench.workers.process import Worker
 
 
 def conform(*arguments):

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from nnbench.backends.opencl import OpenCL
+from nnbench.backends.compute.opencl.device import OpenCL
 from nnbench.conform import reference
 from nnbench.conform.cases import CONVERSIONS
 from nnbench.conform.inputs import CHUNK, Depth, special

@@ -12,9 +12,9 @@ from importing import assert_computes, imported, only_op
 from shapes import random_case
 
 from nnbench import InputError
-from nnbench.backends.litert.flatbuffer import Model
-from nnbench.backends.litert.graph import Graph, tensors
-from nnbench.backends.litert.support import require_support
+from nnbench.backends.libraries.litert.flatbuffer import Model
+from nnbench.backends.libraries.litert.graph import Graph, tensors
+from nnbench.backends.libraries.litert.support import require_support
 from nnbench.errors import Unsupported
 from nnbench.ops import OPS
 

@@ -11,9 +11,9 @@ from onnx import TensorProto, helper
 from shapes import every_kind
 
 from nnbench import InputError
-from nnbench.backends import onnx_graph
+from nnbench.backends.libraries import onnx_graph
 from nnbench.ops import OPS
-from nnbench.workload import read_workloads
+from nnbench.sources import read_workloads
 
 MICROSOFT = {"domain": "com.microsoft"}
 
@@ -240,11 +240,11 @@ def test_every_truncation_is_refused_and_no_damage_gives_a_traceback():
 
 @pytest.mark.parametrize(
     ("name", "package", "module", "extra"),
-    [("m.onnx", "onnx", "onnx_file", "onnx"), ("m.tflite", "ai_edge_litert", "litert_file", "litert")],
+    [("m.onnx", "onnx", "onnx.reader", "onnx"), ("m.tflite", "ai_edge_litert", "litert.reader", "litert")],
 )
 def test_a_missing_package_names_the_extra(name, package, module, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
-    monkeypatch.delitem(sys.modules, f"nnbench.workload.importers.{module}", raising=False)
+    monkeypatch.delitem(sys.modules, f"nnbench.importers.{module}", raising=False)
     Path(name).write_bytes(b"model")
     with pytest.raises(InputError, match=f"install nnbench's {extra} extra"):
         imported(name)

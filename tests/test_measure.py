@@ -6,7 +6,7 @@ import statistics
 import numpy as np
 import pytest
 
-from nnbench.backends.queued import QueuedDevice
+from nnbench.backends.compute.queued import QueuedDevice
 from nnbench.config import Config
 from nnbench.measure.check import check
 from nnbench.measure.expected import LIBRARY_AMPLIFICATION, Expected
@@ -85,8 +85,8 @@ def test_a_hold_that_ends_too_soon_is_lengthened_and_its_span_dropped():
             held = hold.launch.step > 100_000
             return Span(1.0, 1.0 if held else 9.0), held
 
-    from nnbench.backends.compute import Call
-    from nnbench.kernels.launch import Launch
+    from nnbench.backends.compute.device import Call
+    from nnbench.kernels.core.launch import Launch
 
     Device.__abstractmethods__ = frozenset()
     device = Device(None)

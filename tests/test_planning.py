@@ -10,10 +10,11 @@ import pytest
 from shapes import every_kind, random_settings
 from support import cases_of
 
-from nnbench.backends.compute import _require_fit
+from nnbench.backends.compute.device import _require_fit
 from nnbench.errors import Unsupported
-from nnbench.kernels import builtin, winograd
-from nnbench.kernels.launch import HOPPER_ONLY, Limits, MatrixCores
+from nnbench.kernels import builtin
+from nnbench.kernels.conv import winograd
+from nnbench.kernels.core.launch import HOPPER_ONLY, Limits, MatrixCores
 from nnbench.measure.check import check
 from nnbench.measure.expected import Expected
 from nnbench.ops import OPS, Conv, Matmul

@@ -12,7 +12,7 @@ import yaml
 from support import INSTANT, ROOT, cases_of, cli, example, missing
 
 import nnbench
-from nnbench.backends.program import variables
+from nnbench.backends.libraries.program import variables
 from nnbench.config import Config
 from nnbench.ops import OPS
 

@@ -15,7 +15,7 @@ from nnbench.results.journal import Journal
 from nnbench.results.peaks import Peak
 from nnbench.results.rows import table
 from nnbench.results.sheet import read_sheet
-from nnbench.tuning.cache import TuningCache
+from nnbench.results.tuning_cache import TuningCache
 
 NAMES = ["=1+1", "../x", "-2", "@sum", "'quoted", "NA", "007", 'a,"b"\nc', "a\rb", "é[red]\x1b[0m"]
 

@@ -8,14 +8,15 @@ import pytest
 from support import INSTANT
 
 import nnbench
-from nnbench.backends import Device, clocks
+from nnbench.backends import Device
+from nnbench.backends.common import clocks
 from nnbench.config import resolve
+from nnbench.job.observer import Observer
 from nnbench.measure.sampling import Samples
 from nnbench.measure.summary import summarise
 from nnbench.ops import Elementwise, Matmul
 from nnbench.results import peaks, store
-from nnbench.runner import peak
-from nnbench.runner.observer import Observer
+from nnbench.roofline import peak
 
 GPU = Device("opencl", 0, "NVIDIA H100", "gpu", "1")
 

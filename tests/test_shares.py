@@ -7,14 +7,14 @@ import pytest
 
 from nnbench import InputError
 from nnbench.backends import Device
-from nnbench.cli.table import show_results
+from nnbench.cli.render.table import show_results
+from nnbench.cluster.assignment import Shares
 from nnbench.cluster.members import admit
-from nnbench.cluster.shares import Shares
+from nnbench.job.job import prepare
 from nnbench.measure.sampling import Samples
 from nnbench.results.journal import Journal
 from nnbench.results.records import HostRecord, Round, TargetRecord
 from nnbench.results.rows import table
-from nnbench.runner.job import prepare
 
 
 def host(name, kind="cpu", driver="1.0", threads=4, processor="arm"):

@@ -11,11 +11,11 @@ from support import cases_of, example
 
 import nnbench
 from nnbench.backends import Device
+from nnbench.job.job import Target, prepare
 from nnbench.results.csv_file import write_results
 from nnbench.results.journal import Journal
 from nnbench.results.records import Round
 from nnbench.results.rows import table
-from nnbench.runner.job import Target, prepare
 
 QUANTISED = {"name": "q", "op": "dense", "dtype": "int8", "channels": 8, "out_channels": 2}
 

@@ -14,11 +14,11 @@ from support import COMMAND, INSTANT, cli
 import nnbench
 from nnbench.config import resolve
 from nnbench.errors import InputError
-from nnbench.kernels import user
-from nnbench.kernels.user_file import read_kernel_file
+from nnbench.job.job import prepare
+from nnbench.kernels.user import planner as user
+from nnbench.kernels.user.file import read_kernel_file
 from nnbench.ops import Elementwise
-from nnbench.runner.job import prepare
-from nnbench.tuning.cache import TuningCache
+from nnbench.results.tuning_cache import TuningCache
 from nnbench.tuning.search import Search
 
 SOURCE = """

@@ -8,7 +8,7 @@ from support import INSTANT, cases_of, cli, failures
 
 import nnbench
 from nnbench import InputError
-from nnbench.kernels.expression import evaluate
+from nnbench.kernels.user.expression import evaluate
 
 SHAPE = {"m": 16, "n": 16, "k": 4096}
 GEMM = """

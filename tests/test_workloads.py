@@ -7,10 +7,10 @@ from shapes import DTYPES, random_case
 from support import cases_of
 
 from nnbench import InputError, bundled, config, schema
+from nnbench.job.job import prepare
 from nnbench.ops import OPS, PARAMETERS
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS
-from nnbench.runner.job import prepare
-from nnbench.workload import variables_for
+from nnbench.workload.overrides import variables_for
 
 CONV = "op: conv, channels: 4, height: 8, width: 8, out_channels: 4"
 SMALL = f"""defaults: {{batch: 2}}

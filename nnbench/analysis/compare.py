@@ -6,7 +6,7 @@ from nnbench import schema
 from nnbench.analysis.changes import Changes, changes
 from nnbench.analysis.labels import labelled
 from nnbench.analysis.load import Source, load
-from nnbench.analysis.standings import Standing, standings, table
+from nnbench.analysis.ranking import Standing, standings, table
 from nnbench.analysis.verdicts import THRESHOLD
 from nnbench.errors import InputError
 

@@ -10,7 +10,7 @@ import pandas as pd
 from nnbench import schema
 from nnbench.analysis import labels
 from nnbench.analysis.load import CASE, TARGET, load
-from nnbench.analysis.standings import Standing
+from nnbench.analysis.ranking import Standing
 
 PHASES = {
     "compile": "compile_us",

@@ -15,18 +15,22 @@ class Registration(NamedTuple):
 
 
 BACKENDS = {
-    "numpy": Registration("nnbench.backends.numpy:NumpyBackend", "pip install numpy"),
-    "opencl": Registration("nnbench.backends.opencl:OpenCL", "pip install 'pyopencl[pocl]'"),
+    "numpy": Registration("nnbench.backends.libraries.numpy:NumpyBackend", "pip install numpy"),
+    "opencl": Registration("nnbench.backends.compute.opencl.device:OpenCL", "pip install 'pyopencl[pocl]'"),
     "vulkan": Registration(
-        "nnbench.backends.vulkan:Vulkan", "install the Vulkan loader (Debian: apt install libvulkan1)"
+        "nnbench.backends.compute.vulkan:Vulkan", "install the Vulkan loader (Debian: apt install libvulkan1)"
     ),
-    "gles": Registration("nnbench.backends.gles:Gles", "install them (Debian: apt install libegl1 libgles2)"),
-    "torch": Registration("nnbench.backends.torch:Torch", "pip install torch"),
-    "iree": Registration("nnbench.backends.iree:Iree", "pip install iree-base-compiler iree-base-runtime onnx"),
-    "litert": Registration("nnbench.backends.litert:LiteRT", "pip install ai-edge-litert"),
-    "onnxruntime": Registration("nnbench.backends.onnxruntime:OnnxRuntime", "pip install onnxruntime onnx"),
-    "clblast": Registration("nnbench.backends.clblast:CLBlast", "install CLBlast (Debian: apt install libclblast1)"),
-    "program": Registration("nnbench.backends.program:Executable", "reinstall nnbench"),
+    "gles": Registration("nnbench.backends.compute.gles:Gles", "install them (Debian: apt install libegl1 libgles2)"),
+    "torch": Registration("nnbench.backends.libraries.torch:Torch", "pip install torch"),
+    "iree": Registration(
+        "nnbench.backends.libraries.iree:Iree", "pip install iree-base-compiler iree-base-runtime onnx"
+    ),
+    "litert": Registration("nnbench.backends.libraries.litert:LiteRT", "pip install ai-edge-litert"),
+    "onnxruntime": Registration("nnbench.backends.libraries.onnxruntime:OnnxRuntime", "pip install onnxruntime onnx"),
+    "clblast": Registration(
+        "nnbench.backends.libraries.clblast:CLBlast", "install CLBlast (Debian: apt install libclblast1)"
+    ),
+    "program": Registration("nnbench.backends.libraries.program:Executable", "reinstall nnbench"),
 }
 
 

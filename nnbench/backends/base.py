@@ -12,7 +12,7 @@ from nnbench.ops import Op
 from nnbench.ops.tensor import Array, Arrays
 
 if TYPE_CHECKING:
-    from nnbench.kernels.user_file import UserKernel
+    from nnbench.kernels.user.file import UserKernel
 
 Kind = Literal["gpu", "other", "cpu"]
 

@@ -5,17 +5,17 @@ from typing import Any
 
 import click
 
-from nnbench.cli.compare import compare
-from nnbench.cli.conform import conform
-from nnbench.cli.devices import devices
-from nnbench.cli.import_ import import_
-from nnbench.cli.list import list_
-from nnbench.cli.ops import ops
-from nnbench.cli.peak import peak
-from nnbench.cli.report import report
-from nnbench.cli.run import run
-from nnbench.cli.text import printable
-from nnbench.cli.tuned import tuned
+from nnbench.cli.commands.compare import compare
+from nnbench.cli.commands.conform import conform
+from nnbench.cli.commands.devices import devices
+from nnbench.cli.commands.import_ import import_
+from nnbench.cli.commands.list import list_
+from nnbench.cli.commands.ops import ops
+from nnbench.cli.commands.peak import peak
+from nnbench.cli.commands.report import report
+from nnbench.cli.commands.run import run
+from nnbench.cli.commands.tuned import tuned
+from nnbench.cli.render.text import printable
 from nnbench.errors import InputError, NnbenchError
 from nnbench.version import __version__
 

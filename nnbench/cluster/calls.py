@@ -11,16 +11,16 @@ from pathlib import Path
 from nnbench import host
 from nnbench.cluster.runner import PIECE_BYTES, Tell
 from nnbench.errors import InputError
+from nnbench.job.job import Job
+from nnbench.job.observer import Observer
+from nnbench.job.targets import Target
 from nnbench.ops.case import Case
 from nnbench.ops.tensor import Array
 from nnbench.results.journal import Journal
 from nnbench.results.records import HostRecord, Round, RunEntry, Start
-from nnbench.runner import discovery
-from nnbench.runner.job import Job
-from nnbench.runner.observer import Observer
+from nnbench.results.tuning_cache import TuningCache, Winner
 from nnbench.runner.rounds import Rounds
-from nnbench.runner.targets import Target
-from nnbench.tuning.cache import TuningCache, Winner
+from nnbench.workers import discovery
 
 
 def survey(tell: Tell) -> list[discovery.Finding]:

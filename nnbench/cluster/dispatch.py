@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from nnbench.cluster import calls, errand
+from nnbench.cluster import calls, remote_call
+from nnbench.cluster.assignment import Shares
 from nnbench.cluster.connection import Cluster, Host, Lost
 from nnbench.cluster.members import Member, admit
-from nnbench.cluster.shares import Shares
 from nnbench.errors import NnbenchError, StorageError
+from nnbench.job.job import Job
+from nnbench.job.observer import Observer
 from nnbench.results.journal import Journal, storing
 from nnbench.results.records import Round
-from nnbench.runner.job import Job
-from nnbench.runner.observer import Observer
-from nnbench.tuning.cache import TuningCache, Winner
+from nnbench.results.tuning_cache import TuningCache, Winner
 
 _MOST_TRIES = 3
 """In a row that bring no round, before a host is given up."""
@@ -106,9 +106,9 @@ class Dispatch:
 
     def _attend(self, chunk: _Chunk, order: tuple[Any, ...]) -> None:
         host = chunk.member.host
-        ending: errand.Message = "ended", ()
+        ending: remote_call.Message = "ended", ()
         try:
-            for kind, values in errand.run(self._cluster, host, self._stop, calls.measure, *order):
+            for kind, values in remote_call.run(self._cluster, host, self._stop, calls.measure, *order):
                 if kind == "piece":  # not through the inbox, where tensors could pile up
                     self._save(host, *values)
                 else:

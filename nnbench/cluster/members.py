@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nnbench.cluster import calls, errand
+from nnbench.cluster import calls, remote_call
 from nnbench.cluster.connection import Cluster, Host, connect
 from nnbench.errors import InputError, NnbenchError
+from nnbench.job.job import Job
+from nnbench.job.targets import Target
 from nnbench.results.journal import Journal
 from nnbench.results.records import HostRecord
-from nnbench.runner.discovery import Finding
-from nnbench.runner.job import Job
-from nnbench.runner.targets import Target
+from nnbench.workers.discovery import Finding
 
 Note = Callable[[str], None]
 
@@ -65,7 +65,7 @@ def _ask(
 
     def ask(host: Host) -> Any:
         try:
-            for kind, (value,) in errand.run(cluster, host, stop, *call(host)):
+            for kind, (value,) in remote_call.run(cluster, host, stop, *call(host)):
                 if kind == "note":
                     note(f"{host.name}: {value}")
         except NnbenchError as error:

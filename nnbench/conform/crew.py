@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Protocol
 from nnbench.backends import Device
 from nnbench.config import Config
 from nnbench.conform.cases import Row
-from nnbench.runner.process import START_SECONDS, Failure, Worker
-from nnbench.runner.worker import Service
+from nnbench.workers.process import START_SECONDS, Failure, Worker
+from nnbench.workers.service import Service
 
 
 class Watcher(Protocol):

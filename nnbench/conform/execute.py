@@ -16,8 +16,8 @@ from nnbench.conform.request import Request
 from nnbench.conform.rows import Table
 from nnbench.conform.service import Converter
 from nnbench.measure.sampling import Samples
-from nnbench.runner.execute import Finished, claimed, saving
-from nnbench.runner.process import Failure
+from nnbench.session import Finished, claimed, saving
+from nnbench.workers.process import Failure
 
 _PART_CHUNKS = 8
 """A deep check is dealt out to the workers in parts of this many chunks."""

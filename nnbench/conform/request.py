@@ -15,11 +15,11 @@ from nnbench.conform.cases import Row, in_shaders
 from nnbench.conform.inputs import Depth
 from nnbench.conform.journal import Plan
 from nnbench.errors import InputError, NnbenchError
+from nnbench.job.job import provenance
+from nnbench.job.targets import KERNEL_BACKENDS
 from nnbench.results.records import TargetRecord
-from nnbench.runner import discovery
-from nnbench.runner.job import provenance
-from nnbench.runner.targets import KERNEL_BACKENDS
 from nnbench.version import __version__
+from nnbench.workers import discovery
 
 DEFAULT_SAMPLES = 2**18
 """As many as the Khronos suite's quick mode takes."""

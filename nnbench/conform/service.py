@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnbench.backends.compute import ComputeDevice, Repeated
+from nnbench.backends.compute.device import ComputeDevice, Repeated
 from nnbench.config import Config
 from nnbench.conform.batch import Batch, kernel, padded
 from nnbench.conform.cases import CONVERSIONS, Row
@@ -14,9 +14,9 @@ from nnbench.conform.inputs import CHUNK, Depth
 from nnbench.conform.judge import Judge, Tally
 from nnbench.conform.traits import Traits, traits_of
 from nnbench.errors import Unsupported
-from nnbench.kernels.launch import Launch
+from nnbench.kernels.core.launch import Launch
 from nnbench.measure.sampling import Samples, sample
-from nnbench.runner.worker import Service
+from nnbench.workers.service import Service
 
 TIMED_INPUTS = padded(CHUNK)
 

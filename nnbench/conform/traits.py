@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from nnbench.backends.compute import ComputeDevice
+from nnbench.backends.compute.device import ComputeDevice
 from nnbench.conform.cases import Conversion
 from nnbench.conform.scalars import DOUBLE, FLOAT, HALF, LONG, ULONG, Scalar
 
@@ -39,7 +39,7 @@ def traits_of(device: ComputeDevice[Any, Any], ftz: bool) -> Traits:
         return Traits(shader=True, flushes=frozenset((HALF, FLOAT)))
     import pyopencl as cl
 
-    from nnbench.backends.opencl import OpenCL
+    from nnbench.backends.compute.opencl.device import OpenCL
 
     assert isinstance(device, OpenCL)
     native = device.native

@@ -3,11 +3,16 @@
 from contextlib import suppress
 
 from nnbench.errors import Unsupported
-from nnbench.kernels import direct, gemm, lstm, pointwise, rows, window, winograd
-from nnbench.kernels.builder import Binding, Builder, Ways, preferring
-from nnbench.kernels.finish import weighted_finish
-from nnbench.kernels.launch import Launch, Limits, Plan, Settings
-from nnbench.kernels.product import conv_product, dense_product, matmul_product
+from nnbench.kernels.conv import direct, winograd
+from nnbench.kernels.core.builder import Binding, Builder, Ways, preferring
+from nnbench.kernels.core.epilogue import weighted_finish
+from nnbench.kernels.core.launch import Launch, Limits, Plan, Settings
+from nnbench.kernels.gemm import planner as gemm
+from nnbench.kernels.gemm.product import conv_product, dense_product, matmul_product
+from nnbench.kernels.pointwise import planner as pointwise
+from nnbench.kernels.recurrent import lstm
+from nnbench.kernels.rowwise import planner as rows
+from nnbench.kernels.window import planner as window
 from nnbench.ops import Conv, Dense, Depthwise, Elementwise, Lstm, Matmul, Norm, Op, Pool, Reshape, Resize, Softmax
 from nnbench.ops.window import WindowOp
 

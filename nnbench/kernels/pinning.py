@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from nnbench.errors import InputError, shown, suggest
-from nnbench.kernels.user_file import UserKernel
-from nnbench.kernels.variants import SETTINGS
+from nnbench.kernels.core.variants import SETTINGS
+from nnbench.kernels.user.file import UserKernel
 from nnbench.ops import OPS
 from nnbench.schema import word
 

@@ -4,9 +4,10 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
-from nnbench.kernels import builtin, user
-from nnbench.kernels.launch import Limits, Plan, Settings
-from nnbench.kernels.user_file import UserKernel
+from nnbench.kernels import builtin
+from nnbench.kernels.core.launch import Limits, Plan, Settings
+from nnbench.kernels.user import planner as user
+from nnbench.kernels.user.file import UserKernel
 from nnbench.ops import Op
 
 
@@ -22,5 +23,5 @@ def source_digest(kernel: UserKernel | None) -> str:
 @cache
 def _builtin_digest() -> str:
     here = Path(__file__).parent
-    files = sorted([*here.glob("*.py"), *here.glob("source/*.j2")])
+    files = sorted([*here.rglob("*.py"), *here.rglob("*.j2")])
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]

@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from nnbench import host
+from nnbench.job.job import Job
+from nnbench.job.observer import Observer
+from nnbench.job.oracle import Oracle
+from nnbench.job.targets import Target
 from nnbench.measure.summary import summarise
 from nnbench.ops.data import passes
 from nnbench.results.journal import Journal
 from nnbench.results.peaks import Roofline, stored
 from nnbench.results.records import Round
-from nnbench.runner.job import Job
-from nnbench.runner.observer import Observer
-from nnbench.runner.oracle import Oracle
-from nnbench.runner.process import START_SECONDS, Failure, Worker
-from nnbench.runner.targets import Target
 from nnbench.runner.trial import Trial, tensor_file_name
-from nnbench.runner.tuner import Choice, Tuner
+from nnbench.tuning.tuner import Choice, Tuner
+from nnbench.workers.process import START_SECONDS, Failure, Worker
 
 GROUP_CASES = 250
 _KEPT_BYTES = 12

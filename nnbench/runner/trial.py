@@ -9,18 +9,18 @@ import numpy as np
 
 from nnbench import host
 from nnbench.errors import Unsupported
-from nnbench.kernels.launch import Settings
+from nnbench.job.job import Job
+from nnbench.job.observer import Observer
+from nnbench.job.oracle import Oracle
+from nnbench.job.targets import BUILTIN, Target
+from nnbench.kernels.core.launch import Settings
 from nnbench.measure.check import check
 from nnbench.ops.data import Pass, make_inputs, passes
 from nnbench.ops.tensor import Array
 from nnbench.results.journal import file_name, storing
 from nnbench.results.records import Round
-from nnbench.runner.job import Job
-from nnbench.runner.observer import Observer
-from nnbench.runner.oracle import Oracle
-from nnbench.runner.process import Failure, Worker
-from nnbench.runner.targets import BUILTIN, Target
-from nnbench.runner.worker import Built, Output
+from nnbench.workers.process import Failure, Worker
+from nnbench.workers.service import Built, Output
 
 _SHOWN_ELEMENTS = 256
 

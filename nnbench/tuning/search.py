@@ -12,7 +12,7 @@ from itertools import count, repeat
 from typing import NamedTuple
 
 from nnbench.errors import InputError, Unsupported
-from nnbench.kernels.launch import Plan, Settings
+from nnbench.kernels.core.launch import Plan, Settings
 
 _RANK_PENALTY = 0.04
 """How much slower each later option of a choice is expected to be than the one before it."""

@@ -1,0 +1,194 @@
+"""OpenCL, through pyopencl."""
+
+import ctypes
+import os
+import time
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from nnbench.backends.base import GUARD_BYTES, Device, Kind
+from nnbench.backends.common import quirks
+from nnbench.backends.compute.device import Call
+from nnbench.backends.compute.opencl import nvidia
+from nnbench.backends.compute.queued import QueuedDevice
+from nnbench.errors import CompileError, Unavailable
+from nnbench.kernels.core.launch import HOPPER_ONLY, Launch, Limits
+from nnbench.measure.sampling import Span
+from nnbench.ops.tensor import Array
+
+# pyopencl makes an event for every launch, so the others go to the loader that it is linked to.
+_ENQUEUE = getattr(ctypes.CDLL(cl._cl.__file__), "clEnqueueNDRangeKernel", None)
+if _ENQUEUE:
+    _POINTER, _COUNT = ctypes.c_void_p, ctypes.c_uint
+    _ENQUEUE.argtypes = (_POINTER, _POINTER, _COUNT, _POINTER, _POINTER, _POINTER, _COUNT, _POINTER, _POINTER)
+
+
+class Buffer(NamedTuple):
+    whole: cl.Buffer
+    inner: cl.Buffer
+
+
+def _all_devices() -> list[cl.Device]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.LogicError:  # which is how a loader says that it found no driver
+        return []
+    devices = []
+    for platform in platforms:
+        try:
+            devices += platform.get_devices()
+        except cl.Error:  # a driver for hardware that is not here
+            continue
+    return devices
+
+
+def _kind(device: cl.Device) -> Kind:
+    if device.type & cl.device_type.CPU or quirks.is_software(device.name):
+        return "cpu"
+    return "gpu" if device.type & cl.device_type.GPU else "other"
+
+
+class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
+    name = "opencl"
+
+    @classmethod
+    def limit_threads(cls, threads: int) -> None:
+        for variable in ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT", "DPCPP_CPU_NUM_CUS"):
+            os.environ[variable] = str(threads)
+        quirks.pin_pocl_threads(threads)
+
+    @classmethod
+    def devices(cls) -> list[Device]:
+        if not (devices := _all_devices()):
+            raise Unavailable("no OpenCL driver; install your GPU's, or for the CPU: apt install pocl-opencl-icd")
+        return [
+            Device(cls.name, index, each.name.strip(), _kind(each), f"{each.platform.name} {each.driver_version}")
+            for index, each in enumerate(devices)
+        ]
+
+    def __init__(self, device: Device) -> None:
+        self.native = native = _all_devices()[device.index]
+        if quirks.lacks_linker(device.driver):
+            raise Unavailable(
+                "this PoCL links kernels with `ld`, which is not on the PATH (Debian: apt install binutils)"
+            )
+        self._context = cl.Context([native])
+        self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        x, y, z = native.max_work_item_sizes[:3]
+        cpu = device.kind == "cpu"
+        self.pci_bus = native.pci_bus_id_nv if nvidia.is_own_driver(native) else None
+        self.limits = Limits(
+            language="opencl",
+            cpu=cpu,
+            group_size=native.max_work_group_size,
+            group_shape=(x, y, z),
+            group_counts=(2**31 - 1,) * 3,
+            shared_bytes=native.local_mem_size,
+            buffer_bytes=native.max_mem_alloc_size,
+            memory_bytes=native.global_mem_size,
+            units=native.max_compute_units,
+            lanes=min(16, max(4, native.native_vector_width_float)) if cpu else 4,
+            nvidia=nvidia.is_own_driver(native),
+            matrix_cores=nvidia.matrix_cores(native),
+        )
+
+    def allocate(self, nbytes: int) -> Buffer:
+        whole = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
+        return Buffer(whole, whole.get_sub_region(GUARD_BYTES, nbytes - GUARD_BYTES))
+
+    def write(self, buffer: Buffer, offset: int, data: Array) -> None:
+        cl.enqueue_copy(self._queue, buffer.whole, data, dst_offset=offset)
+        self._queue.finish()
+
+    def read(self, buffer: Buffer, offset: int, nbytes: int) -> Array:
+        data = np.empty(nbytes, np.uint8)
+        cl.enqueue_copy(self._queue, data, buffer.whole, src_offset=offset)
+        return data
+
+    def compile(self, launch: Launch) -> tuple[cl.Kernel, str]:
+        program = cl.Program(self._context, launch.source)
+        try:
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                program.build(list(launch.options))
+                if self.limits.nvidia and HOPPER_ONLY in launch.source:
+                    program = cl.Program(self._context, [self.native], [nvidia.for_hopper(program.binaries[0])])
+                    program.build(list(launch.options))
+        except cl.Error as error:
+            raise CompileError(str(error)) from None
+        entries = program.kernel_names.split(";")
+        if launch.entry not in entries:
+            raise CompileError(f"error: the source has no kernel named {launch.entry}; it has: {', '.join(entries)}")
+        kernel = cl.Kernel(program, launch.entry)
+        if kernel.num_args != len(launch.buffers) + (launch.step is not None):
+            buffers = ", ".join(launch.buffers)
+            raise CompileError(f"error: {launch.entry} takes {kernel.num_args} arguments, but is given {buffers}")
+        return kernel, program.get_build_info(self.native, cl.program_build_info.LOG).strip()
+
+    def launch(self, calls: Sequence[Call], count: int) -> Span:
+        start = time.perf_counter()
+        return _span(*self._enqueue(calls, count), start)
+
+    def measure(self, calls: Sequence[Call], count: int, cold: bool) -> Span:
+        """A user event holds a CPU's queue. Behind one, NVIDIA still feeds launches to the GPU one by one."""
+        if not self.limits.cpu:
+            return super().measure(calls, count, cold)
+        if cold:
+            self.launch(self.eviction, 1)
+        gate = cl.UserEvent(self._context)
+        try:
+            first, last = self._enqueue(calls, count, gate)
+        finally:
+            start = time.perf_counter()
+            gate.set_status(cl.command_execution_status.COMPLETE)
+        return _span(first, last, start)
+
+    def launch_behind(self, hold: Call, calls: Sequence[Call], count: int) -> tuple[Span, bool]:
+        holding, _ = self._enqueue([hold], 1)
+        first, last = self._enqueue(calls, count)
+        held = holding.command_execution_status != cl.command_execution_status.COMPLETE
+        holding.wait()
+        return _span(first, last, time.perf_counter()), held
+
+    def release(self, buffers: Sequence[Buffer], kernels: Sequence[cl.Kernel]) -> None:
+        for buffer in buffers:
+            buffer.inner.release()
+            buffer.whole.release()
+
+    def _enqueue(self, calls: Sequence[Call], count: int, gate: cl.Event | None = None) -> tuple[cl.Event, cl.Event]:
+        """The first launch's event and the last's. Those between have none, as each would cost a GPU 4 us."""
+        events, previous, total = [], None, count * len(calls)
+        for index, call in enumerate(call for _ in range(count) for call in calls):
+            if call is not previous:
+                self._set_arguments(call)
+            if 0 < index < total - 1:
+                self._enqueue_quietly(call)
+            else:
+                sizes, after = (call.launch.items, call.launch.local), [gate] if gate and index == 0 else None
+                events.append(cl.enqueue_nd_range_kernel(self._queue, call.kernel, *sizes, wait_for=after))
+            previous = call
+        if not gate:  # Oclgrind's flush waits for the queue to drain
+            self._queue.flush()
+        return events[0], events[-1]
+
+    def _set_arguments(self, call: Call) -> None:
+        for position, buffer in enumerate(call.buffers):
+            call.kernel.set_arg(position, buffer.inner)
+        if call.launch.step is not None:
+            call.kernel.set_arg(len(call.buffers), np.int32(call.launch.step))
+
+    def _enqueue_quietly(self, call: Call) -> None:
+        if not _ENQUEUE:
+            cl.enqueue_nd_range_kernel(self._queue, call.kernel, call.launch.items, call.launch.local)
+            return
+        sizes = [size and (ctypes.c_size_t * 3)(*size) for size in (call.launch.items, call.launch.local)]
+        if status := _ENQUEUE(self._queue.int_ptr, call.kernel.int_ptr, 3, None, *sizes, 0, None, None):
+            raise RuntimeError(f"clEnqueueNDRangeKernel failed with status {status}")
+
+
+def _span(first: cl.Event, last: cl.Event, start: float) -> Span:
+    last.wait()
+    return Span(time.perf_counter() - start, (last.profile.end - first.profile.start) * 1e-9)

@@ -1,0 +1,194 @@
+"""An open Vulkan device: device-local buffers, staged transfers, pipelines and timed command buffers."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import vulkan as vk
+
+from nnbench.backends.base import GUARD_BYTES, Device
+from nnbench.backends.common import quirks
+from nnbench.backends.compute.device import Call, ComputeDevice
+from nnbench.backends.compute.vulkan import cooperative, spirv
+from nnbench.backends.compute.vulkan.physical import physical_devices
+from nnbench.backends.compute.vulkan.pipeline import Pipeline
+from nnbench.errors import Unavailable
+from nnbench.kernels.core.launch import Launch
+from nnbench.measure.sampling import Span, ticks_between
+from nnbench.ops.tensor import Array
+
+_STAGING_BYTES = 16 * 2**20
+_FOREVER = 2**64 - 1
+_COMPUTE, _TRANSFER = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, vk.VK_PIPELINE_STAGE_TRANSFER_BIT
+_SHADER_ACCESS = vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_SHADER_WRITE_BIT
+_TRANSFER_ACCESS = vk.VK_ACCESS_TRANSFER_READ_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
+
+
+class Buffer(NamedTuple):
+    handle: Any
+    memory: Any
+    nbytes: int
+
+
+class Vulkan(ComputeDevice[Buffer, Pipeline]):
+    name = "vulkan"
+
+    @classmethod
+    def limit_threads(cls, threads: int) -> None:
+        quirks.limit_mesa_threads(threads)
+
+    @classmethod
+    def devices(cls) -> list[Device]:
+        if not (found := physical_devices()):
+            raise Unavailable(
+                "no Vulkan 1.1 driver; install your GPU's, or for the CPU: apt install mesa-vulkan-drivers"
+            )
+        spirv.compiler()
+        return [Device(cls.name, index, each.name, each.kind, each.driver) for index, each in enumerate(found)]
+
+    def __init__(self, device: Device) -> None:
+        self._physical = physical = physical_devices()[device.index]
+        self.limits, self.pci_bus = physical.limits, physical.pci_bus
+        queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=physical.family, pQueuePriorities=[1.0])
+        extensions, features = sorted(physical.extensions & {"VK_KHR_portability_subset"}), [None]
+        if self.limits.matrix_cores:
+            extensions, features = [*extensions, *cooperative.EXTENSIONS], cooperative.features()
+        info = vk.VkDeviceCreateInfo(
+            pNext=features[-1],
+            pQueueCreateInfos=[queue],
+            enabledExtensionCount=len(extensions),
+            ppEnabledExtensionNames=extensions,
+        )
+        self._device = vk.vkCreateDevice(physical.handle, info, None)
+        self._queue = vk.vkGetDeviceQueue(self._device, physical.family, 0)
+        pool = vk.VkCommandPoolCreateInfo(queueFamilyIndex=physical.family)
+        self._pool = vk.vkCreateCommandPool(self._device, pool, None)
+        self._fence = vk.vkCreateFence(self._device, vk.VkFenceCreateInfo(), None)
+        queries = vk.VkQueryPoolCreateInfo(queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=2)
+        self._queries = vk.vkCreateQueryPool(self._device, queries, None) if physical.timestamp_bits else None
+        visible = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
+        self._staging = self._buffer(_STAGING_BYTES, visible | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT, visible)
+        self._mapped = np.frombuffer(vk.vkMapMemory(self._device, self._staging.memory, 0, _STAGING_BYTES, 0), np.uint8)
+        self._recorded: dict[tuple[int, int], tuple[Any, Sequence[Call]]] = {}
+
+    def allocate(self, nbytes: int) -> Buffer:
+        return self._buffer(nbytes, vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
+
+    def write(self, buffer: Buffer, offset: int, data: Array) -> None:
+        for at in range(0, len(data), _STAGING_BYTES):
+            part = data[at : at + _STAGING_BYTES]
+            self._mapped[: len(part)] = part
+            self._copy(self._staging, buffer, vk.VkBufferCopy(0, offset + at, len(part)))
+
+    def read(self, buffer: Buffer, offset: int, nbytes: int) -> Array:
+        data = np.empty(nbytes, np.uint8)
+        for at in range(0, nbytes, _STAGING_BYTES):
+            part = data[at : at + _STAGING_BYTES]
+            self._copy(buffer, self._staging, vk.VkBufferCopy(offset + at, 0, len(part)))
+            part[:] = self._mapped[: len(part)]
+        return data
+
+    def compile(self, launch: Launch) -> tuple[Pipeline, str]:
+        binary, log = spirv.compile_glsl(launch.source, self._physical.target)
+        full_subgroups = bool(self.limits.matrix_cores) and cooperative.SHADER_EXTENSION in launch.source
+        return Pipeline(self._device, binary, len(launch.buffers), full_subgroups), log
+
+    def launch(self, calls: Sequence[Call], count: int) -> Span:
+        # Holding on to the calls keeps their id from being used again.
+        if (key := (id(calls), count)) not in self._recorded:
+            self._recorded[key] = self._record(calls, count), calls
+        wall = self._submit(self._recorded[key][0])
+        if not self._queries:
+            return Span(wall, None)
+        stamps = vk.ffi.new("uint64_t[2]")
+        flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
+        vk.vkGetQueryPoolResults(self._device, self._queries, 0, 2, 16, stamps, 8, flags)
+        ticks = ticks_between(stamps[0], stamps[1], self._physical.timestamp_bits)
+        return Span(wall, ticks * self._physical.timestamp_period * 1e-9)
+
+    def release(self, buffers: Sequence[Buffer], kernels: Sequence[Pipeline]) -> None:
+        for commands, _ in self._recorded.values():
+            vk.vkFreeCommandBuffers(self._device, self._pool, 1, [commands])
+        self._recorded.clear()
+        for kernel in kernels:
+            kernel.destroy()
+        for buffer in buffers:
+            vk.vkDestroyBuffer(self._device, buffer.handle, None)
+            vk.vkFreeMemory(self._device, buffer.memory, None)
+
+    def _buffer(self, nbytes: int, *wanted: int) -> Buffer:
+        """`wanted` lists the memory's flags, best first."""
+        usage = vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
+        usage |= vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+        handle = vk.vkCreateBuffer(self._device, vk.VkBufferCreateInfo(size=nbytes, usage=usage), None)
+        needs = vk.vkGetBufferMemoryRequirements(self._device, handle)
+        index = next(
+            index
+            for flags in wanted
+            for index, (offered, _) in enumerate(self._physical.memory_types)
+            if needs.memoryTypeBits >> index & 1 and offered & flags == flags
+        )
+        info = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=index)
+        memory = vk.vkAllocateMemory(self._device, info, None)
+        vk.vkBindBufferMemory(self._device, handle, memory, 0)
+        return Buffer(handle, memory, nbytes)
+
+    def _copy(self, source: Buffer, target: Buffer, region: Any) -> None:
+        with self._recording() as commands:
+            _barrier(commands, _COMPUTE | _TRANSFER, _SHADER_ACCESS | _TRANSFER_ACCESS, _TRANSFER, _TRANSFER_ACCESS)
+            vk.vkCmdCopyBuffer(commands, source.handle, target.handle, 1, [region])
+            # A fence alone does not make the copy visible to the host.
+            _barrier(
+                commands,
+                _TRANSFER,
+                _TRANSFER_ACCESS,
+                vk.VK_PIPELINE_STAGE_HOST_BIT,
+                vk.VK_ACCESS_HOST_READ_BIT,
+            )
+        self._submit(commands)
+        vk.vkFreeCommandBuffers(self._device, self._pool, 1, [commands])
+
+    def _record(self, calls: Sequence[Call], count: int) -> Any:
+        with self._recording() as commands:
+            _barrier(commands, _COMPUTE | _TRANSFER, _SHADER_ACCESS | _TRANSFER_ACCESS, _COMPUTE, _SHADER_ACCESS)
+            if self._queries:
+                vk.vkCmdResetQueryPool(commands, self._queries, 0, 2)
+                vk.vkCmdWriteTimestamp(commands, _COMPUTE, self._queries, 0)
+            previous = None
+            for launch, pipeline, buffers in (call for _ in range(count) for call in calls):
+                if previous:
+                    _barrier(commands, _COMPUTE, _SHADER_ACCESS, _COMPUTE, _SHADER_ACCESS)
+                if launch is not previous or len(calls) > 1:
+                    # The range takes in the last guard band, or a driver that checks bounds would hide a stray write.
+                    ranges = tuple((each.handle, GUARD_BYTES, each.nbytes - GUARD_BYTES) for each in buffers)
+                    pipeline.bind(commands, ranges, launch.step or 0)
+                vk.vkCmdDispatch(commands, *launch.groups)
+                previous = launch
+            if self._queries:
+                vk.vkCmdWriteTimestamp(commands, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, self._queries, 1)
+        return commands
+
+    @contextmanager
+    def _recording(self) -> Iterator[Any]:
+        info = vk.VkCommandBufferAllocateInfo(
+            commandPool=self._pool, level=vk.VK_COMMAND_BUFFER_LEVEL_PRIMARY, commandBufferCount=1
+        )
+        commands = vk.vkAllocateCommandBuffers(self._device, info)[0]
+        vk.vkBeginCommandBuffer(commands, vk.VkCommandBufferBeginInfo())
+        yield commands
+        vk.vkEndCommandBuffer(commands)
+
+    def _submit(self, commands: Any) -> float:
+        info = vk.VkSubmitInfo(pCommandBuffers=[commands])
+        vk.vkResetFences(self._device, 1, [self._fence])
+        start = time.perf_counter()
+        vk.vkQueueSubmit(self._queue, 1, [info], self._fence)
+        vk.vkWaitForFences(self._device, 1, [self._fence], vk.VK_TRUE, _FOREVER)
+        return time.perf_counter() - start
+
+
+def _barrier(commands: Any, after: int, written: int, before: int, accessed: int) -> None:
+    barrier = vk.VkMemoryBarrier(srcAccessMask=written, dstAccessMask=accessed)
+    vk.vkCmdPipelineBarrier(commands, after, before, 0, 1, [barrier], 0, None, 0, None)

@@ -1,0 +1,47 @@
+"""Compiles GLSL to SPIR-V with the compiler on the PATH, and caches the result."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from nnbench.backends.common.disk_cache import cached
+from nnbench.errors import CompileError, Unavailable
+
+_SOURCE, _BINARY = "kernel.comp", "kernel.spv"
+_COMMANDS = {
+    "glslang": ("--quiet", "-V", "--target-env", "{}", _SOURCE, "-o", _BINARY),
+    "glslangValidator": ("--quiet", "-V", "--target-env", "{}", _SOURCE, "-o", _BINARY),
+    "glslc": ("--target-env={}", _SOURCE, "-o", _BINARY),
+}
+
+
+@cache
+def compiler() -> tuple[str, tuple[str, ...], str]:
+    """Its path, arguments and version."""
+    for name, arguments in _COMMANDS.items():
+        if path := shutil.which(name):
+            version = subprocess.run([path, "--version"], capture_output=True, text=True, check=False)
+            if version.returncode == 0:
+                return os.path.abspath(path), arguments, version.stdout
+    raise Unavailable("no working glslang or glslc on the PATH; install one (Debian: apt install glslang-tools)")
+
+
+def compile_glsl(source: str, target: str) -> tuple[bytes, str]:
+    """The binary and the compiler's log. `target` is an environment such as vulkan1.1."""
+    path, arguments, version = compiler()
+    logs = []
+
+    def make() -> bytes:
+        with tempfile.TemporaryDirectory(prefix="nnbench-") as folder:
+            Path(folder, _SOURCE).write_text(source, "utf-8")
+            command = [path, *(argument.format(target) for argument in arguments)]
+            done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+            logs.append((done.stdout + done.stderr).strip().removeprefix(_SOURCE + "\n"))
+            if done.returncode:
+                raise CompileError(logs[0])
+            return Path(folder, _BINARY).read_bytes()
+
+    return cached("spirv", "\0".join((version, target, source)).encode(), make), "".join(logs)

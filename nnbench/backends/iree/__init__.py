@@ -1,5 +1,0 @@
-"""IREE: each case is compiled ahead of time from ONNX. Its devices are its drivers'."""
-
-from nnbench.backends.iree.device import Iree
-
-__all__ = ["Iree"]

@@ -1,0 +1,1 @@
+"""Adapters for libraries and runtimes that bring their own kernels."""

@@ -1,0 +1,133 @@
+"""CLBlast's matrix products, through the system's library, on OpenCL's devices."""
+
+import ctypes
+import ctypes.util
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pyopencl as cl
+
+from nnbench.backends.base import Device, Program
+from nnbench.backends.compute.device import Call, PlanProgram
+from nnbench.backends.compute.opencl.device import OpenCL
+from nnbench.errors import Unsupported
+from nnbench.kernels.core.builder import Builder
+from nnbench.kernels.core.epilogue import Finish, weighted_finish
+from nnbench.kernels.core.launch import Launch
+from nnbench.kernels.gemm.product import add_partial_sums, dense_product, matmul_product, partial_sums
+from nnbench.ops import Dense, Matmul, Op
+
+if TYPE_CHECKING:
+    from nnbench.kernels.user.file import UserKernel
+
+_NAME = ctypes.util.find_library("clblast") or "libclblast.so.1"
+_LIBRARY = ctypes.CDLL(_NAME)
+_ROW_MAJOR, _AS_STORED, _TRANSPOSED = 101, 111, 112
+_Size, _Pointer = ctypes.c_size_t, ctypes.c_void_p
+
+
+class Gemm(NamedTuple):
+    matrices: int
+    m: int
+    n: int
+    k: int
+    transpose_a: bool
+    transpose_b: bool
+    alpha: float
+
+    def shape(self) -> list[Any]:
+        flags = (_TRANSPOSED if each else _AS_STORED for each in (self.transpose_a, self.transpose_b))
+        return [_ROW_MAJOR, *flags, _Size(self.m), _Size(self.n), _Size(self.k)]
+
+    def leading(self) -> tuple[int, int, int]:
+        return self.m if self.transpose_a else self.k, self.k if self.transpose_b else self.n, self.n
+
+
+def _call(routine: str, *arguments: Any) -> None:
+    if status := getattr(_LIBRARY, routine)(*arguments):
+        raise RuntimeError(f"{routine} failed with status {status}")
+
+
+class CLBlast(OpenCL):
+    """A plan's first launch stands for the library's call. Any bias, activation or c is one kernel after it."""
+
+    name = "clblast"
+
+    @classmethod
+    def devices(cls) -> list[Device]:
+        return [replace(device, driver=f"{device.driver}, {_library_file()}") for device in super().devices()]
+
+    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
+        if not isinstance(op, Matmul | Dense):
+            raise Unsupported("CLBlast is run for matmul and dense only")
+        if op.dtype != "float32":
+            raise Unsupported("CLBlast has no 8-bit types, and keeps float16 sums in float16")
+        builder = Builder(op, self.limits)
+        a, b = op.inputs()[:2]
+        if isinstance(op, Matmul):
+            product = matmul_product(op)
+            product = replace(product, finish=replace(product.finish, factor=1.0))
+            self._gemm = Gemm(op.matrices, op.m, op.n, op.k, op.transpose_a, op.transpose_b, op.alpha)
+        else:
+            product = dense_product(a, b, weighted_finish(builder, op))
+            self._gemm = Gemm(1, op.batch, op.out_channels, op.channels, False, True, 1.0)
+        plain = product.finish == Finish(op.output())
+        buffers = [a.name, b.name, "y" if plain else partial_sums(builder, product, 1).name]
+        if size := self._workspace_bytes():
+            buffers.append(builder.scratch("workspace", "uint8", size).name)
+        builder.plan.launches.append(Launch("", "clblast", (1, 1, 1), None, tuple(buffers)))
+        if not plain:
+            add_partial_sums(builder, product, 1)
+        builder.plan.variant = "sgemm" if self._gemm.matrices == 1 else "sgemm_strided_batched"
+        return PlanProgram(self, op, builder.plan)
+
+    def compile(self, launch: Launch) -> tuple[Any, str]:
+        return (None, "") if launch.entry == "clblast" else super().compile(launch)
+
+    def _workspace_bytes(self) -> int:
+        """Without one of its own, the library allocates a workspace in every call."""
+        size = _Size()
+        if self._gemm.matrices == 1:
+            places = (_Size(value) for leading in self._gemm.leading() for value in (0, leading))
+            _call("CLBlastSGemmTempBufferSize", *self._gemm.shape(), *places, self._handle(), ctypes.byref(size))
+        return size.value
+
+    def _handle(self) -> Any:
+        return ctypes.byref(_Pointer(self._queue.int_ptr))
+
+    def _enqueue(self, calls: Sequence[Call], count: int, gate: cl.Event | None = None) -> tuple[cl.Event, cl.Event]:
+        """The library reports only its last kernel's event, so markers enclose the batch."""
+        if calls[0].launch.entry != "clblast":
+            return super()._enqueue(calls, count, gate)
+        first = cl.enqueue_marker(self._queue, wait_for=[gate] if gate else None)
+        for _ in range(count):
+            self._multiply(*(_Pointer(buffer.inner.int_ptr) for buffer in calls[0].buffers))
+            for call in calls[1:]:
+                self._set_arguments(call)
+                self._enqueue_quietly(call)
+        last = cl.enqueue_marker(self._queue)
+        self._queue.flush()
+        return first, last
+
+    def _multiply(self, a: Any, b: Any, y: Any, workspace: Any = None) -> None:
+        gemm = self._gemm
+        batched, sizes = gemm.matrices > 1, (gemm.m * gemm.k, gemm.k * gemm.n, gemm.m * gemm.n)
+        left, right, out = (
+            [buffer, _Size(0), _Size(leading), *[_Size(size)] * batched]
+            for buffer, leading, size in zip((a, b, y), gemm.leading(), sizes, strict=True)
+        )
+        common = [*gemm.shape(), ctypes.c_float(gemm.alpha), *left, *right, ctypes.c_float(0), *out]
+        if batched:
+            _call("CLBlastSgemmStridedBatched", *common, _Size(gemm.matrices), self._handle(), None)
+        else:
+            _call("CLBlastSgemmWithTempBuffer", *common, self._handle(), None, workspace)
+
+
+def _library_file() -> str:
+    """CLBlast has no call for its version, which on Linux ends its file's name."""
+    maps = Path("/proc/self/maps")
+    loaded = re.search(r"libclblast\S*", maps.read_text()) if maps.exists() else None
+    return loaded[0] if loaded else _NAME

@@ -1,0 +1,79 @@
+"""Runs a case's model in LiteRT's interpreter."""
+
+from importlib import metadata
+from typing import TYPE_CHECKING
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+from nnbench import host
+from nnbench.backends.base import Backend, Device, Program
+from nnbench.backends.libraries.litert.graph import Graph, tensors
+from nnbench.backends.libraries.litert.support import require_support
+from nnbench.backends.libraries.model import ModelProgram
+from nnbench.errors import CompileError
+from nnbench.ops import Lstm, Op
+from nnbench.ops.tensor import Array, Arrays
+
+if TYPE_CHECKING:
+    from nnbench.kernels.user.file import UserKernel
+
+
+class LiteRT(Backend):
+    name = "litert"
+
+    @classmethod
+    def devices(cls) -> list[Device]:
+        return [Device(cls.name, 0, host.cpu_name(), "cpu", f"LiteRT {metadata.version('ai-edge-litert')}")]
+
+    def __init__(self, device: Device) -> None:
+        pass
+
+    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
+        require_support(op)
+        return InterpreterProgram(op, self.threads)
+
+
+class InterpreterProgram(ModelProgram):
+    def __init__(self, op: Op, threads: int) -> None:
+        super().__init__(op)
+        self._threads, self._tensors = threads, tensors(op)
+        if (y := self._tensors["y"]) != op.output():
+            self.settings = f"layout={'NHWC' if y.channels_last else 'NCHW'}"
+
+    def load(self, inputs: Arrays) -> None:
+        self._graph = Graph(self.op, inputs)
+        try:
+            self._interpreter = Interpreter(model_content=self._graph.serialise(), num_threads=self._threads)
+            self._interpreter.allocate_tensors()
+        except (RuntimeError, ValueError) as error:
+            raise CompileError(str(error)) from None
+        # The model's own operators stay in the list, and each part that XNNPACK took is appended to it.
+        operators = self._interpreter._get_ops_details()
+        taken = [each for each in operators if each["op_name"] == "DELEGATE"]
+        whole = (
+            len(taken) == 1
+            and self._graph.y in taken[0]["outputs"]
+            and set(self._graph.fed.values()) <= set(taken[0]["inputs"])
+        )
+        self.variant = "xnnpack" if whole else "partly xnnpack" if taken else "builtin kernels"
+
+    def feed(self, inputs: Arrays) -> None:
+        interpreter = self._interpreter
+        for name, index in self._graph.fed.items():
+            interpreter.set_tensor(index, self._tensors[name].to_device(inputs[name]))
+
+        def from_a_zero_state() -> None:
+            interpreter.reset_all_variables()
+            interpreter.invoke()
+
+        self.invoke = from_a_zero_state if isinstance(self.op, Lstm) else interpreter.invoke
+
+    def poison(self, byte: int) -> None:
+        self._interpreter.tensor(self._graph.y)().view(np.uint8)[...] = byte
+
+    def download(self) -> Array:
+        return self._tensors["y"].to_logical(self._interpreter.get_tensor(self._graph.y))
+
+    def close(self) -> None:
+        vars(self).clear()  # the interpreter's threads end with it

@@ -1,0 +1,54 @@
+"""What the runtimes that load a model share: weights are part of the model, so each upload builds it anew."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Callable
+
+from nnbench import host
+from nnbench.backends.base import Program
+from nnbench.backends.common.eviction import evict_host
+from nnbench.errors import Unsupported
+from nnbench.measure.sampling import Span
+from nnbench.ops import Op
+from nnbench.ops.tensor import Arrays
+
+_MODEL_BYTES = 2**31 - 2**24
+"""Both protobuf and FlatBuffers address a message with 31 bits."""
+
+
+class ModelProgram(Program):
+    invoke: Callable[[], object]
+    """The runtime's own call, with everything bound."""
+
+    def __init__(self, op: Op, cpu: bool = True) -> None:
+        self.op, self._cpu = op, cpu
+        constants = sum(tensor.nbytes for tensor in op.inputs() if tensor.constant)
+        if constants > _MODEL_BYTES:
+            raise Unsupported(f"{host.size_text(constants)} of weights do not fit in one model file")
+        host.require_memory(op.bytes_moved() + 4 * constants, "the runtime")
+
+    @abstractmethod
+    def load(self, inputs: Arrays) -> None:
+        """Build, compile and load the model, with the constants among `inputs`."""
+
+    @abstractmethod
+    def feed(self, inputs: Arrays) -> None:
+        """Hand over the other inputs, and set `invoke`."""
+
+    def upload(self, inputs: Arrays) -> None:
+        start = time.perf_counter()
+        self.load(inputs)
+        self.compile_seconds = time.perf_counter() - start
+        self.feed(inputs)
+
+    def run(self, count: int) -> Span:
+        invoke, start = self.invoke, time.perf_counter()
+        for _ in range(count):
+            invoke()
+        return Span(time.perf_counter() - start, None)
+
+    def run_cold(self) -> Span:
+        if not self._cpu:
+            return super().run_cold()
+        evict_host()
+        return self.run(1)

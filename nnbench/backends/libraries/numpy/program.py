@@ -1,0 +1,97 @@
+"""Holds a case's arrays, and widens and narrows the types that NumPy cannot compute in."""
+
+import time
+from typing import TYPE_CHECKING
+
+import numpy as np
+import threadpoolctl
+
+from nnbench import host
+from nnbench.backends.base import Backend, Device, Program
+from nnbench.backends.common.eviction import evict_host
+from nnbench.backends.common.fence import Fenced
+from nnbench.backends.libraries.numpy.recipes import recipe
+from nnbench.backends.libraries.numpy.steps import Steps
+from nnbench.measure.sampling import Span
+from nnbench.ops import Op
+from nnbench.ops.quant import LIMITS
+from nnbench.ops.tensor import Array, Arrays, Tensor
+
+if TYPE_CHECKING:
+    from nnbench.kernels.user.file import UserKernel
+
+
+class NumpyBackend(Backend):
+    name = "numpy"
+
+    @classmethod
+    def limit_threads(cls, threads: int) -> None:
+        threadpoolctl.threadpool_limits(threads)
+
+    @classmethod
+    def devices(cls) -> list[Device]:
+        libraries = [f"{each['internal_api']} {each['version']}" for each in threadpoolctl.threadpool_info()]
+        return [Device(cls.name, 0, host.cpu_name(), "cpu", ", ".join([f"NumPy {np.__version__}", *libraries]))]
+
+    def __init__(self, device: Device) -> None:
+        pass
+
+    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
+        return NumpyProgram(op)
+
+
+class NumpyProgram(Program):
+    def __init__(self, op: Op) -> None:
+        self._op, self._output = op, op.output()
+        host.require_memory(op.bytes_moved(), "NumPy")
+        self._fenced = Fenced(self._output)
+        self._y = self._fenced.values
+        self._steps = steps = Steps(op)
+        self._stored = {tensor.name: np.empty(tensor.device_shape, tensor.dtype) for tensor in op.inputs()}
+        arrays = {tensor.name: self._widened(tensor) for tensor in op.inputs()}
+        y = self._y if self._y.dtype == steps.dtype else steps.array(*self._y.shape)
+        self.variant = recipe(op, steps, y, **arrays)
+        if self._output.quant and not op.copies:
+            steps.add(np.rint, y, out=y)
+            steps.add(np.add, y, self._output.quant.zero_point, out=y)
+            steps.add(np.clip, y, *LIMITS[op.dtype], out=y)
+        if y is not self._y:
+            steps.add(np.copyto, self._y, y, casting="unsafe")
+
+    def _widened(self, tensor: Tensor) -> Array:
+        stored, steps = self._stored[tensor.name], self._steps
+        if stored.dtype == steps.dtype:
+            return stored
+        wide, add = steps.array(*stored.shape), steps.once if tensor.constant else steps.add
+        add(np.copyto, wide, stored)
+        if tensor.quant and tensor.quant.zero_point:
+            add(np.subtract, wide, tensor.quant.zero_point, out=wide)
+        return wide
+
+    def upload(self, inputs: Arrays) -> None:
+        for tensor in self._op.inputs():
+            self._stored[tensor.name][...] = tensor.to_device(inputs[tensor.name])
+        for step in self._steps.setup:
+            step()
+
+    def poison(self, byte: int) -> None:
+        self._fenced.poison(byte)
+
+    def run(self, count: int) -> Span:
+        steps = self._steps.timed
+        with np.errstate(all="ignore"):
+            start = time.perf_counter()
+            for _ in range(count):
+                for step in steps:
+                    step()
+            return Span(time.perf_counter() - start, None)
+
+    def run_cold(self) -> Span:
+        evict_host()
+        return self.run(1)
+
+    def download(self) -> Array:
+        return self._output.to_logical(self._y.copy())
+
+    def trespass(self) -> str:
+        return self._fenced.trespass()

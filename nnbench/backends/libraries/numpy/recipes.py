@@ -1,0 +1,152 @@
+"""Each op as NumPy calls. Arrays are in the device's layout.
+
+For 8-bit types, inputs arrive less their zero points, and y is left in steps of its scale.
+"""
+
+import math
+from functools import singledispatch
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from nnbench.backends.libraries.numpy.steps import Steps
+from nnbench.errors import Unsupported
+from nnbench.ops import Dense, Matmul, Op, Pool
+from nnbench.ops.conv import Convolution
+from nnbench.ops.quant import LIMITS
+from nnbench.ops.tensor import Array
+from nnbench.ops.weighted import CLAMPS, Weighted
+from nnbench.ops.window import WindowOp
+
+_UNFOLDED_BYTES = 32 * 2**20
+"""Images are unfolded a few at a time, so that a large batch needs no more memory than a small one."""
+
+
+@singledispatch
+def recipe(op: Op, steps: Steps, y: Array, **inputs: Array) -> str:
+    """Add the steps that compute y, and name the method."""
+    raise Unsupported(f"the NumPy backend has no {op.name}")
+
+
+@recipe.register
+def _matmul(op: Matmul, steps: Steps, y: Array, a: Array, b: Array, c: Array | None = None) -> str:
+    steps.add(np.matmul, a.swapaxes(1, 2) if op.transpose_a else a, b.swapaxes(1, 2) if op.transpose_b else b, out=y)
+    steps.scale(y, op.alpha * op.scale("a") * op.scale("b") / op.scale("y"))
+    if c is not None:
+        scaled = steps.array(*c.shape)
+        steps.add(np.multiply, c, op.beta * op.scale("c") / op.scale("y"), out=scaled)
+        steps.add(np.add, y, scaled, out=y)
+    return "matmul"
+
+
+@recipe.register
+def _convolution(op: Convolution, steps: Steps, y: Array, x: Array, w: Array, bias: Array | None = None) -> str:
+    method = _tap_by_tap if op.group_channels == 1 and op.group_count > 1 else _unfold_and_multiply
+    variant = method(op, steps, y, _windows(op, steps, x, 0.0), w)
+    _finish(op, steps, y, bias, (-1,) if op.channels_last else (-1, 1, 1))
+    return variant
+
+
+@recipe.register
+def _dense(op: Dense, steps: Steps, y: Array, x: Array, w: Array, bias: Array | None = None) -> str:
+    steps.add(np.matmul, x, w.T, out=y)
+    _finish(op, steps, y, bias, (-1,))
+    return "matmul"
+
+
+def _finish(op: Weighted, steps: Steps, y: Array, bias: Array | None, channel_shape: tuple[int, ...]) -> None:
+    if bias is not None:
+        steps.add(np.add, y, bias.reshape(channel_shape), out=y)
+    if op.quantised:
+        steps.scale(y, op.multipliers().reshape(channel_shape))
+    if op.activation != "none":
+        steps.add(np.clip, y, *(bound / op.scale("y") for bound in CLAMPS[op.activation]), out=y)
+
+
+def _windows(op: WindowOp, steps: Steps, x: Array, fill: float) -> Array:
+    """A view of every window, as [batch, channel, row, column, tap row, tap column] whatever the layout."""
+    rows, columns = op.axes()
+    order = (0, 3, 1, 2) if op.channels_last else (0, 1, 2, 3)
+    x = x.transpose(order)
+    if rows.padded or columns.padded:
+        size = [axis.before + axis.size + max(axis.overhang, 0) for axis in (rows, columns)]
+        shape = (op.batch, *size, op.channels) if op.channels_last else (op.batch, op.channels, *size)
+        padded = steps.array(*shape, fill=fill).transpose(order)
+        steps.add(np.copyto, padded[:, :, rows.before :, columns.before :][:, :, : rows.size, : columns.size], x)
+        x = padded
+    windows = sliding_window_view(x, (rows.extent, columns.extent), axis=(2, 3))
+    strided: Array = windows[:, :, :: rows.stride, :: columns.stride, :: rows.dilation, :: columns.dilation]
+    return strided[:, :, : rows.out, : columns.out]
+
+
+def _unfold_and_multiply(op: Convolution, steps: Steps, y: Array, windows: Array, w: Array) -> str:
+    groups, terms, pixels = op.group_count, op.terms(), math.prod(op.out_size)
+    windows = windows.reshape(op.batch, groups, op.group_channels, *windows.shape[2:])
+    windows = windows.transpose((1, 0, 3, 4, 5, 6, 2) if op.channels_last else (0, 1, 2, 5, 6, 3, 4))
+    filters = w.reshape(groups, op.group_filters, terms)
+    if op.channels_last:
+        filters = steps.constant(filters.swapaxes(1, 2))
+    ready = windows.flags.c_contiguous
+    each = op.batch if ready else min(op.batch, max(1, _UNFOLDED_BYTES // (4 * groups * terms * pixels)))
+    unfolded = windows.reshape(-1) if ready else steps.array(each * groups * terms * pixels)
+    for first in range(0, op.batch, each):
+        images = slice(first, first + each)
+        part = windows[:, images] if op.channels_last else windows[images]
+        matrix = unfolded[: part.size]
+        if not ready:
+            steps.add(np.copyto, matrix.reshape(part.shape), part)
+        if op.channels_last:
+            out: Array = y[images].reshape(-1, groups, op.group_filters).swapaxes(0, 1)
+            steps.add(np.matmul, matrix.reshape(groups, -1, terms), filters, out=out)
+        else:
+            out = y[images].reshape(-1, groups, op.group_filters, pixels)
+            steps.add(np.matmul, filters, matrix.reshape(-1, groups, terms, pixels), out=out)
+    return "matmul" if ready else "im2col"
+
+
+def _tap_by_tap(op: Convolution, steps: Steps, y: Array, windows: Array, w: Array) -> str:
+    filters = steps.constant(w.reshape(op.channels, op.group_filters, *op.kernel).transpose(2, 3, 0, 1))
+    if op.channels_last:
+        out = y.reshape(op.batch, *op.out_size, op.channels, -1)
+        steps.add(np.einsum, "nchwij,ijcm->nhwcm", windows, filters, out=out)
+        return "einsum"
+    out = y.reshape(op.batch, op.channels, -1, *op.out_size)
+    products = steps.array(*out.shape)
+    for i, j in np.ndindex(*op.kernel):
+        steps.add(
+            np.multiply,
+            windows[:, :, None, ..., i, j],
+            filters[i, j, ..., None, None],
+            out=products if i or j else out,
+        )
+        if i or j:
+            steps.add(np.add, out, products, out=out)
+    return "taps"
+
+
+@recipe.register
+def _pool(op: Pool, steps: Steps, y: Array, x: Array) -> str:
+    lowest = -np.inf if steps.dtype.kind == "f" else LIMITS[op.dtype][0]
+    fold, fill = (np.maximum, lowest) if op.mode == "max" else (np.add, 0.0)
+    windows, out = _windows(op, steps, x, fill), y.transpose(0, 3, 1, 2) if op.channels_last else y
+    if reducing := op.terms() >= math.prod(op.out_size):
+        steps.add(fold.reduce, windows, axis=(4, 5), out=out)
+    else:
+        taps = [windows[..., i, j] for i, j in np.ndindex(*op.kernel)]
+        steps.add(np.copyto, out, taps[0])
+        for tap in taps[1:]:
+            steps.add(fold, out, tap, out=out)
+    if op.mode == "avg":
+        steps.add(np.divide, out, _divisors(op).astype(steps.dtype), out=out)
+    steps.scale(y, op.scale("x") / op.scale("y"))
+    return "reduce" if reducing else "taps"
+
+
+def _divisors(op: Pool) -> Array:
+    counts = []
+    for axis in op.axes():
+        counted = np.zeros(axis.before + axis.size + max(axis.after, axis.overhang))
+        first, end = (0, axis.after) if op.count_pad else (axis.before, 0)
+        counted[first : axis.before + axis.size + end] = 1
+        counts.append(sliding_window_view(counted, axis.extent)[:: axis.stride, :: axis.dilation].sum(1)[: axis.out])
+    return np.outer(counts[0], counts[1])

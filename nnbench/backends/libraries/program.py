@@ -1,0 +1,148 @@
+"""Any executable, through files, variables and an exit status. docs/programs.md has the protocol."""
+
+import math
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from nnbench import host, schema
+from nnbench.backends.base import Backend, Device, Program
+from nnbench.config import Config
+from nnbench.errors import CompileError, Crashed, Unavailable, Unsupported, shown
+from nnbench.kernels.user import macros
+from nnbench.measure.sampling import Span
+from nnbench.ops import Op
+from nnbench.ops.tensor import Array, Arrays
+
+if TYPE_CHECKING:
+    from nnbench.kernels.user.file import UserKernel
+
+UNSUPPORTED_STATUS, COMPILE_STATUS = 3, 4
+_CALL_SECONDS, _MOST_RUNS = 0.2, 1000
+"""Each start of the program is asked for about this much work."""
+
+
+class Executable(Backend):
+    name = "program"
+    probed = False  # it is given only the cases that its user chose
+    _config: ClassVar[Config]
+
+    @classmethod
+    def configure(cls, config: Config) -> None:
+        cls._config = config
+
+    @classmethod
+    def devices(cls) -> list[Device]:
+        if not (programs := cls._config.programs):
+            raise Unavailable("none is named; list yours under `programs` in a config")
+        return [
+            Device(cls.name, index, name, "other", shlex.join(arguments))
+            for index, (name, arguments) in enumerate(programs.items())
+        ]
+
+    def __init__(self, device: Device) -> None:
+        self._arguments = self._config.programs[device.name]
+
+    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
+        return ExecutableProgram(op, self._arguments, self._config)
+
+
+def variables(op: Op, config: Config) -> dict[str, str]:
+    """The case, under the names that would set it, and with pairs also taken apart."""
+    parameters = op.parameters() | {"op": op.name, "threads": config.threads, "seed": config.seed}
+    named = {
+        key: int(value) if isinstance(value, bool) else value for key, value in (macros.names(op) | parameters).items()
+    }
+    values = {f"NNBENCH_{key.upper()}": schema.spell(value) for key, value in named.items()}
+    values["NNBENCH_INPUTS"] = " ".join(tensor.name for tensor in op.inputs())
+    return values | op.to_ck() | {"CK_SEED": str(config.seed)}
+
+
+class ExecutableProgram(Program):
+    max_batch = 1
+
+    def __init__(self, op: Op, arguments: tuple[str, ...], config: Config) -> None:
+        self._op, self._arguments = op, arguments
+        self._temporary = tempfile.TemporaryDirectory(prefix="nnbench-")
+        self._folder = Path(self._temporary.name)
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("NNBENCH_")}
+        self._variables = inherited | variables(op, config) | {"NNBENCH_DIR": str(self._folder)}
+        self._unused: list[float] = []
+        self._runs = 1
+
+    def upload(self, inputs: Arrays) -> None:
+        for tensor in self._op.inputs():
+            tensor.to_device(inputs[tensor.name]).tofile(self._folder / f"{tensor.name}.bin")
+        if scales := macros.channel_scales(self._op):
+            np.array(scales, np.float32).tofile(self._folder / "w_scales.bin")
+
+    def poison(self, byte: int) -> None:
+        """Each start of the program begins with no output file."""
+
+    def run_plainly(self) -> None:
+        self._start(1)
+
+    def run(self, count: int) -> Span:
+        self._unused = self._unused or self._start(self._runs)[::-1]
+        seconds = self._unused.pop()
+        return Span(seconds, seconds)
+
+    def download(self) -> Array:
+        y, data = self._op.output(), (self._folder / "y.bin").read_bytes()
+        if len(data) != y.nbytes:
+            return np.frombuffer(data, y.dtype if len(data) % np.dtype(y.dtype).itemsize == 0 else "uint8")
+        return y.to_logical(np.frombuffer(data, y.dtype))
+
+    def close(self) -> None:
+        self._temporary.cleanup()
+
+    def _start(self, runs: int) -> list[float]:
+        """Seconds for each run."""
+        for name in ("y.bin", "times.txt"):
+            (self._folder / name).unlink(missing_ok=True)
+        start = time.perf_counter()
+        done = subprocess.run(
+            self._arguments,
+            env=self._variables | {"NNBENCH_RUNS": str(runs)},
+            stderr=subprocess.PIPE,
+            preexec_fn=host.die_with_parent if sys.platform == "linux" else None,
+            check=False,
+        )
+        elapsed, said = time.perf_counter() - start, done.stderr.decode(errors="replace")
+        sys.stderr.write(said)
+        _require_success(done.returncode, (said.strip().splitlines() or ["it gave no reason"])[-1])
+        if missing := [name for name in ("y.bin", "times.txt") if not (self._folder / name).exists()]:
+            raise RuntimeError(f"the program exited without writing {' or '.join(missing)}")
+        seconds = [_seconds(word) for word in (self._folder / "times.txt").read_text("utf-8-sig").split()]
+        if len(seconds) != runs:
+            raise RuntimeError(f"times.txt has {len(seconds)} times, and NNBENCH_RUNS was {runs}")
+        if sum(seconds) > elapsed:
+            raise RuntimeError(
+                f"its times add up to {sum(seconds):.3g} s, but it ran for {elapsed:.3g}; write microseconds"
+            )
+        self._runs = min(_MOST_RUNS, math.ceil(_CALL_SECONDS * runs / sum(seconds)))
+        return seconds
+
+
+def _require_success(status: int, reason: str) -> None:
+    if status < 0:
+        raise Crashed(f"the program was killed by signal {-status} ({signal.strsignal(-status)}): {reason}")
+    if status in (UNSUPPORTED_STATUS, COMPILE_STATUS):
+        raise (Unsupported if status == UNSUPPORTED_STATUS else CompileError)(reason)
+    if status:
+        raise RuntimeError(f"the program exited with status {status}: {reason}")
+
+
+def _seconds(word: str) -> float:
+    try:
+        return schema.number(word, 1e-6) * 1e-6
+    except ValueError:
+        raise RuntimeError(f"times.txt holds {shown(word)}, which is not a positive number of microseconds") from None

@@ -1,0 +1,117 @@
+"""Runs a recipe as a CUDA graph, so that neither Python nor the dispatcher is in the time."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import torch
+
+from nnbench.backends.common.eviction import eviction_bytes
+from nnbench.backends.libraries.torch.program import EagerProgram
+from nnbench.backends.libraries.torch.recipes import Call
+from nnbench.measure.sampling import Span
+from nnbench.ops import Op
+from nnbench.ops.conv import Convolution
+from nnbench.ops.tensor import Arrays
+
+_HOLD_CYCLES = 1_000_000
+"""The GPU is kept busy for about half a millisecond, in which the host hands over the graph."""
+_TUNINGS, _TUNING_RUNS = 4, 8
+"""cuDNN times each candidate once, host delays included, and often picks a slow one for a short kernel."""
+
+
+class _Graphs:
+    """The graphs of one tuning. PyTorch remembers cuDNN's choice for each thread, so each has its own."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._captured: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
+        self._thread = ThreadPoolExecutor(1, initializer=_enter, initargs=(torch.cuda.current_stream(),))
+        self._thread.submit(call).result()
+
+    def of(self, count: int) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
+        """A graph of `count` runs, and its output."""
+        if count not in self._captured:
+            self._captured[count] = self._thread.submit(self._capture, count).result()
+        return self._captured[count]
+
+    def close(self) -> None:
+        self._captured.clear()
+        self._thread.shutdown()
+
+    def _capture(self, count: int) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin()
+        for _ in range(count - 1):
+            self._call()
+        y = self._call()
+        graph.capture_end()
+        return graph, y
+
+
+class CudaProgram(EagerProgram):
+    variant = "graph"
+    max_batch = 256
+
+    def __init__(self, op: Op) -> None:
+        super().__init__(op, "cuda")
+        for tensor in self._inputs.values():
+            tensor.uniform_(-1, 1)  # autotuning on zeros would favour the wrong kernels
+        self._graphs = _Graphs(self.call)
+        if isinstance(op, Convolution):
+            tunings = [self._graphs, *(_Graphs(self.call) for _ in range(_TUNINGS - 1))]
+            self._graphs, *slower = sorted(tunings, key=_seconds)
+            for graphs in slower:
+                graphs.close()
+            # cuDNN does not say what it chose; these are the cases for which it has FFT and Winograd.
+            self.transform = op.stride == op.dilation == (1, 1) and op.kernel != (1, 1) and op.group_channels > 1
+        self._result = self._graphs.of(1)[1]
+
+    def upload(self, inputs: Arrays) -> None:
+        super().upload(inputs)
+        torch.cuda.synchronize()
+
+    def run_plainly(self) -> None:
+        graph, self._result = self._graphs.of(1)
+        graph.replay()
+        torch.cuda.synchronize()
+
+    def run(self, count: int) -> Span:
+        graph, self._result = self._graphs.of(count)
+        return _replay(graph)
+
+    def run_cold(self) -> Span:
+        _eviction_buffer().sum()
+        return self.run(1)
+
+    def close(self) -> None:
+        self._graphs.close()
+        del self._graphs, self.call, self._inputs, self._result, self._fenced
+        torch.cuda.empty_cache()
+
+
+def _enter(stream: torch.cuda.Stream) -> None:
+    torch.set_grad_enabled(False)
+    torch.cuda.set_device(stream.device)
+    torch.cuda.set_stream(stream)
+
+
+def _seconds(graphs: _Graphs) -> float:
+    return min(_replay(graphs.of(_TUNING_RUNS)[0]).device or 0.0 for _ in range(3))
+
+
+def _replay(graph: torch.cuda.CUDAGraph) -> Span:
+    first, last = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(_HOLD_CYCLES)
+    first.record()
+    graph.replay()
+    last.record()
+    first.synchronize()
+    start = time.perf_counter()
+    last.synchronize()
+    return Span(time.perf_counter() - start, first.elapsed_time(last) * 1e-3)
+
+
+@cache
+def _eviction_buffer() -> torch.Tensor:
+    return torch.ones(eviction_bytes(cpu=False) // 4, device="cuda")

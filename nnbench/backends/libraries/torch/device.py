@@ -1,0 +1,54 @@
+"""PyTorch's devices and settings."""
+
+from typing import TYPE_CHECKING
+
+import torch
+
+from nnbench import host
+from nnbench.backends.base import Backend, Device, Program
+from nnbench.backends.libraries.torch.cuda import CudaProgram
+from nnbench.backends.libraries.torch.program import EagerProgram, QuantisedProgram
+from nnbench.errors import Unsupported
+from nnbench.ops import Op
+
+if TYPE_CHECKING:
+    from nnbench.kernels.user.file import UserKernel
+
+
+class Torch(Backend):
+    name = "torch"
+
+    @classmethod
+    def limit_threads(cls, threads: int) -> None:
+        torch.set_num_threads(threads)
+
+    @classmethod
+    def devices(cls) -> list[Device]:
+        version = f"PyTorch {torch.__version__}"
+        devices = [Device(cls.name, 0, host.cpu_name(), "cpu", version)]
+        for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+            driver = f"{version}, CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}"
+            devices.append(Device(cls.name, index + 1, torch.cuda.get_device_name(index), "gpu", driver))
+        return devices
+
+    def __init__(self, device: Device) -> None:
+        self._cuda = device.kind == "gpu"
+        torch.set_grad_enabled(False)
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+        torch.backends.cudnn.benchmark = True
+        if self._cuda:
+            self.pci_bus = getattr(torch.cuda.get_device_properties(device.index - 1), "pci_bus_id", None)
+            torch.cuda.set_device(device.index - 1)
+            torch.cuda.set_stream(torch.cuda.Stream())
+
+    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
+        needed = op.bytes_moved() + op.output().nbytes
+        if not self._cuda:
+            host.require_memory(needed, "PyTorch")
+            return QuantisedProgram(op) if op.quantised else EagerProgram(op, "cpu")
+        if op.quantised:
+            raise Unsupported("PyTorch's quantised kernels are for the CPU only")
+        if needed > (free := torch.cuda.mem_get_info()[0]):
+            raise Unsupported(f"the case needs {host.size_text(needed)}; the device has {host.size_text(free)} free")
+        return CudaProgram(op)

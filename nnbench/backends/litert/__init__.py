@@ -1,5 +1,0 @@
-"""LiteRT's interpreter, with XNNPACK, on a model that is built in memory."""
-
-from nnbench.backends.litert.device import LiteRT
-
-__all__ = ["LiteRT"]

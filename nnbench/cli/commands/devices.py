@@ -1,0 +1,43 @@
+"""`nnbench devices`."""
+
+import json
+from dataclasses import asdict
+
+import click
+
+from nnbench.cli.render.text import echo_columns, printable
+from nnbench.errors import InputError
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
+@click.option("--cluster", metavar="ADDRESS", envvar="NNBENCH_CLUSTER", help="Ask every host of this Dask scheduler.")
+@click.option("--host", "globs", multiple=True, metavar="GLOB", help="With --cluster, only such hosts. Repeatable.")
+def devices(as_json: bool, cluster: str | None, globs: tuple[str, ...]) -> None:
+    """List every device, and say how to get each missing backend."""
+    from nnbench.cluster.members import survey_hosts
+    from nnbench.workers.discovery import survey
+
+    if globs and not cluster:
+        raise InputError("--host is for a cluster's hosts; add --cluster ADDRESS")
+    hosts = survey_hosts(cluster, globs, _note) if cluster else {"": survey()}
+    findings = [(host, each) for host, found in hosts.items() for each in found]
+    if as_json:
+        click.echo(json.dumps([({"host": host} if host else {}) | asdict(each) for host, each in findings], indent=2))
+        return
+    rows = [("host", "-b", "kind", "device", "driver")]
+    problems: dict[str, list[str]] = {}
+    for host, each in findings:
+        name = each.backend if each.device_index is None else f"{each.backend}:{each.device_index}"
+        if each.available:
+            rows.append((host, name, each.device_kind or "", each.device or "", each.driver or ""))
+        else:
+            fault = f"({each.device}) cannot run a kernel" if each.device else "is not available"
+            problems.setdefault(f"{name} {fault}: {each.message}", []).append(host)
+    echo_columns(rows if cluster else [row[1:] for row in rows])
+    for problem, names in problems.items():
+        click.echo(printable(f"{', '.join(names)}: {problem}" if cluster else problem))
+
+
+def _note(text: str) -> None:
+    click.echo(printable(text), err=True)

@@ -1,0 +1,30 @@
+"""`nnbench import`."""
+
+from pathlib import Path
+
+import click
+
+from nnbench.cli.render.text import counted, printable
+
+dim_option = click.option(
+    "--dim", multiple=True, metavar="NAME=N", help="The size of a model's dynamic dimension. Repeatable."
+)
+
+
+@click.command("import")
+@click.argument("source")
+@click.option("-o", "--output", required=True, metavar="FILE.yaml", help="The workload to write.")
+@dim_option
+@click.option("--force", is_flag=True, help="Replace an existing output.")
+def import_(source: str, output: str, dim: tuple[str, ...], force: bool) -> None:
+    """Write a network's layers as a workload.
+
+    SOURCE is an ONNX or .tflite model, a benchdnn problem file, or a folder of ck-nntest datasets.
+    """
+    from nnbench.importers import convert
+
+    workload = convert(Path(source), Path(output), dim, force)
+    for line in workload.left_out:
+        click.echo(line, err=True)
+    layers = counted(sum(entry.count for entry in workload.entries), "layer")
+    click.echo(f"Wrote {printable(output)}: {counted(len(workload.entries), 'case')} for {layers}")

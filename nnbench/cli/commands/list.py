@@ -1,0 +1,35 @@
+"""`nnbench list`."""
+
+import click
+
+from nnbench.cli.commands.import_ import dim_option
+from nnbench.cli.render.text import counted, echo_columns, printable
+
+
+@click.command("list")
+@click.argument("workload", required=False)
+@dim_option
+def list_(workload: str | None, dim: tuple[str, ...]) -> None:
+    """List the bundled workloads, or one workload's cases as written.
+
+    WORKLOAD may also be anything that `nnbench import` reads.
+    """
+    from nnbench import bundled
+    from nnbench.cli.render.cases import show_cases
+    from nnbench.sources import read_workload
+    from nnbench.workload.expand import expand
+    from nnbench.workload.overrides import Overrides
+
+    if workload:
+        read = read_workload(workload, dim)
+        cases = expand([read], Overrides((), {}, ())).cases
+        for line in read.left_out:
+            click.echo(line, err=True)
+        if read.description:
+            click.echo(printable(read.description.strip()))
+        show_cases(cases)
+        return
+    if dim:
+        raise click.UsageError("--dim is for a model; name one")
+    workloads = [read_workload(str(path)) for path in bundled.files("workloads").values()]
+    echo_columns([(w.name, counted(sum(entry.size for entry in w.entries), "case"), w.description) for w in workloads])

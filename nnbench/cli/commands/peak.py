@@ -1,0 +1,49 @@
+"""`nnbench peak`."""
+
+import json
+import os
+from typing import Any
+
+import click
+
+from nnbench.cli.render.text import duration, echo_columns
+from nnbench.threads import SHORT_SPIN
+
+_TYPES = ("float32", "float16", "int8")
+
+
+@click.command()
+@click.option("-b", "--backend", multiple=True, metavar="NAME[:DEVICE]", help="Repeatable. Default: every backend.")
+@click.option("--threads", metavar="N", help="Threads for CPU devices. Default: all that may be used.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON list, with the bandwidth at every size.")
+@click.pass_context
+def peak(ctx: click.Context, /, as_json: bool, **flags: Any) -> None:
+    """Measure each device's bandwidth, arithmetic rates and launch floor.
+
+    They are kept, and later runs give each row's share of the roofline.
+    """
+    os.environ.update(SHORT_SPIN)
+    from nnbench.cli.render.progress import Meter, Progress
+    from nnbench.results.peaks import keep
+    from nnbench.roofline.peak import jobs_by_kind, measure, prepare_peak
+
+    whole = prepare_peak({key: value or None for key, value in flags.items()}, os.environ)
+    peaks = []
+    for job, targets in jobs_by_kind(whole, Meter(verbose=False)):
+        with Progress(job) as progress:
+            peaks += measure(job, targets, progress)
+    if as_json:
+        click.echo(json.dumps([each.model_dump(mode="json") for each in peaks], indent=2))
+    else:
+        rows: list[tuple[str, ...]] = [
+            ("-b", "memory", "cache", *_TYPES, "launch"),
+            ("", "GB/s", "GB/s", "GFLOP/s", "GFLOP/s", "GOP/s", ""),
+        ]
+        for each in peaks:
+            rates = (each.memory_gb_per_s, max(each.gb_per_s.values(), default=None), *map(each.gflops.get, _TYPES))
+            figures = ("-" if rate is None else f"{rate:,.{0 if rate >= 100 else 1}f}" for rate in rates)
+            launch = duration(each.launch_us) if each.launch_us else "-"
+            rows.append((f"{each.device.backend}:{each.device.index}", *figures, launch))
+        echo_columns(rows)
+    keep(peaks)
+    ctx.exit(0 if any(each.gb_per_s or each.gflops for each in peaks) else 1)

@@ -1,0 +1,58 @@
+"""Shows cases without running them, for `list` and `--dry-run`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from nnbench import schema
+from nnbench.cli.render.text import counted, echo_columns, printable
+from nnbench.errors import Unsupported
+from nnbench.kernels.user import macros
+from nnbench.kernels.user import planner as user
+from nnbench.kernels.user.file import TUNED_OPTIONS, UserKernel
+from nnbench.ops.case import Case
+
+if TYPE_CHECKING:
+    from nnbench.job.job import Job
+
+
+def show_cases(cases: Sequence[Case]) -> None:
+    rows = [("case", "case_id", "op", "count", "parameters")]
+    for case in cases:
+        parameters = " ".join(f"{key}={schema.spell(value)}" for key, value in case.op.identity().items())
+        rows.append((case.name, case.id, case.op.name, str(case.count), parameters))
+    echo_columns(rows)
+    click.echo(counted(len(cases), "case"))
+
+
+def show_plan(job: "Job") -> None:
+    show_cases(job.cases)
+    for kernel in job.kernels:
+        for case in job.cases:
+            if case.op.name == kernel.header.op:
+                click.echo(printable(f"{kernel.name} on {case.label}:").join("\n\n"), nl=False)
+                _show_kernel(kernel, case)
+
+
+def _show_kernel(kernel: UserKernel, case: Case) -> None:
+    op = case.op
+    try:
+        plan = user.plan(kernel, op)
+    except Unsupported as error:
+        click.echo(f"  unsupported: {printable(str(error))}")
+        return
+    defined = macros.macros(op) | {name: value for name, value in plan.settings.items() if name != TUNED_OPTIONS}
+    text = " ".join(f"{name}={value}" for name, value in defined.items())
+    click.echo(click.wrap_text(text, 100, "  macros: ", " " * 10))
+    buffers = {name: f"{size} bytes of scratch" for name, size in plan.scratch.items()}
+    buffers |= {name: f"{packed.nbytes} bytes" for name, packed in plan.packed.items()}
+    buffers |= {tensor.name: f"{tensor.dtype} {list(tensor.device_shape)}" for tensor in (*op.inputs(), op.output())}
+    for phase, launches in (("prepare", plan.prepare), ("launch", plan.launches)):
+        for launch in launches:
+            local = list(launch.local) if launch.local else "the driver's choice"
+            click.echo(f"  {phase} {launch.entry}: global {list(launch.items)}, local {local}")
+            echo_columns(
+                [(f"buffer {index}", name, buffers[name]) for index, name in enumerate(launch.buffers)],
+                " " * 4,
+            )

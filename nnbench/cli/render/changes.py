@@ -1,0 +1,106 @@
+"""Puts the changes between two runs into words and tables."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from nnbench.analysis.changes import Changes
+from nnbench.analysis.ratios import CONFIDENCE
+from nnbench.analysis.verdicts import VERDICTS
+from nnbench.cli.render.output import MOST_ROWS, Block, Table, listing
+from nnbench.cli.render.text import counted, duration
+
+_HEADER = ["case", "backend", "before", "after", "ratio", "interval", "verdict"]
+_MOST_NOTES = 20
+_LONGEST_NOTE = 200
+
+
+def change_blocks(changes: Changes, markdown: bool) -> list[Block]:
+    """A terminal is read from its last line up, and a comment from its first line down."""
+    rows = changes.rows
+    rows = rows.assign(rank=rows["verdict"].map(VERDICTS.index), size=-(rows["ratio"].map(math.log).abs()))
+    pressing = (rows["scope"] == "total") | (rows["rank"] < VERDICTS.index("unsure"))
+    pressing |= ~rows["after_status"].isin(("ok", "unsupported", ""))
+    several = rows["workload"].nunique() > 1
+    news = rows[pressing].sort_values(["rank", "size"])[:MOST_ROWS]
+    rest = rows[~pressing].sort_values("rank", kind="stable")[: MOST_ROWS - len(news)]
+    tables = [
+        Table(_HEADER, [_cells(row, several) for row in part.to_dict("records")], range(2, 6), folded)
+        for part, folded in ((news, ""), (rest, f"{counted(len(rest), 'row')} with no clear change"))
+        if len(part)
+    ]
+    notes = [*_notes(rows.sort_values("rank", kind="stable"), several), *_conditions(changes), *_sensitivity(changes)]
+    if len(rows) > MOST_ROWS:
+        notes.insert(0, f"The {MOST_ROWS} most pressing of {len(rows):,} rows are shown; -o FILE.csv has them all.")
+    return [_summary(changes), *tables, *notes] if markdown else [*reversed(tables), *notes, _summary(changes)]
+
+
+def _name(row: dict[Any, Any], several: bool) -> str:
+    name = f"total of {row['point']}" if row["scope"] == "total" else f"{row['case']} {row['point']}".strip()
+    return f"{row['workload']}: {name}" if several else name
+
+
+def _cells(row: dict[Any, Any], several: bool) -> list[str]:
+    sides = [
+        row[f"{side}_status"] if math.isnan(row[f"{side}_us"]) else duration(row[f"{side}_us"])
+        for side in ("before", "after")
+    ]
+    ratio = "" if math.isnan(row["ratio"]) else f"{row['ratio']:.3f}"
+    interval = "" if math.isnan(row["ratio_low"]) else f"{row['ratio_low']:.3f} to {row['ratio_high']:.3f}"
+    return [_name(row, several), row["target"], *sides, ratio, interval, row["verdict"]]
+
+
+def _notes(rows: pd.DataFrame, several: bool) -> list[str]:
+    groups = rows[rows["note"] != ""].groupby(["verdict", "note"], sort=False)
+    lines = []
+    for _, ((verdict, note), alike) in zip(range(_MOST_NOTES), groups, strict=False):
+        first = alike[:1].to_dict("records")[0]
+        which = f"{_name(first, several)} on {first['target']}" if len(alike) == 1 else counted(len(alike), "row")
+        lines.append(f"{verdict} ({which}): {str(note)[:_LONGEST_NOTE]}")
+    if groups.ngroups > _MOST_NOTES:
+        lines.append(f"And {groups.ngroups - _MOST_NOTES:,} more notes, which -o FILE.csv has.")
+    return lines
+
+
+def _conditions(changes: Changes) -> list[str]:
+    return [
+        f"{key} differs: {listing([f'{_spelt(key, old)} -> {_spelt(key, new)}' for old, new in values], 3)}"
+        for key, values in changes.differences.items()
+    ]
+
+
+def _spelt(key: str, value: object) -> str:
+    return str(bool(value)).lower() if key == "tuned" else f"{value:.0f}" if isinstance(value, float) else str(value)
+
+
+def _sensitivity(changes: Changes) -> list[str]:
+    tested = changes.rows[changes.rows["detectable"].notna()]
+    if tested.empty:
+        return ["No slowdown could have been detected: no pair was timed in several rounds."] if changes.matched else []
+    lines = [
+        f"Ratios are of time, after over before; the threshold is {changes.threshold:g}%. "
+        f"Each end of the intervals holds at {CONFIDENCE:.0%} for all rows at once."
+    ]
+    for _, (target, own) in zip(range(_MOST_NOTES), tested.groupby("target", sort=False), strict=False):
+        least = own.groupby("scope")["detectable"].median()
+        drift, limit = own["drift"].median(), own["drift_limit"].median()
+        line = f"{target}: could detect a slowdown of {least['case'] - 1:.0%} in a typical case"
+        if "total" in least:
+            line += f", and of {least['total'] / max(drift, 1) * limit - 1:.0%} in the whole run"
+        if abs(drift - 1) >= 0.01:
+            line += f"; the {drift - 1:+.0%} that its device's rows share may be drift"
+        lines.append(f"{line}.")
+    return lines
+
+
+def _summary(changes: Changes) -> str:
+    if not changes.matched:
+        return "Nothing matched: the files share no case on one backend, device and implementation."
+    parts = []
+    for scope, noun in (("case", "row"), ("total", "total")):
+        if len(verdicts := changes.rows["verdict"][changes.rows["scope"] == scope]):
+            counts = verdicts.value_counts()
+            found = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if verdict in counts)
+            parts.append(f"{counted(len(verdicts), noun)}: {found}.")
+    return " ".join(parts)

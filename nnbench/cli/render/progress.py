@@ -1,0 +1,112 @@
+"""What the terminal shows while a run goes on. All of it goes to stderr."""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+import numpy as np
+from rich import progress
+from rich.console import Console
+from rich.table import Column
+
+from nnbench.backends import Device
+from nnbench.cli.render.text import counted, printable
+from nnbench.job.job import Job
+from nnbench.job.observer import Observer
+from nnbench.job.targets import BUILTIN, Target
+from nnbench.ops.case import Case
+from nnbench.ops.tensor import Array
+from nnbench.results.tuning_cache import Winner
+
+_LOG_SECONDS = 30.0
+"""Between lines of progress where there is no terminal to draw a bar on."""
+
+
+class Meter(Observer):
+    """Notes, a bar and what drivers print, for any command."""
+
+    def __init__(self, verbose: bool) -> None:
+        self._verbose = verbose
+        self._console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+        self._heading, self._logged = "", time.monotonic()
+        # Drawn between measurements only: a refreshing thread would compete with what is being timed.
+        self._bar = progress.Progress(
+            progress.BarColumn(bar_width=20),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(compact=True),
+            progress.TextColumn("left  {task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            expand=True,
+            speed_estimate_period=3600,
+            disable=not self._console.is_terminal,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def note(self, text: str) -> None:
+        self._console.print(printable(text))
+
+    def start(self, devices: Iterable[Device], headline: str, steps: int, done: int) -> None:
+        for device in dict.fromkeys(devices):
+            self.note(f"{device.backend}:{device.index} is {device.name} ({device.driver})")
+        self.note(headline + (f"; {done:,} of {counted(steps, 'step')} were done before" if done else ""))
+        self._task = self._bar.add_task("", total=steps, completed=done)
+        self._bar.start()
+
+    def doing(self, heading: str) -> None:
+        self._heading = printable(heading)
+        self._bar.update(self._task, description=self._heading, refresh=True)
+
+    def advance(self, steps: int) -> None:
+        self._bar.advance(self._task, steps)
+        if self._bar.disable and time.monotonic() - self._logged > _LOG_SECONDS:
+            task, self._logged = self._bar.tasks[0], time.monotonic()
+            left = f", about {task.time_remaining:.0f} s left" if task.time_remaining else ""
+            self.note(f"{task.completed:.0f} of {task.total:.0f} steps{left}")
+
+    def printed(self, text: str) -> None:
+        if not self._verbose or not text.strip():
+            return
+        if self._heading:
+            self.note(f"--- {self._heading}")
+            self._heading = ""
+        for line in text.rstrip().splitlines():
+            self.note(line.expandtabs())
+
+
+class Progress(Meter):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job.options.verbose)
+        self._job = job
+
+    def begin(self, targets: Sequence[Target], steps: int, done: int) -> None:
+        job = self._job
+        how = "checked only" if job.options.check_only else f"{counted(job.rounds, 'round')}, {job.options.cache} cache"
+        threads = "" if job.options.cluster else f", {counted(job.threads, 'thread')}"
+        headline = f"{job.name}: {counted(len(job.cases), 'case')}, {how}{threads}"
+        self.start((target.device for target in targets), headline, steps, done)
+
+    def working(self, case: Case, target: Target, round_: int) -> None:
+        self.doing(f"round {round_ + 1}: {_row(case, target)}")
+
+    def tuned(self, case: Case, target: Target, winner: Winner) -> None:
+        gain = f"{winner.speed_up:.2f} times as fast as the default" if winner.speed_up else "the default failed"
+        failed = f", {winner.failed} failed" if winner.failed else ""
+        self.note(
+            f"tuned {_row(case, target)}: {winner.variant} {winner.settings}; {gain} ({winner.tried} tried{failed})"
+        )
+
+    def tensor(self, name: str, values: Array) -> None:
+        self.printed(f"{name} =\n{np.array2string(values, threshold=values.size, max_line_width=100)}")
+
+
+def _row(case: Case, target: Target) -> str:
+    kernel = "" if target.implementation == BUILTIN else f" {target.implementation}"
+    return f"{case.label} on {target.device.backend}{kernel}{f' @{target.host}' if target.host else ''}"

@@ -1,0 +1,102 @@
+"""Workloads from other tools' files: ONNX and LiteRT models, ck-nntest datasets and benchdnn problems."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from nnbench import document
+from nnbench.errors import InputError
+from nnbench.importers import writer
+from nnbench.importers.benchdnn import batch as benchdnn
+from nnbench.importers.ck import datasets as ck
+from nnbench.importers.dims import Dims
+from nnbench.importers.mapping.findings import Findings
+from nnbench.workload.reader import Workload
+
+_Reader = Callable[[Path, Dims], Findings]
+
+
+@dataclass
+class _Model:
+    """A format whose reader needs an optional package."""
+
+    module: str
+    package: str
+    extra: str
+
+    def __call__(self, path: Path, dims: Dims) -> Findings:
+        try:
+            reader: _Reader = import_module(f"{__name__}.{self.module}").read
+        except ImportError as error:
+            raise InputError(
+                f"{path}: reading it needs {self.package} ({error}); install nnbench's {self.extra} extra, "
+                f"or: pip install {self.package}"
+            ) from None
+        return reader(path, dims)
+
+
+_ONNX = _Model("onnx.reader", "onnx", "onnx")
+_LITERT = _Model("litert.reader", "ai-edge-litert", "litert")
+
+
+def import_workload(
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    dims: Mapping[str, int] | Iterable[str] = (),
+    force: bool = False,
+) -> list[str]:
+    """Write a model, ck-nntest folder or benchdnn file as a workload, as `nnbench import` does.
+
+    `dims` sizes a model's dynamic dimensions: `{"batch": 1}`. Returns the lines that say what was left out or
+    approximated. Bad input raises InputError, and then nothing is written.
+    """
+    texts = [f"{name}={size}" for name, size in dims.items()] if isinstance(dims, Mapping) else dims
+    return convert(Path(source), Path(output), texts, force).left_out
+
+
+def convert(source: Path, output: Path, dims: Iterable[str], force: bool) -> Workload:
+    sizes = Dims(dims)
+    writer.check_output(output, source, force)
+    with document.collector_paused():
+        findings = read(source, sizes)
+    sizes.require_used()
+    writer.write(findings, output)
+    return findings.workload()
+
+
+def recognises(path: Path) -> bool:
+    """Whether a file is for an importer rather than a workload."""
+    if path.suffix.lower() in (".yaml", ".yml") or not path.is_file():  # a pipe can be read only once
+        return False
+    return _reader(path) is not None
+
+
+def read(path: Path, dims: Dims) -> Findings:
+    if not (reader := _reader(path)):
+        raise InputError(
+            f"{path}: not a source that can be imported; give an ONNX or .tflite model, a benchdnn problem file "
+            "saved as UTF-8, or a folder of ck-nntest datasets"
+        )
+    findings = reader(path, dims)
+    findings.require_cases()
+    return findings
+
+
+def _reader(path: Path) -> _Reader | None:
+    if os.path.isdir(path):
+        return lambda folder, _: ck.read(folder)
+    try:
+        with path.open("rb") as file:
+            head = file.read(2**16)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    if not head.strip():
+        raise InputError(f"{path}: the file is empty")
+    if head[4:8] == b"TFL3" or path.suffix.lower() == ".tflite":
+        return _LITERT
+    if head.startswith(b"\x08") or path.suffix.lower() == ".onnx":  # the tag of a model's first field, its version
+        return _ONNX
+    return (lambda file, _: benchdnn.read(file)) if benchdnn.recognises(head) else None

@@ -1,0 +1,1 @@
+"""Reads benchdnn's problem files."""

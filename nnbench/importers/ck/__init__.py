@@ -1,0 +1,1 @@
+"""Reads ck-nntest's datasets."""

@@ -1,0 +1,1 @@
+"""Reads LiteRT models."""

@@ -1,0 +1,76 @@
+"""LiteRT's operators in ONNX's vocabulary."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from nnbench.importers.mapping.graph import Node
+
+_KINDS = {
+    **{name.upper(): name for name in ("Add", "Sub", "Mul", "Div", "Pow", "Neg", "Sqrt", "Rsqrt", "Square", "Cast")},
+    **{name.upper(): name for name in ("Relu", "Tanh", "Gelu", "Softmax", "Pad", "Transpose", "Reshape", "Squeeze")},
+    "AVERAGE_POOL_2D": "AveragePool",
+    "BATCH_MATMUL": "MatMul",
+    "CONV_2D": "Conv",
+    "DEPTHWISE_CONV_2D": "Conv",
+    "EXPAND_DIMS": "Unsqueeze",
+    "FULLY_CONNECTED": "FullyConnected",
+    "LOGISTIC": "Sigmoid",
+    "MAX_POOL_2D": "MaxPool",
+    "MEAN": "ReduceMean",
+    "PADV2": "Pad",
+    "REDUCE_MAX": "ReduceMax",
+    "RELU6": "Clip",
+    "RESIZE_BILINEAR": "Resize",
+    "RESIZE_NEAREST_NEIGHBOR": "Resize",
+    "SQUARED_DIFFERENCE": "SquaredDifference",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "LSTM",
+}
+_ACTIVATIONS = ("NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH", "SIGN_BIT")
+_LSTM_EXTRAS = (9, 10, 11, 16, 17, 20, 21, 22, 23)
+"""The inputs for peepholes, a projection and layer normalisation."""
+
+
+def translate(node: Node, options: Mapping[str, Any]) -> list[Node]:
+    """The node, and its fused activation as a second one."""
+    if node.label not in _KINDS:
+        return [node]
+    node.kind, node.attributes = _KINDS[node.label], _attributes(node.label, options)
+    activation = _ACTIVATIONS[options.get("fusedActivationFunction", 0)]
+    if node.kind == "LSTM":
+        unusual = not node.optional(1) or any(map(node.optional, _LSTM_EXTRAS))
+        node.attributes |= {"activations": ["sigmoid", activation, activation], "input_forget": unusual}
+        node.inputs = [node.x, node.operand(2), node.operand(6), node.optional(13)]
+        return [node]
+    if activation == "NONE":
+        return [node]
+    y, node.outputs = node.y, [replace(node.y, is_output=False, users=[])]
+    kind = _KINDS[activation] if activation in ("RELU", "RELU6") else f"litert.{activation}"
+    attributes = _attributes(activation, {})
+    return [node, Node(kind, f"fused {activation}", node.name, [node.y], [y], attributes, True, fused=True)]
+
+
+def _attributes(label: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    if label.endswith("_2D"):
+        return {
+            "auto_pad": "VALID" if options["padding"] else "SAME_UPPER",
+            "strides": [options["strideH"], options["strideW"]],
+            "dilations": [options.get("dilationHFactor", 1), options.get("dilationWFactor", 1)],
+            "kernel_shape": [options.get("filterHeight"), options.get("filterWidth")],
+            "depthwise": label.startswith("DEPTHWISE"),
+        }
+    if label.startswith("RESIZE"):
+        corners, centres = options.get("alignCorners"), options.get("halfPixelCenters")
+        return {
+            "mode": "linear" if label == "RESIZE_BILINEAR" else "nearest",
+            "coordinate_transformation_mode": "align_corners" if corners else "half_pixel" if centres else "asymmetric",
+            "nearest_mode": "round_prefer_ceil" if corners or centres else "floor",
+        }
+    translated: dict[str, dict[str, Any]] = {
+        "BATCH_MATMUL": {"transA": options.get("adjX"), "transB": options.get("adjY")},
+        "GELU": {"approximate": "tanh" if options.get("approximate") else "none"},
+        "RELU6": {"min": 0, "max": 6},
+        "SOFTMAX": {"axis": -1, "beta": options.get("beta", 0)},
+        "UNIDIRECTIONAL_SEQUENCE_LSTM": {"layout": not options.get("timeMajor"), "clip": options.get("cellClip")},
+    }
+    return translated.get(label, {})

@@ -1,0 +1,52 @@
+"""What a convolution or a product takes in of the nodes after it, as runtimes do when they load a model."""
+
+import math
+
+from nnbench.importers.mapping import pointwise
+from nnbench.importers.mapping.graph import Edge, Layer, Node
+
+
+def weighted(layer: Layer, axis: int) -> Layer:
+    """Scales and shifts of each output channel go into the weights and bias; then an activation."""
+    values = layer.form.values
+    dequantisation(layer)
+    while node := layer.y.follower("BatchNormalization", "Add", "Mul"):
+        if node.kind == "BatchNormalization":
+            fixed = all(edge and edge.constant for edge in node.inputs[1:]) and not node.attributes.get("training_mode")
+            if not fixed or axis % len(layer.y.shape) != 1:
+                break
+        elif not _for_each_channel(node, layer.y, axis):
+            break
+        values["bias"] = values["bias"] or node.kind != "Mul"
+        layer.take(node)
+    if (node := layer.y.follower("Relu", "Clip")) and (activation := pointwise.clamp(node)):
+        values["activation"] = activation
+        layer.take(node)
+    if layer.inputs["w"].producer and not layer.inputs["w"].constant:
+        layer.form.approximate("its weights are constants, though the model computes them at run time")
+    return layer
+
+
+def dequantisation(layer: Layer) -> None:
+    """Dynamic quantisation casts the int32 sums and multiplies them by the scales."""
+    if not layer.nodes[0].kind.endswith("Integer") or not (cast := layer.y.follower("Cast")):
+        return
+    if (scale := cast.y.follower("Mul")) and (sizes := scale.other(cast.y).sizes) is not None and len(sizes) < 2:
+        layer.take(cast)
+        layer.take(scale)
+
+
+def factor(node: Node | None, operand: Edge) -> float | None:
+    """The number that a Mul or Div applies to its operand."""
+    if not node or not (number := node.other(operand).scalar) or not 1e-30 < abs(number) < 1e30:
+        return None
+    if node.y.sizes != operand.sizes or operand.quant:
+        return None
+    return number if node.kind == "Mul" else 1 / number if node.x is operand else None
+
+
+def _for_each_channel(node: Node, y: Edge, axis: int) -> bool:
+    other = node.other(y)
+    if not other.constant or other.sizes is None or node.y.sizes != y.sizes:
+        return False
+    return math.prod(other.sizes) == ((1,) * (len(y.shape) - len(other.sizes)) + other.sizes)[axis]

@@ -1,0 +1,73 @@
+"""How shapes and windows, as other tools state them, become an op's parameters."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from nnbench.importers.mapping.findings import Verdict
+from nnbench.ops import Conv, Depthwise, Matmul, Op
+from nnbench.ops.window import Axis
+
+Values = dict[str, Any]
+
+
+@dataclass
+class Form:
+    """An op and its parameters, not yet validated, and how they differ from the source."""
+
+    op: type[Op]
+    values: Values
+    notes: list[tuple[Verdict, str]] = field(default_factory=list)
+
+    def approximate(self, reason: str) -> None:
+        self.notes.append(("approximated", reason))
+
+
+def window(rows: Axis, columns: Axis) -> Values:
+    return {
+        "height": rows.size,
+        "width": columns.size,
+        "kernel": (rows.kernel, columns.kernel),
+        "stride": (rows.stride, columns.stride),
+        "dilation": (rows.dilation, columns.dilation),
+        "pad": (rows.before, columns.before, rows.after, columns.after),
+    }
+
+
+def convolution(values: Values, filters: int, groups: int) -> Form:
+    if groups > 1 and groups == values["channels"] and filters % groups == 0:
+        return Form(Depthwise, values | {"multiplier": filters // groups})
+    return Form(Conv, values | {"out_channels": filters, "groups": groups})
+
+
+def product(a: Sequence[int], b: Sequence[int], transpose_a: bool = False, transpose_b: bool = False) -> Form:
+    """`a` [..., m, k] times `b` [..., k, n], which broadcast as in NumPy. The flags say how each is stored."""
+    rank, m = max(len(a), len(b)), a[-2]
+    pairs = list(zip(*((1,) * (rank - len(each)) + tuple(each[:-2]) for each in (a, b)), strict=True))
+    if any(left != right and 1 not in (left, right) for left, right in pairs):
+        raise ValueError("the leading sizes of the two operands differ; make them equal, or one of them 1")
+    if not transpose_a:  # neighbouring matrices of a that share one of b are more rows of it
+        while pairs and pairs[-1][1] == 1:
+            m *= pairs.pop()[0]
+    batch, *heads = [max(pair) for pair in pairs] or [1]
+    values = {"batch": batch, "heads": math.prod(heads), "m": m, "n": b[-1], "k": a[-1]}
+    form = Form(Matmul, values | {"transpose_a": transpose_a, "transpose_b": transpose_b})
+    if any(left != right for left, right in pairs):
+        form.approximate("an operand that is broadcast is stored once for each product")
+    return form
+
+
+def image(shape: Sequence[int], channels_last: bool) -> Values:
+    """A tensor of any rank as a batch of images with the same order in memory."""
+    batch, *rest = shape if len(shape) > 1 else (1, math.prod(shape))
+    channels = rest.pop(-1 if channels_last else 0)
+    sizes = {"batch": batch, "channels": channels, "height": math.prod(rest[:1]), "width": math.prod(rest[1:])}
+    return sizes | {"layout": "NHWC" if channels_last else "NCHW"}
+
+
+def along(shape: Sequence[int], axis: int, channels_last: bool = False) -> Values:
+    """A tensor as images whose channels are one of its axes. `channels_last` decides where either layout would do."""
+    if axis == len(shape) - 1:
+        return image(shape, channels_last or len(shape) > 2)
+    return image((math.prod(shape[:axis]), *shape[axis:]), False)

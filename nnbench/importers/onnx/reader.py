@@ -1,0 +1,57 @@
+"""Reads an ONNX model's graph. Weights are not needed, so external data is never opened."""
+
+from pathlib import Path
+
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
+from nnbench.errors import InputError
+from nnbench.importers.dims import Dims
+from nnbench.importers.mapping import network
+from nnbench.importers.mapping.findings import Findings
+from nnbench.importers.mapping.graph import MAX_KEPT
+from nnbench.importers.onnx import shapes as onnx_shapes
+
+_MAX_BYTES = 2**31
+
+
+def read(path: Path, dims: Dims) -> Findings:
+    model = _load(path)
+    stored = {tensor.name for tensor in model.graph.initializer}
+    inputs = {each.name: onnx_shapes.declared(each.type) for each in model.graph.input if each.name not in stored}
+    shapes, sizes = dims.bind(path, {name: shape for name, shape in inputs.items() if shape is not None})
+    try:
+        return network.findings(path, "ONNX", sizes, onnx_shapes.Walk(model, shapes, dims.given).nodes)
+    except network.MALFORMED as error:
+        fix = f"check that the model takes {', '.join(sizes)}" if sizes else "export the model again"
+        raise InputError(f"{path}: {error}; {fix}") from None
+
+
+def _load(path: Path) -> onnx.ModelProto:
+    damaged = f"{path}: not an ONNX model, or one that was cut short"
+    try:
+        if path.stat().st_size >= _MAX_BYTES:
+            raise InputError(f"{path}: larger than ONNX's limit of 2 GiB; save its weights as external data")
+        data = path.read_bytes()
+        if data.startswith(b"version https://git-lfs"):
+            raise InputError(f"{path}: only a Git LFS pointer to the model; fetch it with `git lfs pull`")
+        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    except DecodeError:
+        raise InputError(f"{damaged}; export or copy it again") from None
+    if not model.HasField("graph") or not model.opset_import:
+        raise InputError(f"{damaged}: it has no graph or no opset; export or copy it again")
+    if not model.functions:
+        return model
+    for tensor in model.graph.initializer:  # the inliner copies the model several times
+        if len(tensor.raw_data) > 8 * MAX_KEPT:
+            tensor.ClearField("raw_data")
+    imported = {opset.domain for opset in model.opset_import}
+    needed = {opset.domain: opset for function in model.functions for opset in function.opset_import}
+    model.opset_import.extend(opset for domain, opset in needed.items() if domain not in imported)
+    try:
+        return onnx.inliner.inline_local_functions(model, convert_version=True)
+    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+        raise InputError(f"{path}: its functions cannot be inlined: {error}; export it without functions") from None

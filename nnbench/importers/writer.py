@@ -1,0 +1,81 @@
+"""Writes findings as a workload file, one line for each case."""
+
+import os
+import re
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from nnbench import document, schema
+from nnbench.errors import InputError
+from nnbench.importers.mapping.findings import Findings
+
+_SHARED = ("dtype", "layout", "batch")
+_PLAIN = re.compile(r"[A-Za-z_][\w./+=-]*(?: [\w./+=-]+)*", re.ASCII)
+_WIDTH = 120
+
+
+def check_output(output: Path, source: Path, force: bool) -> None:
+    if output.suffix.lower() not in (".yaml", ".yml"):
+        raise InputError(f"{output}: the output is a workload; give it a name that ends in .yaml")
+    if os.path.isdir(output):
+        raise InputError(f"{output}: is a folder; choose another name")
+    if os.path.exists(output) and os.path.exists(source) and output.samefile(source):
+        raise InputError(f"{output}: is the source itself; choose another name")
+    if os.path.lexists(output) and not force:
+        raise InputError(f"{output}: already exists; choose another name, or replace it with --force")
+
+
+def write(findings: Findings, output: Path) -> None:
+    """In one step, so that a failure leaves what was there."""
+    data = _text(findings).encode()
+    if len(data) > document.MAX_BYTES:
+        raise InputError(f"{findings.path}: makes a workload over the limit of {document.MAX_BYTES:,} bytes; split it")
+    partial = output.with_name(f".{output.name}.partial")
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(data)
+            os.replace(partial, output)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{output}: cannot be written: {error.strerror}; choose another place") from None
+
+
+def _text(findings: Findings) -> str:
+    remarks = findings.left_out() or ["Nothing was left out or approximated."]
+    if findings.folded:
+        kinds = ", ".join(f"{kind} x{count}" for kind, count in findings.folded.items())
+        remarks.append(f"folded into the cases: {kinds}")
+    lines = [f"description: {_scalar(findings.description)}"]
+    for remark in remarks:
+        lines += textwrap.wrap(remark, _WIDTH, initial_indent="# ", subsequent_indent="#   ", break_on_hyphens=False)
+    if defaults := _defaults(findings):
+        lines.append(f"defaults: {_mapping(defaults)}")
+    lines.append("cases:")
+    for case in findings.cases:
+        own = {key: value for key, value in case.values().items() if key not in defaults}
+        count = {"count": case.count} if case.count > 1 else {}
+        lines.append(f"  - {_mapping({'name': case.name, 'op': case.op.name} | own | count)}")
+    return "\n".join(lines) + "\n"
+
+
+def _defaults(findings: Findings) -> dict[str, Any]:
+    """What all cases that have the parameter agree on."""
+    seen = {key: {getattr(case.op, key) for case in findings.cases if key in vars(case.op)} for key in _SHARED}
+    return {key: values.pop() for key, values in seen.items() if len(values) == 1}
+
+
+def _mapping(values: dict[str, Any]) -> str:
+    return "{" + ", ".join(f"{key}: {_scalar(value)}" for key, value in values.items()) + "}"
+
+
+def _scalar(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_scalar, value))}]"
+    if not isinstance(value, str) or _PLAIN.fullmatch(value):
+        return schema.spell(value)
+    return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=2**30).strip()

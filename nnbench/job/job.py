@@ -1,0 +1,199 @@
+"""Everything that a run is asked to do, read and checked before any driver is loaded."""
+
+import platform
+import socket
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from nnbench import config, host, schema
+from nnbench.backends import registered
+from nnbench.config import Config, Options
+from nnbench.errors import InputError, NnbenchError, Unsupported, shown
+from nnbench.job.targets import KERNEL_BACKENDS, Target, on_device, parse_variants
+from nnbench.kernels import pinning, planning
+from nnbench.kernels.core.launch import Settings
+from nnbench.kernels.core.variants import VARIANTS
+from nnbench.kernels.user import planner as user
+from nnbench.kernels.user.file import UserKernel, read_kernel_file
+from nnbench.measure.expected import Tolerance
+from nnbench.ops.case import Case
+from nnbench.results import peaks
+from nnbench.results.records import CaseRecord, Start, TargetRecord
+from nnbench.results.tuning_cache import TuningCache
+from nnbench.sources import read_workloads
+from nnbench.version import __version__
+from nnbench.workers import discovery
+from nnbench.workers.discovery import Request
+from nnbench.workload.expand import expand
+from nnbench.workload.overrides import Overrides
+
+DEFAULT_WORKLOAD = "quickstart"
+_PACKAGES = (
+    *("numpy", "pyopencl", "pocl-binary-distribution", "vulkan", "PyOpenGL", "torch"),
+    *("iree-base-compiler", "iree-base-runtime", "ai-edge-litert", "onnx", "onnxruntime"),
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    cases: list[Case]
+    options: Options
+    overrides: list[str]
+    kernels: list[UserKernel]
+    requests: list[Request]
+    threads: int
+    """On this machine. For a cluster, `options.threads` stays as it was given, and each host fills it in."""
+    variants: list[str]
+    left_out: list[str]
+    """Of imported sources: a line for each thing that has no case, or an inexact one."""
+
+    @property
+    def name(self) -> str:
+        return "+".join(dict.fromkeys(case.workload for case in self.cases))
+
+    @property
+    def rounds(self) -> int:
+        return 1 if self.options.check_only else self.options.rounds
+
+    @property
+    def most_rounds(self) -> int:
+        return 1 if self.options.check_only else max(self.options.rounds, self.options.max_rounds or 0)
+
+    @property
+    def tolerance(self) -> Tolerance | None:
+        atol, rtol = self.options.atol, self.options.rtol
+        return None if atol is None and rtol is None else Tolerance(atol or 0.0, rtol or 0.0)
+
+    def here(self) -> "Job":
+        """As this machine runs it."""
+        threads = self.options.threads or host.usable_cpus()
+        return replace(self, options=self.options.model_copy(update={"threads": threads}), threads=threads)
+
+    def targets(self, note: Callable[[str], None]) -> list[Target]:
+        devices = discovery.select(self.requests, self.options, note)
+        if not devices:
+            raise NnbenchError("no backend is available; `nnbench devices` says how to get one")
+        targets = (target for device in devices for target in on_device(device, self.variants, self.kernels))
+        return [target for target in targets if any(map(target.runs, self.cases))]
+
+    def pinned(self, case: Case, target: Target) -> Settings:
+        if not target.has_kernels:
+            return {}
+        forced = {"variant": target.variant} if target.variant in VARIANTS else {}
+        return forced | pinning.pinned(self.options.settings, case.op.name, target.kernel)
+
+    def start_record(self, targets: Sequence[Target]) -> Start:
+        settings = self.options.model_dump(
+            mode="json",
+            include=set(Config.model_fields) - {"description", "backend", "kernel_file", "programs", "tune_cache"},
+        )
+        return Start(
+            nnbench_version=__version__,
+            run_id="r" + uuid.uuid4().hex[:12],
+            started=datetime.now(UTC).isoformat(timespec="seconds"),
+            provenance=provenance(),
+            config=self.options.config,
+            settings=settings | {"threads": self.options.threads if self.options.cluster else self.threads},
+            overrides=self.overrides,
+            targets=[_target_record(target) for target in targets],
+            cases=[_case_record(case) for case in self.cases],
+            cluster="split" if self.options.split else "whole" if self.options.cluster else "",
+        )
+
+
+def prepare(
+    workloads: Sequence[str], assignments: Sequence[str], flags: Mapping[str, Any], environ: Mapping[str, str]
+) -> Job:
+    overrides = Overrides(assignments, environ, config.VARIABLES)
+    options, variables = config.resolve(flags, environ)
+    for key in ("split", "host"):
+        if getattr(options, key) and not options.cluster:
+            raise InputError(f"--{key} is for a cluster's hosts; add --cluster ADDRESS")
+    requests = [discovery.parse_request(text) for text in options.backend]
+    sources = dict.fromkeys(workloads or [DEFAULT_WORKLOAD])
+    read = read_workloads(sources, options.dim)
+    expansion = expand(read, overrides, options.only)
+    left_out = [line for workload in read for line in workload.left_out]
+    kernels = _kernels(options.kernel_file, expansion.cases)
+    variants = parse_variants(options.variant, expansion.cases, kernels)
+    pinning.require_known(options.settings, kernels)
+    needed = [kernel.header.backend for kernel in kernels]
+    if requests:
+        requests += [Request(name) for name in needed if all(name != request.backend for request in requests)]
+    else:
+        wanted = [name for name in registered() if name != "program" or options.programs]
+        requests = [discovery.parse_request(name)._replace(required=name in needed) for name in wanted]
+    if not any(request.backend in KERNEL_BACKENDS for request in requests):
+        for key in ("variant", "settings"):
+            if getattr(options, key):
+                raise InputError(f"{key} chooses among nnbench's kernels; add a backend that runs them: -b opencl")
+    # A fault in either file must show before an earlier output is replaced.
+    if options.tune:
+        TuningCache(options.tune_cache)
+    peaks.stored()
+    threads = options.threads or host.usable_cpus()
+    job = Job(expansion.cases, options, expansion.overrides + variables, kernels, requests, threads, variants, left_out)
+    return job if options.cluster else job.here()
+
+
+def _kernels(files: Sequence[str], cases: list[Case]) -> list[UserKernel]:
+    kernels: dict[tuple[str, str], UserKernel] = {}
+    for file in dict.fromkeys(files):
+        kernel = read_kernel_file(Path(file))
+        header = kernel.header
+        if kernels.setdefault((header.backend, kernel.name), kernel) is not kernel:
+            raise InputError(f"{file}: another {header.backend} kernel is named {shown(kernel.name)}; rename one")
+        if not (ops := [case.op for case in cases if case.op.name == header.op]):
+            raise InputError(f"{kernel.places['op']}: no case is a {header.op}; add one, or run the op by its name")
+        for op in ops:
+            with suppress(Unsupported):
+                user.plan(kernel, op)
+    return list(kernels.values())
+
+
+def _case_record(case: Case) -> CaseRecord:
+    op = case.op
+    return CaseRecord(
+        workload=case.workload,
+        case=case.name,
+        case_id=case.id,
+        op=op.name,
+        count=case.count,
+        tensors=str(case.tensors.path) if case.tensors else "",
+        parameters={
+            key: schema.spell(value) if isinstance(value, tuple) else value for key, value in op.parameters().items()
+        },
+        flops=op.flops(),
+        bytes=op.bytes_moved(),
+    )
+
+
+def _target_record(target: Target) -> TargetRecord:
+    kernel = target.kernel
+    return TargetRecord(
+        host=target.host or socket.gethostname(),
+        device=target.device,
+        implementation=target.implementation,
+        op=kernel.header.op if kernel else None,
+        digest=planning.source_digest(kernel) if kernel else "",
+    )
+
+
+def provenance() -> dict[str, Any]:
+    versions = {}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return {
+        "platform": platform.platform(),
+        "python": platform.python_version(),
+        "cpu": host.cpu_name(),
+        "cpus": host.usable_cpus(),
+        "packages": versions,
+    }

@@ -1,0 +1,28 @@
+"""What a run tells whoever is watching. The default tells no one."""
+
+from collections.abc import Sequence
+
+from nnbench.job.targets import Target
+from nnbench.ops.case import Case
+from nnbench.ops.tensor import Array
+from nnbench.results.tuning_cache import Winner
+
+
+class Observer:
+    def note(self, text: str) -> None:
+        """Something the user should know, such as a missing backend."""
+
+    def begin(self, targets: Sequence[Target], steps: int, done: int) -> None:
+        """A step is one round of one case on one target. `done` were finished by an earlier run."""
+
+    def working(self, case: Case, target: Target, round_: int) -> None: ...
+
+    def tuned(self, case: Case, target: Target, winner: Winner) -> None:
+        """A search has ended."""
+
+    def advance(self, steps: int) -> None: ...
+
+    def printed(self, text: str) -> None:
+        """A compiler's log, or what a driver or kernel wrote."""
+
+    def tensor(self, name: str, values: Array) -> None: ...

@@ -1,0 +1,72 @@
+"""The columns of a run: each device with the built-in kernels, a forced variant, or one of the user's."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from nnbench.backends import Device
+from nnbench.errors import InputError, shown, suggest
+from nnbench.kernels.core.launch import Language
+from nnbench.kernels.core.variants import VARIANTS
+from nnbench.kernels.user.file import UserKernel
+from nnbench.ops import OPS
+from nnbench.ops.case import Case
+from nnbench.schema import word
+
+BUILTIN = "builtin"
+UNTUNED = "untuned"
+"""The built-in kernels once more, left out of the search."""
+KERNEL_BACKENDS: tuple[str, ...] = get_args(Language)
+
+
+@dataclass(frozen=True)
+class Target:
+    device: Device
+    kernel: UserKernel | None = None
+    variant: str = ""
+    ops: frozenset[str] = frozenset(OPS)
+    host: str = ""
+    """Its name in a cluster."""
+
+    @property
+    def implementation(self) -> str:
+        return self.kernel.name if self.kernel else self.variant or BUILTIN
+
+    @property
+    def has_kernels(self) -> bool:
+        """Whether nnbench plans its launches, and no library."""
+        return self.device.backend in KERNEL_BACKENDS
+
+    def runs(self, case: Case) -> bool:
+        return case.op.name in self.ops
+
+
+def parse_variants(typed: Sequence[str], cases: Sequence[Case], kernels: Sequence[UserKernel]) -> list[str]:
+    """What `--variant` asks for, with `all` written out."""
+    ops = {case.op.name for case in cases}
+    usable = [BUILTIN, *(name for name, variant in VARIANTS.items() if ops & set(variant.ops))]
+    names: list[str] = []
+    for name in (word(part) for each in typed for part in each.split(",")):
+        if name in VARIANTS and name not in usable:
+            raise InputError(f"variant {name} is for {', '.join(VARIANTS[name].ops)}, and no case is one of those")
+        if name not in (*usable, UNTUNED, "all"):
+            raise InputError(f"unknown variant {shown(name)}; {suggest(name, [*usable, UNTUNED, 'all'])}")
+        names += usable if name == "all" else [name]
+    for kernel in kernels:
+        if kernel.name in names:
+            raise InputError(f"a kernel file is named {kernel.name}, as a variant in this run is; give it a `name`")
+    return list(dict.fromkeys(names))
+
+
+def on_device(device: Device, variants: Sequence[str], kernels: Sequence[UserKernel]) -> Iterator[Target]:
+    """The ops that have none of the variants keep their built-in rows, so that a network stays whole."""
+    variants = variants if device.backend in KERNEL_BACKENDS else []
+    forced = [name for name in variants if name in VARIANTS]
+    replaced = {op for name in forced for op in VARIANTS[name].ops if BUILTIN not in variants}
+    yield Target(device, ops=frozenset(OPS) - replaced)
+    if UNTUNED in variants:
+        yield Target(device, variant=UNTUNED)
+    yield from (Target(device, variant=name, ops=frozenset(VARIANTS[name].ops)) for name in forced)
+    for kernel in kernels:
+        if kernel.header.backend == device.backend:
+            yield Target(device, kernel, ops=frozenset([kernel.header.op]))

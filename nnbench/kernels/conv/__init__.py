@@ -1,0 +1,1 @@
+"""Convolutions that are not one plain product."""

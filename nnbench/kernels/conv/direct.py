@@ -1,0 +1,50 @@
+"""Direct convolution: a work item slides its filters along a strip of one row, and loads each input once a row."""
+
+from nnbench.kernels.core.builder import Builder, Tile, bind, ceil_div
+from nnbench.kernels.gemm import register as gemm_register
+from nnbench.kernels.gemm.product import Product, outputs, pack_weights
+from nnbench.ops import Conv
+
+_WIDEST_KERNEL = 16
+"""A row of the kernel is unrolled."""
+_GPU_TILES = (Tile(4, 8), Tile(4, 16), Tile(8, 8), Tile(2, 16), Tile(2, 8), Tile(4, 4), Tile(1, 4))
+
+
+def suits(op: Conv) -> bool:
+    return op.kernel[1] <= _WIDEST_KERNEL
+
+
+def likely(builder: Builder, op: Conv) -> bool:
+    """With few channels, a CPU's implicit product spends its time finding each tap."""
+    return builder.limits.cpu_vectors and op.group_channels <= 4 and op.kernel[1] > 1
+
+
+def plan(builder: Builder, op: Conv, product: Product) -> None:
+    limits, (rows, columns), filters = builder.limits, op.axes(), op.group_filters
+    builder.require_loops((rows.kernel + 2) * (op.group_channels + 2))
+    width = limits.lanes
+    if limits.cpu:
+        offered = gemm_register.tiles(builder, columns.out, filters)
+    else:
+        offered = [
+            Tile(min(wide, columns.out), min(deep, width * ceil_div(filters, width))) for wide, deep in _GPU_TILES
+        ]
+    tile = builder.choose("tile", offered)
+    product = pack_weights(builder, product, tile.columns, product.k, widen=True)
+    strips, panels = ceil_div(columns.out, tile.rows), ceil_div(filters, tile.columns)
+    bindings = [bind(product.a.tensor, 1, "a"), bind(product.b.tensor, width, "b")]
+    bindings += outputs(builder, product, 1, width if not product.y_along_m and filters % width == 0 else 1)
+    builder.launch_items(
+        "direct",
+        bindings,
+        op.groups * op.batch * rows.out * strips * panels,
+        builder.choose_group(),
+        p=product,
+        finish=product.finish,
+        rows=tile.rows,
+        width=width,
+        vectors=tile.columns // width,
+        strips=strips,
+        panels=panels,
+        splits=1,
+    )

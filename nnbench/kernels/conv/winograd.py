@@ -1,0 +1,116 @@
+"""Winograd convolution: transform tiles of x, take one product for each point of a tile, and transform back.
+
+Along one axis, y = A'[(G w) * (B' x)], where G and A evaluate polynomials at a few points and B' interpolates.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from nnbench.kernels.core.builder import Binding, Builder, bind, ceil_div, round_up
+from nnbench.kernels.core.epilogue import Finish
+from nnbench.kernels.core.templates import literal
+from nnbench.kernels.gemm import planner as gemm
+from nnbench.kernels.gemm.product import Product, dense_operand
+from nnbench.ops import Conv
+from nnbench.ops.tensor import Array, Arrays, Tensor
+
+_POINTS = {2: (0, 1, -1), 4: (0, 0.75, -0.75, 1.5, -1.5)}
+"""By the side of a tile of y, besides infinity. The usual 0, 1 and 2 would amplify errors 31 times, not 9."""
+
+
+@dataclass(frozen=True)
+class Transforms:
+    inputs: Array
+    weights: Array
+    outputs: Array
+
+    @property
+    def amplification(self) -> float:
+        """The rounding error of the worst output of a tile, over that of a direct sum, for independent inputs.
+
+        Each point's sum errs in proportion to its terms, whose variance is that of a direct term times the squared
+        lengths of its rows of B' and G. A' adds those errors up, where a direct sum adds three. Two axes square
+        the ratio of variances, so it is also the ratio of errors.
+        """
+        variances = (self.inputs**2).sum(axis=1) * (self.weights**2).sum(axis=1)
+        return float((self.outputs**2 @ variances).max() / 3)
+
+
+@cache
+def transforms(outputs: int) -> Transforms:
+    points = np.array(_POINTS[outputs], np.float64)
+    others = [np.delete(points, index) for index in range(len(points))]
+    inputs = [*(np.append(polynomial.polyfromroots(each), 0) for each in others), polynomial.polyfromroots(points)]
+    scales = [*(np.prod(point - each) for point, each in zip(points, others, strict=True)), 1]
+
+    def evaluating(terms: int) -> Array:
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    return Transforms(np.array(inputs), evaluating(3) / np.array(scales)[:, None], evaluating(outputs).T)
+
+
+def suits(op: Conv) -> bool:
+    return op.kernel == (3, 3) and op.stride == op.dilation == (1, 1) and op.groups == 1 and not op.quantised
+
+
+def plan(builder: Builder, op: Conv, finish: Finish) -> None:
+    rows, columns = op.axes()
+
+    def tile_count(side: int) -> int:
+        return op.batch * ceil_div(rows.out, side) * ceil_div(columns.out, side)
+
+    def cost(side: int) -> int:
+        """With few tiles, reading the transformed weights takes longer than multiplying by them."""
+        return (side + 2) ** 2 * max(tile_count(side), 32)
+
+    side = builder.choose("outputs", sorted(_POINTS, key=cost))
+    matrices, points = transforms(side), (side + 2) ** 2
+    builder.plan.amplification = matrices.amplification
+    # Transformed tensors are [point, tile, channel]; but a GPU's neighbouring items must follow x along its rows.
+    by_channel = op.channels_last or builder.limits.cpu
+    tiles = tile_count(side) if by_channel else round_up(tile_count(side), 4)
+    spread = builder.scratch("transformed x", "float32", points * tiles * op.channels)
+    summed = builder.scratch("transformed y", "float32", points * tiles * op.filters)
+    context: dict[str, Any] = {
+        "side": side,
+        "tiles": tiles,
+        "by_channel": by_channel,
+        "combine": _combine,
+        "finish": finish,
+    }
+
+    width = builder.width(op.channels) if by_channel else 1
+    bindings = [
+        bind(builder.tensors["x"], width if op.channels_last else 1),
+        Binding("points", spread.name, "float32", width, reads=False, writes=True),
+    ]
+    items = tiles * op.channels // width
+    builder.launch_items("winograd_in", bindings, items, matrix=matrices.inputs, channels=op.channels, **context)
+
+    def weights(inputs: Arrays) -> Array:
+        both = np.kron(matrices.weights, matrices.weights)
+        return np.asarray(both @ inputs["w"].transpose(2, 3, 1, 0).reshape(9, -1)).reshape(points, op.channels, -1)
+
+    a = dense_operand(spread, tiles, op.channels, by_channel)
+    b = dense_operand(
+        Tensor("transformed w", (points, op.channels, op.filters), "float32"), op.filters, op.channels, False
+    )
+    product = Product("address_matmul", points, 1, op.channels, a, b, Finish(summed), False, op.filters, 1, weights)
+    if not by_channel:
+        product = replace(product, y_along_m=True, y_run=tiles, y_step=tiles)
+    builder.follow({name: way for name, way in gemm.ways(builder, product).items() if name != "gemv"}, "product")
+
+    width = builder.width(op.filters) if by_channel else 1
+    bindings = [bind(summed, width, "points"), *finish.bindings(width if op.channels_last else 1)]
+    items = tiles * op.filters // width
+    builder.launch_items("winograd_out", bindings, items, matrix=matrices.outputs, channels=op.filters, **context)
+
+
+def _combine(factors: Array, name: str) -> str:
+    """The source of a weighted sum of the variables that `name` gives for 0, 1 and so on."""
+    terms = ((factor, name.format(index)) for index, factor in enumerate(factors) if factor)
+    return " + ".join(each if factor == 1 else f"{literal(factor)} * {each}" for factor, each in terms)

@@ -1,0 +1,1 @@
+"""What every planner builds on: launches, bindings, templates and the preludes."""

@@ -1,0 +1,198 @@
+"""Turns templates into launches that fit a device."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnbench.errors import Unsupported
+from nnbench.kernels.core.launch import Launch, Limits, Option, Packed, Plan, Settings
+from nnbench.kernels.core.templates import render
+from nnbench.kernels.core.variants import SETTINGS, VARIANTS
+from nnbench.ops import Op
+from nnbench.ops.quant import LIMITS
+from nnbench.ops.tensor import Array, Arrays, Tensor
+
+MAX_INDEX = 2**31 - 2**20
+"""Kernels index with 32-bit integers, and a tile may reach a little past a tensor's end."""
+
+Ways = dict[str, Callable[[], object]]
+"""Algorithms by name, likeliest first. Calling one adds its launches to the plan."""
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A buffer as one kernel sees it: `load_<role>(i)` or `store_<role>(i, value)` moves `width` elements.
+
+    Loads give floats, or integers less the zero point. Stores to 8 bits take floats, in steps of the scale.
+    """
+
+    role: str
+    buffer: str
+    dtype: str
+    width: int = 1
+    zero_point: int = 0
+    reads: bool = True
+    writes: bool = False
+
+    @property
+    def kind(self) -> str:
+        return "float" if self.dtype.startswith("float") else "int"
+
+    @property
+    def stored_range(self) -> tuple[int, int] | None:
+        return LIMITS.get(self.dtype)
+
+
+class Tile(NamedTuple):
+    """The outputs of one work item."""
+
+    rows: int
+    columns: int
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.columns}"
+
+
+def bind(tensor: Tensor, width: int = 1, role: str = "") -> Binding:
+    zero_point, output = tensor.quant.zero_point if tensor.quant else 0, tensor.name == "y"
+    return Binding(role or tensor.name, tensor.name, tensor.dtype, width, zero_point, not output, output)
+
+
+def ceil_div(size: int, step: int) -> int:
+    return -(-size // step)
+
+
+def round_up(size: int, step: int) -> int:
+    return ceil_div(size, step) * step
+
+
+def power_of_two(size: int) -> int:
+    """The least power of two that is at least `size`."""
+    return 1 << max(size - 1, 0).bit_length()
+
+
+class Builder:
+    """Collects the launches and buffers of one case's plan."""
+
+    def __init__(self, op: Op, limits: Limits, wanted: Settings | None = None) -> None:
+        self.op, self.limits, self.plan, self._wanted = op, limits, Plan(""), wanted or {}
+        self.tensors = {tensor.name: tensor for tensor in (*op.inputs(), op.output())}
+        self.sum_dtype = "int32" if op.quantised else "float32"
+        self.largest_group = power_of_two(min(limits.group_size, limits.group_shape[0]) + 1) // 2
+        self.group = min(256, self.largest_group)
+        """The largest work group that the rules use."""
+        self.vectors_each = 256 if limits.cpu_vectors else 1
+        """How much of a streaming kernel's work makes one work item worth starting."""
+        for tensor in self.tensors.values():
+            self.require_indexable(tensor.name, tensor.size)
+
+    def require_indexable(self, name: str, size: int) -> None:
+        if size > MAX_INDEX:
+            raise Unsupported(f"{name} has {size:,} elements, and these kernels index with 32 bits")
+
+    def has_room(self, size: int) -> bool:
+        """Whether an optional buffer of this many 32-bit elements would fit with ease."""
+        return 4 * size <= min(self.limits.buffer_bytes // 2, 2**32)
+
+    def require_loops(self, iterations: int) -> None:
+        if self.limits.loop_limit and iterations >= self.limits.loop_limit:
+            raise Unsupported(f"this driver ends a shader's loops after {self.limits.loop_limit:,} iterations")
+
+    def choose(self, name: str, offered: Sequence[Option], unlikely: Sequence[Option] = ()) -> Option:
+        """A point where the tuner or the user may differ from the rule, whose choice comes first."""
+        assert name in SETTINGS
+        return self.plan.choose(name, offered, self._wanted, unlikely)
+
+    def follow(self, ways: Ways, name: str = "variant") -> None:
+        """Choose one of these algorithms, and plan it."""
+        if (wanted := self._wanted.get(name, "")) in VARIANTS and wanted not in ways and name == "variant":
+            raise Unsupported(f"{wanted} needs {VARIANTS[wanted].needs}")
+        ways[self.choose(name, list(ways))]()
+        self.plan.variant = self.plan.settings.get("variant", "")
+
+    def choose_width(self, *sizes: int) -> int:
+        return self.choose("width", [w for w in (self.limits.lanes, 4, 1) if all(size % w == 0 for size in sizes)])
+
+    def choose_group(self, least: int = 1, usual: int = 128) -> int:
+        if self.limits.cpu_vectors:
+            return least
+        sizes = (min(usual, self.group), 256, 128, 64, 512)
+        return self.choose("group", [max(size, least) for size in sizes if size <= self.largest_group])
+
+    def choose_registers(self, *caps: int) -> tuple[str, ...]:
+        """Compiler options. Fewer registers for each work item let more groups share a multiprocessor."""
+        if not self.limits.nvidia or self.limits.language != "opencl":
+            return ()
+        cap = self.choose("registers", caps)
+        return (f"-cl-nv-maxrregcount={cap}",) if cap else ()
+
+    def width(self, *sizes: int) -> int:
+        """The widest vector that divides every size."""
+        return next(w for w in (self.limits.lanes, 4, 1) if all(size % w == 0 for size in sizes))
+
+    def scratch(self, name: str, dtype: str, size: int) -> Tensor:
+        self.require_indexable(name, size)
+        tensor = Tensor(name, (size,), dtype)
+        self.plan.scratch[name] = max(tensor.nbytes, self.plan.scratch.get(name, 0))
+        return tensor
+
+    def pack(self, name: str, dtype: str, size: int, make: Callable[[Arrays], Array]) -> None:
+        self.require_indexable(name, size)
+        self.plan.packed[name] = Packed(size * np.dtype(dtype).itemsize, make)
+
+    def launch_items(
+        self, template: str, bindings: list[Binding], items: int, local: int = 0, **context: Any
+    ) -> Launch:
+        """One work item for each of `items`, which do not cooperate."""
+        # Each item of a CPU kernel is vectorised by hand, and should not be vectorised again across items.
+        local = local or (1 if self.limits.cpu_vectors else min(self.group, 128))
+        return self.launch(template, bindings, ceil_div(items, local), local, items=items, **context)
+
+    def launch(
+        self,
+        template: str,
+        bindings: list[Binding],
+        groups: int,
+        local: int,
+        *,
+        options: tuple[str, ...] = (),
+        step: int | None = None,
+        **context: Any,
+    ) -> Launch:
+        """A line of groups, folded into a rectangle where it is longer than the device allows."""
+        self.require_indexable("the launch", groups * local)
+        rows = ceil_div(groups, self.limits.group_counts[0])
+        columns = ceil_div(groups, rows)
+        source = render(
+            template,
+            language=self.limits.language,
+            cpu=self.limits.cpu,
+            op=self.op,
+            bindings=bindings,
+            bound={binding.role: binding for binding in bindings},
+            kind="int" if self.op.quantised else "float",
+            groups=groups,
+            local=local,
+            grid=(columns, rows),
+            stepped=step is not None,
+            entry=template,
+            options=options,
+            ceil_div=ceil_div,
+            **context,
+        )
+        buffers = tuple(binding.buffer for binding in bindings)
+        launch = Launch(source, template, (columns * local, rows, 1), (local, 1, 1), buffers, options, step)
+        self.plan.launches.append(launch)
+        return launch
+
+
+def preferring(ways: Ways, name: str) -> Ways:
+    return {name: ways[name]} | ways if name in ways else ways
+
+
+def near(value: int, low: int, high: int) -> list[int]:
+    """A value, then its doubles and halves within bounds: the options of a setting that a rule has estimated."""
+    others = (value * 2, value // 2, value * 4, value // 4)
+    return [value, *(other for other in others if low <= other <= high)]

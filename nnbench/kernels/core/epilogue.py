@@ -1,0 +1,53 @@
+"""What happens to a sum before it is stored: bias, scale, activation, and the added matrix."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nnbench.kernels.core.builder import Binding, Builder, bind
+from nnbench.ops.tensor import Array, Arrays, Tensor
+from nnbench.ops.weighted import CLAMPS, Weighted
+
+SPARE_CHANNELS = 256
+"""A tile's unused columns read their terms too."""
+
+
+@dataclass(frozen=True)
+class Finish:
+    """y = clamp((sum + bias) * factor) + beta * c. See `source/finish.j2`."""
+
+    y: Tensor
+    factor: float = 1.0
+    bias: bool = False
+    scales_at: int | None = None
+    """Where each channel's own factor starts in the `terms` buffer, after the biases."""
+    low: float = -math.inf
+    high: float = math.inf
+    beta: float = 0.0
+    c: Tensor | None = None
+    terms: list[Binding] = field(default_factory=list)
+
+    def bindings(self, width: int) -> list[Binding]:
+        y = Binding("y", self.y.name, self.y.dtype, width, bind(self.y).zero_point, reads=False, writes=True)
+        return [*self.terms, *([bind(self.c, width, "c")] if self.c else []), y]
+
+
+def weighted_finish(builder: Builder, op: Weighted) -> Finish:
+    low, high = CLAMPS[op.activation]
+    y, room = op.output(), op.filters + SPARE_CHANNELS
+    if not op.bias and not op.quantised:
+        return Finish(y, low=low, high=high)
+
+    def make(inputs: Arrays) -> Array:
+        terms = np.zeros((2, room), builder.sum_dtype)
+        terms[0, : op.filters] = inputs["bias"] if op.bias else 0
+        if op.quantised:
+            terms[1, : op.filters] = op.multipliers().astype(np.float32).view(np.int32)
+        return terms
+
+    builder.pack("terms", builder.sum_dtype, 2 * room, make)
+    terms = [Binding("terms", "terms", builder.sum_dtype)]
+    step = op.scale("y")
+    scales_at = room if op.quantised else None
+    return Finish(y, bias=op.bias, scales_at=scales_at, low=low / step, high=high / step, terms=terms)

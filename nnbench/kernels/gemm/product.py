@@ -1,0 +1,177 @@
+"""Matmul and convolution as one problem: y[g, m, n] = sum over k of a[g, m, k] * b[g, k, n].
+
+A convolution's rows are its output pixels, its columns its filters, and its k runs over taps, then channels.
+Nothing is unfolded in memory: `source/address_conv.j2` says where each element of `a` is.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnbench.kernels.core.builder import Binding, Builder, bind, ceil_div, round_up
+from nnbench.kernels.core.epilogue import Finish, weighted_finish
+from nnbench.ops import Conv, Matmul
+from nnbench.ops.tensor import Array, Arrays, Tensor
+
+_MAX_SPLITS = 256
+
+
+@dataclass(frozen=True)
+class Operand:
+    tensor: Tensor
+    size: int
+    """Rows of a, or columns of b."""
+    along_k: bool
+    """Whether neighbours in memory are neighbours in k, or else along `size`."""
+    run: int
+    """Elements that lie side by side in memory, in aligned runs of this length."""
+    step: int
+    """The distance in memory between neighbours in k, within one tap."""
+    padded: bool = False
+    """Whether some elements are a convolution's padding, and not in memory."""
+    panel: int = 0
+    """If set, the operand is laid out as [g, size / panel, depth, panel], filled up with zeros."""
+    depth: int = 0
+
+
+@dataclass(frozen=True)
+class Product:
+    addresses: str
+    """The template that defines a_at, a_ok, b_at and y_at."""
+    matrices: int
+    taps: int
+    channels: int
+    a: Operand
+    b: Operand
+    finish: Finish
+    y_along_m: bool
+    """Whether neighbours in y's memory are rows, and not columns."""
+    y_run: int
+    y_step: int
+    """The distance in memory between neighbouring columns of y."""
+    weights: Callable[[Arrays], Array] | None = None
+    """Where b is constant: b as [g, k, n], from the inputs."""
+
+    @property
+    def k(self) -> int:
+        return self.taps * self.channels
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        """y's sides, with the one that lies along memory last."""
+        return (self.b.size, self.a.size) if self.y_along_m else (self.a.size, self.b.size)
+
+
+def matmul_product(op: Matmul) -> Product:
+    a, b, *c = op.inputs()
+    y = op.output()
+    finish = Finish(y, factor=op.alpha * op.scale("a") * op.scale("b") / op.scale("y"))
+    if c:
+        finish = replace(finish, beta=op.beta * op.scale("c") / op.scale("y"), c=c[0])
+    left, right = (
+        dense_operand(a, op.m, op.k, not op.transpose_a),
+        dense_operand(b, op.n, op.k, op.transpose_b),
+    )
+    return Product("address_matmul", op.matrices, 1, op.k, left, right, finish, False, op.n, 1)
+
+
+def dense_operand(tensor: Tensor, size: int, k: int, along_k: bool) -> Operand:
+    return Operand(tensor, size, along_k, run=k if along_k else size, step=1 if along_k else size)
+
+
+def dense_product(x: Tensor, w: Tensor, finish: Finish) -> Product:
+    """x times the transpose of a constant w."""
+    n, k = w.shape
+    a, b = dense_operand(x, x.size // k, k, True), dense_operand(w, n, k, True)
+    return Product("address_matmul", 1, 1, k, a, b, finish, False, n, 1, lambda inputs: inputs[w.name].T[None])
+
+
+def conv_product(builder: Builder, op: Conv) -> Product:
+    x, w = op.inputs()[:2]
+    rows, columns = op.axes()
+    pixels, taps, image = rows.out * columns.out, rows.kernel * columns.kernel, op.height * op.width
+    padded = rows.padded or columns.padded
+    pointwise = taps == 1 and not padded and op.stride == (1, 1)
+    if op.channels_last or image == 1:
+        a = Operand(x, op.batch * pixels, True, op.group_channels, 1, padded)
+    else:
+        a = Operand(x, op.batch * pixels, False, pixels if pointwise else 1, image, padded)
+
+    def weights(inputs: Arrays) -> Array:
+        grouped = inputs["w"].reshape(op.groups, op.group_filters, op.group_channels, taps)
+        return grouped.transpose(0, 3, 2, 1).reshape(op.groups, -1, op.group_filters)
+
+    b = Operand(w, op.group_filters, False, 1, 1)
+    along_m = not op.channels_last and pixels > 1
+    y_run, y_step = (pixels, pixels) if along_m else (op.group_filters, 1)
+    finish = weighted_finish(builder, op)
+    return Product("address_conv", op.groups, taps, op.group_channels, a, b, finish, along_m, y_run, y_step, weights)
+
+
+def pack_weights(builder: Builder, product: Product, panel: int, depth: int, widen: bool = False) -> Product:
+    """Have the host lay a constant b out in the panels that a kernel reads; with `widen`, in the sums' type."""
+    b, weights = product.b, product.weights
+    if weights is None:
+        return product
+    shape, zero = (product.matrices, depth, round_up(b.size, panel)), bind(b.tensor).zero_point
+    packed = replace(b.tensor, name=f"packed {b.tensor.name}")
+    if widen := widen and builder.has_room(math.prod(shape)):
+        packed = replace(packed, dtype=builder.sum_dtype, quant=None)
+
+    def make(inputs: Arrays) -> Array:
+        filled = np.full(shape, zero, packed.dtype)
+        filled[:, : product.k, : b.size] = weights(inputs)
+        if widen:
+            filled -= zero
+        return np.ascontiguousarray(filled.reshape(*shape[:2], -1, panel).swapaxes(1, 2))
+
+    builder.pack(packed.name, packed.dtype, math.prod(shape), make)
+    return replace(product, b=Operand(packed, b.size, False, panel, panel, panel=panel, depth=depth))
+
+
+def outputs(builder: Builder, product: Product, splits: int, width: int) -> list[Binding]:
+    """Where a product kernel stores: y, or with k split, one partial sum for each part."""
+    if splits == 1:
+        return product.finish.bindings(width)
+    partial = partial_sums(builder, product, splits)
+    return [Binding("partial", partial.name, partial.dtype, width, reads=False, writes=True)]
+
+
+def partial_sums(builder: Builder, product: Product, splits: int) -> Tensor:
+    y = product.finish.y
+    return builder.scratch(f"partial sums of {y.name}", builder.sum_dtype, splits * y.size)
+
+
+def add_partial_sums(builder: Builder, product: Product, splits: int) -> None:
+    y, channels = product.finish.y, product.matrices * product.b.size
+    width = builder.width(product.y_step if product.y_along_m else product.b.size)
+    builder.require_loops(splits)
+    bindings = [bind(partial_sums(builder, product, splits), width, "partial")]
+    bindings += product.finish.bindings(width)
+    builder.launch_items(
+        "add_partial_sums",
+        bindings,
+        y.size // width,
+        p=product,
+        splits=splits,
+        channels=channels,
+        finish=product.finish,
+    )
+
+
+def least_splits(builder: Builder, product: Product, iterations_per_term: float) -> int:
+    """Parts into which k must be cut for a driver that limits loops."""
+    limit = builder.limits.loop_limit
+    return ceil_div(int(product.k * iterations_per_term) + 1, limit - 64) if limit else 1
+
+
+def split_counts(builder: Builder, product: Product, depth: int, least: int = 1) -> list[int]:
+    """The numbers of parts worth cutting k into, where each part is a whole number of steps of `depth`."""
+    steps = ceil_div(product.k, depth)
+    most = min(
+        steps, _MAX_SPLITS, builder.limits.buffer_bytes // (8 * product.finish.y.size), 2**28 // product.finish.y.size
+    )
+    counts = {n for shift in range(_MAX_SPLITS.bit_length()) for n in (1 << shift, 3 << shift) if least < n <= most}
+    return sorted({ceil_div(steps, ceil_div(steps, count)) for count in (least, *counts)})

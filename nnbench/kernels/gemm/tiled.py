@@ -1,0 +1,93 @@
+"""The GPU's product kernel: a group stages tiles of both operands in shared memory."""
+
+from typing import NamedTuple
+
+from nnbench.kernels.core.builder import Builder, bind, ceil_div
+from nnbench.kernels.gemm.cost_model import CostModel, Traits
+from nnbench.kernels.gemm.product import Product, add_partial_sums, least_splits, outputs, pack_weights
+
+
+class Tile(NamedTuple):
+    """Columns run along y's contiguous axis."""
+
+    rows: int
+    columns: int
+    depth: int
+    item_rows: int
+    item_columns: int
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.columns}x{self.depth}/{self.item_rows}x{self.item_columns}"
+
+    @property
+    def items(self) -> int:
+        return self.rows // self.item_rows * self.columns // self.item_columns
+
+    @property
+    def shared_bytes(self) -> int:
+        return 2 * self.depth * (self.rows + self.columns + 8) * 4
+
+
+# Each tile's speed on a full device, in OpenCL and as a shader. Shader compilers spill a deep tile's prefetch.
+TILES = {
+    Tile(128, 128, 16, 8, 8): (1.0, 0.88),
+    Tile(128, 128, 8, 8, 8): (0.9, 0.9),
+    Tile(128, 128, 16, 8, 16): (0.88, 0.55),
+    Tile(128, 128, 8, 8, 16): (0.85, 0.85),
+    Tile(64, 128, 16, 8, 8): (0.95, 0.6),
+    Tile(128, 64, 16, 8, 8): (0.92, 0.55),
+    Tile(64, 128, 8, 8, 8): (0.85, 0.87),
+    Tile(128, 64, 8, 8, 8): (0.85, 0.85),
+    Tile(64, 64, 16, 8, 4): (0.8, 0.76),
+    Tile(64, 64, 16, 4, 4): (0.7, 0.68),
+    Tile(64, 64, 8, 8, 8): (0.65, 0.65),
+    Tile(32, 64, 16, 4, 4): (0.58, 0.58),
+    Tile(64, 32, 16, 4, 4): (0.58, 0.58),
+    Tile(32, 32, 16, 4, 4): (0.48, 0.48),
+    Tile(16, 64, 16, 4, 4): (0.42, 0.42),
+    Tile(64, 16, 16, 4, 4): (0.42, 0.42),
+}
+
+_MODEL = CostModel(busy_items=384, start_terms=32, launch=400_000, partial_sum=40)
+
+
+def costs(builder: Builder, product: Product) -> dict[tuple[Tile, int], float]:
+    """Of the tiles that fit."""
+    shader = builder.limits.language != "opencl"
+    fitting = {
+        tile: Traits(speeds[shader], tile.items, least_splits(builder, product, 1 / tile.depth))
+        for tile, speeds in TILES.items()
+        if tile.items <= builder.group and tile.shared_bytes <= builder.limits.shared_bytes
+    }
+    return _MODEL.ranked(builder, product, fitting)
+
+
+def plan(builder: Builder, product: Product, tile: Tile, splits: int) -> None:
+    steps = ceil_div(ceil_div(product.k, tile.depth), splits)
+    panel = tile.rows if product.y_along_m else tile.columns
+    product = pack_weights(builder, product, panel, steps * splits * tile.depth)
+    operands = {"a": product.a, "b": product.b}
+    bindings = [bind(operand.tensor, 4 if operand.run % 4 == 0 else 1, role) for role, operand in operands.items()]
+    bindings += outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
+    rows, columns = product.sides
+    counts = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
+    # Two groups of 256 fit one of NVIDIA's multiprocessors only at 128 registers an item or fewer.
+    sums = tile.item_rows * tile.item_columns
+    caps = (128, 0) if tile.items == 256 else (168, 0, 128)
+    options = builder.choose_registers(*(caps if sums == 64 else (0,)))
+    builder.launch(
+        "gemm_tiled",
+        bindings,
+        product.matrices * splits * counts[0] * counts[1],
+        tile.items,
+        options=options,
+        p=product,
+        finish=product.finish,
+        operands=operands,
+        tile=tile,
+        counts=counts,
+        splits=splits,
+        steps=steps,
+    )
+    if splits > 1:
+        add_partial_sums(builder, product, splits)

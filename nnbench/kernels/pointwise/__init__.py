@@ -1,0 +1,1 @@
+"""Kernels in which each output stands alone."""

@@ -1,0 +1,1 @@
+"""Kernels that measure or steer a device, and compute no op."""

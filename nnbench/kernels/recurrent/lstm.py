@@ -1,0 +1,63 @@
+"""An LSTM layer: one product for the input's share of every step's gates, then one launch for each step."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nnbench.errors import Unsupported
+from nnbench.kernels.core import reduction
+from nnbench.kernels.core.builder import Binding, Builder, bind, ceil_div
+from nnbench.kernels.core.epilogue import SPARE_CHANNELS, Finish
+from nnbench.kernels.gemm import planner as gemm
+from nnbench.kernels.gemm.product import dense_product
+from nnbench.ops import Lstm
+from nnbench.ops.tensor import Array, Arrays, Tensor
+
+MAX_LAUNCHES = 50_000
+_MOST_SHARERS = 64
+"""Each holds four gates of several sequences, all of which must be folded through shared memory."""
+
+
+def plan(builder: Builder, op: Lstm) -> None:
+    if op.steps * op.layers > MAX_LAUNCHES:
+        raise Unsupported(f"steps times layers is more than the {MAX_LAUNCHES:,} launches that one run may have")
+    sequence, y = builder.tensors["x"], builder.tensors["y"]
+    for layer in range(op.layers):
+        gates = builder.scratch("gates", "float32", 4 * y.size)
+        w = builder.tensors[f"w{layer}"]
+        builder.follow(gemm.ways(builder, dense_product(sequence, w, _biases(builder, op, layer, gates))), "product")
+        sequence = y if layer == op.layers - 1 else builder.scratch("sequence", "float32", y.size)
+        _steps(builder, op, layer, gates, sequence)
+
+
+def _biases(builder: Builder, op: Lstm, layer: int, gates: Tensor) -> Finish:
+    def make(inputs: Arrays) -> Array:
+        return np.pad(inputs[f"bias{layer}"].reshape(2, -1).sum(axis=0, dtype=np.float32), (0, SPARE_CHANNELS))
+
+    builder.pack(name := f"summed bias{layer}", "float32", 4 * op.hidden_size + SPARE_CHANNELS, make)
+    return Finish(gates, bias=True, terms=[Binding("terms", name, "float32")])
+
+
+def _steps(builder: Builder, op: Lstm, layer: int, gates: Tensor, sequence: Tensor) -> None:
+    size, r = op.hidden_size, builder.tensors[f"r{layer}"]
+    width = builder.width(size)
+
+    def make(inputs: Arrays) -> Array:
+        """As [vector of units, k, gate, unit], the order in which a step reads it."""
+        return np.ascontiguousarray(inputs[r.name].reshape(4, size // width, width, size).transpose(1, 3, 0, 2))
+
+    builder.pack(f"packed {r.name}", r.dtype, r.size, make)
+    # The state stays in float32: the cell, and two hidden states that take turns to be read and written.
+    state = builder.scratch("state", "float32", 3 * op.batch * size)
+    bindings = [
+        bind(gates, width),
+        Binding("r", f"packed {r.name}", r.dtype, width),
+        Binding("state", state.name, state.dtype, writes=True),
+        Binding("y", sequence.name, sequence.dtype, width, reads=False, writes=True),
+    ]
+    together = min(op.batch, 3 if builder.limits.cpu else 2)
+    tasks = size // width * ceil_div(op.batch, together)
+    sharers = min(reduction.sharers(builder, tasks, size, interleaved=False), _MOST_SHARERS)
+    builder.require_loops(ceil_div(size, sharers))
+    first = reduction.launch(builder, "lstm_step", bindings, tasks, sharers, together=together, step=0)
+    builder.plan.launches += [replace(first, step=step) for step in range(1, op.steps)]

@@ -1,0 +1,134 @@
+"""Turns a user's kernel and a case into a plan."""
+
+import itertools
+import math
+import re
+import shlex
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nnbench.errors import InputError, Unsupported, shown, suggest
+from nnbench.kernels.core.builder import round_up
+from nnbench.kernels.core.launch import Launch, Packed, Plan, Settings, Triple
+from nnbench.kernels.user import macros
+from nnbench.kernels.user.expression import evaluate
+from nnbench.kernels.user.file import TUNED_OPTIONS, UserKernel, UserLaunch
+from nnbench.ops import Op
+
+_VERSION_LINE = re.compile(r"^[ \t]*#[ \t]*version\b.*\n", re.MULTILINE)
+
+
+def plan(kernel: UserKernel, op: Op, wanted: Settings | None = None) -> Plan:
+    """Needs no device, so a fault in the file (InputError) can be found before anything runs."""
+    header = kernel.header
+    if op.dtype not in header.dtypes:
+        raise Unsupported(f"the kernel's dtypes do not include {op.dtype}")
+    values = {"true": True, "false": False} | macros.names(op)
+    result = Plan(kernel.name)
+    settings = _choose(kernel, values, result, wanted or {})
+    options = tuple(shlex.split(str(settings.pop(TUNED_OPTIONS, ""))))
+    values |= settings
+    if header.when and not _evaluate(header.when, values, kernel.places["when"]):
+        raise Unsupported(f"the kernel needs {header.when}")
+
+    buffers = [tensor.name for tensor in (*op.inputs(), op.output())]
+    if scales := macros.channel_scales(op):
+        result.packed["w_scales"] = Packed(4 * len(scales), lambda _: np.array(scales, np.float32))
+        buffers.append("w_scales")
+    for name, size in header.scratch.items():
+        if name in buffers:
+            raise InputError(f"{kernel.places['scratch']}: {name} is one of the op's tensors; choose another name")
+        result.scratch[name] = 4 * _size(size, values, kernel.places["scratch"])
+    buffers += result.scratch
+    defined = macros.macros(op) | {name: macros.constant(value) for name, value in settings.items()}
+    for launches, written in ((result.prepare, kernel.prepare), (result.launches, kernel.launches)):
+        launches += [
+            _launch(kernel, replace(each, options=each.options + options), values, defined, buffers) for each in written
+        ]
+    if not any("y" in launch.buffers for launch in result.launches):
+        raise InputError(f"{kernel.launches[-1].places['buffers']}: no timed launch has y among its buffers; add it")
+    return result
+
+
+def _choose(kernel: UserKernel, values: dict[str, Any], result: Plan, wanted: Settings) -> dict[str, Any]:
+    """Each setting in turn, from the values with which the later ones can still meet the constraints."""
+    rules, place = kernel.header.constraints, kernel.places.get("constraints", "")
+    pinned = {
+        name: [each for each in listed if str(each) == wanted[name]]
+        for name, listed in kernel.header.tune.items()
+        if name in wanted
+    }
+    chosen: dict[str, Any] = {}
+
+    def possible(fixed: dict[str, Any]) -> bool:
+        space = kernel.header.tune | {name: each for name, each in pinned.items() if each} | fixed
+        points = (dict(zip(space, point, strict=True)) for point in itertools.product(*space.values()))
+        return any(all(_evaluate(rule, values | point, place) for rule in rules) for point in points)
+
+    if not possible({}):
+        raise Unsupported("none of the kernel's tuning values meets its constraints")
+    for name, listed in kernel.header.tune.items():
+        before = {key: [value] for key, value in chosen.items()}
+        chosen[name] = result.choose(name, [each for each in listed if possible(before | {name: [each]})], wanted)
+    return chosen
+
+
+def _launch(
+    kernel: UserKernel,
+    written: UserLaunch,
+    values: dict[str, Any],
+    defined: dict[str, str],
+    buffers: list[str],
+) -> Launch:
+    step, places = written.step, written.places
+    items = _triple(step.items, values, places["global"])
+    local = _triple(step.local, values, places["local"]) if step.local else None
+    if local:
+        x, y, z = map(round_up, items, local)
+        items = x, y, z
+        defined = defined | {f"NN_LOCAL_{axis}": str(size) for axis, size in zip("XYZ", local, strict=True)}
+    bound = [name for name in step.buffers or buffers if name != "bias" or name in buffers]
+    for name in bound:
+        if name not in buffers:
+            raise InputError(f"{places['buffers']}: unknown buffer {shown(name)}; {suggest(name, buffers)}")
+    if kernel.header.backend == "opencl":
+        return Launch(_with_macros(written.code, defined, 0), step.entry, items, local, tuple(bound), written.options)
+    # A shader has one entry point, so a source that serves several launches tells them apart by a macro.
+    defined = defined | {f"NN_ENTRY_{step.entry.upper()}": "1"}
+    defined |= {name: value or "1" for name, _, value in (option[2:].partition("=") for option in written.options)}
+    version = _VERSION_LINE.search(written.code)
+    return Launch(
+        _with_macros(written.code, defined, version.end() if version else 0),
+        "main",
+        items,
+        local,
+        tuple(bound),
+    )
+
+
+def _with_macros(code: str, defined: dict[str, str], at: int) -> str:
+    """`#line` keeps the compiler's messages in step with the user's file."""
+    lines = "".join(f"#define {name} {value}\n" for name, value in defined.items())
+    line = code.count("\n", 0, at) + 1
+    return f"{code[:at]}{lines}#line {line}\n{code[at:]}"
+
+
+def _triple(expressions: tuple[str, ...], values: dict[str, Any], place: str) -> Triple:
+    x, y, z, *_ = (*(_size(expression, values, place) for expression in expressions), 1, 1)
+    return x, y, z
+
+
+def _size(expression: str, values: dict[str, Any], place: str) -> int:
+    value = _evaluate(expression, values, place)
+    if isinstance(value, str) or not 0 < value < 2**63:
+        raise InputError(f"{place}: {shown(expression)} is {shown(value)} for a case; exclude such cases with `when`")
+    return math.ceil(float(value))
+
+
+def _evaluate(expression: str, values: dict[str, Any], place: str) -> Any:
+    try:
+        return evaluate(expression, values)
+    except ValueError as error:
+        raise InputError(f"{place}: {error}") from None

@@ -1,0 +1,1 @@
+"""Measures the ceilings that bound any kernel on a device."""

@@ -1,0 +1,41 @@
+"""Chooses the reader for what the user names as a workload."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from nnbench import bundled, document, importers
+from nnbench.errors import InputError, shown, suggest
+from nnbench.importers.dims import Dims
+from nnbench.ops import OPS
+from nnbench.workload.reader import Entry, Value, Workload, read_yaml
+
+
+def read_workload(source: str, dims: Iterable[str] = ()) -> Workload:
+    """`source` is a file, a bundled workload, an op or a folder. `dims` size a model's inputs, each as `NAME=N`."""
+    return read_workloads([source], dims)[0]
+
+
+def read_workloads(sources: Iterable[str], dims: Iterable[str] = ()) -> list[Workload]:
+    """Each of `dims` must be a dimension of at least one source."""
+    sizes = Dims(dims)
+    with document.collector_paused():
+        workloads = [_read(source, sizes) for source in sources]
+    sizes.require_used()
+    return workloads
+
+
+def _read(source: str, dims: Dims) -> Workload:
+    if path := bundled.find("workloads", source):
+        if path.suffix.lower() in (".csv", ".tsv"):
+            from nnbench.workload.table import read_table  # which takes pandas, and a dry run need not wait for that
+
+            return read_table(path)
+        return importers.read(path, dims).workload() if importers.recognises(path) else read_yaml(path)
+    if op := OPS.get(source.lower()):
+        values = {key: Value(raw, f"the example {op.name}") for key, raw in op.example.items()}
+        return Workload(op.name, op.__doc__ or "", [Entry(op.name, op, op.name, values)])
+    if os.path.isdir(source):
+        return importers.read(Path(source), dims).workload()
+    hint = suggest(source, [*bundled.files("workloads"), *OPS], "`nnbench list` and `nnbench ops` show the names")
+    raise InputError(f"{shown(source, 200)} is not a file, a bundled workload or an op; {hint}")

@@ -1,0 +1,118 @@
+"""Finds the settings that a row is to run with: the cached winner's, or by a search within the time budget."""
+
+import math
+import shlex
+import time
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from nnbench.backends import Device
+from nnbench.errors import StorageError, Unsupported
+from nnbench.job.job import Job
+from nnbench.job.observer import Observer
+from nnbench.job.oracle import Oracle
+from nnbench.job.targets import UNTUNED, Target
+from nnbench.kernels import planning
+from nnbench.kernels.core.launch import Settings
+from nnbench.ops.case import Case
+from nnbench.ops.data import passes
+from nnbench.results.tuning_cache import Question, TuningCache, Winner
+from nnbench.tuning.race import Heats
+from nnbench.tuning.search import Candidate, Search
+from nnbench.workers.process import Failure
+
+_FINALISTS, _FINAL_TURNS = 3, 3
+"""The fastest few meet again, taking turns, since the machine may have been busier for some than for others."""
+
+
+class Choice(NamedTuple):
+    wanted: Settings
+    tuned: bool
+
+
+class Tuner:
+    def __init__(self, job: Job, observer: Observer) -> None:
+        self._job, self._observer = job, observer
+        self._cache = TuningCache(job.options.tune_cache) if job.options.tune else None
+        self._heats: dict[tuple[Device, str], Heats] = {}
+
+    def choose(self, oracle: Oracle, target: Target) -> Choice:
+        options, case = self._job.options, oracle.case
+        pinned = self._job.pinned(case, target)
+        if not self._cache or not target.has_kernels or target.variant == UNTUNED:
+            return Choice(pinned, False)
+        question = self._question(case, target, pinned)
+        if options.retune or not (winner := self._cache.find(question, options.tune_time)):
+            winner = None
+            with suppress(Unsupported, Failure, MemoryError):  # the row's own trial meets the same, and reports it
+                winner = self._search(oracle, target, pinned, question)
+            if not winner:
+                return Choice(pinned, False)
+            self._observer.tuned(case, target, winner)
+            try:
+                self._cache.add(winner)
+            except StorageError as error:
+                self._observer.note(f"{error}; the winner serves this run only")
+        return Choice(winner.wanted, True)
+
+    def rest(self) -> None:
+        """End the search's workers."""
+        while self._heats:
+            self._heats.popitem()[1].close()
+
+    def _search(self, oracle: Oracle, target: Target, pinned: Settings, question: Question) -> Winner | None:
+        case, budget = oracle.case, self._job.options.tune_time
+        oracle.require_reference()
+        if (key := (target.device, target.kernel.name if target.kernel else "")) not in self._heats:
+            self._heats[key] = Heats(self._job, target, self._skipped)
+        heats = self._heats[key]
+        search = Search(partial(planning.plan, case.op, target.kernel, heats.limits), pinned)
+        lanes = heats.lanes(case.op.bytes_moved())
+        candidates = search.take(lanes)
+        if len(candidates) == 1 and search.exhausted:
+            return None
+        for which in passes(case):
+            oracle.expected(which)
+
+        start, races, best = time.monotonic(), 0, None
+        while candidates:
+            best, races = heats.race(oracle, candidates, best.seconds if best else math.inf) or best, races + 1
+            # Room is left for one more race and the final.
+            candidates = search.take(lanes) if (time.monotonic() - start) * (1 + 1.5 / races) < budget else []
+        if not best:
+            return None
+        rules = search.tried[0]
+        fastest = sorted(search.tried, key=lambda each: each.seconds)[:_FINALISTS]
+        finalists = [each for each in dict.fromkeys((best, rules, *fastest)) if math.isfinite(each.seconds)][:lanes]
+        if len(finalists) > 1 and not (best := heats.race(oracle, finalists, math.inf, _FINAL_TURNS)):
+            return None
+        return Winner(
+            question=question,
+            case=case.label,
+            wanted=dict(best.wanted),
+            variant=best.plan.variant,
+            settings=best.plan.describe(),
+            speed_up=round(rules.seconds / best.seconds, 3) if math.isfinite(rules.seconds) else None,
+            tried=len(search.tried),
+            failed=sum(math.isinf(each.seconds) for each in search.tried),
+            budget=None if search.exhausted else budget,
+        )
+
+    def _question(self, case: Case, target: Target, pinned: Settings) -> Question:
+        job, device = self._job, target.device
+        threads = job.threads if device.kind == "cpu" else None
+        conditions = {**pinned, "cache": job.options.cache, "tolerance": job.tolerance, "threads": threads}
+        return Question(
+            backend=device.backend,
+            device=device.name,
+            driver=device.driver,
+            implementation=target.implementation,
+            source=planning.source_digest(target.kernel),
+            case_id=case.id,
+            conditions=shlex.join(f"{name}={value}" for name, value in sorted(conditions.items()) if value),
+        )
+
+    def _skipped(self, candidate: Candidate, failure: Failure) -> None:
+        plan = candidate.plan
+        self._observer.printed(f"skipped {plan.variant} {plan.describe()}: {failure.status}: {failure.line}")

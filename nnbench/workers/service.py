@@ -1,0 +1,188 @@
+"""The child process, in which drivers and kernels run. It answers the parent's calls until the pipe closes."""
+
+import ctypes
+import os
+import pickle
+import pkgutil
+import queue
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import IO, Any, NamedTuple
+
+from nnbench import backends, host
+from nnbench.backends import Backend, Device, Program
+from nnbench.backends.common.clocks import ClockWatch, find_gpu
+from nnbench.backends.compute.device import ComputeDevice
+from nnbench.config import Config
+from nnbench.errors import CompileError, Crashed, Unavailable, Unsupported
+from nnbench.kernels.core.launch import Limits, Settings
+from nnbench.kernels.user.file import UserKernel
+from nnbench.measure.check import poison_byte
+from nnbench.measure.sampling import Samples, sample
+from nnbench.ops import Matmul
+from nnbench.ops.case import Case
+from nnbench.ops.data import Pass, make_inputs
+from nnbench.ops.tensor import Array, Arrays
+
+
+class Built(NamedTuple):
+    variant: str
+    settings: str
+    kernel_hash: str
+    amplification: float
+    """Zero unless the program sums in a transformed domain."""
+    log: str
+    seconds: float
+
+
+class Output(NamedTuple):
+    y: Array
+    trespass: str
+    built: Built
+    upload_seconds: float = 0.0
+    run_seconds: float = 0.0
+    download_seconds: float = 0.0
+
+
+class Service:
+    """The calls that the parent can make."""
+
+    _device: Backend
+    _program: Program
+    _case: Case
+
+    def __init__(self, alive: Callable[[], None]) -> None:
+        self._alive = alive
+        self._checked = b""
+
+    def devices(self, backend: str, config: Config) -> list[Device]:
+        self._backend = backends.load(backend)
+        self._backend.configure(config)
+        return self._backend.devices()
+
+    def open(self, device: Device, config: Config) -> None:
+        if device not in self.devices(device.backend, config):
+            raise RuntimeError(f"{device.name} is no longer device {device.index} of {device.backend}")
+        self._device = self._backend(device)
+        self._gpu = find_gpu(device, self._device.pci_bus)
+
+    def limits(self) -> Limits:
+        return self._compute_device.limits
+
+    @property
+    def _compute_device(self) -> ComputeDevice[Any, Any]:
+        assert isinstance(self._device, ComputeDevice)
+        return self._device
+
+    def probe(self) -> None:
+        """Some drivers list a device and then cannot compile for it."""
+        if not self._device.probed:
+            return
+        with suppress(Unsupported):
+            self.build(Case("probe", "probe", Matmul(m=1, n=1, k=1)), None)
+            self.check("integer", 0)
+            self.unload()
+
+    def build(self, case: Case, kernel: UserKernel | None, wanted: Settings | None = None) -> Built:
+        start, self._case = time.perf_counter(), case
+        if wanted:
+            self._program = self._compute_device.build_with(case.op, kernel, wanted)
+        else:
+            self._program = self._device.build(case.op, kernel)
+        self._build_seconds = time.perf_counter() - start
+        return self._built()
+
+    def _built(self) -> Built:
+        """A runtime that compiles weights in knows some of this only after an upload."""
+        program = self._program
+        seconds = self._build_seconds + program.compile_seconds
+        amplification = program.amplification if program.transform else 0.0
+        return Built(program.variant, program.settings, program.kernel_hash, amplification, program.log, seconds)
+
+    def check(self, which: Pass, seed: int) -> Output:
+        program, inputs = self._program, self._inputs(which, seed)
+        upload, _ = self._timed(lambda: program.upload(inputs))
+        program.poison(poison_byte(self._case.op.dtype, which))
+        run, _ = self._timed(program.run_plainly)
+        download, y = self._timed(program.download)
+        self._checked = y.tobytes()
+        return Output(y, program.trespass(), self._built(), upload - program.compile_seconds, run, download)
+
+    def sample(self, config: Config) -> tuple[Samples, Output | None]:
+        """Also the output after the last timed run, unless it is the one that was checked."""
+        last, clocks = time.perf_counter(), ClockWatch(self._gpu)
+
+        def alive() -> None:
+            nonlocal last
+            clocks.read()
+            if time.perf_counter() - last > min(1.0, config.timeout / 10):
+                self._alive()
+                last = time.perf_counter()
+
+        samples = sample(self._program, config, alive)
+        samples = samples.model_copy(update={"clock_mhz": clocks.mhz, "throttled": clocks.throttled})
+        after = Output(self._program.download(), self._program.trespass(), self._built())
+        host.settle()
+        return samples, after if after.trespass or after.y.tobytes() != self._checked else None
+
+    def unload(self) -> None:
+        self._program.close()
+        del self._program
+        self._checked = b""
+
+    def _inputs(self, which: Pass, seed: int) -> Arrays:
+        return make_inputs(self._case, which, seed)
+
+    def _timed(self, step: Callable[[], Any]) -> tuple[float, Any]:
+        self._alive()
+        start = time.perf_counter()
+        result = step()
+        return time.perf_counter() - start, result
+
+
+def receive(pipe: IO[bytes], messages: "queue.SimpleQueue[Any]", at_end: Callable[[], object]) -> None:
+    """For a thread: move messages from a pipe to a queue, so that a reader can wait with a time-out."""
+    try:
+        while True:
+            messages.put(pickle.load(pipe))
+    except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+        at_end()
+
+
+def main(service_name: str) -> None:
+    host.die_with_parent()  # elsewhere than Linux, the pipe's closing ends a worker whose parent died
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # whatever a driver or kernel prints must stay out of the replies
+    calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=receive, args=(requests, calls, lambda: os._exit(0)), daemon=True).start()
+
+    def reply(kind: str, value: object = None) -> None:
+        pickle.dump((kind, value), replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()
+
+    service = pkgutil.resolve_name(service_name)(lambda: reply("alive"))
+    while True:
+        name, arguments = calls.get()
+        kind, value = _answer(getattr(service, name), arguments)
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)  # a kernel's printf
+        reply(kind, value)
+        del value
+
+
+def _answer(method: Callable[..., object], arguments: tuple[Any, ...]) -> tuple[str, object]:
+    try:
+        return "ok", method(*arguments)
+    except (Unsupported, Unavailable) as error:
+        return "unsupported", str(error)
+    except CompileError as error:
+        return "compile_error", str(error)
+    except Crashed as error:
+        return "crashed", str(error)
+    except Exception as error:  # each driver's bindings have exceptions of their own
+        traceback.print_exc()
+        return "run_error", f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,6 +1,7 @@
 """What a package needs to add a backend. docs/extending.md shows how."""
 
-from nnbench.backends.base import Backend, Device, Program
+from nnbench.backends.base import Backend, Program
+from nnbench.device import Device
 from nnbench.errors import CompileError, Unavailable, Unsupported
 from nnbench.measure.sampling import Span
 from nnbench.ops import Op

@@ -12,7 +12,8 @@ from functools import partial
 
 import numpy as np
 
-from nnbench import backends, host
+from nnbench import host
+from nnbench.backends import registry
 from nnbench.config import Config
 from nnbench.errors import Unsupported
 from nnbench.job.job import prepare
@@ -99,7 +100,7 @@ def bare_us(loop: Loop) -> float:
 
 
 def main(name: str, workload: str = "quickstart") -> None:
-    backend = backends.load(name)
+    backend = registry.load(name)
     backend.configure(CONFIG)
     device = backend(backend.devices()[0])
     for case in prepare([workload], (), {}, {}).cases:

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from shapes import random_settings
 
-from nnbench import backends
+from nnbench.backends import registry
 from nnbench.backends.base import GUARD_BYTES
 from nnbench.job.job import prepare
 from nnbench.kernels.core.variants import VARIANTS
@@ -32,7 +32,7 @@ def end_buffers_at_their_guard_bands(device):
 
 
 def main(name, wanted, workload, limits):
-    backend = backends.load(name)
+    backend = registry.load(name)
     backend.limit_threads(2)
     device = backend(next(each for each in backend.devices() if wanted in each.name))
     device.limits = replace(device.limits, **json.loads(limits))

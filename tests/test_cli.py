@@ -10,9 +10,9 @@ import pytest
 from support import COMMAND, INSTANT, cases_of, cli
 
 import nnbench
-from nnbench.backends import Device
 from nnbench.cli.render.table import show_results
 from nnbench.config import Config
+from nnbench.device import Device
 from nnbench.ops import OPS
 from nnbench.workers import discovery
 

@@ -20,7 +20,7 @@ from test_runs import gone, rounds, start, wait_for
 
 import nnbench
 from nnbench.cli import main
-from nnbench.cluster import calls, connection
+from nnbench.cluster import calls, connection, remote_call
 from nnbench.job.job import prepare
 from nnbench.job.observer import Observer
 from nnbench.session import execute

@@ -12,7 +12,6 @@ from conform_faults import Driverless, Planted
 from support import INSTANT, ROOT, page
 
 import nnbench
-from nnbench.backends import Device
 from nnbench.cli import main
 from nnbench.cli.render.progress import Meter
 from nnbench.config import Config
@@ -24,6 +23,7 @@ from nnbench.conform.inputs import CHUNK, special
 from nnbench.conform.request import Request, prepare
 from nnbench.conform.scalars import INT, SHORT
 from nnbench.conform.service import TIMED_INPUTS
+from nnbench.device import Device
 from nnbench.workers.process import Worker
 
 

@@ -8,7 +8,7 @@ from shapes import DTYPES
 from support import ROOT, cases_of, example, failures, page
 
 import nnbench
-from nnbench.backends import BACKENDS
+from nnbench.backends.registry import BACKENDS
 from nnbench.config import Config
 from nnbench.kernels.core.variants import SETTINGS, VARIANTS
 from nnbench.measure.summary import ADVICE

@@ -14,6 +14,7 @@ from nnbench.backends.compute.device import _require_fit
 from nnbench.errors import Unsupported
 from nnbench.kernels import builtin
 from nnbench.kernels.conv import winograd
+from nnbench.kernels.core.language import OPENCL_C, VULKAN_GLSL
 from nnbench.kernels.core.launch import HOPPER_ONLY, Limits, MatrixCores
 from nnbench.measure.check import check
 from nnbench.measure.expected import Expected
@@ -22,17 +23,17 @@ from nnbench.ops.case import Case
 from nnbench.ops.data import make_inputs
 from nnbench.tuning.search import Search
 
-AMPERE = Limits("opencl", False, 1024, (1024, 1024, 64), (2**31 - 1,) * 3, 49152, 2**34, None, 108, nvidia=True)
+AMPERE = Limits(OPENCL_C, False, 1024, (1024, 1024, 64), (2**31 - 1,) * 3, 49152, 2**34, None, 108, nvidia=True)
 AMPERE = replace(AMPERE, matrix_cores=MatrixCores(16, 16, 16, 32, 49152))
 HOPPER = replace(AMPERE, units=132, matrix_cores=MatrixCores(16, 16, 16, 32, 227 * 1024, hopper=True))
-PHONE = Limits("vulkan", False, 128, (128, 128, 64), (65535,) * 3, 16384, 2**27, None, 4)
-CPU = Limits("opencl", True, 4096, (4096,) * 3, (2**31 - 1,) * 3, 2**20, 2**32, None, 2, lanes=16)
+PHONE = Limits(VULKAN_GLSL, False, 128, (128, 128, 64), (65535,) * 3, 16384, 2**27, None, 4)
+CPU = Limits(OPENCL_C, True, 4096, (4096,) * 3, (2**31 - 1,) * 3, 2**20, 2**32, None, 2, lanes=16)
 
 
 @pytest.mark.parametrize("limits", [HOPPER, PHONE, CPU], ids=["hopper", "phone", "cpu"])
 def test_any_settings_fit_the_device_and_can_be_typed_back(limits):
     rng = random.Random(1)
-    for case in every_kind(limits.language, largest=300)[::2]:
+    for case in every_kind(limits.language.name, largest=300)[::2]:
         op = OPS[case["op"]].model_validate({key: case[key] for key in case.keys() - {"name", "op"}})
         plan = builtin.plan(op, limits, random_settings(op, limits, rng, {}))
         for launch in plan.launches:

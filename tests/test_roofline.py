@@ -8,9 +8,9 @@ import pytest
 from support import INSTANT
 
 import nnbench
-from nnbench.backends import Device
 from nnbench.backends.common import clocks
 from nnbench.config import resolve
+from nnbench.device import Device
 from nnbench.job.observer import Observer
 from nnbench.measure.sampling import Samples
 from nnbench.measure.summary import summarise

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from nnbench import InputError
-from nnbench.backends import Device
 from nnbench.cli.render.table import show_results
 from nnbench.cluster.assignment import Shares
 from nnbench.cluster.members import admit
+from nnbench.device import Device
 from nnbench.job.job import prepare
 from nnbench.measure.sampling import Samples
 from nnbench.results.journal import Journal

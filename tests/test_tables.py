@@ -10,7 +10,7 @@ from made import H100
 from support import cases_of, example
 
 import nnbench
-from nnbench.backends import Device
+from nnbench.device import Device
 from nnbench.job.job import Target, prepare
 from nnbench.results.csv_file import write_results
 from nnbench.results.journal import Journal

@@ -12,6 +12,7 @@ import pytest
 from support import COMMAND, INSTANT, cli
 
 import nnbench
+from nnbench.backends.registry import languages
 from nnbench.config import resolve
 from nnbench.errors import InputError
 from nnbench.job.job import prepare
@@ -150,6 +151,7 @@ def test_another_file_is_not_taken_for_a_cache(content, message):
 
 def test_no_options_is_one_of_the_options(workload):
     Path("relu.cl").write_text(SOURCE)
-    kernel = read_kernel_file(Path(workload(json.dumps(KERNEL | {"tune": {"options": ["", "-cl-mad-enable"]}}))))
+    file = workload(json.dumps(KERNEL | {"tune": {"options": ["", "-cl-mad-enable"]}}))
+    kernel = read_kernel_file(Path(file), languages())
     search = Search(partial(user.plan, kernel, Elementwise(fn="relu", channels=4)), {})
     assert [each.plan.launches[0].options for each in search.take(9)] == [(), ("-cl-mad-enable",)]

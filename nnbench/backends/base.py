@@ -1,10 +1,10 @@
 """What a backend must do. It has no timing policy and checks no result."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar
 
 from nnbench.config import Config
+from nnbench.device import Device
 from nnbench.errors import Unsupported
 from nnbench.measure.expected import LIBRARY_AMPLIFICATION
 from nnbench.measure.sampling import Span
@@ -14,21 +14,10 @@ from nnbench.ops.tensor import Array, Arrays
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel
 
-Kind = Literal["gpu", "other", "cpu"]
-
 GUARD_BYTES = 4096
 """Either side of each buffer. Also a multiple of every device's alignment."""
 GUARD = 0xFF
 """As a float this is a NaN, so a read outside a tensor spoils the result too."""
-
-
-@dataclass(frozen=True)
-class Device:
-    backend: str
-    index: int
-    name: str
-    kind: Kind
-    driver: str
 
 
 class Program(ABC):

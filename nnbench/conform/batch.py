@@ -27,19 +27,19 @@ def padded(count: int) -> int:
 
 
 def kernel(rows: Sequence[Row], limits: Limits, ftz: bool) -> Launch:
-    conversion, opencl = rows[0].conversion, limits.language == "opencl"
+    conversion, shader = rows[0].conversion, limits.language.shader
     local = min(_LINE, power_of_two(min(limits.group_size, limits.group_shape[0]) + 1) // 2)
-    source = _template("opencl" if opencl else "glsl").render(
+    source = _template("glsl" if shader else "opencl").render(
         rows=rows,
         source=conversion.source,
         to=conversion.to,
         function=conversion.function,
-        language=limits.language,
+        language=limits.language.name,
         line=_LINE,
         local=local,
         poison=hex(_POISON),
     )
-    options = ("-cl-denorms-are-zero",) if ftz and opencl else ()
+    options = ("-cl-denorms-are-zero",) if ftz and not shader else ()
     return Launch(source, "conform", (_LINE, 1, 1), (local, 1, 1), ("xs", "ys"), options, step=0)
 
 
@@ -54,9 +54,9 @@ class Batch:
     def __init__(self, device: ComputeDevice[Any, Any], rows: Sequence[Row], launch: Launch) -> None:
         self.rows, self._device, self._launch = rows, device, launch
         self._kernel, self.log = device.compile(launch)
-        conversion, opencl = rows[0].conversion, device.limits.language == "opencl"
+        conversion, shader = rows[0].conversion, device.limits.language.shader
         self._result = conversion.to.storage
-        self._stored = [np.dtype(each.storage if opencl else "uint32") for each in (conversion.source, conversion.to)]
+        self._stored = [np.dtype("uint32" if shader else each.storage) for each in (conversion.source, conversion.to)]
         self._buffers: tuple[Any, ...] = ()
         self._count = self._room = 0
 

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
-from nnbench.backends import Device
 from nnbench.config import Config
 from nnbench.conform.cases import Row
+from nnbench.device import Device
 from nnbench.workers.process import START_SECONDS, Failure, Worker
 from nnbench.workers.service import Service
 

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from nnbench import host
+from nnbench.backends.registry import languages
 from nnbench.conform.cases import Conversion, Row, in_shaders
 from nnbench.conform.crew import Crew, Task, Watcher
 from nnbench.conform.inputs import Depth
@@ -74,7 +75,7 @@ class _Target:
     def check(self, recorded: Callable[[], None]) -> None:
         options = self._request.options
         for row in self.rows:
-            if self._device.backend != "opencl" and not in_shaders(row) and not self._outcomes(row):
+            if languages()[self._device.backend].shader and not in_shaders(row) and not self._outcomes(row):
                 self._answered(row, Failure("unsupported", _NOT_IN_SHADERS))
         size = min(options.threads or 1, max(1, host.available_memory() // _WORKER_BYTES))
         size = size if self._device.kind == "cpu" else min(size, _MOST_GPU_WORKERS)

@@ -8,15 +8,15 @@ from datetime import UTC, datetime
 from typing import Any
 
 from nnbench import config, host, schema
-from nnbench.backends import Device
+from nnbench.backends.registry import languages
 from nnbench.config import Options
 from nnbench.conform import cases
 from nnbench.conform.cases import Row, in_shaders
 from nnbench.conform.inputs import Depth
 from nnbench.conform.journal import Plan
+from nnbench.device import Device
 from nnbench.errors import InputError, NnbenchError
 from nnbench.job.job import provenance
-from nnbench.job.targets import KERNEL_BACKENDS
 from nnbench.results.records import TargetRecord
 from nnbench.version import __version__
 from nnbench.workers import discovery
@@ -42,19 +42,17 @@ class Request:
 
     def rows_on(self, backend: str) -> list[Row]:
         """Shaders have few of OpenCL's conversions. Another gets a row only where its absence would puzzle."""
-        if backend == "opencl" or not (offered := {row.case for row in self.rows if in_shaders(row)}):
+        if not languages()[backend].shader or not (offered := {row.case for row in self.rows if in_shaders(row)}):
             return self.rows
         return [row for row in self.rows if in_shaders(row) or (row.case in self.named and row.case not in offered)]
 
     def names(self) -> list[str]:
-        opencl = any(each.backend == "opencl" for each in self.backends)
-        return list(dict.fromkeys(row.case for row in self.rows if opencl or in_shaders(row)))
+        every = any(not languages()[each.backend].shader for each in self.backends)
+        return list(dict.fromkeys(row.case for row in self.rows if every or in_shaders(row)))
 
     def devices(self, note: Callable[[str], None]) -> list[Device]:
         if not (devices := discovery.select(self.backends, self.options, note)):
-            raise NnbenchError(
-                f"none of {', '.join(KERNEL_BACKENDS)} is available; `nnbench devices` says how to get one"
-            )
+            raise NnbenchError(f"none of {', '.join(languages())} is available; `nnbench devices` says how to get one")
         return devices
 
     def plan(self, devices: Sequence[Device]) -> Plan:
@@ -104,8 +102,8 @@ def prepare(
     except ValueError as error:
         raise InputError(f"--samples: {error}") from None
     backends = [discovery.parse_request(text) for text in options.backend]
-    if other := next((each.backend for each in backends if each.backend not in KERNEL_BACKENDS), None):
-        raise InputError(f"{other} has no conversions to check; with -b, choose from {', '.join(KERNEL_BACKENDS)}")
-    backends = backends or [discovery.Request(name, required=False) for name in KERNEL_BACKENDS]
+    if other := next((each.backend for each in backends if each.backend not in languages()), None):
+        raise InputError(f"{other} has no conversions to check; with -b, choose from {', '.join(languages())}")
+    backends = backends or [discovery.Request(name, required=False) for name in languages()]
     depth, rounds = Depth(count, exhaustive, options.seed), options.rounds if time else 0
     return Request(rows, frozenset(patterns), backends, options, overrides, depth, ftz, rounds)

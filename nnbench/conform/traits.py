@@ -35,7 +35,7 @@ class Traits:
 
 
 def traits_of(device: ComputeDevice[Any, Any], ftz: bool) -> Traits:
-    if device.limits.language != "opencl":
+    if device.limits.language.shader:
         return Traits(shader=True, flushes=frozenset((HALF, FLOAT)))
     import pyopencl as cl
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from nnbench import config, host, schema
-from nnbench.backends import registered
+from nnbench.backends.registry import languages, registered
 from nnbench.config import Config, Options
 from nnbench.errors import InputError, NnbenchError, Unsupported, shown
-from nnbench.job.targets import KERNEL_BACKENDS, Target, on_device, parse_variants
+from nnbench.job.targets import Target, on_device, parse_variants
 from nnbench.kernels import pinning, planning
 from nnbench.kernels.core.launch import Settings
 from nnbench.kernels.core.variants import VARIANTS
@@ -34,10 +34,6 @@ from nnbench.workload.expand import expand
 from nnbench.workload.overrides import Overrides
 
 DEFAULT_WORKLOAD = "quickstart"
-_PACKAGES = (
-    *("numpy", "pyopencl", "pocl-binary-distribution", "vulkan", "PyOpenGL", "torch"),
-    *("iree-base-compiler", "iree-base-runtime", "ai-edge-litert", "onnx", "onnxruntime"),
-)
 
 
 @dataclass(frozen=True)
@@ -127,12 +123,17 @@ def prepare(
     if requests:
         requests += [Request(name) for name in needed if all(name != request.backend for request in requests)]
     else:
-        wanted = [name for name in registered() if name != "program" or options.programs]
+        wanted = [
+            name
+            for name, each in registered().items()
+            if not each.devices_option or getattr(options, each.devices_option)
+        ]
         requests = [discovery.parse_request(name)._replace(required=name in needed) for name in wanted]
-    if not any(request.backend in KERNEL_BACKENDS for request in requests):
+    if not any(request.backend in languages() for request in requests):
         for key in ("variant", "settings"):
             if getattr(options, key):
-                raise InputError(f"{key} chooses among nnbench's kernels; add a backend that runs them: -b opencl")
+                example = next(iter(languages()))
+                raise InputError(f"{key} chooses among nnbench's kernels; add a backend that runs them: -b {example}")
     # A fault in either file must show before an earlier output is replaced.
     if options.tune:
         TuningCache(options.tune_cache)
@@ -145,7 +146,7 @@ def prepare(
 def _kernels(files: Sequence[str], cases: list[Case]) -> list[UserKernel]:
     kernels: dict[tuple[str, str], UserKernel] = {}
     for file in dict.fromkeys(files):
-        kernel = read_kernel_file(Path(file))
+        kernel = read_kernel_file(Path(file), languages())
         header = kernel.header
         if kernels.setdefault((header.backend, kernel.name), kernel) is not kernel:
             raise InputError(f"{file}: another {header.backend} kernel is named {shown(kernel.name)}; rename one")
@@ -187,7 +188,7 @@ def _target_record(target: Target) -> TargetRecord:
 
 def provenance() -> dict[str, Any]:
     versions = {}
-    for package in _PACKAGES:
+    for package in (package for each in registered().values() for package in each.packages):
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return {

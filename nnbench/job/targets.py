@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import get_args
 
-from nnbench.backends import Device
+from nnbench.backends.registry import languages
+from nnbench.device import Device
 from nnbench.errors import InputError, shown, suggest
-from nnbench.kernels.core.launch import Language
 from nnbench.kernels.core.variants import VARIANTS
 from nnbench.kernels.user.file import UserKernel
 from nnbench.ops import OPS
@@ -16,7 +15,6 @@ from nnbench.schema import word
 BUILTIN = "builtin"
 UNTUNED = "untuned"
 """The built-in kernels once more, left out of the search."""
-KERNEL_BACKENDS: tuple[str, ...] = get_args(Language)
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Target:
     @property
     def has_kernels(self) -> bool:
         """Whether nnbench plans its launches, and no library."""
-        return self.device.backend in KERNEL_BACKENDS
+        return self.device.backend in languages()
 
     def runs(self, case: Case) -> bool:
         return case.op.name in self.ops
@@ -60,7 +58,7 @@ def parse_variants(typed: Sequence[str], cases: Sequence[Case], kernels: Sequenc
 
 def on_device(device: Device, variants: Sequence[str], kernels: Sequence[UserKernel]) -> Iterator[Target]:
     """The ops that have none of the variants keep their built-in rows, so that a network stays whole."""
-    variants = variants if device.backend in KERNEL_BACKENDS else []
+    variants = variants if device.backend in languages() else []
     forced = [name for name in variants if name in VARIANTS]
     replaced = {op for name in forced for op in VARIANTS[name].ops if BUILTIN not in variants}
     yield Target(device, ops=frozenset(OPS) - replaced)

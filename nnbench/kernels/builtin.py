@@ -14,6 +14,7 @@ from nnbench.kernels.recurrent import lstm
 from nnbench.kernels.rowwise import planner as rows
 from nnbench.kernels.window import planner as window
 from nnbench.ops import Conv, Dense, Depthwise, Elementwise, Lstm, Matmul, Norm, Op, Pool, Reshape, Resize, Softmax
+from nnbench.ops.dtypes import FLOAT32, INT32
 from nnbench.ops.window import WindowOp
 
 
@@ -76,11 +77,11 @@ def eviction(nbytes: int, limits: Limits) -> Launch:
     """A launch that reads a whole buffer."""
     builder = Builder(Matmul(m=1, n=1, k=1), limits)
     each, local = (1024, 1) if limits.cpu_vectors else (16, builder.group)
-    memory = Binding("memory", "memory", "int32", 4, writes=True)
+    memory = Binding("memory", "memory", INT32, 4, writes=True)
     return builder.launch("evict", [memory], nbytes // (16 * each * local), local, each=each)
 
 
 def hold(limits: Limits) -> Launch:
     """A launch that does nothing for as many turns of a loop as its `step`."""
-    spun = Binding("spun", "spun", "float32", reads=False, writes=True)
+    spun = Binding("spun", "spun", FLOAT32, reads=False, writes=True)
     return Builder(Matmul(m=1, n=1, k=1), limits).launch("hold", [spun], 1, 1, step=0)

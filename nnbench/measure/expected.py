@@ -7,7 +7,7 @@ import numpy as np
 
 from nnbench import host
 from nnbench.errors import Unsupported
-from nnbench.ops import Op, quant
+from nnbench.ops import Op
 from nnbench.ops.case import Case
 from nnbench.ops.data import Pass, make_inputs
 from nnbench.ops.tensor import Array, Arrays
@@ -44,7 +44,7 @@ class Tolerance:
 
 def require_reference(op: Op) -> None:
     """Raise Unsupported, before anything is allocated, if the case cannot be checked."""
-    if op.dtype in quant.LIMITS and not op.quantised:
+    if not op.dtype.is_float and not op.quantised:
         raise Unsupported(f"{op.name} has no quantised definition; it takes float32 and float16")
     inputs = sum(tensor.size for tensor in op.inputs())
     host.require_memory(inputs * _INPUT_BYTES + op.output().size * _OUTPUT_BYTES, "checking this case")
@@ -112,7 +112,7 @@ class Expected:
                 given: Array = archive["y"].astype(y.dtype).astype(np.float64).reshape(y.shape)
                 return given
         if y.quant:
-            steps: Array = np.clip(np.rint(self._real / y.quant.scale) + y.quant.zero_point, *quant.LIMITS[y.dtype])
+            steps: Array = np.clip(np.rint(self._real / y.quant.scale) + y.quant.zero_point, *y.dtype.limits)
             return steps
         overflows = np.isinf(self._real.astype(y.dtype)) if self.which == "tensors" or y.dtype == "float16" else False
         return np.where(overflows, self._real * np.inf, self._real) if np.any(overflows) else self._real

@@ -3,16 +3,20 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 from pydantic import Field, model_validator
 
 from nnbench.ops import quant
+from nnbench.ops.dtypes import DTYPES, FLOAT32, DType, TypeName
 from nnbench.ops.quant import Quant
-from nnbench.ops.tensor import Array, Arrays, DType, Tensor
+from nnbench.ops.tensor import Array, Arrays, Tensor
 from nnbench.schema import Conflict, Schema, Size, choice
 
 Layout = Literal["NCHW", "NHWC"]
+Sizes: TypeAlias = Array | float
+"""One for each element of an output, or one for all."""
+Each = TypeVar("Each")
 
 INTEGER_PEAK = 3
 """The largest magnitude among the values of the integer pass."""
@@ -29,24 +33,41 @@ class Op(Schema):
     ck_variables: ClassVar[dict[str, str]] = {}
     """ck-nntest's variables and the parameters they set."""
 
-    dtype: Annotated[DType, choice(DType)] = Field("float32", description="float32, float16, uint8 or int8")
+    output_names: ClassVar[tuple[str, ...]] = ("y",)
+
+    dtype: TypeName = Field(FLOAT32, description=f"{', '.join(DTYPES[:-1])} or {DTYPES[-1]}")
 
     @abstractmethod
     def inputs(self) -> list[Tensor]: ...
 
     @abstractmethod
-    def output(self) -> Tensor: ...
+    def output(self) -> Tensor:
+        """y, which is the only output of most ops."""
+
+    def outputs(self) -> list[Tensor]:
+        """An op with several overrides this, and lists them in `output_names`."""
+        return [self.output()]
+
+    def all_tensors(self) -> list[Tensor]:
+        return [*self.inputs(), *self.outputs()]
+
+    def by_output(self, values: Each | dict[str, Each]) -> dict[str, Each]:
+        """Whatever is given for each output comes by name where there are several, and may come bare for one."""
+        return values if isinstance(values, dict) else dict.fromkeys(self.output_names, values)
 
     @abstractmethod
     def flops(self) -> int: ...
 
     @abstractmethod
-    def reference(self, values: Arrays) -> Array:
+    def reference(self, values: Arrays) -> Array | Arrays:
         """The result in float64, from float64 inputs in logical order."""
 
     @abstractmethod
-    def magnitude(self, values: Arrays, y: Array) -> Array | float:
-        """What float32 rounding errors scale with at each element: for a sum, its terms' absolute values."""
+    def magnitude(self, values: Arrays, y: Any) -> Sizes | dict[str, Sizes]:
+        """What float32 rounding errors scale with at each element: for a sum, its terms' absolute values.
+
+        `y` is what `reference` returned.
+        """
 
     def terms(self) -> int:
         """How many terms the longest sum has."""
@@ -56,7 +77,7 @@ class Op(Schema):
         """Roundings to allow beyond the usual ones, where generated terms do not cancel."""
         return 0.0
 
-    def staged(self, values: Arrays, y: Array) -> Array | float:
+    def staged(self, values: Arrays, y: Any) -> Sizes | dict[str, Sizes]:
         """The size of what a library may round to the output's type on the way, besides y itself."""
         return 0.0
 
@@ -85,7 +106,7 @@ class Op(Schema):
 
     @property
     def quantised(self) -> bool:
-        return self.dtype in quant.LIMITS and bool(quantised_tensors(type(self)))
+        return not self.dtype.is_float and bool(quantised_tensors(type(self)))
 
     @property
     def copies(self) -> bool:
@@ -93,10 +114,18 @@ class Op(Schema):
         return self.only_selects() and (not self.quantised or self.quant("x") == self.quant("y"))
 
     def bytes_moved(self) -> int:
-        return sum(tensor.nbytes for tensor in (*self.inputs(), self.output()))
+        return sum(tensor.nbytes for tensor in self.all_tensors())
+
+    def dtype_of(self, name: str) -> DType:
+        """An op overrides this where one of its tensors has another type than x."""
+        return self.dtype
+
+    def is_quantised(self, name: str) -> bool:
+        return not self.dtype_of(name).is_float and name in quantised_tensors(type(self))
 
     def tensor(self, name: str, *shape: int, **details: Any) -> Tensor:
-        return Tensor(name, shape, self.dtype, quant=self.quant(name) if self.quantised else None, **details)
+        scaled = self.quant(name) if self.is_quantised(name) else None
+        return Tensor(name, shape, self.dtype_of(name), quant=scaled, output=name in self.output_names, **details)
 
     def quant(self, name: str) -> Quant:
         """A tensor's quantisation: what the user gave, completed by the defaults."""
@@ -109,28 +138,28 @@ class Op(Schema):
 
     def scale(self, name: str) -> float:
         """What one stored unit of a tensor stands for: 1 in a float type."""
-        return self.quant(name).scale if self.quantised else 1.0
+        return self.quant(name).scale if self.is_quantised(name) else 1.0
 
     def default_quant(self, name: str) -> Quant:
         if name != "y":
-            return Quant((_INPUT_SCALE,), _INPUT_ZERO_POINT + quant.LIMITS[self.dtype][0])
+            return Quant((_INPUT_SCALE,), _INPUT_ZERO_POINT + self.dtype_of(name).limits[0])
         if (reach := self.output_range()) is None:
             return self.quant("x")
-        return quant.from_range(min(reach[0], 0.0), max(reach[1], 1e-12), self.dtype)
+        return quant.from_range(min(reach[0], 0.0), max(reach[1], 1e-12), self.dtype_of(name))
 
     def quant_from_range(self, name: str, low: float, high: float) -> Quant:
-        return quant.from_range(low, high, self.dtype)
+        return quant.from_range(low, high, self.dtype_of(name))
 
     def offsets(self, name: str, constant: bool = False) -> tuple[int, int]:
         """The range of a generated tensor's stored values, less its zero point."""
         given = self.quant(name)
-        low, high = quant.drawn_range(given, self.dtype, constant)
+        low, high = quant.drawn_range(given, self.dtype_of(name), constant)
         return low - given.zero_point, high - given.zero_point
 
     def parameters(self) -> dict[str, Any]:
         """Every parameter that has a value, with the default scales and zero points worked out."""
-        values = dict(self)
-        for name in quantised_tensors(type(self)) if self.quantised else ():
+        values = self._plain()
+        for name in filter(self.is_quantised, quantised_tensors(type(self))):
             given = self.quant(name)
             values[f"{name}_zero_point"] = given.zero_point
             if len(given.scales) == 1:
@@ -140,8 +169,8 @@ class Op(Schema):
     def identity(self) -> dict[str, Any]:
         """The parameters that are not at their defaults."""
         defaults = _defaults(type(self))
-        values = {key: value for key, value in vars(self).items() if value != defaults[key]}
-        for name in quantised_tensors(type(self)) if self.quantised else ():
+        values = {key: value for key, value in self._plain().items() if value != defaults[key]}
+        for name in filter(self.is_quantised, quantised_tensors(type(self))):
             given, default = self.quant(name), self.default_quant(name)
             if given.scales == default.scales:
                 values.pop(f"{name}_scale", None)
@@ -149,13 +178,16 @@ class Op(Schema):
                 values.pop(f"{name}_zero_point", None)
         return values
 
+    def _plain(self) -> dict[str, Any]:
+        return {key: value.name if type(value) is DType else value for key, value in vars(self).items()}
+
     @model_validator(mode="after")
     def _resolve_quantisation(self) -> Self:
         """Turn ranges into scales and zero points. A float type drops all three, so one sweep can mix types."""
         values = vars(self)
         for name in quantised_tensors(type(self)):
             scale, zero_point, span = keys = [f"{name}_{suffix}" for suffix in quant.SUFFIXES]
-            if not self.quantised:
+            if not self.is_quantised(name):
                 values.update(dict.fromkeys(keys))
                 continue
             if values[span] is not None:
@@ -165,9 +197,9 @@ class Op(Schema):
                 per_channel = type(self).model_fields[scale].annotation != float | None
                 values[scale] = derived.scales if per_channel else derived.scale
                 values[zero_point], values[span] = derived.zero_point, None
-            low, high = quant.LIMITS[self.dtype]
+            low, high = (dtype := self.dtype_of(name)).limits
             if values[zero_point] is not None and not low <= values[zero_point] <= high:
-                raise Conflict(f"{zero_point} must be from {low} to {high} for {self.dtype}", zero_point, "dtype")
+                raise Conflict(f"{zero_point} must be from {low} to {high} for {dtype}", zero_point, "dtype")
         return self
 
 

@@ -9,11 +9,11 @@ from nnbench import host
 from nnbench.ops import quant
 from nnbench.ops.base import INTEGER_PEAK
 from nnbench.ops.case import Case
+from nnbench.ops.dtypes import FLOAT16, INT32
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
 Pass = Literal["integer", "real", "tensors"]
 
-_SMALLEST_NORMAL_HALF = 2.0**-14
 _BLOCK = 2**21
 
 
@@ -31,7 +31,7 @@ def make_inputs(case: Case, which: Pass, seed: int) -> Arrays:
     inputs = {}
     for index, tensor in enumerate(case.op.inputs()):
         if tensor.name in own:
-            inputs[tensor.name] = own[tensor.name].astype(tensor.dtype).reshape(tensor.shape)
+            inputs[tensor.name] = own[tensor.name].astype(tensor.dtype.numpy).reshape(tensor.shape)
             continue
         inputs[tensor.name] = _generate(case, tensor, which, [seed, index, which == "integer"])
     return inputs
@@ -39,7 +39,7 @@ def make_inputs(case: Case, which: Pass, seed: int) -> Arrays:
 
 def _generate(case: Case, tensor: Tensor, which: Pass, seed: list[int]) -> Array:
     """Each block has a seed of its own, so the values are the same on any number of cores."""
-    values = np.empty(tensor.size, tensor.dtype)
+    values = np.empty(tensor.size, tensor.dtype.numpy)
 
     def fill(start: int) -> None:
         block, random = values[start : start + _BLOCK], np.random.default_rng([*seed, start // _BLOCK])
@@ -59,26 +59,26 @@ def _integers(tensor: Tensor, random: np.random.Generator, size: int, exact: boo
     values = random.integers(-INTEGER_PEAK, INTEGER_PEAK, size, np.int8)
     values += values >= 0
     # Weights of an inexact op keep their size, or a recurrent one would amplify every rounding error.
-    step = 1.0 if exact or not tensor.constant else max(tensor.spread / 2, _SMALLEST_NORMAL_HALF)
-    return np.asarray(np.multiply(values, step, dtype=tensor.dtype))
+    step = 1.0 if exact or not tensor.constant else max(tensor.spread / 2, FLOAT16.smallest_normal)
+    return np.asarray(np.multiply(values, step, dtype=tensor.dtype.numpy))
 
 
 def _reals(tensor: Tensor, random: np.random.Generator, size: int) -> Array:
     values = random.random(size, np.float32)
     values -= np.float32(0.5)
     values *= np.float32(math.sqrt(12) * tensor.spread)
-    if tensor.dtype == "float16":  # a driver may flush denormals
-        values[np.abs(values) < _SMALLEST_NORMAL_HALF] = 0
+    if tensor.dtype.is_narrow_float:  # a driver may flush denormals
+        values[np.abs(values) < tensor.dtype.smallest_normal] = 0
     return values
 
 
 def _quantised(tensor: Tensor, given: quant.Quant, random: np.random.Generator, size: int, extreme: bool) -> Array:
     """Small integers would all round to y's zero point, so the first pass takes the range's ends instead."""
-    if tensor.dtype == "int32":
+    if tensor.dtype == INT32:
         reach = math.ceil(math.sqrt(3) * tensor.spread)
         return np.asarray(random.integers(-reach, reach, size, np.int32, endpoint=True))
     low, high = quant.drawn_range(given, tensor.dtype, tensor.constant)
     if extreme:
-        ends = np.array([low, high], tensor.dtype)
+        ends = np.array([low, high], tensor.dtype.numpy)
         return np.asarray(np.where(random.integers(0, 2, size, np.uint8), ends[1], ends[0]))
-    return np.asarray(random.integers(low, high, size, np.dtype(tensor.dtype), endpoint=True))
+    return np.asarray(random.integers(low, high, size, tensor.dtype.numpy, endpoint=True))

@@ -84,7 +84,7 @@ class Matmul(Op):
     def default_quant(self, name: str) -> Quant:
         default = super().default_quant(name)
         # A b that is nearly centred keeps long sums near zero, where y's range can hold them.
-        return Quant(default.scales, quant.LIMITS[self.dtype][0] + 127) if name == "b" else default
+        return Quant(default.scales, self.dtype_of(name).limits[0] + 127) if name == "b" else default
 
     def _product(self, a: Array, b: Array, factor: float) -> Array:
         y: Array = (a.swapaxes(1, 2) if self.transpose_a else a) @ (b.swapaxes(1, 2) if self.transpose_b else b)

@@ -8,8 +8,8 @@ import numpy as np
 
 from nnbench import schema
 from nnbench.errors import shown
+from nnbench.ops.dtypes import DType
 
-LIMITS = {"uint8": (0, 255), "int8": (-128, 127)}
 SUFFIXES = ("scale", "zero_point", "range")
 
 SIGMAS = 3.0
@@ -33,21 +33,22 @@ def single(value: float) -> float:
     return float(np.float32(value))
 
 
-def from_range(low: float, high: float, dtype: str) -> Quant:
-    scale = (np.float32(high) - np.float32(low)) / np.float32(255)
-    zero_point = int(np.clip(np.rint(-np.float32(low) / scale), 0, 255))
-    return Quant((float(scale),), zero_point + LIMITS[dtype][0])
+def from_range(low: float, high: float, dtype: DType) -> Quant:
+    least, most = dtype.limits
+    scale = (np.float32(high) - np.float32(low)) / np.float32(most - least)
+    zero_point = int(np.clip(np.rint(-np.float32(low) / scale), 0, most - least))
+    return Quant((float(scale),), zero_point + least)
 
 
-def drawn_range(quant: Quant, dtype: str, constant: bool) -> tuple[int, int]:
+def drawn_range(quant: Quant, dtype: DType, constant: bool) -> tuple[int, int]:
     """The stored values that generated data covers.
 
     Weights are drawn evenly about their zero point where that leaves most of the range, so that long sums
     stay centred.
     """
-    low, high = LIMITS[dtype]
+    low, high = dtype.limits
     reach = min(quant.zero_point - low, high - quant.zero_point)
-    return (quant.zero_point - reach, quant.zero_point + reach) if constant and reach >= 64 else (low, high)
+    return (quant.zero_point - reach, quant.zero_point + reach) if constant and 4 * reach > high - low else (low, high)
 
 
 def product_moments(first: tuple[int, int], second: tuple[int, int], terms: int) -> tuple[float, float]:

@@ -2,16 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nnbench.ops.dtypes import DType, named
 from nnbench.ops.quant import Quant
 
 Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = dict[str, Array]
-DType = Literal["float32", "float16", "uint8", "int8"]
 
 
 @dataclass(frozen=True)
@@ -19,13 +19,18 @@ class Tensor:
     name: str
     shape: tuple[int, ...]
     """In logical order: NCHW for images, whatever the layout."""
-    dtype: str
+    dtype: DType
     channels_last: bool = False
     constant: bool = False
     """Known when a network is loaded, so a backend may repack it outside the timed region."""
     spread: float = 1.0
     """The standard deviation of generated values, in stored units for int32."""
     quant: Quant | None = None
+    output: bool = False
+    """Whether the op writes it."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", named(self.dtype))  # a plug-in may give a type's name
 
     @property
     def size(self) -> int:
@@ -33,7 +38,7 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        return self.size * np.dtype(self.dtype).itemsize
+        return self.dtype.nbytes(self.size)
 
     @property
     def device_shape(self) -> tuple[int, ...]:
@@ -45,6 +50,13 @@ class Tensor:
     def to_logical(self, stored: Array) -> Array:
         shaped = stored.reshape(self.device_shape)
         return shaped.transpose(0, 3, 1, 2) if self.channels_last else shaped
+
+    def to_bytes(self, logical: Array) -> Array:
+        """The tensor as a device's memory holds it."""
+        return self.to_device(logical).reshape(-1).view(np.uint8)
+
+    def from_bytes(self, data: Array) -> Array:
+        return self.to_logical(data.view(self.dtype.numpy))
 
     def real(self, stored: Array) -> Array:
         """What the stored values stand for, in float64."""

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from nnbench.ops import quant
 from nnbench.ops.base import INTEGER_PEAK, Op
+from nnbench.ops.dtypes import INT32
 from nnbench.ops.quant import Quant, QuantisedXY, Range, Scales, ZeroPoint
 from nnbench.ops.tensor import Array, Arrays, Tensor
 from nnbench.schema import Conflict, Flag, choice
@@ -37,6 +38,11 @@ class Weighted(QuantisedXY, Op):
     def contract(self, x: Array, w: Array) -> Array:
         """The sums of products, with output channels on axis 1."""
 
+    @property
+    def per_channel(self) -> bool:
+        """Whether each output channel's weights have a scale of their own. Signed ones do, and are symmetric."""
+        return self.is_quantised("w") and self.dtype_of("w").limits[0] < 0
+
     def constants(self, *shape: int, channels_last: bool = False) -> list[Tensor]:
         """The weights, given one filter's shape, and the bias."""
         spread = 2 / math.sqrt(self.terms())  # sums then straddle both ends of relu6
@@ -47,7 +53,7 @@ class Weighted(QuantisedXY, Op):
             return [w, self.tensor("bias", self.filters, constant=True)]
         scales = Quant(tuple(self.quant("x").scale * scale for scale in self.quant("w").scales), 0)
         spread = min(self._sum_moments()[1] / 4, 2**28)
-        return [w, Tensor("bias", (self.filters,), "int32", constant=True, spread=spread, quant=scales)]
+        return [w, Tensor("bias", (self.filters,), INT32, constant=True, spread=spread, quant=scales)]
 
     def flops(self) -> int:
         return 2 * self.output().size * self.terms()
@@ -77,14 +83,14 @@ class Weighted(QuantisedXY, Op):
         if name != "w":
             return super().default_quant(name)
         scale = 2.0 ** -round(4.5 + math.log2(self.terms()) / 2)  # sums of about 2, as for the float types
-        if self.dtype == "uint8":
+        if not self.per_channel:
             return Quant((scale,), _UINT8_WEIGHT_ZERO_POINT)
         cycle = tuple(scale * factor for factor in _SCALE_CYCLE)
         return Quant((cycle * (self.filters // len(cycle) + 1))[: self.filters], 0)
 
     def quant_from_range(self, name: str, low: float, high: float) -> Quant:
-        if name == "w" and self.dtype == "int8":
-            return Quant((quant.single(max(-low, high) / 127),), 0)
+        if name == "w" and self.per_channel:
+            return Quant((quant.single(max(-low, high) / self.dtype_of(name).limits[1]),), 0)
         return super().quant_from_range(name, low, high)
 
     def multipliers(self) -> Array:
@@ -100,11 +106,11 @@ class Weighted(QuantisedXY, Op):
 
     @model_validator(mode="after")
     def _weights_follow_the_type(self) -> Self:
-        if self.dtype == "int8" and self.w_zero_point:
+        if self.per_channel and self.w_zero_point:
             raise Conflict("int8 weights are symmetric: leave w_zero_point out", "w_zero_point", "dtype")
-        if self.dtype == "int8" and self.filters > 2**20:
+        if self.per_channel and self.filters > 2**20:
             raise Conflict("int8 allows at most 1,048,576 output channels, each with its own scale", "dtype")
-        if self.w_scale and len(self.w_scale) not in (1, self.filters if self.dtype == "int8" else 1):
+        if self.w_scale and len(self.w_scale) not in (1, self.filters if self.per_channel else 1):
             raise Conflict(
                 f"w_scale has {len(self.w_scale)} values; give one, or for int8 one for each of the "
                 f"{self.filters} output channels",

@@ -3,7 +3,7 @@
 import socket
 from collections.abc import Sequence
 
-from nnbench.backends import Device
+from nnbench.device import Device
 from nnbench.ops import Op
 from nnbench.results import store
 from nnbench.results.records import Ceiling

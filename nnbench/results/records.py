@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from nnbench.backends import Device
+from nnbench.device import Device
 from nnbench.errors import InputError
 from nnbench.measure.sampling import Samples
 

@@ -9,9 +9,9 @@ from typing import Any, Literal
 import numpy as np
 
 from nnbench import host
-from nnbench.backends import Device
 from nnbench.backends.compute.device import PlanProgram
 from nnbench.config import Config
+from nnbench.device import Device
 from nnbench.job.job import Job, prepare
 from nnbench.job.observer import Observer
 from nnbench.job.targets import Target

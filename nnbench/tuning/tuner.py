@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from nnbench.backends import Device
+from nnbench.device import Device
 from nnbench.errors import StorageError, Unsupported
 from nnbench.job.job import Job
 from nnbench.job.observer import Observer

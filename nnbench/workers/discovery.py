@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
 from nnbench import host
-from nnbench.backends import Device, registered
-from nnbench.backends.base import Kind
+from nnbench.backends.registry import registered
 from nnbench.config import Config
+from nnbench.device import Device, Kind
 from nnbench.errors import InputError, shown, suggest
 from nnbench.workers.process import START_SECONDS, Failure, Worker
 
@@ -24,7 +24,7 @@ def parse_request(text: str) -> Request:
     backend, _, device = (part.strip().lower() for part in text.partition(":"))
     if backend not in registered():
         raise InputError(f"unknown backend {shown(backend)}; {suggest(backend, registered())}")
-    return Request(backend, device or ("all" if backend == "program" else ""))
+    return Request(backend, device or ("all" if registered()[backend].devices_option else ""))
 
 
 class Scout:

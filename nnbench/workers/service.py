@@ -12,11 +12,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
-from nnbench import backends, host
-from nnbench.backends import Backend, Device, Program
+from nnbench import host
+from nnbench.backends import registry
+from nnbench.backends.base import Backend, Program
 from nnbench.backends.common.clocks import ClockWatch, find_gpu
 from nnbench.backends.compute.device import ComputeDevice
 from nnbench.config import Config
+from nnbench.device import Device
 from nnbench.errors import CompileError, Crashed, Unavailable, Unsupported
 from nnbench.kernels.core.launch import Limits, Settings
 from nnbench.kernels.user.file import UserKernel
@@ -59,7 +61,7 @@ class Service:
         self._checked = b""
 
     def devices(self, backend: str, config: Config) -> list[Device]:
-        self._backend = backends.load(backend)
+        self._backend = registry.load(backend)
         self._backend.configure(config)
         return self._backend.devices()
 

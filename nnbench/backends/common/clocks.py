@@ -7,7 +7,7 @@ from typing import Any
 
 import pynvml
 
-from nnbench.backends.base import Device
+from nnbench.device import Device
 
 _READ_SECONDS = 0.02
 _THROTTLES = (

@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyopencl as cl
 
-from nnbench.backends.base import Device, Program
+from nnbench.backends.base import Program
 from nnbench.backends.compute.device import Call, PlanProgram
 from nnbench.backends.compute.opencl.device import OpenCL
+from nnbench.device import Device
 from nnbench.errors import Unsupported
 from nnbench.kernels.core.builder import Builder
 from nnbench.kernels.core.epilogue import Finish, weighted_finish
 from nnbench.kernels.core.launch import Launch
 from nnbench.kernels.gemm.product import add_partial_sums, dense_product, matmul_product, partial_sums
 from nnbench.ops import Dense, Matmul, Op
+from nnbench.ops.dtypes import FLOAT32, UINT8
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel
@@ -63,7 +65,7 @@ class CLBlast(OpenCL):
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
         if not isinstance(op, Matmul | Dense):
             raise Unsupported("CLBlast is run for matmul and dense only")
-        if op.dtype != "float32":
+        if op.dtype != FLOAT32:
             raise Unsupported("CLBlast has no 8-bit types, and keeps float16 sums in float16")
         builder = Builder(op, self.limits)
         a, b = op.inputs()[:2]
@@ -77,7 +79,7 @@ class CLBlast(OpenCL):
         plain = product.finish == Finish(op.output())
         buffers = [a.name, b.name, "y" if plain else partial_sums(builder, product, 1).name]
         if size := self._workspace_bytes():
-            buffers.append(builder.scratch("workspace", "uint8", size).name)
+            buffers.append(builder.scratch("workspace", UINT8, size).name)
         builder.plan.launches.append(Launch("", "clblast", (1, 1, 1), None, tuple(buffers)))
         if not plain:
             add_partial_sums(builder, product, 1)

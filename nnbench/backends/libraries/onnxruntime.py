@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import onnxruntime as ort
 
-from nnbench.backends.base import Backend, Device, Kind, Program
+from nnbench.backends.base import Backend, Program
 from nnbench.backends.common.fence import Fenced
 from nnbench.backends.libraries import onnx_graph
 from nnbench.backends.libraries.model import ModelProgram
+from nnbench.device import Device, Kind
 from nnbench.errors import CompileError, Unsupported
 from nnbench.ops import Op, Pool
 from nnbench.ops.tensor import Array, Arrays

@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from nnbench import host, schema
-from nnbench.backends.base import Backend, Device, Program
+from nnbench.backends.base import Backend, Program
 from nnbench.config import Config
+from nnbench.device import Device
 from nnbench.errors import CompileError, Crashed, Unavailable, Unsupported, shown
 from nnbench.kernels.user import macros
 from nnbench.measure.sampling import Span

@@ -9,8 +9,8 @@ from rich import progress
 from rich.console import Console
 from rich.table import Column
 
-from nnbench.backends import Device
 from nnbench.cli.render.text import counted, printable
+from nnbench.device import Device
 from nnbench.job.job import Job
 from nnbench.job.observer import Observer
 from nnbench.job.targets import BUILTIN, Target

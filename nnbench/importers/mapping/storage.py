@@ -6,7 +6,7 @@ import numpy as np
 
 from nnbench.errors import Unsupported
 from nnbench.importers.mapping.graph import FLOATS, Edge, Layer, Node
-from nnbench.ops.quant import LIMITS
+from nnbench.ops import dtypes
 from nnbench.ops.tensor import Array
 
 MAX_SCALES = 16
@@ -34,7 +34,7 @@ def give_types(layer: Layer) -> list[Node]:
         return []
     y = _written(layer.y)
     every = [*tensors.values(), y]
-    if "y_scale" in form.op.model_fields and all(each.dtype in LIMITS for each in every):
+    if "y_scale" in form.op.model_fields and all(each.dtype in dtypes.QUANTISED for each in every):
         if not all(each.quantised for each in every) and first.kind not in ("MaxPool", "Resize"):
             raise Unsupported("it works on plain integers")
         if any(each.quantised and each.scales is None for each in every):
@@ -84,7 +84,7 @@ def _quantise(layer: Layer, tensors: dict[str, _Stored]) -> None:
 
 
 def _low(dtype: str) -> int:
-    return LIMITS[dtype][0]
+    return dtypes.named(dtype).limits[0]
 
 
 def _filters(layer: Layer) -> int:

@@ -16,6 +16,7 @@ from nnbench.kernels.core.templates import literal
 from nnbench.kernels.gemm import planner as gemm
 from nnbench.kernels.gemm.product import Product, dense_operand
 from nnbench.ops import Conv
+from nnbench.ops.dtypes import FLOAT32
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
 _POINTS = {2: (0, 1, -1), 4: (0, 0.75, -0.75, 1.5, -1.5)}
@@ -73,8 +74,8 @@ def plan(builder: Builder, op: Conv, finish: Finish) -> None:
     # Transformed tensors are [point, tile, channel]; but a GPU's neighbouring items must follow x along its rows.
     by_channel = op.channels_last or builder.limits.cpu
     tiles = tile_count(side) if by_channel else round_up(tile_count(side), 4)
-    spread = builder.scratch("transformed x", "float32", points * tiles * op.channels)
-    summed = builder.scratch("transformed y", "float32", points * tiles * op.filters)
+    spread = builder.scratch("transformed x", FLOAT32, points * tiles * op.channels)
+    summed = builder.scratch("transformed y", FLOAT32, points * tiles * op.filters)
     context: dict[str, Any] = {
         "side": side,
         "tiles": tiles,
@@ -86,7 +87,7 @@ def plan(builder: Builder, op: Conv, finish: Finish) -> None:
     width = builder.width(op.channels) if by_channel else 1
     bindings = [
         bind(builder.tensors["x"], width if op.channels_last else 1),
-        Binding("points", spread.name, "float32", width, reads=False, writes=True),
+        Binding("points", spread.name, FLOAT32, width, reads=False, writes=True),
     ]
     items = tiles * op.channels // width
     builder.launch_items("winograd_in", bindings, items, matrix=matrices.inputs, channels=op.channels, **context)
@@ -97,7 +98,7 @@ def plan(builder: Builder, op: Conv, finish: Finish) -> None:
 
     a = dense_operand(spread, tiles, op.channels, by_channel)
     b = dense_operand(
-        Tensor("transformed w", (points, op.channels, op.filters), "float32"), op.filters, op.channels, False
+        Tensor("transformed w", (points, op.channels, op.filters), FLOAT32), op.filters, op.channels, False
     )
     product = Product("address_matmul", points, 1, op.channels, a, b, Finish(summed), False, op.filters, 1, weights)
     if not by_channel:

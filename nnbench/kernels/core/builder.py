@@ -4,14 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from nnbench.errors import Unsupported
 from nnbench.kernels.core.launch import Launch, Limits, Option, Packed, Plan, Settings
 from nnbench.kernels.core.templates import render
 from nnbench.kernels.core.variants import SETTINGS, VARIANTS
 from nnbench.ops import Op
-from nnbench.ops.quant import LIMITS
+from nnbench.ops.dtypes import FLOAT32, INT32, DType
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
 MAX_INDEX = 2**31 - 2**20
@@ -30,7 +28,7 @@ class Binding:
 
     role: str
     buffer: str
-    dtype: str
+    dtype: DType
     width: int = 1
     zero_point: int = 0
     reads: bool = True
@@ -38,11 +36,11 @@ class Binding:
 
     @property
     def kind(self) -> str:
-        return "float" if self.dtype.startswith("float") else "int"
+        return self.dtype.kind
 
     @property
     def stored_range(self) -> tuple[int, int] | None:
-        return LIMITS.get(self.dtype)
+        return None if self.dtype.is_float or self.dtype.bits == 32 else self.dtype.limits
 
 
 class Tile(NamedTuple):
@@ -56,7 +54,7 @@ class Tile(NamedTuple):
 
 
 def bind(tensor: Tensor, width: int = 1, role: str = "") -> Binding:
-    zero_point, output = tensor.quant.zero_point if tensor.quant else 0, tensor.name == "y"
+    zero_point, output = tensor.quant.zero_point if tensor.quant else 0, tensor.output
     return Binding(role or tensor.name, tensor.name, tensor.dtype, width, zero_point, not output, output)
 
 
@@ -78,8 +76,8 @@ class Builder:
 
     def __init__(self, op: Op, limits: Limits, wanted: Settings | None = None) -> None:
         self.op, self.limits, self.plan, self._wanted = op, limits, Plan(""), wanted or {}
-        self.tensors = {tensor.name: tensor for tensor in (*op.inputs(), op.output())}
-        self.sum_dtype = "int32" if op.quantised else "float32"
+        self.tensors = {tensor.name: tensor for tensor in op.all_tensors()}
+        self.sum_dtype = INT32 if op.quantised else FLOAT32
         self.largest_group = power_of_two(min(limits.group_size, limits.group_shape[0]) + 1) // 2
         self.group = min(256, self.largest_group)
         """The largest work group that the rules use."""
@@ -123,7 +121,7 @@ class Builder:
 
     def choose_registers(self, *caps: int) -> tuple[str, ...]:
         """Compiler options. Fewer registers for each work item let more groups share a multiprocessor."""
-        if not self.limits.nvidia or self.limits.language != "opencl":
+        if not self.limits.nvidia or self.limits.language.shader:
             return ()
         cap = self.choose("registers", caps)
         return (f"-cl-nv-maxrregcount={cap}",) if cap else ()
@@ -132,15 +130,15 @@ class Builder:
         """The widest vector that divides every size."""
         return next(w for w in (self.limits.lanes, 4, 1) if all(size % w == 0 for size in sizes))
 
-    def scratch(self, name: str, dtype: str, size: int) -> Tensor:
+    def scratch(self, name: str, dtype: DType, size: int) -> Tensor:
         self.require_indexable(name, size)
         tensor = Tensor(name, (size,), dtype)
         self.plan.scratch[name] = max(tensor.nbytes, self.plan.scratch.get(name, 0))
         return tensor
 
-    def pack(self, name: str, dtype: str, size: int, make: Callable[[Arrays], Array]) -> None:
+    def pack(self, name: str, dtype: DType, size: int, make: Callable[[Arrays], Array]) -> None:
         self.require_indexable(name, size)
-        self.plan.packed[name] = Packed(size * np.dtype(dtype).itemsize, make)
+        self.plan.packed[name] = Packed(dtype.nbytes(size), make)
 
     def launch_items(
         self, template: str, bindings: list[Binding], items: int, local: int = 0, **context: Any
@@ -167,7 +165,7 @@ class Builder:
         columns = ceil_div(groups, rows)
         source = render(
             template,
-            language=self.limits.language,
+            language=self.limits.language.name,
             cpu=self.limits.cpu,
             op=self.op,
             bindings=bindings,

@@ -4,12 +4,12 @@ import hashlib
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from nnbench.errors import Unsupported, shown
+from nnbench.kernels.core.language import Language
 from nnbench.ops.tensor import Array, Arrays
 
-Language = Literal["opencl", "vulkan", "gles"]
 Triple = tuple[int, int, int]
 Option = TypeVar("Option")
 
@@ -55,7 +55,7 @@ class Limits:
     @property
     def cpu_vectors(self) -> bool:
         """Whether a work item is a plain function call, with the processor's vector registers to itself."""
-        return self.cpu and self.language == "opencl"
+        return self.cpu and not self.language.shader
 
 
 @dataclass(frozen=True)

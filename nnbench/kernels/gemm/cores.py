@@ -6,6 +6,7 @@ from nnbench.kernels.core.builder import Binding, Builder, ceil_div
 from nnbench.kernels.core.launch import HOPPER_ONLY, MatrixCores
 from nnbench.kernels.gemm.cost_model import CostModel, Traits
 from nnbench.kernels.gemm.product import Operand, Product, add_partial_sums, least_splits, outputs, pack_weights
+from nnbench.ops.dtypes import FLOAT16, INT32
 
 _CHUNK = 8
 """Halves in a load of 16 bytes."""
@@ -59,7 +60,7 @@ _MOST_FRAGMENTS, _MOST_EMULATED = 32, 4
 def costs(builder: Builder, product: Product) -> dict[tuple[Tile, int], float]:
     """Empty where the device or the operands do not suit."""
     cores = builder.limits.matrix_cores
-    if not cores or {product.a.tensor.dtype, product.b.tensor.dtype} != {"float16"}:
+    if not cores or {product.a.tensor.dtype, product.b.tensor.dtype} != {FLOAT16}:
         return {}
     fitting = {
         tile: Traits(speed, tile.teams * cores.items, least_splits(builder, product, 1))
@@ -86,7 +87,7 @@ def _page(builder: Builder, operand: Operand, extent: int, depth: int) -> tuple[
     Lines must start in different banks. PTX addresses each line, and swizzles; Vulkan's need a spare chunk.
     """
     lines, length = (extent, depth) if operand.along_k else (depth, extent)
-    return lines, length // _CHUNK + (builder.limits.language == "vulkan")
+    return lines, length // _CHUNK + (builder.limits.language.shader)
 
 
 def _extents(product: Product, tile: Tile) -> dict[str, int]:
@@ -109,11 +110,11 @@ def plan(builder: Builder, product: Product, tile: Tile, splits: int) -> None:
     product = pack_weights(builder, product, extents["b"], steps * splits * tile.depth)
     operands = {"a": product.a, "b": product.b}
     # Only PTX copies to shared memory in the background. Through registers, a third stage gains nothing.
-    depths = (4, 5, 6, 3) if tile.warp_groups else (3, 4, 2) if limits.language == "opencl" else (2,)
+    depths = (4, 5, 6, 3) if tile.warp_groups else (3, 4, 2) if not limits.language.shader else (2,)
     room = limits.matrix_cores.shared_bytes // 16
     stages = builder.choose("stages", [n for n in depths if _shared_chunks(builder, product, tile, n) <= room])
     # Halves are moved as the words that hold them.
-    bindings = [Binding(s, each.tensor.name, "int32", 1 if each.run % _CHUNK else 4) for s, each in operands.items()]
+    bindings = [Binding(s, each.tensor.name, INT32, 1 if each.run % _CHUNK else 4) for s, each in operands.items()]
     bindings += outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
     rows, columns = product.sides
     counts = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)

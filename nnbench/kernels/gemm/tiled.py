@@ -53,7 +53,7 @@ _MODEL = CostModel(busy_items=384, start_terms=32, launch=400_000, partial_sum=4
 
 def costs(builder: Builder, product: Product) -> dict[tuple[Tile, int], float]:
     """Of the tiles that fit."""
-    shader = builder.limits.language != "opencl"
+    shader = builder.limits.language.shader
     fitting = {
         tile: Traits(speeds[shader], tile.items, least_splits(builder, product, 1 / tile.depth))
         for tile, speeds in TILES.items()

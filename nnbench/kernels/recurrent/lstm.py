@@ -11,6 +11,7 @@ from nnbench.kernels.core.epilogue import SPARE_CHANNELS, Finish
 from nnbench.kernels.gemm import planner as gemm
 from nnbench.kernels.gemm.product import dense_product
 from nnbench.ops import Lstm
+from nnbench.ops.dtypes import FLOAT32
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
 MAX_LAUNCHES = 50_000
@@ -23,10 +24,10 @@ def plan(builder: Builder, op: Lstm) -> None:
         raise Unsupported(f"steps times layers is more than the {MAX_LAUNCHES:,} launches that one run may have")
     sequence, y = builder.tensors["x"], builder.tensors["y"]
     for layer in range(op.layers):
-        gates = builder.scratch("gates", "float32", 4 * y.size)
+        gates = builder.scratch("gates", FLOAT32, 4 * y.size)
         w = builder.tensors[f"w{layer}"]
         builder.follow(gemm.ways(builder, dense_product(sequence, w, _biases(builder, op, layer, gates))), "product")
-        sequence = y if layer == op.layers - 1 else builder.scratch("sequence", "float32", y.size)
+        sequence = y if layer == op.layers - 1 else builder.scratch("sequence", FLOAT32, y.size)
         _steps(builder, op, layer, gates, sequence)
 
 
@@ -34,8 +35,8 @@ def _biases(builder: Builder, op: Lstm, layer: int, gates: Tensor) -> Finish:
     def make(inputs: Arrays) -> Array:
         return np.pad(inputs[f"bias{layer}"].reshape(2, -1).sum(axis=0, dtype=np.float32), (0, SPARE_CHANNELS))
 
-    builder.pack(name := f"summed bias{layer}", "float32", 4 * op.hidden_size + SPARE_CHANNELS, make)
-    return Finish(gates, bias=True, terms=[Binding("terms", name, "float32")])
+    builder.pack(name := f"summed bias{layer}", FLOAT32, 4 * op.hidden_size + SPARE_CHANNELS, make)
+    return Finish(gates, bias=True, terms=[Binding("terms", name, FLOAT32)])
 
 
 def _steps(builder: Builder, op: Lstm, layer: int, gates: Tensor, sequence: Tensor) -> None:
@@ -48,7 +49,7 @@ def _steps(builder: Builder, op: Lstm, layer: int, gates: Tensor, sequence: Tens
 
     builder.pack(f"packed {r.name}", r.dtype, r.size, make)
     # The state stays in float32: the cell, and two hidden states that take turns to be read and written.
-    state = builder.scratch("state", "float32", 3 * op.batch * size)
+    state = builder.scratch("state", FLOAT32, 3 * op.batch * size)
     bindings = [
         bind(gates, width),
         Binding("r", f"packed {r.name}", r.dtype, width),

@@ -3,6 +3,7 @@
 import math
 import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,10 +13,10 @@ from pydantic import BeforeValidator, Field
 from nnbench import document, schema
 from nnbench.document import Node
 from nnbench.errors import shown, suggest
-from nnbench.kernels.core.launch import Language
+from nnbench.kernels.core.language import Language
 from nnbench.ops import OPS
-from nnbench.ops.tensor import DType
-from nnbench.schema import Schema, Text, Texts, choice
+from nnbench.ops.dtypes import FLOAT32, TypeName
+from nnbench.schema import Schema, Text, Texts
 
 MAX_SETTINGS = 100_000
 TUNED_OPTIONS = "options"
@@ -57,10 +58,10 @@ class Step(Schema):
 class Header(Schema):
     name: Text = ""
     description: Text = ""
-    backend: Annotated[Language, choice(Language)]
+    backend: Text
     op: Text
     when: Text = ""
-    dtypes: Annotated[tuple[Annotated[DType, choice(DType)], ...], BeforeValidator(schema.listed)] = ("float32",)
+    dtypes: Annotated[tuple[TypeName, ...], BeforeValidator(schema.listed)] = (FLOAT32,)
     tune: Annotated[dict[Identifier, tuple[int | float | str, ...]], BeforeValidator(_space)] = Field(
         default_factory=dict
     )
@@ -83,6 +84,7 @@ class UserLaunch:
 @dataclass(frozen=True)
 class UserKernel:
     header: Header
+    language: Language
     prepare: tuple[UserLaunch, ...]
     launches: tuple[UserLaunch, ...]
     places: dict[str, str]
@@ -97,11 +99,14 @@ class UserKernel:
         return repr((self.header, [[(x.step, x.code) for x in group] for group in (self.prepare, self.launches)]))
 
 
-def read_kernel_file(path: Path) -> UserKernel:
+def read_kernel_file(path: Path, languages: Mapping[str, Language]) -> UserKernel:
+    """`languages` has the language of each backend that takes kernels."""
     root = document.load(path)
     fields = root.fields("a kernel file", _KEYS)
     header = _part(root, fields, Header.model_fields).validate(Header, "a kernel file")
     op, name = schema.word(header.op), header.name or path.stem
+    if not (language := languages.get(backend := schema.word(header.backend))):
+        raise fields["backend"].error(f"backend: {shown(header.backend)} is not one of {', '.join(languages)}")
     if op not in OPS:
         raise fields["op"].error(f"unknown op {shown(header.op)}; {suggest(op, OPS)}")
     if name == "builtin":
@@ -109,29 +114,29 @@ def read_kernel_file(path: Path) -> UserKernel:
     if not 0 < math.prod(map(len, header.tune.values())) <= MAX_SETTINGS:
         raise fields["tune"].error(f"tune must list from 1 to {MAX_SETTINGS:,} combinations of values")
     for options in header.tune.get(TUNED_OPTIONS, ()):
-        _options(str(options), header.backend, fields["tune"])
+        _options(str(options), language, fields["tune"])
 
     def launch(node: Node, own: dict[str, Node]) -> UserLaunch:
-        return _launch(_part(node, fields | own, _STEP_KEYS), header.backend, path.parent)
+        return _launch(_part(node, fields | own, _STEP_KEYS), header.backend, language, path.parent)
 
     def listed(key: str) -> tuple[UserLaunch, ...]:
         nodes = fields[key].items(key) if key in fields else []
         return tuple(launch(node, node.fields("a launch", _STEP_KEYS)) for node in nodes)
 
-    header = header.model_copy(update={"op": op, "name": name})
+    header = header.model_copy(update={"backend": backend, "op": op, "name": name})
     places = {key: node.place for key, node in fields.items()}
-    return UserKernel(header, listed("prepare"), listed("launches") or (launch(root, {}),), places)
+    return UserKernel(header, language, listed("prepare"), listed("launches") or (launch(root, {}),), places)
 
 
 def _part(at: Node, fields: dict[str, Node], keys: Any) -> Node:
     return Node({key: node for key, node in fields.items() if key in keys}, at.file, at.line)
 
 
-def _launch(node: Node, language: Language, folder: Path) -> UserLaunch:
+def _launch(node: Node, backend: str, language: Language, folder: Path) -> UserLaunch:
     fields = node.fields("a launch")
-    for key in ("source", "global", "entry" if language == "opencl" else "local"):
+    for key in ("source", "global", "local" if language.shader else "entry"):
         if key not in fields:
-            raise node.error(f"{key} is missing; a launch on {language} needs it")
+            raise node.error(f"{key} is missing; a launch on {backend} needs it")
     step = node.validate(Step, "a launch")
     if not 1 <= len(step.items) <= 3:
         raise fields["global"].error("global must list one to three sizes")
@@ -152,6 +157,6 @@ def _options(text: str, language: Language, at: Node) -> tuple[str, ...]:
         options = tuple(shlex.split(text))
     except ValueError as error:
         raise at.error(f"options: {error}") from None
-    if language != "opencl" and not all(re.fullmatch(r"-D[A-Za-z_]\w*(=[^\n\\]*)?", option) for option in options):
+    if language.shader and not all(re.fullmatch(r"-D[A-Za-z_]\w*(=[^\n\\]*)?", option) for option in options):
         raise at.error("a shader takes only -DNAME and -DNAME=VALUE as options")
     return options

@@ -4,7 +4,8 @@ from typing import Any
 
 from nnbench.kernels.core.templates import literal
 from nnbench.ops import Op
-from nnbench.ops.base import ImageOp, quantised_tensors
+from nnbench.ops.base import ImageOp
+from nnbench.ops.weighted import Weighted
 
 _MEMBERS = {2: ("h", "w"), 4: ("top", "left", "bottom", "right")}
 
@@ -18,7 +19,7 @@ def names(op: Op) -> dict[str, Any]:
             values |= {f"{key}_{member}": part for member, part in zip(_MEMBERS[len(value)], value, strict=True)}
     if isinstance(op, ImageOp):
         values |= zip(("out_channels", "out_height", "out_width"), op.output().shape[1:], strict=True)
-    return values | {f"{tensor.name}_size": tensor.size for tensor in (*op.inputs(), op.output())}
+    return values | {f"{tensor.name}_size": tensor.size for tensor in op.all_tensors()}
 
 
 def macros(op: Op) -> dict[str, str]:
@@ -39,7 +40,7 @@ def constant(value: float) -> str:
 
 def channel_scales(op: Op) -> tuple[float, ...]:
     """For int8 weights, each output channel's scale: too many for macros, so they come in a buffer."""
-    if op.dtype != "int8" or "w" not in quantised_tensors(type(op)):
+    if not isinstance(op, Weighted) or not op.per_channel:
         return ()
     scales = op.quant("w").scales
     return scales * (op.output().shape[1] // len(scales))

@@ -33,7 +33,7 @@ def plan(kernel: UserKernel, op: Op, wanted: Settings | None = None) -> Plan:
     if header.when and not _evaluate(header.when, values, kernel.places["when"]):
         raise Unsupported(f"the kernel needs {header.when}")
 
-    buffers = [tensor.name for tensor in (*op.inputs(), op.output())]
+    buffers = [tensor.name for tensor in op.all_tensors()]
     if scales := macros.channel_scales(op):
         result.packed["w_scales"] = Packed(4 * len(scales), lambda _: np.array(scales, np.float32))
         buffers.append("w_scales")
@@ -47,8 +47,10 @@ def plan(kernel: UserKernel, op: Op, wanted: Settings | None = None) -> Plan:
         launches += [
             _launch(kernel, replace(each, options=each.options + options), values, defined, buffers) for each in written
         ]
-    if not any("y" in launch.buffers for launch in result.launches):
-        raise InputError(f"{kernel.launches[-1].places['buffers']}: no timed launch has y among its buffers; add it")
+    for name in op.output_names:
+        if not any(name in launch.buffers for launch in result.launches):
+            place = kernel.launches[-1].places["buffers"]
+            raise InputError(f"{place}: no timed launch has {name} among its buffers; add it")
     return result
 
 
@@ -93,7 +95,7 @@ def _launch(
     for name in bound:
         if name not in buffers:
             raise InputError(f"{places['buffers']}: unknown buffer {shown(name)}; {suggest(name, buffers)}")
-    if kernel.header.backend == "opencl":
+    if not kernel.language.shader:
         return Launch(_with_macros(written.code, defined, 0), step.entry, items, local, tuple(bound), written.options)
     # A shader has one entry point, so a source that serves several launches tells them apart by a macro.
     defined = defined | {f"NN_ENTRY_{step.entry.upper()}": "1"}

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from OpenGL import GLES3 as gl
 
-from nnbench.backends.base import GUARD_BYTES, Device
+from nnbench.backends.base import GUARD_BYTES
 from nnbench.backends.common import quirks
 from nnbench.backends.compute.device import Call
 from nnbench.backends.compute.gles import context
 from nnbench.backends.compute.queued import QueuedDevice
+from nnbench.device import Device
 from nnbench.errors import CompileError, Unavailable
+from nnbench.kernels.core.language import GLSL_ES
 from nnbench.kernels.core.launch import Launch, Limits, Triple
 from nnbench.measure.sampling import Span
 from nnbench.ops.tensor import Array
@@ -87,7 +89,7 @@ class Gles(QueuedDevice[Buffer, int]):
         units = _integer(_SM_COUNT) if nvidia else 0
         gl.glGetError()  # from a driver that does not know that query
         self.limits = Limits(
-            language="gles",
+            language=GLSL_ES,
             cpu=cpu,
             group_size=_integer(gl.GL_MAX_COMPUTE_WORK_GROUP_INVOCATIONS),
             group_shape=_triple(gl.GL_MAX_COMPUTE_WORK_GROUP_SIZE),

@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from nnbench.backends.base import GUARD_BYTES, Device, Kind
+from nnbench.backends.base import GUARD_BYTES
 from nnbench.backends.common import quirks
 from nnbench.backends.compute.device import Call
 from nnbench.backends.compute.opencl import nvidia
 from nnbench.backends.compute.queued import QueuedDevice
+from nnbench.device import Device, Kind
 from nnbench.errors import CompileError, Unavailable
+from nnbench.kernels.core.language import OPENCL_C
 from nnbench.kernels.core.launch import HOPPER_ONLY, Launch, Limits
 from nnbench.measure.sampling import Span
 from nnbench.ops.tensor import Array
@@ -82,7 +84,7 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
         cpu = device.kind == "cpu"
         self.pci_bus = native.pci_bus_id_nv if nvidia.is_own_driver(native) else None
         self.limits = Limits(
-            language="opencl",
+            language=OPENCL_C,
             cpu=cpu,
             group_size=native.max_work_group_size,
             group_shape=(x, y, z),

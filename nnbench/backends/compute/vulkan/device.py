@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import vulkan as vk
 
-from nnbench.backends.base import GUARD_BYTES, Device
+from nnbench.backends.base import GUARD_BYTES
 from nnbench.backends.common import quirks
 from nnbench.backends.compute.device import Call, ComputeDevice
 from nnbench.backends.compute.vulkan import cooperative, spirv
 from nnbench.backends.compute.vulkan.physical import physical_devices
 from nnbench.backends.compute.vulkan.pipeline import Pipeline
+from nnbench.device import Device
 from nnbench.errors import Unavailable
 from nnbench.kernels.core.launch import Launch
 from nnbench.measure.sampling import Span, ticks_between

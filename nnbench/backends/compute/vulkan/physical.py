@@ -9,9 +9,10 @@ from typing import Any
 
 import vulkan as vk
 
-from nnbench.backends.base import Kind
 from nnbench.backends.common import quirks
 from nnbench.backends.compute.vulkan import cooperative
+from nnbench.device import Kind
+from nnbench.kernels.core.language import VULKAN_GLSL
 from nnbench.kernels.core.launch import Limits
 
 _NVIDIA = 0x10DE
@@ -95,7 +96,7 @@ def _describe(handle: Any) -> Physical | None:
         cores = cooperative.matrix_cores(instance(), handle, subgroup, native.maxComputeSharedMemorySize)
     shape, counts = native.maxComputeWorkGroupSize, native.maxComputeWorkGroupCount
     limits = Limits(
-        language="vulkan",
+        language=VULKAN_GLSL,
         cpu=kind == "cpu",
         group_size=native.maxComputeWorkGroupInvocations,
         group_shape=(shape[0], shape[1], shape[2]),

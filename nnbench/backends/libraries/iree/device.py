@@ -7,11 +7,12 @@ import numpy as np
 from iree import runtime as rt
 
 from nnbench import host
-from nnbench.backends.base import Backend, Device, Program
+from nnbench.backends.base import Backend, Program
 from nnbench.backends.common import quirks
 from nnbench.backends.libraries import onnx_graph
 from nnbench.backends.libraries.iree.compiler import TARGETS, VERSION, compile_model
 from nnbench.backends.libraries.model import ModelProgram
+from nnbench.device import Device
 from nnbench.errors import Unsupported
 from nnbench.ops import Op, Reshape, Resize
 from nnbench.ops.tensor import Array, Arrays

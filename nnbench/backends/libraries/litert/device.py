@@ -7,10 +7,11 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from nnbench import host
-from nnbench.backends.base import Backend, Device, Program
+from nnbench.backends.base import Backend, Program
 from nnbench.backends.libraries.litert.graph import Graph, tensors
 from nnbench.backends.libraries.litert.support import require_support
 from nnbench.backends.libraries.model import ModelProgram
+from nnbench.device import Device
 from nnbench.errors import CompileError
 from nnbench.ops import Lstm, Op
 from nnbench.ops.tensor import Array, Arrays

@@ -10,7 +10,6 @@ from nnbench.errors import Unsupported
 from nnbench.ops import Dense, Elementwise, Lstm, Matmul, Norm, Op, Pool, Reshape, Resize, Softmax
 from nnbench.ops.base import ImageOp
 from nnbench.ops.conv import Convolution
-from nnbench.ops.quant import LIMITS
 from nnbench.ops.tensor import Arrays, Tensor
 from nnbench.ops.weighted import Weighted
 
@@ -137,7 +136,7 @@ class Graph:
         padded = self._like("x", (op.batch, op.height + sum(pads[0]), op.width + sum(pads[1]), op.channels))
         inputs = [x, self._integers((0, 0), *pads, (0, 0))]
         if isinstance(op, Pool) and op.mode == "max":
-            lowest = LIMITS[op.dtype][0] if op.quantised else -np.inf
+            lowest = op.dtype.limits[0] if op.quantised else -np.inf
             inputs.append(self._model.constant(np.array([lowest], op.dtype), self._tensors["x"].quant))
         return self._model.operator("PAD" if len(inputs) == 2 else "PADV2", inputs, padded), fields
 

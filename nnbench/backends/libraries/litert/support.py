@@ -2,7 +2,7 @@
 
 from nnbench.errors import Unsupported
 from nnbench.ops import Elementwise, Matmul, Op, Pool, Resize, Softmax
-from nnbench.ops.quant import LIMITS, Quant
+from nnbench.ops.quant import Quant
 from nnbench.ops.window import WindowOp
 
 
@@ -39,7 +39,7 @@ def _lack(op: Op) -> str:
 
 
 def _quantised_lack(op: Op) -> str:
-    zero = LIMITS[op.dtype][0]
+    zero = op.dtype.limits[0]
     match op:
         case Matmul() if op.dtype == "uint8" or op.alpha != 1 or op.beta:
             return "multiplies quantised matrices only in int8, without alpha or beta"

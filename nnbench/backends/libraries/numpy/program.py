@@ -7,14 +7,14 @@ import numpy as np
 import threadpoolctl
 
 from nnbench import host
-from nnbench.backends.base import Backend, Device, Program
+from nnbench.backends.base import Backend, Program
 from nnbench.backends.common.eviction import evict_host
 from nnbench.backends.common.fence import Fenced
 from nnbench.backends.libraries.numpy.recipes import recipe
 from nnbench.backends.libraries.numpy.steps import Steps
+from nnbench.device import Device
 from nnbench.measure.sampling import Span
 from nnbench.ops import Op
-from nnbench.ops.quant import LIMITS
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class NumpyProgram(Program):
         if self._output.quant and not op.copies:
             steps.add(np.rint, y, out=y)
             steps.add(np.add, y, self._output.quant.zero_point, out=y)
-            steps.add(np.clip, y, *LIMITS[op.dtype], out=y)
+            steps.add(np.clip, y, *op.dtype.limits, out=y)
         if y is not self._y:
             steps.add(np.copyto, self._y, y, casting="unsafe")
 

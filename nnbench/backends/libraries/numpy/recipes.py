@@ -13,7 +13,6 @@ from nnbench.backends.libraries.numpy.steps import Steps
 from nnbench.errors import Unsupported
 from nnbench.ops import Dense, Matmul, Op, Pool
 from nnbench.ops.conv import Convolution
-from nnbench.ops.quant import LIMITS
 from nnbench.ops.tensor import Array
 from nnbench.ops.weighted import CLAMPS, Weighted
 from nnbench.ops.window import WindowOp
@@ -126,7 +125,7 @@ def _tap_by_tap(op: Convolution, steps: Steps, y: Array, windows: Array, w: Arra
 
 @recipe.register
 def _pool(op: Pool, steps: Steps, y: Array, x: Array) -> str:
-    lowest = -np.inf if steps.dtype.kind == "f" else LIMITS[op.dtype][0]
+    lowest = -np.inf if steps.dtype.kind == "f" else op.dtype.limits[0]
     fold, fill = (np.maximum, lowest) if op.mode == "max" else (np.add, 0.0)
     windows, out = _windows(op, steps, x, fill), y.transpose(0, 3, 1, 2) if op.channels_last else y
     if reducing := op.terms() >= math.prod(op.out_size):

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 import torch
 
 from nnbench import host
-from nnbench.backends.base import Backend, Device, Program
+from nnbench.backends.base import Backend, Program
 from nnbench.backends.libraries.torch.cuda import CudaProgram
 from nnbench.backends.libraries.torch.program import EagerProgram, QuantisedProgram
+from nnbench.device import Device
 from nnbench.errors import Unsupported
 from nnbench.ops import Op
 

@@ -18,7 +18,6 @@ from nnbench.backends.libraries.torch.recipes import Call
 from nnbench.errors import Unsupported
 from nnbench.ops import Dense, Elementwise, Matmul, Op, Pool, Reshape, Resize, Softmax
 from nnbench.ops.conv import Convolution
-from nnbench.ops.quant import LIMITS
 from nnbench.ops.tensor import Array, Arrays
 from nnbench.ops.weighted import Weighted
 
@@ -36,7 +35,7 @@ def load(op: Op, inputs: Arrays) -> Call:
     """Weights are packed here, so the call holds for these inputs only."""
     warnings.filterwarnings("ignore", ".*quantized tensor creation functions.*")
     torch.backends.quantized.engine = engine()
-    shift = -LIMITS[op.dtype][0]
+    shift = -op.dtype.limits[0]
     tensors = {}
     for tensor in op.inputs():
         if tensor.quant and not tensor.constant:
@@ -50,7 +49,7 @@ def load(op: Op, inputs: Arrays) -> Call:
 
 
 def stored(op: Op, y: Tensor) -> Array:
-    values: Array = y.int_repr().numpy().astype(np.int16) + LIMITS[op.dtype][0]
+    values: Array = y.int_repr().numpy().astype(np.int16) + op.dtype.limits[0]
     return values.astype(op.dtype)
 
 
@@ -62,7 +61,7 @@ def require_kernel(op: Op) -> None:
 
 
 def _weighted(op: Weighted, x: Tensor, inputs: Arrays, output: tuple[float, int]) -> Call:
-    quant, shift = op.quant("w"), -128 - LIMITS[op.dtype][0]
+    quant, shift = op.quant("w"), -128 - op.dtype.limits[0]
     values = torch.from_numpy((inputs["w"].astype(np.int16) + shift).astype(np.int8))
     if len(quant.scales) == 1:
         w = torch._make_per_tensor_quantized_tensor(values, quant.scale, quant.zero_point + shift)

@@ -1,0 +1,82 @@
+"""The backends by name, and what each declares about itself. Nothing else may tell them apart by their names."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module, metadata
+
+from nnbench.backends.base import Backend
+from nnbench.errors import Unavailable
+from nnbench.kernels.core.language import GLSL_ES, OPENCL_C, VULKAN_GLSL, Language
+
+
+@dataclass(frozen=True)
+class Registration:
+    location: str
+    """The adapter's class, as `module:name`."""
+    install: str
+    """How to get what the adapter imports."""
+    packages: tuple[str, ...] = ()
+    """Those whose versions a run records."""
+    language: Language | None = None
+    """Of the kernels that it compiles. With one, it runs nnbench's kernels and the user's, and can be tuned."""
+    devices_option: str = ""
+    """The option in which the user lists its devices. It is left out of a run that has none, and runs on them all."""
+
+
+_COMPUTE, _LIBRARIES = "nnbench.backends.compute", "nnbench.backends.libraries"
+
+BACKENDS = {
+    "numpy": Registration(f"{_LIBRARIES}.numpy:NumpyBackend", "pip install numpy", ("numpy",)),
+    "opencl": Registration(
+        f"{_COMPUTE}.opencl.device:OpenCL",
+        "pip install 'pyopencl[pocl]'",
+        ("pyopencl", "pocl-binary-distribution"),
+        language=OPENCL_C,
+    ),
+    "vulkan": Registration(
+        f"{_COMPUTE}.vulkan:Vulkan",
+        "install the Vulkan loader (Debian: apt install libvulkan1)",
+        ("vulkan",),
+        language=VULKAN_GLSL,
+    ),
+    "gles": Registration(
+        f"{_COMPUTE}.gles:Gles", "install them (Debian: apt install libegl1 libgles2)", ("PyOpenGL",), language=GLSL_ES
+    ),
+    "torch": Registration(f"{_LIBRARIES}.torch:Torch", "pip install torch", ("torch",)),
+    "iree": Registration(
+        f"{_LIBRARIES}.iree:Iree",
+        "pip install iree-base-compiler iree-base-runtime onnx",
+        ("iree-base-compiler", "iree-base-runtime", "onnx"),
+    ),
+    "litert": Registration(f"{_LIBRARIES}.litert:LiteRT", "pip install ai-edge-litert", ("ai-edge-litert",)),
+    "onnxruntime": Registration(
+        f"{_LIBRARIES}.onnxruntime:OnnxRuntime", "pip install onnxruntime onnx", ("onnx", "onnxruntime")
+    ),
+    "clblast": Registration(f"{_LIBRARIES}.clblast:CLBlast", "install CLBlast (Debian: apt install libclblast1)"),
+    "program": Registration(f"{_LIBRARIES}.program:Executable", "reinstall nnbench", devices_option="programs"),
+}
+
+
+@cache
+def registered() -> dict[str, Registration]:
+    """The built-in backends, then those that other packages add. None can take a built-in name."""
+    added = {
+        point.name.lower(): Registration(point.value, "reinstall the package that adds it")
+        for point in sorted(metadata.entry_points(group="nnbench.backends"), key=lambda point: point.name)
+    }
+    return BACKENDS | {name: each for name, each in added.items() if name not in BACKENDS}
+
+
+def languages() -> dict[str, Language]:
+    """By backend, for those that compile kernels."""
+    return {name: each.language for name, each in registered().items() if each.language}
+
+
+def load(name: str) -> type[Backend]:
+    module, _, attribute = registered()[name].location.partition(":")
+    try:
+        backend: type[Backend] = getattr(import_module(module), attribute)
+    except (ImportError, OSError) as error:
+        reason = str(error).strip().splitlines()[0].partition(". ")[0]
+        raise Unavailable(f"{reason}; {registered()[name].install}") from None
+    return backend

@@ -1,0 +1,15 @@
+"""A device, as results name it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["gpu", "other", "cpu"]
+
+
+@dataclass(frozen=True)
+class Device:
+    backend: str
+    index: int
+    name: str
+    kind: Kind
+    driver: str

@@ -1,4 +1,4 @@
-"""What the client calls in a Dask worker. It starts a runner for each errand, and passes on its words unread.
+"""What the client calls in a Dask worker. It starts a runner for each remote call, and passes on its words unread.
 
 Nothing heavy is imported or computed here, where it would stall Dask's heartbeat and count against its memory limit.
 """
@@ -26,7 +26,7 @@ _MOST_BYTES = 2**20
 """Of messages that wait for the client. With more, the runner waits too."""
 
 
-class _Errand:
+class _RemoteCall:
     def __init__(self, token: str, lease: float) -> None:
         self.folder = tempfile.TemporaryDirectory(prefix="nnbench-", ignore_cleanup_errors=True)
         self.messages: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -56,7 +56,7 @@ class _Errand:
         threading.Thread(target=self._listen, args=(self._process,), daemon=True).start()
 
     def close(self) -> None:
-        _errands.pop(self._token, None)
+        _calls.pop(self._token, None)
         self._expiry.cancel()
         self.fetched.set()
         if self._process:
@@ -78,7 +78,7 @@ class _Errand:
         self._loop.call_soon_threadsafe(self.urgent.set)
 
 
-_errands: dict[str, _Errand] = {}
+_calls: dict[str, _RemoteCall] = {}
 
 
 def machine() -> str:
@@ -90,9 +90,9 @@ def machine() -> str:
 
 
 async def begin(token: str, lease: float) -> None:
-    """The errand ends by itself once the client has been silent for `lease` seconds."""
+    """The remote call ends by itself once the client has been silent for `lease` seconds."""
     logging.getLogger("distributed.worker").addFilter(_worth_logging)
-    _errands[token] = _Errand(token, lease)
+    _calls[token] = _RemoteCall(token, lease)
 
 
 async def put_piece(token: str, name: str, data: bytes) -> None:
@@ -108,30 +108,30 @@ async def start(token: str) -> None:
     _find(token).start(str(dask.config.get("nnbench.lock", default)))
 
 
-async def poll_errand(token: str) -> tuple[list[bytes], int | None]:
+async def poll_call(token: str) -> tuple[list[bytes], int | None]:
     """The runner's messages since the last call, and its exit status once there will be no more."""
-    errand = _find(token)
+    call = _find(token)
     with suppress(TimeoutError):
-        await asyncio.wait_for(errand.urgent.wait(), _POLL_SECONDS)
-    errand.urgent.clear()
-    status = errand.status
-    messages = [errand.messages.get() for _ in range(errand.messages.qsize())]
-    errand.fetched.set()
+        await asyncio.wait_for(call.urgent.wait(), _POLL_SECONDS)
+    call.urgent.clear()
+    status = call.status
+    messages = [call.messages.get() for _ in range(call.messages.qsize())]
+    call.fetched.set()
     return messages, status
 
 
 async def end(token: str) -> None:
-    if token in _errands:
-        _errands[token].close()
+    if token in _calls:
+        _calls[token].close()
 
 
-def _find(token: str) -> _Errand:
-    if token not in _errands:
+def _find(token: str) -> _RemoteCall:
+    if token not in _calls:
         raise TimeoutError("it had stopped, after hearing nothing from the client")
-    _errands[token].renew()
-    return _errands[token]
+    _calls[token].renew()
+    return _calls[token]
 
 
 def _worth_logging(record: logging.LogRecord) -> bool:
     """Dask logs each call, which would be two lines a second."""
-    return record.args not in ((poll_errand.__name__,), (put_piece.__name__,))
+    return record.args not in ((poll_call.__name__,), (put_piece.__name__,))

@@ -16,7 +16,7 @@ _LEAST_CHUNKS = 4
 
 
 @dataclass(eq=False)
-class Pool:
+class HostGroup:
     """Hosts that run the workload once between them."""
 
     hosts: list[str] = field(default_factory=list)
@@ -24,28 +24,28 @@ class Pool:
     """Cases that any of them may begin."""
 
 
-class Shares:
+class Assignment:
     def __init__(self, job: Job, journal: Journal, present: Collection[str]) -> None:
         self._job, self._journal, self._present = job, journal, set(present)
-        pools: dict[Hashable, Pool] = {}
+        groups: dict[Hashable, HostGroup] = {}
         for name, record in journal.hosts.items():
-            pools.setdefault(_likeness(record) if job.options.split else name, Pool()).hosts.append(name)
-        self.pools = list(pools.values())
-        self._pool = {name: pool for pool in self.pools for name in pool.hosts}
+            groups.setdefault(_likeness(record) if job.options.split else name, HostGroup()).hosts.append(name)
+        self.groups = list(groups.values())
+        self._group = {name: group for group in self.groups for name in group.hosts}
         self._begun: dict[str, list[int]] = {name: [] for name in journal.hosts}
         """Cases that wait for the host that has their first rounds."""
-        for pool in self.pools:
-            for case in self.unfinished(pool):
-                holder = self._holder(pool, case)
-                (self._begun[holder] if holder and holder in present else pool.free).append(case)
+        for group in self.groups:
+            for case in self.unfinished(group):
+                holder = self._holder(group, case)
+                (self._begun[holder] if holder and holder in present else group.free).append(case)
 
     def take(self, host: str, seconds_a_case: float | None) -> list[int]:
         """The host's next chunk, given its pace in the last."""
-        pool, size = self._pool[host], GROUP_CASES
-        if (sharing := len(self._present.intersection(pool.hosts))) > 1:
-            fair = max(len(pool.free) / 2, len(self._job.cases) / _LEAST_CHUNKS) / sharing
+        group, size = self._group[host], GROUP_CASES
+        if (sharing := len(self._present.intersection(group.hosts))) > 1:
+            fair = max(len(group.free) / 2, len(self._job.cases) / _LEAST_CHUNKS) / sharing
             size = min(size, math.ceil(min(fair, _CHUNK_SECONDS / seconds_a_case if seconds_a_case else _FIRST_CASES)))
-        waiting, size = (self._begun[host], GROUP_CASES) if self._begun[host] else (pool.free, size)
+        waiting, size = (self._begun[host], GROUP_CASES) if self._begun[host] else (group.free, size)
         chunk, waiting[:size] = waiting[:size], []
         return chunk
 
@@ -56,26 +56,26 @@ class Shares:
     def leave(self, host: str) -> list[str]:
         """Returns the hosts that take over."""
         self._present.remove(host)
-        self._pool[host].free[:0], self._begun[host] = self._begun[host], []
-        return [name for name in self._pool[host].hosts if name in self._present]
+        self._group[host].free[:0], self._begun[host] = self._begun[host], []
+        return [name for name in self._group[host].hosts if name in self._present]
 
     def add(self, host: str, record: Round) -> int:
         """Journal a round, and return the steps that it gains. Another host's rounds of the case go first."""
-        pool, case = self._pool[host], record.case
-        before = self._steps_left(pool, case)
-        if (holder := self._holder(pool, case)) and holder != host:
+        group, case = self._group[host], record.case
+        before = self._steps_left(group, case)
+        if (holder := self._holder(group, case)) and holder != host:
             self._journal.add(Dropped(case=case, host=holder))
         self._journal.add(record)
-        return before - self._steps_left(pool, case)
+        return before - self._steps_left(group, case)
 
-    def unfinished(self, pool: Pool) -> list[int]:
+    def unfinished(self, group: HostGroup) -> list[int]:
         cases = range(len(self._job.cases))
-        return [case for case in cases if not self._finished(self._holder(pool, case) or pool.hosts[0], case)]
+        return [case for case in cases if not self._finished(self._holder(group, case) or group.hosts[0], case)]
 
     def steps(self) -> tuple[int, int]:
         """How many there are, and how many are done."""
-        pairs = [(pool, case) for pool in self.pools for case in range(len(self._job.cases))]
-        total = self._job.rounds * sum(len(self._targets(pool.hosts[0], case)) for pool, case in pairs)
+        pairs = [(group, case) for group in self.groups for case in range(len(self._job.cases))]
+        total = self._job.rounds * sum(len(self._targets(group.hosts[0], case)) for group, case in pairs)
         return total, total - sum(self._steps_left(*pair) for pair in pairs)
 
     def _targets(self, host: str, case: int) -> list[int]:
@@ -86,16 +86,20 @@ class Shares:
         """The rounds so far, on each target."""
         return [self._journal.rounds.get((case, target), []) for target in self._targets(host, case)]
 
-    def _holder(self, pool: Pool, case: int) -> str | None:
+    def _holder(self, group: HostGroup, case: int) -> str | None:
         journal = self._journal
-        begun = (host for host in pool.hosts for target in journal.targets_of[host] if (case, target) in journal.rounds)
+        begun = (
+            host for host in group.hosts for target in journal.targets_of[host] if (case, target) in journal.rounds
+        )
         return next(begun, None)
 
     def _finished(self, host: str, case: int) -> bool:
         return not any(needs_more(self._job, done) for done in self._rows(host, case))
 
-    def _steps_left(self, pool: Pool, case: int) -> int:
-        return sum(rounds_left(self._job, done) for done in self._rows(self._holder(pool, case) or pool.hosts[0], case))
+    def _steps_left(self, group: HostGroup, case: int) -> int:
+        return sum(
+            rounds_left(self._job, done) for done in self._rows(self._holder(group, case) or group.hosts[0], case)
+        )
 
 
 def _likeness(host: HostRecord) -> Hashable:

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 from nnbench.cluster import calls, remote_call
-from nnbench.cluster.assignment import Shares
+from nnbench.cluster.assignment import Assignment
 from nnbench.cluster.connection import Cluster, Host, Lost
 from nnbench.cluster.members import Member, admit
 from nnbench.errors import NnbenchError, StorageError
@@ -38,7 +38,7 @@ class Dispatch:
         self._cluster, self._job, self._journal, self._observer = cluster, job, journal, observer
         self._members = {member.host.name: member for member in members}
         admit([member.record for member in members], journal)
-        self._shares = Shares(job, journal, self._members)
+        self._assignment = Assignment(job, journal, self._members)
         self._cache = TuningCache(job.options.tune_cache) if job.options.tune and job.options.tune_cache else None
         self._inbox: queue.SimpleQueue[tuple[_Chunk, str, tuple[Any, ...]]] = queue.SimpleQueue()
         self._busy: dict[str, threading.Thread] = {}
@@ -68,14 +68,14 @@ class Dispatch:
         for name, member in self._members.items():
             for device in dict.fromkeys(target.device for target in member.targets):
                 self._observer.note(f"{name}: {device.backend}:{device.index} is {device.name} ({device.driver})")
-        for pool in self._shares.pools if self._job.options.split else ():
-            if present := [name for name in pool.hosts if name in self._members]:
+        for group in self._assignment.groups if self._job.options.split else ():
+            if present := [name for name in group.hosts if name in self._members]:
                 how = "share the cases" if present[1:] else "has no equal here, so it runs every case"
                 self._observer.note(f"{', '.join(present)} {how}")
-        self._observer.begin([], *self._shares.steps())
+        self._observer.begin([], *self._assignment.steps())
 
     def _conclude(self) -> None:
-        left = {", ".join(pool.hosts): len(self._shares.unfinished(pool)) for pool in self._shares.pools}
+        left = {", ".join(group.hosts): len(self._assignment.unfinished(group)) for group in self._assignment.groups}
         self.whole = not any(left.values())
         csv, total = self._journal.csv, len(self._job.cases)
         fix = f"; to go on, bring it back and run the same command with: -o {csv} --resume" if csv else ""
@@ -85,7 +85,7 @@ class Dispatch:
 
     def _hand_out(self) -> None:
         for name, member in self._members.items():
-            if name not in self._busy and (cases := self._shares.take(name, self._pace.get(name))):
+            if name not in self._busy and (cases := self._assignment.take(name, self._pace.get(name))):
                 chunk = _Chunk(member, cases)
                 thread = threading.Thread(target=self._attend, args=(chunk, self._order(chunk)), daemon=True)
                 thread.start()
@@ -140,7 +140,7 @@ class Dispatch:
             case "round", (line,):
                 record = Round.model_validate_json(line)
                 record.case, record.target = chunk.cases[record.case], self._journal.targets_of[name][record.target]
-                observer.advance(self._shares.add(name, record))
+                observer.advance(self._assignment.add(name, record))
                 self._tries[name] = 0
             case "working", (case, target, round_):
                 observer.working(self._job.cases[chunk.cases[case]], chunk.member.targets[target], round_)
@@ -173,12 +173,12 @@ class Dispatch:
 
     def _lose(self, chunk: _Chunk, error: Exception, found: Host | None) -> None:
         name = chunk.member.host.name
-        self._shares.give_back(name, chunk.cases)
+        self._assignment.give_back(name, chunk.cases)
         self._tries[name] += 1
         if found and self._tries[name] < _MOST_TRIES:
             chunk.member.host = found
             self._observer.note(f"{name} was cut off ({error}), and goes on through {found.worker}")
         else:
-            heirs = ", ".join(self._shares.leave(name))
+            heirs = ", ".join(self._assignment.leave(name))
             del self._members[name]
             self._observer.note(f"{name} is lost: {error}{f'; its cases go to {heirs}' if heirs else ''}")

@@ -62,7 +62,7 @@ def run(
         call(agent.start)
         status = None
         while status is None:
-            messages, status = call(agent.poll_errand)
+            messages, status = call(agent.poll_call)
             for kind, values in map(pickle.loads, messages):
                 if kind == "error":
                     raise values[0]

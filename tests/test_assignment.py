@@ -7,7 +7,7 @@ import pytest
 
 from nnbench import InputError
 from nnbench.cli.render.table import show_results
-from nnbench.cluster.assignment import Shares
+from nnbench.cluster.assignment import Assignment
 from nnbench.cluster.members import admit
 from nnbench.device import Device
 from nnbench.job.job import prepare
@@ -30,7 +30,7 @@ def begin(hosts, cases=12, **flags):
     job = prepare(["matmul"], [f"m={sizes}"], {"cluster": "unused", "split": True, "rounds": 2} | flags, {})
     journal = Journal.resume(job.start_record([]), Path("r.csv"))
     admit(hosts, journal)
-    return job, journal, Shares(job, journal, [each.name for each in hosts])
+    return job, journal, Assignment(job, journal, [each.name for each in hosts])
 
 
 def work(journal, name, chunk):
@@ -50,24 +50,24 @@ def test_whatever_dies_each_case_ends_whole_on_one_host_of_each_kind(seed):
     chance, hosts = random.Random(seed), [host("a"), host("b"), host("c"), host("other", driver="2.0", threads=8)]
     for last in (False, False, False, True):
         alive = [each for each in hosts if last or chance.random() < 0.7]
-        _, journal, shares = begin(alive)
-        (total, done), names, running = shares.steps(), [each.name for each in alive], {}
+        _, journal, assignment = begin(alive)
+        (total, done), names, running = assignment.steps(), [each.name for each in alive], {}
         while last or chance.random() > 0.02:  # or the client dies
             for name in names:
-                if name not in running and (chunk := shares.take(name, chance.choice([None, 0.01, 500]))):
+                if name not in running and (chunk := assignment.take(name, chance.choice([None, 0.01, 500]))):
                     running[name] = chunk, work(journal, name, chunk)
             if not running:
                 break
             chunk, records = running[name := chance.choice(list(running))]
-            done += shares.add(name, records.pop(0))
+            done += assignment.add(name, records.pop(0))
             if not records:
                 del running[name]
             elif not last and chance.random() < 0.1:
-                shares.give_back(name, running.pop(name)[0])
+                assignment.give_back(name, running.pop(name)[0])
                 if chance.random() < 0.5:
-                    shares.leave(name)
+                    assignment.leave(name)
                     names.remove(name)
-        assert (total, done) == shares.steps()
+        assert (total, done) == assignment.steps()
     frame = table(journal)
     assert (len(frame), set(frame["rounds"]), done) == (12 * 2 * 2, {2}, total)
     assert set(frame.groupby(["case_id", "driver"])["host"].agg(["nunique", "size"]).itertuples(False)) == {(1, 2)}
@@ -78,7 +78,7 @@ def test_whatever_dies_each_case_ends_whole_on_one_host_of_each_kind(seed):
 def test_which_hosts_are_equal():
     cpus = [host("a"), host("b"), host("c", threads=2), host("d", processor="x86"), host("e", driver="2.0")]
     gpus = [host("f", "gpu"), host("g", "gpu", threads=2, processor="x86")]
-    assert ["".join(pool.hosts) for pool in begin(cpus + gpus)[2].pools] == ["ab", "c", "d", "e", "fg"]
+    assert ["".join(group.hosts) for group in begin(cpus + gpus)[2].groups] == ["ab", "c", "d", "e", "fg"]
 
 
 def test_a_host_may_not_change_nor_a_run_its_kind():
@@ -99,11 +99,11 @@ def test_a_host_may_not_change_nor_a_run_its_kind():
 )
 def test_the_table_tells_hosts_apart(split, headings, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
-    job, journal, shares = begin([host("a"), host("b"), host("c", driver="2.0")], 4, split=split)
+    job, journal, assignment = begin([host("a"), host("b"), host("c", driver="2.0")], 4, split=split)
     for name in "abc" * 2:
-        for record in work(journal, name, shares.take(name, None)):
+        for record in work(journal, name, assignment.take(name, None)):
             failed = (name, record.round, record.target, record.case) == ("b", 1, 3, 1)
-            shares.add(name, record.model_copy(update={"status": "wrong", "message": "oops"} if failed else {}))
+            assignment.add(name, record.model_copy(update={"status": "wrong", "message": "oops"} if failed else {}))
     show_results(table(journal), job.cases)
     text = capsys.readouterr().out
     assert sorted(text.partition("─")[0].split()) == sorted(f"matmul n {headings}".split())

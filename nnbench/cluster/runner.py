@@ -1,4 +1,4 @@
-"""The process that does one remote call on a host. It holds the machine's lock, which the system frees if it is killed."""
+"""The process that serves one remote call. It holds the machine's lock, which the system frees if it is killed."""
 
 import os
 import pickle

@@ -11,7 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from nnbench.backends.base import GUARD_BYTES
-from nnbench.backends.common import quirks
+from nnbench.backends.common import pocl_target, quirks
 from nnbench.backends.compute.device import Call
 from nnbench.backends.compute.opencl import nvidia
 from nnbench.backends.compute.queued import QueuedDevice
@@ -78,6 +78,7 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
             raise Unavailable(
                 "this PoCL links kernels with `ld`, which is not on the PATH (Debian: apt install binutils)"
             )
+        pocl_target.name_the_processor(native.platform.version, native.version, native.int_ptr)
         self._context = cl.Context([native])
         self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         x, y, z = native.max_work_item_sizes[:3]

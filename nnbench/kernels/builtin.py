@@ -5,7 +5,7 @@ from contextlib import suppress
 from nnbench.errors import Unsupported
 from nnbench.kernels.conv import direct, winograd
 from nnbench.kernels.core.builder import Binding, Builder, Ways, preferring
-from nnbench.kernels.core.epilogue import weighted_finish
+from nnbench.kernels.core.epilogue import weighted_epilogue
 from nnbench.kernels.core.launch import Launch, Limits, Plan, Settings
 from nnbench.kernels.gemm import planner as gemm
 from nnbench.kernels.gemm.product import conv_product, dense_product, matmul_product
@@ -44,7 +44,7 @@ def _plan(builder: Builder) -> Plan:
             builder.follow(gemm.ways(builder, matmul_product(op)))
         case Dense():
             x, w = op.inputs()[:2]
-            builder.follow(gemm.ways(builder, dense_product(x, w, weighted_finish(builder, op))))
+            builder.follow(gemm.ways(builder, dense_product(x, w, weighted_epilogue(builder, op))))
         case Softmax():
             builder.follow(rows.softmax(builder, op))
         case Norm():
@@ -67,7 +67,7 @@ def _convolutions(builder: Builder, op: Conv) -> Ways:
     product = conv_product(builder, op)
     ways = gemm.ways(builder, product, "implicit_gemm")
     if winograd.suits(op):
-        ways["winograd"] = lambda: winograd.plan(builder, op, product.finish)
+        ways["winograd"] = lambda: winograd.plan(builder, op, product.epilogue)
     if direct.suits(op):
         ways["direct"] = lambda: direct.plan(builder, op, product)
     return preferring(ways, "direct") if direct.likely(builder, op) else ways

@@ -16,7 +16,7 @@ from nnbench.backends.compute.opencl.device import OpenCL
 from nnbench.device import Device
 from nnbench.errors import Unsupported
 from nnbench.kernels.core.builder import Builder
-from nnbench.kernels.core.epilogue import Finish, weighted_finish
+from nnbench.kernels.core.epilogue import Epilogue, weighted_epilogue
 from nnbench.kernels.core.launch import Launch
 from nnbench.kernels.gemm.product import add_partial_sums, dense_product, matmul_product, partial_sums
 from nnbench.ops import Dense, Matmul, Op
@@ -71,12 +71,12 @@ class CLBlast(OpenCL):
         a, b = op.inputs()[:2]
         if isinstance(op, Matmul):
             product = matmul_product(op)
-            product = replace(product, finish=replace(product.finish, factor=1.0))
+            product = replace(product, epilogue=replace(product.epilogue, factor=1.0))
             self._gemm = Gemm(op.matrices, op.m, op.n, op.k, op.transpose_a, op.transpose_b, op.alpha)
         else:
-            product = dense_product(a, b, weighted_finish(builder, op))
+            product = dense_product(a, b, weighted_epilogue(builder, op))
             self._gemm = Gemm(1, op.batch, op.out_channels, op.channels, False, True, 1.0)
-        plain = product.finish == Finish(op.output())
+        plain = product.epilogue == Epilogue(op.output())
         buffers = [a.name, b.name, "y" if plain else partial_sums(builder, product, 1).name]
         if size := self._workspace_bytes():
             buffers.append(builder.scratch("workspace", UINT8, size).name)

@@ -1,13 +1,21 @@
 """Direct convolution: a work item slides its filters along a strip of one row, and loads each input once a row."""
 
-from nnbench.kernels.core.builder import Builder, Tile, bind, ceil_div
+from nnbench.kernels.core.builder import Builder, ItemTile, bind, ceil_div
 from nnbench.kernels.gemm import register as gemm_register
 from nnbench.kernels.gemm.product import Product, outputs, pack_weights
 from nnbench.ops import Conv
 
 _WIDEST_KERNEL = 16
 """A row of the kernel is unrolled."""
-_GPU_TILES = (Tile(4, 8), Tile(4, 16), Tile(8, 8), Tile(2, 16), Tile(2, 8), Tile(4, 4), Tile(1, 4))
+_GPU_TILES = (
+    ItemTile(4, 8),
+    ItemTile(4, 16),
+    ItemTile(8, 8),
+    ItemTile(2, 16),
+    ItemTile(2, 8),
+    ItemTile(4, 4),
+    ItemTile(1, 4),
+)
 
 
 def suits(op: Conv) -> bool:
@@ -27,7 +35,7 @@ def plan(builder: Builder, op: Conv, product: Product) -> None:
         offered = gemm_register.tiles(builder, columns.out, filters)
     else:
         offered = [
-            Tile(min(wide, columns.out), min(deep, width * ceil_div(filters, width))) for wide, deep in _GPU_TILES
+            ItemTile(min(wide, columns.out), min(deep, width * ceil_div(filters, width))) for wide, deep in _GPU_TILES
         ]
     tile = builder.choose("tile", offered)
     product = pack_weights(builder, product, tile.columns, product.k, widen=True)
@@ -40,7 +48,7 @@ def plan(builder: Builder, op: Conv, product: Product) -> None:
         op.groups * op.batch * rows.out * strips * panels,
         builder.choose_group(),
         p=product,
-        finish=product.finish,
+        epilogue=product.epilogue,
         rows=tile.rows,
         width=width,
         vectors=tile.columns // width,

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from nnbench.kernels.core.builder import Binding, Builder, bind, ceil_div, round_up
-from nnbench.kernels.core.epilogue import Finish
+from nnbench.kernels.core.epilogue import Epilogue
 from nnbench.kernels.core.templates import literal
 from nnbench.kernels.gemm import planner as gemm
 from nnbench.kernels.gemm.product import Product, dense_operand
@@ -58,7 +58,7 @@ def suits(op: Conv) -> bool:
     return op.kernel == (3, 3) and op.stride == op.dilation == (1, 1) and op.groups == 1 and not op.quantised
 
 
-def plan(builder: Builder, op: Conv, finish: Finish) -> None:
+def plan(builder: Builder, op: Conv, epilogue: Epilogue) -> None:
     rows, columns = op.axes()
 
     def tile_count(side: int) -> int:
@@ -81,7 +81,7 @@ def plan(builder: Builder, op: Conv, finish: Finish) -> None:
         "tiles": tiles,
         "by_channel": by_channel,
         "combine": _combine,
-        "finish": finish,
+        "epilogue": epilogue,
     }
 
     width = builder.width(op.channels) if by_channel else 1
@@ -100,13 +100,13 @@ def plan(builder: Builder, op: Conv, finish: Finish) -> None:
     b = dense_operand(
         Tensor("transformed w", (points, op.channels, op.filters), FLOAT32), op.filters, op.channels, False
     )
-    product = Product("address_matmul", points, 1, op.channels, a, b, Finish(summed), False, op.filters, 1, weights)
+    product = Product("address_matmul", points, 1, op.channels, a, b, Epilogue(summed), False, op.filters, 1, weights)
     if not by_channel:
         product = replace(product, y_along_m=True, y_run=tiles, y_step=tiles)
     builder.follow({name: way for name, way in gemm.ways(builder, product).items() if name != "gemv"}, "product")
 
     width = builder.width(op.filters) if by_channel else 1
-    bindings = [bind(summed, width, "points"), *finish.bindings(width if op.channels_last else 1)]
+    bindings = [bind(summed, width, "points"), *epilogue.bindings(width if op.channels_last else 1)]
     items = tiles * op.filters // width
     builder.launch_items("winograd_out", bindings, items, matrix=matrices.outputs, channels=op.filters, **context)
 

@@ -43,7 +43,7 @@ class Binding:
         return None if self.dtype.is_float or self.dtype.bits == 32 else self.dtype.limits
 
 
-class Tile(NamedTuple):
+class ItemTile(NamedTuple):
     """The outputs of one work item."""
 
     rows: int

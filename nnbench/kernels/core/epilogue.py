@@ -14,8 +14,8 @@ SPARE_CHANNELS = 256
 
 
 @dataclass(frozen=True)
-class Finish:
-    """y = clamp((sum + bias) * factor) + beta * c. See `source/finish.j2`."""
+class Epilogue:
+    """y = clamp((sum + bias) * factor) + beta * c. See `source/epilogue.j2`."""
 
     y: Tensor
     factor: float = 1.0
@@ -33,11 +33,11 @@ class Finish:
         return [*self.terms, *([bind(self.c, width, "c")] if self.c else []), y]
 
 
-def weighted_finish(builder: Builder, op: Weighted) -> Finish:
+def weighted_epilogue(builder: Builder, op: Weighted) -> Epilogue:
     low, high = CLAMPS[op.activation]
     y, room = op.output(), op.filters + SPARE_CHANNELS
     if not op.bias and not op.quantised:
-        return Finish(y, low=low, high=high)
+        return Epilogue(y, low=low, high=high)
 
     def make(inputs: Arrays) -> Array:
         terms = np.zeros((2, room), builder.sum_dtype)
@@ -50,4 +50,4 @@ def weighted_finish(builder: Builder, op: Weighted) -> Finish:
     terms = [Binding("terms", "terms", builder.sum_dtype)]
     step = op.scale("y")
     scales_at = room if op.quantised else None
-    return Finish(y, bias=op.bias, scales_at=scales_at, low=low / step, high=high / step, terms=terms)
+    return Epilogue(y, bias=op.bias, scales_at=scales_at, low=low / step, high=high / step, terms=terms)

@@ -12,8 +12,8 @@ _CHUNK = 8
 """Halves in a load of 16 bytes."""
 
 
-class Tile(NamedTuple):
-    """As `gemm_tiled.Tile`, where a team of work items has the part that one item has there."""
+class MatrixCoreTile(NamedTuple):
+    """As `GroupTile`, where a team of work items has the part that one item has there."""
 
     rows: int
     columns: int
@@ -36,20 +36,20 @@ class Tile(NamedTuple):
 
 # Each tile's speed on a full device, relative to the first.
 TILES = {
-    Tile(128, 128, 32, 64, 64): 1.0,
-    Tile(128, 256, 64, 16, 256): 1.55,
-    Tile(128, 128, 64, 16, 128): 1.35,
-    Tile(128, 64, 64, 16, 64): 0.9,
-    Tile(128, 256, 64, 64, 64): 1.1,
-    Tile(128, 128, 64, 64, 64): 1.05,
-    Tile(128, 256, 32, 64, 64): 0.9,
-    Tile(128, 128, 32, 64, 32): 0.8,
-    Tile(128, 64, 32, 64, 32): 0.75,
-    Tile(64, 128, 32, 32, 64): 0.75,
-    Tile(64, 64, 64, 32, 32): 0.6,
-    Tile(64, 64, 32, 32, 32): 0.55,
-    Tile(32, 64, 64, 16, 32): 0.4,
-    Tile(32, 32, 32, 16, 16): 0.3,
+    MatrixCoreTile(128, 128, 32, 64, 64): 1.0,
+    MatrixCoreTile(128, 256, 64, 16, 256): 1.55,
+    MatrixCoreTile(128, 128, 64, 16, 128): 1.35,
+    MatrixCoreTile(128, 64, 64, 16, 64): 0.9,
+    MatrixCoreTile(128, 256, 64, 64, 64): 1.1,
+    MatrixCoreTile(128, 128, 64, 64, 64): 1.05,
+    MatrixCoreTile(128, 256, 32, 64, 64): 0.9,
+    MatrixCoreTile(128, 128, 32, 64, 32): 0.8,
+    MatrixCoreTile(128, 64, 32, 64, 32): 0.75,
+    MatrixCoreTile(64, 128, 32, 32, 64): 0.75,
+    MatrixCoreTile(64, 64, 64, 32, 32): 0.6,
+    MatrixCoreTile(64, 64, 32, 32, 32): 0.55,
+    MatrixCoreTile(32, 64, 64, 16, 32): 0.4,
+    MatrixCoreTile(32, 32, 32, 16, 16): 0.3,
 }
 
 _MODEL = CostModel(busy_items=256, start_terms=256, launch=5_000_000, partial_sum=500)
@@ -57,7 +57,7 @@ _MOST_FRAGMENTS, _MOST_EMULATED = 32, 4
 """Of sums, for one team. lavapipe writes each product out, and takes minutes to compile many."""
 
 
-def costs(builder: Builder, product: Product) -> dict[tuple[Tile, int], float]:
+def costs(builder: Builder, product: Product) -> dict[tuple[MatrixCoreTile, int], float]:
     """Empty where the device or the operands do not suit."""
     cores = builder.limits.matrix_cores
     if not cores or {product.a.tensor.dtype, product.b.tensor.dtype} != {FLOAT16}:
@@ -70,7 +70,7 @@ def costs(builder: Builder, product: Product) -> dict[tuple[Tile, int], float]:
     return _MODEL.ranked(builder, product, fitting)
 
 
-def _fits(builder: Builder, product: Product, tile: Tile, cores: MatrixCores) -> bool:
+def _fits(builder: Builder, product: Product, tile: MatrixCoreTile, cores: MatrixCores) -> bool:
     return (
         tile.team_rows % cores.m == tile.team_columns % cores.n == tile.depth % (2 * cores.k) == 0
         and tile.team_rows * tile.team_columns
@@ -90,11 +90,11 @@ def _page(builder: Builder, operand: Operand, extent: int, depth: int) -> tuple[
     return lines, length // _CHUNK + (builder.limits.language.shader)
 
 
-def _extents(product: Product, tile: Tile) -> dict[str, int]:
+def _extents(product: Product, tile: MatrixCoreTile) -> dict[str, int]:
     return {"a": tile.columns, "b": tile.rows} if product.y_along_m else {"a": tile.rows, "b": tile.columns}
 
 
-def _shared_chunks(builder: Builder, product: Product, tile: Tile, stages: int) -> int:
+def _shared_chunks(builder: Builder, product: Product, tile: MatrixCoreTile, stages: int) -> int:
     """The same memory holds the operands' tiles, and then a band of each team's sums."""
     assert builder.limits.matrix_cores
     extents = _extents(product, tile)
@@ -103,7 +103,7 @@ def _shared_chunks(builder: Builder, product: Product, tile: Tile, stages: int) 
     return max(stages * sum(lines * pitch for lines, pitch in pages), sums)
 
 
-def plan(builder: Builder, product: Product, tile: Tile, splits: int) -> None:
+def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) -> None:
     limits = builder.limits
     assert limits.matrix_cores
     steps, extents = ceil_div(ceil_div(product.k, tile.depth), splits), _extents(product, tile)
@@ -126,7 +126,7 @@ def plan(builder: Builder, product: Product, tile: Tile, splits: int) -> None:
         cores=limits.matrix_cores,
         hopper=HOPPER_ONLY,
         p=product,
-        finish=product.finish,
+        epilogue=product.epilogue,
         operands=operands,
         extents=extents,
         pages={s: _page(builder, operand, extents[s], tile.depth) for s, operand in operands.items()},

@@ -45,7 +45,7 @@ class CostModel(NamedTuple):
     ) -> dict[tuple[AnyTile, int], float]:
         """Each tile with each number of parts to cut k into, cheapest first."""
         rows, columns = product.sides
-        units, y_size = builder.limits.units, product.finish.y.size
+        units, y_size = builder.limits.units, product.epilogue.y.size
 
         def cost(tile: AnyTile, splits: int) -> float:
             groups = product.matrices * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns) * splits

@@ -69,7 +69,7 @@ def plan(builder: Builder, product: Product) -> None:
         sharers,
         local,
         p=product,
-        finish=product.finish,
+        epilogue=product.epilogue,
         thin=thin,
         wide=wide,
         sides=sides,

@@ -31,7 +31,7 @@ def ways(builder: Builder, product: Product, plain: str = "gemm") -> Ways:
 def _tiled(builder: Builder, product: Product, plain: str) -> Ways:
     costs = gemm_tiled.costs(builder, product)
     least = {tile: min(splits for other, splits in costs if other == tile) for tile in {tile for tile, _ in costs}}
-    kinds: dict[str, dict[tuple[gemm_tiled.Tile, int], float]] = {}
+    kinds: dict[str, dict[tuple[gemm_tiled.GroupTile, int], float]] = {}
     for (tile, splits), cost in costs.items():
         kinds.setdefault(plain if splits == least[tile] else "split_k", {})[tile, splits] = cost
     return {name: partial(_follow_model, builder, product, each, gemm_tiled.plan) for name, each in kinds.items()}

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnbench.kernels.core.builder import Binding, Builder, bind, ceil_div, round_up
-from nnbench.kernels.core.epilogue import Finish, weighted_finish
+from nnbench.kernels.core.epilogue import Epilogue, weighted_epilogue
 from nnbench.ops import Conv, Matmul
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
@@ -45,7 +45,7 @@ class Product:
     channels: int
     a: Operand
     b: Operand
-    finish: Finish
+    epilogue: Epilogue
     y_along_m: bool
     """Whether neighbours in y's memory are rows, and not columns."""
     y_run: int
@@ -67,25 +67,25 @@ class Product:
 def matmul_product(op: Matmul) -> Product:
     a, b, *c = op.inputs()
     y = op.output()
-    finish = Finish(y, factor=op.alpha * op.scale("a") * op.scale("b") / op.scale("y"))
+    epilogue = Epilogue(y, factor=op.alpha * op.scale("a") * op.scale("b") / op.scale("y"))
     if c:
-        finish = replace(finish, beta=op.beta * op.scale("c") / op.scale("y"), c=c[0])
+        epilogue = replace(epilogue, beta=op.beta * op.scale("c") / op.scale("y"), c=c[0])
     left, right = (
         dense_operand(a, op.m, op.k, not op.transpose_a),
         dense_operand(b, op.n, op.k, op.transpose_b),
     )
-    return Product("address_matmul", op.matrices, 1, op.k, left, right, finish, False, op.n, 1)
+    return Product("address_matmul", op.matrices, 1, op.k, left, right, epilogue, False, op.n, 1)
 
 
 def dense_operand(tensor: Tensor, size: int, k: int, along_k: bool) -> Operand:
     return Operand(tensor, size, along_k, run=k if along_k else size, step=1 if along_k else size)
 
 
-def dense_product(x: Tensor, w: Tensor, finish: Finish) -> Product:
+def dense_product(x: Tensor, w: Tensor, epilogue: Epilogue) -> Product:
     """x times the transpose of a constant w."""
     n, k = w.shape
     a, b = dense_operand(x, x.size // k, k, True), dense_operand(w, n, k, True)
-    return Product("address_matmul", 1, 1, k, a, b, finish, False, n, 1, lambda inputs: inputs[w.name].T[None])
+    return Product("address_matmul", 1, 1, k, a, b, epilogue, False, n, 1, lambda inputs: inputs[w.name].T[None])
 
 
 def conv_product(builder: Builder, op: Conv) -> Product:
@@ -106,8 +106,8 @@ def conv_product(builder: Builder, op: Conv) -> Product:
     b = Operand(w, op.group_filters, False, 1, 1)
     along_m = not op.channels_last and pixels > 1
     y_run, y_step = (pixels, pixels) if along_m else (op.group_filters, 1)
-    finish = weighted_finish(builder, op)
-    return Product("address_conv", op.groups, taps, op.group_channels, a, b, finish, along_m, y_run, y_step, weights)
+    epilogue = weighted_epilogue(builder, op)
+    return Product("address_conv", op.groups, taps, op.group_channels, a, b, epilogue, along_m, y_run, y_step, weights)
 
 
 def pack_weights(builder: Builder, product: Product, panel: int, depth: int, widen: bool = False) -> Product:
@@ -134,22 +134,22 @@ def pack_weights(builder: Builder, product: Product, panel: int, depth: int, wid
 def outputs(builder: Builder, product: Product, splits: int, width: int) -> list[Binding]:
     """Where a product kernel stores: y, or with k split, one partial sum for each part."""
     if splits == 1:
-        return product.finish.bindings(width)
+        return product.epilogue.bindings(width)
     partial = partial_sums(builder, product, splits)
     return [Binding("partial", partial.name, partial.dtype, width, reads=False, writes=True)]
 
 
 def partial_sums(builder: Builder, product: Product, splits: int) -> Tensor:
-    y = product.finish.y
+    y = product.epilogue.y
     return builder.scratch(f"partial sums of {y.name}", builder.sum_dtype, splits * y.size)
 
 
 def add_partial_sums(builder: Builder, product: Product, splits: int) -> None:
-    y, channels = product.finish.y, product.matrices * product.b.size
+    y, channels = product.epilogue.y, product.matrices * product.b.size
     width = builder.width(product.y_step if product.y_along_m else product.b.size)
     builder.require_loops(splits)
     bindings = [bind(partial_sums(builder, product, splits), width, "partial")]
-    bindings += product.finish.bindings(width)
+    bindings += product.epilogue.bindings(width)
     builder.launch_items(
         "add_partial_sums",
         bindings,
@@ -157,7 +157,7 @@ def add_partial_sums(builder: Builder, product: Product, splits: int) -> None:
         p=product,
         splits=splits,
         channels=channels,
-        finish=product.finish,
+        epilogue=product.epilogue,
     )
 
 
@@ -171,7 +171,10 @@ def split_counts(builder: Builder, product: Product, depth: int, least: int = 1)
     """The numbers of parts worth cutting k into, where each part is a whole number of steps of `depth`."""
     steps = ceil_div(product.k, depth)
     most = min(
-        steps, _MAX_SPLITS, builder.limits.buffer_bytes // (8 * product.finish.y.size), 2**28 // product.finish.y.size
+        steps,
+        _MAX_SPLITS,
+        builder.limits.buffer_bytes // (8 * product.epilogue.y.size),
+        2**28 // product.epilogue.y.size,
     )
     counts = {n for shift in range(_MAX_SPLITS.bit_length()) for n in (1 << shift, 3 << shift) if least < n <= most}
     return sorted({ceil_div(steps, ceil_div(steps, count)) for count in (least, *counts)})

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnbench.kernels.core.builder import Binding, Builder, Tile, bind, ceil_div, round_up
+from nnbench.kernels.core.builder import Binding, Builder, ItemTile, bind, ceil_div, round_up
 from nnbench.kernels.gemm.product import (
     Operand,
     Product,
@@ -21,14 +21,14 @@ _PACK_DEPTH = 64
 _LONG_SUM = 4096
 
 
-def tiles(builder: Builder, m: int, n: int) -> list[Tile]:
+def tiles(builder: Builder, m: int, n: int) -> list[ItemTile]:
     """Twelve sums, two vectors of b and a broadcast element of a fill AVX2's sixteen registers."""
     width = builder.limits.lanes
     shapes = [(6 if builder.limits.cpu_vectors else 8, 2), (4, 3), (5, 2), (4, 2), (3, 4), (7, 2), (8, 1)]
     if width == 16:  # AVX-512 has twice as many
         shapes += [(12, 2), (8, 3), (6, 4)]
     first = [(m, 4)] if m < 3 else [(8, 1)] if n <= width else []
-    return [Tile(min(rows, m), width * min(vectors, ceil_div(n, width))) for rows, vectors in (*first, *shapes)]
+    return [ItemTile(min(rows, m), width * min(vectors, ceil_div(n, width))) for rows, vectors in (*first, *shapes)]
 
 
 def splits_worth_trying(builder: Builder, product: Product) -> list[int]:
@@ -72,7 +72,7 @@ def plan(builder: Builder, product: Product, offered_splits: list[int]) -> None:
         bindings,
         product.matrices * splits * blocks * panels * block,
         p=product,
-        finish=product.finish,
+        epilogue=product.epilogue,
         rows=rows,
         width=width,
         vectors=vectors,

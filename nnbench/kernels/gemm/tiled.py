@@ -7,7 +7,7 @@ from nnbench.kernels.gemm.cost_model import CostModel, Traits
 from nnbench.kernels.gemm.product import Product, add_partial_sums, least_splits, outputs, pack_weights
 
 
-class Tile(NamedTuple):
+class GroupTile(NamedTuple):
     """Columns run along y's contiguous axis."""
 
     rows: int
@@ -30,28 +30,28 @@ class Tile(NamedTuple):
 
 # Each tile's speed on a full device, in OpenCL and as a shader. Shader compilers spill a deep tile's prefetch.
 TILES = {
-    Tile(128, 128, 16, 8, 8): (1.0, 0.88),
-    Tile(128, 128, 8, 8, 8): (0.9, 0.9),
-    Tile(128, 128, 16, 8, 16): (0.88, 0.55),
-    Tile(128, 128, 8, 8, 16): (0.85, 0.85),
-    Tile(64, 128, 16, 8, 8): (0.95, 0.6),
-    Tile(128, 64, 16, 8, 8): (0.92, 0.55),
-    Tile(64, 128, 8, 8, 8): (0.85, 0.87),
-    Tile(128, 64, 8, 8, 8): (0.85, 0.85),
-    Tile(64, 64, 16, 8, 4): (0.8, 0.76),
-    Tile(64, 64, 16, 4, 4): (0.7, 0.68),
-    Tile(64, 64, 8, 8, 8): (0.65, 0.65),
-    Tile(32, 64, 16, 4, 4): (0.58, 0.58),
-    Tile(64, 32, 16, 4, 4): (0.58, 0.58),
-    Tile(32, 32, 16, 4, 4): (0.48, 0.48),
-    Tile(16, 64, 16, 4, 4): (0.42, 0.42),
-    Tile(64, 16, 16, 4, 4): (0.42, 0.42),
+    GroupTile(128, 128, 16, 8, 8): (1.0, 0.88),
+    GroupTile(128, 128, 8, 8, 8): (0.9, 0.9),
+    GroupTile(128, 128, 16, 8, 16): (0.88, 0.55),
+    GroupTile(128, 128, 8, 8, 16): (0.85, 0.85),
+    GroupTile(64, 128, 16, 8, 8): (0.95, 0.6),
+    GroupTile(128, 64, 16, 8, 8): (0.92, 0.55),
+    GroupTile(64, 128, 8, 8, 8): (0.85, 0.87),
+    GroupTile(128, 64, 8, 8, 8): (0.85, 0.85),
+    GroupTile(64, 64, 16, 8, 4): (0.8, 0.76),
+    GroupTile(64, 64, 16, 4, 4): (0.7, 0.68),
+    GroupTile(64, 64, 8, 8, 8): (0.65, 0.65),
+    GroupTile(32, 64, 16, 4, 4): (0.58, 0.58),
+    GroupTile(64, 32, 16, 4, 4): (0.58, 0.58),
+    GroupTile(32, 32, 16, 4, 4): (0.48, 0.48),
+    GroupTile(16, 64, 16, 4, 4): (0.42, 0.42),
+    GroupTile(64, 16, 16, 4, 4): (0.42, 0.42),
 }
 
 _MODEL = CostModel(busy_items=384, start_terms=32, launch=400_000, partial_sum=40)
 
 
-def costs(builder: Builder, product: Product) -> dict[tuple[Tile, int], float]:
+def costs(builder: Builder, product: Product) -> dict[tuple[GroupTile, int], float]:
     """Of the tiles that fit."""
     shader = builder.limits.language.shader
     fitting = {
@@ -62,7 +62,7 @@ def costs(builder: Builder, product: Product) -> dict[tuple[Tile, int], float]:
     return _MODEL.ranked(builder, product, fitting)
 
 
-def plan(builder: Builder, product: Product, tile: Tile, splits: int) -> None:
+def plan(builder: Builder, product: Product, tile: GroupTile, splits: int) -> None:
     steps = ceil_div(ceil_div(product.k, tile.depth), splits)
     panel = tile.rows if product.y_along_m else tile.columns
     product = pack_weights(builder, product, panel, steps * splits * tile.depth)
@@ -82,7 +82,7 @@ def plan(builder: Builder, product: Product, tile: Tile, splits: int) -> None:
         tile.items,
         options=options,
         p=product,
-        finish=product.finish,
+        epilogue=product.epilogue,
         operands=operands,
         tile=tile,
         counts=counts,

@@ -7,7 +7,7 @@ import numpy as np
 from nnbench.errors import Unsupported
 from nnbench.kernels.core import reduction
 from nnbench.kernels.core.builder import Binding, Builder, bind, ceil_div
-from nnbench.kernels.core.epilogue import SPARE_CHANNELS, Finish
+from nnbench.kernels.core.epilogue import SPARE_CHANNELS, Epilogue
 from nnbench.kernels.gemm import planner as gemm
 from nnbench.kernels.gemm.product import dense_product
 from nnbench.ops import Lstm
@@ -31,12 +31,12 @@ def plan(builder: Builder, op: Lstm) -> None:
         _steps(builder, op, layer, gates, sequence)
 
 
-def _biases(builder: Builder, op: Lstm, layer: int, gates: Tensor) -> Finish:
+def _biases(builder: Builder, op: Lstm, layer: int, gates: Tensor) -> Epilogue:
     def make(inputs: Arrays) -> Array:
         return np.pad(inputs[f"bias{layer}"].reshape(2, -1).sum(axis=0, dtype=np.float32), (0, SPARE_CHANNELS))
 
     builder.pack(name := f"summed bias{layer}", FLOAT32, 4 * op.hidden_size + SPARE_CHANNELS, make)
-    return Finish(gates, bias=True, terms=[Binding("terms", name, FLOAT32)])
+    return Epilogue(gates, bias=True, terms=[Binding("terms", name, FLOAT32)])
 
 
 def _steps(builder: Builder, op: Lstm, layer: int, gates: Tensor, sequence: Tensor) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from nnbench.kernels.core import reduction
-from nnbench.kernels.core.builder import Binding, Builder, Tile, Ways, bind, ceil_div, preferring
-from nnbench.kernels.core.epilogue import Finish, weighted_finish
+from nnbench.kernels.core.builder import Binding, Builder, ItemTile, Ways, bind, ceil_div, preferring
+from nnbench.kernels.core.epilogue import Epilogue, weighted_epilogue
 from nnbench.ops import Pool
 from nnbench.ops.conv import Convolution
 from nnbench.ops.tensor import Array, Arrays
@@ -37,9 +37,9 @@ class _Window:
         self._width = builder.width(op.channels) if op.channels_last and multiplier == 1 else 1
         self._planes = op.batch * y.shape[1] // self._width
         if isinstance(op, Pool):
-            fold, self._finish, self._weights = str(op.mode), Finish(y, factor=op.scale("x") / op.scale("y")), []
+            fold, self._epilogue, self._weights = str(op.mode), Epilogue(y, factor=op.scale("x") / op.scale("y")), []
         else:
-            fold, self._finish = "dot", weighted_finish(builder, op)
+            fold, self._epilogue = "dot", weighted_epilogue(builder, op)
             self._weights = [_weights(builder, op, self._width)]
         self._x = x
         self._context: dict[str, Any] = {
@@ -48,7 +48,7 @@ class _Window:
             "channels": y.shape[1],
             "multiplier": multiplier,
             "fold": fold,
-            "finish": self._finish,
+            "epilogue": self._epilogue,
         }
 
     def by_rows(self) -> None:
@@ -57,16 +57,16 @@ class _Window:
 
     def by_vectors(self) -> None:
         rows, columns = self._rows, self._columns
-        tile = self._choose_tile(Tile(2, 4), [Tile(high, 4) for high in (1, 4, 2, 8)])
+        tile = self._choose_tile(ItemTile(2, 4), [ItemTile(high, 4) for high in (1, 4, 2, 8)])
         blocks = sorted({(offset - columns.before) // 4 for offset in columns.offsets(4)})
         items = self._planes * ceil_div(rows.out, tile.rows) * columns.out // 4
         self._launch("window_vectors", 4, items, high=tile.rows, blocks=blocks)
 
     def by_tiles(self) -> None:
-        others = [Tile(*each) for each in ((4, 2), (2, 2), (4, 1), (2, 1), (1, 2), (8, 1), (2, 4), (1, 1))]
+        others = [ItemTile(*each) for each in ((4, 2), (2, 2), (4, 1), (2, 1), (1, 2), (8, 1), (2, 4), (1, 1))]
         # Strided windows share little, and a GPU's cache serves that.
         strided = self._op.stride != (1, 1) and not self._builder.limits.cpu
-        usual = Tile(4, 1) if not self._op.channels_last else Tile(1, 1) if strided else Tile(2, 2)
+        usual = ItemTile(4, 1) if not self._op.channels_last else ItemTile(1, 1) if strided else ItemTile(2, 2)
         high, wide = self._choose_tile(usual, others)
         items = self._planes * ceil_div(self._rows.out, high) * ceil_div(self._columns.out, wide)
         self._launch("window_tile", self._width, items, high=high, wide=wide)
@@ -77,7 +77,7 @@ class _Window:
         sharers = reduction.choose_sharers(builder, rule, min(taps, builder.group))
         reduction.launch(builder, "window_shared", self._bindings(self._width), windows, sharers, **self._context)
 
-    def _choose_tile(self, usual: Tile, others: list[Tile]) -> Tile:
+    def _choose_tile(self, usual: ItemTile, others: list[ItemTile]) -> ItemTile:
         """More outputs for each work item share more loads, until too few items are left to fill the device."""
         limits, rows, columns = self._builder.limits, self._rows, self._columns
         narrowest = min(tile.columns for tile in others)
@@ -85,11 +85,11 @@ class _Window:
         enough = limits.units * (8 if limits.cpu else 1024)
         while high * wide > narrowest and self._planes * rows.out * columns.out < enough * high * wide:
             high, wide = (high, narrowest) if wide > narrowest else (high // 2, wide)
-        offered = [Tile(min(high, rows.out), min(wide, columns.out)) for high, wide in ((high, wide), *others)]
+        offered = [ItemTile(min(high, rows.out), min(wide, columns.out)) for high, wide in ((high, wide), *others)]
         return self._builder.choose("tile", offered)
 
     def _bindings(self, width: int) -> list[Binding]:
-        return [bind(self._x, width), *self._weights, *self._finish.bindings(width)]
+        return [bind(self._x, width), *self._weights, *self._epilogue.bindings(width)]
 
     def _launch(self, template: str, width: int, items: int, **context: Any) -> None:
         local = self._builder.choose_group()

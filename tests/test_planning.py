@@ -15,7 +15,7 @@ from nnbench.errors import Unsupported
 from nnbench.kernels import builtin
 from nnbench.kernels.conv import winograd
 from nnbench.kernels.core.language import OPENCL_C, VULKAN_GLSL
-from nnbench.kernels.core.launch import HOPPER_ONLY, Limits, MatrixCores
+from nnbench.kernels.core.launch import WGMMA_PREFIX, Feature, Limits, MatrixCores
 from nnbench.measure.check import check
 from nnbench.measure.expected import Expected
 from nnbench.ops import OPS, Conv, Matmul
@@ -55,9 +55,16 @@ def test_the_rules_on_a_large_gpu(op, variant):
     assert builtin.plan(op, HOPPER).variant == variant
 
 
-def test_only_hopper_gets_its_instructions():
-    op = Matmul(m=4096, n=4096, k=4096, dtype="float16")
-    assert [HOPPER_ONLY in builtin.plan(op, each).launches[0].source for each in (HOPPER, AMPERE)] == [True, False]
+def test_hopper_gets_its_instructions_and_the_launch_says_so():
+    (launch,) = builtin.plan(Matmul(m=4096, n=4096, k=4096, dtype="float16"), HOPPER).launches
+    assert launch.needs == (Feature.WGMMA,)
+    assert WGMMA_PREFIX in launch.source
+
+
+def test_ampere_does_without_hoppers_instructions():
+    (launch,) = builtin.plan(Matmul(m=4096, n=4096, k=4096, dtype="float16"), AMPERE).launches
+    assert launch.needs == ()
+    assert WGMMA_PREFIX not in launch.source
 
 
 def test_the_rules_never_give_up_the_exact_check():

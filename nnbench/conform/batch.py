@@ -34,7 +34,7 @@ def kernel(rows: Sequence[Row], limits: Limits, ftz: bool) -> Launch:
         source=conversion.source,
         to=conversion.to,
         function=conversion.function,
-        language=limits.language.name,
+        language=limits.language,
         line=_LINE,
         local=local,
         poison=hex(_POISON),

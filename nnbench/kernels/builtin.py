@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from nnbench.errors import Unsupported
 from nnbench.kernels.conv import direct, winograd
-from nnbench.kernels.core.builder import Binding, Builder, Ways, preferring
+from nnbench.kernels.core.builder import Builder, Ways, preferring
 from nnbench.kernels.core.epilogue import weighted_epilogue
-from nnbench.kernels.core.launch import Launch, Limits, Plan, Settings
+from nnbench.kernels.core.launch import Limits, Plan, Settings
 from nnbench.kernels.gemm import planner as gemm
 from nnbench.kernels.gemm.product import conv_product, dense_product, matmul_product
 from nnbench.kernels.pointwise import planner as pointwise
@@ -14,7 +14,6 @@ from nnbench.kernels.recurrent import lstm
 from nnbench.kernels.rowwise import planner as rows
 from nnbench.kernels.window import planner as window
 from nnbench.ops import Conv, Dense, Depthwise, Elementwise, Lstm, Matmul, Norm, Op, Pool, Reshape, Resize, Softmax
-from nnbench.ops.dtypes import FLOAT32, INT32
 from nnbench.ops.window import WindowOp
 
 
@@ -71,17 +70,3 @@ def _convolutions(builder: Builder, op: Conv) -> Ways:
     if direct.suits(op):
         ways["direct"] = lambda: direct.plan(builder, op, product)
     return preferring(ways, "direct") if direct.likely(builder, op) else ways
-
-
-def eviction(nbytes: int, limits: Limits) -> Launch:
-    """A launch that reads a whole buffer."""
-    builder = Builder(Matmul(m=1, n=1, k=1), limits)
-    each, local = (1024, 1) if limits.cpu_vectors else (16, builder.group)
-    memory = Binding("memory", "memory", INT32, 4, writes=True)
-    return builder.launch("evict", [memory], nbytes // (16 * each * local), local, each=each)
-
-
-def hold(limits: Limits) -> Launch:
-    """A launch that does nothing for as many turns of a loop as its `step`."""
-    spun = Binding("spun", "spun", FLOAT32, reads=False, writes=True)
-    return Builder(Matmul(m=1, n=1, k=1), limits).launch("hold", [spun], 1, 1, step=0)

@@ -20,8 +20,15 @@ def source_digest(kernel: UserKernel | None) -> str:
     return hashlib.sha256(kernel.content().encode()).hexdigest()[:12] if kernel else _builtin_digest()
 
 
+def folder_digest(folder: Path) -> str:
+    """Of the name and content of every file, at any depth, but for Python's caches."""
+    digest = hashlib.sha256()
+    for name in sorted(file.relative_to(folder) for file in folder.rglob("*") if file.is_file()):
+        if "__pycache__" not in name.parts:
+            digest.update(name.as_posix().encode() + b"\0" + (folder / name).read_bytes())
+    return digest.hexdigest()[:12]
+
+
 @cache
 def _builtin_digest() -> str:
-    here = Path(__file__).parent
-    files = sorted([*here.rglob("*.py"), *here.rglob("*.j2")])
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
+    return folder_digest(Path(__file__).parent)

@@ -13,9 +13,10 @@ from nnbench import host
 from nnbench.backends.base import GUARD, GUARD_BYTES, Backend, Program, guard_damage
 from nnbench.backends.common.eviction import eviction_bytes
 from nnbench.errors import Unsupported
-from nnbench.kernels import builtin, planning
+from nnbench.kernels import planning
 from nnbench.kernels.core.builder import round_up
 from nnbench.kernels.core.launch import Launch, Limits, Plan, Settings
+from nnbench.kernels.probes.evict import eviction_launch
 from nnbench.kernels.user.file import UserKernel
 from nnbench.measure.sampling import Span
 from nnbench.ops import Op
@@ -77,7 +78,7 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
         """Launches that read more memory than the device's caches hold."""
         total = eviction_bytes(self.limits.cpu)
         each = min(total, self.limits.buffer_bytes // 2)
-        launch = builtin.eviction(each, self.limits)
+        launch = eviction_launch(each, self.limits)
         kernel, _ = self.compile(launch)
         calls = [Call(launch, kernel, (self.allocate(each + 2 * GUARD_BYTES),)) for _ in range(-(-total // each))]
         for call in calls:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from nnbench.backends.base import GUARD_BYTES
 from nnbench.backends.compute.device import Buffer, Call, ComputeDevice, Kernel
-from nnbench.kernels import builtin
+from nnbench.kernels.probes.hold import hold_launch
 from nnbench.measure.sampling import Span
 
 _MOST_SPINS_A_LAUNCH, _MOST_SPINS = 2**16, 2**25
@@ -38,5 +38,5 @@ class QueuedDevice(ComputeDevice[Buffer, Kernel]):
 
     @cached_property
     def _hold(self) -> Call:
-        launch = builtin.hold(self.limits)
+        launch = hold_launch(self.limits)
         return Call(launch, self.compile(launch)[0], (self.allocate(2 * GUARD_BYTES),))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nnbench.errors import Unsupported
-from nnbench.kernels.core.launch import Launch, Limits, Option, Packed, Plan, Settings
+from nnbench.kernels.core.launch import Feature, Launch, Limits, Option, Packed, Plan, Settings
 from nnbench.kernels.core.templates import render
 from nnbench.kernels.core.variants import SETTINGS, VARIANTS
 from nnbench.ops import Op
@@ -157,6 +157,7 @@ class Builder:
         *,
         options: tuple[str, ...] = (),
         step: int | None = None,
+        needs: tuple[Feature, ...] = (),
         **context: Any,
     ) -> Launch:
         """A line of groups, folded into a rectangle where it is longer than the device allows."""
@@ -181,7 +182,7 @@ class Builder:
             **context,
         )
         buffers = tuple(binding.buffer for binding in bindings)
-        launch = Launch(source, template, (columns * local, rows, 1), (local, 1, 1), buffers, options, step)
+        launch = Launch(source, template, (columns * local, rows, 1), (local, 1, 1), buffers, options, step, needs)
         self.plan.launches.append(launch)
         return launch
 

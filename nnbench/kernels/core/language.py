@@ -10,8 +10,19 @@ class Language:
     """Of a source file."""
     shader: bool
     """Whether a source has one entry point and a fixed group size, and its compiler takes no options."""
+    prelude: str
+    """The template that turns the C which the built-in kernels are written in into this language."""
+    version: str = ""
+    """What follows `#version`, in a language that has that line."""
+    push_constants: bool = False
+    """Whether a shader gets a launch's `step` as a push constant, and not as a uniform."""
+    pointers: bool = False
+    inline_ptx: bool = False
+    """Whether NVIDIA's matrix cores are reached through PTX, and not as cooperative matrices."""
 
 
-OPENCL_C = Language("opencl", ".cl", shader=False)
-VULKAN_GLSL = Language("vulkan", ".comp", shader=True)
-GLSL_ES = Language("gles", ".comp", shader=True)
+OPENCL_C = Language("opencl", ".cl", shader=False, prelude="core/prelude_opencl.j2", pointers=True, inline_ptx=True)
+VULKAN_GLSL = Language(
+    "vulkan", ".comp", shader=True, prelude="core/prelude_glsl.j2", version="450", push_constants=True
+)
+GLSL_ES = Language("gles", ".comp", shader=True, prelude="core/prelude_glsl.j2", version="310 es")

@@ -4,24 +4,35 @@ import hashlib
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from typing import NamedTuple, TypeVar
 
 from nnbench.errors import Unsupported, shown
 from nnbench.kernels.core.language import Language
+from nnbench.ops.dtypes import FLOAT16, DType
 from nnbench.ops.tensor import Array, Arrays
 
 Triple = tuple[int, int, int]
 Option = TypeVar("Option")
 
-HOPPER_ONLY = "// sm_90a: "
-"""Starts a line of inline PTX that the OpenCL adapter is to uncomment, after it retargets the program."""
-
 Settings = Mapping[str, str]
 """Choices by name, spelt as in the CSV."""
 
 
+class Feature(Enum):
+    """Something beyond its language's core that a kernel uses, and that its prelude or its device must switch on."""
+
+    COOPERATIVE_MATRIX = "cooperative_matrix"
+    WGMMA = "wgmma"
+    """Hopper's warp-group instructions. Each is written behind `WGMMA_PREFIX`."""
+
+
+WGMMA_PREFIX = "// sm_90a: "
+"""Makes a line of inline PTX a comment. The device removes it once it has retargeted the compiled program."""
+
+
 class MatrixCores(NamedTuple):
-    """A team of `items` work items multiplies float16 matrices of m by k and k by n, into float32 sums."""
+    """A warp of `items` work items multiplies matrices of m by k and k by n, into float32 sums."""
 
     m: int
     n: int
@@ -30,6 +41,7 @@ class MatrixCores(NamedTuple):
     shared_bytes: int
     """For their kernel, which a driver may give more than it reports."""
     hopper: bool = False
+    operands: DType = FLOAT16
 
 
 @dataclass(frozen=True)
@@ -70,6 +82,8 @@ class Launch:
     options: tuple[str, ...] = ()
     step: int | None = None
     """An integer argument, so that one compiled kernel serves every step of a sequence."""
+    needs: tuple[Feature, ...] = field(default=(), repr=False)
+    """Left out of the repr, and so of `Plan.digest`: the source implies them, and users have stored digests."""
 
     @property
     def groups(self) -> Triple:

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from nnbench.kernels.core.builder import Binding, Builder, ceil_div
-from nnbench.kernels.core.launch import HOPPER_ONLY, MatrixCores
+from nnbench.kernels.core.launch import WGMMA_PREFIX, Feature, MatrixCores
 from nnbench.kernels.gemm.cost_model import CostModel, Traits
 from nnbench.kernels.gemm.product import Operand, Product, add_partial_sums, least_splits, outputs, pack_weights
-from nnbench.ops.dtypes import FLOAT16, INT32
+from nnbench.ops.dtypes import INT32
 
 _CHUNK = 8
 """Halves in a load of 16 bytes."""
@@ -60,7 +60,7 @@ _MOST_FRAGMENTS, _MOST_EMULATED = 32, 4
 def costs(builder: Builder, product: Product) -> dict[tuple[MatrixCoreTile, int], float]:
     """Empty where the device or the operands do not suit."""
     cores = builder.limits.matrix_cores
-    if not cores or {product.a.tensor.dtype, product.b.tensor.dtype} != {FLOAT16}:
+    if not cores or {product.a.tensor.dtype, product.b.tensor.dtype} != {cores.operands}:
         return {}
     fitting = {
         tile: Traits(speed, tile.teams * cores.items, least_splits(builder, product, 1))
@@ -87,7 +87,7 @@ def _page(builder: Builder, operand: Operand, extent: int, depth: int) -> tuple[
     Lines must start in different banks. PTX addresses each line, and swizzles; Vulkan's need a spare chunk.
     """
     lines, length = (extent, depth) if operand.along_k else (depth, extent)
-    return lines, length // _CHUNK + (builder.limits.language.shader)
+    return lines, length // _CHUNK + (0 if builder.limits.language.inline_ptx else 1)
 
 
 def _extents(product: Product, tile: MatrixCoreTile) -> dict[str, int]:
@@ -103,6 +103,12 @@ def _shared_chunks(builder: Builder, product: Product, tile: MatrixCoreTile, sta
     return max(stages * sum(lines * pitch for lines, pitch in pages), sums)
 
 
+def _needs(builder: Builder, tile: MatrixCoreTile) -> tuple[Feature, ...]:
+    if not builder.limits.language.inline_ptx:
+        return (Feature.COOPERATIVE_MATRIX,)
+    return (Feature.WGMMA,) if tile.warp_groups else ()
+
+
 def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) -> None:
     limits = builder.limits
     assert limits.matrix_cores
@@ -110,7 +116,7 @@ def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) 
     product = pack_weights(builder, product, extents["b"], steps * splits * tile.depth)
     operands = {"a": product.a, "b": product.b}
     # Only PTX copies to shared memory in the background. Through registers, a third stage gains nothing.
-    depths = (4, 5, 6, 3) if tile.warp_groups else (3, 4, 2) if not limits.language.shader else (2,)
+    depths = (4, 5, 6, 3) if tile.warp_groups else (3, 4, 2) if limits.language.inline_ptx else (2,)
     room = limits.matrix_cores.shared_bytes // 16
     stages = builder.choose("stages", [n for n in depths if _shared_chunks(builder, product, tile, n) <= room])
     # Halves are moved as the words that hold them.
@@ -124,7 +130,8 @@ def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) 
         product.matrices * splits * counts[0] * counts[1],
         tile.teams * limits.matrix_cores.items,
         cores=limits.matrix_cores,
-        hopper=HOPPER_ONLY,
+        needs=_needs(builder, tile),
+        hopper=WGMMA_PREFIX,
         p=product,
         epilogue=product.epilogue,
         operands=operands,

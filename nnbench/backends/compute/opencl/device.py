@@ -18,7 +18,7 @@ from nnbench.backends.compute.queued import QueuedDevice
 from nnbench.device import Device, Kind
 from nnbench.errors import CompileError, Unavailable
 from nnbench.kernels.core.language import OPENCL_C
-from nnbench.kernels.core.launch import HOPPER_ONLY, Launch, Limits
+from nnbench.kernels.core.launch import Feature, Launch, Limits
 from nnbench.measure.sampling import Span
 from nnbench.ops.tensor import Array
 
@@ -117,7 +117,7 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
                 program.build(list(launch.options))
-                if self.limits.nvidia and HOPPER_ONLY in launch.source:
+                if Feature.WGMMA in launch.needs:
                     program = cl.Program(self._context, [self.native], [nvidia.for_hopper(program.binaries[0])])
                     program.build(list(launch.options))
         except cl.Error as error:

@@ -4,7 +4,7 @@ import re
 
 import pyopencl as cl
 
-from nnbench.kernels.core.launch import HOPPER_ONLY, MatrixCores
+from nnbench.kernels.core.launch import WGMMA_PREFIX, MatrixCores
 
 _VENDOR = 0x10DE
 _HOPPER_SHARED_BYTES = 227 * 1024
@@ -25,4 +25,4 @@ def matrix_cores(device: cl.Device) -> MatrixCores | None:
 
 def for_hopper(ptx: bytes) -> bytes:
     """A program's binary is its PTX, for a target that is portable and so lacks `wgmma`."""
-    return re.sub(rb"(?m)^\.target sm_90\b", b".target sm_90a", ptx).replace(HOPPER_ONLY.encode(), b"")
+    return re.sub(rb"(?m)^\.target sm_90\b", b".target sm_90a", ptx).replace(WGMMA_PREFIX.encode(), b"")

@@ -11,7 +11,8 @@ from nnbench.kernels.core.launch import MatrixCores
 
 EXTENSIONS = frozenset(("VK_KHR_cooperative_matrix", "VK_EXT_subgroup_size_control"))
 """The second lets a pipeline ask for full subgroups, which the first requires."""
-SHADER_EXTENSION = "GL_KHR_cooperative_matrix"
+CAPABILITY = 6022
+"""SPIR-V's CooperativeMatrixKHR."""
 
 _HALF, _SINGLE = vk.VK_COMPONENT_TYPE_FLOAT16_KHR, vk.VK_COMPONENT_TYPE_FLOAT32_KHR
 
@@ -59,7 +60,7 @@ def _properties(instance: Any, handle: Any) -> Any:
 @cache
 def _compiler_knows_them() -> bool:
     try:
-        spirv.compile_glsl(f"#version 450\n#extension {SHADER_EXTENSION} : require\nvoid main() {{}}", "vulkan1.2")
+        spirv.compile_glsl("#version 450\n#extension GL_KHR_cooperative_matrix : require\nvoid main() {}", "vulkan1.2")
     except CompileError:
         return False
     return True

@@ -93,7 +93,7 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
 
     def compile(self, launch: Launch) -> tuple[Pipeline, str]:
         binary, log = spirv.compile_glsl(launch.source, self._physical.target)
-        full_subgroups = bool(self.limits.matrix_cores) and cooperative.SHADER_EXTENSION in launch.source
+        full_subgroups = bool(self.limits.matrix_cores) and cooperative.CAPABILITY in spirv.capabilities(binary)
         return Pipeline(self._device, binary, len(launch.buffers), full_subgroups), log
 
     def launch(self, calls: Sequence[Call], count: int) -> Span:

@@ -1,7 +1,8 @@
-"""Compiles GLSL to SPIR-V with the compiler on the PATH, and caches the result."""
+"""Compiles GLSL to SPIR-V with the compiler on the PATH, caches the result, and reads what it declares."""
 
 import os
 import shutil
+import struct
 import subprocess
 import tempfile
 from functools import cache
@@ -11,6 +12,9 @@ from nnbench.backends.common.disk_cache import cached
 from nnbench.errors import CompileError, Unavailable
 
 _SOURCE, _BINARY = "kernel.comp", "kernel.spv"
+_HEADER_BYTES = 20
+_OP_CAPABILITY = 2 << 16 | 17
+"""The first word of that instruction: its length in words, and its opcode."""
 _COMMANDS = {
     "glslang": ("--quiet", "-V", "--target-env", "{}", _SOURCE, "-o", _BINARY),
     "glslangValidator": ("--quiet", "-V", "--target-env", "{}", _SOURCE, "-o", _BINARY),
@@ -45,3 +49,14 @@ def compile_glsl(source: str, target: str) -> tuple[bytes, str]:
             return Path(folder, _BINARY).read_bytes()
 
     return cached("spirv", "\0".join((version, target, source)).encode(), make), "".join(logs)
+
+
+def capabilities(binary: bytes) -> set[int]:
+    """Those that a module declares, which it does straight after its header."""
+    found = set()
+    for at in range(_HEADER_BYTES, len(binary) - 7, 8):
+        instruction, capability = struct.unpack_from("=II", binary, at)
+        if instruction != _OP_CAPABILITY:
+            break
+        found.add(capability)
+    return found

@@ -14,7 +14,6 @@ import numpy as np
 
 from nnbench import host
 from nnbench.backends import registry
-from nnbench.config import Config
 from nnbench.errors import Unsupported
 from nnbench.job.job import prepare
 from nnbench.measure.sampling import sample
@@ -22,6 +21,7 @@ from nnbench.measure.summary import summarise
 from nnbench.ops import Matmul, Op
 from nnbench.ops.data import make_inputs
 from nnbench.ops.tensor import Arrays
+from nnbench.options import Config
 
 Loop = Callable[[], object]
 THREADS, ROUNDS = host.usable_cpus(), 31

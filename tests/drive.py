@@ -45,10 +45,10 @@ def main(name, wanted, workload, limits):
         program = device.build_with(case.op, None, wanted)
         for which in passes(case):
             program.upload(make_inputs(case, which, 0))
-            program.poison(poison_byte(case.op.dtype, which))
+            program.poison(poison_byte(case.op, which))
             program.run_plainly() if which == "integer" else program.run(2)
             verdict = check(program.download(), Expected(case, which, 0), program.amplification)
-            if fault := program.trespass() or verdict.message:
+            if fault := program.guard_violation() or verdict.message:
                 print(case.op.identity(), case.op.name, program.variant, program.settings, fault)
         program.close()
     print(len(cases), "cases")

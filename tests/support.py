@@ -6,8 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 
+from nnbench.cli import main
 from nnbench.job.job import prepare
 
 ROOT = Path(__file__).parent.parent
@@ -43,3 +45,10 @@ def page(name):
 
 def example(name, language):
     return re.search(f"```{language}\n(.*?)```", page(name), re.DOTALL)[1]
+
+
+def flags_of(name):
+    command = main.commands[name]
+    return [
+        each for each in command.get_params(click.Context(command)) if each.opts[0][0] == "-" and each.name != "help"
+    ]

@@ -11,9 +11,9 @@ from support import COMMAND, INSTANT, cases_of, cli
 
 import nnbench
 from nnbench.cli.render.table import show_results
-from nnbench.config import Config
 from nnbench.device import Device
 from nnbench.ops import OPS
+from nnbench.options import Config
 from nnbench.workers import discovery
 
 NO_VULKAN = {"VK_ICD_FILENAMES": "/nowhere", "VK_DRIVER_FILES": "/nowhere"}
@@ -68,8 +68,10 @@ def test_choosing_devices(monkeypatch):
         for i, (name, kind) in enumerate([("Xeon", "cpu"), ("Old 4090", "gpu"), ("Arc", "gpu")])
     ]
     broken = set()
-    monkeypatch.setattr(discovery.Scout, "devices", lambda *_: devices)
-    monkeypatch.setattr(discovery.Scout, "probe", lambda _, device: "broken" if device.index in broken else "")
+    monkeypatch.setattr(
+        discovery._Lister, "__init__", lambda lister, *_: vars(lister).update(found={"opencl": devices})
+    )
+    monkeypatch.setattr(discovery._Lister, "probe", lambda _, device: "broken" if device.index in broken else "")
     notes = []
 
     def chosen(text):

@@ -3,27 +3,28 @@
 import json
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from click.testing import CliRunner
 from conform_faults import Driverless, Planted
-from support import INSTANT, ROOT, page
+from support import INSTANT, ROOT, flags_of, page
 
 import nnbench
 from nnbench.cli import main
 from nnbench.cli.render.progress import Meter
-from nnbench.config import Config
 from nnbench.conform import execute as running
 from nnbench.conform import rows as table
 from nnbench.conform.cases import CONVERSIONS, Row
-from nnbench.conform.crew import Crew, Task
 from nnbench.conform.inputs import CHUNK, special
 from nnbench.conform.request import Request, prepare
 from nnbench.conform.scalars import INT, SHORT
 from nnbench.conform.service import TIMED_INPUTS
+from nnbench.conform.tasks import Task, TaskQueue
 from nnbench.device import Device
+from nnbench.options import Config
 from nnbench.workers.process import Worker
 
 
@@ -173,36 +174,40 @@ def test_shaders(name, require):
     assert "The driver's choices" in done.stdout
 
 
-def crew_answers(seats, size, *batches):
+def queue_answers(seats, size, *batches):
     answers, meter = {}, Meter(False)
     meter.start([], "", 0, 0)
     device, config = Device("opencl", 0, str(seats), "gpu", ""), Config(timeout=1)
-    crew = Crew(device, config, size, meter, Driverless, answers.__setitem__, lambda: None)
-    crew.run(Task("answer", tuple(Row("int_int", width) for width in widths), ()) for widths in batches)
+    queue = TaskQueue(device, config, size, meter, Driverless, answers.__setitem__, lambda: None)
+
+    def ask(worker, rows):
+        return worker.call(Driverless.answer, rows)
+
+    queue.run(Task(ask, tuple(Row("int_int", width) for width in widths)) for widths in batches)
     return {row.width: getattr(answer, "status", answer) for row, answer in answers.items()}
 
 
 def test_a_hang_costs_one_row():
-    answers = crew_answers(9, 1, [1, 2])
+    answers = queue_answers(9, 1, [1, 2])
     assert isinstance(answers[1], int)
     assert answers[2] == "timeout"
 
 
 def test_a_device_that_admits_one_process_or_none():
-    answers = crew_answers(1, 2, [1], [3], [4])
+    answers = queue_answers(1, 2, [1], [3], [4])
     assert answers == dict.fromkeys((1, 3, 4), int(answers[1]))
-    assert crew_answers(0, 1, [1], [3]) == {1: "run_error", 3: "run_error"}
+    assert queue_answers(0, 1, [1], [3]) == {1: "run_error", 3: "run_error"}
 
 
 def test_what_a_worker_prints_arrives_as_printed():
     printed = []
-    with Worker(1, printed.append, Driverless) as worker:
+    with closing(Worker(Driverless, 1, 600, printed.append)) as worker:
         for text in ("first", "second"):
-            worker.call(600, "say", text)
+            worker.call(Driverless.say, text)
     assert printed == ["first\n", "second\n"]
 
 
 def test_the_manual_has_every_column_and_flag():
-    flags = [max(each.opts, key=len) for each in main.commands["conform"].params if each.name != "names"]
+    flags = [max(each.opts, key=len) for each in flags_of("conform")]
     assert [name for name in (*table.COLUMNS, *flags) if f"`{name}" not in page("conform")] == []
     assert f"{len(CONVERSIONS):,}" in page("conform")

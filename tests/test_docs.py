@@ -9,10 +9,10 @@ from support import ROOT, cases_of, example, failures, page
 
 import nnbench
 from nnbench.backends.registry import BACKENDS
-from nnbench.config import Config
 from nnbench.kernels.core.variants import SETTINGS, VARIANTS
 from nnbench.measure.summary import ADVICE
 from nnbench.ops import OPS, PARAMETERS
+from nnbench.options import Config
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS
 
 

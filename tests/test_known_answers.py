@@ -117,7 +117,9 @@ def test_the_reference_gives_them_exactly(workload):
         name: (case, {k: v for k, v in tensors.items() if k != "y"}) for name, (case, tensors) in ANSWERS.items()
     }
     for case in cases_of(write(workload, answers)):
-        assert Expected(case, "tensors", 0).value.ravel().tolist() == np.ravel(ANSWERS[case.name][1]["y"]).tolist()
+        assert (
+            Expected(case, "tensors", 0).values["y"].ravel().tolist() == np.ravel(ANSWERS[case.name][1]["y"]).tolist()
+        )
         assert make_inputs(case, "tensors", 0).keys() == answers[case.name][1].keys()
 
 

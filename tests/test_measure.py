@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from nnbench.backends.compute.queued import QueuedDevice
-from nnbench.config import Config
 from nnbench.measure.check import check
 from nnbench.measure.expected import LIBRARY_AMPLIFICATION, Expected
 from nnbench.measure.sampling import Samples, Span, sample, ticks_between
@@ -15,6 +14,7 @@ from nnbench.measure.summary import summarise
 from nnbench.ops import OPS
 from nnbench.ops.case import Case
 from nnbench.ops.data import make_inputs
+from nnbench.options import Config
 
 
 class Fake:
@@ -137,7 +137,7 @@ def test_the_worst_order_passes_and_tf32_does_not(k):
 def test_a_transform_is_not_exact_but_still_exposes_tf32():
     case = case_of("conv", channels=512, height=7, width=7, pad=1)
     integers = Expected(case, "integer", 0)
-    nudged = (integers.value + 1e-3).astype(np.float32)
+    nudged = (integers.values["y"] + 1e-3).astype(np.float32)
     assert [bool(check(nudged, integers, transform).message) for transform in (0, LIBRARY_AMPLIFICATION)] == [
         True,
         False,
@@ -153,12 +153,12 @@ def test_every_op_notices_inputs_rounded_to_tf32(name):
     case = case_of(name)
     rounded = {key: tf32(values).astype(np.float64) for key, values in make_inputs(case, "real", 0).items()}
     expected = Expected(case, "real", 0)
-    assert check(expected.value.astype(np.float32), expected).err_ratio <= 0.5
+    assert check(expected.values["y"].astype(np.float32), expected).err_ratio <= 0.5
     assert check(case.op.reference(rounded).astype(np.float32), expected).err_ratio > 1
 
 
 def test_gelu_is_told_from_its_approximation():
-    approximate = Expected(case_of("elementwise", fn="gelu_tanh"), "real", 0).value.astype(np.float32)
+    approximate = Expected(case_of("elementwise", fn="gelu_tanh"), "real", 0).values["y"].astype(np.float32)
     assert check(approximate, Expected(case_of("elementwise", fn="gelu"), "real", 0)).message
 
 
@@ -174,7 +174,7 @@ def test_a_requantised_result_may_be_one_step_off_and_a_copy_none():
     for name, allowed in (("dense", 1), ("pool", 0)):
         expected = Expected(case_of(name, dtype="uint8"), "real", 0)
         for steps in (0, 1, 2):
-            y = np.maximum(expected.value - steps, 0).astype(np.uint8)
+            y = np.maximum(expected.values["y"] - steps, 0).astype(np.uint8)
             assert bool(check(y, expected).message) == (steps > allowed)
 
 

@@ -13,8 +13,8 @@ from support import INSTANT, ROOT, cases_of, cli, example, missing
 
 import nnbench
 from nnbench.backends.libraries.program import variables
-from nnbench.config import Config
 from nnbench.ops import OPS
+from nnbench.options import Config
 
 COPY = 'cd "$NNBENCH_DIR"; cp x.bin y.bin; for i in $(seq "$NNBENCH_RUNS"); do echo 7; done > times.txt'
 SCRIPTS = {

@@ -84,7 +84,9 @@ def test_agrees_with_pytorch_in_float64(name):
         inputs = {key: torch.from_numpy(value).double() for key, value in make_inputs(case, "real", 1).items()}
         want = TORCH[name](case.op, **inputs).numpy()
         assert want.shape == case.op.output().shape
-        np.testing.assert_allclose(Expected(case, "real", 1).value, want, rtol=1e-11, atol=1e-12, err_msg=repr(case.op))
+        np.testing.assert_allclose(
+            Expected(case, "real", 1).values["y"], want, rtol=1e-11, atol=1e-12, err_msg=repr(case.op)
+        )
 
 
 def run_onnx(kind, inputs, dtype=np.float32, **attributes):
@@ -128,7 +130,7 @@ def test_resize_agrees_with_onnx_runtime():
         want = run_onnx(
             "Resize", [x, None, None, np.array(op.output().shape)], mode=mode, coordinate_transformation_mode=op.coords
         )
-        np.testing.assert_allclose(Expected(case, "real", 0).value, want, atol=2e-5, err_msg=repr(op))
+        np.testing.assert_allclose(Expected(case, "real", 0).values["y"], want, atol=2e-5, err_msg=repr(op))
 
 
 def test_lstm_agrees_with_onnx_runtime():
@@ -138,7 +140,7 @@ def test_lstm_agrees_with_onnx_runtime():
         for layer in range(case.op.layers):
             weights = [inputs[f"{name}{layer}"][None] for name in ("w", "r", "bias")]
             y = run_onnx("LSTM", [y, *weights], hidden_size=case.op.hidden_size)[:, 0]
-        np.testing.assert_allclose(Expected(case, "real", 0).value, y, atol=3e-6)
+        np.testing.assert_allclose(Expected(case, "real", 0).values["y"], y, atol=3e-6)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
@@ -160,7 +162,7 @@ def test_quantised_conv_agrees_with_onnx_runtime(dtype):
             dilations=op.dilation,
             group=op.groups,
         )
-        difference = np.abs(Expected(case, "real", 0).value + shift - want)
+        difference = np.abs(Expected(case, "real", 0).values["y"] + shift - want)
         assert difference.max() <= 1
         assert difference.sum() <= 1 + difference.size / 1000
 
@@ -185,7 +187,7 @@ def test_default_ranges_spread_the_output(given, dtype):
     op = kind.model_validate(
         kind.example | {key: value for key, value in given.items() if key != "op"} | {"dtype": dtype}
     )
-    y = Expected(Case("w", "c", op), "real", 0).value
+    y = Expected(Case("w", "c", op), "real", 0).values["y"]
     assert len(np.unique(y)) >= 50
     assert (y == np.iinfo(dtype).max).mean() < (0.3 if given.get("fn") in ("relu6", "sigmoid", "tanh") else 0.05) * (
         1 + (given.get("fn") == "tanh")

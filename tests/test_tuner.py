@@ -68,12 +68,12 @@ def test_a_search_skips_what_fails_and_its_winner_is_kept(pocl, relu, workload):
     assert "skipped" not in again.stderr
     assert list(nnbench.read_results("r.csv")["settings"]) == [builtin.settings, mine.settings]
 
-    cache, question = TuningCache("t.jsonl"), winner.question
-    assert cache.find(question, 1e9) == winner
+    cache, key = TuningCache("t.jsonl"), winner.key
+    assert cache.find(key, 1e9) == winner
     for key in ("device", "driver", "source", "case_id", "conditions"):
-        assert not cache.find(question.model_copy(update={key: "another"}), 1)
+        assert not cache.find(key.model_copy(update={key: "another"}), 1)
     cache.add(winner.model_copy(update={"budget": 5.0}))
-    assert [bool(TuningCache("t.jsonl").find(question, budget)) for budget in (5, 6)] == [True, False]
+    assert [bool(TuningCache("t.jsonl").find(key, budget)) for budget in (5, 6)] == [True, False]
 
 
 def test_winners_survive_an_interruption(pocl, workload):

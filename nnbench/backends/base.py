@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, ClassVar
 
-from nnbench.config import Config
 from nnbench.device import Device
 from nnbench.errors import Unsupported
 from nnbench.measure.expected import LIBRARY_AMPLIFICATION
 from nnbench.measure.sampling import Span
 from nnbench.ops import Op
 from nnbench.ops.tensor import Array, Arrays
+from nnbench.options import Config
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel
@@ -43,7 +43,7 @@ class Program(ABC):
 
     @abstractmethod
     def poison(self, byte: int) -> None:
-        """Fill the output, so that an element that is never written shows."""
+        """Fill the outputs, so that an element that is never written shows."""
 
     @abstractmethod
     def run(self, count: int) -> Span:
@@ -58,11 +58,15 @@ class Program(ABC):
         raise Unsupported("nnbench cannot evict this device's caches")
 
     @abstractmethod
-    def download(self) -> Array:
-        """A copy of the output, in logical order."""
+    def download(self) -> Array | Arrays:
+        """A copy of each output, in logical order. An only output may come without its name."""
+
+    def guard_violation(self) -> str:
+        """Describe a write outside a buffer, if there was one."""
+        return self.trespass()
 
     def trespass(self) -> str:
-        """Describe a write outside a buffer, if there was one."""
+        """The earlier name of `guard_violation`, which plug-ins may still override."""
         return ""
 
     def close(self) -> None:

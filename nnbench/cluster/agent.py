@@ -41,11 +41,7 @@ class _RemoteCall:
         self._expiry = self._loop.call_later(self._lease, self.close)
 
     def start(self, lock: str) -> None:
-        inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.upper().startswith(("NNBENCH_", "CK_")) and name not in _NANNY_VARIABLES
-        }
+        inherited = {name: value for name, value in os.environ.items() if name not in _NANNY_VARIABLES}
         self._process = subprocess.Popen(
             [sys.executable, "-c", _BOOT, self.folder.name, lock, *sys.path],
             stdin=subprocess.PIPE,

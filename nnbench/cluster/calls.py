@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from nnbench import host
+from nnbench.backends.registry import registered
 from nnbench.cluster.runner import PIECE_BYTES, Tell
 from nnbench.errors import InputError
 from nnbench.job.job import Job
@@ -16,6 +17,7 @@ from nnbench.job.observer import Observer
 from nnbench.job.targets import Target
 from nnbench.ops.case import Case
 from nnbench.ops.tensor import Array
+from nnbench.options import FOLDERS
 from nnbench.results.journal import Journal
 from nnbench.results.records import HostRecord, Round, RunEntry, Start
 from nnbench.results.tuning_cache import TuningCache, Winner
@@ -30,8 +32,9 @@ def survey(tell: Tell) -> list[discovery.Finding]:
 def describe(tell: Tell, job: Job, name: str) -> tuple[HostRecord, list[Target]]:
     job = job.here()
     targets = [replace(target, host=name) for target in job.targets(partial(tell, "note"))]
-    for device in (target.device for target in targets if target.device.backend == "program"):
-        if not shutil.which(command := job.options.programs[device.name][0]):
+    for device in (target.device for target in targets):
+        listed = registered()[device.backend].devices_option
+        if listed and not shutil.which(command := getattr(job.options, listed)[device.name][0]):
             raise InputError(f"{command} is no executable there, and programs do not travel; install it at that path")
     start = job.start_record(targets)
     record = HostRecord(
@@ -48,7 +51,9 @@ def describe(tell: Tell, job: Job, name: str) -> tuple[HostRecord, list[Target]]
 def measure(tell: Tell, job: Job, targets: list[Target], earlier: list[Round], winners: list[Winner]) -> None:
     """`winners` are those of the client's `tune_cache`, if it names one."""
     saved = Path(tempfile.mkdtemp())
-    own = {"save_tensors": str(saved), "tune_cache": str(saved / "tuning.jsonl")}
+    own = {option: str(saved / option) for option in (*FOLDERS, "tune_cache")}
+    for option in FOLDERS:
+        (saved / option).mkdir()
     options = job.options.model_copy(update={key: path for key, path in own.items() if getattr(job.options, key)})
     job = replace(job, options=options).here()
     if options.tune_cache:
@@ -65,11 +70,11 @@ class _RelayedJournal(Journal):
         self._tell, self._saved = tell, saved
 
     def append(self, record: Start | RunEntry) -> None:
-        """The tensors go first, so that a round in the client's journal has its file."""
-        for path in self._saved.glob("*.npz"):
+        """The files go first, so that a round in the client's journal has them."""
+        for path in self._saved.glob("*/*"):
             with path.open("rb") as file:
                 while data := file.read(PIECE_BYTES):
-                    self._tell("piece", path.stem, file.tell() - len(data), data)
+                    self._tell("piece", path.parent.name, path.name, file.tell() - len(data), data)
             path.unlink()
         self._tell("round", record.model_dump_json())
 

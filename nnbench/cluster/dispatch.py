@@ -17,6 +17,7 @@ from nnbench.cluster.members import Member, admit
 from nnbench.errors import NnbenchError, StorageError
 from nnbench.job.job import Job
 from nnbench.job.observer import Observer
+from nnbench.options import FOLDERS
 from nnbench.results.journal import Journal, storing
 from nnbench.results.records import Round
 from nnbench.results.tuning_cache import TuningCache, Winner
@@ -102,7 +103,7 @@ class Dispatch:
             for each in self._journal.rounds.get((case, target), [])
         ]
         ids, known = {case.id for case in cases}, self._cache.winners.values() if self._cache else ()
-        return job, chunk.member.targets, earlier, [each for each in known if each.question.case_id in ids]
+        return job, chunk.member.targets, earlier, [each for each in known if each.key.case_id in ids]
 
     def _attend(self, chunk: _Chunk, order: tuple[Any, ...]) -> None:
         host = chunk.member.host
@@ -129,10 +130,13 @@ class Dispatch:
         except Lost as scheduler:
             return scheduler, None
 
-    def _save(self, host: Host, stem: str, offset: int, data: bytes) -> None:
-        path = Path(self._job.options.save_tensors, f"{quote(stem, safe='+')}.{quote(host.name, safe='')}.npz")
-        with storing(path), path.open("ab" if offset else "wb") as file:
-            file.write(data)
+    def _save(self, host: Host, option: str, file: str, offset: int, data: bytes) -> None:
+        stem, _, suffix = quote(file, safe="+").rpartition(".")
+        if option not in FOLDERS or not (folder := getattr(self._job.options, option)):
+            raise NnbenchError(f"it sent {stem}.{suffix}, which nobody asked for")
+        path = Path(folder, f"{stem}.{quote(host.name, safe='')}.{suffix}")
+        with storing(path), path.open("ab" if offset else "wb") as saved:
+            saved.write(data)
 
     def _receive(self, chunk: _Chunk, kind: str, values: tuple[Any, ...]) -> None:
         name, observer = chunk.member.host.name, self._observer

@@ -44,6 +44,7 @@ def main(folder: str, lock: str) -> None:
         with _lock(lock, tell), Path(folder, ORDER).open("rb") as file:
             if (version := pickle.load(file)) != __version__:  # upgraded since its Dask worker started
                 raise InputError(f"it now has nnbench {__version__}, and this is nnbench {version}; install the same")
+            _forget_overrides()
             order = _Order(file)
             order.folder = Path(folder)
             function, arguments = order.load()
@@ -54,6 +55,14 @@ def main(folder: str, lock: str) -> None:
         traceback.print_exc()
         tell("error", NnbenchError(f"{type(error).__name__}: {error}; its Dask worker's log has more"))
     os._exit(0)
+
+
+def _forget_overrides() -> None:
+    """A job is the client's alone, whatever the host's own environment says."""
+    from nnbench.workload.overrides import is_override  # loads NumPy
+
+    for name in list(filter(is_override, os.environ)):
+        del os.environ[name]
 
 
 def _lock(path: str, tell: Tell) -> FileLock:

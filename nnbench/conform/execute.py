@@ -1,7 +1,7 @@
 """The order of a conformance run: on each device, checks on all cores, then any timing with one worker."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -9,16 +9,16 @@ from typing import Any
 from nnbench import host
 from nnbench.backends.registry import languages
 from nnbench.conform.cases import Conversion, Row, in_shaders
-from nnbench.conform.crew import Crew, Task, Watcher
 from nnbench.conform.inputs import Depth
 from nnbench.conform.journal import Journal, Outcome
 from nnbench.conform.judge import Tally
 from nnbench.conform.request import Request
 from nnbench.conform.rows import Table
 from nnbench.conform.service import Converter
+from nnbench.conform.tasks import Task, TaskQueue, Watcher
 from nnbench.measure.sampling import Samples
-from nnbench.session import Finished, claimed, saving
-from nnbench.workers.process import Failure
+from nnbench.results.saving import Finished, claimed, saving
+from nnbench.workers.process import Failure, Worker
 
 _PART_CHUNKS = 8
 """A deep check is dealt out to the workers in parts of this many chunks."""
@@ -29,7 +29,7 @@ _NOT_IN_SHADERS = "shaders are tested only at widths 1 to 4, on what `nnbench co
 
 
 def execute(request: Request, watcher: Watcher, service: type[Converter] = Converter) -> Finished:
-    with claimed(request.options, "conform", save=True) as csv:
+    with claimed(request.options, "conform") as csv:
         plan = request.plan(request.devices(watcher.note))
         journal = Journal.resume(plan, csv) if csv and request.options.resume else Journal.create(plan, csv)
         targets = [_Target(request, journal, index, watcher, service) for index in range(len(plan.targets))]
@@ -62,7 +62,7 @@ class _Target:
         self._request, self._journal, self._index, self._watcher = request, journal, index, watcher
         self._device = journal.start.targets[index].device
         self.rows = request.rows_on(self._device.backend)
-        self._crew = partial(Crew, self._device, watcher=watcher, service=service, answered=self._answered)
+        self._queue = partial(TaskQueue, self._device, watcher=watcher, service=service, answered=self._answered)
         self._tallies: dict[Row, Tally] = {}
         self._parts_done = Counter[Row]()
 
@@ -79,14 +79,14 @@ class _Target:
                 self._answered(row, Failure("unsupported", _NOT_IN_SHADERS))
         size = min(options.threads or 1, max(1, host.available_memory() // _WORKER_BYTES))
         size = size if self._device.kind == "cpu" else min(size, _MOST_GPU_WORKERS)
-        crew = self._crew(options.model_copy(update={"threads": 1}), size, then=recorded)
-        crew.run(self._checks([row for row in self.rows if not self._outcomes(row)]))
+        queue = self._queue(options.model_copy(update={"threads": 1}), size, then=recorded)
+        queue.run(self._checks([row for row in self.rows if not self._outcomes(row)]))
 
     def time(self, round_: int, recorded: Callable[[], None]) -> None:
         request = self._request
         due = [row for row in self.rows if self._left(row) == request.rounds - round_]
-        tasks = [Task("time", rows, (request.options, request.ftz)) for rows in _batches(due, _types)]
-        self._crew(request.options, 1, then=recorded).run(tasks)
+        tasks = [Task(self._time, rows) for rows in _batches(due, _types)]
+        self._queue(request.options, 1, then=recorded).run(tasks)
 
     def _checks(self, rows: list[Row]) -> Iterator[Task]:
         """A deep check has a kernel to itself, so that conversions reach the journal one after another."""
@@ -94,7 +94,13 @@ class _Target:
         for batch in _batches(rows, lambda row: row.case if len(self._parts(row)) > 1 else _types(row)):
             chunks = range(depth.chunks(batch[0].conversion.source))
             for first in self._parts(batch[0]):
-                yield Task("tally", batch, (chunks[first : first + _PART_CHUNKS], depth, self._request.ftz))
+                yield Task(partial(self._tally, chunks[first : first + _PART_CHUNKS]), batch)
+
+    def _tally(self, chunks: range, worker: Worker[Converter], rows: Sequence[Row]) -> list[Tally]:
+        return worker.call(Converter.tally, rows, chunks, self._request.depth, self._request.ftz)
+
+    def _time(self, worker: Worker[Converter], rows: Sequence[Row]) -> list[Samples]:
+        return worker.call(Converter.time, rows, self._request.options, self._request.ftz)
 
     def _answered(self, row: Row, answer: Tally | Samples | Failure) -> None:
         left = self._left(row)

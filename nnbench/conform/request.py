@@ -9,7 +9,6 @@ from typing import Any
 
 from nnbench import config, host, schema
 from nnbench.backends.registry import languages
-from nnbench.config import Options
 from nnbench.conform import cases
 from nnbench.conform.cases import Row, in_shaders
 from nnbench.conform.inputs import Depth
@@ -17,6 +16,7 @@ from nnbench.conform.journal import Plan
 from nnbench.device import Device
 from nnbench.errors import InputError, NnbenchError
 from nnbench.job.job import provenance
+from nnbench.options import Options
 from nnbench.results.records import TargetRecord
 from nnbench.version import __version__
 from nnbench.workers import discovery

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from nnbench.backends.compute.device import ComputeDevice, Repeated
-from nnbench.config import Config
 from nnbench.conform.batch import Batch, kernel, padded
 from nnbench.conform.cases import CONVERSIONS, Row
 from nnbench.conform.inputs import CHUNK, Depth
@@ -16,6 +15,7 @@ from nnbench.conform.traits import Traits, traits_of
 from nnbench.errors import Unsupported
 from nnbench.kernels.core.launch import Launch
 from nnbench.measure.sampling import Samples, sample
+from nnbench.options import Config
 from nnbench.workers.service import Service
 
 TIMED_INPUTS = padded(CHUNK)

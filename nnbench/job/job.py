@@ -13,7 +13,6 @@ from typing import Any
 
 from nnbench import config, host, schema
 from nnbench.backends.registry import languages, registered
-from nnbench.config import Config, Options
 from nnbench.errors import InputError, NnbenchError, Unsupported, shown
 from nnbench.job.targets import Target, on_device, parse_variants
 from nnbench.kernels import pinning, planning
@@ -23,6 +22,7 @@ from nnbench.kernels.user import planner as user
 from nnbench.kernels.user.file import UserKernel, read_kernel_file
 from nnbench.measure.expected import Tolerance
 from nnbench.ops.case import Case
+from nnbench.options import Config, Options
 from nnbench.results import peaks
 from nnbench.results.records import CaseRecord, Start, TargetRecord
 from nnbench.results.tuning_cache import TuningCache

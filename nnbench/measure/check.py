@@ -1,4 +1,4 @@
-"""Compares every element of an output with what was expected."""
+"""Compares every element of the outputs with what was expected."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,9 @@ import numpy as np
 
 from nnbench import host
 from nnbench.measure.expected import Expected
+from nnbench.ops import Op
 from nnbench.ops.data import Pass
-from nnbench.ops.tensor import Array
+from nnbench.ops.tensor import Array, Arrays, Tensor
 
 _BLOCK = 2**18
 _PASS_NAMES = {"integer": "integer inputs", "real": "real-valued inputs", "tensors": "the given tensors"}
@@ -22,18 +23,30 @@ class Verdict:
     """Empty if the output is right."""
 
 
-def poison_byte(dtype: str, which: Pass) -> int:
+def poison_byte(op: Op, which: Pass) -> int:
     """A NaN for floats. Any byte may be a right 8-bit result, so there it differs between passes."""
-    return 0xFF if dtype.startswith("float") else 0x55 if which == "integer" else 0xAA
+    if not any(each.quant for each in op.outputs()):
+        return 0xFF
+    return 0x55 if which == "integer" else 0xAA
 
 
-def check(output: Array, expected: Expected, amplification: float = 0.0) -> Verdict:
-    want = expected.value
+def check(outputs: Array | Arrays, expected: Expected, amplification: float = 0.0) -> Verdict:
+    got: Arrays = expected.op.by_output(outputs)
+    verdicts = [_check(got[each.name], each, expected, amplification) for each in expected.op.outputs()]
+    return Verdict(
+        max(each.max_abs_err for each in verdicts),
+        max(each.err_ratio for each in verdicts),
+        "; ".join(each.message for each in verdicts if each.message),
+    )
+
+
+def _check(output: Array, tensor: Tensor, expected: Expected, amplification: float) -> Verdict:
+    name, want, which = tensor.name, expected.values[tensor.name], expected.which
     if output.shape != want.shape:
-        return Verdict(np.inf, np.inf, f"the output has shape {output.shape}, not {want.shape}")
+        return Verdict(np.inf, np.inf, f"the output {name} has shape {output.shape}, not {want.shape}")
     got, wanted = output.reshape(-1), want.reshape(-1)
     with np.errstate(all="ignore"):
-        allowed = np.broadcast_to(expected.allowance(amplification), want.shape).reshape(-1)
+        allowed = np.broadcast_to(expected.allowance(tensor, amplification), want.shape).reshape(-1)
 
     def judge(start: int) -> tuple[float, float, int, int]:
         block = slice(start, start + _BLOCK)
@@ -49,10 +62,12 @@ def check(output: Array, expected: Expected, amplification: float = 0.0) -> Verd
     first = next(at for at, count in zip(firsts, counts, strict=True) if count)
     index = ", ".join(map(str, np.unravel_index(first, want.shape)))
     note = " (never written)" if _unwritten(got[first : first + 1])[0] else ""
-    inputs = "extreme inputs" if expected.which == "integer" and got.dtype.kind != "f" else _PASS_NAMES[expected.which]
+    inputs = "extreme inputs" if which == "integer" and tensor.quant else _PASS_NAMES[which]
+    source = " by the file" if name in expected.from_file else ""
     message = (
-        f"{wrong:,} of {got.size:,} elements differ on {inputs}; first y[{index}] is {float(got[first]):.9g}{note}, "
-        f"expected {wanted[first]:.9g}{' by the file' if expected.from_file else ''} within {allowed[first]:.3g}"
+        f"{wrong:,} of {got.size:,} elements differ on {inputs}; "
+        f"first {name}[{index}] is {float(got[first]):.9g}{note}, "
+        f"expected {wanted[first]:.9g}{source} within {allowed[first]:.3g}"
     )
     return Verdict(worst_error, worst_ratio, message)
 
@@ -68,4 +83,4 @@ def _errors(got: Array, want: Array, allowed: Array) -> tuple[Array, Array]:
 
 
 def _unwritten(got: Array) -> Array:
-    return np.asarray((got.view(f"i{got.itemsize}") == -1) & (got.dtype.kind == "f"))
+    return np.asarray((got.view(f"i{got.itemsize}") == -1) & np.isnan(got))

@@ -1,4 +1,4 @@
-"""What a case's output should be on one pass's inputs, and how far from it each element may lie."""
+"""What a case's outputs should be on one pass's inputs, and how far from it each element may lie."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,12 +8,13 @@ import numpy as np
 from nnbench import host
 from nnbench.errors import Unsupported
 from nnbench.ops import Op
+from nnbench.ops.base import Sizes
 from nnbench.ops.case import Case
 from nnbench.ops.data import Pass, make_inputs
-from nnbench.ops.tensor import Array, Arrays
+from nnbench.ops.dtypes import DTYPES, FLOAT32
+from nnbench.ops.tensor import Array, Arrays, Tensor
 
-U = 2.0**-24
-"""float32's unit roundoff."""
+U = FLOAT32.unit_roundoff
 
 SUM_ERROR = 12.0
 """The allowance for generated data, in units of U times the sum of the terms' absolute values.
@@ -27,8 +28,6 @@ LIBRARY_AMPLIFICATION = 64 / SUM_ERROR
 
 _INPUT_BYTES, _OUTPUT_BYTES = 24, 64
 """Host memory for each element, over the reference's float64 copies and a worker's own."""
-_HALF_ULP = 2.0**-10
-_SMALLEST_NORMAL = {"float32": 2.0**-126, "float16": 2.0**-14}
 
 
 @dataclass(frozen=True)
@@ -45,74 +44,85 @@ class Tolerance:
 def require_reference(op: Op) -> None:
     """Raise Unsupported, before anything is allocated, if the case cannot be checked."""
     if not op.dtype.is_float and not op.quantised:
-        raise Unsupported(f"{op.name} has no quantised definition; it takes float32 and float16")
-    inputs = sum(tensor.size for tensor in op.inputs())
-    host.require_memory(inputs * _INPUT_BYTES + op.output().size * _OUTPUT_BYTES, "checking this case")
+        floats = " and ".join(each for each in DTYPES if each.is_float)
+        raise Unsupported(f"{op.name} has no quantised definition; it takes {floats}")
+    inputs, outputs = (sum(tensor.size for tensor in tensors) for tensors in (op.inputs(), op.outputs()))
+    host.require_memory(inputs * _INPUT_BYTES + outputs * _OUTPUT_BYTES, "checking this case")
 
 
 class Expected:
-    """Computed once and shared by every backend and round. For 8-bit types, values are stored steps."""
+    """Computed once and shared by every backend and round."""
+
+    values: Arrays
+    """By output. For a quantised type, they are stored steps."""
 
     def __init__(self, case: Case, which: Pass, seed: int, tolerance: Tolerance | None = None) -> None:
         self.which, self._case, self._seed, self._tolerance = which, case, seed, tolerance
-        self._op, self._y = case.op, case.op.output()
-        self.from_file = bool(which == "tensors" and case.tensors and case.tensors.has_y)
-        self._exact = which == "integer" and self._op.exact_on_integers()
+        self.op = op = case.op
+        self.from_file = case.tensors.outputs if case.tensors and which == "tensors" else ()
+        self._exact = which == "integer" and op.exact_on_integers()
         with np.errstate(all="ignore"):
-            values = self._values()
-            self._real = self._op.reference(values)
-            if not (self._exact or self._y.quant or tolerance or self._op.only_selects()):
-                self._magnitude = self._measure(values)
-            self._staged = self._op.staged(values, self._real) if self._y.dtype == "float16" else 0.0
-            self.value = self._stored()
+            inputs = self._inputs()
+            self._reference = op.reference(inputs)
+            if not (self._exact or tolerance or op.only_selects() or all(each.quant for each in op.outputs())):
+                self._magnitudes = self._measure(inputs)
+            narrow = any(each.dtype.is_narrow_float for each in op.outputs())
+            self._staged: dict[str, Sizes] = op.by_output(op.staged(inputs, self._reference) if narrow else 0.0)
+            self.values = {each.name: self._stored(each) for each in op.outputs()}
 
-    def allowance(self, amplification: float = 0.0) -> Array | float:
+    def allowance(self, output: Tensor, amplification: float = 0.0) -> Sizes:
         """`amplification` is declared by a program that sums in a transformed domain."""
-        op, y = self._op, self._y
+        op, dtype, value = self.op, output.dtype, self.values[output.name]
         if self._tolerance:
-            return self._tolerance.atol + self._tolerance.rtol * np.abs(self.value)
-        if y.quant:
+            return np.asarray(self._tolerance.atol + self._tolerance.rtol * np.abs(value))
+        if output.quant:
             return 0.0 if op.copies else 1.0
+        if not dtype.is_float:  # an index or a count
+            return 0.0
         if op.only_selects():
-            return _SMALLEST_NORMAL[y.dtype] if self.which == "tensors" else 0.0
+            return dtype.smallest_normal if self.which == "tensors" else 0.0
+        staged, ulp = self._staged[output.name], 2 * dtype.unit_roundoff
         if self._exact and not amplification:
-            if y.dtype == "float32":
+            if not dtype.is_narrow_float:
                 return 0.0
-            # From 2048 float16 skips integers, and which way it rounds is the driver's choice.
-            size = np.abs(self.value) + self._staged
-            return np.where(size > 2048, _HALF_ULP * size, 0.0)
-        magnitude, staged = self._magnitude, self._staged
+            # Past 2048 float16 skips integers, and which way it rounds is the driver's choice.
+            size = np.abs(value) + staged
+            return np.where(size > 1 / dtype.unit_roundoff, ulp * size, 0.0)
+        magnitude, roundings = self._magnitudes[output.name], 2 if output.name in self.from_file else 1
         factor = SUM_ERROR + op.error_growth()
         if self.which != "real":
             # Terms that repeat, or share a sign, may all round one way; then only the textbook bound holds.
-            factor = (SUM_ERROR + op.terms()) * (2 if self.from_file else 1)
-        allowance = magnitude * np.float32(factor) + np.float32(_SMALLEST_NORMAL[y.dtype])
+            factor = (SUM_ERROR + op.terms()) * roundings
+        allowance = magnitude * np.float32(factor) + np.float32(dtype.smallest_normal)
         if amplification:  # against the largest sum, since errors spread over a whole tile
             allowance = allowance + amplification * SUM_ERROR * np.max(magnitude)
-        if y.dtype == "float16":
-            allowance = allowance + _HALF_ULP * (np.abs(self.value) + staged / 2) * (2 if self.from_file else 1)
+        if dtype.is_narrow_float:
+            allowance = allowance + ulp * (np.abs(value) + staged / 2) * roundings
         return np.asarray(allowance)
 
     @cached_property
-    def _magnitude(self) -> Array:
-        """Times U, which keeps it within float32. An exact pass needs it only for a transform."""
-        return self._measure(self._values())
+    def _magnitudes(self) -> Arrays:
+        """Times U, which keeps them within float32. An exact pass needs them only for a transform."""
+        return self._measure(self._inputs())
 
-    def _measure(self, values: Arrays) -> Array:
-        return np.asarray(self._op.magnitude(values, self._real) * U, np.float32)
+    def _measure(self, inputs: Arrays) -> Arrays:
+        magnitudes: dict[str, Sizes] = self.op.by_output(self.op.magnitude(inputs, self._reference))
+        return {name: np.asarray(each * U, np.float32) for name, each in magnitudes.items()}
 
-    def _values(self) -> Arrays:
+    def _inputs(self) -> Arrays:
         stored = make_inputs(self._case, self.which, self._seed)
-        return {tensor.name: tensor.real(stored.pop(tensor.name)) for tensor in self._op.inputs()}
+        return {tensor.name: tensor.real(stored.pop(tensor.name)) for tensor in self.op.inputs()}
 
-    def _stored(self) -> Array:
-        y = self._y
-        if self.from_file and self._case.tensors:
+    def _stored(self, output: Tensor) -> Array:
+        dtype, quant = output.dtype, output.quant
+        if self._case.tensors and output.name in self.from_file:
             with np.load(self._case.tensors.path) as archive:
-                given: Array = archive["y"].astype(y.dtype).astype(np.float64).reshape(y.shape)
-                return given
-        if y.quant:
-            steps: Array = np.clip(np.rint(self._real / y.quant.scale) + y.quant.zero_point, *y.dtype.limits)
-            return steps
-        overflows = np.isinf(self._real.astype(y.dtype)) if self.which == "tensors" or y.dtype == "float16" else False
-        return np.where(overflows, self._real * np.inf, self._real) if np.any(overflows) else self._real
+                return np.asarray(archive[output.name].astype(dtype.numpy), np.float64).reshape(output.shape)
+        reals: Arrays = self.op.by_output(self._reference)
+        real = reals[output.name]
+        if quant:
+            return np.asarray(np.clip(np.rint(real / quant.scale) + quant.zero_point, *dtype.limits))
+        if self.which != "tensors" and not dtype.is_narrow_float:
+            return real
+        overflows = np.isinf(real.astype(dtype.numpy))
+        return np.where(overflows, real * np.inf, real) if overflows.any() else real

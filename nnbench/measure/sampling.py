@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from nnbench.config import Config
 from nnbench.measure.stopping import StoppingRule
+from nnbench.options import Config
 from nnbench.schema import Schema
 
 SAMPLE_SECONDS = 2e-3

@@ -3,7 +3,7 @@
 import bisect
 import math
 
-from nnbench.config import Config
+from nnbench.options import Config
 
 MAX_SAMPLES = 10_000
 

@@ -1,7 +1,6 @@
 """What every op states about itself. An instance is one resolved set of parameters."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
@@ -30,8 +29,6 @@ class Op(Schema):
     name: ClassVar[str]
     example: ClassVar[dict[str, Any]]
     """Sizes for `nnbench run OP`."""
-    ck_variables: ClassVar[dict[str, str]] = {}
-    """ck-nntest's variables and the parameters they set."""
 
     output_names: ClassVar[tuple[str, ...]] = ("y",)
 
@@ -92,17 +89,6 @@ class Op(Schema):
     def output_range(self) -> tuple[float, float] | None:
         """The real values that generated inputs lead to; None where y is quantised as x is."""
         return None
-
-    @classmethod
-    def from_ck(cls, environ: Mapping[str, str]) -> dict[str, tuple[str, str]]:
-        """For each parameter that a `CK_*` variable sets: the variable, and the value as text."""
-        return {key: (name, environ[name]) for name, key in cls.ck_variables.items() if name in environ}
-
-    def to_ck(self) -> dict[str, str]:
-        """The case in ck-nntest's variables, each of which holds one number: a pair only if its members are equal."""
-        values = {name: getattr(self, key) for name, key in self.ck_variables.items()}
-        members = {name: set(value) if isinstance(value, tuple) else {value} for name, value in values.items()}
-        return {name: str(each.pop()) for name, each in members.items() if len(each) == 1}
 
     @property
     def quantised(self) -> bool:
@@ -204,14 +190,6 @@ class Op(Schema):
 
 
 class ImageOp(Op):
-    ck_variables: ClassVar[dict[str, str]] = {
-        "CK_IN_SHAPE_N": "batch",
-        "CK_IN_SHAPE_C": "channels",
-        "CK_IN_SHAPE_H": "height",
-        "CK_IN_SHAPE_W": "width",
-        "CK_DATA_LAYOUT": "layout",
-    }
-
     batch: Size = Field(1, description="images")
     channels: Size = Field(description="input channels")
     height: Size = Field(description="input height")

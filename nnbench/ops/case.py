@@ -16,7 +16,8 @@ class TensorFile:
     path: Path
     digest: str
     """Of the arrays, so that saving them again changes no id."""
-    has_y: bool
+    outputs: tuple[str, ...]
+    """The outputs whose expected values it holds."""
 
 
 @dataclass(frozen=True)

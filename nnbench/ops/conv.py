@@ -56,12 +56,6 @@ class Conv(Convolution):
         "out_channels": 64,
         "kernel": 3,
     }
-    ck_variables: ClassVar[dict[str, str]] = WindowOp.ck_variables | {
-        "CK_OUT_SHAPE_C": "out_channels",
-        "CK_CONV_KERNEL": "kernel",
-        "CK_CONV_STRIDE": "stride",
-        "CK_CONV_PAD": "pad",
-    }
 
     out_channels: Size = Field(description="output channels")
     groups: Size = Field(1, description="independent groups of channels")
@@ -88,12 +82,6 @@ class Depthwise(Convolution):
 
     name = "depthwise"
     example: ClassVar[dict[str, Any]] = {"channels": 128, "height": 56, "width": 56, "kernel": 3}
-    ck_variables: ClassVar[dict[str, str]] = WindowOp.ck_variables | {
-        "CK_DEPTHWISE_KERNEL": "kernel",
-        "CK_DEPTHWISE_STRIDE": "stride",
-        "CK_DEPTHWISE_PAD": "pad",
-        "CK_DEPTHWISE_DEPTH_MULTIPLIER": "multiplier",
-    }
 
     multiplier: Size = Field(1, description="filters for each input channel")
 

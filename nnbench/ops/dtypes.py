@@ -10,15 +10,17 @@ from pydantic import PlainValidator
 from nnbench.errors import shown
 from nnbench.schema import word
 
+Number = Literal["float", "int"]
+
 
 class DType(str):
     """One element type. It is also its own name, so it compares with text and goes into a file as text."""
 
-    kind: Literal["float", "int"]
+    kind: Number
     numpy: np.dtype[Any]
     """How the host holds one element."""
 
-    def __new__(cls, name: str, kind: Literal["float", "int"], numpy: type[Any]) -> Self:
+    def __new__(cls, name: str, kind: Number, numpy: type[Any]) -> Self:
         self = super().__new__(cls, name)
         self.kind, self.numpy = kind, np.dtype(numpy)
         return self

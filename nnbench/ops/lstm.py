@@ -17,13 +17,6 @@ class Lstm(Op):
 
     name = "lstm"
     example: ClassVar[dict[str, Any]] = {"steps": 32, "input_size": 320, "hidden_size": 320}
-    ck_variables: ClassVar[dict[str, str]] = {
-        "CK_LSTM_BATCH_SIZE": "batch",
-        "CK_LSTM_LOGIT_COUNT": "steps",
-        "CK_LSTM_INPUT_WIDTH": "input_size",
-        "CK_LSTM_HIDDEN_WIDTH": "hidden_size",
-        "CK_LSTM_LAYERS": "layers",
-    }
 
     batch: Size = Field(1, description="sequences")
     steps: Size = Field(description="length of a sequence")

@@ -18,7 +18,6 @@ class Matmul(Op):
 
     name = "matmul"
     example: ClassVar[dict[str, Any]] = {"m": 1024, "n": 1024, "k": 1024}
-    ck_variables: ClassVar[dict[str, str]] = {f"CK_GEMM_{key.upper()}": key for key in ("m", "n", "k", "alpha", "beta")}
 
     batch: Size = Field(1, description="independent products")
     heads: Size = Field(1, description="multiplies batch, and stays when batch is overridden")

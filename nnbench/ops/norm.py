@@ -19,7 +19,6 @@ class Norm(Op):
 
     name = "norm"
     example: ClassVar[dict[str, Any]] = {"channels": 4096}
-    ck_variables: ClassVar[dict[str, str]] = {"CK_IN_SHAPE_N": "batch", "CK_IN_SHAPE_C": "channels"}
 
     batch: Size = Field(1, description="rows")
     channels: Size = Field(description="elements in a row")

@@ -1,13 +1,11 @@
 """Maximum and average pooling."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from nnbench import schema
-from nnbench.errors import InputError, shown
 from nnbench.ops.quant import QuantisedXY
 from nnbench.ops.tensor import Array, Arrays, Tensor
 from nnbench.ops.window import Axis, WindowOp
@@ -21,13 +19,6 @@ class Pool(QuantisedXY, WindowOp):
 
     name = "pool"
     example: ClassVar[dict[str, Any]] = {"channels": 64, "height": 112, "width": 112, "kernel": 3}
-    ck_variables: ClassVar[dict[str, str]] = WindowOp.ck_variables | {
-        "CK_POOL_KERNEL": "kernel",
-        "CK_POOL_STRIDE": "stride",
-        "CK_POOL_PAD": "pad",
-        "CK_POOL_PAD_SCHEME": "pad",
-        "CK_EXCLUDE_PADDING": "count_pad",
-    }
 
     kernel: tuple[int, int] = Field(description="window size, or global")
     mode: Annotated[Mode, choice(Mode)] = Field("max", description="max or avg")
@@ -68,26 +59,6 @@ class Pool(QuantisedXY, WindowOp):
         at = np.add.outer(np.arange(axis.out) * axis.stride, np.arange(axis.kernel) * axis.dilation)
         counts: Array = ((at - axis.before >= low) & (at - axis.before < high)).sum(axis=1)
         return counts
-
-    @classmethod
-    def from_ck(cls, environ: Mapping[str, str]) -> dict[str, tuple[str, str]]:
-        values = super().from_ck(environ)
-        if (scheme := environ.get("CK_POOL_PAD_SCHEME")) is not None:
-            if scheme not in ("1", "2"):
-                raise InputError(f"CK_POOL_PAD_SCHEME: expected 1 (same) or 2 (valid), got {shown(scheme)}")
-            values["pad"] = "CK_POOL_PAD_SCHEME", "same" if scheme == "1" else "valid"
-            if scheme == "2" and "CK_POOL_PAD" in environ:
-                values["pad"] = "CK_POOL_PAD", environ["CK_POOL_PAD"]
-        if "count_pad" in values:
-            variable, exclude = values["count_pad"]
-            try:
-                values["count_pad"] = variable, schema.spell(not schema.boolean(exclude))
-            except ValueError as error:
-                raise InputError(f"{variable}: {error}") from None
-        return values
-
-    def to_ck(self) -> dict[str, str]:
-        return super().to_ck() | {"CK_POOL_PAD_SCHEME": "2", "CK_EXCLUDE_PADDING": str(int(not self.count_pad))}
 
     @field_validator("kernel", mode="before")
     @classmethod

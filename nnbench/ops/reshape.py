@@ -19,11 +19,6 @@ class Reshape(QuantisedXY, ImageOp):
         "out_height": 56,
         "out_width": 56,
     }
-    ck_variables: ClassVar[dict[str, str]] = ImageOp.ck_variables | {
-        "CK_OUT_SHAPE_C": "out_channels",
-        "CK_OUT_SHAPE_H": "out_height",
-        "CK_OUT_SHAPE_W": "out_width",
-    }
 
     out_channels: Size = Field(description="output channels")
     out_height: Size = Field(description="output height")

@@ -40,10 +40,6 @@ class Resize(QuantisedXY, ImageOp):
 
     name = "resize"
     example: ClassVar[dict[str, Any]] = {"channels": 64, "height": 56, "width": 56, "out_height": 112, "out_width": 112}
-    ck_variables: ClassVar[dict[str, str]] = ImageOp.ck_variables | {
-        "CK_OUT_SHAPE_H": "out_height",
-        "CK_OUT_SHAPE_W": "out_width",
-    }
 
     out_height: Size = Field(description="output height")
     out_width: Size = Field(description="output width")

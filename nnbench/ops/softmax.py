@@ -17,7 +17,6 @@ class Softmax(QuantisedXY, ImageOp):
 
     name = "softmax"
     example: ClassVar[dict[str, Any]] = {"channels": 1000}
-    ck_variables: ClassVar[dict[str, str]] = ImageOp.ck_variables | {"CK_BETA": "logit_scale"}
 
     height: Size = Field(1, description="input height")
     width: Size = Field(1, description="input width")

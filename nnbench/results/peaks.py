@@ -5,11 +5,17 @@ from collections.abc import Sequence
 
 from nnbench.device import Device
 from nnbench.ops import Op
+from nnbench.ops.dtypes import DTYPES, DType, named
 from nnbench.results import store
 from nnbench.results.records import Ceiling
 
-RATES = {"float32": "float32", "float16": "float16", "int8": "int8", "uint8": "int8"}
-"""The arithmetic rate that each type is held against."""
+
+def rated_as(dtype: DType) -> DType:
+    """The type whose arithmetic rate this one is held against. An unsigned type takes its signed twin's."""
+    return dtype if dtype.is_float else named(f"int{dtype.bits}")
+
+
+RATED = tuple(dict.fromkeys(map(rated_as, DTYPES)))
 
 
 class Peak(store.Stored):
@@ -46,7 +52,7 @@ class Roofline:
         self._launch_us = own.launch_us if own else None
 
     def ceiling(self, op: Op, cold: bool) -> Ceiling | None:
-        rates = [each.gflops[RATES[op.dtype]] for each in self._peaks if RATES[op.dtype] in each.gflops]
+        rates = [each.gflops[rated_as(op.dtype)] for each in self._peaks if rated_as(op.dtype) in each.gflops]
         ladder = [step for each in self._peaks for step in each.gb_per_s.items()]
         if not rates or not ladder:
             return None

@@ -48,6 +48,6 @@ def append(path: Path, *records: Stored) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab", buffering=0) as file:
-            file.write("".join(f"\n{record.model_dump_json()}" for record in records).encode())
+            file.write("".join(f"\n{record.model_dump_json(by_alias=True)}" for record in records).encode())
     except OSError as error:
         raise StorageError(f"{path}: cannot be written: {error.strerror}") from None

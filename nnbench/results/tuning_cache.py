@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from nnbench.results import store
 from nnbench.results.records import Record
 
 
-class Question(Record):
+class TuningKey(Record):
     """All that a winner depends on."""
 
     model_config = ConfigDict(frozen=True)
@@ -25,7 +25,9 @@ class Question(Record):
 
 
 class Winner(store.Stored):
-    question: Question
+    model_config = ConfigDict(populate_by_name=True)
+
+    key: TuningKey = Field(alias="question")
     case: str
     wanted: dict[str, str]
     """What to ask the planner for."""
@@ -42,13 +44,13 @@ class Winner(store.Stored):
 class TuningCache:
     def __init__(self, file: str = "") -> None:
         self.path = Path(file) if file else store.in_cache_folder("tuning.jsonl")
-        self.winners = {each.question: each for each in store.read_all(self.path, Winner, "a tuning cache")}
+        self.winners = {each.key: each for each in store.read_all(self.path, Winner, "a tuning cache")}
 
-    def find(self, question: Question, budget: float) -> Winner | None:
+    def find(self, key: TuningKey, budget: float) -> Winner | None:
         """Unless a longer search than before is now allowed."""
-        winner = self.winners.get(question)
+        winner = self.winners.get(key)
         return winner if winner and (winner.budget is None or winner.budget >= budget) else None
 
     def add(self, *winners: Winner) -> None:
-        self.winners |= {winner.question: winner for winner in winners}
+        self.winners |= {winner.key: winner for winner in winners}
         store.append(self.path, *winners)

@@ -4,13 +4,12 @@ import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, get_args
 
 import numpy as np
 
 from nnbench import host
 from nnbench.backends.compute.device import PlanProgram
-from nnbench.config import Config
 from nnbench.device import Device
 from nnbench.job.job import Job, prepare
 from nnbench.job.observer import Observer
@@ -19,11 +18,15 @@ from nnbench.kernels.probes.arithmetic import multiply_adds
 from nnbench.measure.sampling import sample
 from nnbench.ops import Elementwise, Matmul
 from nnbench.ops.case import Case
+from nnbench.ops.dtypes import Number
+from nnbench.ops.tensor import Arrays
+from nnbench.options import Config
 from nnbench.results.journal import Journal
-from nnbench.results.peaks import RATES, Peak
+from nnbench.results.peaks import RATED, Peak
 from nnbench.results.rows import table
 from nnbench.runner.rounds import Rounds
-from nnbench.workers.process import START_SECONDS, Failure, Worker
+from nnbench.workers.pool import Pool
+from nnbench.workers.process import Failure
 from nnbench.workers.service import Service
 
 _SMALLEST_COPY = 2**18
@@ -32,13 +35,14 @@ _LARGEST_COPY = 2**28
 
 
 class ArithmeticService(Service):
-    def gflops(self, number: Literal["float", "int"], config: Config) -> float:
+    def gflops(self, number: Number, config: Config) -> float:
         probe = multiply_adds(self.limits(), number)
         program = PlanProgram(self._compute_device, probe.op, probe.plan)
         program.upload({"x": np.ones(probe.op.output().shape, np.float32)})
         program.poison(0xFF)
         best = min(sample(program, config, self._alive).times_us)
-        if (program.download() != probe.result).any():
+        outputs: Arrays = probe.op.by_output(program.download())
+        if (outputs["y"] != probe.result).any():
             raise RuntimeError("the chains of multiply-adds gave a wrong result")
         program.close()
         return probe.operations / best / 1e3
@@ -75,7 +79,7 @@ def measure(job: Job, targets: Sequence[Target], observer: Observer) -> list[Pea
             observer.note(f"{row['case']} on {device.backend}:{device.index}: {row['status']}: {row['message']}")
         best: dict[Any, float] = rows[rows["status"] == "ok"].set_index("case")["min_us"].to_dict()
         rates = _bare_rates(job, device, observer) if target.has_kernels else {}
-        for name in best.keys() & RATES.keys():
+        for name in best.keys() & set(RATED):
             rates[name] = max(rates.get(name, 0), cases[name].flops() / best[name] / 1e3)
         copies = {cases[name].bytes_moved(): time for name, time in best.items() if name.startswith("copy")}
         peak = Peak(
@@ -98,21 +102,20 @@ def _cases(cpu: bool) -> list[Case]:
         cases.append(Case("peak", f"copy {host.size_text(size)}", Elementwise(fn="relu", channels=size // 8)))
         size *= 4
     side = 1024 if cpu else 4096
-    products = (
-        Matmul.model_validate({"m": side, "n": side, "k": side, "dtype": name})
-        for name in dict.fromkeys(RATES.values())
-    )
-    return cases + [Case("peak", op.dtype, op) for op in products]
+    products = (Matmul.model_validate({"m": side, "n": side, "k": side, "dtype": name}) for name in RATED)
+    return cases + [Case("peak", op.dtype.name, op) for op in products]
 
 
 def _bare_rates(job: Job, device: Device, observer: Observer) -> dict[str, float]:
     """Without matrix cores, our kernels multiply float16 as float32, and 8 bits as 32."""
     rates: dict[str, float] = {}
-    for number, names in (("float", ("float32", "float16")), ("int", ("int8",))):
-        with Worker(job.threads, observer.printed, ArithmeticService) as worker:
+    with Pool(ArithmeticService, job.options, observer.printed) as pool:
+        for number in get_args(Number):
+            names = (each.name for each in RATED if each.kind == number)
             try:
-                worker.call(START_SECONDS, "open", device, job.options)
-                rates |= dict.fromkeys(names, worker.call(job.options.timeout, "gflops", number, job.options))
+                rates |= dict.fromkeys(
+                    names, pool.worker(0, device).call(ArithmeticService.gflops, number, job.options)
+                )
             except Failure as failure:
                 observer.note(f"{number} arithmetic on {device.backend}:{device.index}: {failure.line}")
     return rates

@@ -1,7 +1,6 @@
 """The order of a run: groups of cases, rounds in fresh workers, and the targets taking turns."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 
 from nnbench import host
 from nnbench.job.job import Job
@@ -13,21 +12,22 @@ from nnbench.ops.data import passes
 from nnbench.results.journal import Journal
 from nnbench.results.peaks import Roofline, stored
 from nnbench.results.records import Round
-from nnbench.runner.trial import Trial, tensor_file_name
+from nnbench.runner.files import RowFiles
+from nnbench.runner.trial import Trial
 from nnbench.tuning.tuner import Choice, Tuner
-from nnbench.workers.process import START_SECONDS, Failure, Worker
+from nnbench.workers.pool import Pool
+from nnbench.workers.service import Service
 
 GROUP_CASES = 250
 _KEPT_BYTES = 12
-"""For each element of y between rounds: its expected value, and what its allowance is derived from."""
+"""For each element of an output between rounds: its expected value, and what its allowance is derived from."""
 
 
 class Rounds:
     def __init__(self, job: Job, targets: Sequence[Target], journal: Journal, observer: Observer) -> None:
         self._job, self._targets, self._journal, self._observer = job, targets, journal, observer
-        self._workers: dict[int, Worker] = {}
+        self._pool = Pool(Service, job.options, observer.printed)
         """By target. A user's kernel has a worker of its own, so that it cannot spoil a built-in row."""
-        self._broken: dict[int, Failure] = {}
         self._tuner = Tuner(job, observer)
         peaks = stored()
         self._rooflines = [Roofline(target.device, job.threads, peaks) for target in targets]
@@ -45,14 +45,14 @@ class Rounds:
                     self._round(round_, oracles, recorded)
                 finally:
                     self._tuner.rest()
-                    self._stop(*self._workers)
+                    self._pool.close()
 
     def _groups(self) -> Iterator[list[int]]:
         """Cases whose references fit in memory together, since each is kept until its last round."""
         group: list[int] = []
         kept, room = 0, host.available_memory() // 8
         for index, case in enumerate(self._job.cases):
-            size = case.op.output().size * _KEPT_BYTES if self._job.most_rounds > 1 else 0
+            size = sum(y.size for y in case.op.outputs()) * _KEPT_BYTES if self._job.most_rounds > 1 else 0
             if group and (kept + size > room or len(group) == GROUP_CASES):
                 yield group
                 group, kept = [], 0
@@ -63,8 +63,7 @@ class Rounds:
     def _round(self, round_: int, oracles: dict[int, Oracle], recorded: Callable[[], None]) -> None:
         targets = range(len(self._targets))
         due = {case: [target for target in targets if self._due(case, target, round_)] for case in oracles}
-        self._broken.clear()
-        self._start(*{target for waiting in due.values() for target in waiting})
+        self._pool.open({target: self._targets[target].device for waiting in due.values() for target in waiting})
         for case, waiting in due.items():
             # Who goes first changes with each case and round, so that drift favours no target.
             turn = (case + round_) % max(1, len(waiting))
@@ -79,37 +78,14 @@ class Rounds:
     def _trial(self, oracle: Oracle, record: Round) -> Round:
         index, target = record.target, self._targets[record.target]
         self._observer.working(oracle.case, target, record.round)
-        trial = Trial(self._job, oracle, target, record, self._observer)
+        files = RowFiles(self._job.options, oracle.case, target, self._targets)
+        trial = Trial(self._job, oracle, target, record, self._observer, files)
         earlier = self._journal.rounds.get((record.case, index))
         choice = Choice(earlier[0].wanted, earlier[0].tuned) if earlier else self._tuner.choose(oracle, target)
         record.wanted, record.tuned = dict(choice.wanted), choice.tuned
         record.ceiling = self._rooflines[index].ceiling(oracle.case.op, self._job.options.cache == "cold")
-        self._start(index)
-        if index in self._broken:
-            trial.fail(self._broken[index])
-        else:
-            trial.run(self._workers[index], choice.wanted, tensor_file_name(target, self._targets))
-        if trial.spoiled:
-            self._stop(index)
+        trial.run(self._pool, choice.wanted)
         return record
-
-    def _start(self, *targets: int) -> None:
-        """They load side by side, and all are idle again before anything is timed."""
-        new = [target for target in targets if target not in self._workers and target not in self._broken]
-        for target in new:
-            self._workers[target] = Worker(self._job.threads, self._observer.printed)
-            self._workers[target].send("open", self._targets[target].device, self._job.options)
-        for target in new:
-            try:
-                self._workers[target].wait(max(START_SECONDS, self._job.options.timeout))
-            except Failure as failure:
-                self._broken[target] = failure.on_opening()
-                self._stop(target)
-
-    def _stop(self, *targets: int) -> None:
-        for target in targets:
-            with suppress(KeyError):
-                self._workers.pop(target).close()
 
     def _applies(self, case: int, target: int) -> bool:
         return self._targets[target].runs(self._job.cases[case])

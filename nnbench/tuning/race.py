@@ -3,24 +3,23 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any
 
 from nnbench import host
-from nnbench.config import Config
 from nnbench.job.job import Job
 from nnbench.job.oracle import Oracle
 from nnbench.job.targets import Target
-from nnbench.kernels.core.launch import Limits, Settings
+from nnbench.kernels.core.launch import Settings
 from nnbench.kernels.user.file import UserKernel
 from nnbench.measure.check import check
 from nnbench.measure.sampling import sample
 from nnbench.ops.case import Case
 from nnbench.ops.data import Pass, passes
 from nnbench.ops.tensor import Arrays
+from nnbench.options import Config
 from nnbench.tuning.search import Candidate
-from nnbench.workers.process import START_SECONDS, Failure, Worker
-from nnbench.workers.service import Output, Service
+from nnbench.workers.pool import Pool
+from nnbench.workers.process import START_SECONDS, Answer, Failure, Reply, Worker
+from nnbench.workers.service import Service
 
 _LEAST_LANES, _MOST_LANES = 3, 16
 """Even on one core, a final needs a few candidates loaded at once."""
@@ -62,19 +61,16 @@ class CandidateService(Service):
         return self._kept[1]
 
 
-class Heats:
-    """The workers for one device and one kernel file. A worker that fails is replaced."""
+class Race:
+    """The lanes, each a worker, in which one device's candidates for one kernel file meet."""
 
-    def __init__(self, job: Job, target: Target, skipped: Callable[[Candidate, Failure], None]) -> None:
-        self._job, self._target, self._skipped = job, target, skipped
-        self._workers: dict[int, Worker] = {}
+    def __init__(
+        self, job: Job, pool: Pool[CandidateService], target: Target, skipped: Callable[[Candidate, Failure], None]
+    ) -> None:
+        self._job, self._pool, self._target, self._skipped = job, pool, target, skipped
         self._timeout = job.options.timeout
-        try:
-            self._open(1)
-            self.limits: Limits = self._workers[0].call(START_SECONDS, "limits")
-        except BaseException:
-            self.close()
-            raise
+        self._running: dict[Worker[CandidateService], Candidate] = {}
+        self.limits = self._open(1)[0].submit(Service.limits).result(START_SECONDS)
 
     def lanes(self, nbytes: int) -> int:
         """How many candidates can race at once, on a case of this size."""
@@ -82,74 +78,66 @@ class Heats:
         room = int(memory / 2 / (_WORKER_BYTES + _COPIES * nbytes))
         return max(1, min(max(host.usable_cpus(), _LEAST_LANES), _MOST_LANES, room))
 
-    def race(self, oracle: Oracle, candidates: Sequence[Candidate], to_beat: float, turns: int = 1) -> Candidate | None:
+    def run(self, oracle: Oracle, candidates: Sequence[Candidate], to_beat: float, turns: int = 1) -> Candidate | None:
         """Time them all, and return the fastest that passes the check, if it beats `to_beat`."""
         options, case = self._job.options, oracle.case
-        self._open(len(candidates))
-        running, start = dict(enumerate(candidates)), time.monotonic()
+        self._running = running = dict(zip(self._open(len(candidates)), candidates, strict=True))
+        start, entries = time.monotonic(), {}
         self._limit_wait(to_beat)
         for lane, candidate in running.items():
             candidate.seconds = math.inf
-            self._workers[lane].send("enter", case, self._target.kernel, candidate.wanted, options.seed)
-        for lane in list(running):
-            self._answer(running, lane)
-            if lane == min(running, default=None):
+            entries[lane] = lane.submit(
+                CandidateService.enter, case, self._target.kernel, candidate.wanted, options.seed
+            )
+        for lane, entry in entries.items():
+            self._answer(lane, entry)
+            if lane is next(iter(running), None):
                 self._limit_wait(time.monotonic() - start)
         host.settle()
         for _ in range(turns):
             for lane, candidate in list(running.items()):
-                self._workers[lane].send("glance", options, min(to_beat, *(each.seconds for each in candidates)))
-                if seconds := self._answer(running, lane):
+                best = min(to_beat, *(each.seconds for each in candidates))
+                if seconds := self._answer(lane, lane.submit(CandidateService.glance, options, best)):
                     candidate.seconds = min(seconds, candidate.seconds)
         leaders = sorted(
             (lane for lane in running if running[lane].seconds < to_beat), key=lambda lane: running[lane].seconds
         )
-        winner = next((running[lane] for lane in leaders if self._passes(oracle, running, lane)), None)
+        winner = next((running[lane] for lane in leaders if self._passes(oracle, lane)), None)
         for lane in list(running):
-            self._workers[lane].send("unload")
-            self._answer(running, lane)
+            self._answer(lane, lane.submit(Service.unload))
         return winner
-
-    def close(self) -> None:
-        while self._workers:
-            self._workers.popitem()[1].close()
 
     def _limit_wait(self, enough: float) -> None:
         """Once some candidate has worked within `enough` seconds, one that hangs need not cost a whole time-out."""
         self._timeout = min(self._job.options.timeout, max(_LEAST_TIMEOUT, _PATIENCE * enough))
 
-    def _passes(self, oracle: Oracle, running: dict[int, Candidate], lane: int) -> bool:
-        candidate = running[lane]
+    def _passes(self, oracle: Oracle, lane: Worker[CandidateService]) -> bool:
+        candidate = self._running[lane]
         for which in () if candidate.checked else reversed(passes(oracle.case)):
-            self._workers[lane].send("check", which, self._job.options.seed)
-            output: Output | None = self._answer(running, lane)
-            if not output:
+            if not (output := self._answer(lane, lane.submit(Service.check, which, self._job.options.seed))):
                 return False
-            if fault := output.trespass or check(output.y, oracle.expected(which), output.built.amplification).message:
-                self._drop(running, lane, Failure("wrong", fault))
+            verdict = check(output.values, oracle.expected(which), output.built.amplification)
+            if fault := output.violation or verdict.message:
+                lane.close()
+                self._drop(lane, Failure("wrong", fault))
                 return False
         candidate.checked = True
         return True
 
-    def _answer(self, running: dict[int, Candidate], lane: int) -> Any:
+    def _answer(self, lane: Worker[CandidateService], reply: Reply[Answer]) -> Answer | None:
         try:
-            return self._workers[lane].wait(self._timeout)
+            return reply.result(self._timeout)
         except Failure as failure:
-            self._drop(running, lane, failure)
+            self._drop(lane, failure)
             return None
 
-    def _drop(self, running: dict[int, Candidate], lane: int, failure: Failure) -> None:
-        candidate = running.pop(lane)
+    def _drop(self, lane: Worker[CandidateService], failure: Failure) -> None:
+        candidate = self._running.pop(lane)
         candidate.seconds = math.inf
         self._skipped(candidate, failure)
-        if failure.status not in ("unsupported", "compile_error"):
-            with suppress(KeyError):
-                self._workers.pop(lane).close()
 
-    def _open(self, lanes: int) -> None:
-        new = [lane for lane in range(lanes) if lane not in self._workers]
-        for lane in new:
-            self._workers[lane] = Worker(self._job.threads, service=CandidateService)
-            self._workers[lane].send("open", self._target.device, self._job.options)
-        for lane in new:
-            self._workers[lane].wait(START_SECONDS)
+    def _open(self, lanes: int) -> list[Worker[CandidateService]]:
+        device, kernel = self._target.device, self._target.kernel
+        keys = [(device, kernel and kernel.name, lane) for lane in range(lanes)]
+        self._pool.open(dict.fromkeys(keys, device))
+        return list(map(self._pool.ready, keys))

@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from nnbench.device import Device
 from nnbench.errors import StorageError, Unsupported
 from nnbench.job.job import Job
 from nnbench.job.observer import Observer
@@ -17,9 +16,10 @@ from nnbench.kernels import planning
 from nnbench.kernels.core.launch import Settings
 from nnbench.ops.case import Case
 from nnbench.ops.data import passes
-from nnbench.results.tuning_cache import Question, TuningCache, Winner
-from nnbench.tuning.race import Heats
+from nnbench.results.tuning_cache import TuningCache, TuningKey, Winner
+from nnbench.tuning.race import CandidateService, Race
 from nnbench.tuning.search import Candidate, Search
+from nnbench.workers.pool import Pool
 from nnbench.workers.process import Failure
 
 _FINALISTS, _FINAL_TURNS = 3, 3
@@ -35,18 +35,18 @@ class Tuner:
     def __init__(self, job: Job, observer: Observer) -> None:
         self._job, self._observer = job, observer
         self._cache = TuningCache(job.options.tune_cache) if job.options.tune else None
-        self._heats: dict[tuple[Device, str], Heats] = {}
+        self._pool = Pool(CandidateService, job.options)
 
     def choose(self, oracle: Oracle, target: Target) -> Choice:
         options, case = self._job.options, oracle.case
         pinned = self._job.pinned(case, target)
         if not self._cache or not target.has_kernels or target.variant == UNTUNED:
             return Choice(pinned, False)
-        question = self._question(case, target, pinned)
-        if options.retune or not (winner := self._cache.find(question, options.tune_time)):
+        key = self._key(case, target, pinned)
+        if options.retune or not (winner := self._cache.find(key, options.tune_time)):
             winner = None
             with suppress(Unsupported, Failure, MemoryError):  # the row's own trial meets the same, and reports it
-                winner = self._search(oracle, target, pinned, question)
+                winner = self._search(oracle, target, pinned, key)
             if not winner:
                 return Choice(pinned, False)
             self._observer.tuned(case, target, winner)
@@ -58,17 +58,14 @@ class Tuner:
 
     def rest(self) -> None:
         """End the search's workers."""
-        while self._heats:
-            self._heats.popitem()[1].close()
+        self._pool.close()
 
-    def _search(self, oracle: Oracle, target: Target, pinned: Settings, question: Question) -> Winner | None:
+    def _search(self, oracle: Oracle, target: Target, pinned: Settings, key: TuningKey) -> Winner | None:
         case, budget = oracle.case, self._job.options.tune_time
         oracle.require_reference()
-        if (key := (target.device, target.kernel.name if target.kernel else "")) not in self._heats:
-            self._heats[key] = Heats(self._job, target, self._skipped)
-        heats = self._heats[key]
-        search = Search(partial(planning.plan, case.op, target.kernel, heats.limits), pinned)
-        lanes = heats.lanes(case.op.bytes_moved())
+        race = Race(self._job, self._pool, target, self._skipped)
+        search = Search(partial(planning.plan, case.op, target.kernel, race.limits), pinned)
+        lanes = race.lanes(case.op.bytes_moved())
         candidates = search.take(lanes)
         if len(candidates) == 1 and search.exhausted:
             return None
@@ -77,7 +74,7 @@ class Tuner:
 
         start, races, best = time.monotonic(), 0, None
         while candidates:
-            best, races = heats.race(oracle, candidates, best.seconds if best else math.inf) or best, races + 1
+            best, races = race.run(oracle, candidates, best.seconds if best else math.inf) or best, races + 1
             # Room is left for one more race and the final.
             candidates = search.take(lanes) if (time.monotonic() - start) * (1 + 1.5 / races) < budget else []
         if not best:
@@ -85,10 +82,10 @@ class Tuner:
         rules = search.tried[0]
         fastest = sorted(search.tried, key=lambda each: each.seconds)[:_FINALISTS]
         finalists = [each for each in dict.fromkeys((best, rules, *fastest)) if math.isfinite(each.seconds)][:lanes]
-        if len(finalists) > 1 and not (best := heats.race(oracle, finalists, math.inf, _FINAL_TURNS)):
+        if len(finalists) > 1 and not (best := race.run(oracle, finalists, math.inf, _FINAL_TURNS)):
             return None
         return Winner(
-            question=question,
+            key=key,
             case=case.label,
             wanted=dict(best.wanted),
             variant=best.plan.variant,
@@ -99,11 +96,11 @@ class Tuner:
             budget=None if search.exhausted else budget,
         )
 
-    def _question(self, case: Case, target: Target, pinned: Settings) -> Question:
+    def _key(self, case: Case, target: Target, pinned: Settings) -> TuningKey:
         job, device = self._job, target.device
         threads = job.threads if device.kind == "cpu" else None
         conditions = {**pinned, "cache": job.options.cache, "tolerance": job.tolerance, "threads": threads}
-        return Question(
+        return TuningKey(
             backend=device.backend,
             device=device.name,
             driver=device.driver,

@@ -8,10 +8,12 @@ from typing import NamedTuple, get_args
 
 from nnbench import host
 from nnbench.backends.registry import registered
-from nnbench.config import Config
 from nnbench.device import Device, Kind
 from nnbench.errors import InputError, shown, suggest
-from nnbench.workers.process import START_SECONDS, Failure, Worker
+from nnbench.options import Config
+from nnbench.workers.pool import Pool, Unopened
+from nnbench.workers.process import START_SECONDS, Failure
+from nnbench.workers.service import Service
 
 
 class Request(NamedTuple):
@@ -27,47 +29,40 @@ def parse_request(text: str) -> Request:
     return Request(backend, device or ("all" if registered()[backend].devices_option else ""))
 
 
-class Scout:
-    """Asks workers about devices. The worker that listed a backend's devices also serves its first probe."""
+class _Lister:
+    """Lists the backends' devices side by side. The worker that listed them also serves its backend's first probe."""
 
-    def __init__(self, backends: Iterable[str], config: Config) -> None:
-        self._config, self._threads = config, config.threads or 1
-        self._idle = {name: Worker(self._threads) for name in dict.fromkeys(backends)}
-        for name, worker in self._idle.items():
-            worker.send("devices", name, config)
-
-    def devices(self, backend: str) -> list[Device] | str:
-        """Or why there are none. Ask once for each backend."""
-        try:
-            found: list[Device] = self._idle[backend].wait(START_SECONDS)
-        except Failure as failure:
-            return failure.line
-        return found
+    def __init__(self, pool: Pool[Service], backends: Iterable[str], config: Config) -> None:
+        replies = {name: pool.worker(name).submit(Service.devices, name, config) for name in dict.fromkeys(backends)}
+        self._pool, self._unused = pool, {name: name for name in replies}
+        self.found: dict[str, list[Device] | str] = {}
+        """Each backend's devices, or why it has none."""
+        for name, reply in replies.items():
+            try:
+                self.found[name] = reply.result(START_SECONDS)
+            except Failure as failure:
+                self.found[name] = failure.line
 
     def probe(self, device: Device) -> str:
         """Why the device cannot run the smallest kernel, or nothing if it can."""
-        with self._idle.pop(device.backend, None) or Worker(self._threads) as worker:
-            try:
-                worker.call(START_SECONDS, "open", device, self._config)
-                worker.call(START_SECONDS, "probe")
-            except Failure as failure:
-                return failure.line
+        try:
+            with closing(self._pool.worker(self._unused.pop(device.backend, device), device)) as worker:
+                worker.submit(Service.probe).result(START_SECONDS)
+        except Unopened as failure:
+            return failure.cause.line
+        except Failure as failure:
+            return failure.line
         return ""
-
-    def close(self) -> None:
-        for worker in self._idle.values():
-            worker.close()
 
 
 def select(requests: Sequence[Request], config: Config, note: Callable[[str], None]) -> list[Device]:
-    backends = dict.fromkeys(request.backend for request in requests)
     chosen: list[Device] = []
-    with closing(Scout(backends, config)) as scout:
-        found = {name: scout.devices(name) for name in backends}
+    with Pool(Service, config) as pool:
+        lister = _Lister(pool, (request.backend for request in requests), config)
         for request in requests:
-            devices = found[request.backend]
+            devices = lister.found[request.backend]
             if not isinstance(devices, str):
-                devices = devices if request.device == "all" else _first_working(_best(request, devices), scout, note)
+                devices = devices if request.device == "all" else _first_working(_best(request, devices), lister, note)
             if not isinstance(devices, str):
                 chosen += devices
             elif request.required:
@@ -91,9 +86,9 @@ def _best(request: Request, devices: list[Device]) -> list[Device]:
     return [each for each in matches if each.kind == best]
 
 
-def _first_working(devices: list[Device], scout: Scout, note: Callable[[str], None]) -> list[Device] | str:
+def _first_working(devices: list[Device], lister: _Lister, note: Callable[[str], None]) -> list[Device] | str:
     for device in devices:
-        if not (fault := scout.probe(device)):
+        if not (fault := lister.probe(device)):
             return [device]
         reason = f"{device.backend}:{device.index} ({device.name}) cannot run a kernel: {fault}"
         if device is not devices[-1]:
@@ -115,12 +110,12 @@ class Finding:
 
 def survey() -> list[Finding]:
     """Every device of every backend, each tried with a kernel."""
-    threads, findings = host.usable_cpus(), []
-    with closing(Scout(registered(), Config(threads=threads))) as scout, ThreadPoolExecutor(threads) as pool:
-        found = {name: scout.devices(name) for name in registered()}
-        devices = [device for each in found.values() if not isinstance(each, str) for device in each]
-        faults = dict(zip(devices, pool.map(scout.probe, devices), strict=True))
-    for backend, each in found.items():
+    config, findings = Config(threads=host.usable_cpus()), []
+    with Pool(Service, config) as pool, ThreadPoolExecutor(config.threads) as threads:
+        lister = _Lister(pool, registered(), config)
+        devices = [device for each in lister.found.values() if not isinstance(each, str) for device in each]
+        faults = dict(zip(devices, threads.map(lister.probe, devices), strict=True))
+    for backend, each in lister.found.items():
         if isinstance(each, str):
             findings.append(Finding(backend, False, each))
         else:

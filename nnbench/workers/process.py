@@ -10,7 +10,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from nnbench.results.records import Status
 from nnbench.threads import variables
@@ -21,6 +21,10 @@ START_SECONDS = 120.0
 
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from nnbench.workers.service import main; main(sys.argv[1])"
 _OUTPUT_BYTES = 64 * 1024
+
+Served = TypeVar("Served", bound=Service)
+Answer = TypeVar("Answer")
+Arguments = ParamSpec("Arguments")
 
 
 class Failure(Exception):
@@ -37,18 +41,34 @@ class Failure(Exception):
         errors = [line for line in lines if "error:" in line.lower()] if self.status == "compile_error" else []
         return (errors or lines or [self.status])[0][:500]
 
-    def on_opening(self) -> "Failure":
-        """As each row of a device that could not be opened reports it. Such a row must not pass as unsupported."""
-        status = "run_error" if self.status == "unsupported" else self.status
-        return Failure(status, f"the device could not be opened: {self.line}")
+    @property
+    def fatal(self) -> bool:
+        """Whether the worker can no longer be trusted with another call."""
+        return self.status not in ("unsupported", "compile_error")
 
 
-class Worker:
-    def __init__(
-        self, threads: int, printed: Callable[[str], None] = lambda text: None, service: type[Service] = Service
-    ) -> None:
-        """`printed` is given what drivers and kernels print. `service` has the methods that can be called."""
-        self._printed = printed
+def ignore(*_: object) -> None:
+    pass
+
+
+class Reply(Generic[Answer]):
+    """The answer to a call that is under way."""
+
+    def __init__(self, worker: "Worker[Any]") -> None:
+        self._worker = worker
+
+    def result(self, timeout: float | None = None, heard: Callable[[Any], None] = ignore) -> Answer:
+        """Raises Failure. `heard` is given any news that the worker sends before it answers."""
+        answer: Answer = self._worker._wait(timeout or self._worker.timeout, heard)
+        return answer
+
+
+class Worker(Generic[Served]):
+    """A call names a method of the worker's service, as in `worker.call(Service.build, case, None)`."""
+
+    def __init__(self, service: type[Served], threads: int, timeout: float, printed: Callable[[str], None]) -> None:
+        """`printed` is given what drivers and kernels print."""
+        self.timeout, self._printed, self._closing = timeout, printed, threading.Lock()
         self._scratch = tempfile.TemporaryDirectory(prefix="nnbench-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - closed by `close`
         self._process = subprocess.Popen(
@@ -64,23 +84,34 @@ class Worker:
         self._reader = threading.Thread(target=receive, args=arguments, daemon=True)
         self._reader.start()
 
-    def __enter__(self) -> Self:
-        return self
+    @property
+    def closed(self) -> bool:
+        return self._closing.locked()
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def call(
+        self,
+        method: Callable[Concatenate[Served, Arguments], Answer],
+        /,
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> Answer:
+        return self.submit(method, *arguments, **keywords).result()
 
-    def call(self, timeout: float, method: str, *arguments: object) -> Any:
-        self.send(method, *arguments)
-        return self.wait(timeout)
-
-    def send(self, method: str, *arguments: object) -> None:
+    def submit(
+        self,
+        method: Callable[Concatenate[Served, Arguments], Answer],
+        /,
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> Reply[Answer]:
+        """Returns at once. Take each result before the next call."""
         assert self._process.stdin
-        with suppress(OSError):  # `wait` reports a dead worker
-            pickle.dump((method, arguments), self._process.stdin)
+        with suppress(OSError):  # the reply reports a dead worker
+            pickle.dump((method.__name__, arguments, keywords), self._process.stdin)
             self._process.stdin.flush()
+        return Reply(self)
 
-    def wait(self, timeout: float) -> Any:
+    def _wait(self, timeout: float, heard: Callable[[Any], None]) -> Any:
         """The time-out starts again at each sign of life, so it limits one step and not a whole call."""
         kind: Any = "alive"
         while kind == "alive":
@@ -88,15 +119,18 @@ class Worker:
                 kind, value = self._replies.get(timeout=timeout)
             except queue.Empty:
                 kind, value = "timeout", f"no answer in {timeout:g} s; if it is only slow, raise --timeout"
+            if kind == "alive" and value is not None:
+                heard(value)
         output = self._output()
-        if kind == "crashed" and value is None:
-            value = self._death(output)
-        if kind != "ok":
-            raise Failure(kind, value)
-        return value
+        if kind == "ok":
+            return value
+        failure = Failure(kind, self._death(output) if value is None else value)
+        if failure.fatal:
+            self.close()
+        raise failure
 
     def close(self) -> None:
-        if self._log.closed:
+        if not self._closing.acquire(blocking=False):
             return
         if os.name == "posix":
             with suppress(ProcessLookupError, PermissionError):

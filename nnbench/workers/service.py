@@ -10,6 +10,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import IO, Any, NamedTuple
 
 from nnbench import host
@@ -17,7 +18,6 @@ from nnbench.backends import registry
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.common.clocks import ClockWatch, find_gpu
 from nnbench.backends.compute.device import ComputeDevice
-from nnbench.config import Config
 from nnbench.device import Device
 from nnbench.errors import CompileError, Crashed, Unavailable, Unsupported
 from nnbench.kernels.core.launch import Limits, Settings
@@ -27,7 +27,8 @@ from nnbench.measure.sampling import Samples, sample
 from nnbench.ops import Matmul
 from nnbench.ops.case import Case
 from nnbench.ops.data import Pass, make_inputs
-from nnbench.ops.tensor import Array, Arrays
+from nnbench.ops.tensor import Arrays
+from nnbench.options import Config
 
 
 class Built(NamedTuple):
@@ -41,8 +42,9 @@ class Built(NamedTuple):
 
 
 class Output(NamedTuple):
-    y: Array
-    trespass: str
+    values: Arrays
+    violation: str
+    """A write outside a buffer."""
     built: Built
     upload_seconds: float = 0.0
     run_seconds: float = 0.0
@@ -56,9 +58,10 @@ class Service:
     _program: Program
     _case: Case
 
-    def __init__(self, alive: Callable[[], None]) -> None:
-        self._alive = alive
-        self._checked = b""
+    def __init__(self, tell: Callable[[object], None]) -> None:
+        """`tell` sends the parent news during a call, and None is just a sign of life."""
+        self._tell, self._alive = tell, partial(tell, None)
+        self._checked: list[bytes] = []
 
     def devices(self, backend: str, config: Config) -> list[Device]:
         self._backend = registry.load(backend)
@@ -69,6 +72,8 @@ class Service:
         if device not in self.devices(device.backend, config):
             raise RuntimeError(f"{device.name} is no longer device {device.index} of {device.backend}")
         self._device = self._backend(device)
+        if isinstance(self._device, ComputeDevice):
+            self._device.compiling = self._tell
         self._gpu = find_gpu(device, self._device.pci_bus)
 
     def limits(self) -> Limits:
@@ -89,6 +94,7 @@ class Service:
             self.unload()
 
     def build(self, case: Case, kernel: UserKernel | None, wanted: Settings | None = None) -> Built:
+        """Its news is each launch that is about to be compiled."""
         start, self._case = time.perf_counter(), case
         if wanted:
             self._program = self._compute_device.build_with(case.op, kernel, wanted)
@@ -107,11 +113,11 @@ class Service:
     def check(self, which: Pass, seed: int) -> Output:
         program, inputs = self._program, self._inputs(which, seed)
         upload, _ = self._timed(lambda: program.upload(inputs))
-        program.poison(poison_byte(self._case.op.dtype, which))
+        program.poison(poison_byte(self._case.op, which))
         run, _ = self._timed(program.run_plainly)
-        download, y = self._timed(program.download)
-        self._checked = y.tobytes()
-        return Output(y, program.trespass(), self._built(), upload - program.compile_seconds, run, download)
+        download, values = self._timed(self._download)
+        self._checked = _as_bytes(values)
+        return Output(values, program.guard_violation(), self._built(), upload - program.compile_seconds, run, download)
 
     def sample(self, config: Config) -> tuple[Samples, Output | None]:
         """Also the output after the last timed run, unless it is the one that was checked."""
@@ -126,14 +132,17 @@ class Service:
 
         samples = sample(self._program, config, alive)
         samples = samples.model_copy(update={"clock_mhz": clocks.mhz, "throttled": clocks.throttled})
-        after = Output(self._program.download(), self._program.trespass(), self._built())
+        after = Output(self._download(), self._program.guard_violation(), self._built())
         host.settle()
-        return samples, after if after.trespass or after.y.tobytes() != self._checked else None
+        return samples, after if after.violation or _as_bytes(after.values) != self._checked else None
 
     def unload(self) -> None:
         self._program.close()
         del self._program
-        self._checked = b""
+        self._checked = []
+
+    def _download(self) -> Arrays:
+        return self._case.op.by_output(self._program.download())
 
     def _inputs(self, which: Pass, seed: int) -> Arrays:
         return make_inputs(self._case, which, seed)
@@ -143,6 +152,10 @@ class Service:
         start = time.perf_counter()
         result = step()
         return time.perf_counter() - start, result
+
+
+def _as_bytes(values: Arrays) -> list[bytes]:
+    return [each.tobytes() for each in values.values()]
 
 
 def receive(pipe: IO[bytes], messages: "queue.SimpleQueue[Any]", at_end: Callable[[], object]) -> None:
@@ -162,23 +175,23 @@ def main(service_name: str) -> None:
     calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=receive, args=(requests, calls, lambda: os._exit(0)), daemon=True).start()
 
-    def reply(kind: str, value: object = None) -> None:
+    def reply(kind: str, value: object) -> None:
         pickle.dump((kind, value), replies, pickle.HIGHEST_PROTOCOL)
         replies.flush()
 
-    service = pkgutil.resolve_name(service_name)(lambda: reply("alive"))
+    service = pkgutil.resolve_name(service_name)(partial(reply, "alive"))
     while True:
-        name, arguments = calls.get()
-        kind, value = _answer(getattr(service, name), arguments)
+        name, arguments, keywords = calls.get()
+        kind, value = _answer(partial(getattr(service, name), *arguments, **keywords))
         if os.name == "posix":
             ctypes.CDLL(None).fflush(None)  # a kernel's printf
         reply(kind, value)
         del value
 
 
-def _answer(method: Callable[..., object], arguments: tuple[Any, ...]) -> tuple[str, object]:
+def _answer(call: Callable[[], object]) -> tuple[str, object]:
     try:
-        return "ok", method(*arguments)
+        return "ok", call()
     except (Unsupported, Unavailable) as error:
         return "unsupported", str(error)
     except CompileError as error:

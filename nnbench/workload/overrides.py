@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from nnbench import schema
 from nnbench.errors import InputError, shown, suggest
 from nnbench.ops import OPS, PARAMETERS, Op
+from nnbench.workload.compat import ck
 
 PREFIX = "NNBENCH_"
 _OUTER_COMMA = re.compile(r",(?![^\[\]]*\])")
@@ -27,7 +28,11 @@ class Override:
 def variables_for(op: type[Op], key: str) -> list[str]:
     """The variables that set a parameter, strongest first."""
     own = [f"{PREFIX}{op.name}_{key}".upper(), f"{PREFIX}{key}".upper()]
-    return own + [name for name, target in op.ck_variables.items() if target == key]
+    return own + [name for name, target in ck.variables(op).items() if target == key]
+
+
+def is_override(variable: str) -> bool:
+    return variable.upper().startswith((PREFIX, ck.PREFIX))
 
 
 class Overrides:
@@ -46,7 +51,7 @@ class Overrides:
         """The strongest override of each parameter."""
         chosen = {
             key: Override(f"{variable}={self._environ.get(variable, text)}", key, _split(text, variable), op.name)
-            for key, (variable, text) in op.from_ck(self._environ).items()
+            for key, (variable, text) in ck.read(op, self._environ).items()
         }
         return chosen | {override.key: override for override in self._explicit if override.matches(op)}
 

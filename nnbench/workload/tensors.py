@@ -26,7 +26,8 @@ class TensorReader:
         try:
             if path != self._path:
                 self._arrays, self._path = _load(path), path
-            return TensorFile(path.resolve(), _digest(self._arrays, op), "y" in self._arrays)
+            outputs = tuple(name for name in op.output_names if name in self._arrays)
+            return TensorFile(path.resolve(), _digest(self._arrays, op), outputs)
         except ValueError as error:
             raise InputError(f"{named.place}: {path}: {error}") from None
 
@@ -46,7 +47,7 @@ def _load(path: Path) -> Arrays:
 
 
 def _digest(arrays: Arrays, op: Op) -> str:
-    tensors = {tensor.name: tensor for tensor in (*op.inputs(), op.output())}
+    tensors = {tensor.name: tensor for tensor in op.all_tensors()}
     if not arrays:
         raise ValueError(f"holds no arrays; {op.name} takes {', '.join(tensors)}")
     digest = hashlib.sha256()
@@ -54,8 +55,9 @@ def _digest(arrays: Arrays, op: Op) -> str:
         if name not in tensors:
             raise ValueError(f"this {op.name} has no tensor {shown(name)}; {suggest(name.lower(), tensors)}")
         digest.update(name.encode() + _stored(arrays[name], tensors[name]).tobytes())
-    if "y" in arrays and (missing := [name for name in tensors if name not in arrays]):
-        raise ValueError(f"has an expected y but no {', '.join(missing)}; add every input, or leave y out")
+    expected = " and ".join(name for name in op.output_names if name in arrays)
+    if expected and (missing := ", ".join(each.name for each in op.inputs() if each.name not in arrays)):
+        raise ValueError(f"has an expected {expected} but no {missing}; add every input, or leave {expected} out")
     return digest.hexdigest()
 
 
@@ -69,7 +71,7 @@ def _stored(array: Array, tensor: Tensor) -> Array:
     if np.isnan(array).any():
         raise ValueError(f"{tensor.name} holds NaN, on which backends may rightly differ; replace it")
     with np.errstate(all="ignore"):
-        stored = array.astype(tensor.dtype)
+        stored = array.astype(tensor.dtype.numpy)
     if tensor.quant and not np.array_equal(stored, array):
         raise ValueError(f"{tensor.name} must hold the stored whole numbers of {tensor.dtype}; quantise it first")
     if (np.isinf(stored) != np.isinf(array)).any():

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -38,6 +38,8 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
     """A device that compiles and launches kernels, and knows nothing about ops."""
 
     limits: Limits
+    compiling: Callable[[Launch], None] | None = None
+    """Is told of each launch of a plan before it is compiled, since a compiler may crash."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer:
@@ -106,10 +108,10 @@ class Repeated:
 class PlanProgram(Repeated, Program):
     def __init__(self, device: ComputeDevice[Any, Any], op: Op, plan: Plan) -> None:
         self._plan = plan
-        self._inputs, self._output = op.inputs(), op.output()
+        self._inputs, self._outputs = op.inputs(), op.outputs()
         launches = [*plan.prepare, *plan.launches]
         used = {name for launch in launches for name in launch.buffers}
-        sizes = {tensor.name: tensor.nbytes for tensor in (*self._inputs, self._output)}
+        sizes = {tensor.name: tensor.nbytes for tensor in op.all_tensors()}
         sizes |= plan.scratch | {name: packed.nbytes for name, packed in plan.packed.items()}
         self._sizes = {name: size for name, size in sizes.items() if name in used}
         _require_room(self._sizes, device.limits)
@@ -119,6 +121,8 @@ class PlanProgram(Repeated, Program):
         self._buffers: dict[str, Any] = {}
         self._kernels: dict[Launch, Any] = {}
         for launch in dict.fromkeys(map(_code, launches)):
+            if device.compiling:
+                device.compiling(launch)
             self._kernels[launch], log = device.compile(launch)
             self.log += log
         self.variant, self.settings, self.kernel_hash = plan.variant, plan.describe(), plan.digest()
@@ -133,7 +137,7 @@ class PlanProgram(Repeated, Program):
     def upload(self, inputs: Arrays) -> None:
         for tensor in self._inputs:
             if tensor.name in self._buffers:
-                self._write(tensor.name, tensor.to_device(inputs[tensor.name]))
+                self._write(tensor.name, tensor.to_bytes(inputs[tensor.name]))
         for name, packed in self._plan.packed.items():
             if name in self._buffers:
                 self._write(name, packed.make(inputs))
@@ -141,16 +145,19 @@ class PlanProgram(Repeated, Program):
             self._device.launch(self._bind(self._plan.prepare), 1)
 
     def poison(self, byte: int) -> None:
-        self._write("y", np.full(self._output.nbytes, byte, np.uint8))
+        for tensor in self._outputs:
+            self._write(tensor.name, np.full(tensor.nbytes, byte, np.uint8))
         prepared = {name for launch in self._plan.prepare for name in launch.buffers}
         for name in self._plan.scratch.keys() & self._buffers.keys() - prepared:
             self._write(name, np.full(self._sizes[name], GUARD, np.uint8))
 
-    def download(self) -> Array:
-        stored = self._device.read(self._buffers["y"], GUARD_BYTES, self._output.nbytes)
-        return self._output.to_logical(stored.view(self._output.dtype))
+    def download(self) -> Arrays:
+        return {
+            each.name: each.from_bytes(self._device.read(self._buffers[each.name], GUARD_BYTES, each.nbytes))
+            for each in self._outputs
+        }
 
-    def trespass(self) -> str:
+    def guard_violation(self) -> str:
         for name, buffer in self._buffers.items():
             bands = (self._device.read(buffer, at, GUARD_BYTES) for at in (0, GUARD_BYTES + self._sizes[name]))
             if damage := guard_damage(name, *bands):

@@ -10,17 +10,17 @@ from onnx import helper
 from nnbench.errors import Unsupported
 from nnbench.ops import Dense, Elementwise, Lstm, Matmul, Norm, Op, Pool, Reshape, Resize, Softmax
 from nnbench.ops.conv import Convolution
+from nnbench.ops.dtypes import FLOAT32, DType
 from nnbench.ops.tensor import Arrays, Tensor
 from nnbench.ops.weighted import Weighted
 
 _OPSET, _IR_VERSION = 20, 9
-_FLOAT, _HALF = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
 
 
 def tensors(op: Op) -> dict[str, Tensor]:
     """As the model lays them out. ONNX has only NCHW, though the axis of a softmax is free."""
     keep = isinstance(op, Softmax | Elementwise)
-    return {each.name: each if keep else replace(each, channels_last=False) for each in (*op.inputs(), op.output())}
+    return {each.name: each if keep else replace(each, channels_last=False) for each in op.all_tensors()}
 
 
 def settings(op: Op) -> str:
@@ -36,18 +36,20 @@ class _Graph:
         self._op = op
         # ONNX leaves it open in what type these ops sum halves, so the model says it with casts.
         folds = isinstance(op, Norm | Softmax | Resize | Pool) and not op.only_selects()
-        self._widened = folds and op.dtype == "float16"
+        self._widened = folds and op.dtype.is_narrow_float
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
 
     def model(self, inputs: Arrays) -> onnx.ModelProto:
-        *sources, y = tensors(self._op).values()
+        op, laid_out = self._op, tensors(self._op).values()
+        sources, outputs = [each for each in laid_out if not each.output], [each for each in laid_out if each.output]
         names = {each.name: self._constant(inputs[each.name]) if each.constant else each.name for each in sources}
         real = {each.name: self._convert("DequantizeLinear", names[each.name], each) for each in sources}
-        self._convert("QuantizeLinear", self._compute(self._op, real), y)
-        self._nodes[-1].output[0] = "y"
-        fed, output = [_value(each) for each in sources if not each.constant], _value(y)
-        graph = helper.make_graph(self._nodes, "main", fed, [output], self._constants)
+        computed = op.by_output(self._compute(op, real))
+        for each in outputs:
+            self._rename(self._convert("QuantizeLinear", computed[each.name], each), each.name)
+        fed = [_value(each) for each in sources if not each.constant]
+        graph = helper.make_graph(self._nodes, "main", fed, [_value(each) for each in outputs], self._constants)
         made = helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
         return onnx.shape_inference.infer_shapes(made, data_prop=True)
 
@@ -56,28 +58,32 @@ class _Graph:
         self._nodes.append(helper.make_node(kind, inputs, [name], **attributes))
         return name
 
+    def _rename(self, old: str, new: str) -> None:
+        for names in (names for node in self._nodes for names in (node.input, node.output)):
+            names[:] = [new if name == old else name for name in names]
+
     def _constant(self, values: Any, dtype: str | None = None) -> str:
         name = f"constant{len(self._constants)}"
         self._constants.append(onnx.numpy_helper.from_array(np.asarray(values, dtype), name))
         return name
 
     def _number(self, value: float) -> str:
-        return self._constant(value, "float32" if self._op.quantised or self._widened else self._op.dtype)
+        return self._constant(value, FLOAT32 if self._op.quantised or self._widened else self._op.dtype)
 
     def _scaled(self, value: str, factor: float) -> str:
         return value if factor == 1 else self._node("Mul", value, self._number(factor))
 
     def _convert(self, kind: str, value: str, tensor: Tensor) -> str:
         if self._widened:
-            return self._node("Cast", value, to=_HALF if tensor.name == "y" else _FLOAT)
+            return self._node("Cast", value, to=_element(tensor.dtype if tensor.output else FLOAT32))
         if not tensor.quant:
             return value
         scales = np.squeeze(tensor.quant.scales)
         zero_points = self._constant(np.full(scales.shape, tensor.quant.zero_point), tensor.dtype)
         axis = {"axis": 0} if scales.ndim else {}
-        return self._node(kind, value, self._constant(scales, "float32"), zero_points, **axis)
+        return self._node(kind, value, self._constant(scales, FLOAT32), zero_points, **axis)
 
-    def _compute(self, op: Op, inputs: dict[str, str]) -> str:
+    def _compute(self, op: Op, inputs: dict[str, str]) -> str | dict[str, str]:
         node, given = self._node, list(inputs.values())
         x = given[0]
         match op:
@@ -147,5 +153,8 @@ def _window(op: Convolution | Pool) -> dict[str, Any]:
 
 
 def _value(tensor: Tensor) -> onnx.ValueInfoProto:
-    element = helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype))
-    return helper.make_tensor_value_info(tensor.name, element, tensor.device_shape)
+    return helper.make_tensor_value_info(tensor.name, _element(tensor.dtype), tensor.device_shape)
+
+
+def _element(dtype: DType) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(dtype.numpy))

@@ -13,7 +13,7 @@ from nnbench.backends.libraries.model import ModelProgram
 from nnbench.device import Device, Kind
 from nnbench.errors import CompileError, Unsupported
 from nnbench.ops import Op, Pool
-from nnbench.ops.tensor import Array, Arrays
+from nnbench.ops.tensor import Arrays
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel
@@ -67,8 +67,10 @@ class SessionProgram(ModelProgram):
         self._provider, self._threads = device.name, threads
         self._tensors, self.settings = onnx_graph.tensors(op), onnx_graph.settings(op)
         self._memory = "cuda" if device.name in _CUDA_OPTIONS else "cpu"
-        self._fenced = Fenced(self._tensors["y"])
-        self._y = ort.OrtValue.ortvalue_from_numpy(self._fenced.values, self._memory)
+        self._fenced = Fenced(self._tensors[name] for name in op.output_names)
+        self._outputs = {
+            name: ort.OrtValue.ortvalue_from_numpy(values, self._memory) for name, values in self._fenced.values.items()
+        }
 
     def load(self, inputs: Arrays) -> None:
         model, provider = onnx_graph.model(self.op, inputs).SerializeToString(), self._provider
@@ -92,19 +94,21 @@ class SessionProgram(ModelProgram):
         }
         for name, value in self._fed.items():
             binding.bind_ortvalue_input(name, value)
-        binding.bind_ortvalue_output("y", self._y)
+        for name, value in self._outputs.items():
+            binding.bind_ortvalue_output(name, value)
         self.invoke = partial(self._session.run_with_iobinding, binding)
 
     def poison(self, byte: int) -> None:
         self._fenced.poison(byte)
         if self._memory != "cpu":
-            self._y.update_inplace(self._fenced.values)
+            for name, value in self._outputs.items():
+                value.update_inplace(self._fenced.values[name])
 
-    def download(self) -> Array:
-        return self._tensors["y"].to_logical(np.array(self._y.numpy()))
+    def download(self) -> Arrays:
+        return {name: self._tensors[name].to_logical(np.array(value.numpy())) for name, value in self._outputs.items()}
 
-    def trespass(self) -> str:
-        return self._fenced.trespass()
+    def guard_violation(self) -> str:
+        return self._fenced.guard_violation()
 
     def close(self) -> None:
         vars(self).clear()  # the session's threads end with it

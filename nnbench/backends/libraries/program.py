@@ -15,13 +15,14 @@ import numpy as np
 
 from nnbench import host, schema
 from nnbench.backends.base import Backend, Program
-from nnbench.config import Config
 from nnbench.device import Device
 from nnbench.errors import CompileError, Crashed, Unavailable, Unsupported, shown
 from nnbench.kernels.user import macros
 from nnbench.measure.sampling import Span
 from nnbench.ops import Op
-from nnbench.ops.tensor import Array, Arrays
+from nnbench.ops.tensor import Array, Arrays, Tensor
+from nnbench.options import Config
+from nnbench.workload.compat import ck
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel
@@ -64,7 +65,7 @@ def variables(op: Op, config: Config) -> dict[str, str]:
     }
     values = {f"NNBENCH_{key.upper()}": schema.spell(value) for key, value in named.items()}
     values["NNBENCH_INPUTS"] = " ".join(tensor.name for tensor in op.inputs())
-    return values | op.to_ck() | {"CK_SEED": str(config.seed)}
+    return values | ck.write(op, config.seed)
 
 
 class ExecutableProgram(Program):
@@ -96,18 +97,23 @@ class ExecutableProgram(Program):
         seconds = self._unused.pop()
         return Span(seconds, seconds)
 
-    def download(self) -> Array:
-        y, data = self._op.output(), (self._folder / "y.bin").read_bytes()
-        if len(data) != y.nbytes:
-            return np.frombuffer(data, y.dtype if len(data) % np.dtype(y.dtype).itemsize == 0 else "uint8")
-        return y.to_logical(np.frombuffer(data, y.dtype))
+    def download(self) -> Arrays:
+        return {each.name: self._read(each) for each in self._op.outputs()}
+
+    def _read(self, tensor: Tensor) -> Array:
+        """A file of the wrong size comes back flat, for the check to refuse."""
+        data = np.fromfile(self._folder / f"{tensor.name}.bin", np.uint8)
+        if data.size == tensor.nbytes:
+            return tensor.from_bytes(data)
+        return data if data.size % tensor.dtype.numpy.itemsize else data.view(tensor.dtype.numpy)
 
     def close(self) -> None:
         self._temporary.cleanup()
 
     def _start(self, runs: int) -> list[float]:
         """Seconds for each run."""
-        for name in ("y.bin", "times.txt"):
+        written = [*(f"{name}.bin" for name in self._op.output_names), "times.txt"]
+        for name in written:
             (self._folder / name).unlink(missing_ok=True)
         start = time.perf_counter()
         done = subprocess.run(
@@ -120,7 +126,7 @@ class ExecutableProgram(Program):
         elapsed, said = time.perf_counter() - start, done.stderr.decode(errors="replace")
         sys.stderr.write(said)
         _require_success(done.returncode, (said.strip().splitlines() or ["it gave no reason"])[-1])
-        if missing := [name for name in ("y.bin", "times.txt") if not (self._folder / name).exists()]:
+        if missing := [name for name in written if not (self._folder / name).exists()]:
             raise RuntimeError(f"the program exited without writing {' or '.join(missing)}")
         seconds = [_seconds(word) for word in (self._folder / "times.txt").read_text("utf-8-sig").split()]
         if len(seconds) != runs:

@@ -5,18 +5,21 @@ from typing import Any
 
 import click
 
+from nnbench.cli.flags import WithOptions, given
 from nnbench.cli.render.text import printable
 
+_OPTIONS = {
+    "backend": "A backend that compiles kernels. DEVICE is as for run. Default: each of them, on its best device.",
+    "config": "How to time: quick (if none is given), default, or others.",
+    "output": "Default: results/conform-<time>.csv.",
+    "seed": "Seed of the random inputs.",
+    "threads": "Cores to use. Default: all that may be used.",
+    "verbose": "Show compiler logs.",
+} | dict.fromkeys(("resume", "force", "timeout"), "")
 
-@click.command()
+
+@click.command(cls=WithOptions, options=_OPTIONS)
 @click.argument("names", nargs=-1, metavar="[NAME]...")
-@click.option(
-    "-b",
-    "--backend",
-    multiple=True,
-    metavar="NAME[:DEVICE]",
-    help="opencl, vulkan or gles; repeatable. DEVICE is as for run. Default: all three, each on its best device.",
-)
 @click.option(
     "--vector-width",
     "widths",
@@ -27,16 +30,8 @@ from nnbench.cli.render.text import printable
 @click.option("--list", "listing", is_flag=True, help="Print the chosen conversions' names, and run nothing.")
 @click.option("--samples", metavar="N", help="Random inputs for a source of 32 or 64 bits. Default: 262144.")
 @click.option("--exhaustive", is_flag=True, help="Try all 2^32 inputs of a 32-bit source.")
-@click.option("--seed", metavar="N", help="Seed of the random inputs.")
 @click.option("--ftz", is_flag=True, help="Build with -cl-denorms-are-zero, and let denormals become zero.")
 @click.option("--time", is_flag=True, help="Also measure the throughput of the rows that pass.")
-@click.option("-c", "--config", metavar="NAME|FILE", help="How to time: quick (if none is given), default, or others.")
-@click.option("-o", "--output", metavar="FILE.csv", help="Default: results/conform-<time>.csv.")
-@click.option("--resume", is_flag=True, help="Continue the run that wrote the output.")
-@click.option("--force", is_flag=True, help="Replace an existing output.")
-@click.option("--timeout", metavar="SECONDS", help="The longest that one compilation or launch may take.")
-@click.option("--threads", metavar="N", help="Cores to use. Default: all that may be used.")
-@click.option("-v", "--verbose", is_flag=True, help="Show compiler logs.")
 @click.pass_context
 def conform(ctx: click.Context, /, names: tuple[str, ...], listing: bool, **flags: Any) -> None:
     """Check a device's type conversions.
@@ -46,7 +41,7 @@ def conform(ctx: click.Context, /, names: tuple[str, ...], listing: bool, **flag
     from nnbench.conform.request import prepare
 
     own = {key: flags.pop(key) for key in ("widths", "samples", "exhaustive", "ftz", "time")}
-    request = prepare(names, {key: value or None for key, value in flags.items()}, os.environ, **own)
+    request = prepare(names, given(flags), os.environ, **own)
     if listing:
         click.echo("".join(f"{name}\n" for name in request.names()), nl=False)
         return

@@ -4,18 +4,13 @@ from pathlib import Path
 
 import click
 
+from nnbench.cli.flags import WithOptions
 from nnbench.cli.render.text import counted, printable
 
-dim_option = click.option(
-    "--dim", multiple=True, metavar="NAME=N", help="The size of a model's dynamic dimension. Repeatable."
-)
 
-
-@click.command("import")
+@click.command("import", cls=WithOptions, options={"dim": "", "force": ""})
 @click.argument("source")
 @click.option("-o", "--output", required=True, metavar="FILE.yaml", help="The workload to write.")
-@dim_option
-@click.option("--force", is_flag=True, help="Replace an existing output.")
 def import_(source: str, output: str, dim: tuple[str, ...], force: bool) -> None:
     """Write a network's layers as a workload.
 

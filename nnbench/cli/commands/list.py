@@ -2,13 +2,12 @@
 
 import click
 
-from nnbench.cli.commands.import_ import dim_option
+from nnbench.cli.flags import WithOptions
 from nnbench.cli.render.text import counted, echo_columns, printable
 
 
-@click.command("list")
+@click.command("list", cls=WithOptions, options={"dim": ""})
 @click.argument("workload", required=False)
-@dim_option
 def list_(workload: str | None, dim: tuple[str, ...]) -> None:
     """List the bundled workloads, or one workload's cases as written.
 

@@ -6,15 +6,12 @@ from typing import Any
 
 import click
 
+from nnbench.cli.flags import WithOptions, given
 from nnbench.cli.render.text import duration, echo_columns
 from nnbench.threads import SHORT_SPIN
 
-_TYPES = ("float32", "float16", "int8")
 
-
-@click.command()
-@click.option("-b", "--backend", multiple=True, metavar="NAME[:DEVICE]", help="Repeatable. Default: every backend.")
-@click.option("--threads", metavar="N", help="Threads for CPU devices. Default: all that may be used.")
+@click.command(cls=WithOptions, options={"backend": "", "threads": ""})
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, with the bandwidth at every size.")
 @click.pass_context
 def peak(ctx: click.Context, /, as_json: bool, **flags: Any) -> None:
@@ -24,10 +21,10 @@ def peak(ctx: click.Context, /, as_json: bool, **flags: Any) -> None:
     """
     os.environ.update(SHORT_SPIN)
     from nnbench.cli.render.progress import Meter, Progress
-    from nnbench.results.peaks import keep
+    from nnbench.results.peaks import RATED, keep
     from nnbench.roofline.peak import jobs_by_kind, measure, prepare_peak
 
-    whole = prepare_peak({key: value or None for key, value in flags.items()}, os.environ)
+    whole = prepare_peak(given(flags), os.environ)
     peaks = []
     for job, targets in jobs_by_kind(whole, Meter(verbose=False)):
         with Progress(job) as progress:
@@ -36,11 +33,11 @@ def peak(ctx: click.Context, /, as_json: bool, **flags: Any) -> None:
         click.echo(json.dumps([each.model_dump(mode="json") for each in peaks], indent=2))
     else:
         rows: list[tuple[str, ...]] = [
-            ("-b", "memory", "cache", *_TYPES, "launch"),
-            ("", "GB/s", "GB/s", "GFLOP/s", "GFLOP/s", "GOP/s", ""),
+            ("-b", "memory", "cache", *RATED, "launch"),
+            ("", "GB/s", "GB/s", *("GFLOP/s" if each.is_float else "GOP/s" for each in RATED), ""),
         ]
         for each in peaks:
-            rates = (each.memory_gb_per_s, max(each.gb_per_s.values(), default=None), *map(each.gflops.get, _TYPES))
+            rates = (each.memory_gb_per_s, max(each.gb_per_s.values(), default=None), *map(each.gflops.get, RATED))
             figures = ("-" if rate is None else f"{rate:,.{0 if rate >= 100 else 1}f}" for rate in rates)
             launch = duration(each.launch_us) if each.launch_us else "-"
             rows.append((f"{each.device.backend}:{each.device.index}", *figures, launch))

@@ -24,12 +24,12 @@ def tuned(file: str, output: str | None) -> None:
     winners = list(cache.winners.values())
     if output:
         target = TuningCache(output)
-        target.add(*(winner for winner in winners if target.winners.get(winner.question) != winner))
+        target.add(*(winner for winner in winners if target.winners.get(winner.key) != winner))
         click.echo(printable(f"{counted(len(winners), 'winner')} exported to {output}"))
         return
     rows = [("case", "case_id", "backend", "device", "speed-up", "winner")]
     for each in winners:
-        asked, gain = each.question, f"{each.speed_up:.2f}" if each.speed_up else "-"
+        asked, gain = each.key, f"{each.speed_up:.2f}" if each.speed_up else "-"
         rows.append((each.case, asked.case_id, asked.backend, asked.device, gain, f"{each.variant} {each.settings}"))
     if winners:
         echo_columns(rows)

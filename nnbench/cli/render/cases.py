@@ -47,7 +47,7 @@ def _show_kernel(kernel: UserKernel, case: Case) -> None:
     click.echo(click.wrap_text(text, 100, "  macros: ", " " * 10))
     buffers = {name: f"{size} bytes of scratch" for name, size in plan.scratch.items()}
     buffers |= {name: f"{packed.nbytes} bytes" for name, packed in plan.packed.items()}
-    buffers |= {tensor.name: f"{tensor.dtype} {list(tensor.device_shape)}" for tensor in (*op.inputs(), op.output())}
+    buffers |= {tensor.name: f"{tensor.dtype} {list(tensor.device_shape)}" for tensor in op.all_tensors()}
     for phase, launches in (("prepare", plan.prepare), ("launch", plan.launches)):
         for launch in launches:
             local = list(launch.local) if launch.local else "the driver's choice"

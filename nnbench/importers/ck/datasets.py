@@ -10,6 +10,8 @@ from nnbench import document
 from nnbench.errors import InputError, Unsupported, shown
 from nnbench.importers.mapping.findings import Findings, build
 from nnbench.ops import Conv, Dense, Depthwise, Lstm, Matmul, Op, Pool, Reshape, Resize, Softmax
+from nnbench.options import flag
+from nnbench.workload.compat import ck
 
 _META = Path(".cm", "meta.json")
 _RNNT_PRE = {"steps": 128, "input_size": 240, "hidden_size": 1024, "layers": 2}
@@ -25,9 +27,6 @@ _OPS: dict[str, tuple[type[Op], dict[str, Any]]] = {
     "softmax": (Softmax, {}),
 }
 """By a dataset's tag: the op, and what ck-nntest's program takes where a shape is silent."""
-_RUN_OPTIONS = {"CK_SEED": "--seed", "CK_ABS_DIFF_THRESHOLD": "--atol"}
-_LABELS = ("CK_PRINT_IN_TENSOR", "CK_PRINT_OUT_TENSOR", "CK_LSTM_OP_ID", "CK_LSTM_SAMPLE_ID")
-"""These change nothing that is computed."""
 
 
 def read(root: Path) -> Findings:
@@ -72,23 +71,23 @@ def _dataset(findings: Findings, folder: Path, meta: dict[str, Any], several: bo
 def _shape(findings: Findings, path: Path, name: str, kind: type[Op], defaults: dict[str, Any]) -> None:
     variables = {key.strip().upper(): str(value).strip() for key, value in _json(path).items()}
     try:
-        values = {key: text for key, (_, text) in kind.from_ck(variables).items()}
+        values = {key: text for key, (_, text) in ck.read(kind, variables).items()}
         op = build(kind, defaults | values)
     except Unsupported as error:
         findings.note("left out", "shape", name, str(error))
         return
     except (InputError, ValueError) as error:
         key = str(error).split()[0].rstrip(":")
-        variable = next((f" (as {name})" for name, target in kind.ck_variables.items() if target == key), "")
+        variable = next((f" (as {name})" for name, target in ck.variables(kind).items() if target == key), "")
         raise InputError(f"{path}: {error}{variable}") from None
     findings.add(name, op, str(path))
     if kind is Lstm and not values.keys() >= _RNNT_PRE.keys():
         findings.note("assumed", "shape", name, "sizes that it does not give are those of RNN-T's pre stack")
-    stated = dict(zip(("CK_OUT_SHAPE_C", "CK_OUT_SHAPE_H", "CK_OUT_SHAPE_W"), op.output().shape[1:], strict=False))
+    stated = dict(zip(ck.OUT_SHAPE, op.output().shape[1:], strict=False))
     for key, text in variables.items():
-        if key in _RUN_OPTIONS:
-            findings.note("left out", key, name, f"it is an option of the run, {_RUN_OPTIONS[key]}")
-        elif key not in (*kind.ck_variables, *_LABELS) and text != str(stated.get(key)):
+        if key in ck.OPTIONS:
+            findings.note("left out", key, name, f"it is an option of the run, {flag(ck.OPTIONS[key])}")
+        elif key not in (*ck.variables(kind), *ck.LABELS) and text != str(stated.get(key)):
             findings.note("left out", key, name, f"it sets no parameter of {kind.name}")
 
 

@@ -15,7 +15,7 @@ from nnbench.backends.libraries.model import ModelProgram
 from nnbench.device import Device
 from nnbench.errors import Unsupported
 from nnbench.ops import Op, Reshape, Resize
-from nnbench.ops.tensor import Array, Arrays
+from nnbench.ops.tensor import Array, Arrays, Tensor
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel
@@ -93,12 +93,14 @@ class ModuleProgram(ModelProgram):
     def poison(self, byte: int) -> None:
         """IREE allocates each output itself."""
 
-    def download(self) -> Array:
-        source = self._results.get_as_object(0, rt.HalBufferView).get_buffer()
-        y = self._tensors["y"]
+    def download(self) -> Arrays:
+        return {name: self._read(index, self._tensors[name]) for index, name in enumerate(self.op.output_names)}
+
+    def _read(self, index: int, tensor: Tensor) -> Array:
+        source = self._results.get_as_object(index, rt.HalBufferView).get_buffer()
         staging = self._device.allocator.allocate_buffer(_HOST_MEMORY, _STAGING, source.byte_length())
         self._copy(source, staging)
-        return y.to_logical(np.array(staging.map().asarray([y.nbytes], np.dtype(np.uint8))).view(y.dtype))
+        return tensor.from_bytes(np.array(staging.map().asarray([tensor.nbytes], np.dtype(np.uint8))))
 
     def _resident(self, values: Array) -> Any:
         """Through a staging buffer: `asdevicearray` imports the host's memory, which lavapipe refuses unaligned."""

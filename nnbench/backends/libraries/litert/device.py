@@ -14,7 +14,7 @@ from nnbench.backends.libraries.model import ModelProgram
 from nnbench.device import Device
 from nnbench.errors import CompileError
 from nnbench.ops import Lstm, Op
-from nnbench.ops.tensor import Array, Arrays
+from nnbench.ops.tensor import Arrays
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel
@@ -54,7 +54,7 @@ class InterpreterProgram(ModelProgram):
         taken = [each for each in operators if each["op_name"] == "DELEGATE"]
         whole = (
             len(taken) == 1
-            and self._graph.y in taken[0]["outputs"]
+            and set(self._graph.outputs.values()) <= set(taken[0]["outputs"])
             and set(self._graph.fed.values()) <= set(taken[0]["inputs"])
         )
         self.variant = "xnnpack" if whole else "partly xnnpack" if taken else "builtin kernels"
@@ -71,10 +71,12 @@ class InterpreterProgram(ModelProgram):
         self.invoke = from_a_zero_state if isinstance(self.op, Lstm) else interpreter.invoke
 
     def poison(self, byte: int) -> None:
-        self._interpreter.tensor(self._graph.y)().view(np.uint8)[...] = byte
+        for index in self._graph.outputs.values():
+            self._interpreter.tensor(index)().view(np.uint8)[...] = byte
 
-    def download(self) -> Array:
-        return self._tensors["y"].to_logical(self._interpreter.get_tensor(self._graph.y))
+    def download(self) -> Arrays:
+        read = self._interpreter.get_tensor
+        return {name: self._tensors[name].to_logical(read(index)) for name, index in self._graph.outputs.items()}
 
     def close(self) -> None:
         vars(self).clear()  # the interpreter's threads end with it

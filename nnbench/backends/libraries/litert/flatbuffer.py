@@ -55,9 +55,9 @@ class Model:
         self._operators.append(operator)
         return output
 
-    def serialise(self, inputs: Sequence[int], output: int) -> bytes:
+    def serialise(self, inputs: Sequence[int], outputs: Sequence[int]) -> bytes:
         graph = _table(
-            "SubGraph", tensors=self._tensors, inputs=list(inputs), outputs=[output], operators=self._operators
+            "SubGraph", tensors=self._tensors, inputs=list(inputs), outputs=list(outputs), operators=self._operators
         )
         model = _table(
             "Model", version=_SCHEMA_VERSION, operatorCodes=self._codes, subgraphs=[graph], buffers=self._buffers

@@ -23,19 +23,17 @@ _TO_LITERT_GATES = (0, 2, 3, 1)
 def tensors(op: Op) -> dict[str, Tensor]:
     """As the model lays them out: LiteRT's images are NHWC, and its reshape keeps the order of memory."""
     last = isinstance(op, ImageOp) and not isinstance(op, Reshape)
-    return {
-        each.name: replace(each, channels_last=last and len(each.shape) == 4) for each in (*op.inputs(), op.output())
-    }
+    return {each.name: replace(each, channels_last=last and len(each.shape) == 4) for each in op.all_tensors()}
 
 
 class Graph:
     def __init__(self, op: Op, inputs: Arrays) -> None:
         self._op, self._values, self._tensors, self._model = op, inputs, tensors(op), Model()
         self.fed = {name: self._like(name) for name in inputs if not self._tensors[name].constant}
-        self.y = self._compute(op, *self.fed.values())
+        self.outputs = op.by_output(self._compute(op, *self.fed.values()))
 
     def serialise(self) -> bytes:
-        return self._model.serialise(list(self.fed.values()), self.y)
+        return self._model.serialise(list(self.fed.values()), list(self.outputs.values()))
 
     def _like(self, name: str, shape: tuple[int, ...] = ()) -> int:
         tensor = self._tensors[name]
@@ -53,7 +51,7 @@ class Graph:
     def _integers(self, *values: object) -> int:
         return self._model.constant(np.array(values, np.int32))
 
-    def _compute(self, op: Op, x: int, *others: int) -> int:
+    def _compute(self, op: Op, x: int, *others: int) -> int | dict[str, int]:
         add = self._add
         match op:
             case Convolution():

@@ -2,6 +2,7 @@
 
 from nnbench.errors import Unsupported
 from nnbench.ops import Elementwise, Matmul, Op, Pool, Resize, Softmax
+from nnbench.ops.dtypes import UINT8
 from nnbench.ops.quant import Quant
 from nnbench.ops.window import WindowOp
 
@@ -21,7 +22,7 @@ def require_support(op: Op) -> None:
 
 
 def _lack(op: Op) -> str:
-    if op.dtype == "float16":
+    if op.dtype.is_narrow_float:
         return "has no float16 tensors on the CPU, only float16 weights"
     match op:
         case Pool() if op.dilation != (1, 1):
@@ -41,7 +42,7 @@ def _lack(op: Op) -> str:
 def _quantised_lack(op: Op) -> str:
     zero = op.dtype.limits[0]
     match op:
-        case Matmul() if op.dtype == "uint8" or op.alpha != 1 or op.beta:
+        case Matmul() if op.dtype == UINT8 or op.alpha != 1 or op.beta:
             return "multiplies quantised matrices only in int8, without alpha or beta"
         case Softmax() if op.quant("y") != Quant((1 / 256,), zero) or op.logit_scale <= 0:
             return f"needs a quantised softmax to have y_scale 0.00390625, y_zero_point {zero} and a positive scale"

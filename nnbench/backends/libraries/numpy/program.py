@@ -42,21 +42,27 @@ class NumpyBackend(Backend):
 
 class NumpyProgram(Program):
     def __init__(self, op: Op) -> None:
-        self._op, self._output = op, op.output()
+        self._op = op
         host.require_memory(op.bytes_moved(), "NumPy")
-        self._fenced = Fenced(self._output)
-        self._y = self._fenced.values
-        self._steps = steps = Steps(op)
-        self._stored = {tensor.name: np.empty(tensor.device_shape, tensor.dtype) for tensor in op.inputs()}
-        arrays = {tensor.name: self._widened(tensor) for tensor in op.inputs()}
-        y = self._y if self._y.dtype == steps.dtype else steps.array(*self._y.shape)
-        self.variant = recipe(op, steps, y, **arrays)
-        if self._output.quant and not op.copies:
-            steps.add(np.rint, y, out=y)
-            steps.add(np.add, y, self._output.quant.zero_point, out=y)
-            steps.add(np.clip, y, *op.dtype.limits, out=y)
-        if y is not self._y:
-            steps.add(np.copyto, self._y, y, casting="unsafe")
+        self._fenced, self._steps = Fenced(op.outputs()), Steps(op)
+        self._stored = {tensor.name: np.empty(tensor.device_shape, tensor.dtype.numpy) for tensor in op.inputs()}
+        inputs = {tensor.name: self._widened(tensor) for tensor in op.inputs()}
+        outputs = {
+            name: stored if stored.dtype == self._steps.dtype else self._steps.array(*stored.shape)
+            for name, stored in self._fenced.values.items()
+        }
+        self.variant = recipe(op, self._steps, *outputs.values(), **inputs)
+        for tensor in op.outputs():
+            self._narrow(tensor, outputs[tensor.name])
+
+    def _narrow(self, tensor: Tensor, wide: Array) -> None:
+        stored, steps = self._fenced.values[tensor.name], self._steps
+        if tensor.quant and not self._op.copies:
+            steps.add(np.rint, wide, out=wide)
+            steps.add(np.add, wide, tensor.quant.zero_point, out=wide)
+            steps.add(np.clip, wide, *tensor.dtype.limits, out=wide)
+        if wide is not stored:
+            steps.add(np.copyto, stored, wide, casting="unsafe")
 
     def _widened(self, tensor: Tensor) -> Array:
         stored, steps = self._stored[tensor.name], self._steps
@@ -90,8 +96,8 @@ class NumpyProgram(Program):
         evict_host()
         return self.run(1)
 
-    def download(self) -> Array:
-        return self._output.to_logical(self._y.copy())
+    def download(self) -> Arrays:
+        return {each.name: each.to_logical(self._fenced.values[each.name].copy()) for each in self._op.outputs()}
 
-    def trespass(self) -> str:
-        return self._fenced.trespass()
+    def guard_violation(self) -> str:
+        return self._fenced.guard_violation()

@@ -22,8 +22,8 @@ _UNFOLDED_BYTES = 32 * 2**20
 
 
 @singledispatch
-def recipe(op: Op, steps: Steps, y: Array, **inputs: Array) -> str:
-    """Add the steps that compute y, and name the method."""
+def recipe(op: Op, steps: Steps, *outputs: Array, **inputs: Array) -> str:
+    """Add the steps that compute the outputs, and name the method."""
     raise Unsupported(f"the NumPy backend has no {op.name}")
 
 

@@ -8,7 +8,7 @@ import torch
 
 from nnbench.backends.common.eviction import eviction_bytes
 from nnbench.backends.libraries.torch.program import EagerProgram
-from nnbench.backends.libraries.torch.recipes import Call
+from nnbench.backends.libraries.torch.recipes import Call, Result
 from nnbench.measure.sampling import Span
 from nnbench.ops import Op
 from nnbench.ops.conv import Convolution
@@ -25,11 +25,11 @@ class _Graphs:
 
     def __init__(self, call: Call) -> None:
         self._call = call
-        self._captured: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
+        self._captured: dict[int, tuple[torch.cuda.CUDAGraph, Result]] = {}
         self._thread = ThreadPoolExecutor(1, initializer=_enter, initargs=(torch.cuda.current_stream(),))
         self._thread.submit(call).result()
 
-    def of(self, count: int) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
+    def of(self, count: int) -> tuple[torch.cuda.CUDAGraph, Result]:
         """A graph of `count` runs, and its output."""
         if count not in self._captured:
             self._captured[count] = self._thread.submit(self._capture, count).result()
@@ -39,7 +39,7 @@ class _Graphs:
         self._captured.clear()
         self._thread.shutdown()
 
-    def _capture(self, count: int) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
+    def _capture(self, count: int) -> tuple[torch.cuda.CUDAGraph, Result]:
         graph = torch.cuda.CUDAGraph()
         graph.capture_begin()
         for _ in range(count - 1):

@@ -44,7 +44,7 @@ class Torch(Backend):
             torch.cuda.set_stream(torch.cuda.Stream())
 
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
-        needed = op.bytes_moved() + op.output().nbytes
+        needed = op.bytes_moved() + sum(each.nbytes for each in op.outputs())
         if not self._cuda:
             host.require_memory(needed, "PyTorch")
             return QuantisedProgram(op) if op.quantised else EagerProgram(op, "cpu")

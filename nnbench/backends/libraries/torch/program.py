@@ -7,7 +7,7 @@ import torch
 from nnbench.backends.base import GUARD, GUARD_BYTES, Program, guard_damage
 from nnbench.backends.common.eviction import evict_host
 from nnbench.backends.libraries.torch import quantised
-from nnbench.backends.libraries.torch.recipes import Call, recipe
+from nnbench.backends.libraries.torch.recipes import Call, Result, recipe
 from nnbench.measure.sampling import Span
 from nnbench.ops import Op
 from nnbench.ops.tensor import Array, Arrays, Tensor
@@ -23,13 +23,17 @@ class EagerProgram(Program):
 
     def __init__(self, op: Op, device: str) -> None:
         self._op = op
-        self._fenced = torch.full((op.output().nbytes + 2 * GUARD_BYTES,), GUARD, dtype=torch.uint8, device=device)
-        self._result = y = _view(self._fenced[GUARD_BYTES:-GUARD_BYTES], op.output())
+        self._fenced = {
+            each.name: torch.full((each.nbytes + 2 * GUARD_BYTES,), GUARD, dtype=torch.uint8, device=device)
+            for each in op.outputs()
+        }
+        outputs = {each.name: _view(self._fenced[each.name][GUARD_BYTES:-GUARD_BYTES], each) for each in op.outputs()}
+        self._result: Result = outputs
         self._inputs = {
             tensor.name: _view(torch.zeros(tensor.nbytes, dtype=torch.uint8, device=device), tensor)
             for tensor in op.inputs()
         }
-        self.call: Call = recipe(op, y, **self._inputs)
+        self.call: Call = recipe(op, *outputs.values(), **self._inputs)
 
     def upload(self, inputs: Arrays) -> None:
         for name, tensor in self._inputs.items():
@@ -39,8 +43,9 @@ class EagerProgram(Program):
 
     def poison(self, byte: int) -> None:
         # An output that PyTorch allocates has no guard bands, but the next run often gets the same memory.
-        bits = {4: torch.int32, 2: torch.int16, 1: torch.uint8}[self._result.element_size()]
-        self._result.view(bits).fill_(byte if bits == torch.uint8 else -1)
+        for result in self._op.by_output(self._result).values():
+            bits = {8: torch.int64, 4: torch.int32, 2: torch.int16, 1: torch.uint8}[result.element_size()]
+            result.view(bits).fill_(byte if bits == torch.uint8 else -1)
 
     def run(self, count: int) -> Span:
         call = self.call
@@ -55,18 +60,25 @@ class EagerProgram(Program):
         evict_host()
         return self.run(1)
 
-    def download(self) -> Array:
-        return self._result.to("cpu", copy=True).numpy().reshape(self._op.output().shape)
+    def download(self) -> Array | Arrays:
+        results = self._op.by_output(self._result)
+        return {
+            each.name: results[each.name].to("cpu", copy=True).numpy().reshape(each.shape)
+            for each in self._op.outputs()
+        }
 
-    def trespass(self) -> str:
-        bands = self._fenced[:GUARD_BYTES], self._fenced[-GUARD_BYTES:]
-        return guard_damage("y", *(band.cpu().numpy() for band in bands))
+    def guard_violation(self) -> str:
+        for name, fenced in self._fenced.items():
+            if damage := guard_damage(name, fenced[:GUARD_BYTES].cpu().numpy(), fenced[-GUARD_BYTES:].cpu().numpy()):
+                return damage
+        return ""
 
 
 class QuantisedProgram(EagerProgram):
     def __init__(self, op: Op) -> None:
         quantised.require_kernel(op)
         self._op, self._result, self.variant = op, torch.empty(0), quantised.engine()
+        self._fenced = {}
 
     def upload(self, inputs: Arrays) -> None:
         self.call = quantised.load(self._op, inputs)
@@ -75,7 +87,4 @@ class QuantisedProgram(EagerProgram):
         """PyTorch allocates every quantised output itself."""
 
     def download(self) -> Array:
-        return quantised.stored(self._op, self._result)
-
-    def trespass(self) -> str:
-        return ""
+        return quantised.stored(self._op, self._op.by_output(self._result)["y"])

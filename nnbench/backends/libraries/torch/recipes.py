@@ -13,12 +13,13 @@ from nnbench.ops.conv import Convolution
 from nnbench.ops.weighted import Weighted
 from nnbench.ops.window import WindowOp
 
-Call = Callable[[], Tensor]
+Result = Tensor | dict[str, Tensor]
+Call = Callable[[], Result]
 
 
 @singledispatch
-def recipe(op: Op, y: Tensor, **inputs: Tensor) -> Call:
-    """A function that returns the output: `y` where PyTorch can write into it, or else a new tensor.
+def recipe(op: Op, *outputs: Tensor, **inputs: Tensor) -> Call:
+    """A function that returns the outputs: those given where PyTorch can write into them, or else new tensors.
 
     If the function has a `load` method, that is called after each upload, to take in the constants.
     """

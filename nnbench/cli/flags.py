@@ -1,0 +1,42 @@
+"""Gives a command the flags of run options, from their declarations."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+
+class WithOptions(click.Command):
+    """The flags are made when the command is used, so that `nnbench --help` need not load the declarations.
+
+    `options` names those that the command takes, each with its own help or an empty one. None takes them all.
+    """
+
+    def __init__(self, *arguments: Any, options: Mapping[str, str] | None = None, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._options, self._added = options, False
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        if not self._added:
+            from nnbench.options import declared
+
+            wanted = dict.fromkeys(declared(), "") if self._options is None else self._options
+            self.params += [_flag(key, meaning) for key, meaning in wanted.items()]
+            self._added = True
+        return super().get_params(ctx)
+
+
+def given(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """None for each flag that was not typed."""
+    return {key: value or None for key, value in flags.items()}
+
+
+def _flag(key: str, meaning: str) -> click.Option:
+    from nnbench.options import declared, flag
+
+    option = declared()[key]
+    names = [name for name in (option.short, flag(key)) if name]
+    meaning = (meaning or option.meaning) + " Repeatable." * option.repeatable
+    if not option.metavar:
+        return click.Option(names, is_flag=True, help=meaning)
+    return click.Option(names, multiple=option.repeatable, metavar=option.metavar, help=meaning)

@@ -1,0 +1,140 @@
+"""Every option of a run, each declared once. Its flag, variable, config key and API keyword follow from its field."""
+
+import shlex
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, Literal, NamedTuple, get_origin
+
+from pydantic import BeforeValidator, Field
+
+from nnbench import schema
+from nnbench.errors import shown
+from nnbench.schema import Flag, Schema, Text, Texts, choice
+
+Cache = Literal["warm", "cold"]
+_Seconds = Annotated[float, BeforeValidator(lambda value: schema.number(value, 0, 86_400))]
+_Tolerance = Annotated[float | None, schema.optional(lambda value: schema.number(value, 0))]
+
+
+def _arguments(value: object) -> object:
+    if not isinstance(value, list | tuple) or not value:
+        raise ValueError("a program is a list of arguments, such as [./harness, --gpu]; no shell splits it")
+    return value
+
+
+def _settings(value: object) -> object:
+    """A mapping, or the text of a row's `settings` cell."""
+    if not isinstance(value, str):
+        return value
+    pairs = [word.partition("=") for word in shlex.split(value)]
+    if not all(name and sign for name, sign, _ in pairs):
+        raise ValueError(f"expected NAME=VALUE pairs such as 'tile=4x8 splits=2', got {shown(value)}")
+    return {name: text for name, _, text in pairs}
+
+
+_Rounds = Annotated[int, BeforeValidator(lambda value: schema.integer(value, 1, 1000))]
+_Share = Annotated[float, BeforeValidator(lambda value: schema.number(value, 0, 1))]
+
+
+def _dims(value: object) -> object:
+    return [f"{name}={size}" for name, size in value.items()] if isinstance(value, Mapping) else value
+
+
+def _option(default: object, metavar: str, meaning: str, short: str = "", api: bool = True) -> Any:
+    """A switch has no `metavar`. Without `api`, the option is about the terminal, and `nnbench.run` lacks it."""
+    return Field(default, description=meaning, json_schema_extra={"metavar": metavar, "short": short, "api": api})
+
+
+class Config(Schema):
+    """The options that a config file may hold. What it leaves out comes from the bundled `default`."""
+
+    description: Text = ""
+    programs: dict[Text, Annotated[tuple[Text, ...], BeforeValidator(_arguments)]] = Field(default_factory=dict)
+    backend: Texts = _option(
+        (),
+        "NAME[:DEVICE]",
+        "DEVICE is an index, part of a name, or all. The default is every backend, on its best device.",
+        "-b",
+    )
+    kernel_file: Texts = _option((), "FILE.yaml", "Run your own kernel too.")
+    variant: Texts = _option((), "NAME|all", "Force an algorithm, such as winograd.")
+    settings: Annotated[dict[Text, Text], BeforeValidator(_settings)] = _option(
+        {}, "'NAME=V ...'", "Force kernel settings, as the CSV spells them."
+    )
+    tune: Flag = _option(False, "", "Search kernel settings first, unless a winner is cached.")
+    tune_time: _Seconds = _option(20.0, "SECONDS", "The search's budget for each case on each device. Default: 20.")
+    tune_cache: Text = _option("", "FILE.jsonl", "Keep winners here, and not in your cache folder.")
+    check_only: Flag = _option(False, "", "Check results and time nothing.")
+    seed: Annotated[int, BeforeValidator(lambda value: schema.integer(value, 0, 2**63 - 1))] = _option(
+        0, "N", "Seed of the generated inputs."
+    )
+    atol: _Tolerance = _option(None, "X", "Absolute tolerance, in place of the derived one.")
+    rtol: _Tolerance = _option(None, "X", "Relative tolerance, in place of the derived one.")
+    timeout: Annotated[float, BeforeValidator(lambda value: schema.number(value, 0.01, 86_400))] = _option(
+        120.0, "SECONDS", "The longest that one compilation or launch may take."
+    )
+    cache: Annotated[Cache, choice(Cache)] = _option(
+        "warm", "warm|cold", "With cold, caches are evicted before each run."
+    )
+    threads: Annotated[int | None, schema.optional(lambda value: schema.integer(value, 1, 4096))] = _option(
+        None, "N", "Threads for CPU devices. Default: all that may be used."
+    )
+    rounds: _Rounds = _option(3, "N", "Fresh processes to time each row in.")
+    max_rounds: _Rounds | None = _option(None, "N", "Add rounds up to this many while a row's interval is too wide.")
+    interval: _Share = _option(0.02, "SHARE", "With --max-rounds, the half-width of the interval that is wanted.")
+    warmup: _Seconds = _option(0.05, "SECONDS", "How long to launch before the first sample.")
+    min_time: _Seconds = _option(0.1, "SECONDS", "Sample each round for at least this long.")
+    max_time: _Seconds = _option(0.5, "SECONDS", "Sample each round for at most this long.")
+    min_samples: Annotated[int, BeforeValidator(lambda value: schema.integer(value, 1, 10_000))] = _option(
+        5, "N", "The fewest samples in a round, however long they take."
+    )
+    precision: _Share = _option(0.01, "SHARE", "End a round once its median is known this closely.")
+
+
+class _OneRun(Schema):
+    """The options that no config file holds, since they differ from one run to the next."""
+
+    config: Text = _option("default", "NAME|FILE", "quick, default, thorough, or your own.", "-c")
+    only: Texts = _option((), "GLOB", "Run the cases with such a name.", "-k")
+    dim: Annotated[Texts, BeforeValidator(_dims)] = _option((), "NAME=N", "The size of a model's dynamic dimension.")
+    output: Text = _option("", "FILE.csv", "Default: results/<workload>-<time>.csv.", "-o")
+    resume: Flag = _option(False, "", "Continue the run that wrote the output.")
+    force: Flag = _option(False, "", "Replace an existing output.")
+    dry_run: Flag = _option(False, "", "Show the cases, and your kernels' macros and buffers.", api=False)
+    verbose: Flag = _option(False, "", "Show compiler logs, kernels' printf and small tensors.", "-v", api=False)
+    save_tensors: Text = _option("", "DIR", "Save each row's inputs and output as .npz.")
+    emit_source: Text = _option("", "DIR", "Write each kernel's source as it is compiled.")
+    retune: Flag = _option(False, "", "Search kernel settings even if a winner is cached.")
+    cluster: Text = _option("", "ADDRESS", "Run on every host of this Dask scheduler.")
+    split: Flag = _option(False, "", "With --cluster, let equal hosts share the cases.")
+    host: Texts = _option((), "GLOB", "With --cluster, use the hosts with such a name.")
+
+
+class Options(Config, _OneRun):
+    """Everything that one run is told, besides its workloads and overrides."""
+
+
+class Declaration(NamedTuple):
+    meaning: str
+    repeatable: bool
+    metavar: str
+    short: str
+    api: bool
+
+
+@cache
+def declared() -> dict[str, Declaration]:
+    """The options that have a flag and a variable."""
+    return {
+        key: Declaration(field.description or "", get_origin(field.annotation) is tuple, **extra)  # type: ignore[arg-type]
+        for key, field in Options.model_fields.items()
+        if isinstance(extra := field.json_schema_extra, dict)
+    }
+
+
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+FOLDERS = tuple(key for key, each in declared().items() if each.metavar == "DIR")
+"""The options that name a folder for the rows' files."""

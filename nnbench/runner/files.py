@@ -1,0 +1,48 @@
+"""The files that a row leaves where the user asked for them: its tensors, and its kernels' sources."""
+
+import hashlib
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from nnbench.backends.registry import languages
+from nnbench.job.targets import BUILTIN, Target
+from nnbench.kernels.core.launch import Launch
+from nnbench.ops.case import Case
+from nnbench.ops.tensor import Arrays
+from nnbench.options import Options
+from nnbench.results.journal import file_name, storing
+
+
+class RowFiles:
+    def __init__(self, options: Options, case: Case, target: Target, targets: Sequence[Target]) -> None:
+        self._options, self._backend, self._numbers = options, target.device.backend, count(1)
+        self._stem = f"{case.id}.{_target_name(target, targets)}"
+
+    def save_tensors(self, tensors: Arrays) -> None:
+        if self._options.save_tensors:
+            with storing(path := Path(self._options.save_tensors, f"{self._stem}.npz")):
+                np.savez(path, **tensors)  # type: ignore[arg-type]
+
+    def emit_source(self, launch: Launch) -> None:
+        if self._options.emit_source and launch.source:
+            language = languages().get(self._backend)
+            suffix = language.suffix if language else ".txt"
+            name = f"{self._stem}.{next(self._numbers)}-{file_name(launch.entry)}{suffix}"
+            with storing(path := Path(self._options.emit_source, name)):
+                path.write_text(launch.source, "utf-8")
+
+
+def _target_name(target: Target, targets: Sequence[Target]) -> str:
+    """The backend, and whatever more it takes to tell this target's files from the others'."""
+    device = target.device
+    parts = [device.backend]
+    if any(other.device.backend == device.backend and other.device != device for other in targets):
+        parts.append(str(device.index))
+    if (name := target.implementation) != BUILTIN:
+        parts.append(
+            name if file_name(name) == name else f"{file_name(name)}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+        )
+    return ".".join(parts)

@@ -1,0 +1,85 @@
+"""The workers of a run, a search, a survey or a conformance check."""
+
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Generic, Self
+
+from nnbench.device import Device
+from nnbench.options import Config
+from nnbench.workers.process import START_SECONDS, Failure, Reply, Served, Worker, ignore
+from nnbench.workers.service import Service
+
+
+class Unopened(Failure):
+    """What each row of a device that could not be opened reports. Such a row must not pass as unsupported."""
+
+    def __init__(self, cause: Failure) -> None:
+        status = "run_error" if cause.status == "unsupported" else cause.status
+        super().__init__(status, f"the device could not be opened: {cause.line}")
+        self.cause = cause
+
+
+@dataclass
+class _Slot(Generic[Served]):
+    worker: Worker[Served]
+    device: Device | None = None
+    opening: Reply[None] | None = None
+    unopened: Unopened | None = None
+
+
+class Pool(Generic[Served]):
+    """Keeps one worker under each key. It starts when first wanted, and is replaced after a fatal failure.
+
+    A device that could not be opened is not tried again under the same key until the pool has been closed.
+    """
+
+    def __init__(self, service: type[Served], config: Config, printed: Callable[[str], None] = ignore) -> None:
+        self._service, self._config, self._printed = service, config, printed
+        self._slots: dict[Hashable, _Slot[Served]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def worker(self, key: Hashable, device: Device | None = None) -> Worker[Served]:
+        """With the device open, if one is given. Raises Unopened."""
+        self.start(key, device)
+        return self.ready(key)
+
+    def open(self, devices: Mapping[Hashable, Device]) -> None:
+        """They load side by side, and all are idle again when this returns."""
+        for key, device in devices.items():
+            self.start(key, device)
+        for key in devices:
+            with suppress(Unopened):
+                self.ready(key)
+
+    def start(self, key: Hashable, device: Device | None = None) -> None:
+        """Returns at once. On Linux, the worker dies with the thread that calls this."""
+        slot, config = self._slots.get(key), self._config
+        if not slot or (slot.worker.closed and not slot.unopened):
+            slot = self._slots[key] = _Slot(Worker(self._service, config.threads or 1, config.timeout, self._printed))
+        if device and not slot.device:
+            slot.device, slot.opening = device, slot.worker.submit(Service.open, device, config)
+
+    def ready(self, key: Hashable) -> Worker[Served]:
+        """Waits for a worker that was started. Raises Unopened."""
+        slot = self._slots[key]
+        if opening := slot.opening:
+            slot.opening = None
+            try:
+                opening.result(max(START_SECONDS, self._config.timeout))
+            except Failure as failure:
+                slot.unopened = Unopened(failure)
+                slot.worker.close()
+        if slot.unopened:
+            raise slot.unopened
+        return slot.worker
+
+    def close(self) -> None:
+        """The pool can be used again afterwards, with fresh workers."""
+        while self._slots:
+            self._slots.popitem()[1].worker.close()

@@ -1,0 +1,1 @@
+"""Other tools' names for nnbench's parameters and options."""

@@ -11,8 +11,8 @@ import numpy as np
 from nnbench.backends.base import GUARD_BYTES
 from nnbench.backends.compute.device import Call, ComputeDevice
 from nnbench.conform.cases import Row
-from nnbench.kernels.core.builder import power_of_two, round_up
 from nnbench.kernels.core.launch import Launch, Limits
+from nnbench.kernels.core.sizes import power_of_two, round_up
 from nnbench.ops.tensor import Array
 
 _LINE = 64

@@ -18,7 +18,7 @@ from nnbench.kernels.probes.arithmetic import multiply_adds
 from nnbench.measure.sampling import sample
 from nnbench.ops import Elementwise, Matmul
 from nnbench.ops.case import Case
-from nnbench.ops.dtypes import Number
+from nnbench.ops.dtypes import FLOAT32, INT32, Number
 from nnbench.ops.tensor import Arrays
 from nnbench.options import Config
 from nnbench.results.journal import Journal
@@ -36,7 +36,7 @@ _LARGEST_COPY = 2**28
 
 class ArithmeticService(Service):
     def gflops(self, number: Number, config: Config) -> float:
-        probe = multiply_adds(self.limits(), number)
+        probe = multiply_adds(self.limits(), FLOAT32 if number == "float" else INT32)
         program = PlanProgram(self._compute_device, probe.op, probe.plan)
         program.upload({"x": np.ones(probe.op.output().shape, np.float32)})
         program.poison(0xFF)

@@ -14,8 +14,8 @@ from nnbench.backends.base import GUARD, GUARD_BYTES, Backend, Program, guard_da
 from nnbench.backends.common.eviction import eviction_bytes
 from nnbench.errors import Unsupported
 from nnbench.kernels import planning
-from nnbench.kernels.core.builder import round_up
 from nnbench.kernels.core.launch import Launch, Limits, Plan, Settings
+from nnbench.kernels.core.sizes import round_up
 from nnbench.kernels.probes.evict import eviction_launch
 from nnbench.kernels.user.file import UserKernel
 from nnbench.measure.sampling import Span

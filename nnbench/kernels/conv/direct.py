@@ -1,6 +1,11 @@
 """Direct convolution: a work item slides its filters along a strip of one row, and loads each input once a row."""
 
-from nnbench.kernels.core.builder import Builder, ItemTile, bind, ceil_div
+from dataclasses import dataclass
+
+from nnbench.kernels.core.binding import bind
+from nnbench.kernels.core.builder import Builder, ItemTile
+from nnbench.kernels.core.frame import Kernel
+from nnbench.kernels.core.sizes import ceil_div
 from nnbench.kernels.gemm import register as gemm_register
 from nnbench.kernels.gemm.product import Product, outputs, pack_weights
 from nnbench.ops import Conv
@@ -16,6 +21,18 @@ _GPU_TILES = (
     ItemTile(4, 4),
     ItemTile(1, 4),
 )
+
+
+@dataclass(frozen=True)
+class DirectKernel(Kernel):
+    template = "conv/direct.j2"
+
+    product: Product
+    tile: ItemTile
+    strips: int
+    """Along one row of y."""
+    panels: int
+    """Of filters, in one group."""
 
 
 def suits(op: Conv) -> bool:
@@ -42,17 +59,5 @@ def plan(builder: Builder, op: Conv, product: Product) -> None:
     strips, panels = ceil_div(columns.out, tile.rows), ceil_div(filters, tile.columns)
     bindings = [bind(product.a.tensor, 1, "a"), bind(product.b.tensor, width, "b")]
     bindings += outputs(builder, product, 1, width if not product.y_along_m and filters % width == 0 else 1)
-    builder.launch_items(
-        "direct",
-        bindings,
-        op.groups * op.batch * rows.out * strips * panels,
-        builder.choose_group(),
-        p=product,
-        epilogue=product.epilogue,
-        rows=tile.rows,
-        width=width,
-        vectors=tile.columns // width,
-        strips=strips,
-        panels=panels,
-        splits=1,
-    )
+    items = op.groups * op.batch * rows.out * strips * panels
+    builder.launch_items(DirectKernel(product, tile, strips, panels), bindings, items, builder.choose_group())

@@ -5,19 +5,21 @@ Along one axis, y = A'[(G w) * (B' x)], where G and A evaluate polynomials at a 
 
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.polynomial import polynomial
 
-from nnbench.kernels.core.builder import Binding, Builder, bind, ceil_div, round_up
+from nnbench.kernels.core.binding import Binding, bind
+from nnbench.kernels.core.builder import Builder
 from nnbench.kernels.core.epilogue import Epilogue
-from nnbench.kernels.core.templates import literal
+from nnbench.kernels.core.frame import Kernel
+from nnbench.kernels.core.sizes import ceil_div, round_up
 from nnbench.kernels.gemm import planner as gemm
 from nnbench.kernels.gemm.product import Product, dense_operand
 from nnbench.ops import Conv
 from nnbench.ops.dtypes import FLOAT32
 from nnbench.ops.tensor import Array, Arrays, Tensor
+from nnbench.ops.window import Axis
 
 _POINTS = {2: (0, 1, -1), 4: (0, 0.75, -0.75, 1.5, -1.5)}
 """By the side of a tile of y, besides infinity. The usual 0, 1 and 2 would amplify errors 31 times, not 9."""
@@ -39,6 +41,40 @@ class Transforms:
         """
         variances = (self.inputs**2).sum(axis=1) * (self.weights**2).sum(axis=1)
         return float((self.outputs**2 @ variances).max() / 3)
+
+
+@dataclass(frozen=True)
+class WinogradTiles:
+    """The tiles of y, which are `side` square. See `winograd.j2`."""
+
+    rows: Axis
+    columns: Axis
+    batch: int
+    channels_last: bool
+    side: int
+    count: int
+    """Rounded up, if work items run along the tiles."""
+    by_channel: bool
+    """Whether neighbouring work items have neighbouring channels, and not tiles."""
+
+
+@dataclass(frozen=True)
+class WinogradInKernel(Kernel):
+    template = "conv/winograd_in.j2"
+
+    tiles: WinogradTiles
+    channels: int
+    matrix: Array
+
+
+@dataclass(frozen=True)
+class WinogradOutKernel(Kernel):
+    template = "conv/winograd_out.j2"
+
+    tiles: WinogradTiles
+    channels: int
+    matrix: Array
+    epilogue: Epilogue
 
 
 @cache
@@ -76,13 +112,7 @@ def plan(builder: Builder, op: Conv, epilogue: Epilogue) -> None:
     tiles = tile_count(side) if by_channel else round_up(tile_count(side), 4)
     spread = builder.scratch("transformed x", FLOAT32, points * tiles * op.channels)
     summed = builder.scratch("transformed y", FLOAT32, points * tiles * op.filters)
-    context: dict[str, Any] = {
-        "side": side,
-        "tiles": tiles,
-        "by_channel": by_channel,
-        "combine": _combine,
-        "epilogue": epilogue,
-    }
+    layout = WinogradTiles(rows, columns, op.batch, op.channels_last, side, tiles, by_channel)
 
     width = builder.width(op.channels) if by_channel else 1
     bindings = [
@@ -90,7 +120,7 @@ def plan(builder: Builder, op: Conv, epilogue: Epilogue) -> None:
         Binding("points", spread.name, FLOAT32, width, reads=False, writes=True),
     ]
     items = tiles * op.channels // width
-    builder.launch_items("winograd_in", bindings, items, matrix=matrices.inputs, channels=op.channels, **context)
+    builder.launch_items(WinogradInKernel(layout, op.channels, matrices.inputs), bindings, items)
 
     def weights(inputs: Arrays) -> Array:
         both = np.kron(matrices.weights, matrices.weights)
@@ -100,7 +130,7 @@ def plan(builder: Builder, op: Conv, epilogue: Epilogue) -> None:
     b = dense_operand(
         Tensor("transformed w", (points, op.channels, op.filters), FLOAT32), op.filters, op.channels, False
     )
-    product = Product("address_matmul", points, 1, op.channels, a, b, Epilogue(summed), False, op.filters, 1, weights)
+    product = Product(None, points, 1, op.channels, a, b, Epilogue(summed), False, op.filters, 1, weights)
     if not by_channel:
         product = replace(product, y_along_m=True, y_run=tiles, y_step=tiles)
     builder.follow({name: way for name, way in gemm.ways(builder, product).items() if name != "gemv"}, "product")
@@ -108,10 +138,4 @@ def plan(builder: Builder, op: Conv, epilogue: Epilogue) -> None:
     width = builder.width(op.filters) if by_channel else 1
     bindings = [bind(summed, width, "points"), *epilogue.bindings(width if op.channels_last else 1)]
     items = tiles * op.filters // width
-    builder.launch_items("winograd_out", bindings, items, matrix=matrices.outputs, channels=op.filters, **context)
-
-
-def _combine(factors: Array, name: str) -> str:
-    """The source of a weighted sum of the variables that `name` gives for 0, 1 and so on."""
-    terms = ((factor, name.format(index)) for index, factor in enumerate(factors) if factor)
-    return " + ".join(each if factor == 1 else f"{literal(factor)} * {each}" for factor, each in terms)
+    builder.launch_items(WinogradOutKernel(layout, op.filters, matrices.outputs, epilogue), bindings, items)

@@ -1,11 +1,14 @@
 """Turns templates into launches that fit a device."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from nnbench.errors import Unsupported
+from nnbench.kernels.core.binding import Binding
+from nnbench.kernels.core.frame import Frame, Kernel
 from nnbench.kernels.core.launch import Feature, Launch, Limits, Option, Packed, Plan, Settings
+from nnbench.kernels.core.sizes import ceil_div, power_of_two
 from nnbench.kernels.core.templates import render
 from nnbench.kernels.core.variants import SETTINGS, VARIANTS
 from nnbench.ops import Op
@@ -19,30 +22,6 @@ Ways = dict[str, Callable[[], object]]
 """Algorithms by name, likeliest first. Calling one adds its launches to the plan."""
 
 
-@dataclass(frozen=True)
-class Binding:
-    """A buffer as one kernel sees it: `load_<role>(i)` or `store_<role>(i, value)` moves `width` elements.
-
-    Loads give floats, or integers less the zero point. Stores to 8 bits take floats, in steps of the scale.
-    """
-
-    role: str
-    buffer: str
-    dtype: DType
-    width: int = 1
-    zero_point: int = 0
-    reads: bool = True
-    writes: bool = False
-
-    @property
-    def kind(self) -> str:
-        return self.dtype.kind
-
-    @property
-    def stored_range(self) -> tuple[int, int] | None:
-        return None if self.dtype.is_float or self.dtype.bits == 32 else self.dtype.limits
-
-
 class ItemTile(NamedTuple):
     """The outputs of one work item."""
 
@@ -51,24 +30,6 @@ class ItemTile(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.columns}"
-
-
-def bind(tensor: Tensor, width: int = 1, role: str = "") -> Binding:
-    zero_point, output = tensor.quant.zero_point if tensor.quant else 0, tensor.output
-    return Binding(role or tensor.name, tensor.name, tensor.dtype, width, zero_point, not output, output)
-
-
-def ceil_div(size: int, step: int) -> int:
-    return -(-size // step)
-
-
-def round_up(size: int, step: int) -> int:
-    return ceil_div(size, step) * step
-
-
-def power_of_two(size: int) -> int:
-    """The least power of two that is at least `size`."""
-    return 1 << max(size - 1, 0).bit_length()
 
 
 class Builder:
@@ -140,49 +101,50 @@ class Builder:
         self.require_indexable(name, size)
         self.plan.packed[name] = Packed(dtype.nbytes(size), make)
 
-    def launch_items(
-        self, template: str, bindings: list[Binding], items: int, local: int = 0, **context: Any
-    ) -> Launch:
+    def scales(self) -> dict[str, float]:
+        """Of the op's quantised tensors. See `scaling.j2`."""
+        return {name: tensor.quant.scale for name, tensor in self.tensors.items() if tensor.quant}
+
+    def launch_items(self, kernel: Kernel, bindings: Sequence[Binding], items: int, local: int = 0) -> Launch:
         """One work item for each of `items`, which do not cooperate."""
         # Each item of a CPU kernel is vectorised by hand, and should not be vectorised again across items.
         local = local or (1 if self.limits.cpu_vectors else min(self.group, 128))
-        return self.launch(template, bindings, ceil_div(items, local), local, items=items, **context)
+        return self.launch(kernel, bindings, ceil_div(items, local), local, items=items)
 
     def launch(
         self,
-        template: str,
-        bindings: list[Binding],
+        kernel: Kernel,
+        bindings: Sequence[Binding],
         groups: int,
         local: int,
         *,
+        items: int = 0,
         options: tuple[str, ...] = (),
         step: int | None = None,
         needs: tuple[Feature, ...] = (),
-        **context: Any,
     ) -> Launch:
         """A line of groups, folded into a rectangle where it is longer than the device allows."""
         self.require_indexable("the launch", groups * local)
-        rows = ceil_div(groups, self.limits.group_counts[0])
+        limits, entry = self.limits, PurePosixPath(kernel.template).stem
+        rows = ceil_div(groups, limits.group_counts[0])
         columns = ceil_div(groups, rows)
-        source = render(
-            template,
-            language=self.limits.language.name,
-            cpu=self.limits.cpu,
-            op=self.op,
-            bindings=bindings,
-            bound={binding.role: binding for binding in bindings},
-            kind="int" if self.op.quantised else "float",
-            groups=groups,
+        frame = Frame(
+            entry=entry,
+            language=limits.language,
+            cpu=limits.cpu,
+            cpu_vectors=limits.cpu_vectors,
+            bindings=tuple(bindings),
+            sum_dtype=self.sum_dtype,
+            items=items or groups * local,
             local=local,
+            groups=groups,
             grid=(columns, rows),
             stepped=step is not None,
-            entry=template,
             options=options,
-            ceil_div=ceil_div,
-            **context,
+            needs=needs,
         )
-        buffers = tuple(binding.buffer for binding in bindings)
-        launch = Launch(source, template, (columns * local, rows, 1), (local, 1, 1), buffers, options, step, needs)
+        source, buffers = render(kernel, frame), tuple(binding.buffer for binding in bindings)
+        launch = Launch(source, entry, (columns * local, rows, 1), (local, 1, 1), buffers, options, step, needs)
         self.plan.launches.append(launch)
         return launch
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nnbench.kernels.core.builder import Binding, Builder, bind
+from nnbench.kernels.core.binding import Binding, bind
+from nnbench.kernels.core.builder import Builder
 from nnbench.ops.tensor import Array, Arrays, Tensor
 from nnbench.ops.weighted import CLAMPS, Weighted
 
@@ -15,7 +16,7 @@ SPARE_CHANNELS = 256
 
 @dataclass(frozen=True)
 class Epilogue:
-    """y = clamp((sum + bias) * factor) + beta * c. See `source/epilogue.j2`."""
+    """y = clamp((sum + bias) * factor) + beta * c. See `epilogue.j2`."""
 
     y: Tensor
     factor: float = 1.0

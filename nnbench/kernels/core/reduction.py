@@ -1,36 +1,58 @@
-"""Launches in which a team of work items shares each sum. See `source/share.j2`."""
+"""Launches in which several work items share each reduction. See `reduction.j2`."""
 
-from typing import Any
+from dataclasses import dataclass
 
-from nnbench.kernels.core.builder import Binding, Builder, ceil_div, near, power_of_two
-from nnbench.kernels.core.launch import Launch
+from nnbench.kernels.core.builder import Builder, near
+from nnbench.kernels.core.sizes import ceil_div, power_of_two
 
 
-def sharers(builder: Builder, tasks: int, length: int, interleaved: bool, loops: int = 1) -> int:
-    """How many work items should share each fold over `length` elements, which takes `loops` loops."""
+@dataclass(frozen=True)
+class Reduction:
+    """How a launch's work items are given to its reductions. Spare ones repeat the last, and must store nothing."""
+
+    count: int
+    items: int
+    """The work items that share one reduction: a power of two."""
+    local: int
+    interleaved: bool = False
+    """Whether neighbouring work items belong to neighbouring reductions, and not to the same one."""
+
+    @property
+    def per_group(self) -> int:
+        return self.local // self.items
+
+    @property
+    def groups(self) -> int:
+        return ceil_div(self.count, self.per_group)
+
+    @property
+    def stride(self) -> int:
+        """From one of a reduction's work items to the next."""
+        return self.per_group if self.interleaved else 1
+
+
+def reduction_items(builder: Builder, count: int, length: int, interleaved: bool, loops: int = 1) -> int:
+    """How many work items should share each of `count` reductions over `length` elements, in `loops` loops."""
     limits = builder.limits
     if limits.cpu:
-        count = ceil_div(loops * length, limits.loop_limit - 64) if limits.loop_limit else 1
+        items = ceil_div(loops * length, limits.loop_limit - 64) if limits.loop_limit else 1
     else:
-        filling = limits.units * 1024 // tasks
-        # Neighbouring items must read neighbouring memory: other tasks' if interleaved, else their own.
-        count = min(length // 4, filling if interleaved else max(filling, 32, length // 16))
-        count = min(count, builder.group // 8) if interleaved and tasks >= 8 else count
-    count = min(power_of_two(count), builder.group)
-    builder.require_loops(loops * ceil_div(length, count))
-    return count
+        filling = limits.units * 1024 // count
+        # Neighbouring items must read neighbouring memory: other reductions' if interleaved, else their own.
+        items = min(length // 4, filling if interleaved else max(filling, 32, length // 16))
+        items = min(items, builder.group // 8) if interleaved and count >= 8 else items
+    items = min(power_of_two(items), builder.group)
+    builder.require_loops(loops * ceil_div(length, items))
+    return items
 
 
-def choose_sharers(builder: Builder, rule: int, length: int, least: int = 1) -> int:
+def choose_reduction_items(builder: Builder, rule: int, length: int, least: int = 1) -> int:
+    """Users know this setting as `sharers`."""
     if builder.limits.cpu:
         return rule
     return builder.choose("sharers", near(rule, least, min(builder.largest_group, power_of_two(length))))
 
 
-def launch(
-    builder: Builder, template: str, bindings: list[Binding], tasks: int, sharers: int, local: int = 0, **context: Any
-) -> Launch:
-    """One team of `sharers` work items for each of `tasks`."""
-    local = local or (sharers if builder.limits.cpu_vectors else max(sharers, min(builder.group, 128)))
-    groups = ceil_div(tasks, local // sharers)
-    return builder.launch(template, bindings, groups, local, tasks=tasks, sharers=sharers, **context)
+def reduction_group(builder: Builder, items: int) -> int:
+    """The usual work group, for reductions of `items` work items each."""
+    return items if builder.limits.cpu_vectors else max(items, min(builder.group, 128))

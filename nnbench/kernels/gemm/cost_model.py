@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol, TypeVar
 
-from nnbench.kernels.core.builder import Builder, ceil_div
+from nnbench.kernels.core.builder import Builder
+from nnbench.kernels.core.sizes import ceil_div
 from nnbench.kernels.gemm.product import Product, split_counts
 
 

@@ -1,7 +1,7 @@
 """Matmul and convolution as one problem: y[g, m, n] = sum over k of a[g, m, k] * b[g, k, n].
 
 A convolution's rows are its output pixels, its columns its filters, and its k runs over taps, then channels.
-Nothing is unfolded in memory: `source/address_conv.j2` says where each element of `a` is.
+Nothing is unfolded in memory: `product.j2` says where each element of `a` is.
 """
 
 import math
@@ -10,8 +10,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnbench.kernels.core.builder import Binding, Builder, bind, ceil_div, round_up
+from nnbench.kernels.core.binding import Binding, bind
+from nnbench.kernels.core.builder import Builder
 from nnbench.kernels.core.epilogue import Epilogue, weighted_epilogue
+from nnbench.kernels.core.frame import Kernel
+from nnbench.kernels.core.sizes import ceil_div, round_up
 from nnbench.ops import Conv, Matmul
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
@@ -38,8 +41,8 @@ class Operand:
 
 @dataclass(frozen=True)
 class Product:
-    addresses: str
-    """The template that defines a_at, a_ok, b_at and y_at."""
+    conv: Conv | None
+    """The convolution whose windows are a's rows, if a is no plain matrix."""
     matrices: int
     taps: int
     channels: int
@@ -64,6 +67,14 @@ class Product:
         return (self.b.size, self.a.size) if self.y_along_m else (self.a.size, self.b.size)
 
 
+@dataclass(frozen=True)
+class AddPartialSumsKernel(Kernel):
+    template = "gemm/add_partial_sums.j2"
+
+    product: Product
+    splits: int
+
+
 def matmul_product(op: Matmul) -> Product:
     a, b, *c = op.inputs()
     y = op.output()
@@ -74,7 +85,7 @@ def matmul_product(op: Matmul) -> Product:
         dense_operand(a, op.m, op.k, not op.transpose_a),
         dense_operand(b, op.n, op.k, op.transpose_b),
     )
-    return Product("address_matmul", op.matrices, 1, op.k, left, right, epilogue, False, op.n, 1)
+    return Product(None, op.matrices, 1, op.k, left, right, epilogue, False, op.n, 1)
 
 
 def dense_operand(tensor: Tensor, size: int, k: int, along_k: bool) -> Operand:
@@ -85,7 +96,7 @@ def dense_product(x: Tensor, w: Tensor, epilogue: Epilogue) -> Product:
     """x times the transpose of a constant w."""
     n, k = w.shape
     a, b = dense_operand(x, x.size // k, k, True), dense_operand(w, n, k, True)
-    return Product("address_matmul", 1, 1, k, a, b, epilogue, False, n, 1, lambda inputs: inputs[w.name].T[None])
+    return Product(None, 1, 1, k, a, b, epilogue, False, n, 1, lambda inputs: inputs[w.name].T[None])
 
 
 def conv_product(builder: Builder, op: Conv) -> Product:
@@ -107,7 +118,7 @@ def conv_product(builder: Builder, op: Conv) -> Product:
     along_m = not op.channels_last and pixels > 1
     y_run, y_step = (pixels, pixels) if along_m else (op.group_filters, 1)
     epilogue = weighted_epilogue(builder, op)
-    return Product("address_conv", op.groups, taps, op.group_channels, a, b, epilogue, along_m, y_run, y_step, weights)
+    return Product(op, op.groups, taps, op.group_channels, a, b, epilogue, along_m, y_run, y_step, weights)
 
 
 def pack_weights(builder: Builder, product: Product, panel: int, depth: int, widen: bool = False) -> Product:
@@ -145,20 +156,11 @@ def partial_sums(builder: Builder, product: Product, splits: int) -> Tensor:
 
 
 def add_partial_sums(builder: Builder, product: Product, splits: int) -> None:
-    y, channels = product.epilogue.y, product.matrices * product.b.size
     width = builder.width(product.y_step if product.y_along_m else product.b.size)
     builder.require_loops(splits)
     bindings = [bind(partial_sums(builder, product, splits), width, "partial")]
     bindings += product.epilogue.bindings(width)
-    builder.launch_items(
-        "add_partial_sums",
-        bindings,
-        y.size // width,
-        p=product,
-        splits=splits,
-        channels=channels,
-        epilogue=product.epilogue,
-    )
+    builder.launch_items(AddPartialSumsKernel(product, splits), bindings, product.epilogue.y.size // width)
 
 
 def least_splits(builder: Builder, product: Product, iterations_per_term: float) -> int:

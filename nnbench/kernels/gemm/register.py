@@ -1,10 +1,13 @@
 """The CPU's product kernel: each work item keeps a tile of y in registers, and the caches do the staging."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnbench.kernels.core.builder import Binding, Builder, ItemTile, bind, ceil_div, round_up
+from nnbench.kernels.core.binding import Binding, bind
+from nnbench.kernels.core.builder import Builder, ItemTile
+from nnbench.kernels.core.frame import Kernel
+from nnbench.kernels.core.sizes import ceil_div, round_up
 from nnbench.kernels.gemm.product import (
     Operand,
     Product,
@@ -19,6 +22,42 @@ _BLOCK_KIB = (192, 48, 768)
 """Rows of a that meet every panel of b before the next rows are read. The first is about half of a small L2 cache."""
 _PACK_DEPTH = 64
 _LONG_SUM = 4096
+
+
+@dataclass(frozen=True)
+class RegisterKernel(Kernel):
+    template = "gemm/gemm_register.j2"
+
+    product: Product
+    tile: ItemTile
+    width: int
+    panels: int
+    blocks: int
+    block: int
+    """The tiles down each of `blocks` blocks of rows."""
+    splits: int
+    span: int
+    """The terms in each of `splits` parts of k."""
+
+
+@dataclass(frozen=True)
+class PackPanelsKernel(Kernel):
+    template = "gemm/pack_panels.j2"
+
+    product: Product
+    panel: int
+    panels: int
+    depth: int
+    slabs: int
+
+
+@dataclass(frozen=True)
+class WidenKernel(Kernel):
+    template = "gemm/widen.j2"
+
+    size: int
+    span: int
+    """The elements of one work item."""
 
 
 def tiles(builder: Builder, m: int, n: int) -> list[ItemTile]:
@@ -67,21 +106,8 @@ def plan(builder: Builder, product: Product, offered_splits: list[int]) -> None:
         bindings.append(_padding(builder, product))
     vector_y = not product.y_along_m and n % width == 0
     bindings += outputs(builder, product, splits, width if vector_y else 1)
-    builder.launch_items(
-        "gemm_register",
-        bindings,
-        product.matrices * splits * blocks * panels * block,
-        p=product,
-        epilogue=product.epilogue,
-        rows=rows,
-        width=width,
-        vectors=vectors,
-        panels=panels,
-        blocks=blocks,
-        block=block,
-        splits=splits,
-        span=span,
-    )
+    kernel = RegisterKernel(product, ItemTile(rows, panel), width, panels, blocks, block, splits, span)
+    builder.launch_items(kernel, bindings, product.matrices * splits * blocks * panels * block)
     if splits > 1:
         add_partial_sums(builder, product, splits)
 
@@ -110,17 +136,8 @@ def _pack_on_device(builder: Builder, product: Product, panel: int, width: int) 
         Binding("panels", packed.name, packed.dtype, width, reads=False, writes=True),
     ]
     panels, slabs = ceil_div(b.size, panel), ceil_div(product.k, _PACK_DEPTH)
-    builder.launch_items(
-        "pack_panels",
-        bindings,
-        product.matrices * slabs * panels,
-        p=product,
-        width=width,
-        vectors=panel // width,
-        panels=panels,
-        slabs=slabs,
-        depth=_PACK_DEPTH,
-    )
+    kernel = PackPanelsKernel(product, panel, panels, _PACK_DEPTH, slabs)
+    builder.launch_items(kernel, bindings, product.matrices * slabs * panels)
     return replace(product, b=Operand(packed, b.size, False, panel, panel, panel=panel, depth=product.k))
 
 
@@ -131,5 +148,5 @@ def _widen_on_device(builder: Builder, product: Product) -> Product:
     wide, width = builder.scratch(f"wide {narrow.name}", builder.sum_dtype, narrow.size), builder.width(narrow.size)
     bindings = [bind(narrow, width, "narrow"), Binding("wide", wide.name, wide.dtype, width, reads=False, writes=True)]
     each = width * builder.vectors_each
-    builder.launch_items("widen", bindings, ceil_div(narrow.size, each), each=each, size=narrow.size)
+    builder.launch_items(WidenKernel(narrow.size, each), bindings, ceil_div(narrow.size, each))
     return replace(product, a=replace(product.a, tensor=wide))

@@ -1,10 +1,14 @@
 """The GPU's product kernel: a group stages tiles of both operands in shared memory."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from nnbench.kernels.core.builder import Builder, bind, ceil_div
+from nnbench.kernels.core.binding import bind
+from nnbench.kernels.core.builder import Builder
+from nnbench.kernels.core.frame import Kernel
 from nnbench.kernels.gemm.cost_model import CostModel, Traits
 from nnbench.kernels.gemm.product import Product, add_partial_sums, least_splits, outputs, pack_weights
+from nnbench.kernels.gemm.tiling import StagedOperand, Tiling, extents, tiling_of
 
 
 class GroupTile(NamedTuple):
@@ -26,6 +30,32 @@ class GroupTile(NamedTuple):
     @property
     def shared_bytes(self) -> int:
         return 2 * self.depth * (self.rows + self.columns + 8) * 4
+
+
+@dataclass(frozen=True)
+class TiledOperand(StagedOperand):
+    """In shared memory, its lines are the tile's terms, whichever way it lies in global memory."""
+
+    @property
+    def pitch(self) -> int:
+        """Vectors from one line to the next. A spare one spreads a transposing store over the banks."""
+        return self.extent // 4 + self.operand.along_k
+
+    @property
+    def by_element(self) -> bool:
+        """Whether it is stored an element at a time, and so is an array of them: GLSL would branch to store a lane."""
+        return self.operand.along_k or self.width == 1
+
+
+@dataclass(frozen=True)
+class TiledKernel(Kernel):
+    template = "gemm/gemm_tiled.j2"
+
+    product: Product
+    tile: GroupTile
+    tiling: Tiling
+    a: TiledOperand
+    b: TiledOperand
 
 
 # Each tile's speed on a full device, in OpenCL and as a shader. Shader compilers spill a deep tile's prefetch.
@@ -63,31 +93,18 @@ def costs(builder: Builder, product: Product) -> dict[tuple[GroupTile, int], flo
 
 
 def plan(builder: Builder, product: Product, tile: GroupTile, splits: int) -> None:
-    steps = ceil_div(ceil_div(product.k, tile.depth), splits)
-    panel = tile.rows if product.y_along_m else tile.columns
-    product = pack_weights(builder, product, panel, steps * splits * tile.depth)
-    operands = {"a": product.a, "b": product.b}
-    bindings = [bind(operand.tensor, 4 if operand.run % 4 == 0 else 1, role) for role, operand in operands.items()]
+    tiling, (a_extent, b_extent) = tiling_of(product, tile, splits), extents(product, tile)
+    product = pack_weights(builder, product, b_extent, tiling.k)
+    a, b = (
+        TiledOperand(name, operand, extent, tile.depth, tile.items, 1 if operand.run % 4 else 4, gathered=False)
+        for name, operand, extent in (("a", product.a, a_extent), ("b", product.b, b_extent))
+    )
+    bindings = [bind(each.operand.tensor, each.width, each.name) for each in (a, b)]
     bindings += outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
-    rows, columns = product.sides
-    counts = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
     # Two groups of 256 fit one of NVIDIA's multiprocessors only at 128 registers an item or fewer.
     sums = tile.item_rows * tile.item_columns
     caps = (128, 0) if tile.items == 256 else (168, 0, 128)
     options = builder.choose_registers(*(caps if sums == 64 else (0,)))
-    builder.launch(
-        "gemm_tiled",
-        bindings,
-        product.matrices * splits * counts[0] * counts[1],
-        tile.items,
-        options=options,
-        p=product,
-        epilogue=product.epilogue,
-        operands=operands,
-        tile=tile,
-        counts=counts,
-        splits=splits,
-        steps=steps,
-    )
+    builder.launch(TiledKernel(product, tile, tiling, a, b), bindings, tiling.groups, tile.items, options=options)
     if splits > 1:
         add_partial_sums(builder, product, splits)

@@ -1,14 +1,28 @@
 """The kernel that finds a device's arithmetic rate."""
 
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.kernels.core.builder import Builder, bind
+from nnbench.kernels.core.binding import bind
+from nnbench.kernels.core.builder import Builder
+from nnbench.kernels.core.frame import Kernel
 from nnbench.kernels.core.launch import Limits, Plan
 from nnbench.ops import Elementwise
+from nnbench.ops.dtypes import DType
 
 _TURNS = 2048
+
+
+@dataclass(frozen=True)
+class MultiplyAddsKernel(Kernel):
+    template = "probes/multiply_adds.j2"
+
+    dtype: DType
+    width: int
+    chains: int
+    turns: int
 
 
 class Probe(NamedTuple):
@@ -20,7 +34,7 @@ class Probe(NamedTuple):
     """Of every element of y, where x is all ones."""
 
 
-def multiply_adds(limits: Limits, number: Literal["float", "int"]) -> Probe:
+def multiply_adds(limits: Limits, dtype: DType) -> Probe:
     # Enough chains to fill the pipelines, and few enough to stay in registers.
     chains, items = (
         (12, 512 * limits.units) if limits.cpu_vectors else (4, (512 if limits.cpu else 8192) * limits.units)
@@ -28,10 +42,10 @@ def multiply_adds(limits: Limits, number: Literal["float", "int"]) -> Probe:
     op, width = Elementwise(channels=items, fn="relu"), limits.lanes
     builder = Builder(op, limits)
     bindings = [bind(tensor) for tensor in builder.tensors.values()]
-    builder.launch_items("multiply_adds", bindings, items, number=number, width=width, chains=chains, turns=_TURNS)
+    builder.launch_items(MultiplyAddsKernel(dtype, width, chains, _TURNS), bindings, items)
 
     sums = np.arange(chains * width, dtype=np.uint32).reshape(chains, width)
-    if number == "float":
+    if dtype.is_float:
         sums += _TURNS
     else:  # a compiler may solve a linear recurrence of integers in one variable, so these feed each other
         for chain in list(range(chains)) * _TURNS:

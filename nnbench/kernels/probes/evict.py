@@ -1,9 +1,21 @@
 """The kernel that empties a device's caches."""
 
-from nnbench.kernels.core.builder import Binding, Builder
+from dataclasses import dataclass
+
+from nnbench.kernels.core.binding import Binding
+from nnbench.kernels.core.builder import Builder
+from nnbench.kernels.core.frame import Kernel
 from nnbench.kernels.core.launch import Launch, Limits
 from nnbench.ops import Matmul
 from nnbench.ops.dtypes import INT32
+
+
+@dataclass(frozen=True)
+class EvictKernel(Kernel):
+    template = "probes/evict.j2"
+
+    loads: int
+    """Of 16 bytes, by each work item."""
 
 
 def eviction_launch(nbytes: int, limits: Limits) -> Launch:
@@ -11,4 +23,4 @@ def eviction_launch(nbytes: int, limits: Limits) -> Launch:
     builder = Builder(Matmul(m=1, n=1, k=1), limits)
     each, local = (1024, 1) if limits.cpu_vectors else (16, builder.group)
     memory = Binding("memory", "memory", INT32, 4, writes=True)
-    return builder.launch("evict", [memory], nbytes // (16 * each * local), local, each=each)
+    return builder.launch(EvictKernel(each), [memory], nbytes // (16 * each * local), local)

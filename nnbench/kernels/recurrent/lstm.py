@@ -1,13 +1,16 @@
 """An LSTM layer: one product for the input's share of every step's gates, then one launch for each step."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nnbench.errors import Unsupported
-from nnbench.kernels.core import reduction
-from nnbench.kernels.core.builder import Binding, Builder, bind, ceil_div
+from nnbench.kernels.core.binding import Binding, bind
+from nnbench.kernels.core.builder import Builder
 from nnbench.kernels.core.epilogue import SPARE_CHANNELS, Epilogue
+from nnbench.kernels.core.frame import Kernel
+from nnbench.kernels.core.reduction import Reduction, reduction_group, reduction_items
+from nnbench.kernels.core.sizes import ceil_div
 from nnbench.kernels.gemm import planner as gemm
 from nnbench.kernels.gemm.product import dense_product
 from nnbench.ops import Lstm
@@ -15,8 +18,21 @@ from nnbench.ops.dtypes import FLOAT32
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
 MAX_LAUNCHES = 50_000
-_MOST_SHARERS = 64
-"""Each holds four gates of several sequences, all of which must be folded through shared memory."""
+_MOST_REDUCTION_ITEMS = 64
+"""Each holds four gates of several sequences, all of which must be combined through shared memory."""
+
+
+@dataclass(frozen=True)
+class LstmStepKernel(Kernel):
+    template = "recurrent/lstm_step.j2"
+
+    reduction: Reduction
+    batch: int
+    size: int
+    """Of the hidden state."""
+    sequences: int
+    """How many of the batch one reduction has."""
+    batch_blocks: int
 
 
 def plan(builder: Builder, op: Lstm) -> None:
@@ -57,8 +73,11 @@ def _steps(builder: Builder, op: Lstm, layer: int, gates: Tensor, sequence: Tens
         Binding("y", sequence.name, sequence.dtype, width, reads=False, writes=True),
     ]
     together = min(op.batch, 3 if builder.limits.cpu else 2)
-    tasks = size // width * ceil_div(op.batch, together)
-    sharers = min(reduction.sharers(builder, tasks, size, interleaved=False), _MOST_SHARERS)
-    builder.require_loops(ceil_div(size, sharers))
-    first = reduction.launch(builder, "lstm_step", bindings, tasks, sharers, together=together, step=0)
+    blocks = ceil_div(op.batch, together)
+    count = size // width * blocks
+    items = min(reduction_items(builder, count, size, interleaved=False), _MOST_REDUCTION_ITEMS)
+    builder.require_loops(ceil_div(size, items))
+    reduction = Reduction(count, items, reduction_group(builder, items))
+    kernel = LstmStepKernel(reduction, op.batch, size, together, blocks)
+    first = builder.launch(kernel, bindings, reduction.groups, reduction.local, step=0)
     builder.plan.launches += [replace(first, step=step) for step in range(1, op.steps)]

@@ -1,10 +1,14 @@
-"""Kernels that fold a row and then rewrite it: softmax and normalisation. See `source/row.j2`."""
+"""Kernels that reduce a row and then rewrite it: softmax and normalisation. See `row.j2`."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-from nnbench.kernels.core import reduction
-from nnbench.kernels.core.builder import Builder, Ways, bind, ceil_div, power_of_two
+from nnbench.kernels.core.binding import bind
+from nnbench.kernels.core.builder import Builder, Ways
+from nnbench.kernels.core.frame import Kernel
+from nnbench.kernels.core.reduction import Reduction, choose_reduction_items, reduction_items
+from nnbench.kernels.core.sizes import ceil_div, power_of_two
 from nnbench.ops import Norm, Softmax
 
 _PASSES = 3
@@ -12,7 +16,40 @@ _MOST_HELD = 32
 """Vectors of a row that one work item may keep in registers."""
 _USUALLY_HELD = 8
 _NEIGHBOURS = 8
-"""Interleaved teams in a group: with fewer, their reads would not fill a cache line."""
+"""Interleaved reductions in a group: with fewer, their reads would not fill a cache line."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """One row, in vectors of `width`, as the `items` work items of its reduction go over it."""
+
+    length: int
+    width: int
+    step: int
+    """The elements from one vector to the next."""
+    items: int
+    held: int
+    """The vectors that each work item keeps in registers; none if it reads them again on each pass."""
+
+
+@dataclass(frozen=True)
+class SoftmaxKernel(Kernel):
+    template = "rowwise/softmax.j2"
+
+    row: Row
+    reduction: Reduction
+    logit_scale: float
+    scales: dict[str, float]
+
+
+@dataclass(frozen=True)
+class NormKernel(Kernel):
+    template = "rowwise/norm.j2"
+
+    row: Row
+    reduction: Reduction
+    centred: bool
+    epsilon: float
 
 
 def softmax(builder: Builder, op: Softmax) -> Ways:
@@ -23,32 +60,34 @@ def softmax(builder: Builder, op: Softmax) -> Ways:
     rows, length = (
         (op.batch * pixels // width, op.channels) if stride > 1 else (op.batch * pixels, op.channels // width)
     )
-    return _ways(builder, "softmax", rows, length, width, stride)
+    kernel = partial(SoftmaxKernel, logit_scale=op.logit_scale, scales=builder.scales())
+    return _ways(builder, kernel, rows, length, width, stride)
 
 
 def norm(builder: Builder, op: Norm) -> Ways:
-    width = builder.width(op.channels)
-    return _ways(builder, "norm", op.batch, op.channels // width, width, 1)
+    width, kernel = builder.width(op.channels), partial(NormKernel, centred=op.form == "layer", epsilon=op.epsilon)
+    return _ways(builder, kernel, op.batch, op.channels // width, width, 1)
 
 
-def _ways(builder: Builder, template: str, rows: int, length: int, width: int, stride: int) -> Ways:
+def _ways(
+    builder: Builder, kernel: Callable[[Row, Reduction], Kernel], rows: int, length: int, width: int, stride: int
+) -> Ways:
     """`length` counts vectors."""
-    bindings = [bind(tensor, width) for tensor in builder.tensors.values()]
-    context: dict[str, Any] = {"length": length, "stride": stride}
-    neighbours = min(_NEIGHBOURS, power_of_two(rows)) if stride > 1 else 1
-    # A team folds up to one vector for each work item through shared memory.
+    bindings, interleaved = [bind(tensor, width) for tensor in builder.tensors.values()], stride > 1
+    neighbours = min(_NEIGHBOURS, power_of_two(rows)) if interleaved else 1
+    # A reduction passes up to one vector for each work item through shared memory.
     largest = min(builder.largest_group, power_of_two(builder.limits.shared_bytes // 16 + 1) // 2)
     least = power_of_two(ceil_div(length, _MOST_HELD))
 
     def launch(held: bool) -> None:
-        rule = reduction.sharers(builder, rows, length, interleaved=stride > 1, loops=_PASSES)
+        rule = reduction_items(builder, rows, length, interleaved, loops=_PASSES)
         if held:
             rule = max(rule, least, min(power_of_two(ceil_div(length, _USUALLY_HELD)), largest // neighbours))
-        sharers = reduction.choose_sharers(builder, rule, min(length, largest), least if held else 1)
-        local = builder.choose_group(
-            sharers if builder.limits.cpu else max(sharers, min(sharers * neighbours, largest))
-        )
-        reduction.launch(builder, template, bindings, rows, sharers, local, held=held, **context)
+        items = choose_reduction_items(builder, rule, min(length, largest), least if held else 1)
+        local = builder.choose_group(items if builder.limits.cpu else max(items, min(items * neighbours, largest)))
+        reduction = Reduction(rows, items, local, interleaved)
+        row = Row(length, width, stride if interleaved else width, items, ceil_div(length, items) if held else 0)
+        builder.launch(kernel(row, reduction), bindings, reduction.groups, local)
 
     ways: Ways = {"three_pass": partial(launch, held=False)}
     if not builder.limits.cpu and least * neighbours <= largest:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from nnbench.errors import InputError, Unsupported, shown, suggest
-from nnbench.kernels.core.builder import round_up
 from nnbench.kernels.core.launch import Launch, Packed, Plan, Settings, Triple
+from nnbench.kernels.core.sizes import round_up
 from nnbench.kernels.user import macros
 from nnbench.kernels.user.expression import evaluate
 from nnbench.kernels.user.file import TUNED_OPTIONS, UserKernel, UserLaunch

@@ -50,5 +50,7 @@ def example(name, language):
 def flags_of(name):
     command = main.commands[name]
     return [
-        each for each in command.get_params(click.Context(command)) if each.opts[0][0] == "-" and each.name != "help"
+        each
+        for each in command.get_params(click.Context(command))
+        if each.opts[0][0] == "-" and "--help" not in each.opts
     ]

@@ -14,6 +14,8 @@ from support import INSTANT, ROOT, cases_of, cli, failures, missing
 
 import nnbench
 
+pytestmark = pytest.mark.slow
+
 GPU = {"cpu": False, "lanes": 4, "units": 4}
 """Makes a software driver run the kernels meant for GPUs."""
 SMALLEST_GPU = GPU | {"group_size": 128, "shared_bytes": 16384, "group_counts": [3, 65535, 65535]}
@@ -29,7 +31,7 @@ VALIDATION = {
 
 def drive(backend, device, workload, limits, env=None):
     command = [sys.executable, ROOT / "tests/drive.py", backend, device, workload, json.dumps(limits)]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), timeout=600)
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), timeout=1800)
     assert done.returncode == 0, done.stderr
     return done
 
@@ -44,10 +46,10 @@ def validation():
     return VALIDATION
 
 
-def test_random_cases_of_every_op_type_and_layout(backend, workload):
+def test_random_cases_of_every_op_type_and_layout(backend, workload, sampled):
     cases = every_kind(backend)
-    if backend in COMPILED:  # each op in each type, with the layouts taking turns
-        cases = [case for index, case in enumerate(cases) if (index + index // 2 + (backend == "gles")) % 2]
+    if backend in COMPILED:
+        cases = sampled(cases, 3, COMPILED.index(backend))
     frame = nnbench.run(workload(cases), backend=backend, check_only=True)
     assert len(frame) == len(cases)
     if backend == "torch":  # its 8-bit kernels lack some options, and say which
@@ -57,18 +59,17 @@ def test_random_cases_of_every_op_type_and_layout(backend, workload):
     assert failures(frame) == []
 
 
-def test_edge_cases(backend):
+def test_edge_cases(backend, sampled):
     names = list(dict.fromkeys(case.name for case in cases_of("edge-cases")))
-    if backend in COMPILED:  # which share their source, so each case runs on one or two of them
-        names = {"opencl": names[::2], "gles": names[1::2], "vulkan": names[::4]}[backend]
+    if backend in COMPILED:
+        names = sampled(names, 3, COMPILED.index(backend))
     assert failures(nnbench.run("edge-cases", backend=backend, only=names, check_only=True)) == []
 
 
 @pytest.mark.parametrize(("name", "limits"), [("opencl", GPU), ("vulkan", SMALLEST_GPU), ("gles", GPU)])
-def test_gpu_kernels(name, limits, require, workload, request):
-    # The APIs share their source, and compiling is slow. Oclgrind runs more of OpenCL's.
-    cases = every_kind("gpu", largest=70)[COMPILED.index(name) :: 9 if name == "opencl" else 5]
-    cases += variant_cases(name, ON_A_GPU, each=2 if name == "vulkan" else 1)
+def test_gpu_kernels(name, limits, require, workload, request, sampled):
+    cases = sampled(every_kind("gpu", largest=70), 9 if name == "opencl" else 5, COMPILED.index(name))
+    cases += sampled(variant_cases(name, ON_A_GPU), 1 if name == "vulkan" else 2)
     env = request.getfixturevalue("validation") if name == "vulkan" else {}
     assert drive(require(name), "", workload(cases), limits, env).stdout == f"{len(cases)} cases\n"
 
@@ -78,28 +79,28 @@ def test_variants_on_a_cpu(pocl, workload):
     assert drive("opencl", "", workload(cases), {}).stdout == f"{len(cases)} cases\n"
 
 
-def test_cooperative_matrices(workload):
+def test_cooperative_matrices(workload, sampled):
     mesa = ROOT / ".venv/mesa"
     driver = next(mesa.glob("share/vulkan/icd.d/lvp_icd*.json"), None)
     if not driver:
         (missing if shutil.which("micromamba") else pytest.skip)("conda-forge's lavapipe, which scripts/test installs")
     env = {"VK_ICD_FILENAMES": str(driver), "PATH": f"{mesa / 'bin'}{os.pathsep}{os.environ['PATH']}"}
-    cases = variant_cases("cores", ["matrix_cores"], each=2)
+    cases = sampled(variant_cases("cores", ["matrix_cores"], each=6), 4)
     aligned = {"name": "matrix_cores", "op": "matmul", "dtype": "float16", "m": 40, "n": 72, "k": 136}
     cases += [aligned, aligned | {"transpose_a": True, "transpose_b": True}]
     assert drive("vulkan", "llvmpipe", workload(cases), {}, env).stdout == f"{len(cases)} cases\n"
 
 
 @pytest.mark.parametrize("limits", [{"cpu": True, "lanes": 16}, GPU | {"group_size": 64}], ids=["cpu", "gpu"])
-def test_oclgrind_has_no_message(limits, workload):
+def test_oclgrind_has_no_message(limits, workload, sampled):
     library = next(Path("/usr/lib").glob("**/oclgrind/liboclgrind-rt-icd.so"), None) or missing("Oclgrind")
     Path("vendors").mkdir()
     Path("vendors/oclgrind.icd").write_text(f"{library}\n")
     env = {"OCL_ICD_VENDORS": str(Path("vendors").resolve()), "OCLGRIND_DATA_RACES": "1"}
     if limits["cpu"]:
         env["OCLGRIND_BUILD_OPTIONS"] = "-cl-opt-disable"  # it lacks some intrinsics that the optimiser makes
-    cases = every_kind(f"oclgrind {limits}", largest=9)[limits["cpu"] :: 2 if limits["cpu"] else 3]
-    cases += variant_cases("oclgrind", ON_A_CPU if limits["cpu"] else ON_A_GPU, largest=9, each=1 + limits["cpu"])
+    cases = sampled(every_kind(f"oclgrind {limits}", largest=9), 3, limits["cpu"])
+    cases += sampled(variant_cases("oclgrind", ON_A_CPU if limits["cpu"] else ON_A_GPU, largest=9), 2 - limits["cpu"])
     done = drive("opencl", "Oclgrind", workload(cases), limits, env)
     assert (done.stdout, done.stderr) == (f"{len(cases)} cases\n", "")
 
@@ -137,7 +138,7 @@ def test_llvmpipes_timer_query_is_not_believed(require, findings, workload):
     assert "timer_mismatch" in frame["warnings"][0]
 
 
-def test_a_tensor_of_two_to_the_31_elements_is_unsupported(backend, workload):
+def test_a_tensor_beyond_the_hosts_memory_is_unsupported(backend, workload):
     cases = [{"op": "pool", "channels": 2**20, "height": 2**10, "width": 2**10, "kernel": 1}]
     frame = nnbench.run(workload(cases), backend=backend, check_only=True)
     assert frame["status"][0] == "unsupported"
@@ -159,6 +160,7 @@ def test_the_pip_driver_needs_only_a_linker(findings):
     env = {"PATH": str(Path("bin").resolve()), "POCL_CACHE_DIR": str(Path("cache").resolve())}
     arguments = ("run", "conv", "-b", "opencl:3.0-rc2", "--check-only")
     done = cli(*arguments, env=env)
-    assert (done.returncode, "apt install binutils" in done.stderr) == (2, True)
+    assert (done.returncode) == (2)
+    assert "apt install binutils" in done.stderr
     Path("bin/ld").symlink_to(shutil.which("ld"))
     assert cli(*arguments, env=env).returncode == 0

@@ -24,12 +24,14 @@ def imported_by(*arguments):
     return set(subprocess.check_output([sys.executable, "-c", script, *arguments], text=True).splitlines()[-1].split())
 
 
+@pytest.mark.slow
 def test_help_imports_nothing_heavy_and_the_parent_no_driver():
     assert not imported_by("--help") & {"numpy", "pandas", "pydantic", "rich"}
     drivers = {"pyopencl", "vulkan", "OpenGL", "torch", "iree", "onnx", "onnxruntime", "ai_edge_litert"}
     assert not imported_by("run", "norm", "--check-only") & drivers
 
 
+@pytest.mark.slow
 def test_list_and_ops():
     assert "resnet50        43 cases" in cli("list").stdout
     assert "res2_3x3" in cli("list", "resnet50").stdout
@@ -45,21 +47,26 @@ def test_bad_input_exits_2_and_writes_nothing(arguments):
     assert (done.returncode, done.stdout, done.stderr.count("\n"), os.listdir()) == (2, "", 1, [])
 
 
+@pytest.mark.slow
 def test_a_missing_backend_is_an_error_only_when_asked_for(without_extras):
     (vulkan,) = [
         each for each in json.loads(cli("devices", "--json", env=NO_VULKAN).stdout) if each["backend"] == "vulkan"
     ]
-    assert (vulkan["available"], "install" in vulkan["message"]) == (False, True)
+    assert not (vulkan["available"])
+    assert "install" in vulkan["message"]
     unasked = cli("run", "norm", "--check-only", env=NO_VULKAN)
-    assert (unasked.returncode, f"vulkan is not available: {vulkan['message']}\n" in unasked.stderr) == (0, True)
+    assert (unasked.returncode) == (0)
+    assert f"vulkan is not available: {vulkan['message']}\n" in unasked.stderr
     assert len(list(Path("results").glob("norm-*.csv"))) == 1
     asked = cli("run", "norm", "-b", "vulkan", env=NO_VULKAN)
-    assert (asked.returncode, vulkan["message"] in asked.stderr) == (2, True)
+    assert (asked.returncode) == (2)
+    assert vulkan["message"] in asked.stderr
 
 
 def test_a_run_in_which_nothing_could_run_exits_1():
     done = cli("run", "norm", "-s", "dtype=int8", "-b", "numpy")
-    assert (done.returncode, "unsupported: norm has no quantised definition" in done.stdout) == (1, True)
+    assert (done.returncode) == (1)
+    assert "unsupported: norm has no quantised definition" in done.stdout
 
 
 def test_choosing_devices(monkeypatch):
@@ -87,6 +94,7 @@ def test_choosing_devices(monkeypatch):
         chosen("opencl:4")
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar_with_the_time_left(workload):
     reader, writer = pty.openpty()
     command = [*COMMAND, "run", "norm", "-b", "numpy", "-c", workload(INSTANT, "c.yaml")]

@@ -25,6 +25,8 @@ from nnbench.job.job import prepare
 from nnbench.job.observer import Observer
 from nnbench.session import execute
 
+pytestmark = pytest.mark.slow
+
 SHAPE = dict.fromkeys(("height", "width", "out_height", "out_width"), 1)
 CASES = [{"name": f"case{m}", "op": "reshape", **SHAPE, "channels": m, "out_channels": m} for m in range(1, 5)]
 WAITING = """\
@@ -135,7 +137,8 @@ def test_kernels_tensors_and_winners_travel(farm, pocl, workload):
     Path("gemm.cl").unlink()
     frame = execute(job, Watcher(("b", "own", 0), Path("t.npz").unlink), save=False).frame
     assert frame[["implementation", "status"]].values.tolist() == [["matrix_cores", "unsupported"], ["gemm", "ok"]]
-    assert (frame["tuned"][1], Path("t.npz").exists()) == (True, False)
+    assert frame["tuned"][1]
+    assert not (Path("t.npz").exists())
     assert f'"settings":"{frame["settings"][1]}"' in Path("won.jsonl").read_text()
 
 
@@ -168,7 +171,9 @@ def test_a_killed_workers_cases_are_left_for_resume(farm, workload, waiting):
     flags = {"config": waiting, "cluster": farm.address, "check_only": False, "host": "c", "output": "r.csv"}
     watcher = Watcher(("c", "case3", 0), farm.worker("c").kill)
     finished = run(workload(CASES), watcher, **flags)
-    assert (finished.whole, finished.exit_status, len(nnbench.read_results("r.csv"))) == (False, 1, 2)
+    assert not (finished.whole)
+    assert (finished.exit_status) == (1)
+    assert (len(nnbench.read_results("r.csv"))) == (2)
     assert watcher.notes[-1].startswith("4 of 4 cases are unfinished on c; ")
     Path("hold3").unlink()
     worker = farm.worker("c")
@@ -195,7 +200,8 @@ def test_a_killed_clients_work_stops_and_its_resumed_run_waits_for_that(farm, wo
         wait_for(lambda: len(log()) > 9 or resumed.done())
         stopped = gone(working)
         Path("hold3").unlink()
-    assert (stopped, resumed.result().exit_status) == (True, 0)
+    assert stopped
+    assert (resumed.result().exit_status) == (0)
     assert_each_row_once("a")
     assert [line[2:] for line in log() if line[0] == "begin"] == [[m] for m in "112233344"]  # and nothing of STRAY
 
@@ -283,7 +289,8 @@ def test_no_scheduler_or_no_dask(monkeypatch):
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
     for given in (address, "tcp://127.0.0.1:port", address.replace("tcp", "tpc")):
         done = invoke("devices", "--cluster", given)
-        assert (done.exit_code, "no scheduler can be reached" in done.stderr) == (2, True)
+        assert (done.exit_code) == (2)
+        assert "no scheduler can be reached" in done.stderr
     monkeypatch.setitem(sys.modules, "distributed", None)
     assert "pip install 'nnbench[cluster]'" in invoke("run", "--cluster", address).stderr
     for flags in (["run", "--split"], ["run", "--host", "a"], ["devices", "--host", "a"]):

@@ -27,6 +27,8 @@ from nnbench.device import Device
 from nnbench.options import Config
 from nnbench.workers.process import Worker
 
+pytestmark = pytest.mark.slow
+
 
 def conform(*arguments):
     return CliRunner().invoke(main, ["conform", *arguments], catch_exceptions=False)

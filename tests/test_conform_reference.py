@@ -19,6 +19,7 @@ from nnbench.conform.judge import Judge
 from nnbench.conform.rows import findings
 from nnbench.conform.scalars import CHAR, DOUBLE, FLOAT, HALF, INT, LONG, SCALARS, SHORT
 from nnbench.conform.traits import Traits, traits_of
+from nnbench.kernels.core.language import OPENCL_C
 
 LAYOUTS = {"half": ("e", 11, 15), "float": ("f", 24, 127), "double": ("d", 53, 1023)}
 """The code for `struct`, the precision and the largest exponent."""
@@ -158,7 +159,7 @@ def test_flushing_is_allowed_only_where_the_device_says_so():
 def opencl_traits(extensions, profile, config, ftz=False):
     native = SimpleNamespace(extensions=extensions, profile=profile, single_fp_config=config, half_fp_config=config)
     device = object.__new__(OpenCL)
-    device.limits, device.native = SimpleNamespace(language="opencl"), native
+    device.limits, device.native = SimpleNamespace(language=OPENCL_C), native
     return traits_of(device, ftz)
 
 

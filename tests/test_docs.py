@@ -30,14 +30,14 @@ def supported():
 
 
 @pytest.mark.parametrize("name", [name for name in BACKENDS if name != "program"])
-def test_the_support_table(name, require, workload):
+@pytest.mark.slow
+def test_the_support_table(name, require, workload, sampled):
     listed = supported()[name]
     assert list(listed) == list(OPS)
     cases, expected = [], []
     for turn, (op, cell) in enumerate(listed.items()):
         types = [dtype for dtype in DTYPES if dtype in cell.split(", ")]
-        # Where compiling is slow, each op gets one of its types, in turn, and every type that it should refuse.
-        ran = [types[turn % len(types)]] if types and name in ("opencl", "vulkan", "gles", "iree") else types
+        ran = sampled(types, len(types), turn) if types and name in ("opencl", "vulkan", "gles", "iree") else types
         tried = [*ran, *(dtype for dtype in DTYPES if dtype not in types)]
         cases.append({"op": op, "sweep": {"dtype": tried}} | dict.fromkeys(OPS[op].example, 4))
         expected += [(op, dtype, "ok" if dtype in types else "unsupported") for dtype in tried]

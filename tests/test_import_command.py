@@ -67,7 +67,8 @@ def test_any_case_and_any_name_survive_the_file():
 def test_an_output_is_replaced_only_by_force_and_success(model):
     Path("w.yaml").write_text("mine")
     refused = invoke("import", model, "-o", "w.yaml", "--dim", "batch=1")
-    assert (refused.exit_code, "--force" in refused.output) == (2, True)
+    assert (refused.exit_code) == (2)
+    assert "--force" in refused.output
     assert invoke("import", model, "-o", "w.yaml", "--force").exit_code == 2
     assert invoke("import", model, "-o", model, "--force", "--dim", "batch=1").exit_code == 2
     assert invoke("import", model, "-o", "w.yaml/inner.yaml", "--dim", "batch=1").exit_code == 2
@@ -82,7 +83,9 @@ def test_an_empty_or_unrelated_file_leaves_no_output(name, content):
     if content is not None:
         Path(name).write_bytes(content)
     done = invoke("import", name, "-o", "out/w.yaml")
-    assert (done.exit_code, done.output.startswith(f"error: {name}"), Path("out").exists()) == (2, True, False)
+    assert (done.exit_code) == (2)
+    assert done.output.startswith(f"error: {name}")
+    assert not (Path("out").exists())
 
 
 def test_workloads_are_still_read_as_workloads(workload):
@@ -94,4 +97,5 @@ def test_workloads_are_still_read_as_workloads(workload):
 def test_run_takes_a_source():
     Path("shapes").write_text('ic3ih8oc4kh3n"first*2"\n')
     done = cli("run", "shapes", "-b", "numpy", "--check-only", "-s", "batch=3", "-o", "r.csv")
-    assert (done.returncode, "first" in done.stdout) == (0, True)
+    assert (done.returncode) == (0)
+    assert "first" in done.stdout

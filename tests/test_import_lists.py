@@ -130,7 +130,10 @@ def test_a_tree_of_datasets():
     assert [case.op.output().shape[1:] for case in cases] == [
         *[(2, 3, 3), (5, 6, 6), (2, 4, 4), (72,), (2, 3), (1, 8), (2, 4, 9), (2, 4, 9), (2, 6, 6)]
     ]
-    assert (cases[0].op.mode, cases[0].op.count_pad, cases[3].op.channels, cases[4].op.alpha) == ("avg", True, 72, 0.5)
+    assert (cases[0].op.mode) == ("avg")
+    assert cases[0].op.count_pad
+    assert (cases[3].op.channels) == (72)
+    assert (cases[4].op.alpha) == (0.5)
     assert [line.partition("): ")[0] for line in left_out] == [
         *("left out: CK_SEED (b/s", "left out: shape of b (shape-gone", "left out: CK_FUTURE (c/s"),
         *("left out: shape (g/odd", "left out: dataset (j", "assumed: shape (f/s"),

@@ -81,7 +81,7 @@ def test_nearest_is_exact_or_says_that_it_is_not():
                 model.tensor((1, *out, 1), "float32"),
             )
             model.operator("RESIZE_NEAREST_NEIGHBOR", inputs, y, "ResizeNearestNeighbor", **flags)
-            PATH.write_bytes(model.serialise(inputs[:1], y))
+            PATH.write_bytes(model.serialise(inputs[:1], [y]))
             (case,), notes = imported(PATH)
             assert (case.op.reference({"x": x.reshape(1, 1, 4, 6)}).ravel() == run(x).ravel()).all() == (not notes)
 
@@ -102,13 +102,16 @@ def small(weights="float32", activation=1, dynamic=False):
     y = model.operator("ADD", [y, y], tensor(1, rows, 4, 4), "Add", fusedActivationFunction=activation)
     w = model.constant(np.ones((3, 4), "float32"))
     y = model.operator("FULLY_CONNECTED", [y, w, -1], tensor(1 if dynamic else 16, 3), "FullyConnected")
-    PATH.write_bytes(model.serialise([x], y))
+    PATH.write_bytes(model.serialise([x], [y]))
     return PATH
 
 
 def test_half_weights_and_fused_activations():
     (conv, add, relu, dense), (note,) = imported(small("float16"))
-    assert (conv.op.dtype, conv.op.pad, dense.op.batch, dense.op.bias) == ("float32", (0, 0, 1, 1), 16, False)
+    assert (conv.op.dtype) == ("float32")
+    assert (conv.op.pad) == ((0, 0, 1, 1))
+    assert (dense.op.batch) == (16)
+    assert not (dense.op.bias)
     assert (add.op.fn, relu.op.fn) == ("add", "relu")
     assert "a case of its own" in note
     assert imported(small(activation=2))[1][0].startswith("left out: fused RELU_N1_TO_1")
@@ -125,7 +128,7 @@ def test_dynamic_sizes():
 def test_a_model_is_known_by_its_content():
     model = Model()
     x = model.tensor((2, 5), "float32")
-    Path("model.bin").write_bytes(model.serialise([x], model.operator("TANH", [x], model.tensor((2, 5), "float32"))))
+    Path("model.bin").write_bytes(model.serialise([x], [model.operator("TANH", [x], model.tensor((2, 5), "float32"))]))
     assert only_op("model.bin").fn == "tanh"
 
 

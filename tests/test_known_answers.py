@@ -132,12 +132,14 @@ def test_every_backend_gives_them_exactly(backend, workload):
 
 
 @pytest.mark.parametrize("name", ["vulkan", "gles", "opencl"])
+@pytest.mark.slow
 def test_more_than_65535_groups(name, require, workload):
     cases = [{"op": "elementwise", "fn": "relu", "channels": 65_537 * 128 + 1}]
     assert failures(nnbench.run(workload(cases), backend=require(name), check_only=True)) == []
 
 
 @pytest.mark.parametrize("name", ["numpy", "opencl", "vulkan", "gles"])
+@pytest.mark.slow
 def test_extreme_inputs_give_no_nan(name, require, workload):
     column = {"x": planes(EXTREMES, 1)}
     answers = {

@@ -53,7 +53,8 @@ def test_batching_keeps_the_launch_cost_out(timer):
 @pytest.mark.parametrize("timer", [1e-8, 1 / 42, 0.5, 1.2, 42])
 def test_a_timer_that_is_off_is_not_used(seconds, timer):
     summary = summarise([Fake(seconds, timer).sample()] * 2)
-    assert (summary.timer, "timer_mismatch" in summary.warnings) == ("wall", True)
+    assert (summary.timer) == ("wall")
+    assert "timer_mismatch" in summary.warnings
     assert summary.median_us == pytest.approx(seconds * 1e6, rel=0.02)
 
 
@@ -125,6 +126,7 @@ def tf32(values):
 
 
 @pytest.mark.parametrize("k", [3, 4096, 500_000])
+@pytest.mark.slow
 def test_the_worst_order_passes_and_tf32_does_not(k):
     case = case_of("matmul", m=24, n=24, k=k)
     a, b = (values[0] for values in make_inputs(case, "real", 0).values())

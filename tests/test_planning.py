@@ -14,11 +14,12 @@ from nnbench.backends.compute.device import _require_fit
 from nnbench.errors import Unsupported
 from nnbench.kernels import builtin
 from nnbench.kernels.conv import winograd
+from nnbench.kernels.core.builder import MAX_INDEX
 from nnbench.kernels.core.language import OPENCL_C, VULKAN_GLSL
 from nnbench.kernels.core.launch import WGMMA_PREFIX, Feature, Limits, MatrixCores
 from nnbench.measure.check import check
 from nnbench.measure.expected import Expected
-from nnbench.ops import OPS, Conv, Matmul
+from nnbench.ops import OPS, Conv, Elementwise, Matmul
 from nnbench.ops.case import Case
 from nnbench.ops.data import make_inputs
 from nnbench.tuning.search import Search
@@ -117,3 +118,19 @@ def test_winograds_allowance_holds_its_error_and_exposes_tf32(side, amplificatio
         return ((np.ascontiguousarray(values).view(np.int32) + 0x1000) & ~0x1FFF).view(np.float32)
 
     assert check(_winograd_in_float32(inputs, side, tf32), expected, amplification).err_ratio > 5
+
+
+@pytest.mark.parametrize("limits", [HOPPER, CPU], ids=["hopper", "cpu"])
+def test_kernels_refuse_what_32_bits_cannot_index(limits):
+    """On a device with room for it, a tensor of 2**31 bytes would wrap an index and give wrong results."""
+    largest = Elementwise(fn="relu", dtype="int8", channels=2**11 - 1, width=2**20)
+    assert largest.output().size == MAX_INDEX
+    assert builtin.plan(largest, limits).launches
+    with pytest.raises(Unsupported, match="x has 2,147,483,648 elements, and these kernels index with 32 bits"):
+        builtin.plan(Elementwise(fn="relu", dtype="int8", channels=2**11, width=2**20), limits)
+
+
+def test_a_scratch_buffer_must_be_indexable_too():
+    op = Conv(channels=1024, out_channels=1, height=1024, width=1024, kernel=3, pad=1)
+    with pytest.raises(Unsupported, match="transformed x has 2,415,919,104 elements"):
+        builtin.plan(op, HOPPER, {"variant": "winograd"})

@@ -15,6 +15,9 @@ import nnbench
 from nnbench.backends.libraries.program import variables
 from nnbench.ops import OPS
 from nnbench.options import Config
+from nnbench.workload.compat import ck
+
+pytestmark = pytest.mark.slow
 
 COPY = 'cd "$NNBENCH_DIR"; cp x.bin y.bin; for i in $(seq "$NNBENCH_RUNS"); do echo 7; done > times.txt'
 SCRIPTS = {
@@ -39,7 +42,8 @@ def test_each_way_to_fail_has_its_status_and_the_run_goes_on(workload):
     shape = {"channels": 1, "height": 2, "width": 3, "out_channels": 6, "out_height": 1, "out_width": 1}
     rows = nnbench.run("reshape", backend="program", config=config, set=shape).set_index("device")
     for name, (_, status, message) in SCRIPTS.items():
-        assert (rows.loc[name, "status"], message in str(rows.loc[name, "message"])) == (status, True), name
+        assert (rows.loc[name, "status"]) == (status), name
+        assert message in str(rows.loc[name, "message"]), name
     assert (rows.loc["right", "median_us"], rows.loc["right", "timer"]) == (7, "device")
     assert nnbench.run("reshape", backend="program:early", config=config, set=shape)["status"][0] == "run_error"
     assert not any(each.info["cmdline"] == ["sleep", "86399"] for each in psutil.process_iter(["cmdline"]))
@@ -69,7 +73,7 @@ def test_a_bad_program_is_refused(program, message, workload):
 def test_a_programs_ck_variables_describe_the_case(name):
     op = OPS[name].model_validate(OPS[name].example)
     given = variables(op, Config())
-    assert {key: text for key, (_, text) in OPS[name].from_ck(given).items()}.keys() == set(op.ck_variables.values())
+    assert ck.read(OPS[name], given).keys() == set(ck.variables(OPS[name]).values())
     assert cases_of(name, env={key: text for key, text in given.items() if key.startswith("CK_")})[0].op == op
 
 
@@ -81,11 +85,13 @@ def test_an_installed_package_adds_a_backend(workload):
     done = cli("run", "elementwise", "norm", "-b", "adder", "-c", workload(INSTANT, "c.yaml"), "-o", "r.csv", env=env)
     assert (done.returncode, list(nnbench.read_results("r.csv")["status"])) == (0, ["ok", "unsupported"])
     broken = cli("run", "-b", "broken", env=env)
-    assert (broken.returncode, "No module named 'nnbench_absent'" in broken.stderr) == (2, True)
+    assert (broken.returncode) == (2)
+    assert "No module named 'nnbench_absent'" in broken.stderr
 
 
 def test_without_the_extras_devices_says_how_to_get_each(without_extras):
     found = {each["backend"]: each for each in json.loads(cli("devices", "--json").stdout)}
     for name in ("iree", "litert", "onnxruntime", "torch"):
-        assert (found[name]["available"], "; pip install " in found[name]["message"]) == (False, True)
+        assert not (found[name]["available"])
+        assert "; pip install " in found[name]["message"]
     assert found["numpy"]["available"]

@@ -10,6 +10,8 @@ from support import missing
 
 from nnbench.analysis.report import gather
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = "<script>document.title='run'</script>"
 MARKUP = '<a href="x">b</a> &lt; %{x}'
 

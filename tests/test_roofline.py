@@ -18,6 +18,8 @@ from nnbench.ops import Elementwise, Matmul
 from nnbench.results import peaks, store
 from nnbench.roofline import peak
 
+pytestmark = pytest.mark.slow
+
 GPU = Device("opencl", 0, "NVIDIA H100", "gpu", "1")
 
 

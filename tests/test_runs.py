@@ -15,6 +15,8 @@ from support import COMMAND, INSTANT, cli
 import nnbench
 from nnbench.measure import expected
 
+pytestmark = pytest.mark.slow
+
 CASES = [{"name": f"case{m}", "op": "matmul", "m": m, "n": 8, "k": 8} for m in range(1, 9)]
 SLOW = "rounds: 2\nwarmup: 0\nmin_time: 0.15\nmax_time: 0.15\n"
 
@@ -73,7 +75,9 @@ def test_a_stopped_run_keeps_its_work_and_leaves_no_worker(sent, arguments):
     assert workers
     wait_for(lambda: all(map(gone, workers)))
     if sent != signal.SIGKILL:
-        assert (run.returncode, "-o r.csv --resume" in errors, "Traceback" in errors) == (130, True, False)
+        assert (run.returncode) == (130)
+        assert "-o r.csv --resume" in errors
+        assert "Traceback" not in errors
         assert len(nnbench.read_results("r.csv")) >= 3
     assert_resumes(arguments)
 
@@ -93,7 +97,8 @@ def test_a_hung_worker_dies_with_its_parent(pocl, workload):
 def test_a_full_disk(arguments):
     env = {"PYTHONDONTWRITEBYTECODE": "1"}  # the limit would cut Python's own cache files short
     done = cli(*arguments, env=env, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)))
-    assert (done.returncode, "r.jsonl: cannot be written" in done.stderr) == (1, True)
+    assert (done.returncode) == (1)
+    assert "r.jsonl: cannot be written" in done.stderr
     assert_resumes(arguments)
 
 
@@ -104,7 +109,9 @@ def test_two_runs_cannot_write_one_file(arguments):
     second = cli(*arguments, "--force")
     first.send_signal(signal.SIGCONT)
     first.communicate()
-    assert (first.returncode, second.returncode, "another run is writing it" in second.stderr) == (0, 2, True)
+    assert (first.returncode) == (0)
+    assert (second.returncode) == (2)
+    assert "another run is writing it" in second.stderr
     assert len(rounds()) == 16
 
 

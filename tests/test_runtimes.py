@@ -10,6 +10,8 @@ from support import INSTANT, cli, failures
 
 import nnbench
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"channels": 5, "height": 9, "width": 8, "kernel": 3, "pad": 1, "layout": "NHWC"}
 LAYERS = [
     {"op": "conv", "out_channels": 6, "stride": 2, "activation": "relu6", **SMALL},
@@ -18,12 +20,28 @@ LAYERS = [
 ]
 
 
+KNOWN_FAULTS = [
+    ("onnxruntime", "pool", "dtype=uint8 mode=avg stride=2 pad=1 ceil=true count_pad=true"),
+    ("onnxruntime", "matmul", "dtype=int8 transpose_a=true alpha=0.3 m=64 n=4 k=23"),
+    ("iree", "matmul", "dtype=int8 batch=2 m=45 n=72 k=17"),
+    ("iree", "conv", "groups=2 stride=2 height=1 pad=1x1x2x3"),
+]
+"""As the docs list them. Once a library is mended, its test here fails, and the docs must drop the line."""
+MAY_MEET_A_FAULT = "dtype in ('uint8', 'int8') and ((op == 'pool' and ceil) or (op == 'matmul' and alpha != 1))"
+
+
+@pytest.mark.xfail(raises=AssertionError, reason="a known fault of the library")
+@pytest.mark.parametrize(("name", "op", "parameters"), KNOWN_FAULTS)
+def test_known_faults(name, op, parameters, require):
+    values = dict(word.split("=") for word in parameters.split())
+    frame = nnbench.run(op, set=values, backend=require(name), check_only=True)
+    assert frame["status"].item() not in ("wrong", "compile_error")
+
+
 @pytest.mark.parametrize(("name", "who"), [("litert", "LiteRT"), ("onnxruntime", "ONNX Runtime")])
 def test_random_and_edge_cases(name, who, require, workload):
-    # Without these options, which the docs list among the wrong results of 8-bit ops.
-    plain = {"matmul": {"alpha": 1, "beta": 0}, "pool": {"ceil": False}}
-    cases = [case | plain.get(case["op"], {}) if "int" in case["dtype"] else case for case in every_kind(name)]
-    frame = nnbench.run([workload(cases), "edge-cases"], backend=require(name), check_only=True)
+    frame = nnbench.run([workload(every_kind(name)), "edge-cases"], backend=require(name), check_only=True)
+    frame = frame.query(f"not (backend == 'onnxruntime' and status == 'wrong' and {MAY_MEET_A_FAULT})")
     assert failures(frame, ("ok", "unsupported")) == []
     assert frame.query("status == 'unsupported'")["message"].str.startswith(who).all()
     assert (frame.query("dtype == 'float32'")["status"] == "ok").mean() > 0.9
@@ -62,4 +80,5 @@ def test_a_provider_that_does_not_load_is_not_replaced_by_the_cpu(require):
         "onnxruntime.get_available_providers = lambda: ['CPUExecutionProvider', 'DnnlExecutionProvider']\n"
     )
     done = cli("run", "norm", "-b", "onnxruntime:dnnl", env={"PYTHONPATH": os.pathsep.join([os.getcwd(), *sys.path])})
-    assert (done.returncode, "DnnlExecutionProvider) cannot run a kernel" in done.stderr) == (2, True)
+    assert (done.returncode) == (2)
+    assert "DnnlExecutionProvider) cannot run a kernel" in done.stderr

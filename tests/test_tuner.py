@@ -22,6 +22,8 @@ from nnbench.ops import Elementwise
 from nnbench.results.tuning_cache import TuningCache
 from nnbench.tuning.search import Search
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
 __kernel void relu(__global const float* x, __global float* y) {
     int i = get_global_id(0);
@@ -55,8 +57,11 @@ def test_a_search_skips_what_fails_and_its_winner_is_kept(pocl, relu, workload):
     for waste, status in enumerate(("wrong", "crashed", "compile_error")):
         assert f"skipped relu WASTE={waste} options=-DSLOW=100: {status}" in done.stderr
     builtin, mine = nnbench.read_results("r.csv").itertuples()
-    assert (builtin.settings, builtin.tuned) == ("width=4", False)  # nothing is left to choose
-    assert (mine.status, mine.tuned, mine.rounds) == ("ok", True, 2)
+    assert (builtin.settings) == ("width=4")
+    assert not (builtin.tuned)
+    assert (mine.status) == ("ok")
+    assert mine.tuned
+    assert (mine.rounds) == (2)
     assert mine.settings.startswith("WASTE=3 ")
     (winner,) = TuningCache("t.jsonl").winners.values()
     assert (winner.tried, winner.failed, winner.budget) == (7, 3, None)
@@ -70,8 +75,8 @@ def test_a_search_skips_what_fails_and_its_winner_is_kept(pocl, relu, workload):
 
     cache, key = TuningCache("t.jsonl"), winner.key
     assert cache.find(key, 1e9) == winner
-    for key in ("device", "driver", "source", "case_id", "conditions"):
-        assert not cache.find(key.model_copy(update={key: "another"}), 1)
+    for name in ("device", "driver", "source", "case_id", "conditions"):
+        assert not cache.find(key.model_copy(update={name: "another"}), 1)
     cache.add(winner.model_copy(update={"budget": 5.0}))
     assert [bool(TuningCache("t.jsonl").find(key, budget)) for budget in (5, 6)] == [True, False]
 

@@ -10,6 +10,8 @@ import nnbench
 from nnbench import InputError
 from nnbench.kernels.user.expression import evaluate
 
+pytestmark = pytest.mark.slow
+
 SHAPE = {"m": 16, "n": 16, "k": 4096}
 GEMM = """
 float tf32(float v) {{ return as_float((as_uint(v) + 0x1000u) & 0xffffe000u); }}
@@ -79,7 +81,8 @@ def test_planted_faults_are_caught_and_other_orders_pass(pocl, workload):
     assert failures(rows.loc[["builtin", *RIGHT]]) == []
     for name, (status, message, _) in FAULTS.items():
         row = rows.loc[name]
-        assert (row["status"], message in row["message"]) == (status, True), row["message"]
+        assert (row["status"]) == (status), row["message"]
+        assert message in row["message"], row["message"]
         assert status != "wrong" or row["err_ratio"] > 1
     assert rows.loc[list(FAULTS), "median_us"].isna().all()
 

@@ -88,13 +88,11 @@ def test_scalars_are_typed_by_the_schema(workload):
     text = f"cases:\n - {{name: no, {CONV}, batch: 010, kernel: [3, 1], pad: 0x3, bias: no}}\n"
     text += " - {op: norm, channels: 2, epsilon: 1e-3}"
     conv, norm = cases_of(workload(text))
-    assert (conv.name, conv.op.batch, conv.op.kernel, conv.op.pad, conv.op.bias) == (
-        "no",
-        10,
-        (3, 1),
-        (0, 3, 0, 3),
-        False,
-    )
+    assert (conv.name) == ("no")
+    assert (conv.op.batch) == (10)
+    assert (conv.op.kernel) == ((3, 1))
+    assert (conv.op.pad) == ((0, 3, 0, 3))
+    assert not (conv.op.bias)
     assert norm.op.epsilon == 0.001
 
 

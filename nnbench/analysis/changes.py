@@ -77,7 +77,7 @@ def _pairs(
     judged = pd.concat([cases[timed].drop(columns=pairs.columns, errors="ignore"), pairs.set_axis(new.index)], axis=1)
 
     first = np.unique(groups, return_index=True)[1][sums.index]
-    totals = new.iloc[first][["workload", "target", *TARGET]].set_axis(sums.index).join(sums)
+    totals = new.assign(host=new["hosts"]).iloc[first][["workload", "target", *TARGET]].set_axis(sums.index).join(sums)
     covered = zip(np.bincount(groups)[sums.index], sizes.iloc[first], strict=True)
     scopes = [f"{some:,} cases" if some == every else f"{some:,} of {every:,} cases" for some, every in covered]
     return pd.concat([judged, cases[~timed]]).sort_index(), [totals.assign(scope="total", point=scopes)]

@@ -6,7 +6,7 @@ from nnbench import schema
 from nnbench.analysis.changes import Changes, changes
 from nnbench.analysis.labels import labelled
 from nnbench.analysis.load import Source, load
-from nnbench.analysis.ranking import Standing, standings, table
+from nnbench.analysis.ranking import Ranking, rankings, table
 from nnbench.analysis.verdicts import THRESHOLD
 from nnbench.errors import InputError
 
@@ -30,11 +30,11 @@ def compare(
 
 def analyse(
     results: Source, after: Source | None, baseline: str | None, threshold: object, drift: object
-) -> list[Standing] | Changes:
+) -> list[Ranking] | Changes:
     if after is None:
         if threshold is not None or drift is not None:
             raise InputError("--threshold and --drift are for two runs; give the file before and the file after")
-        return standings(labelled(load(results)), baseline)
+        return rankings(labelled(load(results)), baseline)
     if baseline is not None:
         raise InputError("--baseline is for the backends of one file; with two, the first file is the baseline")
     least = THRESHOLD if threshold is None else _percent("threshold", threshold)

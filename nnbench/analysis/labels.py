@@ -1,4 +1,4 @@
-"""The shortest names that tell a file's cases apart, and its targets."""
+"""The shortest names that tell a file's cases apart."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,21 +6,22 @@ from typing import Any
 import pandas as pd
 
 from nnbench import schema
-from nnbench.analysis.load import CASE, TARGET
+from nnbench.analysis.load import CASE
+from nnbench.analysis.totals import with_targets
 from nnbench.results.columns import PARAMETER_COLUMNS
 
 Point = dict[str, Any]
 
 
 def labelled(rows: pd.DataFrame) -> pd.DataFrame:
-    """Adds `point`, what sets a case apart in its sweep, and `target`."""
+    """Adds `point`, what sets a case apart in its sweep, and what `with_targets` adds."""
     points = {
         (*name, case_id): " ".join(f"{key}={schema.spell(value)}" for key, value in point.items()) or case_id
         for name, sweep in sweeps(rows)
         for case_id, point in sweep.items()
     }
     cases = zip(*(rows[key].tolist() for key in CASE), strict=True)
-    return rows.assign(point=[points.get(case, "") for case in cases], target=targets(rows))
+    return with_targets(rows).assign(point=[points.get(case, "") for case in cases])
 
 
 def case_labels(rows: pd.DataFrame) -> list[str]:
@@ -43,27 +44,3 @@ def sweeps(rows: pd.DataFrame) -> Iterator[tuple[tuple[str, str], dict[str, Poin
         if len({tuple(columns[key][index] for key in plain) for index in indices}) == len(indices):
             varied = plain
         yield name, {ids[i]: {key: columns[key][i] for key in varied if columns[key][i] is not None} for i in indices}
-
-
-def targets(rows: pd.DataFrame) -> list[str]:
-    """Such as `opencl`, `opencl:1 winograd` or `opencl @node2`."""
-    keys = list(zip(*(rows[key].tolist() for key in TARGET), strict=True))
-    devices: dict[tuple[str, str], set[tuple[str, int]]] = {}
-    for host, backend, device, index, _ in set(keys):
-        devices.setdefault((host, backend), set()).add((device, index))
-    hosts = {host for host, _ in devices}
-
-    def name(host: str, backend: str, device: str, index: int, implementation: str) -> str:
-        siblings = devices[host, backend]
-        several = len({index for _, index in siblings}) > 1
-        shared = sum(other == index for _, other in siblings) > 1
-        parts = [
-            f"{backend}:{index}" if several else backend,
-            f"({device})" if shared else "",
-            "" if implementation == "builtin" else implementation,
-            f"@{host}" if len(hosts) > 1 else "",
-        ]
-        return " ".join(filter(None, parts))
-
-    names = {key: name(*key) for key in set(keys)}
-    return [names[key] for key in keys]

@@ -10,7 +10,7 @@ import pandas as pd
 from nnbench import schema
 from nnbench.analysis import labels
 from nnbench.analysis.load import CASE, TARGET, load
-from nnbench.analysis.ranking import Standing
+from nnbench.analysis.ranking import Ranking
 
 PHASES = {
     "compile": "compile_us",
@@ -51,13 +51,13 @@ def gather(paths: Sequence[str]) -> pd.DataFrame:
     return rows.assign(target=rows["target"].mask(repeated, rows["target"] + " (" + rows["source"] + ")"))
 
 
-def chart_data(standing: Standing) -> dict[str, Any]:
-    rows, cases = standing.rows, standing.cases
+def chart_data(ranking: Ranking) -> dict[str, Any]:
+    rows, cases = ranking.rows, ranking.cases
     timed = rows[rows["median_us"].notna()].assign(compile_us=rows["compile_ms"] * 1e3)
     phases = timed.groupby("target", sort=False)[list(PHASES.values())].median()
     return {
-        "name": standing.workload,
-        "baseline": standing.baseline,
+        "name": ranking.workload,
+        "baseline": ranking.baseline,
         "cases": labels.case_labels(cases),
         "counts": cases["count"].tolist(),
         "rows": {key: _plain(rows[key]) for key in _CHARTED},

@@ -12,7 +12,7 @@ from nnbench.errors import InputError, NnbenchError, shown, suggest
 
 if TYPE_CHECKING:
     from nnbench.analysis.changes import Changes
-    from nnbench.analysis.ranking import Standing
+    from nnbench.analysis.ranking import Ranking
 
 _FORMATS = {".csv": "csv", ".md": "markdown", ".txt": "table"}
 
@@ -93,11 +93,11 @@ def _gate(changes: "Changes", failing: list[str]) -> None:
         raise NnbenchError(f"the gate fails: {', '.join(tripped)}")
 
 
-def _written(found: "list[Standing] | Changes", form: str) -> str:
+def _written(found: "list[Ranking] | Changes", form: str) -> str:
     from nnbench.analysis.ranking import table
     from nnbench.cli.render.changes import change_blocks
     from nnbench.cli.render.output import as_markdown, as_text
-    from nnbench.cli.render.ranking import standing_blocks
+    from nnbench.cli.render.ranking import ranking_blocks
     from nnbench.results.csv_file import derived_csv
 
     if form == "csv":
@@ -105,7 +105,7 @@ def _written(found: "list[Standing] | Changes", form: str) -> str:
     markdown = form == "markdown"
     if isinstance(found, list):
         width = None if markdown else shutil.get_terminal_size((1000, 0)).columns
-        blocks = [block for standing in found for block in standing_blocks(standing, width)]
+        blocks = [block for ranking in found for block in ranking_blocks(ranking, width)]
     else:
         blocks = change_blocks(found, markdown)
     return (as_markdown if markdown else as_text)(blocks) + "\n"

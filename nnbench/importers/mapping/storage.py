@@ -7,6 +7,7 @@ import numpy as np
 from nnbench.errors import Unsupported
 from nnbench.importers.mapping.graph import FLOATS, Edge, Layer, Node
 from nnbench.ops import dtypes
+from nnbench.ops.dtypes import DTYPES, named
 from nnbench.ops.tensor import Array
 
 MAX_SCALES = 16
@@ -43,7 +44,7 @@ def give_types(layer: Layer) -> list[Node]:
         return [node for each in every for node in each.nodes]
     x = next(iter(layer.inputs.values()))
     for dtype in (x.dtype, layer.y.dtype):
-        if dtype not in ("float32", "float16"):
+        if dtype not in DTYPES or not named(dtype).is_float:
             raise Unsupported(f"nnbench has no {dtype} {form.op.name}")
     form.values["dtype"] = x.dtype
     if narrow := {each.dtype for each in tensors.values() if each.dtype not in FLOATS}:

@@ -9,7 +9,7 @@ import pandas as pd
 from plotly.offline import get_plotlyjs
 
 from nnbench.analysis.labels import case_labels
-from nnbench.analysis.ranking import standings
+from nnbench.analysis.ranking import rankings
 from nnbench.analysis.report import PHASES, chart_data, provenance
 from nnbench.cli.render import ranking as words
 from nnbench.cli.render.output import listing
@@ -31,7 +31,7 @@ def render(rows: pd.DataFrame, baseline: str | None) -> str:
     )
     pages.filters |= {"duration": duration, "times": words.times, "counted": counted, "whole": _whole}
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    workloads, (runs, targets) = standings(rows, baseline), provenance(rows)
+    workloads, (runs, targets) = rankings(rows, baseline), provenance(rows)
     colours = {target: _COLOURS[index % len(_COLOURS)] for index, target in enumerate(rows["target"].unique())}
     warned = rows["warnings"].str.split().explode().value_counts()
     return pages.get_template("page.html").render(

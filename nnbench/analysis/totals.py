@@ -1,0 +1,95 @@
+"""The one rule for totals: what counts as a target, what it is called, and which cases its total covers."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from nnbench.analysis.load import CASE, DEVICE, TARGET
+
+TIMES = ["median_us", "ci_low_us", "ci_high_us"]
+
+
+def with_targets(rows: pd.DataFrame) -> pd.DataFrame:
+    """Adds `hosts` and `target`. Equal hosts that split a run's cases between them stand as one, such as `a+b`."""
+    hosts = rows["host"].copy()
+    for _, run in rows.groupby("source", sort=False) if hosts.nunique() > 1 else ():
+        for group in _sharing_hosts(run):
+            name = "+".join(group) if len(group) < 3 else f"{group[0]}+{len(group) - 1}"
+            hosts[run.index[run["host"].isin(group)]] = name
+    return rows.assign(hosts=hosts, target=target_names(rows.assign(host=hosts)))
+
+
+def _sharing_hosts(run: pd.DataFrame) -> list[list[str]]:
+    """Groups of hosts that have the same devices, and no case in common."""
+    groups: list[tuple[Hashable, set[Hashable], list[str]]] = []
+    for host, rows in run.groupby("host"):
+        threads = rows["threads"][rows["device_kind"] != "gpu"].dropna()
+        devices = frozenset(rows[[*DEVICE[1:], "driver"]].itertuples(index=False)), frozenset(threads)
+        cases: set[Hashable] = set(rows[CASE].itertuples(index=False))
+        for others, taken, members in groups:
+            if others == devices and taken.isdisjoint(cases):
+                taken.update(cases)
+                members.append(str(host))
+                break
+        else:
+            groups.append((devices, cases, [str(host)]))
+    return [members for _, _, members in groups]
+
+
+def target_names(rows: pd.DataFrame) -> list[str]:
+    """Such as `opencl`, `opencl:1 winograd` or `opencl @node2`."""
+    keys = list(zip(*(rows[key].tolist() for key in TARGET), strict=True))
+    devices: dict[tuple[str, str], set[tuple[str, int]]] = {}
+    for host, backend, device, index, _ in set(keys):
+        devices.setdefault((host, backend), set()).add((device, index))
+    hosts = {host for host, _ in devices}
+
+    def name(host: str, backend: str, device: str, index: int, implementation: str) -> str:
+        siblings = devices[host, backend]
+        several = len({index for _, index in siblings}) > 1
+        shared = sum(other == index for _, other in siblings) > 1
+        parts = [
+            f"{backend}:{index}" if several else backend,
+            f"({device})" if shared else "",
+            "" if implementation == "builtin" else implementation,
+            f"@{host}" if len(hosts) > 1 else "",
+        ]
+        return " ".join(filter(None, parts))
+
+    names = {key: name(*key) for key in set(keys)}
+    return [names[key] for key in keys]
+
+
+class Totals(NamedTuple):
+    times: pd.DataFrame
+    """By target, fastest first: each case's `TIMES` times its count, summed."""
+    covered: NDArray[np.bool_]
+    """By case: whether it is in the totals."""
+    best: dict[str, float]
+    """By `hosts`: the total if each case took the fastest target there."""
+
+
+def totals_of(rows: pd.DataFrame, baseline: str) -> Totals:
+    """`rows` are one workload's, and `number` tells their cases apart, from 0 up.
+
+    Every total covers the same cases: those that all the totalled targets timed. A target that timed few would leave
+    few, so it has no total unless it is the baseline.
+    """
+    timed = rows.pivot(index="number", columns="target", values="median_us").notna()
+    counts, totalled, covered = timed.sum(), [], np.ones(len(timed), bool)
+    for target in sorted(timed.columns, key=lambda target: (target != baseline, -counts[target])):
+        shared = covered & timed[target].to_numpy()
+        if shared.any() and (target == baseline or 2 * counts[target] > counts.max()):
+            totalled.append(target)
+            covered = shared
+    covered = covered & bool(totalled)
+
+    # Files that share a workload may disagree on a count, and every target must be weighed alike.
+    weighted = rows[TIMES].mul(rows.groupby("number")["count"].transform("first"), axis=0)[covered[rows["number"]]]
+    times = weighted[rows["target"][weighted.index].isin(totalled)].groupby(rows["target"]).sum(min_count=1)
+    least = weighted["median_us"].groupby([rows["hosts"], rows["number"]]).min().dropna()
+    best = {str(hosts): part.sum() for hosts, part in least.groupby(level=0) if len(part) == covered.sum()}
+    return Totals(times.sort_values("median_us"), covered, best)

@@ -16,8 +16,8 @@ import yaml
 
 import nnbench
 
-Lines = Iterator[tuple[str, float, float]]
-"""The work, its ratio, and its target."""
+Lines = Iterator[tuple[str, float]]
+"""The work, and its ratio."""
 
 IMAGES = [
     {"name": "depthwise", "op": "depthwise", "batch": 128, "channels": 128, "height": 56, "width": 56},
@@ -64,21 +64,21 @@ class Table:
             (times,) = self._product(
                 "matmul", 1024, ["opencl", "numpy"], config="default", rounds=7, tune_time=20
             ).itertuples()
-            yield "matmul 1024³ on PoCL, against NumPy", times.numpy / times.opencl, 0.9
+            yield "matmul 1024³ on PoCL, against NumPy", times.numpy / times.opencl
             return
-        targets = {"opencl": 0.9, "vulkan": 0.8, "gles": 0.7}
-        times = self._product("matmul", 4096, [*targets, "torch"], config="default", tune_time=6).iloc[0]
-        for backend, target in targets.items():
-            yield f"matmul 4096³ float32 on {backend}, against cuBLAS", times["torch"] / times[backend], target
+        backends = ["opencl", "vulkan", "gles"]
+        times = self._product("matmul", 4096, [*backends, "torch"], config="default", tune_time=6).iloc[0]
+        for backend in backends:
+            yield f"matmul 4096³ float32 on {backend}, against cuBLAS", times["torch"] / times[backend]
         times = self._product("half", 4096, ["opencl", "vulkan", "torch"], "float16", config="default").iloc[0]
-        yield "matmul 4096³ float16 on opencl, against cuBLAS", times["torch"] / times["opencl"], 0.5
-        yield "the same on vulkan", times["torch"] / times["vulkan"], 0
+        yield "matmul 4096³ float16 on opencl, against cuBLAS", times["torch"] / times["opencl"]
+        yield "the same on vulkan", times["torch"] / times["vulkan"]
 
     def deepbench(self) -> Lines:
         times = self.run("deepbench", "deepbench-gemm", ["opencl", "torch", "clblast"], rounds=1)
-        for peer, name, target in (("torch", "cuBLAS", 0.8), ("clblast", "CLBlast", 1.3)):
+        for peer, name in (("torch", "cuBLAS"), ("clblast", "CLBlast")):
             ratio = statistics.geometric_mean(times[peer] / times["opencl"])
-            yield f"`deepbench-gemm`, untuned, geometric mean, against {name}", ratio, target
+            yield f"`deepbench-gemm`, untuned, geometric mean, against {name}", ratio
 
     def resnet(self, batch: int = 1) -> Lines:
         """On a GPU ours run in NCHW alone, which halves the tuning. PyTorch always gets its better layout."""
@@ -94,8 +94,8 @@ class Table:
         best = times.xs("conv", level="op").groupby(["case", "count"]).min()
         totals = best.mul(best.index.get_level_values("count"), axis=0).sum()
         work = f"`resnet50` convolutions, batch {batch}, count-weighted, against PyTorch"
-        yield work, totals["torch"] / totals["opencl"], 0.7 if both else 0.9
-        yield f"`resnet50`, batch {batch}, untuned against tuned, geometric mean", gain, 0.8
+        yield work, totals["torch"] / totals["opencl"]
+        yield f"`resnet50`, batch {batch}, untuned against tuned, geometric mean", gain
 
     def streams(self) -> Lines:
         cases = [COPY | {"out_channels": 2**26, "out_height": 1, "out_width": 1}, NORM]
@@ -107,7 +107,7 @@ class Table:
         rows = nnbench.read_results(self._folder / "streams.csv")
         shares = rows["gb_per_s"] / rows["gb_per_s"].iloc[0]
         for case, layout, share in list(zip(rows["case"], rows["layout"].fillna(""), shares, strict=True))[1:]:
-            yield f"{f'{case} {layout}'.strip()} on 200 MB, untuned, against a copy", share, 0.8
+            yield f"{f'{case} {layout}'.strip()} on 200 MB, untuned, against a copy", share
 
     def _product(self, name: str, side: int, backends: list[str], dtype: str = "float32", **options: Any) -> Any:
         return self.run(
@@ -121,10 +121,10 @@ def main(kind: str, folder: str, *chosen: str) -> None:
     parts: dict[str, Callable[[], Lines]] = {"matmul": table.matmul, "resnet1": table.resnet}
     if kind == "gpu":
         parts |= {"resnet32": lambda: table.resnet(32), "deepbench": table.deepbench, "streams": table.streams}
-    print("| work | ratio | target |\n|---|---|---|")
+    print("| work | ratio |\n|---|---|")
     for part in chosen or parts:
-        for work, ratio, target in parts[part]():
-            print(f"| {work} | {ratio:.2f} | {target or ''}{' (missed)' if ratio < target else ''} |", flush=True)
+        for work, ratio in parts[part]():
+            print(f"| {work} | {ratio:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The docs against the code."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,7 @@ from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS
 def supported():
     """For each backend and op, the types that the support tables list."""
     cells = {}
-    for line in page("ops").partition("## Support")[2].partition("\n## ")[0].splitlines():
+    for line in page("backends").partition("## Support")[2].partition("\n## ")[0].splitlines():
         op, *row = (cell.strip(" `") for cell in line.strip("|").split("|"))
         if op == "op":
             names = row
@@ -54,8 +55,9 @@ def test_every_name_is_documented():
             *AFTER_PARAMETERS,
             *(name for name in nnbench.__all__ if name.endswith("Error")),
         ],
-        "workloads": [*set(Config.model_fields) - {"description"}, *(path.stem for path in ROOT.glob("workloads/*"))],
-        "method": ADVICE,
+        "workloads": [path.stem for path in ROOT.glob("workloads/*")],
+        "options": set(Config.model_fields) - {"description"},
+        "timing": ADVICE,
         "tuning": [*VARIANTS, *set(SETTINGS) - {"variant"}],
     }
     assert [(name, key) for name, keys in names.items() for key in keys if f"`{key}`" not in page(name)] == []
@@ -71,7 +73,29 @@ def test_the_examples_run(pocl, workload):
     assert list(scope["rows"]["m"]) == [64, 128]
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "facts"),
+    [
+        ("runtime", ["left out", "15 rows: 15 ok", "Fastest correct: "]),
+        ("kernel", ["4 rows: 3 ok, 1 wrong", "2 rows: 2 ok"]),
+        ("driver", ["driver", "exit status"]),
+    ],
+)
+def test_the_guides_run(name, facts):
+    guide = page(f"guides/{name}")
+    fresh = runpy.run_path(str(ROOT / "scripts/refresh_guides.py"))["refreshed"](guide, Path.cwd())
+    for text in (guide, fresh):
+        printed = "".join(re.findall(r"```console\n(.*?)```", text, re.DOTALL))
+        assert [fact for fact in facts if fact not in printed] == []
+        assert not re.search("Error|Traceback|exit status 2", printed)
+
+
 def test_links_lead_somewhere():
-    for path in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for target in re.findall(r"\]\((?!http)([^)#]+)", path.read_text("utf-8")):
-            assert (path.parent / target).exists(), (path, target)
+    for path in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")):
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", path.read_text("utf-8")):
+            target = path.parent / file if file else path
+            assert target.exists(), (path, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+                assert anchor in [heading.replace(" ", "-") for heading in headings], (path, file, anchor)

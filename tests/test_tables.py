@@ -89,7 +89,7 @@ def test_shapes_kept_by_hand(workload):
     conv = {"op": "conv", "channels": 3, "height": 224, "width": 224, "out_channels": 64, "kernel": 7, "stride": 2}
     cases = [conv | {"name": "stem", "pad": "same"}, {"name": "scores", "op": "matmul", "count": 12}]
     cases[1] |= {"m": 128, "n": 128, "k": 64}
-    text = example("compare", "csv")
+    text = example("workloads", "csv")
     for saved in (text, "\ufeffShapes, op by op\n\n" + text.replace(",", "; ").replace("out_channels", "Out Channels")):
         assert described(workload(saved, "w.csv")) == described(workload(cases))
 

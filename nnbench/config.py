@@ -43,6 +43,8 @@ def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> tuple[Optio
         raise InputError(f"{tuner.source} needs settings; give `settings` in a config, or --settings")
     if options.retune:
         options = options.model_copy(update={"tune": True})
+    if options.sanitize:
+        options = options.model_copy(update={"check_only": True, "tune": False})
     if options.resume and options.force:
         raise InputError(f"{sources['resume']} keeps earlier results and {sources['force']} discards them; use one")
     if options.resume and not options.output:

@@ -65,6 +65,10 @@ class Config(Schema):
     tune_time: _Seconds = _option(20.0, "SECONDS", "The search's budget for each case on each device. Default: 20.")
     tune_cache: Text = _option("", "FILE.jsonl", "Keep winners here, and not in your cache folder.")
     check_only: Flag = _option(False, "", "Check results and time nothing.")
+    strict: Flag = _option(False, "", "Fail a row that is fragile or biased, or has a wrong tuning candidate.")
+    sanitize: Flag = _option(
+        False, "", "Check under Oclgrind, the validation layers or compute-sanitizer; time nothing."
+    )
     seed: Annotated[int, BeforeValidator(lambda value: schema.integer(value, 0, 2**63 - 1))] = _option(
         0, "N", "Seed of the generated inputs."
     )

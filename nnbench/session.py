@@ -20,7 +20,7 @@ from nnbench.runner.rounds import Rounds
 def execute(job: Job, observer: Observer, save: bool = True) -> Finished:
     """Without `save`, files are written only if the job names an output."""
     with claimed(job.options, job.name, save) as csv:
-        _make_folders(job.options)
+        make_folders(job.options)
         if job.options.cluster:
             return _on_cluster(job, observer, csv)
         targets = job.targets(observer.note)
@@ -41,7 +41,7 @@ def _journal(job: Job, targets: Sequence[Target], csv: Path | None) -> Journal:
     return Journal.resume(start, csv) if csv and job.options.resume else Journal.create(start, csv)
 
 
-def _make_folders(options: Options) -> None:
+def make_folders(options: Options) -> None:
     for key in FOLDERS:
         try:
             if folder := getattr(options, key):

@@ -15,8 +15,9 @@ from nnbench.backends import registry
 from nnbench.backends.base import GUARD_BYTES
 from nnbench.job.job import prepare
 from nnbench.kernels.core.variants import VARIANTS
-from nnbench.measure.check import check, poison_byte
+from nnbench.measure.check import check
 from nnbench.measure.expected import Expected
+from nnbench.measure.steps import first_step
 from nnbench.ops.data import make_inputs, passes
 
 
@@ -45,7 +46,7 @@ def main(name, wanted, workload, limits):
         program = device.build_with(case.op, None, wanted)
         for which in passes(case):
             program.upload(make_inputs(case, which, 0))
-            program.poison(poison_byte(case.op, which))
+            program.poison(first_step(which).fill)
             program.run_plainly() if which == "integer" else program.run(2)
             verdict = check(program.download(), Expected(case, which, 0), program.amplification)
             if fault := program.guard_violation() or verdict.message:

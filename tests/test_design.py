@@ -16,8 +16,9 @@ from nnbench.backends.libraries.numpy.recipes import recipe
 from nnbench.job.job import prepare
 from nnbench.kernels.core.frame import Kernel
 from nnbench.kernels.core.templates import environment
-from nnbench.measure.check import check, poison_byte
+from nnbench.measure.check import check
 from nnbench.measure.expected import Expected
+from nnbench.measure.steps import NAN
 from nnbench.ops import Op
 from nnbench.ops.case import Case
 from nnbench.ops.data import make_inputs
@@ -117,8 +118,8 @@ def test_an_op_may_have_several_outputs_and_each_is_checked():
     case = Case("w", "c", Halves())
     program, expected = NumpyBackend(None).build(case.op, None), Expected(case, "real", 0)
     program.upload(make_inputs(case, "real", 0))
-    program.poison(poison_byte(case.op, "real"))
-    assert check(program.download(), expected).message.count("never written") == 2
+    program.poison(NAN)
+    assert check(program.download(), expected).message.count("is nan") == 2
     program.run(1)
     outputs = program.download()
     assert outputs["y"].dtype == np.float16

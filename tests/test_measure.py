@@ -86,7 +86,7 @@ def test_a_hold_that_ends_too_soon_is_lengthened_and_its_span_dropped():
             held = hold.launch.step > 100_000
             return Span(1.0, 1.0 if held else 9.0), held
 
-    from nnbench.backends.compute.device import Call
+    from nnbench.backends.compute.program import Call
     from nnbench.kernels.core.launch import Launch
 
     Device.__abstractmethods__ = frozenset()

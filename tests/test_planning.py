@@ -10,7 +10,7 @@ import pytest
 from shapes import every_kind, random_settings
 from support import cases_of
 
-from nnbench.backends.compute.device import _require_fit
+from nnbench.backends.compute.program import _require_fit
 from nnbench.errors import Unsupported
 from nnbench.kernels import builtin
 from nnbench.kernels.conv import winograd

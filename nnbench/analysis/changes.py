@@ -12,7 +12,7 @@ from nnbench.analysis.ratios import judge_times
 
 _CONDITIONS = (
     *("host", "device", "driver", "nnbench_version", "config", "threads", "seed", "cache", "timer", "tolerance"),
-    *("count", "variant", "settings", "tuned", "kernel_hash"),
+    *("count", "variant", "settings", "tuned", "kernel_hash", "math", "result_warnings"),
 )
 _NAMES = [*CASE, "point", "count", "target", *TARGET]
 _TEXTS = ["scope", "case", "case_id", "point", "before_status", "after_status", "verdict", "note", "differences"]
@@ -96,6 +96,8 @@ def _differences(old: pd.DataFrame, new: pd.DataFrame) -> tuple[list[str], dict[
     names, values = np.full(len(new), "", dtype=object), {}
     for key in _CONDITIONS:
         a, b = old[key].to_numpy(), new[key].to_numpy()
+        if key == "result_warnings":
+            a, b = (np.where((side[key] == "") & (side["status"] == "ok"), "none", side[key]) for side in (old, new))
         differs = np.flatnonzero(a != b)
         for side in (a, b):  # a failed row has no timer, and that is no news
             differs = differs[pd.notna(side[differs]) & (side[differs].astype(object) != "")]

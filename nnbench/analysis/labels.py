@@ -7,7 +7,8 @@ import pandas as pd
 
 from nnbench import schema
 from nnbench.analysis.load import CASE
-from nnbench.analysis.totals import with_targets
+from nnbench.analysis.totals import case_maths, with_targets
+from nnbench.ops.case import with_math
 from nnbench.results.columns import PARAMETER_COLUMNS
 
 Point = dict[str, Any]
@@ -21,7 +22,8 @@ def labelled(rows: pd.DataFrame) -> pd.DataFrame:
         for case_id, point in sweep.items()
     }
     cases = zip(*(rows[key].tolist() for key in CASE), strict=True)
-    return with_targets(rows).assign(point=[points.get(case, "") for case in cases])
+    maths = case_maths(rows).tolist()
+    return with_targets(rows).assign(point=list(map(with_math, (points.get(case, "") for case in cases), maths)))
 
 
 def case_labels(rows: pd.DataFrame) -> list[str]:

@@ -8,6 +8,8 @@ import pandas as pd
 
 from nnbench import schema
 from nnbench.errors import InputError, shown
+from nnbench.measure.summary import RESULT_ADVICE
+from nnbench.ops.arithmetic import MATHS, STRICT
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, PARAMETER_COLUMNS, REAL, TEXT
 from nnbench.results.csv_file import read_by_line
 from nnbench.results.records import Status
@@ -20,11 +22,13 @@ TARGET = [*DEVICE, "implementation"]
 
 _NEEDED = ("case", "case_id", "count", "backend", "status", "median_us")
 _DETAILS = {key for key, kind in AFTER_PARAMETERS.items() if kind == REAL} - {"median_us", "ci_low_us", "ci_high_us"}
-_KINDS = BEFORE_PARAMETERS | AFTER_PARAMETERS | {"dtype": TEXT, "seed": TEXT}  # a seed is too long for a float
+_KINDS = (
+    BEFORE_PARAMETERS | AFTER_PARAMETERS | {"dtype": TEXT, "math": TEXT, "seed": TEXT}
+)  # a seed is too long for a float
 
 
 def load(source: Source, *needed: str, details: bool = False) -> pd.DataFrame:
-    """Adds `source` and `line`, for messages. Only a row that is `ok` keeps its time.
+    """Adds `result_warnings`, and for messages `source` and `line`. Only a row that is `ok` keeps its time.
 
     Without `details`, the figures that only a report shows are left empty, which halves the time of reading.
     """
@@ -40,9 +44,14 @@ def load(source: Source, *needed: str, details: bool = False) -> pd.DataFrame:
     columns = {key: (_texts if kind == TEXT else _numbers)(read.get(key, absent)) for key, kind in _KINDS.items()}
     columns |= {key: read[key] for key in PARAMETER_COLUMNS.keys() - _KINDS if key in read}
     rows = pd.DataFrame(columns | {"source": name, "line": read.index}).reset_index(drop=True)
-    for key in ("case_id", "backend", "status"):
+    for key in ("case_id", "backend", "status", "math"):
         rows[key] = rows[key].map({cell: cell.strip().lower() for cell in rows[key].unique()}).astype(object)
     rows["implementation"] = rows["implementation"].replace("", "builtin")
+    rows["math"] = rows["math"].replace("", STRICT)
+    doubts = {
+        cell: " ".join(word for word in cell.split() if word in RESULT_ADVICE) for cell in rows["warnings"].unique()
+    }
+    rows["result_warnings"] = rows["warnings"].map(doubts).astype(object)
     rows["device_index"] = rows["device_index"].fillna(0).astype(int)
     rows.loc[rows["status"] != "ok", ["median_us", "ci_low_us", "ci_high_us", "gflops", "gb_per_s"]] = np.nan
     _check(rows)
@@ -69,6 +78,7 @@ def _check(rows: pd.DataFrame) -> None:
     retyped = "it must be the c and hex digits that nnbench wrote; a spreadsheet must keep this column as text"
     refuse(rows, ~rows["case_id"].str.startswith("c"), "case_id", retyped)
     refuse(rows, ~rows["status"].isin(statuses), "status", f"it must be one of {', '.join(statuses)}")
+    refuse(rows, ~rows["math"].isin(MATHS), "math", f"it must be one of {', '.join(MATHS)}")
     refuse(rows, rows["backend"] == "", "backend", "restore it")
     refuse(rows, ~(rows["count"] >= 1), "count", "it must be 1 or more")
     refuse(rows, (times <= 0) | np.isinf(times), "median_us", "it must be above 0; save it with all its digits")

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nnbench.analysis.load import CASE, DEVICE, TARGET
+from nnbench.ops.arithmetic import MATHS
 
 TIMES = ["median_us", "ci_low_us", "ci_high_us"]
 
@@ -40,7 +41,7 @@ def _sharing_hosts(run: pd.DataFrame) -> list[list[str]]:
 
 
 def target_names(rows: pd.DataFrame) -> list[str]:
-    """Such as `opencl`, `opencl:1 winograd` or `opencl @node2`."""
+    """Such as `opencl`, `opencl:1 winograd`, `opencl @node2` or `opencl mine math=float16`."""
     keys = list(zip(*(rows[key].tolist() for key in TARGET), strict=True))
     devices: dict[tuple[str, str], set[tuple[str, int]]] = {}
     for host, backend, device, index, _ in set(keys):
@@ -60,7 +61,16 @@ def target_names(rows: pd.DataFrame) -> list[str]:
         return " ".join(filter(None, parts))
 
     names = {key: name(*key) for key in set(keys)}
+    looser = np.flatnonzero(rows["math"] != case_maths(rows))
+    names |= {keys[at]: f"{name(*keys[at])} math={rows['math'].iloc[at]}" for at in looser}
     return [names[key] for key in keys]
+
+
+def case_maths(rows: pd.DataFrame) -> "pd.Series[str]":
+    """For each row, the strictest arithmetic that any target was held to on its case."""
+    if rows["math"].nunique() < 2:
+        return rows["math"]
+    return rows["math"].map(MATHS.index).groupby(rows["case_id"]).transform("min").map(MATHS.__getitem__)
 
 
 class Totals(NamedTuple):

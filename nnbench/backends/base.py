@@ -1,12 +1,15 @@
 """What a backend must do. It has no timing policy and checks no result."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar
 
+from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.device import Device
 from nnbench.errors import Unsupported
 from nnbench.measure.expected import LIBRARY_AMPLIFICATION
 from nnbench.measure.sampling import Span
+from nnbench.measure.steps import Region
 from nnbench.ops import Op
 from nnbench.ops.tensor import Array, Arrays
 from nnbench.options import Config
@@ -16,8 +19,6 @@ if TYPE_CHECKING:
 
 GUARD_BYTES = 4096
 """Either side of each buffer. Also a multiple of every device's alignment."""
-GUARD = 0xFF
-"""As a float this is a NaN, so a read outside a tensor spoils the result too."""
 
 
 class Program(ABC):
@@ -36,14 +37,34 @@ class Program(ABC):
     """The part of the last upload that went to compiling, where weights are compiled in."""
     max_batch: int = 4096
     """The most runs that one call of `run` may be asked for."""
+    note: str = ""
+    """What the user should know about how it is timed."""
+    resident: bool = True
+    """Whether it stays loaded from one call of `run` to the next."""
 
     @abstractmethod
     def upload(self, inputs: Arrays) -> None:
         """Make the inputs, given in logical order, resident on the device."""
 
+    def feed(self, inputs: Arrays) -> None:
+        """As `upload`, when the constants are those of the last upload."""
+        self.upload(inputs)
+
+    def read_inputs(self) -> Arrays:
+        """The program's own copies of its inputs as they now are, in logical order, as far as they can be read."""
+        return {}
+
     @abstractmethod
     def poison(self, byte: int) -> None:
-        """Fill the outputs, so that an element that is never written shows."""
+        """Fill the outputs, and any scratch and guard bands, so that a result that depends on them shows."""
+
+    def regions(self) -> list[Region]:
+        """Those that `fill` can fill one by one."""
+        return []
+
+    def fill(self, fills: Mapping[Region, int]) -> None:
+        """As `poison`, with a byte for each of `regions`."""
+        raise NotImplementedError
 
     @abstractmethod
     def run(self, count: int) -> Span:
@@ -79,6 +100,8 @@ class Backend(ABC):
     name: ClassVar[str]
     threads: ClassVar[int] = 1
     """How many threads a CPU device may use. Set by `configure`."""
+    sanitize: ClassVar[bool] = False
+    """Whether a sanitizer is watching. Set by `configure`."""
     probed: ClassVar[bool] = True
     """Whether a device is tried with a tiny matmul before a run."""
     pci_bus: int | None = None
@@ -87,7 +110,7 @@ class Backend(ABC):
     @classmethod
     def configure(cls, config: Config) -> None:
         """Called once in each worker, before anything else."""
-        cls.threads = config.threads or 1
+        cls.threads, cls.sanitize = config.threads or 1, config.sanitize
         cls.limit_threads(cls.threads)
 
     @classmethod
@@ -106,11 +129,15 @@ class Backend(ABC):
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
         """Raise Unsupported before allocating anything, or CompileError."""
 
+    def exhibit(self, scene: Scene) -> Exhibit | None:
+        """What it takes to repeat a run without nnbench, if that can be done."""
+        return None
 
-def guard_damage(name: str, before: Array, after: Array) -> str:
+
+def guard_damage(name: str, before: Array, after: Array, byte: int) -> str:
     """Describe the first damaged byte of a buffer's two guard bands."""
-    if (hits := (after != GUARD).nonzero()[0]).size:
+    if (hits := (after != byte).nonzero()[0]).size:
         return f"wrote past the end of {name}, from {hits[0]} bytes after it"
-    if (hits := (before != GUARD).nonzero()[0]).size:
+    if (hits := (before != byte).nonzero()[0]).size:
         return f"wrote before the start of {name}, from {len(before) - hits[-1]} bytes before it"
     return ""

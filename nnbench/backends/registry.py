@@ -5,6 +5,8 @@ from functools import cache
 from importlib import import_module, metadata
 
 from nnbench.backends.base import Backend
+from nnbench.backends.sanitizers import ComputeSanitizer, Oclgrind, Sanitizer, ValidationLayers
+from nnbench.device import Device
 from nnbench.errors import Unavailable
 from nnbench.kernels.core.language import GLSL_ES, OPENCL_C, VULKAN_GLSL, Language
 
@@ -21,6 +23,7 @@ class Registration:
     """Of the kernels that it compiles. With one, it runs nnbench's kernels and the user's, and can be tuned."""
     devices_option: str = ""
     """The option in which the user lists its devices. It is left out of a run that has none, and runs on them all."""
+    sanitizer: Sanitizer | None = None
 
 
 _COMPUTE, _LIBRARIES = "nnbench.backends.compute", "nnbench.backends.libraries"
@@ -32,17 +35,19 @@ BACKENDS = {
         "pip install 'pyopencl[pocl]'",
         ("pyopencl", "pocl-binary-distribution"),
         language=OPENCL_C,
+        sanitizer=Oclgrind(),
     ),
     "vulkan": Registration(
         f"{_COMPUTE}.vulkan:Vulkan",
         "install the Vulkan loader (Debian: apt install libvulkan1)",
         ("vulkan",),
         language=VULKAN_GLSL,
+        sanitizer=ValidationLayers(),
     ),
     "gles": Registration(
         f"{_COMPUTE}.gles:Gles", "install them (Debian: apt install libegl1 libgles2)", ("PyOpenGL",), language=GLSL_ES
     ),
-    "torch": Registration(f"{_LIBRARIES}.torch:Torch", "pip install torch", ("torch",)),
+    "torch": Registration(f"{_LIBRARIES}.torch:Torch", "pip install torch", ("torch",), sanitizer=ComputeSanitizer()),
     "iree": Registration(
         f"{_LIBRARIES}.iree:Iree",
         "pip install iree-base-compiler iree-base-runtime onnx",
@@ -70,6 +75,11 @@ def registered() -> dict[str, Registration]:
 def languages() -> dict[str, Language]:
     """By backend, for those that compile kernels."""
     return {name: each.language for name, each in registered().items() if each.language}
+
+
+def sanitizer_of(device: Device) -> Sanitizer | None:
+    sanitizer = registered()[device.backend].sanitizer
+    return sanitizer if sanitizer and sanitizer.covers(device) else None
 
 
 def load(name: str) -> type[Backend]:

@@ -7,6 +7,7 @@ import click
 
 from nnbench.cli.commands.compare import compare
 from nnbench.cli.commands.conform import conform
+from nnbench.cli.commands.debug import debug, fuzz
 from nnbench.cli.commands.devices import devices
 from nnbench.cli.commands.import_ import import_
 from nnbench.cli.commands.list import list_
@@ -41,7 +42,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, devices, list_, ops, peak, tuned, report, compare, import_, conform],
+    commands=[run, debug, fuzz, devices, list_, ops, peak, tuned, report, compare, import_, conform],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="nnbench")

@@ -1,6 +1,6 @@
 """Gives a command the flags of run options, from their declarations."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
@@ -9,19 +9,22 @@ import click
 class WithOptions(click.Command):
     """The flags are made when the command is used, so that `nnbench --help` need not load the declarations.
 
-    `options` names those that the command takes, each with its own help or an empty one. None takes them all.
+    `options` names those that the command takes, each with its own help or an empty one. None takes them all,
+    but for those in `without`.
     """
 
-    def __init__(self, *arguments: Any, options: Mapping[str, str] | None = None, **keywords: Any) -> None:
+    def __init__(
+        self, *arguments: Any, options: Mapping[str, str] | None = None, without: Sequence[str] = (), **keywords: Any
+    ) -> None:
         super().__init__(*arguments, **keywords)
-        self._options, self._added = options, False
+        self._options, self._without, self._added = options, without, False
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         if not self._added:
             from nnbench.options import declared
 
             wanted = dict.fromkeys(declared(), "") if self._options is None else self._options
-            self.params += [_flag(key, meaning) for key, meaning in wanted.items()]
+            self.params += [_flag(key, meaning) for key, meaning in wanted.items() if key not in self._without]
             self._added = True
         return super().get_params(ctx)
 

@@ -9,7 +9,8 @@ import jinja2
 import numpy as np
 
 from nnbench.backends.base import GUARD_BYTES
-from nnbench.backends.compute.device import Call, ComputeDevice
+from nnbench.backends.compute.device import ComputeDevice
+from nnbench.backends.compute.program import Call
 from nnbench.conform.cases import Row
 from nnbench.kernels.core.launch import Launch, Limits
 from nnbench.kernels.core.sizes import power_of_two, round_up

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nnbench.backends.compute.device import ComputeDevice, Repeated
+from nnbench.backends.compute.device import ComputeDevice
+from nnbench.backends.compute.program import Repeated
 from nnbench.conform.batch import Batch, kernel, padded
 from nnbench.conform.cases import CONVERSIONS, Row
 from nnbench.conform.inputs import CHUNK, Depth

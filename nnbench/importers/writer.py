@@ -1,19 +1,16 @@
 """Writes findings as a workload file, one line for each case."""
 
 import os
-import re
 import textwrap
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from nnbench import document, schema
+from nnbench import document
 from nnbench.errors import InputError
 from nnbench.importers.mapping.findings import Findings
+from nnbench.workload.writer import mapping, scalar
 
 _SHARED = ("dtype", "layout", "batch")
-_PLAIN = re.compile(r"[A-Za-z_][\w./+=-]*(?: [\w./+=-]+)*", re.ASCII)
 _WIDTH = 120
 
 
@@ -50,16 +47,16 @@ def _text(findings: Findings) -> str:
     if findings.folded:
         kinds = ", ".join(f"{kind} x{count}" for kind, count in findings.folded.items())
         remarks.append(f"folded into the cases: {kinds}")
-    lines = [f"description: {_scalar(findings.description)}"]
+    lines = [f"description: {scalar(findings.description)}"]
     for remark in remarks:
         lines += textwrap.wrap(remark, _WIDTH, initial_indent="# ", subsequent_indent="#   ", break_on_hyphens=False)
     if defaults := _defaults(findings):
-        lines.append(f"defaults: {_mapping(defaults)}")
+        lines.append(f"defaults: {mapping(defaults)}")
     lines.append("cases:")
     for case in findings.cases:
         own = {key: value for key, value in case.values().items() if key not in defaults}
         count = {"count": case.count} if case.count > 1 else {}
-        lines.append(f"  - {_mapping({'name': case.name, 'op': case.op.name} | own | count)}")
+        lines.append(f"  - {mapping({'name': case.name, 'op': case.op.name} | own | count)}")
     return "\n".join(lines) + "\n"
 
 
@@ -67,15 +64,3 @@ def _defaults(findings: Findings) -> dict[str, Any]:
     """What all cases that have the parameter agree on."""
     seen = {key: {getattr(case.op, key) for case in findings.cases if key in vars(case.op)} for key in _SHARED}
     return {key: values.pop() for key, values in seen.items() if len(values) == 1}
-
-
-def _mapping(values: dict[str, Any]) -> str:
-    return "{" + ", ".join(f"{key}: {_scalar(value)}" for key, value in values.items()) + "}"
-
-
-def _scalar(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_scalar, value))}]"
-    if not isinstance(value, str) or _PLAIN.fullmatch(value):
-        return schema.spell(value)
-    return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=2**30).strip()

@@ -69,7 +69,10 @@ class Job:
     def here(self) -> "Job":
         """As this machine runs it."""
         threads = self.options.threads or host.usable_cpus()
-        return replace(self, options=self.options.model_copy(update={"threads": threads}), threads=threads)
+        return replace(self.with_options(threads=threads), threads=threads)
+
+    def with_options(self, **changed: Any) -> "Job":
+        return replace(self, options=self.options.model_copy(update=changed))
 
     def targets(self, note: Callable[[str], None]) -> list[Target]:
         devices = discovery.select(self.requests, self.options, note)
@@ -150,7 +153,7 @@ def _kernels(files: Sequence[str], cases: list[Case]) -> list[UserKernel]:
         header = kernel.header
         if kernels.setdefault((header.backend, kernel.name), kernel) is not kernel:
             raise InputError(f"{file}: another {header.backend} kernel is named {shown(kernel.name)}; rename one")
-        if not (ops := [case.op for case in cases if case.op.name == header.op]):
+        if not (ops := [case.op.allowing(header.math) for case in cases if case.op.name == header.op]):
             raise InputError(f"{kernel.places['op']}: no case is a {header.op}; add one, or run the op by its name")
         for op in ops:
             with suppress(Unsupported):
@@ -183,6 +186,7 @@ def _target_record(target: Target) -> TargetRecord:
         implementation=target.implementation,
         op=kernel.header.op if kernel else None,
         digest=planning.source_digest(kernel) if kernel else "",
+        math=target.math,
     )
 
 

@@ -1,11 +1,15 @@
 """The reference, as the runner shares it between targets and rounds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from nnbench.job.job import Job
+from nnbench.job.targets import Target
 from nnbench.measure.expected import Expected, require_reference
 from nnbench.ops.case import Case
-from nnbench.ops.data import Pass
+from nnbench.ops.data import Pass, make_inputs
+from nnbench.ops.hard import hardened, is_hard
+from nnbench.ops.tensor import Arrays
 
 
 class Oracle:
@@ -14,15 +18,34 @@ class Oracle:
     def __init__(self, case: Case, job: Job) -> None:
         self.case, self._job = case, job
         self._expected: dict[Pass, Expected] = {}
+        self._real: Arrays = {}
+        self._looser: dict[str, Oracle] = {}
+
+    def for_target(self, target: Target) -> "Oracle":
+        """A kernel file may allow looser arithmetic than the case does."""
+        if (op := self.case.op.allowing(target.math)) is self.case.op:
+            return self
+        return self._looser.setdefault(op.math, Oracle(replace(self.case, op=op), self._job))
 
     def require_reference(self) -> None:
         if not self._expected:
             require_reference(self.case.op)
 
+    def inputs(self, which: Pass) -> Arrays:
+        if is_hard(which):
+            return hardened(self.case.op, which, self.inputs("real"))
+        if which != "real":
+            return make_inputs(self.case, which, self._job.options.seed)
+        self._real = self._real or make_inputs(self.case, which, self._job.options.seed)
+        return self._real
+
     def expected(self, which: Pass) -> Expected:
         if which not in self._expected:
-            self._expected[which] = Expected(self.case, which, self._job.options.seed, self._job.tolerance)
+            job = self._job
+            self._expected[which] = Expected(self.case, which, job.options.seed, job.tolerance, self.inputs(which))
         return self._expected[which]
 
     def keep_only(self, wanted: Sequence[Pass]) -> None:
-        self._expected = {which: each for which, each in self._expected.items() if which in wanted}
+        self._real, self._expected = {}, {which: each for which, each in self._expected.items() if which in wanted}
+        for each in self._looser.values():
+            each.keep_only(wanted)

@@ -1,7 +1,7 @@
 """The columns of a run: each device with the built-in kernels, a forced variant, or one of the user's."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nnbench.backends.registry import languages
 from nnbench.device import Device
@@ -9,12 +9,13 @@ from nnbench.errors import InputError, shown, suggest
 from nnbench.kernels.core.variants import VARIANTS
 from nnbench.kernels.user.file import UserKernel
 from nnbench.ops import OPS
+from nnbench.ops.arithmetic import STRICT, Math
 from nnbench.ops.case import Case
 from nnbench.schema import word
 
 BUILTIN = "builtin"
 UNTUNED = "untuned"
-"""The built-in kernels once more, left out of the search."""
+"""The built-in kernels and the user's once more, left out of the search."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,11 @@ class Target:
 
     @property
     def implementation(self) -> str:
-        return self.kernel.name if self.kernel else self.variant or BUILTIN
+        return f"{self.kernel.name} {self.variant}".rstrip() if self.kernel else self.variant or BUILTIN
+
+    @property
+    def math(self) -> Math:
+        return self.kernel.header.math if self.kernel else STRICT
 
     @property
     def has_kernels(self) -> bool:
@@ -67,4 +72,6 @@ def on_device(device: Device, variants: Sequence[str], kernels: Sequence[UserKer
     yield from (Target(device, variant=name, ops=frozenset(VARIANTS[name].ops)) for name in forced)
     for kernel in kernels:
         if kernel.header.backend == device.backend:
-            yield Target(device, kernel, ops=frozenset([kernel.header.op]))
+            yield (own := Target(device, kernel, ops=frozenset([kernel.header.op])))
+            if UNTUNED in variants and kernel.header.tune:
+                yield replace(own, variant=UNTUNED)

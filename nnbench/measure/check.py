@@ -1,12 +1,13 @@
 """Compares every element of the outputs with what was expected."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from nnbench import host
-from nnbench.measure.expected import Expected
-from nnbench.ops import Op
+from nnbench.measure.expected import Expected, Leeway
+from nnbench.measure.places import where
+from nnbench.ops import Op, hard
 from nnbench.ops.data import Pass
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
@@ -20,56 +21,67 @@ class Verdict:
     err_ratio: float
     """The worst error over its allowance."""
     message: str = ""
-    """Empty if the output is right."""
+    """Empty if the outputs are right."""
+    wrong: Arrays = field(default_factory=dict)
+    """For each output that has wrong elements, which they are."""
 
 
-def poison_byte(op: Op, which: Pass) -> int:
-    """A NaN for floats. Any byte may be a right 8-bit result, so there it differs between passes."""
-    if not any(each.quant for each in op.outputs()):
-        return 0xFF
-    return 0x55 if which == "integer" else 0xAA
-
-
-def check(outputs: Array | Arrays, expected: Expected, amplification: float = 0.0) -> Verdict:
+def check(outputs: Array | Arrays, expected: Expected, amplification: float = 0.0, truncates: bool = False) -> Verdict:
     got: Arrays = expected.op.by_output(outputs)
-    verdicts = [_check(got[each.name], each, expected, amplification) for each in expected.op.outputs()]
+    leeway = Leeway(amplification, truncates)
+    verdicts = [_check(got[each.name], each, expected, leeway) for each in expected.op.outputs()]
     return Verdict(
         max(each.max_abs_err for each in verdicts),
         max(each.err_ratio for each in verdicts),
         "; ".join(each.message for each in verdicts if each.message),
+        {name: wrong for each in verdicts for name, wrong in each.wrong.items()},
     )
 
 
-def _check(output: Array, tensor: Tensor, expected: Expected, amplification: float) -> Verdict:
-    name, want, which = tensor.name, expected.values[tensor.name], expected.which
+def zeros_pass(expected: Expected) -> bool:
+    zeros = {
+        each.name: np.full(each.shape, each.quant.zero_point if each.quant else 0) for each in expected.op.outputs()
+    }
+    return not check(zeros, expected).message and any(
+        (zeros[name] != each).any() for name, each in expected.values.items()
+    )
+
+
+def pass_name(op: Op, which: Pass) -> str:
+    if hard.is_hard(which):
+        return hard.describe(op, which)
+    return "extreme inputs" if which == "integer" and op.quantised else _PASS_NAMES[which]
+
+
+def _check(output: Array, tensor: Tensor, expected: Expected, leeway: Leeway) -> Verdict:
+    name, want, op = tensor.name, expected.values[tensor.name], expected.op
     if output.shape != want.shape:
         return Verdict(np.inf, np.inf, f"the output {name} has shape {output.shape}, not {want.shape}")
-    got, wanted = output.reshape(-1), want.reshape(-1)
+    got, wanted, wrong = output.reshape(-1), want.reshape(-1), np.empty(want.size, bool)
     with np.errstate(all="ignore"):
-        allowed = np.broadcast_to(expected.allowance(tensor, amplification), want.shape).reshape(-1)
+        allowed = np.broadcast_to(expected.allowance(tensor, leeway), want.shape).reshape(-1)
 
-    def judge(start: int) -> tuple[float, float, int, int]:
+    def judge(start: int) -> tuple[float, float]:
         block = slice(start, start + _BLOCK)
         with np.errstate(all="ignore"):
             error, ratio = _errors(got[block], wanted[block], allowed[block])
-        bad = ratio > 1
-        return float(error.max()), float(ratio.max()), int(np.count_nonzero(bad)), start + int(bad.argmax())
+        np.greater(ratio, 1, out=wrong[block])
+        return float(error.max()), float(ratio.max())
 
-    errors, ratios, counts, firsts = zip(*host.on_every_core(judge, range(0, got.size, _BLOCK)), strict=True)
-    worst_error, worst_ratio = max(errors), max(ratios)
-    if not (wrong := sum(counts)):
+    worst_error, worst_ratio = map(max, zip(*host.on_every_core(judge, range(0, got.size, _BLOCK)), strict=True))
+    if not (count := np.count_nonzero(wrong)):
         return Verdict(worst_error, worst_ratio)
-    first = next(at for at, count in zip(firsts, counts, strict=True) if count)
+    first, mask = int(wrong.argmax()), wrong.reshape(want.shape)
     index = ", ".join(map(str, np.unravel_index(first, want.shape)))
-    note = " (never written)" if _unwritten(got[first : first + 1])[0] else ""
-    inputs = "extreme inputs" if which == "integer" and tensor.quant else _PASS_NAMES[which]
+    which = pass_name(op, expected.which)
+    places = where(mask, op.axis_names if name == "y" else ())
     source = " by the file" if name in expected.from_file else ""
     message = (
-        f"{wrong:,} of {got.size:,} elements differ on {inputs}; "
-        f"first {name}[{index}] is {float(got[first]):.9g}{note}, "
+        f"{count:,} of {got.size:,} elements differ on {which}{f' ({places})' if places else ''}; "
+        f"first {name}[{index}] is {float(got[first]):.9g}, "
         f"expected {wanted[first]:.9g}{source} within {allowed[first]:.3g}"
     )
-    return Verdict(worst_error, worst_ratio, message)
+    return Verdict(worst_error, worst_ratio, message, {name: mask})
 
 
 def _errors(got: Array, want: Array, allowed: Array) -> tuple[Array, Array]:
@@ -77,10 +89,6 @@ def _errors(got: Array, want: Array, allowed: Array) -> tuple[Array, Array]:
     if np.isfinite(error.max()):
         return error, np.where(error > 0, error / allowed, 0.0)
     # An infinity or a NaN is right only where the reference has the same, and is otherwise infinitely wrong.
-    same = (got == want) | (np.isnan(got) & np.isnan(want) & ~_unwritten(got))
+    same = (got == want) | (np.isnan(got) & np.isnan(want))
     error = np.where(same, 0.0, np.where(np.isnan(error), np.inf, error))
     return error, np.where(np.isinf(error), np.inf, np.where(error > 0, error / allowed, 0.0))
-
-
-def _unwritten(got: Array) -> Array:
-    return np.asarray((got.view(f"i{got.itemsize}") == -1) & np.isnan(got))

@@ -1,30 +1,32 @@
 """What a case's outputs should be on one pass's inputs, and how far from it each element may lie."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from nnbench import host
 from nnbench.errors import Unsupported
 from nnbench.ops import Op
+from nnbench.ops.arithmetic import SUM_ERROR
 from nnbench.ops.base import Sizes
 from nnbench.ops.case import Case
 from nnbench.ops.data import Pass, make_inputs
-from nnbench.ops.dtypes import DTYPES, FLOAT32
+from nnbench.ops.dtypes import BFLOAT16, DTYPES, FLOAT32, DType
+from nnbench.ops.hard import is_hard
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
 U = FLOAT32.unit_roundoff
 
-SUM_ERROR = 12.0
-"""The allowance for generated data, in units of U times the sum of the terms' absolute values.
-
-Zero-mean terms keep partial sums small, so the error does not grow with their number: summed in the worst
-order, one element in a billion passes 7. Inputs rounded to TF32 give 314 at 4096 terms, and 24 at 500,000.
-"""
-
 LIBRARY_AMPLIFICATION = 64 / SUM_ERROR
 """How many times a direct sum's error to allow a library that may use Winograd or FFT, and does not say which."""
+
+_TF32_ERROR = 2 * 2.0**-10 / U
+"""Of a product whose two factors were cut to ten bits, in units of U."""
+_DEVIATIONS = 6.0
+"""The errors of K such products add up to less than this over the root of K, times their worst case."""
 
 _INPUT_BYTES, _OUTPUT_BYTES = 24, 64
 """Host memory for each element, over the reference's float64 copies and a worker's own."""
@@ -50,67 +52,110 @@ def require_reference(op: Op) -> None:
     host.require_memory(inputs * _INPUT_BYTES + outputs * _OUTPUT_BYTES, "checking this case")
 
 
+class Leeway(NamedTuple):
+    """What a program or its device does that rounds more than usual."""
+
+    amplification: float = 0.0
+    """Declared by a program that sums in a transformed domain."""
+    truncates: bool = False
+    """Whether the device's float32 arithmetic rounds toward zero."""
+
+
 class Expected:
     """Computed once and shared by every backend and round."""
 
     values: Arrays
     """By output. For a quantised type, they are stored steps."""
 
-    def __init__(self, case: Case, which: Pass, seed: int, tolerance: Tolerance | None = None) -> None:
-        self.which, self._case, self._seed, self._tolerance = which, case, seed, tolerance
+    def __init__(
+        self, case: Case, which: Pass, seed: int, tolerance: Tolerance | None = None, inputs: Arrays | None = None
+    ) -> None:
+        """`inputs` are the pass's own, if the caller has them."""
+        self.which, self._case, self._seed, self.tolerance = which, case, seed, tolerance
         self.op = op = case.op
         self.from_file = case.tensors.outputs if case.tensors and which == "tensors" else ()
         self._exact = which == "integer" and op.exact_on_integers()
         with np.errstate(all="ignore"):
-            inputs = self._inputs()
-            self._reference = op.reference(inputs)
-            if not (self._exact or tolerance or op.only_selects() or all(each.quant for each in op.outputs())):
-                self._magnitudes = self._measure(inputs)
-            narrow = any(each.dtype.is_narrow_float for each in op.outputs())
-            self._staged: dict[str, Sizes] = op.by_output(op.staged(inputs, self._reference) if narrow else 0.0)
+            real = self._real(inputs)
+            self._reference = op.reference(real)
+            quantised = all(each.quant for each in op.outputs())
+            if not (self._exact or (tolerance and not is_hard(which)) or op.only_selects() or quantised):
+                self._errors = self._measure(real)
+            narrow = op.sum_type.is_narrow_float or any(each.dtype.is_narrow_float for each in op.outputs())
+            self._staged: dict[str, Sizes] = op.by_output(op.staged(real, self._reference) if narrow else 0.0)
             self.values = {each.name: self._stored(each) for each in op.outputs()}
 
-    def allowance(self, output: Tensor, amplification: float = 0.0) -> Sizes:
-        """`amplification` is declared by a program that sums in a transformed domain."""
+    def unrounded(self, output: Tensor) -> Array:
+        """In stored units, before any rounding or clamping to the output's type."""
+        reals: Arrays = self.op.by_output(self._reference)
+        quant = output.quant
+        return np.asarray(reals[output.name] / quant.scale + quant.zero_point) if quant else reals[output.name]
+
+    def allowance(self, output: Tensor, leeway: Leeway = Leeway()) -> Sizes:  # noqa: B008 - it is immutable
+        if not self.tolerance:
+            return self._derived(output, leeway, self.op.sum_type)
+        given = self.tolerance.atol + self.tolerance.rtol * np.abs(self.values[output.name])
+        # A tolerance is chosen for ordinary sizes, and says nothing of the arithmetic behind it.
+        return np.asarray(np.maximum(given, self._derived(output, leeway, BFLOAT16)) if is_hard(self.which) else given)
+
+    def summing_error(self, output: Tensor, leeway: Leeway, sums: DType) -> Sizes:
+        """The part of an allowance that is not for storing the result."""
+        op, (magnitudes, growth) = self.op, self._errors
+        factor = SUM_ERROR + growth
+        if leeway.truncates:  # each error is up to twice as large, and always against the sum so far
+            cancels = self.which == "real" and not np.any(growth)
+            factor = 2 * (SUM_ERROR + (2 * math.sqrt(op.terms()) if cancels else op.terms()))
+        coarser = sums.unit_roundoff / U * (2 if output.name in self.from_file else 1)
+        operands = 0.0
+        if op.math == "tf32" and op.multiplies and op.dtype == FLOAT32:
+            # Generated terms err independently, and only the worst case holds for any others.
+            independent = self.which in ("integer", "real")
+            operands = _TF32_ERROR * (min(1.0, _DEVIATIONS / math.sqrt(op.fewest_terms())) if independent else 1.0)
+        magnitude = magnitudes[output.name]
+        error: Array = np.asarray(magnitude * np.asarray(factor * coarser + operands, np.float32))
+        if leeway.amplification:  # against the largest sum, since errors spread over a whole tile
+            error += leeway.amplification * (SUM_ERROR * sums.unit_roundoff / U + operands) * np.max(magnitude)
+        return error
+
+    def _derived(self, output: Tensor, leeway: Leeway, sums: DType) -> Sizes:
         op, dtype, value = self.op, output.dtype, self.values[output.name]
-        if self._tolerance:
-            return np.asarray(self._tolerance.atol + self._tolerance.rtol * np.abs(value))
         if output.quant:
             return 0.0 if op.copies else 1.0
         if not dtype.is_float:  # an index or a count
             return 0.0
+        kept = max(dtype, sums, key=lambda each: each.unit_roundoff)
+        ulp, tiny = 2 * kept.unit_roundoff, max(dtype.smallest_normal, sums.smallest_normal)
         if op.only_selects():
-            return dtype.smallest_normal if self.which == "tensors" else 0.0
-        staged, ulp = self._staged[output.name], 2 * dtype.unit_roundoff
-        if self._exact and not amplification:
-            if not dtype.is_narrow_float:
+            return np.asarray(ulp * np.abs(value) + tiny) if kept != dtype else tiny if self.which == "tensors" else 0.0
+        staged = self._staged[output.name]
+        if self._exact and not leeway.amplification:
+            if not kept.is_narrow_float:
                 return 0.0
             # Past 2048 float16 skips integers, and which way it rounds is the driver's choice.
             size = np.abs(value) + staged
-            return np.where(size > 1 / dtype.unit_roundoff, ulp * size, 0.0)
-        magnitude, roundings = self._magnitudes[output.name], 2 if output.name in self.from_file else 1
-        factor = SUM_ERROR + op.error_growth()
-        if self.which != "real":
-            # Terms that repeat, or share a sign, may all round one way; then only the textbook bound holds.
-            factor = (SUM_ERROR + op.terms()) * roundings
-        allowance = magnitude * np.float32(factor) + np.float32(dtype.smallest_normal)
-        if amplification:  # against the largest sum, since errors spread over a whole tile
-            allowance = allowance + amplification * SUM_ERROR * np.max(magnitude)
-        if dtype.is_narrow_float:
-            allowance = allowance + ulp * (np.abs(value) + staged / 2) * roundings
-        return np.asarray(allowance)
+            return np.where(size > 1 / kept.unit_roundoff, ulp * size, 0.0)
+        allowance = self.summing_error(output, leeway, sums) + np.float32(tiny)
+        if kept.is_narrow_float:
+            allowance = allowance + ulp * (np.abs(value) + staged / 2) * (2 if output.name in self.from_file else 1)
+        return allowance
 
     @cached_property
-    def _magnitudes(self) -> Arrays:
-        """Times U, which keeps them within float32. An exact pass needs them only for a transform."""
-        return self._measure(self._inputs())
+    def _errors(self) -> tuple[Arrays, Sizes]:
+        """An exact pass needs them only for a transform."""
+        return self._measure(self._real())
 
-    def _measure(self, inputs: Arrays) -> Arrays:
-        magnitudes: dict[str, Sizes] = self.op.by_output(self.op.magnitude(inputs, self._reference))
-        return {name: np.asarray(each * U, np.float32) for name, each in magnitudes.items()}
+    def _measure(self, inputs: Arrays) -> tuple[Arrays, Sizes]:
+        """Each output's magnitude times U, which keeps it within float32, and the roundings beyond SUM_ERROR."""
+        op, hard = self.op, is_hard(self.which)
+        magnitudes: dict[str, Sizes] = op.by_output(
+            (op.hard_magnitude if hard else op.magnitude)(inputs, self._reference)
+        )
+        # Terms that repeat, or share a sign, may all round one way; then only the textbook bound holds.
+        growth = op.hard_growth(inputs) if hard else op.error_growth(inputs) if self.which == "real" else op.terms()
+        return {name: np.asarray(each * U, np.float32) for name, each in magnitudes.items()}, growth
 
-    def _inputs(self) -> Arrays:
-        stored = make_inputs(self._case, self.which, self._seed)
+    def _real(self, inputs: Arrays | None = None) -> Arrays:
+        stored = dict(inputs or make_inputs(self._case, self.which, self._seed))
         return {tensor.name: tensor.real(stored.pop(tensor.name)) for tensor in self.op.inputs()}
 
     def _stored(self, output: Tensor) -> Array:
@@ -118,10 +163,9 @@ class Expected:
         if self._case.tensors and output.name in self.from_file:
             with np.load(self._case.tensors.path) as archive:
                 return np.asarray(archive[output.name].astype(dtype.numpy), np.float64).reshape(output.shape)
-        reals: Arrays = self.op.by_output(self._reference)
-        real = reals[output.name]
+        real = self.unrounded(output)
         if quant:
-            return np.asarray(np.clip(np.rint(real / quant.scale) + quant.zero_point, *dtype.limits))
+            return np.asarray(np.clip(np.rint(real - quant.zero_point) + quant.zero_point, *dtype.limits))
         if self.which != "tensors" and not dtype.is_narrow_float:
             return real
         overflows = np.isinf(real.astype(dtype.numpy))

@@ -15,6 +15,14 @@ DRIFT = 0.05
 _DRIFT_SAMPLES = 4
 """In each third of a round, at least."""
 
+RESULT_ADVICE = {
+    "fragile": "right on ordinary inputs, but wrong on hard ones; --strict fails such a row",
+    "biased": "its rounding errs one way, which adds up over a network; --strict fails such a row",
+    "vacuous": "an output of zeros would pass this tolerance; tighten --atol and --rtol, or leave them out",
+    "wrong_candidate": "some of the kernel's tuning values give wrong results; --strict fails such a row",
+    "impossible": "faster than the stored peaks allow; see that it does its work, or run `nnbench peak` again",
+}
+"""For the warnings that cast doubt on a result. A row's `message` has the details."""
 ADVICE = {
     "noisy": f"times differ by more than {NOISY:.0%}; stop other work, or add --rounds",
     "drift": "the time kept rising or falling as it was sampled; let the device settle, or raise warmup",

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 from pydantic import Field, model_validator
 
 from nnbench.ops import quant
+from nnbench.ops.arithmetic import STRICT, SUM_TYPES, Math, MathName, loosest
 from nnbench.ops.dtypes import DTYPES, FLOAT32, DType, TypeName
 from nnbench.ops.quant import Quant
 from nnbench.ops.tensor import Array, Arrays, Tensor
@@ -31,8 +32,24 @@ class Op(Schema):
     """Sizes for `nnbench run OP`."""
 
     output_names: ClassVar[tuple[str, ...]] = ("y",)
+    axis_names: ClassVar[tuple[str, ...]] = ("row", "column")
+    """Of y, for saying where errors lie."""
+    row_axes: ClassVar[tuple[int, ...]] = (-1,)
+    """Of the first input: those along which the op combines its elements."""
+    multiplies: ClassVar[bool] = False
+    """Whether it sums products of two tensors, as matrix cores do."""
+    pointwise: ClassVar[bool] = False
 
     dtype: TypeName = Field(FLOAT32, description=f"{', '.join(DTYPES[:-1])} or {DTYPES[-1]}")
+
+    math: MathName = Field(
+        STRICT, description="the least precise arithmetic allowed: strict, tf32, float16 or bfloat16"
+    )
+
+    @classmethod
+    def fitted(cls, sizes: dict[str, Any]) -> dict[str, Any]:
+        """What to change among randomly drawn parameters, where sizes must divide or equal each other."""
+        return {}
 
     @abstractmethod
     def inputs(self) -> list[Tensor]: ...
@@ -70,9 +87,39 @@ class Op(Schema):
         """How many terms the longest sum has."""
         return 1
 
-    def error_growth(self) -> float:
+    def fewest_terms(self) -> int:
+        """How many the shortest has, at least."""
+        return self.terms()
+
+    def error_growth(self, values: Arrays) -> Sizes:
         """Roundings to allow beyond the usual ones, where generated terms do not cancel."""
         return 0.0
+
+    def hard_magnitude(self, values: Arrays, y: Any) -> Sizes | dict[str, Sizes]:
+        """As `magnitude`, on hard inputs. It must cover what one rounding of each input would do to the result."""
+        return self.magnitude(values, y)
+
+    def hard_growth(self, values: Arrays) -> Sizes:
+        """As `error_growth`, on hard inputs, whose terms may all round one way."""
+        return self.terms()
+
+    def gain(self) -> float:
+        """How many times the first input's size a sum or a result may reach, with room to spare."""
+        return 32.0 if self.multiplies else 2.0
+
+    def least_work(self) -> tuple[float, float]:
+        """The arithmetic and the bytes that no direct method can do without."""
+        return self.flops(), self.bytes_moved()
+
+    def allowing(self, math: Math) -> Self:
+        """As a kernel with its own `math` is checked on it."""
+        allowed = loosest(math, self.math)
+        return self if allowed == self.math else self.model_copy(update={"math": allowed})
+
+    @property
+    def sum_type(self) -> DType:
+        """The narrowest that a float op's operands and sums may have."""
+        return SUM_TYPES[self.math] if self.dtype.is_float else FLOAT32
 
     def staged(self, values: Arrays, y: Any) -> Sizes | dict[str, Sizes]:
         """The size of what a library may round to the output's type on the way, besides y itself."""
@@ -190,6 +237,9 @@ class Op(Schema):
 
 
 class ImageOp(Op):
+    axis_names = ("image", "channel", "row", "column")
+    row_axes: ClassVar[tuple[int, ...]] = (2, 3)
+
     batch: Size = Field(1, description="images")
     channels: Size = Field(description="input channels")
     height: Size = Field(description="input height")

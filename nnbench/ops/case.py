@@ -6,7 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from nnbench.ops.arithmetic import STRICT
 from nnbench.ops.base import Op
+
+
+def with_math(point: str, math: str) -> str:
+    """No table may show a case of looser arithmetic without saying so."""
+    return point if math == STRICT or "math=" in point else f"{point} math={math}".lstrip()
 
 
 @dataclass(frozen=True)
@@ -37,4 +43,4 @@ class Case:
 
     @property
     def label(self) -> str:
-        return f"{self.name} {self.point}" if self.point else self.name
+        return f"{self.name} {with_math(self.point, self.op.math)}".rstrip()

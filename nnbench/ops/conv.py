@@ -35,6 +35,9 @@ class Convolution(Weighted, WindowOp):
     def terms(self) -> int:
         return self.group_channels * self.kernel[0] * self.kernel[1]
 
+    def fewest_terms(self) -> int:
+        return self.group_channels if any(self.pad) else self.terms()
+
     def contract(self, x: Array, w: Array) -> Array:
         y = np.zeros((self.batch, self.filters, *self.out_size))
         for i, j, target, source in self.taps():
@@ -59,6 +62,10 @@ class Conv(Convolution):
 
     out_channels: Size = Field(description="output channels")
     groups: Size = Field(1, description="independent groups of channels")
+
+    @classmethod
+    def fitted(cls, sizes: dict[str, Any]) -> dict[str, Any]:
+        return {key: sizes[key] + -sizes[key] % sizes.get("groups", 1) for key in ("channels", "out_channels")}
 
     @property
     def filters(self) -> int:

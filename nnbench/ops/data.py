@@ -7,14 +7,17 @@ import numpy as np
 
 from nnbench import host
 from nnbench.ops import quant
-from nnbench.ops.base import INTEGER_PEAK
+from nnbench.ops.base import INTEGER_PEAK, Op
 from nnbench.ops.case import Case
 from nnbench.ops.dtypes import FLOAT16, INT32
+from nnbench.ops.hard import Hard, hardened, is_hard
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
-Pass = Literal["integer", "real", "tensors"]
+Pass = Literal["integer", "real", "tensors"] | Hard
 
 _BLOCK = 2**21
+_SEVEN_DEVIATIONS = 33
+"""Of a product of two of the integer pass's values."""
 
 
 def passes(case: Case) -> tuple[Pass, ...]:
@@ -24,6 +27,8 @@ def passes(case: Case) -> tuple[Pass, ...]:
 
 def make_inputs(case: Case, which: Pass, seed: int) -> Arrays:
     """The inputs as stored, in logical order."""
+    if is_hard(which):
+        return hardened(case.op, which, make_inputs(case, "real", seed))
     own: Arrays = {}
     if which == "tensors" and case.tensors:
         with np.load(case.tensors.path) as archive:
@@ -47,6 +52,8 @@ def _generate(case: Case, tensor: Tensor, which: Pass, seed: list[int]) -> Array
             block[:] = _quantised(tensor, tensor.quant, random, block.size, extreme=which == "integer")
         elif which == "integer":
             block[:] = _integers(tensor, random, block.size, case.op.exact_on_integers())
+            if (share := _nonzero_share(case.op)) < 1 and tensor == case.op.inputs()[0]:
+                block[random.random(block.size, np.float32) > share] = 0
         else:
             block[:] = _reals(tensor, random, block.size)
 
@@ -61,6 +68,13 @@ def _integers(tensor: Tensor, random: np.random.Generator, size: int, exact: boo
     # Weights of an inexact op keep their size, or a recurrent one would amplify every rounding error.
     step = 1.0 if exact or not tensor.constant else max(tensor.spread / 2, FLOAT16.smallest_normal)
     return np.asarray(np.multiply(values, step, dtype=tensor.dtype.numpy))
+
+
+def _nonzero_share(op: Op) -> float:
+    """A narrow type holds only small integers, so a long sum in one stays exact only if most of its terms are zero."""
+    if not op.multiplies or not op.sum_type.is_narrow_float:
+        return 1.0
+    return (_SEVEN_DEVIATIONS * op.sum_type.unit_roundoff) ** -2 / op.terms()
 
 
 def _reals(tensor: Tensor, random: np.random.Generator, size: int) -> Array:

@@ -55,6 +55,10 @@ class DType(str):
     def smallest_normal(self) -> float:
         return float(ml_dtypes.finfo(self.numpy).smallest_normal)
 
+    @cached_property
+    def largest(self) -> float:
+        return float(ml_dtypes.finfo(self.numpy).max)
+
     @property
     def is_narrow_float(self) -> bool:
         """Whether it is stored with less precision than float32, in which kernels compute."""
@@ -67,6 +71,7 @@ class DType(str):
 
 FLOAT32 = DType("float32", "float", np.float32)
 FLOAT16 = DType("float16", "float", np.float16)
+BFLOAT16 = DType("bfloat16", "float", ml_dtypes.bfloat16)
 UINT8 = DType("uint8", "int", np.uint8)
 INT8 = DType("int8", "int", np.int8)
 INT32 = DType("int32", "int", np.int32)

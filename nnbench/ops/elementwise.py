@@ -23,6 +23,7 @@ class Elementwise(QuantisedXY, ImageOp):
 
     name = "elementwise"
     example: ClassVar[dict[str, Any]] = {"channels": 256, "height": 56, "width": 56}
+    pointwise = True
 
     height: Size = Field(1, description="input height")
     width: Size = Field(1, description="input width")
@@ -75,6 +76,12 @@ class Elementwise(QuantisedXY, ImageOp):
         if self.fn in ("silu", "gelu", "gelu_tanh"):
             return np.asarray(np.minimum(np.abs(values["x"]), np.abs(y) + 8))  # x times such a function
         return np.asarray(np.abs(y) / 6) if self.binary else 0.0  # one rounding, either way
+
+    def hard_magnitude(self, values: Arrays, y: Array) -> Array | float:
+        return np.abs(values["x"]) if self.fn in ("silu", "gelu", "gelu_tanh") else self.magnitude(values, y)
+
+    def gain(self) -> float:
+        return 4 * _SPREAD if self.binary else super().gain()
 
     def exact_on_integers(self) -> bool:
         return self.fn in ("add", "mul", "relu", "relu6")

@@ -17,6 +17,8 @@ class Lstm(Op):
 
     name = "lstm"
     example: ClassVar[dict[str, Any]] = {"steps": 32, "input_size": 320, "hidden_size": 320}
+    axis_names = ("step", "sequence", "unit")
+    multiplies = True
 
     batch: Size = Field(1, description="sequences")
     steps: Size = Field(description="length of a sequence")
@@ -46,6 +48,9 @@ class Lstm(Op):
 
     def terms(self) -> int:
         return max(self.input_size, self.hidden_size) + self.hidden_size
+
+    def fewest_terms(self) -> int:
+        return min(self.input_size, self.hidden_size)
 
     def flops(self) -> int:
         weights = 4 * self.hidden_size * (self.input_size + (2 * self.layers - 1) * self.hidden_size)

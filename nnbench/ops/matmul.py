@@ -18,6 +18,8 @@ class Matmul(Op):
 
     name = "matmul"
     example: ClassVar[dict[str, Any]] = {"m": 1024, "n": 1024, "k": 1024}
+    axis_names = ("matrix", "row", "column")
+    multiplies = True
 
     batch: Size = Field(1, description="independent products")
     heads: Size = Field(1, description="multiplies batch, and stays when batch is overridden")
@@ -72,7 +74,11 @@ class Matmul(Op):
 
     def exact_on_integers(self) -> bool:
         largest = (abs(self.alpha) * self.k + abs(self.beta)) * INTEGER_PEAK**2
-        return self.alpha.is_integer() and self.beta.is_integer() and largest <= 2**24
+        whole = abs(self.alpha) == 1 if self.sum_type.is_narrow_float else self.alpha.is_integer()
+        return whole and self.beta.is_integer() and largest <= 2**24
+
+    def gain(self) -> float:
+        return super().gain() * math.sqrt(self.k) * max(1.0, abs(self.alpha))
 
     def output_range(self) -> tuple[float, float]:
         mean, deviation = quant.product_moments(self.offsets("a"), self.offsets("b"), self.k)

@@ -1,12 +1,12 @@
 """Layer and RMS normalisation."""
 
-import math
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field
 
 from nnbench import schema
+from nnbench.ops.arithmetic import positive_sum_growth
 from nnbench.ops.base import Op
 from nnbench.ops.tensor import Array, Arrays, Tensor
 from nnbench.schema import Size, choice
@@ -38,8 +38,18 @@ class Norm(Op):
     def terms(self) -> int:
         return self.channels
 
-    def error_growth(self) -> float:
-        return math.sqrt(self.channels) / 2
+    def error_growth(self, values: Arrays) -> Array:
+        return positive_sum_growth(np.square(self._moments(values["x"])[0]), 1, self.sum_type)
+
+    def hard_growth(self, values: Arrays) -> Array:
+        """Terms round one way once the sum's last place is wider than their spread.
+
+        The textbook bound would let through a variance that is found by subtracting the squared mean.
+        """
+        x = values["x"]
+        last_place = self.sum_type.unit_roundoff * np.abs(x).sum(axis=1, keepdims=True)
+        alike = np.minimum(1.0, last_place**2 / (x.var(axis=1, keepdims=True) + 1e-300))
+        return np.asarray(2 * self.error_growth(values) + self.channels * alike / 2)
 
     def flops(self) -> int:
         return (7 if self.form == "layer" else 4) * self.output().size

@@ -1,5 +1,6 @@
 """A change of shape, which in NHWC moves every element."""
 
+import math
 from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
@@ -23,6 +24,13 @@ class Reshape(QuantisedXY, ImageOp):
     out_channels: Size = Field(description="output channels")
     out_height: Size = Field(description="output height")
     out_width: Size = Field(description="output width")
+
+    @classmethod
+    def fitted(cls, sizes: dict[str, Any]) -> dict[str, Any]:
+        total = sizes["channels"] * sizes["height"] * sizes["width"]
+        height = math.gcd(total, sizes["out_height"])
+        width = math.gcd(total // height, sizes["out_width"])
+        return {"out_channels": total // height // width, "out_height": height, "out_width": width}
 
     def output(self) -> Tensor:
         return self.image("y", self.out_channels, self.out_height, self.out_width)

@@ -56,6 +56,10 @@ class Resize(QuantisedXY, ImageOp):
     def flops(self) -> int:
         return 0 if self.only_selects() else 9 * self.output().size
 
+    def least_work(self) -> tuple[float, float]:
+        x, y = self.inputs()[0], self.output()
+        return 0.0, min(x.nbytes, y.nbytes) + y.nbytes
+
     def only_selects(self) -> bool:
         return self.interpolation == "nearest"
 

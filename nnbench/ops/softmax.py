@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
+from nnbench.ops.arithmetic import SUM_ERROR, positive_sum_growth
 from nnbench.ops.base import ImageOp
 from nnbench.ops.quant import Quant, QuantisedXY
 from nnbench.ops.tensor import Array, Arrays, Tensor
@@ -17,6 +18,7 @@ class Softmax(QuantisedXY, ImageOp):
 
     name = "softmax"
     example: ClassVar[dict[str, Any]] = {"channels": 1000}
+    row_axes = (1,)
 
     height: Size = Field(1, description="input height")
     width: Size = Field(1, description="input width")
@@ -31,8 +33,11 @@ class Softmax(QuantisedXY, ImageOp):
     def terms(self) -> int:
         return self.channels
 
-    def error_growth(self) -> float:
-        return math.sqrt(self.channels) / 2
+    def error_growth(self, values: Arrays) -> Array:
+        return positive_sum_growth(np.exp(self._below_peak(values["x"])), 1, self.sum_type)
+
+    def gain(self) -> float:
+        return super().gain() * max(1.0, abs(self.logit_scale))
 
     def flops(self) -> int:
         return 5 * self.output().size
@@ -48,6 +53,14 @@ class Softmax(QuantisedXY, ImageOp):
         if math.frexp(abs(self.logit_scale))[0] != 0.5:
             reach += np.abs(self.logit_scale * values["x"])
         return np.where(y > 0, y * (2 + reach / 2), 0.0)
+
+    def hard_magnitude(self, values: Arrays, y: Array) -> Array:
+        # A sound kernel may scale and round the logits before it takes their peak off.
+        logits, slip = np.abs(self.logit_scale * values["x"]), 4 * self.sum_type.unit_roundoff
+        most = np.exp(np.minimum(self._below_peak(values["x"]) + 2 * slip * logits.max(axis=1, keepdims=True), 0))
+        rise = most * y.max(axis=1, keepdims=True) - y
+        own = y * 2 * logits.max(axis=1, keepdims=True)
+        return np.asarray(2 * y + np.maximum(own, rise / slip) * SUM_ERROR / (SUM_ERROR + self.channels))
 
     def staged(self, values: Arrays, y: Array) -> Array | float:
         return 0.0 if self.logit_scale == 1 else 2 * y * np.abs(self.logit_scale * values["x"]).max()

@@ -23,6 +23,8 @@ _SCALE_CYCLE = (1.0, 0.625, 0.875, 0.5, 0.75)
 
 
 class Weighted(QuantisedXY, Op):
+    multiplies = True
+
     bias: Flag = Field(True, description="add one value to each output channel")
     activation: Annotated[Activation, choice(Activation)] = Field("none", description="none, relu or relu6")
     w_scale: Scales = None

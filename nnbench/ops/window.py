@@ -89,6 +89,16 @@ class WindowOp(ImageOp):
         rows, columns = self.axes()
         return rows.out, columns.out
 
+    def least_work(self) -> tuple[float, float]:
+        """Taps may fall on padding, and a stride may step over pixels."""
+        on_image = read = 1.0
+        for axis in self.axes():
+            reached = [each[0].stop - each[0].start for each in map(axis.reach, range(axis.kernel)) if each]
+            on_image *= sum(reached) / (axis.kernel * axis.out)
+            read *= max(reached, default=0) / axis.size
+        x, *constants = (each.nbytes for each in self.inputs())
+        return self.flops() * on_image, x * read + sum(constants) * on_image + self.output().nbytes
+
     def taps(self) -> Iterator[tuple[int, int, Region, Region]]:
         """Each tap that falls on the image: its row and column, and its regions of y and of x."""
         rows, columns = ([(tap, axis.reach(tap)) for tap in range(axis.kernel)] for axis in self.axes())

@@ -22,6 +22,10 @@ from nnbench.results.records import LINE, Dropped, HostRecord, Record, Round, Ru
 First = TypeVar("First", bound=Start)
 Entry = TypeVar("Entry", bound=Record)
 
+_UNCOMPARED = {"tensors", "parameters"}
+_UNSET = {"strict": False, "sanitize": False}
+"""Options that a journal may be older than."""
+
 
 class BaseJournal(ABC, Generic[First, Entry]):
     """Any command's journal. It keeps its records in memory too; with no path, only there."""
@@ -61,15 +65,15 @@ class BaseJournal(ABC, Generic[First, Entry]):
         return journal
 
     @classmethod
+    def read(cls, csv: Path) -> Self:
+        if not (whole := _whole_lines(path := csv.with_suffix(".jsonl"))).strip():
+            raise InputError(f"{csv}: its journal, {path}, is missing or empty; restore it")
+        return cls._parse(whole, path, csv)
+
+    @classmethod
     def resume(cls, start: First, csv: Path) -> Self:
         """Continue an earlier run of the same plan, or begin one if there is none."""
-        path = csv.with_suffix(".jsonl")
-        try:
-            data = path.read_bytes() if path.exists() else b""
-        except OSError as error:
-            raise InputError(f"{path}: cannot be read: {error.strerror}") from None
-        whole = data[: data.rfind(b"\n") + 1]  # a kill or a full disk may have torn the last line
-        if not whole.strip():
+        if not (whole := _whole_lines(path := csv.with_suffix(".jsonl"))).strip():
             if csv.exists():
                 raise InputError(f"{csv} cannot be resumed without its journal, {path}; restore that, or use --force")
             return cls.create(start, csv)
@@ -140,7 +144,8 @@ class Journal(BaseJournal[Start, RunEntry]):
         if len(old.cases) != len(new.cases):
             return f"{len(old.cases)} cases, not {len(new.cases)}"
         for before, now in zip(old.cases, new.cases, strict=True):
-            if before.model_dump(exclude={"tensors"}) != now.model_dump(exclude={"tensors"}):
+            # The id stands for the parameters, to which a later release may add one with a default.
+            if before.model_dump(exclude=_UNCOMPARED) != now.model_dump(exclude=_UNCOMPARED):
                 return f"other cases ({before.case} was {before.case_id}, with a count of {before.count})"
         return ""
 
@@ -194,14 +199,22 @@ def claim(output: str, workload: str, overwrite: bool) -> Iterator[Path]:
             lock.release()
 
 
+def _whole_lines(path: Path) -> bytes:
+    try:
+        data = path.read_bytes() if path.exists() else b""
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    return data[: data.rfind(b"\n") + 1]  # a kill or a full disk may have torn the last line
+
+
 def _difference(old: Start, new: Start) -> str:
     if old.nnbench_version != new.nnbench_version:
         return f"nnbench {old.nnbench_version}"
     if old.cluster != new.cluster:
         return {"": "no --cluster", "whole": "--cluster and no --split", "split": "--cluster and --split"}[old.cluster]
-    for key, value in old.settings.items():
+    for key, value in (_UNSET | old.settings).items():
         # A longer time-out changes no measurement.
-        if key != "timeout" and value != new.settings.get(key):
+        if key != "timeout" and value != (_UNSET | new.settings).get(key):
             return f"{key} {value}, not {new.settings.get(key)}"
     if old.targets != new.targets:
         names = (

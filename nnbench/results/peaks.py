@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from nnbench.device import Device
 from nnbench.ops import Op
+from nnbench.ops.arithmetic import STRICT
 from nnbench.ops.dtypes import DTYPES, DType, named
 from nnbench.results import store
 from nnbench.results.records import Ceiling
@@ -16,6 +17,12 @@ def rated_as(dtype: DType) -> DType:
 
 
 RATED = tuple(dict.fromkeys(map(rated_as, DTYPES)))
+
+_BEYOND_PEAK = 3.0
+_TRANSFORM_SAVING = 8.0
+"""In multiplications, by Winograd or FFT."""
+_MATH_GAIN = 16.0
+"""Of matrix cores on narrow operands over float32 arithmetic."""
 
 
 class Peak(store.Stored):
@@ -60,6 +67,13 @@ class Roofline:
         reach = max((size for size, _ in ladder if cold or size <= op.bytes_moved()), default=0)
         bandwidth = max(rate for size, rate in ladder if size >= reach)
         return Ceiling(peak_gflops=max(rates), peak_gb_per_s=bandwidth, launch_floor_us=self._launch_us)
+
+
+def least_us(op: Op, ceiling: Ceiling, transform: bool) -> float:
+    """The time below which a row cannot have done its work. It leaves room for what the peaks did not measure."""
+    flops, nbytes = op.least_work()
+    gflops = ceiling.peak_gflops * (_TRANSFORM_SAVING if transform else 1) * (1 if op.math == STRICT else _MATH_GAIN)
+    return max(flops / gflops, nbytes / ceiling.peak_gb_per_s) / 1e3 / _BEYOND_PEAK
 
 
 def _same_chip(peak: Peak, device: Device, threads: int) -> bool:

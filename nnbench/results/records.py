@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from nnbench.device import Device
 from nnbench.errors import InputError
 from nnbench.measure.sampling import Samples
+from nnbench.ops.arithmetic import STRICT, Math
 
 FORMAT = 1
 
@@ -43,6 +44,8 @@ class TargetRecord(Record):
     """The only op that a user's kernel runs."""
     digest: str
     """Of a user's kernel."""
+    math: Math = STRICT
+    """What a user's kernel allows itself."""
 
 
 class Start(Record):
@@ -92,6 +95,18 @@ class Ceiling(Record):
     launch_floor_us: float | None
 
 
+class Tried(Record):
+    """One of a search's candidates."""
+
+    variant: str
+    settings: str
+    status: Status | Literal["unchecked"]
+    """Of the built-in kernels' candidates, only those that led the search are checked."""
+    message: str
+    time_us: float | None
+    """The least that the search saw, even if the results then proved wrong."""
+
+
 class Round(Record):
     """One case on one target in one process. `case` and `target` index the journal's lists."""
 
@@ -116,6 +131,12 @@ class Round(Record):
     download_us: float | None = None
     samples: Samples | None = None
     ceiling: Ceiling | None = None
+    least_us: float | None = None
+    """A shorter time is impossible, by the stored peaks."""
+    note: str = ""
+    warnings: dict[str, str] = Field(default_factory=dict)
+    """Those about its results, each with its details."""
+    candidates: list[Tried] = Field(default_factory=list)
 
 
 RunEntry = Round | HostRecord | Dropped

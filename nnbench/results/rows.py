@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from nnbench.measure.summary import summarise
+from nnbench.ops.arithmetic import MATHS, STRICT
 from nnbench.results.columns import COLUMNS
 from nnbench.results.journal import Journal
 from nnbench.results.records import CaseRecord, Ceiling, Round, TargetRecord
@@ -50,6 +51,7 @@ def _identity(journal: Journal, case: CaseRecord, target: TargetRecord) -> dict[
         "threads": journal.hosts[target.host].threads if start.cluster else start.settings["threads"],
         **case.model_dump(include={"workload", "case", "case_id", "op", "count"}),
         **case.parameters,
+        "math": max(case.parameters.get("math", STRICT), target.math, key=MATHS.index),
         "tensors": case.tensors or None,
         **device_columns(target),
         "implementation": target.implementation,
@@ -63,7 +65,8 @@ def _outcome(case: CaseRecord, rounds: list[Round]) -> dict[str, Any]:
     def given(key: str) -> list[Any]:
         return [value for each in rounds if (value := getattr(each, key)) not in (None, "")]
 
-    row: dict[str, Any] = {"status": last.status, "message": last.message or None, "tuned": first.tuned}
+    row: dict[str, Any] = {"status": last.status, "tuned": first.tuned}
+    doubts, warnings = dict(first.warnings), []
     # A library may choose another algorithm in each process.
     row |= {
         key: "; ".join(dict.fromkeys(given(key))) or None for key in ("variant", "settings", "kernel_hash", "tolerance")
@@ -77,12 +80,17 @@ def _outcome(case: CaseRecord, rounds: list[Round]) -> dict[str, Any]:
         row |= asdict(summary) | {
             "rounds": len(rounds),
             "round_medians_us": " ".join(f"{median:.6g}" for median in summary.round_medians_us),
-            "warnings": " ".join(summary.warnings) or None,
             "gflops": case.flops / summary.median_us / 1e3,
             "gb_per_s": case.bytes / summary.median_us / 1e3,
         }
         if last.ceiling:
             row |= _roofline(case, last.ceiling, summary.median_us)
+        if last.least_us and summary.median_us < last.least_us:
+            doubts["impossible"] = f"the stored peaks allow no less than {last.least_us:.3g} us"
+        warnings = summary.warnings
+    details = [first.note, *(f"{name}: {each}" for name, each in doubts.items())]
+    row["message"] = last.message or "; ".join(filter(None, details)) or None
+    row["warnings"] = " ".join([*doubts, *warnings]) or None
     rounded = {key: float(f"{value:.6g}") for key, value in row.items() if isinstance(value, float)}
     return row | rounded | {"err_ratio": row["err_ratio"]}  # rounding must not bring a ratio above 1 back to 1
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import ConfigDict, Field
 
 from nnbench.results import store
-from nnbench.results.records import Record
+from nnbench.results.records import Record, Tried
 
 
 class TuningKey(Record):
@@ -21,7 +21,7 @@ class TuningKey(Record):
     """A digest of the kernels."""
     case_id: str
     conditions: str
-    """Pinned settings, cache mode, a CPU's threads, and the user's tolerance."""
+    """Pinned settings, cache mode, a CPU's threads, the user's tolerance, and `strict`."""
 
 
 class Winner(store.Stored):
@@ -39,6 +39,7 @@ class Winner(store.Stored):
     failed: int
     budget: float | None
     """The search's seconds, or None if it tried everything."""
+    candidates: list[Tried] = Field(default_factory=list)
 
 
 class TuningCache:

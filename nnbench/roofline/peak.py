@@ -9,7 +9,7 @@ from typing import Any, get_args
 import numpy as np
 
 from nnbench import host
-from nnbench.backends.compute.device import PlanProgram
+from nnbench.backends.compute.program import PlanProgram
 from nnbench.device import Device
 from nnbench.job.job import Job, prepare
 from nnbench.job.observer import Observer

@@ -21,9 +21,9 @@ class RowFiles:
         self._options, self._backend, self._numbers = options, target.device.backend, count(1)
         self._stem = f"{case.id}.{_target_name(target, targets)}"
 
-    def save_tensors(self, tensors: Arrays) -> None:
+    def save_tensors(self, tensors: Arrays, kind: str = "") -> None:
         if self._options.save_tensors:
-            with storing(path := Path(self._options.save_tensors, f"{self._stem}.npz")):
+            with storing(path := Path(self._options.save_tensors, f"{self._stem}{kind}.npz")):
                 np.savez(path, **tensors)  # type: ignore[arg-type]
 
     def emit_source(self, launch: Launch) -> None:

@@ -10,13 +10,12 @@ from nnbench.job.targets import Target
 from nnbench.measure.summary import summarise
 from nnbench.ops.data import passes
 from nnbench.results.journal import Journal
-from nnbench.results.peaks import Roofline, stored
+from nnbench.results.peaks import Roofline, least_us, stored
 from nnbench.results.records import Round
 from nnbench.runner.files import RowFiles
-from nnbench.runner.trial import Trial
+from nnbench.runner.trial import Trial, pools_for
 from nnbench.tuning.tuner import Choice, Tuner
-from nnbench.workers.pool import Pool
-from nnbench.workers.service import Service
+from nnbench.workers.process import Failure
 
 GROUP_CASES = 250
 _KEPT_BYTES = 12
@@ -26,9 +25,10 @@ _KEPT_BYTES = 12
 class Rounds:
     def __init__(self, job: Job, targets: Sequence[Target], journal: Journal, observer: Observer) -> None:
         self._job, self._targets, self._journal, self._observer = job, targets, journal, observer
-        self._pool = Pool(Service, job.options, observer.printed)
+        self._pools = pools_for(job, targets, observer)
         """By target. A user's kernel has a worker of its own, so that it cannot spoil a built-in row."""
         self._tuner = Tuner(job, observer)
+        self.latest: Trial | None = None
         peaks = stored()
         self._rooflines = [Roofline(target.device, job.threads, peaks) for target in targets]
 
@@ -45,7 +45,8 @@ class Rounds:
                     self._round(round_, oracles, recorded)
                 finally:
                     self._tuner.rest()
-                    self._pool.close()
+                    for pool in self._pools:
+                        pool.close()
 
     def _groups(self) -> Iterator[list[int]]:
         """Cases whose references fit in memory together, since each is kept until its last round."""
@@ -63,7 +64,7 @@ class Rounds:
     def _round(self, round_: int, oracles: dict[int, Oracle], recorded: Callable[[], None]) -> None:
         targets = range(len(self._targets))
         due = {case: [target for target in targets if self._due(case, target, round_)] for case in oracles}
-        self._pool.open({target: self._targets[target].device for waiting in due.values() for target in waiting})
+        self._pools[0].open({target: self._targets[target].device for waiting in due.values() for target in waiting})
         for case, waiting in due.items():
             # Who goes first changes with each case and round, so that drift favours no target.
             turn = (case + round_) % max(1, len(waiting))
@@ -79,12 +80,19 @@ class Rounds:
         index, target = record.target, self._targets[record.target]
         self._observer.working(oracle.case, target, record.round)
         files = RowFiles(self._job.options, oracle.case, target, self._targets)
-        trial = Trial(self._job, oracle, target, record, self._observer, files)
+        self.latest = trial = Trial(self._job, oracle, target, record, self._observer, files)
         earlier = self._journal.rounds.get((record.case, index))
         choice = Choice(earlier[0].wanted, earlier[0].tuned) if earlier else self._tuner.choose(oracle, target)
         record.wanted, record.tuned = dict(choice.wanted), choice.tuned
-        record.ceiling = self._rooflines[index].ceiling(oracle.case.op, self._job.options.cache == "cold")
-        trial.run(self._pool, choice.wanted)
+        record.candidates = list(choice.candidates)
+        record.ceiling = self._rooflines[index].ceiling(op := trial.oracle.case.op, self._job.options.cache == "cold")
+        trial.run(self._pools, choice.wanted)
+        if record.ceiling and trial.built:
+            record.least_us = least_us(op, record.ceiling, bool(trial.built.amplification))
+        if target.kernel and (faulty := choice.faulty()):
+            record.warnings["wrong_candidate"] = faulty
+            if self._job.options.strict:
+                trial.fail(Failure("wrong", f"wrong_candidate: {faulty}"))
         return record
 
     def _applies(self, case: int, target: int) -> bool:

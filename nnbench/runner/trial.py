@@ -1,47 +1,61 @@
-"""One round of one case on one target: build, check, and only then time."""
+"""One round of one case on one target: build, check, time, and check again."""
 
-from contextlib import ExitStack
-
-import numpy as np
+from collections.abc import Sequence
+from contextlib import suppress
 
 from nnbench import host
+from nnbench.backends.registry import sanitizer_of
 from nnbench.errors import Unsupported
+from nnbench.examination import Evidence, Examination
 from nnbench.job.job import Job
 from nnbench.job.observer import Observer
 from nnbench.job.oracle import Oracle
 from nnbench.job.targets import Target
 from nnbench.kernels.core.launch import Settings
-from nnbench.measure.check import check
-from nnbench.ops.data import Pass, make_inputs, passes
+from nnbench.ops.data import passes
 from nnbench.ops.tensor import Arrays
 from nnbench.results.records import Round
+from nnbench.runner.evidence import failing_tensors
 from nnbench.runner.files import RowFiles
 from nnbench.workers.pool import Pool
-from nnbench.workers.process import Failure
-from nnbench.workers.service import Built, Output, Service
+from nnbench.workers.process import Failure, Worker
+from nnbench.workers.service import Built, Service
 
 _SHOWN_ELEMENTS = 256
+_HARMLESS = ("values", "fragile", "biased")
+
+
+def pools_for(job: Job, targets: Sequence[Target], observer: Observer) -> list[Pool[Service]]:
+    """One, unless a sanitizer has several tools, each of which needs its own workers."""
+    count = max((_watches(job, target) for target in targets), default=1)
+    return [Pool(Service, job.options, observer.printed, watch) for watch in range(count)]
+
+
+def _watches(job: Job, target: Target) -> int:
+    sanitizer = sanitizer_of(target.device) if job.options.sanitize else None
+    return len(sanitizer.watches()) if sanitizer else 1
 
 
 class Trial:
     def __init__(
         self, job: Job, oracle: Oracle, target: Target, record: Round, observer: Observer, files: RowFiles
     ) -> None:
-        self._job, self._oracle, self._target, self._observer, self._files = job, oracle, target, observer, files
-        self._case, self.record = oracle.case, record
+        self._job, self.target, self._observer, self._files = job, target, observer, files
+        self.case, self.oracle, self.record = oracle.case, oracle.for_target(target), record
+        self.examination: Examination | None = None
+        self.failure: Failure | None = None
+        self.built: Built | None = None
 
-    def run(self, pool: Pool[Service], wanted: Settings) -> None:
+    def run(self, pools: Sequence[Pool[Service]], wanted: Settings, trusting: bool = False) -> None:
+        """A fault may spoil a worker for the next case. Only a `trusting` trial keeps one after wrong values."""
+        worker = None
         try:
-            self._worker = worker = pool.worker(self.record.target, self._target.device)
-            self._oracle.require_reference()
-            building = worker.submit(Service.build, self._case, self._target.kernel, wanted)
-            built = building.result(heard=self._files.emit_source)
-            with ExitStack() as unless_ok:
-                unless_ok.callback(worker.close)  # whatever went wrong may have spoiled it for the next case
-                self._check_and_time(built)
-                if self.record.status == "ok":
-                    worker.call(Service.unload)
-                    unless_ok.pop_all()
+            for pool in pools[: _watches(self._job, self.target)]:
+                worker = pool.worker(self.record.target, self.target.device)
+                self.oracle.require_reference()
+                building = worker.submit(Service.build, self.oracle.case, self.target.kernel, wanted)
+                self._check_and_time(worker, building.result(heard=self._files.emit_source))
+                _unload(worker)
         except Unsupported as error:
             self.fail(Failure("unsupported", str(error)))
         except MemoryError:
@@ -50,56 +64,76 @@ class Trial:
             if failure.status == "compile_error":
                 self._observer.printed(failure.detail)
             self.fail(failure)
+        if self.failure and self.built and worker:
+            with suppress(Failure):
+                _unload(worker) if trusting and self.failure.kind in _HARMLESS else worker.close()
+        if self.examination:
+            self._conclude(self.examination)
 
     def fail(self, failure: Failure) -> None:
         record = self.record
         if record.status == "ok":  # the first fault is the one to report
-            record.status, record.message, record.samples = failure.status, failure.line, None
+            record.status, record.message, record.samples, self.failure = failure.status, failure.line, None, failure
 
-    def _check_and_time(self, built: Built) -> None:
-        record, options = self.record, self._job.options
+    def _check_and_time(self, worker: Worker[Service], built: Built) -> None:
+        record, options, self.built = self.record, self._job.options, built
         self._observer.printed(built.log)
-        self._describe(built)
-
+        self.examination = examination = Examination(worker, self.oracle, options)
+        # A sanitizer is too slow for more than one pass.
+        first = record.round == 0 and not (options.sanitize and sanitizer_of(self.target.device))
         # A fresh process may pick another algorithm, so every round checks the inputs that it times.
-        timed = passes(self._case)[-1]
-        for which in passes(self._case) if record.round == 0 else (timed,):
-            output = self._worker.call(Service.check, which, options.seed)
-            if not record.first_run_us:
-                self._describe(output.built)
-            record.first_run_us = record.first_run_us or output.run_seconds * 1e6
-            record.upload_us, record.download_us = output.upload_seconds * 1e6, output.download_seconds * 1e6
-            self._judge(output, which)
-        if record.round == 0:
-            self._keep_tensors(timed, output.values)
-        if record.status == "ok" and not options.check_only:
+        examination.ordinary(only_timed=not first)
+        if not options.check_only:
             host.settle()
-            record.samples, after = self._worker.call(Service.sample, options)
+            record.samples, after = worker.call(Service.sample, options)
             if after:
-                self._judge(after, timed, "after repeated runs, ")
+                examination.after_timing(after)
+        if first:
+            examination.in_depth(timed=not options.check_only)
 
-    def _describe(self, built: Built) -> None:
-        record = self.record
+    def _conclude(self, examination: Examination) -> None:
+        record, outputs = self.record, list(examination.outputs.values())
+        assert self.built
+        self.built = built = outputs[0].built if outputs else self.built
         record.variant, record.settings, record.kernel_hash = built.variant, built.settings, built.kernel_hash
-        record.compile_ms = built.seconds * 1e3
-        record.tolerance = str(self._job.tolerance or ("derived (transform)" if built.amplification else "derived"))
+        record.compile_ms, record.note = built.seconds * 1e3, built.note
+        reasons = ", ".join(["transform"] * bool(built.amplification) + ["toward zero"] * examination.truncates)
+        record.tolerance = str(self._job.tolerance or (f"derived ({reasons})" if reasons else "derived"))
+        record.warnings |= examination.warnings
+        if outputs:
+            record.first_run_us = outputs[0].run_seconds * 1e6
+            record.upload_us, record.download_us = outputs[-1].upload_seconds * 1e6, outputs[-1].download_seconds * 1e6
+            record.max_abs_err, record.err_ratio = examination.max_abs_err, examination.err_ratio
+        if self._job.options.verbose or self._job.options.save_tensors:
+            self._keep_tensors(examination)
 
-    def _judge(self, output: Output, which: Pass, when: str = "") -> None:
-        record, verdict = self.record, check(output.values, self._oracle.expected(which), output.built.amplification)
-        record.max_abs_err = max(record.max_abs_err or 0.0, verdict.max_abs_err)
-        record.err_ratio = max(record.err_ratio or 0.0, np.inf if output.violation else verdict.err_ratio)
-        if faults := [fault for fault in (output.violation, verdict.message) if fault]:
-            self.fail(Failure("wrong", when + "; ".join(faults)))
+    def _keep_tensors(self, examination: Examination) -> None:
+        if self.failure:
+            if self.failure.fatal and examination.evidence:
+                self._keep_evidence(examination.evidence)
+        elif self.record.round == 0:
+            timed = passes(self.oracle.case)[-1]
+            tensors, expected = (
+                self.oracle.inputs(timed) | examination.outputs[timed].values,
+                self.oracle.expected(timed),
+            )
+            self._show(tensors | {f"expected {name}": each for name, each in expected.values.items()})
+            self._files.save_tensors(tensors)
+            if examination.fragile:
+                self._files.save_tensors(failing_tensors(examination.fragile, self.oracle), ".fragile")
 
-    def _keep_tensors(self, which: Pass, outputs: Arrays) -> None:
-        options = self._job.options
-        small = options.verbose and any(each.size <= _SHOWN_ELEMENTS for each in outputs.values())
-        if not small and not options.save_tensors:
-            return
-        tensors = make_inputs(self._case, which, options.seed) | outputs
-        if small:
-            expected = {f"expected {name}": each for name, each in self._oracle.expected(which).values.items()}
-            for name, values in (tensors | expected).items():
+    def _keep_evidence(self, evidence: Evidence) -> None:
+        expected = {f"expected {name}": each for name, each in self.oracle.expected(evidence.which).values.items()}
+        self._show(self.oracle.inputs(evidence.which) | evidence.got | expected)
+        self._files.save_tensors(failing_tensors(evidence, self.oracle))
+
+    def _show(self, tensors: Arrays) -> None:
+        if self._job.options.verbose and any(each.size <= _SHOWN_ELEMENTS for each in self.oracle.case.op.outputs()):
+            for name, values in tensors.items():
                 if values.size <= _SHOWN_ELEMENTS:
                     self._observer.tensor(name, values)
-        self._files.save_tensors(tensors)
+
+
+def _unload(worker: Worker[Service]) -> None:
+    if not worker.closed:
+        worker.call(Service.unload)

@@ -5,16 +5,15 @@ import time
 from collections.abc import Callable, Sequence
 
 from nnbench import host
+from nnbench.examination import Examination
 from nnbench.job.job import Job
 from nnbench.job.oracle import Oracle
 from nnbench.job.targets import Target
 from nnbench.kernels.core.launch import Settings
 from nnbench.kernels.user.file import UserKernel
-from nnbench.measure.check import check
 from nnbench.measure.sampling import sample
 from nnbench.ops.case import Case
-from nnbench.ops.data import Pass, passes
-from nnbench.ops.tensor import Arrays
+from nnbench.ops.data import passes
 from nnbench.options import Config
 from nnbench.tuning.search import Candidate
 from nnbench.workers.pool import Pool
@@ -34,14 +33,13 @@ _GLANCE = {"warmup": 0.0, "min_time": 0.01, "max_time": 0.03, "min_samples": 3, 
 
 
 class CandidateService(Service):
-    """The worker's side. It keeps a case's timed inputs from one candidate to the next."""
-
-    _kept: tuple[str, Arrays] = "", {}
+    """The worker's side."""
 
     def enter(self, case: Case, kernel: UserKernel | None, wanted: Settings, seed: int) -> None:
         """The first launch too, since PoCL compiles then."""
         self.build(case, kernel, wanted)
-        self._timed(lambda: self._program.upload(self._inputs(passes(case)[-1], seed)))
+        inputs = {name: each.copy() for name, each in self._inputs(passes(case)[-1], seed).items()}
+        self._timed(lambda: self._program.upload(inputs))
         self._timed(self._program.run_plainly)
 
     def glance(self, config: Config, best: float) -> float:
@@ -51,14 +49,6 @@ class CandidateService(Service):
         seconds = min(sample(self._program, config.model_copy(update=_GLANCE), self._alive).times_us) / 1e6
         host.settle()
         return seconds
-
-    def _inputs(self, which: Pass, seed: int) -> Arrays:
-        if which != passes(self._case)[-1]:
-            return super()._inputs(which, seed)
-        if self._kept[0] != self._case.id:
-            self._kept = "", {}  # frees the last case's first
-            self._kept = self._case.id, super()._inputs(which, seed)
-        return self._kept[1]
 
 
 class Race:
@@ -98,12 +88,14 @@ class Race:
             for lane, candidate in list(running.items()):
                 best = min(to_beat, *(each.seconds for each in candidates))
                 if seconds := self._answer(lane, lane.submit(CandidateService.glance, options, best)):
-                    candidate.seconds = min(seconds, candidate.seconds)
+                    candidate.least = candidate.seconds = min(seconds, candidate.seconds)
+        for lane in list(running) if self._target.kernel else ():  # the user wants to know of each that is wrong
+            self._passes(oracle, lane)
         leaders = sorted(
             (lane for lane in running if running[lane].seconds < to_beat), key=lambda lane: running[lane].seconds
         )
         winner = next((running[lane] for lane in leaders if self._passes(oracle, lane)), None)
-        for lane in list(running):
+        for lane in [lane for lane in running if not lane.closed]:  # a hard pass may have ended a fragile one
             self._answer(lane, lane.submit(Service.unload))
         return winner
 
@@ -113,14 +105,16 @@ class Race:
 
     def _passes(self, oracle: Oracle, lane: Worker[CandidateService]) -> bool:
         candidate = self._running[lane]
-        for which in () if candidate.checked else reversed(passes(oracle.case)):
-            if not (output := self._answer(lane, lane.submit(Service.check, which, self._job.options.seed))):
-                return False
-            verdict = check(output.values, oracle.expected(which), output.built.amplification)
-            if fault := output.violation or verdict.message:
-                lane.close()
-                self._drop(lane, Failure("wrong", fault))
-                return False
+        if candidate.checked:
+            return True
+        examination = Examination(lane, oracle, self._job.options, self._timeout)
+        try:
+            examination.ordinary()
+            examination.in_depth(timed=True)
+        except Failure as failure:
+            lane.close()
+            self._drop(lane, failure)
+            return False
         candidate.checked = True
         return True
 
@@ -133,7 +127,7 @@ class Race:
 
     def _drop(self, lane: Worker[CandidateService], failure: Failure) -> None:
         candidate = self._running.pop(lane)
-        candidate.seconds = math.inf
+        candidate.seconds, candidate.failure = math.inf, failure
         self._skipped(candidate, failure)
 
     def _open(self, lanes: int) -> list[Worker[CandidateService]]:

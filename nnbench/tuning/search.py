@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 from nnbench.errors import InputError, Unsupported
 from nnbench.kernels.core.launch import Plan, Settings
+from nnbench.results.records import Tried
+from nnbench.workers.process import Failure
 
 _RANK_PENALTY = 0.04
 """How much slower each later option of a choice is expected to be than the one before it."""
@@ -30,6 +32,19 @@ class Candidate:
     seconds: float = math.nan
     """Infinite if it failed."""
     checked: bool = False
+    least: float | None = None
+    """Its time, which a failure does not erase."""
+    failure: Failure | None = None
+
+    def record(self) -> Tried:
+        failure, plan = self.failure, self.plan
+        return Tried(
+            variant=plan.variant,
+            settings=plan.describe(),
+            status=failure.status if failure else "ok" if self.checked else "unchecked",
+            message=failure.line if failure else "",
+            time_us=self.least and float(f"{self.least * 1e6:.6g}"),
+        )
 
     def relative_to(self, best: float) -> float:
         if math.isnan(self.seconds):

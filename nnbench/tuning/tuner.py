@@ -3,6 +3,7 @@
 import math
 import shlex
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from nnbench.kernels import planning
 from nnbench.kernels.core.launch import Settings
 from nnbench.ops.case import Case
 from nnbench.ops.data import passes
+from nnbench.ops.hard import HARD
+from nnbench.results.records import Tried
 from nnbench.results.tuning_cache import TuningCache, TuningKey, Winner
 from nnbench.tuning.race import CandidateService, Race
 from nnbench.tuning.search import Candidate, Search
@@ -24,11 +27,22 @@ from nnbench.workers.process import Failure
 
 _FINALISTS, _FINAL_TURNS = 3, 3
 """The fastest few meet again, taking turns, since the machine may have been busier for some than for others."""
+_MOST_LISTED = 4
 
 
 class Choice(NamedTuple):
     wanted: Settings
     tuned: bool
+    candidates: Sequence[Tried] = ()
+
+    def faulty(self) -> str:
+        """The candidates that were wrong or crashed, if any were."""
+        if not (bad := [each for each in self.candidates if each.status in ("wrong", "crashed")]):
+            return ""
+        listed = ", ".join(f"[{each.settings}]" for each in bad[:_MOST_LISTED]) + " and more" * (
+            len(bad) > _MOST_LISTED
+        )
+        return f"{len(bad)} of {len(self.candidates)} candidates failed: {listed}; the first: {bad[0].message}"
 
 
 class Tuner:
@@ -44,23 +58,26 @@ class Tuner:
             return Choice(pinned, False)
         key = self._key(case, target, pinned)
         if options.retune or not (winner := self._cache.find(key, options.tune_time)):
-            winner = None
+            winner, tried = None, list[Candidate]()
             with suppress(Unsupported, Failure, MemoryError):  # the row's own trial meets the same, and reports it
-                winner = self._search(oracle, target, pinned, key)
+                winner = self._search(oracle.for_target(target), target, pinned, key, tried)
             if not winner:
-                return Choice(pinned, False)
+                return Choice(pinned, False, [each.record() for each in tried])
             self._observer.tuned(case, target, winner)
             try:
                 self._cache.add(winner)
             except StorageError as error:
                 self._observer.note(f"{error}; the winner serves this run only")
-        return Choice(winner.wanted, True)
+        return Choice(winner.wanted, True, winner.candidates)
 
     def rest(self) -> None:
         """End the search's workers."""
         self._pool.close()
 
-    def _search(self, oracle: Oracle, target: Target, pinned: Settings, key: TuningKey) -> Winner | None:
+    def _search(
+        self, oracle: Oracle, target: Target, pinned: Settings, key: TuningKey, tried: list[Candidate]
+    ) -> Winner | None:
+        """Each candidate that has raced is added to `tried`."""
         case, budget = oracle.case, self._job.options.tune_time
         oracle.require_reference()
         race = Race(self._job, self._pool, target, self._skipped)
@@ -69,12 +86,13 @@ class Tuner:
         candidates = search.take(lanes)
         if len(candidates) == 1 and search.exhausted:
             return None
-        for which in passes(case):
+        for which in (*passes(case), *HARD):
             oracle.expected(which)
 
         start, races, best = time.monotonic(), 0, None
         while candidates:
             best, races = race.run(oracle, candidates, best.seconds if best else math.inf) or best, races + 1
+            tried += candidates
             # Room is left for one more race and the final.
             candidates = search.take(lanes) if (time.monotonic() - start) * (1 + 1.5 / races) < budget else []
         if not best:
@@ -94,12 +112,14 @@ class Tuner:
             tried=len(search.tried),
             failed=sum(math.isinf(each.seconds) for each in search.tried),
             budget=None if search.exhausted else budget,
+            candidates=[each.record() for each in tried],
         )
 
     def _key(self, case: Case, target: Target, pinned: Settings) -> TuningKey:
         job, device = self._job, target.device
         threads = job.threads if device.kind == "cpu" else None
         conditions = {**pinned, "cache": job.options.cache, "tolerance": job.tolerance, "threads": threads}
+        conditions["strict"] = job.options.strict
         return TuningKey(
             backend=device.backend,
             device=device.name,

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
 from nnbench import host
-from nnbench.backends.registry import registered
+from nnbench.backends.registry import registered, sanitizer_of
+from nnbench.backends.sanitizers import Sanitizer
 from nnbench.device import Device, Kind
 from nnbench.errors import InputError, shown, suggest
 from nnbench.options import Config
@@ -29,11 +30,19 @@ def parse_request(text: str) -> Request:
     return Request(backend, device or ("all" if registered()[backend].devices_option else ""))
 
 
+def _simulator(backend: str, config: Config) -> Sanitizer | None:
+    """The sanitizer, if one is wanted and takes the place of the backend's drivers."""
+    sanitizer = registered()[backend].sanitizer
+    return sanitizer if config.sanitize and sanitizer and sanitizer.device else None
+
+
 class _Lister:
     """Lists the backends' devices side by side. The worker that listed them also serves its backend's first probe."""
 
     def __init__(self, pool: Pool[Service], backends: Iterable[str], config: Config) -> None:
-        replies = {name: pool.worker(name).submit(Service.devices, name, config) for name in dict.fromkeys(backends)}
+        for name in (backends := dict.fromkeys(backends)):
+            pool.start(name, sanitizer=_simulator(name, config))
+        replies = {name: pool.ready(name).submit(Service.devices, name, config) for name in backends}
         self._pool, self._unused = pool, {name: name for name in replies}
         self.found: dict[str, list[Device] | str] = {}
         """Each backend's devices, or why it has none."""
@@ -60,7 +69,11 @@ def select(requests: Sequence[Request], config: Config, note: Callable[[str], No
     with Pool(Service, config) as pool:
         lister = _Lister(pool, (request.backend for request in requests), config)
         for request in requests:
-            devices = lister.found[request.backend]
+            devices, sanitizer = lister.found[request.backend], registered()[request.backend].sanitizer
+            if sanitizer and devices == sanitizer.missing:
+                raise InputError(sanitizer.missing)
+            if simulator := _simulator(request.backend, config):
+                request = request._replace(device=simulator.device)
             if not isinstance(devices, str):
                 devices = devices if request.device == "all" else _first_working(_best(request, devices), lister, note)
             if not isinstance(devices, str):
@@ -69,7 +82,18 @@ def select(requests: Sequence[Request], config: Config, note: Callable[[str], No
                 raise InputError(f"{request.backend} is not available: {devices}")
             else:
                 note(f"{request.backend} is not available: {devices}")
+    if config.sanitize:
+        _require_sanitizers(chosen, note)
     return list(dict.fromkeys(chosen))
+
+
+def _require_sanitizers(devices: list[Device], note: Callable[[str], None]) -> None:
+    if not [watch for sanitizer in map(sanitizer_of, devices) if sanitizer for watch in sanitizer.watches()]:
+        tools = ", ".join(f"{name} ({each.sanitizer.name})" for name, each in registered().items() if each.sanitizer)
+        raise InputError(f"--sanitize has no tool for these devices; it has one for {tools}")
+    for device in devices:
+        if not sanitizer_of(device):
+            note(f"{device.backend}:{device.index} has no sanitizer, and gets the usual check")
 
 
 def _best(request: Request, devices: list[Device]) -> list[Device]:

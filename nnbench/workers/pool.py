@@ -5,10 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, Self
 
+from nnbench.backends.registry import sanitizer_of
+from nnbench.backends.sanitizers import Sanitizer
 from nnbench.device import Device
 from nnbench.options import Config
 from nnbench.workers.process import START_SECONDS, Failure, Reply, Served, Worker, ignore
 from nnbench.workers.service import Service
+
+_SANITIZER_SLOWNESS = 10
 
 
 class Unopened(Failure):
@@ -34,8 +38,11 @@ class Pool(Generic[Served]):
     A device that could not be opened is not tried again under the same key until the pool has been closed.
     """
 
-    def __init__(self, service: type[Served], config: Config, printed: Callable[[str], None] = ignore) -> None:
-        self._service, self._config, self._printed = service, config, printed
+    def __init__(
+        self, service: type[Served], config: Config, printed: Callable[[str], None] = ignore, watch: int = 0
+    ) -> None:
+        """Under `sanitize`, `watch` picks one of each sanitizer's."""
+        self._service, self._config, self._printed, self._watch = service, config, printed, watch
         self._slots: dict[Hashable, _Slot[Served]] = {}
 
     def __enter__(self) -> Self:
@@ -57,11 +64,14 @@ class Pool(Generic[Served]):
             with suppress(Unopened):
                 self.ready(key)
 
-    def start(self, key: Hashable, device: Device | None = None) -> None:
+    def start(self, key: Hashable, device: Device | None = None, sanitizer: Sanitizer | None = None) -> None:
         """Returns at once. On Linux, the worker dies with the thread that calls this."""
         slot, config = self._slots.get(key), self._config
         if not slot or (slot.worker.closed and not slot.unopened):
-            slot = self._slots[key] = _Slot(Worker(self._service, config.threads or 1, config.timeout, self._printed))
+            sanitizer = sanitizer_of(device) if device and config.sanitize else sanitizer
+            timeout = config.timeout * (_SANITIZER_SLOWNESS if sanitizer else 1)
+            worker = Worker(self._service, config.threads or 1, timeout, self._printed, sanitizer, self._watch)
+            slot = self._slots[key] = _Slot(worker)
         if device and not slot.device:
             slot.device, slot.opening = device, slot.worker.submit(Service.open, device, config)
 

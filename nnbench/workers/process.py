@@ -1,5 +1,6 @@
 """The parent's handle on a worker: starts it, calls it with a time-out, and says how it died."""
 
+import math
 import os
 import pickle
 import queue
@@ -10,8 +11,9 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
+from nnbench.backends.sanitizers import Sanitizer
 from nnbench.results.records import Status
 from nnbench.threads import variables
 from nnbench.workers.service import Service, receive
@@ -21,8 +23,11 @@ START_SECONDS = 120.0
 
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from nnbench.workers.service import main; main(sys.argv[1])"
 _OUTPUT_BYTES = 64 * 1024
+_LOOK_SECONDS = 0.25
 
-Served = TypeVar("Served", bound=Service)
+WrongKind = Literal["values", "violation", "depends", "remembers", "sanitizer", "fragile", "biased"]
+
+Served = TypeVar("Served", bound=Service, covariant=True)
 Answer = TypeVar("Answer")
 Arguments = ParamSpec("Arguments")
 
@@ -42,9 +47,24 @@ class Failure(Exception):
         return (errors or lines or [self.status])[0][:500]
 
     @property
+    def kind(self) -> str:
+        """Two failures of one kind may have one cause."""
+        return self.status
+
+    @property
     def fatal(self) -> bool:
         """Whether the worker can no longer be trusted with another call."""
         return self.status not in ("unsupported", "compile_error")
+
+
+class Wrong(Failure):
+    def __init__(self, kind: WrongKind, detail: str) -> None:
+        super().__init__("wrong", detail)
+        self._kind = kind
+
+    @property
+    def kind(self) -> str:
+        return self._kind
 
 
 def ignore(*_: object) -> None:
@@ -66,17 +86,27 @@ class Reply(Generic[Answer]):
 class Worker(Generic[Served]):
     """A call names a method of the worker's service, as in `worker.call(Service.build, case, None)`."""
 
-    def __init__(self, service: type[Served], threads: int, timeout: float, printed: Callable[[str], None]) -> None:
-        """`printed` is given what drivers and kernels print."""
+    def __init__(
+        self,
+        service: type[Served],
+        threads: int,
+        timeout: float,
+        printed: Callable[[str], None],
+        sanitizer: Sanitizer | None = None,
+        watch: int = 0,
+    ) -> None:
+        """`printed` is given what drivers and kernels print. `watch` picks one of the sanitizer's."""
+        self._sanitizer = sanitizer
+        command, watching = sanitizer.watches()[watch] if sanitizer else ((), {})
         self.timeout, self._printed, self._closing = timeout, printed, threading.Lock()
         self._scratch = tempfile.TemporaryDirectory(prefix="nnbench-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - closed by `close`
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT, f"{service.__module__}:{service.__qualname__}", *sys.path],
+            [*command, sys.executable, "-c", _BOOT, f"{service.__module__}:{service.__qualname__}", *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | variables(threads) | {"TMPDIR": self._scratch.name},
+            env=os.environ | variables(threads) | watching | {"TMPDIR": self._scratch.name},
             start_new_session=True,  # Ctrl-C is the parent's to handle
         )
         self._replies: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()
@@ -115,19 +145,32 @@ class Worker(Generic[Served]):
         """The time-out starts again at each sign of life, so it limits one step and not a whole call."""
         kind: Any = "alive"
         while kind == "alive":
-            try:
-                kind, value = self._replies.get(timeout=timeout)
-            except queue.Empty:
-                kind, value = "timeout", f"no answer in {timeout:g} s; if it is only slow, raise --timeout"
+            kind, value = self._next(timeout)
             if kind == "alive" and value is not None:
                 heard(value)
         output = self._output()
+        if self._sanitizer and (report := self._sanitizer.report(output)):
+            self.close()
+            raise Wrong("sanitizer", f"{self._sanitizer.name}: {report}")
         if kind == "ok":
             return value
         failure = Failure(kind, self._death(output) if value is None else value)
         if failure.fatal:
             self.close()
         raise failure
+
+    def _next(self, timeout: float) -> tuple[Any, Any]:
+        """A sanitizer is slow, so its first report ends the wait."""
+        looks = math.ceil(timeout / _LOOK_SECONDS) if self._sanitizer else 1
+        reported = False
+        for _ in range(looks):
+            with suppress(queue.Empty):
+                return self._replies.get(timeout=timeout / looks)
+            if reported:  # by the look before, so it is now written in full
+                break
+            if self._sanitizer:
+                reported = bool(self._sanitizer.report(self._unread()))
+        return "timeout", f"no answer in {timeout:g} s; if it is only slow, raise --timeout"
 
     def close(self) -> None:
         if not self._closing.acquire(blocking=False):
@@ -146,12 +189,15 @@ class Worker(Generic[Served]):
         self._log.close()
         self._scratch.cleanup()  # a killed worker leaves its files behind
 
-    def _output(self) -> str:
+    def _unread(self) -> str:
         self._log.seek(0)
-        if text := (self._log.read(_OUTPUT_BYTES) or b"").decode(errors="replace"):
+        return (self._log.read(-1 if self._sanitizer else _OUTPUT_BYTES) or b"").decode(errors="replace")
+
+    def _output(self) -> str:
+        if text := self._unread():
             self._log.truncate(0)
             self._log.seek(0)  # the worker writes at this same position
-            self._printed(text)
+            self._printed(text[:_OUTPUT_BYTES])
         return text
 
     def _death(self, output: str) -> str:

@@ -13,22 +13,28 @@ from contextlib import suppress
 from functools import partial
 from typing import IO, Any, NamedTuple
 
+import numpy as np
+
 from nnbench import host
 from nnbench.backends import registry
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.common.clocks import ClockWatch, find_gpu
 from nnbench.backends.compute.device import ComputeDevice
+from nnbench.backends.exhibit import Scene, rendered
 from nnbench.device import Device
 from nnbench.errors import CompileError, Crashed, Unavailable, Unsupported
 from nnbench.kernels.core.launch import Limits, Settings
 from nnbench.kernels.user.file import UserKernel
-from nnbench.measure.check import poison_byte
 from nnbench.measure.sampling import Samples, sample
+from nnbench.measure.steps import Step, first_step
 from nnbench.ops import Matmul
 from nnbench.ops.case import Case
 from nnbench.ops.data import Pass, make_inputs
+from nnbench.ops.dtypes import DType
+from nnbench.ops.hard import hardened, is_hard
 from nnbench.ops.tensor import Arrays
 from nnbench.options import Config
+from nnbench.workers import diagnosis
 
 
 class Built(NamedTuple):
@@ -39,12 +45,13 @@ class Built(NamedTuple):
     """Zero unless the program sums in a transformed domain."""
     log: str
     seconds: float
+    note: str
 
 
 class Output(NamedTuple):
     values: Arrays
     violation: str
-    """A write outside a buffer."""
+    """A write outside a buffer, or to an input."""
     built: Built
     upload_seconds: float = 0.0
     run_seconds: float = 0.0
@@ -62,6 +69,8 @@ class Service:
         """`tell` sends the parent news during a call, and None is just a sign of life."""
         self._tell, self._alive = tell, partial(tell, None)
         self._checked: list[bytes] = []
+        self._kept: tuple[tuple[str, Pass] | None, Arrays] = None, {}
+        self._truncates: dict[DType, bool] = {}
 
     def devices(self, backend: str, config: Config) -> list[Device]:
         self._backend = registry.load(backend)
@@ -71,7 +80,7 @@ class Service:
     def open(self, device: Device, config: Config) -> None:
         if device not in self.devices(device.backend, config):
             raise RuntimeError(f"{device.name} is no longer device {device.index} of {device.backend}")
-        self._device = self._backend(device)
+        self._device, self._described = self._backend(device), device
         if isinstance(self._device, ComputeDevice):
             self._device.compiling = self._tell
         self._gpu = find_gpu(device, self._device.pci_bus)
@@ -90,7 +99,7 @@ class Service:
             return
         with suppress(Unsupported):
             self.build(Case("probe", "probe", Matmul(m=1, n=1, k=1)), None)
-            self.check("integer", 0)
+            self.check(first_step("integer"), 0)
             self.unload()
 
     def build(self, case: Case, kernel: UserKernel | None, wanted: Settings | None = None) -> Built:
@@ -108,16 +117,46 @@ class Service:
         program = self._program
         seconds = self._build_seconds + program.compile_seconds
         amplification = program.amplification if program.transform else 0.0
-        return Built(program.variant, program.settings, program.kernel_hash, amplification, program.log, seconds)
+        return Built(
+            program.variant, program.settings, program.kernel_hash, amplification, program.log, seconds, program.note
+        )
 
-    def check(self, which: Pass, seed: int) -> Output:
-        program, inputs = self._program, self._inputs(which, seed)
-        upload, _ = self._timed(lambda: program.upload(inputs))
-        program.poison(poison_byte(self._case.op, which))
+    def check(self, step: Step, seed: int) -> Output:
+        program, compiled = self._program, self._program.compile_seconds
+        self._given = self._inputs(step.which, seed)
+        upload = 0.0
+        if step.after != step.which:
+            self._handed = {name: each.copy() for name, each in self._given.items()}
+            upload, _ = self._timed(lambda: (program.feed if step.after else program.upload)(self._handed))
+            compiled = 0.0 if step.after else program.compile_seconds
+        if step.fill is not None:
+            program.poison(step.fill)
         run, _ = self._timed(program.run_plainly)
         download, values = self._timed(self._download)
-        self._checked = _as_bytes(values)
-        return Output(values, program.guard_violation(), self._built(), upload - program.compile_seconds, run, download)
+        self._checked = diagnosis.as_bytes(values)
+        return Output(values, self._violation(), self._built(), max(0.0, upload - compiled), run, download)
+
+    def dependences(self, fill: int, turns: int) -> list[str]:
+        return diagnosis.dependences(self._program, self._case.op, fill, turns, self._alive)
+
+    def shortcut(self) -> str:
+        """On the inputs of the last check. The next must hand over its own."""
+        cpu, program = self._described.kind == "cpu", self._program
+        return diagnosis.shortcut(program, self._case.op, self._handed, cpu, self._alive) if program.resident else ""
+
+    def truncates(self, dtype: DType) -> bool:
+        """A library that truncates what it stores has no excuse, so only a compute device is asked about that."""
+        if dtype not in self._truncates:
+            self._truncates[dtype] = False
+            if isinstance(self._device, ComputeDevice) or (self._device.probed and not dtype.is_narrow_float):
+                with suppress(Unsupported, CompileError):
+                    self._truncates[dtype] = diagnosis.truncates(self._device, dtype, self._case.op.math)
+        return self._truncates[dtype]
+
+    def exhibit(self, scene: Scene) -> dict[str, bytes]:
+        """The files of a stand-alone program, if the backend can write one."""
+        exhibit = self._device.exhibit(scene)
+        return rendered(exhibit, scene, self._described) if exhibit else {}
 
     def sample(self, config: Config) -> tuple[Samples, Output | None]:
         """Also the output after the last timed run, unless it is the one that was checked."""
@@ -132,30 +171,38 @@ class Service:
 
         samples = sample(self._program, config, alive)
         samples = samples.model_copy(update={"clock_mhz": clocks.mhz, "throttled": clocks.throttled})
-        after = Output(self._download(), self._program.guard_violation(), self._built())
+        after = Output(self._download(), self._violation(), self._built())
         host.settle()
-        return samples, after if after.violation or _as_bytes(after.values) != self._checked else None
+        return samples, after if after.violation or diagnosis.as_bytes(after.values) != self._checked else None
 
     def unload(self) -> None:
         self._program.close()
         del self._program
-        self._checked = []
+        self._checked, self._given, self._handed = [], {}, {}
 
     def _download(self) -> Arrays:
         return self._case.op.by_output(self._program.download())
 
+    def _violation(self) -> str:
+        now = self._handed | self._program.read_inputs()
+        changed = [name for name, each in self._given.items() if not np.array_equal(now[name], each)]
+        faults = self._program.guard_violation(), changed and f"it changed its input {' and '.join(changed)}"
+        return "; ".join(fault for fault in faults if fault)
+
     def _inputs(self, which: Pass, seed: int) -> Arrays:
-        return make_inputs(self._case, which, seed)
+        """The last that were generated are kept, for the hard passes and for a tuner's next candidate."""
+        if is_hard(which):
+            return hardened(self._case.op, which, self._inputs("real", seed))
+        if self._kept[0] != (key := (self._case.id, which)):
+            self._kept = None, {}  # frees them first
+            self._kept = key, make_inputs(self._case, which, seed)
+        return self._kept[1]
 
     def _timed(self, step: Callable[[], Any]) -> tuple[float, Any]:
         self._alive()
         start = time.perf_counter()
         result = step()
         return time.perf_counter() - start, result
-
-
-def _as_bytes(values: Arrays) -> list[bytes]:
-    return [each.tobytes() for each in values.values()]
 
 
 def receive(pipe: IO[bytes], messages: "queue.SimpleQueue[Any]", at_end: Callable[[], object]) -> None:

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from nnbench import schema
 from nnbench.errors import InputError, shown, suggest
 from nnbench.ops import Op
+from nnbench.ops.arithmetic import MATHS
 from nnbench.ops.case import Case
 from nnbench.workload.overrides import Override, Overrides
 from nnbench.workload.reader import MAX_CASES, Entry, SweepAxis, Value, Workload, too_many_cases
@@ -87,13 +88,19 @@ def _select(workloads: Sequence[Workload], only: Sequence[str]) -> list[tuple[st
 def _as_first_written(entry: Rerun, tensors: TensorReader) -> Rerun:
     """Results spell out default scales and zero points, which must follow an override of a type or a size."""
     (case,) = _cases(entry.workload, entry, tensors)
+    # A kernel file's `math` shows in its own rows, and is no part of their case.
+    stricter = (
+        replace(case, op=case.op.model_copy(update={"math": each})) for each in MATHS[: MATHS.index(case.op.math)]
+    )
+    case = next((each for each in stricter if each.id == entry.case_id), case)
     if entry.case_id not in ("", case.id):
         raise InputError(
             f"{entry.place}: the parameters{' and tensors' if entry.tensors else ''} of {shown(entry.name)} give "
             f"case_id {case.id}, not {entry.case_id}; restore them, or clear case_id if you meant to change them"
         )
     own = case.op.identity()
-    return replace(entry, values={key: value for key, value in entry.values.items() if key in own or "_range" in key})
+    values = {key: value for key, value in entry.values.items() if key in own or "_range" in key}
+    return replace(entry, values=values | ({"math": Value(case.op.math, entry.place)} if "math" in own else {}))
 
 
 def _name_points(cases: list[Case], members: list[int]) -> None:

@@ -14,6 +14,11 @@ from nnbench.ops.tensor import Array, Arrays, Tensor
 from nnbench.workload.reader import Value
 
 
+def got_name(output: str) -> str:
+    """Where a failure's file keeps what the faulty program gave. A case that replays the file ignores it."""
+    return "got" if output == "y" else f"got_{output}"
+
+
 class TensorReader:
     """Keeps the last file open, since the cases of a sweep share one."""
 
@@ -48,6 +53,7 @@ def _load(path: Path) -> Arrays:
 
 def _digest(arrays: Arrays, op: Op) -> str:
     tensors = {tensor.name: tensor for tensor in op.all_tensors()}
+    arrays = {name: each for name, each in arrays.items() if name not in map(got_name, op.output_names)}
     if not arrays:
         raise ValueError(f"holds no arrays; {op.name} takes {', '.join(tensors)}")
     digest = hashlib.sha256()

@@ -1,26 +1,54 @@
-"""An op's outputs in the host's memory, each between two guard bands."""
+"""A library's tensors, each between two guard bands."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
-from nnbench.backends.base import GUARD, GUARD_BYTES, guard_damage
-from nnbench.ops.tensor import Tensor
+from nnbench.backends.base import GUARD_BYTES, Program, guard_damage
+from nnbench.measure.steps import NAN, Region
+from nnbench.ops.tensor import Array, Tensor
 
-_INSIDE = slice(GUARD_BYTES, -GUARD_BYTES)
+_BEFORE, _INSIDE, _AFTER = slice(GUARD_BYTES), slice(GUARD_BYTES, -GUARD_BYTES), slice(-GUARD_BYTES, None)
 
 
-class Fenced:
-    def __init__(self, tensors: Iterable[Tensor]) -> None:
-        self._bytes, self.values = {}, {}
-        for each in tensors:
-            self._bytes[each.name] = fenced = np.full(each.nbytes + 2 * GUARD_BYTES, GUARD, np.uint8)
-            self.values[each.name] = fenced[_INSIDE].view(each.dtype.numpy).reshape(each.device_shape)
+class FencedProgram(Program):
+    """Its memory is NumPy's, unless a subclass overrides `_allocate` and `_on_host`."""
+
+    def fence(self, tensors: Iterable[Tensor]) -> dict[str, Any]:
+        """Allocates them, and returns the bytes of each."""
+        self._fenced = {each: self._allocate(each.nbytes + 2 * GUARD_BYTES) for each in tensors}
+        FencedProgram.fill(self, dict.fromkeys(self.regions(), NAN))
+        return {each.name: memory[_INSIDE] for each, memory in self._fenced.items()}
+
+    def fence_arrays(self, tensors: Iterable[Tensor]) -> dict[str, Array]:
+        """As `fence`, with each in its type and shape."""
+        memory = self.fence(tensors)
+        return {each.name: memory[each.name].view(each.dtype.numpy).reshape(each.device_shape) for each in self._fenced}
+
+    def regions(self) -> list[Region]:
+        outputs = [Region(each.name, outside=False) for each in self._fenced if each.output]
+        return outputs + [Region(each.name, outside=True) for each in self._fenced]
 
     def poison(self, byte: int) -> None:
-        for fenced in self._bytes.values():
-            fenced[_INSIDE] = byte
+        self.fill(dict.fromkeys(self.regions(), byte))
+
+    def fill(self, fills: Mapping[Region, int]) -> None:
+        self._fills = fills
+        for each, memory in self._fenced.items():
+            memory[_BEFORE] = memory[_AFTER] = fills[Region(each.name, outside=True)]
+            if each.output:
+                memory[_INSIDE] = fills[Region(each.name, outside=False)]
 
     def guard_violation(self) -> str:
-        found = (guard_damage(name, each[:GUARD_BYTES], each[-GUARD_BYTES:]) for name, each in self._bytes.items())
-        return next(filter(None, found), "")
+        for each, memory in self._fenced.items():
+            bands = self._on_host(memory[_BEFORE]), self._on_host(memory[_AFTER])
+            if damage := guard_damage(each.name, *bands, self._fills[Region(each.name, outside=True)]):
+                return damage
+        return ""
+
+    def _allocate(self, nbytes: int) -> Any:
+        return np.zeros(nbytes, np.uint8)
+
+    def _on_host(self, memory: Any) -> Array:
+        return np.asarray(memory)

@@ -3,6 +3,9 @@
 import os
 import shutil
 
+from nnbench.ops import Op
+from nnbench.ops.conv import Convolution
+
 UNKNOWN_GPU_UNITS = 16
 """Multiprocessors to assume where a driver does not say."""
 
@@ -36,3 +39,10 @@ def lacks_linker(opencl_driver: str) -> bool:
 def loop_limit(device_name: str) -> int | None:
     """llvmpipe, which also runs lavapipe's shaders, ends a shader's loops after this many iterations in all."""
     return 65_535 if "llvmpipe" in device_name else None
+
+
+def cudnn_may_transform(op: Op) -> bool:
+    """cuDNN does not say what it chose; these are the cases for which it has FFT and Winograd."""
+    if not isinstance(op, Convolution):
+        return False
+    return op.stride == op.dilation == (1, 1) and op.kernel != (1, 1) and op.group_channels > 1

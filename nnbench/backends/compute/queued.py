@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from nnbench.backends.base import GUARD_BYTES
-from nnbench.backends.compute.device import Buffer, Call, ComputeDevice, Kernel
+from nnbench.backends.compute.device import Buffer, ComputeDevice, Kernel
+from nnbench.backends.compute.program import Call
 from nnbench.kernels.probes.hold import hold_launch
 from nnbench.measure.sampling import Span
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pyopencl as cl
 
 from nnbench.backends.base import Program
-from nnbench.backends.compute.device import Call, PlanProgram
 from nnbench.backends.compute.opencl.device import OpenCL
+from nnbench.backends.compute.program import Call, PlanProgram
 from nnbench.device import Device
 from nnbench.errors import Unsupported
 from nnbench.kernels.core.builder import Builder

@@ -36,7 +36,7 @@ class _Graph:
         self._op = op
         # ONNX leaves it open in what type these ops sum halves, so the model says it with casts.
         folds = isinstance(op, Norm | Softmax | Resize | Pool) and not op.only_selects()
-        self._widened = folds and op.dtype.is_narrow_float
+        self._widened = folds and op.dtype.is_narrow_float and op.sum_type != op.dtype
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
 

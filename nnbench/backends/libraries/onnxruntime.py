@@ -1,5 +1,6 @@
 """ONNX Runtime. Its devices are its execution providers."""
 
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -7,12 +8,16 @@ import numpy as np
 import onnxruntime as ort
 
 from nnbench.backends.base import Backend, Program
-from nnbench.backends.common.fence import Fenced
+from nnbench.backends.common import quirks
+from nnbench.backends.common.fence import FencedProgram
+from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
 from nnbench.backends.libraries import onnx_graph
 from nnbench.backends.libraries.model import ModelProgram
 from nnbench.device import Device, Kind
 from nnbench.errors import CompileError, Unsupported
+from nnbench.measure.steps import Region
 from nnbench.ops import Op, Pool
+from nnbench.ops.arithmetic import STRICT
 from nnbench.ops.tensor import Arrays
 
 if TYPE_CHECKING:
@@ -21,7 +26,7 @@ if TYPE_CHECKING:
 _CPU = "CPUExecutionProvider"
 _REMOTE = "AzureExecutionProvider"
 _KINDS: dict[str, Kind] = {_CPU: "cpu", "XnnpackExecutionProvider": "cpu", "DnnlExecutionProvider": "cpu"}
-_CUDA_OPTIONS = {"CUDAExecutionProvider": {"use_tf32": "0"}, "TensorrtExecutionProvider": {}}
+_ON_CUDA = _CUDA, _TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
 """The providers whose tensors live in CUDA's memory."""
 
 
@@ -46,9 +51,22 @@ class OnnxRuntime(Backend):
             raise Unsupported("ONNX Runtime's quantised average has no dilation")
         return SessionProgram(op, self._device, self.threads)
 
+    def exhibit(self, scene: Scene) -> Exhibit:
+        op, provider = scene.op, self._device.name
+        files = {"model.onnx": onnx_graph.model(op, scene.inputs).SerializeToString()}
+        facts = {"provider": provider, "options": provider_options(provider, op)}
+        return model_exhibit("libraries/onnxruntime.py.j2", scene, onnx_graph.tensors(op), files, **facts)
+
 
 def _kind(provider: str) -> Kind:
-    return "gpu" if provider in _CUDA_OPTIONS else _KINDS.get(provider, "other")
+    return "gpu" if provider in _ON_CUDA else _KINDS.get(provider, "other")
+
+
+def provider_options(provider: str, op: Op) -> dict[str, str]:
+    """Those that let a provider use the arithmetic that the case allows, and no looser."""
+    if provider == _CUDA:
+        return {"use_tf32": str(int(op.math != STRICT))}
+    return {"trt_fp16_enable": "True"} if provider == _TENSORRT and op.sum_type.is_narrow_float else {}
 
 
 def session_options(threads: int, provider: str = _CPU) -> ort.SessionOptions:
@@ -61,21 +79,25 @@ def session_options(threads: int, provider: str = _CPU) -> ort.SessionOptions:
     return options
 
 
-class SessionProgram(ModelProgram):
+class SessionProgram(FencedProgram, ModelProgram):
     def __init__(self, op: Op, device: Device, threads: int) -> None:
         super().__init__(op, device.kind == "cpu")
         self._provider, self._threads = device.name, threads
         self._tensors, self.settings = onnx_graph.tensors(op), onnx_graph.settings(op)
-        self._memory = "cuda" if device.name in _CUDA_OPTIONS else "cpu"
-        self._fenced = Fenced(self._tensors[name] for name in op.output_names)
-        self._outputs = {
-            name: ort.OrtValue.ortvalue_from_numpy(values, self._memory) for name, values in self._fenced.values.items()
+        self._memory = "cuda" if device.name in _ON_CUDA else "cpu"
+        self.transform = self._memory == "cuda" and quirks.cudnn_may_transform(op)
+        self._arrays = self.fence_arrays(each for each in self._tensors.values() if not each.constant)
+        self._values = {
+            name: ort.OrtValue.ortvalue_from_numpy(each, self._memory) for name, each in self._arrays.items()
         }
 
     def load(self, inputs: Arrays) -> None:
         model, provider = onnx_graph.model(self.op, inputs).SerializeToString(), self._provider
         try:
-            options, providers = session_options(self._threads, provider), [(provider, _CUDA_OPTIONS.get(provider, {}))]
+            options, providers = (
+                session_options(self._threads, provider),
+                [(provider, provider_options(provider, self.op))],
+            )
             self._session = ort.InferenceSession(model, options, providers)
         except ort.capi.onnxruntime_pybind11_state.NotImplemented as error:
             raise Unsupported(str(error)) from None
@@ -88,27 +110,32 @@ class SessionProgram(ModelProgram):
 
     def feed(self, inputs: Arrays) -> None:
         binding = self._session.io_binding()
-        self._fed = {
-            name: ort.OrtValue.ortvalue_from_numpy(self._tensors[name].to_device(inputs[name]), self._memory)
-            for name in (each.name for each in self._session.get_inputs())
-        }
-        for name, value in self._fed.items():
-            binding.bind_ortvalue_input(name, value)
-        for name, value in self._outputs.items():
-            binding.bind_ortvalue_output(name, value)
+        for name, value in self._values.items():
+            if name in self.op.output_names:
+                binding.bind_ortvalue_output(name, value)
+            else:
+                self._arrays[name][...] = self._tensors[name].to_device(inputs[name])
+                self._send(name)
+                binding.bind_ortvalue_input(name, value)
         self.invoke = partial(self._session.run_with_iobinding, binding)
 
-    def poison(self, byte: int) -> None:
-        self._fenced.poison(byte)
-        if self._memory != "cpu":
-            for name, value in self._outputs.items():
-                value.update_inplace(self._fenced.values[name])
+    def fill(self, fills: Mapping[Region, int]) -> None:
+        super().fill(fills)
+        for name in self.op.output_names:
+            self._send(name)
+
+    def read_inputs(self) -> Arrays:
+        return self._read(self._values.keys() - self.op.output_names)
 
     def download(self) -> Arrays:
-        return {name: self._tensors[name].to_logical(np.array(value.numpy())) for name, value in self._outputs.items()}
+        return self._read(self.op.output_names)
 
-    def guard_violation(self) -> str:
-        return self._fenced.guard_violation()
+    def _send(self, name: str) -> None:
+        if self._memory != "cpu":
+            self._values[name].update_inplace(self._arrays[name])
+
+    def _read(self, names: Iterable[str]) -> Arrays:
+        return {name: self._tensors[name].to_logical(np.array(self._values[name].numpy())) for name in names}
 
     def close(self) -> None:
         vars(self).clear()  # the session's threads end with it

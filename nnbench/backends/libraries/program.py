@@ -39,6 +39,7 @@ class Executable(Backend):
 
     @classmethod
     def configure(cls, config: Config) -> None:
+        super().configure(config)
         cls._config = config
 
     @classmethod
@@ -69,7 +70,7 @@ def variables(op: Op, config: Config) -> dict[str, str]:
 
 
 class ExecutableProgram(Program):
-    max_batch = 1
+    max_batch, resident = 1, False
 
     def __init__(self, op: Op, arguments: tuple[str, ...], config: Config) -> None:
         self._op, self._arguments = op, arguments
@@ -85,6 +86,11 @@ class ExecutableProgram(Program):
             tensor.to_device(inputs[tensor.name]).tofile(self._folder / f"{tensor.name}.bin")
         if scales := macros.channel_scales(self._op):
             np.array(scales, np.float32).tofile(self._folder / "w_scales.bin")
+
+    def read_inputs(self) -> Arrays:
+        return {
+            each.name: self._read(each) for each in self._op.inputs() if (self._folder / f"{each.name}.bin").exists()
+        }
 
     def poison(self, byte: int) -> None:
         """Each start of the program begins with no output file."""

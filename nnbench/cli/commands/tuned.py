@@ -11,15 +11,21 @@ from nnbench.errors import InputError
 @click.command()
 @click.argument("file", required=False, envvar="NNBENCH_TUNE_CACHE", default="")
 @click.option("-o", "--output", metavar="FILE.jsonl", help="Add the winners to this file, for `run --tune-cache`.")
-def tuned(file: str, output: str | None) -> None:
+@click.option("--candidates", metavar="FILE.csv", help="Write every candidate's settings, status and time here.")
+def tuned(file: str, output: str | None, candidates: str | None) -> None:
     """List or export the winners that `run --tune` has kept.
 
     FILE is a tuning cache. The default is the one in your cache folder.
+    With --candidates, FILE may also be a run's CSV.
     """
     from nnbench.results.tuning_cache import TuningCache
 
     if file and not Path(file).exists():
         raise InputError(f"{file}: no such file; name a tuning cache, or leave it out for the default one")
+    if candidates:
+        _export_candidates(file, Path(candidates))
+        if not output:
+            return
     cache = TuningCache(file)
     winners = list(cache.winners.values())
     if output:
@@ -34,3 +40,16 @@ def tuned(file: str, output: str | None) -> None:
     if winners:
         echo_columns(rows)
     click.echo(printable(f"{counted(len(winners), 'winner')} in {cache.path}"))
+
+
+def _export_candidates(file: str, path: Path) -> None:
+    from nnbench.cli.render.output import check_output, write_output
+    from nnbench.results import candidates
+    from nnbench.results.csv_file import derived_csv
+    from nnbench.results.tuning_cache import TuningCache
+
+    check_output(path, [file], [".csv"])
+    from_run = Path(file).suffix.lower() == ".csv"
+    frame = candidates.of_run(Path(file)) if from_run else candidates.of_cache(TuningCache(file))
+    write_output(path, derived_csv(frame))
+    click.echo(printable(f"{counted(len(frame), 'candidate')} written to {path}"))

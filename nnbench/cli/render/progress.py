@@ -94,19 +94,19 @@ class Progress(Meter):
         self.start((target.device for target in targets), headline, steps, done)
 
     def working(self, case: Case, target: Target, round_: int) -> None:
-        self.doing(f"round {round_ + 1}: {_row(case, target)}")
+        self.doing(f"round {round_ + 1}: {row_name(case, target)}")
 
     def tuned(self, case: Case, target: Target, winner: Winner) -> None:
         gain = f"{winner.speed_up:.2f} times as fast as the default" if winner.speed_up else "the default failed"
         failed = f", {winner.failed} failed" if winner.failed else ""
         self.note(
-            f"tuned {_row(case, target)}: {winner.variant} {winner.settings}; {gain} ({winner.tried} tried{failed})"
+            f"tuned {row_name(case, target)}: {winner.variant} {winner.settings}; {gain} ({winner.tried} tried{failed})"
         )
 
     def tensor(self, name: str, values: Array) -> None:
         self.printed(f"{name} =\n{np.array2string(values, threshold=values.size, max_line_width=100)}")
 
 
-def _row(case: Case, target: Target) -> str:
+def row_name(case: Case, target: Target) -> str:
     kernel = "" if target.implementation == BUILTIN else f" {target.implementation}"
     return f"{case.label} on {target.device.backend}{kernel}{f' @{target.host}' if target.host else ''}"

@@ -88,6 +88,11 @@ def remarks(ranking: Ranking) -> list[str]:
         if len(failed):
             statuses = ", ".join(f"{count:,} {status}" for status, count in failed.items())
             lines.append(f"{target} cannot win: {statuses}.")
+        doubted = own[(own["status"] == "ok") & (own["result_warnings"] != "")]
+        for warnings, alike in doubted.groupby("result_warnings"):
+            lines.append(
+                f"{target} has the warning {' and '.join(str(warnings).split())} on {listing(case_labels(alike))}."
+            )
         if not totals.empty and target not in totals.index:
             mean = math.exp(own["speedup"].map(math.log).mean())
             gain = "" if math.isnan(mean) else f", at {times(mean)} the speed of {ranking.baseline} (geometric mean)"

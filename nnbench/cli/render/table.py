@@ -1,5 +1,6 @@
 """The table at the end of a run: cases against targets, totals, and what went wrong."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from nnbench.analysis.load import load
 from nnbench.analysis.ranking import Ranking, rankings
 from nnbench.analysis.totals import target_names, with_targets
 from nnbench.cli.render.text import counted, duration, printable
-from nnbench.measure.summary import ADVICE
+from nnbench.measure.summary import ADVICE, RESULT_ADVICE
 from nnbench.ops.case import Case
 from nnbench.results.records import PASSING
 
@@ -39,10 +40,14 @@ def show_results(frame: pd.DataFrame, cases: Sequence[Case]) -> None:
             rows.append(row)
         _show_workload(console, ranking, list(cases_cells.values()))
     _show_warnings(console, rows)
+    _show_reasons(console, "Notes", [row for row in rows if row["status"] == "ok" and row["message"]])
     _show_reasons(console, "Unsupported", [row for row in rows if row["status"] == "unsupported"])
     _show_reasons(console, "Failed", [row for row in rows if row["status"] not in PASSING])
     statuses = frame["status"].value_counts()
-    console.print(f"{counted(len(rows), 'row')}: {', '.join(f'{n:,} {status}' for status, n in statuses.items())}")
+    doubts = Counter(name for row in rows if row["status"] == "ok" for name in row["result_warnings"].split())
+    tally = ", ".join(f"{n:,} {status}" for status, n in statuses.items())
+    warned = ", ".join(f"{n:,} {name}" for name, n in doubts.items())
+    console.print(f"{counted(len(rows), 'row')}: {tally}" + (f"; of those that are ok, {warned}" if warned else ""))
 
 
 def _show_workload(console: Console, ranking: Ranking, cases: list[Cells]) -> None:
@@ -69,7 +74,8 @@ def _show_workload(console: Console, ranking: Ranking, cases: list[Cells]) -> No
         console.print()
     if totals:
         scope = "" if covered == len(cases) else f", over the {covered} of {len(cases)} cases that each of them timed"
-        console.print(f"Median times; * fastest, ~ unsteady. Totals weigh each case by its count, n{scope}.")
+        doubt = ", ! in doubt" if ranking.rows["result_warnings"].any() else ""
+        console.print(f"Median times; * fastest, ~ unsteady{doubt}. Totals weigh each case by its count, n{scope}.")
 
 
 def _any(cells: Cells) -> Row:
@@ -80,11 +86,13 @@ def _cells(cells: Cells) -> dict[str, Text]:
     contested = sum(bool(row["median_us"]) for row in cells.values()) > 1
     texts = {}
     for target, row in cells.items():
+        doubt = Text("!" if row["status"] == "ok" and row["result_warnings"] else "", "bold yellow")
         if row["median_us"]:
             unsteady = any(warning in _UNSTEADY for warning in (row["warnings"] or "").split())
-            texts[target] = Text("~" if unsteady else "") + _marked(row["median_us"], contested and row["fastest"])
+            text = Text("~" if unsteady else "") + _marked(row["median_us"], contested and row["fastest"])
         else:
-            texts[target] = Text(row["status"], "" if row["status"] in PASSING else "bold red")
+            text = Text(row["status"], "" if row["status"] in PASSING else "bold red")
+        texts[target] = Text.assemble(doubt, text)
     return texts
 
 
@@ -106,7 +114,7 @@ def _pages(targets: list[str], body: list[dict[str, Text]], columns: int) -> lis
 
 def _show_warnings(console: Console, rows: list[Row]) -> None:
     errors = Console(stderr=True, highlight=False, markup=False, width=console.width)
-    for warning, advice in ADVICE.items():
+    for warning, advice in (RESULT_ADVICE | ADVICE).items():
         if count := sum(warning in (row["warnings"] or "").split() for row in rows):
             errors.print(f"{warning} ({counted(count, 'row')}): {advice}")
 
@@ -119,6 +127,7 @@ def _show_reasons(console: Console, title: str, rows: list[Row]) -> None:
         console.print(f"{title}:")
     for (target, status, message), group in list(alike.items())[:_MOST_REASONS]:
         more = f" and {len(group) - 1} more" if len(group) > 1 else ""
-        console.print(f"  {group[0]['label']}{more} on {target}: {status}: {printable(message)}", soft_wrap=True)
+        said = printable(message if status == "ok" else f"{status}: {message}")
+        console.print(f"  {group[0]['label']}{more} on {target}: {said}", soft_wrap=True)
     if len(alike) > _MOST_REASONS:
         console.print(f"  and {len(alike) - _MOST_REASONS} more, in the CSV's message column")

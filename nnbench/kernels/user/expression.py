@@ -44,6 +44,20 @@ def evaluate(text: str, names: Mapping[str, Any]) -> Any:
         raise ValueError(f"cannot work out {shown(text)}: {error}") from None
 
 
+def conditions(text: str) -> list[str]:
+    """The parts of an `and`, or else the whole."""
+    node = _parse(text)
+    joined = isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And)
+    return (
+        [part for each in getattr(node, "values", ()) for part in conditions(ast.unparse(each))] if joined else [text]
+    )
+
+
+def numbers(text: str) -> list[float]:
+    constants = (each.value for each in ast.walk(_parse(text)) if isinstance(each, ast.Constant))
+    return [each for each in constants if isinstance(each, int | float)]
+
+
 @lru_cache(maxsize=1024)
 def _parse(text: str) -> ast.expr:
     if len(text) > MAX_LENGTH:

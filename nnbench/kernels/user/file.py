@@ -15,6 +15,7 @@ from nnbench.document import Node
 from nnbench.errors import shown, suggest
 from nnbench.kernels.core.language import Language
 from nnbench.ops import OPS
+from nnbench.ops.arithmetic import STRICT, MathName
 from nnbench.ops.dtypes import FLOAT32, TypeName
 from nnbench.schema import Schema, Text, Texts
 
@@ -62,6 +63,8 @@ class Header(Schema):
     op: Text
     when: Text = ""
     dtypes: Annotated[tuple[TypeName, ...], BeforeValidator(schema.listed)] = (FLOAT32,)
+    math: MathName = Field(STRICT, repr=False)
+    """Out of the repr, since users have stored digests of that."""
     tune: Annotated[dict[Identifier, tuple[int | float | str, ...]], BeforeValidator(_space)] = Field(
         default_factory=dict
     )
@@ -96,7 +99,8 @@ class UserKernel:
 
     def content(self) -> str:
         """What the kernel is, wherever its files lie."""
-        return repr((self.header, [[(x.step, x.code) for x in group] for group in (self.prepare, self.launches)]))
+        launches = [[(x.step, x.code) for x in group] for group in (self.prepare, self.launches)]
+        return repr((self.header, launches)) + self.header.math.removeprefix(STRICT)
 
 
 def read_kernel_file(path: Path, languages: Mapping[str, Language]) -> UserKernel:

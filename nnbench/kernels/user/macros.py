@@ -30,6 +30,7 @@ def macros(op: Op) -> dict[str, str]:
             defined[f"NN_{key}_{value}".upper()] = "1"
         else:
             defined[f"NN_{key}".upper()] = constant(value)
+    defined.pop("NN_MATH_STRICT", None)  # users have stored the digests of sources without it
     return defined
 
 

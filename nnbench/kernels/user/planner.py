@@ -25,7 +25,7 @@ def plan(kernel: UserKernel, op: Op, wanted: Settings | None = None) -> Plan:
     header = kernel.header
     if op.dtype not in header.dtypes:
         raise Unsupported(f"the kernel's dtypes do not include {op.dtype}")
-    values = {"true": True, "false": False} | macros.names(op)
+    values = expression_names(op)
     result = Plan(kernel.name)
     settings = _choose(kernel, values, result, wanted or {})
     options = tuple(shlex.split(str(settings.pop(TUNED_OPTIONS, ""))))
@@ -52,6 +52,10 @@ def plan(kernel: UserKernel, op: Op, wanted: Settings | None = None) -> Plan:
             place = kernel.launches[-1].places["buffers"]
             raise InputError(f"{place}: no timed launch has {name} among its buffers; add it")
     return result
+
+
+def expression_names(op: Op) -> dict[str, Any]:
+    return {"true": True, "false": False} | macros.names(op)
 
 
 def _choose(kernel: UserKernel, values: dict[str, Any], result: Plan, wanted: Settings) -> dict[str, Any]:

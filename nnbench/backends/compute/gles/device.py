@@ -11,8 +11,8 @@ from OpenGL import GLES3 as gl
 
 from nnbench.backends.base import GUARD_BYTES
 from nnbench.backends.common import quirks
-from nnbench.backends.compute.device import Call
 from nnbench.backends.compute.gles import context
+from nnbench.backends.compute.program import Call
 from nnbench.backends.compute.queued import QueuedDevice
 from nnbench.device import Device
 from nnbench.errors import CompileError, Unavailable
@@ -67,7 +67,7 @@ def _raise_errors(doing: str) -> None:
 
 
 class Gles(QueuedDevice[Buffer, int]):
-    name = "gles"
+    name, repro = "gles", "compute/gles/repro.py.j2"
 
     @classmethod
     def limit_threads(cls, threads: int) -> None:
@@ -193,7 +193,7 @@ class Gles(QueuedDevice[Buffer, int]):
             if (program, buffers) != bound:
                 gl.glUseProgram(program)
                 for binding, buffer in enumerate(buffers):
-                    gl.glBindBufferRange(_STORAGE, binding, buffer.name, GUARD_BYTES, buffer.nbytes - GUARD_BYTES)
+                    gl.glBindBufferRange(_STORAGE, binding, buffer.name, GUARD_BYTES, self.visible_bytes(buffer.nbytes))
                 bound = program, buffers
             if launch.step is not None:
                 gl.glUniform1i(0, launch.step)

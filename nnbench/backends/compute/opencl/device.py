@@ -12,8 +12,8 @@ import pyopencl as cl
 
 from nnbench.backends.base import GUARD_BYTES
 from nnbench.backends.common import pocl_target, quirks
-from nnbench.backends.compute.device import Call
 from nnbench.backends.compute.opencl import nvidia
+from nnbench.backends.compute.program import Call
 from nnbench.backends.compute.queued import QueuedDevice
 from nnbench.device import Device, Kind
 from nnbench.errors import CompileError, Unavailable
@@ -55,7 +55,7 @@ def _kind(device: cl.Device) -> Kind:
 
 
 class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
-    name = "opencl"
+    name, repro = "opencl", "compute/opencl/repro.c.j2"
 
     @classmethod
     def limit_threads(cls, threads: int) -> None:
@@ -101,7 +101,7 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
 
     def allocate(self, nbytes: int) -> Buffer:
         whole = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
-        return Buffer(whole, whole.get_sub_region(GUARD_BYTES, nbytes - GUARD_BYTES))
+        return Buffer(whole, whole.get_sub_region(GUARD_BYTES, self.visible_bytes(nbytes)))
 
     def write(self, buffer: Buffer, offset: int, data: Array) -> None:
         cl.enqueue_copy(self._queue, buffer.whole, data, dst_offset=offset)
@@ -113,13 +113,13 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
         return data
 
     def compile(self, launch: Launch) -> tuple[cl.Kernel, str]:
-        program = cl.Program(self._context, launch.source)
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                program.build(list(launch.options))
-                if Feature.WGMMA in launch.needs:
-                    program = cl.Program(self._context, [self.native], [nvidia.for_hopper(program.binaries[0])])
-                    program.build(list(launch.options))
+                # Oclgrind lacks some intrinsics that its optimiser makes, and the optimiser loses source lines.
+                options = [*launch.options, *["-cl-opt-disable"] * self.sanitize]
+                binary = self.binary(launch)
+                code = ([self.native], [binary]) if binary else (launch.source,)
+                program = cl.Program(self._context, *code).build(options)
         except cl.Error as error:
             raise CompileError(str(error)) from None
         entries = program.kernel_names.split(";")
@@ -130,6 +130,11 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
             buffers = ", ".join(launch.buffers)
             raise CompileError(f"error: {launch.entry} takes {kernel.num_args} arguments, but is given {buffers}")
         return kernel, program.get_build_info(self.native, cl.program_build_info.LOG).strip()
+
+    def binary(self, launch: Launch) -> bytes:
+        if Feature.WGMMA not in launch.needs:
+            return b""
+        return nvidia.for_hopper(cl.Program(self._context, launch.source).build(list(launch.options)).binaries[0])
 
     def launch(self, calls: Sequence[Call], count: int) -> Span:
         start = time.perf_counter()

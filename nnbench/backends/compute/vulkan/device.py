@@ -10,7 +10,8 @@ import vulkan as vk
 
 from nnbench.backends.base import GUARD_BYTES
 from nnbench.backends.common import quirks
-from nnbench.backends.compute.device import Call, ComputeDevice
+from nnbench.backends.compute.device import ComputeDevice
+from nnbench.backends.compute.program import Call
 from nnbench.backends.compute.vulkan import cooperative, spirv
 from nnbench.backends.compute.vulkan.physical import physical_devices
 from nnbench.backends.compute.vulkan.pipeline import Pipeline
@@ -34,7 +35,7 @@ class Buffer(NamedTuple):
 
 
 class Vulkan(ComputeDevice[Buffer, Pipeline]):
-    name = "vulkan"
+    name, repro = "vulkan", "compute/vulkan/repro.py.j2"
 
     @classmethod
     def limit_threads(cls, threads: int) -> None:
@@ -42,7 +43,7 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
 
     @classmethod
     def devices(cls) -> list[Device]:
-        if not (found := physical_devices()):
+        if not (found := physical_devices(cls.sanitize)):
             raise Unavailable(
                 "no Vulkan 1.1 driver; install your GPU's, or for the CPU: apt install mesa-vulkan-drivers"
             )
@@ -50,7 +51,7 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
         return [Device(cls.name, index, each.name, each.kind, each.driver) for index, each in enumerate(found)]
 
     def __init__(self, device: Device) -> None:
-        self._physical = physical = physical_devices()[device.index]
+        self._physical = physical = physical_devices(self.sanitize)[device.index]
         self.limits, self.pci_bus = physical.limits, physical.pci_bus
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=physical.family, pQueuePriorities=[1.0])
         extensions, features = sorted(physical.extensions & {"VK_KHR_portability_subset"}), [None]
@@ -92,9 +93,12 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
         return data
 
     def compile(self, launch: Launch) -> tuple[Pipeline, str]:
-        binary, log = spirv.compile_glsl(launch.source, self._physical.target)
+        binary, log = spirv.compile_glsl(launch.source, self._physical.target, lines=self.sanitize)
         full_subgroups = bool(self.limits.matrix_cores) and cooperative.CAPABILITY in spirv.capabilities(binary)
         return Pipeline(self._device, binary, len(launch.buffers), full_subgroups), log
+
+    def binary(self, launch: Launch) -> bytes:
+        return spirv.compile_glsl(launch.source, self._physical.target)[0]
 
     def launch(self, calls: Sequence[Call], count: int) -> Span:
         # Holding on to the calls keeps their id from being used again.
@@ -162,8 +166,7 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
                 if previous:
                     _barrier(commands, _COMPUTE, _SHADER_ACCESS, _COMPUTE, _SHADER_ACCESS)
                 if launch is not previous or len(calls) > 1:
-                    # The range takes in the last guard band, or a driver that checks bounds would hide a stray write.
-                    ranges = tuple((each.handle, GUARD_BYTES, each.nbytes - GUARD_BYTES) for each in buffers)
+                    ranges = tuple((each.handle, GUARD_BYTES, self.visible_bytes(each.nbytes)) for each in buffers)
                     pipeline.bind(commands, ranges, launch.step or 0)
                 vk.vkCmdDispatch(commands, *launch.groups)
                 previous = launch

@@ -11,7 +11,9 @@ import vulkan as vk
 
 from nnbench.backends.common import quirks
 from nnbench.backends.compute.vulkan import cooperative
+from nnbench.backends.sanitizers import ValidationLayers
 from nnbench.device import Kind
+from nnbench.errors import Unavailable
 from nnbench.kernels.core.language import VULKAN_GLSL
 from nnbench.kernels.core.launch import Limits
 
@@ -42,28 +44,45 @@ class Physical:
 
 
 @cache
-def instance() -> Any:
+def instance(validated: bool) -> Any:
     offered = {each.extensionName for each in vk.vkEnumerateInstanceExtensionProperties(None)}
     portable = [name for name in ("VK_KHR_portability_enumeration",) if name in offered]  # for MoltenVK
+    layers, checks = [ValidationLayers.LAYER] * validated, _checks() if validated else None
+    extensions = portable + ["VK_EXT_validation_features"] * validated
     application = vk.VkApplicationInfo(pApplicationName="nnbench", apiVersion=vk.VK_MAKE_VERSION(1, 2, 0))
     info = vk.VkInstanceCreateInfo(
+        pNext=checks,
         flags=vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if portable else 0,
         pApplicationInfo=application,
-        enabledExtensionCount=len(portable),
-        ppEnabledExtensionNames=portable,
+        enabledLayerCount=len(layers),
+        ppEnabledLayerNames=layers,
+        enabledExtensionCount=len(extensions),
+        ppEnabledExtensionNames=extensions,
     )
     return vk.vkCreateInstance(info, None)
 
 
-def physical_devices() -> list[Physical]:
+def _checks() -> Any:
+    """Besides the layers' usual ones: each shader's accesses, and the order of commands."""
+    if all(each.layerName != ValidationLayers.LAYER for each in vk.vkEnumerateInstanceLayerProperties()):
+        raise Unavailable(ValidationLayers.missing)
+    return vk.VkValidationFeaturesEXT(
+        pEnabledValidationFeatures=[
+            vk.VK_VALIDATION_FEATURE_ENABLE_GPU_ASSISTED_EXT,
+            vk.VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT,
+        ]
+    )
+
+
+def physical_devices(validated: bool = False) -> list[Physical]:
     try:
-        handles = vk.vkEnumeratePhysicalDevices(instance())
+        handles = vk.vkEnumeratePhysicalDevices(instance(validated))
     except (vk.VkErrorIncompatibleDriver, vk.VkErrorInitializationFailed):  # the loader's words for no driver
         return []
-    return [device for handle in handles if (device := _describe(handle))]
+    return [device for handle in handles if (device := _describe(instance(validated), handle))]
 
 
-def _describe(handle: Any) -> Physical | None:
+def _describe(owner: Any, handle: Any) -> Physical | None:
     properties = vk.vkGetPhysicalDeviceProperties(handle)
     families = vk.vkGetPhysicalDeviceQueueFamilyProperties(handle)
     computing = [index for index, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
@@ -93,7 +112,7 @@ def _describe(handle: Any) -> Physical | None:
     cores = None
     if minor >= 2 and extensions >= cooperative.EXTENSIONS:
         subgroup = _extended(handle, vk.VkPhysicalDeviceSubgroupProperties()).subgroupSize
-        cores = cooperative.matrix_cores(instance(), handle, subgroup, native.maxComputeSharedMemorySize)
+        cores = cooperative.matrix_cores(owner, handle, subgroup, native.maxComputeSharedMemorySize)
     shape, counts = native.maxComputeWorkGroupSize, native.maxComputeWorkGroupCount
     limits = Limits(
         language=VULKAN_GLSL,

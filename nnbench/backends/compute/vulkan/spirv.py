@@ -33,10 +33,10 @@ def compiler() -> tuple[str, tuple[str, ...], str]:
     raise Unavailable("no working glslang or glslc on the PATH; install one (Debian: apt install glslang-tools)")
 
 
-def compile_glsl(source: str, target: str) -> tuple[bytes, str]:
-    """The binary and the compiler's log. `target` is an environment such as vulkan1.1."""
+def compile_glsl(source: str, target: str, lines: bool = False) -> tuple[bytes, str]:
+    """The binary and the compiler's log. `target` is an environment such as vulkan1.1; `lines` keeps the source's."""
     path, arguments, version = compiler()
-    logs = []
+    arguments, logs = ("-g",) * lines + arguments, []
 
     def make() -> bytes:
         with tempfile.TemporaryDirectory(prefix="nnbench-") as folder:
@@ -48,7 +48,7 @@ def compile_glsl(source: str, target: str) -> tuple[bytes, str]:
                 raise CompileError(logs[0])
             return Path(folder, _BINARY).read_bytes()
 
-    return cached("spirv", "\0".join((version, target, source)).encode(), make), "".join(logs)
+    return cached("spirv", "\0".join((version, target + " -g" * lines, source)).encode(), make), "".join(logs)
 
 
 def capabilities(binary: bytes) -> set[int]:

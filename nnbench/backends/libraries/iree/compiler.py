@@ -27,8 +27,12 @@ TARGETS = {
 """The compiler's flags for each driver."""
 
 
+def flags_for(driver: str) -> list[str]:
+    return [*TARGETS[driver], "--iree-opt-level=O2"]
+
+
 def compile_model(model: onnx.ModelProto, driver: str) -> bytes:
-    flags = [*TARGETS[driver], "--iree-opt-level=O2"]
+    flags = flags_for(driver)
 
     def make() -> bytes:
         try:

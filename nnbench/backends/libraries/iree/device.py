@@ -9,8 +9,9 @@ from iree import runtime as rt
 from nnbench import host
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.common import quirks
+from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
 from nnbench.backends.libraries import onnx_graph
-from nnbench.backends.libraries.iree.compiler import TARGETS, VERSION, compile_model
+from nnbench.backends.libraries.iree.compiler import TARGETS, VERSION, compile_model, flags_for
 from nnbench.backends.libraries.model import ModelProgram
 from nnbench.device import Device
 from nnbench.errors import Unsupported
@@ -64,6 +65,12 @@ class Iree(Backend):
             raise Unsupported("IREE has no nearest resize with align_corners")
         return ModuleProgram(op, self._driver, self._device, self._cpu)
 
+    def exhibit(self, scene: Scene) -> Exhibit:
+        model, driver = onnx_graph.model(scene.op, scene.inputs), self._driver
+        files = {"model.onnx": model.SerializeToString(), "model.vmfb": compile_model(model, driver)}
+        layout = onnx_graph.tensors(scene.op)
+        return model_exhibit("libraries/iree/repro.py.j2", scene, layout, files, driver=driver, flags=flags_for(driver))
+
 
 class ModuleProgram(ModelProgram):
     def __init__(self, op: Op, driver: str, device: Any, cpu: bool) -> None:
@@ -79,10 +86,11 @@ class ModuleProgram(ModelProgram):
         self._function = module.lookup_function("main")
 
     def feed(self, inputs: Arrays) -> None:
-        arguments = rt.VmVariantList(len(inputs))
+        arguments, self._fed = rt.VmVariantList(len(inputs)), {}
         for name, values in inputs.items():
             if not (tensor := self._tensors[name]).constant:
-                arguments.push_ref(self._resident(tensor.to_device(values)))
+                self._fed[name] = self._resident(tensor.to_device(values))
+                arguments.push_ref(self._fed[name])
 
         def invoke() -> None:
             self._results = rt.VmVariantList(1)
@@ -93,11 +101,17 @@ class ModuleProgram(ModelProgram):
     def poison(self, byte: int) -> None:
         """IREE allocates each output itself."""
 
-    def download(self) -> Arrays:
-        return {name: self._read(index, self._tensors[name]) for index, name in enumerate(self.op.output_names)}
+    def read_inputs(self) -> Arrays:
+        return {name: self._read(view, self._tensors[name]) for name, view in self._fed.items()}
 
-    def _read(self, index: int, tensor: Tensor) -> Array:
-        source = self._results.get_as_object(index, rt.HalBufferView).get_buffer()
+    def download(self) -> Arrays:
+        views = {
+            name: self._results.get_as_object(at, rt.HalBufferView) for at, name in enumerate(self.op.output_names)
+        }
+        return {name: self._read(view, self._tensors[name]) for name, view in views.items()}
+
+    def _read(self, view: Any, tensor: Tensor) -> Array:
+        source = view.get_buffer()
         staging = self._device.allocator.allocate_buffer(_HOST_MEMORY, _STAGING, source.byte_length())
         self._copy(source, staging)
         return tensor.from_bytes(np.array(staging.map().asarray([tensor.nbytes], np.dtype(np.uint8))))

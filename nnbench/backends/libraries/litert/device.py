@@ -8,6 +8,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from nnbench import host
 from nnbench.backends.base import Backend, Program
+from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
 from nnbench.backends.libraries.litert.graph import Graph, tensors
 from nnbench.backends.libraries.litert.support import require_support
 from nnbench.backends.libraries.model import ModelProgram
@@ -33,6 +34,12 @@ class LiteRT(Backend):
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
         require_support(op)
         return InterpreterProgram(op, self.threads)
+
+    def exhibit(self, scene: Scene) -> Exhibit:
+        graph = Graph(scene.op, scene.inputs)
+        files = {"model.tflite": bytes(graph.serialise())}
+        facts = {"threads": self.threads, "fed": graph.fed, "results": list(graph.outputs.values())}
+        return model_exhibit("libraries/litert/repro.py.j2", scene, tensors(scene.op), files, **facts)
 
 
 class InterpreterProgram(ModelProgram):
@@ -73,6 +80,10 @@ class InterpreterProgram(ModelProgram):
     def poison(self, byte: int) -> None:
         for index in self._graph.outputs.values():
             self._interpreter.tensor(index)().view(np.uint8)[...] = byte
+
+    def read_inputs(self) -> Arrays:
+        read = self._interpreter.get_tensor
+        return {name: self._tensors[name].to_logical(read(index)) for name, index in self._graph.fed.items()}
 
     def download(self) -> Arrays:
         read = self._interpreter.get_tensor

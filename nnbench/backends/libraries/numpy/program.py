@@ -9,7 +9,7 @@ import threadpoolctl
 from nnbench import host
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.common.eviction import evict_host
-from nnbench.backends.common.fence import Fenced
+from nnbench.backends.common.fence import FencedProgram
 from nnbench.backends.libraries.numpy.recipes import recipe
 from nnbench.backends.libraries.numpy.steps import Steps
 from nnbench.device import Device
@@ -40,23 +40,23 @@ class NumpyBackend(Backend):
         return NumpyProgram(op)
 
 
-class NumpyProgram(Program):
+class NumpyProgram(FencedProgram):
     def __init__(self, op: Op) -> None:
         self._op = op
         host.require_memory(op.bytes_moved(), "NumPy")
-        self._fenced, self._steps = Fenced(op.outputs()), Steps(op)
-        self._stored = {tensor.name: np.empty(tensor.device_shape, tensor.dtype.numpy) for tensor in op.inputs()}
+        self._stored, self._steps = self.fence_arrays(op.all_tensors()), Steps(op)
         inputs = {tensor.name: self._widened(tensor) for tensor in op.inputs()}
         outputs = {
             name: stored if stored.dtype == self._steps.dtype else self._steps.array(*stored.shape)
-            for name, stored in self._fenced.values.items()
+            for name, stored in self._stored.items()
+            if name in op.output_names
         }
         self.variant = recipe(op, self._steps, *outputs.values(), **inputs)
         for tensor in op.outputs():
             self._narrow(tensor, outputs[tensor.name])
 
     def _narrow(self, tensor: Tensor, wide: Array) -> None:
-        stored, steps = self._fenced.values[tensor.name], self._steps
+        stored, steps = self._stored[tensor.name], self._steps
         if tensor.quant and not self._op.copies:
             steps.add(np.rint, wide, out=wide)
             steps.add(np.add, wide, tensor.quant.zero_point, out=wide)
@@ -75,13 +75,21 @@ class NumpyProgram(Program):
         return wide
 
     def upload(self, inputs: Arrays) -> None:
-        for tensor in self._op.inputs():
-            self._stored[tensor.name][...] = tensor.to_device(inputs[tensor.name])
+        self._store(inputs, constant=True)
+        self.feed(inputs)
         for step in self._steps.setup:
             step()
 
-    def poison(self, byte: int) -> None:
-        self._fenced.poison(byte)
+    def feed(self, inputs: Arrays) -> None:
+        self._store(inputs, constant=False)
+
+    def _store(self, inputs: Arrays, constant: bool) -> None:
+        for tensor in self._op.inputs():
+            if tensor.constant == constant:
+                self._stored[tensor.name][...] = tensor.to_device(inputs[tensor.name])
+
+    def read_inputs(self) -> Arrays:
+        return {each.name: each.to_logical(self._stored[each.name]) for each in self._op.inputs()}
 
     def run(self, count: int) -> Span:
         steps = self._steps.timed
@@ -97,7 +105,4 @@ class NumpyProgram(Program):
         return self.run(1)
 
     def download(self) -> Arrays:
-        return {each.name: each.to_logical(self._fenced.values[each.name].copy()) for each in self._op.outputs()}
-
-    def guard_violation(self) -> str:
-        return self._fenced.guard_violation()
+        return {each.name: each.to_logical(self._stored[each.name].copy()) for each in self._op.outputs()}

@@ -6,6 +6,7 @@ from functools import cache
 
 import torch
 
+from nnbench.backends.common import quirks
 from nnbench.backends.common.eviction import eviction_bytes
 from nnbench.backends.libraries.torch.program import EagerProgram
 from nnbench.backends.libraries.torch.recipes import Call, Result
@@ -63,12 +64,11 @@ class CudaProgram(EagerProgram):
             self._graphs, *slower = sorted(tunings, key=_seconds)
             for graphs in slower:
                 graphs.close()
-            # cuDNN does not say what it chose; these are the cases for which it has FFT and Winograd.
-            self.transform = op.stride == op.dilation == (1, 1) and op.kernel != (1, 1) and op.group_channels > 1
+        self.transform = quirks.cudnn_may_transform(op)
         self._result = self._graphs.of(1)[1]
 
-    def upload(self, inputs: Arrays) -> None:
-        super().upload(inputs)
+    def feed(self, inputs: Arrays) -> None:
+        super().feed(inputs)
         torch.cuda.synchronize()
 
     def run_plainly(self) -> None:

@@ -1,16 +1,22 @@
 """PyTorch's devices and settings."""
 
+from dataclasses import replace
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import torch
 
 from nnbench import host
 from nnbench.backends.base import Backend, Program
+from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.backends.libraries.torch.cuda import CudaProgram
 from nnbench.backends.libraries.torch.program import EagerProgram, QuantisedProgram
+from nnbench.backends.libraries.torch.trace import traced
 from nnbench.device import Device
 from nnbench.errors import Unsupported
 from nnbench.ops import Op
+from nnbench.ops.arithmetic import STRICT
+from nnbench.ops.dtypes import BFLOAT16
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel
@@ -35,8 +41,6 @@ class Torch(Backend):
     def __init__(self, device: Device) -> None:
         self._cuda = device.kind == "gpu"
         torch.set_grad_enabled(False)
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
         torch.backends.cudnn.benchmark = True
         if self._cuda:
             self.pci_bus = getattr(torch.cuda.get_device_properties(device.index - 1), "pci_bus_id", None)
@@ -44,6 +48,9 @@ class Torch(Backend):
             torch.cuda.set_stream(torch.cuda.Stream())
 
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
+        for path, value in self._switches(op).items():
+            owner, _, name = path.rpartition(".")
+            setattr(attrgetter(owner)(torch.backends), name, value)
         needed = op.bytes_moved() + sum(each.nbytes for each in op.outputs())
         if not self._cuda:
             host.require_memory(needed, "PyTorch")
@@ -52,4 +59,24 @@ class Torch(Backend):
             raise Unsupported("PyTorch's quantised kernels are for the CPU only")
         if needed > (free := torch.cuda.mem_get_info()[0]):
             raise Unsupported(f"the case needs {host.size_text(needed)}; the device has {host.size_text(free)} free")
-        return CudaProgram(op)
+        # A graph cannot be captured without PyTorch's allocator, which a sanitizer turns off.
+        return EagerProgram(op, "cuda") if self.sanitize else CudaProgram(op)
+
+    def exhibit(self, scene: Scene) -> Exhibit:
+        op, device = scene.op, "cuda" if self._cuda else "cpu"
+        layout = {each.name: replace(each, channels_last=False) for each in op.all_tensors()}
+        facts = {"switches": self._switches(op), "lowest": op.dtype.limits[0] if op.quantised else 0}
+        return Exhibit("libraries/torch/repro.py.j2", layout, {"model.pt": traced(op, scene.inputs, device)}, facts)
+
+    def _switches(self, op: Op) -> dict[str, object]:
+        """Under `torch.backends`. They let it use the arithmetic that the case allows, and no looser."""
+        if self._cuda:
+            return {
+                "cuda.matmul.allow_tf32": op.math != STRICT,
+                "cudnn.allow_tf32": op.math != STRICT,
+                "cuda.matmul.allow_fp16_reduced_precision_reduction": op.sum_type.is_narrow_float,
+            }
+        if not hasattr(torch.backends.mkldnn, "conv"):  # before PyTorch 2.9
+            return {}
+        precision = "bf16" if op.sum_type == BFLOAT16 else "none"
+        return {f"mkldnn.{kind}.fp32_precision": precision for kind in ("conv", "matmul")}

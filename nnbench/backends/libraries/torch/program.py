@@ -1,51 +1,83 @@
 """Runs a recipe eagerly."""
 
 import time
+from collections.abc import Mapping
 
+import numpy as np
 import torch
 
-from nnbench.backends.base import GUARD, GUARD_BYTES, Program, guard_damage
 from nnbench.backends.common.eviction import evict_host
+from nnbench.backends.common.fence import FencedProgram
 from nnbench.backends.libraries.torch import quantised
 from nnbench.backends.libraries.torch.recipes import Call, Result, recipe
 from nnbench.measure.sampling import Span
+from nnbench.measure.steps import Region
 from nnbench.ops import Op
+from nnbench.ops.conv import Convolution
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
+_NNPACK_AMPLIFICATION = 32.0
+"""Of its F(6, 3), by the formula in docs/checking.md."""
 
-def _view(flat: torch.Tensor, tensor: Tensor) -> torch.Tensor:
+
+def _goes_to_nnpack(op: Convolution, x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None = None) -> bool:
+    """Without oneDNN, PyTorch sends large batches to NNPACK, which uses Winograd and FFT unannounced."""
+    top, left, bottom, right = op.pad
+    if (top, left) != (bottom, right):
+        x, top, left = torch.nn.functional.pad(x, (left, right, top, bottom)), 0, 0
+    settings = op.stride, (top, left), op.dilation, False, (0, 0), op.group_count
+    chosen = torch._C._select_conv_backend(x, w, bias, *settings)
+    return chosen.name in ("NnpackSpatial", "Winograd3x3Depthwise") and op.kernel != (1, 1)
+
+
+def view(flat: torch.Tensor, tensor: Tensor) -> torch.Tensor:
     shaped = flat.view(getattr(torch, tensor.dtype)).view(tensor.device_shape)
     return shaped.permute(0, 3, 1, 2) if tensor.channels_last else shaped
 
 
-class EagerProgram(Program):
+class EagerProgram(FencedProgram):
     variant = "eager"
 
     def __init__(self, op: Op, device: str) -> None:
-        self._op = op
-        self._fenced = {
-            each.name: torch.full((each.nbytes + 2 * GUARD_BYTES,), GUARD, dtype=torch.uint8, device=device)
-            for each in op.outputs()
-        }
-        outputs = {each.name: _view(self._fenced[each.name][GUARD_BYTES:-GUARD_BYTES], each) for each in op.outputs()}
+        self._op, self._device = op, device
+        memory = self.fence(op.all_tensors())
+        self._inputs = {each.name: view(memory[each.name], each) for each in op.inputs()}
+        outputs = {each.name: view(memory[each.name], each) for each in op.outputs()}
         self._result: Result = outputs
-        self._inputs = {
-            tensor.name: _view(torch.zeros(tensor.nbytes, dtype=torch.uint8, device=device), tensor)
-            for tensor in op.inputs()
-        }
         self.call: Call = recipe(op, *outputs.values(), **self._inputs)
+        if isinstance(op, Convolution) and device == "cpu" and _goes_to_nnpack(op, **self._inputs):
+            self.variant, self.transform, self.amplification = "nnpack", True, _NNPACK_AMPLIFICATION
 
     def upload(self, inputs: Arrays) -> None:
-        for name, tensor in self._inputs.items():
-            tensor.copy_(torch.from_numpy(inputs[name]))
+        self._store(inputs, constant=True)
         if load := getattr(self.call, "load", None):
             load()
+        self.feed(inputs)
 
-    def poison(self, byte: int) -> None:
+    def feed(self, inputs: Arrays) -> None:
+        self._store(inputs, constant=False)
+
+    def _store(self, inputs: Arrays, constant: bool) -> None:
+        for each in self._op.inputs():
+            if each.constant == constant:
+                self._inputs[each.name].copy_(torch.from_numpy(inputs[each.name]))
+
+    def read_inputs(self) -> Arrays:
+        return {name: self._on_host(tensor) for name, tensor in self._inputs.items()}
+
+    def fill(self, fills: Mapping[Region, int]) -> None:
+        super().fill(fills)
         # An output that PyTorch allocates has no guard bands, but the next run often gets the same memory.
-        for result in self._op.by_output(self._result).values():
-            bits = {8: torch.int64, 4: torch.int32, 2: torch.int16, 1: torch.uint8}[result.element_size()]
-            result.view(bits).fill_(byte if bits == torch.uint8 else -1)
+        for name, result in self._op.by_output(self._result).items():
+            bits = np.full(result.element_size(), fills[Region(name, outside=False)], np.uint8)
+            word = torch.from_numpy(bits.view(f"i{bits.size}"))
+            result.view(word.dtype).fill_(word.item())
+
+    def _allocate(self, nbytes: int) -> torch.Tensor:
+        return torch.zeros(nbytes, dtype=torch.uint8, device=self._device)
+
+    def _on_host(self, memory: torch.Tensor) -> Array:
+        return memory.cpu().numpy()
 
     def run(self, count: int) -> Span:
         call = self.call
@@ -67,23 +99,23 @@ class EagerProgram(Program):
             for each in self._op.outputs()
         }
 
-    def guard_violation(self) -> str:
-        for name, fenced in self._fenced.items():
-            if damage := guard_damage(name, fenced[:GUARD_BYTES].cpu().numpy(), fenced[-GUARD_BYTES:].cpu().numpy()):
-                return damage
-        return ""
-
 
 class QuantisedProgram(EagerProgram):
     def __init__(self, op: Op) -> None:
         quantised.require_kernel(op)
         self._op, self._result, self.variant = op, torch.empty(0), quantised.engine()
-        self._fenced = {}
+        self.fence([])
 
     def upload(self, inputs: Arrays) -> None:
         self.call = quantised.load(self._op, inputs)
 
-    def poison(self, byte: int) -> None:
+    def feed(self, inputs: Arrays) -> None:
+        self.upload(inputs)
+
+    def read_inputs(self) -> Arrays:
+        return {}
+
+    def fill(self, fills: Mapping[Region, int]) -> None:
         """PyTorch allocates every quantised output itself."""
 
     def download(self) -> Array:

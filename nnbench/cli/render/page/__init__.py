@@ -14,7 +14,7 @@ from nnbench.analysis.report import PHASES, chart_data, provenance
 from nnbench.cli.render import ranking as words
 from nnbench.cli.render.output import listing
 from nnbench.cli.render.text import counted, duration
-from nnbench.measure.summary import ADVICE
+from nnbench.measure.summary import ADVICE, RESULT_ADVICE
 from nnbench.results.records import PASSING
 from nnbench.version import __version__
 
@@ -43,7 +43,7 @@ def render(rows: pd.DataFrame, baseline: str | None) -> str:
         colours=colours,
         failures=_failures(rows),
         most_failures=_MOST_FAILURES,
-        warnings=[(name, count, ADVICE.get(str(name), "")) for name, count in warned.items()],
+        warnings=[(name, count, (RESULT_ADVICE | ADVICE).get(str(name), "")) for name, count in warned.items()],
         runs=runs,
         targets=targets,
         version=__version__,

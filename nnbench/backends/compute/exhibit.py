@@ -1,0 +1,62 @@
+"""A failing run of a plan, as the buffer writes and launches that a stand-alone program makes."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from nnbench.backends.base import GUARD_BYTES
+from nnbench.backends.compute.program import buffer_sizes, contents
+from nnbench.backends.exhibit import Exhibit, Scene
+from nnbench.kernels.core.language import Language
+from nnbench.kernels.core.launch import Feature, Launch, Plan
+from nnbench.results.journal import file_name
+
+
+class Act(NamedTuple):
+    """One run."""
+
+    fill: int | None
+    loads: dict[str, str]
+    """The file for each buffer."""
+    repeats: int
+
+
+def exhibit_plan(
+    template: str, plan: Plan, scene: Scene, language: Language, binary: Callable[[Launch], bytes]
+) -> Exhibit:
+    op, files, acts = scene.op, dict[str, bytes](), []
+    for number, run in enumerate(scene.runs, 1):
+        data = contents(op, plan, run.inputs, constant=False)
+        data |= contents(op, plan, run.inputs, constant=True) if number == 1 else {}
+        acts.append(Act(run.fill, {name: f"data/{number}-{name}.bin" for name in data}, run.repeats))
+        files |= {acts[-1].loads[name]: each.tobytes() for name, each in data.items()}
+
+    kernels: dict[Launch, int] = {}
+    prepare, launches = _numbered(plan.prepare, kernels), _numbered(plan.launches, kernels)
+    paths = []
+    for launch, index in kernels.items():
+        stem = f"sources/{index + 1}-{file_name(launch.entry)}"
+        files[path := stem + language.suffix] = launch.source.encode()
+        if compiled := binary(launch):
+            files[path := stem + (".spv" if language.shader else ".bin")] = compiled
+        paths.append((path, launch))
+
+    sizes = buffer_sizes(op, plan)
+    facts = {
+        "guard": GUARD_BYTES,
+        "sizes": sizes,
+        "filled": [name for name in sizes if name in op.output_names or name in plan.scratch],
+        "operands": [each.name for each in op.inputs() if each.name in sizes and not (each.constant and plan.prepare)],
+        "loaded": {name: file for act in acts for name, file in act.loads.items()},
+        "kernels": paths,
+        "prepare": prepare,
+        "launches": launches,
+        "acts": acts,
+        "cooperative": any(Feature.COOPERATIVE_MATRIX in launch.needs for launch in kernels),
+    }
+    return Exhibit(template, {each.name: each for each in op.all_tensors()}, files, facts)
+
+
+def _numbered(launches: Iterable[Launch], kernels: dict[Launch, int]) -> list[tuple[int, Launch]]:
+    """Each with the index of its kernel, which is added to `kernels` if it is new."""
+    return [(kernels.setdefault(replace(each, step=None), len(kernels)), each) for each in launches]

@@ -1,0 +1,229 @@
+"""One plan of launches on a thin device, with its buffers."""
+
+import math
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from nnbench import host
+from nnbench.backends.base import GUARD_BYTES, Program, guard_damage
+from nnbench.errors import Unsupported
+from nnbench.kernels.core.launch import Launch, Limits, Plan
+from nnbench.kernels.core.sizes import round_up
+from nnbench.measure.sampling import Span
+from nnbench.measure.steps import NAN, Region
+from nnbench.ops import Op
+from nnbench.ops.tensor import Array, Arrays
+
+if TYPE_CHECKING:
+    from nnbench.backends.compute.device import ComputeDevice
+
+_MAX_QUEUED_LAUNCHES = 256
+
+
+class Call(NamedTuple):
+    launch: Launch
+    kernel: Any
+    buffers: tuple[Any, ...]
+
+
+class Repeated:
+    """Calls, as the sampler wants them."""
+
+    def __init__(self, device: "ComputeDevice[Any, Any]", calls: Sequence[Call]) -> None:
+        self._device, self._calls = device, calls
+        self.max_batch = max(1, _MAX_QUEUED_LAUNCHES // len(calls))
+
+    def run(self, count: int) -> Span:
+        return self._device.measure(self._calls, count, cold=False)
+
+    def run_plainly(self) -> None:
+        self._device.launch(self._calls, 1)
+
+    def run_cold(self) -> Span:
+        return self._device.measure(self._calls, 1, cold=True)
+
+
+def buffer_sizes(op: Op, plan: Plan) -> dict[str, int]:
+    """In bytes, for each buffer that some launch binds."""
+    used = {name for launch in (*plan.prepare, *plan.launches) for name in launch.buffers}
+    sizes = {tensor.name: tensor.nbytes for tensor in op.all_tensors()}
+    sizes |= plan.scratch | {name: packed.nbytes for name, packed in plan.packed.items()}
+    return {name: size for name, size in sizes.items() if name in used}
+
+
+def contents(op: Op, plan: Plan, inputs: Arrays, constant: bool) -> Arrays:
+    """The bytes of each buffer that the host fills: those that are constant, or the others."""
+    used = buffer_sizes(op, plan)
+    given = (each for each in op.inputs() if each.constant == constant and each.name in used)
+    packed = {name: each for name, each in plan.packed.items() if constant and name in used}
+    return {each.name: each.to_bytes(inputs[each.name]) for each in given} | {
+        name: each.make(inputs).reshape(-1).view(np.uint8) for name, each in packed.items()
+    }
+
+
+class PlanProgram(Repeated, Program):
+    def __init__(self, device: "ComputeDevice[Any, Any]", op: Op, plan: Plan) -> None:
+        self._op, self._plan, self._sizes = op, plan, buffer_sizes(op, plan)
+        launches = [*plan.prepare, *plan.launches]
+        _require_room(self._sizes, device.limits)
+        for launch in launches:
+            _require_fit(launch, device.limits)
+
+        self._kernels: dict[Launch, Any] = {}
+        for launch in dict.fromkeys(map(_code, launches)):
+            if device.compiling:
+                device.compiling(launch)
+            self._kernels[launch], log = device.compile(launch)
+            self.log += log
+        self.variant, self.settings, self.kernel_hash = plan.variant, plan.describe(), plan.digest()
+        self.transform, self.amplification = bool(plan.amplification), plan.amplification
+
+        # A sanitizer can see a read past a tensor's end only if the buffer ends there.
+        step = 1 if device.sanitize else 16
+        self._buffers = {
+            name: device.allocate(2 * GUARD_BYTES + round_up(size, step)) for name, size in self._sizes.items()
+        }
+        super().__init__(device, self._bind(plan.launches))
+        self._untimed: list[Call] | None = None if plan.prepare else []
+        self._constants: Arrays = {}
+        self._rearranged: set[str] = set()
+        self._fill_guards(dict.fromkeys(self.regions(), NAN))
+
+    def upload(self, inputs: Arrays) -> None:
+        constants = contents(self._op, self._plan, inputs, constant=True)
+        if self._untimed is None:
+            self._sort_prepare(constants, contents(self._op, self._plan, inputs, constant=False))
+        self._constants = constants if self._untimed else {}
+        self.feed(inputs)
+        self._prepare(constants)
+
+    def feed(self, inputs: Arrays) -> None:
+        self._write(contents(self._op, self._plan, inputs, constant=False))
+
+    def read_inputs(self) -> Arrays:
+        """A `prepare` launch may rearrange a constant where it lies."""
+        return {
+            each.name: each.from_bytes(self._read(each.name))
+            for each in self._op.inputs()
+            if each.name in self._buffers and each.name not in self._rearranged
+        }
+
+    def regions(self) -> list[Region]:
+        written = (name for name in self._buffers if name in self._op.output_names or name in self._plan.scratch)
+        return [Region(name, outside=False) for name in written] + [
+            Region(name, outside=True) for name in self._buffers
+        ]
+
+    def poison(self, byte: int) -> None:
+        self.fill(dict.fromkeys(self.regions(), byte))
+
+    def fill(self, fills: Mapping[Region, int]) -> None:
+        self._fill_guards(fills)
+        held = {
+            name: np.full(self._sizes[name], byte, np.uint8) for (name, outside), byte in fills.items() if not outside
+        }
+        outputs = {name: held.pop(name) for name in self._op.output_names}
+        self._prepare(held | self._constants)
+        self._write(outputs)
+
+    def download(self) -> Arrays:
+        return {each.name: each.from_bytes(self._read(each.name)) for each in self._op.outputs()}
+
+    def guard_violation(self) -> str:
+        for name, buffer in self._buffers.items():
+            before, after = (self._device.read(buffer, at, GUARD_BYTES) for at in (0, GUARD_BYTES + self._sizes[name]))
+            if damage := guard_damage(name, before, after, self._guards[name]):
+                return damage
+        return ""
+
+    def close(self) -> None:
+        self._device.release(list(self._buffers.values()), list(self._kernels.values()))
+
+    def _prepare(self, data: Arrays) -> None:
+        self._write(data)
+        if self._untimed:
+            self._device.launch(self._untimed, 1)
+
+    def _sort_prepare(self, constants: Arrays, operands: Arrays) -> None:
+        """Moves into the timed launches each `prepare` launch whose results depend on an operand.
+
+        A launch is often given buffers that it never reads, so this runs it on the operands and on zeros, and compares.
+        """
+        calls = self._bind(self._plan.prepare)
+        zeros = {name: np.zeros(size, np.uint8) for name, size in self._sizes.items()}
+        with_them, without = (self._effects(calls, zeros | constants | each) for each in (operands, {}))
+        moved = {name for one, other in zip(with_them, without, strict=True) if one != other for name in one | other}
+        # So does one that clears what such a launch adds to.
+        timed = [
+            call for call, *effects in zip(calls, with_them, without, strict=True) if moved & {*effects[0], *effects[1]}
+        ]
+        self._untimed = [call for call in calls if not any(call is each for each in timed)]
+        self._rearranged = {name for effects in with_them for name in effects if name in constants} - moved
+        if timed:
+            Repeated.__init__(self, self._device, [*timed, *self._calls])
+            entries = ", ".join(dict.fromkeys(call.launch.entry for call in timed))
+            self.note = f"its prepare launch {entries} is timed, since it reads an operand that is not constant"
+
+    def _effects(self, calls: Sequence[Call], data: Arrays) -> list[dict[str, int]]:
+        """For each call, a checksum of each buffer that it changed."""
+        self._write(data)
+        sums, effects = {name: zlib.crc32(each.data) for name, each in data.items()}, []
+        for call in calls:
+            self._device.launch([call], 1)
+            now = {name: zlib.crc32(self._read(name).data) for name in call.launch.buffers}
+            effects.append({name: each for name, each in now.items() if each != sums[name]})
+            sums |= now
+        return effects
+
+    def _fill_guards(self, fills: Mapping[Region, int]) -> None:
+        self._guards = {name: fills[Region(name, outside=True)] for name in self._buffers}
+        for name, buffer in self._buffers.items():
+            for at in (0, GUARD_BYTES + self._sizes[name]):
+                self._device.write(buffer, at, np.full(GUARD_BYTES, self._guards[name], np.uint8))
+
+    def _bind(self, launches: list[Launch]) -> list[Call]:
+        return [
+            Call(launch, self._kernels[_code(launch)], tuple(self._buffers[name] for name in launch.buffers))
+            for launch in launches
+        ]
+
+    def _write(self, data: Arrays) -> None:
+        for name, each in data.items():
+            self._device.write(self._buffers[name], GUARD_BYTES, each)
+
+    def _read(self, name: str) -> Array:
+        return self._device.read(self._buffers[name], GUARD_BYTES, self._sizes[name])
+
+
+def _code(launch: Launch) -> Launch:
+    """The launch without what may vary between the calls of one compiled kernel."""
+    return replace(launch, step=None if launch.step is None else 0)
+
+
+def _require_room(sizes: dict[str, int], limits: Limits) -> None:
+    for name, size in sizes.items():
+        if size + 2 * GUARD_BYTES + 16 > limits.buffer_bytes:
+            raise Unsupported(
+                f"{name} needs {host.size_text(size)} and its guard bands, and the device's largest buffer is "
+                f"{host.size_text(limits.buffer_bytes)}"
+            )
+    total = sum(sizes.values())
+    if limits.cpu:
+        host.require_memory(total, "the device")
+    if limits.memory_bytes and total > limits.memory_bytes:
+        raise Unsupported(
+            f"the case needs {host.size_text(total)}; the device has {host.size_text(limits.memory_bytes)}"
+        )
+
+
+def _require_fit(launch: Launch, limits: Limits) -> None:
+    if not launch.local:
+        return
+    if math.prod(launch.local) > limits.group_size or any(map(int.__gt__, launch.local, limits.group_shape)):
+        raise Unsupported(f"a work group of {launch.local} is beyond the device's {limits.group_size} items")
+    if any(map(int.__gt__, launch.groups, limits.group_counts)):
+        raise Unsupported(f"{launch.groups} work groups are beyond the device's {limits.group_counts}")

@@ -1,0 +1,86 @@
+"""A failure as a short program that needs no nnbench, with the files that it reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jinja2
+import numpy as np
+
+from nnbench.device import Device
+from nnbench.ops import Op
+from nnbench.ops.tensor import Arrays, Tensor
+
+if TYPE_CHECKING:
+    from nnbench.kernels.user.file import UserKernel
+
+
+class Run(NamedTuple):
+    inputs: Arrays
+    fill: int | None
+    """As in a Step."""
+    repeats: int = 1
+
+
+@dataclass(frozen=True)
+class Scene:
+    op: Op
+    kernel: "UserKernel | None"
+    wanted: Mapping[str, str]
+    runs: list[Run]
+    """They share their constants. The last shows the fault."""
+    expected: Arrays
+    allowed: Arrays
+
+    @property
+    def inputs(self) -> Arrays:
+        return self.runs[-1].inputs
+
+
+class Exhibit(NamedTuple):
+    template: str
+    layout: Mapping[str, Tensor]
+    """How the program holds each tensor."""
+    files: dict[str, bytes]
+    facts: dict[str, Any]
+    """For the template."""
+
+
+def model_exhibit(
+    template: str, scene: Scene, layout: Mapping[str, Tensor], files: dict[str, bytes], **facts: Any
+) -> Exhibit:
+    """For a runtime that loads a model, and is then fed the operands."""
+    operands = [layout[each.name] for each in scene.op.inputs() if not each.constant]
+    data = {
+        f"data/{number}-{each.name}.bin": each.to_device(run.inputs[each.name]).tobytes()
+        for number, run in enumerate(scene.runs, 1)
+        for each in operands
+    }
+    return Exhibit(
+        template, layout, files | data, facts | {"operands": operands, "counts": [run.repeats for run in scene.runs]}
+    )
+
+
+def rendered(exhibit: Exhibit, scene: Scene, device: Device) -> dict[str, bytes]:
+    """Each file, by its path in the folder."""
+    outputs = [exhibit.layout[name] for name in scene.op.output_names]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("nnbench", "backends"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"python": lambda text: ascii(str(text) if isinstance(text, str) else text), "c": _c_string}
+    program = environment.get_template(exhibit.template).render(device=device, outputs=outputs, **exhibit.facts)
+    files = exhibit.files | {f"repro.{exhibit.template.split('.')[-2]}": program.encode()}
+    for each in outputs:
+        for kind, values in (("expected", scene.expected), ("allowed", scene.allowed)):
+            whole = np.broadcast_to(np.asarray(values[each.name], np.float64), each.shape)
+            files[f"data/{each.name}-{kind}.bin"] = each.to_device(whole).tobytes()
+    return files
+
+
+def _c_string(text: str) -> str:
+    plain = (chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\?' else f"\\{byte:03o}" for byte in text.encode())
+    return f'"{"".join(plain)}"'

@@ -1,0 +1,81 @@
+"""`nnbench debug` and `nnbench fuzz`."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nnbench.cli.commands.run import set_option
+from nnbench.cli.flags import WithOptions, given
+from nnbench.errors import InputError
+from nnbench.threads import SHORT_SPIN
+
+if TYPE_CHECKING:
+    from nnbench.debugging.folder import Folder
+
+_LEFT_OUT = ("output", "force", "resume", "dry_run", "cluster", "split", "host")
+_folder_option = click.option("-o", "--output", "folder", metavar="DIR", required=True, help="For what is found.")
+_force_option = click.option("--force", "replace", is_flag=True, help="Replace what an earlier run left in DIR.")
+
+
+@click.command(cls=WithOptions, without=_LEFT_OUT)
+@click.argument("workloads", nargs=-1, metavar="[WORKLOAD]...")
+@_folder_option
+@_force_option
+@set_option
+@click.pass_context
+def debug(
+    ctx: click.Context,
+    /,
+    workloads: tuple[str, ...],
+    folder: str,
+    replace: bool,
+    assignments: tuple[str, ...],
+    **flags: Any,
+) -> None:
+    """Find the first failure, shrink it, and write it up for a bug report.
+
+    The exit status is 1 if there is one.
+    """
+    place = _begin(folder, replace)
+    from nnbench.cli.render.hunt import hunt
+    from nnbench.job.job import prepare
+
+    ctx.exit(hunt(prepare(workloads, assignments, given(flags), os.environ), place))
+
+
+@click.command(cls=WithOptions, without=(*_LEFT_OUT, "dim"))
+@click.argument("ops", nargs=-1, required=True, metavar="OP...")
+@click.option("--cases", default=100, type=click.IntRange(1, 5000), metavar="N", help="For each op. Default: 100.")
+@_folder_option
+@_force_option
+@set_option
+@click.pass_context
+def fuzz(
+    ctx: click.Context,
+    /,
+    ops: tuple[str, ...],
+    cases: int,
+    folder: str,
+    replace: bool,
+    assignments: tuple[str, ...],
+    **flags: Any,
+) -> None:
+    """Check random cases, and debug the first that fails.
+
+    The same --seed draws the same cases. They meet the `when` of a --kernel-file, and keep whatever --set fixes.
+    """
+    place = _begin(folder, replace)
+    from nnbench.cli.render.hunt import hunt
+    from nnbench.debugging.fuzz import random_job
+
+    ctx.exit(hunt(random_job(ops, cases, assignments, given(flags), os.environ, place), place))
+
+
+def _begin(folder: str, replace: bool) -> "Folder":
+    os.environ.update(SHORT_SPIN)
+    from nnbench.debugging.folder import Folder
+
+    if os.environ.get("NNBENCH_CLUSTER", "").strip():
+        raise InputError("NNBENCH_CLUSTER is set, and this command works on one machine; run it on the host that fails")
+    return Folder(folder, replace)

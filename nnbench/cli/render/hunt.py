@@ -1,0 +1,56 @@
+"""What `debug` and `fuzz` show as they find a failure and shrink it."""
+
+import click
+
+from nnbench import schema
+from nnbench.cli.render.progress import Progress, row_name
+from nnbench.cli.render.text import counted, printable
+from nnbench.debugging import write_up
+from nnbench.debugging.folder import Folder
+from nnbench.debugging.hunt import Hunt, first_failure
+from nnbench.job.job import Job
+from nnbench.runner.trial import Trial
+from nnbench.session import make_folders
+
+
+def hunt(job: Job, folder: Folder) -> int:
+    """The exit status."""
+    make_folders(job.options)
+    with Progress(job := job.with_options(rounds=1, max_rounds=None)) as progress:
+        for line in (*job.left_out, *(f"override: {each}" for each in job.overrides)):
+            progress.note(line)
+        failed, passed = first_failure(job, progress)
+        if failed:
+            progress.note(f"{row_name(failed.case, failed.target)}: {_fault(failed)}")
+            progress.note("Shrinking it.")
+            with Hunt(job, failed, progress) as search:
+                search.shrink()
+                program = search.program()
+    if not failed:
+        _say(f"No row failed: {', '.join(f'{count:,} {name}' for name, count in passed.items())}.")
+        if passed.keys() & {"fragile", "biased", "wrong_candidate"}:
+            _say("To debug a row that has such a warning, add --strict.")
+        return 0 if passed["ok"] else 1
+
+    trial, how = search.smallest, write_up.how_to_run(program)
+
+    def rerun(workload: object) -> str:
+        return write_up.command(job, trial, search.wanted, search.timed, str(workload))
+
+    folder.write(write_up.write_up(trial, program, rerun("case.yaml")), replacing=True)
+    op = trial.case.op
+    sizes = " ".join(f"{key}={schema.spell(value)}" for key, value in op.identity().items())
+    _say(f"The smallest failing case, after {counted(search.tries, 'trial')}: {op.name} {sizes}", _fault(trial))
+    _say(*write_up.maps(trial), "")
+    _say(f"Wrote {folder.path}. To see the fault again:", f"  {rerun(folder.path / 'case.yaml')}")
+    _say(f"  {how}   (in that folder, without nnbench)" if how else "This backend has no stand-alone program.")
+    return 1
+
+
+def _fault(trial: Trial) -> str:
+    return f"{trial.record.status}: {trial.record.message}"
+
+
+def _say(*lines: str) -> None:
+    for line in lines:
+        click.echo(printable(line))

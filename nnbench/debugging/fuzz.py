@@ -1,0 +1,58 @@
+"""Makes a job of random cases."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from nnbench import config, schema
+from nnbench.backends.registry import languages
+from nnbench.debugging.draw import Drawer
+from nnbench.debugging.folder import Folder
+from nnbench.errors import InputError, shown, suggest
+from nnbench.job.job import Job, prepare
+from nnbench.kernels.user.file import UserKernel, read_kernel_file
+from nnbench.ops import OPS, Op
+from nnbench.ops.case import Case
+from nnbench.workload.compat import ck
+from nnbench.workload.overrides import Overrides, is_override
+from nnbench.workload.writer import workload_text
+
+_OPTIONS = {*config.VARIABLES, *ck.OPTIONS}
+_DRAWS_A_CASE = 5
+"""Overrides may leave fewer distinct cases than were asked for."""
+
+
+def random_job(
+    names: Sequence[str],
+    count: int,
+    assignments: Sequence[str],
+    flags: Mapping[str, Any],
+    environ: Mapping[str, str],
+    folder: Folder,
+) -> Job:
+    """`count` is for each op. The cases are also left in the folder, as a workload."""
+    overrides, (options, _) = Overrides(assignments, environ, config.VARIABLES), config.resolve(flags, environ)
+    for name in names:
+        if schema.word(name) not in OPS:
+            raise InputError(f"unknown op {shown(name)}; {suggest(schema.word(name), OPS)}")
+    ops = list(dict.fromkeys(OPS[schema.word(name)] for name in names))
+    overrides.require_matches(ops)
+    kernels = [read_kernel_file(Path(file), languages()) for file in options.kernel_file]
+    cases: list[Case] = []
+    for op in ops:
+        fixed = {key: each.values for key, each in overrides.for_op(op).items()}
+        own: list[UserKernel | None] = [kernel for kernel in kernels if kernel.header.op == op.name]
+        drawn = _distinct([Drawer(op, fixed, kernel, options.seed) for kernel in own or [None]], count)
+        cases += [Case("fuzz", f"{op.name}-{number}", each) for number, each in enumerate(drawn, 1)]
+    folder.write({"cases.yaml": workload_text(f"Random cases, from seed {options.seed}.", cases).encode()})
+    settled = {name: each for name, each in environ.items() if name in _OPTIONS or not is_override(name)}
+    return prepare([str(folder.path / "cases.yaml")], (), {**flags, "check_only": True}, settled)
+
+
+def _distinct(drawers: list[Drawer], count: int) -> list[Op]:
+    drawn: dict[Op, None] = {}
+    for drawer in itertools.islice(itertools.cycle(drawers), count * _DRAWS_A_CASE):
+        if len(drawn) < count:
+            drawn[drawer.draw()] = None
+    return list(drawn)

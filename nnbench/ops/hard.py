@@ -1,0 +1,84 @@
+"""Hard but legal inputs: the real pass's, with the first one moved to where careless kernels break."""
+
+import math
+from typing import Literal, TypeGuard, get_args
+
+import numpy as np
+
+from nnbench.ops.base import Op
+from nnbench.ops.tensor import Array, Arrays, Tensor
+
+Hard = Literal["large", "negative", "offset", "constant"]
+HARD: tuple[Hard, ...] = get_args(Hard)
+
+_LARGE = 1000.0
+"""Well past where exp overflows, and a size that real activations reach."""
+_VERY_NEGATIVE = 1e6
+"""Below the numbers that careless kernels take for minus infinity."""
+_CONSTANTS = (0.0, 4.0, -0.75, 0.1, -30.0)
+_END_STEPS = 8
+
+
+def is_hard(which: str) -> TypeGuard[Hard]:
+    return which in HARD
+
+
+def hardened(op: Op, which: Hard, real: Arrays) -> Arrays:
+    tensor = op.inputs()[0]
+    if which == "constant":
+        values = _constant_rows(op, tensor, real[tensor.name])
+    elif tensor.quant:
+        values = _at_the_ends(tensor, which, real[tensor.name])
+    else:
+        values = _far_out(op, tensor, which, real[tensor.name])
+    return real | {tensor.name: np.array(values, tensor.dtype.numpy, order="C")}
+
+
+def describe(op: Op, which: Hard) -> str:
+    tensor = op.inputs()[0]
+    if which == "constant":
+        return f"constant rows of {tensor.name}"
+    if tensor.quant:
+        end = {"large": "both ends", "negative": "the low end", "offset": "the high end"}[which]
+        return f"{tensor.name} at {end} of its range"
+    large = min(_LARGE, _room(op, tensor))
+    return {
+        "large": f"large {tensor.name}, up to ±{large:.4g}",
+        "negative": f"very negative {tensor.name}, near {-_room(op, tensor):.4g}",
+        "offset": f"{tensor.name} far from zero, near {large:.4g}",
+    }[which]
+
+
+def _room(op: Op, tensor: Tensor) -> float:
+    """The largest size at which nothing overflows in a sound kernel."""
+    return min(_VERY_NEGATIVE, min(tensor.dtype.largest, op.sum_type.largest) / op.gain())
+
+
+def _far_out(op: Op, tensor: Tensor, which: Hard, real: Array) -> Array:
+    even = np.multiply(real, 1 / (math.sqrt(3) * tensor.spread), dtype=np.float32)  # from -1 to 1
+    room = _room(op, tensor)
+    large = min(_LARGE, room)
+    if which == "negative":
+        return np.asarray(even * np.float32(min(16, room / 4)) - np.float32(room))
+    if which == "offset":
+        return np.asarray(even * np.float32(min(1, large / 4)) + np.float32(large))
+    # Each decade gets as many values, since a function may break anywhere on the way.
+    decades = np.float32(math.log(min(_LARGE, max(large, 2))))
+    return np.asarray(np.copysign(np.exp((np.abs(even) - 1) * decades) * np.float32(large), even))
+
+
+def _at_the_ends(tensor: Tensor, which: Hard, real: Array) -> Array:
+    low, high = tensor.dtype.limits
+    inward = real & (_END_STEPS - 1)
+    upper = real & _END_STEPS > 0 if which == "large" else which == "offset"
+    return np.where(upper, high - inward, low + inward)
+
+
+def _constant_rows(op: Op, tensor: Tensor, real: Array) -> Array:
+    shape = list(tensor.shape)
+    for axis in op.row_axes:
+        shape[axis] = 1
+    if tensor.quant:
+        return np.broadcast_to(real[tuple(map(slice, shape))], tensor.shape)
+    constants = np.multiply(_CONSTANTS, min(1.0, _room(op, tensor) / 32))
+    return np.broadcast_to(constants[np.arange(math.prod(shape)) % len(constants)].reshape(shape), tensor.shape)

@@ -1,0 +1,102 @@
+"""Experiments on a loaded program that tell why it failed, or catch what no single output shows."""
+
+import statistics
+from collections.abc import Callable
+
+import numpy as np
+
+from nnbench.backends.base import Backend, Program
+from nnbench.measure.steps import HIGH, LOW, NAN, Region
+from nnbench.ops import Elementwise, Op
+from nnbench.ops.arithmetic import Math
+from nnbench.ops.dtypes import DType
+from nnbench.ops.tensor import Arrays
+
+UNSTEADY = "its result changes from one run to the next, as a race would make it"
+
+_PAIRS = 24
+_SLOWER = 2.0
+_CPU_SECONDS, _GPU_SECONDS = 1e-4, 3e-6
+"""A difference in time that no wake-up or cache explains."""
+
+
+def as_bytes(values: Arrays) -> list[bytes]:
+    return [each.tobytes() for each in values.values()]
+
+
+def dependences(program: Program, op: Op, fill: int, turns: int, alive: Callable[[], None]) -> list[str]:
+    """What the outputs depend on besides the inputs. It changes the fill of one region at a time.
+
+    A region counts only if the outputs follow its fill for `turns` changes there and back, which chance rarely does.
+    """
+    regions = program.regions()
+    usual, others = dict.fromkeys(regions, fill), [byte for byte in (NAN, HIGH, LOW) if byte != fill]
+
+    def run(region: Region | None, byte: int) -> Arrays:
+        alive()
+        program.fill(usual | {region: byte} if region else usual) if regions else program.poison(byte)
+        program.run_plainly()
+        return op.by_output(program.download())
+
+    first, causes = run(None, fill), []
+    for region in regions or [Region(op.output_names[0], outside=False)]:
+        varied = {byte: run(region, byte) for byte in others}
+        if not (byte := next((byte for byte, each in varied.items() if as_bytes(each) != as_bytes(first)), 0)):
+            continue
+        for _ in range(turns):
+            if as_bytes(run(region, fill)) != as_bytes(first) or as_bytes(run(region, byte)) != as_bytes(varied[byte]):
+                return [UNSTEADY]
+        causes += _causes(region, varied | {fill: first})
+    return causes
+
+
+def _causes(region: Region, outputs: dict[int, Arrays]) -> list[str]:
+    """`outputs` are by the region's fill."""
+    name, first = region.buffer, next(iter(outputs.values()))
+    if region.outside:
+        return [f"it is computed from a read outside {name}"]
+    depends = [f"it depends on what {name} held before the run"]
+    if name not in first:
+        return depends
+    bits = {
+        byte: np.ascontiguousarray(each[name]).view(np.uint8).reshape(first[name].size, -1)
+        for byte, each in outputs.items()
+    }
+    unwritten = np.all([(each == byte).all(1) for byte, each in bits.items()], 0)
+    varies = np.any([(each != bits[NAN]).any(1) for each in bits.values()], 0)
+    count = int(np.count_nonzero(unwritten))
+    never = f"{count:,} element{'s' * (count > 1)} of {name} {'were' if count > 1 else 'was'} never written"
+    return [never] * bool(count) + depends * bool((varies & ~unwritten).any() or not count)
+
+
+def shortcut(program: Program, op: Op, inputs: Arrays, cpu: bool, alive: Callable[[], None]) -> str:
+    """Whether it is much faster on the operands of the run before than on the same values in another order."""
+    rolled = {each.name: np.roll(inputs[each.name], 1) for each in op.inputs() if not each.constant}
+    turns, same, changed = (inputs, inputs | rolled), list[float](), list[float]()
+
+    def seconds(operands: Arrays) -> float:
+        alive()
+        program.feed(operands)
+        span = program.run(1)
+        return span.device or span.wall
+
+    for pair in range(_PAIRS):
+        changed.append(seconds(turns[(pair + 1) % 2]))
+        same.append(seconds(turns[(pair + 1) % 2]))
+        if min(changed) < _SLOWER * statistics.median(same) + (_CPU_SECONDS if cpu else _GPU_SECONDS):
+            return ""
+    ratio = statistics.median(changed) / statistics.median(same)
+    return f"it runs {ratio:.3g} times as fast when its operands are those of the run before"
+
+
+def truncates(device: Backend, dtype: DType, math: Math) -> bool:
+    """Whether the device rounds a sum toward zero in that type. Vulkan allows it."""
+    op = Elementwise(fn="add", channels=2, dtype=dtype, math=math)
+    ones = np.array([1, -1], dtype.numpy).reshape(op.output().shape)
+    program = device.build(op, None)
+    try:
+        program.upload({"x": ones, "x2": np.multiply(ones, 1.5 * dtype.unit_roundoff, dtype=dtype.numpy)})
+        program.run_plainly()
+        return np.array_equal(op.by_output(program.download())["y"], ones)
+    finally:
+        program.close()

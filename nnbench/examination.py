@@ -14,7 +14,7 @@ from nnbench.measure.expected import Expected, Leeway
 from nnbench.measure.steps import HIGH, LOW, Step, first_step
 from nnbench.ops.data import Pass, passes
 from nnbench.ops.dtypes import FLOAT32, DType
-from nnbench.ops.hard import HARD, Hard
+from nnbench.ops.hard import HARD, Hard, is_hard
 from nnbench.ops.tensor import Arrays
 from nnbench.options import Config
 from nnbench.workers.diagnosis import UNSTEADY, as_bytes
@@ -140,7 +140,10 @@ class Examination:
     def _run(self, step: Step) -> Output:
         before = (first_step(step.after),) if step.after and step.fill is None else ()
         self.evidence = Evidence((*before, step), {}, {})
-        output = self._worker.submit(Service.check, step, self._config.seed).result(self._timeout)
+        reply = self._worker.submit(Service.check, step, self._config.seed)
+        if is_hard(step.which):  # nothing of this run is timed, so the reference is computed meanwhile
+            self._oracle.expected(step.which)
+        output = reply.result(self._timeout)
         self.evidence = self.evidence._replace(got=output.values)
         return output
 

@@ -67,3 +67,16 @@ def without_extras(monkeypatch):
     for module in ("iree", "ai_edge_litert", "onnx", "onnxruntime", "torch"):
         Path(f"bare/{module}.py").write_text(f"raise ModuleNotFoundError(\"No module named '{module}'\")")
     monkeypatch.setenv("PYTHONPATH", str(Path("bare").resolve()), prepend=os.pathsep)
+
+
+@pytest.fixture
+def validation():
+    if not any(
+        Path(f"{top}/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json").exists()
+        for top in ("/usr", "/usr/local")
+    ):
+        missing("Vulkan's validation layers")
+    return {
+        "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+        "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
+    }

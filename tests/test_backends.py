@@ -23,10 +23,6 @@ SMALLEST_GPU = GPU | {"group_size": 128, "shared_bytes": 16384, "group_counts": 
 COMPILED = ("opencl", "vulkan", "gles")
 ON_A_CPU = ("direct", "implicit_gemm", "winograd", "split_k", "gemv", "window_tile", "window_rows", "window_shared")
 ON_A_GPU = (*ON_A_CPU, "gemm", "one_pass", "three_pass")
-VALIDATION = {
-    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
-    "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
-}
 
 
 def drive(backend, device, workload, limits, env=None):
@@ -34,16 +30,6 @@ def drive(backend, device, workload, limits, env=None):
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), timeout=1800)
     assert done.returncode == 0, done.stderr
     return done
-
-
-@pytest.fixture
-def validation():
-    if not any(
-        Path(f"{top}/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json").exists()
-        for top in ("/usr", "/usr/local")
-    ):
-        missing("Vulkan's validation layers")
-    return VALIDATION
 
 
 def test_random_cases_of_every_op_type_and_layout(backend, workload, sampled):

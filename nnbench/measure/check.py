@@ -11,7 +11,9 @@ from nnbench.ops import Op, hard
 from nnbench.ops.data import Pass
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
-_BLOCK = 2**18
+_BLOCK = 2**15
+"""Small enough that its temporary arrays stay in a cache."""
+_BLOCKS_A_THREAD = 32
 _PASS_NAMES = {"integer": "integer inputs", "real": "real-valued inputs", "tensors": "the given tensors"}
 
 
@@ -68,7 +70,11 @@ def _check(output: Array, tensor: Tensor, expected: Expected, leeway: Leeway) ->
         np.greater(ratio, 1, out=wrong[block])
         return float(error.max()), float(ratio.max())
 
-    worst_error, worst_ratio = map(max, zip(*host.on_every_core(judge, range(0, got.size, _BLOCK)), strict=True))
+    starts = range(0, got.size, _BLOCK)
+    shares = [starts[at : at + _BLOCKS_A_THREAD] for at in range(0, len(starts), _BLOCKS_A_THREAD)]
+    worst_error, worst_ratio = map(
+        float, np.vstack(host.on_every_core(lambda share: list(map(judge, share)), shares)).max(0)
+    )
     if not (count := np.count_nonzero(wrong)):
         return Verdict(worst_error, worst_ratio)
     first, mask = int(wrong.argmax()), wrong.reshape(want.shape)
@@ -87,7 +93,7 @@ def _check(output: Array, tensor: Tensor, expected: Expected, leeway: Leeway) ->
 def _errors(got: Array, want: Array, allowed: Array) -> tuple[Array, Array]:
     error = np.abs(got - want)
     if np.isfinite(error.max()):
-        return error, np.where(error > 0, error / allowed, 0.0)
+        return error, np.fmax(error / allowed, 0.0)  # no error is within no allowance
     # An infinity or a NaN is right only where the reference has the same, and is otherwise infinitely wrong.
     same = (got == want) | (np.isnan(got) & np.isnan(want))
     error = np.where(same, 0.0, np.where(np.isnan(error), np.inf, error))

@@ -1,5 +1,6 @@
 """Two-dimensional convolution, dense or grouped, and depthwise."""
 
+import math
 from abc import abstractmethod
 from typing import Any, ClassVar, Self
 
@@ -10,6 +11,8 @@ from nnbench.ops.tensor import Array, Tensor
 from nnbench.ops.weighted import Weighted
 from nnbench.ops.window import WindowOp
 from nnbench.schema import Conflict, Size
+
+_MOST_GATHERED = 2**21
 
 
 class Convolution(Weighted, WindowOp):
@@ -39,13 +42,20 @@ class Convolution(Weighted, WindowOp):
         return self.group_channels if any(self.pad) else self.terms()
 
     def contract(self, x: Array, w: Array) -> Array:
-        y = np.zeros((self.batch, self.filters, *self.out_size))
-        for i, j, target, source in self.taps():
-            pixels = x[source].reshape(self.batch, self.group_count, self.group_channels, -1)
-            weights = np.ascontiguousarray(w[:, :, i, j]).reshape(self.group_count, self.group_filters, -1)
-            products = weights * pixels if self.group_channels == 1 else weights @ pixels
-            y[target] += products.reshape(y[target].shape)
-        return y
+        """What each tap sees of the image becomes rows of a matrix, for as many taps at a time as there is room for."""
+        groups, taps = self.group_count, list(self.taps())
+        rows, columns = [tap[0] for tap in taps], [tap[1] for tap in taps]
+        w = w.reshape(*w.shape[:2], -1) if len(taps) == math.prod(self.kernel) else w[:, :, rows, columns]
+        y = np.zeros((self.batch, groups, self.group_filters, math.prod(self.out_size)))
+        step = max(1, _MOST_GATHERED // (self.batch * self.channels * y.shape[-1]))
+        for start in range(0, len(taps), step):
+            some = taps[start : start + step]
+            seen = np.zeros((self.batch, self.channels, len(some), *self.out_size))
+            for index, (_, _, target, source) in enumerate(some):
+                seen[:, :, index][target] = x[source]
+            weights = w[:, :, start : start + step].reshape(groups, self.group_filters, -1)
+            y += weights @ seen.reshape(self.batch, groups, -1, y.shape[-1])
+        return y.reshape(self.output().shape)
 
 
 class Conv(Convolution):

@@ -1,9 +1,10 @@
 """The types that a tensor's elements may have."""
 
 from functools import cache, cached_property
+from importlib import import_module
+from types import ModuleType
 from typing import Annotated, Any, Literal, Self
 
-import ml_dtypes
 import numpy as np
 from pydantic import PlainValidator
 
@@ -17,16 +18,32 @@ class DType(str):
     """One element type. It is also its own name, so it compares with text and goes into a file as text."""
 
     kind: Number
-    numpy: np.dtype[Any]
-    """How the host holds one element."""
 
-    def __new__(cls, name: str, kind: Number, numpy: type[Any]) -> Self:
+    def __new__(cls, name: str, kind: Number) -> Self:
         self = super().__new__(cls, name)
-        self.kind, self.numpy = kind, np.dtype(numpy)
+        self.kind = kind
         return self
 
     def __getnewargs__(self) -> tuple[Any, ...]:
-        return self.name, self.kind, self.numpy
+        return self.name, self.kind
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        """How the host holds one element."""
+        scalar: type[np.generic] = getattr(self._library, self)
+        return np.dtype(scalar)
+
+    @cached_property
+    def _info(self) -> Any:
+        return (self._library.finfo if self.is_float else self._library.iinfo)(self.numpy)
+
+    @property
+    def _library(self) -> ModuleType:
+        """ml_dtypes takes most of a second to load, which each worker would pay."""
+        return np if hasattr(np, self) else import_module("ml_dtypes")
+
+    def __getstate__(self) -> None:
+        """The name and the kind are all that a worker needs."""
 
     @property
     def name(self) -> str:
@@ -38,26 +55,25 @@ class DType(str):
 
     @cached_property
     def bits(self) -> int:
-        return int((ml_dtypes.finfo(self.numpy) if self.is_float else ml_dtypes.iinfo(self.numpy)).bits)
+        return int(self._info.bits)
 
     @cached_property
     def limits(self) -> tuple[int, int]:
         """The least and the greatest value of an integer type."""
-        info = ml_dtypes.iinfo(self.numpy)
-        return int(info.min), int(info.max)
+        return int(self._info.min), int(self._info.max)
 
     @cached_property
     def unit_roundoff(self) -> float:
         """The largest relative error of rounding to the nearest value of a float type."""
-        return float(ml_dtypes.finfo(self.numpy).eps) / 2
+        return float(self._info.eps) / 2
 
     @cached_property
     def smallest_normal(self) -> float:
-        return float(ml_dtypes.finfo(self.numpy).smallest_normal)
+        return float(self._info.smallest_normal)
 
     @cached_property
     def largest(self) -> float:
-        return float(ml_dtypes.finfo(self.numpy).max)
+        return float(self._info.max)
 
     @property
     def is_narrow_float(self) -> bool:
@@ -69,12 +85,12 @@ class DType(str):
         return -(-elements * self.bits // 8)
 
 
-FLOAT32 = DType("float32", "float", np.float32)
-FLOAT16 = DType("float16", "float", np.float16)
-BFLOAT16 = DType("bfloat16", "float", ml_dtypes.bfloat16)
-UINT8 = DType("uint8", "int", np.uint8)
-INT8 = DType("int8", "int", np.int8)
-INT32 = DType("int32", "int", np.int32)
+FLOAT32 = DType("float32", "float")
+FLOAT16 = DType("float16", "float")
+BFLOAT16 = DType("bfloat16", "float")
+UINT8 = DType("uint8", "int")
+INT8 = DType("int8", "int")
+INT32 = DType("int32", "int")
 
 DTYPES = (FLOAT32, FLOAT16, UINT8, INT8)
 """Those that a case may ask for."""
@@ -88,7 +104,7 @@ def named(name: str) -> DType:
         if each == name:
             return each
     native = np.dtype(name)
-    return DType(native.name, "float" if native.kind == "f" else "int", native.type)
+    return DType(native.name, "float" if native.kind == "f" else "int")
 
 
 def parse(value: object) -> DType:

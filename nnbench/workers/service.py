@@ -69,6 +69,8 @@ class Service:
         """`tell` sends the parent news during a call, and None is just a sign of life."""
         self._tell, self._alive = tell, partial(tell, None)
         self._checked: list[bytes] = []
+        self._handed: Arrays = {}
+        """Copies of the inputs, which a program may keep and must not change."""
         self._kept: tuple[tuple[str, Pass] | None, Arrays] = None, {}
         self._truncates: dict[DType, bool] = {}
 
@@ -126,7 +128,8 @@ class Service:
         self._given = self._inputs(step.which, seed)
         upload = 0.0
         if step.after != step.which:
-            self._handed = {name: each.copy() for name, each in self._given.items()}
+            new = (each.name for each in self._case.op.inputs() if not (step.after and each.constant))
+            self._handed = self._handed | {name: self._given[name].copy() for name in new}
             upload, _ = self._timed(lambda: (program.feed if step.after else program.upload)(self._handed))
             compiled = 0.0 if step.after else program.compile_seconds
         if step.fill is not None:

@@ -74,7 +74,8 @@ def test_the_oldest_allowed_dependencies(require):
     flags = [word for name in backends for word in ("-b", require(name))]
     call(command, "run", "matmul", "-s", "m=16", "-s", "n=16", "-s", "k=16", *flags, "-c", "quick", "-o", "r.csv")
     assert list(nnbench.read_results("r.csv")["status"]) == ["ok"] * len(backends)
-    call(sys.executable, "-m", "uv", "--native-tls", "pip", "install", "--python", "env/bin/python", "pytest")
+    tools = "pytest", "markdown-it-py"
+    call(sys.executable, "-m", "uv", "--native-tls", "pip", "install", "--python", "env/bin/python", *tools)
     tests = [str(ROOT / "tests" / f"test_{name}.py") for name in ("import_onnx_graphs", "compare", "results", "totals")]
     call("env/bin/python", "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests)
     call(command, "report", "r.csv", "-o", "r.html")

@@ -9,6 +9,7 @@ from shapes import every_kind
 from support import INSTANT, cli, failures
 
 import nnbench
+from nnbench import host
 
 pytestmark = pytest.mark.slow
 
@@ -33,6 +34,9 @@ MAY_MEET_A_FAULT = "dtype in ('uint8', 'int8') and ((op == 'pool' and ceil) or (
 @pytest.mark.xfail(raises=AssertionError, reason="a known fault of the library")
 @pytest.mark.parametrize(("name", "op", "parameters"), KNOWN_FAULTS)
 def test_known_faults(name, op, parameters, require):
+    flags = host.cpu_flags()
+    if (name, op) == ("onnxruntime", "matmul") and ("avx2" not in flags or "vnni" in flags or "avx512" in flags):
+        pytest.skip("the fault is in its kernel for AVX2 without VNNI")
     values = dict(word.split("=") for word in parameters.split())
     frame = nnbench.run(op, set=values, backend=require(name), check_only=True)
     assert frame["status"].item() not in ("wrong", "compile_error")

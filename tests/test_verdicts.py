@@ -172,8 +172,13 @@ def test_a_kernel_file_may_declare_looser_math_and_every_table_says_so(pocl, wor
 
 
 def test_math_allows_its_own_errors_and_no_others(pocl, workload):
+    """A sum in float16 overflows on inputs that bfloat16 holds."""
     files = [kernel("matmul", fault) for fault in ("CUTS_OPERANDS", "SUMS_IN_HALF", "STOPS_AT_64_ROWS")]
-    for math, statuses in {"tf32": [OK, WRONG, WRONG], "float16": [OK, OK, WRONG], "bfloat16": [OK, OK, WRONG]}.items():
+    for math, statuses in {
+        "tf32": [OK, WRONG, WRONG],
+        "float16": [OK, OK, WRONG],
+        "bfloat16": [OK, WRONG, WRONG],
+    }.items():
         found = rows("matmul", {"m": 65, "n": 16, "k": 512, "math": math}, files, pocl, strict=True)
         assert [row.status for row in found.values()][1:] == statuses, math
     config = workload(INSTANT, "c.yaml")
@@ -194,11 +199,10 @@ def test_a_time_that_the_peaks_rule_out_is_flagged(workload, monkeypatch):
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_every_candidate_is_recorded_and_a_wrong_one_is_shown(strict, pocl, workload):
-    file = kernel("matmul", "TUNED", tune={"TILE": [1, 2, 3, 4]})
+    file = kernel("elementwise", "TUNED", tune={"TILE": [1, 2, 3, 4]})
     options = {"config": workload(INSTANT, "c.yaml"), "tune": True, "tune_cache": "t.jsonl", "variant": "untuned"}
-    found = rows(
-        "matmul", {"m": 8, "n": 8, "k": 8}, [file], pocl, strict=strict, tune_time=3, output="r.csv", **options
-    )
+    sizes = {"fn": "relu", "channels": 1, "height": 8, "width": 8}
+    found = rows("elementwise", sizes, [file], pocl, strict=strict, tune_time=600, output="r.csv", **options)
     assert found["TUNED"].status == (WRONG if strict else OK)
     assert re.match(r"wrong_candidate: 1 of 4 candidates failed: \[TILE=3\].*columns from 5", found["TUNED"].message)
     assert (found["TUNED untuned"].settings, found["TUNED untuned"].tuned) == ("TILE=1", False)

@@ -21,6 +21,7 @@ from nnbench.results.records import PASSING, Round
 from nnbench.runner.files import RowFiles
 from nnbench.runner.rounds import Rounds
 from nnbench.runner.trial import Trial, pools_for
+from nnbench.workers.process import Failure
 
 SHRINK_SECONDS = 300.0
 _REPEATS = 3
@@ -79,7 +80,11 @@ class Hunt(ExitStack):
                 self._observer.note(f"Shrinking stopped after {SHRINK_SECONDS:.0f} s. To go on, debug the case.yaml.")
 
     def program(self) -> dict[str, bytes]:
-        return stand_alone(self.smallest, self.wanted, self._pools[0])
+        try:
+            return stand_alone(self.smallest, self.wanted, self._pools[0])
+        except (Failure, Unsupported) as error:  # what failed may be the device's opening, or the making of a model
+            self._observer.note(f"The stand-alone program could not be made: {error}")
+            return {}
 
     def _repeats(self, case: Case) -> bool:
         for timed in dict.fromkeys((False, self.timed)):

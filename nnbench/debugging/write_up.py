@@ -3,13 +3,11 @@
 import io
 import re
 import shlex
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from nnbench.backends.exhibit import Run, Scene
-from nnbench.errors import Unsupported
 from nnbench.examination import Evidence
 from nnbench.job.job import Job
 from nnbench.job.targets import UNTUNED
@@ -22,7 +20,6 @@ from nnbench.runner.evidence import failing_tensors
 from nnbench.runner.trial import Trial
 from nnbench.version import __version__
 from nnbench.workers.pool import Pool
-from nnbench.workers.process import Failure
 from nnbench.workers.service import Service
 from nnbench.workload.writer import workload_text
 
@@ -39,16 +36,14 @@ _UNSEEN = {
 
 
 def stand_alone(trial: Trial, wanted: Settings, pool: Pool[Service]) -> dict[str, bytes]:
-    """The program with its sources and data, if the backend can write one."""
+    """The program with its sources and data, if the backend has one. Raises Failure if it cannot be made."""
     oracle, evidence, op = trial.oracle, _evidence(trial), trial.oracle.case.op
     expected, leeway = oracle.expected(evidence.which), trial.examination.leeway if trial.examination else Leeway()
     runs = [Run(oracle.inputs(step.which), step.fill) for step in evidence.steps]
     runs[-1] = runs[-1]._replace(repeats=_REPEATS if evidence.repeated else 1)
     allowed = {each.name: np.asarray(expected.allowance(each, leeway)) for each in op.outputs()}
     scene = Scene(op, trial.target.kernel, wanted, runs, expected.values, allowed)
-    with suppress(Failure, Unsupported):  # what failed may be the device's opening, or the making of a model
-        return pool.worker(0, trial.target.device).call(Service.exhibit, scene)
-    return {}
+    return pool.worker(0, trial.target.device).call(Service.exhibit, scene)
 
 
 def maps(trial: Trial) -> list[str]:

@@ -76,7 +76,8 @@ class Service:
 
     def devices(self, backend: str, config: Config) -> list[Device]:
         self._backend = registry.load(backend)
-        self._backend.configure(config)
+        watched = config.sanitize and bool(registry.registered()[backend].sanitizer)
+        self._backend.configure(config.model_copy(update={"sanitize": watched}))
         return self._backend.devices()
 
     def open(self, device: Device, config: Config) -> None:

@@ -11,6 +11,9 @@ kernel void run(global float* x, global float* y, global float* kept) {
     y[i] = x[i] / 2 * (1 + tanh(inner));
 #endif
 #endif
+#if defined(TILE) && TILE == 3
+    if (i % NN_WIDTH >= 5) y[i] = -1;
+#endif
 #ifdef IN_PLACE
     x[i] = y[i];
 #endif

@@ -72,8 +72,6 @@ kernel void run(global const T* a, global const T* b, global T* y, global float*
     y[out] = product(a, b, i, j) + 0 * b[NN_K * NN_N + j];
 #elif defined(STOPS_AT_64_ROWS)
     if (i < 64) y[out] = product(a, b, i, j);
-#elif defined(TILE)
-    y[out] = product(a, b, i, j) * (TILE != 3 || j < 5);
 #else
     y[out] = product(a, b, i, j);
 #endif

@@ -35,15 +35,15 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer:
-        """`nbytes` includes both guard bands. Kernels see the buffer from the end of the first."""
+        """`nbytes` includes both guard bands. Kernels see the buffer from the end of the first.
 
-    def visible_bytes(self, nbytes: int) -> int:
-        """How much of a buffer kernels see.
-
-        The last guard band is part of it, or a driver that checks bounds would hide a stray write. A sanitizer
-        reports one, and a stray read too, so for it the buffer ends where the tensor does.
+        They see the second, or a driver that checks bounds would hide a stray write.
         """
-        return nbytes - GUARD_BYTES * (2 if self.sanitize else 1)
+
+    @property
+    def guard_bytes(self) -> int:
+        """On each side of a tensor. Under a sanitizer there are none, since it sees no stray access in them."""
+        return 0 if self.sanitize else GUARD_BYTES
 
     @abstractmethod
     def write(self, buffer: Buffer, offset: int, data: Array) -> None: ...
@@ -77,7 +77,7 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
 
     def exhibit(self, scene: Scene) -> Exhibit | None:
         plan = planning.plan(scene.op, scene.kernel, self.limits, scene.wanted)
-        return exhibit_plan(self.repro, plan, scene, self.limits.language, self.binary)
+        return exhibit_plan(self.repro, plan, scene, self.limits.language, self.guard_bytes, self.binary)
 
     def binary(self, launch: Launch) -> bytes:
         """What the driver is given, where that is not the launch's source."""

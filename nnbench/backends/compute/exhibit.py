@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from nnbench.backends.base import GUARD_BYTES
 from nnbench.backends.compute.program import buffer_sizes, contents
 from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.kernels.core.language import Language
@@ -22,13 +21,13 @@ class Act(NamedTuple):
 
 
 def exhibit_plan(
-    template: str, plan: Plan, scene: Scene, language: Language, binary: Callable[[Launch], bytes]
+    template: str, plan: Plan, scene: Scene, language: Language, guard: int, binary: Callable[[Launch], bytes]
 ) -> Exhibit:
     op, files, acts = scene.op, dict[str, bytes](), []
     for number, run in enumerate(scene.runs, 1):
         data = contents(op, plan, run.inputs, constant=False)
         data |= contents(op, plan, run.inputs, constant=True) if number == 1 else {}
-        acts.append(Act(run.fill, {name: f"data/{number}-{name}.bin" for name in data}, run.repeats))
+        acts.append(Act(run.fill, {name: f"data/{number}-{file_name(name)}.bin" for name in data}, run.repeats))
         files |= {acts[-1].loads[name]: each.tobytes() for name, each in data.items()}
 
     kernels: dict[Launch, int] = {}
@@ -43,7 +42,7 @@ def exhibit_plan(
 
     sizes = buffer_sizes(op, plan)
     facts = {
-        "guard": GUARD_BYTES,
+        "guard": guard,
         "sizes": sizes,
         "filled": [name for name in sizes if name in op.output_names or name in plan.scratch],
         "operands": [each.name for each in op.inputs() if each.name in sizes and not (each.constant and plan.prepare)],

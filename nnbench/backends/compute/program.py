@@ -83,9 +83,9 @@ class PlanProgram(Repeated, Program):
         self.transform, self.amplification = bool(plan.amplification), plan.amplification
 
         # A sanitizer can see a read past a tensor's end only if the buffer ends there.
-        step = 1 if device.sanitize else 16
+        self._guard, step = device.guard_bytes, 1 if device.sanitize else 16
         self._buffers = {
-            name: device.allocate(2 * GUARD_BYTES + round_up(size, step)) for name, size in self._sizes.items()
+            name: device.allocate(2 * self._guard + round_up(size, step)) for name, size in self._sizes.items()
         }
         super().__init__(device, self._bind(plan.launches))
         self._untimed: list[Call] | None = None if plan.prepare else []
@@ -114,9 +114,8 @@ class PlanProgram(Repeated, Program):
 
     def regions(self) -> list[Region]:
         written = (name for name in self._buffers if name in self._op.output_names or name in self._plan.scratch)
-        return [Region(name, outside=False) for name in written] + [
-            Region(name, outside=True) for name in self._buffers
-        ]
+        guarded = self._buffers if self._guard else ()
+        return [*(Region(name, outside=False) for name in written), *(Region(name, outside=True) for name in guarded)]
 
     def poison(self, byte: int) -> None:
         self.fill(dict.fromkeys(self.regions(), byte))
@@ -134,9 +133,9 @@ class PlanProgram(Repeated, Program):
         return {each.name: each.from_bytes(self._read(each.name)) for each in self._op.outputs()}
 
     def guard_violation(self) -> str:
-        for name, buffer in self._buffers.items():
-            before, after = (self._device.read(buffer, at, GUARD_BYTES) for at in (0, GUARD_BYTES + self._sizes[name]))
-            if damage := guard_damage(name, before, after, self._guards[name]):
+        for name, byte in self._guards.items():
+            before, after = (self._device.read(self._buffers[name], at, self._guard) for at in self._guards_at(name))
+            if damage := guard_damage(name, before, after, byte):
                 return damage
         return ""
 
@@ -180,10 +179,13 @@ class PlanProgram(Repeated, Program):
         return effects
 
     def _fill_guards(self, fills: Mapping[Region, int]) -> None:
-        self._guards = {name: fills[Region(name, outside=True)] for name in self._buffers}
-        for name, buffer in self._buffers.items():
-            for at in (0, GUARD_BYTES + self._sizes[name]):
-                self._device.write(buffer, at, np.full(GUARD_BYTES, self._guards[name], np.uint8))
+        self._guards = {name: byte for (name, outside), byte in fills.items() if outside}
+        for name, byte in self._guards.items():
+            for at in self._guards_at(name):
+                self._device.write(self._buffers[name], at, np.full(self._guard, byte, np.uint8))
+
+    def _guards_at(self, name: str) -> tuple[int, int]:
+        return 0, self._guard + self._sizes[name]
 
     def _bind(self, launches: list[Launch]) -> list[Call]:
         return [
@@ -193,10 +195,10 @@ class PlanProgram(Repeated, Program):
 
     def _write(self, data: Arrays) -> None:
         for name, each in data.items():
-            self._device.write(self._buffers[name], GUARD_BYTES, each)
+            self._device.write(self._buffers[name], self._guard, each)
 
     def _read(self, name: str) -> Array:
-        return self._device.read(self._buffers[name], GUARD_BYTES, self._sizes[name])
+        return self._device.read(self._buffers[name], self._guard, self._sizes[name])
 
 
 def _code(launch: Launch) -> Launch:

@@ -43,7 +43,7 @@ def hunt(job: Job, folder: Folder) -> int:
     _say(f"The smallest failing case, after {counted(search.tries, 'trial')}: {op.name} {sizes}", _fault(trial))
     _say(*write_up.maps(trial), "")
     _say(f"Wrote {folder.path}. To see the fault again:", f"  {rerun(folder.path / 'case.yaml')}")
-    _say(f"  {how}   (in that folder, without nnbench)" if how else "This backend has no stand-alone program.")
+    _say(f"  {how}   (in that folder, without nnbench)" if how else "There is no stand-alone program.")
     return 1
 
 

@@ -193,7 +193,7 @@ class Gles(QueuedDevice[Buffer, int]):
             if (program, buffers) != bound:
                 gl.glUseProgram(program)
                 for binding, buffer in enumerate(buffers):
-                    gl.glBindBufferRange(_STORAGE, binding, buffer.name, GUARD_BYTES, self.visible_bytes(buffer.nbytes))
+                    gl.glBindBufferRange(_STORAGE, binding, buffer.name, GUARD_BYTES, buffer.nbytes - GUARD_BYTES)
                 bound = program, buffers
             if launch.step is not None:
                 gl.glUniform1i(0, launch.step)

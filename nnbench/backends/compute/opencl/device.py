@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from nnbench.backends.base import GUARD_BYTES
 from nnbench.backends.common import pocl_target, quirks
 from nnbench.backends.compute.opencl import nvidia
 from nnbench.backends.compute.program import Call
@@ -101,7 +100,7 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
 
     def allocate(self, nbytes: int) -> Buffer:
         whole = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
-        return Buffer(whole, whole.get_sub_region(GUARD_BYTES, self.visible_bytes(nbytes)))
+        return Buffer(whole, whole.get_sub_region(self.guard_bytes, nbytes - self.guard_bytes))
 
     def write(self, buffer: Buffer, offset: int, data: Array) -> None:
         cl.enqueue_copy(self._queue, buffer.whole, data, dst_offset=offset)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import vulkan as vk
 
-from nnbench.backends.base import GUARD_BYTES
 from nnbench.backends.common import quirks
 from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.compute.program import Call
@@ -166,7 +165,7 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
                 if previous:
                     _barrier(commands, _COMPUTE, _SHADER_ACCESS, _COMPUTE, _SHADER_ACCESS)
                 if launch is not previous or len(calls) > 1:
-                    ranges = tuple((each.handle, GUARD_BYTES, self.visible_bytes(each.nbytes)) for each in buffers)
+                    ranges = tuple((each.handle, self.guard_bytes, each.nbytes - self.guard_bytes) for each in buffers)
                     pipeline.bind(commands, ranges, launch.step or 0)
                 vk.vkCmdDispatch(commands, *launch.groups)
                 previous = launch

@@ -11,6 +11,7 @@ from nnbench.backends.base import Backend, Program
 from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.backends.libraries.torch.cuda import CudaProgram
 from nnbench.backends.libraries.torch.program import EagerProgram, QuantisedProgram
+from nnbench.backends.libraries.torch.quantised import engine
 from nnbench.backends.libraries.torch.trace import traced
 from nnbench.device import Device
 from nnbench.errors import Unsupported
@@ -76,6 +77,8 @@ class Torch(Backend):
                 "cudnn.allow_tf32": op.math != STRICT,
                 "cuda.matmul.allow_fp16_reduced_precision_reduction": op.sum_type.is_narrow_float,
             }
+        if op.quantised:
+            return {"quantized.engine": engine()}
         if not hasattr(torch.backends.mkldnn, "conv"):  # before PyTorch 2.9
             return {}
         precision = "bf16" if op.sum_type == BFLOAT16 else "none"

@@ -7,7 +7,7 @@ import torch
 
 from nnbench.backends.libraries.torch import quantised
 from nnbench.backends.libraries.torch.program import view
-from nnbench.backends.libraries.torch.recipes import recipe
+from nnbench.backends.libraries.torch.recipes import Call, recipe
 from nnbench.ops import Op
 from nnbench.ops.tensor import Arrays, Tensor
 
@@ -21,7 +21,7 @@ class _Layer(torch.nn.Module):
 
         self._op = op
         if op.quantised:
-            self._call = quantised.load(op, inputs)
+            self._call: Call = lambda: quantised.load(op, inputs)()  # a trace cannot hold weights packed before it
         else:
             given = {each.name: empty(each).copy_(torch.from_numpy(inputs[each.name])) for each in op.inputs()}
             self._call = recipe(op, *map(empty, op.outputs()), **given)

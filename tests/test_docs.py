@@ -11,8 +11,9 @@ from support import ROOT, cases_of, example, failures, page
 import nnbench
 from nnbench.backends.registry import BACKENDS
 from nnbench.kernels.core.variants import SETTINGS, VARIANTS
-from nnbench.measure.summary import ADVICE
+from nnbench.measure.summary import ADVICE, RESULT_ADVICE
 from nnbench.ops import OPS, PARAMETERS
+from nnbench.ops.arithmetic import MATHS
 from nnbench.options import Config
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS
 
@@ -58,6 +59,7 @@ def test_every_name_is_documented():
         "workloads": [path.stem for path in ROOT.glob("workloads/*")],
         "options": set(Config.model_fields) - {"description"},
         "timing": ADVICE,
+        "checking": [*RESULT_ADVICE, *MATHS],
         "tuning": [*VARIANTS, *set(SETTINGS) - {"variant"}],
     }
     assert [(name, key) for name, keys in names.items() for key in keys if f"`{key}`" not in page(name)] == []

@@ -1,4 +1,14 @@
-"""Kernels with the faults that public reports describe, beside their sound twins."""
+"""Kernels with the faults that public reports describe, beside their sound twins.
+
+Among the reports, on GitHub:
+- work that is skipped or moved: gpu-mode/reference-kernels#160, flashinfer-ai/flashinfer-bench-starter-kit#21;
+- an output that is scaled by zero: clMathLibraries/clBLAS#201, flashinfer-ai/flashinfer#4724;
+- an input that is changed: ScalingIntelligence/KernelBench#82;
+- a tanh that overflows: pytorch/executorch#22323, ggml-org/llama.cpp#5243, sonos/tract#2846;
+- a maximum that starts too high: FluxML/NNlib.jl#43, mit-han-lab/tinyengine#107, tensorflow/tfjs#4854;
+- a variance in one pass: tracel-ai/burn#5607;
+- rounding that leans: tenstorrent/tt-metal#51304.
+"""
 
 import re
 import socket

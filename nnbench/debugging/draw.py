@@ -16,38 +16,7 @@ from nnbench.measure.expected import require_reference
 from nnbench.ops import Op
 from nnbench.ops.dtypes import DTYPES, FLOAT32
 
-_SIZES = (
-    1,
-    1,
-    2,
-    3,
-    3,
-    4,
-    5,
-    6,
-    7,
-    7,
-    8,
-    9,
-    11,
-    12,
-    13,
-    15,
-    16,
-    17,
-    24,
-    31,
-    32,
-    33,
-    48,
-    63,
-    64,
-    65,
-    127,
-    128,
-    129,
-    257,
-)
+_SIZES = (*range(1, 10), 1, 3, 7, 11, 12, 13, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 127, 128, 129, 257)
 _LONG = (255, 256, 257, 511, 1000, 1023, 1024, 1025, 2049, 4097)
 _FEW = (1, 1, 1, 1, 2, 2, 3, 4)
 """For the parameters whose default is 1."""

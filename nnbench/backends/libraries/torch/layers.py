@@ -97,7 +97,8 @@ def _norm(op: Norm, y: Tensor, x: Tensor, scale: Tensor, bias: Tensor | None = N
 class _Lstm:
     def __init__(self, op: Lstm, x: Tensor, weights: dict[str, Tensor]) -> None:
         self._x, self._weights = x, weights
-        self._module = torch.nn.LSTM(op.input_size, op.hidden_size, op.layers, device=x.device, dtype=x.dtype).eval()
+        self._module = torch.nn.LSTM(op.input_size, op.hidden_size, op.layers, device=x.device, dtype=x.dtype)
+        self._module.eval().requires_grad_(False)
 
     def load(self) -> None:
         for layer, (w, r, *biases) in enumerate(self._module.all_weights):

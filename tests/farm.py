@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+from nnbench.backends.registry import BACKENDS
 from nnbench.workers import discovery
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -48,5 +49,5 @@ class Farm:
 
 def survey_two_backends(tell):
     """For a host to run, since loading every backend takes seconds."""
-    discovery.registered = lambda: ["numpy", "program"]
+    discovery.registered = lambda: {name: BACKENDS[name] for name in ("numpy", "program")}
     return discovery.survey()

@@ -93,8 +93,8 @@ def test_a_host_may_not_change_nor_a_run_its_kind():
 @pytest.mark.parametrize(
     ("split", "headings"),
     [
-        (True, "a+b opencl a+b vulkan c opencl c vulkan"),
-        (False, "a opencl a vulkan b opencl b vulkan c opencl c vulkan"),
+        (True, "opencl @a+b vulkan @a+b opencl @c vulkan @c"),
+        (False, "opencl @a vulkan @a opencl @b vulkan @b opencl @c vulkan @c"),
     ],
 )
 def test_the_table_tells_hosts_apart(split, headings, capsys, monkeypatch):
@@ -107,4 +107,4 @@ def test_the_table_tells_hosts_apart(split, headings, capsys, monkeypatch):
     show_results(table(journal), job.cases)
     text = capsys.readouterr().out
     assert sorted(text.partition("─")[0].split()) == sorted(f"matmul n {headings}".split())
-    assert "m=2 on b vulkan: wrong: oops" in text
+    assert "m=2 on vulkan @b: wrong: oops" in text

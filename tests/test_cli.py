@@ -127,7 +127,8 @@ def test_the_table(workload, capsys):
     show_results(pd.DataFrame(rows), cases)
     lines = capsys.readouterr().out.splitlines()
     assert max(map(len, lines)) <= 80
-    assert next(line for line in lines if line.startswith("total")).split()[:5] == ["total", "400", "us*", "800", "us"]
+    # A target with a failed row cannot win.
+    assert next(line for line in lines if line.startswith("total")).split()[:5] == ["total", "400", "us", "800", "us*"]
     assert next(line for line in lines if line.startswith("c ")).split()[:5] == ["c", "1", "wrong", "200", "us*"]
     assert "over the 2 of 3 cases" in " ".join(" ".join(lines).split())
     assert "  c on backend0: wrong: why" in lines

@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import product
@@ -189,7 +190,8 @@ def test_a_killed_clients_work_stops_and_its_resumed_run_waits_for_that(farm, wo
     Path("hold3").touch()
     client = start(["run", workload(CASES), "-c", waiting, "-o", "r.csv", "--cluster", farm.address, "--host", "a"])
     try:
-        wait_for(lambda: len(rounds()) == 2 and len(log()) == 9)
+        wait_for(lambda: len(rounds()) == 2 and log()[-1][2:] == ["3"])
+        held = len(log())
         working = psutil.Process(int(log()[0][1]))
     finally:
         client.kill()
@@ -197,13 +199,14 @@ def test_a_killed_clients_work_stops_and_its_resumed_run_waits_for_that(farm, wo
     watcher, flags = Watcher(), {"config": waiting, "cluster": farm.address, "host": "a", "output": "r.csv"}
     with ThreadPoolExecutor() as pool:
         resumed = pool.submit(run, "w.yaml", watcher, resume=True, **flags)
-        wait_for(lambda: len(log()) > 9 or resumed.done())
+        wait_for(lambda: len(log()) > held or resumed.done())
         stopped = gone(working)
         Path("hold3").unlink()
     assert stopped
     assert (resumed.result().exit_status) == (0)
     assert_each_row_once("a")
-    assert [line[2:] for line in log() if line[0] == "begin"] == [[m] for m in "112233344"]  # and nothing of STRAY
+    begun = Counter(" ".join(line[2:]) for line in log() if line[0] == "begin")
+    assert begun == dict.fromkeys("124", begun["1"]) | {"3": begun["1"] + 1}  # and nothing of STRAY
 
 
 def test_tls_an_empty_cluster_and_a_killed_scheduler(tmp_path, workload, waiting):

@@ -14,6 +14,7 @@ from support import COMMAND, INSTANT, cli
 
 import nnbench
 from nnbench.measure import expected
+from nnbench.ops.hard import HARD
 
 pytestmark = pytest.mark.slow
 
@@ -146,7 +147,7 @@ def test_backends_take_turns_and_references_are_computed_once(require, workload,
     )
     order = [(each["round"], each["case"], each["target"]) for each in rounds()]
     assert order == [(0, 0, 0), (0, 0, 1), (0, 1, 1), (0, 1, 0), (1, 0, 1), (1, 0, 0), (1, 1, 0), (1, 1, 1)]
-    assert len(computed) == len(set(computed)) == 4
+    assert len(computed) == len(set(computed)) == 2 * (2 + len(HARD))
 
 
 def test_the_journal_has_provenance_and_every_sample(workload):
@@ -163,7 +164,8 @@ def test_a_wrong_expected_y_is_reported(workload):
     np.savez("t.npz", x=[1, 2, 3], y=[2, 4])
     case = {"op": "pool", "channels": 1, "height": 1, "width": 3, "kernel": [1, 2], "tensors": "t.npz"}
     (message,) = nnbench.run(workload([case]), backend="numpy", check_only=True)["message"]
-    assert "1 of 2 elements differ on the given tensors; first y[0, 0, 0, 1] is 3, expected 4 by the file" in message
+    assert message.startswith("1 of 2 elements differ on the given tensors")
+    assert "first y[0, 0, 0, 1] is 3, expected 4 by the file" in message
 
 
 def test_long_positive_sums_of_the_users_pass(backend, workload):

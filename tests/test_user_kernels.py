@@ -38,10 +38,10 @@ RIGHT = {
 FAULTS = {
     "dropped_term": (
         "wrong",
-        "1 of 256 elements differ on integer inputs; first y[0, 1, 4] is",
+        "1 of 256 elements differ on integer inputs (only row 1, only column 4); first y[0, 1, 4] is",
         {"loop": "for (int i = at == 20; i < NN_K; ++i) sum += A(i) * B(i);"},
     ),
-    "unwritten": ("wrong", "first y[0, 15, 15] is nan (never written)", {"store": "if (at < 255) y[at] = sum;"}),
+    "unwritten": ("wrong", "1 element of y was never written", {"store": "if (at < 255) y[at] = sum;"}),
     "nan": ("wrong", "first y[0, 0, 7] is nan, expected", {"store": "y[at] = at == 7 ? NAN : sum;"}),
     "transposed": (
         "wrong",
@@ -60,7 +60,7 @@ FAULTS = {
         "elements differ",
         {"loop": "for (int i = 0; i < NN_K; ++i) sum = to_half(sum + A(i) * B(i));"},
     ),
-    "accumulates": ("wrong", "after repeated runs", {"store": "y[at] = isnan(y[at]) ? sum : y[at] + sum;"}),
+    "accumulates": ("wrong", "it depends on what y held", {"store": "y[at] = isnan(y[at]) ? sum : y[at] + sum;"}),
     "segfault": ("crashed", "SIGSEGV", {"store": "*(volatile __global float*)16 = sum;"}),
     "syntax": ("compile_error", ":10:", {"store": "y[at] = summ;"}),
 }

@@ -134,7 +134,8 @@ class Expected:
             # Past 2048 float16 skips integers, and which way it rounds is the driver's choice.
             size = np.abs(value) + staged
             return np.where(size > 1 / kept.unit_roundoff, ulp * size, 0.0)
-        allowance: Sizes = self.summing_error(output, leeway, sums) + tiny
+        # A function's power of two may be flushed while the result is still just above the smallest normal number.
+        allowance: Sizes = self.summing_error(output, leeway, sums) + (tiny + FLOAT32.smallest_normal)
         if kept.is_narrow_float:
             allowance = allowance + ulp * (np.abs(value) + staged / 2) * (2 if output.name in self.from_file else 1)
         return allowance

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from inspect import Parameter, signature
 from typing import Any
@@ -43,22 +43,26 @@ def run(
     """Run workloads as `nnbench run` does, and return the rows. Files are written only if `output` is given.
 
     Each flag is a keyword, as in `check_only=True` or `backend=["numpy", "opencl"]`.
-    In `set`, a list is a sweep and a tuple is a pair: `{"batch": [1, 8], "conv.kernel": (3, 1)}`.
+    In `set`, a list or an array is a sweep, and a tuple is a pair: `{"batch": [1, 8], "conv.kernel": (3, 1)}`.
     Overrides are read from `environ`, which is `os.environ` by default.
     A failed row is a row; bad input raises InputError.
     """
     if unknown := [key for key in options if key not in _KEYWORDS]:
         raise TypeError(f"run() got an unexpected keyword argument {unknown[0]!r}; {suggest(unknown[0], _KEYWORDS)}")
-    assignments = [
-        f"{key}={','.join(map(schema.spell, value if isinstance(value, list | range) else [value]))}"
-        for key, value in (set or {}).items()
-    ]
+    assignments = [f"{key}={','.join(map(schema.spell, _sweep(value)))}" for key, value in (set or {}).items()]
     sources = [str(source) for source in schema.listed(workload)]
     job = prepare(sources, assignments, options, os.environ if environ is None else environ)
     observer = _Logged()
     for line in job.left_out:
         observer.note(line)
     return execute(job, observer, save=False).frame
+
+
+def _sweep(value: object) -> list[object]:
+    """Any collection but a tuple is one, such as an array or a column. The rows of a matrix are pairs."""
+    if isinstance(value, str | tuple) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0:
+        return [value]
+    return [tuple(each) if getattr(each, "ndim", 0) else each for each in value]
 
 
 *_named, _ = signature(run).parameters.values()
@@ -73,5 +77,5 @@ def devices(*, cluster: str | None = None, host: str | Sequence[str] = ()) -> pd
         hosts = survey_hosts(cluster, list(map(str, schema.listed(host))), _Logged().note)
         rows = [{"host": name} | asdict(each) for name, found in hosts.items() for each in found]
     else:
-        rows = list(map(asdict, discovery.survey()))
+        rows = list(map(asdict, discovery.survey(_Logged().note)))
     return pd.DataFrame(rows).astype({"device_index": "Int64"})

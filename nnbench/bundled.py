@@ -1,5 +1,7 @@
 """The workloads and configs that come with nnbench."""
 
+import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -12,11 +14,17 @@ def files(kind: Literal["workloads", "configs"]) -> dict[str, Path]:
     return {path.stem: path for path in sorted((_ROOT / kind).glob("*.yaml"))}
 
 
-def find(kind: Literal["workloads", "configs"], name: str) -> Path | None:
-    """A file of that name if there is one, else the bundled one."""
-    try:
-        if Path(name).exists() and not Path(name).is_dir():
-            return Path(name)
-    except OSError:  # such as a name too long to be a file's
-        return None
+def named(kind: Literal["workloads", "configs"], name: str) -> Path | None:
     return files(kind).get(name.lower().replace("_", "-"))
+
+
+def collision(name: str, own: str, usable: Callable[[Path], bool]) -> tuple[bool, str]:
+    """Whether to take a file called `name` over what nnbench has by that name, and the line that says which was taken.
+
+    `own` describes what nnbench has. The line is empty if there is no such file.
+    """
+    if not os.path.exists(name) or os.path.isdir(name):
+        return False, ""
+    if usable(Path(name)):
+        return True, f"taken: the file ./{name}, and not {own}; to have that, rename the file"
+    return False, f"taken: {own}, since the file ./{name} is of another kind"

@@ -1,10 +1,11 @@
 """Works out a run's options from its config file, and the variables and flags that beat it."""
 
 import os
+import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -17,8 +18,15 @@ VARIABLES = {f"NNBENCH_{key.upper()}": key for key in declared()}
 _PLURALS = {"backends": "backend", "kernel_files": "kernel_file", "variants": "variant"}
 
 
-def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> tuple[Options, list[str]]:
-    """The options of a run, and the variables among their sources. A flag of None was not given."""
+class Resolved(NamedTuple):
+    options: Options
+    variables: list[str]
+    """Those that set an option."""
+    notes: list[str]
+
+
+def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Resolved:
+    """A flag of None was not given."""
     values: dict[str, Any] = {}
     sources: dict[str, str] = {}
     if tuner := ck.tuner(environ):
@@ -31,7 +39,9 @@ def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> tuple[Optio
     for key, value in flags.items():
         if value is not None:
             values[key], sources[key] = value, flag(key)
-    from_file = _read(str(values.get("config", "default")))
+    from_file, notes = _read_file(bundled.files("configs")["default"]), list[str]()
+    if "config" in values:
+        from_file |= _read_file(_find(os.path.expanduser(str(values["config"])), notes.append))
     if "rounds" in values:  # a number that was asked for by name is exact
         from_file.pop("max_rounds", None)
     try:
@@ -47,17 +57,29 @@ def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> tuple[Optio
         options = options.model_copy(update={"check_only": True, "tune": False})
     if options.resume and options.force:
         raise InputError(f"{sources['resume']} keeps earlier results and {sources['force']} discards them; use one")
+    if options.retry_failed and not options.resume:
+        raise InputError(f"{sources['retry_failed']} is for a run that is continued; add --resume")
     if options.resume and not options.output:
         raise InputError(f"{sources['resume']} needs the run to continue; name its CSV with -o")
-    return options, [source for source in sources.values() if not source.startswith("--")]
+    return Resolved(options, [source for source in sources.values() if not source.startswith("--")], notes)
 
 
-def _read(name: str) -> dict[str, Any]:
-    if not (path := bundled.find("configs", name)):
+def _find(name: str, note: Callable[[str], None]) -> Path:
+    if own := bundled.named("configs", name):
+        theirs, line = bundled.collision(name, f"the bundled config {name}", _is_config)
+        if line:
+            note(line)
+        return Path(name) if theirs else own
+    if not os.path.exists(name) or os.path.isdir(name):
         raise InputError(
             f"config {shown(name, 200)} is neither a file nor bundled; {suggest(name, bundled.files('configs'))}"
         )
-    return _read_file(bundled.files("configs")["default"]) | _read_file(path)
+    return Path(name)
+
+
+def _is_config(path: Path) -> bool:
+    head, keys = document.head(path), "|".join(Config.model_fields).replace("_", "[_ -]")
+    return b"\0" not in head and bool(re.search(rf"(?:{keys})s?[\"']?\s*:".encode(), head, re.I))
 
 
 def _read_file(path: Path) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -76,6 +76,15 @@ class Node:
         except ValidationError as error:
             message, keys = schema.explain(error.errors()[0], model)
             raise next((fields[key] for key in keys if key in fields), self).error(message) from None
+
+
+def head(path: Path) -> bytes:
+    """Enough of a file to tell its kind. It is empty for one that cannot be read, and for a pipe."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(2**16)
+    return b""
 
 
 def read_bytes(path: Path) -> bytes:

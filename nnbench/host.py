@@ -5,11 +5,13 @@ import math
 import os
 import platform
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,7 +22,7 @@ from nnbench.errors import Unsupported
 _Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
 
-_CGROUP = Path("/sys/fs/cgroup")
+_CGROUP, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _PR_SET_PDEATHSIG = 1
 _SETTLE_POLLS, _POLL_SECONDS = 60, 0.005
 
@@ -42,10 +44,30 @@ def on_every_core(work: Callable[[_Part], _Result], parts: Sequence[_Part]) -> l
 def usable_cpus() -> int:
     """Processors this process may use: its affinity, capped by a container's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _words(_CGROUP / "cpu.max")
-    if quota and quota[0].isdigit():
-        count = min(count, math.ceil(int(quota[0]) / int(quota[1])))
+    for folder in _cgroups("cpu"):
+        quota = _words(folder / "cpu.max") or _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
+        if len(quota) == 2 and quota[0].isdigit():
+            count = min(count, math.ceil(int(quota[0]) / int(quota[1])))
     return count
+
+
+def _cgroups(controller: str) -> list[Path]:
+    """This process's group and those above it, under either version. A container sees its own as the root."""
+    folders = [_CGROUP, _CGROUP / controller]
+    for line in _words(_OWN_CGROUPS):
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if not controllers or controller in controllers.split(","):
+            own, root = Path(path.lstrip("/")), _CGROUP / controller if controllers else _CGROUP
+            folders += [root / each for each in (own, *own.parents)]
+    return list(dict.fromkeys(folders))
+
+
+@cache
+def _sysctl(name: str) -> str:
+    """Empty anywhere but on macOS."""
+    if platform.system() != "Darwin":
+        return ""
+    return subprocess.run(["sysctl", "-n", name], capture_output=True, text=True, check=False).stdout.strip()
 
 
 def _cpu_fact(key: str) -> str:
@@ -57,7 +79,7 @@ def _cpu_fact(key: str) -> str:
 
 
 def cpu_name() -> str:
-    return _cpu_fact("model name") or platform.processor() or platform.machine()
+    return _cpu_fact("model name") or _sysctl("machdep.cpu.brand_string") or platform.processor() or platform.machine()
 
 
 def cpu_flags() -> str:
@@ -73,8 +95,8 @@ def die_with_parent() -> None:
 def available_memory() -> int:
     """Bytes that can be allocated without swapping, capped by a container's limit."""
     available = int(psutil.virtual_memory().available)
-    limit = _words(_CGROUP / "memory.max")
-    return min(available, int(limit[0])) if limit and limit[0].isdigit() else available
+    files = (folder / name for folder in _cgroups("memory") for name in ("memory.max", "memory.limit_in_bytes"))
+    return min([available, *(int(word) for file in files for word in _words(file) if word.isdigit())])
 
 
 def require_memory(needed: int, purpose: str) -> None:
@@ -89,7 +111,19 @@ def cache_bytes() -> int:
         for index in Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cache/index*")
         if (size := _words(index / "size"))
     }
-    return sum(caches.values())
+    return sum(caches.values()) or _mac_cache_bytes()
+
+
+def _mac_cache_bytes() -> int:
+    """Apple's processors have clusters of each kind of core, and each cluster has a second-level cache."""
+
+    def number(name: str) -> int:
+        return int(text) if (text := _sysctl(f"hw.{name}")).isdigit() else 0
+
+    levels = (f"perflevel{level}." for level in range(number("nperflevels")))
+    clusters = {each: number(each + "physicalcpu") // max(1, number(each + "cpusperl2")) for each in levels}
+    second = sum(count * number(each + "l2cachesize") for each, count in clusters.items())
+    return (second or number("l2cachesize") * number("physicalcpu")) + number("l3cachesize")
 
 
 def settle() -> None:

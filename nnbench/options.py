@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from nnbench import schema
 from nnbench.errors import shown
-from nnbench.schema import Flag, Schema, Text, Texts, choice
+from nnbench.schema import File, Files, Flag, Schema, Text, Texts, choice
 
 Cache = Literal["warm", "cold"]
 _Seconds = Annotated[float, BeforeValidator(lambda value: schema.number(value, 0, 86_400))]
@@ -56,14 +56,14 @@ class Config(Schema):
         "DEVICE is an index, part of a name, or all. The default is every backend, on its best device.",
         "-b",
     )
-    kernel_file: Texts = _option((), "FILE.yaml", "Run your own kernel too.")
+    kernel_file: Files = _option((), "FILE.yaml", "Run your own kernel too.")
     variant: Texts = _option((), "NAME|all", "Force an algorithm, such as winograd.")
     settings: Annotated[dict[Text, Text], BeforeValidator(_settings)] = _option(
         {}, "'NAME=V ...'", "Force kernel settings, as the CSV spells them."
     )
     tune: Flag = _option(False, "", "Search kernel settings first, unless a winner is cached.")
     tune_time: _Seconds = _option(20.0, "SECONDS", "The search's budget for each case on each device. Default: 20.")
-    tune_cache: Text = _option("", "FILE.jsonl", "Keep winners here, and not in your cache folder.")
+    tune_cache: File = _option("", "FILE.jsonl", "Keep winners here, and not in your cache folder.")
     check_only: Flag = _option(False, "", "Check results and time nothing.")
     strict: Flag = _option(False, "", "Fail a row that is fragile or biased, or has a wrong tuning candidate.")
     sanitize: Flag = _option(
@@ -98,16 +98,17 @@ class Config(Schema):
 class _OneRun(Schema):
     """The options that no config file holds, since they differ from one run to the next."""
 
-    config: Text = _option("default", "NAME|FILE", "quick, default, thorough, or your own.", "-c")
+    config: File = _option("default", "NAME|FILE", "quick, default, thorough, or your own.", "-c")
     only: Texts = _option((), "GLOB", "Run the cases with such a name.", "-k")
     dim: Annotated[Texts, BeforeValidator(_dims)] = _option((), "NAME=N", "The size of a model's dynamic dimension.")
-    output: Text = _option("", "FILE.csv", "Default: results/<workload>-<time>.csv.", "-o")
+    output: File = _option("", "FILE.csv", "Default: results/<workload>-<time>.csv.", "-o")
     resume: Flag = _option(False, "", "Continue the run that wrote the output.")
+    retry_failed: Flag = _option(False, "", "With --resume, run the failed rows again.")
     force: Flag = _option(False, "", "Replace an existing output.")
     dry_run: Flag = _option(False, "", "Show the cases, and your kernels' macros and buffers.", api=False)
     verbose: Flag = _option(False, "", "Show compiler logs, kernels' printf and small tensors.", "-v", api=False)
-    save_tensors: Text = _option("", "DIR", "Save each row's inputs and output as .npz.")
-    emit_source: Text = _option("", "DIR", "Write each kernel's source as it is compiled.")
+    save_tensors: File = _option("", "DIR", "Save each row's inputs and output as .npz.")
+    emit_source: File = _option("", "DIR", "Write each kernel's source as it is compiled.")
     retune: Flag = _option(False, "", "Search kernel settings even if a winner is cached.")
     cluster: Text = _option("", "ADDRESS", "Run on every host of this Dask scheduler.")
     split: Flag = _option(False, "", "With --cluster, let equal hosts share the cases.")

@@ -1,6 +1,7 @@
 """Field types that turn text, as typed in YAML, a flag or a variable, into values."""
 
 import math
+import os
 import re
 from collections.abc import Callable
 from typing import Annotated, Any, get_args
@@ -114,6 +115,8 @@ def spell(value: object) -> str:
     """Write a value the way its parser reads it back."""
     if isinstance(value, tuple):
         return "x".join(map(spell, value))
+    if isinstance(value, type):  # such as numpy.float16
+        return value.__name__
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -138,3 +141,6 @@ Flag = Annotated[bool, BeforeValidator(boolean)]
 Pair = Annotated[tuple[int, int], BeforeValidator(pair)]
 Text = Annotated[str, BeforeValidator(text)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(listed)]
+File = Annotated[str, BeforeValidator(lambda value: os.path.expanduser(text(value)))]
+"""A file or folder. No shell expands the `~` in `--output=~/a.csv`, in a config or in a call from Python."""
+Files = Annotated[tuple[File, ...], BeforeValidator(listed)]

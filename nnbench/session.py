@@ -1,6 +1,6 @@
 """Runs a job from end to end: claims its files, finds its devices, and measures here or on a cluster."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from nnbench.cluster.connection import connect
@@ -12,6 +12,7 @@ from nnbench.job.observer import Observer
 from nnbench.job.targets import Target
 from nnbench.options import FOLDERS, Options, flag
 from nnbench.results.journal import Journal
+from nnbench.results.records import End
 from nnbench.results.rows import table
 from nnbench.results.saving import Finished, claimed, saving
 from nnbench.runner.rounds import Rounds
@@ -19,13 +20,18 @@ from nnbench.runner.rounds import Rounds
 
 def execute(job: Job, observer: Observer, save: bool = True) -> Finished:
     """Without `save`, files are written only if the job names an output."""
-    with claimed(job.options, job.name, save) as csv:
+    with claimed(job.options, job.name, save, job.sources) as csv:
         make_folders(job.options)
         if job.options.cluster:
             return _on_cluster(job, observer, csv)
         targets = job.targets(observer.note)
         journal = _journal(job, targets, csv)
-        return saving(Rounds(job, targets, journal, observer).run, lambda: table(journal), csv)
+
+        def work(recorded: Callable[[], None]) -> None:
+            Rounds(job, targets, journal, observer).run(recorded)
+            journal.add(End())
+
+        return saving(work, lambda: table(journal), csv, observer.note)
 
 
 def _on_cluster(job: Job, observer: Observer, csv: Path | None) -> Finished:
@@ -33,12 +39,15 @@ def _on_cluster(job: Job, observer: Observer, csv: Path | None) -> Finished:
         members = enlist(cluster, job, observer.note)
         journal = _journal(job, [], csv)
         dispatch = Dispatch(cluster, job, members, journal, observer)
-        return saving(dispatch.run, lambda: table(journal), csv)._replace(whole=dispatch.whole)
+        return saving(dispatch.run, lambda: table(journal), csv, observer.note)._replace(whole=dispatch.whole)
 
 
 def _journal(job: Job, targets: Sequence[Target], csv: Path | None) -> Journal:
     start = job.start_record(targets)
-    return Journal.resume(start, csv) if csv and job.options.resume else Journal.create(start, csv)
+    journal = Journal.resume(start, csv) if csv and job.options.resume else Journal.create(start, csv)
+    if job.options.retry_failed:
+        journal.retry_failed()
+    return journal
 
 
 def make_folders(options: Options) -> None:

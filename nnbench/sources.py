@@ -1,6 +1,7 @@
 """Chooses the reader for what the user names as a workload."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from nnbench.errors import InputError, shown, suggest
 from nnbench.importers.dims import Dims
 from nnbench.ops import OPS
 from nnbench.workload.reader import Entry, Value, Workload, read_yaml
+
+_CASES = re.compile(rb"cases[\"']?\s*:", re.I)
 
 
 def read_workload(source: str, dims: Iterable[str] = ()) -> Workload:
@@ -26,16 +29,37 @@ def read_workloads(sources: Iterable[str], dims: Iterable[str] = ()) -> list[Wor
 
 
 def _read(source: str, dims: Dims) -> Workload:
-    if path := bundled.find("workloads", source):
-        if path.suffix.lower() in (".csv", ".tsv"):
-            from nnbench.workload.table import read_table  # which takes pandas, and a dry run need not wait for that
-
-            return read_table(path)
-        return importers.read(path, dims).workload() if importers.recognises(path) else read_yaml(path)
-    if op := OPS.get(source.lower()):
+    path, op = bundled.named("workloads", source), OPS.get(source.lower())
+    if not (path or op):
+        return _read_file(source, dims)
+    theirs, line = bundled.collision(source, f"the {'bundled workload' if path else 'op'} {source}", _is_workload)
+    if theirs:
+        workload = _read_file(source, dims)
+    elif path:
+        workload = read_yaml(path)
+    else:
+        assert op
         values = {key: Value(raw, f"the example {op.name}") for key, raw in op.example.items()}
-        return Workload(op.name, op.__doc__ or "", [Entry(op.name, op, op.name, values)])
-    if os.path.isdir(source):
-        return importers.read(Path(source), dims).workload()
-    hint = suggest(source, [*bundled.files("workloads"), *OPS], "`nnbench list` and `nnbench ops` show the names")
-    raise InputError(f"{shown(source, 200)} is not a file, a bundled workload or an op; {hint}")
+        workload = Workload(op.name, op.__doc__ or "", [Entry(op.name, op, op.name, values)])
+    if os.path.isdir(os.path.join(source, ".cm")) or os.path.isfile(os.path.join(source, ".ckr.json")):
+        line = f"taken: nnbench's own {source}; to have the folder of that name, write ./{source}"
+    workload.left_out[:0] = [line] if line else []
+    return workload
+
+
+def _is_workload(path: Path) -> bool:
+    head = document.head(path)
+    return bool(_CASES.search(head) and b"\0" not in head) or bool(head.strip() and importers.recognises(path))
+
+
+def _read_file(source: str, dims: Dims) -> Workload:
+    if not os.path.exists(source):
+        hint = suggest(source, [*bundled.files("workloads"), *OPS], "`nnbench list` and `nnbench ops` show the names")
+        raise InputError(f"{shown(source, 200)} is not a file, a bundled workload or an op; {hint}")
+    if (path := Path(source)).is_dir():
+        return importers.read(path, dims).workload()
+    if path.suffix.lower() in (".csv", ".tsv"):
+        from nnbench.workload.table import read_table  # which takes pandas, and a dry run need not wait for that
+
+        return read_table(path)
+    return importers.read(path, dims).workload() if importers.recognises(path) else read_yaml(path)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nnbench.analysis import labels
-from nnbench.analysis.load import CASE, DEVICE, TARGET, Source, load
+from nnbench.analysis.load import CASE, DEVICE, TARGET, Source, load, unfinished
 from nnbench.analysis.matching import match
 from nnbench.analysis.ratios import judge_times
 
@@ -29,6 +29,8 @@ class Changes:
     threshold: float
     differences: dict[str, list[tuple[object, object]]]
     """Each condition that differs within some pair, with its distinct values before and after."""
+    unfinished: list[str]
+    """A sentence for each of the two runs that was cut short."""
 
 
 def changes(first: Source, second: Source, threshold: float, drift: float | None) -> Changes:
@@ -44,7 +46,7 @@ def changes(first: Source, second: Source, threshold: float, drift: float | None
     rows = pd.concat([present, _alone(removed, "removed", "before")]).assign(scope="case")
     rows = pd.concat([rows, *totals], ignore_index=True).reindex(columns=_COLUMNS)
     rows = rows.astype(dict.fromkeys(_TEXTS, object) | {"count": "Int64"}).fillna(dict.fromkeys(_TEXTS, ""))
-    return Changes(rows, len(new), threshold, differences)
+    return Changes(rows, len(new), threshold, differences, unfinished(before) + unfinished(after))
 
 
 def _pairs(

@@ -1,11 +1,13 @@
 """The public `compare`."""
 
+import logging
+
 import pandas as pd
 
 from nnbench import schema
 from nnbench.analysis.changes import Changes, changes
 from nnbench.analysis.labels import labelled
-from nnbench.analysis.load import Source, load
+from nnbench.analysis.load import Source, load, unfinished
 from nnbench.analysis.ranking import Ranking, rankings, table
 from nnbench.analysis.verdicts import THRESHOLD
 from nnbench.errors import InputError
@@ -25,7 +27,15 @@ def compare(
     `threshold` and `drift` are in per cent.
     """
     found = analyse(results, after, baseline, threshold, drift)
+    for line in unfinished_in(found):
+        logging.getLogger("nnbench").warning(line)
     return found.rows if isinstance(found, Changes) else table(found)
+
+
+def unfinished_in(found: list[Ranking] | Changes) -> list[str]:
+    if isinstance(found, Changes):
+        return found.unfinished
+    return list(dict.fromkeys(line for each in found for line in unfinished(each.rows)))
 
 
 def analyse(

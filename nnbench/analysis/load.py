@@ -28,7 +28,7 @@ _KINDS = (
 
 
 def load(source: Source, *needed: str, details: bool = False) -> pd.DataFrame:
-    """Adds `result_warnings`, and for messages `source` and `line`. Only a row that is `ok` keeps its time.
+    """Adds `result_warnings`, and for messages `source`, `line` and `unfinished`. Only an `ok` row keeps its time.
 
     Without `details`, the figures that only a report shows are left empty, which halves the time of reading.
     """
@@ -54,8 +54,27 @@ def load(source: Source, *needed: str, details: bool = False) -> pd.DataFrame:
     rows["result_warnings"] = rows["warnings"].map(doubts).astype(object)
     rows["device_index"] = rows["device_index"].fillna(0).astype(int)
     rows.loc[rows["status"] != "ok", ["median_us", "ci_low_us", "ci_high_us", "gflops", "gb_per_s"]] = np.nan
+    rows["unfinished"] = _unfinished(rows, name)
     _check(rows)
     return rows.astype({"count": int})
+
+
+def unfinished(rows: pd.DataFrame) -> list[str]:
+    """A sentence for each run among the rows that was cut short."""
+    return [each for each in rows["unfinished"].unique() if each]
+
+
+def _unfinished(rows: pd.DataFrame, name: str) -> "pd.Series[str]":
+    if not (short := rows["run_finished"] == 0).any():
+        return pd.Series("", rows.index, dtype=object)
+    begun, planned = len(rows[short].drop_duplicates(CASE)), rows["run_cases"][short].max()
+    has = (
+        f"it has only {begun:,} of {planned:,.0f} cases"
+        if begun < planned
+        else "some of its rows or rounds are missing"
+    )
+    text = f"{name} is from an unfinished run: {has}. To finish it, repeat its command with --resume"
+    return short.map({True: text, False: ""}).astype(object)
 
 
 def refuse(rows: pd.DataFrame, bad: "pd.Series[bool]", key: str, fix: str) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nnbench.analysis.load import TARGET
+from nnbench.analysis.load import TARGET, unfinished
 from nnbench.analysis.totals import totals_of
 from nnbench.errors import InputError, shown, suggest
 from nnbench.results.records import PASSING
@@ -25,7 +25,7 @@ class Ranking:
     best: dict[str, float]
     """As in `Totals`."""
     winner: str | None
-    """The fastest in total of the targets with no failed row."""
+    """The fastest in total of the targets with no failed row. An unfinished run has none."""
     level: list[str]
     """The other such targets whose intervals reach the winner's."""
 
@@ -85,7 +85,7 @@ def _ranking(workload: str, rows: pd.DataFrame, candidates: list[str]) -> Rankin
     )
 
     correct = totals[totals["failed"] == 0]
-    if correct.empty:
+    if correct.empty or unfinished(rows):
         return Ranking(workload, baseline, rows, totals, best, None, [])
     level = correct.index[1:][correct["ci_low_us"].iloc[1:] <= correct["ci_high_us"].iloc[0]]
     return Ranking(workload, baseline, rows, totals, best, correct.index[0], level.tolist())

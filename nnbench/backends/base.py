@@ -39,6 +39,8 @@ class Program(ABC):
     """The most runs that one call of `run` may be asked for."""
     note: str = ""
     """What the user should know about how it is timed."""
+    group_limit: int = 0
+    """The largest work group that its plan was allowed, if it has a plan."""
     resident: bool = True
     """Whether it stays loaded from one call of `run` to the next."""
 
@@ -49,6 +51,10 @@ class Program(ABC):
     def feed(self, inputs: Arrays) -> None:
         """As `upload`, when the constants are those of the last upload."""
         self.upload(inputs)
+
+    def unheld(self) -> bool:
+        """Whether its times include the host's cost of launching, which its backend usually keeps out."""
+        return False
 
     def read_inputs(self) -> Arrays:
         """The program's own copies of its inputs as they now are, in logical order, as far as they can be read."""

@@ -31,6 +31,8 @@ class Scene:
     """They share their constants. The last shows the fault."""
     expected: Arrays
     allowed: Arrays
+    group_limit: int
+    """As in a Program."""
 
     @property
     def inputs(self) -> Arrays:

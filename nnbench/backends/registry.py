@@ -5,6 +5,7 @@ from functools import cache
 from importlib import import_module, metadata
 
 from nnbench.backends.base import Backend
+from nnbench.backends.common.packages import how_to_get
 from nnbench.backends.sanitizers import ComputeSanitizer, Oclgrind, Sanitizer, ValidationLayers
 from nnbench.device import Device
 from nnbench.errors import Unavailable
@@ -39,13 +40,13 @@ BACKENDS = {
     ),
     "vulkan": Registration(
         f"{_COMPUTE}.vulkan:Vulkan",
-        "install the Vulkan loader (Debian: apt install libvulkan1)",
+        f"install the Vulkan loader ({how_to_get('vulkan loader')})",
         ("vulkan",),
         language=VULKAN_GLSL,
         sanitizer=ValidationLayers(),
     ),
     "gles": Registration(
-        f"{_COMPUTE}.gles:Gles", "install them (Debian: apt install libegl1 libgles2)", ("PyOpenGL",), language=GLSL_ES
+        f"{_COMPUTE}.gles:Gles", f"install them ({how_to_get('gles libraries')})", ("PyOpenGL",), language=GLSL_ES
     ),
     "torch": Registration(f"{_LIBRARIES}.torch:Torch", "pip install torch", ("torch",), sanitizer=ComputeSanitizer()),
     "iree": Registration(
@@ -57,7 +58,7 @@ BACKENDS = {
     "onnxruntime": Registration(
         f"{_LIBRARIES}.onnxruntime:OnnxRuntime", "pip install onnxruntime onnx", ("onnx", "onnxruntime")
     ),
-    "clblast": Registration(f"{_LIBRARIES}.clblast:CLBlast", "install CLBlast (Debian: apt install libclblast1)"),
+    "clblast": Registration(f"{_LIBRARIES}.clblast:CLBlast", f"install CLBlast ({how_to_get('clblast')})"),
     "program": Registration(f"{_LIBRARIES}.program:Executable", "reinstall nnbench", devices_option="programs"),
 }
 

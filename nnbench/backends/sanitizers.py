@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
+from nnbench.backends.common.packages import how_to_get
 from nnbench.device import Device
 from nnbench.errors import InputError
 
@@ -39,7 +40,7 @@ class Sanitizer(ABC):
 
 class Oclgrind(Sanitizer):
     name, device = "Oclgrind", "oclgrind"
-    missing = "--sanitize needs Oclgrind for OpenCL; install it (Debian: apt install oclgrind)"
+    missing = f"--sanitize needs Oclgrind for OpenCL; install it ({how_to_get('oclgrind')})"
     _FAULT = re.compile(
         r"^((?:Read-write|Write-write) data race|Invalid \w+|Unaligned|Work-group divergence|Index \(\d+\) exceeds).*",
         re.M,
@@ -72,7 +73,7 @@ class Oclgrind(Sanitizer):
 
 class ValidationLayers(Sanitizer):
     name = "Vulkan's validation layers"
-    missing = "--sanitize needs Vulkan's validation layers; install them (Debian: apt install vulkan-validationlayers)"
+    missing = f"--sanitize needs Vulkan's validation layers; install them ({how_to_get('validation layers')})"
     LAYER = "VK_LAYER_KHRONOS_validation"
     _FAULT = re.compile(r"Validation Error: \[ ([^\]]+) \](.*?)(?=Validation Error: |\Z)", re.S)
 

@@ -1,6 +1,10 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
-import signal
+import io
+import os
+import re
+import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -18,26 +22,44 @@ from nnbench.cli.commands.run import run
 from nnbench.cli.commands.tuned import tuned
 from nnbench.cli.render.text import printable
 from nnbench.errors import InputError, NnbenchError
+from nnbench.interrupts import interrupted_once
 from nnbench.version import __version__
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+_HOME = re.compile(r"^(--[\w-]+=|-\w|)~(?=[/\\])")
 
 
 class _Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    def main(self, *arguments: Any, **keywords: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # a name may lie outside its code page
         try:
-            return super().invoke(ctx)
-        except NnbenchError as error:
-            click.echo(f"error: {printable(str(error))}", err=True)
-            ctx.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
-        except KeyboardInterrupt as interrupt:
-            csv = getattr(interrupt, "csv", None)
-            hint = f"; to go on, run the same command with: -o {printable(str(csv))} --resume" if csv else ""
-            click.echo(f"interrupted{hint}", err=True)
-            ctx.exit(INTERRUPTED)
-        finally:
-            signal.signal(signal.SIGTERM, previous)
+            return super().main(*arguments, **keywords)
+        except OSError as error:  # nnbench's own files have their own messages
+            _complain(f"error: {error.filename or 'the output cannot be written'}: {error.strerror}")
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries again as it exits
+            sys.exit(FAILED)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A shell leaves the `~` in `--output=~/a.csv` as it is."""
+        return super().parse_args(ctx, [_HOME.sub(lambda found: found[1] + os.path.expanduser("~"), x) for x in args])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with interrupted_once("SIGINT", "SIGTERM", "SIGHUP"):
+            try:
+                return super().invoke(ctx)
+            except NnbenchError as error:
+                _complain(f"error: {error}")
+                ctx.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
+            except KeyboardInterrupt as interrupt:
+                csv = getattr(interrupt, "csv", None)
+                _complain("interrupted" + (f"; to go on, run the same command with: -o {csv} --resume" if csv else ""))
+                ctx.exit(INTERRUPTED)
+
+
+def _complain(text: str) -> None:
+    with suppress(OSError):  # the terminal may be gone
+        click.echo(printable(text), err=True)
 
 
 @click.group(

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from nnbench.threads import SHORT_SPIN, variables
 
-_BOOT = "import sys; sys.path[:] = sys.argv[3:]; from nnbench.cluster.runner import main; main(*sys.argv[1:3])"
+_BOOT = "import sys; sys.path[:] = sys.argv[4:]; from nnbench.cluster.runner import main; main(*sys.argv[1:4])"
 _NANNY_VARIABLES = ("MALLOC_TRIM_THRESHOLD_", *variables(1))
 """Dask sets these for its own sake. With the first, a library's large allocations are slower than in a local run."""
 _POLL_SECONDS = 0.5
@@ -43,8 +43,8 @@ class _RemoteCall:
     def start(self, lock: str) -> None:
         inherited = {name: value for name, value in os.environ.items() if name not in _NANNY_VARIABLES}
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT, self.folder.name, lock, *sys.path],
-            stdin=subprocess.PIPE,
+            [sys.executable, "-c", _BOOT, self.folder.name, lock, str(os.getpid()), *sys.path],
+            stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             env=inherited | SHORT_SPIN | {"TMPDIR": self.folder.name},
             start_new_session=True,

@@ -26,7 +26,7 @@ from nnbench.workers import discovery
 
 
 def survey(tell: Tell) -> list[discovery.Finding]:
-    return discovery.survey()
+    return discovery.survey(partial(tell, "note"))
 
 
 def describe(tell: Tell, job: Job, name: str) -> tuple[HostRecord, list[Target]]:
@@ -73,8 +73,8 @@ class _RelayedJournal(Journal):
         """The files go first, so that a round in the client's journal has them."""
         for path in self._saved.glob("*/*"):
             with path.open("rb") as file:
-                while data := file.read(PIECE_BYTES):
-                    self._tell("piece", path.parent.name, path.name, file.tell() - len(data), data)
+                for offset in range(0, path.stat().st_size + 1, PIECE_BYTES):
+                    self._tell("piece", path.parent.name, path.name, offset, file.read(PIECE_BYTES))
             path.unlink()
         self._tell("round", record.model_dump_json())
 

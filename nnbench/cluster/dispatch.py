@@ -1,6 +1,8 @@
 """Keeps each host busy with a chunk of cases, and journals what comes back. A chunk's thread only passes messages."""
 
 import queue
+import shutil
+import tempfile
 import threading
 import time
 from collections import Counter
@@ -10,16 +12,18 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from nnbench import atomic
 from nnbench.cluster import calls, remote_call
 from nnbench.cluster.assignment import Assignment
 from nnbench.cluster.connection import Cluster, Host, Lost
 from nnbench.cluster.members import Member, admit
+from nnbench.cluster.runner import PIECE_BYTES
 from nnbench.errors import NnbenchError, StorageError
 from nnbench.job.job import Job
 from nnbench.job.observer import Observer
 from nnbench.options import FOLDERS
 from nnbench.results.journal import Journal, storing
-from nnbench.results.records import Round
+from nnbench.results.records import End, Round
 from nnbench.results.tuning_cache import TuningCache, Winner
 
 _MOST_TRIES = 3
@@ -78,6 +82,8 @@ class Dispatch:
     def _conclude(self) -> None:
         left = {", ".join(group.hosts): len(self._assignment.unfinished(group)) for group in self._assignment.groups}
         self.whole = not any(left.values())
+        if self.whole:
+            self._journal.add(End())
         csv, total = self._journal.csv, len(self._job.cases)
         fix = f"; to go on, bring it back and run the same command with: -o {csv} --resume" if csv else ""
         for hosts, count in left.items():
@@ -109,11 +115,12 @@ class Dispatch:
         host = chunk.member.host
         ending: remote_call.Message = "ended", ()
         try:
-            for kind, values in remote_call.run(self._cluster, host, self._stop, calls.measure, *order):
-                if kind == "piece":  # not through the inbox, where tensors could pile up
-                    self._save(host, *values)
-                else:
-                    self._inbox.put((chunk, kind, values))
+            with tempfile.TemporaryDirectory(prefix="nnbench-") as spool:
+                for kind, values in remote_call.run(self._cluster, host, self._stop, calls.measure, *order):
+                    if kind == "piece":  # not through the inbox, where tensors could pile up
+                        self._save(host, spool, *values)
+                    else:
+                        self._inbox.put((chunk, kind, values))
         except Lost as lost:
             ending = "lost", self._search(host, lost)
         except StorageError as error:
@@ -130,13 +137,20 @@ class Dispatch:
         except Lost as scheduler:
             return scheduler, None
 
-    def _save(self, host: Host, option: str, file: str, offset: int, data: bytes) -> None:
+    def _save(self, host: Host, spool: str, option: str, file: str, offset: int, data: bytes) -> None:
+        """A file's last piece is a short one. Until then, its pieces wait in the folder `spool`."""
         stem, _, suffix = quote(file, safe="+").rpartition(".")
         if option not in FOLDERS or not (folder := getattr(self._job.options, option)):
             raise NnbenchError(f"it sent {stem}.{suffix}, which nobody asked for")
         path = Path(folder, f"{stem}.{quote(host.name, safe='')}.{suffix}")
-        with storing(path), path.open("ab" if offset else "wb") as saved:
-            saved.write(data)
+        pieces = Path(spool, path.name)
+        with storing(path):
+            with pieces.open("ab" if offset else "wb") as saved:
+                saved.write(data)
+            if len(data) < PIECE_BYTES:
+                with pieces.open("rb") as whole, atomic.replacing(path) as saved:
+                    shutil.copyfileobj(whole, saved)
+                pieces.unlink()
 
     def _receive(self, chunk: _Chunk, kind: str, values: tuple[Any, ...]) -> None:
         name, observer = chunk.member.host.name, self._observer

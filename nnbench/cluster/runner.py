@@ -4,10 +4,13 @@ import os
 import pickle
 import shutil
 import threading
+import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 from filelock import FileLock, Timeout
 
 from nnbench.errors import InputError, NnbenchError
@@ -16,7 +19,7 @@ from nnbench.version import __version__
 ORDER = "order"
 """The file that holds the client's version, then a function and its arguments."""
 PIECE_BYTES = 2**20
-_PATIENCE_SECONDS, _RETRY_SECONDS = 5.0, 0.1
+_PATIENCE_SECONDS, _RETRY_SECONDS, _WATCH_SECONDS = 5.0, 0.1, 0.5
 
 Tell = Callable[..., None]
 """Sends the client a kind of message, and its values."""
@@ -30,10 +33,10 @@ class _Order(pickle.Unpickler):
         return self.folder / name
 
 
-def main(folder: str, lock: str) -> None:
+def main(folder: str, lock: str, agent: str) -> None:
     messages = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    threading.Thread(target=_die_with_agent, args=(folder,), daemon=True).start()
+    threading.Thread(target=_die_with_agent, args=(psutil.Process(int(agent)), folder), daemon=True).start()
 
     def tell(kind: str, *values: object) -> None:
         pickle.dump(pickle.dumps((kind, values)), messages)
@@ -79,7 +82,15 @@ def _lock(path: str, tell: Tell) -> FileLock:
     return lock
 
 
-def _die_with_agent(folder: str) -> None:
-    os.read(0, 1)
+def _alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _die_with_agent(agent: psutil.Process, folder: str) -> None:
+    """It waits for the agent's end, and not on stdin: on Windows, a pending read there deadlocks NumPy's loading."""
+    while _alive(agent):
+        time.sleep(_WATCH_SECONDS)
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)

@@ -44,7 +44,7 @@ def execute(request: Request, watcher: Watcher, service: type[Converter] = Conve
                 for target in targets:
                     target.time(round_, recorded)
 
-        return saving(work, Table(journal).frame, csv)
+        return saving(work, Table(journal).frame, csv, watcher.note)
 
 
 def _headline(conversions: set[Conversion], depth: Depth) -> str:

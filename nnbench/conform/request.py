@@ -93,7 +93,7 @@ def prepare(
     rows = cases.select(patterns, cases.parse_widths(widths))
     if not flags.get("config") and not environ.get("NNBENCH_CONFIG", "").strip():
         flags = {**flags, "config": "quick"}  # there are thousands of rows to time
-    options, overrides = config.resolve(flags, environ)
+    options, overrides, notes = config.resolve(flags, environ)
     if options.cluster:
         raise InputError("conform runs on this machine only; unset NNBENCH_CLUSTER")
     options = options.model_copy(update={"threads": options.threads or host.usable_cpus()})
@@ -106,4 +106,4 @@ def prepare(
         raise InputError(f"{other} has no conversions to check; with -b, choose from {', '.join(languages())}")
     backends = backends or [discovery.Request(name, required=False) for name in languages()]
     depth, rounds = Depth(count, exhaustive, options.seed), options.rounds if time else 0
-    return Request(rows, frozenset(patterns), backends, options, overrides, depth, ftz, rounds)
+    return Request(rows, frozenset(patterns), backends, options, [*overrides, *notes], depth, ftz, rounds)

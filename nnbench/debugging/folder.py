@@ -1,8 +1,10 @@
 """The folder that `debug` and `fuzz` write."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from nnbench import atomic
 from nnbench.errors import InputError, StorageError
 
 _PROGRAM = ("repro.c", "repro.py", "model.onnx", "model.vmfb", "model.tflite", "model.pt")
@@ -10,7 +12,7 @@ _OWN = ("README.md", "cases.yaml", "case.yaml", "tensors.npz", "sources", "data"
 
 
 class Folder:
-    def __init__(self, name: str, force: bool) -> None:
+    def __init__(self, name: str, force: bool, inputs: Iterable[str] = ()) -> None:
         """Nothing is made or removed before the first write."""
         if not name:
             raise InputError("name a folder for what is found, with -o DIR")
@@ -21,6 +23,9 @@ class Folder:
             taken = next((each for each in _OWN if (self.path / each).exists()), None)
         except OSError as error:
             raise InputError(f"{name}: cannot be written: {error.strerror}; choose another -o") from None
+        for each in inputs if taken else ():
+            if any(os.path.realpath(each) == os.path.realpath(self.path / own) for own in _OWN):
+                raise InputError(f"{each} is an input, and would be replaced; choose another -o")
         if taken and not force:
             raise InputError(f"{self.path / taken} exists; choose another -o, or add --force to replace it")
 
@@ -31,7 +36,7 @@ class Folder:
                 stale.unlink()
             for name, data in files.items():
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-                (self.path / name).write_bytes(data)
+                atomic.write(self.path / name, data)
         except OSError as error:
             raise StorageError(f"{self.path}: cannot be written: {error.strerror}; choose another -o") from None
 

@@ -32,7 +32,7 @@ def random_job(
     folder: Folder,
 ) -> Job:
     """`count` is for each op. The cases are also left in the folder, as a workload."""
-    overrides, (options, _) = Overrides(assignments, environ, config.VARIABLES), config.resolve(flags, environ)
+    overrides, (options, *_) = Overrides(assignments, environ, config.VARIABLES), config.resolve(flags, environ)
     for name in names:
         if schema.word(name) not in OPS:
             raise InputError(f"unknown op {shown(name)}; {suggest(schema.word(name), OPS)}")

@@ -42,7 +42,8 @@ def stand_alone(trial: Trial, wanted: Settings, pool: Pool[Service]) -> dict[str
     runs = [Run(oracle.inputs(step.which), step.fill) for step in evidence.steps]
     runs[-1] = runs[-1]._replace(repeats=_REPEATS if evidence.repeated else 1)
     allowed = {each.name: np.asarray(expected.allowance(each, leeway)) for each in op.outputs()}
-    scene = Scene(op, trial.target.kernel, wanted, runs, expected.values, allowed)
+    limit = trial.built.group_limit if trial.built else 0
+    scene = Scene(op, trial.target.kernel, wanted, runs, expected.values, allowed, limit)
     return pool.worker(0, trial.target.device).call(Service.exhibit, scene)
 
 

@@ -54,7 +54,7 @@ def import_workload(
     approximated. Bad input raises InputError, and then nothing is written.
     """
     texts = [f"{name}={size}" for name, size in dims.items()] if isinstance(dims, Mapping) else dims
-    return convert(Path(source), Path(output), texts, force).left_out
+    return convert(Path(os.path.expanduser(source)), Path(os.path.expanduser(output)), texts, force).left_out
 
 
 def convert(source: Path, output: Path, dims: Iterable[str], force: bool) -> Workload:

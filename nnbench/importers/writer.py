@@ -5,7 +5,7 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-from nnbench import document
+from nnbench import atomic, document
 from nnbench.errors import InputError
 from nnbench.importers.mapping.findings import Findings
 from nnbench.workload.writer import mapping, scalar
@@ -26,18 +26,12 @@ def check_output(output: Path, source: Path, force: bool) -> None:
 
 
 def write(findings: Findings, output: Path) -> None:
-    """In one step, so that a failure leaves what was there."""
     data = _text(findings).encode()
     if len(data) > document.MAX_BYTES:
         raise InputError(f"{findings.path}: makes a workload over the limit of {document.MAX_BYTES:,} bytes; split it")
-    partial = output.with_name(f".{output.name}.partial")
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(data)
-            os.replace(partial, output)
-        finally:
-            partial.unlink(missing_ok=True)
+        atomic.write(output, data)
     except OSError as error:
         raise InputError(f"{output}: cannot be written: {error.strerror}; choose another place") from None
 

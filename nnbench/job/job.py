@@ -1,5 +1,6 @@
 """Everything that a run is asked to do, read and checked before any driver is loaded."""
 
+import os
 import platform
 import socket
 import uuid
@@ -11,7 +12,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from nnbench import config, host, schema
+from nnbench import bundled, config, host, schema
+from nnbench.backends.common.builds import build_digest
 from nnbench.backends.registry import languages, registered
 from nnbench.errors import InputError, NnbenchError, Unsupported, shown
 from nnbench.job.targets import Target, on_device, parse_variants
@@ -23,7 +25,6 @@ from nnbench.kernels.user.file import UserKernel, read_kernel_file
 from nnbench.measure.expected import Tolerance
 from nnbench.ops.case import Case
 from nnbench.options import Config, Options
-from nnbench.results import peaks
 from nnbench.results.records import CaseRecord, Start, TargetRecord
 from nnbench.results.tuning_cache import TuningCache
 from nnbench.sources import read_workloads
@@ -47,7 +48,9 @@ class Job:
     """On this machine. For a cluster, `options.threads` stays as it was given, and each host fills it in."""
     variants: list[str]
     left_out: list[str]
-    """Of imported sources: a line for each thing that has no case, or an inexact one."""
+    """Lines for the user: what a source holds that has no case or an inexact one, and how a name was understood."""
+    sources: list[str]
+    """The workloads, as the user named them."""
 
     @property
     def name(self) -> str:
@@ -100,9 +103,10 @@ class Job:
             config=self.options.config,
             settings=settings | {"threads": self.options.threads if self.options.cluster else self.threads},
             overrides=self.overrides,
-            targets=[_target_record(target) for target in targets],
+            targets=[_target_record(target, self.options) for target in targets],
             cases=[_case_record(case) for case in self.cases],
             cluster="split" if self.options.split else "whole" if self.options.cluster else "",
+            marks_end=True,
         )
 
 
@@ -110,15 +114,17 @@ def prepare(
     workloads: Sequence[str], assignments: Sequence[str], flags: Mapping[str, Any], environ: Mapping[str, str]
 ) -> Job:
     overrides = Overrides(assignments, environ, config.VARIABLES)
-    options, variables = config.resolve(flags, environ)
+    options, variables, _ = resolved = config.resolve(flags, environ)
     for key in ("split", "host"):
         if getattr(options, key) and not options.cluster:
             raise InputError(f"--{key} is for a cluster's hosts; add --cluster ADDRESS")
     requests = [discovery.parse_request(text) for text in options.backend]
-    sources = dict.fromkeys(workloads or [DEFAULT_WORKLOAD])
+    sources = list(dict.fromkeys(map(os.path.expanduser, workloads))) or [
+        str(bundled.files("workloads")[DEFAULT_WORKLOAD])
+    ]
     read = read_workloads(sources, options.dim)
     expansion = expand(read, overrides, options.only)
-    left_out = [line for workload in read for line in workload.left_out]
+    left_out = [*resolved.notes, *(line for workload in read for line in workload.left_out)]
     kernels = _kernels(options.kernel_file, expansion.cases)
     variants = parse_variants(options.variant, expansion.cases, kernels)
     pinning.require_known(options.settings, kernels)
@@ -137,12 +143,11 @@ def prepare(
             if getattr(options, key):
                 example = next(iter(languages()))
                 raise InputError(f"{key} chooses among nnbench's kernels; add a backend that runs them: -b {example}")
-    # A fault in either file must show before an earlier output is replaced.
     if options.tune:
-        TuningCache(options.tune_cache)
-    peaks.stored()
+        TuningCache(options.tune_cache)  # a fault in it must show before an earlier output is replaced
     threads = options.threads or host.usable_cpus()
-    job = Job(expansion.cases, options, expansion.overrides + variables, kernels, requests, threads, variants, left_out)
+    overridden = expansion.overrides + variables
+    job = Job(expansion.cases, options, overridden, kernels, requests, threads, variants, left_out, sources)
     return job if options.cluster else job.here()
 
 
@@ -178,14 +183,15 @@ def _case_record(case: Case) -> CaseRecord:
     )
 
 
-def _target_record(target: Target) -> TargetRecord:
-    kernel = target.kernel
+def _target_record(target: Target, options: Options) -> TargetRecord:
+    kernel, listed = target.kernel, registered()[target.device.backend].devices_option
+    build = build_digest(getattr(options, listed)[target.device.name]) if listed else ""
     return TargetRecord(
         host=target.host or socket.gethostname(),
         device=target.device,
         implementation=target.implementation,
         op=kernel.header.op if kernel else None,
-        digest=planning.source_digest(kernel) if kernel else "",
+        digest=planning.source_digest(kernel) if kernel else build,
         math=target.math,
     )
 

@@ -50,6 +50,8 @@ class Samples(Schema):
     """The host's time for one launch and the wait for it."""
     clock_mhz: float | None = None
     throttled: bool = False
+    unheld: bool = False
+    contended: bool = False
 
     @property
     def times_us(self) -> list[float]:

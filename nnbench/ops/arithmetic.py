@@ -3,13 +3,14 @@
 from typing import Annotated, Literal, get_args
 
 import numpy as np
+from pydantic import BeforeValidator
 
-from nnbench.ops.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from nnbench.ops.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType, usual_name
 from nnbench.ops.tensor import Array
 from nnbench.schema import choice
 
 Math = Literal["strict", "tf32", "float16", "bfloat16"]
-MathName = Annotated[Math, choice(Math)]
+MathName = Annotated[Math, choice(Math), BeforeValidator(usual_name)]
 MATHS: tuple[Math, ...] = get_args(Math)
 """From the strictest to the loosest."""
 STRICT: Math = "strict"

@@ -95,6 +95,13 @@ INT32 = DType("int32", "int")
 DTYPES = (FLOAT32, FLOAT16, UINT8, INT8)
 """Those that a case may ask for."""
 QUANTISED = tuple(each for each in DTYPES if not each.is_float)
+_SPELLINGS = {
+    FLOAT32: ("fp32", "f32", "float", "single"),
+    FLOAT16: ("fp16", "f16", "half"),
+    BFLOAT16: ("bf16", "bfp16"),
+    UINT8: ("u8", "ui8", "uchar", "quint8", "qasymm8"),
+    INT8: ("s8", "i8", "qint8", "qasymm8_signed"),
+}
 
 
 @cache
@@ -107,10 +114,17 @@ def named(name: str) -> DType:
     return DType(native.name, "float" if native.kind == "f" else "int")
 
 
+def usual_name(value: object) -> str:
+    """Of a type as other tools spell it, such as `fp16` or `torch.float32`."""
+    name = word(value).rpartition(".")[2]
+    return next((each for each, others in _SPELLINGS.items() if name in others), name)
+
+
 def parse(value: object) -> DType:
-    if word(value) not in DTYPES:
-        raise ValueError(f"{shown(value)} is not one of {', '.join(DTYPES)}")
-    return named(word(value))
+    if (name := usual_name(value)) not in DTYPES:
+        meant = f" means {name}, which" if name != word(value) else ""
+        raise ValueError(f"{shown(value)}{meant} is not one of {', '.join(DTYPES)}")
+    return named(name)
 
 
 TypeName = Annotated[DType, PlainValidator(parse)]

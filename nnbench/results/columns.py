@@ -62,6 +62,8 @@ AFTER_PARAMETERS = {
     "bound": TEXT,
     "clock_mhz": REAL,
     "warnings": TEXT,
+    "run_cases": WHOLE,
+    "run_finished": FLAG,
 }
 
 

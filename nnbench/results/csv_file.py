@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nnbench import schema
+from nnbench import atomic, schema
 from nnbench.errors import InputError, shown
 from nnbench.results.columns import COLUMNS, FLAG, REAL, TEXT
-from nnbench.results.journal import storing
+from nnbench.results.journal import Journal
+from nnbench.results.rows import table
 from nnbench.results.sheet import Sheet, read_sheet
 
 _FORMULA = re.compile(r"\s*[=+@-]|['\t\r]")
@@ -23,15 +24,10 @@ _REQUIRED = ("format", "case", "case_id", "backend", "status")
 
 
 def write_results(frame: pd.DataFrame, path: Path) -> None:
-    """Replaces the file in one step, so that a reader never sees half of it."""
-    safe = _without_formulas(frame)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with storing(path):
-            safe.to_csv(partial, index=False, lineterminator="\r\n")  # with "\n", a "\r" in a name goes unquoted
-            os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+    """Raises OSError."""
+    with atomic.replacing(path) as file:
+        # With "\n", a "\r" in a name goes unquoted.
+        _without_formulas(frame).to_csv(file, index=False, lineterminator="\r\n")
 
 
 def derived_csv(frame: pd.DataFrame) -> str:
@@ -49,12 +45,18 @@ def _without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def read_results(path: str | PathLike[str]) -> pd.DataFrame:
-    """A results CSV with every column's type restored. Columns that nnbench does not know stay text."""
+    """A results CSV or its journal, with every column's type restored. Columns that nnbench does not know stay text."""
     return read_by_line(path).reset_index(drop=True)
 
 
 def read_by_line(path: str | PathLike[str], skipped: Collection[str] = ()) -> pd.DataFrame:
     """As `read_results`, indexed by each row's line."""
+    path = os.path.expanduser(path)
+    journal = os.path.splitext(path)[0] + ".jsonl"
+    if path.lower() == journal.lower():
+        return table(Journal.read(Path(path)))
+    if not os.path.exists(path) and os.path.exists(journal):
+        raise InputError(f"{path}: no such file, but the journal of its run is there; give {journal} instead")
     sheet = read_sheet(path, "case_id", "give a CSV that `nnbench run` wrote", skipped)
     sheet.require_format()
     if missing := [name for name in _REQUIRED if name not in sheet.columns]:

@@ -7,7 +7,7 @@ import os
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -17,7 +17,20 @@ from pydantic import TypeAdapter
 
 from nnbench.errors import InputError, StorageError
 from nnbench.results.packed import PackedRounds
-from nnbench.results.records import LINE, Dropped, HostRecord, Record, Round, RunEntry, Start, require_format
+from nnbench.results.records import (
+    LINE,
+    PASSING,
+    Dropped,
+    End,
+    HostRecord,
+    Record,
+    Retried,
+    Round,
+    RunEntry,
+    Start,
+    require_format,
+    same_targets,
+)
 
 First = TypeVar("First", bound=Start)
 Entry = TypeVar("Entry", bound=Record)
@@ -67,7 +80,7 @@ class BaseJournal(ABC, Generic[First, Entry]):
     @classmethod
     def read(cls, csv: Path) -> Self:
         if not (whole := _whole_lines(path := csv.with_suffix(".jsonl"))).strip():
-            raise InputError(f"{csv}: its journal, {path}, is missing or empty; restore it")
+            raise InputError(f"the journal {path} is missing or empty; restore it")
         return cls._parse(whole, path, csv)
 
     @classmethod
@@ -124,9 +137,29 @@ class Journal(BaseJournal[Start, RunEntry]):
         self.hosts: dict[str, HostRecord] = {}
         self.targets_of: dict[str, range] = {}
         """By a cluster's host."""
+        self._ended = False
+
+    @property
+    def finished(self) -> bool:
+        if self._ended or self.start.marks_end:
+            return self._ended
+        planned = 1 if self.start.settings["check_only"] else self.start.settings["rounds"]
+        begun = {case for case, _ in self.rounds}
+        short = any(len(each) < planned and each[-1].status == "ok" for each in self.rounds.values())
+        return len(begun) == len(self.start.cases) and not short
+
+    def retry_failed(self) -> None:
+        for (case, target), rounds in list(self.rounds.items()):
+            if rounds[-1].status not in PASSING:
+                self.add(Retried(case=case, target=target))
 
     def remember(self, record: RunEntry) -> None:
+        self._ended = isinstance(record, End)
         match record:
+            case End():
+                pass
+            case Retried():
+                self.rounds.discard((record.case, record.target))
             case Round() if record.case < len(self.start.cases) and record.target < len(self.targets):
                 self.rounds.add(record)
             case HostRecord() if record.name not in self.hosts:
@@ -167,10 +200,14 @@ def file_name(text: str) -> str:
 
 
 @contextmanager
-def claim(output: str, workload: str, overwrite: bool) -> Iterator[Path]:
+def claim(output: str, workload: str, overwrite: bool, inputs: Iterable[str] = ()) -> Iterator[Path]:
     """Hold a CSV's path and its journal's. With no `output`, a new one under `results/`."""
     if output and Path(output).suffix.lower() != ".csv":
         raise InputError(f"{output}: the output's name must end in .csv")
+    written = [os.path.realpath(each) for each in (output, Path(output).with_suffix(".jsonl"))] if output else []
+    for each in inputs:
+        if os.path.realpath(each) in written:
+            raise InputError(f"{each} is an input of this run, and -o {output} would replace it; choose another -o")
     stem = f"results/{file_name(workload)}-{time.strftime('%Y%m%d-%H%M%S')}"
     names = [output] if output else (f"{stem}{f'-{n}' if n > 1 else ''}.csv" for n in itertools.count(1))
     for csv in map(Path, names):
@@ -216,9 +253,9 @@ def _difference(old: Start, new: Start) -> str:
         # A longer time-out changes no measurement.
         if key != "timeout" and value != (_UNSET | new.settings).get(key):
             return f"{key} {value}, not {new.settings.get(key)}"
-    if old.targets != new.targets:
+    if not same_targets(old.targets, new.targets):
         names = (
             f"{each.implementation} on {each.device.backend}:{each.device.index} of {each.host}" for each in old.targets
         )
-        return f"other backends, drivers or kernels ({', '.join(names)})"
+        return f"other backends, drivers, kernels or builds of a program ({', '.join(names)})"
     return ""

@@ -41,7 +41,7 @@ class Peak(store.Stored):
 
 
 def stored() -> list[Peak]:
-    return store.read_all(store.in_cache_folder("peaks.jsonl"), Peak, "`nnbench peak`'s results")
+    return store.read_all(store.in_cache_folder("peaks.jsonl"), Peak)
 
 
 def keep(peaks: Sequence[Peak]) -> None:

@@ -1,5 +1,6 @@
 """The lines of a journal."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
@@ -43,9 +44,17 @@ class TargetRecord(Record):
     op: str | None
     """The only op that a user's kernel runs."""
     digest: str
-    """Of a user's kernel."""
+    """Of a user's kernel or program."""
     math: Math = STRICT
     """What a user's kernel allows itself."""
+
+
+def same_targets(old: Sequence[TargetRecord], new: Sequence[TargetRecord]) -> bool:
+    """The first release took no digest of a program."""
+    return len(old) == len(new) and all(
+        before.model_copy(update={"digest": before.digest or now.digest}) == now
+        for before, now in zip(old, new, strict=True)
+    )
 
 
 class Start(Record):
@@ -64,6 +73,22 @@ class Start(Record):
     cases: list[CaseRecord]
     cluster: Literal["", "whole", "split"] = ""
     """Whether each host runs the whole workload, or equal ones share it. Hosts bring their own targets."""
+    marks_end: bool = False
+    """Whether an `End` follows once the run is complete. The first release wrote none."""
+
+
+class End(Record):
+    """Every row has had all its rounds."""
+
+    type: Literal["end"] = "end"
+
+
+class Retried(Record):
+    """A row failed and is run again, and its rounds so far no longer count."""
+
+    type: Literal["retried"] = "retried"
+    case: int
+    target: int
 
 
 class HostRecord(Record):
@@ -139,5 +164,5 @@ class Round(Record):
     candidates: list[Tried] = Field(default_factory=list)
 
 
-RunEntry = Round | HostRecord | Dropped
+RunEntry = Round | HostRecord | Dropped | Retried | End
 LINE: TypeAdapter[Start | RunEntry] = TypeAdapter(Annotated[Start | RunEntry, Field(discriminator="type")])

@@ -16,9 +16,11 @@ from nnbench.results.records import CaseRecord, Ceiling, Round, TargetRecord
 
 def table(journal: Journal) -> pd.DataFrame:
     start = journal.start
+    run = {"run_cases": len(start.cases), "run_finished": journal.finished}
     rows = [
         _identity(journal, start.cases[case], journal.targets[target])
         | _outcome(start.cases[case], journal.rounds[case, target])
+        | run
         for case, target in sorted(journal.rounds)
     ]
     return typed_frame(rows, COLUMNS)

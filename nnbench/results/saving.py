@@ -1,17 +1,18 @@
 """Keeps a command's CSV up to date while it works, and however it ends."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
-from nnbench.errors import StorageError
+from nnbench.interrupts import interrupted_once
 from nnbench.options import Options
 from nnbench.results.csv_file import write_results
-from nnbench.results.journal import claim
+from nnbench.results.journal import claim, storing
 from nnbench.results.records import PASSING
 
 _SAVE_SECONDS = 2.0
@@ -37,37 +38,58 @@ class Interrupted(KeyboardInterrupt):
         self.csv = csv
 
 
-def claimed(options: Options, name: str, save: bool = True) -> AbstractContextManager[Path | None]:
-    """Holds the CSV's path, if there is to be one."""
-    return claim(options.output, name, options.resume or options.force) if save or options.output else nullcontext()
+def claimed(
+    options: Options, name: str, save: bool = True, sources: Sequence[str] = ()
+) -> AbstractContextManager[Path | None]:
+    """Holds the CSV's path, if there is to be one. `sources` are the workloads, as the user named them."""
+    if not (save or options.output):
+        return nullcontext()
+    return claim(options.output, name, options.resume or options.force, [*sources, options.config, options.tune_cache])
 
 
-def saving(work: Callable[[Callable[[], None]], None], rows: Callable[[], pd.DataFrame], csv: Path | None) -> Finished:
+def saving(
+    work: Callable[[Callable[[], None]], None],
+    rows: Callable[[], pd.DataFrame],
+    csv: Path | None,
+    note: Callable[[str], None],
+) -> Finished:
     """Does the work, and leaves the CSV up to date however that ends. `work` is given what to call after a record."""
-    saver = _Saver(rows, csv)
-    try:
-        work(saver.now_and_then)
-    except KeyboardInterrupt:
-        saver.now()
-        raise Interrupted(csv) from None
-    except Exception:
-        with suppress(StorageError):
+    saver = _Saver(rows, csv, note)
+    with interrupted_once("SIGINT"):
+        try:
+            work(saver.now_and_then)
+            return saver.last()
+        except KeyboardInterrupt:
+            saver.last()
+            raise Interrupted(csv) from None
+        except Exception:
             saver.now()
-        raise
-    return Finished(saver.now(), csv)
+            raise
 
 
 class _Saver:
-    def __init__(self, rows: Callable[[], pd.DataFrame], csv: Path | None) -> None:
-        self._rows, self._csv, self._next = rows, csv, time.monotonic() + _SAVE_SECONDS
+    def __init__(self, rows: Callable[[], pd.DataFrame], csv: Path | None, note: Callable[[str], None]) -> None:
+        self._rows, self._csv, self._note, self._next = rows, csv, note, time.monotonic() + _SAVE_SECONDS
 
-    def now(self) -> pd.DataFrame:
-        frame = self._rows()
+    def now(self) -> None:
+        """The journal has everything, so a CSV that cannot be written is no reason to stop."""
         if self._csv:
-            write_results(frame, self._csv)
-        return frame
+            with suppress(OSError):
+                write_results(self._rows(), self._csv)
 
     def now_and_then(self) -> None:
-        if self._csv and (start := time.monotonic()) >= self._next:
+        if (start := time.monotonic()) >= self._next:
             self.now()
             self._next = time.monotonic() + max(_SAVE_SECONDS, (time.monotonic() - start) / _SAVE_SHARE)
+
+    def last(self) -> Finished:
+        frame, csv = self._rows(), self._csv
+        if csv:
+            with storing(csv):
+                try:
+                    write_results(frame, csv)
+                except PermissionError:  # on Windows, while a spreadsheet has it open
+                    csv = next(each for n in count(2) if not (each := csv.with_stem(f"{csv.stem}-{n}")).exists())
+                    write_results(frame, csv)
+                    self._note(f"{self._csv} cannot be replaced, and may be open elsewhere; the results are in {csv}")
+        return Finished(frame, csv)

@@ -22,24 +22,31 @@ def in_cache_folder(name: str) -> Path:
     return platformdirs.user_cache_path("nnbench") / name
 
 
-def read_all(path: Path, kind: type[Kept], what: str) -> list[Kept]:
+def read_all(path: Path, kind: type[Kept], what: str = "") -> list[Kept]:
+    """A cache must never stop a run, so what cannot be read is passed over.
+
+    A file that the user named may be of another kind, and must then not be added to. `what` says what it should be.
+    """
     try:
-        lines = path.read_text("utf-8-sig", "replace").split("\n")
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+        lines = path.read_text("utf-8-sig", "replace").replace("\0", "\n").split("\n")  # a crash leaves zeros
     except OSError as error:
+        if not what or isinstance(error, FileNotFoundError | NotADirectoryError):
+            return []
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
-    records = []
+    records, foreign = [], 0
     for number, line in enumerate(map(str.strip, lines), 1):
         try:
-            if not line:
-                continue
-            require_format(json.loads(line), path)
-            records.append(kind.model_validate_json(line))
-        except (ValueError, AttributeError) as error:
+            if line:
+                require_format(json.loads(line), path)
+                records.append(kind.model_validate_json(line))
+        except InputError:
+            if what:
+                raise
+        except (ValueError, AttributeError, RecursionError) as error:
             torn = line.startswith("{") and not isinstance(error, ValidationError)  # by a kill, or a full disk
-            if not torn:
-                raise InputError(f"{path}:{number}: not a line of {what}; remove it, or name another file") from None
+            foreign = foreign or (0 if torn else number)
+    if what and foreign and not records:
+        raise InputError(f"{path}:{foreign}: not a line of {what}; remove it, or name another file")
     return records
 
 

@@ -45,7 +45,8 @@ class Winner(store.Stored):
 class TuningCache:
     def __init__(self, file: str = "") -> None:
         self.path = Path(file) if file else store.in_cache_folder("tuning.jsonl")
-        self.winners = {each.key: each for each in store.read_all(self.path, Winner, "a tuning cache")}
+        kept = store.read_all(self.path, Winner, "a tuning cache" if file else "")
+        self.winners = {each.key: each for each in kept}
 
     def find(self, key: TuningKey, budget: float) -> Winner | None:
         """Unless a longer search than before is now allowed."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nnbench import atomic
 from nnbench.backends.registry import languages
 from nnbench.job.targets import BUILTIN, Target
 from nnbench.kernels.core.launch import Launch
@@ -23,8 +24,9 @@ class RowFiles:
 
     def save_tensors(self, tensors: Arrays, kind: str = "") -> None:
         if self._options.save_tensors:
-            with storing(path := Path(self._options.save_tensors, f"{self._stem}{kind}.npz")):
-                np.savez(path, **tensors)  # type: ignore[arg-type]
+            path = Path(self._options.save_tensors, f"{self._stem}{kind}.npz")
+            with storing(path), atomic.replacing(path) as file:
+                np.savez(file, **tensors)  # type: ignore[arg-type]
 
     def emit_source(self, launch: Launch) -> None:
         if self._options.emit_source and launch.source:
@@ -32,7 +34,7 @@ class RowFiles:
             suffix = language.suffix if language else ".txt"
             name = f"{self._stem}.{next(self._numbers)}-{file_name(launch.entry)}{suffix}"
             with storing(path := Path(self._options.emit_source, name)):
-                path.write_text(launch.source, "utf-8")
+                atomic.write(path, launch.source.encode())
 
 
 def _target_name(target: Target, targets: Sequence[Target]) -> str:

@@ -15,6 +15,7 @@ from nnbench.results.records import Round
 from nnbench.runner.files import RowFiles
 from nnbench.runner.trial import Trial, pools_for
 from nnbench.tuning.tuner import Choice, Tuner
+from nnbench.workers.caches import past_a_bad_cache
 from nnbench.workers.process import Failure
 
 GROUP_CASES = 250
@@ -79,14 +80,24 @@ class Rounds:
     def _trial(self, oracle: Oracle, record: Round) -> Round:
         index, target = record.target, self._targets[record.target]
         self._observer.working(oracle.case, target, record.round)
-        files = RowFiles(self._job.options, oracle.case, target, self._targets)
-        self.latest = trial = Trial(self._job, oracle, target, record, self._observer, files)
         earlier = self._journal.rounds.get((record.case, index))
         choice = Choice(earlier[0].wanted, earlier[0].tuned) if earlier else self._tuner.choose(oracle, target)
         record.wanted, record.tuned = dict(choice.wanted), choice.tuned
         record.candidates = list(choice.candidates)
+
+        def attempt(afresh: bool = True) -> Trial:
+            if afresh:
+                self._end_workers(index)
+            files = RowFiles(self._job.options, oracle.case, target, self._targets)
+            trial = Trial(self._job, oracle, target, record.model_copy(deep=True), self._observer, files)
+            trial.run(self._pools, choice.wanted)
+            if afresh:
+                self._end_workers(index)
+            return trial
+
+        self.latest = trial = past_a_bad_cache(attempt(False), attempt, Trial.may_blame_a_cache, self._observer.note)
+        record = trial.record
         record.ceiling = self._rooflines[index].ceiling(op := trial.oracle.case.op, self._job.options.cache == "cold")
-        trial.run(self._pools, choice.wanted)
         if record.ceiling and trial.built:
             record.least_us = least_us(op, record.ceiling, bool(trial.built.amplification))
         if target.kernel and (faulty := choice.faulty()):
@@ -94,6 +105,10 @@ class Rounds:
             if self._job.options.strict:
                 trial.fail(Failure("wrong", f"wrong_candidate: {faulty}"))
         return record
+
+    def _end_workers(self, target: int) -> None:
+        for pool in self._pools:
+            pool.end(target)
 
     def _applies(self, case: int, target: int) -> bool:
         return self._targets[target].runs(self._job.cases[case])

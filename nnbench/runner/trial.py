@@ -1,5 +1,6 @@
 """One round of one case on one target: build, check, time, and check again."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -17,11 +18,13 @@ from nnbench.ops.tensor import Arrays
 from nnbench.results.records import Round
 from nnbench.runner.evidence import failing_tensors
 from nnbench.runner.files import RowFiles
+from nnbench.workers import presence
 from nnbench.workers.pool import Pool
 from nnbench.workers.process import Failure, Worker
 from nnbench.workers.service import Built, Service
 
 _SHOWN_ELEMENTS = 256
+_SOURCE_LINE = re.compile(r"error.*:\d+:|:\d+[:(].*error", re.I)
 _HARMLESS = ("values", "fragile", "biased")
 
 
@@ -75,6 +78,16 @@ class Trial:
         if record.status == "ok":  # the first fault is the one to report
             record.status, record.message, record.samples, self.failure = failure.status, failure.line, None, failure
 
+    def may_blame_a_cache(self) -> bool:
+        """Whether it broke down while it was built or first launched, with no line of its source to show for it."""
+        if (
+            not (failure := self.failure)
+            or not self.target.has_kernels
+            or (self.examination and self.examination.outputs)
+        ):
+            return False
+        return failure.status in ("compile_error", "run_error", "crashed") and not _SOURCE_LINE.search(failure.detail)
+
     def _check_and_time(self, worker: Worker[Service], built: Built) -> None:
         record, options, self.built = self.record, self._job.options, built
         self._observer.printed(built.log)
@@ -85,7 +98,10 @@ class Trial:
         examination.ordinary(only_timed=not first)
         if not options.check_only:
             host.settle()
-            record.samples, after = worker.call(Service.sample, options)
+            contended = presence.contended(self.target.device)
+            samples, after = worker.call(Service.sample, options)
+            contended = contended or presence.contended(self.target.device)
+            record.samples = samples.model_copy(update={"contended": contended})
             if after:
                 examination.after_timing(after)
         if first:

@@ -12,8 +12,9 @@ from nnbench.backends.sanitizers import Sanitizer
 from nnbench.device import Device, Kind
 from nnbench.errors import InputError, shown, suggest
 from nnbench.options import Config
+from nnbench.workers import caches
 from nnbench.workers.pool import Pool, Unopened
-from nnbench.workers.process import START_SECONDS, Failure
+from nnbench.workers.process import START_SECONDS, Failure, ignore
 from nnbench.workers.service import Service
 
 
@@ -52,6 +53,19 @@ class _Lister:
             except Failure as failure:
                 self.found[name] = failure.line
 
+    def past_a_bad_cache(self, device: Device, fault: str, note: Callable[[str], None]) -> str:
+        """What is left of a probe's fault."""
+        if not fault or not registered()[device.backend].language:
+            return fault
+        self._pool.close()  # its idle workers use the same cache
+        self._unused.clear()
+
+        def again() -> str:
+            with self._pool:
+                return self.probe(device)
+
+        return caches.past_a_bad_cache(fault, again, bool, note)
+
     def probe(self, device: Device) -> str:
         """Why the device cannot run the smallest kernel, or nothing if it can."""
         try:
@@ -66,6 +80,8 @@ class _Lister:
 
 def select(requests: Sequence[Request], config: Config, note: Callable[[str], None]) -> list[Device]:
     chosen: list[Device] = []
+    if any(registered()[request.backend].language for request in requests):
+        caches.avoid_if_unwritable(note)
     with Pool(Service, config) as pool:
         lister = _Lister(pool, (request.backend for request in requests), config)
         for request in requests:
@@ -112,7 +128,7 @@ def _best(request: Request, devices: list[Device]) -> list[Device]:
 
 def _first_working(devices: list[Device], lister: _Lister, note: Callable[[str], None]) -> list[Device] | str:
     for device in devices:
-        if not (fault := lister.probe(device)):
+        if not (fault := lister.past_a_bad_cache(device, lister.probe(device), note)):
             return [device]
         reason = f"{device.backend}:{device.index} ({device.name}) cannot run a kernel: {fault}"
         if device is not devices[-1]:
@@ -132,13 +148,15 @@ class Finding:
     driver: str | None = None
 
 
-def survey() -> list[Finding]:
+def survey(note: Callable[[str], None] = ignore) -> list[Finding]:
     """Every device of every backend, each tried with a kernel."""
     config, findings = Config(threads=host.usable_cpus()), []
+    caches.avoid_if_unwritable(note)
     with Pool(Service, config) as pool, ThreadPoolExecutor(config.threads) as threads:
         lister = _Lister(pool, registered(), config)
         devices = [device for each in lister.found.values() if not isinstance(each, str) for device in each]
         faults = dict(zip(devices, threads.map(lister.probe, devices), strict=True))
+        faults = {device: lister.past_a_bad_cache(device, fault, note) for device, fault in faults.items()}
     for backend, each in lister.found.items():
         if isinstance(each, str):
             findings.append(Finding(backend, False, each))

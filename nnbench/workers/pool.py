@@ -9,6 +9,7 @@ from nnbench.backends.registry import sanitizer_of
 from nnbench.backends.sanitizers import Sanitizer
 from nnbench.device import Device
 from nnbench.options import Config
+from nnbench.workers import presence
 from nnbench.workers.process import START_SECONDS, Failure, Reply, Served, Worker, ignore
 from nnbench.workers.service import Service
 
@@ -74,6 +75,7 @@ class Pool(Generic[Served]):
             slot = self._slots[key] = _Slot(worker)
         if device and not slot.device:
             slot.device, slot.opening = device, slot.worker.submit(Service.open, device, config)
+            slot.worker.leavings.append(presence.announce(device))
 
     def ready(self, key: Hashable) -> Worker[Served]:
         """Waits for a worker that was started. Raises Unopened."""
@@ -88,6 +90,10 @@ class Pool(Generic[Served]):
         if slot.unopened:
             raise slot.unopened
         return slot.worker
+
+    def end(self, key: Hashable) -> None:
+        if slot := self._slots.pop(key, None):
+            slot.worker.close()
 
     def close(self) -> None:
         """The pool can be used again afterwards, with fresh workers."""

@@ -3,6 +3,7 @@
 import math
 import os
 import pickle
+import platform
 import queue
 import signal
 import subprocess
@@ -11,19 +12,24 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
 from nnbench.backends.sanitizers import Sanitizer
 from nnbench.results.records import Status
 from nnbench.threads import variables
+from nnbench.workers import caches
 from nnbench.workers.service import Service, receive
 
 START_SECONDS = 120.0
 """Loading a driver from a cold disk is slow, and is not what `--timeout` is about."""
 
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from nnbench.workers.service import main; main(sys.argv[1])"
+_MAC_PREFIXES = ("/opt/homebrew", "/usr/local", "/usr")
 _OUTPUT_BYTES = 64 * 1024
-_LOOK_SECONDS = 0.25
+_LOOK_SECONDS, _FEWEST_LOOKS = 0.25, 10
+_NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
+"""A runtime must reach no address that the user did not give, unless the user has set its variable."""
 
 WrongKind = Literal["values", "violation", "depends", "remembers", "sanitizer", "fragile", "biased"]
 
@@ -67,6 +73,16 @@ class Wrong(Failure):
         return self._kind
 
 
+def _inherited() -> dict[str, str]:
+    """On a Mac, a library is looked for under Homebrew only if a variable says so when the process starts."""
+    inherited = _NO_TELEMETRY | dict(os.environ)
+    if platform.system() == "Darwin":
+        homes = filter(None, (inherited.get("VULKAN_SDK"), inherited.get("HOMEBREW_PREFIX"), *_MAC_PREFIXES))
+        folders = inherited.get("DYLD_FALLBACK_LIBRARY_PATH"), *(f"{home}/lib" for home in homes)
+        inherited["DYLD_FALLBACK_LIBRARY_PATH"] = ":".join(filter(None, folders))
+    return inherited
+
+
 def ignore(*_: object) -> None:
     pass
 
@@ -96,7 +112,8 @@ class Worker(Generic[Served]):
         watch: int = 0,
     ) -> None:
         """`printed` is given what drivers and kernels print. `watch` picks one of the sanitizer's."""
-        self._sanitizer = sanitizer
+        self._sanitizer, self.leavings = sanitizer, list[Path]()
+        """Files to remove when it ends."""
         command, watching = sanitizer.watches()[watch] if sanitizer else ((), {})
         self.timeout, self._printed, self._closing = timeout, printed, threading.Lock()
         self._scratch = tempfile.TemporaryDirectory(prefix="nnbench-", ignore_cleanup_errors=True)
@@ -106,7 +123,7 @@ class Worker(Generic[Served]):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | variables(threads) | watching | {"TMPDIR": self._scratch.name},
+            env=_inherited() | variables(threads) | watching | caches.variables() | {"TMPDIR": self._scratch.name},
             start_new_session=True,  # Ctrl-C is the parent's to handle
         )
         self._replies: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()
@@ -160,8 +177,11 @@ class Worker(Generic[Served]):
         raise failure
 
     def _next(self, timeout: float) -> tuple[Any, Any]:
-        """A sanitizer is slow, so its first report ends the wait."""
-        looks = math.ceil(timeout / _LOOK_SECONDS) if self._sanitizer else 1
+        """It waits in short looks, so that Ctrl-Z or a laptop's sleep uses up only one of them.
+
+        A sanitizer is slow, so its first report ends the wait.
+        """
+        looks = max(_FEWEST_LOOKS, math.ceil(timeout / _LOOK_SECONDS))
         reported = False
         for _ in range(looks):
             with suppress(queue.Empty):
@@ -187,6 +207,9 @@ class Worker(Generic[Served]):
                     assert pipe
                     pipe.close()
         self._log.close()
+        for path in self.leavings:
+            with suppress(OSError):
+                path.unlink()
         self._scratch.cleanup()  # a killed worker leaves its files behind
 
     def _unread(self) -> str:

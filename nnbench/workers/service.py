@@ -46,6 +46,7 @@ class Built(NamedTuple):
     log: str
     seconds: float
     note: str
+    group_limit: int
 
 
 class Output(NamedTuple):
@@ -120,9 +121,8 @@ class Service:
         program = self._program
         seconds = self._build_seconds + program.compile_seconds
         amplification = program.amplification if program.transform else 0.0
-        return Built(
-            program.variant, program.settings, program.kernel_hash, amplification, program.log, seconds, program.note
-        )
+        names = program.variant, program.settings, program.kernel_hash
+        return Built(*names, amplification, program.log, seconds, program.note, program.group_limit)
 
     def check(self, step: Step, seed: int) -> Output:
         program, compiled = self._program, self._program.compile_seconds
@@ -174,7 +174,8 @@ class Service:
                 last = time.perf_counter()
 
         samples = sample(self._program, config, alive)
-        samples = samples.model_copy(update={"clock_mhz": clocks.mhz, "throttled": clocks.throttled})
+        seen = {"clock_mhz": clocks.mhz, "throttled": clocks.throttled, "unheld": self._program.unheld()}
+        samples = samples.model_copy(update=seen)
         after = Output(self._download(), self._violation(), self._built())
         host.settle()
         return samples, after if after.violation or diagnosis.as_bytes(after.values) != self._checked else None

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -36,7 +37,19 @@ def read_table(path: Path) -> Workload:
         _entry({key: cell for key, cell in zip(columns, cells, strict=True) if cell}, path, line, index, results)
         for index, (line, cells) in enumerate(rows, 1)
     ]
-    return Workload(path.stem, "", entries)
+    return Workload(path.stem, "", entries, _ignored(sheet, columns, results))
+
+
+def _ignored(sheet: Sheet, read: Collection[str], results: bool) -> list[str]:
+    known = {*read, *(COLUMNS if results else ())}
+    names = [
+        name
+        for name, cells in sheet.columns.items()
+        if schema.word(name) not in known and not name.lstrip().startswith("#") and any(map(str.strip, cells))
+    ]
+    listed = ", ".join(map(shown, names[:20])) + " and more" * (len(names) > 20)
+    fix = "`nnbench ops OP` lists the parameters; to mark a column as a note, start its name with #"
+    return [f"warning: {sheet.path}:{sheet.header}: these columns are ignored: {listed}. {fix}"] if names else []
 
 
 def _columns(sheet: Sheet, results: bool) -> dict[str, list[str]]:

@@ -3,9 +3,13 @@
 import hashlib
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib import format as npy
 
 from nnbench.errors import InputError, shown, suggest
 from nnbench.ops import Op
@@ -19,61 +23,86 @@ def got_name(output: str) -> str:
     return "got" if output == "y" else f"got_{output}"
 
 
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
 class TensorReader:
-    """Keeps the last file open, since the cases of a sweep share one."""
+    """Keeps the last file's arrays, since the cases of a sweep share one."""
 
     def __init__(self) -> None:
         self._path: Path | None = None
+        self._headers: dict[str, _Header] = {}
         self._arrays: Arrays = {}
 
     def read(self, named: Value, op: Op) -> TensorFile:
+        """Nothing is unpacked until its header fits the case."""
         path: Path = named.raw
         try:
             if path != self._path:
-                self._arrays, self._path = _load(path), path
-            outputs = tuple(name for name in op.output_names if name in self._arrays)
-            return TensorFile(path.resolve(), _digest(self._arrays, op), outputs)
+                self._headers, self._arrays, self._path = _headers(path), {}, path
+            tensors, digest = _fitting(self._headers, op), hashlib.sha256()
+            for tensor in tensors:
+                if tensor.name not in self._arrays:
+                    with _opened(path) as archive, archive.open(f"{tensor.name}.npy") as file:
+                        self._arrays[tensor.name] = npy.read_array(file)
+                digest.update(tensor.name.encode() + _stored(self._arrays[tensor.name], tensor).tobytes())
+            outputs = tuple(name for name in op.output_names if name in self._headers)
+            return TensorFile(path.resolve(), digest.hexdigest(), outputs)
         except ValueError as error:
             raise InputError(f"{named.place}: {path}: {error}") from None
 
 
-def _load(path: Path) -> Arrays:
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with path.open("rb") as file:
             if not zipfile.is_zipfile(file):
                 raise ValueError("not an .npz archive; write it with numpy.savez(path, x=...)")
-            file.seek(0)
-            with np.load(file) as archive:
-                return dict(archive)
+            with zipfile.ZipFile(file) as archive:
+                yield archive
     except OSError as error:
         raise ValueError(f"cannot be read: {error.strerror}; the path is relative to the workload") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, MemoryError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, NotImplementedError, RuntimeError) as error:
         raise ValueError(f"damaged ({error}); save it again with numpy.savez") from None
 
 
-def _digest(arrays: Arrays, op: Op) -> str:
+def _headers(path: Path) -> dict[str, _Header]:
+    headers = {}
+    with _opened(path) as archive:
+        for name in archive.namelist():
+            if not name.endswith(".npy"):
+                raise ValueError(f"holds {shown(name)}, which is no array; save it again with numpy.savez")
+            with archive.open(name) as file:
+                read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+                shape, _, dtype = read(file)
+            headers[name.removesuffix(".npy")] = _Header(shape, dtype)
+    return headers
+
+
+def _fitting(headers: dict[str, _Header], op: Op) -> list[Tensor]:
+    """The op's tensors that the file holds, by name."""
     tensors = {tensor.name: tensor for tensor in op.all_tensors()}
-    arrays = {name: each for name, each in arrays.items() if name not in map(got_name, op.output_names)}
-    if not arrays:
+    if not (names := sorted(headers.keys() - map(got_name, op.output_names))):
         raise ValueError(f"holds no arrays; {op.name} takes {', '.join(tensors)}")
-    digest = hashlib.sha256()
-    for name in sorted(arrays):
+    for name in names:
         if name not in tensors:
             raise ValueError(f"this {op.name} has no tensor {shown(name)}; {suggest(name.lower(), tensors)}")
-        digest.update(name.encode() + _stored(arrays[name], tensors[name]).tobytes())
-    expected = " and ".join(name for name in op.output_names if name in arrays)
-    if expected and (missing := ", ".join(each.name for each in op.inputs() if each.name not in arrays)):
+        (shape, dtype), needed = headers[name], tensors[name].shape
+        if dtype.kind not in "fiub":
+            raise ValueError(f"{name} must be an array of real numbers")
+        if (1,) * (len(needed) - len(shape)) + shape != needed:
+            order = " (NCHW order, whatever the layout)" if len(needed) == 4 else ""
+            raise ValueError(f"{name} has shape {shape}, but the case needs {needed}{order}")
+    expected = " and ".join(name for name in op.output_names if name in names)
+    if expected and (missing := ", ".join(each.name for each in op.inputs() if each.name not in names)):
         raise ValueError(f"has an expected {expected} but no {missing}; add every input, or leave {expected} out")
-    return digest.hexdigest()
+    return [tensors[name] for name in names]
 
 
 def _stored(array: Array, tensor: Tensor) -> Array:
     """The array in the tensor's type, if it keeps its meaning there."""
-    if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiub":
-        raise ValueError(f"{tensor.name} must be an array of real numbers")
-    if (1,) * (len(tensor.shape) - array.ndim) + array.shape != tensor.shape:
-        order = " (NCHW order, whatever the layout)" if len(tensor.shape) == 4 else ""
-        raise ValueError(f"{tensor.name} has shape {array.shape}, but the case needs {tensor.shape}{order}")
     if np.isnan(array).any():
         raise ValueError(f"{tensor.name} holds NaN, on which backends may rightly differ; replace it")
     with np.errstate(all="ignore"):

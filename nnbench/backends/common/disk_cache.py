@@ -6,6 +6,8 @@ from contextlib import suppress
 
 import platformdirs
 
+from nnbench import atomic
+
 _DIGEST_BYTES = 32
 
 
@@ -20,5 +22,5 @@ def cached(kind: str, key: bytes, make: Callable[[], bytes]) -> bytes:
     binary = make()
     with suppress(OSError):  # a cache that cannot be written only costs time
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(hashlib.sha256(binary).digest() + binary)
+        atomic.write(path, hashlib.sha256(binary).digest() + binary)
     return binary

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, Generic, TypeVar
 
@@ -10,7 +11,7 @@ import numpy as np
 from nnbench.backends.base import GUARD_BYTES, Backend, Program
 from nnbench.backends.common.eviction import eviction_bytes
 from nnbench.backends.compute.exhibit import exhibit_plan
-from nnbench.backends.compute.program import Call, PlanProgram
+from nnbench.backends.compute.program import Call, GroupTooLarge, PlanProgram
 from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.kernels import planning
 from nnbench.kernels.core.launch import Launch, Limits, Settings
@@ -32,6 +33,8 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
     """The template of a stand-alone program that runs a plan on this API."""
     compiling: Callable[[Launch], None] | None = None
     """Is told of each launch of a plan before it is compiled, since a compiler may crash."""
+    unheld: Sequence[Call] | None = None
+    """The latest calls for which `measure` could not keep the host's share out of the span."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer:
@@ -72,11 +75,29 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
         return self.build_with(op, kernel, {})
 
     def build_with(self, op: Op, kernel: UserKernel | None, wanted: Settings) -> Program:
-        """`wanted` overrules the rules, setting by setting."""
-        return PlanProgram(self, op, planning.plan(op, kernel, self.limits, wanted))
+        """`wanted` overrules the rules, setting by setting.
+
+        A compiled kernel may allow smaller groups than its device does. nnbench's own are then planned again.
+        """
+        limits = self.limits
+        while True:
+            try:
+                program = PlanProgram(self, op, planning.plan(op, kernel, limits, wanted))
+            except GroupTooLarge as error:
+                if kernel or error.most >= limits.group_size:
+                    raise
+                limits = replace(limits, group_size=error.most)
+            else:
+                program.group_limit = limits.group_size
+                return program
+
+    def largest_group(self, kernel: Kernel) -> int:
+        """How many work items a group of this kernel may have, given the registers that it takes."""
+        return self.limits.group_size
 
     def exhibit(self, scene: Scene) -> Exhibit | None:
-        plan = planning.plan(scene.op, scene.kernel, self.limits, scene.wanted)
+        limits = replace(self.limits, group_size=scene.group_limit or self.limits.group_size)
+        plan = planning.plan(scene.op, scene.kernel, limits, scene.wanted)
         return exhibit_plan(self.repro, plan, scene, self.limits.language, self.guard_bytes, self.binary)
 
     def binary(self, launch: Launch) -> bytes:

@@ -65,6 +65,13 @@ def contents(op: Op, plan: Plan, inputs: Arrays, constant: bool) -> Arrays:
     }
 
 
+class GroupTooLarge(Unsupported):
+    def __init__(self, launch: Launch, most: int) -> None:
+        size = math.prod(launch.local or ())
+        super().__init__(f"the driver allows {launch.entry} work groups of only {most} items, and it has {size}")
+        self.most = most
+
+
 class PlanProgram(Repeated, Program):
     def __init__(self, device: "ComputeDevice[Any, Any]", op: Op, plan: Plan) -> None:
         self._op, self._plan, self._sizes = op, plan, buffer_sizes(op, plan)
@@ -79,6 +86,9 @@ class PlanProgram(Repeated, Program):
                 device.compiling(launch)
             self._kernels[launch], log = device.compile(launch)
             self.log += log
+            if math.prod(launch.local or ()) > (most := device.largest_group(self._kernels[launch])):
+                device.release([], list(self._kernels.values()))
+                raise GroupTooLarge(launch, most)
         self.variant, self.settings, self.kernel_hash = plan.variant, plan.describe(), plan.digest()
         self.transform, self.amplification = bool(plan.amplification), plan.amplification
 
@@ -92,6 +102,9 @@ class PlanProgram(Repeated, Program):
         self._constants: Arrays = {}
         self._rearranged: set[str] = set()
         self._fill_guards(dict.fromkeys(self.regions(), NAN))
+
+    def unheld(self) -> bool:
+        return self._device.unheld is self._calls
 
     def upload(self, inputs: Arrays) -> None:
         constants = contents(self._op, self._plan, inputs, constant=True)

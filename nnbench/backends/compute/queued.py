@@ -1,5 +1,6 @@
 """Timing on APIs that take launches one at a time, more slowly than a GPU runs short kernels."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,31 +12,51 @@ from nnbench.backends.compute.program import Call
 from nnbench.kernels.probes.hold import hold_launch
 from nnbench.measure.sampling import Span
 
-_MOST_SPINS_A_LAUNCH, _MOST_SPINS = 2**16, 2**25
-"""Turns of the loop that holds the queue. Each takes a GPU a few nanoseconds."""
+_FIRST_SPINS, _MOST_SPINS = 2**10, 2**30
+"""Turns of the loop that holds the queue. The first is for each launch."""
+_MOST_SECONDS = 0.05
+"""Of a hold. It is far below any GPU's watchdog."""
+_TRIAL_SECONDS = 0.004
+_TRIES_AT_THE_MOST = 3
 
 
 class QueuedDevice(ComputeDevice[Buffer, Kernel]):
     """Keeps a GPU's queue busy with one spinning work item until the whole batch is behind it."""
 
-    _spins = 2**10
+    _spins = _FIRST_SPINS
 
     @abstractmethod
     def launch_behind(self, hold: Call, calls: Sequence[Call], count: int) -> tuple[Span, bool]:
         """The span from the end of `hold`, and whether `hold` was still running once the calls were queued."""
 
     def measure(self, calls: Sequence[Call], count: int, cold: bool) -> Span:
-        if self.limits.cpu:
-            return super().measure(calls, count, cold)
-        while True:
-            spins = min(self._spins * (count * len(calls) + 4), _MOST_SPINS)
-            hold = self._hold._replace(launch=replace(self._hold.launch, step=spins))
+        """A span behind a hold that ended too soon misses some of the work, so it is never used."""
+        failures = 0
+        while not self.limits.cpu and calls is not self.unheld:
+            spins = min(self._spins * (count * len(calls) + 4), self._most_spins)
             if cold:
                 self.launch(self.eviction, 1)
-            span, held = self.launch_behind(hold, calls, count)
-            if held or self._spins >= _MOST_SPINS_A_LAUNCH or spins == _MOST_SPINS:
+            span, held = self.launch_behind(self._hold_for(spins), calls, count)
+            if held:
                 return span
-            self._spins *= 2
+            if spins < self._most_spins:
+                self._spins *= 2
+            elif (failures := failures + 1) == _TRIES_AT_THE_MOST:  # the driver blocks as it submits
+                self.unheld, self._spins = calls, _FIRST_SPINS
+        return super().measure(calls, count, cold)
+
+    @cached_property
+    def _most_spins(self) -> int:
+        """The cost of launching counts as spinning here, which errs on the short side."""
+        spins = _FIRST_SPINS
+        while True:
+            seconds = min(self.launch([self._hold_for(spins)], 1).wall for _ in range(2))
+            if seconds >= _TRIAL_SECONDS or spins >= _MOST_SPINS:
+                return min(_MOST_SPINS, math.ceil(spins * _MOST_SECONDS / max(seconds, _TRIAL_SECONDS)))
+            spins *= 4
+
+    def _hold_for(self, spins: int) -> Call:
+        return self._hold._replace(launch=replace(self._hold.launch, step=spins))
 
     @cached_property
     def _hold(self) -> Call:

@@ -1,5 +1,6 @@
 """ONNX Runtime. Its devices are its execution providers."""
 
+import os
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
@@ -35,6 +36,8 @@ class OnnxRuntime(Backend):
 
     @classmethod
     def devices(cls) -> list[Device]:
+        if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":
+            ort.disable_telemetry_events()  # its builds for Windows read no variable
         providers = sorted(set(ort.get_available_providers()) - {_REMOTE}, key=lambda name: (name != _CPU, name))
         return [
             Device(cls.name, index, name, _kind(name), f"ONNX Runtime {ort.__version__}")

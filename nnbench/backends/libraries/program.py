@@ -15,6 +15,7 @@ import numpy as np
 
 from nnbench import host, schema
 from nnbench.backends.base import Backend, Program
+from nnbench.backends.common.builds import build_digest
 from nnbench.device import Device
 from nnbench.errors import CompileError, Crashed, Unavailable, Unsupported, shown
 from nnbench.kernels.user import macros
@@ -73,7 +74,7 @@ class ExecutableProgram(Program):
     max_batch, resident = 1, False
 
     def __init__(self, op: Op, arguments: tuple[str, ...], config: Config) -> None:
-        self._op, self._arguments = op, arguments
+        self._op, self._arguments, self.kernel_hash = op, arguments, build_digest(arguments)
         self._temporary = tempfile.TemporaryDirectory(prefix="nnbench-")
         self._folder = Path(self._temporary.name)
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("NNBENCH_")}

@@ -52,7 +52,7 @@ def compare(
 
     With two runs, each row and each total is faster, slower, same, unsure, broken, fixed, added or removed.
     """
-    from nnbench.analysis.compare import analyse
+    from nnbench.analysis.compare import analyse, unfinished_in
     from nnbench.cli.render.output import check_output, write_output
     from nnbench.document import collector_paused
 
@@ -63,12 +63,16 @@ def compare(
         check_output(output, [results, after or results], list(_FORMATS))
     with collector_paused():
         found = analyse(results, after, baseline, threshold, drift)
+    if form == "csv":
+        for line in unfinished_in(found):
+            click.echo(f"warning: {printable(line)}", err=True)
     if output:
         write_output(output, _written(found, _FORMATS[output.suffix.lower()]))
     text = _written(found, form)
     if form == "csv" and sys.stdout.isatty():
         text = "\n".join(map(printable, text.split("\r\n")))
-    click.echo(text, nl=False, color=True)  # or click would cut what looks like a colour out of a name
+    # A CSV is in UTF-8 wherever it goes. Without `color`, click would cut what looks like one out of a name.
+    click.echo(text.encode() if form == "csv" and not sys.stdout.isatty() else text, nl=False, color=True)
     if failing and not isinstance(found, list):
         _gate(found, failing)
 
@@ -84,6 +88,8 @@ def _failing(lists: tuple[str, ...], regression: bool) -> list[str]:
 
 
 def _gate(changes: "Changes", failing: list[str]) -> None:
+    if changes.unfinished:
+        raise NnbenchError(f"the gate fails: {changes.unfinished[0]}")
     if not changes.matched:
         raise NnbenchError("the gate fails, since nothing matched; run the same cases on the same backends")
     if "slower" in failing and changes.rows["detectable"].isna().all():

@@ -13,7 +13,7 @@ from nnbench.threads import SHORT_SPIN
 if TYPE_CHECKING:
     from nnbench.debugging.folder import Folder
 
-_LEFT_OUT = ("output", "force", "resume", "dry_run", "cluster", "split", "host")
+_LEFT_OUT = ("output", "force", "resume", "retry_failed", "dry_run", "cluster", "split", "host")
 _folder_option = click.option("-o", "--output", "folder", metavar="DIR", required=True, help="For what is found.")
 _force_option = click.option("--force", "replace", is_flag=True, help="Replace what an earlier run left in DIR.")
 
@@ -37,7 +37,7 @@ def debug(
 
     The exit status is 1 if there is one.
     """
-    place = _begin(folder, replace)
+    place = _begin(folder, replace, workloads)
     from nnbench.cli.render.hunt import hunt
     from nnbench.job.job import prepare
 
@@ -72,10 +72,10 @@ def fuzz(
     ctx.exit(hunt(random_job(ops, cases, assignments, given(flags), os.environ, place), place))
 
 
-def _begin(folder: str, replace: bool) -> "Folder":
+def _begin(folder: str, replace: bool, inputs: tuple[str, ...] = ()) -> "Folder":
     os.environ.update(SHORT_SPIN)
     from nnbench.debugging.folder import Folder
 
     if os.environ.get("NNBENCH_CLUSTER", "").strip():
         raise InputError("NNBENCH_CLUSTER is set, and this command works on one machine; run it on the host that fails")
-    return Folder(folder, replace)
+    return Folder(folder, replace, inputs)

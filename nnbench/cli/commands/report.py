@@ -13,6 +13,7 @@ from nnbench.cli.render.text import printable
 @click.option("--baseline", metavar="BACKEND", help="What speed-ups are over. Default: the first that timed most.")
 def report(files: tuple[str, ...], output: Path | None, baseline: str | None) -> None:
     """Write results as one HTML page that works offline."""
+    from nnbench.analysis.load import unfinished
     from nnbench.analysis.report import gather
     from nnbench.cli.render.output import check_output, write_output
     from nnbench.cli.render.page import render
@@ -21,4 +22,6 @@ def report(files: tuple[str, ...], output: Path | None, baseline: str | None) ->
     output = output or Path(files[0]).with_suffix(".html")
     check_output(output, files, [".html", ".htm"])
     write_output(output, render(rows, baseline))
+    for line in unfinished(rows):
+        click.echo(f"warning: {printable(line)}", err=True)
     click.echo(f"Report: {printable(str(output))}")

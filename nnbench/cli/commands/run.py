@@ -34,7 +34,7 @@ def run(ctx: click.Context, /, workloads: tuple[str, ...], assignments: tuple[st
 
     job = prepare(workloads, assignments, given(flags), os.environ)
     for line in job.left_out:
-        click.echo(line, err=True)
+        click.echo(printable(line), err=True)
     for override in job.overrides:
         click.echo(f"override: {printable(override)}", err=True)
     if job.options.dry_run:

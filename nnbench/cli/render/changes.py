@@ -33,7 +33,8 @@ def change_blocks(changes: Changes, markdown: bool) -> list[Block]:
     notes = [*_notes(rows.sort_values("rank", kind="stable"), several), *_conditions(changes), *_sensitivity(changes)]
     if len(rows) > MOST_ROWS:
         notes.insert(0, f"The {MOST_ROWS} most pressing of {len(rows):,} rows are shown; -o FILE.csv has them all.")
-    return [_summary(changes), *tables, *notes] if markdown else [*reversed(tables), *notes, _summary(changes)]
+    verdict = [*(f"{line}." for line in changes.unfinished), _summary(changes)]
+    return [*verdict, *tables, *notes] if markdown else [*reversed(tables), *notes, *verdict]
 
 
 def _name(row: dict[Any, Any], several: bool) -> str:

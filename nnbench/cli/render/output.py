@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from nnbench import atomic
 from nnbench.cli.render.text import printable
 from nnbench.errors import InputError
 
@@ -81,6 +82,6 @@ def _is_results(path: Path, inputs: Sequence[str]) -> bool:
 
 def write_output(path: Path, text: str) -> None:
     try:
-        path.write_text(text, "utf-8", newline="")
+        atomic.write(path, text.encode())
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror}; choose another -o") from None

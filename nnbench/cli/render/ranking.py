@@ -5,6 +5,7 @@ import math
 import pandas as pd
 
 from nnbench.analysis.labels import case_labels
+from nnbench.analysis.load import unfinished
 from nnbench.analysis.ranking import Ranking
 from nnbench.cli.render.output import MOST_ROWS, Block, Table, listing
 from nnbench.cli.render.text import counted, duration
@@ -54,6 +55,8 @@ def _cell(time: float, speedup: float, fastest: bool) -> str:
 
 
 def answer(ranking: Ranking) -> str:
+    if lines := unfinished(ranking.rows):
+        return f"No backend is named fastest, since {lines[0]}."
     if ranking.totals.empty:
         rows = ranking.rows
         return f"Nothing was timed; {(rows['status'] == 'ok').sum():,} of {counted(len(rows), 'row')} passed the check."

@@ -1,5 +1,6 @@
 """The table at the end of a run: cases against targets, totals, and what went wrong."""
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -23,7 +24,7 @@ Cells = dict[str, Row]
 """A case's rows, by target."""
 
 _LEAST_NAME_WIDTH = 22
-_UNSTEADY = ("noisy", "drift")
+_UNSTEADY = ("noisy", "drift", "contended")
 _MOST_REASONS = 20
 
 
@@ -98,7 +99,8 @@ def _cells(cells: Cells) -> dict[str, Text]:
 
 def _marked(time: float, fastest: bool) -> Text:
     # The space that keeps the others in line is a no-break one, or rich would trim it.
-    return Text(duration(time) + "*", "bold green") if fastest else Text(duration(time) + "\xa0")
+    pad = "\xa0".encode(sys.stdout.encoding or "utf-8", "ignore").decode(sys.stdout.encoding or "utf-8")
+    return Text(duration(time) + "*", "bold green") if fastest else Text(duration(time) + pad)
 
 
 def _pages(targets: list[str], body: list[dict[str, Text]], columns: int) -> list[dict[str, int]]:

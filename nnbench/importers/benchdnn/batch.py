@@ -25,7 +25,7 @@ _MAX_DEPTH = 20
 
 
 def recognises(head: bytes) -> bool:
-    return bool(_SIGN.search(head)) and not _WORKLOAD.search(re.sub(rb"#[^\r\n]*", b"", head))
+    return b"\0" not in head and bool(_SIGN.search(head)) and not _WORKLOAD.search(re.sub(rb"#[^\r\n]*", b"", head))
 
 
 def read(path: Path) -> Findings:

@@ -25,6 +25,8 @@ class Epilogue:
     """Where each channel's own factor starts in the `terms` buffer, after the biases."""
     low: float = -math.inf
     high: float = math.inf
+    ordered: bool = False
+    """Whether the sums are integers that stand for floats, by the kernel's own function `ordered`."""
     beta: float = 0.0
     c: Tensor | None = None
     terms: list[Binding] = field(default_factory=list)

@@ -1,6 +1,5 @@
 """Renders a kernel's Jinja template, and gives templates their few helpers for writing C."""
 
-import math
 import re
 from collections.abc import Iterable
 from dataclasses import fields
@@ -22,8 +21,8 @@ def render(kernel: Kernel, frame: Frame) -> str:
 
 
 def literal(value: float) -> str:
-    if math.isinf(value) or abs(value) > 3.4e38:
-        return "INFINITY" if value > 0 else "(-INFINITY)"
+    if abs(value) > 3.4e38:
+        return "FLT_MAX" if value > 0 else "(-FLT_MAX)"
     return f"{float(np.float32(value))!r}f"
 
 

@@ -17,6 +17,7 @@ from nnbench.kernels.window.kernels import (
 )
 from nnbench.ops import Pool
 from nnbench.ops.conv import Convolution
+from nnbench.ops.dtypes import INT32
 from nnbench.ops.tensor import Array, Arrays
 from nnbench.ops.window import Axis
 
@@ -46,7 +47,10 @@ class _WindowPlanner:
         self._planes = op.batch * y.shape[1] // self._width
         shape = self._rows, self._columns, op.channels, y.shape[1], op.channels_last
         if isinstance(op, Pool):
-            epilogue = Epilogue(y, factor=op.scale("x") / op.scale("y"))
+            # A maximum of floats starts from an infinity, which a shader may not rely on. One of integers need not.
+            if ordered := op.mode == "max" and op.dtype.is_float and builder.limits.language.shader:
+                builder.sum_dtype = INT32
+            epilogue = Epilogue(y, factor=op.scale("x") / op.scale("y"), ordered=ordered)
             self._window, self._weights = Window(*shape, op.mode, epilogue, op.count_pad), []
         else:
             self._window = Window(*shape, "dot", weighted_epilogue(builder, op))

@@ -11,6 +11,7 @@ from OpenGL import GLES3 as gl
 
 from nnbench.backends.base import GUARD_BYTES
 from nnbench.backends.common import quirks
+from nnbench.backends.common.packages import how_to_get
 from nnbench.backends.compute.gles import context
 from nnbench.backends.compute.program import Call
 from nnbench.backends.compute.queued import QueuedDevice
@@ -76,7 +77,7 @@ class Gles(QueuedDevice[Buffer, int]):
     @classmethod
     def devices(cls) -> list[Device]:
         if not _found():
-            raise Unavailable("no OpenGL ES 3.1 driver; install your GPU's, or for the CPU: apt install libegl-mesa0")
+            raise Unavailable(f"no OpenGL ES 3.1 driver; install your GPU's, or Mesa's ({how_to_get('gles driver')})")
         return [
             Device(cls.name, index, name, "cpu" if quirks.is_software(name) else "gpu", version)
             for index, (_, name, version) in enumerate(_found())

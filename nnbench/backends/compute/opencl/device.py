@@ -11,6 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from nnbench.backends.common import pocl_target, quirks
+from nnbench.backends.common.packages import how_to_get
 from nnbench.backends.compute.opencl import nvidia
 from nnbench.backends.compute.program import Call
 from nnbench.backends.compute.queued import QueuedDevice
@@ -65,7 +66,7 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
     @classmethod
     def devices(cls) -> list[Device]:
         if not (devices := _all_devices()):
-            raise Unavailable("no OpenCL driver; install your GPU's, or for the CPU: apt install pocl-opencl-icd")
+            raise Unavailable(f"no OpenCL driver; install your GPU's, or one for the CPU ({how_to_get('pocl')})")
         return [
             Device(cls.name, index, each.name.strip(), _kind(each), f"{each.platform.name} {each.driver_version}")
             for index, each in enumerate(devices)
@@ -74,9 +75,7 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
     def __init__(self, device: Device) -> None:
         self.native = native = _all_devices()[device.index]
         if quirks.lacks_linker(device.driver):
-            raise Unavailable(
-                "this PoCL links kernels with `ld`, which is not on the PATH (Debian: apt install binutils)"
-            )
+            raise Unavailable(f"this PoCL links kernels with `ld`, which is not on the PATH ({how_to_get('ld')})")
         pocl_target.name_the_processor(native.platform.version, native.version, native.int_ptr)
         self._context = cl.Context([native])
         self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
@@ -129,6 +128,12 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
             buffers = ", ".join(launch.buffers)
             raise CompileError(f"error: {launch.entry} takes {kernel.num_args} arguments, but is given {buffers}")
         return kernel, program.get_build_info(self.native, cl.program_build_info.LOG).strip()
+
+    def largest_group(self, kernel: cl.Kernel) -> int:
+        """NVIDIA's driver says 256 of every kernel, and runs larger groups all the same."""
+        if self.limits.nvidia:
+            return self.limits.group_size
+        return int(kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.native))
 
     def binary(self, launch: Launch) -> bytes:
         if Feature.WGMMA not in launch.needs:

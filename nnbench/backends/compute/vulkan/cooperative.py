@@ -19,7 +19,10 @@ _HALF, _SINGLE = vk.VK_COMPONENT_TYPE_FLOAT16_KHR, vk.VK_COMPONENT_TYPE_FLOAT32_
 
 def features() -> list[Any]:
     """A chain for the device's creation, last link first. Each link must be held until that call returns."""
-    core = vk.VkPhysicalDeviceVulkan12Features(shaderFloat16=True, vulkanMemoryModel=True)
+    # Once the memory model is on, the barriers of every other shader need its device scope.
+    core = vk.VkPhysicalDeviceVulkan12Features(
+        shaderFloat16=True, vulkanMemoryModel=True, vulkanMemoryModelDeviceScope=True
+    )
     sizes = vk.VkPhysicalDeviceSubgroupSizeControlFeatures(pNext=core, computeFullSubgroups=True)
     return [core, sizes, vk.VkPhysicalDeviceCooperativeMatrixFeaturesKHR(pNext=sizes, cooperativeMatrix=True)]
 
@@ -29,9 +32,8 @@ def matrix_cores(instance: Any, handle: Any, subgroup: int, shared_bytes: int) -
     core, sizes, matrices = chain = features()
     wanted = vk.VkPhysicalDeviceFeatures2(pNext=chain[-1])
     vk.lib.vkGetPhysicalDeviceFeatures2(handle, vk.ffi.addressof(wanted))
-    if not (
-        core.shaderFloat16 and core.vulkanMemoryModel and sizes.computeFullSubgroups and matrices.cooperativeMatrix
-    ):
+    memory_model = core.vulkanMemoryModel and core.vulkanMemoryModelDeviceScope
+    if not (core.shaderFloat16 and memory_model and sizes.computeFullSubgroups and matrices.cooperativeMatrix):
         return None
     shapes = [
         MatrixCores(each.MSize, each.NSize, each.KSize, subgroup, shared_bytes)

@@ -9,6 +9,7 @@ import numpy as np
 import vulkan as vk
 
 from nnbench.backends.common import quirks
+from nnbench.backends.common.packages import how_to_get
 from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.compute.program import Call
 from nnbench.backends.compute.vulkan import cooperative, spirv
@@ -43,9 +44,7 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
     @classmethod
     def devices(cls) -> list[Device]:
         if not (found := physical_devices(cls.sanitize)):
-            raise Unavailable(
-                "no Vulkan 1.1 driver; install your GPU's, or for the CPU: apt install mesa-vulkan-drivers"
-            )
+            raise Unavailable(f"no Vulkan 1.1 driver; install your GPU's, or another ({how_to_get('vulkan driver')})")
         spirv.compiler()
         return [Device(cls.name, index, each.name, each.kind, each.driver) for index, each in enumerate(found)]
 

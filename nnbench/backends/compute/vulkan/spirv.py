@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from nnbench.backends.common.disk_cache import cached
+from nnbench.backends.common.packages import how_to_get
 from nnbench.errors import CompileError, Unavailable
 
 _SOURCE, _BINARY = "kernel.comp", "kernel.spv"
@@ -30,7 +31,7 @@ def compiler() -> tuple[str, tuple[str, ...], str]:
             version = subprocess.run([path, "--version"], capture_output=True, text=True, check=False)
             if version.returncode == 0:
                 return os.path.abspath(path), arguments, version.stdout
-    raise Unavailable("no working glslang or glslc on the PATH; install one (Debian: apt install glslang-tools)")
+    raise Unavailable(f"no working glslang or glslc on the PATH; install one ({how_to_get('glslang')})")
 
 
 def compile_glsl(source: str, target: str, lines: bool = False) -> tuple[bytes, str]:

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from inspect import Parameter, signature
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from nnbench import schema
@@ -62,7 +63,7 @@ def _sweep(value: object) -> list[object]:
     """Any collection but a tuple is one, such as an array or a column. The rows of a matrix are pairs."""
     if isinstance(value, str | tuple) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0:
         return [value]
-    return [tuple(each) if getattr(each, "ndim", 0) else each for each in value]
+    return [tuple(each) if isinstance(each, np.ndarray) else each for each in value]
 
 
 *_named, _ = signature(run).parameters.values()

@@ -87,6 +87,13 @@ def head(path: Path) -> bytes:
     return b""
 
 
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not text at byte {error.start} ({error.reason}); save it as UTF-8") from None
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:

@@ -1,7 +1,11 @@
 """ck-nntest's datasets and benchdnn's problem files."""
 
 import json
+import os
 import random
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +32,11 @@ def problems(text, name="shapes"):
         ('--alg=avg_p --mb=7 ic5_ih7kh3ph1n"max"', "pool", {"mode": "avg", "count_pad": True, "batch": 7}),
         ("--mb=7 --reset ic5_iw9kw3_iw15kw5", "pool", {"batch": 2, "width": 15, "kernel": (1, 5)}),
         ("mb3ic8ih7iw5oc10", "dense", {"batch": 3, "channels": 280, "out_channels": 10}),
+        ("ic8_ih9kh3_dh1dw2", "pool", {"width": 9, "dilation": (2, 2)}),
+        ("--dt=f32,f16, \\\n u8:s8:u8\nmb1ic4ih6\\\n  oc4kh3", "conv", {"out_size": (4, 4)}),
+        ("--grouped=0:2:3+5 8x16:2x16x4 --reset 8x16:16x4", "matmul", {"m": 8, "batch": 1}),
+        ("$ OMP_NUM_THREADS=1 ./benchdnn --conv \\\n --mb=3 ic4ih12oc6kh3 > out.txt", "conv", {"batch": 3}),
+        ("0:PASSED __REPRO: --ip mb5ic8oc2", "dense", {"batch": 5}),
         ("ic8ih7oc10", "dense", {"channels": 392}),
         ("2x3x4x5:2x3x5x6", "matmul", {"batch": 2, "heads": 3, "m": 4, "k": 5, "n": 6}),
         ("3x4x5:1x5x6:3x4x6", "matmul", {"batch": 1, "m": 12}),
@@ -83,20 +92,63 @@ def test_a_file_as_people_save_it():
     ("line", "message"),
     [
         ("My shapes", "start a title or comment with #"),
-        ('ic3ih8oc4kh3n"cut', "no closing quote"),
         ("mb2ic3ih8oc4oh8", "kh is missing"),
         ("mb2ic3", "ih and kh are missing"),
         ("ic3ih2oc4kh5", "larger than the padded input"),
         ("ic3ih8oc4kh3sh0", "sh is missing or 0"),
         ("4x5:6x7", "do not multiply"),
         ("2x4x5:3x5x7", "leading sizes"),
+    ],
+)
+def test_a_bad_problem_is_left_out_with_its_place(line, message):
+    cases, left_out = problems(f"ic2oc2\n{line}\n")
+    assert len(cases) == 1
+    assert re.search(f"^left out: problem.* at shapes:2.*{message}", left_out[0])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('ic3ih8oc4kh3n"cut', "no closing quote"),
         ("--batch=absent", "no such file"),
         ("--batch=shapes", "remove the loop"),
     ],
 )
-def test_a_bad_problem(line, message):
+def test_a_bad_file(line, message):
     with pytest.raises(InputError, match=f"^shapes:2: .*{message}"):
         problems(f"ic2oc2\n{line}\n")
+
+
+def test_miopens_log():
+    call = "MIOpen(HIP): Command ./bin/MIOpenDriver {} -n 2 -c 4 -H 12 -W 9 -k 6 -y 3 -x 1 -p 1 -q 0 {}\n"
+    calls = [
+        ("conv", "-F 1"),
+        ("conv", "-F 1 -t 1"),
+        ("conv", "-F 4"),
+        ("convfp16", "-u 2 -g 2 --in_layout NHWC"),
+        ("bnorm", ""),
+    ]
+    (first, second), left_out = problems("epoch 1\n" + "".join(call.format(*each) for each in calls))
+    assert (first.count, first.op.out_size, first.op.bias) == (2, (12, 9), False)
+    assert (second.op.dtype, second.op.layout, second.op.groups, second.op.out_size) == ("float16", "NHWC", 2, (6, 9))
+    assert [line.partition("):")[0] for line in left_out] == ["left out: conv (line 4", "left out: bnorm (line 6"]
+
+
+@pytest.mark.slow
+def test_onednns_log_of_a_real_model(require):
+    code = (
+        "import torch\n"
+        "from torch.nn import Conv2d\n"
+        "net = torch.nn.Sequential(Conv2d(8, 16, 3, 2, 1), Conv2d(16, 16, 3, groups=16, bias=False))\n"
+        "x = torch.randn(2, 8, 20, 20).to(memory_format=torch.channels_last)\n"
+        "net(x), net(x).sum().backward()\n"
+    )
+    require("torch")
+    log = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"ONEDNN_VERBOSE": "1"}, text=True)
+    (conv, depthwise), left_out = problems(log)
+    assert (conv.count, conv.op.layout, conv.op.output().shape, conv.op.bias) == (2, "NHWC", (2, 16, 10, 10), True)
+    assert (depthwise.op.name, depthwise.op.out_size, depthwise.op.bias) == ("depthwise", (8, 8), False)
+    assert any("only forward passes" in line for line in left_out)
 
 
 def dataset(name, tag, **shapes):

@@ -285,3 +285,17 @@ def test_quantised_layers(form, nets):
         stored = {"x": x.astype(int) - moved, "w": w, "bias": bias}
         y = case.op.output().real(net.run().astype(int) - moved)
         assert_computes(case.op, y, 0.1001, **{each.name: each.real(stored[each.name]) for each in case.op.inputs()})
+
+
+@pytest.mark.parametrize("model", [12, 20])
+@pytest.mark.parametrize(
+    ("own", "channels"),
+    [({"opset": 13}, 4), ({"opset": 11}, 4), ({"opset": 13, "axis": 1}, 3), ({"opset": 11, "axis": 1}, 12)],
+)
+def test_a_quantised_softmax_follows_its_own_opset(model, own, channels):
+    net = Net(model)
+    x = net.input(values=net.rng.integers(0, 40, (2, 3, 4)).astype("uint8"))
+    net.QLinearSoftmax(x, 0.1, np.uint8(0), 1 / 256, np.uint8(0), **own, **MICROSOFT)
+    op = only_op(net.save())
+    assert op.channels == channels
+    assert abs(net.run().sum() / 256 - 24 / channels) < 0.1

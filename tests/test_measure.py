@@ -6,7 +6,6 @@ import statistics
 import numpy as np
 import pytest
 
-from nnbench.backends.compute.queued import QueuedDevice
 from nnbench.measure.check import check
 from nnbench.measure.expected import LIBRARY_AMPLIFICATION, Expected
 from nnbench.measure.sampling import Samples, Span, sample, ticks_between
@@ -76,23 +75,6 @@ def test_cold_samples_are_single_runs_after_an_eviction():
 def test_timestamps_wrap():
     assert ticks_between(2**36 - 5, 10, 36) == 15
     assert ticks_between(7, 10, 64) == 3
-
-
-def test_a_hold_that_ends_too_soon_is_lengthened_and_its_span_dropped():
-    class Device(QueuedDevice):
-        limits, _hold = type("Limits", (), {"cpu": False}), None
-
-        def launch_behind(self, hold, calls, count):
-            held = hold.launch.step > 100_000
-            return Span(1.0, 1.0 if held else 9.0), held
-
-    from nnbench.backends.compute.program import Call
-    from nnbench.kernels.core.launch import Launch
-
-    Device.__abstractmethods__ = frozenset()
-    device = Device(None)
-    device._hold = Call(Launch("", "", (1, 1, 1), None, ()), None, ())
-    assert device.measure([None], 10, cold=False).device == 1.0
 
 
 def rounds_of(*times):

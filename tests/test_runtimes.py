@@ -86,3 +86,11 @@ def test_a_provider_that_does_not_load_is_not_replaced_by_the_cpu(require):
     done = cli("run", "norm", "-b", "onnxruntime:dnnl", env={"PYTHONPATH": os.pathsep.join([os.getcwd(), *sys.path])})
     assert (done.returncode) == (2)
     assert "DnnlExecutionProvider) cannot run a kernel" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("fn", "scale", "zero"), [("sigmoid", 1 / 256, -128), ("tanh", 1 / 128, 0), ("gelu", 0.02, -9)]
+)
+def test_literts_quantised_activations(fn, scale, zero, require):
+    values = {"fn": fn, "dtype": "int8", "y_scale": scale, "y_zero_point": zero}
+    assert failures(nnbench.run("elementwise", set=values, backend=require("litert"), check_only=True)) == []

@@ -7,7 +7,7 @@ from importlib import import_module, metadata
 from nnbench.backends.base import Backend
 from nnbench.backends.common.packages import how_to_get
 from nnbench.backends.sanitizers import ComputeSanitizer, Oclgrind, Sanitizer, ValidationLayers
-from nnbench.device import Device
+from nnbench.device import Device, Kind
 from nnbench.errors import Unavailable
 from nnbench.kernels.core.language import GLSL_ES, OPENCL_C, VULKAN_GLSL, Language
 
@@ -25,6 +25,8 @@ class Registration:
     devices_option: str = ""
     """The option in which the user lists its devices. It is left out of a run that has none, and runs on them all."""
     sanitizer: Sanitizer | None = None
+    only_by_name: tuple[Kind, ...] = ()
+    """Kinds of device that are never its default."""
 
 
 _COMPUTE, _LIBRARIES = "nnbench.backends.compute", "nnbench.backends.libraries"
@@ -56,7 +58,10 @@ BACKENDS = {
     ),
     "litert": Registration(f"{_LIBRARIES}.litert:LiteRT", "pip install ai-edge-litert", ("ai-edge-litert",)),
     "onnxruntime": Registration(
-        f"{_LIBRARIES}.onnxruntime:OnnxRuntime", "pip install onnxruntime onnx", ("onnx", "onnxruntime")
+        f"{_LIBRARIES}.onnxruntime:OnnxRuntime",
+        "pip install onnxruntime onnx",
+        ("onnx", "onnxruntime"),
+        only_by_name=("other",),  # such as CoreML, which chooses its own chip and precision
     ),
     "clblast": Registration(f"{_LIBRARIES}.clblast:CLBlast", f"install CLBlast ({how_to_get('clblast')})"),
     "program": Registration(f"{_LIBRARIES}.program:Executable", "reinstall nnbench", devices_option="programs"),

@@ -95,7 +95,7 @@ class ComputeSanitizer(Sanitizer):
     _FAULT = re.compile(r"^=+ ((?:Invalid|Error: Race|Potential \w+ hazard|Misaligned|Out-of-range).*)\n=+ +(.*)", re.M)
 
     def covers(self, device: Device) -> bool:
-        return device.kind == "gpu"
+        return "CUDA" in device.driver
 
     def watches(self) -> list[Watch]:
         if not (program := shutil.which(self.name)):

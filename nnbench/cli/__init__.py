@@ -21,6 +21,7 @@ from nnbench.cli.commands.report import report
 from nnbench.cli.commands.run import run
 from nnbench.cli.commands.tuned import tuned
 from nnbench.cli.render.text import printable
+from nnbench.cli.streams import guarded
 from nnbench.errors import InputError, NnbenchError
 from nnbench.interrupts import interrupted_once
 from nnbench.version import __version__
@@ -31,14 +32,8 @@ _HOME = re.compile(r"^(--[\w-]+=|-\w|)~(?=[/\\])")
 
 class _Commands(click.Group):
     def main(self, *arguments: Any, **keywords: Any) -> Any:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")  # a name may lie outside its code page
-        try:
+        with guarded(FAILED):
             return super().main(*arguments, **keywords)
-        except OSError as error:  # nnbench's own files have their own messages
-            _complain(f"error: {error.filename or 'the output cannot be written'}: {error.strerror}")
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries again as it exits
-            sys.exit(FAILED)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """A shell leaves the `~` in `--output=~/a.csv` as it is."""
@@ -58,8 +53,7 @@ class _Commands(click.Group):
 
 
 def _complain(text: str) -> None:
-    with suppress(OSError):  # the terminal may be gone
-        click.echo(printable(text), err=True)
+    click.echo(printable(text), err=True)
 
 
 @click.group(

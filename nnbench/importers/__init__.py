@@ -1,8 +1,9 @@
-"""Workloads from other tools' files: ONNX and LiteRT models, ck-nntest datasets and benchdnn problems."""
+"""Workloads from other tools' files: ONNX and LiteRT models, ck-nntest datasets, benchdnn problems and logs."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from nnbench.importers import writer
 from nnbench.importers.benchdnn import batch as benchdnn
 from nnbench.importers.ck import datasets as ck
 from nnbench.importers.dims import Dims
+from nnbench.importers.logs import miopen, onednn
 from nnbench.importers.mapping.findings import Findings
 from nnbench.workload.reader import Workload
 
@@ -78,7 +80,7 @@ def read(path: Path, dims: Dims) -> Findings:
     if not (reader := _reader(path)):
         raise InputError(
             f"{path}: not a source that can be imported; give an ONNX or .tflite model, a benchdnn problem file "
-            "saved as UTF-8, or a folder of ck-nntest datasets"
+            "or a log of oneDNN or MIOpen saved as UTF-8, or a folder of ck-nntest datasets"
         )
     findings = reader(path, dims)
     findings.require_cases()
@@ -87,7 +89,7 @@ def read(path: Path, dims: Dims) -> Findings:
 
 def _reader(path: Path) -> _Reader | None:
     if os.path.isdir(path):
-        return lambda folder, _: ck.read(folder)
+        return partial(_without_dims, ck.read)
     try:
         with path.open("rb") as file:
             head = file.read(2**16)
@@ -99,4 +101,12 @@ def _reader(path: Path) -> _Reader | None:
         return _LITERT
     if head.startswith(b"\x08") or path.suffix.lower() == ".onnx":  # the tag of a model's first field, its version
         return _ONNX
-    return (lambda file, _: benchdnn.read(file)) if benchdnn.recognises(head) else None
+    if not head.count(0) and b"cases:" not in head:
+        for log in (onednn, miopen):
+            if log.SIGN.search(head):
+                return partial(_without_dims, log.read)
+    return partial(_without_dims, benchdnn.read) if benchdnn.recognises(head) else None
+
+
+def _without_dims(read: Callable[[Path], Findings], path: Path, dims: Dims) -> Findings:
+    return read(path)

@@ -119,6 +119,8 @@ def _best(request: Request, devices: list[Device]) -> list[Device]:
     if not wanted.isdigit() or len(wanted) > 2:  # a longer number may be a model's, such as 4090
         matches = matches or [each for each in devices if wanted in each.name.lower()]
         matches = matches or [each for each in devices if wanted in each.driver.lower()]
+    if not wanted:
+        matches = [each for each in matches if each.kind not in registered()[request.backend].only_by_name] or matches
     if not matches:
         listed = "; ".join(f"{each.index}: {each.name}" for each in devices)
         raise InputError(f"{request.backend} has no device {shown(wanted)}; it has {listed}")

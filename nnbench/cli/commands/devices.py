@@ -20,7 +20,7 @@ def devices(as_json: bool, cluster: str | None, globs: tuple[str, ...]) -> None:
 
     if globs and not cluster:
         raise InputError("--host is for a cluster's hosts; add --cluster ADDRESS")
-    hosts = survey_hosts(cluster, globs, _note) if cluster else {"": survey()}
+    hosts = survey_hosts(cluster, globs, _note) if cluster else {"": survey(_note)}
     findings = [(host, each) for host, found in hosts.items() for each in found]
     if as_json:
         click.echo(json.dumps([({"host": host} if host else {}) | asdict(each) for host, each in findings], indent=2))

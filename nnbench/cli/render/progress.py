@@ -1,10 +1,8 @@
 """What the terminal shows while a run goes on. All of it goes to stderr."""
 
-import sys
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from typing import IO, Any, Self, cast
+from typing import Self
 
 import numpy as np
 from rich import progress
@@ -24,29 +22,12 @@ _LOG_SECONDS = 30.0
 """Between lines of progress where there is no terminal to draw a bar on."""
 
 
-class _Stderr:
-    """One that is full or gone is no reason to stop measuring."""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(sys.stderr, name)
-
-    def write(self, text: str) -> None:
-        with suppress(OSError):
-            sys.stderr.write(text)
-
-    def flush(self) -> None:
-        with suppress(OSError):
-            sys.stderr.flush()
-
-
 class Meter(Observer):
     """Notes, a bar and what drivers print, for any command."""
 
     def __init__(self, verbose: bool) -> None:
         self._verbose = verbose
-        self._console = Console(
-            file=cast(IO[str], _Stderr()), highlight=False, markup=False, emoji=False, soft_wrap=True
-        )
+        self._console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
         self._heading, self._logged = "", time.monotonic()
         # Drawn between measurements only: a refreshing thread would compete with what is being timed.
         self._bar = progress.Progress(

@@ -5,14 +5,14 @@ import math
 import re
 from pathlib import Path
 
-from nnbench import document, schema
+from nnbench import schema
 from nnbench.errors import InputError, Unsupported, shown
 from nnbench.importers.benchdnn import descriptors
+from nnbench.importers.benchdnn.words import COMMAND, split
 from nnbench.importers.mapping.findings import Findings, build
 from nnbench.workload.reader import MAX_CASES, too_many_cases
 
-_WORD = re.compile(r'(?:[^\s"#]|"[^"]*"?)+|#.*')
-_SIGN = re.compile(rb"(?:^|\r)[^\w#\n]{0,80}(?:(?:(?:g|mb|[io]c|i[dhw])\d+_?){2}|\d+x\d|--[a-z]+[=\s])", re.I | re.M)
+_SIGN = re.compile(rb"(?:^|\r)[^\w#\n]{0,80}(?:(?:(?:g|mb|[io]c|i[dhw])\d+_?){2}|\d+x\d|--[a-z-]+[=\s])", re.I | re.M)
 _WORKLOAD = re.compile(rb"cases[\"']?\s*:", re.I)
 _DRIVERS = ("conv", "ip", "matmul", "pool", "softmax")
 _OTHER_DRIVERS = (
@@ -25,7 +25,8 @@ _MAX_DEPTH = 20
 
 
 def recognises(head: bytes) -> bool:
-    return b"\0" not in head and bool(_SIGN.search(head)) and not _WORKLOAD.search(re.sub(rb"#[^\r\n]*", b"", head))
+    signs = _SIGN.search(head) or COMMAND.search(head.decode("latin-1"))
+    return b"\0" not in head and bool(signs) and not _WORKLOAD.search(re.sub(rb"#[^\r\n]*", b"", head))
 
 
 def read(path: Path) -> Findings:
@@ -40,19 +41,13 @@ class _Batch:
         folder = path.resolve().parent
         self._driver = folder.name if folder.name in _OTHER_DRIVERS and folder.parent.name == "inputs" else ""
         self._options: dict[str, list[str]] = {}
-        self._words = 0
+        self._words, self._grouped = 0, False
 
     def include(self, path: Path, depth: int) -> None:
-        try:
-            text = document.read_bytes(path).decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise InputError(f"{path}: not text at byte {error.start} ({error.reason}); save it as UTF-8") from None
-        words = []
-        for number, line in enumerate(text.replace("\\\n", "\n").replace("\\\r", "\r").splitlines(), 1):
-            words += [(f"{path}:{number}", word) for word in _WORD.findall(line) if not word.startswith("#")]
-            if self._words + len(words) > MAX_CASES:
-                raise too_many_cases(f"{path}:{number}")
-        self._words += len(words)
+        words = list(itertools.islice(split(path), MAX_CASES + 1 - self._words))
+        if (total := self._words + len(words)) > MAX_CASES:
+            raise too_many_cases(words[-1][0])
+        self._words = total
         for place, word in words:
             try:
                 if word.startswith("--batch="):
@@ -67,9 +62,11 @@ class _Batch:
     def _option(self, word: str) -> None:
         key, _, text = word[2:].lower().partition("=")
         if key in (*_DRIVERS, *_OTHER_DRIVERS):
-            self._driver, self._options = key, {}
+            self._driver, self._options, self._grouped = key, {}, False
         elif key == "reset":
-            self._options = {}
+            self._options, self._grouped = {}, False
+        elif key == "grouped":
+            self._grouped = bool(text)
         elif key in _SWEPT:
             self._options[key] = text.split(",")
         elif key:
@@ -77,8 +74,9 @@ class _Batch:
             self.findings.note("left out", "option", word, reason)
 
     def _problem(self, word: str, place: str) -> None:
-        if self._driver in _OTHER_DRIVERS:
-            self.findings.note("left out", "problem", word, f"nnbench reads no {self._driver} problems")
+        if self._grouped or self._driver in _OTHER_DRIVERS:
+            kind = "grouped" if self._grouped else self._driver
+            self.findings.note("left out", "problem", word, f"nnbench reads no {kind} problems")
             return
         descriptor, name, count = _named(word)
         self._words += math.prod(map(len, self._options.values())) - 1
@@ -93,6 +91,9 @@ class _Batch:
             except Unsupported as error:
                 self.findings.note("left out", "problem", name, str(error))
                 continue
+            except ValueError as error:
+                self.findings.note("left out", "problem", f"{shown(word)} at {place}", str(error))
+                return
             if op not in seen:
                 seen.add(op)
                 self.findings.add(name, op, place, count)
@@ -114,6 +115,8 @@ def _named(word: str) -> tuple[str, str, int]:
 def _included(path: Path, name: str, depth: int) -> Path:
     if depth >= _MAX_DEPTH:
         raise ValueError(f"files include each other more than {_MAX_DEPTH} deep; remove the loop")
-    if not (path.parent / name).is_file():
+    # benchdnn is usually run from the folder above `inputs`, and a command names its file from there.
+    folders = path.parent, *(each.parent for each in path.resolve().parents if each.name == "inputs")
+    if not (found := next((each / name for each in folders if (each / name).is_file()), None)):
         raise ValueError(f"there is no such file beside {path.name}; copy it there")
-    return path.parent / name
+    return found

@@ -41,6 +41,7 @@ def parse(descriptor: str, name: str, options: Mapping[str, str]) -> Form:
     if not (batch := batch or keys.get("mb", 2)):
         raise Unsupported("it has no elements")
     given = {axis: {key: keys[key + axis] for key in _AXIS_KEYS if key + axis in keys} for axis in "dhw"}
+    given = {axis: each if _is_stated(each) else {} for axis, each in given.items()}
     if not given["w"]:  # square, or cubic
         given["w"] = given["h"] = given["h"] or given["d"]
     if "oc" in keys and "g" not in keys and all(each.keys() <= {"i"} for each in given.values()):
@@ -61,6 +62,11 @@ def parse(descriptor: str, name: str, options: Mapping[str, str]) -> Form:
     if any(crop for _, crop in cropped):
         form.approximate("its padding is negative, so the input is cut down to the pixels that are read")
     return form
+
+
+def _is_stated(axis: Mapping[str, int]) -> bool:
+    """benchdnn takes an axis for absent if it has no more than a dilation, a stride of 1 or no padding."""
+    return any(map(axis.get, "iokp")) or axis.get("s", 1) != 1
 
 
 def _axis(name: str, given: Mapping[str, int]) -> tuple[Axis, bool]:

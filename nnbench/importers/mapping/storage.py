@@ -43,9 +43,9 @@ def give_types(layer: Layer) -> list[Node]:
         _quantise(layer, tensors | {"y": y})
         return [node for each in every for node in each.nodes]
     x = next(iter(layer.inputs.values()))
-    for dtype in (x.dtype, layer.y.dtype):
-        if dtype not in DTYPES or not named(dtype).is_float:
-            raise Unsupported(f"nnbench has no {dtype} {form.op.name}")
+    if not all(dtype in DTYPES and named(dtype).is_float for dtype in (x.dtype, layer.y.dtype)):
+        output = f" with an output of {layer.y.dtype}" if layer.y.dtype != x.dtype else ""
+        raise Unsupported(f"nnbench has no {x.dtype} {form.op.name}{output}")
     form.values["dtype"] = x.dtype
     if narrow := {each.dtype for each in tensors.values() if each.dtype not in FLOATS}:
         form.approximate(f"it runs in {x.dtype}, though the model stores an input as {' or '.join(sorted(narrow))}")

@@ -9,6 +9,8 @@ from onnx import FunctionProto, NodeProto, TensorProto, TypeProto, defs, helper,
 from nnbench.importers.mapping.graph import Edge
 from nnbench.importers.onnx.constants import ELEMENTS
 
+OWN_OPSET = "nnbench_opset"
+"""An attribute of a lowered node, which overrules the model's version."""
 _ATTENTION_OPSET = 23
 _QUANTISED = {
     **{f"QLinear{kind}": kind for kind in ("Conv", "MatMul", "Add", "Mul", "Sigmoid", "LeakyRelu", "Softmax")},
@@ -113,7 +115,8 @@ def _quantised(steps: _Steps, kind: str, given: list[str]) -> None:
     real = [steps.add("DequantizeLinear", *operands[at : at + 3]) for at in range(0, len(operands), 3)]
     if bias:
         real.append(steps.add("Cast", bias, to=TensorProto.FLOAT))
-    steps.attributes.pop("opset", None)
+    if kind == "Softmax":  # it has the meaning of its own opset, whatever the model's is, and another default axis
+        steps.attributes = {"axis": steps.attributes.get("axis", -1), OWN_OPSET: steps.attributes.get("opset", 13)}
     y = steps.add(kind, *real, **steps.attributes)
     if result[0]:
         steps.add("QuantizeLinear", y, *result)

@@ -71,6 +71,10 @@ class Walk:
         if kind == "Constant" and proto.attribute[0].type == AttributeProto.TENSOR:
             self._edges[proto.output[0]] = constant(proto.output[0], proto.attribute[0].t)
             return
+        opset = self._opsets.get("", 1)
+        for each in [each for each in proto.attribute if each.name == onnx_lowering.OWN_OPSET]:
+            opset = each.i
+            proto.attribute.remove(each)
         inputs = [self._edge(name) if name else None for name in proto.input]
         outputs = [Edge(name) for name in proto.output]
         attributes = {each.name: attribute(each) for each in proto.attribute}
@@ -84,7 +88,7 @@ class Walk:
         node.inputs += [self._edges[name] for each in inner for name in each.input if name in self._edges]
         self._infer(proto, node)
         self._folder.fold(proto, node)
-        _settle(node, self._opsets.get("", 1))
+        _settle(node, opset)
         self._edges |= {edge.name: edge for edge in outputs if edge.name}
         self.nodes.append(node)
 

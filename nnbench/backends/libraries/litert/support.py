@@ -46,8 +46,12 @@ def _quantised_lack(op: Op) -> str:
             return "multiplies quantised matrices only in int8, without alpha or beta"
         case Softmax() if op.quant("y") != Quant((1 / 256,), zero) or op.logit_scale <= 0:
             return f"needs a quantised softmax to have y_scale 0.00390625, y_zero_point {zero} and a positive scale"
-        case Elementwise() if op.fn not in ("add", "mul", "relu", "relu6"):
-            return f"has no quantised {op.fn} that takes any output scale"
+        case Elementwise(fn="sigmoid" | "tanh"):
+            needed = Quant((1 / 256,), zero) if op.fn == "sigmoid" else Quant((1 / 128,), zero + 128)
+            if op.quant("y") != needed:
+                return f"needs a quantised {op.fn} to have y_scale {needed.scale} and y_zero_point {needed.zero_point}"
+        case Elementwise(fn="silu"):
+            return "has no quantised silu"
     if op.name in ("pool", "resize", "reshape") and op.quant("x") != op.quant("y"):
         return f"cannot change the scale or zero point in {op.name}"
     return ""

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
@@ -10,10 +10,10 @@ from nnbench import host
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.backends.libraries.torch.cuda import CudaProgram
-from nnbench.backends.libraries.torch.program import EagerProgram, QuantisedProgram
+from nnbench.backends.libraries.torch.program import EagerProgram, QuantisedProgram, SynchronisedProgram
 from nnbench.backends.libraries.torch.quantised import engine
 from nnbench.backends.libraries.torch.trace import traced
-from nnbench.device import Device
+from nnbench.device import Device, Kind
 from nnbench.errors import Unsupported
 from nnbench.ops import Op
 from nnbench.ops.arithmetic import STRICT
@@ -21,6 +21,27 @@ from nnbench.ops.dtypes import BFLOAT16
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel
+
+
+class _Place(NamedTuple):
+    name: str
+    """PyTorch's own, such as cuda:0."""
+    chip: str
+    kind: Kind
+    driver: str
+
+
+def _places() -> list[_Place]:
+    version = f"PyTorch {torch.__version__}"
+    places = [_Place("cpu", host.cpu_name(), "cpu", version)]
+    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        driver = f"{version}, CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}"
+        places.append(_Place(f"cuda:{index}", torch.cuda.get_device_name(index), "gpu", driver))
+    for index in range(torch.xpu.device_count() if hasattr(torch, "xpu") and torch.xpu.is_available() else 0):
+        places.append(_Place(f"xpu:{index}", torch.xpu.get_device_name(index), "gpu", f"{version}, XPU"))
+    if torch.backends.mps.is_available():
+        places.append(_Place("mps", f"{host.cpu_name()} GPU", "gpu", f"{version}, MPS"))
+    return places
 
 
 class Torch(Backend):
@@ -32,20 +53,16 @@ class Torch(Backend):
 
     @classmethod
     def devices(cls) -> list[Device]:
-        version = f"PyTorch {torch.__version__}"
-        devices = [Device(cls.name, 0, host.cpu_name(), "cpu", version)]
-        for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
-            driver = f"{version}, CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}"
-            devices.append(Device(cls.name, index + 1, torch.cuda.get_device_name(index), "gpu", driver))
-        return devices
+        return [Device(cls.name, index, each.chip, each.kind, each.driver) for index, each in enumerate(_places())]
 
     def __init__(self, device: Device) -> None:
-        self._cuda = device.kind == "gpu"
+        self._place = place = torch.device(_places()[device.index].name)
+        self._cuda = place.type == "cuda"
         torch.set_grad_enabled(False)
         torch.backends.cudnn.benchmark = True
         if self._cuda:
-            self.pci_bus = getattr(torch.cuda.get_device_properties(device.index - 1), "pci_bus_id", None)
-            torch.cuda.set_device(device.index - 1)
+            self.pci_bus = getattr(torch.cuda.get_device_properties(place), "pci_bus_id", None)
+            torch.cuda.set_device(place)
             torch.cuda.set_stream(torch.cuda.Stream())
 
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
@@ -53,18 +70,20 @@ class Torch(Backend):
             owner, _, name = path.rpartition(".")
             setattr(attrgetter(owner)(torch.backends), name, value)
         needed = op.bytes_moved() + sum(each.nbytes for each in op.outputs())
-        if not self._cuda:
+        if self._place.type == "cpu":
             host.require_memory(needed, "PyTorch")
             return QuantisedProgram(op) if op.quantised else EagerProgram(op, "cpu")
         if op.quantised:
             raise Unsupported("PyTorch's quantised kernels are for the CPU only")
+        if not self._cuda:
+            return SynchronisedProgram(op, self._place)
         if needed > (free := torch.cuda.mem_get_info()[0]):
             raise Unsupported(f"the case needs {host.size_text(needed)}; the device has {host.size_text(free)} free")
         # A graph cannot be captured without PyTorch's allocator, which a sanitizer turns off.
         return EagerProgram(op, "cuda") if self.sanitize else CudaProgram(op)
 
     def exhibit(self, scene: Scene) -> Exhibit:
-        op, device = scene.op, "cuda" if self._cuda else "cpu"
+        op, device = scene.op, self._place.type
         layout = {each.name: replace(each, channels_last=False) for each in op.all_tensors()}
         facts = {"switches": self._switches(op), "lowest": op.dtype.limits[0] if op.quantised else 0}
         return Exhibit("libraries/torch/repro.py.j2", layout, {"model.pt": traced(op, scene.inputs, device)}, facts)

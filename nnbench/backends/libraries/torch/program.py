@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from nnbench.backends.common.eviction import evict_host
 from nnbench.backends.common.fence import FencedProgram
 from nnbench.backends.libraries.torch import quantised
 from nnbench.backends.libraries.torch.recipes import Call, Result, recipe
+from nnbench.errors import Unsupported
 from nnbench.measure.sampling import Span
 from nnbench.measure.steps import Region
 from nnbench.ops import Op
@@ -98,6 +100,24 @@ class EagerProgram(FencedProgram):
             each.name: results[each.name].to("cpu", copy=True).numpy().reshape(each.shape)
             for each in self._op.outputs()
         }
+
+
+class SynchronisedProgram(EagerProgram):
+    """On a GPU that has no graphs, a batch is timed by the wall clock, up to the end of its last kernel."""
+
+    def __init__(self, op: Op, place: torch.device) -> None:
+        super().__init__(op, str(place))
+        self._wait = partial(torch.xpu.synchronize, place) if place.type == "xpu" else torch.mps.synchronize
+
+    def run(self, count: int) -> Span:
+        self._wait()
+        start = time.perf_counter()
+        super().run(count)
+        self._wait()
+        return Span(time.perf_counter() - start, None)
+
+    def run_cold(self) -> Span:
+        raise Unsupported("nnbench cannot empty this device's caches through PyTorch")
 
 
 class QuantisedProgram(EagerProgram):

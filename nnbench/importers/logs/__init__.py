@@ -1,0 +1,1 @@
+"""The layers that a library logged as a real program ran."""

@@ -1,0 +1,72 @@
+"""The MIOpenDriver commands that MIOpen prints under MIOPEN_ENABLE_LOGGING_CMD=1."""
+
+import re
+from pathlib import Path
+
+from nnbench import schema
+from nnbench.errors import Unsupported
+from nnbench.importers.logs.lines import give_type, read_calls
+from nnbench.importers.mapping import forms
+from nnbench.importers.mapping.findings import Findings
+from nnbench.importers.mapping.forms import Form
+
+SIGN = re.compile(rb"MIOpenDriver(?:\.exe)? +\w+ +-")
+
+_CALL = re.compile(r"MIOpenDriver(?:\.exe)? +(?P<call>(?P<kind>\w+) +-.*)")
+_FLAGS = {
+    "n": ("batchsize", "100"),
+    "c": ("in_channels", "3"),
+    "H": ("in_h", "32"),
+    "W": ("in_w", "32"),
+    "k": ("out_channels", "32"),
+    "y": ("fil_h", "3"),
+    "x": ("fil_w", "3"),
+    "p": ("pad_h", "0"),
+    "q": ("pad_w", "0"),
+    "u": ("conv_stride_h", "1"),
+    "v": ("conv_stride_w", "1"),
+    "l": ("dilation_h", "1"),
+    "j": ("dilation_w", "1"),
+    "g": ("group_count", "1"),
+    "b": ("bias", "0"),
+    "m": ("mode", "conv"),
+    "z": ("pad_mode", "default"),
+    "F": ("forw", "0"),
+    "I": ("in_layout", "NCHW"),
+    "_": ("spatial_dim", "2"),
+}
+"""Each short flag, with its long name and the driver's default."""
+
+
+def read(path: Path) -> Findings:
+    return read_calls(path, "MIOpen", _CALL, _parse)
+
+
+def _parse(call: str) -> Form:
+    kind, *words = call.split()
+    if not kind.startswith("conv"):
+        raise Unsupported("nnbench reads only MIOpen's convolutions")
+    if len(words) % 2:
+        raise ValueError("a flag has no value, so the line may have been cut short")
+    given = dict(zip(words[::2], words[1::2], strict=True))
+    flags = {short: given.get(f"-{short}", given.get(f"--{long}", usual)) for short, (long, usual) in _FLAGS.items()}
+    passes = schema.integer(flags["F"])  # a bit for each, where 0 means all
+    if passes and not passes & 1:
+        raise Unsupported("nnbench has only forward passes")
+    if flags["m"] == "trans" or flags["_"] != "2":
+        raise Unsupported("nnbench reads no transposed or 3-D convolutions")
+    values: forms.Values = {
+        "batch": flags["n"],
+        "channels": schema.integer(flags["c"], 1),
+        "height": flags["H"],
+        "width": flags["W"],
+        "layout": flags["I"],
+        "kernel": (flags["y"], flags["x"]),
+        "stride": (flags["u"], flags["v"]),
+        "dilation": (flags["l"], flags["j"]),
+        "pad": flags["z"] if flags["z"] in ("same", "valid") else (flags["p"], flags["q"]),
+        "bias": flags["b"] != "0",
+    }
+    form = forms.convolution(values, schema.integer(flags["k"], 1), schema.integer(flags["g"], 1))
+    give_type(form, kind.removeprefix("conv") or "float32")
+    return form

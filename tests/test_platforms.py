@@ -1,0 +1,193 @@
+"""Devices and systems that are not here. Real drivers pose as them where they can."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from faults import SOUND, kernel
+from support import INSTANT, failures
+
+import nnbench
+from nnbench import host
+from nnbench.backends.common import packages
+from nnbench.backends.compute.program import Call
+from nnbench.backends.compute.queued import QueuedDevice
+from nnbench.device import Device
+from nnbench.kernels.core.launch import Launch
+from nnbench.measure.sampling import Span
+from nnbench.workers import discovery, process
+
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+def in_workers(monkeypatch):
+    """Runs code in each worker as it starts."""
+
+    def install(code):
+        Path("sitecustomize.py").write_text(code)
+        monkeypatch.setenv("PYTHONPATH", os.getcwd(), prepend=os.pathsep)
+
+    return install
+
+
+@pytest.mark.parametrize("turn", [1e-9, 3e-7])
+@pytest.mark.parametrize("needed", [1e-3, 0.04, 1.0])
+def test_a_hold_is_lengthened_up_to_50_ms_and_its_span_is_used_only_if_it_held(turn, needed):
+    holds = []
+
+    class Queue(QueuedDevice):
+        limits, _hold = SimpleNamespace(cpu=False), Call(Launch("", "", (1, 1, 1), None, ()), None, ())
+
+        def launch(self, calls, count):
+            holds.append(calls[0].launch.step * turn if calls[0] else 0)
+            return Span(holds[-1] + 2e-5, 2.0)
+
+        def launch_behind(self, hold, calls, count):
+            holds.append(hold.launch.step * turn)
+            return Span(1.0, 1.0 if holds[-1] > needed else 1e-9), holds[-1] > needed
+
+    Queue.__abstractmethods__ = frozenset()
+    device, calls = Queue(None), [None]
+    assert device.measure(calls, 10, cold=False).device == (1.0 if needed < 0.05 else 2.0)
+    assert (device.unheld is calls) == (needed > 0.05)
+    assert max(holds) <= 0.0501
+
+
+@slow
+def test_a_driver_that_blocks_as_it_submits_gets_its_true_time(require, in_workers, workload):
+    options = {"backend": require("gles"), "config": workload(INSTANT, "c.yaml"), "set": dict.fromkeys("mnk", 128)}
+    in_workers("from nnbench.backends.common import quirks\nquirks.is_software = lambda name: False\n")
+    (row,) = nnbench.run("matmul", **options).itertuples()
+    assert (row.status, row.device_kind) == ("ok", "gpu")
+    assert "unheld" in row.warnings
+    assert row.gflops < 10_000  # far beyond any CPU
+
+
+@slow
+def test_plans_fit_the_groups_that_each_compiled_kernel_allows(pocl, in_workers, workload):
+    in_workers(
+        "from nnbench.backends.compute.opencl import device\n"
+        "device._kind = lambda native: 'gpu'\n"
+        "device.OpenCL.largest_group = lambda self, kernel: 40\n"
+        "def enqueue(self, calls, *rest, enqueue=device.OpenCL._enqueue):\n"
+        "    assert all(call.launch.local[0] <= 40 for call in calls)\n"
+        "    return enqueue(self, calls, *rest)\n"
+        "device.OpenCL._enqueue = enqueue\n"
+    )
+    cases = [{"op": "matmul", "m": 70, "n": 70, "k": 70}, {"op": "softmax", "channels": 3000}]
+    mine = kernel("matmul", SOUND, local=[8, 8])
+    frame = nnbench.run(workload(cases), backend=pocl, kernel_file=mine, check_only=True)
+    assert frame["status"].tolist() == ["ok", "unsupported", "ok"]
+    assert frame["message"][1] == "the driver allows run work groups of only 40 items, and it has 64"
+
+
+@slow
+@pytest.mark.parametrize("name", ["vulkan", "gles"])
+def test_no_shader_makes_an_infinity_and_a_maximum_still_keeps_one(name, require, workload):
+    lowest = np.finfo(np.float32).min
+    np.savez("t.npz", x=np.float32([-np.inf, -np.inf, lowest, -np.inf, -0.5, np.inf, -1, -2]).reshape(1, 1, 1, 8))
+    pool = {"op": "pool", "channels": 1, "height": 1, "width": 8, "kernel": "1x3", "pad": "0x1", "tensors": "t.npz"}
+    cases = [pool, pool | {"layout": "NHWC"}, {"op": "softmax", "channels": 70}]
+    frame = nnbench.run(workload(cases), backend=require(name), variant="all", check_only=True, emit_source="k")
+    assert failures(frame, ("ok", "unsupported")) == []
+    assert frame.query("op == 'pool' and status == 'ok'")["variant"].nunique() == 3
+    assert [path for path in Path("k").iterdir() if "0x7f800000" in path.read_text()] == []
+
+
+@slow
+def test_halves_are_read_at_any_alignment(pocl):
+    sizes = {"dtype": "float16", "channels": 1, "height": 1, "width": 17, "kernel": "1x3", "stride": 1, "pad": 0}
+    assert failures(nnbench.run("pool", set=sizes, backend=pocl, check_only=True)) == []
+
+
+def test_the_memory_model_comes_with_its_device_scope(require):
+    require("vulkan")
+    code = "from nnbench.backends.compute.vulkan import cooperative\n"
+    code += "print(cooperative.features()[0].vulkanMemoryModelDeviceScope)"
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"1\n"
+
+
+@slow
+def test_pytorchs_other_gpus_are_listed_and_waited_for(require, in_workers, workload):
+    in_workers(
+        "import sys\n"
+        "if '-c' in sys.argv:\n"
+        "    import time, torch\n"
+        "    from nnbench.backends.libraries.torch import program\n"
+        "    torch.backends.mps.is_available = torch.xpu.is_available = lambda: True\n"
+        "    torch.xpu.device_count, torch.xpu.get_device_name = lambda: 1, lambda index: 'Arc'\n"
+        "    torch.mps.synchronize = torch.xpu.synchronize = lambda *place: time.sleep(0.01)\n"
+        "    program.EagerProgram._allocate = lambda self, nbytes: torch.zeros(nbytes, dtype=torch.uint8)\n"
+    )
+    frame = nnbench.run("norm", backend=require("torch") + ":all", config=workload(INSTANT, "c.yaml"), rounds=1)
+    assert [driver.rpartition(" ")[2] for driver in frame["driver"][-2:]] == ["XPU", "MPS"]
+    assert failures(frame) == []
+    assert (frame["median_us"][-2:] >= 10_000).all()
+
+
+def test_coreml_is_used_only_by_name():
+    devices = [Device("onnxruntime", *each, "") for each in ((0, "CPU", "cpu"), (1, "CoreML", "other"))]
+    assert discovery._best(discovery.parse_request("onnxruntime"), devices) == devices[:1]
+    assert discovery._best(discovery.parse_request("onnxruntime:coreml"), devices) == devices[1:]
+
+
+def test_a_mac(monkeypatch):
+    facts = {"machdep.cpu.brand_string": "Apple M2 Pro", "hw.nperflevels": 2}
+    for level, (cores, size) in enumerate([(8, 16 << 20), (4, 4 << 20)]):
+        facts |= {
+            f"hw.perflevel{level}.{key}": value
+            for key, value in {"physicalcpu": cores, "cpusperl2": 4, "l2cachesize": size}.items()
+        }
+    monkeypatch.setattr(platform, "system", lambda: "Darwin")
+    monkeypatch.setattr(host, "_sysctl", lambda name: str(facts.get(name, "")))
+    monkeypatch.setattr(host, "_cpu_fact", lambda key: "")
+    monkeypatch.setattr(host, "_words", lambda path: [])
+    assert (host.cpu_name(), host.cache_bytes()) == ("Apple M2 Pro", 36 << 20)
+    assert "/opt/homebrew/lib" in process._inherited()["DYLD_FALLBACK_LIBRARY_PATH"].split(":")
+
+
+@pytest.mark.parametrize(
+    ("system", "release", "hint"),
+    [
+        ("linux", {"ID": "ubuntu", "ID_LIKE": "debian"}, "apt install glslang-tools"),
+        ("linux", {"ID": "rocky", "ID_LIKE": "rhel centos fedora"}, "dnf install glslang"),
+        ("linux", {"ID": "nixos"}, "Debian's package is glslang-tools"),
+        ("darwin", {"ID": ""}, "brew install glslang"),
+        ("win32", {"ID": ""}, "install the Vulkan SDK"),
+    ],
+)
+def test_install_hints_suit_the_system(system, release, hint, monkeypatch):
+    monkeypatch.setattr(packages, "sys", SimpleNamespace(platform=system))
+    monkeypatch.setattr(platform, "freedesktop_os_release", lambda: release)
+    assert packages.how_to_get("glslang") == hint
+
+
+@pytest.mark.parametrize(
+    ("own", "files"),
+    [
+        ("0::/", {"cpu.max": "50000 100000", "memory.max": "4096"}),
+        ("0::/jobs/7", {"jobs/cpu.max": "100000 100000", "jobs/7/cpu.max": "max 100000", "jobs/7/memory.max": "4096"}),
+        (
+            "4:cpu,cpuacct:/docker/ab\n3:memory:/docker/ab",
+            {
+                "cpu/cpu.cfs_quota_us": "90000",
+                "cpu/cpu.cfs_period_us": "100000",
+                "memory/memory.limit_in_bytes": "4096",
+            },
+        ),
+    ],
+)
+def test_a_containers_limits_under_either_cgroup_version(own, files, monkeypatch):
+    for name, text in (files | {"own": own}).items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    monkeypatch.setattr(host, "_CGROUP", Path.cwd())
+    monkeypatch.setattr(host, "_OWN_CGROUPS", Path("own"))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(64)), raising=False)
+    assert (host.usable_cpus(), host.available_memory()) == (1, 4096)

@@ -114,9 +114,9 @@ def test_the_program_shows_each_kind_of_fault(backend, op, sizes, fault, said, r
 def test_every_backends_program_passes_where_the_backend_does(name, require, workload, sampled):
     """An expected y that is wrong makes a sound backend fail, and the program must pass once that is put right."""
     image = {"channels": 3, "height": 5, "width": 4, "out_channels": 2, "kernel": 3, "pad": 1, "layout": "NHWC"}
-    cases = [{"op": "conv", "dtype": dtype} | image for dtype in ("float32", "int8", "float16")]
+    cases = [{"op": "conv", "dtype": dtype} | image for dtype in ("float32", "int8", "float16", "uint8")]
     cases.append({"op": "lstm", "steps": 2, "input_size": 3, "hidden_size": 4})
-    for number, case in enumerate(sampled(cases, 4, len(name))):
+    for number, case in enumerate(sampled(cases, 5, len(name))):
         row = nnbench.run(workload([case]), backend=require(name), check_only=True, save_tensors=f"s{number}").iloc[0]
         if row["status"] == "unsupported":
             continue
@@ -125,8 +125,11 @@ def test_every_backends_program_passes_where_the_backend_does(name, require, wor
         assert cli("debug", workload([case | {"tensors": "t.npz"}]), "-b", name, "-o", "out", "--force").returncode == 1
         assert stand_alone("out").returncode == 1
         expected = np.fromfile("out/data/y-expected.bin") - 9
-        (expected if case.get("dtype") != "int8" else (expected + 128) % 256 - 128).tofile("out/data/y-expected.bin")
-        np.full(expected.size, 1.0 if case.get("dtype") == "int8" else 0.02).tofile("out/data/y-allowed.bin")
+        steps = right["y"].dtype.kind in "iu"
+        (expected.astype(int).astype(right["y"].dtype) if steps else expected).astype(float).tofile(
+            "out/data/y-expected.bin"
+        )
+        np.full(expected.size, 1.0 if steps else 0.02).tofile("out/data/y-allowed.bin")
         assert stand_alone("out").stdout.endswith("\nright\n") or stand_alone("out").stdout == "right\n", case
 
 

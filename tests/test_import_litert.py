@@ -156,3 +156,12 @@ def test_truncation_is_refused_and_no_damage_gives_a_traceback():
         except InputError:
             refused += 1
     assert refused
+
+
+def test_the_reason_names_an_output_of_another_type():
+    model = Model()
+    x, y = model.tensor((1, 5), "int8"), model.tensor((1, 5), "int16")
+    model.operator("SOFTMAX", [x], y, "Softmax", beta=1.0)
+    PATH.write_bytes(model.serialise([x], [y]))
+    with pytest.raises(InputError, match="no int8 softmax with an output of int16"):
+        imported(PATH)

@@ -1,10 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
-import io
 import os
 import re
-import sys
-from contextlib import suppress
 from typing import Any
 
 import click

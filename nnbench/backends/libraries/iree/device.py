@@ -1,5 +1,6 @@
 """Loads a compiled module on an IREE device, and invokes it on buffers that stay there."""
 
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from nnbench.backends.libraries import onnx_graph
 from nnbench.backends.libraries.iree.compiler import TARGETS, VERSION, compile_model, flags_for
 from nnbench.backends.libraries.model import ModelProgram
 from nnbench.device import Device
-from nnbench.errors import Unsupported
+from nnbench.errors import CompileError, Unsupported
 from nnbench.ops import Op, Reshape, Resize
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
@@ -67,7 +68,9 @@ class Iree(Backend):
 
     def exhibit(self, scene: Scene) -> Exhibit:
         model, driver = onnx_graph.model(scene.op, scene.inputs), self._driver
-        files = {"model.onnx": model.SerializeToString(), "model.vmfb": compile_model(model, driver)}
+        files = {"model.onnx": model.SerializeToString()}
+        with suppress(CompileError):  # the program then shows that
+            files["model.vmfb"] = compile_model(model, driver)
         layout = onnx_graph.tensors(scene.op)
         return model_exhibit("libraries/iree/repro.py.j2", scene, layout, files, driver=driver, flags=flags_for(driver))
 

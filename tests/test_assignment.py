@@ -84,7 +84,7 @@ def test_which_hosts_are_equal():
 def test_a_host_may_not_change_nor_a_run_its_kind():
     begin([host("a")])
     for changed in (host("a", driver="2.0"), host("a", threads=2)):
-        with pytest.raises(InputError, match="begun with other backends, drivers, kernels or threads on a"):
+        with pytest.raises(InputError, match="begun with other backends, drivers, kernels, programs or threads on a"):
             begin([changed])
     with pytest.raises(InputError, match="begun with --cluster and --split"):
         begin([host("a")], split=False)

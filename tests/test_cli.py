@@ -79,6 +79,7 @@ def test_choosing_devices(monkeypatch):
         discovery._Lister, "__init__", lambda lister, *_: vars(lister).update(found={"opencl": devices})
     )
     monkeypatch.setattr(discovery._Lister, "probe", lambda _, device: "broken" if device.index in broken else "")
+    monkeypatch.setattr(discovery._Lister, "past_a_bad_cache", lambda _, device, fault, note: fault)
     notes = []
 
     def chosen(text):

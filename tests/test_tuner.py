@@ -119,7 +119,7 @@ def test_variants_are_rows_of_one_run(pocl, workload):
 )
 def test_cks_tuner_types(kind, flags, tune, settings, workload):
     config = workload("tune: true\nsettings: {conv.tile: 4x8}", "c.yaml")
-    options, shown = resolve({"config": config} | flags, {"CK_LWS_TUNER_TYPE": kind})
+    options, shown, _ = resolve({"config": config} | flags, {"CK_LWS_TUNER_TYPE": kind})
     assert (options.tune, options.settings) == (tune, settings)
     assert ("Mali" in "".join(shown)) == (kind == "BIFROST")
 

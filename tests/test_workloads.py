@@ -311,7 +311,7 @@ def test_damaged_files_give_a_message_and_never_an_exception():
         ({"x": np.ones(3), "y": np.ones(3)}, "has an expected y but no scale, bias"),
         ({"x": [1, np.nan, 1]}, "holds NaN"),
         ({"x": [1, 1e60, 1]}, "too large for float32"),
-        ({"x": np.array([{}, {}, {}])}, "allow_pickle"),
+        ({"x": np.array([{}, {}, {}])}, "must be an array of real numbers"),
     ],
 )
 def test_bad_tensors(arrays, message, workload):

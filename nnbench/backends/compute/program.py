@@ -86,7 +86,7 @@ class PlanProgram(Repeated, Program):
                 device.compiling(launch)
             self._kernels[launch], log = device.compile(launch)
             self.log += log
-            if math.prod(launch.local or ()) > (most := device.largest_group(self._kernels[launch])):
+            if launch.local and math.prod(launch.local) > (most := device.largest_group(self._kernels[launch])):
                 device.release([], list(self._kernels.values()))
                 raise GroupTooLarge(launch, most)
         self.variant, self.settings, self.kernel_hash = plan.variant, plan.describe(), plan.digest()

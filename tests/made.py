@@ -39,4 +39,6 @@ def file(name, *rows):
 
 
 def invoke(*arguments):
-    return CliRunner().invoke(main, arguments, catch_exceptions=False)
+    runner = CliRunner()
+    runner.mix_stderr = False  # click 8.1 keeps stderr apart only when asked
+    return runner.invoke(main, arguments, catch_exceptions=False)

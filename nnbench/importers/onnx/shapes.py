@@ -93,6 +93,8 @@ class Walk:
         self.nodes.append(node)
 
     def _infer(self, proto: NodeProto, node: Node) -> None:
+        if any(each.name == "strides" and min(each.ints, default=1) < 1 for each in proto.attribute):
+            raise ValueError("its strides must be 1 or more")  # older versions of ONNX divide by them, and die
         known, types = [edge for edge in node.inputs if edge], {}
         doubt = f"ONNX cannot tell that of the {node.label} that it comes from"
         if unknown := next((edge for edge in known if edge.sizes is None), None):

@@ -77,6 +77,7 @@ def test_cooperative_matrices(workload, sampled):
     assert drive("vulkan", "llvmpipe", workload(cases), {}, env).stdout == f"{len(cases)} cases\n"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("limits", [{"cpu": True, "lanes": 16}, GPU | {"group_size": 64}], ids=["cpu", "gpu"])
 def test_oclgrind_has_no_message(limits, workload, sampled):
     library = next(Path("/usr/lib").glob("**/oclgrind/liboclgrind-rt-icd.so"), None) or missing("Oclgrind")

@@ -42,6 +42,7 @@ def copying(workload):
     return lambda **more: nnbench.run(cases, config=config, backend="program", check_only=True, output="r.csv", **more)
 
 
+@pytest.mark.full
 @slow
 @pytest.mark.parametrize(("kept", "said"), [(3, "only 3 of 4 cases"), (7, "rounds are missing")])
 def test_an_unfinished_run_names_no_winner_and_passes_no_gate(kept, said, quick):
@@ -99,6 +100,7 @@ def test_a_hang_up_or_many_interrupts_leave_the_csv_up_to_date(sent, times, work
     assert not frame["run_finished"].any()
 
 
+@pytest.mark.full
 @slow
 def test_time_spent_suspended_is_no_timeout(workload):
     config = workload("{rounds: 1, min_time: 1, max_time: 1, timeout: 3}", "c.yaml")
@@ -115,6 +117,7 @@ def test_time_spent_suspended_is_no_timeout(workload):
     assert nnbench.read_results("r.csv")["status"].tolist() == ["ok", "ok"]
 
 
+@pytest.mark.full
 @slow
 def test_two_runs_on_one_device_are_both_warned(quick, workload):
     config = workload("{rounds: 1, min_time: 0.3, max_time: 0.3}", "long.yaml")
@@ -147,6 +150,7 @@ def test_two_runs_on_one_device_are_both_warned(quick, workload):
     assert "contended" not in cli(*quick, "-o", "alone.csv").stderr
 
 
+@pytest.mark.full
 @slow
 def test_a_tilde_is_the_home_folder(quick, monkeypatch):
     monkeypatch.setenv("HOME", str(Path("home").resolve()))
@@ -165,6 +169,7 @@ def test_an_output_never_replaces_an_input(more):
     assert Path("my.csv").read_text() == text
 
 
+@pytest.mark.full
 @slow
 def test_a_full_disk_cuts_no_file_short(quick):
     def limited():
@@ -195,6 +200,7 @@ def test_a_csv_that_is_open_in_a_spreadsheet_stops_nothing(workload, monkeypatch
     assert "the results are in r-2.csv" in caplog.text
 
 
+@pytest.mark.full
 @slow
 def test_a_full_stdout_or_stderr_loses_nothing(quick):
     if not os.path.exists("/dev/full"):
@@ -218,6 +224,7 @@ def test_a_name_outside_the_code_page(workload):
     assert name in cli("compare", "r.csv", "--format", "csv", env=env, encoding="utf-8").stdout
 
 
+@pytest.mark.full
 @slow
 def test_a_drivers_cache_never_stops_a_run(pocl):
     def run(op, **env):

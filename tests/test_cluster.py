@@ -143,6 +143,7 @@ def test_kernels_tensors_and_winners_travel(farm, pocl, workload):
     assert f'"settings":"{frame["settings"][1]}"' in Path("won.jsonl").read_text()
 
 
+@pytest.mark.full
 def test_a_killed_workers_cases_go_whole_to_an_equal_host(farm, workload, waiting):
     Path("hold1").touch()  # the host that is first by name takes the case, and stays in it, after its NumPy round
     watcher, worker = Watcher(), farm.worker("_first", DASK_NNBENCH__LOCK="own")
@@ -167,6 +168,7 @@ def assert_each_row_once(host, count=1):
     assert nnbench.read_results("r.csv")[["case", "host"]].values.tolist() == [[case["name"], host] for case in CASES]
 
 
+@pytest.mark.full
 def test_a_killed_workers_cases_are_left_for_resume(farm, workload, waiting):
     Path("hold3").touch()
     flags = {"config": waiting, "cluster": farm.address, "check_only": False, "host": "c", "output": "r.csv"}
@@ -183,6 +185,7 @@ def test_a_killed_workers_cases_are_left_for_resume(farm, workload, waiting):
     assert_each_row_once("c", 2)
 
 
+@pytest.mark.full
 def test_a_killed_clients_work_stops_and_its_resumed_run_waits_for_that(farm, workload, waiting):
     def log():
         return [line.split() for line in Path("log").read_text().splitlines()]
@@ -209,6 +212,7 @@ def test_a_killed_clients_work_stops_and_its_resumed_run_waits_for_that(farm, wo
     assert begun == dict.fromkeys("124", begun["1"]) | {"3": begun["1"] + 1}  # and nothing of STRAY
 
 
+@pytest.mark.full
 def test_tls_an_empty_cluster_and_a_killed_scheduler(tmp_path, workload, waiting):
     import dask.config
 

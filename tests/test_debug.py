@@ -41,6 +41,7 @@ def printed_command(done):
     return shlex.split(next(line for line in done.stdout.splitlines() if line.startswith("  nnbench run")))[1:]
 
 
+@pytest.mark.full
 @slow
 @pytest.mark.parametrize(
     ("op", "sizes", "fault", "suffix"),
@@ -109,6 +110,7 @@ def test_the_program_shows_each_kind_of_fault(backend, op, sizes, fault, said, r
     assert said in shown.stdout
 
 
+@pytest.mark.full
 @slow
 @pytest.mark.parametrize("name", ["opencl", "vulkan", "gles", "torch", "onnxruntime", "litert", "iree"])
 def test_every_backends_program_passes_where_the_backend_does(name, require, workload, sampled):

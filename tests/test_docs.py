@@ -31,8 +31,8 @@ def supported():
     return cells
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", [name for name in BACKENDS if name != "program"])
-@pytest.mark.slow
 def test_the_support_table(name, require, workload, sampled):
     listed = supported()[name]
     assert list(listed) == list(OPS)

@@ -131,7 +131,7 @@ def test_only_a_device_that_rounds_toward_zero_excuses_it(everywhere, monkeypatc
     assert examination.truncates == everywhere
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_pytorch_without_onednn_declares_nnpacks_transform(require):
     import torch
 

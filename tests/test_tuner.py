@@ -81,6 +81,7 @@ def test_a_search_skips_what_fails_and_its_winner_is_kept(pocl, relu, workload):
     assert [bool(TuningCache("t.jsonl").find(key, budget)) for budget in (5, 6)] == [True, False]
 
 
+@pytest.mark.full
 def test_winners_survive_an_interruption(pocl, workload):
     cases = workload([CASE, CASE | {"channels": 128}])
     run = ("run", cases, "-b", pocl, "--check-only", "--tune-cache", "t.jsonl", "--tune-time", "0", "-o", "r.csv")

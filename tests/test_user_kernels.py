@@ -87,6 +87,7 @@ def test_planted_faults_are_caught_and_other_orders_pass(pocl, workload):
     assert rows.loc[list(FAULTS), "median_us"].isna().all()
 
 
+@pytest.mark.full
 def test_the_run_goes_on_after_a_hang_or_a_crash(pocl):
     store = "if (NN_M == 4) for (;;) ((volatile __global float*)y)[0] = 1;"
     store += "if (NN_M == 8) *(volatile __global float*)16 = 1; y[at] = sum;"

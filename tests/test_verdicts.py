@@ -165,6 +165,7 @@ def test_a_long_sum_of_positive_terms_passes(pocl, require):
     assert frame["warnings"].isna().all()
 
 
+@pytest.mark.full
 def test_a_kernel_file_may_declare_looser_math_and_every_table_says_so(pocl, workload):
     file = kernel("matmul", "SUMS_IN_HALF", dtypes="float16", math="float16")
     sizes = ["-s", "m=32", "-s", "n=32", "-s", "k=256,4096", "-s", "dtype=float16"]
@@ -181,6 +182,7 @@ def test_a_kernel_file_may_declare_looser_math_and_every_table_says_so(pocl, wor
     assert again["case_id"].tolist() == frame["case_id"].unique().tolist()
 
 
+@pytest.mark.full
 def test_math_allows_its_own_errors_and_no_others(pocl, workload):
     """A sum in float16 overflows on inputs that bfloat16 holds."""
     files = [kernel("matmul", fault) for fault in ("CUTS_OPERANDS", "SUMS_IN_HALF", "STOPS_AT_64_ROWS")]
@@ -207,6 +209,7 @@ def test_a_time_that_the_peaks_rule_out_is_flagged(workload, monkeypatch):
         assert ("impossible" in str(nnbench.run("matmul", **options)["warnings"][0])) == flagged
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("strict", [False, True])
 def test_every_candidate_is_recorded_and_a_wrong_one_is_shown(strict, pocl, workload):
     file = kernel("elementwise", "TUNED", tune={"TILE": [1, 2, 3, 4]})

@@ -47,7 +47,6 @@ class Built(NamedTuple):
     seconds: float
     note: str
     group_limit: int
-    excuse: str
 
 
 class Output(NamedTuple):
@@ -70,7 +69,7 @@ class Service:
     def __init__(self, tell: Callable[[object], None]) -> None:
         """`tell` sends the parent news during a call, and None is just a sign of life."""
         self._tell, self._alive = tell, partial(tell, None)
-        self._checked = b""
+        self._checked: list[bytes] = []
         self._handed: Arrays = {}
         """Copies of the inputs, which a program may keep and must not change."""
         self._kept: tuple[tuple[str, Pass] | None, Arrays] = None, {}
@@ -123,7 +122,7 @@ class Service:
         seconds = self._build_seconds + program.compile_seconds
         amplification = program.amplification if program.transform else 0.0
         names = program.variant, program.settings, program.kernel_hash
-        return Built(*names, amplification, program.log, seconds, program.note, program.group_limit, program.excuse)
+        return Built(*names, amplification, program.log, seconds, program.note, program.group_limit)
 
     def check(self, step: Step, seed: int) -> Output:
         program, compiled = self._program, self._program.compile_seconds
@@ -138,7 +137,7 @@ class Service:
             program.poison(step.fill)
         run, _ = self._timed(program.run_plainly)
         download, values = self._timed(self._download)
-        self._checked = diagnosis.digest(values)
+        self._checked = diagnosis.as_bytes(values)
         return Output(values, self._violation(), self._built(), max(0.0, upload - compiled), run, download)
 
     def dependences(self, fill: int, turns: int) -> list[str]:
@@ -179,12 +178,12 @@ class Service:
         samples = samples.model_copy(update=seen)
         after = Output(self._download(), self._violation(), self._built())
         host.settle()
-        return samples, after if after.violation or diagnosis.digest(after.values) != self._checked else None
+        return samples, after if after.violation or diagnosis.as_bytes(after.values) != self._checked else None
 
     def unload(self) -> None:
         self._program.close()
         del self._program
-        self._checked, self._given, self._handed = b"", {}, {}
+        self._checked, self._given, self._handed = [], {}, {}
 
     def _download(self) -> Arrays:
         return self._case.op.by_output(self._program.download())

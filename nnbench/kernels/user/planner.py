@@ -55,8 +55,7 @@ def plan(kernel: UserKernel, op: Op, wanted: Settings | None = None) -> Plan:
 
 
 def expression_names(op: Op) -> dict[str, Any]:
-    """A parameter that the case leaves unset is 0."""
-    return {"true": True, "false": False} | dict.fromkeys(op.later, 0) | macros.names(op)
+    return {"true": True, "false": False} | macros.names(op)
 
 
 def _choose(kernel: UserKernel, values: dict[str, Any], result: Plan, wanted: Settings) -> dict[str, Any]:

@@ -1,1 +1,0 @@
-"""Attention, with an online softmax, so that no matrix of scores is ever stored."""

@@ -69,7 +69,7 @@ class Hunt(ExitStack):
         self._end = time.monotonic() + SHRINK_SECONDS
         case, record = self.smallest.case, self.smallest.record
         if record.message.startswith("wrong_candidate"):
-            settings = next(each.settings for each in record.candidates if each.status in ("wrong", "crashed"))
+            settings = next(each.settings for each in record.candidates if each.faulty)
             self.wanted = dict(word.split("=", 1) for word in shlex.split(settings))
             self._fails(case, any_kind=True)
         if not self._repeats(case):

@@ -131,6 +131,10 @@ class Tried(Record):
     time_us: float | None
     """The least that the search saw, even if the results then proved wrong."""
 
+    @property
+    def faulty(self) -> bool:
+        return self.status in ("wrong", "crashed")
+
 
 class Round(Record):
     """One case on one target in one process. `case` and `target` index the journal's lists."""

@@ -37,7 +37,7 @@ class Choice(NamedTuple):
 
     def faulty(self) -> str:
         """The candidates that were wrong or crashed, if any were."""
-        if not (bad := [each for each in self.candidates if each.status in ("wrong", "crashed")]):
+        if not (bad := [each for each in self.candidates if each.faulty]):
             return ""
         listed = ", ".join(f"[{each.settings}]" for each in bad[:_MOST_LISTED]) + " and more" * (
             len(bad) > _MOST_LISTED

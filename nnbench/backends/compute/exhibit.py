@@ -44,7 +44,6 @@ def exhibit_plan(
     facts = {
         "guard": guard,
         "sizes": sizes,
-        "filled": [name for name in sizes if name in op.output_names or name in plan.scratch],
         "operands": [each.name for each in op.inputs() if each.name in sizes and not (each.constant and plan.prepare)],
         "loaded": {name: file for act in acts for name, file in act.loads.items()},
         "kernels": paths,

@@ -17,7 +17,7 @@ from nnbench.ops.dtypes import FLOAT32, DType
 from nnbench.ops.hard import HARD, Hard, is_hard
 from nnbench.ops.tensor import Arrays
 from nnbench.options import Config
-from nnbench.workers.diagnosis import UNSTEADY, as_bytes
+from nnbench.workers.diagnosis import UNSTEADY, digest
 from nnbench.workers.process import Failure, Worker, Wrong, WrongKind
 from nnbench.workers.service import Output, Service
 
@@ -54,12 +54,16 @@ class Examination:
         """Each with its details."""
         self.max_abs_err = self.err_ratio = 0.0
         self.leeway, self.truncates = Leeway(), False
+        self._passed: dict[tuple[Pass, bytes, Leeway], Verdict] = {}
+        """Most outputs repeat an earlier one bit for bit."""
 
     def ordinary(self, only_timed: bool = False) -> None:
         """Leaves the program holding the inputs that it is timed on."""
         for which in (self._timed,) if only_timed else passes(self._oracle.case):
-            self.outputs[which] = output = self._run(first_step(which))
-            self._require_right(output)
+            self.outputs[which] = self._run(first_step(which))
+            self._require_right(self.outputs[which])
+            if which == "integer":  # nothing needs its values again, and they may be large
+                self.outputs[which] = self.outputs[which]._replace(values={})
 
     def after_timing(self, output: Output) -> None:
         self.evidence = Evidence(
@@ -85,7 +89,7 @@ class Examination:
         """The real pass once more, with the third fill. Even a difference within the allowance needs a cause."""
         output = self._run(Step("real", LOW, "real" if self._timed == "real" else None))
         self._require_right(output)
-        if as_bytes(output.values) != as_bytes(self.outputs["real"].values):
+        if digest(output.values) != digest(self.outputs["real"].values):
             causes = self._worker.submit(Service.dependences, LOW, _TURNS_TO_ACCUSE).result(self._timeout)
             if causes and causes != [UNSTEADY]:
                 raise self._wrong("depends", f"its output is within the allowance, but {', and '.join(causes)}")
@@ -124,7 +128,7 @@ class Examination:
     def _least_breaking(self, which: Hard, verdict: Verdict) -> str:
         if not self._op.pointwise or (first := self._op.inputs()[0]).quant or "y" not in verdict.wrong:
             return ""
-        breaking = self._oracle.inputs(which)[first.name][verdict.wrong["y"]]
+        breaking = self._oracle.inputs(which)[first.name][verdict.wrong["y"]].astype(float)
         return f"; the least {first.name} that breaks it is {float(breaking[np.abs(breaking).argmin()]):.4g}"
 
     def _found_fragile(self, details: str, verdict: Verdict | None = None) -> None:
@@ -152,7 +156,10 @@ class Examination:
         assert self.evidence
         expected = self._oracle.expected(self.evidence.which)
         self.leeway = self.leeway._replace(amplification=output.built.amplification)
-        verdict = check(output.values, expected, *self.leeway)
+        key = self.evidence.which, digest(output.values), self.leeway
+        verdict = self._passed.get(key) or check(output.values, expected, *self.leeway)
+        if not verdict.message:
+            self._passed[key] = verdict
         if verdict.message and self._truncation_explains(output, expected):
             self.leeway, self.truncates = self.leeway._replace(truncates=True), True
             verdict = check(output.values, expected, *self.leeway)

@@ -87,11 +87,11 @@ def listed(value: object) -> list[object]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def pair(value: object) -> tuple[int, int]:
+def pair(value: object, low: int = 1) -> tuple[int, int]:
     members = parts(value)
     if len(members) not in (1, 2):
         raise ValueError(f"expected one number or a pair such as 3x1 (height first), got {shown(value)}")
-    return integer(members[0], 1), integer(members[-1], 1)
+    return integer(members[0], low), integer(members[-1], low)
 
 
 def choice(literal: Any) -> BeforeValidator:
@@ -138,7 +138,7 @@ def explain(error: ErrorDetails, model: type[BaseModel]) -> tuple[str, tuple[str
 Size = Annotated[int, BeforeValidator(lambda value: integer(value, 1))]
 Number = Annotated[float, BeforeValidator(number)]
 Flag = Annotated[bool, BeforeValidator(boolean)]
-Pair = Annotated[tuple[int, int], BeforeValidator(pair)]
+Pair = Annotated[tuple[int, int], BeforeValidator(lambda value: pair(value))]
 Text = Annotated[str, BeforeValidator(text)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(listed)]
 File = Annotated[str, BeforeValidator(lambda value: os.path.expanduser(text(value)))]

@@ -33,6 +33,8 @@ class Program(ABC):
     """Whether it sums in a transformed domain (Winograd, FFT), which rounds more than a direct sum does."""
     amplification: float = LIBRARY_AMPLIFICATION
     """How many times more."""
+    excuse: str = "transform"
+    """What the `tolerance` column calls that."""
     compile_seconds: float = 0.0
     """The part of the last upload that went to compiling, where weights are compiled in."""
     max_batch: int = 4096

@@ -40,7 +40,11 @@ class Drawer:
             )
         except ValueError as error:
             raise InputError(f"{kernel and kernel.places['when']}: {error}") from None
-        self._keys = [key for key, field in op.model_fields.items() if field.default is not None and key != "math"]
+        plain = (key for key, field in op.model_fields.items() if field.default is not None and key != "math")
+        # A kernel that was written before a parameter was added must not meet it unasked.
+        unasked = [key for key in op.later if kernel and key not in when]
+        self._keys = list(dict.fromkeys([*plain, *op.choices]))
+        self._left = dict.fromkeys(unasked)
         self._refusal = ""
 
     def draw(self) -> Op:
@@ -62,12 +66,14 @@ class Drawer:
 
     def _score(self, values: dict[str, Any]) -> tuple[tuple[int, float], Op | None]:
         """Higher is nearer to a case that may be run, which is also returned."""
-        sizes = values | dict.fromkeys(self._fixed, 1)
+        sizes, fitted = dict(values), {}
         for key in self._fixed:
             with suppress(ValueError):
-                sizes[key] = schema.integer(values[key], 1)
-        try:
+                numbers = tuple(schema.integer(each, -schema.MAX_SIZE) for each in schema.parts(values[key]))
+                sizes[key] = numbers if key == "shape" or numbers[1:] else numbers[0]
+        with suppress(TypeError, ZeroDivisionError):  # the validation names a fixed value that is no size
             fitted = {key: each for key, each in self._op.fitted(sizes).items() if key not in self._fixed}
+        try:
             op = self._op.model_validate(values | fitted)
             require_reference(op)
         except (ValidationError, Unsupported) as error:
@@ -96,8 +102,13 @@ class Drawer:
         pick, chance = self._random.choice, self._random.random()
         if key in self._fixed:
             return pick(self._fixed[key])
+        if key in self._left:
+            return None
+        if key in self._op.choices:
+            named = [each for each in self._named if values and type(self._op.choices[key][-1]) is int]
+            return pick([*self._op.choices[key], *named])
         if key == "dtype":
-            return pick(self._kernel.header.dtypes if self._kernel else (FLOAT32, FLOAT32, *DTYPES))
+            return pick(self._kernel.header.dtypes if self._kernel else (FLOAT32, FLOAT32, FLOAT32, *DTYPES))
         field = self._op.model_fields[key]
         kind, default = field.annotation, field.default
         if get_origin(kind) is Literal:

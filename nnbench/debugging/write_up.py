@@ -15,6 +15,7 @@ from nnbench.kernels.core.launch import Settings
 from nnbench.measure.expected import Leeway
 from nnbench.measure.places import error_map
 from nnbench.measure.steps import first_step
+from nnbench.ops.tensor import portable
 from nnbench.options import Options, flag
 from nnbench.runner.evidence import failing_tensors
 from nnbench.runner.trial import Trial
@@ -41,7 +42,7 @@ def stand_alone(trial: Trial, wanted: Settings, pool: Pool[Service]) -> dict[str
     expected, leeway = oracle.expected(evidence.which), trial.examination.leeway if trial.examination else Leeway()
     runs = [Run(oracle.inputs(step.which), step.fill) for step in evidence.steps]
     runs[-1] = runs[-1]._replace(repeats=_REPEATS if evidence.repeated else 1)
-    allowed = {each.name: np.asarray(expected.allowance(each, leeway)) for each in op.outputs()}
+    allowed = expected.whole(lambda block, output: block.allowance(output, leeway))
     limit = trial.built.group_limit if trial.built else 0
     scene = Scene(op, trial.target.kernel, wanted, runs, expected.values, allowed, limit)
     return pool.worker(0, trial.target.device).call(Service.exhibit, scene)
@@ -72,7 +73,7 @@ def command(job: Job, trial: Trial, wanted: Settings, timed: bool, workload: str
 
 def write_up(trial: Trial, program: dict[str, bytes], rerun: str) -> dict[str, bytes]:
     """Every file of the folder."""
-    np.savez(archive := io.BytesIO(), **failing_tensors(_evidence(trial), trial.oracle))  # type: ignore[arg-type]
+    np.savez(archive := io.BytesIO(), **portable(failing_tensors(_evidence(trial), trial.oracle)))  # type: ignore[arg-type]
     own = {"tensors": "tensors.npz"} if trial.case.tensors else {}
     case = workload_text("The smallest case that was found to fail.", [replace(trial.case, point="")], **own)
     texts = {"case.yaml": case, "README.md": _readme(trial, program, rerun, case)}

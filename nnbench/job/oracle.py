@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from nnbench.job.job import Job
 from nnbench.job.targets import Target
-from nnbench.measure.expected import Expected, require_reference
+from nnbench.measure.expected import KEPT_BYTES, Expected, require_reference
 from nnbench.ops.case import Case
-from nnbench.ops.data import Pass, make_inputs
+from nnbench.ops.data import Pass, make_inputs, passes
 from nnbench.ops.hard import hardened, is_hard
 from nnbench.ops.tensor import Arrays
+
+_MOST_KEPT = 2**29
+"""Bytes of one case's expected results. The others are computed again for each target."""
 
 
 class Oracle:
@@ -42,8 +46,15 @@ class Oracle:
     def expected(self, which: Pass) -> Expected:
         if which not in self._expected:
             job = self._job
-            self._expected[which] = Expected(self.case, which, job.options.seed, job.tolerance, self.inputs(which))
+            inputs, kept = partial(self.inputs, which), self._has_room(which)
+            self._expected[which] = Expected(self.case, which, job.options.seed, job.tolerance, inputs, kept)
         return self._expected[which]
+
+    def _has_room(self, which: Pass) -> bool:
+        """The pass that is timed is needed most often, and so is kept first."""
+        size = KEPT_BYTES * sum(each.size for each in self.case.op.outputs())
+        timed = passes(self.case)[-1]
+        return size * (1 if which == timed else len({*self._expected, which, timed})) <= _MOST_KEPT
 
     def keep_only(self, wanted: Sequence[Pass]) -> None:
         self._real, self._expected = {}, {which: each for which, each in self._expected.items() if which in wanted}

@@ -1,7 +1,7 @@
 """The columns of a run: each device with the built-in kernels, a forced variant, or one of the user's."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from nnbench.backends.registry import languages
 from nnbench.device import Device
@@ -23,7 +23,7 @@ class Target:
     device: Device
     kernel: UserKernel | None = None
     variant: str = ""
-    ops: frozenset[str] = frozenset(OPS)
+    ops: frozenset[str] = field(default_factory=lambda: frozenset(OPS))
     host: str = ""
     """Its name in a cluster."""
 

@@ -1,24 +1,69 @@
 """Chooses nnbench's own kernels for a case and a device."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from nnbench.errors import Unsupported
-from nnbench.kernels.conv import direct, winograd
+from nnbench.kernels.attention import planner as attention
+from nnbench.kernels.conv import deconv, direct, winograd
 from nnbench.kernels.core.builder import Builder, Ways, preferring
 from nnbench.kernels.core.epilogue import weighted_epilogue
 from nnbench.kernels.core.launch import Limits, Plan, Settings
 from nnbench.kernels.gemm import planner as gemm
+from nnbench.kernels.gemm import scaled
 from nnbench.kernels.gemm.product import conv_product, dense_product, matmul_product
+from nnbench.kernels.movement import planner as movement
 from nnbench.kernels.pointwise import planner as pointwise
 from nnbench.kernels.recurrent import lstm
+from nnbench.kernels.reduce import planner as reductions
 from nnbench.kernels.rowwise import planner as rows
 from nnbench.kernels.window import planner as window
-from nnbench.ops import Conv, Dense, Depthwise, Elementwise, Lstm, Matmul, Norm, Op, Pool, Reshape, Resize, Softmax
+from nnbench.ops import (
+    Attention,
+    Cast,
+    Concat,
+    Conv,
+    Deconv,
+    Dense,
+    Depthwise,
+    Elementwise,
+    Gather,
+    Lstm,
+    Matmul,
+    Norm,
+    Op,
+    Pad,
+    Pool,
+    Reduce,
+    Reshape,
+    Resize,
+    Rope,
+    Slice,
+    Softmax,
+    Transpose,
+)
 from nnbench.ops.window import WindowOp
+
+_ONE_WAY: dict[type[Op], tuple[str, Callable[[Builder, Any], None]]] = {
+    Resize: ("gather", pointwise.resize),
+    Lstm: ("stepwise", lstm.plan),
+    Rope: ("stream", pointwise.rope),
+    Deconv: ("col2im", deconv.plan),
+    Reduce: ("tree", reductions.reduce),
+    Transpose: ("gather", movement.transpose),
+    Concat: ("gather", movement.concat),
+    Slice: ("gather", movement.slice_),
+    Pad: ("gather", movement.pad),
+    Gather: ("gather", movement.gather),
+}
+"""The ops that have one algorithm, with its name."""
 
 
 def plan(op: Op, limits: Limits, wanted: Settings | None = None) -> Plan:
     """Where the user's settings do not suit the likeliest variant, they choose among the others."""
+    if lack := op.lack():
+        raise Unsupported(lack)
     builder = Builder(op, limits, wanted)
     try:
         return _plan(builder)
@@ -41,21 +86,30 @@ def _plan(builder: Builder) -> Plan:
             builder.follow(window.ways(builder, op))
         case Matmul():
             builder.follow(gemm.ways(builder, matmul_product(op)))
+        case Dense() if op.dynamic:
+            builder.follow({"dynamic": lambda: scaled.dynamic(builder, op)})
+        case Dense() if op.scaled_weights:
+            builder.follow(scaled.ways(builder, op))
         case Dense():
             x, w = op.inputs()[:2]
             builder.follow(gemm.ways(builder, dense_product(x, w, weighted_epilogue(builder, op))))
         case Softmax():
             builder.follow(rows.softmax(builder, op))
+        case Norm() if op.on_images:
+            builder.follow({"moments": lambda: reductions.normalise_images(builder, op)})
         case Norm():
             builder.follow(rows.norm(builder, op))
         case Elementwise():
             builder.follow({"stream": lambda: pointwise.stream(builder, op, op.fn)})
         case Reshape():
             builder.follow(pointwise.reshapes(builder, op))
-        case Resize():
-            builder.follow({"gather": lambda: pointwise.resize(builder, op)})
-        case Lstm():
-            builder.follow({"stepwise": lambda: lstm.plan(builder, op)})
+        case Attention():
+            builder.follow(attention.ways(builder, op))
+        case Cast():
+            builder.follow({"stream": lambda: pointwise.stream(builder, op, "copy")})
+        case _ if type(op) in _ONE_WAY:
+            name, planner = _ONE_WAY[type(op)]
+            builder.follow({name: lambda: planner(builder, op)})
         case _:
             raise Unsupported(f"nnbench has no kernel for {op.name}")
     return builder.plan

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnbench.measure.expected import Expected, Leeway
+from nnbench.measure.expected import Expected, ExpectedBlock, Leeway
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
 _LEAN = 0.6
@@ -13,15 +13,15 @@ _FEWEST, _MOST = 12, 2**16
 
 
 def bias(outputs: Arrays, expected: Expected, leeway: Leeway) -> str:
-    """Empty if there is none."""
+    """Empty if there is none. One block has enough elements to tell."""
     op = expected.op
     for tensor in op.outputs():
         if tensor.quant and not op.copies:
-            found = _of_steps(outputs[tensor.name], tensor, expected)
+            found = _of_steps(outputs[tensor.name], tensor, next(iter(expected)))
         elif tensor.dtype.is_narrow_float and not (
             op.sum_type.is_narrow_float or op.only_selects() or expected.tolerance
         ):
-            found = _of_floats(outputs[tensor.name], tensor, expected, leeway)
+            found = _of_floats(outputs[tensor.name], tensor, next(iter(expected)), leeway)
         else:
             continue
         if found:
@@ -29,17 +29,18 @@ def bias(outputs: Arrays, expected: Expected, leeway: Leeway) -> str:
     return ""
 
 
-def _of_steps(output: Array, tensor: Tensor, expected: Expected) -> str:
+def _of_steps(output: Array, tensor: Tensor, expected: ExpectedBlock) -> str:
     assert tensor.quant
-    exact, got = _sample(expected.unrounded(tensor)), _sample(output)
+    exact, got = _sample(expected.unrounded(tensor)), _sample(output[expected.parts[tensor.name]])
     low, high = tensor.dtype.limits
     inside = (exact > low) & (exact < high)
     return _lean(exact[inside] - tensor.quant.zero_point, got[inside] - tensor.quant.zero_point)
 
 
-def _of_floats(output: Array, tensor: Tensor, expected: Expected, leeway: Leeway) -> str:
-    dtype, exact, got = tensor.dtype, _sample(expected.unrounded(tensor)), _sample(output)
-    noise = _sample(np.broadcast_to(expected.summing_error(tensor, leeway, expected.op.sum_type), tensor.shape))
+def _of_floats(output: Array, tensor: Tensor, expected: ExpectedBlock, leeway: Leeway) -> str:
+    dtype, exact, got = tensor.dtype, _sample(expected.unrounded(tensor)), _sample(output[expected.parts[tensor.name]])
+    noise = expected.summing_error(tensor, leeway, expected.op.sum_type)
+    noise = _sample(np.broadcast_to(noise, expected.values[tensor.name].shape))
     step = np.ldexp(dtype.unit_roundoff, np.frexp(exact)[1])
     clear = (np.abs(exact) > dtype.smallest_normal) & (np.abs(exact) < dtype.largest) & (noise < step / 4)
     return _lean(exact[clear] / step[clear], got[clear] / step[clear])

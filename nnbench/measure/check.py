@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nnbench import host
-from nnbench.measure.expected import Expected, Leeway
+from nnbench.measure.expected import Expected, ExpectedBlock, Leeway
 from nnbench.measure.places import where
 from nnbench.ops import Op, hard
 from nnbench.ops.data import Pass
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
-_BLOCK = 2**15
+_PIECE = 2**15
 """Small enough that its temporary arrays stay in a cache."""
-_BLOCKS_A_THREAD = 32
+_PIECES_A_THREAD = 32
 _PASS_NAMES = {"integer": "integer inputs", "real": "real-valued inputs", "tensors": "the given tensors"}
 
 
@@ -31,22 +31,29 @@ class Verdict:
 def check(outputs: Array | Arrays, expected: Expected, amplification: float = 0.0, truncates: bool = False) -> Verdict:
     got: Arrays = expected.op.by_output(outputs)
     leeway = Leeway(amplification, truncates)
-    verdicts = [_check(got[each.name], each, expected, leeway) for each in expected.op.outputs()]
+    for each in (tensors := expected.op.outputs()):
+        if (shape := got[each.name].shape) != each.shape:
+            return Verdict(np.inf, np.inf, f"the output {each.name} has shape {shape}, not {each.shape}")
+    tallies = [_Tally(each, got[each.name]) for each in tensors]
+    for block in expected:
+        for tally in tallies:
+            tally.add(block, leeway)
+    failed = [each for each in tallies if each.first]
     return Verdict(
-        max(each.max_abs_err for each in verdicts),
-        max(each.err_ratio for each in verdicts),
-        "; ".join(each.message for each in verdicts if each.message),
-        {name: wrong for each in verdicts for name, wrong in each.wrong.items()},
+        max(each.worst[0] for each in tallies),
+        max(each.worst[1] for each in tallies),
+        "; ".join(each.message(expected) for each in failed),
+        {each.tensor.name: each.wrong for each in failed},
     )
 
 
 def zeros_pass(expected: Expected) -> bool:
     zeros = {
-        each.name: np.full(each.shape, each.quant.zero_point if each.quant else 0) for each in expected.op.outputs()
+        each.name: np.broadcast_to(each.quant.zero_point if each.quant else 0, each.shape)
+        for each in expected.op.outputs()
     }
-    return not check(zeros, expected).message and any(
-        (zeros[name] != each).any() for name, each in expected.values.items()
-    )
+    verdict = check(zeros, expected)
+    return not verdict.message and verdict.max_abs_err > 0
 
 
 def pass_name(op: Op, which: Pass) -> str:
@@ -55,39 +62,49 @@ def pass_name(op: Op, which: Pass) -> str:
     return "extreme inputs" if which == "integer" and op.quantised else _PASS_NAMES[which]
 
 
-def _check(output: Array, tensor: Tensor, expected: Expected, leeway: Leeway) -> Verdict:
-    name, want, op = tensor.name, expected.values[tensor.name], expected.op
-    if output.shape != want.shape:
-        return Verdict(np.inf, np.inf, f"the output {name} has shape {output.shape}, not {want.shape}")
-    got, wanted, wrong = output.reshape(-1), want.reshape(-1), np.empty(want.size, bool)
-    with np.errstate(all="ignore"):
-        allowed = np.broadcast_to(expected.allowance(tensor, leeway), want.shape).reshape(-1)
+class _Tally:
+    """Of one output, block by block."""
 
-    def judge(start: int) -> tuple[float, float]:
-        block = slice(start, start + _BLOCK)
+    def __init__(self, tensor: Tensor, got: Array) -> None:
+        self.tensor, self._got, self.wrong = tensor, got, np.zeros(tensor.shape, bool)
+        self.worst = 0.0, 0.0
+        """The error, and its ratio to the allowance."""
+        self.first: tuple[tuple[int, ...], float, float] | None = None
+        """The first wrong element's index, expected value and allowance."""
+
+    def add(self, block: ExpectedBlock, leeway: Leeway) -> None:
+        part, want = block.parts[self.tensor.name], block.values[self.tensor.name]
+        got, wanted, wrong = self._got[part].reshape(-1), want.reshape(-1), np.empty(want.size, bool)
         with np.errstate(all="ignore"):
-            error, ratio = _errors(got[block], wanted[block], allowed[block])
-        np.greater(ratio, 1, out=wrong[block])
-        return float(error.max()), float(ratio.max())
+            allowed = np.broadcast_to(block.allowance(self.tensor, leeway), want.shape).reshape(-1)
 
-    starts = range(0, got.size, _BLOCK)
-    shares = [starts[at : at + _BLOCKS_A_THREAD] for at in range(0, len(starts), _BLOCKS_A_THREAD)]
-    worst_error, worst_ratio = map(
-        float, np.vstack(host.on_every_core(lambda share: list(map(judge, share)), shares)).max(0)
-    )
-    if not (count := np.count_nonzero(wrong)):
-        return Verdict(worst_error, worst_ratio)
-    first, mask = int(wrong.argmax()), wrong.reshape(want.shape)
-    index = ", ".join(map(str, np.unravel_index(first, want.shape)))
-    which = pass_name(op, expected.which)
-    places = where(mask, op.axis_names if name == "y" else ())
-    source = " by the file" if name in expected.from_file else ""
-    message = (
-        f"{count:,} of {got.size:,} elements differ on {which}{f' ({places})' if places else ''}; "
-        f"first {name}[{index}] is {float(got[first]):.9g}, "
-        f"expected {wanted[first]:.9g}{source} within {allowed[first]:.3g}"
-    )
-    return Verdict(worst_error, worst_ratio, message, {name: mask})
+        def judge(start: int) -> tuple[float, float]:
+            piece = slice(start, start + _PIECE)
+            with np.errstate(all="ignore"):
+                error, ratio = _errors(got[piece].astype(np.float64), wanted[piece], allowed[piece])
+            np.greater(ratio, 1, out=wrong[piece])
+            return float(error.max()), float(ratio.max())
+
+        starts = range(0, got.size, _PIECE)
+        shares = [starts[at : at + _PIECES_A_THREAD] for at in range(0, len(starts), _PIECES_A_THREAD)]
+        found = host.on_every_core(lambda share: list(map(judge, share)), shares)
+        error, ratio = np.vstack([self.worst, *found]).max(0)
+        self.worst = float(error), float(ratio)
+        if wrong.any():
+            self.wrong[part], at = wrong.reshape(want.shape), int(wrong.argmax())
+            index = tuple(int(i) + each.start for i, each in zip(np.unravel_index(at, want.shape), part, strict=True))
+            self.first = min(filter(None, (self.first, (index, float(wanted[at]), float(allowed[at])))))
+
+    def message(self, expected: Expected) -> str:
+        assert self.first
+        (index, wanted, allowed), name, op = self.first, self.tensor.name, expected.op
+        places = where(self.wrong, op.axis_names if name == "y" else ())
+        source, which = " by the file" if name in expected.from_file else "", pass_name(op, expected.which)
+        return (
+            f"{np.count_nonzero(self.wrong):,} of {self.tensor.size:,} elements differ on {which}"
+            f"{f' ({places})' if places else ''}; first {name}[{', '.join(map(str, index))}] is "
+            f"{float(self._got[index]):.9g}, expected {wanted:.9g}{source} within {allowed:.3g}"
+        )
 
 
 def _errors(got: Array, want: Array, allowed: Array) -> tuple[Array, Array]:

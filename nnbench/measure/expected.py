@@ -1,8 +1,9 @@
 """What a case's outputs should be on one pass's inputs, and how far from it each element may lie."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +13,10 @@ from nnbench.errors import Unsupported
 from nnbench.ops import Op
 from nnbench.ops.arithmetic import SUM_ERROR
 from nnbench.ops.base import Sizes
+from nnbench.ops.blocks import Block, blocks
 from nnbench.ops.case import Case
 from nnbench.ops.data import Pass, make_inputs
-from nnbench.ops.dtypes import BFLOAT16, DTYPES, FLOAT32, DType
+from nnbench.ops.dtypes import BFLOAT16, FLOAT32, DType
 from nnbench.ops.hard import is_hard
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
@@ -28,8 +30,10 @@ _TF32_ERROR = 2 * 2.0**-10 / U
 _DEVIATIONS = 6.0
 """The errors of K such products add up to less than this over the root of K, times their worst case."""
 
-_INPUT_BYTES, _OUTPUT_BYTES = 24, 64
-"""Host memory for each element, over the reference's float64 copies and a worker's own."""
+KEPT_BYTES = 12
+"""For each element of an output whose blocks are kept: its expected value, and what its allowance is derived from."""
+_COPIES = 4
+"""Of a case's tensors, that the process which checks it and a worker each may hold."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +49,11 @@ class Tolerance:
 
 def require_reference(op: Op) -> None:
     """Raise Unsupported, before anything is allocated, if the case cannot be checked."""
-    if not op.dtype.is_float and not op.quantised:
-        floats = " and ".join(each for each in DTYPES if each.is_float)
-        raise Unsupported(f"{op.name} has no quantised definition; it takes {floats}")
-    inputs, outputs = (sum(tensor.size for tensor in tensors) for tensors in (op.inputs(), op.outputs()))
-    host.require_memory(inputs * _INPUT_BYTES + outputs * _OUTPUT_BYTES, "checking this case")
+    if lack := op.lack():
+        raise Unsupported(lack)
+    tensors = sum(each.size * each.dtype.numpy.itemsize for each in op.all_tensors())
+    host.require_memory(tensors, "checking this case")  # before the blocks of an absurd size are counted
+    host.require_memory(2 * _COPIES * tensors + next(blocks(op)).nbytes(), "checking this case")
 
 
 class Leeway(NamedTuple):
@@ -62,28 +66,72 @@ class Leeway(NamedTuple):
 
 
 class Expected:
-    """Computed once and shared by every backend and round."""
+    """Shared by every backend and round. Unless it is `kept`, each block is computed again whenever it is needed."""
 
+    def __init__(
+        self,
+        case: Case,
+        which: Pass,
+        seed: int,
+        tolerance: Tolerance | None = None,
+        inputs: Callable[[], Arrays] | None = None,
+        kept: bool = True,
+    ) -> None:
+        """`inputs` gives the pass's own, if the caller has them."""
+        self.which, self.op, self.tolerance = which, case.op, tolerance
+        self.inputs = inputs or partial(make_inputs, case, which, seed)
+        self.from_file = case.tensors.outputs if case.tensors and which == "tensors" else ()
+        self._file = case.tensors.path if case.tensors and self.from_file else None
+        self._kept: list[ExpectedBlock] = []
+        if kept:
+            self._kept = list(self)
+
+    def __iter__(self) -> Iterator["ExpectedBlock"]:
+        if self._kept:
+            return iter(self._kept)
+        inputs, given = self.inputs(), {}
+        if self._file:
+            with np.load(self._file) as archive:
+                given = {
+                    each.name: archive[each.name].astype(each.dtype.numpy).reshape(each.shape)
+                    for each in self.op.outputs()
+                    if each.name in self.from_file
+                }
+        return (ExpectedBlock(self, block, inputs, given) for block in blocks(self.op))
+
+    @property
+    def values(self) -> Arrays:
+        """By output, whole. For a quantised type, they are stored steps."""
+        return self.whole(lambda block, output: block.values[output.name])
+
+    def whole(self, of: Callable[["ExpectedBlock", Tensor], Sizes]) -> Arrays:
+        arrays = {each.name: np.empty(each.shape) for each in self.op.outputs()}
+        for block in self:
+            for each in self.op.outputs():
+                arrays[each.name][block.parts[each.name]] = of(block, each)
+        return arrays
+
+
+class ExpectedBlock:
     values: Arrays
     """By output. For a quantised type, they are stored steps."""
 
-    def __init__(
-        self, case: Case, which: Pass, seed: int, tolerance: Tolerance | None = None, inputs: Arrays | None = None
-    ) -> None:
-        """`inputs` are the pass's own, if the caller has them."""
-        self.which, self._case, self._seed, self.tolerance = which, case, seed, tolerance
-        self.op = op = case.op
-        self.from_file = case.tensors.outputs if case.tensors and which == "tensors" else ()
-        self._exact = which == "integer" and op.exact_on_integers()
+    def __init__(self, whole: Expected, block: Block, inputs: Arrays, given: Arrays) -> None:
+        """`inputs` and `given`, the outputs from the user's file, are whole."""
+        self.op, self.which, self.tolerance, self.from_file = whole.op, whole.which, whole.tolerance, whole.from_file
+        self._small, self.parts, self._inputs = block.op, block.parts, whole.inputs
+        op = self.op
+        self._exact = self.which == "integer" and op.exact_on_integers()
         with np.errstate(all="ignore"):
             real = self._real(inputs)
-            self._reference = op.reference(real)
+            self._reference = self._small.reference(real)
             quantised = all(each.quant for each in op.outputs())
-            if not (self._exact or (tolerance and not is_hard(which)) or op.only_selects() or quantised):
+            if not (self._exact or (self.tolerance and not is_hard(self.which)) or op.only_selects() or quantised):
                 self._errors = self._measure(real)
-            narrow = op.sum_type.is_narrow_float or any(each.dtype.is_narrow_float for each in op.outputs())
-            self._staged: dict[str, Sizes] = op.by_output(op.staged(real, self._reference) if narrow else 0.0)
-            self.values = {each.name: self._stored(each) for each in op.outputs()}
+            narrow = op.sum_type.is_narrow_float or any(each.dtype.is_narrow_float for each in op.all_tensors())
+            staged = op.by_output(self._small.staged(real, self._reference) if narrow else 0.0)
+            self._staged = {name: np.asarray(each, np.float32) for name, each in staged.items()}
+            self.values = {each.name: self._stored(each, given) for each in op.outputs()}
 
     def unrounded(self, output: Tensor) -> Array:
         """In stored units, before any rounding or clamping to the output's type."""
@@ -125,6 +173,8 @@ class Expected:
             return 0.0
         kept = max(dtype, sums, key=lambda each: each.unit_roundoff)
         ulp, tiny = 2 * kept.unit_roundoff, max(dtype.smallest_normal, sums.smallest_normal)
+        if dtype.saturates:  # no device has arithmetic that flushes it
+            tiny *= ulp
         if op.only_selects():
             return np.asarray(ulp * np.abs(value) + tiny) if kept != dtype else tiny if self.which == "tensors" else 0.0
         staged = self._staged[output.name]
@@ -143,11 +193,11 @@ class Expected:
     @cached_property
     def _errors(self) -> tuple[Arrays, Sizes]:
         """An exact pass needs them only for a transform."""
-        return self._measure(self._real())
+        return self._measure(self._real(self._inputs()))
 
     def _measure(self, inputs: Arrays) -> tuple[Arrays, Sizes]:
         """Each output's magnitude times U, which keeps it within float32, and the roundings beyond SUM_ERROR."""
-        op, hard = self.op, is_hard(self.which)
+        op, hard = self._small, is_hard(self.which)
         magnitudes: dict[str, Sizes] = op.by_output(
             (op.hard_magnitude if hard else op.magnitude)(inputs, self._reference)
         )
@@ -155,18 +205,18 @@ class Expected:
         growth = op.hard_growth(inputs) if hard else op.error_growth(inputs) if self.which == "real" else op.terms()
         return {name: np.asarray(each * U, np.float32) for name, each in magnitudes.items()}, growth
 
-    def _real(self, inputs: Arrays | None = None) -> Arrays:
-        stored = dict(inputs or make_inputs(self._case, self.which, self._seed))
-        return {tensor.name: tensor.real(stored.pop(tensor.name)) for tensor in self.op.inputs()}
+    def _real(self, inputs: Arrays) -> Arrays:
+        return {each.name: each.real(inputs[each.name], self.parts[each.name]) for each in self.op.inputs()}
 
-    def _stored(self, output: Tensor) -> Array:
+    def _stored(self, output: Tensor, given: Arrays) -> Array:
         dtype, quant = output.dtype, output.quant
-        if self._case.tensors and output.name in self.from_file:
-            with np.load(self._case.tensors.path) as archive:
-                return np.asarray(archive[output.name].astype(dtype.numpy), np.float64).reshape(output.shape)
+        if output.name in given:
+            return given[output.name][self.parts[output.name]].astype(np.float64)
         real = self.unrounded(output)
         if quant:
             return np.asarray(np.clip(np.rint(real - quant.zero_point) + quant.zero_point, *dtype.limits))
+        if dtype.saturates:
+            return np.asarray(np.clip(real, -dtype.largest, dtype.largest))
         if self.which != "tensors" and not dtype.is_narrow_float:
             return real
         overflows = np.isinf(real.astype(dtype.numpy))

@@ -1,35 +1,55 @@
 """What a case means: parameters, shapes, inputs and the reference result. Nothing here knows a backend."""
 
+from nnbench.ops.attention import Attention
 from nnbench.ops.base import Op
+from nnbench.ops.cast import Cast
 from nnbench.ops.conv import Conv, Depthwise
+from nnbench.ops.deconv import Deconv
 from nnbench.ops.dense import Dense
 from nnbench.ops.elementwise import Elementwise
 from nnbench.ops.lstm import Lstm
 from nnbench.ops.matmul import Matmul
+from nnbench.ops.movement import Concat, Gather, Pad, Slice, Transpose
 from nnbench.ops.norm import Norm
 from nnbench.ops.pool import Pool
+from nnbench.ops.reduce import Reduce
 from nnbench.ops.reshape import Reshape
 from nnbench.ops.resize import Resize
+from nnbench.ops.rope import Rope
 from nnbench.ops.softmax import Softmax
 
-OPS: dict[str, type[Op]] = {
-    op.name: op for op in (Conv, Depthwise, Pool, Matmul, Dense, Softmax, Elementwise, Reshape, Resize, Norm, Lstm)
-}
-PARAMETERS: tuple[str, ...] = tuple(dict.fromkeys(key for op in OPS.values() for key in op.model_fields))
+BUILT_IN: tuple[type[Op], ...] = (
+    *(Conv, Depthwise, Pool, Matmul, Dense, Softmax, Elementwise, Reshape, Resize, Norm, Lstm),
+    *(Attention, Rope, Deconv, Reduce, Transpose, Concat, Slice, Pad, Gather, Cast),
+)
+OPS: dict[str, type[Op]] = {op.name: op for op in BUILT_IN}
+"""By name. The user's own join them: see `own.py`."""
+PARAMETERS: list[str] = list(dict.fromkeys(key for op in BUILT_IN for key in op.model_fields))
 
 __all__ = [
+    "BUILT_IN",
     "OPS",
     "PARAMETERS",
+    "Attention",
+    "Cast",
+    "Concat",
     "Conv",
+    "Deconv",
     "Dense",
     "Depthwise",
     "Elementwise",
+    "Gather",
     "Lstm",
     "Matmul",
     "Norm",
     "Op",
+    "Pad",
     "Pool",
+    "Reduce",
     "Reshape",
     "Resize",
+    "Rope",
+    "Slice",
     "Softmax",
+    "Transpose",
 ]

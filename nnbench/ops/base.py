@@ -8,7 +8,8 @@ from pydantic import Field, model_validator
 
 from nnbench.ops import quant
 from nnbench.ops.arithmetic import STRICT, SUM_TYPES, Math, MathName, loosest
-from nnbench.ops.dtypes import DTYPES, FLOAT32, DType, TypeName
+from nnbench.ops.blocks import Cut
+from nnbench.ops.dtypes import DTYPES, FLOAT32, FLOATS, DType, TypeName
 from nnbench.ops.quant import Quant
 from nnbench.ops.tensor import Array, Arrays, Tensor
 from nnbench.schema import Conflict, Schema, Size, choice
@@ -39,6 +40,11 @@ class Op(Schema):
     multiplies: ClassVar[bool] = False
     """Whether it sums products of two tensors, as matrix cores do."""
     pointwise: ClassVar[bool] = False
+    takes_float8: ClassVar[bool] = False
+    later: ClassVar[tuple[str, ...]] = ()
+    """Parameters that a released op has gained. Nothing that users have stored may change because of them."""
+    choices: ClassVar[dict[str, tuple[Any, ...]]] = {}
+    """What `fuzz` draws from, for the parameters whose type does not say."""
 
     dtype: TypeName = Field(FLOAT32, description=f"{', '.join(DTYPES[:-1])} or {DTYPES[-1]}")
 
@@ -83,6 +89,26 @@ class Op(Schema):
         `y` is what `reference` returned.
         """
 
+    def cuts(self) -> list[Cut]:
+        """The ways in which a large case's reference may be computed in blocks."""
+        return []
+
+    def cut(self, key: str, **axes: int) -> Cut:
+        """Along a parameter, which is the given axis of each named tensor."""
+        return Cut(getattr(self, key), axes, lambda size: self.model_copy(update={key: size}))
+
+    def lack(self) -> str:
+        """Why the op has no definition for these parameters, if it has none. One sweep may then mix types."""
+        if self.dtype in FLOATS or (self.quantised and self.has_steps()):
+            return ""
+        if self.dtype.is_float:
+            return "" if self.takes_float8 else f"{self.dtype} is for matmul, dense, conv and cast"
+        return f"{self.name} has no quantised definition{' for this' * self.quantised}; it takes {', '.join(FLOATS)}"
+
+    def has_steps(self) -> bool:
+        """Whether an op that has scales and zero points can use them with its other parameters."""
+        return True
+
     def terms(self) -> int:
         """How many terms the longest sum has."""
         return 1
@@ -115,6 +141,11 @@ class Op(Schema):
         """As a kernel with its own `math` is checked on it."""
         allowed = loosest(math, self.math)
         return self if allowed == self.math else self.model_copy(update={"math": allowed})
+
+    @property
+    def product_type(self) -> DType:
+        """That of the operands of its multiplications."""
+        return self.dtype
 
     @property
     def sum_type(self) -> DType:
@@ -150,8 +181,17 @@ class Op(Schema):
         return sum(tensor.nbytes for tensor in self.all_tensors())
 
     def dtype_of(self, name: str) -> DType:
-        """An op overrides this where one of its tensors has another type than x."""
-        return self.dtype
+        """An op's `w_dtype` and `y_dtype`, if it has them, give those tensors another type than x."""
+        own: DType | None = getattr(self, f"{name}_dtype", None)
+        return own or self.dtype
+
+    def unset(self, **defaults: Any) -> None:
+        """For a validator. A parameter that only says its default, or means nothing here, must not change the id."""
+        vars(self).update({key: None for key, default in defaults.items() if default in (..., getattr(self, key))})
+
+    def implied(self) -> dict[str, Any]:
+        """The values of the parameters that are unset, and whose defaults depend on others."""
+        return {}
 
     def is_quantised(self, name: str) -> bool:
         return not self.dtype_of(name).is_float and name in quantised_tensors(type(self))
@@ -192,6 +232,7 @@ class Op(Schema):
     def parameters(self) -> dict[str, Any]:
         """Every parameter that has a value, with the default scales and zero points worked out."""
         values = self._plain()
+        values |= {key: each for key, each in self.implied().items() if values[key] is None}
         for name in filter(self.is_quantised, quantised_tensors(type(self))):
             given = self.quant(name)
             values[f"{name}_zero_point"] = given.zero_point
@@ -257,6 +298,9 @@ class ImageOp(Op):
 
     def inputs(self) -> list[Tensor]:
         return [self.image("x")]
+
+    def cuts(self) -> list[Cut]:
+        return [self.cut("batch", x=0, y=0)]
 
 
 @cache

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from nnbench.ops.blocks import Cut
 from nnbench.ops.tensor import Array, Tensor
 from nnbench.ops.weighted import Weighted
 from nnbench.ops.window import WindowOp
@@ -85,6 +86,9 @@ class Conv(Convolution):
     def group_count(self) -> int:
         return self.groups
 
+    def cuts(self) -> list[Cut]:
+        return super().cuts() + [self.cut("out_channels", w=0, bias=0, y=1)] * (self.groups == 1)
+
     @model_validator(mode="after")
     def _groups_divide(self) -> Self:
         for key in ("channels", "out_channels"):
@@ -109,3 +113,6 @@ class Depthwise(Convolution):
     @property
     def group_count(self) -> int:
         return self.channels
+
+    def cuts(self) -> list[Cut]:
+        return [*super().cuts(), self.cut("channels", x=1, w=0, bias=0, y=1)]

@@ -44,18 +44,23 @@ def make_inputs(case: Case, which: Pass, seed: int) -> Arrays:
 
 def _generate(case: Case, tensor: Tensor, which: Pass, seed: list[int]) -> Array:
     """Each block has a seed of its own, so the values are the same on any number of cores."""
-    values = np.empty(tensor.size, tensor.dtype.numpy)
+    values, within_domain = np.empty(tensor.size, tensor.dtype.numpy), tensor.domain or np.asarray
 
     def fill(start: int) -> None:
         block, random = values[start : start + _BLOCK], np.random.default_rng([*seed, start // _BLOCK])
         if tensor.quant:
             block[:] = _quantised(tensor, tensor.quant, random, block.size, extreme=which == "integer")
+        elif tensor.bounds:
+            small = which == "integer" and tensor.constant
+            block[:] = random.integers(
+                *(_middle(*tensor.bounds) if small else tensor.bounds), block.size, endpoint=True
+            )
         elif which == "integer":
-            block[:] = _integers(tensor, random, block.size, case.op.exact_on_integers())
+            block[:] = within_domain(_integers(tensor, random, block.size, case.op.exact_on_integers()))
             if (share := _nonzero_share(case.op)) < 1 and tensor == case.op.inputs()[0]:
                 block[random.random(block.size, np.float32) > share] = 0
         else:
-            block[:] = _reals(tensor, random, block.size)
+            block[:] = within_domain(_reals(tensor, random, block.size))
 
     host.on_every_core(fill, range(0, tensor.size, _BLOCK))
     return values.reshape(tensor.shape)
@@ -67,7 +72,15 @@ def _integers(tensor: Tensor, random: np.random.Generator, size: int, exact: boo
     values += values >= 0
     # Weights of an inexact op keep their size, or a recurrent one would amplify every rounding error.
     step = 1.0 if exact or not tensor.constant else max(tensor.spread / 2, FLOAT16.smallest_normal)
-    return np.asarray(np.multiply(values, step, dtype=tensor.dtype.numpy))
+    if tensor.dtype.saturates:
+        step = max(step, tensor.dtype.smallest_normal)
+    return np.asarray(values * np.float32(tensor.dtype.numpy.type(step)))
+
+
+def _middle(low: int, high: int) -> tuple[int, int]:
+    """Sixteen values, so that a sum of integer weights stays exact and within a narrow type's range."""
+    centre = (low + high + 1) // 2
+    return centre - 8, centre + 7
 
 
 def _nonzero_share(op: Op) -> float:

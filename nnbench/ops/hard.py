@@ -17,6 +17,7 @@ _VERY_NEGATIVE = 1e6
 """Below the numbers that careless kernels take for minus infinity."""
 _CONSTANTS = (0.0, 4.0, -0.75, 0.1, -30.0)
 _END_STEPS = 8
+_BLOCK = 2**18
 
 
 def is_hard(which: str) -> TypeGuard[Hard]:
@@ -25,13 +26,17 @@ def is_hard(which: str) -> TypeGuard[Hard]:
 
 def hardened(op: Op, which: Hard, real: Arrays) -> Arrays:
     tensor = op.inputs()[0]
+    if not (tensor.quant or tensor.dtype.is_float):
+        return real
+    given, values = real[tensor.name], np.empty(tensor.shape, tensor.dtype.numpy)
     if which == "constant":
-        values = _constant_rows(op, tensor, real[tensor.name])
-    elif tensor.quant:
-        values = _at_the_ends(tensor, which, real[tensor.name])
-    else:
-        values = _far_out(op, tensor, which, real[tensor.name])
-    return real | {tensor.name: np.array(values, tensor.dtype.numpy, order="C")}
+        values[...] = _constant_rows(op, tensor, given)
+        return real | {tensor.name: values}
+    for start in range(0, tensor.size, _BLOCK):
+        block = given.reshape(-1)[start : start + _BLOCK]
+        moved = _at_the_ends(tensor, which, block) if tensor.quant else _far_out(op, tensor, which, block)
+        values.reshape(-1)[start : start + _BLOCK] = tensor.domain(moved) if tensor.domain else moved
+    return real | {tensor.name: values}
 
 
 def describe(op: Op, which: Hard) -> str:
@@ -51,11 +56,12 @@ def describe(op: Op, which: Hard) -> str:
 
 def _room(op: Op, tensor: Tensor) -> float:
     """The largest size at which nothing overflows in a sound kernel."""
-    return min(_VERY_NEGATIVE, min(tensor.dtype.largest, op.sum_type.largest) / op.gain())
+    types = tensor.dtype, op.sum_type, *(each.dtype for each in op.outputs() if each.dtype.is_float)
+    return min(_VERY_NEGATIVE, min(each.largest for each in types) / op.gain())
 
 
 def _far_out(op: Op, tensor: Tensor, which: Hard, real: Array) -> Array:
-    even = np.multiply(real, 1 / (math.sqrt(3) * tensor.spread), dtype=np.float32)  # from -1 to 1
+    even = real.astype(np.float32) * np.float32(1 / (math.sqrt(3) * tensor.spread))  # from -1 to 1
     room = _room(op, tensor)
     large = min(_LARGE, room)
     if which == "negative":
@@ -81,4 +87,5 @@ def _constant_rows(op: Op, tensor: Tensor, real: Array) -> Array:
     if tensor.quant:
         return np.broadcast_to(real[tuple(map(slice, shape))], tensor.shape)
     constants = np.multiply(_CONSTANTS, min(1.0, _room(op, tensor) / 32))
-    return np.broadcast_to(constants[np.arange(math.prod(shape)) % len(constants)].reshape(shape), tensor.shape)
+    constants = (tensor.domain(constants) if tensor.domain else constants).astype(tensor.dtype.numpy)
+    return np.broadcast_to(np.resize(constants, shape), tensor.shape)

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from nnbench import schema
 from nnbench.ops.base import Op
+from nnbench.ops.blocks import Cut
 from nnbench.ops.tensor import Array, Arrays, Tensor
 from nnbench.schema import Size
 
@@ -51,6 +52,9 @@ class Lstm(Op):
 
     def fewest_terms(self) -> int:
         return min(self.input_size, self.hidden_size)
+
+    def cuts(self) -> list[Cut]:
+        return [self.cut("batch", x=1, y=1)]
 
     def flops(self) -> int:
         weights = 4 * self.hidden_size * (self.input_size + (2 * self.layers - 1) * self.hidden_size)

@@ -7,19 +7,20 @@ import numpy as np
 from pydantic import Field
 
 from nnbench.ops import quant
-from nnbench.ops.base import INTEGER_PEAK, Op
+from nnbench.ops.base import INTEGER_PEAK
+from nnbench.ops.blocks import Cut
+from nnbench.ops.product import ProductOp
 from nnbench.ops.quant import Quant, Range, Scale, ZeroPoint
 from nnbench.ops.tensor import Array, Arrays, Tensor
 from nnbench.schema import Flag, Number, Size
 
 
-class Matmul(Op):
+class Matmul(ProductOp):
     """y = alpha * a @ b + beta * c, for batch * heads matrices."""
 
     name = "matmul"
     example: ClassVar[dict[str, Any]] = {"m": 1024, "n": 1024, "k": 1024}
     axis_names = ("matrix", "row", "column")
-    multiplies = True
 
     batch: Size = Field(1, description="independent products")
     heads: Size = Field(1, description="multiplies batch, and stays when batch is overridden")
@@ -59,6 +60,14 @@ class Matmul(Op):
     def terms(self) -> int:
         return self.k
 
+    def cuts(self) -> list[Cut]:
+        whole = dict.fromkeys("abcy", 0)
+        return [
+            Cut(self.matrices, whole, lambda size: self.model_copy(update={"batch": size, "heads": 1})),
+            self.cut("m", a=1 + self.transpose_a, c=1, y=1),
+            self.cut("n", b=2 - self.transpose_b, c=2, y=2),
+        ]
+
     def flops(self) -> int:
         return 2 * self.matrices * self.m * self.n * self.k
 
@@ -75,7 +84,7 @@ class Matmul(Op):
     def exact_on_integers(self) -> bool:
         largest = (abs(self.alpha) * self.k + abs(self.beta)) * INTEGER_PEAK**2
         whole = abs(self.alpha) == 1 if self.sum_type.is_narrow_float else self.alpha.is_integer()
-        return whole and self.beta.is_integer() and largest <= 2**24
+        return whole and not self.quantised and self.beta.is_integer() and largest <= 2**24
 
     def gain(self) -> float:
         return super().gain() * math.sqrt(self.k) * max(1.0, abs(self.alpha))

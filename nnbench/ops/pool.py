@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from nnbench import schema
+from nnbench.ops.blocks import Cut
 from nnbench.ops.quant import QuantisedXY
 from nnbench.ops.tensor import Array, Arrays, Tensor
 from nnbench.ops.window import Axis, WindowOp
@@ -34,6 +35,9 @@ class Pool(QuantisedXY, WindowOp):
 
     def terms(self) -> int:
         return self.kernel[0] * self.kernel[1]
+
+    def cuts(self) -> list[Cut]:
+        return [*super().cuts(), self.cut("channels", x=1, y=1)]
 
     def flops(self) -> int:
         return self.output().size * self.terms()

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from nnbench.ops.base import ImageOp
+from nnbench.ops.blocks import Cut
 from nnbench.ops.quant import QuantisedXY
 from nnbench.ops.tensor import Array, Arrays, Tensor
 from nnbench.schema import Size, choice
@@ -52,6 +53,9 @@ class Resize(QuantisedXY, ImageOp):
 
     def output(self) -> Tensor:
         return self.image("y", self.channels, self.out_height, self.out_width)
+
+    def cuts(self) -> list[Cut]:
+        return [*super().cuts(), self.cut("channels", x=1, y=1)]
 
     def flops(self) -> int:
         return 0 if self.only_selects() else 9 * self.output().size

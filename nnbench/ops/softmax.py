@@ -8,6 +8,7 @@ from pydantic import Field
 
 from nnbench.ops.arithmetic import SUM_ERROR, positive_sum_growth
 from nnbench.ops.base import ImageOp
+from nnbench.ops.blocks import Cut
 from nnbench.ops.quant import Quant, QuantisedXY
 from nnbench.ops.tensor import Array, Arrays, Tensor
 from nnbench.schema import Number, Size
@@ -38,6 +39,9 @@ class Softmax(QuantisedXY, ImageOp):
 
     def gain(self) -> float:
         return super().gain() * max(1.0, abs(self.logit_scale))
+
+    def cuts(self) -> list[Cut]:
+        return [*super().cuts(), self.cut("height", x=2, y=2), self.cut("width", x=3, y=3)]
 
     def flops(self) -> int:
         return 5 * self.output().size

@@ -1,7 +1,8 @@
 """Descriptions of the tensors that an op reads and writes."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from nnbench.ops.quant import Quant
 
 Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = dict[str, Array]
+Index: TypeAlias = tuple[slice, ...]
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,10 @@ class Tensor:
     quant: Quant | None = None
     output: bool = False
     """Whether the op writes it."""
+    domain: Callable[[Array], Array] | None = field(default=None, compare=False, repr=False)
+    """Moves generated values to where the op is defined, as `abs` does for a square root."""
+    bounds: tuple[int, int] | None = None
+    """The least and the greatest value of plain integers, such as indices."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", named(self.dtype))  # a plug-in may give a type's name
@@ -53,15 +59,27 @@ class Tensor:
 
     def to_bytes(self, logical: Array) -> Array:
         """The tensor as a device's memory holds it."""
-        return self.to_device(logical).reshape(-1).view(np.uint8)
+        data: Array = self.to_device(logical).reshape(-1).view(np.uint8)
+        if self.dtype.bits == 4:  # two to a byte, the first in the low half
+            data, high = data[::2] & 15, data[1::2] << 4
+            data[: high.size] |= high
+        return data
 
     def from_bytes(self, data: Array) -> Array:
+        if self.dtype.bits == 4:
+            data = np.stack([data << 4, data], 1).reshape(-1)[: self.size].view(np.int8) >> 4
         return self.to_logical(data.view(self.dtype.numpy))
 
-    def real(self, stored: Array) -> Array:
+    def real(self, stored: Array, part: Index = ()) -> Array:
         """What the stored values stand for, in float64."""
-        values = stored.astype(np.float64)
+        values = np.asarray(stored[part]).astype(np.float64)
         if self.quant:
             values -= self.quant.zero_point
-            values *= np.reshape(self.quant.scales, (-1,) + (1,) * (values.ndim - 1))
+            scales = self.quant.scales[part[0]] if part and len(self.quant.scales) > 1 else self.quant.scales
+            values *= np.reshape(scales, (-1,) + (1,) * (values.ndim - 1))
         return values
+
+
+def portable(arrays: Arrays) -> Arrays:
+    """For an `.npz`, which has only NumPy's own types. float32 holds every value of the other floats."""
+    return {name: each if each.dtype.isbuiltin == 1 else each.astype(np.float32) for name, each in arrays.items()}

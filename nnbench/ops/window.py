@@ -69,6 +69,19 @@ class Axis(NamedTuple):
         return slice(first, last + 1), slice(self.position(first, tap), self.position(last, tap) + 1, self.stride)
 
 
+def pads_of(value: object, same: list[int]) -> tuple[int, ...]:
+    """Top, left, bottom and right, from what the user wrote. `same` is that scheme's total along each axis."""
+    if (scheme := schema.word(value)) == "valid":
+        return (0, 0, 0, 0)
+    if scheme in ("same", "same_upper", "same_lower"):
+        less, more = [total // 2 for total in same], [total - total // 2 for total in same]
+        return (*more, *less) if scheme == "same_lower" else (*less, *more)
+    members = schema.parts(value)
+    if len(members) not in (1, 2, 4) or scheme.isalpha():
+        raise ValueError(f"expected 1, 2 or 4 numbers, valid, same or same_lower, got {shown(value)}")
+    return tuple(map(schema.integer, members)) * (4 // len(members))
+
+
 class WindowOp(ImageOp):
     kernel: Pair = Field(description="window size")
     stride: Pair = Field((1, 1), description="step between windows")
@@ -111,23 +124,12 @@ class WindowOp(ImageOp):
     @field_validator("pad", mode="before")
     @classmethod
     def _resolve_pad(cls, value: object, info: ValidationInfo) -> tuple[int, ...]:
-        scheme, known = schema.word(value), info.data
-        if scheme == "valid" or not known.keys() >= {"height", "width", "kernel", "stride", "dilation"}:
+        if not (known := info.data).keys() >= {"height", "width", "kernel", "stride", "dilation"}:
             return (0, 0, 0, 0)
-        if scheme in ("same", "same_upper", "same_lower"):
-            sizes = known["height"], known["width"]
-            totals = [
-                max(0, (size - 1) // stride * stride + (kernel - 1) * dilation + 1 - size)
-                for size, kernel, stride, dilation in zip(
-                    sizes, known["kernel"], known["stride"], known["dilation"], strict=True
-                )
-            ]
-            less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
-            return (*more, *less) if scheme == "same_lower" else (*less, *more)
-        members = schema.parts(value)
-        if len(members) not in (1, 2, 4) or scheme.isalpha():
-            raise ValueError(f"expected 1, 2 or 4 numbers, valid, same or same_lower, got {shown(value)}")
-        return tuple(map(schema.integer, members)) * (4 // len(members))
+        each_axis = zip(
+            (known["height"], known["width"]), known["kernel"], known["stride"], known["dilation"], strict=True
+        )
+        return pads_of(value, [max(0, (size - 1) // s * s + (k - 1) * d + 1 - size) for size, k, s, d in each_axis])
 
     @model_validator(mode="after")
     def _window_fits(self) -> Self:

@@ -1,7 +1,7 @@
 """The CSV's columns, and the type that each is read back as."""
 
 from types import UnionType
-from typing import get_args
+from typing import Annotated, Union, get_args, get_origin
 
 from nnbench.ops import OPS, PARAMETERS
 
@@ -69,7 +69,9 @@ AFTER_PARAMETERS = {
 
 def _parameter_type(key: str) -> str:
     annotation = next(op.model_fields[key].annotation for op in OPS.values() if key in op.model_fields)
-    kind = get_args(annotation)[0] if isinstance(annotation, UnionType) else annotation
+    kind = annotation
+    while get_origin(kind) in (UnionType, Union, Annotated):
+        kind = get_args(kind)[0]
     return {bool: FLAG, int: WHOLE, float: REAL}.get(kind, TEXT)  # type: ignore[arg-type]
 
 

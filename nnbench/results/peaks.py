@@ -59,7 +59,8 @@ class Roofline:
         self._launch_us = own.launch_us if own else None
 
     def ceiling(self, op: Op, cold: bool) -> Ceiling | None:
-        rates = [each.gflops[rated_as(op.dtype)] for each in self._peaks if rated_as(op.dtype) in each.gflops]
+        rated = rated_as(op.product_type)
+        rates = [each.gflops[rated] for each in self._peaks if rated in each.gflops]
         ladder = [step for each in self._peaks for step in each.gb_per_s.items()]
         if not rates or not ladder:
             return None

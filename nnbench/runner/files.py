@@ -12,7 +12,7 @@ from nnbench.backends.registry import languages
 from nnbench.job.targets import BUILTIN, Target
 from nnbench.kernels.core.launch import Launch
 from nnbench.ops.case import Case
-from nnbench.ops.tensor import Arrays
+from nnbench.ops.tensor import Arrays, portable
 from nnbench.options import Options
 from nnbench.results.journal import file_name, storing
 
@@ -26,7 +26,7 @@ class RowFiles:
         if self._options.save_tensors:
             path = Path(self._options.save_tensors, f"{self._stem}{kind}.npz")
             with storing(path), atomic.replacing(path) as file:
-                np.savez(file, **tensors)  # type: ignore[arg-type]
+                np.savez(file, **portable(tensors))  # type: ignore[arg-type]
 
     def emit_source(self, launch: Launch) -> None:
         if self._options.emit_source and launch.source:

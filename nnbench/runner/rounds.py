@@ -7,6 +7,7 @@ from nnbench.job.job import Job
 from nnbench.job.observer import Observer
 from nnbench.job.oracle import Oracle
 from nnbench.job.targets import Target
+from nnbench.measure.expected import KEPT_BYTES
 from nnbench.measure.summary import summarise
 from nnbench.ops.data import passes
 from nnbench.results.journal import Journal
@@ -19,8 +20,6 @@ from nnbench.workers.caches import past_a_bad_cache
 from nnbench.workers.process import Failure
 
 GROUP_CASES = 250
-_KEPT_BYTES = 12
-"""For each element of an output between rounds: its expected value, and what its allowance is derived from."""
 
 
 class Rounds:
@@ -54,7 +53,7 @@ class Rounds:
         group: list[int] = []
         kept, room = 0, host.available_memory() // 8
         for index, case in enumerate(self._job.cases):
-            size = sum(y.size for y in case.op.outputs()) * _KEPT_BYTES if self._job.most_rounds > 1 else 0
+            size = sum(y.size for y in case.op.outputs()) * KEPT_BYTES if self._job.most_rounds > 1 else 0
             if group and (kept + size > room or len(group) == GROUP_CASES):
                 yield group
                 group, kept = [], 0

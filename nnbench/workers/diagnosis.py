@@ -1,5 +1,6 @@
 """Experiments on a loaded program that tell why it failed, or catch what no single output shows."""
 
+import hashlib
 import statistics
 from collections.abc import Callable
 
@@ -20,8 +21,13 @@ _CPU_SECONDS, _GPU_SECONDS = 1e-4, 3e-6
 """A difference in time that no wake-up or cache explains."""
 
 
-def as_bytes(values: Arrays) -> list[bytes]:
-    return [each.tobytes() for each in values.values()]
+def digest(values: Arrays) -> bytes:
+    """Of every bit. A view is read in the order of its memory, which is the same each time, so nothing is copied."""
+    total = hashlib.sha1(usedforsecurity=False)
+    for each in values.values():
+        total.update(repr((each.shape, each.strides)).encode())
+        total.update(each.ravel("K").view(np.uint8).data)
+    return total.digest()
 
 
 def dependences(program: Program, op: Op, fill: int, turns: int, alive: Callable[[], None]) -> list[str]:
@@ -41,10 +47,10 @@ def dependences(program: Program, op: Op, fill: int, turns: int, alive: Callable
     first, causes = run(None, fill), []
     for region in regions or [Region(op.output_names[0], outside=False)]:
         varied = {byte: run(region, byte) for byte in others}
-        if not (byte := next((byte for byte, each in varied.items() if as_bytes(each) != as_bytes(first)), 0)):
+        if not (byte := next((byte for byte, each in varied.items() if digest(each) != digest(first)), 0)):
             continue
         for _ in range(turns):
-            if as_bytes(run(region, fill)) != as_bytes(first) or as_bytes(run(region, byte)) != as_bytes(varied[byte]):
+            if digest(run(region, fill)) != digest(first) or digest(run(region, byte)) != digest(varied[byte]):
                 return [UNSTEADY]
         causes += _causes(region, varied | {fill: first})
     return causes

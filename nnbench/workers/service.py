@@ -47,6 +47,7 @@ class Built(NamedTuple):
     seconds: float
     note: str
     group_limit: int
+    excuse: str
 
 
 class Output(NamedTuple):
@@ -69,7 +70,7 @@ class Service:
     def __init__(self, tell: Callable[[object], None]) -> None:
         """`tell` sends the parent news during a call, and None is just a sign of life."""
         self._tell, self._alive = tell, partial(tell, None)
-        self._checked: list[bytes] = []
+        self._checked = b""
         self._handed: Arrays = {}
         """Copies of the inputs, which a program may keep and must not change."""
         self._kept: tuple[tuple[str, Pass] | None, Arrays] = None, {}
@@ -122,7 +123,7 @@ class Service:
         seconds = self._build_seconds + program.compile_seconds
         amplification = program.amplification if program.transform else 0.0
         names = program.variant, program.settings, program.kernel_hash
-        return Built(*names, amplification, program.log, seconds, program.note, program.group_limit)
+        return Built(*names, amplification, program.log, seconds, program.note, program.group_limit, program.excuse)
 
     def check(self, step: Step, seed: int) -> Output:
         program, compiled = self._program, self._program.compile_seconds
@@ -137,7 +138,7 @@ class Service:
             program.poison(step.fill)
         run, _ = self._timed(program.run_plainly)
         download, values = self._timed(self._download)
-        self._checked = diagnosis.as_bytes(values)
+        self._checked = diagnosis.digest(values)
         return Output(values, self._violation(), self._built(), max(0.0, upload - compiled), run, download)
 
     def dependences(self, fill: int, turns: int) -> list[str]:
@@ -178,12 +179,12 @@ class Service:
         samples = samples.model_copy(update=seen)
         after = Output(self._download(), self._violation(), self._built())
         host.settle()
-        return samples, after if after.violation or diagnosis.as_bytes(after.values) != self._checked else None
+        return samples, after if after.violation or diagnosis.digest(after.values) != self._checked else None
 
     def unload(self) -> None:
         self._program.close()
         del self._program
-        self._checked, self._given, self._handed = [], {}, {}
+        self._checked, self._given, self._handed = b"", {}, {}
 
     def _download(self) -> Arrays:
         return self._case.op.by_output(self._program.download())

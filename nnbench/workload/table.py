@@ -14,7 +14,7 @@ from nnbench.results.sheet import Cells, Sheet, read_sheet
 from nnbench.workload.expand import Rerun
 from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_cases
 
-_KEYS = ("op", "name", "case", "count", "tensors", *PARAMETERS)
+_KEYS = ("op", "name", "case", "count", "tensors")
 _RESULT_KEYS = ("workload", "case_id")
 _CASE_ID = re.compile("c[0-9a-f]{12}")
 
@@ -53,14 +53,19 @@ def _ignored(sheet: Sheet, read: Collection[str], results: bool) -> list[str]:
 
 
 def _columns(sheet: Sheet, results: bool) -> dict[str, list[str]]:
+    """A later release has more parameters, so only those of the sheet's own ops can take a column from the user."""
+    named = (OPS.get(schema.word(cell)) for cell in set(sheet.columns["op"]))
+    ops = [op for op in named if op] or list(OPS.values())
+    keys = {*_KEYS, *(PARAMETERS if results else (key for op in ops for key in op.model_fields))}
+    established = list(dict.fromkeys(key for op in ops for key in op.model_fields if key not in op.later))
     columns: dict[str, list[str]] = {}
     for typed, cells in sheet.columns.items():
         key = schema.word(typed)
         if key in columns:
             raise InputError(f"{sheet.path}:{sheet.header}: two columns are named {shown(key)}; remove one")
-        if key in _KEYS or (results and key in _RESULT_KEYS):
+        if key in keys or (results and key in _RESULT_KEYS):
             columns[key] = _cleaned(sheet, key, cells, results)
-        elif not results and key not in COLUMNS and (meant := _misspelt(key)):
+        elif not results and key not in COLUMNS and (meant := _misspelt(key, established)):
             raise InputError(
                 f"{sheet.path}:{sheet.header}: unknown column {shown(typed)}; did you mean {meant}? "
                 "To keep it as a note, start its name with #"
@@ -68,12 +73,12 @@ def _columns(sheet: Sheet, results: bool) -> dict[str, list[str]]:
     return columns
 
 
-def _misspelt(key: str) -> str | None:
+def _misspelt(key: str, parameters: list[str]) -> str | None:
     """Other columns are the user's notes, but to pass over `strides` would time another case than was meant."""
     if key.startswith("#"):
         return None
-    close = get_close_matches(key[:100], _KEYS, n=1, cutoff=0.8)
-    return next(iter(close or [known for known in PARAMETERS if len(known) > 2 and key.startswith(known)]), None)
+    close = get_close_matches(key[:100], [*_KEYS, *parameters], n=1, cutoff=0.8)
+    return next(iter(close or [known for known in parameters if len(known) > 2 and key.startswith(known)]), None)
 
 
 def _cleaned(sheet: Sheet, key: str, cells: Cells, results: bool) -> list[str]:

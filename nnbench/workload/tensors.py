@@ -109,6 +109,10 @@ def _stored(array: Array, tensor: Tensor) -> Array:
         stored = array.astype(tensor.dtype.numpy)
     if tensor.quant and not np.array_equal(stored, array):
         raise ValueError(f"{tensor.name} must hold the stored whole numbers of {tensor.dtype}; quantise it first")
-    if (np.isinf(stored) != np.isinf(array)).any():
+    if tensor.bounds:
+        low, high = tensor.bounds
+        if not np.array_equal(stored, array) or array.min() < low or array.max() > high:
+            raise ValueError(f"{tensor.name} must hold whole numbers from {low} to {high}")
+    elif (np.isfinite(stored) != np.isfinite(array)).any():
         raise ValueError(f"{tensor.name} has values too large for {tensor.dtype}; scale them down")
     return stored

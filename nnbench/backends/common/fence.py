@@ -16,8 +16,10 @@ class FencedProgram(Program):
     """Its memory is NumPy's, unless a subclass overrides `_allocate` and `_on_host`."""
 
     def fence(self, tensors: Iterable[Tensor]) -> dict[str, Any]:
-        """Allocates them, and returns the bytes of each."""
-        self._fenced = {each: self._allocate(each.nbytes + 2 * GUARD_BYTES) for each in tensors}
+        """Allocates them, and returns the bytes of each. Elements of less than a byte are not packed."""
+        self._fenced = {
+            each: self._allocate(each.size * each.dtype.numpy.itemsize + 2 * GUARD_BYTES) for each in tensors
+        }
         FencedProgram.fill(self, dict.fromkeys(self.regions(), NAN))
         return {each.name: memory[_INSIDE] for each, memory in self._fenced.items()}
 

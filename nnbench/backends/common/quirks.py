@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from nnbench.ops import Op
+from nnbench.ops import Deconv, Op
 from nnbench.ops.conv import Convolution
 
 UNKNOWN_GPU_UNITS = 16
@@ -43,6 +43,8 @@ def loop_limit(device_name: str) -> int | None:
 
 def cudnn_may_transform(op: Op) -> bool:
     """cuDNN does not say what it chose; these are the cases for which it has FFT and Winograd."""
-    if not isinstance(op, Convolution):
+    if not isinstance(op, Convolution | Deconv):
         return False
-    return op.stride == op.dilation == (1, 1) and op.kernel != (1, 1) and op.group_channels > 1
+    return (
+        op.stride == op.dilation == (1, 1) and op.kernel != (1, 1) and op.channels > getattr(op, "groups", op.channels)
+    )

@@ -65,7 +65,7 @@ class CLBlast(OpenCL):
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
         if not isinstance(op, Matmul | Dense):
             raise Unsupported("CLBlast is run for matmul and dense only")
-        if op.dtype != FLOAT32:
+        if any(each.dtype != FLOAT32 for each in op.all_tensors()):
             raise Unsupported("CLBlast has no 8-bit types, and keeps float16 sums in float16")
         builder = Builder(op, self.limits)
         a, b = op.inputs()[:2]

@@ -1,5 +1,6 @@
 """ONNX Runtime. Its devices are its execution providers."""
 
+from nnbench.ops import Deconv
 import os
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -19,6 +20,7 @@ from nnbench.errors import CompileError, Unsupported
 from nnbench.measure.steps import Region
 from nnbench.ops import Op, Pool
 from nnbench.ops.arithmetic import STRICT
+from nnbench.ops.dtypes import BFLOAT16, FLOAT8
 from nnbench.ops.tensor import Arrays
 
 if TYPE_CHECKING:
@@ -52,11 +54,15 @@ class OnnxRuntime(Backend):
             raise Unsupported("ONNX Runtime needs a pool's padding to be smaller than its kernel")
         if isinstance(op, Pool) and op.quantised and op.mode == "avg" and op.dilation != (1, 1):
             raise Unsupported("ONNX Runtime's quantised average has no dilation")
+        if isinstance(op, Deconv) and any(pad >= step for pad, step in zip(op.output_pad, op.stride, strict=True)):
+            raise Unsupported("ONNX Runtime needs a deconv's output_pad to be smaller than its stride")
+        if foreign := next((each.dtype for each in op.all_tensors() if each.dtype in (BFLOAT16, FLOAT8)), None):
+            raise Unsupported(f"ONNX Runtime takes no {foreign} from NumPy, and on a CPU has few kernels for it")
         return SessionProgram(op, self._device, self.threads)
 
     def exhibit(self, scene: Scene) -> Exhibit:
         op, provider = scene.op, self._device.name
-        files = {"model.onnx": onnx_graph.model(op, scene.inputs).SerializeToString()}
+        files = {"model.onnx": onnx_graph.model(op, scene.inputs, contrib=True).SerializeToString()}
         facts = {"provider": provider, "options": provider_options(provider, op)}
         return model_exhibit("libraries/onnxruntime.py.j2", scene, onnx_graph.tensors(op), files, **facts)
 
@@ -95,7 +101,7 @@ class SessionProgram(FencedProgram, ModelProgram):
         }
 
     def load(self, inputs: Arrays) -> None:
-        model, provider = onnx_graph.model(self.op, inputs).SerializeToString(), self._provider
+        model, provider = onnx_graph.model(self.op, inputs, contrib=True).SerializeToString(), self._provider
         try:
             options, providers = (
                 session_options(self._threads, provider),

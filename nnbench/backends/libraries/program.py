@@ -84,7 +84,7 @@ class ExecutableProgram(Program):
 
     def upload(self, inputs: Arrays) -> None:
         for tensor in self._op.inputs():
-            tensor.to_device(inputs[tensor.name]).tofile(self._folder / f"{tensor.name}.bin")
+            tensor.to_bytes(inputs[tensor.name]).tofile(self._folder / f"{tensor.name}.bin")
         if scales := macros.channel_scales(self._op):
             np.array(scales, np.float32).tofile(self._folder / "w_scales.bin")
 

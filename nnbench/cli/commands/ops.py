@@ -28,7 +28,7 @@ def ops(name: str | None) -> None:
     rows = [("parameter", "default", "meaning, and variables from the strongest")]
     for key, field in op.model_fields.items():
         if key not in quantisation:
-            default = "required" if field.is_required() else schema.spell(field.default)
+            default = "required" if field.is_required() else schema.spell(field.default).replace("None", "")
             rows += [(key, default, field.description or ""), ("", "", " ".join(variables_for(op, key)))]
     echo_columns(rows)
     if quantisation:

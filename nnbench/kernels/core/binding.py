@@ -17,6 +17,8 @@ class Binding:
     zero_point: int = 0
     reads: bool = True
     writes: bool = False
+    group: int = 0
+    """If set, it holds integer weights, and each so many of them share a scale. See `bind_scaled`."""
 
     @property
     def loaded_as(self) -> str:
@@ -32,3 +34,11 @@ class Binding:
 def bind(tensor: Tensor, width: int = 1, role: str = "") -> Binding:
     zero_point, output = tensor.quant.zero_point if tensor.quant else 0, tensor.output
     return Binding(role or tensor.name, tensor.name, tensor.dtype, width, zero_point, not output, output)
+
+
+def bind_scaled(codes: Tensor, scales: Tensor, width: int, role: str) -> list[Binding]:
+    """Integer weights and their scales, which `load_<role>` gives as floats. No vector may span two groups."""
+    assert codes.bounds
+    offset, group = (sum(codes.bounds) + 1) // 2, codes.size // scales.size
+    own = Binding(f"{role}_codes", codes.name, codes.dtype, width, offset, group=group)
+    return [own, bind(scales, 1, f"{role}_scales")]

@@ -13,7 +13,9 @@ from nnbench.kernels.core.templates import render
 from nnbench.kernels.core.variants import SETTINGS, VARIANTS
 from nnbench.ops import Op
 from nnbench.ops.dtypes import FLOAT32, INT32, DType
+from nnbench.ops.product import ProductOp
 from nnbench.ops.tensor import Array, Arrays, Tensor
+from nnbench.ops.window import WindowOp
 
 MAX_INDEX = 2**31 - 2**20
 """Kernels index with 32-bit integers, and a tile may reach a little past a tensor's end."""
@@ -38,7 +40,7 @@ class Builder:
     def __init__(self, op: Op, limits: Limits, wanted: Settings | None = None) -> None:
         self.op, self.limits, self.plan, self._wanted = op, limits, Plan(""), wanted or {}
         self.tensors = {tensor.name: tensor for tensor in op.all_tensors()}
-        self.sum_dtype = INT32 if op.quantised else FLOAT32
+        self.sum_dtype = INT32 if op.quantised and isinstance(op, ProductOp | WindowOp) else FLOAT32
         self.largest_group = power_of_two(min(limits.group_size, limits.group_shape[0]) + 1) // 2
         self.group = min(256, self.largest_group)
         """The largest work group that the rules use."""

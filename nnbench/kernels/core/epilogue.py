@@ -1,14 +1,15 @@
 """What happens to a sum before it is stored: bias, scale, activation, and the added matrix."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from nnbench.kernels.core.binding import Binding, bind
 from nnbench.kernels.core.builder import Builder
+from nnbench.ops.activations import CLAMPS
 from nnbench.ops.tensor import Array, Arrays, Tensor
-from nnbench.ops.weighted import CLAMPS, Weighted
+from nnbench.ops.weighted import Weighted
 
 SPARE_CHANNELS = 256
 """A tile's unused columns read their terms too."""
@@ -16,7 +17,7 @@ SPARE_CHANNELS = 256
 
 @dataclass(frozen=True)
 class Epilogue:
-    """y = clamp((sum + bias) * factor) + beta * c. See `epilogue.j2`."""
+    """y = activation((sum + bias) * factor) + beta * c. See `epilogue.j2`."""
 
     y: Tensor
     factor: float = 1.0
@@ -27,6 +28,9 @@ class Epilogue:
     high: float = math.inf
     ordered: bool = False
     """Whether the sums are integers that stand for floats, by the kernel's own function `ordered`."""
+    activation: str = ""
+    """One that is no clamp."""
+    slope: float | None = None
     beta: float = 0.0
     c: Tensor | None = None
     terms: list[Binding] = field(default_factory=list)
@@ -37,10 +41,12 @@ class Epilogue:
 
 
 def weighted_epilogue(builder: Builder, op: Weighted) -> Epilogue:
-    low, high = CLAMPS[op.activation]
+    low, high = CLAMPS.get(op.activation, CLAMPS["none"])
     y, room = op.output(), op.filters + SPARE_CHANNELS
+    step, activation = op.scale("y"), "" if op.activation in CLAMPS else op.activation
+    plain = Epilogue(y, low=low / step, high=high / step, activation=activation, slope=op.parameters().get("slope"))
     if not op.bias and not op.quantised:
-        return Epilogue(y, low=low, high=high)
+        return plain
 
     def make(inputs: Arrays) -> Array:
         terms = np.zeros((2, room), builder.sum_dtype)
@@ -51,6 +57,4 @@ def weighted_epilogue(builder: Builder, op: Weighted) -> Epilogue:
 
     builder.pack("terms", builder.sum_dtype, 2 * room, make)
     terms = [Binding("terms", "terms", builder.sum_dtype)]
-    step = op.scale("y")
-    scales_at = room if op.quantised else None
-    return Epilogue(y, bias=op.bias, scales_at=scales_at, low=low / step, high=high / step, terms=terms)
+    return replace(plain, bias=op.bias, scales_at=room if op.quantised else None, terms=terms)

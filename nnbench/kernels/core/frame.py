@@ -52,4 +52,4 @@ class Frame:
         return any(binding.role == role for binding in self.bindings)
 
     def width(self, role: str) -> int:
-        return {binding.role: binding.width for binding in self.bindings}[role]
+        return {binding.role.removesuffix("_codes"): binding.width for binding in self.bindings}[role]

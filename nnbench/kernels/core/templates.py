@@ -12,6 +12,7 @@ import numpy as np
 from nnbench.kernels.core.frame import Frame, Kernel
 from nnbench.kernels.core.launch import WGMMA_PREFIX, Feature
 from nnbench.kernels.core.sizes import ceil_div
+from nnbench.ops.activations import GELU_CUBIC
 
 
 def render(kernel: Kernel, frame: Frame) -> str:
@@ -56,7 +57,7 @@ def environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    made.filters.update(literal=literal, each=_each)
+    made.filters.update(literal=literal, each=_each, zip=zip)
     made.globals.update(ceil_div=ceil_div, lane=_lane, lanes=_lanes, weighted_sum=_weighted_sum)
-    made.globals.update(Feature=Feature, WGMMA_PREFIX=WGMMA_PREFIX)
+    made.globals.update(Feature=Feature, GELU_CUBIC=GELU_CUBIC, WGMMA_PREFIX=WGMMA_PREFIX)
     return made

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from nnbench.kernels.core.binding import bind
 from nnbench.kernels.core.builder import Builder, near
 from nnbench.kernels.core.frame import Kernel
 from nnbench.kernels.core.reduction import Reduction, choose_reduction_items
@@ -43,7 +42,7 @@ def likely(builder: Builder, product: Product) -> bool:
     """A CPU's register tile already streams a wide b, unless it has to gather it."""
     thin, wide = _sides(product)
     if builder.limits.cpu:
-        return builder.limits.cpu_vectors and wide.along_k and thin.size <= 4 and product.k % builder.limits.lanes == 0
+        return builder.limits.cpu_vectors and wide.along_k and thin.size <= 4 and wide.run % builder.limits.lanes == 0
     return product.k >= 32
 
 
@@ -79,7 +78,7 @@ def plan(builder: Builder, product: Product) -> None:
     splits = ceil_div(length, span)
     unroll = 1 if limits.cpu else builder.choose("unroll", near(max(1, 8 // lines) if wide.along_k else 8, 2, 8))
 
-    bindings = [bind(wide.tensor, width, "wide"), bind(thin.tensor, width if wide.along_k else 1, "thin")]
+    bindings = [*wide.bindings(width, "wide"), *thin.bindings(width if wide.along_k else 1, "thin")]
     bindings += outputs(builder, product, splits, 1)
     local = 1 if limits.cpu_vectors else max(items, min(builder.group, 128 if wide.along_k else max(32, 8 * items)))
     reduction = Reduction(count * splits, items, local, interleaved=not wide.along_k)

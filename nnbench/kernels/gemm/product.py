@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnbench.kernels.core.binding import Binding, bind
+from nnbench.kernels.core.binding import Binding, bind, bind_scaled
 from nnbench.kernels.core.builder import Builder
 from nnbench.kernels.core.epilogue import Epilogue, weighted_epilogue
 from nnbench.kernels.core.frame import Kernel
@@ -37,6 +37,11 @@ class Operand:
     panel: int = 0
     """If set, the operand is laid out as [g, size / panel, depth, panel], filled up with zeros."""
     depth: int = 0
+    scales: Tensor | None = None
+    """If set, the tensor holds integers, and each run of them is multiplied by one of these as it is loaded."""
+
+    def bindings(self, width: int, role: str) -> list[Binding]:
+        return bind_scaled(self.tensor, self.scales, width, role) if self.scales else [bind(self.tensor, width, role)]
 
 
 @dataclass(frozen=True)

@@ -101,7 +101,7 @@ def plan(builder: Builder, product: Product, offered_splits: list[int]) -> None:
     blocks = ceil_div(row_tiles, max(1, block_bytes // (4 * rows * min(product.channels, span))))
     block = ceil_div(row_tiles, blocks)
 
-    bindings = [bind(product.a.tensor, 1, "a"), _bind_b(product.b, width)]
+    bindings = [bind(product.a.tensor, 1, "a"), *_bind_b(product.b, width)]
     if product.a.padded and limits.cpu_vectors:
         bindings.append(_padding(builder, product))
     vector_y = not product.y_along_m and n % width == 0
@@ -112,8 +112,8 @@ def plan(builder: Builder, product: Product, offered_splits: list[int]) -> None:
         add_partial_sums(builder, product, splits)
 
 
-def _bind_b(b: Operand, width: int) -> Binding:
-    return bind(b.tensor, width if not b.along_k and b.run % width == 0 else 1, "b")
+def _bind_b(b: Operand, width: int) -> list[Binding]:
+    return b.bindings(width if not b.along_k and b.run % width == 0 else 1, "b")
 
 
 def _padding(builder: Builder, product: Product) -> Binding:
@@ -132,7 +132,7 @@ def _pack_on_device(builder: Builder, product: Product, panel: int, width: int) 
         return product
     packed = builder.scratch("panels of b", builder.sum_dtype, size)
     bindings = [
-        _bind_b(b, width),
+        *_bind_b(b, width),
         Binding("panels", packed.name, packed.dtype, width, reads=False, writes=True),
     ]
     panels, slabs = ceil_div(b.size, panel), ceil_div(product.k, _PACK_DEPTH)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nnbench.kernels.core.binding import bind
 from nnbench.kernels.core.builder import Builder
 from nnbench.kernels.core.frame import Kernel
 from nnbench.kernels.gemm.cost_model import CostModel, Traits
@@ -99,7 +98,7 @@ def plan(builder: Builder, product: Product, tile: GroupTile, splits: int) -> No
         TiledOperand(name, operand, extent, tile.depth, tile.items, 1 if operand.run % 4 else 4, gathered=False)
         for name, operand, extent in (("a", product.a, a_extent), ("b", product.b, b_extent))
     )
-    bindings = [bind(each.operand.tensor, each.width, each.name) for each in (a, b)]
+    bindings = [*a.operand.bindings(a.width, a.name), *b.operand.bindings(b.width, b.name)]
     bindings += outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
     # Two groups of 256 fit one of NVIDIA's multiprocessors only at 128 registers an item or fewer.
     sums = tile.item_rows * tile.item_columns

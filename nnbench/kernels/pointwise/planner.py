@@ -1,14 +1,17 @@
-"""Kernels in which each output stands alone: elementwise functions, reshape and resize."""
+"""Kernels in which each output stands alone: elementwise functions, rotary embeddings, reshape and resize."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from nnbench.kernels.core.binding import bind
 from nnbench.kernels.core.builder import Builder, Ways
 from nnbench.kernels.core.frame import Kernel
 from nnbench.kernels.core.sizes import ceil_div
-from nnbench.ops import Elementwise, Reshape, Resize
-from nnbench.ops.elementwise import GELU_CUBIC
+from nnbench.kernels.core.strides import Walk, strides_of, walk
+from nnbench.ops import Op, Reshape, Resize, Rope
+from nnbench.ops.elementwise import GATES
 from nnbench.ops.resize import Sampling
+from nnbench.ops.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,12 @@ class StreamKernel(Kernel):
     span: int
     """The elements of one work item."""
     scales: dict[str, float]
-    gelu_cubic: float = GELU_CUBIC
+    others: dict[str, Walk]
+    """Through each input after x, in step with it."""
+    numbers: dict[str, Any]
+    """The op's parameters."""
+    gate: str
+    """The activation of a gated function."""
 
 
 @dataclass(frozen=True)
@@ -48,14 +56,40 @@ class ResizeKernel(Kernel):
     scales: dict[str, float]
 
 
-def stream(builder: Builder, op: Elementwise | Reshape, fn: str) -> None:
-    """Element i of y is a function of element i of each input."""
-    size = op.output().size
-    width = builder.choose_width(size)
+@dataclass(frozen=True)
+class RopeKernel(Kernel):
+    template = "pointwise/rope.j2"
+
+    op: Rope
+    span: int
+    """The pairs of one work item."""
+
+
+def stream(builder: Builder, op: Op, fn: str) -> None:
+    """Element i of y is a function of element i of x, and of the other inputs."""
+    (x, *rest), y = op.inputs(), op.output()
+    others = {each.name: _in_step(each, x) for each in rest}
+    # A vector must lie within one run of each other input, or within one of its repeats.
+    repeats = {name: each.axes[-1][1] == 0 for name, each in others.items()}
+    width = builder.choose_width(y.size, *(each.axes[-1][0] for each in others.values()))
     each = width * builder.vectors_each
-    bindings = [bind(tensor, width) for tensor in builder.tensors.values()]
-    items, local = ceil_div(size, each), builder.choose_group(usual=256)
-    builder.launch_items(StreamKernel(fn, size, each, builder.scales()), bindings, items, local)
+    bindings = [bind(tensor, 1 if repeats.get(tensor.name) else width) for tensor in (x, *rest, y)]
+    kernel = StreamKernel(fn, y.size, each, builder.scales(), others, op.parameters(), GATES.get(fn, ""))
+    builder.launch_items(kernel, bindings, ceil_div(y.size, each), builder.choose_group(usual=256))
+
+
+def _in_step(other: Tensor, x: Tensor) -> Walk:
+    """One with a single axis has a value for each channel."""
+    shape = replace(x, shape=other.shape if other.shape[1:] else (1, other.size, 1, 1)).device_shape
+    return walk(x.device_shape, (stride * (size > 1) for size, stride in zip(shape, strides_of(shape), strict=True)))
+
+
+def rope(builder: Builder, op: Rope) -> None:
+    half = op.head_size // 2
+    width = builder.choose_width(half)
+    each = half if builder.limits.cpu_vectors else width
+    bindings = [bind(tensor, width) for tensor in op.all_tensors()]
+    builder.launch_items(RopeKernel(op, each), bindings, op.output().size // 2 // each, builder.choose_group())
 
 
 def reshapes(builder: Builder, op: Reshape) -> Ways:

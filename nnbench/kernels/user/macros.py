@@ -7,6 +7,7 @@ from nnbench.ops import Op
 from nnbench.ops.base import ImageOp
 from nnbench.ops.weighted import Weighted
 
+_WINDOW_KEYS = ("kernel", "stride", "dilation", "pad", "output_pad")
 _MEMBERS = {2: ("h", "w"), 4: ("top", "left", "bottom", "right")}
 
 
@@ -15,8 +16,10 @@ def names(op: Op) -> dict[str, Any]:
     for key, value in op.parameters().items():
         if not isinstance(value, tuple):
             values[key] = value
-        elif not key.endswith("_scale"):
+        elif key in _WINDOW_KEYS:
             values |= {f"{key}_{member}": part for member, part in zip(_MEMBERS[len(value)], value, strict=True)}
+        elif not key.endswith("_scale"):
+            values |= {f"{key}_{index}": part for index, part in enumerate(value)} | {f"{key}_length": len(value)}
     if isinstance(op, ImageOp):
         values |= zip(("out_channels", "out_height", "out_width"), op.output().shape[1:], strict=True)
     return values | {f"{tensor.name}_size": tensor.size for tensor in op.all_tensors()}

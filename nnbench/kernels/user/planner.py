@@ -55,7 +55,8 @@ def plan(kernel: UserKernel, op: Op, wanted: Settings | None = None) -> Plan:
 
 
 def expression_names(op: Op) -> dict[str, Any]:
-    return {"true": True, "false": False} | macros.names(op)
+    """A parameter that the case leaves unset is 0."""
+    return {"true": True, "false": False} | dict.fromkeys(op.later, 0) | macros.names(op)
 
 
 def _choose(kernel: UserKernel, values: dict[str, Any], result: Plan, wanted: Settings) -> dict[str, Any]:

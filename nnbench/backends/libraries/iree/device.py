@@ -17,6 +17,7 @@ from nnbench.backends.libraries.model import ModelProgram
 from nnbench.device import Device
 from nnbench.errors import CompileError, Unsupported
 from nnbench.ops import Op, Reshape, Resize
+from nnbench.ops.dtypes import BFLOAT16, FLOAT8
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
 if TYPE_CHECKING:
@@ -60,6 +61,8 @@ class Iree(Backend):
         self._device, self._cpu = driver.create_device(info), device.kind == "cpu"
 
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
+        if foreign := next((each.dtype for each in op.all_tensors() if each.dtype in (BFLOAT16, FLOAT8)), None):
+            raise Unsupported(f"nnbench hands IREE no tensors of {foreign}")
         if isinstance(op, Reshape):
             raise Unsupported("IREE makes a reshape a view, which leaves nothing to time")
         if isinstance(op, Resize) and (op.interpolation, op.coords) == ("nearest", "align_corners"):

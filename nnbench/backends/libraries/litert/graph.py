@@ -7,9 +7,30 @@ import numpy as np
 from nnbench.backends.libraries.litert.flatbuffer import Model
 from nnbench.backends.libraries.litert.support import pads_as_same
 from nnbench.errors import Unsupported
-from nnbench.ops import Dense, Elementwise, Lstm, Matmul, Norm, Op, Pool, Reshape, Resize, Softmax
+from nnbench.ops import (
+    Concat,
+    Deconv,
+    Dense,
+    Elementwise,
+    Gather,
+    Lstm,
+    Matmul,
+    Norm,
+    Op,
+    Pad,
+    Pool,
+    Reduce,
+    Reshape,
+    Resize,
+    Slice,
+    Softmax,
+    Transpose,
+)
+from nnbench.ops.activations import CLAMPS
 from nnbench.ops.base import ImageOp
 from nnbench.ops.conv import Convolution
+from nnbench.ops.elementwise import GATES
+from nnbench.ops.shaped import ShapedOp
 from nnbench.ops.tensor import Arrays, Tensor
 from nnbench.ops.weighted import Weighted
 
@@ -30,7 +51,10 @@ class Graph:
     def __init__(self, op: Op, inputs: Arrays) -> None:
         self._op, self._values, self._tensors, self._model = op, inputs, tensors(op), Model()
         self.fed = {name: self._like(name) for name in inputs if not self._tensors[name].constant}
-        self.outputs = op.by_output(self._compute(op, *self.fed.values()))
+        y = self._compute(op, *self.fed.values())
+        if isinstance(op, Weighted) and (op.activation not in CLAMPS or isinstance(op, Deconv)):
+            y = self._activated(op.activation, y)
+        self.outputs = op.by_output(y)
 
     def serialise(self) -> bytes:
         return self._model.serialise(list(self.fed.values()), list(self.outputs.values()))
@@ -51,14 +75,14 @@ class Graph:
     def _integers(self, *values: object) -> int:
         return self._model.constant(np.array(values, np.int32))
 
-    def _compute(self, op: Op, x: int, *others: int) -> int | dict[str, int]:
+    def _compute(self, op: Op, x: int, *others: int) -> int:
         add = self._add
         match op:
             case Convolution():
                 return self._convolution(op, x)
             case Dense():
                 w = self._model.constant(self._values["w"], self._tensors["w"].quant)
-                activation = _ACTIVATIONS[op.activation]
+                activation = _ACTIVATIONS[op.activation if op.activation in CLAMPS else "none"]
                 return add(
                     "FULLY_CONNECTED",
                     x,
@@ -81,14 +105,12 @@ class Graph:
                 return add("SOFTMAX", x, options="Softmax", beta=op.logit_scale)
             case Softmax():
                 return add("SOFTMAX", self._binary("Mul", x, self._number(op.logit_scale)), options="Softmax", beta=1.0)
-            case Elementwise(binary=True):
-                return self._binary(op.fn.capitalize(), x, others[0])
-            case Elementwise(fn="gelu" | "gelu_tanh"):
-                return add("GELU", x, options="Gelu", approximate=op.fn == "gelu_tanh")
-            case Elementwise(fn="silu"):
-                return self._binary("Mul", x, add("LOGISTIC", x))
             case Elementwise():
-                return add("LOGISTIC" if op.fn == "sigmoid" else op.fn.upper(), x)
+                return self._elementwise(op, x, *others)
+            case Deconv():
+                return self._deconv(op, x)
+            case ShapedOp():
+                return self._shaped(op, x, *others)
             case Reshape():
                 return add("RESHAPE", x, self._integers(*op.output().shape))
             case Resize():
@@ -106,6 +128,73 @@ class Graph:
                 return self._lstm(op, x)
         raise Unsupported(f"nnbench has no LiteRT form of {op.name}")
 
+    def _elementwise(self, op: Elementwise, x: int, *others: int) -> int:
+        if op.fn in GATES:
+            return self._binary("Mul", self._activated(GATES[op.fn], x), others[0])
+        if op.binary:
+            return self._binary(op.fn.capitalize(), x, others[0])
+        if op.fn == "clip":
+            return self._clipped(x, *op.bounds)
+        if op.fn == "scale_shift":
+            scale, bias = (self._model.constant(self._values[name]) for name in ("scale", "bias"))
+            return self._binary("Add", self._binary("Mul", x, scale), bias)
+        return self._activated(op.fn, x)
+
+    def _activated(self, fn: str, x: int) -> int:
+        slope = self._op.parameters().get("slope", 0.0)
+        match fn:
+            case "none":
+                return x
+            case "gelu" | "gelu_tanh":
+                return self._add("GELU", x, options="Gelu", approximate=fn == "gelu_tanh")
+            case "silu":
+                return self._binary("Mul", x, self._add("LOGISTIC", x))
+            case "leaky_relu":
+                return self._add("LEAKY_RELU", x, options="LeakyRelu", alpha=slope)
+            case "hard_sigmoid":
+                line = self._binary("Add", self._binary("Mul", x, self._number(slope)), self._number(0.5))
+                return self._clipped(line, 0, 1)
+        return self._add("LOGISTIC" if fn == "sigmoid" else fn.upper(), x)
+
+    def _clipped(self, x: int, low: float, high: float) -> int:
+        return self._add("MINIMUM", self._add("MAXIMUM", x, self._number(low)), self._number(high))
+
+    def _deconv(self, op: Deconv, x: int) -> int:
+        """It has only `same` and `valid`, so all of y is computed, and then cut."""
+        top, left, bottom, right = op.pad
+        whole = op.batch, op.out_size[0] + top + bottom, op.out_size[1] + left + right, op.out_channels
+        if any(extra >= stride for extra, stride in zip(op.output_pad, op.stride, strict=True)):
+            raise Unsupported("LiteRT needs output_pad to be less than the stride")
+        w = self._model.constant(np.ascontiguousarray(self._values["w"].transpose(1, 2, 3, 0)))
+        fields = {"padding": _VALID, "strideH": op.stride[0], "strideW": op.stride[1]}
+        operands = self._integers(*whole), w, x, self._bias(op)
+        y = self._add("TRANSPOSE_CONV", *operands, options="TransposeConv", shape=whole, **fields)
+        size = self._integers(*self._tensors["y"].device_shape)
+        return self._add("SLICE", y, self._integers(0, top, left, 0), size) if any(op.pad) else y
+
+    def _shaped(self, op: ShapedOp, x: int, *others: int) -> int:
+        add, integers = self._add, self._integers
+        match op:
+            case Transpose():
+                return add("TRANSPOSE", x, integers(*op.order))
+            case Concat():
+                return add("CONCATENATION", x, *others, options="Concatenation", axis=op.axis)
+            case Slice():
+                bounds = zip(*((each.start, each.stop, each.step) for each in op.index), strict=True)
+                return add("STRIDED_SLICE", x, *(integers(*each) for each in bounds), options="StridedSlice")
+            case Pad(pad_mode="reflect"):
+                return add("MIRROR_PAD", x, integers(*op.margins), options="MirrorPad", mode=0)
+            case Pad():
+                return add("PAD", x, integers(*op.margins))
+            case Gather():  # it takes no negative index
+                within = self._model.tensor((op.lookups,), "int32")
+                self._model.operator("FLOOR_MOD", [*others, integers(op.shape[op.axis])], within)
+                return add("GATHER", x, within, options="Gather", axis=op.axis)
+            case Reduce():
+                name = "REDUCE_MAX" if op.fn == "max" else op.fn.upper()
+                return add(name, x, integers(*op.row_axes), options="Reducer", keepDims=True)
+        return add("DEQUANTIZE" if op.quantised else "QUANTIZE", x)
+
     def _bias(self, op: Weighted) -> int:
         """Some kernels need one, so a case without is given zeros."""
         tensor = op.model_copy(update={"bias": True}).inputs()[2]
@@ -114,7 +203,7 @@ class Graph:
     def _convolution(self, op: Convolution, x: int) -> int:
         x, fields = self._window(op, x)
         fields |= {"dilationHFactor": op.dilation[0], "dilationWFactor": op.dilation[1]}
-        fields["fusedActivationFunction"] = _ACTIVATIONS[op.activation]
+        fields["fusedActivationFunction"] = _ACTIVATIONS[op.activation if op.activation in CLAMPS else "none"]
         w, quant = self._values["w"], self._tensors["w"].quant
         if op.group_channels > 1 or op.group_count == 1:
             filters = self._model.constant(w.transpose(0, 2, 3, 1), quant)

@@ -1,9 +1,12 @@
 """What LiteRT's operators cannot express."""
 
 from nnbench.errors import Unsupported
-from nnbench.ops import Elementwise, Matmul, Op, Pool, Resize, Softmax
+from nnbench.ops import Attention, Cast, Deconv, Elementwise, Matmul, Norm, Op, Pad, Pool, Resize, Rope, Softmax
+from nnbench.ops.activations import CLAMPS
 from nnbench.ops.dtypes import UINT8
 from nnbench.ops.quant import Quant
+from nnbench.ops.shaped import ShapedOp
+from nnbench.ops.weighted import Weighted
 from nnbench.ops.window import WindowOp
 
 
@@ -22,9 +25,23 @@ def require_support(op: Op) -> None:
 
 
 def _lack(op: Op) -> str:
-    if op.dtype.is_narrow_float:
-        return "has no float16 tensors on the CPU, only float16 weights"
+    if narrow := next((each.dtype for each in op.all_tensors() if each.dtype.is_narrow_float), None):
+        return f"has no {narrow} tensors on the CPU"
     match op:
+        case Attention() | Rope() | Norm(on_images=True):
+            return f"has no operator for this {op.name}"
+        case Weighted() | Matmul() if op.y_dtype or op.dtype_of("w") != op.dtype:
+            return "is given only products whose tensors are all of one type"
+        case Weighted() if op.quantised and op.activation not in CLAMPS:
+            return f"fuses no {op.activation} into a quantised product"
+        case Deconv() if op.groups > 1 or op.dilation != (1, 1) or op.quantised:
+            return "is given a deconv only in float32, with no groups or dilation"
+        case Pad(pad_mode="edge"):
+            return "has no padding that repeats the edge"
+        case ShapedOp() if len(op.shape) > 4 + (op.name in ("transpose", "slice")):
+            return f"takes fewer axes in {op.name}"
+        case Cast() if op.dtype.is_float == op.dtype_of("y").is_float:
+            return "is given only casts that quantise or dequantise"
         case Pool() if op.dilation != (1, 1):
             return "has no dilated pooling"
         case Pool(mode="avg") if any(axis.padded for axis in op.axes()):
@@ -50,9 +67,9 @@ def _quantised_lack(op: Op) -> str:
             needed = Quant((1 / 256,), zero) if op.fn == "sigmoid" else Quant((1 / 128,), zero + 128)
             if op.quant("y") != needed:
                 return f"needs a quantised {op.fn} to have y_scale {needed.scale} and y_zero_point {needed.zero_point}"
-        case Elementwise(fn="silu"):
-            return "has no quantised silu"
-    if op.name in ("pool", "resize", "reshape") and op.quant("x") != op.quant("y"):
+        case Elementwise() if op.fn not in ("add", "sub", "mul", "relu", "relu6", "gelu", "gelu_tanh", "hard_swish"):
+            return f"has no quantised {op.fn}"
+    if (op.only_selects() or op.name in ("pool", "resize")) and op.quant("x") != op.quant("y"):
         return f"cannot change the scale or zero point in {op.name}"
     return ""
 

@@ -1,15 +1,17 @@
 """NumPy recipes for the ops that are not built on a window or a single product."""
 
-import math
-
 import numpy as np
 
+from nnbench.backends.libraries.numpy.activations import activate, logistic
 from nnbench.backends.libraries.numpy.recipes import recipe
 from nnbench.backends.libraries.numpy.steps import Steps
-from nnbench.ops import Elementwise, Lstm, Norm, Reshape, Resize, Softmax
+from nnbench.ops import Attention, Elementwise, Lstm, Norm, Reshape, Resize, Rope, Softmax
 from nnbench.ops.base import ImageOp
-from nnbench.ops.elementwise import GELU_CUBIC
+from nnbench.ops.elementwise import GATES
 from nnbench.ops.tensor import Array
+
+_UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "exp": np.exp, "sqrt": np.sqrt}
+_MOST_SCORES = 2**20
 
 
 def _logical(op: ImageOp, image: Array) -> Array:
@@ -30,40 +32,23 @@ def _softmax(op: Softmax, steps: Steps, y: Array, x: Array) -> str:
     return "ufuncs"
 
 
-def _logistic(x: Array, out: Array) -> None:
-    np.negative(x, out=out)
-    np.exp(out, out=out)
-    out += 1
-    np.reciprocal(out, out=out)
-
-
 @recipe.register
-def _elementwise(op: Elementwise, steps: Steps, y: Array, x: Array, x2: Array | None = None) -> str:
+def _elementwise(op: Elementwise, steps: Steps, y: Array, x: Array, x2: Array | None = None, **terms: Array) -> str:
     steps.scale(x, op.scale("x"))  # a widened copy, if there is anything to scale
     if x2 is not None:
         steps.scale(x2, op.scale("x2"))
-        steps.add(np.add if op.fn == "add" else np.multiply, x, x2, out=y)
-    elif op.fn in ("relu", "relu6"):
-        steps.add(np.clip, x, 0, 6 if op.fn == "relu6" else np.inf, out=y)  # faster than maximum with a scalar
-    elif op.fn == "tanh":
-        steps.add(np.tanh, x, out=y)
-    elif op.fn == "gelu":
-        from scipy.special import erf  # NumPy has none
-
-        steps.add(np.multiply, x, math.sqrt(0.5), out=y)
-        steps.add(erf, y, out=y)
-        steps.add(np.add, y, 1, out=y)
-        steps.scale(y, 0.5)
-    elif op.fn == "gelu_tanh":
-        steps.add(np.square, x, out=y)
-        steps.scale(y, GELU_CUBIC * math.sqrt(8 / math.pi))
-        steps.add(np.add, y, math.sqrt(8 / math.pi), out=y)
-        steps.add(np.multiply, y, x, out=y)
-        steps.add(_logistic, y, y)
+    if op.fn in _UFUNCS:
+        steps.add(_UFUNCS[op.fn], x, *([] if x2 is None else [x2]), out=y)
+    elif op.fn == "clip":
+        steps.add(np.clip, x, *op.bounds, out=y)
+    elif op.fn == "scale_shift":
+        shape = (-1,) if op.channels_last else (-1, 1, 1)
+        steps.add(np.multiply, x, terms["scale"].reshape(shape), out=y)
+        steps.add(np.add, y, terms["bias"].reshape(shape), out=y)
     else:
-        steps.add(_logistic, x, y)
-    if op.fn in ("silu", "gelu", "gelu_tanh"):
-        steps.add(np.multiply, y, x, out=y)
+        activate(steps, GATES.get(op.fn, op.fn), op.parameters().get("slope", 0.0), x, y)
+        if x2 is not None:
+            steps.add(np.multiply, y, x2, out=y)
     steps.scale(y, 1 / op.scale("y"))
     return "ufuncs"
 
@@ -103,6 +88,10 @@ def _resize(op: Resize, steps: Steps, y: Array, x: Array) -> str:
 
 @recipe.register
 def _norm(op: Norm, steps: Steps, y: Array, x: Array, scale: Array, bias: Array | None = None) -> str:
+    if op.on_images:
+        assert bias is not None
+        return _normalise_images(op, steps, y, x, scale, bias)
+
     def normalise(x: Array, out: Array) -> bool:
         centred = x if op.form == "rms" else np.subtract(x, x.mean(axis=1, keepdims=True), out=out)
         variance = np.einsum("ij,ij->i", centred, centred) / op.channels + op.epsilon
@@ -121,6 +110,60 @@ def _norm(op: Norm, steps: Steps, y: Array, x: Array, scale: Array, bias: Array 
     return "ufuncs"
 
 
+def _normalise_images(op: Norm, steps: Steps, y: Array, x: Array, scale: Array, bias: Array) -> str:
+    shape = (op.pixels, op.group_count, -1) if op.channels_last else (op.group_count, -1, op.pixels)
+    axes, terms = ((1, 3), (op.group_count, -1)) if op.channels_last else ((2, 3), (op.group_count, -1, 1))
+    x, y = (each.reshape(op.batch, *shape) for each in (x, y))
+    moment, squares = steps.array(*x.sum(axes, keepdims=True).shape), steps.array(*x.shape)
+    steps.add(np.mean, x, axes, out=moment, keepdims=True)
+    steps.add(np.subtract, x, moment, out=y)
+    steps.add(np.square, y, out=squares)
+    steps.add(np.mean, squares, axes, out=moment, keepdims=True)
+    steps.add(np.add, moment, op.epsilon, out=moment)
+    steps.add(np.sqrt, moment, out=moment)
+    steps.add(np.divide, y, moment, out=y)
+    steps.add(np.multiply, y, scale.reshape(terms), out=y)
+    steps.add(np.add, y, bias.reshape(terms), out=y)
+    return "ufuncs"
+
+
+@recipe.register
+def _rope(op: Rope, steps: Steps, y: Array, x: Array, cos: Array, sin: Array) -> str:
+    first, second = op.halves()
+    other = steps.array(*x[..., first].shape)
+    for own, partner, combine in ((first, second, np.subtract), (second, first, np.add)):
+        steps.add(np.multiply, x[..., own], cos[:, None], out=y[..., own])
+        steps.add(np.multiply, x[..., partner], sin[:, None], out=other)
+        steps.add(combine, y[..., own], other, out=y[..., own])
+    return "ufuncs"
+
+
+@recipe.register
+def _attention(op: Attention, steps: Steps, y: Array, q: Array, k: Array, v: Array, mask: Array | None = None) -> str:
+    """The heads that share a head of k go through each product together, a few queries at a time."""
+    q, y = (each.reshape(op.batch, op.kv_count, -1, op.queries, op.head_size) for each in (q, y))
+    each = max(1, min(op.queries, _MOST_SCORES // (q.shape[2] * op.key_count)))
+    room = steps.array(q.shape[2] * each * op.key_count)
+
+    def attend(rows: slice, keys: slice) -> None:
+        hidden = op.hidden(rows, keys) if op.causal or op.window else None
+        for sequence, head in np.ndindex(op.batch, op.kv_count):
+            queries = (q[sequence, head, :, rows] * op.factor).reshape(-1, op.head_size)
+            scores = room[: len(queries) * (keys.stop - keys.start)].reshape(len(queries), -1)
+            by_head = np.matmul(queries, k[sequence, head, keys].T, out=scores).reshape(q.shape[2], -1, scores.shape[1])
+            if mask is not None:
+                by_head += mask[sequence, 0, rows, keys]
+            if hidden is not None:
+                np.copyto(by_head, -np.inf, where=hidden)
+            scores -= scores.max(1, keepdims=True)
+            sums = np.exp(scores, out=scores) @ v[sequence, head, keys]
+            y[sequence, head, :, rows] = (sums / scores.sum(1, keepdims=True)).reshape(q.shape[2], -1, op.head_size)
+
+    for first in range(0, op.queries, each):
+        steps.add(attend, rows := slice(first, min(first + each, op.queries)), op.seen(rows.start, rows.stop))
+    return "blocks"
+
+
 @recipe.register
 def _lstm(op: Lstm, steps: Steps, y: Array, x: Array, **weights: Array) -> str:
     size = op.hidden_size
@@ -135,7 +178,7 @@ def _lstm(op: Lstm, steps: Steps, y: Array, x: Array, **weights: Array) -> str:
         cell[...] = 0
         for step in range(op.steps):
             np.add(np.matmul(y[step - 1], r, out=gates) if step else 0, fed[step], out=gates)
-            _logistic(gates[:, : 3 * size], gates[:, : 3 * size])
+            logistic(gates[:, : 3 * size], gates[:, : 3 * size])
             np.multiply(np.tanh(new, out=new), keep_input, out=new)
             np.add(np.multiply(cell, keep_cell, out=cell), new, out=cell)
             np.multiply(np.tanh(cell, out=new), keep_output, out=y[step])

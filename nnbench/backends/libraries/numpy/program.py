@@ -61,12 +61,14 @@ class NumpyProgram(FencedProgram):
             steps.add(np.rint, wide, out=wide)
             steps.add(np.add, wide, tensor.quant.zero_point, out=wide)
             steps.add(np.clip, wide, *tensor.dtype.limits, out=wide)
+        if tensor.dtype.saturates:
+            steps.add(np.clip, wide, -tensor.dtype.largest, tensor.dtype.largest, out=wide)
         if wide is not stored:
             steps.add(np.copyto, stored, wide, casting="unsafe")
 
     def _widened(self, tensor: Tensor) -> Array:
         stored, steps = self._stored[tensor.name], self._steps
-        if stored.dtype == steps.dtype:
+        if stored.dtype == steps.dtype or (tensor.bounds and not tensor.constant):  # indices stay integers
             return stored
         wide, add = steps.array(*stored.shape), steps.once if tensor.constant else steps.add
         add(np.copyto, wide, stored)

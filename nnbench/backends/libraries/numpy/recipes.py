@@ -9,13 +9,15 @@ from functools import singledispatch
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from nnbench.backends.libraries.numpy.activations import activate
 from nnbench.backends.libraries.numpy.steps import Steps
 from nnbench.errors import Unsupported
-from nnbench.ops import Dense, Matmul, Op, Pool
+from nnbench.ops import Deconv, Dense, Matmul, Op, Pool
+from nnbench.ops.activations import CLAMPS
 from nnbench.ops.conv import Convolution
 from nnbench.ops.tensor import Array
-from nnbench.ops.weighted import CLAMPS, Weighted
-from nnbench.ops.window import WindowOp
+from nnbench.ops.weighted import Weighted
+from nnbench.ops.window import Axis, WindowOp
 
 _UNFOLDED_BYTES = 32 * 2**20
 """Images are unfolded a few at a time, so that a large batch needs no more memory than a small one."""
@@ -47,10 +49,57 @@ def _convolution(op: Convolution, steps: Steps, y: Array, x: Array, w: Array, bi
 
 
 @recipe.register
-def _dense(op: Dense, steps: Steps, y: Array, x: Array, w: Array, bias: Array | None = None) -> str:
+def _dense(op: Dense, steps: Steps, y: Array, x: Array, w: Array, **constants: Array) -> str:
+    if op.scaled_weights:  # BLAS has no such product, so the weights are kept as floats
+        groups, scales = w.reshape(*constants["w_scales"].shape, -1), constants["w_scales"][..., None]
+        steps.once(np.subtract, groups, op.w_offset, out=groups)
+        steps.once(np.multiply, groups, scales, out=groups)
+    if op.dynamic:
+        steps.add(_round_to_own_range, x, x := steps.array(*x.shape))
     steps.add(np.matmul, x, w.T, out=y)
-    _finish(op, steps, y, bias, (-1,))
-    return "matmul"
+    _finish(op, steps, y, constants.get("bias"), (-1,))
+    return "widened weights" if op.scaled_weights else "matmul"
+
+
+def _round_to_own_range(x: Array, out: Array) -> None:
+    low, high = min(x.min(), np.float32(0)), max(x.max(), np.float32(0))
+    step = (high - low) / 255 or np.float32(1)
+    zero_point = np.rint(-low / step)
+    np.clip(np.rint(np.divide(x, step, out=out), out=out), -zero_point, 255 - zero_point, out=out)
+    out *= step
+
+
+@recipe.register
+def _deconv(op: Deconv, steps: Steps, y: Array, x: Array, w: Array, bias: Array | None = None) -> str:
+    """One product gives what each pixel adds through each tap."""
+    if op.channels_last:
+        x, w, out = (each.transpose(0, 3, 1, 2) for each in (x, w, y))
+        steps.add(np.copyto, ordered := steps.array(*x.shape), x)
+    else:
+        ordered, out = x, y
+    each = op.channels // op.groups
+    filters = steps.constant(w).reshape(op.groups, each, -1).swapaxes(1, 2)
+    shares = steps.array(op.batch, op.out_channels, *op.kernel, op.height, op.width)
+    products = shares.reshape(op.batch, op.groups, filters.shape[1], -1)
+    steps.add(np.matmul, filters, ordered.reshape(op.batch, op.groups, each, -1), out=products)
+    steps.add(np.copyto, y, 0)
+    rows, columns = op.axes()
+    for i, j in np.ndindex(*op.kernel):
+        if (down := _reached(rows, i, op.height)) and (across := _reached(columns, j, op.width)):
+            target = out[:, :, down[1], across[1]]
+            steps.add(np.add, target, shares[:, :, i, j, down[0], across[0]], out=target)
+    _finish(op, steps, y, bias, (-1,) if op.channels_last else (-1, 1, 1))
+    return "col2im"
+
+
+def _reached(axis: Axis, tap: int, inputs: int) -> tuple[slice, slice] | None:
+    """The inputs whose tap falls on y, and where it falls."""
+    kept = [each for each in range(inputs) if 0 <= axis.position(each, tap) < axis.size]
+    if not kept:
+        return None
+    return slice(kept[0], kept[-1] + 1), slice(
+        axis.position(kept[0], tap), axis.position(kept[-1], tap) + 1, axis.stride
+    )
 
 
 def _finish(op: Weighted, steps: Steps, y: Array, bias: Array | None, channel_shape: tuple[int, ...]) -> None:
@@ -58,7 +107,11 @@ def _finish(op: Weighted, steps: Steps, y: Array, bias: Array | None, channel_sh
         steps.add(np.add, y, bias.reshape(channel_shape), out=y)
     if op.quantised:
         steps.scale(y, op.multipliers().reshape(channel_shape))
-    if op.activation != "none":
+    if op.activation not in CLAMPS:
+        steps.add(np.multiply, y, op.scale("y"), out=(sums := steps.array(*y.shape)))
+        activate(steps, op.activation, op.parameters().get("slope", 0.0), sums, y)
+        steps.scale(y, 1 / op.scale("y"))
+    elif op.activation != "none":
         steps.add(np.clip, y, *(bound / op.scale("y") for bound in CLAMPS[op.activation]), out=y)
 
 
@@ -125,7 +178,7 @@ def _tap_by_tap(op: Convolution, steps: Steps, y: Array, windows: Array, w: Arra
 
 @recipe.register
 def _pool(op: Pool, steps: Steps, y: Array, x: Array) -> str:
-    lowest = -np.inf if steps.dtype.kind == "f" else op.dtype.limits[0]
+    lowest = -np.inf if op.dtype.is_float or steps.dtype.kind == "f" else op.dtype.limits[0]
     fold, fill = (np.maximum, lowest) if op.mode == "max" else (np.add, 0.0)
     windows, out = _windows(op, steps, x, fill), y.transpose(0, 3, 1, 2) if op.channels_last else y
     if reducing := op.terms() >= math.prod(op.out_size):

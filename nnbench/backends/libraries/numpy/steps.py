@@ -16,7 +16,7 @@ class Steps:
     def __init__(self, op: Op) -> None:
         # BLAS has no integers, so 8-bit sums are made in the narrowest float that keeps them exact.
         exact_in_float32 = not op.quantised or op.terms() * 255 * 255 < 2**23
-        self.dtype = np.dtype(op.dtype if op.copies else np.float32 if exact_in_float32 else np.float64)
+        self.dtype = np.dtype(op.dtype.numpy if op.copies else np.float32 if exact_in_float32 else np.float64)
         self.timed: list[Callable[[], object]] = []
         self.setup: list[Callable[[], object]] = []
 

@@ -57,14 +57,15 @@ class CudaProgram(EagerProgram):
     def __init__(self, op: Op) -> None:
         super().__init__(op, "cuda")
         for tensor in self._inputs.values():
-            tensor.uniform_(-1, 1)  # autotuning on zeros would favour the wrong kernels
+            if tensor.is_floating_point():  # autotuning on zeros would favour the wrong kernels
+                tensor.copy_(torch.rand(tensor.shape, device=tensor.device) * 2 - 1)
         self._graphs = _Graphs(self.call)
         if isinstance(op, Convolution):
             tunings = [self._graphs, *(_Graphs(self.call) for _ in range(_TUNINGS - 1))]
             self._graphs, *slower = sorted(tunings, key=_seconds)
             for graphs in slower:
                 graphs.close()
-        self.transform = quirks.cudnn_may_transform(op)
+        self.transform |= quirks.cudnn_may_transform(op)
         self._result = self._graphs.of(1)[1]
 
     def feed(self, inputs: Arrays) -> None:

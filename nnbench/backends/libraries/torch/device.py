@@ -9,13 +9,13 @@ import torch
 from nnbench import host
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.exhibit import Exhibit, Scene
+from nnbench.backends.libraries.torch import quantised
 from nnbench.backends.libraries.torch.cuda import CudaProgram
 from nnbench.backends.libraries.torch.program import EagerProgram, QuantisedProgram, SynchronisedProgram
-from nnbench.backends.libraries.torch.quantised import engine
 from nnbench.backends.libraries.torch.trace import traced
 from nnbench.device import Device, Kind
 from nnbench.errors import Unsupported
-from nnbench.ops import Op
+from nnbench.ops import Cast, Dense, Matmul, Op
 from nnbench.ops.arithmetic import STRICT
 from nnbench.ops.dtypes import BFLOAT16
 
@@ -44,6 +44,16 @@ def _places() -> list[_Place]:
     return places
 
 
+def _require_kernel(op: Op, place: str) -> None:
+    if quantised.serves(op, place) or isinstance(op, Cast):
+        return
+    narrow = op.quantised or op.dtype.saturates
+    if narrow and not isinstance(op, Matmul | Dense):
+        raise Unsupported(f"PyTorch has no {op.dtype} {op.name} on this device")
+    if op.dtype_of("y") != op.dtype and not narrow:
+        raise Unsupported(f"PyTorch's {op.dtype} {op.name} has no output of another type")
+
+
 class Torch(Backend):
     name = "torch"
 
@@ -59,7 +69,6 @@ class Torch(Backend):
         self._place = place = torch.device(_places()[device.index].name)
         self._cuda = place.type == "cuda"
         torch.set_grad_enabled(False)
-        torch.backends.cudnn.benchmark = True
         if self._cuda:
             self.pci_bus = getattr(torch.cuda.get_device_properties(place), "pci_bus_id", None)
             torch.cuda.set_device(place)
@@ -70,11 +79,10 @@ class Torch(Backend):
             owner, _, name = path.rpartition(".")
             setattr(attrgetter(owner)(torch.backends), name, value)
         needed = op.bytes_moved() + sum(each.nbytes for each in op.outputs())
+        _require_kernel(op, self._place.type)
         if self._place.type == "cpu":
             host.require_memory(needed, "PyTorch")
-            return QuantisedProgram(op) if op.quantised else EagerProgram(op, "cpu")
-        if op.quantised:
-            raise Unsupported("PyTorch's quantised kernels are for the CPU only")
+            return QuantisedProgram(op) if quantised.serves(op, "cpu") else EagerProgram(op, "cpu")
         if not self._cuda:
             return SynchronisedProgram(op, self._place)
         if needed > (free := torch.cuda.mem_get_info()[0]):
@@ -85,19 +93,21 @@ class Torch(Backend):
     def exhibit(self, scene: Scene) -> Exhibit:
         op, device = scene.op, self._place.type
         layout = {each.name: replace(each, channels_last=False) for each in op.all_tensors()}
-        facts = {"switches": self._switches(op), "lowest": op.dtype.limits[0] if op.quantised else 0}
+        facts = {"switches": self._switches(op), "lowest": op.dtype.limits[0] if quantised.serves(op, device) else 0}
         return Exhibit("libraries/torch/repro.py.j2", layout, {"model.pt": traced(op, scene.inputs, device)}, facts)
 
     def _switches(self, op: Op) -> dict[str, object]:
         """Under `torch.backends`. They let it use the arithmetic that the case allows, and no looser."""
         if self._cuda:
             return {
+                "cudnn.benchmark": True,
+                "cuda.matmul.allow_bf16_reduced_precision_reduction": op.sum_type == BFLOAT16,
                 "cuda.matmul.allow_tf32": op.math != STRICT,
                 "cudnn.allow_tf32": op.math != STRICT,
                 "cuda.matmul.allow_fp16_reduced_precision_reduction": op.sum_type.is_narrow_float,
             }
         if op.quantised:
-            return {"quantized.engine": engine()}
+            return {"quantized.engine": quantised.engine()}
         if not hasattr(torch.backends.mkldnn, "conv"):  # before PyTorch 2.9
             return {}
         precision = "bf16" if op.sum_type == BFLOAT16 else "none"

@@ -1,6 +1,5 @@
 """PyTorch recipes for the ops that are not built on a window or a single product."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,8 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from nnbench.backends.libraries.torch.activations import activation
 from nnbench.backends.libraries.torch.recipes import Call, recipe
 from nnbench.ops import Elementwise, Lstm, Norm, Reshape, Resize, Softmax
+from nnbench.ops.elementwise import GATES
 
 _TO_TORCH_GATES = [0, 2, 3, 1]
 """ONNX's gates are i, o, f, c; PyTorch's are i, f, c, o."""
@@ -28,19 +29,15 @@ def _softmax(op: Softmax, y: Tensor, x: Tensor) -> Call:
 
 
 @recipe.register
-def _elementwise(op: Elementwise, y: Tensor, **inputs: Tensor) -> Call:
-    functions: dict[str, Callable[..., Tensor]] = {
-        "add": torch.add,
-        "mul": torch.mul,
-        "relu": partial(torch.clamp, min=0),
-        "relu6": partial(torch.clamp, min=0, max=6),
-        "sigmoid": torch.sigmoid,
-        "tanh": torch.tanh,
-        "silu": torch.ops.aten.silu.out,
-        "gelu": functional.gelu,
-        "gelu_tanh": partial(functional.gelu, approximate="tanh"),
-    }
-    return partial(functions[op.fn], *inputs.values(), out=y)
+def _elementwise(op: Elementwise, y: Tensor, x: Tensor, **others: Tensor) -> Call:
+    if op.fn in ("add", "sub", "mul", "div", "exp", "sqrt"):
+        return partial(getattr(torch, op.fn), x, *others.values(), out=y)
+    if op.fn == "clip":
+        return partial(torch.clamp, x, *op.bounds, out=y)
+    if op.fn == "scale_shift":
+        return partial(torch.addcmul, others["bias"][:, None, None], x, others["scale"][:, None, None], out=y)
+    activate = partial(activation(GATES.get(op.fn, op.fn), op.parameters().get("slope")), x, out=y)
+    return (lambda: activate().mul_(others["x2"])) if op.binary else activate
 
 
 @recipe.register
@@ -89,6 +86,8 @@ def _picks(size: int, out: int, mode: str) -> list[int] | None:
 
 @recipe.register
 def _norm(op: Norm, y: Tensor, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> Call:
+    if op.on_images:
+        return lambda: torch.group_norm(x, op.group_count, scale, bias, op.epsilon)
     if op.form == "rms":
         return lambda: functional.rms_norm(x, [op.channels], scale, op.epsilon)
     return lambda: functional.layer_norm(x, [op.channels], scale, bias, op.epsilon)

@@ -10,14 +10,17 @@ import torch
 from nnbench.backends.common.eviction import evict_host
 from nnbench.backends.common.fence import FencedProgram
 from nnbench.backends.libraries.torch import quantised
+from nnbench.backends.libraries.torch.narrow import FLOAT8_AMPLIFICATION
 from nnbench.backends.libraries.torch.recipes import Call, Result, recipe
 from nnbench.errors import Unsupported
 from nnbench.measure.sampling import Span
 from nnbench.measure.steps import Region
 from nnbench.ops import Op
 from nnbench.ops.conv import Convolution
+from nnbench.ops.dtypes import BFLOAT16, FLOAT8
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
+_NOT_NUMPYS = {torch.bfloat16: BFLOAT16, torch.float8_e4m3fn: FLOAT8}
 _NNPACK_AMPLIFICATION = 32.0
 """Of its F(6, 3), by the formula in docs/checking.md."""
 
@@ -33,8 +36,24 @@ def _goes_to_nnpack(op: Convolution, x: torch.Tensor, w: torch.Tensor, bias: tor
 
 
 def view(flat: torch.Tensor, tensor: Tensor) -> torch.Tensor:
-    shaped = flat.view(getattr(torch, tensor.dtype)).view(tensor.device_shape)
+    shaped = flat.view(torch.int8 if tensor.dtype.bits < 8 else getattr(torch, tensor.dtype.scalar)).view(
+        tensor.device_shape
+    )
     return shaped.permute(0, 3, 1, 2) if tensor.channels_last else shaped
+
+
+def from_host(values: Array) -> torch.Tensor:
+    """PyTorch takes only NumPy's own types, so the others cross as their bits."""
+    if values.dtype.isbuiltin == 1:
+        return torch.from_numpy(values)
+    return torch.from_numpy(values.view(f"i{values.itemsize}")).view(getattr(torch, values.dtype.name))
+
+
+def to_host(tensor: torch.Tensor, copy: bool = False) -> Array:
+    if tensor.dtype not in _NOT_NUMPYS:
+        return tensor.to("cpu", copy=copy).numpy()
+    bits = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.int8)
+    return to_host(bits, copy).view(_NOT_NUMPYS[tensor.dtype].numpy)
 
 
 class EagerProgram(FencedProgram):
@@ -47,6 +66,9 @@ class EagerProgram(FencedProgram):
         outputs = {each.name: view(memory[each.name], each) for each in op.outputs()}
         self._result: Result = outputs
         self.call: Call = recipe(op, *outputs.values(), **self._inputs)
+        self.variant = getattr(self.call, "variant", self.variant)
+        if op.multiplies and op.dtype == FLOAT8 and device != "cpu":
+            self.transform, self.amplification, self.excuse = True, FLOAT8_AMPLIFICATION, "float8 sums"
         if isinstance(op, Convolution) and device == "cpu" and _goes_to_nnpack(op, **self._inputs):
             self.variant, self.transform, self.amplification = "nnpack", True, _NNPACK_AMPLIFICATION
 
@@ -62,7 +84,7 @@ class EagerProgram(FencedProgram):
     def _store(self, inputs: Arrays, constant: bool) -> None:
         for each in self._op.inputs():
             if each.constant == constant:
-                self._inputs[each.name].copy_(torch.from_numpy(inputs[each.name]))
+                self._inputs[each.name].copy_(from_host(inputs[each.name]))
 
     def read_inputs(self) -> Arrays:
         return {name: self._on_host(tensor) for name, tensor in self._inputs.items()}
@@ -79,7 +101,7 @@ class EagerProgram(FencedProgram):
         return torch.zeros(nbytes, dtype=torch.uint8, device=self._device)
 
     def _on_host(self, memory: torch.Tensor) -> Array:
-        return memory.cpu().numpy()
+        return to_host(memory)
 
     def run(self, count: int) -> Span:
         call = self.call
@@ -96,10 +118,7 @@ class EagerProgram(FencedProgram):
 
     def download(self) -> Array | Arrays:
         results = self._op.by_output(self._result)
-        return {
-            each.name: results[each.name].to("cpu", copy=True).numpy().reshape(each.shape)
-            for each in self._op.outputs()
-        }
+        return {each.name: to_host(results[each.name], copy=True).reshape(each.shape) for each in self._op.outputs()}
 
 
 class SynchronisedProgram(EagerProgram):

@@ -16,8 +16,10 @@ from torch.nn import functional
 from nnbench.backends.libraries.torch.layers import interpolation
 from nnbench.backends.libraries.torch.recipes import Call
 from nnbench.errors import Unsupported
-from nnbench.ops import Dense, Elementwise, Matmul, Op, Pool, Reshape, Resize, Softmax
+from nnbench.ops import Cast, Deconv, Dense, Elementwise, Matmul, Op, Pool, Reshape, Resize, Softmax
+from nnbench.ops.activations import CLAMPS
 from nnbench.ops.conv import Convolution
+from nnbench.ops.shaped import ShapedOp
 from nnbench.ops.tensor import Array, Arrays
 from nnbench.ops.weighted import Weighted
 
@@ -29,6 +31,10 @@ def engine() -> str:
     offered = torch.backends.quantized.supported_engines
     vnni = getattr(torch.cpu, "_is_vnni_supported", bool)()
     return "x86" if vnni and "x86" in offered else "qnnpack"
+
+
+def serves(op: Op, device: str) -> bool:
+    return op.quantised and device == "cpu" and not isinstance(op, Cast)
 
 
 def load(op: Op, inputs: Arrays) -> Call:
@@ -56,12 +62,16 @@ def stored(op: Op, y: Tensor) -> Array:
 def require_kernel(op: Op) -> None:
     if not hasattr(torch, "_make_per_tensor_quantized_tensor"):
         raise Unsupported("this PyTorch has no quantised tensors")
+    if op.dtype_of("y") != op.dtype:
+        raise Unsupported("PyTorch's quantised kernels have no output of another type")
+    if isinstance(op, Deconv) or getattr(op, "activation", "none") not in CLAMPS:
+        raise Unsupported("nnbench runs no deconv in PyTorch's quantised kernels, which fuse only relu")
     if not isinstance(op, Weighted):
         _function(op, (1.0, 0))
 
 
 def _weighted(op: Weighted, x: Tensor, inputs: Arrays, output: tuple[float, int]) -> Call:
-    quant, shift = op.quant("w"), -128 - op.dtype.limits[0]
+    quant, shift = op.quant("w"), -128 - op.dtype_of("w").limits[0]
     values = torch.from_numpy((inputs["w"].astype(np.int16) + shift).astype(np.int8))
     if len(quant.scales) == 1:
         w = torch._make_per_tensor_quantized_tensor(values, quant.scale, quant.zero_point + shift)
@@ -104,10 +114,12 @@ def _function(op: Op, output: tuple[float, int]) -> Callable[..., Tensor]:
             return lambda x: _quantized.softmax(x, 1, *output)
         case Softmax():
             raise Unsupported("PyTorch's quantised softmax has no logit_scale")
-        case Elementwise(binary=True):
+        case Elementwise(fn="add" | "mul", broadcast=None):
             return lambda x, x2: getattr(_quantized, op.fn)(x, x2, *output)
         case Elementwise():
-            raise Unsupported("PyTorch's quantised activations take no output scale")
+            raise Unsupported("PyTorch's quantised activations take no output scale, and nothing is broadcast")
+        case ShapedOp():
+            raise Unsupported(f"nnbench runs no {op.name} in PyTorch's quantised kernels")
     if op.quant("x") != op.quant("y"):
         raise Unsupported(f"PyTorch's quantised {op.name} cannot change the scale or zero point")
     match op:

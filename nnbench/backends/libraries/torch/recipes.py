@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from nnbench.backends.libraries.torch.activations import activation
+from nnbench.backends.libraries.torch.narrow import ScaledWeights, float8_sums, int8_sums
 from nnbench.errors import Unsupported
-from nnbench.ops import Dense, Matmul, Op, Pool
+from nnbench.ops import Deconv, Dense, Matmul, Op, Pool
 from nnbench.ops.conv import Convolution
 from nnbench.ops.weighted import Weighted
 from nnbench.ops.window import WindowOp
@@ -29,6 +31,8 @@ def recipe(op: Op, *outputs: Tensor, **inputs: Tensor) -> Call:
 @recipe.register
 def _matmul(op: Matmul, y: Tensor, a: Tensor, b: Tensor, c: Tensor | None = None) -> Call:
     a, b = a.mT if op.transpose_a else a, b.mT if op.transpose_b else b
+    if op.quantised or op.dtype.saturates:
+        return _narrow_matmul(op, y, a, b, c)
     multiply, scaled = (torch.bmm, torch.baddbmm) if op.matrices > 1 else (torch.mm, torch.addmm)
     if op.matrices == 1:
         a, b, y, c = a[0], b[0], y[0], None if c is None else c[0]
@@ -42,20 +46,71 @@ def _convolution(op: Convolution, y: Tensor, x: Tensor, w: Tensor, bias: Tensor 
     top, left, bottom, right = op.pad
     even = (top, left) == (bottom, right)  # otherwise PyTorch needs a padded copy
     settings = op.stride, (top, left) if even else (0, 0), op.dilation, op.group_count
-    activate, pads = activation(op), (left, right, top, bottom)
+    activate, pads = fused(op), (left, right, top, bottom)
     return lambda: activate(functional.conv2d(x if even else functional.pad(x, pads), w, bias, *settings))
 
 
 @recipe.register
-def _dense(op: Dense, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Call:
-    activate, w = activation(op), w.T
-    return lambda: activate(torch.mm(x, w, out=y) if bias is None else torch.addmm(bias, x, w, out=y))
+def _deconv(op: Deconv, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Call:
+    top, left, bottom, right = op.pad
+    even = (top, left) == (bottom, right)  # otherwise all of y is computed, and then cut
+    settings = op.stride, (top, left) if even else (0, 0), op.output_pad, op.groups, op.dilation
+    activate, cut = fused(op), (-left, -right, -top, -bottom)
+
+    def call() -> Tensor:
+        whole = functional.conv_transpose2d(x, w, bias, *settings)
+        return activate(whole if even else functional.pad(whole, cut))
+
+    return call
 
 
-def activation(op: Weighted) -> Callable[[Tensor], Tensor]:
-    if op.activation == "none":
-        return lambda y: y
-    return torch.relu_ if op.activation == "relu" else lambda y: y.clamp_(0, 6)
+@recipe.register
+def _dense(op: Dense, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None = None, **scales: Tensor) -> Call:
+    activate = fused(op)
+    if op.scaled_weights:
+        sums: Callable[[], Tensor] = ScaledWeights(op, x, w, scales["w_scales"])
+    elif op.quantised:
+        sums = int8_sums(op, x, w.T, "xw")
+    elif op.dtype.saturates:
+        sums = float8_sums(
+            x, w.T, y.dtype if bias is None and op.activation == "none" and op.y_dtype else torch.float32
+        )
+    else:
+        w = w.T
+        return lambda: activate(torch.mm(x, w, out=y) if bias is None else torch.addmm(bias, x, w, out=y))
+    units = op.inputs()[-1].quant if op.bias else None
+    unit = torch.tensor(units.scales, device=x.device) if units else None
+
+    def call() -> Tensor:
+        total = sums() if bias is None else sums().add_(bias if unit is None else bias * unit)
+        return _stored(op, activate(total), y)
+
+    vars(call)["load"] = getattr(sums, "load", None)
+    return call
+
+
+def _narrow_matmul(op: Matmul, y: Tensor, a: Tensor, b: Tensor, c: Tensor | None) -> Call:
+    if op.matrices > 1 or c is not None:
+        raise Unsupported(f"PyTorch multiplies one pair of {op.dtype} matrices at a time, with no beta")
+    wide = y.dtype if op.alpha == 1 and op.y_dtype else torch.float32
+    sums = int8_sums(op, a[0], b[0], "ab") if op.quantised else float8_sums(a[0], b[0], wide)
+    return lambda: _stored(op, sums() if op.alpha == 1 else sums().mul_(op.alpha), y[0])
+
+
+def _stored(op: Op, real: Tensor, y: Tensor) -> Tensor:
+    if real.dtype == y.dtype:
+        return real
+    if quant := (output := op.output()).quant:
+        real = real.div_(quant.scale).round_().add_(quant.zero_point).clamp_(*output.dtype.limits)
+    return y.copy_(real.clamp_(-output.dtype.largest, output.dtype.largest) if output.dtype.saturates else real)
+
+
+def fused(op: Weighted) -> Callable[[Tensor], Tensor]:
+    """In place."""
+    if op.activation in ("none", "relu"):
+        return torch.relu_ if op.activation == "relu" else lambda y: y
+    activate = activation(op.activation, op.parameters().get("slope"))
+    return lambda y: activate(y, out=y)
 
 
 @recipe.register

@@ -6,7 +6,7 @@ import warnings
 import torch
 
 from nnbench.backends.libraries.torch import quantised
-from nnbench.backends.libraries.torch.program import view
+from nnbench.backends.libraries.torch.program import from_host, view
 from nnbench.backends.libraries.torch.recipes import Call, recipe
 from nnbench.ops import Op
 from nnbench.ops.tensor import Arrays, Tensor
@@ -17,15 +17,18 @@ class _Layer(torch.nn.Module):
         super().__init__()
 
         def empty(tensor: Tensor) -> torch.Tensor:
-            return view(torch.zeros(tensor.nbytes, dtype=torch.uint8, device=device), tensor)
+            return view(
+                torch.zeros(tensor.size * tensor.dtype.numpy.itemsize, dtype=torch.uint8, device=device), tensor
+            )
 
         self._op = op
-        if op.quantised:
+        if quantised.serves(op, device):
             self._call: Call = lambda: quantised.load(op, inputs)()  # a trace cannot hold weights packed before it
         else:
-            given = {each.name: empty(each).copy_(torch.from_numpy(inputs[each.name])) for each in op.inputs()}
+            given = {each.name: empty(each).copy_(from_host(inputs[each.name])) for each in op.inputs()}
             self._call = recipe(op, *map(empty, op.outputs()), **given)
-            getattr(self._call, "load", lambda: None)()
+            if load := getattr(self._call, "load", None):
+                load()
 
     def forward(self) -> tuple[torch.Tensor, ...]:
         return tuple(self._op.by_output(self._call()).values())

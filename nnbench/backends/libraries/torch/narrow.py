@@ -1,0 +1,87 @@
+"""PyTorch's products of narrow operands: int8 on CUDA, float8, and integer weights under a float x."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from nnbench.errors import Unsupported
+from nnbench.ops import Dense, Matmul
+from nnbench.ops.dtypes import BFLOAT16, INT4, INT8
+
+_INT4_GROUPS = (32, 64, 128, 256)
+_INNER_TILES = 8
+
+FLOAT8_AMPLIFICATION = 64.0
+"""Hopper's matrix cores keep about 14 bits of a sum of float8 products, until cuBLAS moves it to float32."""
+
+
+def float8_sums(a: Tensor, b: Tensor, dtype: torch.dtype) -> Callable[[], Tensor]:
+    """a @ b, for one matrix. `_scaled_mm` takes only a b whose columns lie along memory, so any other is copied."""
+    if a.is_cuda and (a.shape[1] % 16 or b.shape[1] % 16):
+        raise Unsupported("on CUDA, PyTorch multiplies float8 only where k and n are multiples of 16")
+    one = torch.ones((), device=a.device)
+    return lambda: torch._scaled_mm(a.contiguous(), b.T.contiguous().T, one, one, out_dtype=dtype)
+
+
+def int8_sums(op: Matmul | Dense, a: Tensor, b: Tensor, names: str) -> Callable[[], Tensor]:
+    """In real values, as float32. `names` are those of the two operands."""
+    if {a.dtype, b.dtype} != {torch.int8} or a.shape[0] <= 16 or a.shape[1] % 8 or b.shape[1] % 8:
+        raise Unsupported("on a GPU, PyTorch multiplies only int8, with over 16 rows, and k and n multiples of 8")
+    first, second = (op.quant(name) for name in names)
+    scales = first.scale * torch.tensor(second.scales, device=a.device)
+
+    def call() -> Tensor:
+        sums = torch._int_mm(a.contiguous(), b)
+        if first.zero_point:
+            sums -= first.zero_point * (b.sum(0, dtype=torch.int32) - len(b) * second.zero_point)
+        if second.zero_point:
+            sums -= second.zero_point * a.sum(1, keepdim=True, dtype=torch.int32)
+        return sums * scales
+
+    return call
+
+
+class ScaledWeights:
+    """x @ w.T, where w is packed as PyTorch's kernels for language models want it."""
+
+    def __init__(self, op: Dense, x: Tensor, w: Tensor, scales: Tensor) -> None:
+        self._op, self._x, self._w, self._scales = op, x, w, scales
+        if lack := self._lack():
+            raise Unsupported(f"PyTorch {lack}")
+        self._packed = self._pack()
+
+    def load(self) -> None:
+        """In place, since a graph may hold their addresses."""
+        for held, new in zip(self._packed, self._pack(), strict=True):
+            held.copy_(new)
+
+    def __call__(self) -> Tensor:
+        w, scales = self._packed
+        if self._op.w_dtype == INT8:
+            return torch._weight_int8pack_mm(self._x, w, scales)
+        multiply = torch._weight_int4pack_mm if w.is_cuda else torch._weight_int4pack_mm_for_cpu
+        return multiply(self._x, w, self._op.group_length, scales)
+
+    def _lack(self) -> str:
+        op = self._op
+        if op.dynamic:
+            return "quantises x at run time in another way than ONNX does"
+        if op.w_dtype == INT8:
+            suits = not op.group_size and op.channels % 16 == 0
+            return "" if suits else "takes int8 weights with one scale for each row, and a multiple of 16 channels"
+        if op.w_dtype != INT4 or op.group_length not in _INT4_GROUPS or op.out_channels % 16:
+            return "takes int4 weights in groups of 32, 64, 128 or 256, with a multiple of 16 outputs"
+        if self._x.is_cuda and (op.dtype != BFLOAT16 or op.channels % (16 * _INNER_TILES)):
+            return "takes int4 weights on CUDA only under bfloat16, with a multiple of 128 channels"
+        return ""
+
+    def _pack(self) -> tuple[Tensor, Tensor]:
+        if self._op.w_dtype == INT8:
+            return self._w, self._scales[:, 0]
+        codes = (self._w.int() + 8) & 15
+        if codes.is_cuda:
+            w = torch._convert_weight_to_int4pack((codes[:, ::2] << 4 | codes[:, 1::2]).to(torch.uint8), _INNER_TILES)
+        else:
+            w = torch._convert_weight_to_int4pack_for_cpu(codes, _INNER_TILES)
+        return w, torch.stack([self._scales.T, torch.zeros_like(self._scales.T)], 2).contiguous()

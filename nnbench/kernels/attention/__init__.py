@@ -1,0 +1,1 @@
+"""Attention, with an online softmax, so that no matrix of scores is ever stored."""

@@ -1,0 +1,122 @@
+"""Transpose, slice and concat are copies between two walks through memory. Pad and gather work out each place."""
+
+import math
+from dataclasses import dataclass
+
+from nnbench.kernels.core.binding import bind
+from nnbench.kernels.core.builder import Builder
+from nnbench.kernels.core.frame import Kernel
+from nnbench.kernels.core.sizes import ceil_div
+from nnbench.kernels.core.strides import Walk, strides_of, walk
+from nnbench.ops import Concat, Gather, Pad, Slice, Transpose
+from nnbench.ops.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class CopyKernel(Kernel):
+    template = "movement/copy.j2"
+
+    from_x: Walk
+    to_y: Walk
+    span: int
+    """The elements of one work item."""
+    scales: dict[str, float]
+
+
+@dataclass(frozen=True)
+class TransposeKernel(Kernel):
+    template = "movement/transpose.j2"
+
+    from_x: Walk
+    to_y: Walk
+    """Both go from one square of elements to the next."""
+    x_step: int
+    y_step: int
+    """From one vector of a square to the next."""
+    scales: dict[str, float]
+
+
+@dataclass(frozen=True)
+class PadKernel(Kernel):
+    template = "movement/pad.j2"
+
+    axes: list[tuple[int, int, int]]
+    """The size of x along each, and its margins."""
+    mode: str
+    size: int
+    span: int
+    scales: dict[str, float]
+
+
+@dataclass(frozen=True)
+class GatherKernel(Kernel):
+    template = "movement/gather.j2"
+
+    length: int
+    lookups: int
+    inner: int
+    """The elements of one slice that lie side by side."""
+    size: int
+    span: int
+    scales: dict[str, float]
+
+
+def transpose(builder: Builder, op: Transpose) -> None:
+    x, y = op.all_tensors()
+    source = walk(y.shape, (strides_of(x.shape)[axis] for axis in op.order))
+    sizes, strides = map(list, zip(*source.axes, strict=True))
+    along_x = strides.index(1)
+    if strides[-1] == 1 or (width := builder.choose_width(sizes[along_x], sizes[-1])) == 1:
+        _copy(builder, x, source, walk(y.shape, strides_of(y.shape)))
+        return
+    # Where the innermost axis changes, a work item turns a square over, so that it reads and writes whole vectors.
+    targets = strides_of(sizes)
+    steps = strides[-1], targets[along_x]
+    for axis in (along_x, -1):
+        sizes[axis], strides[axis], targets[axis] = sizes[axis] // width, strides[axis] * width, targets[axis] * width
+    kernel = TransposeKernel(walk(sizes, strides), walk(sizes, targets), *steps, builder.scales())
+    builder.launch_items(kernel, [bind(x, width), bind(y, width)], math.prod(sizes), builder.choose_group())
+
+
+def slice_(builder: Builder, op: Slice) -> None:
+    x, y = op.all_tensors()
+    along = list(zip(op.index, strides_of(x.shape), strict=True))
+    source = walk(y.shape, (each.step * stride for each, stride in along), sum(x.start * stride for x, stride in along))
+    _copy(builder, x, source, walk(y.shape, strides_of(y.shape)))
+
+
+def concat(builder: Builder, op: Concat) -> None:
+    strides, start = strides_of(op.output().shape), 0
+    for each in op.inputs():
+        _copy(builder, each, walk(each.shape, strides_of(each.shape)), walk(each.shape, strides, start))
+        start += each.shape[op.axis] * strides[op.axis]
+
+
+def _copy(builder: Builder, x: Tensor, source: Walk, target: Walk) -> None:
+    """Vectors are stored whole wherever y allows, and are gathered from x if they must be."""
+    width = builder.width(target.run)
+    each = width * builder.vectors_each
+    bindings = [bind(x, 1 if source.run % width else width, "x"), bind(builder.tensors["y"], width)]
+    kernel = CopyKernel(source, target, each, builder.scales())
+    builder.launch_items(kernel, bindings, ceil_div(target.size, each), builder.choose_group())
+
+
+def pad(builder: Builder, op: Pad) -> None:
+    x, y = op.all_tensors()
+    axes = [(size, *margins) for size, margins in zip(op.shape, op.margins, strict=True)]
+    while axes[1:] and not any(axes[-1][1:] + axes[-2][1:]):
+        axes[-2:] = [(axes[-2][0] * axes[-1][0], 0, 0)]
+    width = builder.choose_width(y.size)
+    whole = not any(axes[-1][1:]) and axes[-1][0] % width == 0
+    kernel = PadKernel(axes, op.pad_mode, y.size, each := width * builder.vectors_each, builder.scales())
+    bindings = [bind(x, width if whole else 1), bind(y, width)]
+    builder.launch_items(kernel, bindings, ceil_div(y.size, each), builder.choose_group())
+
+
+def gather(builder: Builder, op: Gather) -> None:
+    x, indices, y = op.all_tensors()
+    width = builder.choose_width(inner := strides_of(op.shape)[op.axis])
+    each = width * builder.vectors_each
+    kernel = GatherKernel(op.shape[op.axis], op.lookups, inner, y.size, each, builder.scales())
+    bindings = [bind(x, width), bind(indices), bind(y, width)]
+    builder.launch_items(kernel, bindings, ceil_div(y.size, each), builder.choose_group())

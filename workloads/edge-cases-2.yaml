@@ -1,0 +1,26 @@
+description: Awkward cases of attention, the ops on shapes, and the narrow types
+cases:
+  - {name: attention_one_key, op: attention, heads: 1, queries: 1, head_size: 1}
+  - {name: attention_causal, op: attention, batch: 2, heads: 6, kv_heads: 2, queries: 67, keys: 131, head_size: 40, causal: true, sweep: {dtype: [float32, float16, bfloat16]}}
+  - {name: attention_window, op: attention, heads: 3, queries: 129, head_size: 64, causal: true, window: 17}
+  - {name: attention_mask, op: attention, batch: 2, heads: 2, kv_heads: 1, queries: 33, keys: 65, head_size: 7, mask: true}
+  - {name: attention_long_cache, op: attention, heads: 8, kv_heads: 2, queries: 1, keys: 4099, head_size: 128, causal: true, sweep: {dtype: [float32, float16, bfloat16]}}
+  - {name: rope, op: rope, batch: 2, heads: 3, steps: 5, head_size: 10, sweep: {interleaved: [false, true]}}
+  - {name: deconv_overlap, op: deconv, channels: 6, height: 5, width: 7, out_channels: 10, groups: 2, kernel: 3x4, stride: 2, pad: 1, output_pad: 1x0, sweep: {layout: [NCHW, NHWC]}}
+  - {name: deconv_gaps, op: deconv, channels: 3, height: 4, width: 3, out_channels: 5, kernel: 2, stride: 3, dilation: 1x2}
+  - {name: reduce_apart, op: reduce, shape: 3x5x7x9, axes: 0x2, sweep: {fn: [sum, mean, max]}}
+  - {name: reduce_long, op: reduce, shape: 100003, fn: mean, sweep: {dtype: [float32, float16, bfloat16]}}
+  - {name: transpose, op: transpose, shape: 3x33x5x17, order: 3x0x2x1, sweep: {dtype: [float32, bfloat16, uint8]}}
+  - {name: concat_uneven, op: concat, shape: 2x3x5, axis: 2, others: 1x7, sweep: {dtype: [float32, float16, int8]}}
+  - {name: slice_strided, op: slice, shape: 4x9x11, starts: 1x2x3, ends: 4x9x10, every: 2x3x2}
+  - {name: pad, op: pad, shape: 2x5x7, pads: 0x4x1x1x2x6, sweep: {pad_mode: [zeros, edge, reflect]}}
+  - {name: gather_inner, op: gather, shape: 3x300x5, axis: 1, lookups: 17}
+  - {name: cast, op: cast, shape: 7x333, sweep: {y_dtype: [float16, bfloat16, float8_e4m3, int8]}}
+  - {name: broadcast, op: elementwise, fn: div, batch: 2, channels: 5, height: 3, width: 7, broadcast: nhw, sweep: {layout: [NCHW, NHWC]}}
+  - {name: function, op: elementwise, channels: 1001, sweep: {fn: [clip, scale_shift, leaky_relu, hard_swish, hard_sigmoid, exp, sqrt, swiglu, geglu]}}
+  - {name: group_norm, op: norm, form: group, batch: 2, channels: 12, groups: 3, height: 5, width: 7}
+  - {name: instance_norm, op: norm, form: instance, channels: 3, height: 33, width: 31}
+  - {name: grouped_weights, op: dense, dtype: bfloat16, channels: 256, out_channels: 40, group_size: 32, sweep: {w_dtype: [int4, int8], batch: [1, 19]}}
+  - {name: dynamic, op: dense, batch: 19, channels: 72, out_channels: 40, w_dtype: int8, dynamic: true}
+  - {name: uint8_by_int8, op: dense, dtype: uint8, w_dtype: int8, batch: 5, channels: 67, out_channels: 9}
+  - {name: narrow_product, op: matmul, m: 48, n: 32, k: 1040, transpose_b: true, sweep: {dtype: [bfloat16, float8_e4m3, int8]}}

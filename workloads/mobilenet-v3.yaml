@@ -1,0 +1,68 @@
+description: MobileNetV3-Large at 224x224, the distinct layers
+# Batch normalisation is folded in, and padding is as in torchvision.
+defaults: {batch: 1, layout: NCHW}
+cases:
+  - {name: stem, op: conv, channels: 3, height: 224, width: 224, out_channels: 16, kernel: 3, stride: 2, pad: 1, activation: hard_swish}
+  - {name: dw1, op: depthwise, channels: 16, height: 112, width: 112, kernel: 3, pad: 1, activation: relu}
+  - {name: project1, op: conv, channels: 16, height: 112, width: 112, out_channels: 16, kernel: 1}
+  - {name: add1, op: elementwise, fn: add, channels: 16, height: 112, width: 112}
+  - {name: expand2, op: conv, channels: 16, height: 112, width: 112, out_channels: 64, kernel: 1, activation: relu}
+  - {name: dw2, op: depthwise, channels: 64, height: 112, width: 112, kernel: 3, stride: 2, pad: 1, activation: relu}
+  - {name: project2, op: conv, channels: 64, height: 56, width: 56, out_channels: 24, kernel: 1}
+  - {name: expand3, op: conv, channels: 24, height: 56, width: 56, out_channels: 72, kernel: 1, activation: relu, count: 2}
+  - {name: dw3, op: depthwise, channels: 72, height: 56, width: 56, kernel: 3, pad: 1, activation: relu}
+  - {name: project3, op: conv, channels: 72, height: 56, width: 56, out_channels: 24, kernel: 1}
+  - {name: add3, op: elementwise, fn: add, channels: 24, height: 56, width: 56}
+  - {name: dw4, op: depthwise, channels: 72, height: 56, width: 56, kernel: 5, stride: 2, pad: 2, activation: relu}
+  - {name: squeeze4, op: pool, mode: avg, channels: 72, height: 28, width: 28, kernel: 28}
+  - {name: narrow4, op: dense, channels: 72, out_channels: 24, activation: relu}
+  - {name: excite4, op: dense, channels: 24, out_channels: 72, activation: hard_sigmoid, slope: 0.16666666666666666}
+  - {name: scale4, op: elementwise, fn: mul, channels: 72, height: 28, width: 28, broadcast: hw}
+  - {name: project4, op: conv, channels: 72, height: 28, width: 28, out_channels: 40, kernel: 1}
+  - {name: expand5, op: conv, channels: 40, height: 28, width: 28, out_channels: 120, kernel: 1, activation: relu, count: 2}
+  - {name: dw5, op: depthwise, channels: 120, height: 28, width: 28, kernel: 5, pad: 2, activation: relu, count: 2}
+  - {name: squeeze5, op: pool, mode: avg, channels: 120, height: 28, width: 28, kernel: 28, count: 2}
+  - {name: narrow5, op: dense, channels: 120, out_channels: 32, activation: relu, count: 2}
+  - {name: excite5, op: dense, channels: 32, out_channels: 120, activation: hard_sigmoid, slope: 0.16666666666666666, count: 2}
+  - {name: scale5, op: elementwise, fn: mul, channels: 120, height: 28, width: 28, broadcast: hw, count: 2}
+  - {name: project5, op: conv, channels: 120, height: 28, width: 28, out_channels: 40, kernel: 1, count: 2}
+  - {name: add5, op: elementwise, fn: add, channels: 40, height: 28, width: 28, count: 2}
+  - {name: expand7, op: conv, channels: 40, height: 28, width: 28, out_channels: 240, kernel: 1, activation: hard_swish}
+  - {name: dw7, op: depthwise, channels: 240, height: 28, width: 28, kernel: 3, stride: 2, pad: 1, activation: hard_swish}
+  - {name: project7, op: conv, channels: 240, height: 14, width: 14, out_channels: 80, kernel: 1}
+  - {name: expand8, op: conv, channels: 80, height: 14, width: 14, out_channels: 200, kernel: 1, activation: hard_swish}
+  - {name: dw8, op: depthwise, channels: 200, height: 14, width: 14, kernel: 3, pad: 1, activation: hard_swish}
+  - {name: project8, op: conv, channels: 200, height: 14, width: 14, out_channels: 80, kernel: 1}
+  - {name: add8, op: elementwise, fn: add, channels: 80, height: 14, width: 14, count: 3}
+  - {name: expand9, op: conv, channels: 80, height: 14, width: 14, out_channels: 184, kernel: 1, activation: hard_swish, count: 2}
+  - {name: dw9, op: depthwise, channels: 184, height: 14, width: 14, kernel: 3, pad: 1, activation: hard_swish, count: 2}
+  - {name: project9, op: conv, channels: 184, height: 14, width: 14, out_channels: 80, kernel: 1, count: 2}
+  - {name: expand11, op: conv, channels: 80, height: 14, width: 14, out_channels: 480, kernel: 1, activation: hard_swish}
+  - {name: dw11, op: depthwise, channels: 480, height: 14, width: 14, kernel: 3, pad: 1, activation: hard_swish}
+  - {name: squeeze11, op: pool, mode: avg, channels: 480, height: 14, width: 14, kernel: 14}
+  - {name: narrow11, op: dense, channels: 480, out_channels: 120, activation: relu}
+  - {name: excite11, op: dense, channels: 120, out_channels: 480, activation: hard_sigmoid, slope: 0.16666666666666666}
+  - {name: scale11, op: elementwise, fn: mul, channels: 480, height: 14, width: 14, broadcast: hw}
+  - {name: project11, op: conv, channels: 480, height: 14, width: 14, out_channels: 112, kernel: 1}
+  - {name: expand12, op: conv, channels: 112, height: 14, width: 14, out_channels: 672, kernel: 1, activation: hard_swish, count: 2}
+  - {name: dw12, op: depthwise, channels: 672, height: 14, width: 14, kernel: 3, pad: 1, activation: hard_swish}
+  - {name: squeeze12, op: pool, mode: avg, channels: 672, height: 14, width: 14, kernel: 14}
+  - {name: narrow12, op: dense, channels: 672, out_channels: 168, activation: relu, count: 2}
+  - {name: excite12, op: dense, channels: 168, out_channels: 672, activation: hard_sigmoid, slope: 0.16666666666666666, count: 2}
+  - {name: scale12, op: elementwise, fn: mul, channels: 672, height: 14, width: 14, broadcast: hw}
+  - {name: project12, op: conv, channels: 672, height: 14, width: 14, out_channels: 112, kernel: 1}
+  - {name: add12, op: elementwise, fn: add, channels: 112, height: 14, width: 14}
+  - {name: dw13, op: depthwise, channels: 672, height: 14, width: 14, kernel: 5, stride: 2, pad: 2, activation: hard_swish}
+  - {name: squeeze13, op: pool, mode: avg, channels: 672, height: 7, width: 7, kernel: 7}
+  - {name: scale13, op: elementwise, fn: mul, channels: 672, height: 7, width: 7, broadcast: hw}
+  - {name: project13, op: conv, channels: 672, height: 7, width: 7, out_channels: 160, kernel: 1}
+  - {name: expand14, op: conv, channels: 160, height: 7, width: 7, out_channels: 960, kernel: 1, activation: hard_swish, count: 3}
+  - {name: dw14, op: depthwise, channels: 960, height: 7, width: 7, kernel: 5, pad: 2, activation: hard_swish, count: 2}
+  - {name: squeeze14, op: pool, mode: avg, channels: 960, height: 7, width: 7, kernel: 7, count: 3}
+  - {name: narrow14, op: dense, channels: 960, out_channels: 240, activation: relu, count: 2}
+  - {name: excite14, op: dense, channels: 240, out_channels: 960, activation: hard_sigmoid, slope: 0.16666666666666666, count: 2}
+  - {name: scale14, op: elementwise, fn: mul, channels: 960, height: 7, width: 7, broadcast: hw, count: 2}
+  - {name: project14, op: conv, channels: 960, height: 7, width: 7, out_channels: 160, kernel: 1, count: 2}
+  - {name: add14, op: elementwise, fn: add, channels: 160, height: 7, width: 7, count: 2}
+  - {name: hidden, op: dense, channels: 960, out_channels: 1280, activation: hard_swish}
+  - {name: logits, op: dense, channels: 1280, out_channels: 1000}

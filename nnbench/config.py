@@ -15,7 +15,7 @@ from nnbench.options import Config, Options, declared, flag
 from nnbench.workload.compat import ck
 
 VARIABLES = {f"NNBENCH_{key.upper()}": key for key in declared()}
-_PLURALS = {"backends": "backend", "kernel_files": "kernel_file", "variants": "variant"}
+_PLURALS = {"backends": "backend", "kernel_files": "kernel_file", "op_files": "op_file", "variants": "variant"}
 
 
 class Resolved(NamedTuple):
@@ -91,8 +91,8 @@ def _read_file(path: Path) -> dict[str, Any]:
     root.value = fields
     config = root.validate(Config, "a config")
     values = config.model_dump(exclude_unset=True)
-    if config.kernel_file:
-        values["kernel_file"] = [str(path.parent / file) for file in config.kernel_file]
+    for key in values.keys() & {"kernel_file", "op_file"}:
+        values[key] = [str(path.parent / file) for file in values[key]]
     if config.tune_cache:
         values["tune_cache"] = str(path.parent / config.tune_cache)
     for name, (command, *rest) in config.programs.items():

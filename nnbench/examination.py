@@ -96,8 +96,9 @@ class Examination:
 
     def _look_at_rounding(self) -> None:
         expected, output = self._oracle.expected("real"), self.outputs["real"]
-        if expected.tolerance and all(zeros_pass(self._oracle.expected(which)) for which in self.outputs):
-            self.warnings["vacuous"] = f"zeros pass {expected.tolerance}"
+        doubted = expected.tolerance or "the estimated allowance" * self._op.estimated
+        if doubted and all(zeros_pass(self._oracle.expected(which)) for which in self.outputs):
+            self.warnings["vacuous"] = f"zeros pass {doubted}"
         if not (found := bias(output.values, expected, self.leeway)):
             return
         dtype = self._op.output().dtype

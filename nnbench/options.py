@@ -57,6 +57,7 @@ class Config(Schema):
         "-b",
     )
     kernel_file: Files = _option((), "FILE.yaml", "Run your own kernel too.")
+    op_file: Files = _option((), "FILE.py", "Run this file, which defines ops of your own.")
     variant: Texts = _option((), "NAME|all", "Force an algorithm, such as winograd.")
     settings: Annotated[dict[Text, Text], BeforeValidator(_settings)] = _option(
         {}, "'NAME=V ...'", "Force kernel settings, as the CSV spells them."

@@ -40,7 +40,7 @@ def _read(source: str, dims: Dims) -> Workload:
     else:
         assert op
         values = {key: Value(raw, f"the example {op.name}") for key, raw in op.example.items()}
-        workload = Workload(op.name, op.__doc__ or "", [Entry(op.name, op, op.name, values)])
+        workload = Workload(op.name, op.summary(), [Entry(op.name, op, op.name, values)])
     if os.path.isdir(os.path.join(source, ".cm")) or os.path.isfile(os.path.join(source, ".ckr.json")):
         line = f"taken: nnbench's own {source}; to have the folder of that name, write ./{source}"
     workload.left_out[:0] = [line] if line else []

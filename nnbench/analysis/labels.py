@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from nnbench import schema
-from nnbench.analysis.load import CASE
+from nnbench.analysis.load import CASE, OWN
 from nnbench.analysis.totals import case_maths, with_targets
 from nnbench.ops.case import with_math
 from nnbench.results.columns import PARAMETER_COLUMNS
@@ -34,8 +34,11 @@ def sweeps(rows: pd.DataFrame) -> Iterator[tuple[tuple[str, str], dict[str, Poin
     """For each workload and name that several cases share: the parameters that vary, by case_id."""
     cases = rows.drop_duplicates(CASE)
     cases = cases[cases.duplicated(["workload", "case"], keep=False)]
-    used = cases.filter(list(PARAMETER_COLUMNS)).dropna(axis=1, how="all")
-    columns = {str(key): used[key].astype(object).where(used[key].notna(), None).tolist() for key in used}
+    used = cases.filter([*PARAMETER_COLUMNS, *(key for key in cases if str(key).startswith(OWN))])
+    used = used.dropna(axis=1, how="all")
+    columns = {
+        str(key).removeprefix(OWN): used[key].astype(object).where(used[key].notna(), None).tolist() for key in used
+    }
     ids, members = cases["case_id"].tolist(), dict[tuple[str, str], list[int]]()
     for index, name in enumerate(zip(cases["workload"], cases["case"], strict=True)):
         members.setdefault(name, []).append(index)

@@ -10,7 +10,7 @@ from nnbench import schema
 from nnbench.errors import InputError, shown
 from nnbench.measure.summary import RESULT_ADVICE
 from nnbench.ops.arithmetic import MATHS, STRICT
-from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, PARAMETER_COLUMNS, REAL, TEXT
+from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, PARAMETER_COLUMNS, REAL, TEXT, own_parameters
 from nnbench.results.csv_file import read_by_line
 from nnbench.results.records import Status
 
@@ -19,6 +19,8 @@ Source = str | PathLike[str] | pd.DataFrame
 CASE = ["workload", "case", "case_id"]
 DEVICE = ["host", "backend", "device", "device_index"]
 TARGET = [*DEVICE, "implementation"]
+OWN = "own "
+"""Before the name of a parameter of the user's op, which may be one that the analysis uses too."""
 
 _NEEDED = ("case", "case_id", "count", "backend", "status", "median_us")
 _DETAILS = {key for key, kind in AFTER_PARAMETERS.items() if kind == REAL} - {"median_us", "ci_low_us", "ci_high_us"}
@@ -43,6 +45,7 @@ def load(source: Source, *needed: str, details: bool = False) -> pd.DataFrame:
     absent = pd.Series(np.nan, read.index)
     columns = {key: (_texts if kind == TEXT else _numbers)(read.get(key, absent)) for key, kind in _KINDS.items()}
     columns |= {key: read[key] for key in PARAMETER_COLUMNS.keys() - _KINDS if key in read}
+    columns |= {OWN + key: read[key] for key in own_parameters(read.columns, columns["op"])}
     rows = pd.DataFrame(columns | {"source": name, "line": read.index}).reset_index(drop=True)
     for key in ("case_id", "backend", "status", "math"):
         rows[key] = rows[key].map({cell: cell.strip().lower() for cell in rows[key].unique()}).astype(object)

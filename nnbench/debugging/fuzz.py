@@ -9,11 +9,13 @@ from nnbench import config, schema
 from nnbench.backends.registry import languages
 from nnbench.debugging.draw import Drawer
 from nnbench.debugging.folder import Folder
-from nnbench.errors import InputError, shown, suggest
+from nnbench.errors import InputError, shown
 from nnbench.job.job import Job, prepare
 from nnbench.kernels.user.file import UserKernel, read_kernel_file
-from nnbench.ops import OPS, Op
+from nnbench.ops import OPS, Op, suggest_op
 from nnbench.ops.case import Case
+from nnbench.options import Options
+from nnbench.workload import op_files
 from nnbench.workload.compat import ck
 from nnbench.workload.overrides import Overrides, is_override
 from nnbench.workload.writer import workload_text
@@ -32,10 +34,18 @@ def random_job(
     folder: Folder,
 ) -> Job:
     """`count` is for each op. The cases are also left in the folder, as a workload."""
-    overrides, (options, *_) = Overrides(assignments, environ, config.VARIABLES), config.resolve(flags, environ)
+    options = config.resolve(flags, environ).options
+    with op_files.added(options.op_file):
+        cases = _drawn(names, count, Overrides(assignments, environ, config.VARIABLES), options)
+    folder.write({"cases.yaml": workload_text(f"Random cases, from seed {options.seed}.", cases).encode()})
+    settled = {name: each for name, each in environ.items() if name in _OPTIONS or not is_override(name)}
+    return prepare([str(folder.path / "cases.yaml")], (), {**flags, "check_only": True}, settled)
+
+
+def _drawn(names: Sequence[str], count: int, overrides: Overrides, options: Options) -> list[Case]:
     for name in names:
         if schema.word(name) not in OPS:
-            raise InputError(f"unknown op {shown(name)}; {suggest(schema.word(name), OPS)}")
+            raise InputError(f"unknown op {shown(name)}; {suggest_op(name)}")
     ops = list(dict.fromkeys(OPS[schema.word(name)] for name in names))
     overrides.require_matches(ops)
     kernels = [read_kernel_file(Path(file), languages()) for file in options.kernel_file]
@@ -45,9 +55,7 @@ def random_job(
         own: list[UserKernel | None] = [kernel for kernel in kernels if kernel.header.op == op.name]
         drawn = _distinct([Drawer(op, fixed, kernel, options.seed) for kernel in own or [None]], count)
         cases += [Case("fuzz", f"{op.name}-{number}", each) for number, each in enumerate(drawn, 1)]
-    folder.write({"cases.yaml": workload_text(f"Random cases, from seed {options.seed}.", cases).encode()})
-    settled = {name: each for name, each in environ.items() if name in _OPTIONS or not is_override(name)}
-    return prepare([str(folder.path / "cases.yaml")], (), {**flags, "check_only": True}, settled)
+    return cases
 
 
 def _distinct(drawers: list[Drawer], count: int) -> list[Op]:

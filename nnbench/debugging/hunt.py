@@ -105,7 +105,8 @@ class Hunt(ExitStack):
         files = RowFiles(job.options, case, target, [target])
         trial = Trial(job, Oracle(case, job), target, Round(case=0, target=0, round=0), Observer(), files)
         self._observer.working(case, target, 0)
-        trial.run(self._pools, self.wanted, trusting=True)
+        with suppress(InputError):  # the user's reference may fail on sizes that the user never asked for
+            trial.run(self._pools, self.wanted, trusting=True)
         self.tries += 1
         if same := bool(trial.failure and before and (any_kind or trial.failure.kind == before.kind)):
             self.smallest = trial

@@ -16,12 +16,14 @@ from nnbench.measure.expected import Leeway
 from nnbench.measure.places import error_map
 from nnbench.measure.steps import first_step
 from nnbench.ops.tensor import portable
+from nnbench.ops.user_code import Code
 from nnbench.options import Options, flag
 from nnbench.runner.evidence import failing_tensors
 from nnbench.runner.trial import Trial
 from nnbench.version import __version__
 from nnbench.workers.pool import Pool
 from nnbench.workers.service import Service
+from nnbench.workload.tensors import got_name
 from nnbench.workload.writer import workload_text
 
 _REPEATS = 200
@@ -59,6 +61,8 @@ def command(job: Job, trial: Trial, wanted: Settings, timed: bool, workload: str
     options, target = job.options, trial.target
     words = ["nnbench", "run", workload, "-b", f"{target.device.backend}:{target.device.index}"]
     words += ["-c", options.config] if options.programs else []
+    if code := Code.of(type(trial.case.op)):
+        words += ["--op-file", code.file]
     if target.kernel:
         words += ["--kernel-file", options.kernel_file[job.kernels.index(target.kernel)]]
     if (variant := wanted.get("variant", UNTUNED)) != UNTUNED:
@@ -94,9 +98,9 @@ def _readme(trial: Trial, program: dict[str, bytes], rerun: str, case: str) -> s
         unseen = _UNSEEN.get(failure.kind, "")
         parts += [f"This program needs no nnbench, and exits with 1 if the result is wrong. {unseen}", _verbatim([how])]
     parts += ["With nnbench, this fails in the same way:", _verbatim([rerun])]
-    parts.append(
-        "`tensors.npz` holds the inputs, the expected `y`, and what was `got`. Images are in NCHW order there."
-    )
+    outputs = trial.case.op.output_names
+    expected, got = (", ".join(f"`{name}`" for name in names) for names in (outputs, map(got_name, outputs)))
+    parts.append(f"`tensors.npz` holds the inputs, the expected {expected}, and {got}. Images are in NCHW order there.")
     return "\n\n".join(part.rstrip() for part in parts if part) + "\n"
 
 

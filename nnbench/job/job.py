@@ -23,7 +23,9 @@ from nnbench.kernels.core.variants import VARIANTS
 from nnbench.kernels.user import planner as user
 from nnbench.kernels.user.file import UserKernel, read_kernel_file
 from nnbench.measure.expected import Tolerance
+from nnbench.ops import OPS
 from nnbench.ops.case import Case
+from nnbench.ops.user_code import Code
 from nnbench.options import Config, Options
 from nnbench.results.records import CaseRecord, Start, TargetRecord
 from nnbench.results.tuning_cache import TuningCache
@@ -31,10 +33,12 @@ from nnbench.sources import read_workloads
 from nnbench.version import __version__
 from nnbench.workers import discovery
 from nnbench.workers.discovery import Request
+from nnbench.workload import op_files
 from nnbench.workload.expand import expand
 from nnbench.workload.overrides import Overrides
 
 DEFAULT_WORKLOAD = "quickstart"
+_UNRECORDED = {"description", "backend", "kernel_file", "programs", "tune_cache"}
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,8 @@ class Job:
         devices = discovery.select(self.requests, self.options, note)
         if not devices:
             raise NnbenchError("no backend is available; `nnbench devices` says how to get one")
-        targets = (target for device in devices for target in on_device(device, self.variants, self.kernels))
+        ops = frozenset(OPS) | {case.op.name for case in self.cases}
+        targets = (target for device in devices for target in on_device(device, ops, self.variants, self.kernels))
         return [target for target in targets if any(map(target.runs, self.cases))]
 
     def pinned(self, case: Case, target: Target) -> Settings:
@@ -91,10 +96,9 @@ class Job:
         return forced | pinning.pinned(self.options.settings, case.op.name, target.kernel)
 
     def start_record(self, targets: Sequence[Target]) -> Start:
-        settings = self.options.model_dump(
-            mode="json",
-            include=set(Config.model_fields) - {"description", "backend", "kernel_file", "programs", "tune_cache"},
-        )
+        settings = self.options.model_dump(mode="json", include=set(Config.model_fields) - _UNRECORDED)
+        codes = {Code.of(kind) for kind in {type(case.op) for case in self.cases}}
+        settings["op_file"] = sorted(code.digest for code in codes if code)  # so that an edit stops a resume
         return Start(
             nnbench_version=__version__,
             run_id="r" + uuid.uuid4().hex[:12],
@@ -113,8 +117,14 @@ class Job:
 def prepare(
     workloads: Sequence[str], assignments: Sequence[str], flags: Mapping[str, Any], environ: Mapping[str, str]
 ) -> Job:
-    overrides = Overrides(assignments, environ, config.VARIABLES)
-    options, variables, _ = resolved = config.resolve(flags, environ)
+    resolved = config.resolve(flags, environ)
+    with op_files.added(resolved.options.op_file) as notes:
+        overrides = Overrides(assignments, environ, config.VARIABLES)
+        return _prepare(workloads, overrides, resolved._replace(notes=resolved.notes + notes))
+
+
+def _prepare(workloads: Sequence[str], overrides: Overrides, resolved: config.Resolved) -> Job:
+    options, variables, _ = resolved
     for key in ("split", "host"):
         if getattr(options, key) and not options.cluster:
             raise InputError(f"--{key} is for a cluster's hosts; add --cluster ADDRESS")

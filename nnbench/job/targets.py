@@ -61,14 +61,16 @@ def parse_variants(typed: Sequence[str], cases: Sequence[Case], kernels: Sequenc
     return list(dict.fromkeys(names))
 
 
-def on_device(device: Device, variants: Sequence[str], kernels: Sequence[UserKernel]) -> Iterator[Target]:
+def on_device(
+    device: Device, ops: frozenset[str], variants: Sequence[str], kernels: Sequence[UserKernel]
+) -> Iterator[Target]:
     """The ops that have none of the variants keep their built-in rows, so that a network stays whole."""
     variants = variants if device.backend in languages() else []
     forced = [name for name in variants if name in VARIANTS]
     replaced = {op for name in forced for op in VARIANTS[name].ops if BUILTIN not in variants}
-    yield Target(device, ops=frozenset(OPS) - replaced)
+    yield Target(device, ops=ops - replaced)
     if UNTUNED in variants:
-        yield Target(device, variant=UNTUNED)
+        yield Target(device, variant=UNTUNED, ops=ops)
     yield from (Target(device, variant=name, ops=frozenset(VARIANTS[name].ops)) for name in forced)
     for kernel in kernels:
         if kernel.header.backend == device.backend:

@@ -10,6 +10,8 @@ _LEAN = 0.6
 _TIE = 0.02
 """Values this near a tie, or a whole step, say nothing: any rule for ties is right."""
 _FEWEST, _MOST = 12, 2**16
+_DEVIATIONS = 4.5
+"""Beyond the half of a few values that a coarser rounding on the way sends wrong by chance."""
 
 
 def bias(outputs: Arrays, expected: Expected, leeway: Leeway) -> str:
@@ -51,10 +53,10 @@ def _lean(exact: Array, got: Array) -> str:
     for sign, ways in ((1, ("down", "up")), (np.sign(exact), ("toward zero", "away from zero"))):
         rest, error = (exact * sign) % 1, (got - exact) * sign
         low, high = (np.abs(rest - centre) < 0.25 - _TIE for centre in (0.25, 0.75))
-        up, down = (
-            float(np.mean(wrongly)) if wrongly.size >= _FEWEST else 0.0 for wrongly in (error[low] > 0, error[high] < 0)
-        )
-        if abs(up - down) > _LEAN:
+        wrongly = error[low] > 0, error[high] < 0
+        up, down = (float(np.mean(each)) if each.size >= _FEWEST else 0.0 for each in wrongly)
+        beyond_chance = (2 * max(up, down) - 1) * np.sqrt(wrongly[down > up].size) > _DEVIATIONS
+        if abs(up - down) > _LEAN and beyond_chance:
             return f"{ways[up > down]} ({max(up, down):.0%} of the values that lie nearer the other way)"
     return ""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nnbench import host
-from nnbench.measure.expected import Expected, ExpectedBlock, Leeway
+from nnbench.measure.expected import UNCHECKED, Expected, ExpectedBlock, Leeway
 from nnbench.measure.places import where
 from nnbench.ops import Op, hard
 from nnbench.ops.data import Pass
@@ -77,6 +77,8 @@ class _Tally:
         got, wanted, wrong = self._got[part].reshape(-1), want.reshape(-1), np.empty(want.size, bool)
         with np.errstate(all="ignore"):
             allowed = np.broadcast_to(block.allowance(self.tensor, leeway), want.shape).reshape(-1)
+        if block.has_unchecked:
+            got = np.where(allowed == UNCHECKED, wanted, got.astype(np.float64))
 
         def judge(start: int) -> tuple[float, float]:
             piece = slice(start, start + _PIECE)

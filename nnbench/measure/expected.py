@@ -30,6 +30,9 @@ _TF32_ERROR = 2 * 2.0**-10 / U
 _DEVIATIONS = 6.0
 """The errors of K such products add up to less than this over the root of K, times their worst case."""
 
+UNCHECKED = -1.0
+"""In place of an allowance, for an element that may be anything."""
+
 KEPT_BYTES = 12
 """For each element of an output whose blocks are kept: its expected value, and what its allowance is derived from."""
 _COPIES = 4
@@ -132,6 +135,11 @@ class ExpectedBlock:
             staged = op.by_output(self._small.staged(real, self._reference) if narrow else 0.0)
             self._staged = {name: np.asarray(each, np.float32) for name, each in staged.items()}
             self.values = {each.name: self._stored(each, given) for each in op.outputs()}
+            self._undefined = {x.name: op.undefined(x, self.values[x.name], is_hard(self.which)) for x in op.outputs()}
+
+    @property
+    def has_unchecked(self) -> bool:
+        return any(map(np.any, self._undefined.values()))
 
     def unrounded(self, output: Tensor) -> Array:
         """In stored units, before any rounding or clamping to the output's type."""
@@ -140,11 +148,13 @@ class ExpectedBlock:
         return np.asarray(reals[output.name] / quant.scale + quant.zero_point) if quant else reals[output.name]
 
     def allowance(self, output: Tensor, leeway: Leeway = Leeway()) -> Sizes:  # noqa: B008 - it is immutable
-        if not self.tolerance:
-            return self._derived(output, leeway, self.op.sum_type)
-        given = self.tolerance.atol + self.tolerance.rtol * np.abs(self.values[output.name])
-        # A tolerance is chosen for ordinary sizes, and says nothing of the arithmetic behind it.
-        return np.asarray(np.maximum(given, self._derived(output, leeway, BFLOAT16)) if is_hard(self.which) else given)
+        if self.tolerance:
+            allowed = self.tolerance.atol + self.tolerance.rtol * np.abs(self.values[output.name])
+            if is_hard(self.which):  # a tolerance is chosen for ordinary sizes, and says nothing of the arithmetic
+                allowed = np.maximum(allowed, self._derived(output, leeway, BFLOAT16))
+        else:
+            allowed = np.asarray(self._derived(output, leeway, self.op.sum_type))
+        return np.where(undefined, UNCHECKED, allowed) if np.any(undefined := self._undefined[output.name]) else allowed
 
     def summing_error(self, output: Tensor, leeway: Leeway, sums: DType) -> Sizes:
         """The part of an allowance that is not for storing the result."""
@@ -217,7 +227,7 @@ class ExpectedBlock:
             return np.asarray(np.clip(np.rint(real - quant.zero_point) + quant.zero_point, *dtype.limits))
         if dtype.saturates:
             return np.asarray(np.clip(real, -dtype.largest, dtype.largest))
-        if self.which != "tensors" and not dtype.is_narrow_float:
+        if not (self.which == "tensors" or dtype.is_narrow_float):
             return real
         overflows = np.isinf(real.astype(dtype.numpy))
         return np.where(overflows, real * np.inf, real) if overflows.any() else real

@@ -18,7 +18,7 @@ _DRIFT_SAMPLES = 4
 RESULT_ADVICE = {
     "fragile": "right on ordinary inputs, but wrong on hard ones; --strict fails such a row",
     "biased": "its rounding errs one way, which adds up over a network; --strict fails such a row",
-    "vacuous": "an output of zeros would pass this tolerance; tighten --atol and --rtol, or leave them out",
+    "vacuous": "an output of zeros would pass this tolerance; tighten --atol and --rtol, or your op's `magnitude`",
     "wrong_candidate": "some of the kernel's tuning values give wrong results; --strict fails such a row",
     "impossible": "faster than the stored peaks allow; see that it does its work, or run `nnbench peak` again",
 }

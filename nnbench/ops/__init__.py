@@ -1,5 +1,6 @@
 """What a case means: parameters, shapes, inputs and the reference result. Nothing here knows a backend."""
 
+from nnbench.errors import suggest
 from nnbench.ops.attention import Attention
 from nnbench.ops.base import Op
 from nnbench.ops.cast import Cast
@@ -17,14 +18,21 @@ from nnbench.ops.reshape import Reshape
 from nnbench.ops.resize import Resize
 from nnbench.ops.rope import Rope
 from nnbench.ops.softmax import Softmax
+from nnbench.schema import word
 
 BUILT_IN: tuple[type[Op], ...] = (
     *(Conv, Depthwise, Pool, Matmul, Dense, Softmax, Elementwise, Reshape, Resize, Norm, Lstm),
     *(Attention, Rope, Deconv, Reduce, Transpose, Concat, Slice, Pad, Gather, Cast),
 )
 OPS: dict[str, type[Op]] = {op.name: op for op in BUILT_IN}
-"""By name. The user's own join them: see `own.py`."""
+"""By name. The user's own join them, and their parameters the next list, while workloads are being read."""
 PARAMETERS: list[str] = list(dict.fromkeys(key for op in BUILT_IN for key in op.model_fields))
+
+
+def suggest_op(typed: str) -> str:
+    """Ends a message about an unknown op."""
+    return f"{suggest(word(typed), OPS)} (an op of your own needs --op-file)"
+
 
 __all__ = [
     "BUILT_IN",
@@ -52,4 +60,5 @@ __all__ = [
     "Slice",
     "Softmax",
     "Transpose",
+    "suggest_op",
 ]

@@ -41,6 +41,8 @@ class Op(Schema):
     """Whether it sums products of two tensors, as matrix cores do."""
     pointwise: ClassVar[bool] = False
     takes_float8: ClassVar[bool] = False
+    estimated: ClassVar[bool] = False
+    """Whether its allowance is estimated from its reference, and so may prove too wide."""
     later: ClassVar[tuple[str, ...]] = ()
     """Parameters that a released op has gained. Nothing that users have stored may change because of them."""
     choices: ClassVar[dict[str, tuple[Any, ...]]] = {}
@@ -51,6 +53,10 @@ class Op(Schema):
     math: MathName = Field(
         STRICT, description="the least precise arithmetic allowed: strict, tf32, float16 or bfloat16"
     )
+
+    @classmethod
+    def summary(cls) -> str:
+        return (cls.__doc__ or "").strip().partition("\n")[0]
 
     @classmethod
     def fitted(cls, sizes: dict[str, Any]) -> dict[str, Any]:
@@ -128,6 +134,10 @@ class Op(Schema):
     def hard_growth(self, values: Arrays) -> Sizes:
         """As `error_growth`, on hard inputs, whose terms may all round one way."""
         return self.terms()
+
+    def undefined(self, output: Tensor, exact: Array, hard: bool) -> Array | bool:
+        """The elements for which the reference, `exact`, has no answer that a kernel must match."""
+        return False
 
     def gain(self) -> float:
         """How many times the first input's size a sum or a result may reach, with room to spare."""

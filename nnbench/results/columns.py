@@ -1,9 +1,12 @@
 """The CSV's columns, and the type that each is read back as."""
 
+import re
+from collections.abc import Iterable
+from itertools import dropwhile, takewhile
 from types import UnionType
-from typing import Annotated, Union, get_args, get_origin
+from typing import Annotated, Any, Union, get_args, get_origin
 
-from nnbench.ops import OPS, PARAMETERS
+from nnbench.ops import BUILT_IN
 
 TEXT, WHOLE, REAL, FLAG = "string", "Int64", "float64", "boolean"
 
@@ -67,14 +70,25 @@ AFTER_PARAMETERS = {
 }
 
 
-def _parameter_type(key: str) -> str:
-    annotation = next(op.model_fields[key].annotation for op in OPS.values() if key in op.model_fields)
+def column_type(annotation: Any) -> str:
     kind = annotation
     while get_origin(kind) in (UnionType, Union, Annotated):
         kind = get_args(kind)[0]
-    return {bool: FLAG, int: WHOLE, float: REAL}.get(kind, TEXT)  # type: ignore[arg-type]
+    return {bool: FLAG, int: WHOLE, float: REAL}.get(kind, TEXT)
 
 
-# A range is recorded as the scale and zero point that it sets.
-PARAMETER_COLUMNS = {key: _parameter_type(key) for key in PARAMETERS if not key.endswith("_range")}
+PARAMETER_COLUMNS = {
+    key: column_type(next(op.model_fields[key].annotation for op in BUILT_IN if key in op.model_fields))
+    for key in dict.fromkeys(key for op in BUILT_IN for key in op.model_fields)
+    if not key.endswith("_range")  # a range is recorded as the scale and zero point that it sets
+}
 COLUMNS = BEFORE_PARAMETERS | PARAMETER_COLUMNS | AFTER_PARAMETERS
+
+
+def own_parameters(names: Iterable[str], ops: Iterable[str]) -> list[str]:
+    """In a table that has ops of the user's, the unknown columns between nnbench's parameters and `host`."""
+    if set(ops) <= {op.name for op in BUILT_IN}:
+        return []
+    following = dropwhile(lambda name: name not in PARAMETER_COLUMNS, names)
+    between = takewhile(lambda name: name not in AFTER_PARAMETERS, following)
+    return [name for name in between if name not in COLUMNS and re.fullmatch(r"[a-z]\w*", str(name))]

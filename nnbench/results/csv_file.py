@@ -13,7 +13,7 @@ import pandas as pd
 
 from nnbench import atomic, schema
 from nnbench.errors import InputError, shown
-from nnbench.results.columns import COLUMNS, FLAG, REAL, TEXT
+from nnbench.results.columns import COLUMNS, FLAG, REAL, TEXT, WHOLE, own_parameters
 from nnbench.results.journal import Journal
 from nnbench.results.rows import table
 from nnbench.results.sheet import Sheet, read_sheet
@@ -61,11 +61,21 @@ def read_by_line(path: str | PathLike[str], skipped: Collection[str] = ()) -> pd
     sheet.require_format()
     if missing := [name for name in _REQUIRED if name not in sheet.columns]:
         raise InputError(f"{path}:{sheet.header}: the header has no {missing[0]} column; restore it")
-    return pd.DataFrame({name: _column(sheet, name) for name in sheet.columns}, sheet.lines, copy=False)
+    own = own_parameters(sheet.columns, sheet.columns.get("op", ()))
+    columns = {x: _own_column(sheet, x) if x in own else _column(sheet, x, COLUMNS.get(x, TEXT)) for x in sheet.columns}
+    return pd.DataFrame(columns, sheet.lines, copy=False)
 
 
-def _column(sheet: Sheet, name: str) -> Any:
-    kind = COLUMNS.get(name, TEXT)
+def _own_column(sheet: Sheet, name: str) -> Any:
+    """The op's file may be gone, so the type is the first that the cells fit."""
+    cells = {schema.word(cell) for cell in sheet.columns[name]}
+    for kind in [FLAG] if cells <= {"true", "false", ""} else [REAL] if "." in "".join(cells) else [WHOLE, REAL]:
+        with suppress(InputError):
+            return _column(sheet, name, kind)
+    return _column(sheet, name, TEXT)
+
+
+def _column(sheet: Sheet, name: str, kind: str) -> Any:
     if kind == REAL:
         filled, numbers = sheet.columns[name].astype(bool), np.full(len(sheet.lines), np.nan)
         with suppress(ValueError):  # decimal commas and faults take the long way

@@ -36,7 +36,7 @@ First = TypeVar("First", bound=Start)
 Entry = TypeVar("Entry", bound=Record)
 
 _UNCOMPARED = {"tensors", "parameters"}
-_UNSET = {"strict": False, "sanitize": False}
+_UNSET = {"op_file": [], "strict": False, "sanitize": False}
 """Options that a journal may be older than."""
 
 

@@ -3,13 +3,13 @@
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
 from nnbench.measure.summary import summarise
-from nnbench.ops.arithmetic import MATHS, STRICT
-from nnbench.results.columns import COLUMNS
+from nnbench.ops.arithmetic import STRICT, Math, loosest
+from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, PARAMETER_COLUMNS, TEXT, column_type
 from nnbench.results.journal import Journal
 from nnbench.results.records import CaseRecord, Ceiling, Round, TargetRecord
 
@@ -23,7 +23,16 @@ def table(journal: Journal) -> pd.DataFrame:
         | run
         for case, target in sorted(journal.rounds)
     ]
-    return typed_frame(rows, COLUMNS)
+    return typed_frame(rows, BEFORE_PARAMETERS | PARAMETER_COLUMNS | _own_columns(start.cases) | AFTER_PARAMETERS)
+
+
+def _own_columns(cases: Sequence[CaseRecord]) -> dict[str, str]:
+    """For the parameters that only the user's ops have."""
+    kinds: dict[str, set[type]] = {}
+    for case in cases:
+        for key in (key for key in case.parameters if key not in PARAMETER_COLUMNS):
+            kinds.setdefault(key, set()).add(type(case.parameters[key]))
+    return {key: column_type(*each) if len(each) == 1 else TEXT for key, each in kinds.items()}
 
 
 def typed_frame(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) -> pd.DataFrame:
@@ -53,7 +62,7 @@ def _identity(journal: Journal, case: CaseRecord, target: TargetRecord) -> dict[
         "threads": journal.hosts[target.host].threads if start.cluster else start.settings["threads"],
         **case.model_dump(include={"workload", "case", "case_id", "op", "count"}),
         **case.parameters,
-        "math": max(case.parameters.get("math", STRICT), target.math, key=MATHS.index),
+        "math": loosest(cast(Math, case.parameters.get("math", STRICT)), target.math),
         "tensors": case.tensors or None,
         **device_columns(target),
         "implementation": target.implementation,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from nnbench import document, schema
 from nnbench.document import Node
 from nnbench.errors import InputError, shown, suggest
-from nnbench.ops import OPS, PARAMETERS, Op
+from nnbench.ops import OPS, PARAMETERS, Op, suggest_op
 
 MAX_CASES = 100_000
 CASE_KEYS = ("name", "op", "count", "tensors", "sweep")
@@ -83,7 +83,7 @@ def _entry(node: Node, index: int, defaults: dict[type[Op], dict[str, Value]], f
         raise node.error(f"the case has no op; add `op:` and one of {', '.join(OPS)}")
     typed = _text(fields["op"], "op")
     if not (op := OPS.get(schema.word(typed))):
-        raise fields["op"].error(f"unknown op {shown(typed)}; {suggest(typed.lower(), OPS)}")
+        raise fields["op"].error(f"unknown op {shown(typed)}; {suggest_op(typed)}")
     name = _text(fields["name"], "name") if "name" in fields else f"{op.name}-{index}"
     entry = Entry(name, op, node.place, dict(defaults[op]))
     parameters = op.model_fields

@@ -7,9 +7,9 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from nnbench import schema
-from nnbench.errors import InputError, shown, suggest
-from nnbench.ops import OPS, PARAMETERS
-from nnbench.results.columns import COLUMNS, REAL
+from nnbench.errors import InputError, shown
+from nnbench.ops import OPS, PARAMETERS, suggest_op
+from nnbench.results.columns import COLUMNS, REAL, column_type
 from nnbench.results.sheet import Cells, Sheet, read_sheet
 from nnbench.workload.expand import Rerun
 from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_cases
@@ -84,9 +84,13 @@ def _misspelt(key: str, parameters: list[str]) -> str | None:
 def _cleaned(sheet: Sheet, key: str, cells: Cells, results: bool) -> list[str]:
     exact = results and key in ("workload", "case", "tensors")
     clean = {cell: (cell if exact else cell.strip()).removeprefix("'") for cell in set(cells)}
-    if (COLUMNS.get(key) == REAL or key == "w_scale") and sheet.decimal_commas(clean):
+    if (_is_real(key) or key == "w_scale") and sheet.decimal_commas(clean):
         clean = {cell: text if "." in text else text.replace(",", ".") for cell, text in clean.items()}
     return [clean[cell] for cell in cells]
+
+
+def _is_real(key: str) -> bool:
+    return any(column_type(op.model_fields[key].annotation) == REAL for op in OPS.values() if key in op.model_fields)
 
 
 def _entry(cells: dict[str, str], path: Path, line: int, index: int, results: bool) -> Entry:
@@ -94,7 +98,7 @@ def _entry(cells: dict[str, str], path: Path, line: int, index: int, results: bo
     if "op" not in cells:
         raise InputError(f"{place}: the row has no op; give one of {', '.join(OPS)}")
     if not (op := OPS.get(schema.word(cells["op"]))):
-        raise InputError(f"{place}: unknown op {shown(cells['op'])}; {suggest(cells['op'].lower(), OPS)}")
+        raise InputError(f"{place}: unknown op {shown(cells['op'])}; {suggest_op(cells['op'])}")
     values = {key: Value(cell, place) for key, cell in cells.items() if key in PARAMETERS}
     if foreign := values.keys() - op.model_fields:
         raise InputError(f"{place}: {op.name} has no parameter {min(foreign)}; clear that cell")

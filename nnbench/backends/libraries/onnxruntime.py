@@ -1,6 +1,5 @@
 """ONNX Runtime. Its devices are its execution providers."""
 
-from nnbench.ops import Deconv
 import os
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -18,7 +17,7 @@ from nnbench.backends.libraries.model import ModelProgram
 from nnbench.device import Device, Kind
 from nnbench.errors import CompileError, Unsupported
 from nnbench.measure.steps import Region
-from nnbench.ops import Op, Pool
+from nnbench.ops import Deconv, Op, Pool
 from nnbench.ops.arithmetic import STRICT
 from nnbench.ops.dtypes import BFLOAT16, FLOAT8
 from nnbench.ops.tensor import Arrays

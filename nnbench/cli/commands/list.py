@@ -6,9 +6,9 @@ from nnbench.cli.flags import WithOptions
 from nnbench.cli.render.text import counted, echo_columns, printable
 
 
-@click.command("list", cls=WithOptions, options={"dim": ""})
+@click.command("list", cls=WithOptions, options={"dim": "", "op_file": ""})
 @click.argument("workload", required=False)
-def list_(workload: str | None, dim: tuple[str, ...]) -> None:
+def list_(workload: str | None, dim: tuple[str, ...], op_file: tuple[str, ...]) -> None:
     """List the bundled workloads, or one workload's cases as written.
 
     WORKLOAD may also be anything that `nnbench import` reads.
@@ -16,13 +16,15 @@ def list_(workload: str | None, dim: tuple[str, ...]) -> None:
     from nnbench import bundled
     from nnbench.cli.render.cases import show_cases
     from nnbench.sources import read_workload
+    from nnbench.workload import op_files
     from nnbench.workload.expand import expand
     from nnbench.workload.overrides import Overrides
 
     if workload:
-        read = read_workload(workload, dim)
-        cases = expand([read], Overrides((), {}, ())).cases
-        for line in read.left_out:
+        with op_files.added(op_file) as notes:
+            read = read_workload(workload, dim)
+            cases = expand([read], Overrides((), {}, ())).cases
+        for line in notes + read.left_out:
             click.echo(line, err=True)
         if read.description:
             click.echo(printable(read.description.strip()))

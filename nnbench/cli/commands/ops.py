@@ -2,28 +2,34 @@
 
 import click
 
-from nnbench.cli.render.text import echo_columns
+from nnbench.cli.flags import WithOptions
+from nnbench.cli.render.text import echo_columns, printable
 from nnbench.errors import InputError, shown, suggest
 
 
-@click.command()
+@click.command(cls=WithOptions, options={"op_file": ""})
 @click.argument("name", required=False, metavar="[OP]")
-def ops(name: str | None) -> None:
+def ops(name: str | None, op_file: tuple[str, ...]) -> None:
     """List the ops, or one op's parameters and the variables that set them."""
     from nnbench import schema
     from nnbench.ops import OPS
     from nnbench.ops.base import quantised_tensors
     from nnbench.ops.quant import SUFFIXES
+    from nnbench.workload import op_files
     from nnbench.workload.overrides import variables_for
 
+    with op_files.added(op_file) as notes:
+        known = dict(OPS)
+    for line in notes:
+        click.echo(printable(line), err=True)
     if not name:
-        echo_columns([(op.name, op.__doc__ or "") for op in OPS.values()])
+        echo_columns([(op.name, op.summary()) for op in known.values()])
         click.echo("\n`nnbench ops OP` lists an op's parameters and variables.")
         return
-    if not (op := OPS.get(name.lower())):
-        raise InputError(f"unknown op {shown(name)}; {suggest(name.lower(), OPS)}")
+    if not (op := known.get(schema.word(name))):
+        raise InputError(f"unknown op {shown(name)}; {suggest(name.lower(), known)}")
     tensors = ", ".join(tensor.name for tensor in op.model_validate(op.example).inputs())
-    click.echo(f"{op.name}: {op.__doc__}\ninputs: {tensors}\n")
+    click.echo(f"{op.name}: {op.summary()}\ninputs: {tensors}\n")
     quantisation = [f"{tensor}_{suffix}" for tensor in quantised_tensors(op) for suffix in SUFFIXES]
     rows = [("parameter", "default", "meaning, and variables from the strongest")]
     for key, field in op.model_fields.items():

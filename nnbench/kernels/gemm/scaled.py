@@ -1,7 +1,8 @@
 """Dense layers whose x is of floats and whose weights are integers with scales."""
 
-import numpy as np
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from nnbench.kernels.core.binding import Binding, bind
 from nnbench.kernels.core.builder import Builder, Ways

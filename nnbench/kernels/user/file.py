@@ -12,9 +12,9 @@ from pydantic import BeforeValidator, Field
 
 from nnbench import document, schema
 from nnbench.document import Node
-from nnbench.errors import shown, suggest
+from nnbench.errors import shown
 from nnbench.kernels.core.language import Language
-from nnbench.ops import OPS
+from nnbench.ops import OPS, suggest_op
 from nnbench.ops.arithmetic import STRICT, MathName
 from nnbench.ops.dtypes import FLOAT32, TypeName
 from nnbench.schema import Schema, Text, Texts
@@ -112,7 +112,7 @@ def read_kernel_file(path: Path, languages: Mapping[str, Language]) -> UserKerne
     if not (language := languages.get(backend := schema.word(header.backend))):
         raise fields["backend"].error(f"backend: {shown(header.backend)} is not one of {', '.join(languages)}")
     if op not in OPS:
-        raise fields["op"].error(f"unknown op {shown(header.op)}; {suggest(op, OPS)}")
+        raise fields["op"].error(f"unknown op {shown(header.op)}; {suggest_op(op)}")
     if name == "builtin":
         raise fields.get("name", root).error("the name builtin is nnbench's own; choose another")
     if not 0 < math.prod(map(len, header.tune.values())) <= MAX_SETTINGS:

@@ -16,7 +16,7 @@ def names(op: Op) -> dict[str, Any]:
     for key, value in op.parameters().items():
         if not isinstance(value, tuple):
             values[key] = value
-        elif key in _WINDOW_KEYS:
+        elif key in _WINDOW_KEYS and len(value) in _MEMBERS:
             values |= {f"{key}_{member}": part for member, part in zip(_MEMBERS[len(value)], value, strict=True)}
         elif not key.endswith("_scale"):
             values |= {f"{key}_{index}": part for index, part in enumerate(value)} | {f"{key}_length": len(value)}

@@ -16,9 +16,11 @@ _WHEN = {
     "pool": "mode == 'max' and layout == 'NHWC' and batch == 1 and dilation_h * dilation_w == 1",
     "softmax": "height * width == 1 and logit_scale == 1",
     "norm": "form == 'layer'",
+    "attention": "causal and batch == 1 and not window and not mask",
+    "dense": "w_dtype == 'int4' and not bias",
     "elementwise": "fn != 'add' and fn != 'mul'",
 }
-_ITEMS = {"matmul": ["n", "m"], "softmax": ["batch"], "norm": ["batch"]}
+_ITEMS = {"matmul": ["n", "m"], "softmax": ["batch"], "norm": ["batch"], "attention": ["heads * queries"]}
 
 
 def source(op, backend):

@@ -1,16 +1,23 @@
 """Seeded random cases, with sizes either side of vector widths and tiles."""
 
 import random
+from typing import get_args
 
 from pydantic import ValidationError
 
+from nnbench.debugging.draw import Drawer
 from nnbench.kernels import builtin
 from nnbench.kernels.core.variants import VARIANTS
-from nnbench.ops import OPS
+from nnbench.ops import OPS, dtypes
+from nnbench.ops.activations import ACTIVATIONS, CLAMPS
+from nnbench.ops.elementwise import Function
+from nnbench.schema import spell
 
 FLOATS = ("float32", "float16")
 DTYPES = (*FLOATS, "uint8", "int8")
 FUNCTIONS = ("add", "mul", "relu", "relu6", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh")
+FIRST_OPS = tuple(OPS)[:11]
+MOVEMENTS = ("transpose", "concat", "slice", "pad", "gather")
 
 
 def _draw(op, rng, largest):
@@ -80,14 +87,49 @@ def random_case(op, rng, largest=40, **fixed):
 
 
 def every_kind(seed, largest=40):
-    """One case for each op in each of its types and layouts."""
+    """One case for each of the first ops in each of the first types and layouts."""
     rng, cases = random.Random(seed), []
-    for name, op in OPS.items():
+    for name, op in ((name, OPS[name]) for name in FIRST_OPS):
         for dtype in DTYPES if "y_scale" in op.model_fields else FLOATS:
             for layout in [{"layout": "NCHW"}, {"layout": "NHWC"}] if "layout" in op.model_fields else [{}, {}]:
                 parameters = random_case(name, rng, largest, dtype=dtype, **layout)
                 cases.append({"name": f"{name}{len(cases)}", "op": name, **parameters})
     return cases
+
+
+def further_forms():
+    """What `every_kind` leaves out, as an op with the values that some of its parameters may take."""
+    for name in OPS:
+        types = ("bfloat16", "float8_e4m3") if name in FIRST_OPS else dtypes.DTYPES
+        yield from (
+            (name, {"dtype": [each]}) for each in types if not OPS[name](**OPS[name].example, dtype=each).lack()
+        )
+    floats = {"dtype": dtypes.FLOATS}
+    yield from (("elementwise", floats | {"fn": [fn]}) for fn in get_args(Function) if fn not in FUNCTIONS)
+    yield from (("conv", {"activation": [fn]}) for fn in ACTIVATIONS if fn not in CLAMPS)
+    yield from (("cast", {"y_dtype": [each]}) for each in dtypes.DTYPES)
+    for dtype in dtypes.FLOATS:
+        yield from (("norm", {"dtype": [dtype], "form": [form]}) for form in ("group", "instance"))
+        yield from (("dense", {"dtype": [dtype], "w_dtype": [w], "dynamic": [False]}) for w in ("int4", "int8"))
+    yield "dense", floats | {"w_dtype": ["uint8"], "dynamic": [False]}
+    yield "dense", floats | {"dynamic": [True]}
+    yield from ((name, {"dtype": ["uint8"], "w_dtype": ["int8"]}) for name in ("conv", "dense"))
+    yield "elementwise", {"fn": ["add", "mul"], "dtype": ["int8"], "broadcast": ["nhw", "c"]}
+    yield "matmul", {"dtype": ["int8", "float8_e4m3"], "y_dtype": dtypes.FLOATS}
+
+
+def fuzzed(name, seed, most_bytes=2**18, **allowed):
+    """Ops without end, as `nnbench fuzz` draws them."""
+    drawer = Drawer(OPS[name], {key: list(map(spell, each)) for key, each in allowed.items()}, None, seed)
+    return (op for op in iter(drawer.draw, None) if sum(each.nbytes for each in op.all_tensors()) <= most_bytes)
+
+
+def every_further_kind(seed, most_bytes=2**18):
+    ops = (next(fuzzed(name, f"{seed} {at}", most_bytes, **fixed)) for at, (name, fixed) in enumerate(further_forms()))
+    return [
+        {"name": f"further{at}", "op": op.name} | {key: spell(each) for key, each in op.identity().items()}
+        for at, op in enumerate(ops)
+    ]
 
 
 def variant_cases(seed, variants, largest=40, each=2):

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from shapes import every_kind, variant_cases
+from shapes import every_further_kind, every_kind, variant_cases
 from support import INSTANT, ROOT, cases_of, cli, failures, missing
 
 import nnbench
@@ -50,6 +50,28 @@ def test_edge_cases(backend, sampled):
     if backend in COMPILED:
         names = sampled(names, 3, COMPILED.index(backend))
     assert failures(nnbench.run("edge-cases", backend=backend, only=names, check_only=True)) == []
+
+
+@pytest.mark.parametrize("name", ["numpy", *COMPILED])
+def test_further_ops_and_types_have_no_fault_and_are_not_fragile(name, require, workload, sampled):
+    cases = every_further_kind(name)
+    if name in COMPILED:
+        cases = sampled(cases, 12, COMPILED.index(name))
+    assert failures(nnbench.run(workload(cases), backend=require(name), check_only=True, strict=True)) == []
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["numpy", *COMPILED])
+def test_further_edge_cases(name, require):
+    assert failures(nnbench.run("edge-cases-2", backend=require(name), check_only=True, strict=True)) == []
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("name", "limits"), [("opencl", GPU), ("vulkan", SMALLEST_GPU), ("gles", GPU)])
+def test_further_gpu_kernels(name, limits, require, workload, request):
+    cases = every_further_kind("gpu")[COMPILED.index(name) :: len(COMPILED)]
+    env = request.getfixturevalue("validation") if name == "vulkan" else {}
+    assert drive(require(name), "", workload(cases), limits, env).stdout == f"{len(cases)} cases\n"
 
 
 @pytest.mark.parametrize(("name", "limits"), [("opencl", GPU), ("vulkan", SMALLEST_GPU), ("gles", GPU)])

@@ -89,7 +89,7 @@ def test_agrees_with_pytorch_in_float64(name):
         )
 
 
-def run_onnx(kind, inputs, dtype=np.float32, **attributes):
+def run_onnx(kind, inputs, dtype=np.float32, opset=19, **attributes):
     """`inputs` may hold None for an optional input that is left out."""
     names = [f"in{index}" if value is not None else "" for index, value in enumerate(inputs)]
     constants = [
@@ -99,7 +99,8 @@ def run_onnx(kind, inputs, dtype=np.float32, **attributes):
     graph = onnx.helper.make_graph(
         [onnx.helper.make_node(kind, names, ["y"], **attributes)], "g", [], [output], constants
     )
-    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 19)], ir_version=9)
+    opsets = [onnx.helper.make_opsetid("", opset), onnx.helper.make_opsetid("com.microsoft", 1)]
+    model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=9)
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {})[0]
 
 

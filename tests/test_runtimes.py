@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from shapes import every_kind
+from shapes import every_further_kind, every_kind
 from support import INSTANT, cli, failures
 
 import nnbench
@@ -49,6 +49,13 @@ def test_random_and_edge_cases(name, who, require, workload):
     assert failures(frame, ("ok", "unsupported")) == []
     assert frame.query("status == 'unsupported'")["message"].str.startswith(who).all()
     assert (frame.query("dtype == 'float32'")["status"] == "ok").mean() > 0.9
+
+
+@pytest.mark.parametrize("name", ["torch", "litert", "onnxruntime"])
+def test_further_ops_and_types(name, require, workload, sampled):
+    frame = nnbench.run(workload(sampled(every_further_kind(name), 3)), backend=require(name), check_only=True)
+    assert failures(frame, ("ok", "unsupported")) == []
+    assert (frame.query("dtype == 'float32'")["status"] == "ok").mean() > 0.5
 
 
 def test_clblast_with_transposes_batches_and_what_follows_the_product(require):

@@ -225,3 +225,27 @@ def test_every_candidate_is_recorded_and_a_wrong_one_is_shown(strict, pocl, work
         assert table["status"].tolist() == [OK, OK, WRONG, OK]
         assert (table["time_us"] > 0).all()
         assert table["settings"][table["winner"]].tolist() == [found["TUNED"].settings]
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [{"queries": 70, "keys": 90}, {"queries": 2, "keys": 2048}],
+    ids=["prefill", "decode"],
+)
+def test_faults_of_attention_are_wrong(sizes, pocl):
+    faults = ["SEES_ONE_KEY_MORE", "MISSES_ITS_OWN_KEY", "TAKES_HEADS_IN_TURN", "MISSES_A_RESCALE"]
+    sizes = sizes | {"heads": 4, "kv_heads": 2, "head_size": 64, "causal": True}
+    found = rows("attention", sizes, [kernel("attention", each) for each in (SOUND, *faults)], pocl, strict=True)
+    assert found[SOUND].status == "ok"
+    assert [found[each].status for each in faults] == ["wrong"] * len(faults)
+
+
+def test_faults_of_int4_weights_under_bfloat16_are_caught(pocl):
+    faults = ["SWAPS_NIBBLES", "TAKES_THE_NEXT_SCALE", "CHANGES_SCALE_LATE"]
+    sizes = {"channels": 4096, "out_channels": 256, "bias": False, "dtype": "bfloat16", "w_dtype": "int4"}
+    files = [kernel("dense", each, dtypes="bfloat16") for each in (SOUND, "TRUNCATES", *faults)]
+    found = rows("dense", sizes | {"group_size": 32}, files, pocl)
+    assert found[SOUND].status == "ok"
+    assert found[SOUND].warnings == ""
+    assert [found[each].status for each in faults] == ["wrong"] * len(faults)
+    assert found["TRUNCATES"].warnings == "biased"

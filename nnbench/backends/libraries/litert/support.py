@@ -1,7 +1,21 @@
 """What LiteRT's operators cannot express."""
 
 from nnbench.errors import Unsupported
-from nnbench.ops import Attention, Cast, Deconv, Elementwise, Matmul, Norm, Op, Pad, Pool, Resize, Rope, Softmax
+from nnbench.ops import (
+    BUILT_IN,
+    Attention,
+    Cast,
+    Deconv,
+    Elementwise,
+    Matmul,
+    Norm,
+    Op,
+    Pad,
+    Pool,
+    Resize,
+    Rope,
+    Softmax,
+)
 from nnbench.ops.activations import CLAMPS
 from nnbench.ops.dtypes import UINT8
 from nnbench.ops.quant import Quant
@@ -25,6 +39,8 @@ def require_support(op: Op) -> None:
 
 
 def _lack(op: Op) -> str:
+    if type(op) not in BUILT_IN:
+        return f"has no operator for {op.name}"
     if narrow := next((each.dtype for each in op.all_tensors() if each.dtype.is_narrow_float), None):
         return f"has no {narrow} tensors on the CPU"
     match op:

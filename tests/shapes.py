@@ -17,7 +17,6 @@ FLOATS = ("float32", "float16")
 DTYPES = (*FLOATS, "uint8", "int8")
 FUNCTIONS = ("add", "mul", "relu", "relu6", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh")
 FIRST_OPS = tuple(OPS)[:11]
-MOVEMENTS = ("transpose", "concat", "slice", "pad", "gather")
 
 
 def _draw(op, rng, largest):

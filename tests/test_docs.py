@@ -5,7 +5,6 @@ import runpy
 from pathlib import Path
 
 import pytest
-from shapes import DTYPES
 from support import ROOT, cases_of, example, failures, page
 
 import nnbench
@@ -14,34 +13,48 @@ from nnbench.kernels.core.variants import SETTINGS, VARIANTS
 from nnbench.measure.summary import ADVICE, RESULT_ADVICE
 from nnbench.ops import OPS, PARAMETERS
 from nnbench.ops.arithmetic import MATHS
+from nnbench.ops.dtypes import DTYPES, FLOATS, QUANTISED
 from nnbench.options import Config
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS
 
+WORDS = {"all": DTYPES, "floats": FLOATS, "8-bit": QUANTISED, "none": ()}
+SMALL = {
+    "deconv": {"stride": 2},
+    "reduce": {"shape": "4x6", "axes": 1},
+    "transpose": {"shape": "4x6", "order": "1x0"},
+    "concat": {"shape": "4x6", "axis": 1},
+    "slice": {"shape": "4x6", "starts": "1x2", "ends": "3x5"},
+    "pad": {"shape": "4x6", "pads": "1x0x2x1"},
+    "gather": {"shape": "4x6"},
+    "cast": {"shape": "4x6"},
+}
+"""Every other size is 4."""
 
-def supported():
-    """For each backend and op, the types that the support tables list."""
-    cells = {}
-    for line in page("backends").partition("## Support")[2].partition("\n## ")[0].splitlines():
-        op, *row = (cell.strip(" `") for cell in line.strip("|").split("|"))
-        if op == "op":
-            names = row
-        elif op in OPS and line.startswith("|"):
-            for name, types in zip(names, row, strict=True):
-                cells.setdefault(name, {})[op] = types.replace("all", ", ".join(DTYPES))
-    return cells
+
+def supported(backend):
+    """For each op, the types that the support table lists."""
+    lines = page("backends").partition("## Support")[2].partition("\n\n|")[2].partition("\n\n")[0].splitlines()
+    (_, *names), _, *rows = (re.split(r" *\| *", line.replace("`", "").strip("| ")) for line in lines)
+    (column,) = (at for at, each in enumerate(names) if backend in each.split(", "))
+    return {
+        op: {dtype for word in cells[column].split(", ") for dtype in WORDS.get(word, [word])}
+        for ops, *cells in rows
+        for op in ops.split(", ")
+    }
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("name", [name for name in BACKENDS if name != "program"])
 def test_the_support_table(name, require, workload, sampled):
-    listed = supported()[name]
-    assert list(listed) == list(OPS)
+    listed = supported(name)
+    assert set(listed) == set(OPS)
     cases, expected = [], []
     for turn, (op, cell) in enumerate(listed.items()):
-        types = [dtype for dtype in DTYPES if dtype in cell.split(", ")]
+        types = [dtype.name for dtype in DTYPES if dtype in cell]
+        assert len(types) == len(cell)
         ran = sampled(types, len(types), turn) if types and name in ("opencl", "vulkan", "gles", "iree") else types
-        tried = [*ran, *(dtype for dtype in DTYPES if dtype not in types)]
-        cases.append({"op": op, "sweep": {"dtype": tried}} | dict.fromkeys(OPS[op].example, 4))
+        tried = [*ran, *(dtype.name for dtype in DTYPES if dtype not in types)]
+        cases.append({"op": op, "sweep": {"dtype": tried}} | dict.fromkeys(OPS[op].example, 4) | SMALL.get(op, {}))
         expected += [(op, dtype, "ok" if dtype in types else "unsupported") for dtype in tried]
     frame = nnbench.run(workload(cases), backend=require(name), check_only=True)
     assert failures(frame, ("ok", "unsupported")) == []

@@ -66,7 +66,8 @@ ROUNDINGS = {
 def test_only_rounding_that_leans_is_biased(name, seed):
     op, (rounding, way) = Matmul(m=16, n=16, k=64, dtype="int8"), ROUNDINGS[name]
     expected, zero = Expected(Case("w", "c", op), "real", seed), op.quant("y").zero_point
-    got = np.clip(rounding(expected.unrounded(op.output()) - zero) + zero, -128, 127)
+    (whole,) = expected
+    got = np.clip(rounding(whole.unrounded(op.output()) - zero) + zero, -128, 127)
     assert bias({"y": got}, expected, Leeway()).partition(" (")[0] == (way and f"y is rounded {way}")
 
 

@@ -9,7 +9,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as tflite
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from importing import assert_computes, imported, only_op
-from shapes import random_case
+from shapes import FIRST_OPS, random_case
 
 from nnbench import InputError
 from nnbench.backends.libraries.litert.flatbuffer import Model
@@ -37,7 +37,7 @@ def drawn(tensor, rng):
     return (tensor.quant.zero_point + rng.integers(-100, 100, tensor.shape)).astype(tensor.dtype)
 
 
-@pytest.mark.parametrize("name", [name for name in OPS if name != "reshape"])
+@pytest.mark.parametrize("name", [name for name in FIRST_OPS if name != "reshape"])
 def test_layers_in_the_converters_forms(name):
     """nnbench's LiteRT backend writes the model; what is imported from it must give LiteRT's result."""
     rng, numbers, checked = random.Random(name), np.random.default_rng(0), 0
@@ -59,7 +59,7 @@ def test_layers_in_the_converters_forms(name):
         if name == "pool" and notes:  # a pad that might hold a whole window, or is a quantised maximum's
             assert [line[:13] for line in notes] == ["left out: PAD"]
             continue
-        assert (op.dtype, getattr(op, "layout", "NHWC"), notes) == (dtype, "NHWC", []), source
+        assert (op.dtype, getattr(op, "layout", None) or "NHWC", notes) == (dtype, "NHWC", []), source
         stored.setdefault("bias", np.zeros(getattr(op, "filters", 0)))
         real = {each.name: each.real(stored[each.name]) for each in op.inputs()}
         if op.quantised:

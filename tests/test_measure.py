@@ -134,8 +134,9 @@ def test_a_transform_is_not_exact_but_still_exposes_tf32():
 
 @pytest.mark.parametrize("name", OPS)
 def test_every_op_notices_inputs_rounded_to_tf32(name):
-    case = case_of(name)
-    rounded = {key: tf32(values).astype(np.float64) for key, values in make_inputs(case, "real", 0).items()}
+    case = case_of(name, **({"y_dtype": "float32"} if name == "cast" else {}))  # float16 has no more bits than TF32
+    inputs = make_inputs(case, "real", 0)
+    rounded = {key: (each if key == "indices" else tf32(each)).astype(np.float64) for key, each in inputs.items()}
     expected = Expected(case, "real", 0)
     assert check(expected.values["y"].astype(np.float32), expected).err_ratio <= 0.5
     assert check(case.op.reference(rounded).astype(np.float32), expected).err_ratio > 1

@@ -29,7 +29,8 @@ def test_measured_peaks_give_rows_their_share(pocl, workload, monkeypatch, tmp_p
     ((job, targets),) = peak.jobs_by_kind(peak.prepare_peak({"backend": [pocl], "config": config}, {}), Observer())
     del job.cases[2:]
     (measured,) = peak.measure(job, targets, Observer())
-    assert (list(measured.gb_per_s), sorted(measured.gflops)) == ([2**18], ["float16", "float32", "int8"])
+    assert list(measured.gb_per_s) == [2**18]
+    assert sorted(measured.gflops) == ["bfloat16", "float16", "float32", "float8_e4m3", "int8"]
     assert measured.launch_us > 0
 
     def run():

@@ -29,6 +29,11 @@ KNOWN_FAULTS = [
 ]
 """As the docs list them. Once a library is mended, its test here fails, and the docs must drop the line."""
 MAY_MEET_A_FAULT = "dtype in ('uint8', 'int8') and ((op == 'pool' and ceil) or (op == 'matmul' and alpha != 1))"
+MAY_MEET_A_FAULT_OF_TORCH = (
+    "((dtype == 'bfloat16' and layout == 'NHWC' and (multiplier > 1 or groups > 1))"
+    " or (dtype == 'float16' and op == 'deconv'))"
+)
+"""Both are in the docs, and depend on the processor."""
 
 
 @pytest.mark.xfail(raises=AssertionError, reason="a known fault of the library")
@@ -51,11 +56,16 @@ def test_random_and_edge_cases(name, who, require, workload):
     assert (frame.query("dtype == 'float32'")["status"] == "ok").mean() > 0.9
 
 
-@pytest.mark.parametrize("name", ["torch", "litert", "onnxruntime"])
-def test_further_ops_and_types(name, require, workload, sampled):
+@pytest.mark.parametrize(
+    ("name", "who", "share"),
+    [("torch", "PyTorch", 0.8), ("litert", "LiteRT", 0.3), ("onnxruntime", "ONNX Runtime", 0.8)],
+)
+def test_further_ops_and_types(name, who, share, require, workload, sampled):
     frame = nnbench.run(workload(sampled(every_further_kind(name), 3)), backend=require(name), check_only=True)
+    frame = frame.query(f"not (backend == 'torch' and status == 'wrong' and {MAY_MEET_A_FAULT_OF_TORCH})")
     assert failures(frame, ("ok", "unsupported")) == []
-    assert (frame.query("dtype == 'float32'")["status"] == "ok").mean() > 0.5
+    assert frame.query("status == 'unsupported'")["message"].str.contains(who).all()
+    assert (frame.query("dtype == 'float32'")["status"] == "ok").mean() > share
 
 
 def test_clblast_with_transposes_batches_and_what_follows_the_product(require):

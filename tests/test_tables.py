@@ -102,7 +102,7 @@ def test_shapes_kept_by_hand(workload):
         ("op,m,n,k\nmatmul,1,1,1\n\nmatmul,1,x,1\n", "w.csv:4: n: expected a whole number"),
         ("op,m\nmatmull,1\n", "w.csv:2: unknown op 'matmull'; did you mean matmul"),
         ("op,m\n,1\n", "w.csv:2: the row has no op"),
-        ("op,channels,m\nsoftmax,4,1\n", "w.csv:2: softmax has no parameter m"),
+        ("op,channels,m\nsoftmax,4,1\nmatmul,,1\n", "w.csv:2: softmax has no parameter m"),
         ("op,channels,count\nsoftmax,4,0\n", "w.csv:2: count: must be at least 1"),
         ("op,channels,padding\nconv,4,1\n", "w.csv:1: unknown column 'padding'; did you mean pad"),
         ("name,op,channels\na,softmax,4\na,softmax,4\n", "w.csv:3: case 'a' repeats"),

@@ -1,9 +1,10 @@
+import itertools
 import random
 from pathlib import Path
 
 import numpy as np
 import pytest
-from shapes import DTYPES, random_case
+from shapes import DTYPES, fuzzed
 from support import cases_of
 
 from nnbench import InputError, bundled, config, schema
@@ -35,7 +36,7 @@ def test_lists_are_whole():
     counts = {name: sum(case.count for case in cases_of(name)) for name in bundled.files("workloads")}
     assert (counts["deepbench-gemm"], counts["deepbench-conv"], counts["ck-nntest"]) == (75, 107, 461)
     assert sum(case.count for case in cases_of("resnet50") if getattr(case.op, "fn", "") == "relu") == 49
-    assert {case.op.name for case in cases_of("edge-cases")} == set(OPS)
+    assert {case.op.name for case in cases_of("edge-cases") + cases_of("edge-cases-2")} == set(OPS)
 
 
 def test_golden_ids():
@@ -51,6 +52,16 @@ def test_golden_ids():
         "resize": "c69b24953850d",
         "norm": "cfe03a6770660",
         "lstm": "c2da219359d0b",
+        "attention": "cf8e2b3e1ecff",
+        "rope": "c127904c77d86",
+        "deconv": "c08bf6dbfcea3",
+        "reduce": "c10895370e79b",
+        "transpose": "c49377b1f7b44",
+        "concat": "c696feec4822e",
+        "slice": "ceedf2c7fe41e",
+        "pad": "c940b2fe4fe65",
+        "gather": "c399329b991ef",
+        "cast": "c00adfe2dfa8b",
     }
     assert cases_of("conv", sets=["dtype=uint8", "x_range=0x6", "pad=same"])[0].id == "c7366237026e1"
 
@@ -64,9 +75,7 @@ def test_an_id_ignores_names_counts_defaults_and_spelling(workload):
 
 @pytest.mark.parametrize("name", OPS)
 def test_recorded_parameters_give_the_same_case(name):
-    rng = random.Random(name)
-    for _ in range(40):
-        op = OPS[name].model_validate(random_case(name, rng, dtype=rng.choice(DTYPES)))
+    for op in itertools.islice(fuzzed(name, name, 2**30), 60):
         again = OPS[name].model_validate({key: schema.spell(value) for key, value in op.parameters().items()})
         assert again.identity() == op.identity()
 

@@ -20,7 +20,7 @@ class Reduce(ShapedOp):
     """The sum, mean or maximum over some axes, which y keeps with a length of 1."""
 
     name = "reduce"
-    example: ClassVar[dict[str, Any]] = {"shape": "8x512x768"}
+    example: ClassVar[dict[str, Any]] = {"shape": "8x512x768", "axes": -1}
     choices: ClassVar[dict[str, tuple[Any, ...]]] = ShapedOp.choices | {
         "axes": (None, (0,), (-1,), (-1,), (1,), (0, 2), (1, 2), (2, 3), (1, 3))
     }

@@ -113,7 +113,8 @@ class _Region:
         if "ReduceMean" not in kinds or not 0 <= self._epsilon <= 1:
             return None
         for form in ("layer", "rms"):
-            op = Norm.model_validate({"channels": _ROW.size, "form": form, "epsilon": max(self._epsilon, 1e-30)})
+            sizes = dict(zip(("batch", "channels"), _PROBE.shape, strict=True))
+            op = Norm.model_validate(sizes | {"form": form, "epsilon": max(self._epsilon, 1e-30)})
             plain, bias = op.reference({"x": _PROBE, "scale": np.ones(1)}), _BIAS * (form == "layer")
             for index, expected in enumerate((plain * _SCALE + bias, plain * _SCALE, plain + bias, plain)):
                 if self._equals(y, expected):

@@ -19,7 +19,7 @@ from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS
 
 WORDS = {"all": DTYPES, "floats": FLOATS, "8-bit": QUANTISED, "none": ()}
 SMALL = {
-    "deconv": {"stride": 2},
+    "deconv": {"channels": 1, "stride": 4, "pad": 0, "bias": False},  # no sums, which PyTorch keeps in float16
     "reduce": {"shape": "4x6", "axes": 1},
     "transpose": {"shape": "4x6", "order": "1x0"},
     "concat": {"shape": "4x6", "axis": 1},

@@ -16,7 +16,7 @@ from nnbench.backends.libraries.iree.compiler import TARGETS, VERSION, compile_m
 from nnbench.backends.libraries.model import ModelProgram
 from nnbench.device import Device
 from nnbench.errors import CompileError, Unsupported
-from nnbench.ops import Op, Reshape, Resize
+from nnbench.ops import Attention, Op, Reshape, Resize, Rope
 from nnbench.ops.dtypes import BFLOAT16, FLOAT8
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
@@ -65,6 +65,8 @@ class Iree(Backend):
             raise Unsupported(f"nnbench hands IREE no tensors of {foreign}")
         if isinstance(op, Reshape):
             raise Unsupported("IREE makes a reshape a view, which leaves nothing to time")
+        if isinstance(op, Attention | Rope):
+            raise Unsupported(f"IREE does not compile ONNX's {op.name} operator")
         if isinstance(op, Resize) and (op.interpolation, op.coords) == ("nearest", "align_corners"):
             raise Unsupported("IREE has no nearest resize with align_corners")
         return ModuleProgram(op, self._driver, self._device, self._cpu)

@@ -32,16 +32,17 @@ WGMMA_PREFIX = "// sm_90a: "
 
 
 class MatrixCores(NamedTuple):
-    """A warp of `items` work items multiplies matrices of m by k and k by n, into float32 sums."""
+    """A warp of `items` work items multiplies matrices of m by k and k by n, into sums of 32 bits."""
 
     m: int
     n: int
     k: int
+    """For operands of 16 bits. It is twice as large for those of 8."""
     items: int
     shared_bytes: int
     """For their kernel, which a driver may give more than it reports."""
     hopper: bool = False
-    operands: DType = FLOAT16
+    operands: tuple[DType, ...] = (FLOAT16,)
 
 
 @dataclass(frozen=True)

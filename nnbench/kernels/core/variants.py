@@ -21,8 +21,8 @@ VARIANTS = {
     "gemv": Variant(("matmul", "dense"), "an operand with at most 8 rows or columns"),
     "matrix_cores": Variant(
         ("conv", "matmul", "dense"),
-        "float16, and either NVIDIA's OpenCL on Ampere or later, or Vulkan with VK_KHR_cooperative_matrix and a "
-        "glslang of version 13 or later",
+        "NVIDIA's OpenCL on Ampere or later, with float16, bfloat16, uint8 or int8; or float16, and Vulkan with "
+        "VK_KHR_cooperative_matrix and a glslang of version 13 or later",
     ),
     "window_tile": Variant(_WINDOWS, "a window of at most 49 taps"),
     "window_rows": Variant(

@@ -1,19 +1,27 @@
-"""The product kernel for matrix cores: float16 operands, float32 sums."""
+"""The product kernel for matrix cores: 16-bit floats with float32 sums, or 8-bit integers with int32 sums."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nnbench.kernels.core.binding import Binding
 from nnbench.kernels.core.builder import Builder
 from nnbench.kernels.core.frame import Kernel
 from nnbench.kernels.core.launch import Feature, MatrixCores
+from nnbench.kernels.gemm import zero_points
 from nnbench.kernels.gemm.cost_model import CostModel, Traits
-from nnbench.kernels.gemm.product import Product, add_partial_sums, least_splits, outputs, pack_weights
+from nnbench.kernels.gemm.product import (
+    Product,
+    add_partial_sums,
+    least_splits,
+    outputs,
+    pack_weights,
+    pack_weights_along_k,
+)
 from nnbench.kernels.gemm.tiling import StagedOperand, Tiling, extents, tiling_of
 from nnbench.ops.dtypes import INT32
 
-_CHUNK = 8
-"""Halves in a load of 16 bytes."""
+_CHUNK_BITS = 128
+"""Of one load."""
 
 
 class MatrixCoreTile(NamedTuple):
@@ -40,7 +48,7 @@ class MatrixCoreTile(NamedTuple):
 
 @dataclass(frozen=True)
 class ChunkedOperand(StagedOperand):
-    """In shared memory, it lies as it does in global memory, in chunks of eight halves."""
+    """In shared memory it lies in chunks of 16 bytes, the same way round as in global memory if the cores allow."""
 
     pitch: int
     """Chunks from one line to the next."""
@@ -67,7 +75,7 @@ class MatrixCoresKernel(Kernel):
     """Of shared memory in all."""
 
 
-# Each tile's speed on a full device, relative to the first.
+# Each tile's speed on a full device, relative to the first. For 8-bit operands, each is twice as deep.
 TILES = {
     MatrixCoreTile(128, 128, 32, 64, 64): 1.0,
     MatrixCoreTile(128, 256, 64, 16, 256): 1.55,
@@ -92,15 +100,23 @@ _MOST_FRAGMENTS, _MOST_EMULATED = 32, 4
 
 def costs(builder: Builder, product: Product) -> dict[tuple[MatrixCoreTile, int], float]:
     """Empty where the device or the operands do not suit."""
-    cores = builder.limits.matrix_cores
-    if not cores or {product.a.tensor.dtype, product.b.tensor.dtype} != {cores.operands}:
+    cores, a, b = builder.limits.matrix_cores, product.a.tensor.dtype, product.b.tensor.dtype
+    if not cores or not {a, b} <= set(cores.operands) or (a != b and (a.is_float or b.is_float)):
         return {}
+    cores = _cores_for(builder, product)
+    tiles = {tile._replace(depth=tile.depth * 16 // a.bits): speed for tile, speed in TILES.items()}
     fitting = {
         tile: Traits(speed, tile.warps * cores.items, least_splits(builder, product, 1))
-        for tile, speed in TILES.items()
+        for tile, speed in tiles.items()
         if _fits(builder, product, tile, cores)
     }
     return _MODEL.ranked(builder, product, fitting)
+
+
+def _cores_for(builder: Builder, product: Product) -> MatrixCores:
+    cores = builder.limits.matrix_cores
+    assert cores
+    return cores._replace(k=cores.k * 16 // product.a.tensor.dtype.bits)
 
 
 def _fits(builder: Builder, product: Product, tile: MatrixCoreTile, cores: MatrixCores) -> bool:
@@ -117,11 +133,14 @@ def _fits(builder: Builder, product: Product, tile: MatrixCoreTile, cores: Matri
 def _operands(builder: Builder, product: Product, tile: MatrixCoreTile) -> list[ChunkedOperand]:
     assert builder.limits.matrix_cores
     local, found = tile.warps * builder.limits.matrix_cores.items, list[ChunkedOperand]()
+    width = _CHUNK_BITS // product.a.tensor.dtype.bits
     for name, operand, extent in zip("ab", (product.a, product.b), extents(product, tile), strict=True):
+        if not (operand.tensor.dtype.is_float or operand.along_k):  # the cores cannot transpose bytes
+            operand = replace(operand, along_k=True, run=1)
         # Lines must start in different banks. PTX addresses each line, and swizzles; Vulkan's need a spare chunk.
-        pitch = (tile.depth if operand.along_k else extent) // _CHUNK + (not builder.limits.language.inline_ptx)
-        gathered, first = operand.run % _CHUNK != 0, sum(each.chunks for each in found)
-        found.append(ChunkedOperand(name, operand, extent, tile.depth, local, _CHUNK, gathered, pitch, first))
+        pitch = (tile.depth if operand.along_k else extent) // width + (not builder.limits.language.inline_ptx)
+        gathered, first = operand.run % width != 0, sum(each.chunks for each in found)
+        found.append(ChunkedOperand(name, operand, extent, tile.depth, local, width, gathered, pitch, first))
     return found
 
 
@@ -139,20 +158,22 @@ def _needs(builder: Builder, tile: MatrixCoreTile) -> tuple[Feature, ...]:
 
 
 def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) -> None:
-    limits = builder.limits
-    assert limits.matrix_cores
-    tiling = tiling_of(product, tile, splits)
-    product = pack_weights(builder, product, extents(product, tile)[1], tiling.k)
+    limits, cores, tiling = builder.limits, _cores_for(builder, product), tiling_of(product, tile, splits)
+    if product.a.tensor.dtype.is_float:
+        product = pack_weights(builder, product, extents(product, tile)[1], tiling.k)
+    else:
+        product = pack_weights_along_k(builder, product)
     a, b = _operands(builder, product, tile)
     # Only PTX copies to shared memory in the background. Through registers, a third stage gains nothing.
     depths = (4, 5, 6, 3) if tile.wgmma else (3, 4, 2) if limits.language.inline_ptx else (2,)
-    room = limits.matrix_cores.shared_bytes // 16
+    room = cores.shared_bytes // 16
     stages = builder.choose("stages", [n for n in depths if _shared_chunks(builder, product, tile, n) <= room])
-    # Halves are moved as the words that hold them.
+    # Elements are moved as the words that hold them.
     bindings = [Binding(each.name, each.operand.tensor.name, INT32, 1 if each.gathered else 4) for each in (a, b)]
+    bindings += zero_points.bindings(builder, product)
     bindings += outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
     chunks = _shared_chunks(builder, product, tile, stages)
-    kernel = MatrixCoresKernel(product, limits.matrix_cores, tile, tiling, a, b, stages, chunks)
+    kernel = MatrixCoresKernel(product, cores, tile, tiling, a, b, stages, chunks)
     builder.launch(kernel, bindings, tiling.groups, a.local, needs=_needs(builder, tile))
     if splits > 1:
         add_partial_sums(builder, product, splits)

@@ -40,6 +40,10 @@ class Operand:
     scales: Tensor | None = None
     """If set, the tensor holds integers, and each run of them is multiplied by one of these as it is loaded."""
 
+    @property
+    def zero_point(self) -> int:
+        return bind(self.tensor).zero_point
+
     def bindings(self, width: int, role: str) -> list[Binding]:
         return bind_scaled(self.tensor, self.scales, width, role) if self.scales else [bind(self.tensor, width, role)]
 
@@ -131,7 +135,7 @@ def pack_weights(builder: Builder, product: Product, panel: int, depth: int, wid
     b, weights = product.b, product.weights
     if weights is None:
         return product
-    shape, zero = (product.matrices, depth, round_up(b.size, panel)), bind(b.tensor).zero_point
+    shape, zero = (product.matrices, depth, round_up(b.size, panel)), b.zero_point
     packed = replace(b.tensor, name=f"packed {b.tensor.name}")
     if widen := widen and builder.has_room(math.prod(shape)):
         packed = replace(packed, dtype=builder.sum_dtype, quant=None)
@@ -145,6 +149,16 @@ def pack_weights(builder: Builder, product: Product, panel: int, depth: int, wid
 
     builder.pack(packed.name, packed.dtype, math.prod(shape), make)
     return replace(product, b=Operand(packed, b.size, False, panel, panel, panel=panel, depth=depth))
+
+
+def pack_weights_along_k(builder: Builder, product: Product) -> Product:
+    """Have the host lay a constant b out as [g, n, k]."""
+    b, weights = product.b, product.weights
+    if weights is None:
+        return product
+    packed, size = replace(b.tensor, name=f"packed {b.tensor.name}"), product.matrices * b.size * product.k
+    builder.pack(packed.name, packed.dtype, size, lambda inputs: np.ascontiguousarray(weights(inputs).swapaxes(1, 2)))
+    return replace(product, b=dense_operand(packed, b.size, product.k, True))
 
 
 def outputs(builder: Builder, product: Product, splits: int, width: int) -> list[Binding]:

@@ -5,6 +5,7 @@ import re
 import pyopencl as cl
 
 from nnbench.kernels.core.launch import WGMMA_PREFIX, MatrixCores
+from nnbench.ops.dtypes import BFLOAT16, FLOAT16, INT8, UINT8
 
 _VENDOR = 0x10DE
 _HOPPER_SHARED_BYTES = 227 * 1024
@@ -20,7 +21,8 @@ def matrix_cores(device: cl.Device) -> MatrixCores | None:
     if not is_own_driver(device) or device.compute_capability_major_nv < 8:
         return None
     hopper = device.compute_capability_major_nv == 9
-    return MatrixCores(16, 16, 16, 32, _HOPPER_SHARED_BYTES if hopper else device.local_mem_size, hopper)
+    shared_bytes = _HOPPER_SHARED_BYTES if hopper else device.local_mem_size
+    return MatrixCores(16, 16, 16, 32, shared_bytes, hopper, (FLOAT16, BFLOAT16, INT8, UINT8))
 
 
 def for_hopper(ptx: bytes) -> bytes:

@@ -8,6 +8,7 @@ Each run's CSV is kept in FOLDER and is not repeated, so the parts can be run on
 import statistics
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,22 @@ IMAGES = [
 ]
 COPY = {"name": "copy", "op": "reshape", "channels": 2**26, "height": 1, "width": 1}
 NORM = {"name": "norm", "op": "norm", "batch": 12800, "channels": 4096}
+NARROW = {"bfloat16": {}, "int8": {"a_zero_point": 0, "b_zero_point": 0}, "float8_e4m3": {"y_dtype": "bfloat16"}}
+
+
+def bare_product_us(dtype: str, side: int = 4096) -> float:
+    import torch
+    from triton.testing import do_bench_cudagraph
+
+    a, b = (torch.rand(side, side, device="cuda") * 2 - 1 for _ in range(2))
+    if dtype == "int8":
+        call = partial(torch._int_mm, (127 * a).to(torch.int8), (127 * b).to(torch.int8).T)
+    elif dtype == "bfloat16":
+        call = partial(torch.mm, a.bfloat16(), b.bfloat16().T)
+    else:
+        a, b, one = a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn), torch.ones((), device="cuda")
+        call = partial(torch._scaled_mm, a, b.T, one, one, out_dtype=torch.bfloat16)
+    return 1000 * float(do_bench_cudagraph(call, return_mode="median"))
 
 
 class Table:
@@ -73,6 +90,13 @@ class Table:
         times = self._product("half", 4096, ["opencl", "vulkan", "torch"], "float16", config="default").iloc[0]
         yield "matmul 4096³ float16 on opencl, against cuBLAS", times["torch"] / times["opencl"]
         yield "the same on vulkan", times["torch"] / times["vulkan"]
+
+    def narrow(self) -> Lines:
+        """PyTorch's rows for 8-bit types include scaling their sums, so here ours face its bare product."""
+        for dtype, sets in NARROW.items():
+            sets = dict.fromkeys("mnk", 4096) | {"dtype": dtype, "transpose_b": True} | sets
+            times = self.run(dtype, "matmul", ["opencl"], set=sets).iloc[0]
+            yield f"matmul 4096³ {dtype} on opencl, untuned, against cuBLAS", bare_product_us(dtype) / times["opencl"]
 
     def deepbench(self) -> Lines:
         times = self.run("deepbench", "deepbench-gemm", ["opencl", "torch", "clblast"], rounds=1)
@@ -120,6 +144,7 @@ def main(kind: str, folder: str, *chosen: str) -> None:
     table = Table(kind, Path(folder))
     parts: dict[str, Callable[[], Lines]] = {"matmul": table.matmul, "resnet1": table.resnet}
     if kind == "gpu":
+        parts |= {"narrow": table.narrow}
         parts |= {"resnet32": lambda: table.resnet(32), "deepbench": table.deepbench, "streams": table.streams}
     print("| work | ratio |\n|---|---|")
     for part in chosen or parts:

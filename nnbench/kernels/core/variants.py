@@ -21,7 +21,7 @@ VARIANTS = {
     "gemv": Variant(("matmul", "dense"), "an operand with at most 8 rows or columns"),
     "matrix_cores": Variant(
         ("conv", "matmul", "dense"),
-        "NVIDIA's OpenCL on Ampere or later, with float16, bfloat16, uint8 or int8; or float16, and Vulkan with "
+        "NVIDIA's OpenCL on Ampere or later, with any type but float32; or float16 or float8, and Vulkan with "
         "VK_KHR_cooperative_matrix and a glslang of version 13 or later",
     ),
     "window_tile": Variant(_WINDOWS, "a window of at most 49 taps"),

@@ -7,7 +7,7 @@ from nnbench.kernels.core.binding import Binding
 from nnbench.kernels.core.builder import Builder
 from nnbench.kernels.core.frame import Kernel
 from nnbench.kernels.core.launch import Feature, MatrixCores
-from nnbench.kernels.gemm import zero_points
+from nnbench.kernels.gemm import copies, zero_points
 from nnbench.kernels.gemm.cost_model import CostModel, Traits
 from nnbench.kernels.gemm.product import (
     Product,
@@ -94,14 +94,18 @@ TILES = {
 }
 
 _MODEL = CostModel(busy_items=256, start_terms=256, launch=5_000_000, partial_sum=500)
+_ROWS_WORTH_A_COPY = 32
 _MOST_FRAGMENTS, _MOST_EMULATED = 32, 4
 """Of sums, for one warp. lavapipe writes each product out, and takes minutes to compile many."""
 
 
 def costs(builder: Builder, product: Product) -> dict[tuple[MatrixCoreTile, int], float]:
     """Empty where the device or the operands do not suit."""
-    cores, a, b = builder.limits.matrix_cores, product.a.tensor.dtype, product.b.tensor.dtype
-    if not cores or not {a, b} <= set(cores.operands) or (a != b and (a.is_float or b.is_float)):
+    if not (cores := builder.limits.matrix_cores):
+        return {}
+    product = copies.for_cores(builder, product).product
+    a, b = product.a.tensor.dtype, product.b.tensor.dtype
+    if not {a, b} <= set(cores.operands) or (a != b and (a.is_float or b.is_float)):
         return {}
     cores = _cores_for(builder, product)
     tiles = {tile._replace(depth=tile.depth * 16 // a.bits): speed for tile, speed in TILES.items()}
@@ -111,6 +115,11 @@ def costs(builder: Builder, product: Product) -> dict[tuple[MatrixCoreTile, int]
         if _fits(builder, product, tile, cores)
     }
     return _MODEL.ranked(builder, product, fitting)
+
+
+def likely(builder: Builder, product: Product) -> bool:
+    """A copy of scaled weights is several times their size, and a few rows cannot repay that."""
+    return not builder.limits.cpu and not (product.b.scales and product.a.size < _ROWS_WORTH_A_COPY)
 
 
 def _cores_for(builder: Builder, product: Product) -> MatrixCores:
@@ -158,6 +167,9 @@ def _needs(builder: Builder, tile: MatrixCoreTile) -> tuple[Feature, ...]:
 
 
 def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) -> None:
+    product, launches = copies.for_cores(builder, product)
+    for launch in launches:
+        launch()
     limits, cores, tiling = builder.limits, _cores_for(builder, product), tiling_of(product, tile, splits)
     if product.a.tensor.dtype.is_float:
         product = pack_weights(builder, product, extents(product, tile)[1], tiling.k)

@@ -21,7 +21,7 @@ def ways(builder: Builder, product: Product, plain: str = "gemm") -> Ways:
     found = found or _in_registers(builder, product, plain)
     if costs := gemm_cores.costs(builder, product):
         found["matrix_cores"] = partial(_follow_model, builder, product, costs, gemm_cores.plan)
-        found = found if builder.limits.cpu else preferring(found, "matrix_cores")
+        found = preferring(found, "matrix_cores") if gemm_cores.likely(builder, product) else found
     if gemv.suits(product):
         found["gemv"] = partial(gemv.plan, builder, product)
         found = preferring(found, "gemv") if gemv.likely(builder, product) else found

@@ -36,7 +36,7 @@ class DequantiseKernel(Kernel):
 
 
 def ways(builder: Builder, op: Dense) -> Ways:
-    """The weights stay packed in memory, and are scaled as each kernel loads them."""
+    """The weights stay packed in memory, and are scaled as each kernel loads them. Matrix cores get a scaled copy."""
     x, w, scales = op.inputs()[:3]
     product = dense_product(x, w, weighted_epilogue(builder, op))
     a, b = (replace(each, run=op.group_length) for each in (product.a, product.b))

@@ -1,6 +1,7 @@
 """Transpose, slice and concat are copies between two walks through memory. Pad and gather work out each place."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nnbench.kernels.core.binding import bind
@@ -63,41 +64,50 @@ class GatherKernel(Kernel):
 
 def transpose(builder: Builder, op: Transpose) -> None:
     x, y = op.all_tensors()
-    source = walk(y.shape, (strides_of(x.shape)[axis] for axis in op.order))
+    permute(builder, x, x.shape, op.order, y, builder.scales())
+
+
+def permute(
+    builder: Builder, x: Tensor, shape: Sequence[int], order: Sequence[int], y: Tensor, scales: dict[str, float]
+) -> None:
+    """x lies in memory in this `shape`."""
+    turned = [shape[axis] for axis in order]
+    source = walk(turned, (strides_of(shape)[axis] for axis in order))
     sizes, strides = map(list, zip(*source.axes, strict=True))
     along_x = strides.index(1)
     if strides[-1] == 1 or (width := builder.choose_width(sizes[along_x], sizes[-1])) == 1:
-        _copy(builder, x, source, walk(y.shape, strides_of(y.shape)))
+        _copy(builder, x, source, y, walk(turned, strides_of(turned)), scales)
         return
     # Where the innermost axis changes, a work item turns a square over, so that it reads and writes whole vectors.
     targets = strides_of(sizes)
     steps = strides[-1], targets[along_x]
     for axis in (along_x, -1):
         sizes[axis], strides[axis], targets[axis] = sizes[axis] // width, strides[axis] * width, targets[axis] * width
-    kernel = TransposeKernel(walk(sizes, strides), walk(sizes, targets), *steps, builder.scales())
-    builder.launch_items(kernel, [bind(x, width), bind(y, width)], math.prod(sizes), builder.choose_group())
+    kernel = TransposeKernel(walk(sizes, strides), walk(sizes, targets), *steps, scales)
+    builder.launch_items(kernel, [bind(x, width, "x"), bind(y, width, "y")], math.prod(sizes), builder.choose_group())
 
 
 def slice_(builder: Builder, op: Slice) -> None:
     x, y = op.all_tensors()
     along = list(zip(op.index, strides_of(x.shape), strict=True))
     source = walk(y.shape, (each.step * stride for each, stride in along), sum(x.start * stride for x, stride in along))
-    _copy(builder, x, source, walk(y.shape, strides_of(y.shape)))
+    _copy(builder, x, source, y, walk(y.shape, strides_of(y.shape)), builder.scales())
 
 
 def concat(builder: Builder, op: Concat) -> None:
     strides, start = strides_of(op.output().shape), 0
     for each in op.inputs():
-        _copy(builder, each, walk(each.shape, strides_of(each.shape)), walk(each.shape, strides, start))
+        source, target = walk(each.shape, strides_of(each.shape)), walk(each.shape, strides, start)
+        _copy(builder, each, source, op.output(), target, builder.scales())
         start += each.shape[op.axis] * strides[op.axis]
 
 
-def _copy(builder: Builder, x: Tensor, source: Walk, target: Walk) -> None:
+def _copy(builder: Builder, x: Tensor, source: Walk, y: Tensor, target: Walk, scales: dict[str, float]) -> None:
     """Vectors are stored whole wherever y allows, and are gathered from x if they must be."""
     width = builder.width(target.run)
     each = width * builder.vectors_each
-    bindings = [bind(x, 1 if source.run % width else width, "x"), bind(builder.tensors["y"], width)]
-    kernel = CopyKernel(source, target, each, builder.scales())
+    bindings = [bind(x, 1 if source.run % width else width, "x"), bind(y, width, "y")]
+    kernel = CopyKernel(source, target, each, scales)
     builder.launch_items(kernel, bindings, ceil_div(target.size, each), builder.choose_group())
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nnbench.kernels.core.binding import bind
+from nnbench.kernels.core.binding import Binding, bind
 from nnbench.kernels.core.builder import Builder, Ways
 from nnbench.kernels.core.frame import Kernel
 from nnbench.kernels.core.sizes import ceil_div
@@ -76,6 +76,13 @@ def stream(builder: Builder, op: Op, fn: str) -> None:
     bindings = [bind(tensor, 1 if repeats.get(tensor.name) else width) for tensor in (x, *rest, y)]
     kernel = StreamKernel(fn, y.size, each, builder.scales(), others, op.parameters(), GATES.get(fn, ""))
     builder.launch_items(kernel, bindings, ceil_div(y.size, each), builder.choose_group(usual=256))
+
+
+def convert(builder: Builder, x: list[Binding], y: Tensor) -> None:
+    """Copies floats, or scaled weights, into y's type."""
+    each = (width := x[0].width) * builder.vectors_each
+    kernel = StreamKernel("copy", y.size, each, {}, {}, {}, "")
+    builder.launch_items(kernel, [*x, bind(y, width, "y")], ceil_div(y.size, each), builder.choose_group(usual=256))
 
 
 def _in_step(other: Tensor, x: Tensor) -> Walk:

@@ -1,0 +1,73 @@
+"""Timed copies of the operands that matrix cores cannot read as they are, or read only slowly."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from nnbench.kernels.core.builder import Builder
+from nnbench.kernels.gemm.product import Operand, Product, dense_operand
+from nnbench.kernels.movement.planner import permute
+from nnbench.kernels.pointwise.planner import convert
+from nnbench.ops.dtypes import FLOAT8, FLOAT16, DType
+from nnbench.ops.tensor import Tensor
+
+_LEAST_USES = 256
+"""How many products a byte must take part in, before turning it over is faster than gathering it."""
+
+
+class Copied(NamedTuple):
+    product: Product
+    """Of the copies."""
+    launches: list[Callable[[], None]]
+    """Each adds the launch that makes one."""
+
+
+def for_cores(builder: Builder, product: Product) -> Copied:
+    """float8 is widened, scaled weights are scaled, and bytes are laid along k. This adds nothing to the plan."""
+    copied, a, b = Copied(product, []), product.a, product.b
+    if not builder.has_room(max(a.tensor.size, b.tensor.size)):
+        return copied
+    if b.scales:
+        b = dense_operand(_widened(builder, b, a.tensor.dtype, copied), b.size, product.k, True)
+        a = dense_operand(a.tensor, a.size, product.k, True)
+    elif a.tensor.dtype == FLOAT8:
+        a = replace(a, tensor=_widened(builder, a, FLOAT16, copied))
+        # The host widens constant weights as it packs them.
+        wide = replace(b.tensor, dtype=FLOAT16) if product.weights else _widened(builder, b, FLOAT16, copied)
+        b = replace(b, tensor=wide)
+    elif a.tensor.dtype.bits == 8 and product.channels % 16 == 0:
+        if not a.along_k and b.size * product.taps >= _LEAST_USES:
+            a = _turned(builder, product, a, copied)
+            product = replace(product, conv=product.conv and product.conv.model_copy(update={"layout": "NHWC"}))
+        if not (b.along_k or product.weights) and a.size >= _LEAST_USES:
+            b = _turned(builder, product, b, copied)
+    return copied._replace(product=replace(product, a=a, b=b))
+
+
+def _widened(builder: Builder, operand: Operand, dtype: DType, copied: Copied) -> Tensor:
+    copy, width = _copy_of(operand.tensor, dtype), builder.width(operand.run if operand.scales else operand.tensor.size)
+    _add(builder, copied, copy, partial(convert, builder, operand.bindings(width, "x"), replace(copy, output=True)))
+    return copy
+
+
+def _turned(builder: Builder, product: Product, operand: Operand, copied: Copied) -> Operand:
+    """A matrix is transposed, and an image goes from NCHW to NHWC."""
+    x, op = operand.tensor, product.conv
+    shape = (op.batch, op.channels, op.height * op.width) if op else (product.matrices, product.k, operand.size)
+    copy = _copy_of(x, x.dtype)
+    launch = partial(permute, builder, x, shape, (0, 2, 1), replace(copy, output=True), {"x": 1.0, "y": 1.0})
+    _add(builder, copied, copy, launch)
+    return Operand(copy, operand.size, True, product.channels, 1, operand.padded)
+
+
+def _copy_of(tensor: Tensor, dtype: DType) -> Tensor:
+    return Tensor(f"copy of {tensor.name}", (tensor.size,), dtype, quant=tensor.quant)
+
+
+def _add(builder: Builder, copied: Copied, copy: Tensor, launch: Callable[[], None]) -> None:
+    def allocate_and_launch() -> None:
+        builder.scratch(copy.name, copy.dtype, copy.size)
+        launch()
+
+    copied.launches.append(allocate_and_launch)

@@ -95,7 +95,9 @@ def test_cooperative_matrices(workload, sampled):
     env = {"VK_ICD_FILENAMES": str(driver), "PATH": f"{mesa / 'bin'}{os.pathsep}{os.environ['PATH']}"}
     cases = sampled(variant_cases("cores", ["matrix_cores"], each=6), 4)
     aligned = {"name": "matrix_cores", "op": "matmul", "dtype": "float16", "m": 40, "n": 72, "k": 136}
-    cases += [aligned, aligned | {"transpose_a": True, "transpose_b": True}]
+    cases += [aligned, aligned | {"transpose_a": True, "transpose_b": True}, aligned | {"dtype": "float8_e4m3"}]
+    layer = {"name": "matrix_cores", "op": "dense", "batch": 17, "channels": 48, "out_channels": 24}
+    cases += [layer | {"dtype": "float8_e4m3"}, layer | {"dtype": "float16", "w_dtype": "int4", "group_size": 16}]
     assert drive("vulkan", "llvmpipe", workload(cases), {}, env).stdout == f"{len(cases)} cases\n"
 
 

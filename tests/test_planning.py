@@ -19,14 +19,16 @@ from nnbench.kernels.core.language import OPENCL_C, VULKAN_GLSL
 from nnbench.kernels.core.launch import WGMMA_PREFIX, Feature, Limits, MatrixCores
 from nnbench.measure.check import check
 from nnbench.measure.expected import Expected
-from nnbench.ops import OPS, Conv, Elementwise, Matmul
+from nnbench.ops import OPS, Conv, Dense, Elementwise, Matmul
 from nnbench.ops.case import Case
 from nnbench.ops.data import make_inputs
+from nnbench.ops.dtypes import BFLOAT16, FLOAT16, INT8, UINT8
 from nnbench.tuning.search import Search
 
 AMPERE = Limits(OPENCL_C, False, 1024, (1024, 1024, 64), (2**31 - 1,) * 3, 49152, 2**34, None, 108, nvidia=True)
-AMPERE = replace(AMPERE, matrix_cores=MatrixCores(16, 16, 16, 32, 49152))
-HOPPER = replace(AMPERE, units=132, matrix_cores=MatrixCores(16, 16, 16, 32, 227 * 1024, hopper=True))
+NARROW = (FLOAT16, BFLOAT16, INT8, UINT8)
+AMPERE = replace(AMPERE, matrix_cores=MatrixCores(16, 16, 16, 32, 49152, operands=NARROW))
+HOPPER = replace(AMPERE, units=132, matrix_cores=MatrixCores(16, 16, 16, 32, 227 * 1024, True, NARROW))
 PHONE = Limits(VULKAN_GLSL, False, 128, (128, 128, 64), (65535,) * 3, 16384, 2**27, None, 4)
 CPU = Limits(OPENCL_C, True, 4096, (4096,) * 3, (2**31 - 1,) * 3, 2**20, 2**32, None, 2, lanes=16)
 
@@ -60,6 +62,32 @@ def test_hopper_gets_its_instructions_and_the_launch_says_so():
     (launch,) = builtin.plan(Matmul(m=4096, n=4096, k=4096, dtype="float16"), HOPPER).launches
     assert launch.needs == (Feature.WGMMA,)
     assert WGMMA_PREFIX in launch.source
+
+
+SQUARE = {"m": 1024, "n": 1024, "k": 1024}
+INT4_LAYER = {"dtype": "bfloat16", "w_dtype": "int4", "group_size": 32, "channels": 1024, "out_channels": 1024}
+
+
+@pytest.mark.parametrize(
+    ("op", "before", "types"),
+    [
+        (Matmul(**SQUARE, dtype="bfloat16"), [], "f32.bf16.bf16"),
+        (Matmul(**SQUARE, dtype="int8", transpose_b=True, a_zero_point=0, b_zero_point=0), [], "s32.s8.s8"),
+        (Matmul(**SQUARE, dtype="uint8"), ["transpose", "line_sums", "line_sums"], "s32.u8.u8"),
+        (Matmul(**SQUARE, dtype="float8_e4m3"), ["stream", "stream"], "f32.f16.f16"),
+        (Dense(batch=1024, channels=1024, out_channels=1024, dtype="uint8", w_dtype="int8"), [], "s32.u8.s8"),
+        (Dense(batch=1024, **INT4_LAYER), ["stream"], "f32.bf16.bf16"),
+    ],
+)
+@pytest.mark.parametrize("limits", [HOPPER, AMPERE], ids=["hopper", "ampere"])
+def test_narrow_types_reach_matrix_cores_with_only_the_launches_that_they_need(op, before, types, limits):
+    *first, last = builtin.plan(op, limits).launches
+    assert [launch.entry for launch in first] == before
+    assert types in last.source
+
+
+def test_a_few_rows_leave_scaled_weights_packed():
+    assert builtin.plan(Dense(batch=12, **INT4_LAYER), HOPPER).variant != "matrix_cores"
 
 
 def test_ampere_does_without_hoppers_instructions():

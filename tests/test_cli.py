@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -33,7 +34,7 @@ def test_help_imports_nothing_heavy_and_the_parent_no_driver():
 
 @pytest.mark.slow
 def test_list_and_ops():
-    assert "resnet50        43 cases" in cli("list").stdout
+    assert re.search(r"^resnet50 +43 cases", cli("list").stdout, re.MULTILINE)
     assert "res2_3x3" in cli("list", "resnet50").stdout
     assert all(name in cli("ops").stdout for name in OPS)
     assert "NNBENCH_CONV_KERNEL NNBENCH_KERNEL CK_CONV_KERNEL" in cli("ops", "conv").stdout

@@ -19,7 +19,7 @@ from nnbench.kernels.core.language import OPENCL_C, VULKAN_GLSL
 from nnbench.kernels.core.launch import WGMMA_PREFIX, Feature, Limits, MatrixCores
 from nnbench.measure.check import check
 from nnbench.measure.expected import Expected
-from nnbench.ops import OPS, Conv, Dense, Elementwise, Matmul
+from nnbench.ops import OPS, Attention, Conv, Dense, Elementwise, Matmul
 from nnbench.ops.case import Case
 from nnbench.ops.data import make_inputs
 from nnbench.ops.dtypes import BFLOAT16, FLOAT16, INT8, UINT8
@@ -84,6 +84,18 @@ def test_narrow_types_reach_matrix_cores_with_only_the_launches_that_they_need(o
     *first, last = builtin.plan(op, limits).launches
     assert [launch.entry for launch in first] == before
     assert types in last.source
+
+
+@pytest.mark.parametrize(
+    ("limits", "head_size", "entry"),
+    [
+        (CPU, 128, "attention_register"),
+        (CPU, 1023, "attention_tiled"),
+        (replace(PHONE, cpu=True), 128, "attention_tiled"),
+    ],
+)
+def test_a_head_is_written_out_only_where_that_compiles_quickly(limits, head_size, entry):
+    assert builtin.plan(Attention(heads=2, queries=5, head_size=head_size), limits).launches[0].entry == entry
 
 
 def test_a_few_rows_leave_scaled_weights_packed():

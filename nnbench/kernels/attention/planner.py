@@ -10,6 +10,7 @@ from nnbench.kernels.core.sizes import ceil_div, power_of_two
 from nnbench.ops import Attention
 from nnbench.ops.dtypes import FLOAT32
 
+_MOST_VECTORS = 128
 _MOST_SPLITS = 128
 _KEYS_A_TURN = 16
 """On a CPU: between two rescalings of the sums."""
@@ -60,12 +61,14 @@ class MergeKernel(Kernel):
 
 
 def ways(builder: Builder, op: Attention) -> Ways:
-    return {"flash": lambda: (_in_registers if builder.limits.cpu else _tiled)(builder, op)}
+    """The kernel for CPUs writes a whole head out. A long one, or any on a software GPU, takes minutes to compile."""
+    unrolled = builder.limits.cpu_vectors and op.head_size // builder.width(op.head_size) <= _MOST_VECTORS
+    return {"flash": lambda: (_in_registers if unrolled else _tiled)(builder, op)}
 
 
 def _in_registers(builder: Builder, op: Attention) -> None:
     width, rows = builder.width(op.head_size), op.heads // op.kv_count * op.queries
-    rule = max(1, min(4, rows, 32 * width // op.head_size)) if builder.limits.cpu_vectors else 1
+    rule = max(1, min(4, rows, 32 * width // op.head_size))
     tile = builder.choose("tile", [ItemTile(each, _KEYS_A_TURN) for each in near(rule, 1, min(4, rows))])
     division = _divided(builder, op, tile, 4 * builder.limits.units, 3)
     builder.launch_items(RegisterKernel(division), _bindings(builder, division, width), division.count)

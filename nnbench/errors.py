@@ -28,6 +28,10 @@ class CompileError(NnbenchError):
     """A compiler refused a kernel. The message is its log."""
 
 
+class WrongOutput(NnbenchError):
+    """A function returned something that cannot be its op's output."""
+
+
 class Crashed(NnbenchError):
     """A process that a backend started was killed by a signal."""
 

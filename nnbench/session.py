@@ -6,16 +6,17 @@ from pathlib import Path
 from nnbench.cluster.connection import connect
 from nnbench.cluster.dispatch import Dispatch
 from nnbench.cluster.members import enlist
-from nnbench.errors import InputError
 from nnbench.job.job import Job
 from nnbench.job.observer import Observer
 from nnbench.job.targets import Target
-from nnbench.options import FOLDERS, Options, flag
 from nnbench.results.journal import Journal
 from nnbench.results.records import End
 from nnbench.results.rows import table
 from nnbench.results.saving import Finished, claimed, saving
+from nnbench.runner.files import make_folders
 from nnbench.runner.rounds import Rounds
+from nnbench.workers.pool import Pool
+from nnbench.workers.service import Service
 
 
 def execute(job: Job, observer: Observer, save: bool = True) -> Finished:
@@ -24,14 +25,15 @@ def execute(job: Job, observer: Observer, save: bool = True) -> Finished:
         make_folders(job.options)
         if job.options.cluster:
             return _on_cluster(job, observer, csv)
-        targets = job.targets(observer.note)
-        journal = _journal(job, targets, csv)
+        with Pool(Service, job.options, observer.printed) as pool:
+            targets = job.targets(observer.note, pool)
+            journal = _journal(job, targets, csv)
 
-        def work(recorded: Callable[[], None]) -> None:
-            Rounds(job, targets, journal, observer).run(recorded)
-            journal.add(End())
+            def work(recorded: Callable[[], None]) -> None:
+                Rounds(job, targets, journal, observer, pool).run(recorded)
+                journal.add(End())
 
-        return saving(work, lambda: table(journal), csv, observer.note)
+            return saving(work, lambda: table(journal), csv, observer.note)
 
 
 def _on_cluster(job: Job, observer: Observer, csv: Path | None) -> Finished:
@@ -48,12 +50,3 @@ def _journal(job: Job, targets: Sequence[Target], csv: Path | None) -> Journal:
     if job.options.retry_failed:
         journal.retry_failed()
     return journal
-
-
-def make_folders(options: Options) -> None:
-    for key in FOLDERS:
-        try:
-            if folder := getattr(options, key):
-                Path(folder).mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{flag(key)} {folder}: cannot make the folder: {error.strerror}") from None

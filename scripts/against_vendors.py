@@ -36,7 +36,11 @@ IMAGES = [
 ]
 COPY = {"name": "copy", "op": "reshape", "channels": 2**26, "height": 1, "width": 1}
 NORM = {"name": "norm", "op": "norm", "batch": 12800, "channels": 4096}
-NARROW = {"bfloat16": {}, "int8": {"a_zero_point": 0, "b_zero_point": 0}, "float8_e4m3": {"y_dtype": "bfloat16"}}
+NARROW: dict[str, dict[str, object]] = {
+    "bfloat16": {},
+    "int8": {"a_zero_point": 0, "b_zero_point": 0},
+    "float8_e4m3": {"y_dtype": "bfloat16"},
+}
 
 
 def bare_product_us(dtype: str, side: int = 4096) -> float:
@@ -93,8 +97,8 @@ class Table:
 
     def narrow(self) -> Lines:
         """PyTorch's rows for 8-bit types include scaling their sums, so here ours face its bare product."""
-        for dtype, sets in NARROW.items():
-            sets = dict.fromkeys("mnk", 4096) | {"dtype": dtype, "transpose_b": True} | sets
+        for dtype, more in NARROW.items():
+            sets = dict.fromkeys("mnk", 4096) | {"dtype": dtype, "transpose_b": True} | more
             times = self.run(dtype, "matmul", ["opencl"], set=sets).iloc[0]
             yield f"matmul 4096³ {dtype} on opencl, untuned, against cuBLAS", bare_product_us(dtype) / times["opencl"]
 

@@ -82,6 +82,10 @@ class Program(ABC):
         """Launch once and wait, as an application would, without the means that `run` uses to keep the host out."""
         self.run(1)
 
+    def host_steps(self) -> int:
+        """As `run_plainly`, with a count of what the host did, if it can take one. Equal work gives equal counts."""
+        return 0
+
     def run_cold(self) -> Span:
         """Evict the caches, then run the op once. The eviction is not in the span."""
         raise Unsupported("nnbench cannot evict this device's caches")
@@ -136,6 +140,10 @@ class Backend(ABC):
     @abstractmethod
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
         """Raise Unsupported before allocating anything, or CompileError."""
+
+    def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Mapping[str, str]) -> Program:
+        """As `build`, on a backend whose kernels have settings. `wanted` overrules the rules, setting by setting."""
+        return self.build(op, kernel)
 
     def exhibit(self, scene: Scene) -> Exhibit | None:
         """What it takes to repeat a run without nnbench, if that can be done."""

@@ -9,7 +9,7 @@ from nnbench.backends.common.packages import how_to_get
 from nnbench.backends.sanitizers import ComputeSanitizer, Oclgrind, Sanitizer, ValidationLayers
 from nnbench.device import Device, Kind
 from nnbench.errors import Unavailable
-from nnbench.kernels.core.language import GLSL_ES, OPENCL_C, VULKAN_GLSL, Language
+from nnbench.kernels.core.language import GLSL_ES, OPENCL_C, PYTHON, VULKAN_GLSL, Language
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Registration:
     """Those whose versions a run records."""
     language: Language | None = None
     """Of the kernels that it compiles. With one, it runs nnbench's kernels and the user's, and can be tuned."""
+    function_modules: tuple[str, ...] = ()
+    """With any, it runs the user's Python functions. One that uses such a module takes its tensors."""
     devices_option: str = ""
     """The option in which the user lists its devices. It is left out of a run that has none, and runs on them all."""
     sanitizer: Sanitizer | None = None
@@ -32,7 +34,12 @@ class Registration:
 _COMPUTE, _LIBRARIES = "nnbench.backends.compute", "nnbench.backends.libraries"
 
 BACKENDS = {
-    "numpy": Registration(f"{_LIBRARIES}.numpy:NumpyBackend", "pip install numpy", ("numpy",)),
+    "numpy": Registration(
+        f"{_LIBRARIES}.numpy:NumpyBackend",
+        "pip install numpy",
+        ("numpy",),
+        function_modules=("numpy", "scipy", "numba"),
+    ),
     "opencl": Registration(
         f"{_COMPUTE}.opencl.device:OpenCL",
         "pip install 'pyopencl[pocl]'",
@@ -50,7 +57,13 @@ BACKENDS = {
     "gles": Registration(
         f"{_COMPUTE}.gles:Gles", f"install them ({how_to_get('gles libraries')})", ("PyOpenGL",), language=GLSL_ES
     ),
-    "torch": Registration(f"{_LIBRARIES}.torch:Torch", "pip install torch", ("torch",), sanitizer=ComputeSanitizer()),
+    "torch": Registration(
+        f"{_LIBRARIES}.torch:Torch",
+        "pip install torch",
+        ("torch",),
+        function_modules=("torch", "triton", "cupy"),
+        sanitizer=ComputeSanitizer(),
+    ),
     "iree": Registration(
         f"{_LIBRARIES}.iree:Iree",
         "pip install iree-base-compiler iree-base-runtime onnx",
@@ -81,6 +94,16 @@ def registered() -> dict[str, Registration]:
 def languages() -> dict[str, Language]:
     """By backend, for those that compile kernels."""
     return {name: each.language for name, each in registered().items() if each.language}
+
+
+def function_backends() -> dict[str, tuple[str, ...]]:
+    """Their `function_modules`. The first in the registry comes last, since any function may use NumPy."""
+    return {name: each.function_modules for name, each in reversed(registered().items()) if each.function_modules}
+
+
+def user_languages() -> dict[str, Language]:
+    """By backend, for those that run the user's kernels."""
+    return languages() | dict.fromkeys(function_backends(), PYTHON)
 
 
 def sanitizer_of(device: Device) -> Sanitizer | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nnbench import config, schema
-from nnbench.backends.registry import languages
+from nnbench.backends.registry import user_languages
 from nnbench.debugging.draw import Drawer
 from nnbench.debugging.folder import Folder
 from nnbench.errors import InputError, shown
@@ -48,7 +48,7 @@ def _drawn(names: Sequence[str], count: int, overrides: Overrides, options: Opti
             raise InputError(f"unknown op {shown(name)}; {suggest_op(name)}")
     ops = list(dict.fromkeys(OPS[schema.word(name)] for name in names))
     overrides.require_matches(ops)
-    kernels = [read_kernel_file(Path(file), languages()) for file in options.kernel_file]
+    kernels = [read_kernel_file(Path(file), user_languages()) for file in options.kernel_file]
     cases: list[Case] = []
     for op in ops:
         fixed = {key: each.values for key, each in overrides.for_op(op).items()}

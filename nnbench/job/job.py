@@ -4,7 +4,7 @@ import os
 import platform
 import socket
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -14,7 +14,7 @@ from typing import Any
 
 from nnbench import bundled, config, host, schema
 from nnbench.backends.common.builds import build_digest
-from nnbench.backends.registry import languages, registered
+from nnbench.backends.registry import function_backends, languages, registered, user_languages
 from nnbench.errors import InputError, NnbenchError, Unsupported, shown
 from nnbench.job.targets import Target, on_device, parse_variants
 from nnbench.kernels import pinning, planning
@@ -22,6 +22,7 @@ from nnbench.kernels.core.launch import Settings
 from nnbench.kernels.core.variants import VARIANTS
 from nnbench.kernels.user import planner as user
 from nnbench.kernels.user.file import UserKernel, read_kernel_file
+from nnbench.kernels.user.python_kernel import PythonKernel, as_kernel
 from nnbench.measure.expected import Tolerance
 from nnbench.ops import OPS
 from nnbench.ops.case import Case
@@ -33,6 +34,8 @@ from nnbench.sources import read_workloads
 from nnbench.version import __version__
 from nnbench.workers import discovery
 from nnbench.workers.discovery import Request
+from nnbench.workers.pool import Pool
+from nnbench.workers.service import Service
 from nnbench.workload import op_files
 from nnbench.workload.expand import expand
 from nnbench.workload.overrides import Overrides
@@ -81,8 +84,9 @@ class Job:
     def with_options(self, **changed: Any) -> "Job":
         return replace(self, options=self.options.model_copy(update=changed))
 
-    def targets(self, note: Callable[[str], None]) -> list[Target]:
-        devices = discovery.select(self.requests, self.options, note)
+    def targets(self, note: Callable[[str], None], spares: Pool[Service] | None = None) -> list[Target]:
+        """The workers that tried the devices are left in `spares`, if it is given."""
+        devices = discovery.select(self.requests, self.options, note, spares)
         if not devices:
             raise NnbenchError("no backend is available; `nnbench devices` says how to get one")
         ops = frozenset(OPS) | {case.op.name for case in self.cases}
@@ -90,7 +94,7 @@ class Job:
         return [target for target in targets if any(map(target.runs, self.cases))]
 
     def pinned(self, case: Case, target: Target) -> Settings:
-        if not target.has_kernels:
+        if not target.has_settings:
             return {}
         forced = {"variant": target.variant} if target.variant in VARIANTS else {}
         return forced | pinning.pinned(self.options.settings, case.op.name, target.kernel)
@@ -115,15 +119,21 @@ class Job:
 
 
 def prepare(
-    workloads: Sequence[str], assignments: Sequence[str], flags: Mapping[str, Any], environ: Mapping[str, str]
+    workloads: Sequence[str],
+    assignments: Sequence[str],
+    flags: Mapping[str, Any],
+    environ: Mapping[str, str],
+    functions: Sequence[PythonKernel] = (),
 ) -> Job:
     resolved = config.resolve(flags, environ)
     with op_files.added(resolved.options.op_file) as notes:
         overrides = Overrides(assignments, environ, config.VARIABLES)
-        return _prepare(workloads, overrides, resolved._replace(notes=resolved.notes + notes))
+        return _prepare(workloads, overrides, resolved._replace(notes=resolved.notes + notes), functions)
 
 
-def _prepare(workloads: Sequence[str], overrides: Overrides, resolved: config.Resolved) -> Job:
+def _prepare(
+    workloads: Sequence[str], overrides: Overrides, resolved: config.Resolved, functions: Sequence[PythonKernel]
+) -> Job:
     options, variables, _ = resolved
     for key in ("split", "host"):
         if getattr(options, key) and not options.cluster:
@@ -135,7 +145,7 @@ def _prepare(workloads: Sequence[str], overrides: Overrides, resolved: config.Re
     read = read_workloads(sources, options.dim)
     expansion = expand(read, overrides, options.only)
     left_out = [*resolved.notes, *(line for workload in read for line in workload.left_out)]
-    kernels = _kernels(options.kernel_file, expansion.cases)
+    kernels = _kernels(options.kernel_file, functions, expansion.cases)
     variants = parse_variants(options.variant, expansion.cases, kernels)
     pinning.require_known(options.settings, kernels)
     needed = [kernel.header.backend for kernel in kernels]
@@ -148,7 +158,7 @@ def _prepare(workloads: Sequence[str], overrides: Overrides, resolved: config.Re
             if not each.devices_option or getattr(options, each.devices_option)
         ]
         requests = [discovery.parse_request(name)._replace(required=name in needed) for name in wanted]
-    if not any(request.backend in languages() for request in requests):
+    if not kernels and not any(request.backend in languages() for request in requests):
         for key in ("variant", "settings"):
             if getattr(options, key):
                 example = next(iter(languages()))
@@ -161,10 +171,19 @@ def _prepare(workloads: Sequence[str], overrides: Overrides, resolved: config.Re
     return job if options.cluster else job.here()
 
 
-def _kernels(files: Sequence[str], cases: list[Case]) -> list[UserKernel]:
-    kernels: dict[tuple[str, str], UserKernel] = {}
+def _read_kernels(
+    files: Sequence[str], functions: Sequence[PythonKernel], cases: list[Case]
+) -> Iterator[tuple[str, UserKernel]]:
+    """Each with its place."""
     for file in dict.fromkeys(files):
-        kernel = read_kernel_file(Path(file), languages())
+        yield file, read_kernel_file(Path(file), user_languages())
+    for function in functions:
+        yield "kernel", as_kernel(function, [case.op for case in cases], function_backends())
+
+
+def _kernels(files: Sequence[str], functions: Sequence[PythonKernel], cases: list[Case]) -> list[UserKernel]:
+    kernels: dict[tuple[str, str], UserKernel] = {}
+    for file, kernel in _read_kernels(files, functions, cases):
         header = kernel.header
         if kernels.setdefault((header.backend, kernel.name), kernel) is not kernel:
             raise InputError(f"{file}: another {header.backend} kernel is named {shown(kernel.name)}; rename one")

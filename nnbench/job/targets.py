@@ -40,6 +40,11 @@ class Target:
         """Whether nnbench plans its launches, and no library."""
         return self.device.backend in languages()
 
+    @property
+    def has_settings(self) -> bool:
+        """Whether there may be something to tune."""
+        return self.has_kernels or bool(self.kernel)
+
     def runs(self, case: Case) -> bool:
         return case.op.name in self.ops
 
@@ -65,6 +70,7 @@ def on_device(
     device: Device, ops: frozenset[str], variants: Sequence[str], kernels: Sequence[UserKernel]
 ) -> Iterator[Target]:
     """The ops that have none of the variants keep their built-in rows, so that a network stays whole."""
+    untuned = UNTUNED in variants
     variants = variants if device.backend in languages() else []
     forced = [name for name in variants if name in VARIANTS]
     replaced = {op for name in forced for op in VARIANTS[name].ops if BUILTIN not in variants}
@@ -75,5 +81,5 @@ def on_device(
     for kernel in kernels:
         if kernel.header.backend == device.backend:
             yield (own := Target(device, kernel, ops=frozenset([kernel.header.op])))
-            if UNTUNED in variants and kernel.header.tune:
+            if untuned and kernel.header.tune:
                 yield replace(own, variant=UNTUNED)

@@ -11,8 +11,12 @@ from nnbench.kernels.user.file import UserKernel
 from nnbench.ops import Op
 
 
-def plan(op: Op, kernel: UserKernel | None, limits: Limits, wanted: Settings) -> Plan:
-    return user.plan(kernel, op, wanted) if kernel else builtin.plan(op, limits, wanted)
+def plan(op: Op, kernel: UserKernel | None, limits: Limits | None, wanted: Settings) -> Plan:
+    """A backend that compiles nothing has no limits, and only the user's kernels."""
+    if kernel:
+        return user.plan(kernel, op, wanted)
+    assert limits
+    return builtin.plan(op, limits, wanted)
 
 
 def source_digest(kernel: UserKernel | None) -> str:

@@ -1,6 +1,7 @@
 """A Python file that the user named as code: runs it, and reports its faults by line."""
 
 import hashlib
+import linecache
 import sys
 import traceback
 from collections.abc import Callable
@@ -48,6 +49,8 @@ def module_of(code: Code) -> ModuleType:
     module = ModuleType(f"nnbench_user_{code.digest}_{len(sys.modules)}")
     vars(module).update(__file__=code.file, __nnbench_code__=code)
     sys.modules[module.__name__] = module  # where pydantic and dataclasses look up annotations
+    # Triton and tracebacks read a function's source, and the file may be on another host.
+    linecache.cache[code.file] = 0, None, code.source.decode(errors="replace").splitlines(keepends=True), code.file
     try:
         exec(compile(code.source, code.file, "exec"), vars(module))
     except (Exception, SystemExit) as error:
@@ -58,7 +61,9 @@ def module_of(code: Code) -> ModuleType:
 def describe(error: BaseException, file: str) -> str:
     """With the last line of `file` that led to it."""
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-    text = str(error).strip().partition("\n")[0]
+    text, *more = str(error).strip().split("\n")
+    if more and text.endswith(":"):  # a compiler quotes the source, and ends with the reason
+        text += " " + more[-1].strip()
     if isinstance(error, SyntaxError) and error.filename == file:
         lines, text = [error.lineno], error.msg
     return f"{file}{f':{lines[-1]}' if lines and lines[-1] else ''}: {type(error).__name__}: {text}".removesuffix(": ")

@@ -36,7 +36,7 @@ _LARGEST_COPY = 2**28
 
 class ArithmeticService(Service):
     def gflops(self, number: Number, config: Config) -> float:
-        probe = multiply_adds(self.limits(), FLOAT32 if number == "float" else INT32)
+        probe = multiply_adds(self._compute_device.limits, FLOAT32 if number == "float" else INT32)
         program = PlanProgram(self._compute_device, probe.op, probe.plan)
         program.upload({"x": np.ones(probe.op.output().shape, np.float32)})
         program.poison(0xFF)

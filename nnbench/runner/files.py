@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from nnbench import atomic
-from nnbench.backends.registry import languages
+from nnbench.backends.registry import user_languages
+from nnbench.errors import InputError
 from nnbench.job.targets import BUILTIN, Target
 from nnbench.kernels.core.launch import Launch
 from nnbench.ops.case import Case
 from nnbench.ops.tensor import Arrays, portable
-from nnbench.options import Options
+from nnbench.options import FOLDERS, Options, flag
 from nnbench.results.journal import file_name, storing
 
 
@@ -30,7 +31,7 @@ class RowFiles:
 
     def emit_source(self, launch: Launch) -> None:
         if self._options.emit_source and launch.source:
-            language = languages().get(self._backend)
+            language = user_languages().get(self._backend)
             suffix = language.suffix if language else ".txt"
             name = f"{self._stem}.{next(self._numbers)}-{file_name(launch.entry)}{suffix}"
             with storing(path := Path(self._options.emit_source, name)):
@@ -48,3 +49,12 @@ def _target_name(target: Target, targets: Sequence[Target]) -> str:
             name if file_name(name) == name else f"{file_name(name)}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
         )
     return ".".join(parts)
+
+
+def make_folders(options: Options) -> None:
+    for key in FOLDERS:
+        try:
+            if folder := getattr(options, key):
+                Path(folder).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{flag(key)} {folder}: cannot make the folder: {error.strerror}") from None

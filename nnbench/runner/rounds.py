@@ -17,15 +17,25 @@ from nnbench.runner.files import RowFiles
 from nnbench.runner.trial import Trial, pools_for
 from nnbench.tuning.tuner import Choice, Tuner
 from nnbench.workers.caches import past_a_bad_cache
+from nnbench.workers.pool import Pool
 from nnbench.workers.process import Failure
+from nnbench.workers.service import Service
 
 GROUP_CASES = 250
 
 
 class Rounds:
-    def __init__(self, job: Job, targets: Sequence[Target], journal: Journal, observer: Observer) -> None:
+    def __init__(
+        self,
+        job: Job,
+        targets: Sequence[Target],
+        journal: Journal,
+        observer: Observer,
+        pool: Pool[Service] | None = None,
+    ) -> None:
+        """`pool` may hold workers that the first round can use."""
         self._job, self._targets, self._journal, self._observer = job, targets, journal, observer
-        self._pools = pools_for(job, targets, observer)
+        self._pools = pools_for(job, targets, observer, pool)
         """By target. A user's kernel has a worker of its own, so that it cannot spoil a built-in row."""
         self._tuner = Tuner(job, observer)
         self.latest: Trial | None = None

@@ -28,10 +28,13 @@ _SOURCE_LINE = re.compile(r"error.*:\d+:|:\d+[:(].*error", re.I)
 _HARMLESS = ("values", "fragile", "biased")
 
 
-def pools_for(job: Job, targets: Sequence[Target], observer: Observer) -> list[Pool[Service]]:
+def pools_for(
+    job: Job, targets: Sequence[Target], observer: Observer, first: Pool[Service] | None = None
+) -> list[Pool[Service]]:
     """One, unless a sanitizer has several tools, each of which needs its own workers."""
     count = max((_watches(job, target) for target in targets), default=1)
-    return [Pool(Service, job.options, observer.printed, watch) for watch in range(count)]
+    pools = [Pool(Service, job.options, observer.printed, watch) for watch in range(count)]
+    return [first, *pools[1:]] if first else pools
 
 
 def _watches(job: Job, target: Target) -> int:

@@ -64,7 +64,7 @@ class Race:
 
     def lanes(self, nbytes: int) -> int:
         """How many candidates can race at once, on a case of this size."""
-        memory = min(host.available_memory(), self.limits.memory_bytes or math.inf)
+        memory = min(host.available_memory(), (self.limits and self.limits.memory_bytes) or math.inf)
         room = int(memory / 2 / (_WORKER_BYTES + _COPIES * nbytes))
         return max(1, min(max(host.usable_cpus(), _LEAST_LANES), _MOST_LANES, room))
 

@@ -54,7 +54,7 @@ class Tuner:
     def choose(self, oracle: Oracle, target: Target) -> Choice:
         options, case = self._job.options, oracle.case
         pinned = self._job.pinned(case, target)
-        if not self._cache or not target.has_kernels or target.variant == UNTUNED:
+        if not self._cache or not target.has_settings or target.variant == UNTUNED:
             return Choice(pinned, False)
         key = self._key(case, target, pinned)
         if options.retune or not (winner := self._cache.find(key, options.tune_time)):

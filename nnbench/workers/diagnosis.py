@@ -1,6 +1,7 @@
 """Experiments on a loaded program that tell why it failed, or catch what no single output shows."""
 
 import hashlib
+import itertools
 import statistics
 from collections.abc import Callable
 
@@ -15,7 +16,9 @@ from nnbench.ops.tensor import Arrays
 
 UNSTEADY = "its result changes from one run to the next, as a race would make it"
 
-_PAIRS = 24
+_PAIRS, _COUNTED_PAIRS = 24, 6
+_TINY = 0x01
+"""A fill that an addition changes. The others are so large that an output added to them looks unwritten."""
 _SLOWER = 2.0
 _CPU_SECONDS, _GPU_SECONDS = 1e-4, 3e-6
 """A difference in time that no wake-up or cache explains."""
@@ -36,7 +39,7 @@ def dependences(program: Program, op: Op, fill: int, turns: int, alive: Callable
     A region counts only if the outputs follow its fill for `turns` changes there and back, which chance rarely does.
     """
     regions = program.regions()
-    usual, others = dict.fromkeys(regions, fill), [byte for byte in (NAN, HIGH, LOW) if byte != fill]
+    usual, others = dict.fromkeys(regions, fill), [byte for byte in (NAN, HIGH, LOW, _TINY) if byte != fill]
 
     def run(region: Region | None, byte: int) -> Arrays:
         alive()
@@ -77,8 +80,20 @@ def _causes(region: Region, outputs: dict[int, Arrays]) -> list[str]:
 
 def shortcut(program: Program, op: Op, inputs: Arrays, cpu: bool, alive: Callable[[], None]) -> str:
     """Whether it is much faster on the operands of the run before than on the same values in another order."""
-    rolled = {each.name: np.roll(inputs[each.name], 1) for each in op.inputs() if not each.constant}
-    turns, same, changed = (inputs, inputs | rolled), list[float](), list[float]()
+    same, changed, shifts = list[float](), list[float](), itertools.count(1)
+
+    def unseen() -> Arrays:
+        """A cache may hold more than the last result."""
+        shift = next(shifts)
+        return inputs | {each.name: np.roll(inputs[each.name], shift) for each in op.inputs() if not each.constant}
+
+    def skips_steps() -> bool:
+        alive()
+        program.feed(unseen())
+        return program.host_steps() > program.host_steps()
+
+    if program.host_steps() and all(skips_steps() for _ in range(_COUNTED_PAIRS)):
+        return "it runs less of its code when its operands are those of the run before"
 
     def seconds(operands: Arrays) -> float:
         alive()
@@ -86,9 +101,9 @@ def shortcut(program: Program, op: Op, inputs: Arrays, cpu: bool, alive: Callabl
         span = program.run(1)
         return span.device or span.wall
 
-    for pair in range(_PAIRS):
-        changed.append(seconds(turns[(pair + 1) % 2]))
-        same.append(seconds(turns[(pair + 1) % 2]))
+    for _ in range(_PAIRS):
+        changed.append(seconds(operands := unseen()))
+        same.append(seconds(operands))
         if min(changed) < _SLOWER * statistics.median(same) + (_CPU_SECONDS if cpu else _GPU_SECONDS):
             return ""
     ratio = statistics.median(changed) / statistics.median(same)

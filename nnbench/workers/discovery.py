@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
@@ -40,11 +39,13 @@ def _simulator(backend: str, config: Config) -> Sanitizer | None:
 class _Lister:
     """Lists the backends' devices side by side. The worker that listed them also serves its backend's first probe."""
 
-    def __init__(self, pool: Pool[Service], backends: Iterable[str], config: Config) -> None:
+    def __init__(
+        self, pool: Pool[Service], backends: Iterable[str], config: Config, spares: Pool[Service] | None = None
+    ) -> None:
         for name in (backends := dict.fromkeys(backends)):
             pool.start(name, sanitizer=_simulator(name, config))
         replies = {name: pool.ready(name).submit(Service.devices, name, config) for name in backends}
-        self._pool, self._unused = pool, {name: name for name in replies}
+        self._pool, self._spares, self._unused = pool, spares, {name: name for name in replies}
         self.found: dict[str, list[Device] | str] = {}
         """Each backend's devices, or why it has none."""
         for name, reply in replies.items():
@@ -68,22 +69,29 @@ class _Lister:
 
     def probe(self, device: Device) -> str:
         """Why the device cannot run the smallest kernel, or nothing if it can."""
+        key = self._unused.pop(device.backend, device)
         try:
-            with closing(self._pool.worker(self._unused.pop(device.backend, device), device)) as worker:
-                worker.submit(Service.probe).result(START_SECONDS)
+            self._pool.worker(key, device).submit(Service.probe).result(START_SECONDS)
+            if self._spares:
+                self._spares.adopt(self._pool, key)
         except Unopened as failure:
             return failure.cause.line
         except Failure as failure:
             return failure.line
+        finally:
+            self._pool.end(key)
         return ""
 
 
-def select(requests: Sequence[Request], config: Config, note: Callable[[str], None]) -> list[Device]:
+def select(
+    requests: Sequence[Request], config: Config, note: Callable[[str], None], spares: Pool[Service] | None = None
+) -> list[Device]:
+    """Starting a worker may take seconds, so `spares` is given each one that has tried a device."""
     chosen: list[Device] = []
     if any(registered()[request.backend].language for request in requests):
         caches.avoid_if_unwritable(note)
     with Pool(Service, config) as pool:
-        lister = _Lister(pool, (request.backend for request in requests), config)
+        lister = _Lister(pool, (request.backend for request in requests), config, None if config.sanitize else spares)
         for request in requests:
             devices, sanitizer = lister.found[request.backend], registered()[request.backend].sanitizer
             if sanitizer and devices == sanitizer.missing:

@@ -45,6 +45,7 @@ class Pool(Generic[Served]):
         """Under `sanitize`, `watch` picks one of each sanitizer's."""
         self._service, self._config, self._printed, self._watch = service, config, printed, watch
         self._slots: dict[Hashable, _Slot[Served]] = {}
+        self._spares: dict[Device, _Slot[Served]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -67,6 +68,8 @@ class Pool(Generic[Served]):
 
     def start(self, key: Hashable, device: Device | None = None, sanitizer: Sanitizer | None = None) -> None:
         """Returns at once. On Linux, the worker dies with the thread that calls this."""
+        if key not in self._slots and device in self._spares:
+            self._slots[key] = self._spares.pop(device)
         slot, config = self._slots.get(key), self._config
         if not slot or (slot.worker.closed and not slot.unopened):
             sanitizer = sanitizer_of(device) if device and config.sanitize else sanitizer
@@ -91,11 +94,18 @@ class Pool(Generic[Served]):
             raise slot.unopened
         return slot.worker
 
+    def adopt(self, other: "Pool[Served]", key: Hashable) -> None:
+        """Takes over another pool's idle worker, for the first key that wants its device."""
+        if (device := other._slots[key].device) and device not in self._spares:
+            self._spares[device] = slot = other._slots.pop(key)
+            slot.worker.printed = self._printed
+
     def end(self, key: Hashable) -> None:
         if slot := self._slots.pop(key, None):
             slot.worker.close()
 
     def close(self) -> None:
         """The pool can be used again afterwards, with fresh workers."""
-        while self._slots:
-            self._slots.popitem()[1].worker.close()
+        for slots in (self._slots, self._spares):
+            while slots:
+                slots.popitem()[1].worker.close()

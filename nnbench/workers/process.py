@@ -115,7 +115,7 @@ class Worker(Generic[Served]):
         self._sanitizer, self.leavings = sanitizer, list[Path]()
         """Files to remove when it ends."""
         command, watching = sanitizer.watches()[watch] if sanitizer else ((), {})
-        self.timeout, self._printed, self._closing = timeout, printed, threading.Lock()
+        self.timeout, self.printed, self._closing = timeout, printed, threading.Lock()
         self._scratch = tempfile.TemporaryDirectory(prefix="nnbench-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - closed by `close`
         self._process = subprocess.Popen(
@@ -220,7 +220,7 @@ class Worker(Generic[Served]):
         if text := self._unread():
             self._log.truncate(0)
             self._log.seek(0)  # the worker writes at this same position
-            self._printed(text[:_OUTPUT_BYTES])
+            self.printed(text[:_OUTPUT_BYTES])
         return text
 
     def _death(self, output: str) -> str:

@@ -22,8 +22,9 @@ from nnbench.backends.common.clocks import ClockWatch, find_gpu
 from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.exhibit import Scene, rendered
 from nnbench.device import Device
-from nnbench.errors import CompileError, Crashed, Unavailable, Unsupported
+from nnbench.errors import CompileError, Crashed, Unavailable, Unsupported, WrongOutput
 from nnbench.kernels.core.launch import Limits, Settings
+from nnbench.kernels.user import planner as user
 from nnbench.kernels.user.file import UserKernel
 from nnbench.measure.sampling import Samples, sample
 from nnbench.measure.steps import Step, first_step
@@ -33,6 +34,7 @@ from nnbench.ops.data import Pass, make_inputs
 from nnbench.ops.dtypes import DType
 from nnbench.ops.hard import hardened, is_hard
 from nnbench.ops.tensor import Arrays
+from nnbench.ops.user_code import CodeFault
 from nnbench.options import Config
 from nnbench.workers import diagnosis
 
@@ -90,8 +92,8 @@ class Service:
             self._device.compiling = self._tell
         self._gpu = find_gpu(device, self._device.pci_bus)
 
-    def limits(self) -> Limits:
-        return self._compute_device.limits
+    def limits(self) -> Limits | None:
+        return self._device.limits if isinstance(self._device, ComputeDevice) else None
 
     @property
     def _compute_device(self) -> ComputeDevice[Any, Any]:
@@ -110,10 +112,9 @@ class Service:
     def build(self, case: Case, kernel: UserKernel | None, wanted: Settings | None = None) -> Built:
         """Its news is each launch that is about to be compiled."""
         start, self._case = time.perf_counter(), case
-        if wanted:
-            self._program = self._compute_device.build_with(case.op, kernel, wanted)
-        else:
-            self._program = self._device.build(case.op, kernel)
+        if kernel and kernel.function:
+            self._tell(user.plan(kernel, case.op, wanted).launches[0])
+        self._program = self._device.build_with(case.op, kernel, wanted or {})
         self._build_seconds = time.perf_counter() - start
         return self._built()
 
@@ -251,6 +252,11 @@ def _answer(call: Callable[[], object]) -> tuple[str, object]:
         return "compile_error", str(error)
     except Crashed as error:
         return "crashed", str(error)
+    except WrongOutput as error:
+        return "wrong", str(error)
+    except CodeFault as error:
+        traceback.print_exception(error.__cause__)
+        return "run_error", str(error)
     except Exception as error:  # each driver's bindings have exceptions of their own
         traceback.print_exc()
         return "run_error", f"{type(error).__name__}: {error}".removesuffix(": ")

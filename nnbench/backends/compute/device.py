@@ -75,10 +75,7 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
         return self.build_with(op, kernel, {})
 
     def build_with(self, op: Op, kernel: UserKernel | None, wanted: Settings) -> Program:
-        """`wanted` overrules the rules, setting by setting.
-
-        A compiled kernel may allow smaller groups than its device does. nnbench's own are then planned again.
-        """
+        """A compiled kernel may allow smaller groups than its device does. nnbench's own are then planned again."""
         limits = self.limits
         while True:
             try:

@@ -42,6 +42,14 @@ def _show_kernel(kernel: UserKernel, case: Case) -> None:
     except Unsupported as error:
         click.echo(f"  unsupported: {printable(str(error))}")
         return
+    if kernel.function:
+        tensors = [f"{each.name} ({each.dtype} {list(each.shape)})" for each in op.all_tensors()]
+        values = [
+            f"{name}={value!r}" for name, value in (user.arguments(op) | user.tuning_values(kernel, plan)).items()
+        ]
+        click.echo(click.wrap_text(", ".join(tensors), 100, "  tensors: ", " " * 11))
+        click.echo(click.wrap_text(printable(" ".join(values)), 100, "  values: ", " " * 10))
+        return
     defined = macros.macros(op) | {name: value for name, value in plan.settings.items() if name != TUNED_OPTIONS}
     text = " ".join(f"{name}={value}" for name, value in defined.items())
     click.echo(click.wrap_text(text, 100, "  macros: ", " " * 10))

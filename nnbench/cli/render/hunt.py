@@ -9,8 +9,8 @@ from nnbench.debugging import write_up
 from nnbench.debugging.folder import Folder
 from nnbench.debugging.hunt import Hunt, first_failure
 from nnbench.job.job import Job
+from nnbench.runner.files import make_folders
 from nnbench.runner.trial import Trial
-from nnbench.session import make_folders
 
 
 def hunt(job: Job, folder: Folder) -> int:

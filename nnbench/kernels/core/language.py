@@ -26,3 +26,5 @@ VULKAN_GLSL = Language(
     "vulkan", ".comp", shader=True, prelude="core/prelude_glsl.j2", version="450", push_constants=True
 )
 GLSL_ES = Language("gles", ".comp", shader=True, prelude="core/prelude_glsl.j2", version="310 es")
+PYTHON = Language("python", ".py", shader=False, prelude="")
+"""Only the user's kernels are written in it."""

@@ -1,5 +1,6 @@
 """Reads a `--kernel-file`."""
 
+import hashlib
 import math
 import re
 import shlex
@@ -13,10 +14,12 @@ from pydantic import BeforeValidator, Field
 from nnbench import document, schema
 from nnbench.document import Node
 from nnbench.errors import shown
-from nnbench.kernels.core.language import Language
+from nnbench.kernels.core.language import PYTHON, Language
+from nnbench.kernels.user.function import Function
 from nnbench.ops import OPS, suggest_op
 from nnbench.ops.arithmetic import STRICT, MathName
 from nnbench.ops.dtypes import FLOAT32, TypeName
+from nnbench.ops.user_code import Code
 from nnbench.schema import Schema, Text, Texts
 
 MAX_SETTINGS = 100_000
@@ -40,6 +43,22 @@ def _values(listed: object, name: str) -> tuple[int | float | str, ...]:
 
 def _space(tune: object) -> object:
     return {name: _values(listed, name) for name, listed in tune.items()} if isinstance(tune, dict) else tune
+
+
+def _argument(value: object) -> object:
+    """A function's tuning value may also be a truth value or a word."""
+    if (truth := schema.word(value)) in ("true", "false"):
+        return truth == "true"
+    try:
+        return _setting(value)
+    except ValueError:
+        return schema.text(value)
+
+
+def _arguments(tune: object) -> object:
+    if not isinstance(tune, dict):
+        return tune
+    return {name: tuple(dict.fromkeys(map(_argument, schema.listed(listed)))) for name, listed in tune.items()}
 
 
 Identifier = Annotated[str, BeforeValidator(_identifier)]
@@ -71,9 +90,32 @@ class Header(Schema):
     constraints: Texts = ()
     scratch: dict[Identifier, Text] = Field(default_factory=dict)
 
+    def fault(self) -> tuple[str, str] | None:
+        """A key whose value cannot be used, and why."""
+        if self.op not in OPS:
+            return "op", f"unknown op {shown(self.op)}; {suggest_op(self.op)}"
+        if self.name == "builtin":
+            return "name", "the name builtin is nnbench's own; choose another"
+        if not 0 < math.prod(map(len, self.tune.values())) <= MAX_SETTINGS:
+            return "tune", f"tune must list from 1 to {MAX_SETTINGS:,} combinations of values"
+        return None
+
+
+class FunctionHeader(Header):
+    tune: Annotated[dict[Identifier, tuple[bool | int | float | str, ...]], BeforeValidator(_arguments)] = Field(
+        default_factory=dict
+    )
+
+
+class _Entries(Schema):
+    source: Text
+    entry: Identifier
+    prepare: Identifier = ""
+
 
 _STEP_KEYS = tuple(field.alias or key for key, field in Step.model_fields.items())
 _KEYS = (*Header.model_fields, *_STEP_KEYS, "launches", "prepare")
+_FUNCTION_KEYS = (*(key for key in Header.model_fields if key != "scratch"), *_Entries.model_fields)
 
 
 @dataclass(frozen=True)
@@ -92,6 +134,8 @@ class UserKernel:
     launches: tuple[UserLaunch, ...]
     places: dict[str, str]
     """Where each key of the file is."""
+    function: Function | None = None
+    """Of a kernel in Python, which has no launches."""
 
     @property
     def name(self) -> str:
@@ -99,6 +143,9 @@ class UserKernel:
 
     def content(self) -> str:
         """What the kernel is, wherever its files lie."""
+        if function := self.function:
+            code = hashlib.sha256(function.code.source + function.pickled).hexdigest()
+            return repr((self.header, self.header.math, function.entry, function.prepare, code))
         launches = [[(x.step, x.code) for x in group] for group in (self.prepare, self.launches)]
         return repr((self.header, launches)) + self.header.math.removeprefix(STRICT)
 
@@ -107,16 +154,20 @@ def read_kernel_file(path: Path, languages: Mapping[str, Language]) -> UserKerne
     """`languages` has the language of each backend that takes kernels."""
     root = document.load(path)
     fields = root.fields("a kernel file", _KEYS)
-    header = _part(root, fields, Header.model_fields).validate(Header, "a kernel file")
-    op, name = schema.word(header.op), header.name or path.stem
-    if not (language := languages.get(backend := schema.word(header.backend))):
-        raise fields["backend"].error(f"backend: {shown(header.backend)} is not one of {', '.join(languages)}")
-    if op not in OPS:
-        raise fields["op"].error(f"unknown op {shown(header.op)}; {suggest_op(op)}")
-    if name == "builtin":
-        raise fields.get("name", root).error("the name builtin is nnbench's own; choose another")
-    if not 0 < math.prod(map(len, header.tune.values())) <= MAX_SETTINGS:
-        raise fields["tune"].error(f"tune must list from 1 to {MAX_SETTINGS:,} combinations of values")
+    if "backend" not in fields:
+        raise root.error("backend is missing; add it")
+    typed = fields["backend"].plain()
+    if not (language := languages.get(backend := schema.word(typed))):
+        raise fields["backend"].error(f"backend: {shown(typed)} is not one of {', '.join(languages)}")
+    model = FunctionHeader if language is PYTHON else Header
+    header = _part(root, fields, Header.model_fields).validate(model, "a kernel file")
+    named = {"backend": backend, "op": schema.word(header.op), "name": header.name or path.stem}
+    header, places = header.model_copy(update=named), {key: node.place for key, node in fields.items()}
+    if fault := header.fault():
+        raise fields.get(fault[0], root).error(fault[1])
+    if language is PYTHON:
+        entries = _part(root, root.fields("a Python kernel's file", _FUNCTION_KEYS), _Entries.model_fields)
+        return UserKernel(header, language, (), (), places, _function(entries, path.parent))
     for options in header.tune.get(TUNED_OPTIONS, ()):
         _options(str(options), language, fields["tune"])
 
@@ -127,8 +178,6 @@ def read_kernel_file(path: Path, languages: Mapping[str, Language]) -> UserKerne
         nodes = fields[key].items(key) if key in fields else []
         return tuple(launch(node, node.fields("a launch", _STEP_KEYS)) for node in nodes)
 
-    header = header.model_copy(update={"backend": backend, "op": op, "name": name})
-    places = {key: node.place for key, node in fields.items()}
     return UserKernel(header, language, listed("prepare"), listed("launches") or (launch(root, {}),), places)
 
 
@@ -147,13 +196,23 @@ def _launch(node: Node, backend: str, language: Language, folder: Path) -> UserL
     if "local" in fields and len(step.local) != len(step.items):
         raise fields["local"].error("local must list as many sizes as global")
     options = _options(step.options, language, fields.get("options", node))
-    source = folder / step.source
+    code = _source(folder / step.source, fields["source"])
+    return UserLaunch(step, code, options, {key: item.place for key, item in fields.items()})
+
+
+def _function(node: Node, folder: Path) -> Function:
+    entries = node.validate(_Entries, "a kernel file")
+    file = folder / entries.source
+    code = Code(str(file), _source(file, node.fields("a kernel file")["source"]).encode())
+    return Function(code, entries.entry, entries.prepare)
+
+
+def _source(file: Path, at: Node) -> str:
     try:
-        code = source.read_text("utf-8-sig")
+        return file.read_text("utf-8-sig")
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", "it is not UTF-8 text")
-        raise fields["source"].error(f"cannot read {source}: {reason}; the path is relative to this file") from None
-    return UserLaunch(step, code, options, {key: item.place for key, item in fields.items()})
+        raise at.error(f"cannot read {file}: {reason}; the path is relative to this file") from None
 
 
 def _options(text: str, language: Language, at: Node) -> tuple[str, ...]:

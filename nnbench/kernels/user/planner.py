@@ -1,5 +1,6 @@
 """Turns a user's kernel and a case into a plan."""
 
+import hashlib
 import itertools
 import math
 import re
@@ -28,12 +29,17 @@ def plan(kernel: UserKernel, op: Op, wanted: Settings | None = None) -> Plan:
     values = expression_names(op)
     result = Plan(kernel.name)
     settings = _choose(kernel, values, result, wanted or {})
-    options = tuple(shlex.split(str(settings.pop(TUNED_OPTIONS, ""))))
+    options = () if kernel.function else tuple(shlex.split(str(settings.pop(TUNED_OPTIONS, ""))))
     values |= settings
     if header.when and not _evaluate(header.when, values, kernel.places["when"]):
         raise Unsupported(f"the kernel needs {header.when}")
 
     buffers = [tensor.name for tensor in op.all_tensors()]
+    if function := kernel.function:  # one call, which the digest and `--emit-source` take as a launch
+        arguments = result.describe(), hashlib.sha256(kernel.content().encode()).hexdigest()
+        source = function.code.source.decode()
+        result.launches.append(Launch(source, function.entry, (1, 1, 1), None, tuple(buffers), arguments))
+        return result
     if scales := macros.channel_scales(op):
         result.packed["w_scales"] = Packed(4 * len(scales), lambda _: np.array(scales, np.float32))
         buffers.append("w_scales")
@@ -52,6 +58,19 @@ def plan(kernel: UserKernel, op: Op, wanted: Settings | None = None) -> Plan:
             place = kernel.launches[-1].places["buffers"]
             raise InputError(f"{place}: no timed launch has {name} among its buffers; add it")
     return result
+
+
+def tuning_values(kernel: UserKernel, chosen: Plan) -> dict[str, Any]:
+    """The plan's settings, each of the type that the kernel lists it in."""
+    spelt = {name: {str(each): each for each in listed} for name, listed in kernel.header.tune.items()}
+    return {name: spelt[name][value] for name, value in chosen.settings.items()}
+
+
+def arguments(op: Op) -> dict[str, Any]:
+    """What a Python function can name besides tensors and tuning values."""
+    given = dict.fromkeys(op.later, 0) | macros.names(op) | op.parameters()
+    tensors = [each.name for each in op.all_tensors()]
+    return {name: str(each) if isinstance(each, str) else each for name, each in given.items() if name not in tensors}
 
 
 def expression_names(op: Op) -> dict[str, Any]:

@@ -10,9 +10,12 @@ from nnbench import host
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.common.eviction import evict_host
 from nnbench.backends.common.fence import FencedProgram
+from nnbench.backends.exhibit import Exhibit, Scene
+from nnbench.backends.libraries.numpy.function import NumpyFunction
 from nnbench.backends.libraries.numpy.recipes import recipe
 from nnbench.backends.libraries.numpy.steps import Steps
 from nnbench.device import Device
+from nnbench.kernels.core.launch import Settings
 from nnbench.measure.sampling import Span
 from nnbench.ops import Op
 from nnbench.ops.tensor import Array, Arrays, Tensor
@@ -37,13 +40,21 @@ class NumpyBackend(Backend):
         pass
 
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
-        return NumpyProgram(op)
+        return self.build_with(op, kernel, {})
+
+    def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Settings) -> Program:
+        host.require_memory(op.bytes_moved(), "NumPy")
+        return NumpyFunction(op, kernel, wanted) if kernel else NumpyProgram(op)
+
+    def exhibit(self, scene: Scene) -> Exhibit | None:
+        if not scene.kernel:
+            return None
+        return NumpyFunction(scene.op, scene.kernel, scene.wanted).call.exhibit("libraries/numpy/repro.py.j2", scene)
 
 
 class NumpyProgram(FencedProgram):
     def __init__(self, op: Op) -> None:
         self._op = op
-        host.require_memory(op.bytes_moved(), "NumPy")
         self._stored, self._steps = self.fence_arrays(op.all_tensors()), Steps(op)
         inputs = {tensor.name: self._widened(tensor) for tensor in op.inputs()}
         outputs = {

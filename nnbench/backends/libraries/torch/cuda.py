@@ -79,10 +79,10 @@ class CudaProgram(EagerProgram):
 
     def run(self, count: int) -> Span:
         graph, self._result = self._graphs.of(count)
-        return _replay(graph)
+        return replay(graph)
 
     def run_cold(self) -> Span:
-        _eviction_buffer().sum()
+        evict()
         return self.run(1)
 
     def close(self) -> None:
@@ -98,10 +98,10 @@ def _enter(stream: torch.cuda.Stream) -> None:
 
 
 def _seconds(graphs: _Graphs) -> float:
-    return min(_replay(graphs.of(_TUNING_RUNS)[0]).device or 0.0 for _ in range(3))
+    return min(replay(graphs.of(_TUNING_RUNS)[0]).device or 0.0 for _ in range(3))
 
 
-def _replay(graph: torch.cuda.CUDAGraph) -> Span:
+def replay(graph: torch.cuda.CUDAGraph) -> Span:
     first, last = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     torch.cuda._sleep(_HOLD_CYCLES)
     first.record()
@@ -111,6 +111,10 @@ def _replay(graph: torch.cuda.CUDAGraph) -> Span:
     start = time.perf_counter()
     last.synchronize()
     return Span(time.perf_counter() - start, first.elapsed_time(last) * 1e-3)
+
+
+def evict() -> None:
+    _eviction_buffer().sum()
 
 
 @cache

@@ -1,5 +1,7 @@
 """PyTorch's devices and settings."""
 
+import sys
+from collections.abc import Mapping
 from dataclasses import replace
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,10 +13,13 @@ from nnbench.backends.base import Backend, Program
 from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.backends.libraries.torch import quantised
 from nnbench.backends.libraries.torch.cuda import CudaProgram
+from nnbench.backends.libraries.torch.cuda_function import CudaFunction
+from nnbench.backends.libraries.torch.function import SynchronisedFunction, TorchFunction
 from nnbench.backends.libraries.torch.program import EagerProgram, QuantisedProgram, SynchronisedProgram
 from nnbench.backends.libraries.torch.trace import traced
 from nnbench.device import Device, Kind
 from nnbench.errors import Unsupported
+from nnbench.kernels.core.launch import Settings
 from nnbench.ops import Cast, Dense, Matmul, Op
 from nnbench.ops.arithmetic import STRICT
 from nnbench.ops.dtypes import BFLOAT16
@@ -54,6 +59,12 @@ def _require_kernel(op: Op, place: str) -> None:
         raise Unsupported(f"PyTorch's {op.dtype} {op.name} has no output of another type")
 
 
+def _set(switches: Mapping[str, object]) -> None:
+    for path, value in switches.items():
+        owner, _, name = path.rpartition(".")
+        setattr(attrgetter(owner)(torch.backends), name, value)
+
+
 class Torch(Backend):
     name = "torch"
 
@@ -68,6 +79,7 @@ class Torch(Backend):
     def __init__(self, device: Device) -> None:
         self._place = place = torch.device(_places()[device.index].name)
         self._cuda = place.type == "cuda"
+        self._theirs: dict[str, object] = {}
         torch.set_grad_enabled(False)
         if self._cuda:
             self.pci_bus = getattr(torch.cuda.get_device_properties(place), "pci_bus_id", None)
@@ -75,23 +87,47 @@ class Torch(Backend):
             torch.cuda.set_stream(torch.cuda.Stream())
 
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
-        for path, value in self._switches(op).items():
-            owner, _, name = path.rpartition(".")
-            setattr(attrgetter(owner)(torch.backends), name, value)
-        needed = op.bytes_moved() + sum(each.nbytes for each in op.outputs())
+        return self.build_with(op, kernel, {})
+
+    def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Settings) -> Program:
+        if kernel:
+            return self._build_function(op, kernel, wanted)
+        _set(self._switches(op))
         _require_kernel(op, self._place.type)
+        self._require_room(op)
         if self._place.type == "cpu":
-            host.require_memory(needed, "PyTorch")
             return QuantisedProgram(op) if quantised.serves(op, "cpu") else EagerProgram(op, "cpu")
         if not self._cuda:
-            return SynchronisedProgram(op, self._place)
-        if needed > (free := torch.cuda.mem_get_info()[0]):
-            raise Unsupported(f"the case needs {host.size_text(needed)}; the device has {host.size_text(free)} free")
+            return SynchronisedProgram(op, str(self._place))
         # A graph cannot be captured without PyTorch's allocator, which a sanitizer turns off.
         return EagerProgram(op, "cuda") if self.sanitize else CudaProgram(op)
 
-    def exhibit(self, scene: Scene) -> Exhibit:
+    def _build_function(self, op: Op, kernel: "UserKernel", wanted: Settings) -> TorchFunction:
+        """A switch that the user's module sets as it loads stays set, so that the check sees what it does."""
+        assert kernel.function
+        _set(ours := self._switches(op))
+        kernel.function.load()
+        self._theirs |= {path: now for path in ours if (now := attrgetter(path)(torch.backends)) != ours[path]}
+        _set(self._theirs)
+        if "torch._dynamo" in sys.modules:  # or torch.compile would turn to dynamic shapes, and in the end to eager
+            torch.compiler.reset()
+        self._require_room(op)
+        if self._place.type == "cpu" or (self._cuda and self.sanitize):
+            return TorchFunction(op, self._place.type, kernel, wanted)
+        return (CudaFunction if self._cuda else SynchronisedFunction)(op, str(self._place), kernel, wanted)
+
+    def _require_room(self, op: Op) -> None:
+        needed = op.bytes_moved() + sum(each.nbytes for each in op.outputs())
+        if self._place.type == "cpu":
+            host.require_memory(needed, "PyTorch")
+        elif self._cuda and needed > (free := torch.cuda.mem_get_info()[0]):
+            raise Unsupported(f"the case needs {host.size_text(needed)}; the device has {host.size_text(free)} free")
+
+    def exhibit(self, scene: Scene) -> Exhibit | None:
         op, device = scene.op, self._place.type
+        if scene.kernel:
+            call = self._build_function(op, scene.kernel, scene.wanted).call
+            return call.exhibit("libraries/torch/function.py.j2", scene, switches=self._switches(op), place=device)
         layout = {each.name: replace(each, channels_last=False) for each in op.all_tensors()}
         facts = {"switches": self._switches(op), "lowest": op.dtype.limits[0] if quantised.serves(op, device) else 0}
         return Exhibit("libraries/torch/repro.py.j2", layout, {"model.pt": traced(op, scene.inputs, device)}, facts)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from functools import partial
 
 import numpy as np
 import torch
@@ -65,12 +64,17 @@ class EagerProgram(FencedProgram):
         self._inputs = {each.name: view(memory[each.name], each) for each in op.inputs()}
         outputs = {each.name: view(memory[each.name], each) for each in op.outputs()}
         self._result: Result = outputs
-        self.call: Call = recipe(op, *outputs.values(), **self._inputs)
-        self.variant = getattr(self.call, "variant", self.variant)
+        self.call: Call = self._make_call(outputs)
+
+    def _make_call(self, outputs: Mapping[str, torch.Tensor]) -> Call:
+        op, device = self._op, self._device
+        call = recipe(op, *outputs.values(), **self._inputs)
+        self.variant = getattr(call, "variant", self.variant)
         if op.multiplies and op.dtype == FLOAT8 and device != "cpu":
             self.transform, self.amplification, self.excuse = True, FLOAT8_AMPLIFICATION, "float8 sums"
         if isinstance(op, Convolution) and device == "cpu" and _goes_to_nnpack(op, **self._inputs):
             self.variant, self.transform, self.amplification = "nnpack", True, _NNPACK_AMPLIFICATION
+        return call
 
     def upload(self, inputs: Arrays) -> None:
         self._store(inputs, constant=True)
@@ -105,7 +109,7 @@ class EagerProgram(FencedProgram):
 
     def run(self, count: int) -> Span:
         call = self.call
-        del self._result
+        self._result = {}
         start = time.perf_counter()
         for _ in range(count - 1):
             call()
@@ -124,9 +128,8 @@ class EagerProgram(FencedProgram):
 class SynchronisedProgram(EagerProgram):
     """On a GPU that has no graphs, a batch is timed by the wall clock, up to the end of its last kernel."""
 
-    def __init__(self, op: Op, place: torch.device) -> None:
-        super().__init__(op, str(place))
-        self._wait = partial(torch.xpu.synchronize, place) if place.type == "xpu" else torch.mps.synchronize
+    def _wait(self) -> None:
+        torch.xpu.synchronize(self._device) if self._device.startswith("xpu") else torch.mps.synchronize()
 
     def run(self, count: int) -> Span:
         self._wait()

@@ -1,0 +1,63 @@
+"""`nnbench.check`. It makes no table, so that a test need not wait for pandas."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from nnbench import schema
+from nnbench.job.job import Job
+from nnbench.keywords import KEYWORDS, File, Function, Logged, job_of, wrapped
+from nnbench.results.journal import Journal
+from nnbench.results.records import PASSING, Round
+from nnbench.runner.files import make_folders
+from nnbench.runner.rounds import Rounds
+from nnbench.workers.discovery import Request
+from nnbench.workers.pool import Pool
+from nnbench.workers.service import Service
+
+_FOR_RUN = ("output", "resume", "retry_failed", "force", "cluster", "split", "host", "kernel_file")
+_MOST_LISTED = 10
+
+
+def check(
+    function: Function, workload: File | Sequence[File], /, *, environ: Mapping[str, str] | None = None, **keywords: Any
+) -> None:
+    """Assert that a function is right on every case of an op or a workload.
+
+    A keyword is a parameter, where a list is a sweep, or an option: `check(f, "softmax", channels=[1, 9], seed=2)`.
+    It raises AssertionError if a case fails, or if none could run. A row's warning becomes a Python warning.
+    """
+    __tracebackhide__ = True
+    if refused := [key for key in keywords if key in _FOR_RUN]:
+        raise TypeError(f"check() takes no {refused[0]}; use nnbench.run")
+    options = {key: each for key, each in keywords.items() if key in KEYWORDS}
+    overrides = {key: each for key, each in keywords.items() if key not in KEYWORDS} | dict(keywords.get("set", {}))
+    overrides.pop("set", None)
+    kernel, asked = wrapped(function), schema.listed(options.get("backend") or [])
+    if asked and not kernel.backend:
+        kernel = replace(kernel, backend=str(asked[0]).partition(":")[0])
+    job = job_of("check", workload, overrides, environ, kernel, options | {"check_only": True, "kernel_file": ()})
+    rows = _rows(job)
+    failed = [f"{label}: {row.status}: {row.message}" for label, row in rows if row.status not in PASSING]
+    if not failed and not any(row.status == "ok" for _, row in rows):
+        failed = [f"{label}: {row.status}: {row.message}" for label, row in rows]
+    if failed:
+        lines = [f"{job.kernels[0].name} fails {len(failed)} of {len(rows)} cases:", *failed[:_MOST_LISTED]]
+        raise AssertionError("\n  ".join(lines + ["and more"] * (len(failed) > _MOST_LISTED)))
+    for label, row in rows:
+        for name, details in row.warnings.items():
+            warnings.warn(f"{job.kernels[0].name} on {label}: {name}: {details}", stacklevel=2)
+
+
+def _rows(job: Job) -> list[tuple[str, Round]]:
+    """Of the function alone, each with its case's label."""
+    backend, observer = job.kernels[0].header.backend, Logged()
+    requests = [each for each in job.requests if each.backend == backend] or [Request(backend)]
+    job = replace(job, requests=requests)
+    make_folders(job.options)
+    with Pool(Service, job.options) as pool:
+        targets = [each for each in job.targets(observer.note, pool) if each.kernel]
+        journal = Journal(job.start_record(targets))
+        Rounds(job, targets, journal, observer, pool).run(lambda: None)
+    return [(job.cases[case].label, rounds[0]) for (case, _), rounds in journal.rounds.items()]

@@ -1,0 +1,49 @@
+"""A kernel that is a Python function. Only a worker loads it."""
+
+import pickle
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from nnbench.errors import CompileError, suggest
+from nnbench.ops.user_code import Code, CodeFault, describe, module_of
+
+Loaded = tuple[Callable[..., Any], Callable[..., Any] | None]
+
+
+@dataclass(frozen=True)
+class Function:
+    code: Code
+    entry: str
+    prepare: str = ""
+    """The name of a function of the constants, which is not timed."""
+    pickled: bytes = b""
+    """Both functions, if they were passed from Python. `code` then only tells where they are from."""
+
+    def load(self) -> Loaded:
+        """The kernel and its `prepare`. Raises CompileError."""
+        return _load(self)
+
+
+@cache
+def _load(function: Function) -> Loaded:
+    file = function.code.file
+    if function.pickled:
+        try:
+            loaded: Loaded = pickle.loads(function.pickled)
+        except Exception as error:
+            raise CompileError(f"error: a worker could not load the function: {describe(error, file)}") from error
+        return loaded
+    sys.path.append(str(Path(file).resolve().parent))  # for the modules beside it
+    try:
+        names = vars(module_of(function.code))
+    except CodeFault as fault:
+        raise CompileError(str(fault)) from None
+    for name in filter(None, (function.entry, function.prepare)):
+        if not callable(names.get(name)):
+            known = [key for key, each in names.items() if callable(each)]
+            raise CompileError(f"{file}: no function is named {name}; {suggest(name, known, 'define it')}")
+    return names[function.entry], names.get(function.prepare)

@@ -1,0 +1,56 @@
+"""Turns the keywords of a public function into a job."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnbench import schema
+from nnbench.errors import suggest
+from nnbench.job.job import Job, prepare
+from nnbench.job.observer import Observer
+from nnbench.kernels.user.python_kernel import PythonKernel
+from nnbench.options import declared
+
+File = str | os.PathLike[str]
+Function = Callable[..., Any] | PythonKernel
+
+KEYWORDS = [key for key, option in declared().items() if option.api]
+
+
+class Logged(Observer):
+    def note(self, text: str) -> None:
+        logging.getLogger("nnbench").warning(text)
+
+
+def job_of(
+    caller: str,
+    workload: File | Sequence[File],
+    overrides: Mapping[str, object],
+    environ: Mapping[str, str] | None,
+    kernel: Function | Sequence[Function],
+    options: Mapping[str, Any],
+) -> Job:
+    if unknown := [key for key in options if key not in KEYWORDS]:
+        fix = suggest(unknown[0], KEYWORDS)
+        raise TypeError(f"{caller}() got an unexpected keyword argument {unknown[0]!r}; {fix}")
+    assignments = [f"{key}={','.join(map(schema.spell, _sweep(value)))}" for key, value in overrides.items()]
+    sources = [str(source) for source in schema.listed(workload)]
+    functions = list(map(wrapped, schema.listed(kernel)))
+    job = prepare(sources, assignments, options, os.environ if environ is None else environ, functions)
+    for line in job.left_out:
+        Logged().note(line)
+    return job
+
+
+def wrapped(function: Any) -> PythonKernel:
+    return function if isinstance(function, PythonKernel) else PythonKernel(function)
+
+
+def _sweep(value: object) -> list[object]:
+    """Any collection but a tuple is one, such as an array or a column. The rows of a matrix are pairs."""
+    if isinstance(value, str | tuple) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0:
+        return [value]
+    return [tuple(each) if isinstance(each, np.ndarray) else each for each in value]

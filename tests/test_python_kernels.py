@@ -1,0 +1,363 @@
+"""Kernels that are Python functions: from files, and passed to `run` and `check`."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import INSTANT, cli, example, failures, missing
+
+import nnbench
+from nnbench import InputError, PythonKernel
+
+SOURCE = """
+import functools
+import numpy as np
+
+def softmax(x, logit_scale):
+    e = np.exp(logit_scale * (x - x.max(1, keepdims=True)))
+    return e / e.sum(1, keepdims=True)
+
+def fills(x, y):
+    y[...] = softmax(x, 1)
+
+def blocks(x, y, channels, BLOCK, WAY, SLOW):
+    assert (type(BLOCK), type(WAY), type(SLOW)) == (int, str, bool)
+    for _ in range(200 if SLOW else 1):
+        whole = softmax(x, 1)
+    y[:, : channels // BLOCK * BLOCK] = whole[:, : channels // BLOCK * BLOCK]
+
+def in_place(x):
+    x -= x.max(1, keepdims=True)
+    return softmax(x, 1)
+
+def adds(x, y):
+    y += softmax(x, 1)
+
+def past_the_end(x, y):
+    fills(x, y)
+    np.lib.stride_tricks.as_strided(y, (y.size + 1,), (4,))[-1] = 0
+
+kept = {}
+def by_address(x):
+    if x.ctypes.data not in kept:
+        kept[x.ctypes.data] = softmax(x, 1)
+    return kept[x.ctypes.data].copy()
+
+def by_content(x):
+    if (key := x.tobytes()) not in kept:
+        kept[key] = softmax(x, 1)
+    return kept[key].copy()
+
+def naive(x):
+    return np.exp(x) / np.exp(x).sum(1, keepdims=True)
+
+def doubles(x):
+    return softmax(x.astype(float), 1)
+
+def turned(x):
+    return softmax(x, 1).T
+
+def forgets(x):
+    softmax(x, 1)
+
+def generates(x):
+    yield softmax(x, 1)
+
+def raises(x):
+    return np.reshape(x, (7, 7))
+
+def declines(x):
+    raise NotImplementedError("only on Sundays")
+
+def misnames(x, chanels):
+    pass
+"""
+SIZE = {"batch": 3, "channels": 20}
+
+
+@pytest.fixture
+def kernel_file(workload):
+    def write(entry, more="", source=SOURCE, op="softmax", backend="numpy"):
+        Path("mine.py").write_text(textwrap.dedent(source))
+        return workload(f"backend: {backend}\nop: {op}\nsource: mine.py\nentry: {entry}\n{more}", f"{entry}.yaml")
+
+    return write
+
+
+@pytest.fixture
+def timed(workload):
+    return {"config": workload(INSTANT, "instant.yaml"), "rounds": 1}
+
+
+def own_rows(frame):
+    return frame[frame["implementation"] != "builtin"].fillna({"message": "", "warnings": ""})
+
+
+def line_of(text):
+    return 1 + SOURCE[: SOURCE.index(text)].count("\n")
+
+
+VERDICTS = {
+    "softmax": ("ok", ""),
+    "fills": ("ok", ""),
+    "naive": ("ok", "is nan"),
+    "in_place": ("wrong", "it changed its input x"),
+    "adds": ("wrong", "it depends on what y held before the run"),
+    "past_the_end": ("wrong", "wrote past the end of y"),
+    "by_address": ("wrong", "elements"),
+    "by_content": ("wrong", "it remembers results between launches"),
+    "doubles": ("wrong", "it returned float64, and y is float32"),
+    "turned": ("wrong", "it returned the shape [1, 1, 20, 3], and y is [3, 20, 1, 1]"),
+    "forgets": ("wrong", "it returned None; return y, or name y in its signature and fill it"),
+    "generates": ("wrong", "it returned a generator"),
+    "raises": ("run_error", f"mine.py:{line_of('np.reshape(x')}: ValueError: cannot reshape"),
+    "declines": ("unsupported", "only on Sundays"),
+    "misnames": (
+        "compile_error",
+        "chanels is no tensor, parameter or tuning value of the case; did you mean channels?",
+    ),
+    "softmx": ("compile_error", "no function is named softmx; did you mean softmax?"),
+}
+
+
+@pytest.mark.slow
+def test_each_function_gets_its_verdict(kernel_file, timed):
+    frame = nnbench.run("softmax", backend="numpy", set=SIZE, kernel_file=list(map(kernel_file, VERDICTS)), **timed)
+    rows = own_rows(frame).set_index("implementation")
+    assert rows["status"].to_dict() == {name: status for name, (status, _) in VERDICTS.items()}
+    for name, (_, words) in VERDICTS.items():
+        assert words in rows["message"][name], name
+    assert "fragile" in rows["warnings"]["naive"]
+    assert rows["median_us"]["softmax"] > 0
+
+
+def test_a_function_is_tuned_and_a_wrong_candidate_is_shown(kernel_file, timed):
+    tune = "tune: {SLOW: [true, false], BLOCK: [4, 8], WAY: [fast]}"
+    flags = {"kernel_file": kernel_file("blocks", tune), "tune": True, "tune_cache": "t.jsonl", "variant": "untuned"}
+    rows = own_rows(nnbench.run("softmax", backend="numpy", set=SIZE, **flags, **timed))
+    assert list(rows["settings"]) == ["SLOW=False BLOCK=4 WAY=fast", "SLOW=True BLOCK=4 WAY=fast"]
+    assert rows["kernel_hash"].nunique() == 2
+    assert "BLOCK=8" in rows["message"].iloc[0]
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        ("global: [1]", "softmax.yaml:5: unknown key 'global' in a Python kernel's file"),
+        ("prepare: 1st", "softmax.yaml:5: prepare: '1st' is not a name"),
+        ("when: nonsense > 1", "softmax.yaml:5: "),
+    ],
+)
+def test_a_fault_in_the_file_is_named_before_anything_runs(kernel_file, more, words):
+    with pytest.raises(InputError) as error:
+        nnbench.run("softmax", kernel_file=kernel_file("softmax", more))
+    assert words in str(error.value)
+
+
+def test_only_a_worker_runs_the_file(kernel_file):
+    file = kernel_file("f", source="open('ran', 'w')\ndef f(x:\n")
+    assert "x (float32 [1, 1000, 1, 1])" in cli("run", "softmax", "--kernel-file", file, "--dry-run").stdout
+    rows = own_rows(nnbench.run("softmax", backend="numpy", kernel_file=file, check_only=True, emit_source="out"))
+    assert list(rows["status"]) == ["compile_error"]
+    assert rows["message"].iloc[0].startswith("mine.py:2: SyntaxError")
+    assert next(Path("out").glob("*.py")).read_text() == Path("mine.py").read_text()
+
+
+PACKED = """
+from beside import transposed
+
+def pack(w):
+    return transposed(w)
+
+def dense(x, prepared, bias):
+    return x @ prepared + (0 if bias is None else bias)
+
+def peeks(w, x):
+    return x
+"""
+
+
+def test_prepare_sees_only_the_constants(kernel_file):
+    Path("beside.py").write_text("def transposed(w):\n    return w.T.copy()\n")
+    sizes = {"channels": 9, "out_channels": 5, "bias": [True, False]}
+    for prepare, status in (("pack", "ok"), ("peeks", "compile_error")):
+        file = kernel_file("dense", f"prepare: {prepare}", PACKED, "dense")
+        frame = nnbench.run("dense", backend="numpy", set=sizes, kernel_file=file, check_only=True)
+        assert list(own_rows(frame)["status"]) == [status] * 2
+
+
+class Lazy:
+    def __init__(self, x):
+        self.x = x
+
+    def __array__(self, dtype=None, copy=None):
+        with open("worked", "a") as log:
+            log.write(".")
+        return self.x.T
+
+
+def test_a_view_or_a_lazy_result_is_finished_inside_the_time(timed):
+    kernels = [PythonKernel(lambda x: x.T, name="view", backend="numpy"), PythonKernel(Lazy, backend="numpy")]
+    sizes = {"shape": "4x6", "order": "1x0"}
+    rows = own_rows(nnbench.run("transpose", backend="numpy", set=sizes, kernel=kernels, **timed))
+    assert failures(rows) == []
+    assert rows["message"].str.contains("its time includes a copy of y").all()
+    assert len(Path("worked").read_text()) > rows["samples"].iloc[1] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_debug_shrinks_a_function_and_its_program_shows_the_fault(library, kernel_file, require):
+    source = "def relu(x, y):\n    y[...] = x * (x > 0)\n    y[:, 4:] *= 2\n"
+    file = kernel_file("relu", "when: fn == 'relu'", source, "elementwise", require(library))
+    done = cli("fuzz", "elementwise", "-b", library, "--kernel-file", file, "--cases", "8", "-o", "found")
+    assert done.returncode == 1
+    assert "channels: 5" in Path("found/case.yaml").read_text()
+    shown = subprocess.run([sys.executable, "found/repro.py"], capture_output=True, text=True)
+    assert "elements of y are wrong" in shown.stdout, shown.stderr
+    Path("found/sources/1-relu.py").write_text(source.rpartition("    y[:, 4")[0])
+    assert subprocess.run([sys.executable, "found/repro.py"]).returncode == 0
+
+
+def stable(x):
+    e = np.exp(x - x.max(1, keepdims=True))
+    return e / e.sum(1, keepdims=True)
+
+
+def test_check_passes_a_right_function_and_reads_like_a_row_for_a_wrong_one():
+    nnbench.check(stable, "softmax", channels=[1, 1000])
+    with pytest.raises(AssertionError) as error:
+        nnbench.check(
+            lambda x: np.where(np.arange(x.shape[1])[:, None, None] < 64, stable(x), 0), "softmax", channels=[64, 99]
+        )
+    head, line = str(error.value).splitlines()
+    assert head == "lambda fails 1 of 2 cases:"
+    assert "channels=99: wrong: " in line
+    assert "channels from 64" in line
+
+
+def test_check_warns_of_a_fragile_function_and_fails_it_if_strict():
+    def naive(x):
+        return np.exp(x) / np.exp(x).sum(1, keepdims=True)
+
+    with pytest.warns(UserWarning, match="fragile"):
+        nnbench.check(naive, "softmax")
+    with pytest.raises(AssertionError, match="fragile"):
+        nnbench.check(naive, "softmax", strict=True)
+
+
+def test_check_fails_when_it_checked_nothing():
+    with pytest.raises(AssertionError, match="unsupported: the kernel needs channels < 5"):
+        nnbench.check(PythonKernel(stable, when="channels < 5"), "softmax")
+
+
+@pytest.mark.parametrize(
+    ("function", "keywords", "words"),
+    [
+        (stable, {"chanels": 3}, "did you mean channels"),
+        ("mine.yaml", {}, "is not a function"),
+        (stable, {"backend": "opencl"}, "is not one of torch, numpy"),
+        (PythonKernel(stable, tune={"a b": [1]}), {}, "is not a name"),
+        (lambda x, held=(each for each in ()): x, {}, "cannot be sent to a worker"),
+    ],
+)
+def test_check_names_a_mistake_in_its_arguments(function, keywords, words):
+    with pytest.raises(InputError, match=words):
+        nnbench.check(function, "softmax", **keywords)
+
+
+def test_an_own_op_may_return_its_outputs_in_order(workload):
+    Path("op.py").write_text(example("own-ops", "python"))
+
+    def backward(x, dy, scale, epsilon):
+        wide = x.astype(float)
+        spread = np.sqrt(wide.var(1, keepdims=True) + epsilon)
+        unit, g = (wide - wide.mean(1, keepdims=True)) / spread, dy * scale
+        dx = (g - g.mean(1, keepdims=True) - unit * (g * unit).mean(1, keepdims=True)) / spread
+        return tuple(each.astype(x.dtype) for each in (dx, (dy * unit).sum(0), dy.sum(0)))
+
+    nnbench.check(backward, "norm_backward", op_file="op.py")
+
+
+@pytest.mark.slow
+def test_pytorchs_own_callables_are_kernels(require):
+    import torch
+
+    require("torch")
+    convolution = {"channels": 3, "height": 9, "width": 7, "out_channels": 4, "layout": ["NCHW", "NHWC"]}
+
+    def conv(x, w, bias, stride, pad):
+        return torch.nn.functional.conv2d(x, w, bias, stride, pad[:2])
+
+    nnbench.check(conv, "conv", bias=[True, False], **convolution)
+    kernels = [torch.relu, torch.nn.ReLU(), PythonKernel(lambda t: t.clamp(min=0), name="method"), torch.relu_]
+    sets = {"fn": "relu", "channels": 33, "dtype": ["float32", "bfloat16"]}
+    rows = own_rows(nnbench.run("elementwise", backend="torch", set=sets, kernel=kernels, check_only=True))
+    assert list(rows["implementation"][:4]) == ["relu", "ReLU", "method", "relu_"]
+    assert list(rows["status"]) == ["ok", "ok", "ok", "wrong"] * 2
+
+
+NOTEBOOK = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def doubled(value):
+    return value + value
+
+@triton.jit
+def kernel(x, x2, y, size, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, tl.load(x + at, at < size) + tl.load(x2 + at, at < size), at < size + SPILL)
+
+def add(x, x2, y):
+    kernel[(triton.cdiv(y.numel(), 64),)](x, x2, y, y.numel(), 64)
+"""
+CELL = """
+import linecache, sys, nnbench
+source = sys.stdin.read()
+linecache.cache["<cell 1>"] = 0, None, source.splitlines(True), "<cell 1>"
+exec(compile(source, "<cell 1>", "exec"))
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("spill", [0, 1])
+def test_a_triton_kernel_from_a_notebook_is_checked(spill, monkeypatch):
+    if sys.platform != "linux":
+        missing("Triton")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    source = (
+        NOTEBOOK.replace("SPILL", str(spill)) + "nnbench.check(add, 'elementwise', height=1, width=1, channels=100)"
+    )
+    done = subprocess.run([sys.executable, "-c", CELL], input=source, capture_output=True, text=True)
+    assert done.returncode == spill, done.stderr
+    assert ("wrote past the end of y" in done.stderr) == bool(spill)
+
+
+@pytest.mark.full
+def test_a_compiled_function_from_a_notebook_is_checked_and_timed(timed):
+    source = f"""
+import torch
+
+@torch.compile(backend="aot_eager")
+def softmax(x):
+    return torch.softmax(x, 1)
+
+print(*nnbench.run("softmax", kernel=softmax, backend="torch:cpu", **{timed})["status"])
+"""
+    done = subprocess.run([sys.executable, "-c", CELL], input=source, capture_output=True, text=True)
+    assert done.stdout == "ok ok\n", done.stderr
+
+
+def test_a_module_that_is_not_on_the_path_is_found_by_its_file(tmp_path):
+    from nnbench.kernels.user.pickling import _module
+
+    (file := tmp_path / "built" / "extension.py").parent.mkdir()
+    file.write_text("import numpy\ndef relu(x):\n    return numpy.maximum(x, 0)\n")
+    try:
+        nnbench.check(_module("extension", str(file)).relu, "elementwise", fn="relu", channels=7)
+    finally:
+        del sys.modules["extension"]

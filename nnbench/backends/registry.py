@@ -9,7 +9,7 @@ from nnbench.backends.common.packages import how_to_get
 from nnbench.backends.sanitizers import ComputeSanitizer, Oclgrind, Sanitizer, ValidationLayers
 from nnbench.device import Device, Kind
 from nnbench.errors import Unavailable
-from nnbench.kernels.core.language import GLSL_ES, OPENCL_C, PYTHON, VULKAN_GLSL, Language
+from nnbench.kernels.core.language import GLSL_ES, OPENCL_C, PYTHON, VULKAN_GLSL, WGSL, Language
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,7 @@ BACKENDS = {
     "gles": Registration(
         f"{_COMPUTE}.gles:Gles", f"install them ({how_to_get('gles libraries')})", ("PyOpenGL",), language=GLSL_ES
     ),
+    "webgpu": Registration(f"{_COMPUTE}.webgpu:WebGpu", "pip install wgpu", ("wgpu",), language=WGSL),
     "torch": Registration(
         f"{_LIBRARIES}.torch:Torch",
         "pip install torch",

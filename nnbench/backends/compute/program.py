@@ -236,6 +236,8 @@ def _require_room(sizes: dict[str, int], limits: Limits) -> None:
 
 
 def _require_fit(launch: Launch, limits: Limits) -> None:
+    if limits.buffer_count and len(launch.buffers) > limits.buffer_count:
+        raise Unsupported(f"{len(launch.buffers)} buffers in one launch are beyond the device's {limits.buffer_count}")
     if not launch.local:
         return
     if math.prod(launch.local) > limits.group_size or any(map(int.__gt__, launch.local, limits.group_shape)):

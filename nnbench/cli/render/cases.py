@@ -50,7 +50,9 @@ def _show_kernel(kernel: UserKernel, case: Case) -> None:
         click.echo(click.wrap_text(", ".join(tensors), 100, "  tensors: ", " " * 11))
         click.echo(click.wrap_text(printable(" ".join(values)), 100, "  values: ", " " * 10))
         return
-    defined = macros.macros(op) | {name: value for name, value in plan.settings.items() if name != TUNED_OPTIONS}
+    defined = macros.macros(op, kernel.language) | {
+        name: value for name, value in plan.settings.items() if name != TUNED_OPTIONS
+    }
     text = " ".join(f"{name}={value}" for name, value in defined.items())
     click.echo(click.wrap_text(text, 100, "  macros: ", " " * 10))
     buffers = {name: f"{size} bytes of scratch" for name, size in plan.scratch.items()}

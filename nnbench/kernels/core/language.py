@@ -1,6 +1,9 @@
 """The languages that kernels are written in. A backend's registration names one, and planners ask it what it has."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+
+from nnbench.kernels import wgsl
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,12 @@ class Language:
     pointers: bool = False
     inline_ptx: bool = False
     """Whether NVIDIA's matrix cores are reached through PTX, and not as cooperative matrices."""
+    from_glsl: Callable[[str, str], str] | None = None
+    """For a language that has no preprocessor, and so no prelude of its own. Its shaders' entry points have names."""
+
+    def translated(self, source: str, entry: str) -> str:
+        """What a template wrote, in this language."""
+        return self.from_glsl(source, entry) if self.from_glsl else source
 
 
 OPENCL_C = Language("opencl", ".cl", shader=False, prelude="core/prelude_opencl.j2", pointers=True, inline_ptx=True)
@@ -26,5 +35,8 @@ VULKAN_GLSL = Language(
     "vulkan", ".comp", shader=True, prelude="core/prelude_glsl.j2", version="450", push_constants=True
 )
 GLSL_ES = Language("gles", ".comp", shader=True, prelude="core/prelude_glsl.j2", version="310 es")
+WGSL = Language(
+    "wgsl", ".wgsl", shader=True, prelude="core/prelude_glsl.j2", version="310 es", from_glsl=wgsl.from_glsl
+)
 PYTHON = Language("python", ".py", shader=False, prelude="")
 """Only the user's kernels are written in it."""

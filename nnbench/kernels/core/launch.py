@@ -64,6 +64,8 @@ class Limits:
     """Iterations after which the driver silently ends a shader's loops."""
     nvidia: bool = False
     matrix_cores: MatrixCores | None = None
+    buffer_count: int | None = None
+    """The most buffers that one launch may bind, where that may be few."""
 
     @property
     def cpu_vectors(self) -> bool:

@@ -18,7 +18,7 @@ from nnbench.ops.activations import GELU_CUBIC
 def render(kernel: Kernel, frame: Frame) -> str:
     module: Any = environment().get_template(kernel.template).module
     source = module.source(frame, **{field.name: getattr(kernel, field.name) for field in fields(kernel)})
-    return re.sub(r"\n\s*\n", "\n\n", source).strip() + "\n"
+    return frame.language.translated(re.sub(r"\n\s*\n", "\n\n", source).strip() + "\n", frame.entry)
 
 
 def literal(value: float) -> str:

@@ -1,10 +1,13 @@
 """A case's parameters as a user's kernel sees them: names in expressions, and macros in source."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Literal, get_args, get_origin
 
+from nnbench.kernels.core.language import Language
 from nnbench.kernels.core.templates import literal
 from nnbench.ops import Op
 from nnbench.ops.base import ImageOp
+from nnbench.ops.dtypes import DTYPES
 from nnbench.ops.weighted import Weighted
 
 _WINDOW_KEYS = ("kernel", "stride", "dilation", "pad", "output_pad")
@@ -25,16 +28,27 @@ def names(op: Op) -> dict[str, Any]:
     return values | {f"{tensor.name}_size": tensor.size for tensor in op.all_tensors()}
 
 
-def macros(op: Op) -> dict[str, str]:
-    """A choice defines one macro, for its value: `NN_LAYOUT_NHWC` is 1, or is not defined."""
-    defined = {}
+def macros(op: Op, language: Language) -> dict[str, str]:
+    """A choice defines one macro, for its value: `NN_LAYOUT_NHWC` is 1, or is not defined.
+
+    A language with no preprocessor cannot ask whether a name is defined, so there the other choices are 0.
+    """
+    defined = dict.fromkeys(_choices(op), "0") if language.from_glsl else {}
     for key, value in names(op).items():
         if isinstance(value, str):
             defined[f"NN_{key}_{value}".upper()] = "1"
         else:
             defined[f"NN_{key}".upper()] = constant(value)
-    defined.pop("NN_MATH_STRICT", None)  # users have stored the digests of sources without it
+    if not language.from_glsl:
+        defined.pop("NN_MATH_STRICT", None)  # users have stored the digests of sources without it
     return defined
+
+
+def _choices(op: Op) -> Iterator[str]:
+    for key, field in type(op).model_fields.items():
+        literals = (each for each in (field.annotation, *get_args(field.annotation)) if get_origin(each) is Literal)
+        words = DTYPES if key.endswith("dtype") else [word for each in literals for word in get_args(each)]
+        yield from (f"NN_{key}_{word}".upper() for word in words)
 
 
 def constant(value: float) -> str:

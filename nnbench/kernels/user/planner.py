@@ -48,7 +48,7 @@ def plan(kernel: UserKernel, op: Op, wanted: Settings | None = None) -> Plan:
             raise InputError(f"{kernel.places['scratch']}: {name} is one of the op's tensors; choose another name")
         result.scratch[name] = 4 * _size(size, values, kernel.places["scratch"])
     buffers += result.scratch
-    defined = macros.macros(op) | {name: macros.constant(value) for name, value in settings.items()}
+    defined = macros.macros(op, kernel.language) | {name: macros.constant(value) for name, value in settings.items()}
     for launches, written in ((result.prepare, kernel.prepare), (result.launches, kernel.launches)):
         launches += [
             _launch(kernel, replace(each, options=each.options + options), values, defined, buffers) for each in written
@@ -121,9 +121,12 @@ def _launch(
             raise InputError(f"{places['buffers']}: unknown buffer {shown(name)}; {suggest(name, buffers)}")
     if not kernel.language.shader:
         return Launch(_with_macros(written.code, defined, 0), step.entry, items, local, tuple(bound), written.options)
+    given = {name: value or "1" for name, _, value in (option[2:].partition("=") for option in written.options)}
+    if kernel.language.from_glsl:  # constants come last, where they move no line and follow any `enable`
+        constants = "".join(f"const {name} = {value};\n" for name, value in (defined | given).items())
+        return Launch(f"{written.code}\n{constants}", step.entry, items, local, tuple(bound))
     # A shader has one entry point, so a source that serves several launches tells them apart by a macro.
-    defined = defined | {f"NN_ENTRY_{step.entry.upper()}": "1"}
-    defined |= {name: value or "1" for name, _, value in (option[2:].partition("=") for option in written.options)}
+    defined = defined | {f"NN_ENTRY_{step.entry.upper()}": "1"} | given
     version = _VERSION_LINE.search(written.code)
     return Launch(
         _with_macros(written.code, defined, version.end() if version else 0),

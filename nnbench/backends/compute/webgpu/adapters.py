@@ -1,0 +1,49 @@
+"""wgpu's adapters, and their limits."""
+
+from functools import cache
+from typing import Any
+
+import wgpu
+from wgpu.backends.wgpu_native import extras
+
+from nnbench.backends.common import quirks
+from nnbench.device import Kind
+from nnbench.kernels.core.language import WGSL
+from nnbench.kernels.core.launch import Limits
+
+_MOST_BYTES = 2**31 - 4
+"""wgpu indexes a binding with 31 bits."""
+
+
+@cache
+def adapters() -> list[Any]:
+    """Not those of OpenGL, which would list each GPU a second time."""
+    extras.set_instance_extras(backends=["Primary"])
+    return list(wgpu.gpu.enumerate_adapters_sync())
+
+
+def kind_of(adapter: Any) -> Kind:
+    return "cpu" if adapter.info["adapter_type"] == "CPU" else "gpu"
+
+
+def driver_of(adapter: Any) -> str:
+    info = adapter.info
+    return f"wgpu {wgpu.__version__}, {info['backend_type']} {info['description']}".rstrip()
+
+
+def limits_of(adapter: Any) -> Limits:
+    native, cpu = adapter.limits, kind_of(adapter) == "cpu"
+    x, y, z = (native[f"max-compute-workgroup-size-{axis}"] for axis in "xyz")
+    return Limits(
+        language=WGSL,
+        cpu=cpu,
+        group_size=native["max-compute-invocations-per-workgroup"],
+        group_shape=(x, y, z),
+        group_counts=(native["max-compute-workgroups-per-dimension"],) * 3,
+        shared_bytes=native["max-compute-workgroup-storage-size"],
+        buffer_bytes=min(native["max-storage-buffer-binding-size"], native["max-buffer-size"], _MOST_BYTES),
+        memory_bytes=None,
+        units=quirks.mesa_threads() if cpu else quirks.UNKNOWN_GPU_UNITS,
+        loop_limit=quirks.loop_limit(adapter.info["device"]),
+        buffer_count=native["max-storage-buffers-per-shader-stage"],
+    )

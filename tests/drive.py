@@ -9,6 +9,7 @@ import random
 import sys
 from dataclasses import replace
 
+from cuda_on_host import CudaOnHost
 from shapes import random_settings
 
 from nnbench.backends import registry
@@ -33,7 +34,7 @@ def end_buffers_at_their_guard_bands(device):
 
 
 def main(name, wanted, workload, limits):
-    backend = registry.load(name)
+    backend = CudaOnHost if name == "cuda-on-host" else registry.load(name)
     backend.limit_threads(2)
     device = backend(next(each for each in backend.devices() if wanted in each.name))
     device.limits = replace(device.limits, **json.loads(limits))

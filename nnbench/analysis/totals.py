@@ -1,5 +1,6 @@
 """The one rule for totals: what counts as a target, what it is called, and which cases its total covers."""
 
+import re
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nnbench.analysis.load import CASE, DEVICE, TARGET
+from nnbench.backends.registry import BACKENDS, registered
 from nnbench.ops.arithmetic import MATHS
 
 TIMES = ["median_us", "ci_low_us", "ci_high_us"]
@@ -52,9 +54,10 @@ def target_names(rows: pd.DataFrame) -> list[str]:
         siblings = devices[host, backend]
         several = len({index for _, index in siblings}) > 1
         shared = sum(other == index for _, other in siblings) > 1
+        own = _named_by_user(backend, device) and sum(other == device for other, _ in siblings) == 1
         parts = [
-            f"{backend}:{index}" if several else backend,
-            f"({device})" if shared else "",
+            device if own else f"{backend}:{index}" if several else backend,
+            f"({device})" if shared and not own else "",
             "" if implementation == "builtin" else implementation,
             f"@{host}" if len(hosts) > 1 else "",
         ]
@@ -64,6 +67,12 @@ def target_names(rows: pd.DataFrame) -> list[str]:
     looser = np.flatnonzero(rows["math"] != case_maths(rows))
     names |= {keys[at]: f"{name(*keys[at])} math={rows['math'].iloc[at]}" for at in looser}
     return [names[key] for key in keys]
+
+
+def _named_by_user(backend: str, device: str) -> bool:
+    """As a program is. Its name heads its column, unless that would pass for another backend's."""
+    listed = backend in BACKENDS and bool(BACKENDS[backend].devices_option)
+    return listed and re.split("[: ]", device.lower())[0] not in registered()
 
 
 def case_maths(rows: pd.DataFrame) -> "pd.Series[str]":

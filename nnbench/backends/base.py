@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.device import Device
 from nnbench.errors import Unsupported
+from nnbench.kernels.core.launch import Resources
 from nnbench.measure.expected import LIBRARY_AMPLIFICATION
 from nnbench.measure.sampling import Span
 from nnbench.measure.steps import Region
@@ -43,6 +44,8 @@ class Program(ABC):
     """What the user should know about how it is timed."""
     group_limit: int = 0
     """The largest work group that its plan was allowed, if it has a plan."""
+    resources: Resources | None = None
+    """The most of each that one of its kernels takes."""
     resident: bool = True
     """Whether it stays loaded from one call of `run` to the next."""
 

@@ -9,7 +9,7 @@ from nnbench.backends.common.packages import how_to_get
 from nnbench.backends.sanitizers import ComputeSanitizer, Oclgrind, Sanitizer, ValidationLayers
 from nnbench.device import Device, Kind
 from nnbench.errors import Unavailable
-from nnbench.kernels.core.language import GLSL_ES, OPENCL_C, PYTHON, VULKAN_GLSL, WGSL, Language
+from nnbench.kernels.core.language import CUDA, GLSL_ES, OPENCL_C, PYTHON, VULKAN_GLSL, WGSL, Language
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,13 @@ BACKENDS = {
         f"{_COMPUTE}.gles:Gles", f"install them ({how_to_get('gles libraries')})", ("PyOpenGL",), language=GLSL_ES
     ),
     "webgpu": Registration(f"{_COMPUTE}.webgpu:WebGpu", "pip install wgpu", ("wgpu",), language=WGSL),
+    "cuda": Registration(
+        f"{_COMPUTE}.cuda.device:Cuda",
+        "pip install cuda-bindings 'cuda-toolkit[nvrtc,cudart,cccl,crt]'",
+        ("cuda-bindings", "nvidia-cuda-nvrtc"),
+        language=CUDA,
+        sanitizer=ComputeSanitizer(),
+    ),
     "torch": Registration(
         f"{_LIBRARIES}.torch:Torch",
         "pip install torch",

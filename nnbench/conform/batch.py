@@ -30,7 +30,7 @@ def padded(count: int) -> int:
 def kernel(rows: Sequence[Row], limits: Limits, ftz: bool) -> Launch:
     conversion, shader = rows[0].conversion, limits.language.shader
     local = min(_LINE, power_of_two(min(limits.group_size, limits.group_shape[0]) + 1) // 2)
-    source = _template("glsl" if shader else "opencl").render(
+    source = _template(limits.language.conversions).render(
         rows=rows,
         source=conversion.source,
         to=conversion.to,

@@ -16,6 +16,7 @@ from nnbench.conform.journal import Plan
 from nnbench.device import Device
 from nnbench.errors import InputError, NnbenchError
 from nnbench.job.job import provenance
+from nnbench.kernels.core.language import Language
 from nnbench.options import Options
 from nnbench.results.records import TargetRecord
 from nnbench.version import __version__
@@ -42,17 +43,17 @@ class Request:
 
     def rows_on(self, backend: str) -> list[Row]:
         """Shaders have few of OpenCL's conversions. Another gets a row only where its absence would puzzle."""
-        if not languages()[backend].shader or not (offered := {row.case for row in self.rows if in_shaders(row)}):
+        if not _languages()[backend].shader or not (offered := {row.case for row in self.rows if in_shaders(row)}):
             return self.rows
         return [row for row in self.rows if in_shaders(row) or (row.case in self.named and row.case not in offered)]
 
     def names(self) -> list[str]:
-        every = any(not languages()[each.backend].shader for each in self.backends)
+        every = any(not _languages()[each.backend].shader for each in self.backends)
         return list(dict.fromkeys(row.case for row in self.rows if every or in_shaders(row)))
 
     def devices(self, note: Callable[[str], None]) -> list[Device]:
         if not (devices := discovery.select(self.backends, self.options, note)):
-            raise NnbenchError(f"none of {', '.join(languages())} is available; `nnbench devices` says how to get one")
+            raise NnbenchError(f"none of {', '.join(_languages())} is available; `nnbench devices` says how to get one")
         return devices
 
     def plan(self, devices: Sequence[Device]) -> Plan:
@@ -102,8 +103,12 @@ def prepare(
     except ValueError as error:
         raise InputError(f"--samples: {error}") from None
     backends = [discovery.parse_request(text) for text in options.backend]
-    if other := next((each.backend for each in backends if each.backend not in languages()), None):
-        raise InputError(f"{other} has no conversions to check; with -b, choose from {', '.join(languages())}")
-    backends = backends or [discovery.Request(name, required=False) for name in languages()]
+    if other := next((each.backend for each in backends if each.backend not in _languages()), None):
+        raise InputError(f"{other} has no conversions to check; with -b, choose from {', '.join(_languages())}")
+    backends = backends or [discovery.Request(name, required=False) for name in _languages()]
     depth, rounds = Depth(count, exhaustive, options.seed), options.rounds if time else 0
     return Request(rows, frozenset(patterns), backends, options, [*overrides, *notes], depth, ftz, rounds)
+
+
+def _languages() -> dict[str, Language]:
+    return {name: each for name, each in languages().items() if each.conversions}

@@ -67,6 +67,9 @@ AFTER_PARAMETERS = {
     "warnings": TEXT,
     "run_cases": WHOLE,
     "run_finished": FLAG,
+    "registers": WHOLE,
+    "shared_bytes": WHOLE,
+    "spill_bytes": WHOLE,
 }
 
 

@@ -151,6 +151,8 @@ class Round(Record):
     """What the planner was asked for, which later rounds ask for again."""
     tuned: bool = False
     kernel_hash: str = ""
+    resources: dict[str, int] = Field(default_factory=dict)
+    """What the compiled kernels take, by column."""
     tolerance: str = ""
     max_abs_err: float | None = None
     err_ratio: float | None = None

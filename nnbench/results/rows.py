@@ -83,6 +83,7 @@ def _outcome(case: CaseRecord, rounds: list[Round]) -> dict[str, Any]:
         key: "; ".join(dict.fromkeys(given(key))) or None for key in ("variant", "settings", "kernel_hash", "tolerance")
     }
     row |= {key: max(given(key), default=None) for key in ("max_abs_err", "err_ratio")}
+    row |= first.resources
     # Later rounds find the compiler's cache warm.
     row |= {"compile_ms": first.compile_ms, "first_run_us": first.first_run_us}
     row |= {key: statistics.median(given(key)) for key in ("upload_us", "download_us") if given(key)}

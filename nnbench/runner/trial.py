@@ -116,6 +116,7 @@ class Trial:
         self.built = built = outputs[0].built if outputs else self.built
         record.variant, record.settings, record.kernel_hash = built.variant, built.settings, built.kernel_hash
         record.compile_ms, record.note = built.seconds * 1e3, built.note
+        record.resources = built.resources._asdict() if built.resources else {}
         reasons = ", ".join([built.excuse] * bool(built.amplification) + ["toward zero"] * examination.truncates)
         record.tolerance = str(self._job.tolerance or (f"derived ({reasons})" if reasons else "derived"))
         record.warnings |= examination.warnings

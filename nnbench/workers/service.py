@@ -23,7 +23,7 @@ from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.exhibit import Scene, rendered
 from nnbench.device import Device
 from nnbench.errors import CompileError, Crashed, Unavailable, Unsupported, WrongOutput
-from nnbench.kernels.core.launch import Limits, Settings
+from nnbench.kernels.core.launch import Limits, Resources, Settings
 from nnbench.kernels.user import planner as user
 from nnbench.kernels.user.file import UserKernel
 from nnbench.measure.sampling import Samples, sample
@@ -50,6 +50,7 @@ class Built(NamedTuple):
     note: str
     group_limit: int
     excuse: str
+    resources: Resources | None
 
 
 class Output(NamedTuple):
@@ -124,7 +125,16 @@ class Service:
         seconds = self._build_seconds + program.compile_seconds
         amplification = program.amplification if program.transform else 0.0
         names = program.variant, program.settings, program.kernel_hash
-        return Built(*names, amplification, program.log, seconds, program.note, program.group_limit, program.excuse)
+        return Built(
+            *names,
+            amplification,
+            program.log,
+            seconds,
+            program.note,
+            program.group_limit,
+            program.excuse,
+            program.resources,
+        )
 
     def check(self, step: Step, seed: int) -> Output:
         program, compiled = self._program, self._program.compile_seconds

@@ -1,4 +1,4 @@
-"""Runs plans of launches on a thin device. OpenCL, Vulkan and OpenGL ES share all of this."""
+"""Runs plans of launches on a thin device. Every compute API shares all of this."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ from nnbench.backends.compute.exhibit import exhibit_plan
 from nnbench.backends.compute.program import Call, GroupTooLarge, PlanProgram
 from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.kernels import planning
-from nnbench.kernels.core.launch import Launch, Limits, Settings
+from nnbench.kernels.core.launch import Launch, Limits, Resources, Settings
 from nnbench.kernels.probes.evict import eviction_launch
 from nnbench.kernels.user.file import UserKernel
 from nnbench.measure.sampling import Span
@@ -91,6 +91,10 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
     def largest_group(self, kernel: Kernel) -> int:
         """How many work items a group of this kernel may have, given the registers that it takes."""
         return self.limits.group_size
+
+    def resources(self, kernel: Kernel) -> Resources | None:
+        """If the compiler tells them."""
+        return None
 
     def exhibit(self, scene: Scene) -> Exhibit | None:
         limits = replace(self.limits, group_size=scene.group_limit or self.limits.group_size)

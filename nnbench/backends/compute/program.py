@@ -11,7 +11,7 @@ import numpy as np
 from nnbench import host
 from nnbench.backends.base import GUARD_BYTES, Program, guard_damage
 from nnbench.errors import Unsupported
-from nnbench.kernels.core.launch import Launch, Limits, Plan
+from nnbench.kernels.core.launch import Launch, Limits, Plan, Resources
 from nnbench.kernels.core.sizes import round_up
 from nnbench.measure.sampling import Span
 from nnbench.measure.steps import NAN, Region
@@ -90,6 +90,8 @@ class PlanProgram(Repeated, Program):
                 device.release([], list(self._kernels.values()))
                 raise GroupTooLarge(launch, most)
         self.variant, self.settings, self.kernel_hash = plan.variant, plan.describe(), plan.digest()
+        if taken := list(filter(None, map(device.resources, self._kernels.values()))):
+            self.resources = Resources(*map(max, zip(*taken, strict=True)))
         self.transform, self.amplification = bool(plan.amplification), plan.amplification
 
         # A sanitizer can see a read past a tensor's end only if the buffer ends there.

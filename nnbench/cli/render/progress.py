@@ -9,6 +9,7 @@ from rich import progress
 from rich.console import Console
 from rich.table import Column
 
+from nnbench.backends.registry import BACKENDS
 from nnbench.cli.render.text import counted, printable
 from nnbench.device import Device
 from nnbench.job.job import Job
@@ -109,4 +110,6 @@ class Progress(Meter):
 
 def row_name(case: Case, target: Target) -> str:
     kernel = "" if target.implementation == BUILTIN else f" {target.implementation}"
-    return f"{case.label} on {target.device.backend}{kernel}{f' @{target.host}' if target.host else ''}"
+    device = target.device
+    name = device.name if device.backend in BACKENDS and BACKENDS[device.backend].devices_option else device.backend
+    return f"{case.label} on {name}{kernel}{f' @{target.host}' if target.host else ''}"

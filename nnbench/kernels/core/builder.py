@@ -84,10 +84,10 @@ class Builder:
 
     def choose_registers(self, *caps: int) -> tuple[str, ...]:
         """Compiler options. Fewer registers for each work item let more groups share a multiprocessor."""
-        if not self.limits.nvidia or self.limits.language.shader:
+        if not self.limits.nvidia or not (option := self.limits.language.register_option):
             return ()
         cap = self.choose("registers", caps)
-        return (f"-cl-nv-maxrregcount={cap}",) if cap else ()
+        return (f"{option}{cap}",) if cap else ()
 
     def width(self, *sizes: int) -> int:
         """The widest vector that divides every size."""
@@ -124,10 +124,14 @@ class Builder:
         options: tuple[str, ...] = (),
         step: int | None = None,
         needs: tuple[Feature, ...] = (),
+        large_shared: int = 0,
     ) -> Launch:
-        """A line of groups, folded into a rectangle where it is longer than the device allows."""
+        """A line of groups, folded into a rectangle where it is longer than the device allows.
+
+        `large_shared` is the bytes of the kernel's `LARGE_SHARED` array.
+        """
         self.require_indexable("the launch", groups * local)
-        limits, entry = self.limits, PurePosixPath(kernel.template).stem
+        limits, entry = self.limits, self.limits.language.entry_prefix + PurePosixPath(kernel.template).stem
         rows = ceil_div(groups, limits.group_counts[0])
         columns = ceil_div(groups, rows)
         frame = Frame(
@@ -146,7 +150,8 @@ class Builder:
             needs=needs,
         )
         source, buffers = render(kernel, frame), tuple(binding.buffer for binding in bindings)
-        launch = Launch(source, entry, (columns * local, rows, 1), (local, 1, 1), buffers, options, step, needs)
+        sizes, shared = ((columns * local, rows, 1), (local, 1, 1)), large_shared * limits.language.dynamic_shared
+        launch = Launch(source, entry, *sizes, buffers, options, step, needs, shared)
         self.plan.launches.append(launch)
         return launch
 

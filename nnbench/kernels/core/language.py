@@ -1,7 +1,7 @@
 """The languages that kernels are written in. A backend's registration names one, and planners ask it what it has."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nnbench.kernels import wgsl
 
@@ -22,6 +22,15 @@ class Language:
     pointers: bool = False
     inline_ptx: bool = False
     """Whether NVIDIA's matrix cores are reached through PTX, and not as cooperative matrices."""
+    entry_prefix: str = ""
+    """Keeps the built-in kernels' names apart from those of the language's own functions."""
+    register_option: str = ""
+    """Caps the registers of a work item on NVIDIA's compiler, with the cap after it."""
+    driver_chooses_groups: bool = False
+    dynamic_shared: bool = False
+    """Whether a launch can say how much shared memory a group gets."""
+    conversions: str = ""
+    """The template in which `conform` writes its kernels, if there is one."""
     from_glsl: Callable[[str, str], str] | None = None
     """For a language that has no preprocessor, and so no prelude of its own. Its shaders' entry points have names."""
 
@@ -30,13 +39,30 @@ class Language:
         return self.from_glsl(source, entry) if self.from_glsl else source
 
 
-OPENCL_C = Language("opencl", ".cl", shader=False, prelude="core/prelude_opencl.j2", pointers=True, inline_ptx=True)
-VULKAN_GLSL = Language(
-    "vulkan", ".comp", shader=True, prelude="core/prelude_glsl.j2", version="450", push_constants=True
+OPENCL_C = Language(
+    "opencl",
+    ".cl",
+    shader=False,
+    prelude="core/prelude_opencl.j2",
+    pointers=True,
+    inline_ptx=True,
+    register_option="-cl-nv-maxrregcount=",
+    driver_chooses_groups=True,
+    conversions="opencl",
 )
-GLSL_ES = Language("gles", ".comp", shader=True, prelude="core/prelude_glsl.j2", version="310 es")
-WGSL = Language(
-    "wgsl", ".wgsl", shader=True, prelude="core/prelude_glsl.j2", version="310 es", from_glsl=wgsl.from_glsl
+CUDA = Language(
+    "cuda",
+    ".cu",
+    shader=False,
+    prelude="core/prelude_cuda.j2",
+    pointers=True,
+    inline_ptx=True,
+    entry_prefix="nn_",
+    register_option="--maxrregcount=",
+    dynamic_shared=True,
 )
+GLSL_ES = Language("gles", ".comp", shader=True, prelude="core/prelude_glsl.j2", version="310 es", conversions="glsl")
+VULKAN_GLSL = replace(GLSL_ES, name="vulkan", version="450", push_constants=True)
+WGSL = replace(GLSL_ES, name="wgsl", suffix=".wgsl", from_glsl=wgsl.from_glsl)
 PYTHON = Language("python", ".py", shader=False, prelude="")
 """Only the user's kernels are written in it."""

@@ -24,11 +24,11 @@ class Feature(Enum):
 
     COOPERATIVE_MATRIX = "cooperative_matrix"
     WGMMA = "wgmma"
-    """Hopper's warp-group instructions. Each is written behind `WGMMA_PREFIX`."""
+    """Hopper's warp-group instructions. Each is written behind the prelude's macro `WGMMA`."""
 
 
 WGMMA_PREFIX = "// sm_90a: "
-"""Makes a line of inline PTX a comment. The device removes it once it has retargeted the compiled program."""
+"""What `WGMMA` is in OpenCL, which makes the line a comment. The device removes it from the compiled PTX."""
 
 
 class MatrixCores(NamedTuple):
@@ -87,11 +87,22 @@ class Launch:
     """An integer argument, so that one compiled kernel serves every step of a sequence."""
     needs: tuple[Feature, ...] = field(default=(), repr=False)
     """Left out of the repr, and so of `Plan.digest`: the source implies them, and users have stored digests."""
+    shared_bytes: int = field(default=0, repr=False)
+    """Of dynamic shared memory, in a language that has it."""
 
     @property
     def groups(self) -> Triple:
         x, y, z = (items // local for items, local in zip(self.items, self.local or (1, 1, 1), strict=True))
         return x, y, z
+
+
+class Resources(NamedTuple):
+    """What a compiled kernel takes. Each is a column of the results."""
+
+    registers: int
+    """For each work item, as `spill_bytes` is."""
+    shared_bytes: int
+    spill_bytes: int
 
 
 class Packed(NamedTuple):
@@ -134,4 +145,5 @@ class Plan:
 
     def digest(self) -> str:
         distinct = dict.fromkeys(replace(launch, step=None) for launch in (*self.prepare, *self.launches))
-        return hashlib.sha256(repr((list(distinct), len(self.launches))).encode()).hexdigest()[:12]
+        shared = "".join(str(launch.shared_bytes or "") for launch in distinct)
+        return hashlib.sha256((repr((list(distinct), len(self.launches))) + shared).encode()).hexdigest()[:12]

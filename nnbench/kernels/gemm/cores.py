@@ -186,6 +186,6 @@ def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) 
     bindings += outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
     chunks = _shared_chunks(builder, product, tile, stages)
     kernel = MatrixCoresKernel(product, cores, tile, tiling, a, b, stages, chunks)
-    builder.launch(kernel, bindings, tiling.groups, a.local, needs=_needs(builder, tile))
+    builder.launch(kernel, bindings, tiling.groups, a.local, needs=_needs(builder, tile), large_shared=16 * chunks)
     if splits > 1:
         add_partial_sums(builder, product, splits)

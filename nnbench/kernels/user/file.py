@@ -73,6 +73,8 @@ class Step(Schema):
     local: Texts = ()
     buffers: Texts = ()
     options: Text = ""
+    shared_bytes: Text = Field("", repr=False)
+    """Out of the repr, as `math` is below."""
 
 
 class Header(Schema):
@@ -147,7 +149,8 @@ class UserKernel:
             code = hashlib.sha256(function.code.source + function.pickled).hexdigest()
             return repr((self.header, self.header.math, function.entry, function.prepare, code))
         launches = [[(x.step, x.code) for x in group] for group in (self.prepare, self.launches)]
-        return repr((self.header, launches)) + self.header.math.removeprefix(STRICT)
+        shared = "".join(x.step.shared_bytes for x in (*self.prepare, *self.launches))
+        return repr((self.header, launches)) + self.header.math.removeprefix(STRICT) + shared
 
 
 def read_kernel_file(path: Path, languages: Mapping[str, Language]) -> UserKernel:
@@ -187,9 +190,16 @@ def _part(at: Node, fields: dict[str, Node], keys: Any) -> Node:
 
 def _launch(node: Node, backend: str, language: Language, folder: Path) -> UserLaunch:
     fields = node.fields("a launch")
-    for key in ("source", "global", "local" if language.shader else "entry"):
+    for key in (
+        "source",
+        "global",
+        *["local"] * (not language.driver_chooses_groups),
+        *["entry"] * (not language.shader),
+    ):
         if key not in fields:
             raise node.error(f"{key} is missing; a launch on {backend} needs it")
+    if "shared_bytes" in fields and not language.dynamic_shared:
+        raise fields["shared_bytes"].error(f"{backend} has no dynamic shared memory; declare the array in the source")
     step = node.validate(Step, "a launch")
     if not 1 <= len(step.items) <= 3:
         raise fields["global"].error("global must list one to three sizes")

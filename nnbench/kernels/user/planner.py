@@ -120,7 +120,9 @@ def _launch(
         if name not in buffers:
             raise InputError(f"{places['buffers']}: unknown buffer {shown(name)}; {suggest(name, buffers)}")
     if not kernel.language.shader:
-        return Launch(_with_macros(written.code, defined, 0), step.entry, items, local, tuple(bound), written.options)
+        source = _with_macros(written.code, defined, 0)
+        shared = _size(step.shared_bytes, values, places["shared_bytes"]) if step.shared_bytes else 0
+        return Launch(source, step.entry, items, local, tuple(bound), written.options, shared_bytes=shared)
     given = {name: value or "1" for name, _, value in (option[2:].partition("=") for option in written.options)}
     if kernel.language.from_glsl:  # constants come last, where they move no line and follow any `enable`
         constants = "".join(f"const {name} = {value};\n" for name, value in (defined | given).items())

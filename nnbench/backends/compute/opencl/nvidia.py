@@ -4,8 +4,8 @@ import re
 
 import pyopencl as cl
 
+from nnbench.backends.common import nvidia
 from nnbench.kernels.core.launch import WGMMA_PREFIX, MatrixCores
-from nnbench.ops.dtypes import BFLOAT16, FLOAT16, INT8, UINT8
 
 _VENDOR = 0x10DE
 _HOPPER_SHARED_BYTES = 227 * 1024
@@ -17,12 +17,10 @@ def is_own_driver(device: cl.Device) -> bool:
 
 
 def matrix_cores(device: cl.Device) -> MatrixCores | None:
-    """From Ampere on, which brought both the shape of `mma` and the background copies that the kernel uses."""
-    if not is_own_driver(device) or device.compute_capability_major_nv < 8:
+    if not is_own_driver(device):
         return None
-    hopper = device.compute_capability_major_nv == 9
-    shared_bytes = _HOPPER_SHARED_BYTES if hopper else device.local_mem_size
-    return MatrixCores(16, 16, 16, 32, shared_bytes, hopper, (FLOAT16, BFLOAT16, INT8, UINT8))
+    major = device.compute_capability_major_nv
+    return nvidia.matrix_cores(major, _HOPPER_SHARED_BYTES if major == nvidia.HOPPER else device.local_mem_size)
 
 
 def for_hopper(ptx: bytes) -> bytes:

@@ -47,7 +47,7 @@ def require(findings):
     return check
 
 
-@pytest.fixture(params=["numpy", "opencl", "vulkan", "gles", "torch"])
+@pytest.fixture(params=["numpy", "opencl", "vulkan", "gles", "webgpu", "torch"])
 def backend(request, require):
     return require(request.param)
 

@@ -20,7 +20,7 @@ GPU = {"cpu": False, "lanes": 4, "units": 4}
 """Makes a software driver run the kernels meant for GPUs."""
 SMALLEST_GPU = GPU | {"group_size": 128, "shared_bytes": 16384, "group_counts": [3, 65535, 65535]}
 """Vulkan's minimum, and so few groups along x that most grids fold."""
-COMPILED = ("opencl", "vulkan", "gles")
+COMPILED = ("opencl", "vulkan", "gles", "webgpu")
 ON_A_CPU = ("direct", "implicit_gemm", "winograd", "split_k", "gemv", "window_tile", "window_rows", "window_shared")
 ON_A_GPU = (*ON_A_CPU, "gemm", "one_pass", "three_pass")
 
@@ -67,14 +67,18 @@ def test_further_edge_cases(name, require):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("name", "limits"), [("opencl", GPU), ("vulkan", SMALLEST_GPU), ("gles", GPU)])
+@pytest.mark.parametrize(
+    ("name", "limits"), [("opencl", GPU), ("vulkan", SMALLEST_GPU), ("gles", GPU), ("webgpu", GPU)]
+)
 def test_further_gpu_kernels(name, limits, require, workload, request):
-    cases = every_further_kind("gpu")[COMPILED.index(name) :: len(COMPILED)]
+    cases = every_further_kind("gpu")[COMPILED.index(name) % 3 :: 3]
     env = request.getfixturevalue("validation") if name == "vulkan" else {}
     assert drive(require(name), "", workload(cases), limits, env).stdout == f"{len(cases)} cases\n"
 
 
-@pytest.mark.parametrize(("name", "limits"), [("opencl", GPU), ("vulkan", SMALLEST_GPU), ("gles", GPU)])
+@pytest.mark.parametrize(
+    ("name", "limits"), [("opencl", GPU), ("vulkan", SMALLEST_GPU), ("gles", GPU), ("webgpu", GPU)]
+)
 def test_gpu_kernels(name, limits, require, workload, request, sampled):
     cases = sampled(every_kind("gpu", largest=70), 9 if name == "opencl" else 5, COMPILED.index(name))
     cases += sampled(variant_cases(name, ON_A_GPU), 1 if name == "vulkan" else 2)

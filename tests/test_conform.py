@@ -163,7 +163,7 @@ def test_an_interrupted_run_keeps_its_rows(pocl, monkeypatch):
 
 
 @pytest.mark.usefixtures("known_devices")
-@pytest.mark.parametrize("name", ["vulkan", "gles"])
+@pytest.mark.parametrize("name", ["vulkan", "gles", "webgpu"])
 def test_shaders(name, require):
     flags = ["--vector-width", "1,3", "--samples", "1000", "--threads", "1", "-o", "r.csv"]
     done = conform("*", "long_double", "-b", require(name), *flags)

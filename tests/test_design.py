@@ -44,7 +44,7 @@ def test_a_template_takes_its_kernels_fields_and_nothing_else():
         assert set(source.arguments) == {"frame", *(field.name for field in fields(kernel))}, kernel
 
 
-@pytest.mark.parametrize("prelude", ["opencl", "glsl"])
+@pytest.mark.parametrize("prelude", ["opencl", "glsl", "cuda"])
 def test_each_prelude_loads_and_stores_each_type(prelude):
     assert set(environment().get_template(f"core/prelude_{prelude}.j2").module.TYPES) >= {*DTYPES, INT32}
 

@@ -44,7 +44,7 @@ def supported(backend):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", [name for name in BACKENDS if name != "program"])
+@pytest.mark.parametrize("name", [name for name in BACKENDS if name not in ("program", "cuda")])
 def test_the_support_table(name, require, workload, sampled):
     listed = supported(name)
     assert set(listed) == set(OPS)
@@ -52,7 +52,11 @@ def test_the_support_table(name, require, workload, sampled):
     for turn, (op, cell) in enumerate(listed.items()):
         types = [dtype.name for dtype in DTYPES if dtype in cell]
         assert len(types) == len(cell)
-        ran = sampled(types, len(types), turn) if types and name in ("opencl", "vulkan", "gles", "iree") else types
+        ran = (
+            sampled(types, len(types), turn)
+            if types and name in ("opencl", "vulkan", "gles", "webgpu", "iree")
+            else types
+        )
         tried = [*ran, *(dtype.name for dtype in DTYPES if dtype not in types)]
         cases.append({"op": op, "sweep": {"dtype": tried}} | dict.fromkeys(OPS[op].example, 4) | SMALL.get(op, {}))
         expected += [(op, dtype, "ok" if dtype in types else "unsupported") for dtype in tried]

@@ -70,7 +70,7 @@ def test_an_installed_copy_runs_resnet50(source, request):
 def test_the_oldest_allowed_dependencies(require):
     """All but PyTorch, whose old wheels bring gigabytes of CUDA."""
     command = install("--resolution", "lowest-direct", "--editable", f"{ROOT}[cluster,iree,litert,onnxruntime]")
-    backends = ("numpy", "opencl", "vulkan", "gles", "iree", "litert", "onnxruntime")
+    backends = ("numpy", "opencl", "vulkan", "gles", "webgpu", "iree", "litert", "onnxruntime")
     flags = [word for name in backends for word in ("-b", require(name))]
     call(command, "run", "matmul", "-s", "m=16", "-s", "n=16", "-s", "k=16", *flags, "-c", "quick", "-o", "r.csv")
     assert list(nnbench.read_results("r.csv")["status"]) == ["ok"] * len(backends)

@@ -239,6 +239,12 @@ def test_check_passes_a_right_function_and_reads_like_a_row_for_a_wrong_one():
     assert "channels from 64" in line
 
 
+def test_the_docs_example_runs():
+    exec(example("python-kernels", "python"), scope := {"__name__": "__main__"})
+    assert list(scope["rows"]["implementation"]) == ["builtin", "softmax"]
+    assert scope["rows"]["median_us"].notna().all()
+
+
 def test_check_warns_of_a_fragile_function_and_fails_it_if_strict():
     def naive(x):
         return np.exp(x) / np.exp(x).sum(1, keepdims=True)

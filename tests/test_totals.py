@@ -4,10 +4,12 @@ import random
 from pathlib import Path
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 from made import file, frame, invoke, row
 
 import nnbench
+from nnbench.analysis.totals import target_names
 from nnbench.cli.render.table import show_results
 
 TIMES = {"a": 343, "b": 300, "c": 173}
@@ -72,3 +74,10 @@ def test_a_target_with_a_wrong_row_wins_in_no_table(capsys):
     rows = [*split("xxx"), row("d", 5, host="x"), row("d", "wrong", host="x", backend="vulkan")]
     (footer,) = [line for line in run_table(rows, capsys).splitlines() if line.startswith("total")]
     assert footer.split() == ["total", "816", "us*", "700", "us"]
+
+
+def test_a_programs_name_heads_its_column_unless_a_backend_has_it():
+    names = ["mine", "NumPy", "other"]
+    rows = pd.DataFrame({"backend": "program", "device": names, "device_index": range(3)})
+    rows = rows.assign(host="h", implementation="builtin", math="strict")
+    assert target_names(rows) == ["mine", "program:1", "other"]

@@ -1,4 +1,4 @@
-"""A pytest plugin for the three tiers: `--fast`, the usual one, and `--all`."""
+"""A pytest plugin for the three tiers: `--fast`, the usual one, and `--all`. `--gpu` runs what none of them has."""
 
 import pytest
 
@@ -7,6 +7,7 @@ def pytest_addoption(parser):
     group = parser.getgroup("tiers")
     group.addoption("--fast", action="store_true", help="leave out the tests that are marked slow")
     group.addoption("--all", action="store_true", help="add the tests that are marked full, and sample nothing")
+    group.addoption("--gpu", action="store_true", help="run only the tests that need an NVIDIA GPU")
 
 
 def pytest_configure(config):
@@ -14,13 +15,15 @@ def pytest_configure(config):
         raise pytest.UsageError("--fast and --all are different tiers; choose one")
     config.addinivalue_line("markers", "slow: left out by --fast")
     config.addinivalue_line("markers", "full: runs only under --all")
+    config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU, and runs only under --gpu")
 
 
 def pytest_collection_modifyitems(config, items):
     unwanted = set() if config.getoption("--all") else {"full", "slow"} if config.getoption("--fast") else {"full"}
     kept, dropped = [], []
     for item in items:
-        (dropped if unwanted & {mark.name for mark in item.iter_markers()} else kept).append(item)
+        marks = {mark.name for mark in item.iter_markers()}
+        (dropped if unwanted & marks or ("gpu" in marks) != config.getoption("--gpu") else kept).append(item)
     config.hook.pytest_deselected(items=dropped)
     items[:] = kept
 

@@ -12,6 +12,7 @@ from nnbench.cli.commands.debug import debug, fuzz
 from nnbench.cli.commands.devices import devices
 from nnbench.cli.commands.import_ import import_
 from nnbench.cli.commands.list import list_
+from nnbench.cli.commands.new import new
 from nnbench.cli.commands.ops import ops
 from nnbench.cli.commands.peak import peak
 from nnbench.cli.commands.report import report
@@ -55,7 +56,7 @@ def _complain(text: str) -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[run, debug, fuzz, devices, list_, ops, peak, tuned, report, compare, import_, conform],
+    commands=[run, new, debug, fuzz, devices, list_, ops, peak, tuned, report, compare, import_, conform],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="nnbench")

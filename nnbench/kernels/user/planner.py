@@ -68,7 +68,7 @@ def tuning_values(kernel: UserKernel, chosen: Plan) -> dict[str, Any]:
 
 def arguments(op: Op) -> dict[str, Any]:
     """What a Python function can name besides tensors and tuning values."""
-    given = dict.fromkeys(op.later, 0) | macros.names(op) | op.parameters()
+    given = dict.fromkeys(op.later) | macros.names(op) | op.parameters()
     tensors = [each.name for each in op.all_tensors()]
     return {name: str(each) if isinstance(each, str) else each for name, each in given.items() if name not in tensors}
 

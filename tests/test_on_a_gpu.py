@@ -1,0 +1,150 @@
+"""What only an NVIDIA GPU can show. `scripts/test --gpu` runs it, with a PyTorch that has CUDA."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from shapes import variant_cases
+from support import INSTANT, cli, failures
+from test_backends import ON_A_GPU, drive
+from test_cuda import KEYS, SCALE
+from test_starters import written
+
+import nnbench
+
+pytestmark = pytest.mark.gpu
+
+FUNCTIONS = """
+import torch
+
+side, kept = torch.cuda.Stream(), {}
+
+def plain(a, b):
+    return a @ b
+
+def waits(a, b):
+    return (a @ b) * (1 + 0 * a.isfinite().any().item())
+
+def joins(a, b, y):
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        torch.matmul(a, b, out=y)
+    torch.cuda.current_stream().wait_stream(side)
+
+def on_the_default_stream(a, b, y):
+    with torch.cuda.stream(torch.cuda.default_stream()):
+        torch.matmul(a, b, out=y)
+
+def never_joins(a, b, y):
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        torch.matmul(a, b, out=y)
+
+def never_waits(a, b, y):
+    with torch.cuda.stream(side):
+        torch.matmul(a, b, out=y)
+
+def by_address(a, b):
+    if a.data_ptr() not in kept:
+        kept[a.data_ptr()] = a @ b
+    return kept[a.data_ptr()].clone()
+
+def by_content(a, b):
+    if not (kept and torch.equal(kept["a"], a) and torch.equal(kept["b"], b)):
+        kept.update(a=a.clone(), b=b.clone(), y=a @ b)
+    return kept["y"].clone()
+
+def changes_an_input(a, b):
+    y = a @ b
+    a[0, 0, 0] = 12345
+    return y
+
+def tf32(a, b):
+    torch.backends.cuda.matmul.allow_tf32 = True
+    return a @ b
+"""
+VERDICTS = {
+    "plain": ("ok", "graph", ""),
+    "joins": ("ok", "graph", ""),
+    "waits": ("ok", "events", "timed by events"),
+    "on_the_default_stream": ("ok", "events", "timed by events"),
+    "never_joins": ("wrong", None, "another stream"),
+    "never_waits": ("wrong", None, "another stream"),
+    "by_address": ("wrong", None, "elements differ"),
+    "by_content": ("wrong", None, "remembers"),
+    "changes_an_input": ("wrong", None, "changed its input a"),
+    "tf32": ("wrong", None, "on real-valued inputs"),
+}
+
+
+@pytest.fixture
+def timed(workload):
+    return {"config": workload(INSTANT, "instant.yaml"), "rounds": 1}
+
+
+@pytest.mark.parametrize("name", ["cuda", "webgpu"])
+@pytest.mark.parametrize("cases", ["edge-cases", "edge-cases-2"])
+def test_the_edge_cases(name, cases):
+    assert failures(nnbench.run(cases, backend=f"{name}:gpu", check_only=True, strict=True)) == []
+
+
+@pytest.mark.parametrize("name", ["cuda", "opencl"])
+def test_matrix_cores_through_ptx(name, workload):
+    cases = variant_cases(name, ["matrix_cores"], largest=200, each=3)
+    square = {"name": "matrix_cores", "op": "matmul", "m": 384, "n": 520, "k": 1024}
+    cases += [square | {"dtype": each} for each in ("float16", "bfloat16", "float8_e4m3", "int8", "uint8")]
+    assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
+
+
+@pytest.mark.parametrize("name", ["cuda", "webgpu"])
+def test_every_variant(name, workload):
+    cases = variant_cases(name, ON_A_GPU)
+    assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
+
+
+@pytest.mark.parametrize("name", ["cuda", "webgpu"])
+@pytest.mark.parametrize("cache", ["warm", "cold"])
+def test_the_devices_timer_is_believed(name, cache, timed):
+    row = nnbench.run("matmul", backend=f"{name}:gpu", cache=cache, **timed).iloc[0]
+    assert row["timer"] == "device"
+    if name == "cuda":
+        assert row["registers"] > 0
+
+
+def test_a_users_cuda_kernel_and_its_stand_alone_program():
+    Path("k.yaml").write_text(KEYS)
+    Path("k.cu").write_text(SCALE)
+    frame = nnbench.run("elementwise", backend="cuda", set={"dtype": "float16"}, kernel_file="k.yaml", check_only=True)
+    assert failures(frame) == []
+    assert frame["shared_bytes"][1] == 80_000
+    Path("k.cu").write_text(SCALE.replace("if (at < NN_Y_SIZE)", "if (at < NN_Y_SIZE && at != 5)"))
+    assert (
+        cli(
+            "debug", "elementwise", "-s", "dtype=float16", "-b", "cuda", "--kernel-file", "k.yaml", "-o", "out"
+        ).returncode
+        == 1
+    )
+    assert "y[5] is" in subprocess.run([sys.executable, "out/repro.py"], capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize("entry", VERDICTS)
+def test_a_function_on_cuda_gets_its_verdict(entry, workload, timed):
+    Path("mine.py").write_text(FUNCTIONS)
+    file = workload(f"{{backend: torch, op: matmul, source: mine.py, entry: {entry}}}", "k.yaml")
+    frame = nnbench.run("matmul", backend="torch:gpu", set=dict.fromkeys("mnk", 512), kernel_file=file, **timed)
+    row, (status, variant, words) = frame.fillna({"message": ""}).iloc[1], VERDICTS[entry]
+    assert row["status"] == status, row["message"]
+    assert words in row["message"]
+    if variant:
+        assert row["variant"] == variant
+
+
+@pytest.mark.parametrize("op", ["matmul", "softmax"])
+def test_a_triton_kernel_is_tuned_and_replayed(op, timed):
+    written("triton")
+    flags = {"kernel_file": f"my_{op}.yaml", "tune": True, "tune_cache": "t.jsonl"}
+    frame = nnbench.run(op, backend="torch:gpu", **flags, **timed)
+    assert failures(frame) == []
+    assert frame["tuned"][1]
+    assert frame["variant"][1] == "graph"

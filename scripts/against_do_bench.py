@@ -1,0 +1,49 @@
+"""Times the Triton kernels of `nnbench new` through nnbench, tuned, and by Triton's `do_bench_cudagraph`, on a GPU."""
+
+import runpy
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import torch
+from triton.testing import do_bench_cudagraph
+
+import nnbench
+from nnbench import starters
+
+SIZES = {
+    "matmul": [dict.fromkeys("mnk", side) for side in (128, 512, 2048)],
+    "softmax": [{"batch": batch, "channels": channels} for batch, channels in ((512, 4096), (1, 50257), (4096, 8192))],
+}
+
+
+def bare_us(op: str, source: Path, sizes: dict[str, int], block: int) -> float:
+    function = runpy.run_path(str(source))[source.stem]
+    if op == "matmul":
+        tensors = [torch.randn(1, sizes["m"], sizes["m"], device="cuda") for _ in "aby"]
+        call = partial(function, *tensors, **sizes, BLOCK=block)
+    else:
+        tensors = [torch.randn(sizes["batch"], sizes["channels"], device="cuda") for _ in "xy"]
+        call = partial(function, *tensors, **sizes, logit_scale=1.0, BLOCK=block)
+    return 1000 * float(do_bench_cudagraph(call, return_mode="median"))
+
+
+def main(folder: Path) -> None:
+    print("| case | nnbench, µs | do_bench_cudagraph, µs | ratio |\n|---|---|---|---|")
+    for op, listed in SIZES.items():
+        files = {folder / name: text for name, text in starters.files(op, "triton").items()}
+        for path, text in files.items():
+            path.write_text(text)
+        kernel, source = files
+        for sizes in listed:
+            options = {"kernel_file": kernel, "tune": True, "tune_cache": folder / "tuned.jsonl"}
+            row = nnbench.run(op, backend="torch:gpu", set=sizes, environ={}, kernel=(), **options).iloc[1]
+            if row["status"] != "ok":
+                raise SystemExit(f"{op} {sizes}: {row['status']}: {row['message']}")
+            ours, bare = row["median_us"], bare_us(op, source, sizes, int(row["settings"].partition("=")[2]))
+            print(f"| {op} {'x'.join(map(str, sizes.values()))} | {ours:.2f} | {bare:.2f} | {ours / bare:.3f} |")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

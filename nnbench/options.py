@@ -11,7 +11,7 @@ from nnbench import schema
 from nnbench.errors import shown
 from nnbench.schema import File, Files, Flag, Schema, Text, Texts, choice
 
-Cache = Literal["warm", "cold"]
+Cache = Literal["warm", "cold", "rotate"]
 _Seconds = Annotated[float, BeforeValidator(lambda value: schema.number(value, 0, 86_400))]
 _Tolerance = Annotated[float | None, schema.optional(lambda value: schema.number(value, 0))]
 
@@ -79,7 +79,7 @@ class Config(Schema):
         120.0, "SECONDS", "The longest that one compilation or launch may take."
     )
     cache: Annotated[Cache, choice(Cache)] = _option(
-        "warm", "warm|cold", "With cold, caches are evicted before each run."
+        "warm", "warm|cold|rotate", "cold evicts the caches before each run; rotate cycles through copies of the data."
     )
     threads: Annotated[int | None, schema.optional(lambda value: schema.integer(value, 1, 4096))] = _option(
         None, "N", "Threads for CPU devices. Default: all that may be used."
@@ -102,6 +102,8 @@ class _OneRun(Schema):
     config: File = _option("default", "NAME|FILE", "quick, default, thorough, or your own.", "-c")
     only: Texts = _option((), "GLOB", "Run the cases with such a name.", "-k")
     dim: Annotated[Texts, BeforeValidator(_dims)] = _option((), "NAME=N", "The size of a model's dynamic dimension.")
+    whole_model: Flag = _option(False, "", "Also run an imported model itself, on each runtime that can load it.")
+    model_inputs: File = _option("", "FILE.npz", "With --whole-model, use these inputs in place of generated ones.")
     output: File = _option("", "FILE.csv", "Default: results/<workload>-<time>.csv.", "-o")
     resume: Flag = _option(False, "", "Continue the run that wrote the output.")
     retry_failed: Flag = _option(False, "", "With --resume, run the failed rows again.")

@@ -76,7 +76,7 @@ def workload():
 def without_extras(monkeypatch):
     """Commands find none of the optional runtimes, which also spares their slow imports."""
     Path("bare").mkdir()
-    for module in ("iree", "ai_edge_litert", "onnx", "onnxruntime", "torch"):
+    for module in ("iree", "ai_edge_litert", "onnx", "onnxruntime", "openvino", "ncnn", "torch"):
         Path(f"bare/{module}.py").write_text(f"raise ModuleNotFoundError(\"No module named '{module}'\")")
     monkeypatch.setenv("PYTHONPATH", str(Path("bare").resolve()), prepend=os.pathsep)
 

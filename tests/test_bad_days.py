@@ -253,7 +253,7 @@ def test_nnbenchs_own_caches_never_stop_a_run(content, monkeypatch):
 @slow
 def test_no_runtime_reaches_for_the_network(require):
     tracer = shutil.which("strace") or missing("strace")
-    backends = [f"--backend={require(name)}" for name in ("onnxruntime", "litert", "iree", "torch")]
+    backends = [f"--backend={require(name)}" for name in ("onnxruntime", "openvino", "ncnn", "litert", "iree", "torch")]
     command = [tracer, "-f", "--seccomp-bpf", "-e", "trace=socket", "-o", "calls", *COMMAND, "run", "norm", *backends]
     Path("home").mkdir()
     env = {name: value for name, value in os.environ.items() if name not in ("ORT_DISABLE_TELEMETRY", "XDG_CACHE_HOME")}

@@ -28,7 +28,18 @@ def imported_by(*arguments):
 @pytest.mark.slow
 def test_help_imports_nothing_heavy_and_the_parent_no_driver():
     assert not imported_by("--help") & {"numpy", "pandas", "pydantic", "rich"}
-    drivers = {"pyopencl", "vulkan", "OpenGL", "torch", "iree", "onnx", "onnxruntime", "ai_edge_litert"}
+    drivers = {
+        "pyopencl",
+        "vulkan",
+        "OpenGL",
+        "torch",
+        "iree",
+        "onnx",
+        "onnxruntime",
+        "ai_edge_litert",
+        "openvino",
+        "ncnn",
+    }
     assert not imported_by("run", "norm", "--check-only") & drivers
 
 

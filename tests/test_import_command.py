@@ -26,18 +26,22 @@ def model():
     y = net.input(1, 3, 8, 8, declared=["batch", 3, 8, 8])
     for _ in range(2):
         y = net.Relu(net.Conv(y, net.draw(3, 3, 3, 3), pads=[1] * 4, name="/body/Conv"))
-    net.Elu(y, name="last")
+    net.Softsign(y, name="last")
     return str(net.save())
 
 
 def test_the_file_is_short_and_says_what_it_lacks(model):
     done = invoke("import", model, "-o", "new/net.yaml", "--dim", "batch=4")
-    line = "left out: Elu (last): nnbench has no such op"
-    assert (done.exit_code, done.output) == (0, f"{line}\nWrote new/net.yaml: 1 case for 2 layers\n")
+    line = "left out: Softsign (last): nnbench has no such op (22.5% of the work)"
+    wrote = "Wrote new/net.yaml: 1 case for 2 layers, which are an estimated 77.5% of the model's work"
+    assert (done.exit_code, done.output) == (0, f"{line}\n{wrote}\n")
     assert Path("new/net.yaml").read_text().splitlines() == [
         "description: The distinct layers of the ONNX model net.onnx at batch=4",
         f"# {line}",
         "# folded into the cases: Relu x2",
+        'model: {file: "../net.onnx", dim: [batch=4]}',
+        "left_out:",
+        "  - {kind: Softsign, share: 0.225, reason: nnbench has no such op}",
         "defaults: {dtype: float32, layout: NCHW, batch: 4}",
         "cases:",
         "  - {name: body, op: conv, channels: 3, height: 8, width: 8, out_channels: 3, kernel: 3, pad: 1, "
@@ -69,7 +73,7 @@ def test_an_output_is_replaced_only_by_force_and_success(model):
     refused = invoke("import", model, "-o", "w.yaml", "--dim", "batch=1")
     assert (refused.exit_code) == (2)
     assert "--force" in refused.output
-    assert invoke("import", model, "-o", "w.yaml", "--force").exit_code == 2
+    assert invoke("import", model, "-o", "w.yaml", "--force", "--dim", "bach=1").exit_code == 2
     assert invoke("import", model, "-o", model, "--force", "--dim", "batch=1").exit_code == 2
     assert invoke("import", model, "-o", "w.yaml/inner.yaml", "--dim", "batch=1").exit_code == 2
     assert Path("w.yaml").read_text() == "mine"

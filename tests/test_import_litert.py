@@ -54,10 +54,10 @@ def test_layers_in_the_converters_forms(name):
         stored, laid = {each.name: drawn(each, numbers) for each in source.inputs()}, tensors(source)
         graph = Graph(source, stored)
         PATH.write_bytes(graph.serialise())
-        (case,), notes = imported(PATH)
+        (*pads, case), notes = imported(PATH)
         op, y = case.op, laid["y"].to_logical(run(*(laid[key].to_device(stored[key]) for key in graph.fed)))
-        if name == "pool" and notes:  # a pad that might hold a whole window, or is a quantised maximum's
-            assert [line[:13] for line in notes] == ["left out: PAD"]
+        if pads:  # one that might hold a whole window, or is a quantised maximum's
+            assert (pads[0].op.name, name) == ("pad", "pool")
             continue
         assert (op.dtype, getattr(op, "layout", None) or "NHWC", notes) == (dtype, "NHWC", []), source
         stored.setdefault("bias", np.zeros(getattr(op, "filters", 0)))
@@ -114,7 +114,7 @@ def test_half_weights_and_fused_activations():
     assert not (dense.op.bias)
     assert (add.op.fn, relu.op.fn) == ("add", "relu")
     assert "a case of its own" in note
-    assert imported(small(activation=2))[1][0].startswith("left out: fused RELU_N1_TO_1")
+    assert imported(small(activation=2))[0][2].op.bounds == (-1, 1)
     assert "stores an input as int8" in imported(small("int8"))[1][0]
 
 

@@ -1,5 +1,6 @@
 """What exporters wrap around ONNX's layers, and models that cannot be read."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -40,16 +41,14 @@ def test_the_models_that_nnbench_builds_come_back():
 def test_equal_layers_merge_and_the_rest_is_listed():
     net = Net()
     y = net.Relu(conv(net, net.Relu(conv(net, net.input(1, 3, 8, 8), name="/stem/Conv"))))
-    y = net.Add(net.Clip(conv(net, net.HardSwish(net.HardSwish(y, name="a"), name="b")), -1.0, 1.0), net.input(3, 1, 1))
+    y = net.Add(net.Clip(conv(net, net.Softsign(net.Softsign(y, name="a"), name="b")), -1.0, 1.0), net.input(3, 1, 1))
     net.MaxPool(net.Unsqueeze(y, [0]), kernel_shape=[1, 1, 1])
     cases, left_out = imported(net.save())
-    assert [(case.name, case.op.activation, case.count) for case in cases] == [("stem", "relu", 2), ("y6", "none", 1)]
-    assert left_out == [
-        "left out: HardSwish x2 (a, b): nnbench has no such op",
-        "left out: Clip (y7): nnbench clips only from 0 up, or from 0 to 6",
-        "left out: Add (y8): nnbench's add and mul do not broadcast",
-        "left out: Unsqueeze (y9): a view, which need not move any data",
-        "left out: MaxPool (y10): nnbench has no 3-D windows",
+    assert [(case.name, case.count) for case in cases] == [("stem", 2), ("y6", 1), ("y7", 1), ("y8", 1)]
+    assert [re.sub(r"[\d.]+% of the work\)", "N)", line) for line in left_out] == [
+        "left out: Softsign x2 (a, b): nnbench has no such op (N)",
+        "left out: MaxPool (y10): nnbench has no 3-D windows (N)",
+        "left out, as views or at under 0.1% of the work: Unsqueeze",
     ]
 
 
@@ -66,8 +65,8 @@ def test_nothing_is_fused_over_a_tensor_that_something_else_reads():
 def test_padding_that_a_window_cannot_give_stays_out(fill):
     net = Net()
     net.MaxPool(net.Pad(net.input(1, 1, 4, 4), [0, 0, 1, 1] * 2, **fill), kernel_shape=[3, 3])
-    (case,), (line,) = imported(net.save())
-    assert (case.op.height, case.op.pad, line[:13]) == (6, (0, 0, 0, 0), "left out: Pad")
+    (pad, pool), _ = imported(net.save())
+    assert (pad.op.name, pool.op.height, pool.op.pad) == ("pad", 6, (0, 0, 0, 0))
 
 
 def heads():
@@ -81,7 +80,7 @@ def heads():
 
 
 def test_shapes_are_followed_through_arithmetic():
-    (case,), _ = imported(heads(), "tokens = 7", "batch=2")
+    (*_, case), _ = imported(heads(), "tokens = 7", "batch=2")
     assert case.op.identity() == {"batch": 2, "heads": 3, "m": 7, "n": 7, "k": 4, "transpose_b": True}
 
 
@@ -170,14 +169,6 @@ def test_after_an_unknown_op_only_stated_shapes_serve():
     assert imported("m.onnx", "n=2")[0][1].op.output().shape == (2, 5, 1, 1)
 
 
-def test_attention_is_two_products_and_a_softmax():
-    net = Net(23)
-    net.Attention(net.input(1, 4, 5, 16), net.input(1, 4, 7, 16), net.input(1, 4, 7, 16))
-    scores, softmax, context = (case.op for case in imported(net.save())[0])
-    assert (scores.heads, scores.m, scores.n, scores.k, scores.alpha) == (4, 5, 7, 16, 0.25)
-    assert (softmax.channels, context.k) == (7, 7)
-
-
 def test_onnx_runtimes_fused_operators():
     net = Net()
     x, w = net.input(1, 3, 5, 5), 3 * net.draw(4, 3, 3, 3)
@@ -201,13 +192,14 @@ def test_approximations_of_quantised_layers_are_listed():
     w = net.DequantizeLinear(np.zeros((20, 20), "int8"), abs(net.draw(20)))
     y = net.DequantizeLinear(net.QuantizeLinear(net.MatMul(y, w), 0.5, np.int8(1)), 0.5, np.int8(1))
     net.QuantizeLinear(net.MatMul(y, w), 0.5, np.int8(2))
-    cases, notes = imported(net.save())
+    (cases, notes), sizes = imported(net.save()), {"batch": 2, "channels": 20, "out_channels": 20}
     assert [case.op.identity() for case in cases] == [
-        {"dtype": "uint8", "x_zero_point": 3, "w_zero_point": 9, "batch": 2, "channels": 6, "out_channels": 20},
-        {"bias": False, "batch": 2, "channels": 20, "out_channels": 20},
-        cases[1].op.identity() | {"dtype": "int8", "x_zero_point": 1, "y_zero_point": 2},
+        {"dtype": "uint8", "y_dtype": "float32", "x_zero_point": 3, "w_zero_point": 9} | sizes | {"channels": 6},
+        sizes | {"bias": False, "w_dtype": "int8"},
+        cases[2].op.identity() | {"y_dtype": "int8"},
+        sizes | {"bias": False, "dtype": "int8", "x_zero_point": 1, "y_zero_point": 2},
     ]
-    for words in ("single numbers", "not int32 sums", "stores an input as int8", "scales differ by channel"):
+    for words in ("its scales are nnbench's", "scales differ by channel"):
         assert words in "".join(notes)
 
 

@@ -211,9 +211,9 @@ def test_functions(fn, build):
 def test_arithmetic_that_only_resembles_a_function_is_not_taken_for_it():
     for build in (lambda net, x: tanh_gelu(net, x, 0.05), lambda net, x: net.Mul(x, net.Sigmoid(net.Mul(x, 1.702)))):
         build(net := Net(), net.input(2, 8))
-        cases, left_out = imported(net.save())
+        cases, _ = imported(net.save())
         assert {case.op.fn for case in cases} <= {"tanh", "sigmoid", "add", "mul"}
-        assert left_out
+        assert len(cases) > 2
 
 
 def mean(net, x):
@@ -280,10 +280,9 @@ def test_quantised_layers(form, nets):
         else:
             getattr(net, form)(*first, *second, *result, *[bias][: int(image)])
         (case,), notes = imported(net.save())
-        moved = 128 * (dtype == "uint8" and signed)
-        assert (case.op.dtype, len(notes)) == ("int8" if signed else "uint8", bool(moved))
-        stored = {"x": x.astype(int) - moved, "w": w, "bias": bias}
-        y = case.op.output().real(net.run().astype(int) - moved)
+        assert (case.op.dtype, case.op.dtype_of("w"), notes) == (dtype, w.dtype.name, [])
+        stored = {"x": x, "w": w, "bias": bias}
+        y = case.op.output().real(net.run())
         assert_computes(case.op, y, 0.1001, **{each.name: each.real(stored[each.name]) for each in case.op.inputs()})
 
 

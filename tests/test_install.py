@@ -69,8 +69,10 @@ def test_an_installed_copy_runs_resnet50(source, request):
 @pytest.mark.full
 def test_the_oldest_allowed_dependencies(require):
     """All but PyTorch, whose old wheels bring gigabytes of CUDA."""
-    command = install("--resolution", "lowest-direct", "--editable", f"{ROOT}[cluster,iree,litert,onnxruntime]")
-    backends = ("numpy", "opencl", "vulkan", "gles", "webgpu", "iree", "litert", "onnxruntime")
+    command = install(
+        "--resolution", "lowest-direct", "--editable", f"{ROOT}[cluster,iree,litert,ncnn,onnxruntime,openvino]"
+    )
+    backends = ("numpy", "opencl", "vulkan", "gles", "webgpu", "iree", "litert", "ncnn", "onnxruntime", "openvino")
     flags = [word for name in backends for word in ("-b", require(name))]
     call(command, "run", "matmul", "-s", "m=16", "-s", "n=16", "-s", "k=16", *flags, "-c", "quick", "-o", "r.csv")
     assert list(nnbench.read_results("r.csv")["status"]) == ["ok"] * len(backends)

@@ -91,7 +91,7 @@ def test_an_installed_package_adds_a_backend(workload):
 
 def test_without_the_extras_devices_says_how_to_get_each(without_extras):
     found = {each["backend"]: each for each in json.loads(cli("devices", "--json").stdout)}
-    for name in ("iree", "litert", "onnxruntime", "torch"):
+    for name in ("iree", "litert", "ncnn", "onnxruntime", "openvino", "torch"):
         assert not (found[name]["available"])
         assert "; pip install " in found[name]["message"]
     assert found["numpy"]["available"]

@@ -1,4 +1,4 @@
-"""IREE, LiteRT, ONNX Runtime and CLBlast. The support table's test runs each op and type on each of them too."""
+"""The runtimes and CLBlast. The support table's test runs each op and type on each of them too."""
 
 import os
 import sys
@@ -24,6 +24,7 @@ LAYERS = [
 KNOWN_FAULTS = [
     ("onnxruntime", "pool", "dtype=uint8 mode=avg stride=2 pad=1 ceil=true count_pad=true"),
     ("onnxruntime", "matmul", "dtype=int8 transpose_a=true alpha=0.3 m=64 n=4 k=23"),
+    ("ncnn:vulkan", "elementwise", "fn=gelu channels=4 height=2 width=2"),
     ("iree", "matmul", "dtype=int8 batch=2 m=45 n=72 k=17"),
     ("iree", "conv", "groups=2 stride=2 height=1 pad=1x1x2x3"),
 ]
@@ -43,7 +44,8 @@ def test_known_faults(name, op, parameters, require):
     if (name, op) == ("onnxruntime", "matmul") and ("avx2" not in flags or "vnni" in flags or "avx512" in flags):
         pytest.skip("the fault is in its kernel for AVX2 without VNNI")
     values = dict(word.split("=") for word in parameters.split())
-    frame = nnbench.run(op, set=values, backend=require(name), check_only=True)
+    require(name.partition(":")[0])
+    frame = nnbench.run(op, set=values, backend=name, check_only=True)
     assert frame["status"].item() not in ("wrong", "compile_error")
 
 
@@ -61,11 +63,42 @@ def test_random_and_edge_cases(name, who, require, workload):
     [("torch", "PyTorch", 0.8), ("litert", "LiteRT", 0.3), ("onnxruntime", "ONNX Runtime", 0.8)],
 )
 def test_further_ops_and_types(name, who, share, require, workload, sampled):
-    frame = nnbench.run(workload(sampled(every_further_kind(name), 3)), backend=require(name), check_only=True)
+    every = every_further_kind(name)
+    some = sampled(every, 3)
+    cases = [each for each in every if each in some or each.get("dtype", "float32") == "float32"]
+    frame = nnbench.run(workload(cases), backend=require(name), check_only=True)
     frame = frame.query(f"not (backend == 'torch' and status == 'wrong' and {MAY_MEET_A_FAULT_OF_TORCH})")
     assert failures(frame, ("ok", "unsupported")) == []
     assert frame.query("status == 'unsupported'")["message"].str.contains(who).all()
     assert (frame.query("dtype == 'float32'")["status"] == "ok").mean() > share
+
+
+@pytest.mark.parametrize(("name", "share"), [("openvino", 0.9), ("ncnn:0", 0.8), ("ncnn:vulkan", 0.6)])
+def test_float_layers_on_the_runtimes_that_lower_their_precision(name, share, require, workload):
+    """Their known faults depend on the processor, so these are the layers of real networks, and not the oddest."""
+    require(name.partition(":")[0])
+    cases = [each for each in every_kind(1) + every_further_kind(1) if each.get("dtype", "float32") == "float32"]
+    cases = [each for each in cases if "gelu" not in each.values() and "geglu" not in each.values()]
+    frame = nnbench.run(
+        workload(each for each in cases if int(each.get("batch", 1)) < 9), backend=name, check_only=True
+    )
+    assert failures(frame, ("ok", "unsupported")) == []
+    assert (frame["status"] == "ok").mean() > share
+
+
+def test_ncnn_narrows_its_tensors_only_where_math_allows(require):
+    require("ncnn")
+    values = {"channels": 64, "out_channels": 32, "math": ["strict", "float16"]}
+    strict, loose = nnbench.run("dense", set=values, backend="ncnn:vulkan", check_only=True).itertuples()
+    assert (strict.status, loose.status) == ("ok", "ok")
+    assert loose.max_abs_err > 100 * strict.max_abs_err
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["openvino", "ncnn:0", "ncnn:vulkan"])
+def test_a_network_on_the_runtimes_that_lower_their_precision(name, require):
+    require(name.partition(":")[0])
+    assert failures(nnbench.run("mobilenet-v2", backend=name, check_only=True)) == []
 
 
 def test_clblast_with_transposes_batches_and_what_follows_the_product(require):
@@ -73,7 +106,7 @@ def test_clblast_with_transposes_batches_and_what_follows_the_product(require):
     assert failures(nnbench.run("edge-cases", backend=require("clblast"), only=only, check_only=True)) == []
 
 
-@pytest.mark.parametrize("name", ["iree", "litert", "onnxruntime", "clblast"])
+@pytest.mark.parametrize("name", ["iree", "litert", "onnxruntime", "openvino", "ncnn", "clblast"])
 def test_timed_rows(name, require, workload):
     config = workload(INSTANT + "cache: cold\n", "c.yaml")
     (row,) = nnbench.run(workload(LAYERS[2:]), backend=require(name), config=config).itertuples()

@@ -9,16 +9,18 @@ from nnbench.analysis import labels
 from nnbench.analysis.load import CASE, DEVICE, TARGET, Source, load, unfinished
 from nnbench.analysis.matching import match
 from nnbench.analysis.ratios import judge_times
+from nnbench.analysis.totals import coverage_of, is_layer
 
 _CONDITIONS = (
     *("host", "device", "driver", "nnbench_version", "config", "threads", "seed", "cache", "timer", "tolerance"),
     *("count", "variant", "settings", "tuned", "kernel_hash", "math", "result_warnings"),
 )
+_TOTAL = ["workload", "target", "apart"]
 _NAMES = [*CASE, "point", "count", "target", *TARGET]
 _TEXTS = ["scope", "case", "case_id", "point", "before_status", "after_status", "verdict", "note", "differences"]
 _COLUMNS = [
     *("scope", *_NAMES, "before_status", "after_status", "before_us", "after_us", "ratio", "ratio_low", "ratio_high"),
-    *("verdict", "note", "detectable", "drift", "drift_limit", "differences"),
+    *("verdict", "note", "detectable", "drift", "drift_limit", "differences", "coverage"),
 ]
 
 
@@ -72,9 +74,11 @@ def _pairs(
     )
     if not timed.any():
         return cases, []
-    old, new, sizes = old[timed], new[timed], new.groupby(["workload", "target"])["case"].transform("size")[timed]
+    every = new.assign(apart=new["case_id"].mask(is_layer(new), ""))  # a model is a group of one, which has no total
+    totalled = every.groupby(_TOTAL, sort=False)
+    old, new, sizes = old[timed], every[timed], totalled["case"].transform("size")[timed]
     devices = new.groupby(DEVICE, sort=False).ngroup().to_numpy().astype(np.intp)
-    groups = new.groupby(["workload", "target"], sort=False).ngroup().to_numpy().astype(np.intp)
+    groups = new.groupby(_TOTAL, sort=False).ngroup().to_numpy().astype(np.intp)
     pairs, sums = judge_times(old, new, devices, groups, threshold, drift)
     judged = pd.concat([cases[timed].drop(columns=pairs.columns, errors="ignore"), pairs.set_axis(new.index)], axis=1)
 
@@ -82,7 +86,10 @@ def _pairs(
     totals = new.assign(host=new["hosts"]).iloc[first][["workload", "target", *TARGET]].set_axis(sums.index).join(sums)
     covered = zip(np.bincount(groups)[sums.index], sizes.iloc[first], strict=True)
     scopes = [f"{some:,} cases" if some == every else f"{some:,} of {every:,} cases" for some, every in covered]
-    return pd.concat([judged, cases[~timed]]).sort_index(), [totals.assign(scope="total", point=scopes)]
+    parts = (totalled.get_group(key) for key in new[_TOTAL].iloc[first].itertuples(index=False, name=None))
+    shares = [coverage_of(part, timed[part.index]) for part in parts]
+    totals = totals.assign(scope="total", point=scopes, coverage=shares)
+    return pd.concat([judged, cases[~timed]]).sort_index(), [totals]
 
 
 def _reasons(rows: pd.DataFrame) -> "pd.Series[str]":

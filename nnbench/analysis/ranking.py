@@ -1,13 +1,14 @@
 """Targets side by side: who is fastest on each case of a workload, and in total."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from nnbench.analysis.load import TARGET, unfinished
-from nnbench.analysis.totals import totals_of
+from nnbench.analysis.totals import TIMES, is_layer, totals_of
 from nnbench.errors import InputError, shown, suggest
+from nnbench.ops.coverage import ENOUGH
 from nnbench.results.records import PASSING
 
 _NAMES = ["workload", "case", "case_id", "point", "count", "target", *TARGET]
@@ -24,10 +25,32 @@ class Ranking:
     """By target, fastest first: the times, `speedup`, `geomean`, and how many of its rows `failed`."""
     best: dict[str, float]
     """As in `Totals`."""
-    winner: str | None
-    """The fastest in total of the targets with no failed row. An unfinished run has none."""
-    level: list[str]
+    coverage: float
+    """As in `Totals`."""
+    models: pd.DataFrame
+    """As `totals`, for the runs of the whole model."""
+    winner: str | None = None
+    """The fastest by `deciding` of the targets with no failed row. An unfinished run has none."""
+    level: list[str] = field(default_factory=list)
     """The other such targets whose intervals reach the winner's."""
+
+    @property
+    def deciding(self) -> pd.DataFrame:
+        """A model's real latency outranks the sum of its layers."""
+        return self.totals if self.models.empty else self.models
+
+    @property
+    def too_partial(self) -> bool:
+        """Whether the totals say too little of their model to name a winner by."""
+        return self.coverage < ENOUGH or bool((self.rows["work_unknown"] == 1).any())
+
+    @property
+    def total_winner(self) -> str | None:
+        return self.winner if self.models.empty else None
+
+    @property
+    def layers(self) -> pd.DataFrame:
+        return self.cases[is_layer(self.cases)]
 
     @property
     def cases(self) -> pd.DataFrame:
@@ -71,24 +94,31 @@ def _ranking(workload: str, rows: pd.DataFrame, candidates: list[str]) -> Rankin
     timed = times.count()
     baseline = max(candidates, key=lambda target: timed.get(target, -1))
     reference = times.reindex(columns=[baseline])[baseline].to_numpy()
-    totals, covered, best = totals_of(rows, baseline)
+    totals, covered, best, coverage = totals_of(rows, baseline)
     rows = rows.assign(
         speedup=reference[rows["number"]] / rows["median_us"],
         fastest=rows["median_us"] == times.min(axis=1).to_numpy()[rows["number"]],
         counted=covered[rows["number"]],
     )
     summed = rows["counted"] & rows["target"].isin(totals.index)
-    totals = totals.assign(
-        speedup=totals["median_us"].get(baseline, np.nan) / totals["median_us"],
-        geomean=np.exp(rows["speedup"][summed].map(np.log).groupby(rows["target"]).mean()),
-        failed=(~rows["status"].isin(PASSING)).groupby(rows["target"]).sum().reindex(totals.index),
+    failed = (~rows["status"].isin(PASSING)).groupby(rows["target"]).sum()
+    geomean = np.exp(rows["speedup"][summed].map(np.log).groupby(rows["target"]).mean())
+    whole = rows[~is_layer(rows) & rows["median_us"].notna()]
+    first = whole[whole["number"] == whole["number"].min()]  # of a sweep over `math`, the first
+    totals, models = (
+        each.assign(
+            speedup=each["median_us"].get(baseline, np.nan) / each["median_us"],
+            geomean=geomean.reindex(each.index),
+            failed=failed.reindex(each.index),
+        )
+        for each in (totals, first.set_index("target")[TIMES].sort_values("median_us"))
     )
-
-    correct = totals[totals["failed"] == 0]
-    if correct.empty or unfinished(rows):
-        return Ranking(workload, baseline, rows, totals, best, None, [])
+    ranking = Ranking(workload, baseline, rows, totals, best, coverage, models)
+    correct = ranking.deciding[ranking.deciding["failed"] == 0]
+    if correct.empty or unfinished(rows) or (ranking.too_partial and models.empty):
+        return ranking
     level = correct.index[1:][correct["ci_low_us"].iloc[1:] <= correct["ci_high_us"].iloc[0]]
-    return Ranking(workload, baseline, rows, totals, best, correct.index[0], level.tolist())
+    return replace(ranking, winner=correct.index[0], level=level.tolist())
 
 
 def table(workloads: list[Ranking]) -> pd.DataFrame:
@@ -99,10 +129,10 @@ def table(workloads: list[Ranking]) -> pd.DataFrame:
         best = pd.DataFrame({"workload": each.workload, "host": list(each.best), "median_us": list(each.best.values())})
         scopes = {
             "case": each.rows[[key for key in _COLUMNS if key in each.rows]].assign(in_total=each.rows["counted"]),
-            "total": totals.assign(fastest=totals["target"] == each.winner),
+            "total": totals.assign(fastest=totals["target"] == each.total_winner, coverage=each.coverage),
             "geomean": totals[list(names)].assign(speedup=totals["geomean"]),
-            "best": best.assign(speedup=each.baseline_us / best["median_us"]),
+            "best": best.assign(speedup=each.baseline_us / best["median_us"], coverage=each.coverage),
         }
         parts += [part.assign(scope=scope, baseline=each.baseline) for scope, part in scopes.items() if len(part)]
     kinds = {"count": "Int64", "device_index": "Int64", "fastest": "boolean", "in_total": "boolean"}
-    return pd.concat(parts, ignore_index=True).reindex(columns=[*_COLUMNS, "in_total"]).astype(kinds)
+    return pd.concat(parts, ignore_index=True).reindex(columns=[*_COLUMNS, "in_total", "coverage"]).astype(kinds)

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from nnbench.analysis.load import CASE, DEVICE, TARGET
 from nnbench.backends.registry import BACKENDS, registered
 from nnbench.ops.arithmetic import MATHS
+from nnbench.ops.coverage import ENOUGH
+from nnbench.ops.model import Model
 
 TIMES = ["median_us", "ci_low_us", "ci_high_us"]
 
@@ -89,19 +91,40 @@ class Totals(NamedTuple):
     """By case: whether it is in the totals."""
     best: dict[str, float]
     """By `hosts`: the total if each case took the fastest target there."""
+    coverage: float
+    """The share of their model's work that the totals stand for. It is NaN for a written workload."""
+
+
+def is_layer(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """A whole model's row is never part of a total."""
+    return rows["op"] != Model.name
+
+
+def coverage_of(rows: pd.DataFrame, summed: "pd.Series[bool] | NDArray[np.bool_]") -> float:
+    """Of a total that has the `summed` ones among a workload's rows. A layer's sweep counts only if all of it is."""
+    if rows["coverage"].isna().all():
+        return np.nan
+    layers = rows.assign(summed=summed).groupby("case").agg({"summed": "all", "work_share": "max"})
+    return round(float(layers["work_share"][layers["summed"]].sum()), 4)
 
 
 def totals_of(rows: pd.DataFrame, baseline: str) -> Totals:
     """`rows` are one workload's, and `number` tells their cases apart, from 0 up.
 
     Every total covers the same cases: those that all the totalled targets timed. A target that timed few would leave
-    few, so it has no total unless it is the baseline.
+    few, so it has no total unless it is the baseline. Nor has one that would leave too little of a model.
     """
+    rows = rows.assign(**{key: rows[key].where(is_layer(rows)) for key in TIMES})
     timed = rows.pivot(index="number", columns="target", values="median_us").notna()
-    counts, totalled, covered = timed.sum(), [], np.ones(len(timed), bool)
+
+    def share(cases: NDArray[np.bool_]) -> float:
+        return coverage_of(rows, cases[rows["number"]])
+
+    counts, totalled, covered = timed.sum(), list[str](), np.ones(len(timed), bool)
     for target in sorted(timed.columns, key=lambda target: (target != baseline, -counts[target])):
         shared = covered & timed[target].to_numpy()
-        if shared.any() and (target == baseline or 2 * counts[target] > counts.max()):
+        sinks = totalled and share(shared) < ENOUGH <= share(covered)
+        if shared.any() and (target == baseline or (2 * counts[target] > counts.max() and not sinks)):
             totalled.append(target)
             covered = shared
     covered = covered & bool(totalled)
@@ -111,4 +134,4 @@ def totals_of(rows: pd.DataFrame, baseline: str) -> Totals:
     times = weighted[rows["target"][weighted.index].isin(totalled)].groupby(rows["target"]).sum(min_count=1)
     least = weighted["median_us"].groupby([rows["hosts"], rows["number"]]).min().dropna()
     best = {str(hosts): part.sum() for hosts, part in least.groupby(level=0) if len(part) == covered.sum()}
-    return Totals(times.sort_values("median_us"), covered, best)
+    return Totals(times.sort_values("median_us"), covered, best, share(covered))

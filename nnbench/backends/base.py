@@ -1,8 +1,8 @@
 """What a backend must do. It has no timing policy and checks no result."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.device import Device
@@ -12,6 +12,7 @@ from nnbench.measure.expected import LIBRARY_AMPLIFICATION
 from nnbench.measure.sampling import Span
 from nnbench.measure.steps import Region
 from nnbench.ops import Op
+from nnbench.ops.model import Link, Model
 from nnbench.ops.tensor import Array, Arrays
 from nnbench.options import Config
 
@@ -46,6 +47,8 @@ class Program(ABC):
     """The largest work group that its plan was allowed, if it has a plan."""
     resources: Resources | None = None
     """The most of each that one of its kernels takes."""
+    max_copies: int = 32
+    """The most that `--cache rotate` may make of it."""
     resident: bool = True
     """Whether it stays loaded from one call of `run` to the next."""
 
@@ -65,9 +68,10 @@ class Program(ABC):
         """The program's own copies of its inputs as they now are, in logical order, as far as they can be read."""
         return {}
 
-    @abstractmethod
     def poison(self, byte: int) -> None:
         """Fill the outputs, and any scratch and guard bands, so that a result that depends on them shows."""
+        if regions := self.regions():
+            self.fill(dict.fromkeys(regions, byte))
 
     def regions(self) -> list[Region]:
         """Those that `fill` can fill one by one."""
@@ -92,6 +96,16 @@ class Program(ABC):
     def run_cold(self) -> Span:
         """Evict the caches, then run the op once. The eviction is not in the span."""
         raise Unsupported("nnbench cannot evict this device's caches")
+
+    def another(self) -> "Program | None":
+        """One more like it, with buffers of its own, if there is a quicker way to that than building it again."""
+        return None
+
+    def run_in_turn(self, others: Sequence[Any], cold: bool) -> Span:
+        """Run it and then each of the others once. With `cold`, the caches are evicted first."""
+        spans = [self.run_cold() if cold else self.run(1), *(each.run(1) for each in others)]
+        device = [each.device for each in spans if each.device is not None]
+        return Span(sum(each.wall for each in spans), sum(device) if device else None)
 
     @abstractmethod
     def download(self) -> Array | Arrays:
@@ -147,6 +161,14 @@ class Backend(ABC):
     def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Mapping[str, str]) -> Program:
         """As `build`, on a backend whose kernels have settings. `wanted` overrules the rules, setting by setting."""
         return self.build(op, kernel)
+
+    def build_model(self, model: Model) -> Program:
+        """On a backend that is registered with a `model_format`. The program's outputs keep the model's order."""
+        raise NotImplementedError
+
+    def layers_of(self, model: Model) -> list[Link]:
+        """On the backend that is the reference for its format. Each comes after those that it reads."""
+        raise NotImplementedError
 
     def exhibit(self, scene: Scene) -> Exhibit | None:
         """What it takes to repeat a run without nnbench, if that can be done."""

@@ -10,6 +10,7 @@ from nnbench.backends.sanitizers import ComputeSanitizer, Oclgrind, Sanitizer, V
 from nnbench.device import Device, Kind
 from nnbench.errors import Unavailable
 from nnbench.kernels.core.language import CUDA, GLSL_ES, OPENCL_C, PYTHON, VULKAN_GLSL, WGSL, Language
+from nnbench.ops.model import Format
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class Registration:
     sanitizer: Sanitizer | None = None
     only_by_name: tuple[Kind, ...] = ()
     """Kinds of device that are never its default."""
+    model_format: Format | None = None
+    """Of the whole models that it can load."""
+    is_reference: bool = False
+    """Whether its unoptimised run of such a model is what every runtime's is checked against."""
 
 
 _COMPUTE, _LIBRARIES = "nnbench.backends.compute", "nnbench.backends.libraries"
@@ -76,14 +81,31 @@ BACKENDS = {
         f"{_LIBRARIES}.iree:Iree",
         "pip install iree-base-compiler iree-base-runtime onnx",
         ("iree-base-compiler", "iree-base-runtime", "onnx"),
+        model_format="onnx",
     ),
-    "litert": Registration(f"{_LIBRARIES}.litert:LiteRT", "pip install ai-edge-litert", ("ai-edge-litert",)),
+    "litert": Registration(
+        f"{_LIBRARIES}.litert:LiteRT",
+        "pip install ai-edge-litert",
+        ("ai-edge-litert",),
+        model_format="litert",
+        is_reference=True,
+    ),
     "onnxruntime": Registration(
         f"{_LIBRARIES}.onnxruntime:OnnxRuntime",
         "pip install onnxruntime onnx",
         ("onnx", "onnxruntime"),
         only_by_name=("other",),  # such as CoreML, which chooses its own chip and precision
+        model_format="onnx",
+        is_reference=True,
     ),
+    "openvino": Registration(
+        f"{_LIBRARIES}.openvino:OpenVINO",
+        "pip install openvino onnx",
+        ("onnx", "openvino"),
+        only_by_name=("other",),
+        model_format="onnx",
+    ),
+    "ncnn": Registration(f"{_LIBRARIES}.ncnn:Ncnn", "pip install ncnn", ("ncnn",)),
     "clblast": Registration(f"{_LIBRARIES}.clblast:CLBlast", f"install CLBlast ({how_to_get('clblast')})"),
     "program": Registration(f"{_LIBRARIES}.program:Executable", "reinstall nnbench", devices_option="programs"),
 }
@@ -112,6 +134,12 @@ def function_backends() -> dict[str, tuple[str, ...]]:
 def user_languages() -> dict[str, Language]:
     """By backend, for those that run the user's kernels."""
     return languages() | dict.fromkeys(function_backends(), PYTHON)
+
+
+def runtimes_of(format: Format) -> list[str]:
+    """The backends that load such a model. The first gives its reference run."""
+    able = {name: each for name, each in registered().items() if each.model_format == format}
+    return sorted(able, key=lambda name: not able[name].is_reference)
 
 
 def sanitizer_of(device: Device) -> Sanitizer | None:

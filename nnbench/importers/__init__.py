@@ -1,11 +1,13 @@
-"""Workloads from other tools' files: ONNX and LiteRT models, ck-nntest datasets, benchdnn problems and logs."""
+"""Workloads from other tools' files: models, ck-nntest datasets, benchdnn problems and logs."""
 
 import os
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from nnbench import document
 from nnbench.errors import InputError
@@ -15,7 +17,13 @@ from nnbench.importers.ck import datasets as ck
 from nnbench.importers.dims import Dims
 from nnbench.importers.logs import miopen, onednn
 from nnbench.importers.mapping.findings import Findings
+from nnbench.importers.torch import reader as pt2
+from nnbench.importers.torch.module import exported
+from nnbench.importers.transformer import gguf, gguf_header, hugging_face
 from nnbench.workload.reader import Workload
+
+if TYPE_CHECKING:
+    import torch
 
 _Reader = Callable[[Path, Dims], Findings]
 
@@ -44,19 +52,25 @@ _LITERT = _Model("litert.reader", "ai-edge-litert", "litert")
 
 
 def import_workload(
-    source: str | os.PathLike[str],
+    source: "str | os.PathLike[str] | torch.nn.Module | torch.export.ExportedProgram",
     output: str | os.PathLike[str],
     *,
+    example_inputs: tuple[Any, ...] | None = None,
     dims: Mapping[str, int] | Iterable[str] = (),
     force: bool = False,
 ) -> list[str]:
     """Write a model, ck-nntest folder or benchdnn file as a workload, as `nnbench import` does.
 
-    `dims` sizes a model's dynamic dimensions: `{"batch": 1}`. Returns the lines that say what was left out or
-    approximated. Bad input raises InputError, and then nothing is written.
+    `dims` sizes a model's dynamic dimensions: `{"batch": 1}`. A PyTorch module is traced on `example_inputs`.
+    Returns the lines that say what was left out or approximated. Bad input raises InputError, and then nothing is
+    written.
     """
     texts = [f"{name}={size}" for name, size in dims.items()] if isinstance(dims, Mapping) else dims
-    return convert(Path(os.path.expanduser(source)), Path(os.path.expanduser(output)), texts, force).left_out
+    target = Path(os.path.expanduser(output))
+    if isinstance(source, str | os.PathLike):
+        return convert(Path(os.path.expanduser(source)), target, texts, force).left_out
+    with exported(source, example_inputs) as path:
+        return convert(path, target, texts, force).left_out
 
 
 def convert(source: Path, output: Path, dims: Iterable[str], force: bool) -> Workload:
@@ -79,11 +93,13 @@ def recognises(path: Path) -> bool:
 def read(path: Path, dims: Dims) -> Findings:
     if not (reader := _reader(path)):
         raise InputError(
-            f"{path}: not a source that can be imported; give an ONNX or .tflite model, a benchdnn problem file "
-            "or a log of oneDNN or MIOpen saved as UTF-8, or a folder of ck-nntest datasets"
+            f"{path}: not a source that can be imported; give an ONNX, .tflite, .pt2 or GGUF model; a config.json, "
+            "a benchdnn problem file or a log of oneDNN or MIOpen saved as UTF-8; or a folder of ck-nntest datasets"
         )
     findings = reader(path, dims)
     findings.require_cases()
+    if name := dims.take_assumed():
+        findings.note("assumed", "batch", name, f"it is 1; for another, add --dim {shlex.quote(f'{name}=N')}")
     return findings
 
 
@@ -101,7 +117,13 @@ def _reader(path: Path) -> _Reader | None:
         return _LITERT
     if head.startswith(b"\x08") or path.suffix.lower() == ".onnx":  # the tag of a model's first field, its version
         return _ONNX
+    if path.suffix.lower() == ".pt2":
+        return pt2.read
+    if head.startswith(gguf_header.MAGIC) or path.suffix.lower() == ".gguf":
+        return gguf.read
     if not head.count(0) and b"cases:" not in head:
+        if hugging_face.SIGN.search(head) or path.name.lower() == "config.json":
+            return hugging_face.read
         for log in (onednn, miopen):
             if log.SIGN.search(head):
                 return partial(_without_dims, log.read)

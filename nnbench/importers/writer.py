@@ -26,7 +26,7 @@ def check_output(output: Path, source: Path, force: bool) -> None:
 
 
 def write(findings: Findings, output: Path) -> None:
-    data = _text(findings).encode()
+    data = _text(findings, output).encode()
     if len(data) > document.MAX_BYTES:
         raise InputError(f"{findings.path}: makes a workload over the limit of {document.MAX_BYTES:,} bytes; split it")
     try:
@@ -36,7 +36,7 @@ def write(findings: Findings, output: Path) -> None:
         raise InputError(f"{output}: cannot be written: {error.strerror}; choose another place") from None
 
 
-def _text(findings: Findings) -> str:
+def _text(findings: Findings, output: Path) -> str:
     remarks = findings.left_out() or ["Nothing was left out or approximated."]
     if findings.folded:
         kinds = ", ".join(f"{kind} x{count}" for kind, count in findings.folded.items())
@@ -44,6 +44,12 @@ def _text(findings: Findings) -> str:
     lines = [f"description: {scalar(findings.description)}"]
     for remark in remarks:
         lines += textwrap.wrap(remark, _WIDTH, initial_indent="# ", subsequent_indent="#   ", break_on_hyphens=False)
+    if model := findings.model:
+        file = os.path.relpath(model.file, output.parent)
+        lines.append(f"model: {mapping({'file': file} | ({'dim': list(model.dim)} if model.dim else {}))}")
+    if (omissions := findings.omissions()) is not None:
+        lines.append("left_out:" if omissions else "left_out: []")
+        lines += [f"  - {mapping(each.model_dump(exclude_defaults=True))}" for each in omissions]
     if defaults := _defaults(findings):
         lines.append(f"defaults: {mapping(defaults)}")
     lines.append("cases:")
@@ -57,4 +63,4 @@ def _text(findings: Findings) -> str:
 def _defaults(findings: Findings) -> dict[str, Any]:
     """What all cases that have the parameter agree on."""
     seen = {key: {getattr(case.op, key) for case in findings.cases if key in vars(case.op)} for key in _SHARED}
-    return {key: values.pop() for key, values in seen.items() if len(values) == 1}
+    return {key: values.pop() for key, values in seen.items() if len(values) == 1 and None not in values}

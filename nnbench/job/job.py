@@ -16,6 +16,7 @@ from nnbench import bundled, config, host, schema
 from nnbench.backends.common.builds import build_digest
 from nnbench.backends.registry import function_backends, languages, registered, user_languages
 from nnbench.errors import InputError, NnbenchError, Unsupported, shown
+from nnbench.job.models import require_runtimes, with_models
 from nnbench.job.targets import Target, on_device, parse_variants
 from nnbench.kernels import pinning, planning
 from nnbench.kernels.core.launch import Settings
@@ -58,6 +59,8 @@ class Job:
     """Lines for the user: what a source holds that has no case or an inexact one, and how a name was understood."""
     sources: list[str]
     """The workloads, as the user named them."""
+    has_model: bool = False
+    """Whether `--whole-model` would have something to run."""
 
     @property
     def name(self) -> str:
@@ -89,6 +92,7 @@ class Job:
         devices = discovery.select(self.requests, self.options, note, spares)
         if not devices:
             raise NnbenchError("no backend is available; `nnbench devices` says how to get one")
+        require_runtimes(self.cases, [device.backend for device in devices])
         ops = frozenset(OPS) | {case.op.name for case in self.cases}
         targets = (target for device in devices for target in on_device(device, ops, self.variants, self.kernels))
         return [target for target in targets if any(map(target.runs, self.cases))]
@@ -142,7 +146,7 @@ def _prepare(
     sources = list(dict.fromkeys(map(os.path.expanduser, workloads))) or [
         str(bundled.files("workloads")[DEFAULT_WORKLOAD])
     ]
-    read = read_workloads(sources, options.dim)
+    read = with_models(read_workloads(sources, options.dim), options)
     expansion = expand(read, overrides, options.only)
     left_out = [*resolved.notes, *(line for workload in read for line in workload.left_out)]
     kernels = _kernels(options.kernel_file, functions, expansion.cases)
@@ -168,6 +172,7 @@ def _prepare(
     threads = options.threads or host.usable_cpus()
     overridden = expansion.overrides + variables
     job = Job(expansion.cases, options, overridden, kernels, requests, threads, variants, left_out, sources)
+    job = replace(job, has_model=any(workload.model for workload in read))
     return job if options.cluster else job.here()
 
 
@@ -209,6 +214,7 @@ def _case_record(case: Case) -> CaseRecord:
         },
         flops=op.flops(),
         bytes=op.bytes_moved(),
+        coverage=case.coverage,
     )
 
 

@@ -24,6 +24,8 @@ class Oracle:
         self._expected: dict[Pass, Expected] = {}
         self._real: Arrays = {}
         self._looser: dict[str, Oracle] = {}
+        self.reference_run: Arrays = {}
+        """The outputs of a whole model, which a worker computes."""
 
     def for_target(self, target: Target) -> "Oracle":
         """A kernel file may allow looser arithmetic than the case does."""

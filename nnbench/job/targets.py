@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from nnbench.backends.registry import languages
+from nnbench.backends.registry import languages, runtimes_of
 from nnbench.device import Device
 from nnbench.errors import InputError, shown, suggest
 from nnbench.kernels.core.variants import VARIANTS
@@ -11,6 +11,7 @@ from nnbench.kernels.user.file import UserKernel
 from nnbench.ops import OPS
 from nnbench.ops.arithmetic import STRICT, Math
 from nnbench.ops.case import Case
+from nnbench.ops.model import Model
 from nnbench.schema import word
 
 BUILTIN = "builtin"
@@ -46,6 +47,8 @@ class Target:
         return self.has_kernels or bool(self.kernel)
 
     def runs(self, case: Case) -> bool:
+        if isinstance(case.op, Model):
+            return self.implementation == BUILTIN and self.device.backend in runtimes_of(case.op.format)
         return case.op.name in self.ops
 
 

@@ -104,7 +104,7 @@ def sample(
         spans.append(run(batch))
     agrees = timer_agrees(spans)
 
-    cold = config.cache == "cold"
+    cold = config.cache != "warm"  # a rotation is a program whose cold run is one cycle
     count = 1 if cold else batch
     if cold:
         run(1, cold)  # the first eviction also allocates its memory

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nnbench.ops.arithmetic import STRICT
 from nnbench.ops.base import Op
+from nnbench.ops.coverage import Coverage
 
 
 def with_math(point: str, math: str) -> str:
@@ -35,6 +36,7 @@ class Case:
     tensors: TensorFile | None = None
     point: str = ""
     """What sets this case apart from the others of its sweep, such as `kernel=3x3`."""
+    coverage: Coverage | None = None
 
     @cached_property
     def id(self) -> str:

@@ -70,6 +70,10 @@ AFTER_PARAMETERS = {
     "registers": WHOLE,
     "shared_bytes": WHOLE,
     "spill_bytes": WHOLE,
+    "coverage": REAL,
+    "work_share": REAL,
+    "left_out": TEXT,
+    "work_unknown": FLAG,
 }
 
 

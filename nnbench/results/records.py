@@ -9,6 +9,7 @@ from nnbench.device import Device
 from nnbench.errors import InputError
 from nnbench.measure.sampling import Samples
 from nnbench.ops.arithmetic import STRICT, Math
+from nnbench.ops.coverage import Coverage
 
 FORMAT = 1
 
@@ -35,6 +36,7 @@ class CaseRecord(Record):
     parameters: dict[str, bool | int | float | str]
     flops: int
     bytes: int
+    coverage: Coverage | None = None
 
 
 class TargetRecord(Record):

@@ -62,6 +62,7 @@ def _identity(journal: Journal, case: CaseRecord, target: TargetRecord) -> dict[
         "threads": journal.hosts[target.host].threads if start.cluster else start.settings["threads"],
         **case.model_dump(include={"workload", "case", "case_id", "op", "count"}),
         **case.parameters,
+        **(_rounded(asdict(case.coverage)) if case.coverage else {}),
         "math": loosest(cast(Math, case.parameters.get("math", STRICT)), target.math),
         "tensors": case.tensors or None,
         **device_columns(target),
@@ -103,8 +104,11 @@ def _outcome(case: CaseRecord, rounds: list[Round]) -> dict[str, Any]:
     details = [first.note, *(f"{name}: {each}" for name, each in doubts.items())]
     row["message"] = last.message or "; ".join(filter(None, details)) or None
     row["warnings"] = " ".join([*doubts, *warnings]) or None
-    rounded = {key: float(f"{value:.6g}") for key, value in row.items() if isinstance(value, float)}
-    return row | rounded | {"err_ratio": row["err_ratio"]}  # rounding must not bring a ratio above 1 back to 1
+    return _rounded(row) | {"err_ratio": row["err_ratio"]}  # rounding must not bring a ratio above 1 back to 1
+
+
+def _rounded(row: dict[str, Any]) -> dict[str, Any]:
+    return row | {key: float(f"{value:.6g}") for key, value in row.items() if isinstance(value, float)}
 
 
 def _roofline(case: CaseRecord, ceiling: Ceiling, median_us: float) -> dict[str, Any]:

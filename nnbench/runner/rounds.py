@@ -10,10 +10,12 @@ from nnbench.job.targets import Target
 from nnbench.measure.expected import KEPT_BYTES
 from nnbench.measure.summary import summarise
 from nnbench.ops.data import passes
+from nnbench.ops.model import Model
 from nnbench.results.journal import Journal
 from nnbench.results.peaks import Roofline, least_us, stored
 from nnbench.results.records import Round
 from nnbench.runner.files import RowFiles
+from nnbench.runner.model_trial import ModelTrial
 from nnbench.runner.trial import Trial, pools_for
 from nnbench.tuning.tuner import Choice, Tuner
 from nnbench.workers.caches import past_a_bad_cache
@@ -98,7 +100,8 @@ class Rounds:
             if afresh:
                 self._end_workers(index)
             files = RowFiles(self._job.options, oracle.case, target, self._targets)
-            trial = Trial(self._job, oracle, target, record.model_copy(deep=True), self._observer, files)
+            kind = ModelTrial if isinstance(oracle.case.op, Model) else Trial
+            trial = kind(self._job, oracle, target, record.model_copy(deep=True), self._observer, files)
             trial.run(self._pools, choice.wanted)
             if afresh:
                 self._end_workers(index)
@@ -106,7 +109,8 @@ class Rounds:
 
         self.latest = trial = past_a_bad_cache(attempt(False), attempt, Trial.may_blame_a_cache, self._observer.note)
         record = trial.record
-        record.ceiling = self._rooflines[index].ceiling(op := trial.oracle.case.op, self._job.options.cache == "cold")
+        if not isinstance(op := trial.oracle.case.op, Model):
+            record.ceiling = self._rooflines[index].ceiling(op, self._job.options.cache != "warm")
         if record.ceiling and trial.built:
             record.least_us = least_us(op, record.ceiling, bool(trial.built.amplification))
         if target.kernel and (faulty := choice.faulty()):

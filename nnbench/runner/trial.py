@@ -21,7 +21,7 @@ from nnbench.runner.files import RowFiles
 from nnbench.workers import presence
 from nnbench.workers.pool import Pool
 from nnbench.workers.process import Failure, Worker
-from nnbench.workers.service import Built, Service
+from nnbench.workers.service import Built, Output, Service
 
 _SHOWN_ELEMENTS = 256
 _SOURCE_LINE = re.compile(r"error.*:\d+:|:\d+[:(].*error", re.I)
@@ -58,7 +58,7 @@ class Trial:
         try:
             for pool in pools[: _watches(self._job, self.target)]:
                 worker = pool.worker(self.record.target, self.target.device)
-                self.oracle.require_reference()
+                self._require_reference(pool)
                 building = worker.submit(Service.build, self.oracle.case, self.target.kernel, wanted)
                 self._check_and_time(worker, building.result(heard=self._files.emit_source))
                 _unload(worker)
@@ -91,6 +91,9 @@ class Trial:
             return False
         return failure.status in ("compile_error", "run_error", "crashed") and not _SOURCE_LINE.search(failure.detail)
 
+    def _require_reference(self, pool: Pool[Service]) -> None:
+        self.oracle.require_reference()
+
     def _check_and_time(self, worker: Worker[Service], built: Built) -> None:
         record, options, self.built = self.record, self._job.options, built
         self._observer.printed(built.log)
@@ -99,33 +102,43 @@ class Trial:
         first = record.round == 0 and not (options.sanitize and sanitizer_of(self.target.device))
         # A fresh process may pick another algorithm, so every round checks the inputs that it times.
         examination.ordinary(only_timed=not first)
-        if not options.check_only:
-            host.settle()
-            contended = presence.contended(self.target.device)
-            samples, after = worker.call(Service.sample, options)
-            contended = contended or presence.contended(self.target.device)
-            record.samples = samples.model_copy(update={"contended": contended})
-            if after:
-                examination.after_timing(after)
+        if not options.check_only and (after := self._time(worker)):
+            examination.after_timing(after)
         if first:
             examination.in_depth(timed=not options.check_only)
 
+    def _time(self, worker: Worker[Service]) -> Output | None:
+        """Returns the output after the last timed run, unless it is the one that was checked."""
+        host.settle()
+        contended = presence.contended(self.target.device)
+        samples, after = worker.call(Service.sample, self._job.options)
+        contended = contended or presence.contended(self.target.device)
+        self.record.samples = samples.model_copy(update={"contended": contended})
+        return after
+
     def _conclude(self, examination: Examination) -> None:
         record, outputs = self.record, list(examination.outputs.values())
+        built = self._describe(outputs)
+        reasons = ", ".join([built.excuse] * bool(built.amplification) + ["toward zero"] * examination.truncates)
+        record.tolerance = str(self._job.tolerance or (f"derived ({reasons})" if reasons else "derived"))
+        record.warnings |= examination.warnings
+        if outputs:
+            record.max_abs_err, record.err_ratio = examination.max_abs_err, examination.err_ratio
+        if self._job.options.verbose or self._job.options.save_tensors:
+            self._keep_tensors(examination)
+
+    def _describe(self, outputs: Sequence[Output]) -> Built:
+        """Records what was built, and how long its first steps took."""
+        record = self.record
         assert self.built
         self.built = built = outputs[0].built if outputs else self.built
         record.variant, record.settings, record.kernel_hash = built.variant, built.settings, built.kernel_hash
         record.compile_ms, record.note = built.seconds * 1e3, built.note
         record.resources = built.resources._asdict() if built.resources else {}
-        reasons = ", ".join([built.excuse] * bool(built.amplification) + ["toward zero"] * examination.truncates)
-        record.tolerance = str(self._job.tolerance or (f"derived ({reasons})" if reasons else "derived"))
-        record.warnings |= examination.warnings
         if outputs:
             record.first_run_us = outputs[0].run_seconds * 1e6
             record.upload_us, record.download_us = outputs[-1].upload_seconds * 1e6, outputs[-1].download_seconds * 1e6
-            record.max_abs_err, record.err_ratio = examination.max_abs_err, examination.err_ratio
-        if self._job.options.verbose or self._job.options.save_tensors:
-            self._keep_tensors(examination)
+        return built
 
     def _keep_tensors(self, examination: Examination) -> None:
         if self.failure:

@@ -9,7 +9,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import IO, Any, NamedTuple
 
@@ -19,6 +19,7 @@ from nnbench import host
 from nnbench.backends import registry
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.common.clocks import ClockWatch, find_gpu
+from nnbench.backends.common.rotation import Rotation
 from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.exhibit import Scene, rendered
 from nnbench.device import Device
@@ -27,12 +28,13 @@ from nnbench.kernels.core.launch import Limits, Resources, Settings
 from nnbench.kernels.user import planner as user
 from nnbench.kernels.user.file import UserKernel
 from nnbench.measure.sampling import Samples, sample
-from nnbench.measure.steps import Step, first_step
+from nnbench.measure.steps import NAN, Step, first_step
 from nnbench.ops import Matmul
 from nnbench.ops.case import Case
 from nnbench.ops.data import Pass, make_inputs
 from nnbench.ops.dtypes import DType
 from nnbench.ops.hard import hardened, is_hard
+from nnbench.ops.model import Link, Model
 from nnbench.ops.tensor import Arrays
 from nnbench.ops.user_code import CodeFault
 from nnbench.options import Config
@@ -68,6 +70,7 @@ class Service:
 
     _device: Backend
     _program: Program
+    _build: Callable[[], Program]
     _case: Case
 
     def __init__(self, tell: Callable[[object], None]) -> None:
@@ -115,7 +118,11 @@ class Service:
         start, self._case = time.perf_counter(), case
         if kernel and kernel.function:
             self._tell(user.plan(kernel, case.op, wanted).launches[0])
-        self._program = self._device.build_with(case.op, kernel, wanted or {})
+        if isinstance(case.op, Model):
+            self._build = partial(self._device.build_model, case.op)
+        else:
+            self._build = partial(self._device.build_with, case.op, kernel, wanted or {})
+        self._program = self._build()
         self._build_seconds = time.perf_counter() - start
         return self._built()
 
@@ -147,10 +154,24 @@ class Service:
             compiled = 0.0 if step.after else program.compile_seconds
         if step.fill is not None:
             program.poison(step.fill)
-        run, _ = self._timed(program.run_plainly)
+        return self._run(upload - compiled)
+
+    def infer(self, seed: int) -> Output:
+        """As `check`, for a whole model."""
+        assert isinstance(self._case.op, Model)
+        self._given = self._case.op.make_inputs(seed)
+        self._handed = {name: each.copy() for name, each in self._given.items()}
+        upload, _ = self._timed(partial(self._program.upload, self._handed))
+        return self._run(upload - self._program.compile_seconds)
+
+    def layers_of(self, model: Model) -> list[Link]:
+        return self._device.layers_of(model)
+
+    def _run(self, upload_seconds: float) -> Output:
+        run, _ = self._timed(self._program.run_plainly)
         download, values = self._timed(self._download)
         self._checked = diagnosis.digest(values)
-        return Output(values, self._violation(), self._built(), max(0.0, upload - compiled), run, download)
+        return Output(values, self._violation(), self._built(), max(0.0, upload_seconds), run, download)
 
     def dependences(self, fill: int, turns: int) -> list[str]:
         return diagnosis.dependences(self._program, self._case.op, fill, turns, self._alive)
@@ -185,12 +206,28 @@ class Service:
                 self._alive()
                 last = time.perf_counter()
 
-        samples = sample(self._program, config, alive)
-        seen = {"clock_mhz": clocks.mhz, "throttled": clocks.throttled, "unheld": self._program.unheld()}
+        program, op = self._program, self._case.op
+        if config.cache != "rotate":
+            samples, values = sample(program, config, alive), self._download()
+        elif isinstance(op, Model):  # its layers displace each other's tensors as they do in use
+            samples, values = sample(program, config.model_copy(update={"cache": "warm"}), alive), self._download()
+        else:
+            with closing(Rotation(program, op, self._described.kind == "cpu", self._copy)) as rotation:
+                samples = sample(rotation, config, alive)
+                outputs = (op.by_output(each.download()) for each in rotation.others)
+                values = next((each for each in outputs if diagnosis.digest(each) != self._checked), self._download())
+        seen = {"clock_mhz": clocks.mhz, "throttled": clocks.throttled, "unheld": program.unheld()}
         samples = samples.model_copy(update=seen)
-        after = Output(self._download(), self._violation(), self._built())
+        after = Output(values, self._violation(), self._built())
         host.settle()
         return samples, after if after.violation or diagnosis.digest(after.values) != self._checked else None
+
+    def _copy(self) -> Program:
+        self._alive()
+        copy = self._program.another() or self._build()
+        copy.upload({name: each.copy() for name, each in self._given.items()})
+        copy.poison(NAN)
+        return copy
 
     def unload(self) -> None:
         self._program.close()

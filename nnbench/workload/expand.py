@@ -12,6 +12,8 @@ from nnbench.errors import InputError, shown, suggest
 from nnbench.ops import Op
 from nnbench.ops.arithmetic import MATHS
 from nnbench.ops.case import Case
+from nnbench.ops.coverage import Coverage, covered, summary, work_of
+from nnbench.ops.model import Model
 from nnbench.workload.overrides import Override, Overrides
 from nnbench.workload.reader import MAX_CASES, Entry, SweepAxis, Value, Workload, too_many_cases
 from nnbench.workload.tensors import TensorReader
@@ -34,9 +36,14 @@ class Expansion:
 
 
 def expand(workloads: Sequence[Workload], overrides: Overrides, only: Sequence[str] = ()) -> Expansion:
-    selected = _select(workloads, only)
+    selected = _covering(_select(list(map(_weighed, workloads)), only))
     in_force = {op: overrides.for_op(op) for op in dict.fromkeys(entry.op for _, entry in selected)}
     overrides.require_matches(in_force)
+    changes = [each for chosen in in_force.values() for each in chosen.values() if each.key != "math"]
+    if Model in in_force and changes:
+        raise InputError(
+            f"{changes[0].source}: with --whole-model the layers must stay the model's; remove it, or use --dim"
+        )
     tensors = TensorReader()
     entries, total = [], 0
     for workload, written in selected:
@@ -68,6 +75,35 @@ def expand(workloads: Sequence[Workload], overrides: Overrides, only: Sequence[s
     return Expansion(cases, list(dict.fromkeys(sources)))
 
 
+def _weighed(workload: Workload) -> Workload:
+    """Gives each entry of a model its share of the work, by its sizes as they were imported."""
+    if workload.omissions is None:
+        return workload
+    points = (
+        {key: value for axis in e.axes for key, value in zip(axis.keys, axis.points[0], strict=True)}
+        for e in workload.entries
+    )
+    works = [e.count * work_of(_build(e, e.values | point)) for e, point in zip(workload.entries, points, strict=True)]
+    kept, unknown = covered(workload.omissions), any(each.work_unknown for each in workload.omissions)
+    whole, unit = Coverage(kept, 0.0, summary(workload.omissions), unknown), kept / sum(works)
+    shares = (replace(whole, work_share=each * unit) for each in works)
+    return replace(workload, entries=[replace(e, coverage=x) for e, x in zip(workload.entries, shares, strict=True)])
+
+
+def _covering(selected: list[tuple[str, Entry]]) -> list[tuple[str, Entry]]:
+    """Lowers the coverage of each model by the entries that were not selected."""
+    shares: dict[str, dict[str, float]] = {}
+    for workload, entry in selected:
+        if entry.coverage:
+            shares.setdefault(workload, {})[entry.name] = entry.coverage.work_share
+    sums = {workload: round(sum(each.values()), 4) for workload, each in shares.items()}
+    for workload, entry in selected:
+        if (own := entry.coverage) and sums[workload] < own.coverage - 1e-3:
+            left_out = ", ".join(filter(None, ("the cases that were not selected", own.left_out)))
+            entry.coverage = replace(own, coverage=sums[workload], left_out=left_out)
+    return selected
+
+
 def _select(workloads: Sequence[Workload], only: Sequence[str]) -> list[tuple[str, Entry]]:
     entries = [
         (entry.workload if isinstance(entry, Rerun) else workload.name, entry)
@@ -82,7 +118,7 @@ def _select(workloads: Sequence[Workload], only: Sequence[str]) -> list[tuple[st
             hint = suggest(pattern, itertools.islice(names, 1000), "`nnbench list WORKLOAD` shows the names")
             raise InputError(f"--only {shown(pattern)} matches no case; {hint}")
         wanted |= matched
-    return [(workload, entry) for workload, entry in entries if entry.name in wanted]
+    return [(workload, entry) for workload, entry in entries if entry.name in wanted or entry.op is Model]
 
 
 def _as_first_written(entry: Rerun, tensors: TensorReader) -> Rerun:
@@ -148,6 +184,7 @@ def _cases(workload: str, entry: Entry, tensors: TensorReader) -> Iterator[Case]
     for op, values in distinct.items():
         point = " ".join(f"{key}={'x'.join(map(str, schema.listed(values[key].raw)))}" for key in varied)
         case = Case(workload, entry.name, op, entry.count, entry.tensors and tensors.read(entry.tensors, op), point)
+        case = replace(case, coverage=entry.coverage) if entry.coverage else case
         if case.id not in seen:
             seen.add(case.id)
             yield case

@@ -10,6 +10,9 @@ from nnbench import document, schema
 from nnbench.document import Node
 from nnbench.errors import InputError, shown, suggest
 from nnbench.ops import OPS, PARAMETERS, Op, suggest_op
+from nnbench.ops.coverage import Coverage, Omission
+from nnbench.ops.model import Model
+from nnbench.schema import File, Schema, Texts
 
 MAX_CASES = 100_000
 CASE_KEYS = ("name", "op", "count", "tensors", "sweep")
@@ -39,6 +42,7 @@ class Entry:
     axes: list[SweepAxis] = field(default_factory=list)
     count: int = 1
     tensors: Value | None = None
+    coverage: Coverage | None = None
 
     @property
     def size(self) -> int:
@@ -52,6 +56,15 @@ class Workload:
     entries: list[Entry]
     left_out: list[str] = field(default_factory=list)
     """Lines for the user: what an imported source holds that the entries leave out or only approximate."""
+    omissions: list[Omission] | None = None
+    """None unless the workload stands for a model."""
+    model: Model | None = None
+    """The model itself. One that a YAML file names has no `feeds` until it is read."""
+
+
+class _ModelFile(Schema):
+    file: File
+    dim: Texts = ()
 
 
 def too_many_cases(place: str) -> InputError:
@@ -64,7 +77,7 @@ def read_yaml(path: Path) -> Workload:
     if data.count(b"op") > MAX_CASES and len(_OP_KEY.findall(_COMMENT.sub(b"", data))) > MAX_CASES:
         raise too_many_cases(str(path))
     root = document.parse(data, str(path))
-    top = root.fields("a workload", ("description", "defaults", "cases"))
+    top = root.fields("a workload", ("description", "defaults", "cases", "left_out", "model"))
     nodes = top["cases"].items("cases") if "cases" in top else []
     if not nodes:
         raise root.error("no cases; add `cases:` and a list such as `- {op: matmul, m: 64, n: 64, k: 64}`")
@@ -73,7 +86,15 @@ def read_yaml(path: Path) -> Workload:
         op: {key: _value(node) for key, node in defaults.items() if key in op.model_fields} for op in OPS.values()
     }
     entries = [_entry(node, index, shared, path.parent) for index, node in enumerate(nodes, 1)]
-    return Workload(path.stem, _text(top["description"], "description") if "description" in top else "", entries)
+    workload = Workload(path.stem, _text(top["description"], "description") if "description" in top else "", entries)
+    if listed := top.get("left_out"):
+        workload.omissions = [each.validate(Omission, "what is left out") for each in listed.items("left_out")]
+        if sum(each.share for each in workload.omissions) > 1.01:  # each is rounded
+            raise listed.error("the shares in left_out add up to more than 1; import the model again")
+    if "model" in top:
+        named = top["model"].validate(_ModelFile, "the model")
+        workload.model = Model(file=str(path.parent / named.file), dim=named.dim)
+    return workload
 
 
 def _entry(node: Node, index: int, defaults: dict[type[Op], dict[str, Value]], folder: Path) -> Entry:

@@ -9,13 +9,15 @@ from pathlib import Path
 from nnbench import schema
 from nnbench.errors import InputError, shown
 from nnbench.ops import OPS, PARAMETERS, suggest_op
+from nnbench.ops.coverage import Coverage
+from nnbench.ops.model import Model
 from nnbench.results.columns import COLUMNS, REAL, column_type
 from nnbench.results.sheet import Cells, Sheet, read_sheet
 from nnbench.workload.expand import Rerun
 from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_cases
 
 _KEYS = ("op", "name", "case", "count", "tensors")
-_RESULT_KEYS = ("workload", "case_id")
+_RESULT_KEYS = ("workload", "case_id", "coverage", "work_share", "left_out", "work_unknown")
 _CASE_ID = re.compile("c[0-9a-f]{12}")
 
 
@@ -29,6 +31,8 @@ def read_table(path: Path) -> Workload:
     if results:  # a case has a row for each backend
         first: dict[tuple[str, ...], int] = {}
         rows = [(line, cells) for line, cells in rows if first.setdefault(cells, line) == line]
+        at = list(columns).index("op")
+        rows = [(line, cells) for line, cells in rows if cells[at] != Model.name]  # its file is not in the results
     if not rows:
         raise InputError(f"{path}: no cases; add a row under the header")
     if len(rows) > MAX_CASES:
@@ -112,7 +116,19 @@ def _entry(cells: dict[str, str], path: Path, line: int, index: int, results: bo
         return Entry(name, op, place, values, [], count, tensors)
     recorded = _CASE_ID.fullmatch(cells.get("case_id", "").lower())
     workload = cells.get("workload", path.stem)
-    return Rerun(name, op, place, values, [], count, tensors, workload, recorded[0] if recorded else "")
+    return Rerun(
+        name, op, place, values, [], count, tensors, _coverage(cells, place), workload, recorded[0] if recorded else ""
+    )
+
+
+def _coverage(cells: dict[str, str], place: str) -> Coverage | None:
+    if not {"coverage", "work_share"} <= cells.keys():
+        return None
+    try:
+        whole, own = (schema.number(cells[key].replace(",", "."), 0, 1) for key in ("coverage", "work_share"))
+        return Coverage(whole, own, cells.get("left_out", ""), schema.boolean(cells.get("work_unknown", False)))
+    except ValueError as error:
+        raise InputError(f"{place}: coverage: {error}") from None
 
 
 def _tensor_file(folder: Path, text: str) -> Path:

@@ -3,7 +3,7 @@
 import hashlib
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,8 +14,11 @@ from numpy.lib import format as npy
 from nnbench.errors import InputError, shown, suggest
 from nnbench.ops import Op
 from nnbench.ops.case import TensorFile
+from nnbench.ops.model import Feed
 from nnbench.ops.tensor import Array, Arrays, Tensor
 from nnbench.workload.reader import Value
+
+_RELATIVE = "; the path is relative to the workload"
 
 
 def got_name(output: str) -> str:
@@ -54,6 +57,23 @@ class TensorReader:
             raise InputError(f"{named.place}: {path}: {error}") from None
 
 
+def require_feeds(path: Path, feeds: Sequence[Feed]) -> None:
+    """That a file holds inputs of a whole model. Those that it lacks are generated."""
+    by_name = {each.name: each for each in feeds}
+    try:
+        if not (headers := _headers(path)):
+            raise ValueError(f"holds no arrays; the model takes {', '.join(by_name)}")
+        for name, (shape, dtype) in headers.items():
+            if name not in by_name:
+                raise ValueError(f"the model has no input {shown(name)}; {suggest(name, by_name)}")
+            if dtype.kind not in "fiub" or (dtype.kind == "f" and "float" not in by_name[name].dtype):
+                raise ValueError(f"{name} is {dtype}, but the model takes {by_name[name].dtype}; convert it")
+            if by_name[name].shape not in (None, shape):
+                raise ValueError(f"{name} has shape {shape}, but the model takes {by_name[name].shape}; see --dim")
+    except ValueError as error:
+        raise InputError(f"--model-inputs {path}: {str(error).removesuffix(_RELATIVE)}") from None
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
@@ -63,7 +83,7 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
             with zipfile.ZipFile(file) as archive:
                 yield archive
     except OSError as error:
-        raise ValueError(f"cannot be read: {error.strerror}; the path is relative to the workload") from None
+        raise ValueError(f"cannot be read: {error.strerror}{_RELATIVE}") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, NotImplementedError, RuntimeError) as error:
         raise ValueError(f"damaged ({error}); save it again with numpy.savez") from None
 

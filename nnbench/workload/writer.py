@@ -25,6 +25,6 @@ def mapping(values: dict[str, Any]) -> str:
 def scalar(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(scalar, value))}]"
-    if not isinstance(value, str) or _PLAIN.fullmatch(value):
+    if not isinstance(value, str) or _PLAIN.fullmatch(value) or re.fullmatch(r"[1-9]\d*(x\d+)+", value):
         return schema.spell(value)
     return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=2**30).strip()

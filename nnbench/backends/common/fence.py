@@ -32,9 +32,6 @@ class FencedProgram(Program):
         outputs = [Region(each.name, outside=False) for each in self._fenced if each.output]
         return outputs + [Region(each.name, outside=True) for each in self._fenced]
 
-    def poison(self, byte: int) -> None:
-        self.fill(dict.fromkeys(self.regions(), byte))
-
     def fill(self, fills: Mapping[Region, int]) -> None:
         self._fills = fills
         for each, memory in self._fenced.items():

@@ -73,15 +73,19 @@ class GroupTooLarge(Unsupported):
 
 
 class PlanProgram(Repeated, Program):
-    def __init__(self, device: "ComputeDevice[Any, Any]", op: Op, plan: Plan) -> None:
+    def __init__(
+        self, device: "ComputeDevice[Any, Any]", op: Op, plan: Plan, borrowed: Mapping[Launch, Any] | None = None
+    ) -> None:
+        """`borrowed` are another program's kernels for the same plan."""
         self._op, self._plan, self._sizes = op, plan, buffer_sizes(op, plan)
         launches = [*plan.prepare, *plan.launches]
         _require_room(self._sizes, device.limits)
         for launch in launches:
             _require_fit(launch, device.limits)
 
-        self._kernels: dict[Launch, Any] = {}
-        for launch in dict.fromkeys(map(_code, launches)):
+        self._kernels, self._borrowed = dict(borrowed or {}), bool(borrowed)
+        self._cycle: list[Call] = []
+        for launch in () if borrowed else dict.fromkeys(map(_code, launches)):
             if device.compiling:
                 device.compiling(launch)
             self._kernels[launch], log = device.compile(launch)
@@ -106,7 +110,14 @@ class PlanProgram(Repeated, Program):
         self._fill_guards(dict.fromkeys(self.regions(), NAN))
 
     def unheld(self) -> bool:
-        return self._device.unheld is self._calls
+        return self._device.unheld is (self._cycle or self._calls)
+
+    def another(self) -> Program:
+        return PlanProgram(self._device, self._op, self._plan, self._kernels)
+
+    def run_in_turn(self, others: Sequence["PlanProgram"], cold: bool) -> Span:
+        self._cycle = self._cycle or [call for each in (self, *others) for call in each._calls]
+        return self._device.measure(self._cycle, 1, cold)
 
     def upload(self, inputs: Arrays) -> None:
         constants = contents(self._op, self._plan, inputs, constant=True)
@@ -132,9 +143,6 @@ class PlanProgram(Repeated, Program):
         guarded = self._buffers if self._guard else ()
         return [*(Region(name, outside=False) for name in written), *(Region(name, outside=True) for name in guarded)]
 
-    def poison(self, byte: int) -> None:
-        self.fill(dict.fromkeys(self.regions(), byte))
-
     def fill(self, fills: Mapping[Region, int]) -> None:
         self._fill_guards(fills)
         held = {
@@ -155,7 +163,7 @@ class PlanProgram(Repeated, Program):
         return ""
 
     def close(self) -> None:
-        self._device.release(list(self._buffers.values()), list(self._kernels.values()))
+        self._device.release(list(self._buffers.values()), [] if self._borrowed else list(self._kernels.values()))
 
     def _prepare(self, data: Arrays) -> None:
         self._write(data)

@@ -10,6 +10,7 @@ from nnbench.backends.common.eviction import evict_host
 from nnbench.errors import Unsupported
 from nnbench.measure.sampling import Span
 from nnbench.ops import Op
+from nnbench.ops.model import Model
 from nnbench.ops.tensor import Arrays
 
 _MODEL_BYTES = 2**31 - 2**24
@@ -52,3 +53,20 @@ class ModelProgram(Program):
             return super().run_cold()
         evict_host()
         return self.run(1)
+
+
+class WholeModel(ModelProgram):
+    """The user's own model. The runtime allocates its outputs, and a failure to load it is no fault."""
+
+    op: Model
+
+    def __init__(self, model: Model, cpu: bool = True) -> None:
+        super().__init__(model, cpu)
+
+    def upload(self, inputs: Arrays) -> None:
+        try:
+            super().upload(inputs)
+        except Exception as error:  # each runtime has exceptions of its own
+            lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+            reason = next((line for line in lines if "error" in line.lower()), " ".join(lines[-3:]))
+            raise Unsupported(f"the runtime cannot load the model: {reason}") from None

@@ -12,15 +12,17 @@ from nnbench.backends.base import Backend, Program
 from nnbench.backends.common import quirks
 from nnbench.backends.common.fence import FencedProgram
 from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
-from nnbench.backends.libraries import onnx_graph
-from nnbench.backends.libraries.model import ModelProgram
+from nnbench.backends.libraries import onnx_file, onnx_graph
+from nnbench.backends.libraries.model import ModelProgram, WholeModel
 from nnbench.device import Device, Kind
 from nnbench.errors import CompileError, Unsupported
 from nnbench.measure.steps import Region
 from nnbench.ops import Deconv, Op, Pool
 from nnbench.ops.arithmetic import STRICT
 from nnbench.ops.dtypes import BFLOAT16, FLOAT8
+from nnbench.ops.model import Link, Model
 from nnbench.ops.tensor import Arrays
+from nnbench.options import Config
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel
@@ -32,8 +34,20 @@ _ON_CUDA = _CUDA, _TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvide
 """The providers whose tensors live in CUDA's memory."""
 
 
+class _Threads:
+    shared = False
+    """Whether the sessions share one pool. With one each, the copies of a rotation would spin against each other."""
+
+
 class OnnxRuntime(Backend):
     name = "onnxruntime"
+
+    @classmethod
+    def configure(cls, config: Config) -> None:
+        super().configure(config)
+        if config.cache == "rotate" and not _Threads.shared:
+            ort.capi._pybind_state.set_global_thread_pool_sizes(cls.threads, 1)
+            _Threads.shared = True
 
     @classmethod
     def devices(cls) -> list[Device]:
@@ -59,6 +73,12 @@ class OnnxRuntime(Backend):
             raise Unsupported(f"ONNX Runtime takes no {foreign} from NumPy, and on a CPU has few kernels for it")
         return SessionProgram(op, self._device, self.threads)
 
+    def build_model(self, model: Model) -> Program:
+        return WholeSession(model, self._device, self.threads)
+
+    def layers_of(self, model: Model) -> list[Link]:
+        return onnx_file.layers(model)
+
     def exhibit(self, scene: Scene) -> Exhibit:
         op, provider = scene.op, self._device.name
         files = {"model.onnx": onnx_graph.model(op, scene.inputs, contrib=True).SerializeToString()}
@@ -78,13 +98,60 @@ def provider_options(provider: str, op: Op) -> dict[str, str]:
 
 
 def session_options(threads: int, provider: str = _CPU) -> ort.SessionOptions:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options = _usual_options(threads)
     options.add_session_config_entry("session.x64quantprecision", "1")  # or sums saturate at 16 bits without VNNI
     if provider != _CPU:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     return options
+
+
+def _usual_options(threads: int) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    if _Threads.shared:
+        options.use_per_session_threads = False
+    else:
+        options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+    return options
+
+
+def _session(model: str | bytes, options: ort.SessionOptions, provider: str, op: Op) -> ort.InferenceSession:
+    try:
+        session = ort.InferenceSession(model, options, [(provider, provider_options(provider, op))])
+    except ort.capi.onnxruntime_pybind11_state.NotImplemented as error:
+        raise Unsupported(str(error)) from None
+    except Exception as error:  # its exceptions share no other base
+        raise CompileError(str(error)) from None
+    session.disable_fallback()
+    if (chosen := session.get_providers()[0]) != provider:
+        raise CompileError(f"{provider} did not load, and ONNX Runtime would have used {chosen}")
+    return session
+
+
+class WholeSession(WholeModel):
+    """It runs as an application would run it: with the default options, and from the host's arrays."""
+
+    def __init__(self, model: Model, device: Device, threads: int) -> None:
+        super().__init__(model, device.kind == "cpu")
+        self.variant, self._options = device.name, _usual_options(threads)
+        if not model.optimised:
+            self._options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+
+    def load(self, inputs: Arrays) -> None:
+        self._session = _session(onnx_file.source(self.op), self._options, self.variant, self.op)
+
+    def feed(self, inputs: Arrays) -> None:
+        def invoke() -> None:
+            self._results = self._session.run(None, inputs)
+
+        self.invoke = invoke
+
+    def download(self) -> Arrays:
+        outputs = zip(self._session.get_outputs(), self._results, strict=True)
+        return {each.name: y for each, y in outputs if isinstance(y, np.ndarray) and y.dtype.kind in "biuf"}
+
+    def close(self) -> None:
+        vars(self).clear()
 
 
 class SessionProgram(FencedProgram, ModelProgram):
@@ -101,20 +168,8 @@ class SessionProgram(FencedProgram, ModelProgram):
 
     def load(self, inputs: Arrays) -> None:
         model, provider = onnx_graph.model(self.op, inputs, contrib=True).SerializeToString(), self._provider
-        try:
-            options, providers = (
-                session_options(self._threads, provider),
-                [(provider, provider_options(provider, self.op))],
-            )
-            self._session = ort.InferenceSession(model, options, providers)
-        except ort.capi.onnxruntime_pybind11_state.NotImplemented as error:
-            raise Unsupported(str(error)) from None
-        except Exception as error:  # its exceptions share no other base
-            raise CompileError(str(error)) from None
-        self._session.disable_fallback()
-        self.variant = self._session.get_providers()[0]
-        if self.variant != provider:
-            raise CompileError(f"{provider} did not load, and ONNX Runtime would have used {self.variant}")
+        self._session = _session(model, session_options(self._threads, provider), provider, self.op)
+        self.variant = provider
 
     def feed(self, inputs: Arrays) -> None:
         binding = self._session.io_binding()

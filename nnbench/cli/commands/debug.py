@@ -13,7 +13,8 @@ from nnbench.threads import SHORT_SPIN
 if TYPE_CHECKING:
     from nnbench.debugging.folder import Folder
 
-_LEFT_OUT = ("output", "force", "resume", "retry_failed", "dry_run", "cluster", "split", "host")
+_LEFT_OUT: tuple[str, ...] = ("output", "force", "resume", "retry_failed", "dry_run", "cluster", "split", "host")
+_LEFT_OUT += ("whole_model", "model_inputs")
 _folder_option = click.option("-o", "--output", "folder", metavar="DIR", required=True, help="For what is found.")
 _force_option = click.option("--force", "replace", is_flag=True, help="Replace what an earlier run left in DIR.")
 

@@ -14,12 +14,16 @@ from nnbench.cli.render.text import counted, printable
 def import_(source: str, output: str, dim: tuple[str, ...], force: bool) -> None:
     """Write a network's layers as a workload.
 
-    SOURCE is an ONNX or .tflite model, a benchdnn problem file, or a folder of ck-nntest datasets.
+    SOURCE is an ONNX, .tflite, .pt2 or GGUF model, a Hugging Face config.json, a benchdnn problem file, a log of
+    oneDNN or MIOpen, or a folder of ck-nntest datasets.
     """
     from nnbench.importers import convert
+    from nnbench.ops.coverage import covered, percent
 
     workload = convert(Path(source), Path(output), dim, force)
     for line in workload.left_out:
         click.echo(line, err=True)
     layers = counted(sum(entry.count for entry in workload.entries), "layer")
+    if workload.omissions is not None:
+        layers += f", which are an estimated {percent(covered(workload.omissions))} of the model's work"
     click.echo(f"Wrote {printable(output)}: {counted(len(workload.entries), 'case')} for {layers}")

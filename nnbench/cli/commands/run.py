@@ -52,5 +52,7 @@ def run(ctx: click.Context, /, workloads: tuple[str, ...], assignments: tuple[st
     show_results(finished.frame, job.cases)
     if finished.frame["median_us"].notna().any() and finished.frame["bound"].isna().all():
         click.echo("For each row's share of the roofline, run `nnbench peak` once.", err=True)
+    if job.has_model and not job.options.whole_model and not job.options.check_only:
+        click.echo("A sum of layers is not the model's latency. To measure that too, add --whole-model.", err=True)
     click.echo(f"Results: {printable(str(finished.csv))}")
     ctx.exit(finished.exit_status)

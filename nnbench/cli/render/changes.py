@@ -10,6 +10,7 @@ from nnbench.analysis.ratios import CONFIDENCE
 from nnbench.analysis.verdicts import VERDICTS
 from nnbench.cli.render.output import MOST_ROWS, Block, Table, listing
 from nnbench.cli.render.text import counted, duration
+from nnbench.ops.coverage import percent
 
 _HEADER = ["case", "backend", "before", "after", "ratio", "interval", "verdict"]
 _MOST_NOTES = 20
@@ -39,6 +40,7 @@ def change_blocks(changes: Changes, markdown: bool) -> list[Block]:
 
 def _name(row: dict[Any, Any], several: bool) -> str:
     name = f"total of {row['point']}" if row["scope"] == "total" else f"{row['case']} {row['point']}".strip()
+    name += f" ({percent(row['coverage'])} of the model)" if row["coverage"] >= 0 else ""
     return f"{row['workload']}: {name}" if several else name
 
 

@@ -14,6 +14,7 @@ from rich.text import Text
 from nnbench.analysis.load import load
 from nnbench.analysis.ranking import Ranking, rankings
 from nnbench.analysis.totals import target_names, with_targets
+from nnbench.cli.render import ranking as words
 from nnbench.cli.render.text import counted, duration, printable
 from nnbench.measure.summary import ADVICE, RESULT_ADVICE
 from nnbench.ops.case import Case
@@ -63,10 +64,10 @@ def _show_workload(console: Console, ranking: Ranking, cases: list[Cells]) -> No
             collapse_padding=True,
             show_footer=bool(totals),
         )
-        table.add_column(Text(printable(ranking.workload)), Text("total"), overflow="fold")
+        table.add_column(Text(printable(ranking.workload)), Text(words.total_name(ranking)), overflow="fold")
         table.add_column("n", justify="right", no_wrap=True)
         for target, width in page.items():
-            won = target == ranking.winner and len(totals) > 1
+            won = target == ranking.total_winner and len(totals) > 1
             footer = _marked(totals[target], won) if target in totals else Text()
             table.add_column(Text(printable(target)), footer, justify="right", overflow="fold", width=width)
         for label, count, cells in body:
@@ -74,9 +75,12 @@ def _show_workload(console: Console, ranking: Ranking, cases: list[Cells]) -> No
         console.print(table)
         console.print()
     if totals:
-        scope = "" if covered == len(cases) else f", over the {covered} of {len(cases)} cases that each of them timed"
+        layers = len(ranking.layers)
+        scope = "" if covered == layers else f", over the {covered} of {layers} cases that each of them timed"
         doubt = ", ! in doubt" if ranking.rows["result_warnings"].any() else ""
         console.print(f"Median times; * fastest, ~ unsteady{doubt}. Totals weigh each case by its count, n{scope}.")
+    if lines := words.about_the_model(ranking):
+        console.print(printable(" ".join([*lines, words.answer(ranking)])))
 
 
 def _any(cells: Cells) -> Row:

@@ -9,6 +9,11 @@ from nnbench.importers.mapping.graph import Node
 _KINDS = {
     **{name.upper(): name for name in ("Add", "Sub", "Mul", "Div", "Pow", "Neg", "Sqrt", "Rsqrt", "Square", "Cast")},
     **{name.upper(): name for name in ("Relu", "Tanh", "Gelu", "Softmax", "Pad", "Transpose", "Reshape", "Squeeze")},
+    **{name.upper(): name for name in ("Exp", "Log", "Abs", "Elu", "PRelu", "Gather", "Slice", "Split", "Tile")},
+    **{"CONCATENATION": "Concat", "STRIDED_SLICE": "Slice", "SPLIT_V": "Split", "MIRROR_PAD": "Pad"},
+    **{"HARD_SWISH": "HardSwish", "LEAKY_RELU": "LeakyRelu", "RELU_N1_TO_1": "Clip", "RELU_0_TO_1": "Clip"},
+    **{"MAXIMUM": "Max", "MINIMUM": "Min", "SUM": "ReduceSum", "SELECT_V2": "Where", "BROADCAST_TO": "Expand"},
+    **{"QUANTIZE": "Cast", "DEQUANTIZE": "Cast", "TRANSPOSE_CONV": "ConvTranspose"},
     "AVERAGE_POOL_2D": "AveragePool",
     "BATCH_MATMUL": "MatMul",
     "CONV_2D": "Conv",
@@ -45,7 +50,7 @@ def translate(node: Node, options: Mapping[str, Any]) -> list[Node]:
     if activation == "NONE":
         return [node]
     y, node.outputs = node.y, [replace(node.y, is_output=False, users=[])]
-    kind = _KINDS[activation] if activation in ("RELU", "RELU6") else f"litert.{activation}"
+    kind = _KINDS.get(activation, f"litert.{activation}")
     attributes = _attributes(activation, {})
     return [node, Node(kind, f"fused {activation}", node.name, [node.y], [y], attributes, True, fused=True)]
 
@@ -70,6 +75,13 @@ def _attributes(label: str, options: Mapping[str, Any]) -> dict[str, Any]:
         "BATCH_MATMUL": {"transA": options.get("adjX"), "transB": options.get("adjY")},
         "GELU": {"approximate": "tanh" if options.get("approximate") else "none"},
         "RELU6": {"min": 0, "max": 6},
+        "RELU_N1_TO_1": {"min": -1, "max": 1},
+        "RELU_0_TO_1": {"min": 0, "max": 1},
+        "LEAKY_RELU": {"alpha": options.get("alpha")},
+        "CONCATENATION": {"axis": options.get("axis")},
+        "GATHER": {"axis": options.get("axis", 0)},
+        "MIRROR_PAD": {"mode": "symmetric" if options.get("mode") else "reflect"},
+        "TRANSPOSE_CONV": {"strides": [options.get("strideH"), options.get("strideW")]},
         "SOFTMAX": {"axis": -1, "beta": options.get("beta", 0)},
         "UNIDIRECTIONAL_SEQUENCE_LSTM": {"layout": not options.get("timeMajor"), "clip": options.get("cellClip")},
     }

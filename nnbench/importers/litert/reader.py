@@ -67,6 +67,8 @@ def _findings(path: Path, model: Any, dims: Dims) -> Findings:
         if node.fused:
             node.x.sizes, node.x.doubt = node.y.sizes, node.y.doubt
     findings = network.findings(path, "LiteRT", sizes, nodes)
+    fed = [edges[index] for index in _listed(graph.inputs)]
+    findings.model = network.whole_model(path, "litert", sizes, fed, nodes)
     for signature in model.signatureDefs or ():
         if signature.subgraphIndex:
             findings.note("left out", "signature", _text(signature.signatureKey), "only the first graph is read")

@@ -1,9 +1,11 @@
 """What a convolution or a product takes in of the nodes after it, as runtimes do when they load a model."""
 
-import math
-
 from nnbench.importers.mapping import pointwise
+from nnbench.importers.mapping.findings import build
 from nnbench.importers.mapping.graph import Edge, Layer, Node
+from nnbench.ops import Elementwise, Op
+from nnbench.ops.activations import ACTIVATIONS
+from nnbench.ops.weighted import Weighted
 
 
 def weighted(layer: Layer, axis: int) -> Layer:
@@ -15,7 +17,7 @@ def weighted(layer: Layer, axis: int) -> Layer:
             fixed = all(edge and edge.constant for edge in node.inputs[1:]) and not node.attributes.get("training_mode")
             if not fixed or axis % len(layer.y.shape) != 1:
                 break
-        elif not _for_each_channel(node, layer.y, axis):
+        elif not pointwise.for_each_channel(node, layer.y, axis):
             break
         values["bias"] = values["bias"] or node.kind != "Mul"
         layer.take(node)
@@ -27,11 +29,28 @@ def weighted(layer: Layer, axis: int) -> Layer:
     return layer
 
 
+def fuse_activations(layers: dict[Node, tuple[Layer, Op]]) -> None:
+    """Joins each float activation to the convolution or product before it, so that a runtime may fuse the two."""
+    writers = {layer.y: node for node, (layer, op) in layers.items() if isinstance(op, Weighted)}
+    for node, (layer, op) in list(layers.items()):
+        if not isinstance(op, Elementwise) or op.fn not in ACTIVATIONS or layer.form.notes:
+            continue
+        if (x := layer.inputs["x"]) not in writers or x.is_output or not {*x.users} <= {*layer.nodes}:
+            continue
+        first, before = layers[writers[x]]
+        if before.parameters()["activation"] == "none" and op.dtype.is_float and before.dtype == op.dtype:
+            values = first.form.values | {"activation": op.fn, "slope": layer.form.values.get("slope")}
+            layers[writers[x]] = first, build(first.form.op, values)
+            del layers[node]
+
+
 def dequantisation(layer: Layer) -> None:
     """Dynamic quantisation casts the int32 sums and multiplies them by the scales."""
     if not layer.nodes[0].kind.endswith("Integer") or not (cast := layer.y.follower("Cast")):
         return
     if (scale := cast.y.follower("Mul")) and (sizes := scale.other(cast.y).sizes) is not None and len(sizes) < 2:
+        factors = scale.other(cast.y).leader("Mul")
+        layer.nodes += [factors] if factors else []
         layer.take(cast)
         layer.take(scale)
 
@@ -43,10 +62,3 @@ def factor(node: Node | None, operand: Edge) -> float | None:
     if node.y.sizes != operand.sizes or operand.quant:
         return None
     return number if node.kind == "Mul" else 1 / number if node.x is operand else None
-
-
-def _for_each_channel(node: Node, y: Edge, axis: int) -> bool:
-    other = node.other(y)
-    if not other.constant or other.sizes is None or node.y.sizes != y.sizes:
-        return False
-    return math.prod(other.sizes) == ((1,) * (len(y.shape) - len(other.sizes)) + other.sizes)[axis]

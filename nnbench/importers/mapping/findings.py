@@ -12,6 +12,8 @@ from pydantic import ValidationError
 from nnbench import schema
 from nnbench.errors import InputError, Unsupported
 from nnbench.ops import Op, Pool
+from nnbench.ops.coverage import Omission, percent, work_of
+from nnbench.ops.model import Model
 from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_cases
 
 Verdict = Literal["left out", "approximated", "assumed"]
@@ -20,7 +22,9 @@ _ORDER = (
     *("mode", "fn", "form", "dtype", "layout", "batch", "heads", "channels", "height", "width", "out_channels"),
     *("out_height", "out_width", "multiplier", "groups", "kernel", "stride", "pad", "dilation"),
 )
+_SHAPES = ("shape", "order", "others", "starts", "ends", "every", "pads", "axes")
 _FEW = 2
+_SLIGHT = 0.001
 
 
 @dataclass
@@ -42,8 +46,16 @@ class Found:
 
 
 class Findings:
-    def __init__(self, path: Path, description: str, named: int = _FEW) -> None:
-        self.path, self.description = path, _plain(description)
+    def __init__(self, path: Path, description: str, named: int = _FEW, whole: bool = False) -> None:
+        """With `whole`, the source is one model, so its cases have a coverage."""
+        self.path, self.description, self._whole = path, _plain(description), whole
+        self.model: Model | None = None
+        """The source itself, if runtimes can load it."""
+        self.views: Counter[str] = Counter()
+        """The kinds of node that need not move any data."""
+        self.weights = 0
+        """Those of the cases. A node whose work is unknown is guessed to do as much for each of its own."""
+        self._lost: dict[tuple[str, str], list[tuple[float | None, int]]] = {}
         self.named = named
         """How many things of a kind a line names: all of a list of problems, but few of a network's nodes."""
         self.cases: list[Found] = []
@@ -51,7 +63,8 @@ class Findings:
         """The kinds of node that became part of a neighbour's case."""
         self._names: Counter[str] = Counter()
         self._first: dict[Op, Found] = {}
-        self._notes: dict[tuple[Verdict, str, str], list[str]] = {}
+        self.notes: dict[tuple[Verdict, str, str], list[str]] = {}
+        """The names of the things that each verdict is about, by their kind and its reason."""
 
     def add(self, name: str, op: Op, place: str, count: int = 1, merge: bool = False) -> None:
         if merge and op in self._first:
@@ -68,17 +81,54 @@ class Findings:
         self._first.setdefault(op, found)
 
     def note(self, verdict: Verdict, kind: str, name: str, reason: str) -> None:
-        self._notes.setdefault((verdict, kind, reason), []).append(name)
+        self.notes.setdefault((verdict, kind, reason), []).append(name)
+
+    def leave_out(self, kind: str, name: str, reason: str, work: float | None, weights: int = 0) -> None:
+        """A part of a model. Its `work` is None if it is heavy and cannot be told."""
+        self.note("left out", kind, name, reason)
+        self._lost.setdefault((kind, reason), []).append((work, weights))
+
+    def omissions(self) -> list[Omission] | None:
+        """Heaviest first. A list of problems is no model, and has none."""
+        if not self._whole:
+            return None
+        kept = sum(work_of(case.op) * case.count for case in self.cases)
+        lost = {
+            key: sum(weights * kept / max(1, self.weights) if work is None else work for work, weights in each)
+            for key, each in self._lost.items()
+        }
+        total = kept + sum(lost.values()) or 1.0
+        found = [
+            Omission(
+                kind=_plain(kind),
+                count=len(each),
+                share=float(f"{lost[kind, reason] / total:.3g}"),
+                work_unknown=any(work is None for work, _ in each),
+                reason=_plain(reason),
+            )
+            for (kind, reason), each in self._lost.items()
+        ]
+        return sorted(found, key=lambda each: (not each.work_unknown, -each.share))
 
     def left_out(self) -> list[str]:
-        """One line for each kind of thing and reason."""
-        lines = []
-        for (verdict, kind, reason), names in self._notes.items():
+        """One line for each kind of thing and reason. What costs next to nothing shares one."""
+        lines = {}
+        for (verdict, kind, reason), names in self.notes.items():
             most = self.named if verdict == "left out" else _FEW
             examples = ", ".join(names[:most] + ["..."] * (len(names) > most))
             times = f" x{len(names)}" if len(names) > 1 else ""
-            lines.append(_plain(f"{verdict}: {kind}{times} ({examples}): {reason}"))
-        return sorted(lines, key=lambda line: not line.startswith("left out"))
+            lines[verdict, _plain(kind), _plain(reason)] = _plain(f"{verdict}: {kind}{times} ({examples}): {reason}")
+        ranked, slight = [], self.views.copy()
+        for each in self.omissions() or ():
+            line = lines.pop(("left out", each.kind, each.reason), "")
+            if each.work_unknown or each.share >= _SLIGHT or not self.cases:
+                ranked.append(f"{line} ({each.weight})" if self.cases else line)
+            else:
+                slight[each.kind] += each.count
+        if slight:
+            kinds = ", ".join(f"{kind}{f' x{count}' * (count > 1)}" for kind, count in slight.items())
+            ranked.append(_plain(f"left out, as views or at under {percent(_SLIGHT)} of the work: {kinds}"))
+        return ranked + sorted(lines.values(), key=lambda line: not line.startswith("left out"))
 
     def require_cases(self) -> None:
         if not self.cases:
@@ -91,7 +141,7 @@ class Findings:
             values = {key: Value(raw, case.place) for key, raw in case.values().items()}
             entries.append(Entry(case.name, type(case.op), case.place, values, count=case.count))
         name = self.path.resolve().name if self.path.is_dir() else self.path.stem
-        return Workload(name, self.description, entries, self.left_out())
+        return Workload(name, self.description, entries, self.left_out(), self.omissions(), self.model)
 
 
 def build(op: type[Op], values: Mapping[str, Any]) -> Op:
@@ -114,6 +164,8 @@ def _short(key: str, value: Any) -> Any:
         return shortest(value) if key.endswith("_scale") and key != "logit_scale" else value
     if key == "w_scale":
         value = tuple(map(shortest, value))
+    elif key in _SHAPES:
+        return "x".join(map(str, value)) if value[1:] else value[0]
     elif value[: len(value) // 2] * 2 == value:
         return _short(key, value[: len(value) // 2])
     return value[0] if len(value) == 1 else list(value)

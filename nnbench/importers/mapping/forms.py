@@ -1,10 +1,12 @@
 """How shapes and windows, as other tools state them, become an op's parameters."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from nnbench.errors import Unsupported
 from nnbench.importers.mapping.findings import Verdict
 from nnbench.ops import Conv, Depthwise, Matmul, Op
 from nnbench.ops.window import Axis
@@ -64,6 +66,23 @@ def image(shape: Sequence[int], channels_last: bool) -> Values:
     channels = rest.pop(-1 if channels_last else 0)
     sizes = {"batch": batch, "channels": channels, "height": math.prod(rest[:1]), "width": math.prod(rest[1:])}
     return sizes | {"layout": "NHWC" if channels_last else "NCHW"}
+
+
+def broadcast(shape: Sequence[int], small: Sequence[int], channels_last: bool) -> Values:
+    """Images for a tensor, such that a smaller one is repeated along whole axes of theirs."""
+    if math.prod(small) in (1, math.prod(shape)):
+        return {"broadcast": "scalar"} if math.prod(small) == 1 else {}
+    padded = (1,) * (len(shape) - len(small)) + tuple(small)
+    axes = [(size, own == 1) for size, own in zip(shape, padded, strict=True)]
+    if len(axes) != 4:  # neighbours that are alike become one
+        runs = itertools.groupby((each for each in axes if each[0] > 1), lambda each: each[1])
+        axes = [(math.prod(size for size, _ in run), repeated) for repeated, run in runs]
+        if len(axes) > 4:
+            raise Unsupported("its broadcast alternates along more than four axes")
+        axes[len(axes) - channels_last : len(axes) - channels_last] = [(1, True)] * (4 - len(axes))
+    letters = "nhwc" if channels_last else "nchw"
+    repeated = "".join(letter for letter, (_, repeats) in zip(letters, axes, strict=True) if repeats)
+    return image([size for size, _ in axes], channels_last) | {"broadcast": repeated}
 
 
 def along(shape: Sequence[int], axis: int, channels_last: bool = False) -> Values:

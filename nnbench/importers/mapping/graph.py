@@ -1,5 +1,7 @@
 """A network whose shapes are known, in ONNX's vocabulary whichever format it came in."""
 
+import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +24,8 @@ class Edge:
     sizes: tuple[int, ...] | None = None
     doubt: str = "the model does not state it"
     """Why `sizes` is None."""
+    guessed_bytes: float = 0.0
+    """While `sizes` is None: those of the largest tensor that it is computed from."""
     constant: bool = False
     data: Array | None = None
     quant: tuple[Array, Array] | None = None
@@ -37,6 +41,13 @@ class Edge:
         if 0 in self.sizes:
             raise Unsupported("it has no elements")
         return self.sizes
+
+    @property
+    def nbytes(self) -> float:
+        if self.sizes is None:
+            return self.guessed_bytes
+        bits = re.search(r"\d+", self.dtype)
+        return abs(math.prod(self.sizes)) * (int(bits[0]) / 8 if bits else 1)
 
     @property
     def scalar(self) -> float | None:
@@ -112,6 +123,8 @@ class Layer:
     """By the op's names, as far as their types matter."""
     y: Edge
     count: int = 1
+    typed: bool = False
+    """Whether its form already has its types."""
 
     def take(self, node: Node) -> None:
         """Extend it over the node after it."""
@@ -125,6 +138,8 @@ def link(nodes: Iterable[Node]) -> list[Node]:
     for node in nodes:
         for edge in node.outputs:
             edge.producer = node
+            if edge.sizes is None:
+                edge.guessed_bytes = max((each.nbytes for each in node.inputs if each and not each.constant), default=0)
         if not (node.outputs and all(edge.constant for edge in node.outputs)):
             working.append(node)
             for source in dict.fromkeys(filter(None, node.inputs)):

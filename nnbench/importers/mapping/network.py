@@ -6,35 +6,54 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from nnbench.errors import InputError, Unsupported, shown
-from nnbench.importers.mapping import patterns, pointwise, products, resizing, storage, windows
+from nnbench.importers.mapping import (
+    attention,
+    epilogue,
+    movement,
+    omissions,
+    patterns,
+    pointwise,
+    products,
+    resizing,
+    storage,
+    windows,
+)
 from nnbench.importers.mapping.findings import Findings, build
-from nnbench.importers.mapping.graph import Layer, Node, link
+from nnbench.importers.mapping.graph import Edge, Layer, Node, link
 from nnbench.ops import Matmul, Op
+from nnbench.ops.dtypes import named
+from nnbench.ops.model import Feed, Format, Model
 
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What reading raises when a model breaks its format's rules."""
 
 _Mapper = Callable[[Node], Layer | None]
 _PASSES: tuple[dict[str, _Mapper], ...] = (
+    {"Softmax": attention.written_out, "nnbench.Attention": attention.fused},
     dict.fromkeys(patterns.KINDS, patterns.recognise),
     {"Conv": windows.convolution, "ConvInteger": windows.convolution, "LSTM": products.lstm}
     | {"MatMul": products.matmul, "MatMulInteger": products.matmul, "Gemm": products.gemm}
     | {"FullyConnected": products.fully_connected, "Resize": resizing.resize, "Upsample": resizing.resize}
+    | {"ConvTranspose": windows.deconvolution, "nnbench.MatMulNBits": products.few_bits}
+    | dict.fromkeys(("InstanceNormalization", "GroupNormalization"), pointwise.image_norm)
     | dict.fromkeys(("MaxPool", "AveragePool"), windows.pool)
     | dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax"), windows.global_pool),
     dict.fromkeys(pointwise.FUNCTIONS, pointwise.elementwise)
     | dict.fromkeys(("LayerNormalization", "RMSNormalization"), pointwise.norm)
-    | {"Softmax": pointwise.softmax},
+    | dict.fromkeys(("ReduceMean", "ReduceMax", "ReduceSum"), movement.reduce)
+    | {"Softmax": pointwise.softmax, "nnbench.Case": products.stated, "Gather": movement.gather, "Pad": movement.pad}
+    | {"Transpose": movement.transpose, "Concat": movement.concat, "Slice": movement.slice_, "Split": movement.split},
+    dict.fromkeys(("Cast", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"), movement.cast),
 )
 """An earlier pass has the first claim on a node that two cases could take in."""
-_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout")
 _MAX_NAME = 60
 
 
 def findings(path: Path, format: str, sizes: Sequence[str], nodes: Sequence[Node]) -> Findings:
     at = f" at {', '.join(sizes)}" if sizes else ""
-    found = Findings(path, f"The distinct layers of the {format} model {path.name}{at}")
+    found = Findings(path, f"The distinct layers of the {format} model {path.name}{at}", whole=True)
     working = link(nodes)
+    weights = omissions.weights(working)
     layers: dict[Node, tuple[Layer, Op]] = {}
     reasons: dict[Node, str] = {}
     for mappers in _PASSES:
@@ -42,6 +61,8 @@ def findings(path: Path, format: str, sizes: Sequence[str], nodes: Sequence[Node
             if node.taken or node.kind not in mappers:
                 continue
             try:
+                if omissions.moves_nothing(node):
+                    continue
                 if layer := mappers[node.kind](node):
                     layers[node] = layer, _claim(layer)
             except Unsupported as error:
@@ -50,6 +71,7 @@ def findings(path: Path, format: str, sizes: Sequence[str], nodes: Sequence[Node
                 raise InputError(
                     f"{path}: node {shown(node.name)} is not a valid {node.label}: {error}; export the model again"
                 ) from None
+    epilogue.fuse_activations(layers)
     for node in working:
         if node in layers:
             layer, op = layers[node]
@@ -58,14 +80,49 @@ def findings(path: Path, format: str, sizes: Sequence[str], nodes: Sequence[Node
                 found.note(verdict, op.name, name, reason)
         elif node.taken:
             found.folded[node.label] += 1
+        elif omissions.moves_nothing(node):
+            found.views[node.label] += 1
         else:
-            found.note("left out", node.label, _name(node), reasons.get(node) or _reason(node))
+            work = omissions.work_of(node, weights)
+            found.leave_out(
+                node.label, _name(node), reasons.get(node) or _reason(node), work, omissions.weights([node])
+            )
+    found.weights = omissions.weights(node for node in working if node.taken)
     return found
+
+
+def whole_model(
+    path: Path, format: Format, sizes: Sequence[str], inputs: Sequence[Edge], nodes: Sequence[Node]
+) -> Model:
+    """For nodes that `findings` has linked."""
+    feeds = tuple(Feed(edge.name, edge.dtype, edge.sizes, _table_length(edge)) for edge in inputs)
+    types = {edge.dtype for node in nodes for edge in node.inputs if edge and not edge.constant}
+    in_bytes = any(node.attributes.get("accuracy_level") == 4 for node in nodes)  # MatMulNBits then quantises x
+    quantised = (
+        in_bytes
+        or any("Quantize" in node.kind for node in nodes)
+        or any(node.y.quant for node in nodes if node.outputs)
+    )
+    dtype = "int8" if quantised else next((each for each in ("bfloat16", "float16") if each in types), "float32")
+    return Model(file=str(path), format=format, dim=tuple(sizes), feeds=feeds, dtype=named(dtype))
+
+
+def _table_length(edge: Edge) -> int:
+    """Of the shortest table that an input's integers are looked up in."""
+    lengths = []
+    for user in edge.users:
+        if user.kind == "Gather" and user.optional(1) is edge and user.x.sizes:
+            lengths.append(user.x.sizes[user.attributes.get("axis", 0)])
+        elif user.kind in (*omissions.VIEWS, "Cast") and user.x is edge:
+            lengths += filter(None, [_table_length(user.y)])
+    return min(lengths, default=0)
 
 
 def _claim(layer: Layer) -> Op:
     conversions = storage.give_types(layer)
     op = build(layer.form.op, layer.form.values)
+    if lack := op.lack():
+        raise Unsupported(lack)
     if op.output().size * layer.count != math.prod(layer.y.shape):
         raise Unsupported(f"the model states an output of {list(layer.y.shape)}, which its parameters do not give")
     for node in (*layer.nodes, *conversions):
@@ -76,7 +133,7 @@ def _claim(layer: Layer) -> Op:
 def _reason(node: Node) -> str:
     if node.inner:
         return "what runs in its subgraphs depends on the data"
-    return "a view, which need not move any data" if node.kind in _VIEWS else "nnbench has no such op"
+    return "nnbench has no such op"
 
 
 def _name(node: Node, layer: Layer | None = None) -> str:

@@ -1,4 +1,4 @@
-"""Finds GELU, SiLU and normalisations that an exporter wrote as arithmetic.
+"""Finds GELU, SiLU, hard swish and normalisations that an exporter wrote as arithmetic.
 
 Exporters order and group that arithmetic in many ways. So the nodes that depend on one tensor alone are run on a
 small probe, and the result is compared with nnbench's own reference.
@@ -34,9 +34,15 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "Cast": lambda x: x,
     "ReduceMean": lambda x: x.mean(axis=1, keepdims=True),
 }
-KINDS = tuple(_ARITHMETIC)
+_WITH_SETTINGS: dict[str, Callable[[Node, Array], Any]] = {
+    "Clip": lambda node, x: np.clip(x, *pointwise.bounds(node)),
+    "HardSigmoid": lambda node, x: np.clip(
+        node.attributes.get("alpha", 0.2) * x + node.attributes.get("beta", 0.5), 0, 1
+    ),
+}
+KINDS = (*_ARITHMETIC, *_WITH_SETTINGS)
 
-_FUNCTIONS = {"Erf": "gelu", "Tanh": "gelu_tanh", "Sigmoid": "silu"}
+_FUNCTIONS = {"Erf": "gelu", "Tanh": "gelu_tanh", "Sigmoid": "silu", "Clip": "hard_swish", "HardSigmoid": "hard_swish"}
 _MAX_NODES = 20
 _ROW = np.array([-3.1, -1.3, -0.4, 0.7, 1.9, 4.3])
 _PROBE = np.outer(10.0 ** -np.arange(0, 10, 1.5), _ROW)
@@ -67,10 +73,15 @@ class _Region:
         self._epsilon = 0.0
 
     def grow(self, node: Node) -> bool:
-        if node.kind not in _ARITHMETIC or node.taken or node.y in self.nodes:
+        if node.kind not in KINDS or node.taken or node.y in self.nodes:
             return False
         if node.y.dtype not in FLOATS or not node.y.sizes or node.fused:
             return False
+        if node.kind in _WITH_SETTINGS:
+            if node.x not in self._values or not all(each.data is not None for each in node.inputs[1:] if each):
+                return False
+            self.nodes[node.y], self._values[node.y] = node, _WITH_SETTINGS[node.kind](node, self._values[node.x])
+            return True
         mean = node.kind == "ReduceMean"
         operands = [self._operand(node, edge) for edge in node.inputs[: 1 if mean else None] if edge]
         if any(operand is None for operand in operands) or (mean and not self._averages_rows(node)):

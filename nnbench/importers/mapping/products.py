@@ -1,13 +1,15 @@
 """Matrix products: dense where one side is a layer's weights, else matmul. And LSTMs."""
 
+import json
 import math
+from dataclasses import replace
 
 from nnbench.errors import Unsupported
 from nnbench.importers.mapping import epilogue, forms
 from nnbench.importers.mapping.findings import shortest
 from nnbench.importers.mapping.forms import Form
 from nnbench.importers.mapping.graph import Edge, Layer, Node
-from nnbench.ops import Dense, Lstm
+from nnbench.ops import OPS, Dense, Lstm
 
 _LSTM_ACTIVATIONS = ["sigmoid", "tanh", "tanh"]
 
@@ -23,7 +25,7 @@ def gemm(node: Node) -> Layer:
     is_bias = bool(c and beta == 1 and c.shape[-1:] == (math.prod(c.shape),) == node.y.shape[1:])
     if alpha == 1 and not node.attributes.get("transA") and (is_bias if beta else b.constant):
         return _dense(node, node.x.shape[1], node.y.shape[1], is_bias)
-    layer = _product(node, alpha)
+    layer = product(node, alpha)
     if c and beta:
         layer.form.values["beta"], layer.inputs["c"] = shortest(beta), c
         if math.prod(c.shape) != math.prod(node.y.shape):
@@ -36,9 +38,28 @@ def matmul(node: Node) -> Layer:
     if b.constant and len(b.shape) == 2 and not node.attributes.get("transA"):
         channels, filters = reversed(b.shape) if node.attributes.get("transB") else b.shape
         return _dense(node, channels, filters, False)
-    layer = _product(node, node.attributes.get("alpha", 1))
+    layer = product(node, node.attributes.get("alpha", 1))
     epilogue.dequantisation(layer)
     return _scaled(layer)
+
+
+def few_bits(node: Node) -> Layer:
+    """ONNX Runtime's MatMulNBits."""
+    attributes = node.attributes
+    layer = _dense(node, channels := attributes["K"], attributes["N"], False)
+    w_dtype, group = "int4" if attributes.get("bits", 4) <= 4 else "uint8", math.gcd(attributes["block_size"], channels)
+    layer.form.values |= {"dtype": node.x.dtype, "w_dtype": w_dtype, "group_size": group}
+    layer.typed = True
+    if attributes.get("bits", 4) not in (4, 8) or node.optional(3) or group != attributes["block_size"]:
+        layer.form.approximate(f"its weights are {w_dtype} in groups of {group}, with no zero points")
+    return layer
+
+
+def stated(node: Node) -> Layer:
+    """A node that a reader has worked out the case of."""
+    name, values, notes = json.loads(node.attributes["case"])
+    form = Form(OPS[name], values, [("approximated", each) for each in notes])
+    return Layer(form, [node], {"x": replace(node.y, producer=None)}, node.y)
 
 
 def _dense(node: Node, channels: int, filters: int, bias: bool) -> Layer:
@@ -47,7 +68,7 @@ def _dense(node: Node, channels: int, filters: int, bias: bool) -> Layer:
     return epilogue.weighted(layer, -1)
 
 
-def _product(node: Node, alpha: float) -> Layer:
+def product(node: Node, alpha: float) -> Layer:
     nodes, inputs, shapes, stored = [node], {}, [], []
     for index, name in enumerate("ab"):
         edge, flipped = node.operand(index), bool(node.attributes.get(f"trans{name.upper()}"))
@@ -109,6 +130,7 @@ def lstm(node: Node) -> Layer:
         "it has a bias that the model's lacks": not node.optional(3),
         "every sequence has the full length": node.optional(4),
         "it starts from a zero state, whatever the model's is": not all(map(_zero, states)),
+        "its weights are floats, and the model's have 8 bits": node.label == "DynamicQuantizeLSTM",
         "its values are not clipped": attributes.get("clip"),
     }
     for reason in filter(differences.get, differences):

@@ -1,17 +1,21 @@
 """The types that a layer's tensors are stored in, and their scales and zero points."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from nnbench.errors import Unsupported
 from nnbench.importers.mapping.graph import FLOATS, Edge, Layer, Node
-from nnbench.ops import dtypes
+from nnbench.ops import Deconv, Dense, Lstm, dtypes
 from nnbench.ops.dtypes import DTYPES, named
+from nnbench.ops.movement import Movement
 from nnbench.ops.tensor import Array
 
 MAX_SCALES = 16
 """A longer list would make the file unreadable, and no two layers equal."""
+_SELECTING = ("MaxPool", "Resize")
+_WEIGHTS = {"int8": "int8", "uint8": "uint8", "int4": "int4", "uint4": "int4"}
 
 
 class _Stored(NamedTuple):
@@ -26,30 +30,54 @@ class _Stored(NamedTuple):
 def give_types(layer: Layer) -> list[Node]:
     """Sets the layer's dtype and quantisation. Returns the conversions that it thereby stands for."""
     form, first = layer.form, layer.nodes[0]
+    if layer.typed:
+        return []
     tensors = {name: _read(edge) for name, edge in layer.inputs.items()}
     if first.kind.endswith("Integer"):
         for index, (name, edge) in enumerate(layer.inputs.items(), 2):
             tensors[name] = _Stored(edge.dtype, True, None, _data(first.optional(index)))
-        form.approximate("its result is 8-bit, not int32 sums, and its scales are nnbench's")
+        quantiser, to_floats = first.x.producer, layer.y.dtype in FLOATS
+        if form.op is Dense and to_floats and quantiser and quantiser.kind == "DynamicQuantizeLinear":
+            form.values |= {"dtype": quantiser.x.dtype, "dynamic": True, "w_dtype": tensors["w"].dtype}
+            return [quantiser]
         _quantise(layer, tensors)
+        form.values["y_dtype"] = "float32"
+        form.approximate("its scales are nnbench's" + ", and it gives floats for int32 sums" * (not to_floats))
         return []
     y = _written(layer.y)
     every = [*tensors.values(), y]
     if "y_scale" in form.op.model_fields and all(each.dtype in dtypes.QUANTISED for each in every):
-        if not all(each.quantised for each in every) and first.kind not in ("MaxPool", "Resize"):
+        if not all(each.quantised for each in every) and not (
+            first.kind in _SELECTING or issubclass(form.op, Movement)
+        ):
             raise Unsupported("it works on plain integers")
         if any(each.quantised and each.scales is None for each in every):
             form.approximate("its scales are not in the model's file, so they are nnbench's")
         _quantise(layer, tensors | {"y": y})
         return [node for each in every for node in each.nodes]
     x = next(iter(layer.inputs.values()))
+    if form.op is Lstm and x.dtype in dtypes.QUANTISED:
+        form.approximate(f"it runs in float32, and the model in {x.dtype}")
+        return []
     if not all(dtype in DTYPES and named(dtype).is_float for dtype in (x.dtype, layer.y.dtype)):
         output = f" with an output of {layer.y.dtype}" if layer.y.dtype != x.dtype else ""
         raise Unsupported(f"nnbench has no {x.dtype} {form.op.name}{output}")
     form.values["dtype"] = x.dtype
-    if narrow := {each.dtype for each in tensors.values() if each.dtype not in FLOATS}:
+    if form.op is Dense and tensors["x"].dtype in FLOATS and tensors["w"].dtype in _WEIGHTS:
+        _scale_weights(layer, tensors["w"])
+    elif narrow := {each.dtype for each in tensors.values() if each.dtype not in FLOATS}:
         form.approximate(f"it runs in {x.dtype}, though the model stores an input as {' or '.join(sorted(narrow))}")
     return []
+
+
+def _scale_weights(layer: Layer, weights: _Stored) -> None:
+    """Integer weights under a float x. LiteRT quantises x as it runs such a layer."""
+    values = layer.form.values
+    values["w_dtype"] = _WEIGHTS[weights.dtype]
+    if block := weights.nodes and weights.nodes[0].attributes.get("block_size"):
+        values["group_size"] = math.gcd(block, values["channels"])
+    elif not weights.nodes and values["w_dtype"] != "int4":
+        values["dynamic"] = True
 
 
 def _quantise(layer: Layer, tensors: dict[str, _Stored]) -> None:
@@ -57,8 +85,12 @@ def _quantise(layer: Layer, tensors: dict[str, _Stored]) -> None:
     dtype = (weights or next(iter(tensors.values()))).dtype
     if weights and weights.zero_points is not None and weights.zero_points.any():
         dtype = "uint8"  # nnbench's int8 weights are symmetric
+    types = dict.fromkeys(tensors, dtype)
+    if weights and (tensors["x"].dtype, dtype) == ("uint8", "int8"):
+        dtype, form.values["w_dtype"] = "uint8", "int8"
+        types = dict.fromkeys(tensors, dtype) | {"w": "int8"}
     form.values["dtype"] = dtype
-    if any(each.dtype != dtype for each in tensors.values()):
+    if any(each.dtype != types[name] for name, each in tensors.items()):
         form.approximate(f"every tensor is {dtype}, with the zero points of the others moved by 128")
     scales, many = {}, False
     for name, each in tensors.items():
@@ -66,13 +98,18 @@ def _quantise(layer: Layer, tensors: dict[str, _Stored]) -> None:
             if np.ptp(each.zero_points):
                 form.approximate(f"{name} has one zero point, not one for each channel")
             else:
-                form.values[f"{name}_zero_point"] = int(each.zero_points.flat[0]) - _low(each.dtype) + _low(dtype)
+                form.values[f"{name}_zero_point"] = int(each.zero_points.flat[0]) - _low(each.dtype) + _low(types[name])
         if each.scales is None:
             continue
         listed = each.scales.ravel().tolist()
         if len(set(listed)) == 1:
             scales[f"{name}_scale"] = listed[0]
-        elif name == "w" and dtype == "int8" and len(listed) == _filters(layer) <= MAX_SCALES:
+        elif (
+            name == "w"
+            and types[name] == "int8"
+            and form.op is not Deconv
+            and len(listed) == _filters(layer) <= MAX_SCALES
+        ):
             scales["w_scale"] = listed
         else:
             many = True

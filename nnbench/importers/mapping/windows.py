@@ -9,8 +9,10 @@ from nnbench.errors import Unsupported
 from nnbench.importers.mapping import epilogue, forms
 from nnbench.importers.mapping.forms import Form, Values
 from nnbench.importers.mapping.graph import Edge, Layer, Node
-from nnbench.ops import Pool
+from nnbench.ops import Deconv, Pool
 from nnbench.ops.window import Axis
+
+_STEPS = ("strides", "dilations")
 
 
 def axes(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[Axis]:
@@ -18,7 +20,7 @@ def axes(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[Axis]:
     rank, attributes = len(sizes), node.attributes
     scheme = attributes.get("auto_pad", "NOTSET")
     pads = attributes.get("pads") or [0] * 2 * rank
-    steps = (attributes.get(key) or [1] * rank for key in ("strides", "dilations"))
+    steps = (attributes.get(key) or [1] * rank for key in _STEPS)
     found = []
     for size, taps, stride, dilation, *ends in zip(sizes, kernel, *steps, pads[:rank], pads[rank:], strict=True):
         axis = Axis(size, taps, stride, dilation, 0, 0, bool(attributes.get("ceil_mode")))
@@ -54,7 +56,7 @@ def pool(node: Node) -> Layer:
     ceil = any(axis.out != axis._replace(ceil=False).out for axis in own)
     padded = any(axis.before or axis.after for axis in own)
     pad = None if ceil or padded else _padding(node, 0 if average else -math.inf)
-    if pad and max(_pads(pad)) >= min(kernel):
+    if pad and max(pads_of(pad)) >= min(kernel):
         pad = None  # a window might lie wholly in it
     values = _window(node, kernel, pad) | {"mode": "avg" if average else "max", "ceil": ceil}
     form = Form(Pool, values | {"count_pad": (counted and padded) or (average and bool(pad))})
@@ -63,12 +65,30 @@ def pool(node: Node) -> Layer:
     return Layer(form, [node, *filter(None, [pad])], {"x": (pad or node).x}, node.y)
 
 
-def global_pool(node: Node) -> Layer:
+def deconvolution(node: Node) -> Layer:
+    """Its pads are worked out from the size of y, since a model may give that in their place."""
+    last, attributes = node.channels_last, node.attributes
+    x, w = (node.operand(2), node.operand(1)) if last else (node.x, node.operand(1))  # LiteRT gives y's shape first
+    (values, sizes), rank = split(x, last), len(x.shape) - 2
+    kernel, steps = w.shape[1:-1] if last else w.shape[2:], [attributes.get(key) or [1] * rank for key in _STEPS]
+    found, extra = [Axis(1, 1, 1, 1, 0, 0)], [0]
+    for at, (*window, out) in enumerate(zip(sizes, kernel, *steps, split(node.y, last)[1], strict=True)):
+        axis = Axis(*window, 0, 0)  # type: ignore[call-arg]
+        cut = (axis.size - 1) * axis.stride + axis.extent - out
+        before = attributes["pads"][at] if attributes.get("pads") else max(0, cut) // 2
+        found.append(axis._replace(before=before, after=max(0, cut - before)))
+        extra.append(max(0, before - cut))
+    values |= forms.window(*found[-2:]) | {"output_pad": tuple(extra[-2:]), "groups": attributes.get("group", 1)}
+    values |= {"out_channels": node.y.shape[-1 if last else 1], "bias": bool(node.optional(3 if last else 2))}
+    return epilogue.weighted(Layer(Form(Deconv, values), [node], {"x": x, "w": w}, node.y), -1 if last else 1)
+
+
+def global_pool(node: Node) -> Layer | None:
     shape, last = node.x.shape, node.channels_last
     if node.kind.startswith("Reduce"):
         reduced = sorted(axis % len(shape) for axis in node.setting("axes", 1, ()))
         if len(shape) != 4 or reduced not in ([1, 2], [2, 3]):
-            raise Unsupported("nnbench reduces only over an image's height and width")
+            return None
         last = reduced == [1, 2]
     values = forms.image(shape, last) | {"kernel": "global", "mode": "max" if "Max" in node.kind else "avg"}
     if len(shape) == 3:
@@ -88,7 +108,7 @@ def _window(node: Node, kernel: Sequence[int], pad: Node | None) -> Values:
     values, sizes = split(node.x, node.channels_last)
     found = axes(node, sizes, kernel)
     if pad:
-        pads, first = _pads(pad), 1 if node.channels_last else 2
+        pads, first = pads_of(pad), 1 if node.channels_last else 2
         found = [
             axis._replace(size=axis.size - before - after, before=axis.before + before, after=axis.after + after)
             for axis, before, after in zip(found, pads[first:], pads[len(pads) // 2 + first :], strict=False)
@@ -106,7 +126,7 @@ def _padding(node: Node, fill: float) -> Node | None:
     if pad.x.dtype in ("uint8", "int8") and (not pad.x.quant or pad.optional(2)):
         return None
     try:
-        pads, value = _pads(pad), np.ravel(pad.setting("value", 2, 0))[0]
+        pads, value = pads_of(pad), np.ravel(pad.setting("value", 2, 0))[0]
     except Unsupported:
         return None
     rank, channel = len(node.x.shape), len(node.x.shape) - 1 if node.channels_last else 1
@@ -114,7 +134,7 @@ def _padding(node: Node, fill: float) -> Node | None:
     return pad if spatial and value == fill and min(pads) >= 0 else None
 
 
-def _pads(pad: Node) -> list[int]:
+def pads_of(pad: Node) -> list[int]:
     """Every axis's leading pad, then every trailing one."""
     pads: list[int] = pad.setting("pads", 1, [])
     return pads[::2] + pads[1::2] if pad.channels_last else pads

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-from onnx import FunctionProto, NodeProto, TensorProto, TypeProto, defs, helper, numpy_helper
+from onnx import FunctionProto, NodeProto, TensorProto, TypeProto, defs, helper
 
 from nnbench.importers.mapping.graph import Edge
+from nnbench.importers.onnx import fused
 from nnbench.importers.onnx.constants import ELEMENTS
+from nnbench.importers.onnx.steps import Steps
 
 OWN_OPSET = "nnbench_opset"
 """An attribute of a lowered node, which overrules the model's version."""
@@ -28,11 +29,17 @@ def lower(node: NodeProto, edges: Mapping[str, Edge]) -> list[NodeProto]:
     """Empty if the node stays as it is."""
     if node.domain not in ("", "ai.onnx", "com.microsoft"):
         return []
-    if not node.domain.startswith("com") and node.op_type == "Attention":
+    steps, own = Steps(node), node.domain.startswith("com")
+    if fused.lower(f"{node.domain}.{node.op_type}" if own else node.op_type, steps, list(node.input), edges):
+        steps.nodes[-1].output[0] = node.output[0]
+        written = {name for each in steps.nodes for name in each.output}
+        steps.nodes[-1].output.extend(name for name in node.output if name and name not in written)
+        return steps.nodes
+    if not own and node.op_type == "Attention":
         return _defined(node, edges)
-    if not node.domain.startswith("com") and node.op_type not in (*_QUANTISED, *_RENAMED):
+    if not own and node.op_type not in (*_QUANTISED, *_RENAMED):
         return []
-    steps = _Steps(node)
+    steps = Steps(node)
     kind, given, attributes = node.op_type, list(node.input), steps.attributes
     if attributes.pop("channels_last", 0) or attributes.get("transBatchA") or attributes.get("transBatchB"):
         return []
@@ -81,28 +88,7 @@ def _defined(node: NodeProto, edges: Mapping[str, Edge]) -> list[NodeProto]:
     return list(function.node)
 
 
-class _Steps:
-    def __init__(self, node: NodeProto) -> None:
-        self._node, self.nodes = node, list[NodeProto]()
-        self.attributes: dict[str, Any] = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-
-    def add(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        output = f"{self._node.output[0]} step {len(self.nodes)}"
-        self.nodes.append(
-            helper.make_node(kind, inputs, [output], self._node.name or self._node.output[0], **attributes)
-        )
-        return output
-
-    def number(self, value: float, like: Edge) -> str:
-        dtype = "float16" if like.dtype == "float16" else "float32"
-        return self.add("Constant", value=numpy_helper.from_array(np.array(value, dtype)))
-
-    def turned(self, name: str, edge: Edge) -> str:
-        axes = list(range(len(edge.sizes or (1, 1))))
-        return self.add("Transpose", name, perm=axes[:-2] + axes[:-3:-1])
-
-
-def _quantised(steps: _Steps, kind: str, given: list[str]) -> None:
+def _quantised(steps: Steps, kind: str, given: list[str]) -> None:
     """Each operand comes with its scale and zero point."""
     given += [""] * 9
     if kind == "Concat":
@@ -122,7 +108,7 @@ def _quantised(steps: _Steps, kind: str, given: list[str]) -> None:
         steps.add("QuantizeLinear", y, *result)
 
 
-def _activated(steps: _Steps, kind: str, given: list[str]) -> None:
+def _activated(steps: Steps, kind: str, given: list[str]) -> None:
     activation = steps.attributes.pop("activation", b"").decode()
     bounds = steps.attributes.get("activation_params", [])
     own = {key: value for key, value in steps.attributes.items() if not key.startswith("activation_")}
@@ -134,7 +120,7 @@ def _activated(steps: _Steps, kind: str, given: list[str]) -> None:
         steps.add(activation, y, *(steps.number(bound, like) for bound in bounds if activation == "Clip"))
 
 
-def _norm(steps: _Steps, node: NodeProto, given: list[str]) -> None:
+def _norm(steps: Steps, node: NodeProto, given: list[str]) -> None:
     kind, x, constants = _RENAMED[node.op_type], given[0], given[1:]
     attributes = {"epsilon": 1e-5} | steps.attributes
     if node.op_type.startswith("Skip"):

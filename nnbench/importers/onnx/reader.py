@@ -22,7 +22,10 @@ def read(path: Path, dims: Dims) -> Findings:
     inputs = {each.name: onnx_shapes.declared(each.type) for each in model.graph.input if each.name not in stored}
     shapes, sizes = dims.bind(path, {name: shape for name, shape in inputs.items() if shape is not None})
     try:
-        return network.findings(path, "ONNX", sizes, onnx_shapes.Walk(model, shapes, dims.given).nodes)
+        walk = onnx_shapes.Walk(model, shapes, dims.given)
+        findings = network.findings(path, "ONNX", sizes, walk.nodes)
+        findings.model = network.whole_model(path, "onnx", sizes, [walk.edge(name) for name in inputs], walk.nodes)
+        return findings
     except network.MALFORMED as error:
         fix = f"check that the model takes {', '.join(sizes)}" if sizes else "export the model again"
         raise InputError(f"{path}: {error}; {fix}") from None

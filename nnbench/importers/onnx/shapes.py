@@ -16,6 +16,7 @@ from nnbench.importers.mapping import windows
 from nnbench.importers.mapping.graph import Edge, Node
 from nnbench.importers.onnx import lowering as onnx_lowering
 from nnbench.importers.onnx.constants import DTYPES, ELEMENTS, MAX_FOLDED, Folder, attribute, constant
+from nnbench.importers.onnx.steps import OWN_DOMAIN
 
 _REFUSED = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, onnx.defs.SchemaError, RuntimeError)
 
@@ -46,9 +47,9 @@ class Walk:
             self._edges[each.name] = Edge(each.name, DTYPES.get(each.type.tensor_type.elem_type, ""), sizes, doubt)
         self._graph(model.graph)
         for each in model.graph.output:
-            self._edge(each.name).is_output = True
+            self.edge(each.name).is_output = True
 
-    def _edge(self, name: str) -> Edge:
+    def edge(self, name: str) -> Edge:
         if name not in self._edges:
             raise ValueError(f"no earlier node gives {shown(name)}")
         return self._edges[name]
@@ -62,7 +63,8 @@ class Walk:
         for proto in graph.node:
             try:
                 for step in onnx_lowering.lower(proto, self._edges) or [proto]:
-                    self._node(step, proto.op_type if step.op_type in proto.op_type else step.op_type)
+                    own = step.op_type in proto.op_type or step.domain == OWN_DOMAIN
+                    self._node(step, proto.op_type if own else step.op_type)
             except (LookupError, ValueError) as error:
                 raise ValueError(f"{proto.op_type} node {shown(proto.name or proto.output[:1])}: {error}") from None
 
@@ -75,18 +77,20 @@ class Walk:
         for each in [each for each in proto.attribute if each.name == onnx_lowering.OWN_OPSET]:
             opset = each.i
             proto.attribute.remove(each)
-        inputs = [self._edge(name) if name else None for name in proto.input]
+        inputs = [self.edge(name) if name else None for name in proto.input]
         outputs = [Edge(name) for name in proto.output]
         attributes = {each.name: attribute(each) for each in proto.attribute}
         node = Node(kind, label, proto.name or next(filter(None, proto.output), kind), inputs, outputs, attributes)
         if kind == "If" and node.x.scalar is not None:
             self._graph(branch := attributes["then_branch" if node.x.scalar else "else_branch"])
-            self._edges |= {name: self._edge(each.name) for name, each in zip(proto.output, branch.output, strict=True)}
+            self._edges |= {name: self.edge(each.name) for name, each in zip(proto.output, branch.output, strict=True)}
             return
         inner = list(_inner(proto))
         node.inner = len(inner)
         node.inputs += [self._edges[name] for each in inner for name in each.input if name in self._edges]
         self._infer(proto, node)
+        if proto.domain == OWN_DOMAIN and "sizes" in attributes:
+            node.y.sizes, node.y.dtype = tuple(attributes["sizes"]), attributes["dtype"]
         self._folder.fold(proto, node)
         _settle(node, opset)
         self._edges |= {edge.name: edge for edge in outputs if edge.name}

@@ -5,24 +5,29 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import onnx
+import onnx.version_converter
 from iree import runtime as rt
 
 from nnbench import host
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.common import quirks
 from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
-from nnbench.backends.libraries import onnx_graph
+from nnbench.backends.libraries import onnx_file, onnx_graph
 from nnbench.backends.libraries.iree.compiler import TARGETS, VERSION, compile_model, flags_for
-from nnbench.backends.libraries.model import ModelProgram
+from nnbench.backends.libraries.model import ModelProgram, WholeModel
 from nnbench.device import Device
 from nnbench.errors import CompileError, Unsupported
 from nnbench.ops import Attention, Op, Reshape, Resize, Rope
 from nnbench.ops.dtypes import BFLOAT16, FLOAT8
-from nnbench.ops.tensor import Array, Arrays, Tensor
+from nnbench.ops.model import Model
+from nnbench.ops.tensor import Array, Arrays
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel
 
+_LEAST_OPSET = 17
+"""That IREE's importer takes."""
 _HOST_MEMORY = int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE)
 _STAGING = int(rt.BufferUsage.TRANSFER | rt.BufferUsage.MAPPING_SCOPED)
 
@@ -71,6 +76,9 @@ class Iree(Backend):
             raise Unsupported("IREE has no nearest resize with align_corners")
         return ModuleProgram(op, self._driver, self._device, self._cpu)
 
+    def build_model(self, model: Model) -> Program:
+        return WholeModule(model, self._driver, self._device, self._cpu)
+
     def exhibit(self, scene: Scene) -> Exhibit:
         model, driver = onnx_graph.model(scene.op, scene.inputs), self._driver
         files = {"model.onnx": model.SerializeToString()}
@@ -80,49 +88,36 @@ class Iree(Backend):
         return model_exhibit("libraries/iree/repro.py.j2", scene, layout, files, driver=driver, flags=flags_for(driver))
 
 
-class ModuleProgram(ModelProgram):
-    def __init__(self, op: Op, driver: str, device: Any, cpu: bool) -> None:
-        super().__init__(op, cpu)
-        self.variant, self._device = driver, device
-        self._tensors, self.settings = onnx_graph.tensors(op), onnx_graph.settings(op)
-        self._results = rt.VmVariantList(1)
+class _Module:
+    """A compiled model on a device."""
 
-    def load(self, inputs: Arrays) -> None:
-        binary, instance = compile_model(onnx_graph.model(self.op, inputs), self.variant), rt.VmInstance()
+    def __init__(self, model: onnx.ModelProto, driver: str, device: Any) -> None:
+        binary, instance, self._device = compile_model(model, driver), rt.VmInstance(), device
         module = rt.VmModule.copy_buffer(instance, binary)
-        self._context = rt.VmContext(instance, [rt.create_hal_module(instance, self._device), module])
-        self._function = module.lookup_function("main")
+        self._context = rt.VmContext(instance, [rt.create_hal_module(instance, device), module])
+        self._function, self._results = module.lookup_function("main"), rt.VmVariantList(1)
 
     def feed(self, inputs: Arrays) -> None:
-        arguments, self._fed = rt.VmVariantList(len(inputs)), {}
-        for name, values in inputs.items():
-            if not (tensor := self._tensors[name]).constant:
-                self._fed[name] = self._resident(tensor.to_device(values))
-                arguments.push_ref(self._fed[name])
+        self._arguments = rt.VmVariantList(len(inputs))
+        self._fed = {name: self._resident(values) for name, values in inputs.items()}
+        for view in self._fed.values():
+            self._arguments.push_ref(view)
 
-        def invoke() -> None:
-            self._results = rt.VmVariantList(1)
-            self._context.invoke(self._function, arguments, self._results)
+    def invoke(self) -> None:
+        self._results = rt.VmVariantList(1)
+        self._context.invoke(self._function, self._arguments, self._results)
 
-        self.invoke = invoke
+    def inputs(self) -> Arrays:
+        return {name: self._read(view) for name, view in self._fed.items()}
 
-    def poison(self, byte: int) -> None:
-        """IREE allocates each output itself."""
+    def outputs(self) -> list[Array]:
+        return [self._read(self._results.get_as_object(at, rt.HalBufferView)) for at in range(len(self._results))]
 
-    def read_inputs(self) -> Arrays:
-        return {name: self._read(view, self._tensors[name]) for name, view in self._fed.items()}
-
-    def download(self) -> Arrays:
-        views = {
-            name: self._results.get_as_object(at, rt.HalBufferView) for at, name in enumerate(self.op.output_names)
-        }
-        return {name: self._read(view, self._tensors[name]) for name, view in views.items()}
-
-    def _read(self, view: Any, tensor: Tensor) -> Array:
+    def _read(self, view: Any) -> Array:
         source = view.get_buffer()
         staging = self._device.allocator.allocate_buffer(_HOST_MEMORY, _STAGING, source.byte_length())
         self._copy(source, staging)
-        return tensor.from_bytes(np.array(staging.map().asarray([tensor.nbytes], np.dtype(np.uint8))))
+        return np.array(staging.map().asarray(view.shape, rt.HalElementType.map_to_dtype(view.element_type)))
 
     def _resident(self, values: Array) -> Any:
         """Through a staging buffer: `asdevicearray` imports the host's memory, which lavapipe refuses unaligned."""
@@ -140,3 +135,47 @@ class ModuleProgram(ModelProgram):
         before, after = (rt.HalFence.create_at(semaphore, value) for value in (0, 1))
         self._device.queue_copy(source, target, wait_semaphores=before, signal_semaphores=after)
         after.wait()
+
+
+class ModuleProgram(ModelProgram):
+    def __init__(self, op: Op, driver: str, device: Any, cpu: bool) -> None:
+        super().__init__(op, cpu)
+        self.variant, self._device = driver, device
+        self._tensors, self.settings = onnx_graph.tensors(op), onnx_graph.settings(op)
+
+    def load(self, inputs: Arrays) -> None:
+        self._module = _Module(onnx_graph.model(self.op, inputs), self.variant, self._device)
+        self.invoke = self._module.invoke
+
+    def feed(self, inputs: Arrays) -> None:
+        tensors = (self._tensors[name] for name in inputs)
+        self._module.feed({each.name: each.to_device(inputs[each.name]) for each in tensors if not each.constant})
+
+    def read_inputs(self) -> Arrays:
+        return self._logical(self._module.inputs())
+
+    def download(self) -> Arrays:
+        return self._logical(dict(zip(self.op.output_names, self._module.outputs(), strict=True)))
+
+    def _logical(self, stored: Arrays) -> Arrays:
+        return {name: self._tensors[name].from_bytes(each.reshape(-1).view(np.uint8)) for name, each in stored.items()}
+
+
+class WholeModule(WholeModel):
+    def __init__(self, model: Model, driver: str, device: Any, cpu: bool) -> None:
+        super().__init__(model, cpu)
+        self.variant, self._device = driver, device
+
+    def load(self, inputs: Arrays) -> None:
+        model = onnx_file.read(self.op)
+        model.graph.name = "main"
+        if max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx")) < _LEAST_OPSET:
+            model = onnx.version_converter.convert_version(model, _LEAST_OPSET)
+        self._module = _Module(onnx.shape_inference.infer_shapes(model, data_prop=True), self.variant, self._device)
+        self.invoke = self._module.invoke
+
+    def feed(self, inputs: Arrays) -> None:
+        self._module.feed(inputs)
+
+    def download(self) -> Arrays:
+        return {str(number): each for number, each in enumerate(self._module.outputs())}

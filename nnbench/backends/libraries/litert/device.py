@@ -9,12 +9,14 @@ from ai_edge_litert.interpreter import Interpreter
 from nnbench import host
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
+from nnbench.backends.libraries.litert import whole
 from nnbench.backends.libraries.litert.graph import Graph, tensors
 from nnbench.backends.libraries.litert.support import require_support
 from nnbench.backends.libraries.model import ModelProgram
 from nnbench.device import Device
 from nnbench.errors import CompileError
 from nnbench.ops import Lstm, Op
+from nnbench.ops.model import Link, Model
 from nnbench.ops.tensor import Arrays
 
 if TYPE_CHECKING:
@@ -35,6 +37,12 @@ class LiteRT(Backend):
         require_support(op)
         return InterpreterProgram(op, self.threads)
 
+    def build_model(self, model: Model) -> Program:
+        return whole.WholeInterpreter(model, self.threads)
+
+    def layers_of(self, model: Model) -> list[Link]:
+        return whole.layers(model)
+
     def exhibit(self, scene: Scene) -> Exhibit:
         graph = Graph(scene.op, scene.inputs)
         files = {"model.tflite": bytes(graph.serialise())}
@@ -46,6 +54,8 @@ class InterpreterProgram(ModelProgram):
     def __init__(self, op: Op, threads: int) -> None:
         super().__init__(op)
         self._threads, self._tensors = threads, tensors(op)
+        if threads > 1:  # each interpreter has threads of its own, and those of its copies would spin against them
+            self.max_copies = 1
         if (y := self._tensors["y"]) != op.output():
             self.settings = f"layout={'NHWC' if y.channels_last else 'NCHW'}"
 
@@ -59,12 +69,12 @@ class InterpreterProgram(ModelProgram):
         # The model's own operators stay in the list, and each part that XNNPACK took is appended to it.
         operators = self._interpreter._get_ops_details()
         taken = [each for each in operators if each["op_name"] == "DELEGATE"]
-        whole = (
+        all_of_it = (
             len(taken) == 1
             and set(self._graph.outputs.values()) <= set(taken[0]["outputs"])
             and set(self._graph.fed.values()) <= set(taken[0]["inputs"])
         )
-        self.variant = "xnnpack" if whole else "partly xnnpack" if taken else "builtin kernels"
+        self.variant = "xnnpack" if all_of_it else "partly xnnpack" if taken else "builtin kernels"
 
     def feed(self, inputs: Arrays) -> None:
         interpreter = self._interpreter

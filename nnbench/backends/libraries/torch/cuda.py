@@ -1,6 +1,7 @@
 """Runs a recipe as a CUDA graph, so that neither Python nor the dispatcher is in the time."""
 
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -36,6 +37,20 @@ class _Graphs:
             self._captured[count] = self._thread.submit(self._capture, count).result()
         return self._captured[count]
 
+    def in_turn(self, calls: Sequence[Call]) -> tuple[torch.cuda.CUDAGraph, list[Result]]:
+        """A graph that makes each call once, with this tuning's choices, and their outputs."""
+
+        def capture() -> tuple[torch.cuda.CUDAGraph, list[Result]]:
+            for call in calls:
+                call()
+            graph = torch.cuda.CUDAGraph()
+            graph.capture_begin()
+            results = [call() for call in calls]
+            graph.capture_end()
+            return graph, results
+
+        return self._thread.submit(capture).result()
+
     def close(self) -> None:
         self._captured.clear()
         self._thread.shutdown()
@@ -53,6 +68,7 @@ class _Graphs:
 class CudaProgram(EagerProgram):
     variant = "graph"
     max_batch = 256
+    _cycle: tuple[torch.cuda.CUDAGraph, list[Result]] | None = None
 
     def __init__(self, op: Op) -> None:
         super().__init__(op, "cuda")
@@ -85,8 +101,21 @@ class CudaProgram(EagerProgram):
         evict()
         return self.run(1)
 
+    def another(self) -> EagerProgram:
+        return EagerProgram(self._op, "cuda")
+
+    def run_in_turn(self, others: Sequence[EagerProgram], cold: bool) -> Span:
+        programs = [self, *others]
+        self._cycle = self._cycle or self._graphs.in_turn([each.call for each in programs])
+        for each, result in zip(programs, self._cycle[1], strict=True):
+            each._result = result
+        if cold:
+            evict()
+        return replay(self._cycle[0])
+
     def close(self) -> None:
         self._graphs.close()
+        self._cycle = None
         del self._graphs, self.call, self._inputs, self._result, self._fenced
         torch.cuda.empty_cache()
 

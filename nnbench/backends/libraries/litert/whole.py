@@ -1,0 +1,86 @@
+"""Runs the user's `.tflite` model."""
+
+from pathlib import Path
+from typing import Any
+
+import flatbuffers
+from ai_edge_litert import schema_py_generated as tflite
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from nnbench.backends.libraries.model import WholeModel
+from nnbench.ops.model import Link, Model
+from nnbench.ops.tensor import Arrays
+
+_OPERATORS = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
+
+
+def layers(model: Model) -> list[Link]:
+    """A tensor is known by its index."""
+    read, found = _read(model), []
+    graph = read.subgraphs[0]
+    writers = dict.fromkeys(graph.inputs, "")
+    for operator in graph.operators:
+        if sources := [writers[index] for index in operator.inputs if index in writers]:
+            first, code = operator.outputs[0], read.operatorCodes[operator.opcodeIndex]
+            writers |= dict.fromkeys(operator.outputs, str(first))
+            name = (graph.tensors[first].name or b"").decode(errors="replace").partition(";")[0] or f"tensor {first}"
+            kind = _OPERATORS.get(max(code.builtinCode, code.deprecatedBuiltinCode))
+            found.append(Link(str(first), f"{name} ({kind})", tuple(filter(None, sources))))
+    return found
+
+
+def _read(model: Model) -> Any:
+    return tflite.ModelT.InitFromPackedBuf(Path(model.file).read_bytes(), 0)
+
+
+def _cut(model: Model) -> bytes:
+    read, last, builder = _read(model), int(model.until), flatbuffers.Builder()
+    graph, read.signatureDefs = read.subgraphs[0], []
+    del graph.operators[next(index for index, each in enumerate(graph.operators) if last in each.outputs) + 1 :]
+    graph.outputs = [last]
+    builder.Finish(read.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+class WholeInterpreter(WholeModel):
+    def __init__(self, model: Model, threads: int) -> None:
+        super().__init__(model)
+        self._threads = threads
+
+    def load(self, inputs: Arrays) -> None:
+        model = self.op
+        self._interpreter = interpreter = Interpreter(
+            **{"model_content": _cut(model)} if model.until else {"model_path": model.file},
+            num_threads=self._threads,
+            experimental_op_resolver_type=OpResolverType.AUTO if model.optimised else OpResolverType.BUILTIN_REF,
+        )
+        self._fed = dict(zip(inputs, interpreter.get_input_details(), strict=True))
+        for name, details in self._fed.items():
+            if tuple(details["shape"]) != inputs[name].shape:
+                interpreter.resize_tensor_input(details["index"], inputs[name].shape)
+        interpreter.allocate_tensors()
+
+    def feed(self, inputs: Arrays) -> None:
+        interpreter = self._interpreter
+        has_state = any(each.isVariable for each in _read(self.op).subgraphs[0].tensors)
+
+        def invoke() -> None:
+            if has_state:
+                interpreter.reset_all_variables()
+            for name, details in self._fed.items():  # the interpreter may reuse an input's memory
+                interpreter.set_tensor(details["index"], inputs[name])
+            interpreter.invoke()
+
+        self.invoke = invoke
+
+    def download(self) -> Arrays:
+        outputs = enumerate(self._interpreter.get_output_details())
+        return {f"output {number}": self._real(each) for number, each in outputs}
+
+    def _real(self, details: dict[str, Any]) -> Any:
+        """A zero point would make any error look small."""
+        stored, (scale, zero_point) = self._interpreter.get_tensor(details["index"]), details["quantization"]
+        return (stored.astype("float32") - zero_point) * scale if scale else stored
+
+    def close(self) -> None:
+        vars(self).clear()

@@ -1,0 +1,234 @@
+"""One case in ncnn's layers. A network takes one image at a time, so a batch is a loop over it."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from nnbench import ops
+from nnbench.backends.libraries.ncnn.network import Network
+from nnbench.errors import Unsupported
+from nnbench.ops import Op
+from nnbench.ops.conv import Convolution
+from nnbench.ops.elementwise import GATES
+from nnbench.ops.shaped import ShapedOp
+from nnbench.ops.tensor import Arrays, Tensor
+from nnbench.ops.weighted import Weighted
+
+_BINARY = {"add": 0, "sub": 1, "mul": 2, "div": 3}
+_PAD_MODES = {"zeros": 0, "edge": 1, "reflect": 2}
+_REDUCTIONS = {"sum": 0, "mean": 3, "max": 4}
+_GATE_ORDER = [0, 2, 1, 3]
+"""ncnn's input, forget, output and cell gates, by their places in ONNX's order."""
+_MOST_AXES = 4
+
+
+def shape_of(op: Op, tensor: Tensor) -> tuple[int, ...]:
+    """With the turns of the loop first."""
+    shape = tensor.shape
+    if isinstance(op, ShapedOp) and not isinstance(op, ops.Gather):
+        return (1, *shape[_unit_axes(op) :])
+    if isinstance(op, ops.Softmax | ops.Elementwise) and op.output().shape[2:] == (1, 1):
+        return (1, *shape[:2])  # rows, as in a transformer
+    if isinstance(op, ops.Lstm):
+        return (shape[1], shape[0], shape[2])
+    if isinstance(op, ops.Reshape) and tensor.output:
+        return (shape[0], math.prod(shape[1:]))
+    return (1, *shape) if len(shape) < 3 or isinstance(op, ops.Matmul) else shape
+
+
+def _unit_axes(op: ShapedOp) -> int:
+    """The leading axes of length 1 that the op leaves alone. Without them, ncnn can pack the channels."""
+    order = op.order if isinstance(op, ops.Transpose) else range(len(op.shape))
+    shapes = [each.shape for each in op.all_tensors()]
+    idle = (order[axis] == axis and {each[axis] for each in shapes} == {1} for axis in range(len(op.shape) - 1))
+    count = sum(1 for _ in itertools.takewhile(bool, idle))
+    return min(count, *op.row_axes) if isinstance(op, ops.Reduce) else count
+
+
+def fed(op: Op) -> list[Tensor]:
+    """ncnn's only lookup holds its table as weights."""
+    return [each for each in op.inputs()[isinstance(op, ops.Gather) :] if not each.constant]
+
+
+class Layers(Network):
+    def __init__(self, op: Op, inputs: Arrays) -> None:
+        super().__init__()
+        self._op, self._values = op, inputs
+        self.output = self._compute(op, *(self.layer("Input", name=each.name) for each in fed(op)))
+
+    def _compute(self, op: Op, x: str, *others: str) -> str:
+        match op:
+            case Convolution() | ops.Deconv():
+                return self._convolution(op, x)
+            case ops.Dense():
+                return self._dense(op, x)
+            case ops.Pool():
+                return self._pool(op, x)
+            case ops.Matmul():
+                a = self.layer("Permute", [x], {0: 1}) if op.transpose_a else x
+                y = self._scaled(self.layer("MatMul", [a, others[0]], {0: op.transpose_b}), op.alpha)
+                return self._function("add", y, self._scaled(others[1], op.beta)) if op.beta else y
+            case ops.Softmax():
+                axis = len(shape_of(op, op.output())) == 3
+                return self.layer("Softmax", [self._scaled(x, op.logit_scale)], {0: axis, 1: 1})
+            case ops.Elementwise():
+                return self._elementwise(op, x, *others)
+            case ops.Reshape() if not op.channels_last:
+                return self.layer("Flatten", [x])
+            case ops.Resize():
+                return self._resize(op, x)
+            case ops.Norm():
+                return self._norm(op, x)
+            case ops.Lstm():
+                return self._lstm(op, x)
+            case ops.Attention():
+                return self._attention(op, x, *others)
+            case ops.Rope():
+                return self.layer("RotaryEmbed", [x, *others], {0: op.interleaved})
+            case ops.Gather() if op.axis == 0 and len(op.shape) == 2:
+                self.store(self._values["x"], tagged=True)
+                return self.layer("Embed", [x], {0: op.shape[1], 1: op.shape[0], 3: math.prod(op.shape)})
+            case ops.Transpose() | ops.Concat() | ops.Slice() | ops.Pad() | ops.Reduce():
+                return self._shaped(op, x, *others)
+        raise Unsupported(f"ncnn has no such {op.name}")
+
+    def _scaled(self, x: str, factor: float) -> str:
+        return x if factor == 1 else self.layer("BinaryOp", [x], {0: _BINARY["mul"], 1: 1, 2: float(factor)})
+
+    def _function(self, fn: str, *operands: str) -> str:
+        if fn in _BINARY:
+            return self.layer("BinaryOp", operands, {0: _BINARY[fn]})
+        slope = float(self._op.parameters().get("slope") or 0)
+        forms: dict[str, tuple[str, dict[int, Any]]] = {
+            "relu": ("ReLU", {}),
+            "relu6": ("Clip", {0: 0.0, 1: 6.0}),
+            "leaky_relu": ("ReLU", {0: slope}),
+            "sigmoid": ("Sigmoid", {}),
+            "hard_sigmoid": ("HardSigmoid", {0: slope, 1: 0.5}),
+            "tanh": ("TanH", {}),
+            "silu": ("Swish", {}),
+            "hard_swish": ("HardSwish", {0: 1 / 6, 1: 0.5}),
+            "gelu": ("GELU", {}),
+            "gelu_tanh": ("GELU", {0: 1}),
+            "sqrt": ("UnaryOp", {0: 5}),
+            "exp": ("UnaryOp", {0: 7}),
+        }
+        return self.layer(forms[fn][0], operands, forms[fn][1])
+
+    def _weighted(self, op: Weighted, kind: str, x: str, settings: dict[int, Any], w: Any) -> str:
+        fusable: dict[str, dict[int, Any]] = {
+            "none": {},
+            "relu": {9: 1},
+            "leaky_relu": {9: 2, 10: [float(op.parameters().get("slope") or 0)]},
+            "relu6": {9: 3, 10: [0.0, 6.0]},
+            "sigmoid": {9: 4},
+            "hard_swish": {9: 6, 10: [1 / 6, 0.5]},
+        }
+        self.store(w, tagged=True)
+        self.store(*[self._values["bias"]] if op.bias else [])
+        y = self.layer(kind, [x], settings | fusable.get(op.activation, {}))
+        return y if op.activation in fusable else self._function(op.activation, y)
+
+    def _convolution(self, op: Convolution | ops.Deconv, x: str) -> str:
+        w, (top, left, bottom, right) = self._values["w"], op.pad
+        settings = {0: op.output().shape[1], 4: left, 14: top, 15: right, 16: bottom, 5: op.bias, 6: w.size}
+        for key, (rows, columns) in ((1, op.kernel), (2, op.dilation), (3, op.stride)):
+            settings |= {key: columns, key + 10: rows}
+        kind, groups = ("Deconvolution", op.groups) if isinstance(op, ops.Deconv) else ("Convolution", op.group_count)
+        if isinstance(op, ops.Deconv):
+            settings |= {18: op.output_pad[1], 19: op.output_pad[0]}
+            w = w.reshape(groups, -1, *w.shape[1:]).swapaxes(1, 2)
+        return self._weighted(op, kind + "DepthWise" * (groups > 1), x, settings | {7: groups}, w)
+
+    def _dense(self, op: ops.Dense, x: str) -> str:
+        """As ncnn's converter chooses."""
+        w = self._values["w"]
+        if op.batch == 1:
+            return self._weighted(op, "InnerProduct", x, {0: op.out_channels, 1: op.bias, 2: w.size}, w)
+        self.store(w, *[self._values["bias"]] if op.bias else [], tagged=True)
+        y = self.layer("Gemm", [x], {3: 1, 5: 1, 6: 1, 8: op.out_channels, 9: op.channels, 10: 4 if op.bias else -1})
+        return y if op.activation == "none" else self._function(op.activation, y)
+
+    def _pool(self, op: ops.Pool, x: str) -> str:
+        (rows, columns), average = op.axes(), op.mode == "avg"
+        if op.kernel == (op.height, op.width) and not any(op.pad):
+            return self.layer("Pooling", [x], {0: average, 4: 1})
+        bottom, right = (max(each.after, each.overhang) for each in (rows, columns))
+        counted = average and op.count_pad and any(op.pad)
+        if op.dilation != (1, 1) or (counted and (bottom, right) != op.pad[2:]):
+            raise Unsupported("ncnn's pool has no dilation, and counts all of its padding or none")
+        pads = {3: columns.before, 13: rows.before, 14: right, 15: bottom}
+        window = {1: columns.kernel, 11: rows.kernel, 2: columns.stride, 12: rows.stride}
+        return self.layer("Pooling", [x], {0: average, 5: 1, 6: counted} | window | pads)
+
+    def _elementwise(self, op: ops.Elementwise, x: str, *others: str) -> str:
+        if op.fn == "clip":
+            return self.layer("Clip", [x], dict(enumerate(np.clip(op.bounds, -3.4e38, 3.4e38).tolist())))
+        if op.fn in GATES:
+            return self._function("mul", self._function(GATES[op.fn], x), *others)
+        if op.fn != "scale_shift":
+            return self._function(op.fn, x, *others)
+        if len(shape_of(op, op.output())) == 3:
+            return self._function("add", self._function("mul", x, self._constant("scale")), self._constant("bias"))
+        self.store(self._values["scale"], self._values["bias"])
+        return self.layer("Scale", [x], {0: op.channels, 1: 1})
+
+    def _constant(self, values: Any) -> str:
+        self.store(array := np.atleast_2d(self._values[values] if isinstance(values, str) else values))
+        return self.layer("MemoryData", [], dict(enumerate(array.shape[::-1])))
+
+    def _resize(self, op: ops.Resize, x: str) -> str:
+        if op.interpolation != "nearest" and op.coords == "asymmetric":
+            raise Unsupported("ncnn has no bilinear resize with asymmetric")
+        own = op.model_copy(update={"coords": "asymmetric"})
+        pairs = zip(op.samplings(), own.samplings(), strict=True)
+        if op.interpolation == "nearest" and any((a.nearest() != b.neighbours()[0]).any() for a, b in pairs):
+            raise Unsupported("ncnn takes the pixel before a position, where ONNX takes the nearest")
+        kind, (*_, rows, columns) = 1 + (op.interpolation != "nearest"), op.output().shape
+        return self.layer("Interp", [x], {0: kind, 3: rows, 4: columns, 6: op.coords == "align_corners" and kind > 1})
+
+    def _norm(self, op: ops.Norm, x: str) -> str:
+        self.store(*(self._values[each.name] for each in op.inputs()[1:]))
+        settings = [op.group_count] * (op.form == "group") + [op.channels, float(op.epsilon), 1]
+        return self.layer(f"{'RMS' if op.form == 'rms' else op.form.title()}Norm", [x], dict(enumerate(settings)))
+
+    def _lstm(self, op: ops.Lstm, x: str) -> str:
+        for layer in range(op.layers):
+            w, r, bias = (self._values[f"{name}{layer}"] for name in ("w", "r", "bias"))
+            parts = (w, bias.reshape(2, -1).sum(0), r)
+            self.store(*(each.reshape(4, -1)[_GATE_ORDER] for each in parts), tagged=True)
+            x = self.layer("LSTM", [x], {0: op.hidden_size, 1: w.size})
+        return x
+
+    def _attention(self, op: ops.Attention, *operands: str) -> str:
+        sources, masks = list(operands[:3]), list(operands[3:])
+        if (hidden := op.hidden(slice(0, op.queries), slice(0, op.key_count))).any():
+            limit = self._constant(np.where(hidden, -np.inf, 0)[None])
+            masks = [self._function("add", *masks, limit) if masks else limit]
+        if op.factor == 0:
+            raise Unsupported("ncnn takes a logit_scale of 0 to mean the usual one")
+        return self.layer("SDPA", sources + masks, {5: bool(masks), 6: float(op.factor)})
+
+    def _shaped(self, op: ShapedOp, x: str, *others: str) -> str:
+        first, whole = _unit_axes(op), len(op.shape)
+        if (rank := whole - first) > _MOST_AXES:
+            raise Unsupported(f"ncnn's tensors have at most {_MOST_AXES} axes")
+        match op:
+            case ops.Transpose():
+                orders = list(itertools.permutations(range(first, whole)))
+                return self.layer("Permute", [x], {0: orders.index(tuple(op.order[first:]))})
+            case ops.Concat():
+                return self.layer("Concat", [x, *others], {0: op.axis % whole - first})
+            case ops.Reduce():
+                axes = [axis - first for axis in op.row_axes]
+                return self.layer("Reduction", [x], {0: _REDUCTIONS[op.fn], 1: 0, 3: axes, 4: 1, 5: 1})
+            case ops.Slice() if all(each.step == 1 for each in op.index):
+                starts, ends = zip(*((each.start, each.stop) for each in op.index[first:]), strict=True)
+                return self.layer("Crop", [x], {9: starts, 10: ends, 11: list(range(rank))})
+            case ops.Pad() if not any(op.pads[:whole][:-3] + op.pads[whole:][:-3]):
+                before, after = ((0, 0, *each)[-3:] for each in (op.pads[:whole], op.pads[whole:]))
+                pads = dict(zip((7, 0, 2, 8, 1, 3), before + after, strict=True))
+                return self.layer("Padding", [x], pads | {4: _PAD_MODES[op.pad_mode]})
+        raise Unsupported(f"ncnn has no such {op.name}")

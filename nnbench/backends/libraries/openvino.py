@@ -1,0 +1,148 @@
+"""OpenVINO, through its reader of ONNX. Its devices are those of its plug-ins."""
+
+import sys
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nnbench import host
+from nnbench.backends.base import Backend, Program
+from nnbench.backends.common.fence import FencedProgram
+from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
+from nnbench.backends.libraries import onnx_file, onnx_graph
+from nnbench.backends.libraries.model import ModelProgram, WholeModel
+from nnbench.device import Device, Kind
+from nnbench.errors import CompileError, Unsupported
+from nnbench.ops import Op
+from nnbench.ops.dtypes import BFLOAT16, FLOAT8
+from nnbench.ops.model import Model
+from nnbench.ops.tensor import Arrays
+
+if TYPE_CHECKING:
+    from nnbench.kernels.user.file import UserKernel
+
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or importing OpenVINO reports to a server
+import openvino as ov  # noqa: E402
+
+_KINDS: dict[str, Kind] = {"CPU": "cpu", "GPU": "gpu"}
+_PRECISIONS = {"float16": ("FP16", "f16"), "bfloat16": ("BF16", "bf16")}
+"""By `math`: what a device says that it can do, and the hint that asks for it."""
+
+
+@cache
+def _core() -> Any:
+    return ov.Core()
+
+
+class OpenVINO(Backend):
+    name = "openvino"
+
+    @classmethod
+    def devices(cls) -> list[Device]:
+        found = []
+        for index, target in enumerate(_core().available_devices):
+            name = host.cpu_name() if target == "CPU" else _core().get_property(target, "FULL_DEVICE_NAME")
+            kind = _KINDS.get(target.partition(".")[0], "other")
+            found.append(Device(cls.name, index, name, kind, f"OpenVINO {ov.__version__.partition('-')[0]} {target}"))
+        return found
+
+    def __init__(self, device: Device) -> None:
+        self._target = _core().available_devices[device.index]
+
+    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
+        if foreign := next((each.dtype for each in op.all_tensors() if each.dtype in (BFLOAT16, FLOAT8)), None):
+            raise Unsupported(f"nnbench hands OpenVINO no tensors of {foreign}")
+        return RequestProgram(op, self._target, self._properties(op))
+
+    def build_model(self, model: Model) -> Program:
+        return WholeRequest(model, self._target, self._properties(model))
+
+    def exhibit(self, scene: Scene) -> Exhibit:
+        op = scene.op
+        files = {"model.onnx": onnx_graph.model(op, scene.inputs, contrib=True).SerializeToString()}
+        facts = {"target": self._target, "properties": self._properties(op)}
+        return model_exhibit("libraries/openvino.py.j2", scene, onnx_graph.tensors(op), files, **facts)
+
+    def _properties(self, op: Op) -> dict[str, str]:
+        """By default it takes the narrowest type that the device has, and quantises x before integer weights."""
+        able = _core().get_property(self._target, "OPTIMIZATION_CAPABILITIES")
+        needs, narrow = _PRECISIONS.get(op.math, ("FP32", "f32"))
+        if needs not in able and "FP32" not in able:
+            raise Unsupported(f"OpenVINO's {self._target} has no float32 arithmetic; allow less with math=float16")
+        properties = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": narrow if needs in able else "f32"}
+        properties |= {"DYNAMIC_QUANTIZATION_GROUP_SIZE": "0", "INFERENCE_NUM_THREADS": str(self.threads)}
+        known = _core().get_property(self._target, "SUPPORTED_PROPERTIES")
+        return {key: value for key, value in properties.items() if key in known}
+
+
+def _request(source: str | bytes, target: str, properties: dict[str, str], inputs: Arrays) -> Any:
+    try:
+        model = _core().read_model(source)
+    except Exception as error:  # its exceptions share no other base
+        reason = [line.strip(" -") for line in str(error).splitlines() if line.strip()][-2:]
+        raise Unsupported(f"OpenVINO cannot read it: {' '.join(reason)}") from None
+    try:
+        if model.is_dynamic():
+            model.reshape({name: list(each.shape) for name, each in inputs.items()})
+        return _core().compile_model(model, target, properties).create_infer_request()
+    except RuntimeError as error:
+        raise CompileError(str(error)) from None
+
+
+def _infer(request: Any) -> Any:
+    """The binding's own `infer`, without the wrapper that sorts out inputs and copies outputs."""
+    return partial(ov._pyopenvino.InferRequest.infer, request, {}, share_outputs=True, decode_strings=False)
+
+
+class RequestProgram(FencedProgram, ModelProgram):
+    def __init__(self, op: Op, target: str, properties: dict[str, str]) -> None:
+        super().__init__(op, target == "CPU")
+        self._target, self._properties, self._tensors = target, properties, onnx_graph.tensors(op)
+        self.variant, self.settings = properties.get("INFERENCE_PRECISION_HINT", ""), onnx_graph.settings(op)
+        self._arrays = self.fence_arrays(each for each in self._tensors.values() if not each.constant)
+
+    def load(self, inputs: Arrays) -> None:
+        model = onnx_graph.model(self.op, inputs, contrib=True).SerializeToString()
+        self._request = _request(model, self._target, self._properties, {})
+        for name, array in self._arrays.items():
+            if (shape := tuple(self._request.get_tensor(name).shape)) != array.shape:
+                raise Unsupported(f"OpenVINO gives {name} the shape {shape}, where ONNX gives it {array.shape}")
+            self._request.set_tensor(name, ov.Tensor(array, shared_memory=True))
+        self.invoke = _infer(self._request)
+
+    def feed(self, inputs: Arrays) -> None:
+        for name in self._arrays.keys() - self.op.output_names:
+            self._arrays[name][...] = self._tensors[name].to_device(inputs[name])
+
+    def read_inputs(self) -> Arrays:
+        names = self._arrays.keys() - self.op.output_names
+        return {name: self._tensors[name].to_logical(self._arrays[name].copy()) for name in names}
+
+    def download(self) -> Arrays:
+        return {name: self._tensors[name].to_logical(self._arrays[name].copy()) for name in self.op.output_names}
+
+    def close(self) -> None:
+        vars(self).clear()
+
+
+class WholeRequest(WholeModel):
+    def __init__(self, model: Model, target: str, properties: dict[str, str]) -> None:
+        super().__init__(model, target == "CPU")
+        self._target, self._properties = target, properties
+        self.variant = properties.get("INFERENCE_PRECISION_HINT", "")
+
+    def load(self, inputs: Arrays) -> None:
+        self._request = _request(onnx_file.source(self.op), self._target, self._properties, inputs)
+        self.invoke = _infer(self._request)
+
+    def feed(self, inputs: Arrays) -> None:
+        used = {name for each in self._request.model_inputs for name in each.names}
+        for name in used & inputs.keys():
+            self._request.set_tensor(name, ov.Tensor(inputs[name]))
+
+    def download(self) -> Arrays:
+        return {str(number): np.array(each.data) for number, each in enumerate(self._request.output_tensors)}
+
+    def close(self) -> None:
+        vars(self).clear()

@@ -1,0 +1,1 @@
+"""Transformers that are described by their sizes, and have no graph."""

@@ -96,7 +96,7 @@ def test_the_examples_run(pocl, workload):
 @pytest.mark.parametrize(
     ("name", "facts"),
     [
-        ("runtime", ["left out", "15 rows: 15 ok", "Fastest correct: "]),
+        ("runtime", ["sum of layers (100%)", "17 rows: 17 ok", "Fastest correct: "]),
         ("kernel", ["4 rows: 3 ok, 1 wrong", "2 rows: 2 ok"]),
         ("driver", ["driver", "exit status"]),
     ],

@@ -190,7 +190,7 @@ def _feed_forward(config: _Config, layers: Layers, width: int, blocks: int, weig
         working, rows = layers.experts(experts, config.size("num_experts_per_tok"))
         count, inner = blocks * working, config.size("moe_intermediate_size", inner)
     usual = "silu" if family.gated else "gelu"
-    fn = config.choice("activation", str(config.get("hidden_activation", usual)).lower(), _ACTIVATIONS)
+    fn = config.choice("activation", str(config.get("hidden_activation", usual)).strip().lower(), _ACTIVATIONS)
     bias, values = bool(config.get("mlp_bias", "mlp" in family.biased)), weights | {"batch": rows}
     if family.gated:
         gate = config.choice("activation", fn, _GATES)

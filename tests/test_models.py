@@ -45,12 +45,12 @@ def flat(text):
 @slow
 def test_a_sum_that_lacks_much_of_its_model_names_no_winner(require):
     net = Net()
-    net.Relu(net.Einsum(net.input(8, 64), net.draw(64, 64), equation="ij,jk->ik"))
+    net.Tanh(net.Relu(net.Einsum(net.input(8, 64), net.draw(64, 256), equation="ij,jk->ik")))
     nnbench.import_workload(net.save(), "m.yaml")
     done = cli("run", "m.yaml", *PAIR, "-o", "r.csv")
     coverage = nnbench.read_results("r.csv")["coverage"]
     assert coverage.nunique() == 1
-    assert 0 < coverage[0] < 0.2
+    assert 0 < coverage[0] < 0.3
     assert (done.stdout + done.stderr).count("--whole-model") == 1
     cli("report", "r.jsonl", "-o", "r.html")
     for text in (done.stdout, cli("compare", "r.csv").stdout, Path("r.html").read_text("utf-8")):

@@ -23,7 +23,8 @@ OWN = "own "
 """Before the name of a parameter of the user's op, which may be one that the analysis uses too."""
 
 _NEEDED = ("case", "case_id", "count", "backend", "status", "median_us")
-_DETAILS = {key for key, kind in AFTER_PARAMETERS.items() if kind == REAL} - {"median_us", "ci_low_us", "ci_high_us"}
+_COMPARED = {"median_us", "ci_low_us", "ci_high_us", "coverage", "work_share"}
+_DETAILS = {key for key, kind in AFTER_PARAMETERS.items() if kind == REAL} - _COMPARED
 _KINDS = (
     BEFORE_PARAMETERS | AFTER_PARAMETERS | {"dtype": TEXT, "math": TEXT, "seed": TEXT}
 )  # a seed is too long for a float

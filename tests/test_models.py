@@ -61,7 +61,7 @@ def test_a_sum_that_lacks_much_of_its_model_names_no_winner(require):
     assert not totals["fastest"].any()
     assert list(totals["coverage"]) == [coverage[0]] * 2
     assert "% of the model)" in cli("compare", "r.csv", "r.csv").stdout
-    assert nnbench.run("r.csv", backend="numpy", check_only=True)["coverage"].item() == coverage[0]
+    assert nnbench.run("r.csv", backend="numpy", check_only=True)["coverage"].tolist() == [coverage[0]] * 2
 
 
 @slow

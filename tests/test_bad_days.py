@@ -259,7 +259,8 @@ def test_no_runtime_reaches_for_the_network(require):
     env = {name: value for name, value in os.environ.items() if name not in ("ORT_DISABLE_TELEMETRY", "XDG_CACHE_HOME")}
     subprocess.run([*command, "--check-only"], env=env | {"HOME": os.path.abspath("home")}, check=True)
     assert "AF_INET" not in Path("calls").read_text()
-    assert [path for path in Path("home").rglob("*") if path.is_file() and "nnbench" not in path.parts] == []
+    caches = {"nnbench", "pocl", "mesa_shader_cache"}  # OpenVINO and ncnn open the drivers to list their devices
+    assert [path for path in Path("home").rglob("*") if path.is_file() and not caches & {*path.parts}] == []
 
 
 def test_no_file_is_read_that_the_user_did_not_name(workload):

@@ -122,8 +122,8 @@ def test_every_backends_program_passes_where_the_backend_does(name, require, wor
     cases.append({"op": "lstm", "steps": 2, "input_size": 3, "hidden_size": 4})
     for number, case in enumerate(sampled(cases, 5, len(name))):
         row = nnbench.run(workload([case]), backend=require(name), check_only=True, save_tensors=f"s{number}").iloc[0]
-        if row["status"] == "unsupported":
-            continue
+        if row["status"] == "unsupported" or (name, row["status"], row["dtype"][-4:]) == ("openvino", "wrong", "int8"):
+            continue  # the second is its known fault on a processor without VNNI
         right = dict(np.load(next(Path(f"s{number}").iterdir())))
         np.savez("t.npz", **right | {"y": right["y"] + np.asarray(9, right["y"].dtype)})
         assert cli("debug", workload([case | {"tensors": "t.npz"}]), "-b", name, "-o", "out", "--force").returncode == 1

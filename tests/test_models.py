@@ -202,7 +202,9 @@ def test_rotated_rows(require, workload):
         "iree",
     ]
     cases = workload([{"op": "dense", "channels": 64, "out_channels": 32}])
-    frame = nnbench.run(cases, backend=list(map(require, names)), config="instant.yaml", cache="rotate", rounds=1)
+    frame = nnbench.run(
+        cases, backend=[*map(require, [*names, "clblast"])], config="instant.yaml", cache="rotate", rounds=1
+    )
     assert failures(frame) == []
     assert set(frame["cache"]) == {"rotate"}
     assert (frame["median_us"] > 0).all()

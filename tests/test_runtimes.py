@@ -104,6 +104,13 @@ def test_a_network_on_the_runtimes_that_lower_their_precision(name, require):
     assert failures(nnbench.run("mobilenet-v2", backend=name, check_only=True)) == []
 
 
+def test_clblast_never_runs_the_built_in_kernels_in_its_place(require, workload):
+    cases = [LAYERS[2], {"op": "norm", "channels": 8}]
+    matmul, norm = nnbench.run(workload(cases), backend=require("clblast"), check_only=True).itertuples()
+    assert matmul.variant == "sgemm"
+    assert norm.status == "unsupported"
+
+
 def test_clblast_with_transposes_batches_and_what_follows_the_product(require):
     only = ["matmul_transposed", "matmul_scaled", "dense_odd"]
     assert failures(nnbench.run("edge-cases", backend=require("clblast"), only=only, check_only=True)) == []

@@ -3,7 +3,7 @@
 import ctypes
 import ctypes.util
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -62,7 +62,7 @@ class CLBlast(OpenCL):
     def devices(cls) -> list[Device]:
         return [replace(device, driver=f"{device.driver}, {_library_file()}") for device in super().devices()]
 
-    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
+    def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Mapping[str, str]) -> Program:
         if not isinstance(op, Matmul | Dense):
             raise Unsupported("CLBlast is run for matmul and dense only")
         if any(each.dtype != FLOAT32 for each in op.all_tensors()):
@@ -106,10 +106,12 @@ class CLBlast(OpenCL):
             return super()._enqueue(calls, count, gate)
         first = cl.enqueue_marker(self._queue, wait_for=[gate] if gate else None)
         for _ in range(count):
-            self._multiply(*(_Pointer(buffer.inner.int_ptr) for buffer in calls[0].buffers))
-            for call in calls[1:]:
-                self._set_arguments(call)
-                self._enqueue_quietly(call)
+            for call in calls:
+                if call.launch.entry == "clblast":
+                    self._multiply(*(_Pointer(buffer.inner.int_ptr) for buffer in call.buffers))
+                else:
+                    self._set_arguments(call)
+                    self._enqueue_quietly(call)
         last = cl.enqueue_marker(self._queue)
         self._queue.flush()
         return first, last

@@ -53,8 +53,12 @@ def covered(omissions: Sequence[Omission]) -> float:
     return max(0.0, 1 - sum(each.share for each in omissions))
 
 
+def heaviest_first(omissions: Sequence[Omission]) -> list[Omission]:
+    return sorted(omissions, key=lambda each: (not each.work_unknown, -each.share))
+
+
 def summary(omissions: Sequence[Omission]) -> str:
-    ranked = sorted(omissions, key=lambda each: (not each.work_unknown, -each.share))
+    ranked = heaviest_first(omissions)
     return ", ".join(map(str, ranked[:_MOST_NAMED])) + " and more" * (len(ranked) > _MOST_NAMED)
 
 

@@ -60,9 +60,6 @@ class WholeModel(ModelProgram):
 
     op: Model
 
-    def __init__(self, model: Model, cpu: bool = True) -> None:
-        super().__init__(model, cpu)
-
     def upload(self, inputs: Arrays) -> None:
         try:
             super().upload(inputs)

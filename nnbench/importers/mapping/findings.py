@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from nnbench import schema
 from nnbench.errors import InputError, Unsupported
 from nnbench.ops import Op, Pool
-from nnbench.ops.coverage import Omission, percent, work_of
+from nnbench.ops.coverage import Omission, heaviest_first, percent, work_of
 from nnbench.ops.model import Model
 from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_cases
 
@@ -108,7 +108,7 @@ class Findings:
             )
             for (kind, reason), each in self._lost.items()
         ]
-        return sorted(found, key=lambda each: (not each.work_unknown, -each.share))
+        return heaviest_first(found)
 
     def left_out(self) -> list[str]:
         """One line for each kind of thing and reason. What costs next to nothing shares one."""

@@ -39,7 +39,6 @@ def lower(node: NodeProto, edges: Mapping[str, Edge]) -> list[NodeProto]:
         return _defined(node, edges)
     if not own and node.op_type not in (*_QUANTISED, *_RENAMED):
         return []
-    steps = Steps(node)
     kind, given, attributes = node.op_type, list(node.input), steps.attributes
     if attributes.pop("channels_last", 0) or attributes.get("transBatchA") or attributes.get("transBatchB"):
         return []

@@ -13,6 +13,7 @@ from nnbench.importers.mapping.findings import Findings
 from nnbench.importers.transformer.layers import Layers
 from nnbench.ops import Conv
 from nnbench.ops.dtypes import FLOATS, usual_name
+from nnbench.ops.elementwise import GATES
 
 SIGN = re.compile(rb'"model_type"\s*:')
 _MAX_BYTES = 2_000_000
@@ -25,7 +26,6 @@ class _Family:
     decoder: bool = True
     norm: str = "rms"
     block_norms: int = 2
-    outer_norms: int = 1
     head_norms: bool = False
     rope: bool = True
     gated: bool = True
@@ -67,7 +67,7 @@ _SPELLINGS = {
 }
 _ACTIVATIONS = {"gelu": "gelu", "relu": "relu", "silu": "silu", "swish": "silu"}
 _ACTIVATIONS |= dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), "gelu_tanh")
-_GATES = {"silu": "swiglu", "gelu": "geglu", "gelu_tanh": "geglu_tanh"}
+_GATES = {activation: gate for gate, activation in GATES.items()}
 
 
 class _Config:
@@ -117,7 +117,7 @@ def read(path: Path, dims: Dims) -> Findings:
         raise InputError(f"{path}: the epsilon of its norms: {error}") from None
     blocks = config.size("num_hidden_layers")
     _embed(config, layers, width)
-    layers.norm("norm", family.norm, width, epsilon, family.block_norms * blocks + family.outer_norms)
+    layers.norm("norm", family.norm, width, epsilon, family.block_norms * blocks + 1)
     weights = _weights(config, layers)
     _attend(config, layers, width, blocks, epsilon, weights)
     _feed_forward(config, layers, width, blocks, weights)

@@ -53,7 +53,6 @@ class Ncnn(Backend):
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
         if any(each.dtype != FLOAT32 and not (isinstance(op, Gather) and each.bounds) for each in op.all_tensors()):
             raise Unsupported("ncnn takes float32 tensors; with math=float16 or bfloat16 it stores them in that type")
-        Layers(op, {each.name: np.broadcast_to(np.float32(0), each.shape) for each in op.inputs()})
         return NetProgram(op, self._device, self.threads)
 
 

@@ -45,6 +45,7 @@ def test_equal_layers_merge_and_the_rest_is_listed():
     net.MaxPool(net.Unsqueeze(y, [0]), kernel_shape=[1, 1, 1])
     cases, left_out = imported(net.save())
     assert [(case.name, case.count) for case in cases] == [("stem", 2), ("y6", 1), ("y7", 1), ("y8", 1)]
+    assert [case.op.activation for case in cases[:2]] == ["relu", "none"]
     assert [re.sub(r"[\d.]+% of the work\)", "N)", line) for line in left_out] == [
         "left out: Softsign x2 (a, b): nnbench has no such op (N)",
         "left out: MaxPool (y10): nnbench has no 3-D windows (N)",
@@ -199,6 +200,7 @@ def test_approximations_of_quantised_layers_are_listed():
         cases[2].op.identity() | {"y_dtype": "int8"},
         sizes | {"bias": False, "dtype": "int8", "x_zero_point": 1, "y_zero_point": 2},
     ]
+    assert (cases[2].op.name, cases[2].op.dtype) == ("cast", "float32")
     for words in ("its scales are nnbench's", "scales differ by channel"):
         assert words in "".join(notes)
 

@@ -14,7 +14,7 @@ from nnbench.importers import import_workload
 from nnbench.keywords import KEYWORDS, File, Function, Logged, job_of
 from nnbench.results.csv_file import read_results
 from nnbench.session import execute
-from nnbench.workers import discovery
+from nnbench.workers.survey import survey
 
 __all__ = ["compare", "devices", "import_workload", "read_results", "run"]
 
@@ -51,5 +51,5 @@ def devices(*, cluster: str | None = None, host: str | Sequence[str] = ()) -> pd
         hosts = survey_hosts(cluster, list(map(str, schema.listed(host))), Logged().note)
         rows = [{"host": name} | asdict(each) for name, found in hosts.items() for each in found]
     else:
-        rows = list(map(asdict, discovery.survey(Logged().note)))
+        rows = list(map(asdict, survey(Logged().note)))
     return pd.DataFrame(rows).astype({"device_index": "Int64"})

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from nnbench.backends.registry import BACKENDS
-from nnbench.workers import discovery
+from nnbench.workers import survey
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 _IDLE = {
@@ -49,5 +49,5 @@ class Farm:
 
 def survey_two_backends(tell):
     """For a host to run, since loading every backend takes seconds."""
-    discovery.registered = lambda: {name: BACKENDS[name] for name in ("numpy", "program")}
-    return discovery.survey()
+    survey.registered = lambda: {name: BACKENDS[name] for name in ("numpy", "program")}
+    return survey.survey()

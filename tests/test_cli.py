@@ -87,11 +87,9 @@ def test_choosing_devices(monkeypatch):
         for i, (name, kind) in enumerate([("Xeon", "cpu"), ("Old 4090", "gpu"), ("Arc", "gpu")])
     ]
     broken = set()
-    monkeypatch.setattr(
-        discovery._Lister, "__init__", lambda lister, *_: vars(lister).update(found={"opencl": devices})
-    )
-    monkeypatch.setattr(discovery._Lister, "probe", lambda _, device: "broken" if device.index in broken else "")
-    monkeypatch.setattr(discovery._Lister, "past_a_bad_cache", lambda _, device, fault, note: fault)
+    monkeypatch.setattr(discovery.Lister, "__init__", lambda lister, *_: vars(lister).update(found={"opencl": devices}))
+    monkeypatch.setattr(discovery.Lister, "probe", lambda _, device: "broken" if device.index in broken else "")
+    monkeypatch.setattr(discovery.Lister, "past_a_bad_cache", lambda _, device, fault, note: fault)
     notes = []
 
     def chosen(text):

@@ -1,7 +1,7 @@
 """What a backend must do. It has no timing policy and checks no result."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from nnbench.backends.exhibit import Exhibit, Scene
@@ -59,6 +59,13 @@ class Program(ABC):
     def feed(self, inputs: Arrays) -> None:
         """As `upload`, when the constants are those of the last upload."""
         self.upload(inputs)
+
+    def precompile(self, passes: Iterable[Arrays]) -> float:
+        """Do the compiling that `build` leaves to an upload of each of `passes`, or to the first launch.
+
+        Returns the seconds that the first launch is spared. Only `close` may follow.
+        """
+        return 0.0
 
     def unheld(self) -> bool:
         """Whether its times include the host's cost of launching, which its backend usually keeps out."""
@@ -161,6 +168,10 @@ class Backend(ABC):
     def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Mapping[str, str]) -> Program:
         """As `build`, on a backend whose kernels have settings. `wanted` overrules the rules, setting by setting."""
         return self.build(op, kernel)
+
+    def build_probe(self, op: Op) -> Program:
+        """The program with which the device is tried."""
+        return self.build_with(op, None, {})
 
     def build_model(self, model: Model) -> Program:
         """On a backend that is registered with a `model_format`. The program's outputs keep the model's order."""

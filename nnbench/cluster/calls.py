@@ -22,11 +22,11 @@ from nnbench.results.journal import Journal
 from nnbench.results.records import HostRecord, Round, RunEntry, Start
 from nnbench.results.tuning_cache import TuningCache, Winner
 from nnbench.runner.rounds import Rounds
-from nnbench.workers import discovery
+from nnbench.workers import survey as surveys
 
 
-def survey(tell: Tell) -> list[discovery.Finding]:
-    return discovery.survey(partial(tell, "note"))
+def survey(tell: Tell) -> list[surveys.Finding]:
+    return surveys.survey(partial(tell, "note"))
 
 
 def describe(tell: Tell, job: Job, name: str) -> tuple[HostRecord, list[Target]]:

@@ -13,7 +13,7 @@ from nnbench.job.job import Job
 from nnbench.job.targets import Target
 from nnbench.results.journal import Journal
 from nnbench.results.records import HostRecord, same_targets
-from nnbench.workers.discovery import Finding
+from nnbench.workers.survey import Finding
 
 Note = Callable[[str], None]
 

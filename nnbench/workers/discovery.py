@@ -1,11 +1,8 @@
 """Finds devices, in workers, and chooses those that `-b` asks for."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
-from nnbench import host
 from nnbench.backends.registry import registered, sanitizer_of
 from nnbench.backends.sanitizers import Sanitizer
 from nnbench.device import Device, Kind
@@ -13,7 +10,7 @@ from nnbench.errors import InputError, shown, suggest
 from nnbench.options import Config
 from nnbench.workers import caches
 from nnbench.workers.pool import Pool, Unopened
-from nnbench.workers.process import START_SECONDS, Failure, ignore
+from nnbench.workers.process import START_SECONDS, Failure
 from nnbench.workers.service import Service
 
 
@@ -36,7 +33,7 @@ def _simulator(backend: str, config: Config) -> Sanitizer | None:
     return sanitizer if config.sanitize and sanitizer and sanitizer.device else None
 
 
-class _Lister:
+class Lister:
     """Lists the backends' devices side by side. The worker that listed them also serves its backend's first probe."""
 
     def __init__(
@@ -91,7 +88,7 @@ def select(
     if any(registered()[request.backend].language for request in requests):
         caches.avoid_if_unwritable(note)
     with Pool(Service, config) as pool:
-        lister = _Lister(pool, (request.backend for request in requests), config, None if config.sanitize else spares)
+        lister = Lister(pool, (request.backend for request in requests), config, None if config.sanitize else spares)
         for request in requests:
             devices, sanitizer = lister.found[request.backend], registered()[request.backend].sanitizer
             if sanitizer and devices == sanitizer.missing:
@@ -136,7 +133,7 @@ def _best(request: Request, devices: list[Device]) -> list[Device]:
     return [each for each in matches if each.kind == best]
 
 
-def _first_working(devices: list[Device], lister: _Lister, note: Callable[[str], None]) -> list[Device] | str:
+def _first_working(devices: list[Device], lister: Lister, note: Callable[[str], None]) -> list[Device] | str:
     for device in devices:
         if not (fault := lister.past_a_bad_cache(device, lister.probe(device), note)):
             return [device]
@@ -144,32 +141,3 @@ def _first_working(devices: list[Device], lister: _Lister, note: Callable[[str],
         if device is not devices[-1]:
             note(f"{reason}; trying the next")
     return reason
-
-
-@dataclass(frozen=True)
-class Finding:
-    backend: str
-    available: bool
-    message: str
-    """Why not, and how to get it."""
-    device_index: int | None = None
-    device: str | None = None
-    device_kind: str | None = None
-    driver: str | None = None
-
-
-def survey(note: Callable[[str], None] = ignore) -> list[Finding]:
-    """Every device of every backend, each tried with a kernel."""
-    config, findings = Config(threads=host.usable_cpus()), []
-    caches.avoid_if_unwritable(note)
-    with Pool(Service, config) as pool, ThreadPoolExecutor(config.threads) as threads:
-        lister = _Lister(pool, registered(), config)
-        devices = [device for each in lister.found.values() if not isinstance(each, str) for device in each]
-        faults = dict(zip(devices, threads.map(lister.probe, devices), strict=True))
-        faults = {device: lister.past_a_bad_cache(device, fault, note) for device, fault in faults.items()}
-    for backend, each in lister.found.items():
-        if isinstance(each, str):
-            findings.append(Finding(backend, False, each))
-        else:
-            findings += [Finding(backend, not faults[d], faults[d], d.index, d.name, d.kind, d.driver) for d in each]
-    return findings

@@ -109,7 +109,8 @@ class Service:
         if not self._device.probed:
             return
         with suppress(Unsupported):
-            self.build(Case("probe", "probe", Matmul(m=1, n=1, k=1)), None)
+            self._case, self._build_seconds = Case("probe", "probe", Matmul(m=1, n=1, k=1)), 0.0
+            self._program = self._device.build_probe(self._case.op)
             self.check(first_step("integer"), 0)
             self.unload()
 

@@ -86,6 +86,10 @@ class CLBlast(OpenCL):
         builder.plan.variant = "sgemm" if self._gemm.matrices == 1 else "sgemm_strided_batched"
         return PlanProgram(self, op, builder.plan)
 
+    def build_probe(self, op: Op) -> Program:
+        """With nnbench's own kernel, since the library compiles all of its products at once, which takes seconds."""
+        return super().build_with(op, None, {})
+
     def compile(self, launch: Launch) -> tuple[Any, str]:
         return (None, "") if launch.entry == "clblast" else super().compile(launch)
 

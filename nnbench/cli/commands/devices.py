@@ -15,12 +15,16 @@ from nnbench.errors import InputError
 @click.option("--host", "globs", multiple=True, metavar="GLOB", help="With --cluster, only such hosts. Repeatable.")
 def devices(as_json: bool, cluster: str | None, globs: tuple[str, ...]) -> None:
     """List every device, and say how to get each missing backend."""
-    from nnbench.cluster.members import survey_hosts
-    from nnbench.workers.discovery import survey
-
     if globs and not cluster:
         raise InputError("--host is for a cluster's hosts; add --cluster ADDRESS")
-    hosts = survey_hosts(cluster, globs, _note) if cluster else {"": survey(_note)}
+    if cluster:
+        from nnbench.cluster.members import survey_hosts
+
+        hosts = survey_hosts(cluster, globs, _note)
+    else:
+        from nnbench.workers.survey import survey
+
+        hosts = {"": survey(_note)}
     findings = [(host, each) for host, found in hosts.items() for each in found]
     if as_json:
         click.echo(json.dumps([({"host": host} if host else {}) | asdict(each) for host, each in findings], indent=2))

@@ -6,6 +6,7 @@ scripts/make_models.py fills such a folder. Sequences have 128 tokens.
 """
 
 import json
+import os
 import statistics
 import sys
 import tempfile
@@ -16,14 +17,18 @@ from pathlib import Path
 import onnx
 import onnxruntime as ort
 
-import nnbench
 from nnbench import importers
 from nnbench.importers.dims import Dims
 from nnbench.importers.mapping.findings import Findings
+from nnbench.job.job import prepare
+from nnbench.job.observer import Observer
+from nnbench.job.targets import Target
+from nnbench.ops.case import Case
 from nnbench.ops.coverage import covered
 from nnbench.ops.tensor import Arrays
+from nnbench.session import execute
 
-SECONDS = 3
+SECONDS = 0.1
 COLUMNS = ("left out", "coverage", "bare ms", "model row", "warm sum", "rotated sum")
 
 
@@ -60,32 +65,54 @@ def left_out_share(findings: Findings, sizes: dict[str, int], inputs: Arrays) ->
     return sum(each for (kind, name), each in times.items() if kind in findings.views or name in names) / times.total()
 
 
-def bare_loop(path: Path, inputs: Arrays) -> list[float]:
-    session, times = ort.InferenceSession(path, one_thread()), list[float]()
-    while sum(times) < SECONDS * 1e6:
-        start = time.perf_counter()
-        session.run(None, inputs)
-        times.append((time.perf_counter() - start) * 1e6)
-    return times[1:]
+class BareLoop(Observer):
+    """Runs the model between nnbench's trials, so that a machine's drift cancels from each ratio."""
+
+    def __init__(self, path: Path, inputs: Arrays) -> None:
+        self._session, self._inputs = ort.InferenceSession(path, one_thread()), inputs
+        self.times_us: list[float] = []
+        self._before: dict[tuple[str, int], int] = {}
+        """For each case and round, its place in `times_us`."""
+
+    def working(self, case: Case, target: Target, round_: int) -> None:
+        self._before[case.name, round_] = len(self.times_us)
+        self.run()
+
+    def run(self) -> None:
+        times: list[float] = []
+        while len(times) < 2 or sum(times) < SECONDS * 1e6:
+            start = time.perf_counter()
+            self._session.run(None, self._inputs)
+            times.append((time.perf_counter() - start) * 1e6)
+        self.times_us.append(statistics.median(times[1:]))
+
+    def multiple(self, case: str, round_medians_us: str) -> float:
+        """Each round is set against the loops just before and after it."""
+        ratios = []
+        for round_, median in enumerate(map(float, round_medians_us.split())):
+            at = self._before[case, round_]
+            ratios.append(median / statistics.fmean(self.times_us[at : at + 2]))
+        return statistics.median(ratios)
 
 
 def measure(path: Path) -> list[str]:
-    """The bare loop runs before, between and after nnbench's runs, and each time is a multiple of its median."""
     sizes = sizes_of(path)
     dims = [f"{name}={size}" for name, size in sizes.items()]
     findings = importers.read(path, Dims(dims))
     assert findings.model
-    inputs, times = findings.model.make_inputs(0), []
-    bare = bare_loop(path, inputs)
+    inputs, multiples = findings.model.make_inputs(0), []
+    bare = BareLoop(path, inputs)
     for cache in ("warm", "rotate"):
-        rows = nnbench.run(path, backend="onnxruntime", threads=1, dim=dims, cache=cache, whole_model=cache == "warm")
+        flags = {"backend": "onnxruntime", "threads": 1, "dim": dims, "cache": cache, "whole_model": cache == "warm"}
+        rows = execute(prepare([str(path)], [], flags, os.environ), bare, save=False).frame
+        bare.run()
         assert (rows["status"] == "ok").all(), rows[rows["status"] != "ok"]["message"].tolist()
-        whole, spent = rows["op"] == "model", rows["median_us"] * rows["count"]
-        times += [*spent[whole], spent[~whole].sum()]
-        bare += bare_loop(path, inputs)
-    real, coverage = statistics.median(bare), covered(findings.omissions() or ())
+        whole = rows["op"] == "model"
+        spent = rows["count"] * list(map(bare.multiple, rows["case"], rows["round_medians_us"]))
+        multiples += [*spent[whole], spent[~whole].sum()]
+    real, coverage = statistics.median(bare.times_us), covered(findings.omissions() or ())
     shares = [f"{left_out_share(findings, sizes, inputs):.1%}", f"{coverage:.3f}", f"{real / 1e3:.1f}"]
-    return shares + [f"{each / real:.2f}" for each in times]
+    return shares + [f"{each:.2f}" for each in multiples]
 
 
 def main(folder: Path, names: list[str]) -> None:

@@ -39,9 +39,9 @@ def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Resolved:
     for key, value in flags.items():
         if value is not None:
             values[key], sources[key] = value, flag(key)
-    from_file, notes = _read_file(bundled.files("configs")["default"]), list[str]()
-    if "config" in values:
-        from_file |= _read_file(_find(os.path.expanduser(str(values["config"])), notes.append))
+    notes = list[str]()
+    chosen = _read_file(_find(os.path.expanduser(str(values["config"])), notes.append)) if "config" in values else {}
+    from_file = _read_file(bundled.files("configs")["default"]) | chosen
     if "rounds" in values:  # a number that was asked for by name is exact
         from_file.pop("max_rounds", None)
     try:
@@ -51,6 +51,9 @@ def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Resolved:
         raise InputError(f"{sources[keys[0]]}: {message.removeprefix(keys[0] + ': ')}") from None
     if tuner and tuner.needs_settings and not options.settings:
         raise InputError(f"{tuner.source} needs settings; give `settings` in a config, or --settings")
+    if options.min_time > options.max_time and "max_time" not in values:
+        lengthened = "min_time" in values or "max_time" not in chosen
+        options = options.model_copy(update={"max_time": options.min_time} if lengthened else {})
     if options.retune:
         options = options.model_copy(update={"tune": True})
     if options.sanitize:

@@ -59,7 +59,8 @@ def test_a_timer_that_is_off_is_not_used(seconds, timer):
 
 def test_sampling_ends_when_tight_or_out_of_time():
     steady, noisy, slow = Fake(0.003), Fake(0.003, noise=0.3), Fake(2.0)
-    counts = [len(taken.wall_us) * taken.batch for taken in (steady.sample(), noisy.sample(), slow.sample())]
+    samples = (each.sample(min_time=0.1, max_time=0.5) for each in (steady, noisy, slow))
+    counts = [len(taken.wall_us) * taken.batch for taken in samples]
     assert counts[0] == 34  # min_time
     assert 150 < counts[1] < 175  # max_time
     assert counts[2] == 5  # min_samples

@@ -23,6 +23,8 @@ class Registration:
     """Those whose versions a run records."""
     language: Language | None = None
     """Of the kernels that it compiles. With one, it runs nnbench's kernels and the user's, and can be tuned."""
+    caches_code: bool = False
+    """Whether it keeps what it compiles on disk, as every backend with a `language` does."""
     function_modules: tuple[str, ...] = ()
     """With any, it runs the user's Python functions. One that uses such a module takes its tensors."""
     devices_option: str = ""
@@ -81,6 +83,7 @@ BACKENDS = {
         f"{_LIBRARIES}.iree:Iree",
         "pip install iree-base-compiler iree-base-runtime onnx",
         ("iree-base-compiler", "iree-base-runtime", "onnx"),
+        caches_code=True,
         model_format="onnx",
     ),
     "litert": Registration(

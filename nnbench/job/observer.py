@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from nnbench.device import Device
 from nnbench.job.targets import Target
 from nnbench.ops.case import Case
 from nnbench.ops.tensor import Array
+from nnbench.results.journal import Journal
 from nnbench.results.tuning_cache import Winner
 
 
@@ -15,10 +17,16 @@ class Observer:
     def begin(self, targets: Sequence[Target], steps: int, done: int) -> None:
         """A step is one round of one case on one target. `done` were finished by an earlier run."""
 
+    def compiling(self, device: Device, workers: int) -> None:
+        """A device's kernels are being compiled ahead of their rounds."""
+
     def working(self, case: Case, target: Target, round_: int) -> None: ...
 
     def tuned(self, case: Case, target: Target, winner: Winner) -> None:
         """A search has ended."""
+
+    def provisional(self, journal: Journal, steps_left: int) -> None:
+        """Every row has had its first round, and some will have more."""
 
     def advance(self, steps: int) -> None: ...
 

@@ -38,6 +38,8 @@ Entry = TypeVar("Entry", bound=Record)
 _UNCOMPARED = {"tensors", "parameters"}
 _UNSET = {"op_file": [], "strict": False, "sanitize": False}
 """Options that a journal may be older than."""
+_EARLIER_DEFAULTS = {"warmup": 0.05, "min_time": 0.1, "max_time": 0.5}
+"""The same command may now sample for less time, and must still continue a run that was begun with these."""
 
 
 class BaseJournal(ABC, Generic[First, Entry]):
@@ -251,7 +253,9 @@ def _difference(old: Start, new: Start) -> str:
         return {"": "no --cluster", "whole": "--cluster and no --split", "split": "--cluster and --split"}[old.cluster]
     for key, value in (_UNSET | old.settings).items():
         # A longer time-out changes no measurement.
-        if key != "timeout" and value != (_UNSET | new.settings).get(key):
+        if key == "timeout" or (key, value) in _EARLIER_DEFAULTS.items():
+            continue
+        if value != (_UNSET | new.settings).get(key):
             return f"{key} {value}, not {new.settings.get(key)}"
     if not same_targets(old.targets, new.targets):
         names = (

@@ -32,6 +32,8 @@ from nnbench.workers.service import Service
 _SMALLEST_COPY = 2**18
 _LARGEST_COPY = 2**28
 """Bytes read and written, unless a CPU's caches call for more."""
+_SAMPLING = {"rounds": 1, "warmup": 0.05, "min_time": 0.1, "max_time": 0.5}
+"""A peak is the best sample, so it gains from one long round."""
 
 
 class ArithmeticService(Service):
@@ -51,7 +53,7 @@ class ArithmeticService(Service):
 def prepare_peak(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Job:
     """Only the variables that choose devices and threads apply: a ceiling must not depend on the others."""
     kept = {name: text for name, text in environ.items() if name in ("NNBENCH_BACKEND", "NNBENCH_THREADS")}
-    return prepare(["elementwise"], (), {**flags, "rounds": 1}, kept)
+    return prepare(["elementwise"], (), {**flags, **_SAMPLING}, kept)
 
 
 def jobs_by_kind(job: Job, observer: Observer) -> list[tuple[Job, list[Target]]]:

@@ -1,13 +1,18 @@
 """The order of a run: groups of cases, rounds in fresh workers, and the targets taking turns."""
 
+import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from nnbench import host
+from nnbench.device import Device
 from nnbench.job.job import Job
 from nnbench.job.observer import Observer
 from nnbench.job.oracle import Oracle
 from nnbench.job.targets import Target
 from nnbench.measure.expected import KEPT_BYTES
+from nnbench.measure.scatter import Scatter
 from nnbench.measure.summary import summarise
 from nnbench.ops.data import passes
 from nnbench.ops.model import Model
@@ -16,6 +21,7 @@ from nnbench.results.peaks import Roofline, least_us, stored
 from nnbench.results.records import Round
 from nnbench.runner.files import RowFiles
 from nnbench.runner.model_trial import ModelTrial
+from nnbench.runner.precompile import Order, Precompiled, Row, gains, precompile
 from nnbench.runner.trial import Trial, pools_for
 from nnbench.tuning.tuner import Choice, Tuner
 from nnbench.workers.caches import past_a_bad_cache
@@ -41,6 +47,8 @@ class Rounds:
         """By target. A user's kernel has a worker of its own, so that it cannot spoil a built-in row."""
         self._tuner = Tuner(job, observer)
         self.latest: Trial | None = None
+        self._precompiled: dict[Row, Precompiled] = {}
+        self._scatters = [Scatter() for _ in targets]
         peaks = stored()
         self._rooflines = [Roofline(target.device, job.threads, peaks) for target in targets]
 
@@ -52,6 +60,7 @@ class Rounds:
         self._observer.begin(self._targets, steps, steps - sum(self._rounds_left(*pair) for pair in pairs))
         for group in self._groups():
             oracles = {case: Oracle(self._job.cases[case], self._job) for case in group}
+            self._precompile(group)
             for round_ in range(self._job.most_rounds):
                 try:
                     self._round(round_, oracles, recorded)
@@ -59,6 +68,13 @@ class Rounds:
                     self._tuner.rest()
                     for pool in self._pools:
                         pool.close()
+                if round_ == 0 and self._only_first_rounds(group):
+                    self._observer.provisional(self._journal, sum(self._rounds_left(*pair) for pair in pairs))
+
+    def _only_first_rounds(self, group: list[int]) -> bool:
+        """Whether the run's last group has had just one round. Until then, a total would lack some of its cases."""
+        rows = (self._journal.rounds.get((case, target), []) for case in group for target in range(len(self._targets)))
+        return len(self._job.cases) - 1 in group and all(len(done) <= 1 for done in rows)
 
     def _groups(self) -> Iterator[list[int]]:
         """Cases whose references fit in memory together, since each is kept until its last round."""
@@ -72,6 +88,16 @@ class Rounds:
             group.append(index)
             kept += size
         yield group
+
+    def _precompile(self, group: list[int]) -> None:
+        """A search compiles its own candidates side by side, and a sanitizer compiles in a way of its own."""
+        job, orders = self._job, defaultdict[Device, dict[Row, Order]](dict)
+        for index, target in enumerate(self._targets) if not job.options.sanitize else ():
+            for number in group if not self._tuner.covers(target) else ():
+                if self._due(number, index, 0) and gains(case := job.cases[number], target):
+                    orders[target.device][number, index] = Order(case, job.pinned(case, target))
+        for device, each in orders.items():
+            self._precompiled |= precompile(device, each, job.options, partial(self._observer.compiling, device))
 
     def _round(self, round_: int, oracles: dict[int, Oracle], recorded: Callable[[], None]) -> None:
         targets = range(len(self._targets))
@@ -95,13 +121,14 @@ class Rounds:
         choice = Choice(earlier[0].wanted, earlier[0].tuned) if earlier else self._tuner.choose(oracle, target)
         record.wanted, record.tuned = dict(choice.wanted), choice.tuned
         record.candidates = list(choice.candidates)
+        job = self._job.with_options(precision=max(self._job.options.precision, self._scatters[index].share))
 
         def attempt(afresh: bool = True) -> Trial:
             if afresh:
                 self._end_workers(index)
             files = RowFiles(self._job.options, oracle.case, target, self._targets)
             kind = ModelTrial if isinstance(oracle.case.op, Model) else Trial
-            trial = kind(self._job, oracle, target, record.model_copy(deep=True), self._observer, files)
+            trial = kind(job, oracle, target, record.model_copy(deep=True), self._observer, files)
             trial.run(self._pools, choice.wanted)
             if afresh:
                 self._end_workers(index)
@@ -109,6 +136,10 @@ class Rounds:
 
         self.latest = trial = past_a_bad_cache(attempt(False), attempt, Trial.may_blame_a_cache, self._observer.note)
         record = trial.record
+        if record.samples:
+            self._scatters[index].add(record.case, statistics.median(record.samples.times_us))
+        if precompiled := self._precompiled.pop((record.case, index), None):
+            precompiled.charge(record)
         if not isinstance(op := trial.oracle.case.op, Model):
             record.ceiling = self._rooflines[index].ceiling(op, self._job.options.cache != "warm")
         if record.ceiling and trial.built:

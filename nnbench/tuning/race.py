@@ -16,15 +16,12 @@ from nnbench.ops.case import Case
 from nnbench.ops.data import passes
 from nnbench.options import Config
 from nnbench.tuning.search import Candidate
-from nnbench.workers.pool import Pool
+from nnbench.workers.pool import Pool, room_for_workers
 from nnbench.workers.process import START_SECONDS, Answer, Failure, Reply, Worker
 from nnbench.workers.service import Service
 
 _LEAST_LANES, _MOST_LANES = 3, 16
 """Even on one core, a final needs a few candidates loaded at once."""
-_WORKER_BYTES = 2**29
-_COPIES = 4
-"""Of a case's tensors, that a worker may hold: as generated, in the device's order, packed, and on the device."""
 _LEAST_TIMEOUT, _PATIENCE = 20.0, 10
 
 _HOPELESS = 3.0
@@ -64,8 +61,7 @@ class Race:
 
     def lanes(self, nbytes: int) -> int:
         """How many candidates can race at once, on a case of this size."""
-        memory = min(host.available_memory(), (self.limits and self.limits.memory_bytes) or math.inf)
-        room = int(memory / 2 / (_WORKER_BYTES + _COPIES * nbytes))
+        room = room_for_workers(nbytes, self.limits.memory_bytes if self.limits else None)
         return max(1, min(max(host.usable_cpus(), _LEAST_LANES), _MOST_LANES, room))
 
     def run(self, oracle: Oracle, candidates: Sequence[Candidate], to_beat: float, turns: int = 1) -> Candidate | None:

@@ -51,10 +51,13 @@ class Tuner:
         self._cache = TuningCache(job.options.tune_cache) if job.options.tune else None
         self._pool = Pool(CandidateService, job.options)
 
+    def covers(self, target: Target) -> bool:
+        return bool(self._cache) and target.has_settings and target.variant != UNTUNED
+
     def choose(self, oracle: Oracle, target: Target) -> Choice:
         options, case = self._job.options, oracle.case
         pinned = self._job.pinned(case, target)
-        if not self._cache or not target.has_settings or target.variant == UNTUNED:
+        if not self._cache or not self.covers(target):
             return Choice(pinned, False)
         key = self._key(case, target, pinned)
         if options.retune or not (winner := self._cache.find(key, options.tune_time)):

@@ -1,10 +1,12 @@
 """The workers of a run, a search, a survey or a conformance check."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, Self
 
+from nnbench import host
 from nnbench.backends.registry import sanitizer_of
 from nnbench.backends.sanitizers import Sanitizer
 from nnbench.device import Device
@@ -14,6 +16,15 @@ from nnbench.workers.process import START_SECONDS, Failure, Reply, Served, Worke
 from nnbench.workers.service import Service
 
 _SANITIZER_SLOWNESS = 10
+_WORKER_BYTES = 2**29
+_COPIES = 4
+"""Of a case's tensors, that a worker may hold: as generated, in the device's order, packed, and on the device."""
+
+
+def room_for_workers(nbytes: int, device_bytes: int | None = None) -> int:
+    """How many may each hold a case of this size at once."""
+    memory = min(host.available_memory(), device_bytes or math.inf)
+    return int(memory / 2 / (_WORKER_BYTES + _COPIES * nbytes))
 
 
 class Unopened(Failure):

@@ -2,12 +2,16 @@
 
 import os
 import shutil
+from dataclasses import replace
 
+from nnbench.kernels.core.launch import Launch
+from nnbench.kernels.core.sizes import round_up
 from nnbench.ops import Deconv, Op
 from nnbench.ops.conv import Convolution
 
 UNKNOWN_GPU_UNITS = 16
 """Multiprocessors to assume where a driver does not say."""
+_POCL_LONG_AXIS = 65_535
 
 
 def limit_mesa_threads(threads: int) -> None:
@@ -21,6 +25,22 @@ def pin_pocl_threads(threads: int) -> None:
     """
     if hasattr(os, "sched_getaffinity") and os.sched_getaffinity(0) == set(range(threads)):
         os.environ.setdefault("POCL_AFFINITY", "1")
+
+
+def unpin_pocl_threads() -> None:
+    """They also compile, so processes that compile side by side must not all have theirs on the first core."""
+    os.environ["POCL_AFFINITY"] = "0"
+
+
+def least_grid(launch: Launch) -> Launch:
+    """The fewest work groups for which a driver compiles the same code. PoCL has a version for long axes."""
+    if not launch.local:
+        return launch
+    x, y, z = (
+        min(items, round_up(_POCL_LONG_AXIS, local)) if items >= _POCL_LONG_AXIS else local
+        for items, local in zip(launch.items, launch.local, strict=True)
+    )
+    return replace(launch, items=(x, y, z))
 
 
 def mesa_threads() -> int:

@@ -1,8 +1,9 @@
 """One plan of launches on a thin device, with its buffers."""
 
 import math
+import time
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from nnbench import host
 from nnbench.backends.base import GUARD_BYTES, Program, guard_damage
+from nnbench.backends.common.quirks import least_grid
 from nnbench.errors import Unsupported
 from nnbench.kernels.core.launch import Launch, Limits, Plan, Resources
 from nnbench.kernels.core.sizes import round_up
@@ -111,6 +113,16 @@ class PlanProgram(Repeated, Program):
 
     def unheld(self) -> bool:
         return self._device.unheld is (self._cycle or self._calls)
+
+    def precompile(self, passes: Iterable[Arrays]) -> float:
+        """The software drivers compile a kernel to machine code when it is first launched."""
+        if not self._device.limits.cpu:
+            return 0.0
+        self._write({name: np.zeros(size, np.uint8) for name, size in self._sizes.items()})
+        calls = {_code(call.launch): call for call in self._bind([*self._plan.prepare, *self._plan.launches])}
+        start = time.perf_counter()
+        self._device.launch([call._replace(launch=least_grid(call.launch)) for call in calls.values()], 1)
+        return time.perf_counter() - start
 
     def another(self) -> Program:
         return PlanProgram(self._device, self._op, self._plan, self._kernels)

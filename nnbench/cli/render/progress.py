@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Column
 
 from nnbench.backends.registry import BACKENDS
+from nnbench.cli.render.table import show_tables
 from nnbench.cli.render.text import counted, printable
 from nnbench.device import Device
 from nnbench.job.job import Job
@@ -17,10 +18,14 @@ from nnbench.job.observer import Observer
 from nnbench.job.targets import BUILTIN, Target
 from nnbench.ops.case import Case
 from nnbench.ops.tensor import Array
+from nnbench.results.journal import Journal
+from nnbench.results.rows import table
 from nnbench.results.tuning_cache import Winner
 
 _LOG_SECONDS = 30.0
 """Between lines of progress where there is no terminal to draw a bar on."""
+_WORTH_A_PREVIEW = 20
+"""Steps that are left. With fewer, the final table follows too soon."""
 
 
 class Meter(Observer):
@@ -94,8 +99,16 @@ class Progress(Meter):
         headline = f"{job.name}: {counted(len(job.cases), 'case')}, {how}{threads}"
         self.start((target.device for target in targets), headline, steps, done)
 
+    def compiling(self, device: Device, workers: int) -> None:
+        self.doing(f"compiling for {device.backend}:{device.index} on {workers} cores")
+
     def working(self, case: Case, target: Target, round_: int) -> None:
         self.doing(f"round {round_ + 1}: {row_name(case, target)}")
+
+    def provisional(self, journal: Journal, steps_left: int) -> None:
+        if steps_left >= _WORTH_A_PREVIEW:
+            self.note("These times are provisional, since they come from the first round alone.")
+            show_tables(self._console, table(journal), self._job.cases, final=False)
 
     def tuned(self, case: Case, target: Target, winner: Winner) -> None:
         gain = f"{winner.speed_up:.2f} times as fast as the default" if winner.speed_up else "the default failed"

@@ -29,8 +29,8 @@ _UNSTEADY = ("noisy", "drift", "contended")
 _MOST_REASONS = 20
 
 
-def show_results(frame: pd.DataFrame, cases: Sequence[Case]) -> None:
-    console = Console(highlight=False, markup=False, emoji=False)
+def show_tables(console: Console, frame: pd.DataFrame, cases: Sequence[Case], final: bool) -> list[Row]:
+    """One for each workload. Returns the rows that they show."""
     labels = {(case.workload, case.name, case.id): printable(case.label) for case in cases}
     rows: list[Row] = []
     for ranking in rankings(with_targets(load(frame)), None) if len(frame) else ():
@@ -41,6 +41,14 @@ def show_results(frame: pd.DataFrame, cases: Sequence[Case]) -> None:
             cases_cells.setdefault(row["number"], {})[row["target"]] = row
             rows.append(row)
         _show_workload(console, ranking, list(cases_cells.values()))
+        if final:
+            _explain(console, ranking)
+    return rows
+
+
+def show_results(frame: pd.DataFrame, cases: Sequence[Case]) -> None:
+    console = Console(highlight=False, markup=False, emoji=False)
+    rows = show_tables(console, frame, cases, final=True)
     _show_warnings(console, rows)
     _show_reasons(console, "Notes", [row for row in rows if row["status"] == "ok" and row["message"]])
     _show_reasons(console, "Unsupported", [row for row in rows if row["status"] == "unsupported"])
@@ -55,7 +63,7 @@ def show_results(frame: pd.DataFrame, cases: Sequence[Case]) -> None:
 def _show_workload(console: Console, ranking: Ranking, cases: list[Cells]) -> None:
     targets = list(dict.fromkeys(target for cells in sorted(cases, key=len, reverse=True) for target in cells))
     body = [(_any(cells)["label"], _any(cells)["count"], _cells(cells)) for cells in cases]
-    totals, covered = ranking.totals["median_us"].to_dict(), ranking.cases["counted"].sum()
+    totals = ranking.totals["median_us"].to_dict()
     for page in _pages(targets, [cells for _, _, cells in body], console.width):
         table = Table(
             box=box.SIMPLE_HEAD,
@@ -74,8 +82,11 @@ def _show_workload(console: Console, ranking: Ranking, cases: list[Cells]) -> No
             table.add_row(Text(label), str(count), *(cells.get(target, Text()) for target in page))
         console.print(table)
         console.print()
-    if totals:
-        layers = len(ranking.layers)
+
+
+def _explain(console: Console, ranking: Ranking) -> None:
+    if len(ranking.totals):
+        layers, covered = len(ranking.layers), ranking.cases["counted"].sum()
         scope = "" if covered == layers else f", over the {covered} of {layers} cases that each of them timed"
         doubt = ", ! in doubt" if ranking.rows["result_warnings"].any() else ""
         console.print(f"Median times; * fastest, ~ unsteady{doubt}. Totals weigh each case by its count, n{scope}.")

@@ -1,0 +1,168 @@
+"""What keeps a run short: compiling ahead, sampling no longer than helps, the first table, and the survey's forks."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import INSTANT, cli, failures
+
+import nnbench
+from nnbench import host
+from nnbench.job.job import prepare
+from nnbench.job.observer import Observer
+from nnbench.measure.sampling import Samples
+from nnbench.measure.scatter import Scatter
+from nnbench.results.records import Round
+from nnbench.runner import rounds
+from nnbench.runner.precompile import Precompiled
+from nnbench.runner.trial import Trial
+from nnbench.session import execute
+from nnbench.workers.process import Failure, Reply
+
+CASES = [{"name": f"case{m}", "op": "matmul", "m": m, "n": 8, "k": 8} for m in range(1, 11)]
+LONG_AXIS = {"name": "long", "op": "elementwise", "fn": "relu", "channels": 2_000_000, "height": 1, "width": 1}
+
+
+class Watcher(Observer):
+    def __init__(self, look=lambda: None):
+        self.look, self.workers, self.seen = look, [], []
+
+    def compiling(self, device, workers):
+        self.workers.append(workers)
+
+    def working(self, case, target, round_):
+        self.seen.append(self.look())
+
+
+@pytest.fixture
+def two_cores(monkeypatch):
+    monkeypatch.setattr(host, "usable_cpus", lambda: 2)
+
+
+@pytest.mark.slow
+def test_the_rounds_find_every_kernel_compiled(pocl, workload, monkeypatch, two_cores):
+    monkeypatch.setenv("POCL_CACHE_DIR", os.path.abspath("cache"))
+    charged, charge = [], Precompiled.charge
+    monkeypatch.setattr(Precompiled, "charge", lambda own, record: (charged.append(own), charge(own, record)))
+    watcher = Watcher(lambda: set(Path("cache").rglob("*.so")))
+    job = prepare([workload([*CASES[:7], LONG_AXIS])], [], {"backend": pocl, "check_only": True}, {})
+    frame = execute(job, watcher, save=False).frame
+    assert failures(frame) == []
+    assert watcher.workers == [2]
+    assert len(watcher.seen[0]) >= 8
+    assert watcher.look() == watcher.seen[0]
+    assert (frame["compile_ms"] >= [0.999e3 * each.build_seconds for each in charged]).all()
+    assert (frame["first_run_us"] >= [0.999e6 * each.launch_seconds for each in charged]).all()
+
+
+@pytest.mark.slow
+def test_a_failure_to_compile_ahead_costs_no_row(pocl, workload, monkeypatch, two_cores):
+    result, watcher = Reply.result, Watcher()
+
+    def dying(reply, *arguments, **keywords):
+        if watcher.workers and not watcher.seen and "heard" in keywords:
+            raise Failure("crashed", "the worker was killed")
+        return result(reply, *arguments, **keywords)
+
+    monkeypatch.setattr(Reply, "result", dying)
+    job = prepare([workload(CASES[:8])], [], {"backend": pocl, "check_only": True}, {})
+    assert execute(job, watcher, save=False).frame["status"].tolist() == ["ok"] * 8
+    assert watcher.workers == [2]
+
+
+@pytest.mark.parametrize("deviation", [0.002, 0.03, 0.3])
+def test_the_scatter_is_the_deviation_between_rounds(deviation):
+    random, scatter = np.random.default_rng(0), Scatter()
+    times = random.uniform(1, 1000, 500)
+    for round_ in range(3):
+        assert (scatter.share > 0) == (round_ == 2)
+        for case, time in enumerate(times):
+            scatter.add(case, time * random.lognormal(0, deviation))
+    assert scatter.share == pytest.approx(deviation, rel=0.1)
+
+
+@pytest.mark.parametrize(("growth", "last"), [(1.0, 0.01), (1.2, 0.191)])
+def test_rounds_that_disagree_are_sampled_less_closely(workload, monkeypatch, growth, last):
+    asked = []
+
+    class Scripted(Trial):
+        def run(self, pools, wanted):
+            asked.append(self._job.options.precision)
+            times = [growth**self.record.round]
+            self.record.samples = Samples(batch=1, wall_us=times, device_us=[], timer_agrees=False, launch_us=1)
+
+    monkeypatch.setattr(rounds, "Trial", Scripted)
+    nnbench.run(workload(CASES), backend="numpy", rounds=2)
+    assert asked == pytest.approx([0.01] * 15 + [last] * 5, rel=0.01)
+
+
+def test_compiling_ahead_does_not_hide_what_compiling_costs():
+    record = Round(case=0, target=0, round=0, compile_ms=30, first_run_us=500)
+    Precompiled(build_seconds=0.2, launch_seconds=0.1).charge(record)
+    assert record.compile_ms == 200
+    assert record.first_run_us == 100_500
+
+
+@pytest.mark.parametrize(
+    ("flags", "config", "most"),
+    [
+        ({"min_time": 0.3}, "", 0.3),
+        ({}, "min_time: 0.3", 0.3),
+        ({"min_time": 0.3}, "max_time: 0.1", 0.3),
+        ({"max_time": 0}, "min_time: 0.3", 0),
+        ({}, "max_time: 0", 0),
+    ],
+)
+def test_a_least_time_that_is_asked_for_is_not_cut_short(workload, flags, config, most):
+    chosen = {"config": workload(config, "c.yaml")} if config else {}
+    assert prepare([], [], flags | chosen, {}).options.max_time == most
+
+
+def test_a_run_that_was_begun_with_the_earlier_defaults_goes_on(workload):
+    common = {"backend": "numpy", "output": "r.csv", "rounds": 1}
+    nnbench.run(workload(CASES[:2]), warmup=0.05, min_time=0.1, max_time=0.5, **common)
+    Path("r.jsonl").write_text("".join(Path("r.jsonl").read_text().splitlines(True)[:2]))
+    assert nnbench.run("w.yaml", resume=True, **common)["status"].tolist() == ["ok", "ok"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("count", "shown"), [(3, True), (2, False)])
+def test_a_provisional_table_follows_the_first_round(workload, count, shown):
+    done = cli("run", workload(CASES), "-b", "numpy", "-c", workload(INSTANT, "c.yaml"), "--rounds", str(count))
+    assert done.stderr.count("provisional") == shown
+    assert done.stderr.count("case10") == shown
+    assert done.stdout.count("case10") == 1
+
+
+PLUGIN = """
+import os
+from nnbench.backends.libraries.numpy import NumpyBackend
+from nnbench.device import Device
+
+class Half(NumpyBackend):
+    name = "half"
+
+    @classmethod
+    def devices(cls):
+        return [Device("half", index, name, "cpu", "1") for index, name in enumerate(["broken", "sound"])]
+
+    def __init__(self, device):
+        if device.name == "broken":
+            os.abort()
+        super().__init__(device)
+"""
+
+
+@pytest.mark.slow
+def test_a_device_that_crashes_the_survey_is_named_and_spoils_no_other(without_extras):
+    Path("bare/half.py").write_text(PLUGIN)
+    Path("bare/half-1.dist-info").mkdir()
+    Path("bare/half-1.dist-info/METADATA").write_text("Name: half\nVersion: 1\n")
+    Path("bare/half-1.dist-info/entry_points.txt").write_text("[nnbench.backends]\nhalf = half:Half\n")
+    found = {(each["backend"], each["device_index"]): each for each in json.loads(cli("devices", "--json").stdout)}
+    assert "SIGABRT" in found["half", 0]["message"]
+    assert found["half", 1]["available"]
+    assert found["numpy", 0]["available"]
+    assert "pip install torch" in found["torch", None]["message"]

@@ -17,6 +17,7 @@ import pandas as pd
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHES = ("XDG_CACHE_HOME", "POCL_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "CUDA_CACHE_PATH", "__GL_SHADER_DISK_CACHE_PATH")
+COLUMNS = ["backend", "case", "median_us", "ci_low_us", "ci_high_us"]
 
 
 def timed(checkout: Path, arguments: list[str]) -> pd.DataFrame:
@@ -24,7 +25,7 @@ def timed(checkout: Path, arguments: list[str]) -> pd.DataFrame:
         command = [sys.executable, "-m", "nnbench", "run", *arguments, "-o", f"{folder}/rows.csv"]
         environ, start = os.environ | dict.fromkeys(CACHES, folder), time.perf_counter()
         subprocess.run(command, cwd=checkout, env=environ, capture_output=True, check=True)
-        seconds, rows = time.perf_counter() - start, pd.read_csv(f"{folder}/rows.csv")
+        seconds, rows = time.perf_counter() - start, pd.read_csv(f"{folder}/rows.csv", usecols=COLUMNS)
     return rows.assign(seconds=seconds, width=(rows["ci_high_us"] - rows["ci_low_us"]) / rows["median_us"])
 
 

@@ -10,6 +10,8 @@ from support import INSTANT, cli, failures
 
 import nnbench
 from nnbench import host
+from nnbench.backends.common import quirks
+from nnbench.ops import Dense
 
 pytestmark = pytest.mark.slow
 
@@ -154,3 +156,9 @@ def test_a_provider_that_does_not_load_is_not_replaced_by_the_cpu(require):
 def test_literts_quantised_activations(fn, scale, zero, require):
     values = {"fn": fn, "dtype": "int8", "y_scale": scale, "y_zero_point": zero}
     assert failures(nnbench.run("elementwise", set=values, backend=require("litert"), check_only=True)) == []
+
+
+@pytest.mark.parametrize(("flags", "unsigned"), [("avx2 avx512f", True), ("", True), ("avx2 avx_vnni", False)])
+def test_onnx_runtime_keeps_signed_weights_where_its_sums_cannot_saturate(flags, unsigned, monkeypatch):
+    monkeypatch.setattr(host, "cpu_flags", lambda: flags)
+    assert quirks.ort_needs_unsigned_weights(Dense(dynamic=True, channels=8, out_channels=8)) == unsigned

@@ -83,6 +83,7 @@ class OnnxRuntime(Backend):
         op, provider = scene.op, self._device.name
         files = {"model.onnx": onnx_graph.model(op, scene.inputs, contrib=True).SerializeToString()}
         facts = {"provider": provider, "options": provider_options(provider, op)}
+        facts["unsigned_weights"] = str(int(quirks.ort_needs_unsigned_weights(op)))
         return model_exhibit("libraries/onnxruntime.py.j2", scene, onnx_graph.tensors(op), files, **facts)
 
 
@@ -97,9 +98,9 @@ def provider_options(provider: str, op: Op) -> dict[str, str]:
     return {"trt_fp16_enable": "True"} if provider == _TENSORRT and op.sum_type.is_narrow_float else {}
 
 
-def session_options(threads: int, provider: str = _CPU) -> ort.SessionOptions:
+def session_options(op: Op, threads: int, provider: str) -> ort.SessionOptions:
     options = _usual_options(threads)
-    options.add_session_config_entry("session.x64quantprecision", "1")  # or sums saturate at 16 bits without VNNI
+    options.add_session_config_entry("session.x64quantprecision", str(int(quirks.ort_needs_unsigned_weights(op))))
     if provider != _CPU:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     return options
@@ -168,7 +169,7 @@ class SessionProgram(FencedProgram, ModelProgram):
 
     def load(self, inputs: Arrays) -> None:
         model, provider = onnx_graph.model(self.op, inputs, contrib=True).SerializeToString(), self._provider
-        self._session = _session(model, session_options(self._threads, provider), provider, self.op)
+        self._session = _session(model, session_options(self.op, self._threads, provider), provider, self.op)
         self.variant = provider
 
     def feed(self, inputs: Arrays) -> None:

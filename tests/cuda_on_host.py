@@ -19,6 +19,8 @@ from nnbench.kernels.core.launch import Limits
 from nnbench.measure.sampling import Span
 
 BEFORE = """
+#include <initializer_list>
+#include <stdint.h>
 #include <ucontext.h>
 #define __device__
 #define __global__
@@ -64,9 +66,10 @@ extern "C" void run(char** buffers, int step, unsigned columns, unsigned rows, u
     }
 }
 """
-HALVES = {
+INSTRUCTIONS = {
     r'asm\("cvt.f32.f16.*?\)\);': "v = __builtin_bit_cast(_Float16, bits);",
     r'asm\("cvt.rn.f16.f32.*?\)\);': "bits = __builtin_bit_cast(half, (_Float16)v);",
+    r'__asm__\("dp4a.s32.s32.*?\)\);': "for (int at : {0, 8, 16, 24}) sum += (int8_t)(a >> at) * (int8_t)(b >> at);",
 }
 
 
@@ -92,7 +95,7 @@ class CudaOnHost(ComputeDevice):
 
     def compile(self, launch):
         source = launch.source
-        for instruction, plain in HALVES.items():
+        for instruction, plain in INSTRUCTIONS.items():
             source = re.sub(instruction, plain, source)
         types = re.findall(r"^ +(.*\*) __restrict__", source, re.M)
         arguments = [f"({each})given[{at}]" for at, each in enumerate(types)] + ["given_step"] * (

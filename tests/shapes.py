@@ -166,3 +166,23 @@ def random_settings(op, limits, rng, wanted):
     while left := [each for each in builtin.plan(op, limits, wanted).offered.items() if each[0] not in wanted]:
         wanted = wanted | {left[0][0]: rng.choice(left[0][1])}
     return wanted
+
+
+def packed_dot_cases(seed, count, largest=40):
+    """They go round the ops, layouts and types, with zero points anywhere."""
+    rng, cases = random.Random(seed), []
+    for turn in range(count):
+        name, dtype = ("conv", "matmul", "conv", "dense")[turn % 4], rng.choice(["uint8", "int8"])
+        terms, groups = 4 * rng.choice([1, 4, 8, rng.randint(1, largest)]), rng.choice([1, 1, 2])
+        fixed = {
+            "conv": {"channels": min(terms, 36) * groups, "out_channels": groups * rng.randint(1, largest)}
+            | {"groups": groups, "layout": "NHWC" if turn % 4 else "NCHW"},
+            "matmul": {"k": terms},
+            "dense": {"channels": terms},
+        }[name]
+        low, mixed = 0 if dtype == "uint8" else -128, name != "matmul" and dtype == "uint8" and rng.random() < 0.5
+        fixed |= {"w_dtype": "int8"} if mixed else {}
+        for operand in "ab" if name == "matmul" else "x" if mixed or dtype == "int8" else "xw":
+            fixed[f"{operand}_zero_point"] = low + rng.choice([0, 128, 255, rng.randint(0, 255)])
+        cases.append({"name": "packed_dot", "op": name, **random_case(name, rng, largest, dtype=dtype, **fixed)})
+    return cases

@@ -96,6 +96,16 @@ def test_matrix_cores_compile_with_any_settings(target, compile_cuda, workload, 
 
 
 @pytest.mark.slow
+def test_packed_dot_products_compile_without_a_spill(compile_cuda):
+    op, limits = Matmul(m=4096, n=4096, k=4096, dtype="uint8"), replace(TARGETS["sm_90a"], packed_dot=True)
+    launch = builtin.plan(op, limits, {"variant": "packed_dot"}).launches[-1]
+    compiled = compile_cuda(launch, "sm_90a")
+    assert "dp4a" in launch.source
+    assert compiled.log == ""
+    assert compiled.resources.spill_bytes == 0
+
+
+@pytest.mark.slow
 def test_the_prelude_computes_rightly_as_plain_cpp(workload, sampled):
     if not shutil.which("g++"):
         missing("g++")

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from shapes import variant_cases
+from shapes import packed_dot_cases, variant_cases
 from support import INSTANT, cli, failures
 from test_backends import ON_A_GPU, drive
 from test_cuda import KEYS, SCALE
@@ -94,6 +94,12 @@ def test_matrix_cores_through_ptx(name, workload):
     cases = variant_cases(name, ["matrix_cores"], largest=200, each=3)
     square = {"name": "matrix_cores", "op": "matmul", "m": 384, "n": 520, "k": 1024}
     cases += [square | {"dtype": each} for each in ("float16", "bfloat16", "float8_e4m3", "int8", "uint8")]
+    assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
+
+
+@pytest.mark.parametrize("name", ["cuda", "opencl", "vulkan"])
+def test_packed_dot_products(name, workload):
+    cases = packed_dot_cases(name, 12, largest=200)
     assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
 
 

@@ -4,6 +4,7 @@ from nnbench.kernels.core.launch import MatrixCores
 from nnbench.ops.dtypes import BFLOAT16, FLOAT16, INT8, UINT8
 
 HOPPER = 9
+FIRST_WITH_DP4A = (6, 1)
 
 
 def matrix_cores(major: int, shared_bytes: int) -> MatrixCores | None:

@@ -50,6 +50,7 @@ def exhibit_plan(
         "prepare": prepare,
         "launches": launches,
         "acts": acts,
+        "packed_dot": any(Feature.PACKED_DOT in launch.needs for launch in kernels),
         "cooperative": any(Feature.COOPERATIVE_MATRIX in launch.needs for launch in kernels),
     }
     return Exhibit(template, {each.name: each for each in op.all_tensors()}, files, facts)

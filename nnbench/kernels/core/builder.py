@@ -139,6 +139,7 @@ class Builder:
             language=limits.language,
             cpu=limits.cpu,
             cpu_vectors=limits.cpu_vectors,
+            nvidia=limits.nvidia,
             bindings=tuple(bindings),
             sum_dtype=self.sum_dtype,
             items=items or groups * local,

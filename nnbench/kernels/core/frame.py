@@ -25,7 +25,8 @@ class Frame:
     language: Language
     cpu: bool
     cpu_vectors: bool
-    """As in `Limits`."""
+    nvidia: bool
+    """These three are as in `Limits`."""
     bindings: tuple[Binding, ...]
     sum_dtype: DType
     items: int

@@ -23,6 +23,8 @@ class Feature(Enum):
     """Something beyond its language's core that a kernel uses, and that its prelude or its device must switch on."""
 
     COOPERATIVE_MATRIX = "cooperative_matrix"
+    PACKED_DOT = "packed_dot"
+    """The prelude's `add_dot(a, b, sum)`, where a and b each hold four signed bytes."""
     WGMMA = "wgmma"
     """Hopper's warp-group instructions. Each is written behind the prelude's macro `WGMMA`."""
 
@@ -66,6 +68,8 @@ class Limits:
     matrix_cores: MatrixCores | None = None
     buffer_count: int | None = None
     """The most buffers that one launch may bind, where that may be few."""
+    packed_dot: bool = False
+    """Whether one instruction multiplies four pairs of bytes and adds them up."""
 
     @property
     def cpu_vectors(self) -> bool:

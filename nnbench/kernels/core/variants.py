@@ -24,6 +24,11 @@ VARIANTS = {
         "NVIDIA's OpenCL on Ampere or later, with any type but float32; or float16 or float8, and Vulkan with "
         "VK_KHR_cooperative_matrix and a glslang of version 13 or later",
     ),
+    "packed_dot": Variant(
+        ("conv", "matmul", "dense"),
+        "8-bit operands, a multiple of 4 channels or terms, and a GPU with packed dot products "
+        "in CUDA, OpenCL or Vulkan",
+    ),
     "window_tile": Variant(_WINDOWS, "a window of at most 49 taps"),
     "window_rows": Variant(
         _WINDOWS, "NCHW with a window of at most 49 taps; on a GPU, rows of a multiple of 4 elements"

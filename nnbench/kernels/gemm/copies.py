@@ -1,4 +1,4 @@
-"""Timed copies of the operands that matrix cores cannot read as they are, or read only slowly."""
+"""Timed copies of the operands that special instructions cannot read as they are, or read only slowly."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -37,11 +37,18 @@ def for_cores(builder: Builder, product: Product) -> Copied:
         wide = replace(b.tensor, dtype=FLOAT16) if product.weights else _widened(builder, b, FLOAT16, copied)
         b = replace(b, tensor=wide)
     elif a.tensor.dtype.bits == 8 and product.channels % 16 == 0:
-        if not a.along_k and b.size * product.taps >= _LEAST_USES:
-            a = _turned(builder, product, a, copied)
-            product = replace(product, conv=product.conv and product.conv.model_copy(update={"layout": "NHWC"}))
-        if not (b.along_k or product.weights) and a.size >= _LEAST_USES:
-            b = _turned(builder, product, b, copied)
+        return along_k(builder, product, _LEAST_USES)
+    return copied._replace(product=replace(product, a=a, b=b))
+
+
+def along_k(builder: Builder, product: Product, least_uses: int) -> Copied:
+    """Turns over each operand that needs it, if its elements take part in so many products."""
+    copied, a, b = Copied(product, []), product.a, product.b
+    if not a.along_k and b.size * product.taps >= least_uses:
+        a = _turned(builder, product, a, copied)
+        product = replace(product, conv=product.conv and product.conv.model_copy(update={"layout": "NHWC"}))
+    if not (b.along_k or product.weights) and a.size >= least_uses:
+        b = _turned(builder, product, b, copied)
     return copied._replace(product=replace(product, a=a, b=b))
 
 

@@ -182,7 +182,7 @@ def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) 
     stages = builder.choose("stages", [n for n in depths if _shared_chunks(builder, product, tile, n) <= room])
     # Elements are moved as the words that hold them.
     bindings = [Binding(each.name, each.operand.tensor.name, INT32, 1 if each.gathered else 4) for each in (a, b)]
-    bindings += zero_points.bindings(builder, product)
+    bindings += zero_points.bindings(builder, product) + zero_points.padding(builder, product.a)
     bindings += outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
     chunks = _shared_chunks(builder, product, tile, stages)
     kernel = MatrixCoresKernel(product, cores, tile, tiling, a, b, stages, chunks)

@@ -6,7 +6,7 @@ from functools import partial
 from nnbench.kernels.core.builder import Builder, Ways, preferring
 from nnbench.kernels.core.launch import Option
 from nnbench.kernels.gemm import cores as gemm_cores
-from nnbench.kernels.gemm import gemv
+from nnbench.kernels.gemm import gemv, packed_dot
 from nnbench.kernels.gemm import register as gemm_register
 from nnbench.kernels.gemm import tiled as gemm_tiled
 from nnbench.kernels.gemm.product import Product
@@ -19,6 +19,9 @@ def ways(builder: Builder, product: Product, plain: str = "gemm") -> Ways:
     """`plain` names the way that leaves each sum whole, as far as the driver's limit on loops allows."""
     found = _tiled(builder, product, plain) if not builder.limits.cpu else {}
     found = found or _in_registers(builder, product, plain)
+    if word_costs := packed_dot.costs(builder, product):
+        found["packed_dot"] = partial(_follow_model, builder, product, word_costs, packed_dot.plan)
+        found = preferring(found, "packed_dot") if packed_dot.likely(builder, product) else found
     if costs := gemm_cores.costs(builder, product):
         found["matrix_cores"] = partial(_follow_model, builder, product, costs, gemm_cores.plan)
         found = preferring(found, "matrix_cores") if gemm_cores.likely(builder, product) else found

@@ -39,10 +39,12 @@ class Operand:
     depth: int = 0
     scales: Tensor | None = None
     """If set, the tensor holds integers, and each run of them is multiplied by one of these as it is loaded."""
+    lowered: int = 0
+    """What the kernel takes off each stored integer before it multiplies."""
 
     @property
     def zero_point(self) -> int:
-        return bind(self.tensor).zero_point
+        return bind(self.tensor).zero_point - self.lowered
 
     def bindings(self, width: int, role: str) -> list[Binding]:
         return bind_scaled(self.tensor, self.scales, width, role) if self.scales else [bind(self.tensor, width, role)]

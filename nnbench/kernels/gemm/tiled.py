@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from nnbench.kernels.core.binding import Binding
 from nnbench.kernels.core.builder import Builder
 from nnbench.kernels.core.frame import Kernel
+from nnbench.kernels.core.launch import Feature
 from nnbench.kernels.gemm.cost_model import CostModel, Traits
 from nnbench.kernels.gemm.product import Product, add_partial_sums, least_splits, outputs, pack_weights
 from nnbench.kernels.gemm.tiling import StagedOperand, Tiling, extents, tiling_of
@@ -46,6 +48,15 @@ class TiledOperand(StagedOperand):
         return self.operand.along_k or self.width == 1
 
 
+class Packing(NamedTuple):
+    """For a product of words that each hold four bytes. See packed_dot.py."""
+
+    product: Product
+    """Of the bytes."""
+    sums: list[Binding]
+    """Those that take off the zero points."""
+
+
 @dataclass(frozen=True)
 class TiledKernel(Kernel):
     template = "gemm/gemm_tiled.j2"
@@ -55,6 +66,7 @@ class TiledKernel(Kernel):
     tiling: Tiling
     a: TiledOperand
     b: TiledOperand
+    of_bytes: Product | None
 
 
 # Each tile's speed on a full device, in OpenCL and as a shader. Shader compilers spill a deep tile's prefetch.
@@ -91,7 +103,7 @@ def costs(builder: Builder, product: Product) -> dict[tuple[GroupTile, int], flo
     return _MODEL.ranked(builder, product, fitting)
 
 
-def plan(builder: Builder, product: Product, tile: GroupTile, splits: int) -> None:
+def plan(builder: Builder, product: Product, tile: GroupTile, splits: int, packing: Packing | None = None) -> None:
     tiling, (a_extent, b_extent) = tiling_of(product, tile, splits), extents(product, tile)
     product = pack_weights(builder, product, b_extent, tiling.k)
     a, b = (
@@ -99,11 +111,14 @@ def plan(builder: Builder, product: Product, tile: GroupTile, splits: int) -> No
         for name, operand, extent in (("a", product.a, a_extent), ("b", product.b, b_extent))
     )
     bindings = [*a.operand.bindings(a.width, a.name), *b.operand.bindings(b.width, b.name)]
+    bindings += packing.sums if packing else []
     bindings += outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
     # Two groups of 256 fit one of NVIDIA's multiprocessors only at 128 registers an item or fewer.
     sums = tile.item_rows * tile.item_columns
     caps = (128, 0) if tile.items == 256 else (168, 0, 128)
     options = builder.choose_registers(*(caps if sums == 64 else (0,)))
-    builder.launch(TiledKernel(product, tile, tiling, a, b), bindings, tiling.groups, tile.items, options=options)
+    kernel = TiledKernel(product, tile, tiling, a, b, packing.product if packing else None)
+    needs = (Feature.PACKED_DOT,) if packing else ()
+    builder.launch(kernel, bindings, tiling.groups, tile.items, options=options, needs=needs)
     if splits > 1:
         add_partial_sums(builder, product, splits)

@@ -30,23 +30,28 @@ class LineSumsKernel(Kernel):
 
 
 def bindings(builder: Builder, product: Product) -> list[Binding]:
-    """`a_sums` and `b_sums`, each if the other operand has a zero point, and `padding` if a's is not zero."""
+    """`a_sums` and `b_sums`, each if the other operand has a zero point."""
     a, b, found = product.a, product.b, []
     if b.zero_point:
         found.append(_line_sums(builder, product, "a", a))
     if a.zero_point:
         found.append(_weight_sums(builder, product) if product.weights else _line_sums(builder, product, "b", b))
-    if a.zero_point and a.padded:
-        dtype = a.tensor.dtype
-        builder.pack("padding", dtype, _PADDING, lambda _: np.full(_PADDING, a.zero_point, dtype.numpy))
-        found.append(Binding("padding", "padding", INT32, 4))
     return found
+
+
+def padding(builder: Builder, a: Operand) -> list[Binding]:
+    """What a kernel copies in place of a convolution's padding, unless that is zeros."""
+    if not (a.zero_point and a.padded):
+        return []
+    dtype = a.tensor.dtype
+    builder.pack("padding", dtype, _PADDING, lambda _: np.full(_PADDING, a.zero_point, dtype.numpy))
+    return [Binding("padding", "padding", INT32, 4)]
 
 
 def _weight_sums(builder: Builder, product: Product) -> Binding:
     def make(inputs: Arrays) -> Array:
         assert product.weights
-        sums = product.weights(inputs).sum(1, np.int64) - product.k * product.b.zero_point
+        sums = product.weights(inputs).sum(1, np.int64) - product.k * bind(product.b.tensor).zero_point
         return np.asarray(sums.astype(np.int32))
 
     builder.pack("sums of b", INT32, product.matrices * product.b.size, make)

@@ -92,6 +92,7 @@ class Cuda(QueuedDevice[int, Kernel]):
             units=attribute("MULTIPROCESSOR_COUNT"),
             nvidia=True,
             matrix_cores=nvidia.matrix_cores(major, self._most_shared),
+            packed_dot=(major, attribute("COMPUTE_CAPABILITY_MINOR")) >= nvidia.FIRST_WITH_DP4A,
         )
 
     def allocate(self, nbytes: int) -> int:

@@ -54,6 +54,12 @@ def _kind(device: cl.Device) -> Kind:
     return "gpu" if device.type & cl.device_type.GPU else "other"
 
 
+def _has_packed_dot(device: cl.Device) -> bool:
+    if nvidia.is_own_driver(device):
+        return nvidia.has_dp4a(device)
+    return bool({"cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8"} & set(device.extensions.split()))
+
+
 class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
     name, repro = "opencl", "compute/opencl/repro.c.j2"
 
@@ -95,6 +101,7 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
             lanes=min(16, max(4, native.native_vector_width_float)) if cpu else 4,
             nvidia=nvidia.is_own_driver(native),
             matrix_cores=nvidia.matrix_cores(native),
+            packed_dot=_has_packed_dot(native),
         )
 
     def allocate(self, nbytes: int) -> Buffer:

@@ -23,6 +23,10 @@ def matrix_cores(device: cl.Device) -> MatrixCores | None:
     return nvidia.matrix_cores(major, _HOPPER_SHARED_BYTES if major == nvidia.HOPPER else device.local_mem_size)
 
 
+def has_dp4a(device: cl.Device) -> bool:
+    return (device.compute_capability_major_nv, device.compute_capability_minor_nv) >= nvidia.FIRST_WITH_DP4A
+
+
 def for_hopper(ptx: bytes) -> bytes:
     """A program's binary is its PTX, for a target that is portable and so lacks `wgmma`."""
     return re.sub(rb"(?m)^\.target sm_90\b", b".target sm_90a", ptx).replace(WGMMA_PREFIX.encode(), b"")

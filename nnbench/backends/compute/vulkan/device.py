@@ -12,7 +12,7 @@ from nnbench.backends.common import quirks
 from nnbench.backends.common.packages import how_to_get
 from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.compute.program import Call
-from nnbench.backends.compute.vulkan import cooperative, spirv
+from nnbench.backends.compute.vulkan import cooperative, dot_product, spirv
 from nnbench.backends.compute.vulkan.physical import physical_devices
 from nnbench.backends.compute.vulkan.pipeline import Pipeline
 from nnbench.device import Device
@@ -55,6 +55,8 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
         extensions, features = sorted(physical.extensions & {"VK_KHR_portability_subset"}), [None]
         if self.limits.matrix_cores:
             extensions, features = [*extensions, *cooperative.EXTENSIONS], cooperative.features()
+        if dot_product.EXTENSION in physical.extensions:
+            extensions, features = [*extensions, dot_product.EXTENSION], [*features, dot_product.feature(features[-1])]
         info = vk.VkDeviceCreateInfo(
             pNext=features[-1],
             pQueueCreateInfos=[queue],

@@ -10,7 +10,7 @@ from typing import Any
 import vulkan as vk
 
 from nnbench.backends.common import quirks
-from nnbench.backends.compute.vulkan import cooperative
+from nnbench.backends.compute.vulkan import cooperative, dot_product
 from nnbench.backends.sanitizers import ValidationLayers
 from nnbench.device import Kind
 from nnbench.errors import Unavailable
@@ -127,6 +127,8 @@ def _describe(owner: Any, handle: Any) -> Physical | None:
         loop_limit=quirks.loop_limit(properties.deviceName),
         nvidia=properties.vendorID == _NVIDIA,
         matrix_cores=cores,
+        packed_dot=dot_product.EXTENSION in extensions
+        and dot_product.is_fast(_extended(handle, vk.VkPhysicalDeviceShaderIntegerDotProductProperties())),
     )
     timestamps = families[family].timestampValidBits, native.timestampPeriod
     return Physical(

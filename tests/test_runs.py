@@ -48,8 +48,9 @@ def arguments(workload):
 
 
 def start(arguments):
-    def hear_interrupts():  # a shell's background jobs ignore them
+    def hear_interrupts():  # a shell's background jobs ignore SIGINT, and nohup's ignore SIGHUP
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
     return subprocess.Popen(
         [*COMMAND, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, preexec_fn=hear_interrupts

@@ -45,5 +45,5 @@ def limits_of(adapter: Any) -> Limits:
         memory_bytes=None,
         units=quirks.mesa_threads() if cpu else quirks.UNKNOWN_GPU_UNITS,
         loop_limit=quirks.loop_limit(adapter.info["device"]),
-        buffer_count=native["max-storage-buffers-per-shader-stage"],
+        buffer_count=native["max-storage-buffers-per-shader-stage"] - 1,  # one keeps the dispatches in order
     )

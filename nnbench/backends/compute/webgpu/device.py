@@ -65,7 +65,9 @@ class WebGpu(ComputeDevice[Any, Pipeline]):
             self._queries = self._device.create_query_set(type="timestamp", count=2)
             self._stamps = self._device.create_buffer(size=16, usage=_USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC)
             self._tick = lib.wgpuQueueGetTimestampPeriod(self._queue._internal) * 1e-9
-        self._step_layout = self._layout(["uniform"])
+        self._step_layout = self._layout(["uniform", "storage"])
+        self._baton = self._device.create_buffer(size=16, usage=_USAGE.STORAGE)
+        """Every dispatch may write it. wgpu would otherwise let those that share no buffer run side by side."""
         self._groups: dict[object, Any] = {}
 
     def allocate(self, nbytes: int) -> Any:
@@ -96,16 +98,15 @@ class WebGpu(ComputeDevice[Any, Pipeline]):
         layout = self._layout(
             ["storage" if at in written else "read-only-storage" for at in range(len(launch.buffers))]
         )
-        layouts = [layout, self._step_layout] if launch.step is not None else [layout]
         try:
             stage = {"module": self._device.create_shader_module(code=launch.source), "entry_point": launch.entry}
-            whole = self._device.create_pipeline_layout(bind_group_layouts=layouts)
+            whole = self._device.create_pipeline_layout(bind_group_layouts=[layout, self._step_layout])
             return Pipeline(self._device.create_compute_pipeline(layout=whole, compute=stage), layout), ""
         except wgpu.GPUError as error:
             raise CompileError(_log(str(error))) from None
 
     def launch(self, calls: Sequence[Call], count: int) -> Span:
-        """WebGPU orders the dispatches of a pass, and a command buffer can be submitted only once."""
+        """A command buffer can be submitted only once."""
         stamps = {"query_set": self._queries, "beginning_of_pass_write_index": 0, "end_of_pass_write_index": 1}
         encoder = self._device.create_command_encoder()
         commands, previous = encoder.begin_compute_pass(timestamp_writes=stamps if self._queries else None), None
@@ -113,8 +114,7 @@ class WebGpu(ComputeDevice[Any, Pipeline]):
             if call is not previous:
                 commands.set_pipeline(call.kernel.native)
                 commands.set_bind_group(0, self._buffer_group(call))
-                if call.launch.step is not None:
-                    commands.set_bind_group(1, self._step_group(call.launch.step))
+                commands.set_bind_group(1, self._step_group(call.launch.step or 0))
             commands.dispatch_workgroups(*call.launch.groups)
             previous = call
         commands.end()
@@ -155,7 +155,7 @@ class WebGpu(ComputeDevice[Any, Pipeline]):
     def _step_group(self, step: int) -> Any:
         if step not in self._groups:
             buffer = self._device.create_buffer_with_data(data=np.full(4, step, np.int32), usage=_USAGE.UNIFORM)
-            self._groups[step] = self._group(self._step_layout, [buffer], 0)
+            self._groups[step] = self._group(self._step_layout, [buffer, self._baton], 0)
         return self._groups[step]
 
 

@@ -1,7 +1,7 @@
 """Checks a workload on one device with its limits changed, so that a CPU driver runs the GPU kernels.
 
 Usage: drive.py BACKEND DEVICE_NAME WORKLOAD LIMITS_AS_JSON. Prints each fault, then how many cases ran.
-A case that is named after a variant runs that, with random settings.
+A case that is named after a variant runs that, with random settings but for those that follow, as in "gemv tile=4".
 """
 
 import json
@@ -42,7 +42,8 @@ def main(name, wanted, workload, limits):
         end_buffers_at_their_guard_bands(device)
     cases = prepare([workload], (), {}, {}).cases
     for case in cases:
-        wanted = {"variant": case.name} if case.name in VARIANTS else {}
+        variant, *fixed = case.name.split()
+        wanted = {"variant": variant, **dict(each.split("=") for each in fixed)} if variant in VARIANTS else {}
         wanted = wanted and random_settings(case.op, device.limits, random.Random(case.id), wanted)
         program = device.build_with(case.op, None, wanted)
         for which in passes(case):

@@ -5,10 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from shapes import packed_dot_cases, variant_cases
+from fast_paths import core_cases, hopper_attention_cases, int4_row_cases, long_row_cases, with_any_tile
+from shapes import every_further_kind, packed_dot_cases, variant_cases
 from support import INSTANT, cli, failures
 from test_backends import ON_A_GPU, drive
 from test_cuda import KEYS, SCALE
+from test_planning import HOPPER, HOPPER_VULKAN
 from test_starters import written
 
 import nnbench
@@ -89,11 +91,34 @@ def test_the_edge_cases(name, cases):
     assert failures(nnbench.run(cases, backend=f"{name}:gpu", check_only=True, strict=True)) == []
 
 
+@pytest.mark.parametrize("name", ["cuda", "opencl", "vulkan", "gles"])
+def test_further_ops_and_types_have_no_fault_and_are_not_fragile(name, workload):
+    cases = [workload(every_further_kind(name)), "edge-cases-2"]
+    assert failures(nnbench.run(cases, backend=f"{name}:gpu", check_only=True, strict=True)) == []
+
+
+@pytest.mark.parametrize("name", ["cuda", "opencl", "vulkan"])
+@pytest.mark.parametrize(
+    "dtypes", [("float16", "bfloat16"), ("int8", "uint8"), ("float8_e4m3", "float32")], ids="-".join
+)
+def test_matrix_cores(name, dtypes, workload):
+    dtypes = [each for each in dtypes if (name, each) != ("vulkan", "float32")]
+    square = {"name": "matrix_cores", "op": "matmul", "m": 384, "n": 520, "k": 2048}
+    cases = core_cases(name, dtypes, 16)
+    cases += [square | {"dtype": each, "math": "tf32" if each == "float32" else "strict"} for each in dtypes]
+    cases = list(with_any_tile(cases, HOPPER_VULKAN if name == "vulkan" else HOPPER, name))
+    assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
+
+
 @pytest.mark.parametrize("name", ["cuda", "opencl"])
-def test_matrix_cores_through_ptx(name, workload):
-    cases = variant_cases(name, ["matrix_cores"], largest=200, each=3)
-    square = {"name": "matrix_cores", "op": "matmul", "m": 384, "n": 520, "k": 1024}
-    cases += [square | {"dtype": each} for each in ("float16", "bfloat16", "float8_e4m3", "int8", "uint8")]
+def test_attention_on_hopper(name, workload):
+    cases = hopper_attention_cases(name, 16)
+    assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
+
+
+@pytest.mark.parametrize("name", ["cuda", "opencl", "vulkan", "gles", "webgpu"])
+def test_long_rows_and_int4_rows(name, workload):
+    cases = long_row_cases(name, 4) + int4_row_cases(name, 6)
     assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
 
 

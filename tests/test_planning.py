@@ -10,6 +10,7 @@ import pytest
 from shapes import every_kind, random_settings
 from support import cases_of
 
+from nnbench.backends.common import nvidia
 from nnbench.backends.compute.program import _require_fit
 from nnbench.errors import Unsupported
 from nnbench.kernels import builtin
@@ -27,8 +28,9 @@ from nnbench.tuning.search import Search
 
 AMPERE = Limits(OPENCL_C, False, 1024, (1024, 1024, 64), (2**31 - 1,) * 3, 49152, 2**34, None, 108, nvidia=True)
 NARROW = (FLOAT16, BFLOAT16, INT8, UINT8)
-AMPERE = replace(AMPERE, matrix_cores=MatrixCores(16, 16, 16, 32, 49152, operands=NARROW))
-HOPPER = replace(AMPERE, units=132, matrix_cores=MatrixCores(16, 16, 16, 32, 227 * 1024, True, NARROW))
+AMPERE = replace(AMPERE, matrix_cores=nvidia.matrix_cores(8, 49152))
+HOPPER = replace(AMPERE, units=132, matrix_cores=nvidia.matrix_cores(9, 227 * 1024))
+HOPPER_VULKAN = replace(HOPPER, language=VULKAN_GLSL, matrix_cores=MatrixCores(16, 16, 16, 32, 49152, operands=NARROW))
 PHONE = Limits(VULKAN_GLSL, False, 128, (128, 128, 64), (65535,) * 3, 16384, 2**27, None, 4)
 CPU = Limits(OPENCL_C, True, 4096, (4096,) * 3, (2**31 - 1,) * 3, 2**20, 2**32, None, 2, lanes=16)
 

@@ -1,7 +1,7 @@
 """What NVIDIA's chips have, whichever API reaches them."""
 
 from nnbench.kernels.core.launch import MatrixCores
-from nnbench.ops.dtypes import BFLOAT16, FLOAT16, INT8, UINT8
+from nnbench.ops.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, UINT8
 
 HOPPER = 9
 FIRST_WITH_DP4A = (6, 1)
@@ -11,4 +11,4 @@ def matrix_cores(major: int, shared_bytes: int) -> MatrixCores | None:
     """From Ampere on, which brought both the shape of `mma` and the background copies that the kernel uses."""
     if major < 8:
         return None
-    return MatrixCores(16, 16, 16, 32, shared_bytes, major == HOPPER, (FLOAT16, BFLOAT16, INT8, UINT8))
+    return MatrixCores(16, 16, 16, 32, shared_bytes, major == HOPPER, (FLOAT32, FLOAT16, BFLOAT16, INT8, UINT8))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nnbench.backends.compute.program import buffer_sizes, contents
 from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.kernels.core.language import Language
-from nnbench.kernels.core.launch import Feature, Launch, Plan
+from nnbench.kernels.core.launch import Launch, Plan
 from nnbench.results.journal import file_name
 
 
@@ -50,8 +50,7 @@ def exhibit_plan(
         "prepare": prepare,
         "launches": launches,
         "acts": acts,
-        "packed_dot": any(Feature.PACKED_DOT in launch.needs for launch in kernels),
-        "cooperative": any(Feature.COOPERATIVE_MATRIX in launch.needs for launch in kernels),
+        "needs": {each.value for launch in kernels for each in launch.needs},
     }
     return Exhibit(template, {each.name: each for each in op.all_tensors()}, files, facts)
 

@@ -98,7 +98,7 @@ class PlanProgram(Repeated, Program):
         self.variant, self.settings, self.kernel_hash = plan.variant, plan.describe(), plan.digest()
         if taken := list(filter(None, map(device.resources, self._kernels.values()))):
             self.resources = Resources(*map(max, zip(*taken, strict=True)))
-        self.transform, self.amplification = bool(plan.amplification), plan.amplification
+        self.transform, self.amplification, self.excuse = bool(plan.amplification), plan.amplification, plan.excuse
 
         # A sanitizer can see a read past a tensor's end only if the buffer ends there.
         self._guard, step = device.guard_bytes, 1 if device.sanitize else 16

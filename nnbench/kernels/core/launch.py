@@ -23,6 +23,9 @@ class Feature(Enum):
     """Something beyond its language's core that a kernel uses, and that its prelude or its device must switch on."""
 
     COOPERATIVE_MATRIX = "cooperative_matrix"
+    BYTE_MATRIX = "byte_matrix"
+    BFLOAT16_MATRIX = "bfloat16_matrix"
+    """These two are further types of cooperative matrix."""
     PACKED_DOT = "packed_dot"
     """The prelude's `add_dot(a, b, sum)`, where a and b each hold four signed bytes."""
     WGMMA = "wgmma"
@@ -39,12 +42,13 @@ class MatrixCores(NamedTuple):
     m: int
     n: int
     k: int
-    """For operands of 16 bits. It is twice as large for those of 8."""
+    """For operands of 16 bits. With those of another size it spans as many bytes."""
     items: int
     shared_bytes: int
     """For their kernel, which a driver may give more than it reports."""
     hopper: bool = False
     operands: tuple[DType, ...] = (FLOAT16,)
+    """float32 stands for TF32."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +135,9 @@ class Plan:
     scratch: dict[str, int] = field(default_factory=dict)
     packed: dict[str, Packed] = field(default_factory=dict)
     amplification: float = 0.0
-    """If it sums in a transformed domain: how many times a direct sum's rounding error that gives."""
+    """If it sums in a transformed domain, or coarsely: how many times a direct sum's rounding error that gives."""
+    excuse: str = "transform"
+    """What the results call that."""
 
     def choose(self, name: str, offered: Sequence[Option], wanted: Settings, unlikely: Sequence[Option] = ()) -> Option:
         """The option that `wanted` names, or else the first. The `unlikely` ones are not worth a tuner's time."""

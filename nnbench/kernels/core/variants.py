@@ -36,6 +36,11 @@ VARIANTS = {
     "window_shared": Variant(_WINDOWS, "nothing"),
     "one_pass": Variant(("softmax", "norm"), "a row that fits in a work group's registers, on a GPU"),
     "three_pass": Variant(("softmax", "norm"), "nothing"),
+    "split_row": Variant(("softmax",), "a long row that lies along memory, on a GPU"),
+    "flash": Variant(("attention",), "nothing"),
+    "flash_cores": Variant(
+        ("attention",), "CUDA or OpenCL on Hopper, a 16-bit type, and a head_size of up to 256 that is a multiple of 8"
+    ),
 }
 
 SETTINGS = (

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from nnbench.kernels.core.builder import Builder
+from nnbench.kernels.gemm.chunks import CHUNK_BITS
 from nnbench.kernels.gemm.product import Operand, Product, dense_operand
 from nnbench.kernels.movement.planner import permute
 from nnbench.kernels.pointwise.planner import convert
@@ -13,7 +14,7 @@ from nnbench.ops.dtypes import FLOAT8, FLOAT16, DType
 from nnbench.ops.tensor import Tensor
 
 _LEAST_USES = 256
-"""How many products a byte must take part in, before turning it over is faster than gathering it."""
+"""How many products an element must take part in, before turning it over is faster than gathering it."""
 
 
 class Copied(NamedTuple):
@@ -24,21 +25,33 @@ class Copied(NamedTuple):
 
 
 def for_cores(builder: Builder, product: Product) -> Copied:
-    """float8 is widened, scaled weights are scaled, and bytes are laid along k. This adds nothing to the plan."""
+    """Scales scaled weights, and lays along k what the cores cannot transpose. This adds nothing to the plan.
+
+    float8 is widened, unless it suits Hopper's own instructions.
+    """
     copied, a, b = Copied(product, []), product.a, product.b
     if not builder.has_room(max(a.tensor.size, b.tensor.size)):
         return copied
     if b.scales:
         b = dense_operand(_widened(builder, b, a.tensor.dtype, copied), b.size, product.k, True)
         a = dense_operand(a.tensor, a.size, product.k, True)
-    elif a.tensor.dtype == FLOAT8:
+    elif a.tensor.dtype == FLOAT8 and not takes_float8(builder, product):
         a = replace(a, tensor=_widened(builder, a, FLOAT16, copied))
         # The host widens constant weights as it packs them.
         wide = replace(b.tensor, dtype=FLOAT16) if product.weights else _widened(builder, b, FLOAT16, copied)
         b = replace(b, tensor=wide)
-    elif a.tensor.dtype.bits == 8 and product.channels % 16 == 0:
+    elif a.tensor.dtype.bits != 16 and _in_whole_chunks(product):
         return along_k(builder, product, _LEAST_USES)
     return copied._replace(product=replace(product, a=a, b=b))
+
+
+def takes_float8(builder: Builder, product: Product) -> bool:
+    cores = builder.limits.matrix_cores
+    return bool(cores and cores.hopper) and _in_whole_chunks(product)
+
+
+def _in_whole_chunks(product: Product) -> bool:
+    return product.channels * product.a.tensor.dtype.bits % CHUNK_BITS == 0
 
 
 def along_k(builder: Builder, product: Product, least_uses: int) -> Copied:

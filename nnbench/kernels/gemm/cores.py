@@ -1,4 +1,4 @@
-"""The product kernel for matrix cores: 16-bit floats with float32 sums, or 8-bit integers with int32 sums."""
+"""The product kernel for matrix cores: floats with float32 sums, or 8-bit integers with int32 sums."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from nnbench.kernels.core.builder import Builder
 from nnbench.kernels.core.frame import Kernel
 from nnbench.kernels.core.launch import Feature, MatrixCores
 from nnbench.kernels.gemm import copies, zero_points
+from nnbench.kernels.gemm.chunks import CHUNK_BITS, ChunkedOperand
 from nnbench.kernels.gemm.cost_model import CostModel, Traits
 from nnbench.kernels.gemm.product import (
     Product,
@@ -17,11 +18,9 @@ from nnbench.kernels.gemm.product import (
     pack_weights,
     pack_weights_along_k,
 )
-from nnbench.kernels.gemm.tiling import StagedOperand, Tiling, extents, tiling_of
-from nnbench.ops.dtypes import INT32
-
-_CHUNK_BITS = 128
-"""Of one load."""
+from nnbench.kernels.gemm.tiling import Tiling, extents, tiling_of
+from nnbench.ops.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_EXCUSE, STRICT
+from nnbench.ops.dtypes import BFLOAT16, FLOAT8, FLOAT32, INT32, DType
 
 
 class MatrixCoreTile(NamedTuple):
@@ -47,20 +46,6 @@ class MatrixCoreTile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ChunkedOperand(StagedOperand):
-    """In shared memory it lies in chunks of 16 bytes, the same way round as in global memory if the cores allow."""
-
-    pitch: int
-    """Chunks from one line to the next."""
-    first_chunk: int
-    """Within a page, which holds one tile of each operand."""
-
-    @property
-    def chunks(self) -> int:
-        return self.lines * self.pitch
-
-
-@dataclass(frozen=True)
 class MatrixCoresKernel(Kernel):
     template = "gemm/gemm_cores.j2"
 
@@ -71,16 +56,31 @@ class MatrixCoresKernel(Kernel):
     a: ChunkedOperand
     b: ChunkedOperand
     stages: int
+    piece: int
+    """The columns of its sums that a warp passes through shared memory at once."""
     chunks: int
     """Of shared memory in all."""
 
 
-# Each tile's speed on a full device, relative to the first. For 8-bit operands, each is twice as deep.
+# Each tile's speed on a full device, relative to the first. Each depth is for 16-bit operands.
 TILES = {
     MatrixCoreTile(128, 128, 32, 64, 64): 1.0,
     MatrixCoreTile(128, 256, 64, 16, 256): 1.55,
     MatrixCoreTile(128, 128, 64, 16, 128): 1.35,
     MatrixCoreTile(128, 64, 64, 16, 64): 0.9,
+    MatrixCoreTile(256, 128, 64, 16, 128): 1.3,
+    MatrixCoreTile(192, 256, 64, 16, 256): 1.0,
+    MatrixCoreTile(192, 128, 64, 16, 128): 1.0,
+    MatrixCoreTile(256, 64, 64, 16, 64): 0.9,
+    MatrixCoreTile(64, 256, 64, 16, 256): 0.9,
+    MatrixCoreTile(64, 128, 64, 16, 128): 0.8,
+    MatrixCoreTile(64, 64, 64, 16, 64): 0.6,
+    MatrixCoreTile(64, 64, 128, 16, 64): 0.6,
+    MatrixCoreTile(64, 32, 128, 16, 32): 0.3,
+    MatrixCoreTile(64, 16, 128, 16, 16): 0.15,
+    MatrixCoreTile(32, 32, 128, 16, 16): 0.3,
+    MatrixCoreTile(256, 128, 32, 64, 64): 0.9,
+    MatrixCoreTile(128, 128, 64, 64, 32): 0.8,
     MatrixCoreTile(128, 256, 64, 64, 64): 1.1,
     MatrixCoreTile(128, 128, 64, 64, 64): 1.05,
     MatrixCoreTile(128, 256, 32, 64, 64): 0.9,
@@ -101,14 +101,10 @@ _MOST_FRAGMENTS, _MOST_EMULATED = 32, 4
 
 def costs(builder: Builder, product: Product) -> dict[tuple[MatrixCoreTile, int], float]:
     """Empty where the device or the operands do not suit."""
-    if not (cores := builder.limits.matrix_cores):
-        return {}
-    product = copies.for_cores(builder, product).product
-    a, b = product.a.tensor.dtype, product.b.tensor.dtype
-    if not {a, b} <= set(cores.operands) or (a != b and (a.is_float or b.is_float)):
+    if not builder.limits.matrix_cores or not _takes(builder, product := copies.for_cores(builder, product).product):
         return {}
     cores = _cores_for(builder, product)
-    tiles = {tile._replace(depth=tile.depth * 16 // a.bits): speed for tile, speed in TILES.items()}
+    tiles = {tile._replace(depth=tile.depth * 16 // _dtype(product).bits): speed for tile, speed in TILES.items()}
     fitting = {
         tile: Traits(speed, tile.warps * cores.items, least_splits(builder, product, 1))
         for tile, speed in tiles.items()
@@ -122,29 +118,58 @@ def likely(builder: Builder, product: Product) -> bool:
     return not builder.limits.cpu and not (product.b.scales and product.a.size < _ROWS_WORTH_A_COPY)
 
 
+def _dtype(product: Product) -> DType:
+    return product.a.tensor.dtype
+
+
+def _takes(builder: Builder, product: Product) -> bool:
+    assert builder.limits.matrix_cores
+    a, b = _dtype(product), product.b.tensor.dtype
+    if a != b and (a.is_float or b.is_float):
+        return False
+    if a == FLOAT32 and (builder.op.math == STRICT or builder.op.dtype != FLOAT32):
+        return False
+    return copies.takes_float8(builder, product) if a == FLOAT8 else {a, b} <= set(builder.limits.matrix_cores.operands)
+
+
 def _cores_for(builder: Builder, product: Product) -> MatrixCores:
     cores = builder.limits.matrix_cores
     assert cores
-    return cores._replace(k=cores.k * 16 // product.a.tensor.dtype.bits)
+    return cores._replace(k=cores.k * 16 // _dtype(product).bits)
 
 
 def _fits(builder: Builder, product: Product, tile: MatrixCoreTile, cores: MatrixCores) -> bool:
+    if tile.wgmma:
+        operands = _operands(builder, product, tile)
+        # Its swizzle needs lines of 128 bytes. A group of float8 has registers for two sets of sums.
+        suits = cores.hopper and all(each.pitch >= 8 for each in operands)
+        suits &= _dtype(product) != FLOAT8 or tile.rows * (tile.columns + min(tile.columns, 128)) <= 128 * 384
+    else:
+        suits = _dtype(product) != FLOAT8
     return (
-        tile.warp_rows % cores.m == tile.warp_columns % cores.n == tile.depth % (2 * cores.k) == 0
+        suits
+        and tile.warp_rows % cores.m == tile.warp_columns % cores.n == tile.depth % (2 * cores.k) == 0
         and tile.warp_rows * tile.warp_columns
         <= (_MOST_EMULATED if builder.limits.cpu else _MOST_FRAGMENTS) * cores.m * cores.n
         and tile.warps * cores.items <= builder.largest_group
-        and (cores.hopper or not tile.wgmma)
-        and 16 * _shared_chunks(builder, product, tile, 4 if tile.wgmma else 2) <= cores.shared_bytes
+        and cores.items <= cores.m * _piece(cores, tile) // 4
+        and 16 * _shared_chunks(builder, product, tile, min(_stages(builder, tile))) <= cores.shared_bytes
     )
+
+
+def _weights_along_k(product: Product, tile: MatrixCoreTile) -> bool:
+    """Whether the host lays a constant b out so, and not in panels."""
+    return _dtype(product).bits != 16 or (tile.wgmma and extents(product, tile)[1] < 64)
 
 
 def _operands(builder: Builder, product: Product, tile: MatrixCoreTile) -> list[ChunkedOperand]:
     assert builder.limits.matrix_cores
     local, found = tile.warps * builder.limits.matrix_cores.items, list[ChunkedOperand]()
-    width = _CHUNK_BITS // product.a.tensor.dtype.bits
+    width = CHUNK_BITS // _dtype(product).bits
     for name, operand, extent in zip("ab", (product.a, product.b), extents(product, tile), strict=True):
-        if not (operand.tensor.dtype.is_float or operand.along_k):  # the cores cannot transpose bytes
+        if name == "b" and product.weights:
+            operand = replace(operand, along_k=_weights_along_k(product, tile))
+        if not (operand.tensor.dtype.bits == 16 or operand.along_k):  # the cores transpose nothing else
             operand = replace(operand, along_k=True, run=1)
         # Lines must start in different banks. PTX addresses each line, and swizzles; Vulkan's need a spare chunk.
         pitch = (tile.depth if operand.along_k else extent) // width + (not builder.limits.language.inline_ptx)
@@ -153,39 +178,52 @@ def _operands(builder: Builder, product: Product, tile: MatrixCoreTile) -> list[
     return found
 
 
-def _shared_chunks(builder: Builder, product: Product, tile: MatrixCoreTile, stages: int) -> int:
-    """The same memory holds the operands' tiles, and then a band of each warp's sums."""
-    assert builder.limits.matrix_cores
-    sums = tile.warps * builder.limits.matrix_cores.m * (tile.warp_columns // 4 + 2)
-    return max(stages * sum(each.chunks for each in _operands(builder, product, tile)), sums)
+def _stages(builder: Builder, tile: MatrixCoreTile) -> tuple[int, ...]:
+    """Only PTX copies to shared memory in the background. Through registers, a third stage gains nothing."""
+    return (4, 5, 6, 3, 8) if tile.wgmma else (3, 4, 2, 6, 8) if builder.limits.language.inline_ptx else (2, 1)
 
 
-def _needs(builder: Builder, tile: MatrixCoreTile) -> tuple[Feature, ...]:
-    if not builder.limits.language.inline_ptx:
-        return (Feature.COOPERATIVE_MATRIX,)
-    return (Feature.WGMMA,) if tile.wgmma else ()
+def _piece(cores: MatrixCores, tile: MatrixCoreTile) -> int:
+    return min(tile.warp_columns, 64, max(cores.n, 4 * cores.items))
+
+
+def _shared_chunks(builder: Builder, product: Product, tile: MatrixCoreTile, pages: int) -> int:
+    """The same memory holds the operands' tiles, and then a piece of each warp's sums."""
+    cores = _cores_for(builder, product)
+    sums = tile.warps * cores.m * (_piece(cores, tile) // 4 + 2)
+    return max(pages * sum(each.chunks for each in _operands(builder, product, tile)), sums)
+
+
+def _needs(builder: Builder, tile: MatrixCoreTile, dtype: DType) -> tuple[Feature, ...]:
+    if builder.limits.language.inline_ptx:
+        return (Feature.WGMMA,) if tile.wgmma else ()
+    further = (Feature.BFLOAT16_MATRIX,) if dtype == BFLOAT16 else () if dtype.is_float else (Feature.BYTE_MATRIX,)
+    return Feature.COOPERATIVE_MATRIX, *further
 
 
 def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) -> None:
     product, launches = copies.for_cores(builder, product)
     for launch in launches:
         launch()
-    limits, cores, tiling = builder.limits, _cores_for(builder, product), tiling_of(product, tile, splits)
-    if product.a.tensor.dtype.is_float:
-        product = pack_weights(builder, product, extents(product, tile)[1], tiling.k)
-    else:
+    cores, tiling, dtype = _cores_for(builder, product), tiling_of(product, tile, splits), _dtype(product)
+    if _weights_along_k(product, tile):
         product = pack_weights_along_k(builder, product)
+    else:
+        product = pack_weights(builder, product, extents(product, tile)[1], tiling.k)
+    if not builder.limits.language.inline_ptx:  # cooperative matrices cannot mix signed bytes with unsigned ones
+        product = replace(product, a=product.a.signed(), b=product.b.signed())
+    if dtype == FLOAT8:
+        builder.plan.amplification, builder.plan.excuse = FLOAT8_AMPLIFICATION, FLOAT8_EXCUSE
     a, b = _operands(builder, product, tile)
-    # Only PTX copies to shared memory in the background. Through registers, a third stage gains nothing.
-    depths = (4, 5, 6, 3) if tile.wgmma else (3, 4, 2) if limits.language.inline_ptx else (2,)
-    room = cores.shared_bytes // 16
-    stages = builder.choose("stages", [n for n in depths if _shared_chunks(builder, product, tile, n) <= room])
+    sizes = {n: _shared_chunks(builder, product, tile, min(n, tiling.steps)) for n in _stages(builder, tile)}
+    stages = builder.choose("stages", [n for n, chunks in sizes.items() if 16 * chunks <= cores.shared_bytes])
     # Elements are moved as the words that hold them.
     bindings = [Binding(each.name, each.operand.tensor.name, INT32, 1 if each.gathered else 4) for each in (a, b)]
-    bindings += zero_points.bindings(builder, product) + zero_points.padding(builder, product.a)
+    bindings += zero_points.bindings(builder, product)
+    bindings += zero_points.padding(builder, product.a) if builder.limits.language.inline_ptx else []
     bindings += outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
-    chunks = _shared_chunks(builder, product, tile, stages)
-    kernel = MatrixCoresKernel(product, cores, tile, tiling, a, b, stages, chunks)
-    builder.launch(kernel, bindings, tiling.groups, a.local, needs=_needs(builder, tile), large_shared=16 * chunks)
+    kernel = MatrixCoresKernel(product, cores, tile, tiling, a, b, stages, _piece(cores, tile), sizes[stages])
+    needs = _needs(builder, tile, dtype)
+    builder.launch(kernel, bindings, tiling.groups, a.local, needs=needs, large_shared=16 * sizes[stages])
     if splits > 1:
         add_partial_sums(builder, product, splits)

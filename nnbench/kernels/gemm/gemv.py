@@ -6,6 +6,7 @@ from nnbench.kernels.core.builder import Builder, near
 from nnbench.kernels.core.frame import Kernel
 from nnbench.kernels.core.reduction import Reduction, choose_reduction_items
 from nnbench.kernels.core.sizes import ceil_div, power_of_two, round_up
+from nnbench.kernels.gemm import nibbles
 from nnbench.kernels.gemm.product import Operand, Product, add_partial_sums, least_splits, outputs
 
 _THIN = 8
@@ -54,7 +55,9 @@ def plan(builder: Builder, product: Product) -> None:
     limits, (thin, wide) = builder.limits, _sides(product)
     width = builder.width(wide.run)
     # A reduction has some lines of the wide operand, which share their loads of the thin one.
-    if wide.along_k:
+    if in_words := nibbles.suit(builder, wide):
+        lines, length = builder.choose("tile", (4, 8, 16) if thin.size == 1 else (4,)), product.k // nibbles.TERMS
+    elif wide.along_k:
         length = product.k // width
         ample = power_of_two(ceil_div(product.matrices * wide.size * length, 3 * _BUSY_ITEMS * limits.units))
         rule = 4 if limits.cpu else min(ample, 4 if thin.size > 1 else 2)
@@ -78,7 +81,8 @@ def plan(builder: Builder, product: Product) -> None:
     splits = ceil_div(length, span)
     unroll = 1 if limits.cpu else builder.choose("unroll", near(max(1, 8 // lines) if wide.along_k else 8, 2, 8))
 
-    bindings = [*wide.bindings(width, "wide"), *thin.bindings(width if wide.along_k else 1, "thin")]
+    bindings = nibbles.bindings(builder, wide) if in_words else wide.bindings(width, "wide")
+    bindings += thin.bindings(width if wide.along_k else 1, "thin")
     bindings += outputs(builder, product, splits, 1)
     local = 1 if limits.cpu_vectors else max(items, min(builder.group, 128 if wide.along_k else max(32, 8 * items)))
     reduction = Reduction(count * splits, items, local, interleaved=not wide.along_k)

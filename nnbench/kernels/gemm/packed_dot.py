@@ -40,13 +40,9 @@ def plan(builder: Builder, product: Product, tile: tiled.GroupTile, splits: int)
     product, launches = copies.along_k(builder, product, 0)
     for launch in launches:
         launch()
-    product = replace(product, a=_signed(product.a), b=_signed(product.b))
+    product = replace(product, a=product.a.signed(), b=product.b.signed())
     packing = tiled.Packing(product, zero_points.bindings(builder, product))
     tiled.plan(builder, _in_words(product), tile, splits, packing)
-
-
-def _signed(operand: Operand) -> Operand:
-    return replace(operand, lowered=128 * (operand.tensor.dtype == UINT8))
 
 
 def _in_words(product: Product) -> Product:

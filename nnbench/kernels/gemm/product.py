@@ -16,6 +16,7 @@ from nnbench.kernels.core.epilogue import Epilogue, weighted_epilogue
 from nnbench.kernels.core.frame import Kernel
 from nnbench.kernels.core.sizes import ceil_div, round_up
 from nnbench.ops import Conv, Matmul
+from nnbench.ops.dtypes import UINT8
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
 _MAX_SPLITS = 256
@@ -45,6 +46,9 @@ class Operand:
     @property
     def zero_point(self) -> int:
         return bind(self.tensor).zero_point - self.lowered
+
+    def signed(self) -> "Operand":
+        return replace(self, lowered=128 * (self.tensor.dtype == UINT8))
 
     def bindings(self, width: int, role: str) -> list[Binding]:
         return bind_scaled(self.tensor, self.scales, width, role) if self.scales else [bind(self.tensor, width, role)]

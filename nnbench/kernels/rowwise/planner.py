@@ -1,20 +1,23 @@
 """Kernels that reduce a row and then rewrite it: softmax and normalisation. See `row.j2`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from nnbench.kernels.core.binding import bind
-from nnbench.kernels.core.builder import Builder, Ways
+from nnbench.kernels.core.builder import Builder, Ways, near, preferring
 from nnbench.kernels.core.frame import Kernel
 from nnbench.kernels.core.reduction import Reduction, choose_reduction_items, reduction_items
 from nnbench.kernels.core.sizes import ceil_div, power_of_two
 from nnbench.ops import Norm, Softmax
+from nnbench.ops.dtypes import FLOAT32
 
 _PASSES = 3
 _MOST_HELD = 32
 """Vectors of a row that one work item may keep in registers."""
 _USUALLY_HELD = 8
+_LONG_ROW = 4096
+"""In vectors: one group takes longer over it than a second launch does."""
 _NEIGHBOURS = 8
 """Interleaved reductions in a group: with fewer, their reads would not fill a cache line."""
 
@@ -43,6 +46,19 @@ class SoftmaxKernel(Kernel):
 
 
 @dataclass(frozen=True)
+class SoftmaxPartsKernel(Kernel):
+    template = "rowwise/softmax_parts.j2"
+
+    length: int
+    span: int
+    """The vectors of a row, and of each of its `splits` parts."""
+    splits: int
+    reduction: Reduction
+    logit_scale: float
+    scales: dict[str, float]
+
+
+@dataclass(frozen=True)
 class NormKernel(Kernel):
     template = "rowwise/norm.j2"
 
@@ -61,7 +77,24 @@ def softmax(builder: Builder, op: Softmax) -> Ways:
         (op.batch * pixels // width, op.channels) if stride > 1 else (op.batch * pixels, op.channels // width)
     )
     kernel = partial(SoftmaxKernel, logit_scale=op.logit_scale, scales=builder.scales())
-    return _ways(builder, kernel, rows, length, width, stride)
+    ways = _ways(builder, kernel, rows, length, width, stride)
+    if builder.limits.cpu or stride > 1 or builder.group < 2 or length < 2 * builder.group:
+        return ways
+    ways["split_row"] = partial(_split_rows, builder, op, rows, length, width)
+    return preferring(ways, "split_row") if 2 * rows <= builder.limits.units and length >= _LONG_ROW else ways
+
+
+def _split_rows(builder: Builder, op: Softmax, rows: int, length: int, width: int) -> None:
+    items, most = builder.group, length // builder.group
+    rule = min(most, ceil_div(4 * builder.limits.units, rows))
+    span = ceil_div(length, builder.choose("splits", near(rule, 1, most)))
+    splits = ceil_div(length, span)
+    builder.require_loops(2 * ceil_div(span + splits, items))
+    (x, y), totals = op.all_tensors(), builder.scratch("totals", FLOAT32, 2 * rows * splits)
+    reduction = Reduction(rows * splits, items, items)
+    kernel = SoftmaxPartsKernel(length, span, splits, reduction, op.logit_scale, builder.scales())
+    builder.launch(kernel, [bind(x, width), bind(replace(totals, output=True))], reduction.groups, items)
+    builder.launch(kernel, [bind(x, width), bind(totals), bind(y, width)], reduction.groups, items)
 
 
 def norm(builder: Builder, op: Norm) -> Ways:

@@ -1,5 +1,6 @@
 """Finds out whether a device's matrix cores can be used, and what opening it then needs."""
 
+from collections.abc import Collection
 from functools import cache
 from typing import Any
 
@@ -8,42 +9,69 @@ import vulkan as vk
 from nnbench.backends.compute.vulkan import spirv
 from nnbench.errors import CompileError
 from nnbench.kernels.core.launch import MatrixCores
+from nnbench.ops.dtypes import BFLOAT16, FLOAT16, INT8, UINT8, DType
 
 EXTENSIONS = frozenset(("VK_KHR_cooperative_matrix", "VK_EXT_subgroup_size_control"))
 """The second lets a pipeline ask for full subgroups, which the first requires."""
 CAPABILITY = 6022
 """SPIR-V's CooperativeMatrixKHR."""
 
-_HALF, _SINGLE = vk.VK_COMPONENT_TYPE_FLOAT16_KHR, vk.VK_COMPONENT_TYPE_FLOAT32_KHR
+BFLOAT16_EXTENSION = "VK_KHR_shader_bfloat16"
+_BFLOAT16_NUMBER = 1_000_141_000
+"""Of both its component type and its struct of features, which are newer than the bindings."""
+_SINGLE, _SIGNED = vk.VK_COMPONENT_TYPE_FLOAT32_KHR, vk.VK_COMPONENT_TYPE_SINT32_KHR
+_COMPONENTS = {
+    FLOAT16: (vk.VK_COMPONENT_TYPE_FLOAT16_KHR, _SINGLE),
+    BFLOAT16: (_BFLOAT16_NUMBER, _SINGLE),
+    INT8: (vk.VK_COMPONENT_TYPE_SINT8_KHR, _SIGNED),
+}
+"""Those of the operands, and of the sums."""
 
 
-def features() -> list[Any]:
+def extensions(operands: Collection[DType]) -> list[str]:
+    return [*sorted(EXTENSIONS), *[BFLOAT16_EXTENSION] * (BFLOAT16 in operands)]
+
+
+def features(operands: Collection[DType] = ()) -> list[Any]:
     """A chain for the device's creation, last link first. Each link must be held until that call returns."""
     # Once the memory model is on, the barriers of every other shader need its device scope.
     core = vk.VkPhysicalDeviceVulkan12Features(
-        shaderFloat16=True, vulkanMemoryModel=True, vulkanMemoryModelDeviceScope=True
+        shaderFloat16=True, shaderInt8=INT8 in operands, vulkanMemoryModel=True, vulkanMemoryModelDeviceScope=True
     )
     sizes = vk.VkPhysicalDeviceSubgroupSizeControlFeatures(pNext=core, computeFullSubgroups=True)
-    return [core, sizes, vk.VkPhysicalDeviceCooperativeMatrixFeaturesKHR(pNext=sizes, cooperativeMatrix=True)]
+    chain = [core, sizes, vk.VkPhysicalDeviceCooperativeMatrixFeaturesKHR(pNext=sizes, cooperativeMatrix=True)]
+    if BFLOAT16 in operands:  # this struct too has three flags: here the type, dot products, and matrices
+        chain.append(vk.VkPhysicalDeviceMultiviewFeatures(_BFLOAT16_NUMBER, chain[-1], True, False, True))
+    return chain
 
 
-def matrix_cores(instance: Any, handle: Any, subgroup: int, shared_bytes: int) -> MatrixCores | None:
-    """The largest shape that multiplies halves into floats, on a device that has the extensions."""
-    core, sizes, matrices = chain = features()
+def matrix_cores(
+    instance: Any, handle: Any, offered: Collection[str], subgroup: int, shared_bytes: int
+) -> MatrixCores | None:
+    """The largest shape that multiplies halves into floats, and the other types that have it too."""
+    core, sizes, matrices, *_ = chain = features([BFLOAT16] if BFLOAT16_EXTENSION in offered else [])
     wanted = vk.VkPhysicalDeviceFeatures2(pNext=chain[-1])
     vk.lib.vkGetPhysicalDeviceFeatures2(handle, vk.ffi.addressof(wanted))
     memory_model = core.vulkanMemoryModel and core.vulkanMemoryModelDeviceScope
     if not (core.shaderFloat16 and memory_model and sizes.computeFullSubgroups and matrices.cooperativeMatrix):
         return None
-    shapes = [
-        MatrixCores(each.MSize, each.NSize, each.KSize, subgroup, shared_bytes)
+    listed = [
+        (dtype, (each.MSize, each.NSize, each.KSize * dtype.bits // 16))
         for each in _properties(instance, handle)
-        if (each.AType, each.BType, each.CType, each.ResultType) == (_HALF, _HALF, _SINGLE, _SINGLE)
+        for dtype, (operand, sums) in _COMPONENTS.items()
+        if (each.AType, each.BType, each.CType, each.ResultType) == (operand, operand, sums, sums)
         and each.scope == vk.VK_SCOPE_SUBGROUP_KHR
-        and each.MSize % 8 == each.NSize % 8 == each.KSize % 8 == 0
-        and each.KSize <= 16
+        and not each.saturatingAccumulation
     ]
-    return max(shapes) if shapes and _compiler_knows_them() else None
+    shapes = [(m, n, k) for dtype, (m, n, k) in listed if dtype == FLOAT16 and m % 8 == n % 8 == k % 8 == 0 and k <= 16]
+    if not shapes or not _compiler_knows("GL_KHR_cooperative_matrix"):
+        return None
+    operands = [FLOAT16]
+    if (BFLOAT16, max(shapes)) in listed and BFLOAT16_EXTENSION in offered and _compiler_knows("GL_EXT_bfloat16"):
+        operands.append(BFLOAT16)
+    if (INT8, max(shapes)) in listed and core.shaderInt8:
+        operands += [INT8, UINT8]
+    return MatrixCores(*max(shapes), subgroup, shared_bytes, operands=tuple(operands))
 
 
 def _properties(instance: Any, handle: Any) -> Any:
@@ -60,9 +88,9 @@ def _properties(instance: Any, handle: Any) -> Any:
 
 
 @cache
-def _compiler_knows_them() -> bool:
+def _compiler_knows(extension: str) -> bool:
     try:
-        spirv.compile_glsl("#version 450\n#extension GL_KHR_cooperative_matrix : require\nvoid main() {}", "vulkan1.2")
+        spirv.compile_glsl(f"#version 450\n#extension {extension} : require\nvoid main() {{}}", "vulkan1.2")
     except CompileError:
         return False
     return True

@@ -53,8 +53,9 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
         self.limits, self.pci_bus = physical.limits, physical.pci_bus
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=physical.family, pQueuePriorities=[1.0])
         extensions, features = sorted(physical.extensions & {"VK_KHR_portability_subset"}), [None]
-        if self.limits.matrix_cores:
-            extensions, features = [*extensions, *cooperative.EXTENSIONS], cooperative.features()
+        if cores := self.limits.matrix_cores:
+            extensions += cooperative.extensions(cores.operands)
+            features = cooperative.features(cores.operands)
         if dot_product.EXTENSION in physical.extensions:
             extensions, features = [*extensions, dot_product.EXTENSION], [*features, dot_product.feature(features[-1])]
         info = vk.VkDeviceCreateInfo(

@@ -112,7 +112,7 @@ def _describe(owner: Any, handle: Any) -> Physical | None:
     cores = None
     if minor >= 2 and extensions >= cooperative.EXTENSIONS:
         subgroup = _extended(handle, vk.VkPhysicalDeviceSubgroupProperties()).subgroupSize
-        cores = cooperative.matrix_cores(owner, handle, subgroup, native.maxComputeSharedMemorySize)
+        cores = cooperative.matrix_cores(owner, handle, extensions, subgroup, native.maxComputeSharedMemorySize)
     shape, counts = native.maxComputeWorkGroupSize, native.maxComputeWorkGroupCount
     limits = Limits(
         language=VULKAN_GLSL,

@@ -12,9 +12,6 @@ from nnbench.ops.dtypes import BFLOAT16, INT4, INT8
 _INT4_GROUPS = (32, 64, 128, 256)
 _INNER_TILES = 8
 
-FLOAT8_AMPLIFICATION = 64.0
-"""Hopper's matrix cores keep about 14 bits of a sum of float8 products, until cuBLAS moves it to float32."""
-
 
 def float8_sums(a: Tensor, b: Tensor, dtype: torch.dtype) -> Callable[[], Tensor]:
     """a @ b, for one matrix. `_scaled_mm` takes only a b whose columns lie along memory, so any other is copied."""

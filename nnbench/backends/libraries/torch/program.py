@@ -9,12 +9,12 @@ import torch
 from nnbench.backends.common.eviction import evict_host
 from nnbench.backends.common.fence import FencedProgram
 from nnbench.backends.libraries.torch import quantised
-from nnbench.backends.libraries.torch.narrow import FLOAT8_AMPLIFICATION
 from nnbench.backends.libraries.torch.recipes import Call, Result, recipe
 from nnbench.errors import Unsupported
 from nnbench.measure.sampling import Span
 from nnbench.measure.steps import Region
 from nnbench.ops import Op
+from nnbench.ops.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_EXCUSE
 from nnbench.ops.conv import Convolution
 from nnbench.ops.dtypes import BFLOAT16, FLOAT8
 from nnbench.ops.tensor import Array, Arrays, Tensor
@@ -71,7 +71,7 @@ class EagerProgram(FencedProgram):
         call = recipe(op, *outputs.values(), **self._inputs)
         self.variant = getattr(call, "variant", self.variant)
         if op.multiplies and op.dtype == FLOAT8 and device != "cpu":
-            self.transform, self.amplification, self.excuse = True, FLOAT8_AMPLIFICATION, "float8 sums"
+            self.transform, self.amplification, self.excuse = True, FLOAT8_AMPLIFICATION, FLOAT8_EXCUSE
         if isinstance(op, Convolution) and device == "cpu" and _goes_to_nnpack(op, **self._inputs):
             self.variant, self.transform, self.amplification = "nnpack", True, _NNPACK_AMPLIFICATION
         return call

@@ -1,0 +1,22 @@
+"""How matrix cores want a tile to lie in shared memory."""
+
+from dataclasses import dataclass
+
+from nnbench.kernels.gemm.tiling import StagedOperand
+
+CHUNK_BITS = 128
+"""Of one load."""
+
+
+@dataclass(frozen=True)
+class ChunkedOperand(StagedOperand):
+    """In shared memory it lies in chunks of 16 bytes, the same way round as in global memory if the cores allow."""
+
+    pitch: int
+    """Chunks from one line to the next."""
+    first_chunk: int
+    """Within a page, which holds one tile of each operand."""
+
+    @property
+    def chunks(self) -> int:
+        return self.lines * self.pitch

@@ -1,0 +1,78 @@
+"""Seeded random cases for the kernels that only some types and sizes reach. Each is named after its variant."""
+
+import random
+from contextlib import suppress
+
+from shapes import fuzzed, random_case
+
+from nnbench.errors import Unsupported
+from nnbench.kernels import builtin
+from nnbench.kernels.gemm.cores import TILES
+from nnbench.ops import OPS
+from nnbench.schema import spell
+
+
+def core_cases(seed, dtypes, count, largest=150):
+    """They go round the ops, layouts and types. Most have whole chunks along k, and float32 allows TF32."""
+    rng, cases = random.Random(seed), []
+    for turn in range(count):
+        name, dtype = ("conv", "matmul", "conv", "dense")[turn // len(dtypes) % 4], dtypes[turn % len(dtypes)]
+        terms = rng.choice([16, 64, 128, 16 * rng.randint(1, largest // 2), rng.randint(1, 4 * largest)])
+        fixed = {
+            "conv": {"channels": terms % 160 or 16, "groups": 1, "layout": rng.choice(["NHWC", "NHWC", "NCHW"])},
+            "matmul": {"k": terms},
+            "dense": {"channels": terms},
+        }[name] | {"dtype": dtype, "math": "tf32" if dtype == "float32" else "strict"}
+        if dtype == "uint8" and name != "matmul" and rng.random() < 0.5:
+            fixed["w_dtype"] = "int8"
+        cases.append({"name": "matrix_cores", "op": name, **random_case(name, rng, largest, **fixed)})
+    return cases
+
+
+def with_any_tile(cases, limits, seed):
+    """The rules offer small cases only small tiles."""
+    rng = random.Random(seed)
+    for case in cases:
+        op = OPS[case["op"]].model_validate({key: case[key] for key in case.keys() - {"name", "op"}})
+        for tile in rng.sample(list(TILES) * 2, 2 * len(TILES)):
+            wanted = {
+                "variant": "matrix_cores",
+                "tile": str(tile._replace(depth=tile.depth * rng.choice([1, 2, 4]) // 2)),
+            }
+            with suppress(Unsupported):
+                builtin.plan(op, limits, wanted)
+                case = case | {"name": f"matrix_cores tile={wanted['tile']}"}
+                break
+        yield case
+
+
+def hopper_attention_cases(seed, count):
+    allowed = {"dtype": ["float16", "bfloat16"], "head_size": [8, 40, 64, 64, 80, 128, 128, 136, 256]}
+    allowed |= {"queries": [1, 1, 7, 64, 65, 128, 200, 385]}
+    ops = fuzzed("attention", seed, 2**22, **allowed)
+    fields = ({key: spell(each) for key, each in next(ops).identity().items()} for _ in range(count))
+    return [{"name": "flash_cores", "op": "attention"} | each for each in fields]
+
+
+def long_row_cases(seed, count):
+    rng, cases = random.Random(seed), []
+    for turn in range(count):
+        sizes = {
+            "batch": rng.randint(1, 3),
+            "channels": rng.choice([4 * rng.randint(512, 3000), rng.randint(2048, 9000)]),
+        }
+        dtype = ("float16", "float32", "uint8", "bfloat16")[turn % 4]
+        cases.append(
+            {"name": "split_row", "op": "softmax", "dtype": dtype, "logit_scale": rng.choice([1, 0.3, -2])} | sizes
+        )
+    return cases
+
+
+def int4_row_cases(seed, count):
+    rng, cases = random.Random(seed), []
+    for turn in range(count):
+        group, batch = rng.choice([8, 24, 32, 128]), rng.choice([1, 1, rng.randint(2, 8)])
+        sizes = {"batch": batch, "channels": group * rng.randint(1, 70), "out_channels": rng.randint(8, 70)}
+        types = {"dtype": ("bfloat16", "float16", "float32")[turn % 3], "w_dtype": "int4", "group_size": group}
+        cases.append({"name": "gemv", "op": "dense", "bias": rng.random() < 0.5} | sizes | types)
+    return cases

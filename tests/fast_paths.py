@@ -46,10 +46,10 @@ def with_any_tile(cases, limits, seed):
         yield case
 
 
-def hopper_attention_cases(seed, count):
+def core_attention_cases(seed, count, most_bytes=2**22, **fixed):
     allowed = {"dtype": ["float16", "bfloat16"], "head_size": [8, 40, 64, 64, 80, 128, 128, 136, 256]}
     allowed |= {"queries": [1, 1, 7, 64, 65, 128, 200, 385]}
-    ops = fuzzed("attention", seed, 2**22, **allowed)
+    ops = fuzzed("attention", seed, most_bytes, **allowed | fixed)
     fields = ({key: spell(each) for key, each in next(ops).identity().items()} for _ in range(count))
     return [{"name": "flash_cores", "op": "attention"} | each for each in fields]
 

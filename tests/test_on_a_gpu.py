@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from fast_paths import core_cases, hopper_attention_cases, int4_row_cases, long_row_cases, with_any_tile
+from fast_paths import core_cases, core_attention_cases, int4_row_cases, long_row_cases, with_any_tile
 from shapes import every_further_kind, packed_dot_cases, variant_cases
 from support import INSTANT, cli, failures
 from test_backends import ON_A_GPU, drive
@@ -110,9 +110,9 @@ def test_matrix_cores(name, dtypes, workload):
     assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
 
 
-@pytest.mark.parametrize("name", ["cuda", "opencl"])
-def test_attention_on_hopper(name, workload):
-    cases = hopper_attention_cases(name, 16)
+@pytest.mark.parametrize("name", ["cuda", "opencl", "vulkan"])
+def test_attention_on_matrix_cores(name, workload):
+    cases = core_attention_cases(name, 16)
     assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
 
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from nnbench.errors import Unsupported
-from nnbench.kernels.attention import hopper
+from nnbench.kernels.attention import cores
 from nnbench.kernels.attention.division import Division, divide, merge, task_bindings
-from nnbench.kernels.core.builder import Builder, ItemTile, Ways, near
+from nnbench.kernels.core.builder import Builder, ItemTile, Ways, near, preferring
 from nnbench.kernels.core.frame import Kernel
 from nnbench.kernels.core.sizes import power_of_two
 from nnbench.ops import Attention
@@ -32,8 +32,10 @@ class TiledKernel(Kernel):
 def ways(builder: Builder, op: Attention) -> Ways:
     """The kernel for CPUs writes a whole head out. A long one, or any on a software GPU, takes minutes to compile."""
     unrolled = builder.limits.cpu_vectors and op.head_size // builder.width(op.head_size) <= _MOST_VECTORS
-    plain: Ways = {"flash": lambda: (_in_registers if unrolled else _tiled)(builder, op)}
-    return {"flash_cores": lambda: hopper.plan(builder, op), **plain} if hopper.suits(builder, op) else plain
+    found: Ways = {"flash": lambda: (_in_registers if unrolled else _tiled)(builder, op)}
+    if cores.tiles(builder, op):
+        found["flash_cores"] = lambda: cores.plan(builder, op)
+    return found if builder.limits.cpu else preferring(found, "flash_cores")
 
 
 def _in_registers(builder: Builder, op: Attention) -> None:

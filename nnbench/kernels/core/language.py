@@ -29,6 +29,8 @@ class Language:
     driver_chooses_groups: bool = False
     dynamic_shared: bool = False
     """Whether a launch can say how much shared memory a group gets."""
+    tensor_maps: bool = False
+    """Whether its compiler is new enough to write them for Hopper's copy engine."""
     conversions: str = ""
     """The template in which `conform` writes its kernels, if there is one."""
     from_glsl: Callable[[str, str], str] | None = None
@@ -60,6 +62,7 @@ CUDA = Language(
     entry_prefix="nn_",
     register_option="--maxrregcount=",
     dynamic_shared=True,
+    tensor_maps=True,
 )
 GLSL_ES = Language("gles", ".comp", shader=True, prelude="core/prelude_glsl.j2", version="310 es", conversions="glsl")
 VULKAN_GLSL = replace(GLSL_ES, name="vulkan", version="450", push_constants=True)

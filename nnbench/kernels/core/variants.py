@@ -44,7 +44,7 @@ VARIANTS = {
 }
 
 SETTINGS = (
-    *("variant", "product", "outputs", "tile", "splits", "stages"),
+    *("variant", "product", "outputs", "tile", "splits", "stages", "copies"),
     *("width", "group", "sharers", "unroll", "block", "registers"),
 )
 """Described in docs/tuning.md."""

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from nnbench.kernels.core.launch import Feature
 from nnbench.kernels.gemm.tiling import StagedOperand
+from nnbench.ops.dtypes import BFLOAT16, DType
 
 CHUNK_BITS = 128
 """Of one load."""
@@ -20,3 +22,8 @@ class ChunkedOperand(StagedOperand):
     @property
     def chunks(self) -> int:
         return self.lines * self.pitch
+
+
+def cooperative_features(dtype: DType) -> tuple[Feature, ...]:
+    further = (Feature.BFLOAT16_MATRIX,) if dtype == BFLOAT16 else () if dtype.is_float else (Feature.BYTE_MATRIX,)
+    return Feature.COOPERATIVE_MATRIX, *further

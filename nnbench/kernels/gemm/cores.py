@@ -7,8 +7,8 @@ from nnbench.kernels.core.binding import Binding
 from nnbench.kernels.core.builder import Builder
 from nnbench.kernels.core.frame import Kernel
 from nnbench.kernels.core.launch import Feature, MatrixCores
-from nnbench.kernels.gemm import copies, zero_points
-from nnbench.kernels.gemm.chunks import CHUNK_BITS, ChunkedOperand
+from nnbench.kernels.gemm import copies, tensor_maps, zero_points
+from nnbench.kernels.gemm.chunks import CHUNK_BITS, ChunkedOperand, cooperative_features
 from nnbench.kernels.gemm.cost_model import CostModel, Traits
 from nnbench.kernels.gemm.product import (
     Product,
@@ -20,7 +20,7 @@ from nnbench.kernels.gemm.product import (
 )
 from nnbench.kernels.gemm.tiling import Tiling, extents, tiling_of
 from nnbench.ops.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_EXCUSE, STRICT
-from nnbench.ops.dtypes import BFLOAT16, FLOAT8, FLOAT32, INT32, DType
+from nnbench.ops.dtypes import FLOAT8, FLOAT32, INT32, DType
 
 
 class MatrixCoreTile(NamedTuple):
@@ -55,6 +55,7 @@ class MatrixCoresKernel(Kernel):
     tiling: Tiling
     a: ChunkedOperand
     b: ChunkedOperand
+    maps: tuple[tensor_maps.TensorMap, ...]
     stages: int
     piece: int
     """The columns of its sums that a warp passes through shared memory at once."""
@@ -95,8 +96,10 @@ TILES = {
 
 _MODEL = CostModel(busy_items=256, start_terms=256, launch=5_000_000, partial_sum=500)
 _ROWS_WORTH_A_COPY = 32
+_BARRIERS = 4
+"""Chunks, which hold eight."""
 _MOST_FRAGMENTS, _MOST_EMULATED = 32, 4
-"""Of sums, for one warp. lavapipe writes each product out, and takes minutes to compile many."""
+"""Of sums for one warp; the second also of steps in a turn. lavapipe writes each product out, and takes minutes to compile many."""
 
 
 def costs(builder: Builder, product: Product) -> dict[tuple[MatrixCoreTile, int], float]:
@@ -151,6 +154,7 @@ def _fits(builder: Builder, product: Product, tile: MatrixCoreTile, cores: Matri
         and tile.warp_rows % cores.m == tile.warp_columns % cores.n == tile.depth % (2 * cores.k) == 0
         and tile.warp_rows * tile.warp_columns
         <= (_MOST_EMULATED if builder.limits.cpu else _MOST_FRAGMENTS) * cores.m * cores.n
+        and not (builder.limits.cpu and tile.depth > _MOST_EMULATED * cores.k)
         and tile.warps * cores.items <= builder.largest_group
         and cores.items <= cores.m * _piece(cores, tile) // 4
         and 16 * _shared_chunks(builder, product, tile, min(_stages(builder, tile))) <= cores.shared_bytes
@@ -188,17 +192,16 @@ def _piece(cores: MatrixCores, tile: MatrixCoreTile) -> int:
 
 
 def _shared_chunks(builder: Builder, product: Product, tile: MatrixCoreTile, pages: int) -> int:
-    """The same memory holds the operands' tiles, and then a piece of each warp's sums."""
+    """The same memory holds the operands' tiles, and then a piece of each warp's sums. The pages' barriers follow."""
     cores = _cores_for(builder, product)
     sums = tile.warps * cores.m * (_piece(cores, tile) // 4 + 2)
-    return max(pages * sum(each.chunks for each in _operands(builder, product, tile)), sums)
+    return max(pages * sum(each.chunks for each in _operands(builder, product, tile)), sums) + _BARRIERS * tile.wgmma
 
 
 def _needs(builder: Builder, tile: MatrixCoreTile, dtype: DType) -> tuple[Feature, ...]:
     if builder.limits.language.inline_ptx:
         return (Feature.WGMMA,) if tile.wgmma else ()
-    further = (Feature.BFLOAT16_MATRIX,) if dtype == BFLOAT16 else () if dtype.is_float else (Feature.BYTE_MATRIX,)
-    return Feature.COOPERATIVE_MATRIX, *further
+    return cooperative_features(dtype)
 
 
 def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) -> None:
@@ -215,14 +218,18 @@ def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) 
     if dtype == FLOAT8:
         builder.plan.amplification, builder.plan.excuse = FLOAT8_AMPLIFICATION, FLOAT8_EXCUSE
     a, b = _operands(builder, product, tile)
+    maps = tensor_maps.possible(product, [a, b]) if tile.wgmma and builder.limits.language.tensor_maps else ()
+    if maps and builder.choose("copies", ("tile", "chunk")) == "chunk":
+        maps = ()
     sizes = {n: _shared_chunks(builder, product, tile, min(n, tiling.steps)) for n in _stages(builder, tile)}
     stages = builder.choose("stages", [n for n, chunks in sizes.items() if 16 * chunks <= cores.shared_bytes])
     # Elements are moved as the words that hold them.
     bindings = [Binding(each.name, each.operand.tensor.name, INT32, 1 if each.gathered else 4) for each in (a, b)]
+    bindings += [tensor_maps.binding(builder, maps)] if maps else []
     bindings += zero_points.bindings(builder, product)
     bindings += zero_points.padding(builder, product.a) if builder.limits.language.inline_ptx else []
     bindings += outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
-    kernel = MatrixCoresKernel(product, cores, tile, tiling, a, b, stages, _piece(cores, tile), sizes[stages])
+    kernel = MatrixCoresKernel(product, cores, tile, tiling, a, b, maps, stages, _piece(cores, tile), sizes[stages])
     needs = _needs(builder, tile, dtype)
     builder.launch(kernel, bindings, tiling.groups, a.local, needs=needs, large_shared=16 * sizes[stages])
     if splits > 1:

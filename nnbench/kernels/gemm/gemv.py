@@ -56,7 +56,9 @@ def plan(builder: Builder, product: Product) -> None:
     width = builder.width(wide.run)
     # A reduction has some lines of the wide operand, which share their loads of the thin one.
     if in_words := nibbles.suit(builder, wide):
-        lines, length = builder.choose("tile", (4, 8, 16) if thin.size == 1 else (4,)), product.k // nibbles.TERMS
+        many = wide.size * builder.group >= 16 * _BUSY_ITEMS * limits.units
+        lines = builder.choose("tile", (4,) if thin.size > 1 else (8, 4, 16) if many else (4, 8))
+        length = product.k // nibbles.TERMS
     elif wide.along_k:
         length = product.k // width
         ample = power_of_two(ceil_div(product.matrices * wide.size * length, 3 * _BUSY_ITEMS * limits.units))

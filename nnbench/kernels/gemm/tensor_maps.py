@@ -1,0 +1,57 @@
+"""Hopper's copy engine fetches whole tiles, from a matrix that a tensor map describes to it."""
+
+from dataclasses import dataclass
+
+from nnbench.kernels.core.binding import Binding
+from nnbench.kernels.core.builder import Builder
+from nnbench.kernels.core.frame import Kernel
+from nnbench.kernels.core.sizes import ceil_div
+from nnbench.kernels.gemm.chunks import ChunkedOperand
+from nnbench.kernels.gemm.product import Product
+from nnbench.ops.dtypes import INT32
+
+_WORDS = 32
+"""Of one map."""
+_NAME = "tensor maps"
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    staged: ChunkedOperand
+    sizes: tuple[int, int, int]
+    """The elements in a line, the lines in a matrix, and the matrices. It reads as zeros beyond them."""
+
+
+@dataclass(frozen=True)
+class TensorMapsKernel(Kernel):
+    template = "gemm/tensor_maps.j2"
+
+    maps: tuple[TensorMap, ...]
+
+
+def possible(product: Product, operands: list[ChunkedOperand]) -> tuple[TensorMap, ...]:
+    """A convolution's windows are a matrix only where they are the pixels themselves."""
+    op, maps = product.conv, []
+    plain = not op or (product.taps == op.groups == 1 and op.stride == (1, 1) and product.a.along_k)
+    for staged in operands:
+        operand = staged.operand
+        if staged.gathered or operand.padded or not (plain or staged.name == "b"):
+            continue
+        if operand.panel:
+            sizes = operand.panel, operand.depth, product.matrices * ceil_div(operand.size, operand.panel)
+        elif operand.along_k:
+            sizes = product.k, operand.size, product.matrices
+        else:
+            sizes = operand.size, product.k, product.matrices
+        maps.append(TensorMap(staged, sizes))
+    return tuple(maps)
+
+
+def binding(builder: Builder, maps: tuple[TensorMap, ...]) -> Binding:
+    """A map holds its buffer's address and none of its contents, so it is written once, before the timed launches."""
+    builder.scratch(_NAME, INT32, 2 * _WORDS)
+    bindings = [Binding(each.staged.name, each.staged.operand.tensor.name, INT32) for each in maps]
+    written = Binding("maps", _NAME, INT32, reads=False, writes=True)
+    builder.launch(TensorMapsKernel(maps), [*bindings, written], 1, 1)
+    builder.plan.prepare.append(builder.plan.launches.pop())
+    return Binding("maps", _NAME, INT32)

@@ -7,7 +7,7 @@ from shapes import fuzzed, random_case
 
 from nnbench.errors import Unsupported
 from nnbench.kernels import builtin
-from nnbench.kernels.gemm.cores import TILES
+from nnbench.kernels.gemm.core_tiles import TILES
 from nnbench.ops import OPS
 from nnbench.schema import spell
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from fast_paths import core_cases, core_attention_cases, int4_row_cases, long_row_cases, with_any_tile
+from fast_paths import core_attention_cases, core_cases, int4_row_cases, long_row_cases, with_any_tile
 from shapes import every_further_kind, packed_dot_cases, variant_cases
 from support import INSTANT, cli, failures
 from test_backends import ON_A_GPU, drive

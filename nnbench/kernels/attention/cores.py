@@ -61,7 +61,7 @@ def plan(builder: Builder, op: Attention) -> None:
     cores, tile = builder.limits.matrix_cores, builder.choose("tile", tiles(builder, op))
     assert cores
     division = (_hopper if cores.hopper else _cooperative)(builder, op, cores, tile)
-    merge(builder, division, builder.choose("width", (4, 1)) if division.splits > 1 else 4)
+    merge(builder, division, 1 if cores.hopper and op.output().size < builder.group * builder.limits.units else 4)
 
 
 def _fills_device(builder: Builder, op: Attention, rows: int) -> bool:
@@ -108,8 +108,8 @@ def _cooperative_tiles(builder: Builder, op: Attention, cores: MatrixCores) -> l
         lanes_fit = cores.m <= cores.items <= cores.m * tile.columns // _WIDTH and tile.columns >= 2 * cores.n
         return lanes_fit and k.local <= builder.largest_group and 16 * chunks <= cores.shared_bytes
 
-    warps = (8, 4, 2) if _fills_device(builder, op, 8 * cores.m) else (4, 2, 8)
-    return list(filter(fits, (ItemTile(each * cores.m, keys * cores.n) for each in warps for keys in (4, 2))))
+    warps = (8, 4, 2) if _fills_device(builder, op, 8 * cores.m) else (2, 4, 8)
+    return list(filter(fits, (ItemTile(each * cores.m, keys * cores.n) for keys in (2, 4) for each in warps)))
 
 
 def _cooperative(builder: Builder, op: Attention, cores: MatrixCores, tile: ItemTile) -> Division:

@@ -21,8 +21,8 @@ VARIANTS = {
     "gemv": Variant(("matmul", "dense"), "an operand with at most 8 rows or columns"),
     "matrix_cores": Variant(
         ("conv", "matmul", "dense"),
-        "NVIDIA's OpenCL on Ampere or later, with any type but float32; or float16 or float8, and Vulkan with "
-        "VK_KHR_cooperative_matrix and a glslang of version 13 or later",
+        "CUDA or NVIDIA's OpenCL on Ampere or later, where float32 needs math=tf32; or Vulkan with "
+        "VK_KHR_cooperative_matrix for the type, and a recent glslang",
     ),
     "packed_dot": Variant(
         ("conv", "matmul", "dense"),
@@ -39,7 +39,9 @@ VARIANTS = {
     "split_row": Variant(("softmax",), "a long row that lies along memory, on a GPU"),
     "flash": Variant(("attention",), "nothing"),
     "flash_cores": Variant(
-        ("attention",), "CUDA or OpenCL on Hopper, a 16-bit type, and a head_size of up to 256 that is a multiple of 8"
+        ("attention",),
+        "a 16-bit type, a head_size of up to 256 that is a multiple of 8, and CUDA or OpenCL on Hopper, or Vulkan with "
+        "VK_KHR_cooperative_matrix",
     ),
 }
 

@@ -25,7 +25,7 @@ class Copied(NamedTuple):
 
 
 def for_cores(builder: Builder, product: Product) -> Copied:
-    """Scales scaled weights, and lays along k what the cores cannot transpose. This adds nothing to the plan.
+    """Scales scaled weights, and lays along k what could not be read in chunks. This adds nothing to the plan.
 
     float8 is widened, unless it suits Hopper's own instructions.
     """
@@ -40,7 +40,7 @@ def for_cores(builder: Builder, product: Product) -> Copied:
         # The host widens constant weights as it packs them.
         wide = replace(b.tensor, dtype=FLOAT16) if product.weights else _widened(builder, b, FLOAT16, copied)
         b = replace(b, tensor=wide)
-    elif a.tensor.dtype.bits != 16 and _in_whole_chunks(product):
+    elif _in_whole_chunks(product) and (a.tensor.dtype.bits != 16 or (product.conv and a.run * 16 % CHUNK_BITS)):
         return along_k(builder, product, _LEAST_USES)
     return copied._replace(product=replace(product, a=a, b=b))
 

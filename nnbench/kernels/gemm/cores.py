@@ -1,7 +1,6 @@
 """The product kernel for matrix cores: floats with float32 sums, or 8-bit integers with int32 sums."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from nnbench.kernels.core.binding import Binding
 from nnbench.kernels.core.builder import Builder
@@ -9,7 +8,7 @@ from nnbench.kernels.core.frame import Kernel
 from nnbench.kernels.core.launch import Feature, MatrixCores
 from nnbench.kernels.gemm import copies, tensor_maps, zero_points
 from nnbench.kernels.gemm.chunks import CHUNK_BITS, ChunkedOperand, cooperative_features
-from nnbench.kernels.gemm.cost_model import CostModel, Traits
+from nnbench.kernels.gemm.core_tiles import TILES, MatrixCoreTile, nanoseconds
 from nnbench.kernels.gemm.product import (
     Product,
     add_partial_sums,
@@ -17,32 +16,11 @@ from nnbench.kernels.gemm.product import (
     outputs,
     pack_weights,
     pack_weights_along_k,
+    split_counts,
 )
 from nnbench.kernels.gemm.tiling import Tiling, extents, tiling_of
 from nnbench.ops.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_EXCUSE, STRICT
 from nnbench.ops.dtypes import FLOAT8, FLOAT32, INT32, DType
-
-
-class MatrixCoreTile(NamedTuple):
-    """As `GroupTile`, where a warp has the part that one item has there."""
-
-    rows: int
-    columns: int
-    depth: int
-    warp_rows: int
-    warp_columns: int
-
-    def __str__(self) -> str:
-        return f"{self.rows}x{self.columns}x{self.depth}/{self.warp_rows}x{self.warp_columns}"
-
-    @property
-    def wgmma(self) -> bool:
-        """Whether it has the shape that Hopper's `wgmma` gives each warp."""
-        return self.warp_rows == 16 and self.warp_columns == self.columns and self.rows % 64 == 0
-
-    @property
-    def warps(self) -> int:
-        return self.rows // self.warp_rows * self.columns // self.warp_columns
 
 
 @dataclass(frozen=True)
@@ -63,43 +41,11 @@ class MatrixCoresKernel(Kernel):
     """Of shared memory in all."""
 
 
-# Each tile's speed on a full device, relative to the first. Each depth is for 16-bit operands.
-TILES = {
-    MatrixCoreTile(128, 128, 32, 64, 64): 1.0,
-    MatrixCoreTile(128, 256, 64, 16, 256): 1.55,
-    MatrixCoreTile(128, 128, 64, 16, 128): 1.35,
-    MatrixCoreTile(128, 64, 64, 16, 64): 0.9,
-    MatrixCoreTile(256, 128, 64, 16, 128): 1.3,
-    MatrixCoreTile(192, 256, 64, 16, 256): 1.0,
-    MatrixCoreTile(192, 128, 64, 16, 128): 1.0,
-    MatrixCoreTile(256, 64, 64, 16, 64): 0.9,
-    MatrixCoreTile(64, 256, 64, 16, 256): 0.9,
-    MatrixCoreTile(64, 128, 64, 16, 128): 0.8,
-    MatrixCoreTile(64, 64, 64, 16, 64): 0.6,
-    MatrixCoreTile(64, 64, 128, 16, 64): 0.6,
-    MatrixCoreTile(64, 32, 128, 16, 32): 0.3,
-    MatrixCoreTile(64, 16, 128, 16, 16): 0.15,
-    MatrixCoreTile(32, 32, 128, 16, 16): 0.3,
-    MatrixCoreTile(256, 128, 32, 64, 64): 0.9,
-    MatrixCoreTile(128, 128, 64, 64, 32): 0.8,
-    MatrixCoreTile(128, 256, 64, 64, 64): 1.1,
-    MatrixCoreTile(128, 128, 64, 64, 64): 1.05,
-    MatrixCoreTile(128, 256, 32, 64, 64): 0.9,
-    MatrixCoreTile(128, 128, 32, 64, 32): 0.8,
-    MatrixCoreTile(128, 64, 32, 64, 32): 0.75,
-    MatrixCoreTile(64, 128, 32, 32, 64): 0.75,
-    MatrixCoreTile(64, 64, 64, 32, 32): 0.6,
-    MatrixCoreTile(64, 64, 32, 32, 32): 0.55,
-    MatrixCoreTile(32, 64, 64, 16, 32): 0.4,
-    MatrixCoreTile(32, 32, 32, 16, 16): 0.3,
-}
-
-_MODEL = CostModel(busy_items=256, start_terms=256, launch=5_000_000, partial_sum=500)
 _ROWS_WORTH_A_COPY = 32
 _BARRIERS = 4
 """Chunks, which hold eight."""
 _MOST_FRAGMENTS, _MOST_EMULATED = 32, 4
-"""Of sums for one warp; the second also of steps in a turn. lavapipe writes each product out, and takes minutes to compile many."""
+"""Of a warp's sums. lavapipe writes each product out, and takes minutes to compile many, or many steps of a turn."""
 
 
 def costs(builder: Builder, product: Product) -> dict[tuple[MatrixCoreTile, int], float]:
@@ -107,13 +53,15 @@ def costs(builder: Builder, product: Product) -> dict[tuple[MatrixCoreTile, int]
     if not builder.limits.matrix_cores or not _takes(builder, product := copies.for_cores(builder, product).product):
         return {}
     cores = _cores_for(builder, product)
-    tiles = {tile._replace(depth=tile.depth * 16 // _dtype(product).bits): speed for tile, speed in TILES.items()}
-    fitting = {
-        tile: Traits(speed, tile.warps * cores.items, least_splits(builder, product, 1))
-        for tile, speed in tiles.items()
+    tiles = (tile._replace(depth=tile.depth * 16 // _dtype(product).bits) for tile in TILES)
+    found = {
+        (tile, splits): min(each.values())
+        for tile in tiles
         if _fits(builder, product, tile, cores)
+        for splits in split_counts(builder, product, tile.depth, least_splits(builder, product, 1))
+        if (each := _stage_costs(builder, product, tile, splits))
     }
-    return _MODEL.ranked(builder, product, fitting)
+    return dict(sorted(found.items(), key=lambda each: each[1]))
 
 
 def likely(builder: Builder, product: Product) -> bool:
@@ -157,7 +105,6 @@ def _fits(builder: Builder, product: Product, tile: MatrixCoreTile, cores: Matri
         and not (builder.limits.cpu and tile.depth > _MOST_EMULATED * cores.k)
         and tile.warps * cores.items <= builder.largest_group
         and cores.items <= cores.m * _piece(cores, tile) // 4
-        and 16 * _shared_chunks(builder, product, tile, min(_stages(builder, tile))) <= cores.shared_bytes
     )
 
 
@@ -172,7 +119,8 @@ def _operands(builder: Builder, product: Product, tile: MatrixCoreTile) -> list[
     width = CHUNK_BITS // _dtype(product).bits
     for name, operand, extent in zip("ab", (product.a, product.b), extents(product, tile), strict=True):
         if name == "b" and product.weights:
-            operand = replace(operand, along_k=_weights_along_k(product, tile))
+            along_k = _weights_along_k(product, tile)
+            operand = replace(operand, along_k=along_k, run=product.k if along_k else extent)
         if not (operand.tensor.dtype.bits == 16 or operand.along_k):  # the cores transpose nothing else
             operand = replace(operand, along_k=True, run=1)
         # Lines must start in different banks. PTX addresses each line, and swizzles; Vulkan's need a spare chunk.
@@ -182,20 +130,26 @@ def _operands(builder: Builder, product: Product, tile: MatrixCoreTile) -> list[
     return found
 
 
-def _stages(builder: Builder, tile: MatrixCoreTile) -> tuple[int, ...]:
-    """Only PTX copies to shared memory in the background. Through registers, a third stage gains nothing."""
-    return (4, 5, 6, 3, 8) if tile.wgmma else (3, 4, 2, 6, 8) if builder.limits.language.inline_ptx else (2, 1)
+def _stage_costs(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) -> dict[int, float]:
+    """Of each number of stages that fits. Only PTX copies in the background, and gains from more than two."""
+    limits, tiling, operands = builder.limits, tiling_of(product, tile, splits), _operands(builder, product, tile)
+    cores = _cores_for(builder, product)
+    counts = (3, 4, 6, 5) if tile.wgmma else (3, 4, 2, 6) if limits.language.inline_ptx else (1, 2)
+    sizes = {n: _shared_chunks(cores, tile, tiling, operands, n) for n in counts}
+    fitting = {n: chunks for n, chunks in sizes.items() if 16 * chunks <= cores.shared_bytes}
+    return {n: nanoseconds(limits, tile, tiling, operands, n, chunks) for n, chunks in fitting.items()}
 
 
 def _piece(cores: MatrixCores, tile: MatrixCoreTile) -> int:
     return min(tile.warp_columns, 64, max(cores.n, 4 * cores.items))
 
 
-def _shared_chunks(builder: Builder, product: Product, tile: MatrixCoreTile, pages: int) -> int:
+def _shared_chunks(
+    cores: MatrixCores, tile: MatrixCoreTile, tiling: Tiling, operands: list[ChunkedOperand], stages: int
+) -> int:
     """The same memory holds the operands' tiles, and then a piece of each warp's sums. The pages' barriers follow."""
-    cores = _cores_for(builder, product)
     sums = tile.warps * cores.m * (_piece(cores, tile) // 4 + 2)
-    return max(pages * sum(each.chunks for each in _operands(builder, product, tile)), sums) + _BARRIERS * tile.wgmma
+    return max(min(stages, tiling.steps) * sum(each.chunks for each in operands), sums) + _BARRIERS * tile.wgmma
 
 
 def _needs(builder: Builder, tile: MatrixCoreTile, dtype: DType) -> tuple[Feature, ...]:
@@ -218,19 +172,18 @@ def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) 
     if dtype == FLOAT8:
         builder.plan.amplification, builder.plan.excuse = FLOAT8_AMPLIFICATION, FLOAT8_EXCUSE
     a, b = _operands(builder, product, tile)
-    maps = tensor_maps.possible(product, [a, b]) if tile.wgmma and builder.limits.language.tensor_maps else ()
-    if maps and builder.choose("copies", ("tile", "chunk")) == "chunk":
-        maps = ()
-    sizes = {n: _shared_chunks(builder, product, tile, min(n, tiling.steps)) for n in _stages(builder, tile)}
-    stages = builder.choose("stages", [n for n, chunks in sizes.items() if 16 * chunks <= cores.shared_bytes])
+    maps = tensor_maps.chosen(builder, product, tiling, [a, b]) if tile.wgmma else ()
+    stage_costs = _stage_costs(builder, product, tile, splits)
+    stages = builder.choose("stages", sorted(stage_costs, key=stage_costs.__getitem__))
+    chunks = _shared_chunks(cores, tile, tiling, [a, b], stages)
     # Elements are moved as the words that hold them.
     bindings = [Binding(each.name, each.operand.tensor.name, INT32, 1 if each.gathered else 4) for each in (a, b)]
     bindings += [tensor_maps.binding(builder, maps)] if maps else []
     bindings += zero_points.bindings(builder, product)
     bindings += zero_points.padding(builder, product.a) if builder.limits.language.inline_ptx else []
     bindings += outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
-    kernel = MatrixCoresKernel(product, cores, tile, tiling, a, b, maps, stages, _piece(cores, tile), sizes[stages])
+    kernel = MatrixCoresKernel(product, cores, tile, tiling, a, b, maps, stages, _piece(cores, tile), chunks)
     needs = _needs(builder, tile, dtype)
-    builder.launch(kernel, bindings, tiling.groups, a.local, needs=needs, large_shared=16 * sizes[stages])
+    builder.launch(kernel, bindings, tiling.groups, a.local, needs=needs, large_shared=16 * chunks)
     if splits > 1:
         add_partial_sums(builder, product, splits)

@@ -8,11 +8,14 @@ from nnbench.kernels.core.frame import Kernel
 from nnbench.kernels.core.sizes import ceil_div
 from nnbench.kernels.gemm.chunks import ChunkedOperand
 from nnbench.kernels.gemm.product import Product
+from nnbench.kernels.gemm.tiling import Tiling
 from nnbench.ops.dtypes import INT32
 
 _WORDS = 32
 """Of one map."""
 _NAME = "tensor maps"
+_LEAST_STEPS, _LEAST_TILE = 8, 128 * 128
+"""Reading the maps costs each group about a microsecond, which a smaller share of the work does not repay."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,14 @@ class TensorMapsKernel(Kernel):
     maps: tuple[TensorMap, ...]
 
 
-def possible(product: Product, operands: list[ChunkedOperand]) -> tuple[TensorMap, ...]:
+def chosen(builder: Builder, product: Product, tiling: Tiling, operands: list[ChunkedOperand]) -> tuple[TensorMap, ...]:
+    if not builder.limits.language.tensor_maps or not (maps := _possible(product, operands)):
+        return ()
+    likely = tiling.steps >= _LEAST_STEPS and tiling.rows * tiling.columns >= _LEAST_TILE
+    return maps if builder.choose("copies", ("tile", "chunk") if likely else ("chunk", "tile")) == "tile" else ()
+
+
+def _possible(product: Product, operands: list[ChunkedOperand]) -> tuple[TensorMap, ...]:
     """A convolution's windows are a matrix only where they are the pixels themselves."""
     op, maps = product.conv, []
     plain = not op or (product.taps == op.groups == 1 and op.stride == (1, 1) and product.a.along_k)

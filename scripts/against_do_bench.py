@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
+import yaml
 from triton.testing import do_bench_cudagraph
 
 import nnbench
@@ -29,19 +30,19 @@ def bare_us(op: str, source: Path, sizes: dict[str, int], block: int) -> float:
 
 
 def main(folder: Path) -> None:
+    for name, text in (each for op in SIZES for each in starters.files(op, "triton").items()):
+        (folder / name).write_text(text)
+    cases = [(op, sizes) for op, listed in SIZES.items() for sizes in listed]
+    (workload := folder / "cases.yaml").write_text(yaml.safe_dump({"cases": [{"op": op} | x for op, x in cases]}))
+    options = {"kernel_file": [folder / f"my_{op}.yaml" for op in SIZES], "tune_cache": folder / "tuned.jsonl"}
+    rows = nnbench.run(workload, backend="torch:gpu", set={}, environ={}, kernel=(), tune=True, **options)
     print("| case | nnbench, µs | do_bench_cudagraph, µs | ratio |\n|---|---|---|---|")
-    for op, listed in SIZES.items():
-        files = {folder / name: text for name, text in starters.files(op, "triton").items()}
-        for path, text in files.items():
-            path.write_text(text)
-        kernel, source = files
-        for sizes in listed:
-            options = {"kernel_file": kernel, "tune": True, "tune_cache": folder / "tuned.jsonl"}
-            row = nnbench.run(op, backend="torch:gpu", set=sizes, environ={}, kernel=(), **options).iloc[1]
-            if row["status"] != "ok":
-                raise SystemExit(f"{op} {sizes}: {row['status']}: {row['message']}")
-            ours, bare = row["median_us"], bare_us(op, source, sizes, int(row["settings"].partition("=")[2]))
-            print(f"| {op} {'x'.join(map(str, sizes.values()))} | {ours:.2f} | {bare:.2f} | {ours / bare:.3f} |")
+    for (op, sizes), row in zip(cases, rows[rows["implementation"] != "builtin"].to_dict("records"), strict=True):
+        if row["status"] != "ok":
+            raise SystemExit(f"{op} {sizes}: {row['status']}: {row['message']}")
+        block = int(row["settings"].partition("=")[2])
+        ours, bare = row["median_us"], bare_us(op, folder / f"my_{op}.py", sizes, block)
+        print(f"| {op} {'x'.join(map(str, sizes.values()))} | {ours:.2f} | {bare:.2f} | {ours / bare:.3f} |")
 
 
 if __name__ == "__main__":

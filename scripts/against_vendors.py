@@ -1,13 +1,14 @@
 """Prints the table of nnbench's kernels against the vendors' libraries, as ratios of speed.
 
-Usage: python scripts/against_vendors.py gpu|cpu FOLDER [PART...]
+Usage: python scripts/against_vendors.py gpu|cpu FOLDER [--tune] [PART...]
 
 Each run's CSV is kept in FOLDER and is not repeated, so the parts can be run one at a time.
+The parts in narrow types are untuned. With --tune they are tuned, and each line is followed by what tuning gained.
 """
 
 import statistics
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,14 @@ import yaml
 
 import nnbench
 
+Cases = Mapping[str, Mapping[str, object]]
 Lines = Iterator[tuple[str, float]]
 """The work, and its ratio."""
 
+WINDOW = {"kernel": 3, "pad": 1}
 IMAGES = [
-    {"name": "depthwise", "op": "depthwise", "batch": 128, "channels": 128, "height": 56, "width": 56},
-    {"name": "pool", "op": "pool", "batch": 64, "channels": 64, "height": 112, "width": 112, "stride": 2},
+    {"name": "depthwise", "op": "depthwise", "batch": 128, "channels": 128, "height": 56, "width": 56} | WINDOW,
+    {"name": "pool", "op": "pool", "batch": 64, "channels": 64, "height": 112, "width": 112, "stride": 2} | WINDOW,
     {"name": "softmax", "op": "softmax", "batch": 21, "channels": 150, "height": 128, "width": 128},
     {
         "name": "elementwise",
@@ -36,35 +39,49 @@ IMAGES = [
 ]
 COPY = {"name": "copy", "op": "reshape", "channels": 2**26, "height": 1, "width": 1}
 NORM = {"name": "norm", "op": "norm", "batch": 12800, "channels": 4096}
-NARROW: dict[str, dict[str, object]] = {
-    "bfloat16": {},
-    "int8": {"a_zero_point": 0, "b_zero_point": 0},
-    "float8_e4m3": {"y_dtype": "bfloat16"},
+SQUARE = {"op": "matmul", "m": 4096, "n": 4096, "k": 4096}
+BYTES = SQUARE | {"dtype": "int8", "transpose_b": True, "a_zero_point": 0, "b_zero_point": 0}
+PRODUCTS = {
+    "float16": SQUARE | {"dtype": "float16"},
+    "bfloat16": SQUARE | {"dtype": "bfloat16"},
+    "int8": BYTES,
+    "float8": SQUARE | {"dtype": "float8_e4m3", "y_dtype": "bfloat16", "transpose_b": True},
+    "tf32": SQUARE | {"math": "tf32"},
 }
+HEADS = {"op": "attention", "dtype": "float16", "heads": 32, "kv_heads": 8, "head_size": 128, "causal": True}
+ATTENTION = {
+    "causal attention, 4096 tokens": HEADS | {"queries": 4096},
+    "decode attention, batch 1": HEADS | {"queries": 1, "keys": 8192},
+    "decode attention, batch 16": HEADS | {"queries": 1, "keys": 8192, "batch": 16},
+}
+INT4 = {"dtype": "bfloat16", "w_dtype": "int4", "group_size": 32, "bias": False}
+ROWS = {
+    "int4 weights by one row": {"op": "dense", "channels": 4096, "out_channels": 14336} | INT4,
+    "softmax of one row of 128,256": {"op": "softmax", "dtype": "float16", "channels": 128256},
+}
+CONVOLUTIONS = ["conv1", "*_reduce", "*_3x3", "*_expand", "*_shortcut"]
+LLAMAS = ("llama3-decode", "llama3-decode-int4", "llama3-prefill", "llama3-prefill-int4")
 
 
-def bare_product_us(dtype: str, side: int = 4096) -> float:
+def bare_int8_product_us(side: int = 4096) -> float:
+    """PyTorch's row includes scaling the sums to int8, which is most of its time."""
     import torch
     from triton.testing import do_bench_cudagraph
 
-    a, b = (torch.rand(side, side, device="cuda") * 2 - 1 for _ in range(2))
-    if dtype == "int8":
-        call = partial(torch._int_mm, (127 * a).to(torch.int8), (127 * b).to(torch.int8).T)
-    elif dtype == "bfloat16":
-        call = partial(torch.mm, a.bfloat16(), b.bfloat16().T)
-    else:
-        a, b, one = a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn), torch.ones((), device="cuda")
-        call = partial(torch._scaled_mm, a, b.T, one, one, out_dtype=torch.bfloat16)
-    return 1000 * float(do_bench_cudagraph(call, return_mode="median"))
+    a, b = (torch.randint(-128, 128, (side, side), device="cuda", dtype=torch.int8) for _ in range(2))
+    return 1000 * float(do_bench_cudagraph(partial(torch._int_mm, a, b.T), return_mode="median"))
 
 
 class Table:
     def __init__(self, kind: str, folder: Path) -> None:
         self._kind, self._folder = kind, folder
 
-    def run(self, name: str, workload: str, backends: list[str], **options: Any) -> pd.DataFrame:
-        """Times by case, in a column for each backend, or for `untuned`."""
+    def run(self, name: str, workload: str | Cases, backends: list[str], **options: Any) -> pd.DataFrame:
+        """Times by case, in a column for each backend, and for each of its variants."""
         path = self._folder / f"{name}.csv"
+        if not isinstance(workload, str):
+            cases = [{"name": key, **each} for key, each in workload.items()]
+            Path(workload := str(path.with_suffix(".yaml"))).write_text(yaml.safe_dump({"cases": cases}))
         if not path.exists():
             options = {"config": "quick", "tune_time": 2, **options}
             chosen = [f"{backend}:{self._kind}" for backend in backends]
@@ -76,7 +93,7 @@ class Table:
         rows = nnbench.read_results(path)
         if not (failed := rows[rows["status"] != "ok"]).empty:
             sys.exit(f"{path}: a row is not ok: {failed.iloc[0]['case']}: {failed.iloc[0]['message']}")
-        rows["column"] = rows["backend"].where(rows["implementation"] == "builtin", rows["implementation"])
+        rows["column"] = (rows["backend"] + " " + rows["implementation"]).str.removesuffix(" builtin")
         rows["layout"] = rows["layout"].fillna("")
         return rows.pivot(index=["op", "case", "count", "layout"], columns="column", values="median_us")
 
@@ -91,16 +108,6 @@ class Table:
         times = self._product("matmul", 4096, [*backends, "torch"], config="default", tune_time=6).iloc[0]
         for backend in backends:
             yield f"matmul 4096³ float32 on {backend}, against cuBLAS", times["torch"] / times[backend]
-        times = self._product("half", 4096, ["opencl", "vulkan", "torch"], "float16", config="default").iloc[0]
-        yield "matmul 4096³ float16 on opencl, against cuBLAS", times["torch"] / times["opencl"]
-        yield "the same on vulkan", times["torch"] / times["vulkan"]
-
-    def narrow(self) -> Lines:
-        """PyTorch's rows for 8-bit types include scaling their sums, so here ours face its bare product."""
-        for dtype, more in NARROW.items():
-            sets = dict.fromkeys("mnk", 4096) | {"dtype": dtype, "transpose_b": True} | more
-            times = self.run(dtype, "matmul", ["opencl"], set=sets).iloc[0]
-            yield f"matmul 4096³ {dtype} on opencl, untuned, against cuBLAS", bare_product_us(dtype) / times["opencl"]
 
     def deepbench(self) -> Lines:
         times = self.run("deepbench", "deepbench-gemm", ["opencl", "torch", "clblast"], rounds=1)
@@ -114,13 +121,12 @@ class Table:
         sets = {"batch": batch, "layout": ["NCHW", "NHWC"] if both else "NCHW"}
         tuning = {"tune": True, "variant": "untuned", "tune_time": 4 if both else 2, "rounds": 3 if both else 2}
         times = self.run(f"resnet{batch}", "resnet50", ["opencl", "torch"], set=sets, **tuning)
-        gain = statistics.geometric_mean(times["opencl"] / times["untuned"])
+        gain = statistics.geometric_mean(times["opencl"] / times["opencl untuned"])
         if not both:
             times = pd.concat(
                 [times, self.run(f"resnet{batch}-nhwc", "resnet50", ["torch"], set=sets | {"layout": "NHWC"})]
             )
-        best = times.xs("conv", level="op").groupby(["case", "count"]).min()
-        totals = best.mul(best.index.get_level_values("count"), axis=0).sum()
+        totals = _totals(pd.DataFrame(times.xs("conv", level="op")).groupby(["case", "count"]).min())
         work = f"`resnet50` convolutions, batch {batch}, count-weighted, against PyTorch"
         yield work, totals["torch"] / totals["opencl"]
         yield f"`resnet50`, batch {batch}, untuned against tuned, geometric mean", gain
@@ -128,30 +134,89 @@ class Table:
     def streams(self) -> Lines:
         cases = [COPY | {"out_channels": 2**26, "out_height": 1, "out_width": 1}, NORM]
         cases += [case | {"sweep": {"layout": ["NCHW", "NHWC"]}} for case in IMAGES]
-        (workload := self._folder / "streams.yaml").write_text(
-            yaml.safe_dump({"defaults": {"kernel": 3, "pad": 1}, "cases": cases})
-        )
-        self.run("streams", str(workload), ["opencl"])
+        self.run("streams", {str(case["name"]): case for case in cases}, ["opencl"])
         rows = nnbench.read_results(self._folder / "streams.csv")
         shares = rows["gb_per_s"] / rows["gb_per_s"].iloc[0]
         for case, layout, share in list(zip(rows["case"], rows["layout"].fillna(""), shares, strict=True))[1:]:
             yield f"{f'{case} {layout}'.strip()} on 200 MB, untuned, against a copy", share
 
-    def _product(self, name: str, side: int, backends: list[str], dtype: str = "float32", **options: Any) -> Any:
-        return self.run(
-            name, "matmul", backends, set=dict.fromkeys("mnk", side) | {"dtype": dtype}, tune=True, **options
-        )
+    def _product(self, name: str, side: int, backends: list[str], **options: Any) -> Any:
+        return self.run(name, "matmul", backends, set=dict.fromkeys("mnk", side), tune=True, **options)
 
 
-def main(kind: str, folder: str, *chosen: str) -> None:
+class NarrowTable(Table):
+    """CUDA and Vulkan against PyTorch's fastest way, with no bias on either side."""
+
+    def __init__(self, folder: Path, tune: bool) -> None:
+        super().__init__("gpu", folder)
+        self._tuning: dict[str, Any] = {"tune": True, "variant": "untuned"} if tune else {}
+
+    def products(self) -> Lines:
+        times = self._by_case("products", PRODUCTS)
+        times.loc["int8", "torch"] = bare_int8_product_us()
+        for name, row in times.iterrows():
+            yield from self._lines(f"matmul 4096³ {name}", row)
+
+    def dots(self) -> Lines:
+        times = self.run("dots", {"int8": BYTES}, ["cuda", "vulkan"], variant=["packed_dot", "gemm"]).iloc[0]
+        for each in ("cuda", "vulkan"):
+            work = f"matmul 4096³ int8 by packed dot products on {each}, against `gemm`"
+            yield work, times[f"{each} gemm"] / times[f"{each} packed_dot"]
+
+    def convolutions(self) -> Lines:
+        """Only the first layer, with its three channels, can be faster in NCHW."""
+        sets = {"batch": 32, "dtype": "float16", "bias": False, "layout": "NHWC"}
+        times = self._by_case("convolutions", "resnet50", set=sets, only=CONVOLUTIONS)
+        planar = self._by_case("conv1", "resnet50", set=sets | {"layout": "NCHW"}, only="conv1")
+        best = pd.concat([times, planar]).groupby("case").min()
+        work = "`resnet50` convolutions, float16, batch 32, geometric mean"
+        yield from self._lines(work, best.apply(statistics.geometric_mean))
+
+    def attention(self) -> Lines:
+        for name, row in self._by_case("attention", ATTENTION).iterrows():
+            yield from self._lines(str(name), row)
+
+    def rows(self) -> Lines:
+        for name, row in self._by_case("rows", ROWS, cache="rotate").iterrows():
+            yield from self._lines(f"{name}, `--cache rotate`", row)
+
+    def bert(self) -> Lines:
+        times = self._times("bert", "bert-base", set={"dtype": "float16", "bias": False})
+        yield from self._lines("`bert-base` float16, total", _totals(times))
+
+    def llama(self, name: str) -> Lines:
+        """The pattern leaves out the embedding and the logits, which take longest to check."""
+        times = self._times(name, name, cache="rotate", only="[!el]*")
+        yield from self._lines(f"`{name}`, total of its blocks, `--cache rotate`", _totals(times))
+
+    def _times(self, name: str, workload: str | Cases, **options: Any) -> pd.DataFrame:
+        name += "-tuned" * bool(self._tuning)
+        return self.run(name, workload, ["cuda", "vulkan", "torch"], **self._tuning, **options)
+
+    def _by_case(self, name: str, workload: str | Cases, **options: Any) -> pd.DataFrame:
+        return self._times(name, workload, **options).groupby("case").min()
+
+    def _lines(self, work: str, times: "pd.Series[float]") -> Lines:
+        for each in ("cuda", "vulkan"):
+            yield f"{work}, on {each}", times["torch"] / times[each]
+            if self._tuning:
+                yield "the same untuned, against tuned", times[each] / times[f"{each} untuned"]
+
+
+def _totals(times: pd.DataFrame) -> "pd.Series[float]":
+    return times.mul(times.index.get_level_values("count"), axis=0).sum()
+
+
+def main(kind: str, folder: str, *words: str) -> None:
     Path(folder).mkdir(parents=True, exist_ok=True)
-    table = Table(kind, Path(folder))
+    table, narrow = Table(kind, Path(folder)), NarrowTable(Path(folder), "--tune" in words)
     parts: dict[str, Callable[[], Lines]] = {"matmul": table.matmul, "resnet1": table.resnet}
     if kind == "gpu":
-        parts |= {"narrow": table.narrow}
         parts |= {"resnet32": lambda: table.resnet(32), "deepbench": table.deepbench, "streams": table.streams}
+        named = (narrow.products, narrow.dots, narrow.convolutions, narrow.attention, narrow.rows, narrow.bert)
+        parts |= {each.__name__: each for each in named} | {name: partial(narrow.llama, name) for name in LLAMAS}
     print("| work | ratio |\n|---|---|")
-    for part in chosen or parts:
+    for part in [word for word in words if word != "--tune"] or parts:
         for work, ratio in parts[part]():
             print(f"| {work} | {ratio:.2f} |", flush=True)
 

@@ -10,12 +10,11 @@ import sys
 from dataclasses import replace
 
 from cuda_on_host import CudaOnHost
-from shapes import random_settings
+from shapes import random_settings, wanted_by
 
 from nnbench.backends import registry
 from nnbench.backends.base import GUARD_BYTES
 from nnbench.job.job import prepare
-from nnbench.kernels.core.variants import VARIANTS
 from nnbench.measure.check import check
 from nnbench.measure.expected import Expected
 from nnbench.measure.steps import first_step
@@ -42,8 +41,7 @@ def main(name, wanted, workload, limits):
         end_buffers_at_their_guard_bands(device)
     cases = prepare([workload], (), {}, {}).cases
     for case in cases:
-        variant, *fixed = case.name.split()
-        wanted = {"variant": variant, **dict(each.split("=") for each in fixed)} if variant in VARIANTS else {}
+        wanted = wanted_by(case.name)
         wanted = wanted and random_settings(case.op, device.limits, random.Random(case.id), wanted)
         program = device.build_with(case.op, None, wanted)
         for which in passes(case):

@@ -161,6 +161,12 @@ def variant_cases(seed, variants, largest=40, each=2):
     return cases
 
 
+def wanted_by(name):
+    """The choices in a case's name, such as "gemv tile=4"."""
+    variant, *fixed = name.split()
+    return {"variant": variant, **dict(each.split("=") for each in fixed)} if variant in VARIANTS else {}
+
+
 def random_settings(op, limits, rng, wanted):
     """Makes each choice that is not yet made, at random."""
     while left := [each for each in builtin.plan(op, limits, wanted).offered.items() if each[0] not in wanted]:

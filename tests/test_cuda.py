@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from shapes import every_further_kind, every_kind, random_settings, variant_cases
+from fast_paths import core_attention_cases, core_cases, with_any_tile
+from shapes import every_further_kind, every_kind, random_settings, variant_cases, wanted_by
 from support import cases_of, missing
 from test_backends import ON_A_GPU, drive
 from test_planning import AMPERE, HOPPER
@@ -87,12 +88,17 @@ def test_matrix_cores_compile_with_any_settings(target, compile_cuda, workload, 
     limits, rng = TARGETS[target], random.Random(3)
     squares = [Matmul(m=1024, n=1024, k=1024, dtype=dtype) for dtype in ("float16", "bfloat16", "int8", "uint8")]
     plans = [builtin.plan(op, limits) for op in sampled(squares, 2, len(target))]
-    for case in sampled(cases_of(workload(variant_cases(target, ["matrix_cores"]))), 3):
-        plans.append(builtin.plan(case.op, limits, random_settings(case.op, limits, rng, {"variant": "matrix_cores"})))
-    launches = [each for plan in plans for each in plan.launches if each.entry == "nn_gemm_cores"]
+    cases = list(with_any_tile(core_cases(target, ("float16", "float32", "float8_e4m3", "uint8"), 8), limits, target))
+    for case in sampled(cases_of(workload(cases + core_attention_cases(target, 3 * (target == "sm_90a")))), 3):
+        plans.append(builtin.plan(case.op, limits, random_settings(case.op, limits, rng, wanted_by(case.name))))
+    for launch in (each for plan in plans for each in plan.prepare):
+        assert compile_cuda(launch, target).log == ""
+    launches = [each for plan in plans for each in plan.launches if each.shared_bytes]
     assert any(Feature.WGMMA in each.needs for each in launches) == (target == "sm_90a")
     for launch in launches:
-        assert compile_cuda(launch, target).resources.shared_bytes == launch.shared_bytes > 0
+        compiled = compile_cuda(launch, target)
+        assert compiled.resources.shared_bytes == launch.shared_bytes
+        assert compiled.log == "", "the assembler says so if it must wait for each wgmma"
 
 
 @pytest.mark.slow

@@ -16,11 +16,11 @@ from nnbench.errors import Unsupported
 from nnbench.kernels import builtin
 from nnbench.kernels.conv import winograd
 from nnbench.kernels.core.builder import MAX_INDEX
-from nnbench.kernels.core.language import OPENCL_C, VULKAN_GLSL
+from nnbench.kernels.core.language import CUDA, OPENCL_C, VULKAN_GLSL
 from nnbench.kernels.core.launch import WGMMA_PREFIX, Feature, Limits, MatrixCores
 from nnbench.measure.check import check
 from nnbench.measure.expected import Expected
-from nnbench.ops import OPS, Attention, Conv, Dense, Elementwise, Matmul
+from nnbench.ops import OPS, Attention, Conv, Dense, Elementwise, Matmul, Softmax
 from nnbench.ops.case import Case
 from nnbench.ops.data import make_inputs
 from nnbench.ops.dtypes import BFLOAT16, FLOAT16, INT8, UINT8
@@ -54,6 +54,8 @@ def test_any_settings_fit_the_device_and_can_be_typed_back(limits):
         (Matmul(m=35, n=700, k=2048), "split_k"),
         (Matmul(m=7680, n=2, k=2560), "gemv"),
         (Matmul(m=4096, n=4096, k=4096, dtype="float16"), "matrix_cores"),
+        (Softmax(channels=128256), "split_row"),
+        (Softmax(batch=512, channels=32000), "one_pass"),
     ],
 )
 def test_the_rules_on_a_large_gpu(op, variant):
@@ -76,7 +78,9 @@ INT4_LAYER = {"dtype": "bfloat16", "w_dtype": "int4", "group_size": 32, "channel
         (Matmul(**SQUARE, dtype="bfloat16"), [], "f32.bf16.bf16"),
         (Matmul(**SQUARE, dtype="int8", transpose_b=True, a_zero_point=0, b_zero_point=0), [], "s32.s8.s8"),
         (Matmul(**SQUARE, dtype="uint8"), ["transpose", "line_sums", "line_sums"], "s32.u8.u8"),
-        (Matmul(**SQUARE, dtype="float8_e4m3"), ["stream", "stream"], "f32.f16.f16"),
+        (Matmul(**SQUARE | {"k": 1000}, dtype="float8_e4m3"), ["stream", "stream"], "f32.f16.f16"),
+        (Matmul(**SQUARE, math="tf32"), ["transpose"], "f32.tf32.tf32"),
+        (Conv(channels=64, out_channels=256, height=56, width=56, kernel=3, dtype="float16"), ["transpose"], "f16"),
         (Dense(batch=1024, channels=1024, out_channels=1024, dtype="uint8", w_dtype="int8"), [], "s32.u8.s8"),
         (Dense(batch=1024, **INT4_LAYER), ["stream"], "f32.bf16.bf16"),
     ],
@@ -86,6 +90,43 @@ def test_narrow_types_reach_matrix_cores_with_only_the_launches_that_they_need(o
     *first, last = builtin.plan(op, limits).launches
     assert [launch.entry for launch in first] == before
     assert types in last.source
+
+
+@pytest.mark.parametrize(("limits", "types", "excuse"), [(HOPPER, "e4m3", "float8 sums"), (AMPERE, "f16", "")])
+def test_only_hoppers_float8_sums_ask_for_a_looser_allowance(limits, types, excuse):
+    plan = builtin.plan(Matmul(**SQUARE, dtype="float8_e4m3"), limits)
+    assert f"f32.{types}.{types}" in plan.launches[-1].source
+    assert (plan.excuse if plan.amplification else "") == excuse
+
+
+def test_float32_is_cut_to_tf32_only_where_the_case_allows_it():
+    with pytest.raises(Unsupported, match="float32 needs math=tf32"):
+        builtin.plan(Matmul(**SQUARE), HOPPER, {"variant": "matrix_cores"})
+    half = Conv(channels=64, out_channels=64, height=56, width=56, kernel=3, dtype="float16", math="tf32")
+    assert not any("tf32" in each.source for each in builtin.plan(half, HOPPER, {"variant": "winograd"}).launches)
+
+
+@pytest.mark.parametrize(
+    ("language", "side", "prepared"), [(CUDA, 4096, ["nn_tensor_maps"]), (CUDA, 256, []), (OPENCL_C, 4096, [])]
+)
+def test_tensor_maps_are_written_beforehand_for_large_tiles_in_cuda(language, side, prepared):
+    plan = builtin.plan(Matmul(m=side, n=side, k=side, dtype="float16"), replace(HOPPER, language=language))
+    assert [each.entry for each in plan.prepare] == prepared
+
+
+@pytest.mark.parametrize(
+    ("limits", "fields", "entry"),
+    [
+        (HOPPER, {}, "attention_hopper"),
+        (HOPPER_VULKAN, {}, "attention_cooperative"),
+        (AMPERE, {}, "attention_tiled"),
+        (HOPPER, {"dtype": "float32"}, "attention_tiled"),
+        (HOPPER, {"head_size": 100}, "attention_tiled"),
+    ],
+)
+def test_attention_takes_matrix_cores_where_it_can(limits, fields, entry):
+    op = Attention(**{"heads": 32, "queries": 1024, "head_size": 128, "dtype": "bfloat16"} | fields)
+    assert builtin.plan(op, limits).launches[0].entry == entry
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from nnbench import starters
 
 SIZES = {
     "matmul": [dict.fromkeys("mnk", side) for side in (128, 512, 2048)],
-    "softmax": [{"batch": batch, "channels": channels} for batch, channels in ((512, 4096), (1, 50257), (4096, 8192))],
+    "softmax": [{"batch": batch, "channels": channels} for batch, channels in ((512, 4096), (1, 50257), (2048, 2048))],
 }
 
 
@@ -35,7 +35,7 @@ def main(folder: Path) -> None:
     cases = [(op, sizes) for op, listed in SIZES.items() for sizes in listed]
     (workload := folder / "cases.yaml").write_text(yaml.safe_dump({"cases": [{"op": op} | x for op, x in cases]}))
     options = {"kernel_file": [folder / f"my_{op}.yaml" for op in SIZES], "tune_cache": folder / "tuned.jsonl"}
-    rows = nnbench.run(workload, backend="torch:gpu", set={}, environ={}, kernel=(), tune=True, **options)
+    rows = nnbench.run(workload, backend="torch:gpu", set={}, environ={}, kernel=(), tune=True, rounds=2, **options)
     print("| case | nnbench, µs | do_bench_cudagraph, µs | ratio |\n|---|---|---|---|")
     for (op, sizes), row in zip(cases, rows[rows["implementation"] != "builtin"].to_dict("records"), strict=True):
         if row["status"] != "ok":

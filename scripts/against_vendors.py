@@ -60,7 +60,7 @@ ROWS = {
     "softmax of one row of 128,256": {"op": "softmax", "dtype": "float16", "channels": 128256},
 }
 CONVOLUTIONS = ["conv1", "*_reduce", "*_3x3", "*_expand", "*_shortcut"]
-LLAMAS = ("llama3-decode", "llama3-decode-int4", "llama3-prefill", "llama3-prefill-int4")
+LLAMAS = ("llama3-decode", "llama3-decode-int4")
 
 
 def bare_int8_product_us(side: int = 4096) -> float:

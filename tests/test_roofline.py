@@ -68,14 +68,20 @@ def test_a_ceiling_is_the_best_on_that_chip_for_that_size():
     assert roofline.ceiling(Matmul(m=8, n=8, k=8, dtype="int8"), False) is None
 
 
-@pytest.mark.parametrize(("reasons", "warned"), [(0x1, False), (0x2, False), (0x4, True), (0x40, True)])
-def test_the_right_gpus_clock_is_read(reasons, warned, monkeypatch):
+@pytest.mark.parametrize(
+    ("reasons", "highest", "warned"),
+    [(0x1, 1500, False), (0x4, 1500, True), (0x40, 1500, True), (0, 2500, True), (0x1, 2500, True), (0x2, 2500, False)],
+)
+def test_the_right_gpus_clock_is_read(reasons, highest, warned, monkeypatch):
+    woken = []
+    monkeypatch.setattr(clocks, "keep_awake", woken.append)
     answers = {
         "Init": lambda: None,
         "DeviceGetCount": lambda: 3,
         "DeviceGetHandleByIndex": lambda index: index,
         "DeviceGetName": lambda gpu: "NVIDIA H100" if gpu else "NVIDIA T4",
-        "DeviceGetPciInfo": lambda gpu: SimpleNamespace(bus=10 * gpu),
+        "DeviceGetPciInfo": lambda gpu: SimpleNamespace(domain=0, bus=10 * gpu, device=0),
+        "DeviceGetMaxClockInfo": lambda gpu, _: highest,
         "DeviceGetClockInfo": lambda gpu, _: 1000 + gpu,
         "DeviceGetCurrentClocksThrottleReasons": lambda gpu: reasons,
     }
@@ -87,6 +93,7 @@ def test_the_right_gpus_clock_is_read(reasons, warned, monkeypatch):
     timing = {"batch": 1, "wall_us": [5], "device_us": [], "timer_agrees": False, "launch_us": 5}
     summary = summarise([Samples(**timing, clock_mhz=watch.mhz, throttled=watch.throttled)])
     assert (summary.clock_mhz, "throttled" in summary.warnings) == (1002, warned)
+    assert woken == ["0000:14:00.0"]
 
 
 def test_rounds_are_added_until_the_interval_is_tight(workload):

@@ -26,7 +26,7 @@ RESULT_ADVICE = {
 ADVICE = {
     "noisy": f"times differ by more than {NOISY:.0%}; stop other work, or add --rounds",
     "drift": "the time kept rising or falling as it was sampled; let the device settle, or raise warmup",
-    "throttled": "power or heat held the GPU's clock down (see clock_mhz); cool it, or fix its clocks lower",
+    "throttled": "power, heat or a light load held the GPU's clock down (see clock_mhz); cool it, or fix its clocks",
     "contended": "another nnbench was using the same device; run them one after the other",
     "unheld": "the driver's queue could not be held, so the time includes the host's cost of launching",
     "timer_mismatch": "the device's timer disagrees with the wall clock, so the wall clock was used",

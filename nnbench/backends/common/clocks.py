@@ -1,8 +1,11 @@
 """An NVIDIA GPU's clock while it is timed, and whether something held it down."""
 
+import ctypes
 import statistics
+import sys
 import time
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import pynvml
@@ -17,7 +20,7 @@ _THROTTLES = (
     | pynvml.nvmlClocksEventReasonHwThermalSlowdown
     | pynvml.nvmlClocksEventReasonHwPowerBrakeSlowdown
 )
-"""Not idleness, nor a clock that the user has set."""
+_SET_BY_THE_USER = pynvml.nvmlClocksEventReasonApplicationsClocksSetting
 
 
 def find_gpu(device: Device, pci_bus: int | None) -> Any:
@@ -34,9 +37,27 @@ def find_gpu(device: Device, pci_bus: int | None) -> Any:
     return None
 
 
+@cache
+def keep_awake(bus: str) -> None:
+    """Opens a CUDA context that does nothing, which holds the GPU at its working clock.
+
+    Under a graphics API alone, short kernels are too light a load, and an H100 falls to a sixth of that clock.
+    """
+    with suppress(OSError):
+        cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        device, context = ctypes.c_int(), ctypes.c_void_p()
+        if not (cuda.cuInit(0) or cuda.cuDeviceGetByPCIBusId(ctypes.byref(device), bus.encode())):
+            cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
+
+
 class ClockWatch:
     def __init__(self, gpu: Any) -> None:
-        self._gpu, self._last = gpu, -_READ_SECONDS
+        self._gpu, self._last, self._resting = gpu, -_READ_SECONDS, 0.0
+        if gpu is not None:
+            with suppress(pynvml.NVMLError):
+                place = pynvml.nvmlDeviceGetPciInfo(gpu)
+                keep_awake(f"{place.domain:04x}:{place.bus:02x}:{place.device:02x}.0")
+                self._resting = pynvml.nvmlDeviceGetMaxClockInfo(gpu, pynvml.NVML_CLOCK_SM) / 2
         self._clocks: list[int] = []
         self.throttled = False
 
@@ -49,5 +70,7 @@ class ClockWatch:
         if self._gpu is not None and time.perf_counter() - self._last >= _READ_SECONDS:
             with suppress(pynvml.NVMLError):
                 self._clocks.append(pynvml.nvmlDeviceGetClockInfo(self._gpu, pynvml.NVML_CLOCK_SM))
-                self.throttled |= bool(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._gpu) & _THROTTLES)
+                reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._gpu)
+                resting = self._clocks[-1] < self._resting and not reasons & _SET_BY_THE_USER
+                self.throttled |= resting or bool(reasons & _THROTTLES)
             self._last = time.perf_counter()

@@ -1,5 +1,7 @@
 """What is particular to WebGPU: the translation into WGSL, the user's WGSL, and copies of whole words."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -57,3 +59,34 @@ def test_the_users_wgsl(require, workload):
     assert "wrote past the end of y, from 0 bytes" in frame["message"][2]
     assert frame["message"][3].startswith("kernel.wgsl:7:27: error: no definition in scope for identifier: `SPILL`")
     assert "main" in frame["message"][4]
+
+
+BOUND = """
+import wgpu
+import wgpu.backends.wgpu_native as native
+from nnbench.backends import registry
+from nnbench.ops import Elementwise
+
+backend, dispatches, held, encoder = registry.load("webgpu"), [], {}, native.GPUComputePassEncoder
+create, bind, dispatch = native.GPUDevice.create_bind_group, encoder.set_bind_group, encoder.dispatch_workgroups
+
+def create_noting(device, **keys):
+    group = create(device, **keys)
+    buffers = (each["resource"]["buffer"] for each in keys["entries"])
+    group.storage = {each for each in buffers if each.usage & wgpu.BufferUsage.STORAGE}
+    return group
+
+native.GPUDevice.create_bind_group = create_noting
+encoder.set_bind_group = lambda self, at, group: held.update({at: group.storage}) or bind(self, at, group)
+encoder.dispatch_workgroups = lambda *given: dispatches.append(set().union(*held.values())) or dispatch(*given)
+program = backend(backend.devices()[0]).build(Elementwise(channels=8, fn="relu"), None)
+program.run_in_turn([program.another()], cold=False)
+print(len(dispatches), len(set.intersection(*dispatches)))
+"""
+
+
+def test_the_copies_of_a_rotation_share_one_storage_buffer(require):
+    """Nothing else makes wgpu put a barrier between them. A software driver runs them in turn in any case."""
+    require("webgpu")
+    done = subprocess.run([sys.executable, "-c", BOUND], capture_output=True, text=True)
+    assert done.stdout == "2 1\n", done.stderr

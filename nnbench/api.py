@@ -10,6 +10,7 @@ import pandas as pd
 from nnbench import schema
 from nnbench.analysis.compare import compare
 from nnbench.cluster.members import survey_hosts
+from nnbench.config import reaching
 from nnbench.importers import import_workload
 from nnbench.keywords import KEYWORDS, File, Function, Logged, job_of
 from nnbench.results.csv_file import read_results
@@ -45,11 +46,19 @@ run.__signature__ = signature(run).replace(  # type: ignore[attr-defined]
 )
 
 
-def devices(*, cluster: str | None = None, host: str | Sequence[str] = ()) -> pd.DataFrame:
+def devices(
+    *,
+    cluster: str | None = None,
+    host: str | Sequence[str] = (),
+    remote: str | None = None,
+    remote_env: Mapping[str, str] | Sequence[str] | None = None,
+    armcl_root: File | None = None,
+) -> pd.DataFrame:
     """One row for each device, and one for each backend that has none, as `nnbench devices --json` has."""
+    config = reaching({"cluster": cluster, "remote": remote, "remote_env": remote_env, "armcl_root": armcl_root}, {})
     if cluster:
         hosts = survey_hosts(cluster, list(map(str, schema.listed(host))), Logged().note)
         rows = [{"host": name} | asdict(each) for name, found in hosts.items() for each in found]
     else:
-        rows = list(map(asdict, survey(Logged().note)))
+        rows = list(map(asdict, survey(Logged().note, config)))
     return pd.DataFrame(rows).astype({"device_index": "Int64"})

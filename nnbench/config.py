@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from nnbench import bundled, document, schema
 from nnbench.errors import InputError, shown, suggest
-from nnbench.options import Config, Options, declared, flag
+from nnbench.options import REMOTE, Config, Options, declared, flag
 from nnbench.workload.compat import ck
 
 VARIABLES = {f"NNBENCH_{key.upper()}": key for key in declared()}
@@ -40,7 +40,8 @@ def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Resolved:
         if value is not None:
             values[key], sources[key] = value, flag(key)
     notes = list[str]()
-    chosen = _read_file(_find(os.path.expanduser(str(values["config"])), notes.append)) if "config" in values else {}
+    file = _find(os.path.expanduser(str(values["config"])), notes.append) if "config" in values else None
+    chosen = _read_file(file, bool(values.get("remote"))) if file else {}
     from_file = _read_file(bundled.files("configs")["default"]) | chosen
     if "rounds" in values:  # a number that was asked for by name is exact
         from_file.pop("max_rounds", None)
@@ -54,6 +55,7 @@ def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Resolved:
     if options.min_time > options.max_time and "max_time" not in values:
         lengthened = "min_time" in values or "max_time" not in chosen
         options = options.model_copy(update={"max_time": options.min_time} if lengthened else {})
+    _require_one_place(options, sources)
     if options.retune:
         options = options.model_copy(update={"tune": True})
     if options.sanitize:
@@ -65,6 +67,23 @@ def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Resolved:
     if options.resume and not options.output:
         raise InputError(f"{sources['resume']} needs the run to continue; name its CSV with -o")
     return Resolved(options, [source for source in sources.values() if not source.startswith("--")], notes)
+
+
+def reaching(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Options:
+    """For a command that heeds only the options that say how devices are reached."""
+    return resolve(flags, {name: text for name, text in environ.items() if VARIABLES.get(name) in REMOTE}).options
+
+
+def _require_one_place(options: Options, sources: Mapping[str, str]) -> None:
+    def given(key: str) -> str:
+        return sources.get(key, f"the config's {key}")
+
+    for key in ("cluster", "sanitize", "whole_model"):
+        if options.remote and getattr(options, key):
+            raise InputError(f"{given(key)} does not work on a remote device; leave out it or {given('remote')}")
+    for key in ("remote_env", "cool_to"):
+        if getattr(options, key) and not options.remote:
+            raise InputError(f"{given(key)} is for a remote device; add --remote URL, which may be local://")
 
 
 def _find(name: str, note: Callable[[str], None]) -> Path:
@@ -85,7 +104,7 @@ def _is_config(path: Path) -> bool:
     return b"\0" not in head and bool(re.search(rf"(?:{keys})s?[\"']?\s*:".encode(), head, re.I))
 
 
-def _read_file(path: Path) -> dict[str, Any]:
+def _read_file(path: Path, remote: bool = False) -> dict[str, Any]:
     root = document.load(path)
     fields = root.fields("a config")
     for plural, key in _PLURALS.items():
@@ -96,9 +115,12 @@ def _read_file(path: Path) -> dict[str, Any]:
     values = config.model_dump(exclude_unset=True)
     for key in values.keys() & {"kernel_file", "op_file"}:
         values[key] = [str(path.parent / file) for file in values[key]]
-    if config.tune_cache:
-        values["tune_cache"] = str(path.parent / config.tune_cache)
+    for key in ("tune_cache", "armcl_root"):
+        if values.get(key):
+            values[key] = str(path.parent / values[key])
     for name, (command, *rest) in config.programs.items():
+        if (remote or config.remote) and os.sep not in command:  # it is on the device's own PATH
+            continue
         found = shutil.which(path.parent.resolve() / command if os.sep in command else command)
         if not found:
             raise fields["programs"].error(f"{shown(command)} is no executable, on the PATH or relative to this file")

@@ -36,6 +36,10 @@ class Crashed(NnbenchError):
     """A process that a backend started was killed by a signal."""
 
 
+class Disconnected(NnbenchError):
+    """A remote device cannot be reached. That is no fault of the row that was running."""
+
+
 def shown(value: object, limit: int = 60) -> str:
     """Quote what a user typed, short enough for one line."""
     text = repr(value)

@@ -5,15 +5,16 @@ import math
 import os
 import platform
 import signal
+import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import psutil
 
@@ -25,6 +26,29 @@ _Result = TypeVar("_Result")
 _CGROUP, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _PR_SET_PDEATHSIG = 1
 _SETTLE_POLLS, _POLL_SECONDS = 60, 0.005
+_LEAST_EVICTION = 64 * 2**20
+
+
+class Machine(NamedTuple):
+    """This one, or a remote device."""
+
+    name: str
+    platform: str
+    cpu: str
+    cpus: int
+    memory_bytes: int | None
+    cache_bytes: int
+    emulated: bool = False
+
+    @property
+    def eviction_bytes(self) -> int:
+        """Reading this many empties the processor's caches."""
+        return max(_LEAST_EVICTION, -(-2 * self.cache_bytes // 2**20) * 2**20)
+
+
+def machine() -> Machine:
+    memory = int(psutil.virtual_memory().total)
+    return Machine(socket.gethostname(), platform.platform(), cpu_name(), usable_cpus(), memory, cache_bytes())
 
 
 def _words(path: Path) -> list[str]:
@@ -106,12 +130,17 @@ def require_memory(needed: int, purpose: str) -> None:
 
 def cache_bytes() -> int:
     """The sum of all distinct processor caches, or 0 where the system does not say."""
-    caches = {
-        (index.name, *_words(index / "shared_cpu_list")): int(size[0].rstrip("K")) * 1024
+    caches = (
+        (index.name, "".join(_words(index / "shared_cpu_list")), "".join(_words(index / "size")))
         for index in Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cache/index*")
-        if (size := _words(index / "size"))
-    }
-    return sum(caches.values()) or _mac_cache_bytes()
+    )
+    return total_cache(caches) or _mac_cache_bytes()
+
+
+def total_cache(caches: Iterable[tuple[str, str, str]]) -> int:
+    """Each is a level, the processors that share it, and a size such as 512K, as Linux lists them for every core."""
+    sizes = {(level, sharers): size.rstrip("K") for level, sharers, size in caches}
+    return sum(int(size) * 1024 for size in sizes.values() if size.isdecimal() and len(size) < 8)
 
 
 def _mac_cache_bytes() -> int:

@@ -1,5 +1,6 @@
 """Every option of a run, each declared once. Its flag, variable, config key and API keyword follow from its field."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from functools import cache
@@ -9,6 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from nnbench import schema
 from nnbench.errors import shown
+from nnbench.remote import address
 from nnbench.schema import File, Files, Flag, Schema, Text, Texts, choice
 
 Cache = Literal["warm", "cold", "rotate"]
@@ -30,6 +32,18 @@ def _settings(value: object) -> object:
     if not all(name and sign for name, sign, _ in pairs):
         raise ValueError(f"expected NAME=VALUE pairs such as 'tile=4x8 splits=2', got {shown(value)}")
     return {name: text for name, _, text in pairs}
+
+
+def _url(value: object) -> str:
+    return address.parse(schema.text(value)).url if value else ""
+
+
+def _variables(value: object) -> list[str]:
+    """A mapping, or assignments."""
+    pairs = [f"{name}={text}" for name, text in value.items()] if isinstance(value, Mapping) else schema.listed(value)
+    if bad := [each for each in pairs if not re.fullmatch(r"[A-Za-z_]\w*=[^\n\0]*", str(each), re.ASCII)]:
+        raise ValueError(f"expected NAME=VALUE on one line, got {shown(bad[0])}")
+    return list(map(str, pairs))
 
 
 _Rounds = Annotated[int, BeforeValidator(lambda value: schema.integer(value, 1, 1000))]
@@ -56,6 +70,17 @@ class Config(Schema):
         "DEVICE is an index, part of a name, or all. The default is every backend, on its best device.",
         "-b",
     )
+    remote: Annotated[str, BeforeValidator(_url)] = _option(
+        "", "URL", "Run on a phone or a board: adb://[SERIAL] or ssh://[USER@]HOST[:PORT]."
+    )
+    remote_env: Annotated[tuple[str, ...], BeforeValidator(_variables)] = _option(
+        (), "NAME=VALUE", "Set a variable on the remote device."
+    )
+    cool_to: Annotated[float | None, schema.optional(lambda value: schema.number(value, 1, 150))] = _option(
+        None, "CELSIUS", "Before timing a row, wait until the remote device is no hotter than this."
+    )
+    cool_time: _Seconds = _option(300.0, "SECONDS", "With --cool-to, the longest wait. Default: 300.")
+    armcl_root: File = _option("", "PATH", "Where Arm Compute Library's headers and libraries are.")
     kernel_file: Files = _option((), "FILE.yaml", "Run your own kernel too.")
     op_file: Files = _option((), "FILE.py", "Run this file, which defines ops of your own.")
     variant: Texts = _option((), "NAME|all", "Force an algorithm, such as winograd.")
@@ -143,6 +168,9 @@ def declared() -> dict[str, Declaration]:
 def flag(key: str) -> str:
     return "--" + key.replace("_", "-")
 
+
+REMOTE = ("remote", "remote_env", "armcl_root")
+"""The options that say how devices are reached."""
 
 FOLDERS = tuple(key for key, each in declared().items() if each.metavar == "DIR")
 """The options that name a folder for the rows' files."""

@@ -181,7 +181,7 @@ class Copy:
 @pytest.mark.parametrize(("share", "copies", "evicted"), [(2, 1, False), (0.11, 10, False), (0.001, 32, True)])
 def test_a_rotation_leaves_nothing_in_the_caches(share, copies, evicted):
     op = Dense(channels=64, out_channels=int(share * eviction_bytes(False) / 4 / 66))
-    turns = rotation.Rotation(first := Copy(), op, False, Copy)
+    turns = rotation.Rotation(first := Copy(), op, eviction_bytes(False), Copy)
     assert turns.run_cold().wall == 3
     assert (len(turns.others) + 1, first.evicted) == (copies, evicted)
 

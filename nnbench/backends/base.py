@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from nnbench import host
+from nnbench.backends.common.clocks import ClockWatch, find_gpu
 from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.device import Device
 from nnbench.errors import Unsupported
@@ -11,6 +13,7 @@ from nnbench.kernels.core.launch import Resources
 from nnbench.measure.expected import LIBRARY_AMPLIFICATION
 from nnbench.measure.sampling import Span
 from nnbench.measure.steps import Region
+from nnbench.measure.watch import Watch
 from nnbench.ops import Op
 from nnbench.ops.model import Link, Model
 from nnbench.ops.tensor import Array, Arrays
@@ -92,9 +95,13 @@ class Program(ABC):
     def run(self, count: int) -> Span:
         """Run the op `count` times, one after the other, and wait."""
 
-    def run_plainly(self) -> None:
-        """Launch once and wait, as an application would, without the means that `run` uses to keep the host out."""
+    def run_plainly(self) -> float | None:
+        """Launch once and wait, as an application would, without the means that `run` uses to keep the host out.
+
+        A program that runs on another machine returns the seconds that this took there.
+        """
         self.run(1)
+        return None
 
     def host_steps(self) -> int:
         """As `run_plainly`, with a count of what the host did, if it can take one. Equal work gives equal counts."""
@@ -160,6 +167,18 @@ class Backend(ABC):
 
     @abstractmethod
     def __init__(self, device: Device) -> None: ...
+
+    @property
+    def machine(self) -> host.Machine:
+        """The one that the device is in."""
+        return host.machine()
+
+    def require_memory(self, needed: int) -> None:
+        """Of that machine's own. Raises Unsupported."""
+        host.require_memory(needed, "the device")
+
+    def watch(self, device: Device) -> Watch:
+        return ClockWatch(find_gpu(device, self.pci_bus))
 
     @abstractmethod
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:

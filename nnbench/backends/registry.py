@@ -1,6 +1,7 @@
 """The backends by name, and what each declares about itself. Nothing else may tell them apart by their names."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module, metadata
 
@@ -36,9 +37,14 @@ class Registration:
     """Of the whole models that it can load."""
     is_reference: bool = False
     """Whether its unoptimised run of such a model is what every runtime's is checked against."""
+    remote: str = ""
+    """The adapter's class under `--remote`. Without one, the backend runs only on this machine."""
+    variants: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """A library's algorithms that `--variant` can force, each with its ops."""
 
 
 _COMPUTE, _LIBRARIES = "nnbench.backends.compute", "nnbench.backends.libraries"
+_REMOTE = "nnbench.backends.remote"
 
 BACKENDS = {
     "numpy": Registration(
@@ -53,6 +59,7 @@ BACKENDS = {
         ("pyopencl", "pocl-binary-distribution"),
         language=OPENCL_C,
         sanitizer=Oclgrind(),
+        remote=f"{_REMOTE}.opencl:RemoteOpenCL",
     ),
     "vulkan": Registration(
         f"{_COMPUTE}.vulkan:Vulkan",
@@ -60,9 +67,14 @@ BACKENDS = {
         ("vulkan",),
         language=VULKAN_GLSL,
         sanitizer=ValidationLayers(),
+        remote=f"{_REMOTE}.vulkan:RemoteVulkan",
     ),
     "gles": Registration(
-        f"{_COMPUTE}.gles:Gles", f"install them ({how_to_get('gles libraries')})", ("PyOpenGL",), language=GLSL_ES
+        f"{_COMPUTE}.gles:Gles",
+        f"install them ({how_to_get('gles libraries')})",
+        ("PyOpenGL",),
+        language=GLSL_ES,
+        remote=f"{_REMOTE}.gles:RemoteGles",
     ),
     "webgpu": Registration(f"{_COMPUTE}.webgpu:WebGpu", "pip install wgpu", ("wgpu",), language=WGSL),
     "cuda": Registration(
@@ -110,7 +122,19 @@ BACKENDS = {
     ),
     "ncnn": Registration(f"{_LIBRARIES}.ncnn:Ncnn", "pip install ncnn", ("ncnn",)),
     "clblast": Registration(f"{_LIBRARIES}.clblast:CLBlast", f"install CLBlast ({how_to_get('clblast')})"),
-    "program": Registration(f"{_LIBRARIES}.program:Executable", "reinstall nnbench", devices_option="programs"),
+    "armcl": Registration(
+        f"{_LIBRARIES}.armcl:ArmCL",
+        "reinstall nnbench",
+        remote=f"{_LIBRARIES}.armcl:ArmCL",
+        variants=dict.fromkeys(("direct", "gemm", "winograd", "fft"), ("conv",)),
+    ),
+    "nnapi": Registration(f"{_LIBRARIES}.nnapi:Nnapi", "reinstall nnbench", remote=f"{_LIBRARIES}.nnapi:Nnapi"),
+    "program": Registration(
+        f"{_LIBRARIES}.program:Executable",
+        "reinstall nnbench",
+        devices_option="programs",
+        remote=f"{_LIBRARIES}.program:RemoteExecutable",
+    ),
 }
 
 
@@ -150,8 +174,15 @@ def sanitizer_of(device: Device) -> Sanitizer | None:
     return sanitizer if sanitizer and sanitizer.covers(device) else None
 
 
-def load(name: str) -> type[Backend]:
-    module, _, attribute = registered()[name].location.partition(":")
+def reachable(remote: str) -> dict[str, Registration]:
+    """The backends that can run there, or all of them if no device is named."""
+    return {name: each for name, each in registered().items() if each.remote or not remote}
+
+
+def load(name: str, remote: str = "") -> type[Backend]:
+    if name not in reachable(remote):
+        raise Unavailable(f"it runs only on this machine; with --remote, choose from {', '.join(reachable(remote))}")
+    module, _, attribute = (registered()[name].remote if remote else registered()[name].location).partition(":")
     try:
         backend: type[Backend] = getattr(import_module(module), attribute)
     except (ImportError, OSError) as error:

@@ -18,6 +18,7 @@ from nnbench.conform.service import Converter
 from nnbench.conform.tasks import Task, TaskQueue, Watcher
 from nnbench.measure.sampling import Samples
 from nnbench.results.saving import Finished, claimed, saving
+from nnbench.workers.pool import room_for_workers
 from nnbench.workers.process import Failure, Worker
 
 _PART_CHUNKS = 8
@@ -79,6 +80,8 @@ class _Target:
                 self._answered(row, Failure("unsupported", _NOT_IN_SHADERS))
         size = min(options.threads or 1, max(1, host.available_memory() // _WORKER_BYTES))
         size = size if self._device.kind == "cpu" else min(size, _MOST_GPU_WORKERS)
+        if options.remote:
+            size = max(1, min(size, host.usable_cpus(), room_for_workers(options, 0)))
         queue = self._queue(options.model_copy(update={"threads": 1}), size, then=recorded)
         queue.run(self._checks([row for row in self.rows if not self._outcomes(row)]))
 

@@ -1,14 +1,14 @@
 """Everything that a conformance run is asked to do, read and checked before any driver is loaded."""
 
-import socket
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from nnbench import config, host, schema
-from nnbench.backends.registry import languages
+from nnbench import config, schema
+from nnbench.backends.registry import languages, reachable
+from nnbench.backends.remote.machine import machine_of
 from nnbench.conform import cases
 from nnbench.conform.cases import Row, in_shaders
 from nnbench.conform.inputs import Depth
@@ -57,19 +57,19 @@ class Request:
         return devices
 
     def plan(self, devices: Sequence[Device]) -> Plan:
-        options, depth = self.options, self.depth
+        options, depth, host = self.options, self.depth, machine_of(self.options).name
         settings = {"seed": depth.seed, "samples": depth.samples, "exhaustive": depth.exhaustive, "ftz": self.ftz}
         settings |= {"time": self.rounds > 0} | options.model_dump(include=_TIMING if self.rounds else set())
         return Plan(
             nnbench_version=__version__,
             run_id="r" + uuid.uuid4().hex[:12],
             started=datetime.now(UTC).isoformat(timespec="seconds"),
-            provenance=provenance(),
+            provenance=provenance(options),
             config=options.config,
             settings=settings,
             overrides=self.overrides,
             targets=[
-                TargetRecord(host=socket.gethostname(), device=device, implementation="builtin", op=None, digest="")
+                TargetRecord(host=host, device=device, implementation="builtin", op=None, digest="")
                 for device in devices
             ],
             cases=[],
@@ -97,7 +97,7 @@ def prepare(
     options, overrides, notes = config.resolve(flags, environ)
     if options.cluster:
         raise InputError("conform runs on this machine only; unset NNBENCH_CLUSTER")
-    options = options.model_copy(update={"threads": options.threads or host.usable_cpus()})
+    options = options.model_copy(update={"threads": options.threads or machine_of(options).cpus})
     try:
         count = DEFAULT_SAMPLES if samples is None else schema.integer(samples, 0, MOST_SAMPLES)
     except ValueError as error:
@@ -105,7 +105,8 @@ def prepare(
     backends = [discovery.parse_request(text) for text in options.backend]
     if other := next((each.backend for each in backends if each.backend not in _languages()), None):
         raise InputError(f"{other} has no conversions to check; with -b, choose from {', '.join(_languages())}")
-    backends = backends or [discovery.Request(name, required=False) for name in _languages()]
+    usual = (name for name in _languages() if name in reachable(options.remote))
+    backends = backends or [discovery.Request(name, required=False) for name in usual]
     depth, rounds = Depth(count, exhaustive, options.seed), options.rounds if time else 0
     return Request(rows, frozenset(patterns), backends, options, [*overrides, *notes], depth, ftz, rounds)
 

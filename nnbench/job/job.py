@@ -2,7 +2,6 @@
 
 import os
 import platform
-import socket
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,13 +13,13 @@ from typing import Any
 
 from nnbench import bundled, config, host, schema
 from nnbench.backends.common.builds import build_digest
-from nnbench.backends.registry import function_backends, languages, registered, user_languages
+from nnbench.backends.registry import function_backends, languages, reachable, registered, user_languages
+from nnbench.backends.remote.machine import machine_of
 from nnbench.errors import InputError, NnbenchError, Unsupported, shown
 from nnbench.job.models import require_runtimes, with_models
-from nnbench.job.targets import Target, on_device, parse_variants
+from nnbench.job.targets import Target, forceable, on_device, parse_variants
 from nnbench.kernels import pinning, planning
 from nnbench.kernels.core.launch import Settings
-from nnbench.kernels.core.variants import VARIANTS
 from nnbench.kernels.user import planner as user
 from nnbench.kernels.user.file import UserKernel, read_kernel_file
 from nnbench.kernels.user.python_kernel import PythonKernel, as_kernel
@@ -43,6 +42,7 @@ from nnbench.workload.overrides import Overrides
 
 DEFAULT_WORKLOAD = "quickstart"
 _UNRECORDED = {"description", "backend", "kernel_file", "programs", "tune_cache"}
+_UNRECORDED |= {"remote", "armcl_root", "cool_to", "cool_time"}  # a device may have a new address after a reboot
 
 
 @dataclass(frozen=True)
@@ -79,9 +79,14 @@ class Job:
         atol, rtol = self.options.atol, self.options.rtol
         return None if atol is None and rtol is None else Tolerance(atol or 0.0, rtol or 0.0)
 
+    @property
+    def machine(self) -> host.Machine:
+        """The one that the devices are in."""
+        return machine_of(self.options)
+
     def here(self) -> "Job":
         """As this machine runs it."""
-        threads = self.options.threads or host.usable_cpus()
+        threads = self.options.threads or self.machine.cpus
         return replace(self.with_options(threads=threads), threads=threads)
 
     def with_options(self, **changed: Any) -> "Job":
@@ -98,9 +103,9 @@ class Job:
         return [target for target in targets if any(map(target.runs, self.cases))]
 
     def pinned(self, case: Case, target: Target) -> Settings:
+        forced = {"variant": target.variant} if target.variant in forceable(target.device.backend) else {}
         if not target.has_settings:
-            return {}
-        forced = {"variant": target.variant} if target.variant in VARIANTS else {}
+            return forced
         return forced | pinning.pinned(self.options.settings, case.op.name, target.kernel)
 
     def start_record(self, targets: Sequence[Target]) -> Start:
@@ -111,7 +116,7 @@ class Job:
             nnbench_version=__version__,
             run_id="r" + uuid.uuid4().hex[:12],
             started=datetime.now(UTC).isoformat(timespec="seconds"),
-            provenance=provenance(),
+            provenance=provenance(self.options),
             config=self.options.config,
             settings=settings | {"threads": self.options.threads if self.options.cluster else self.threads},
             overrides=self.overrides,
@@ -150,7 +155,7 @@ def _prepare(
     expansion = expand(read, overrides, options.only)
     left_out = [*resolved.notes, *(line for workload in read for line in workload.left_out)]
     kernels = _kernels(options.kernel_file, functions, expansion.cases)
-    variants = parse_variants(options.variant, expansion.cases, kernels)
+    variants = parse_variants(options.variant, expansion.cases, kernels, [each.backend for each in requests])
     pinning.require_known(options.settings, kernels)
     needed = [kernel.header.backend for kernel in kernels]
     if requests:
@@ -158,12 +163,13 @@ def _prepare(
     else:
         wanted = [
             name
-            for name, each in registered().items()
+            for name, each in reachable(options.remote).items()
             if not each.devices_option or getattr(options, each.devices_option)
         ]
         requests = [discovery.parse_request(name)._replace(required=name in needed) for name in wanted]
     if not kernels and not any(request.backend in languages() for request in requests):
-        for key in ("variant", "settings"):
+        forcing = any(registered()[request.backend].variants for request in requests)
+        for key in ("settings",) if forcing else ("variant", "settings"):
             if getattr(options, key):
                 example = next(iter(languages()))
                 raise InputError(f"{key} chooses among nnbench's kernels; add a backend that runs them: -b {example}")
@@ -173,7 +179,7 @@ def _prepare(
     overridden = expansion.overrides + variables
     job = Job(expansion.cases, options, overridden, kernels, requests, threads, variants, left_out, sources)
     job = replace(job, has_model=any(workload.model for workload in read))
-    return job if options.cluster else job.here()
+    return job if options.cluster or (options.remote and options.dry_run) else job.here()
 
 
 def _read_kernels(
@@ -222,7 +228,7 @@ def _target_record(target: Target, options: Options) -> TargetRecord:
     kernel, listed = target.kernel, registered()[target.device.backend].devices_option
     build = build_digest(getattr(options, listed)[target.device.name]) if listed else ""
     return TargetRecord(
-        host=target.host or socket.gethostname(),
+        host=target.host or machine_of(options).name,
         device=target.device,
         implementation=target.implementation,
         op=kernel.header.op if kernel else None,
@@ -231,15 +237,15 @@ def _target_record(target: Target, options: Options) -> TargetRecord:
     )
 
 
-def provenance() -> dict[str, Any]:
-    versions = {}
+def provenance(options: Config) -> dict[str, Any]:
+    versions, machine = {}, machine_of(options)
     for package in (package for each in registered().values() for package in each.packages):
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return {
-        "platform": platform.platform(),
+        "platform": machine.platform,
         "python": platform.python_version(),
-        "cpu": host.cpu_name(),
-        "cpus": host.usable_cpus(),
+        "cpu": machine.cpu,
+        "cpus": machine.cpus,
         "packages": versions,
-    }
+    } | ({"remote": options.remote} if options.remote else {})

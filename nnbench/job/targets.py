@@ -1,9 +1,9 @@
 """The columns of a run: each device with the built-in kernels, a forced variant, or one of the user's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from nnbench.backends.registry import languages, runtimes_of
+from nnbench.backends.registry import languages, registered, runtimes_of
 from nnbench.device import Device
 from nnbench.errors import InputError, shown, suggest
 from nnbench.kernels.core.variants import VARIANTS
@@ -17,6 +17,7 @@ from nnbench.schema import word
 BUILTIN = "builtin"
 UNTUNED = "untuned"
 """The built-in kernels and the user's once more, left out of the search."""
+_OWN_VARIANTS = {name: each.ops for name, each in VARIANTS.items()}
 
 
 @dataclass(frozen=True)
@@ -52,14 +53,23 @@ class Target:
         return case.op.name in self.ops
 
 
-def parse_variants(typed: Sequence[str], cases: Sequence[Case], kernels: Sequence[UserKernel]) -> list[str]:
-    """What `--variant` asks for, with `all` written out."""
-    ops = {case.op.name for case in cases}
-    usable = [BUILTIN, *(name for name, variant in VARIANTS.items() if ops & set(variant.ops))]
+def forceable(backend: str) -> Mapping[str, tuple[str, ...]]:
+    """The backend's algorithms that can be forced, each with its ops."""
+    return _OWN_VARIANTS if backend in languages() else registered()[backend].variants
+
+
+def parse_variants(
+    typed: Sequence[str], cases: Sequence[Case], kernels: Sequence[UserKernel], backends: Sequence[str]
+) -> list[str]:
+    """What `--variant` asks for, with `all` written out. `backends` are those that were named."""
+    ops, known = {case.op.name for case in cases}, dict[str, tuple[str, ...]]()
+    for offered in [each for each in map(forceable, backends) if each] or [_OWN_VARIANTS]:
+        known |= {name: tuple(dict.fromkeys(known.get(name, ()) + its)) for name, its in offered.items()}
+    usable = [BUILTIN, *(name for name, its in known.items() if ops & set(its))]
     names: list[str] = []
     for name in (word(part) for each in typed for part in each.split(",")):
-        if name in VARIANTS and name not in usable:
-            raise InputError(f"variant {name} is for {', '.join(VARIANTS[name].ops)}, and no case is one of those")
+        if name in known and name not in usable:
+            raise InputError(f"variant {name} is for {', '.join(known[name])}, and no case is one of those")
         if name not in (*usable, UNTUNED, "all"):
             raise InputError(f"unknown variant {shown(name)}; {suggest(name, [*usable, UNTUNED, 'all'])}")
         names += usable if name == "all" else [name]
@@ -73,14 +83,13 @@ def on_device(
     device: Device, ops: frozenset[str], variants: Sequence[str], kernels: Sequence[UserKernel]
 ) -> Iterator[Target]:
     """The ops that have none of the variants keep their built-in rows, so that a network stays whole."""
-    untuned = UNTUNED in variants
-    variants = variants if device.backend in languages() else []
-    forced = [name for name in variants if name in VARIANTS]
-    replaced = {op for name in forced for op in VARIANTS[name].ops if BUILTIN not in variants}
+    untuned, offered = UNTUNED in variants, forceable(device.backend)
+    forced = [name for name in variants if name in offered]
+    replaced = {op for name in forced for op in offered[name] if BUILTIN not in variants}
     yield Target(device, ops=ops - replaced)
-    if UNTUNED in variants:
+    if untuned and device.backend in languages():
         yield Target(device, variant=UNTUNED, ops=ops)
-    yield from (Target(device, variant=name, ops=frozenset(VARIANTS[name].ops)) for name in forced)
+    yield from (Target(device, variant=name, ops=frozenset(offered[name])) for name in forced)
     for kernel in kernels:
         if kernel.header.backend == device.backend:
             yield (own := Target(device, kernel, ops=frozenset([kernel.header.op])))

@@ -33,7 +33,7 @@ class Timed(Protocol):
 
     def run(self, count: int) -> Span: ...
 
-    def run_plainly(self) -> None: ...
+    def run_plainly(self) -> float | None: ...
 
     def run_cold(self) -> Span: ...
 
@@ -52,6 +52,9 @@ class Samples(Schema):
     throttled: bool = False
     unheld: bool = False
     contended: bool = False
+    temperature_c: float | None = None
+    hot: bool = False
+    emulated: bool = False
 
     @property
     def times_us(self) -> list[float]:
@@ -89,8 +92,7 @@ def sample(
     ):
         alive()
         before = clock()
-        program.run_plainly()
-        singles.append(clock() - before)
+        singles.append(program.run_plainly() or clock() - before)
 
     batch, spans = 1, [run(1)]
     seconds = min(*singles, spans[0].wall)  # the least, so that one slow launch does not pass for a long op

@@ -26,7 +26,9 @@ RESULT_ADVICE = {
 ADVICE = {
     "noisy": f"times differ by more than {NOISY:.0%}; stop other work, or add --rounds",
     "drift": "the time kept rising or falling as it was sampled; let the device settle, or raise warmup",
-    "throttled": "power, heat or a light load held the GPU's clock down (see clock_mhz); cool it, or fix its clocks",
+    "throttled": "power, heat or a light load held the clock down (see clock_mhz); cool the device, or fix its clocks",
+    "hot": "the device did not cool to cool_to within cool_time, and was timed all the same; raise one of them",
+    "emulated": "it ran under an emulator, so its time says nothing about a real device",
     "contended": "another nnbench was using the same device; run them one after the other",
     "unheld": "the driver's queue could not be held, so the time includes the host's cost of launching",
     "timer_mismatch": "the device's timer disagrees with the wall clock, so the wall clock was used",
@@ -46,6 +48,7 @@ class Summary:
     timer: str
     wall_us: float
     clock_mhz: float | None
+    temperature_c: float | None
     warnings: list[str]
 
 
@@ -64,6 +67,8 @@ def summarise(rounds: Sequence[Samples]) -> Summary:
         "noisy": spread > NOISY * median,
         "drift": _drifts(times, medians),
         "throttled": any(each.throttled for each in rounds),
+        "hot": any(each.hot for each in rounds),
+        "emulated": any(each.emulated for each in rounds),
         "contended": any(each.contended for each in rounds),
         "unheld": any(each.unheld for each in rounds),
         "timer_mismatch": not device and any(each.device_us for each in rounds),
@@ -74,7 +79,8 @@ def summarise(rounds: Sequence[Samples]) -> Summary:
     fastest, count = min(map(min, times)), sum(map(len, times))
     clocks = [each.clock_mhz for each in rounds if each.clock_mhz]
     timer, clock = "device" if device else "wall", statistics.median(clocks) if clocks else None
-    return Summary(median, low, high, fastest, count, medians, timer, launch, clock, warnings)
+    hottest = max((each.temperature_c for each in rounds if each.temperature_c), default=None)
+    return Summary(median, low, high, fastest, count, medians, timer, launch, clock, hottest, warnings)
 
 
 def _between_rounds(medians: list[float]) -> tuple[float, float]:

@@ -74,6 +74,7 @@ AFTER_PARAMETERS = {
     "work_share": REAL,
     "left_out": TEXT,
     "work_unknown": FLAG,
+    "temperature_c": REAL,
 }
 
 

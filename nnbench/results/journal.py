@@ -36,7 +36,7 @@ First = TypeVar("First", bound=Start)
 Entry = TypeVar("Entry", bound=Record)
 
 _UNCOMPARED = {"tensors", "parameters"}
-_UNSET = {"op_file": [], "strict": False, "sanitize": False}
+_UNSET = {"op_file": [], "strict": False, "sanitize": False, "remote_env": []}
 """Options that a journal may be older than."""
 _EARLIER_DEFAULTS = {"warmup": 0.05, "min_time": 0.1, "max_time": 0.5}
 """The same command may now sample for less time, and must still continue a run that was begun with these."""

@@ -51,8 +51,9 @@ def keep(peaks: Sequence[Peak]) -> None:
 class Roofline:
     """A device's ceilings are the best that any backend reached on it. Only the launch floor is a backend's own."""
 
-    def __init__(self, device: Device, threads: int, peaks: Sequence[Peak]) -> None:
-        here = [each for each in peaks if each.host == socket.gethostname() and _same_chip(each, device, threads)]
+    def __init__(self, device: Device, threads: int, peaks: Sequence[Peak], host: str = "") -> None:
+        host = host or socket.gethostname()
+        here = [each for each in peaks if each.host == host and _same_chip(each, device, threads)]
         latest = {(each.device.backend, each.device.index): each for each in here}
         self._peaks = list(latest.values())
         own = latest.get((device.backend, device.index))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from nnbench.errors import Disconnected
 from nnbench.interrupts import interrupted_once
 from nnbench.options import Options
 from nnbench.results.csv_file import write_results
@@ -62,6 +63,10 @@ def saving(
         except KeyboardInterrupt:
             saver.last()
             raise Interrupted(csv) from None
+        except Disconnected as error:
+            saver.now()
+            advice = f"; to go on, run the same command with: -o {csv} --resume" if csv else ""
+            raise Disconnected(f"{error}{advice}") from None
         except Exception:
             saver.now()
             raise

@@ -1,6 +1,5 @@
 """Measures what bounds any kernel on a device: its bandwidth, its arithmetic rates and its launch floor."""
 
-import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -10,6 +9,7 @@ import numpy as np
 
 from nnbench import host
 from nnbench.backends.compute.program import PlanProgram
+from nnbench.config import VARIABLES
 from nnbench.device import Device
 from nnbench.job.job import Job, prepare
 from nnbench.job.observer import Observer
@@ -20,7 +20,7 @@ from nnbench.ops import Elementwise, Matmul
 from nnbench.ops.case import Case
 from nnbench.ops.dtypes import FLOAT32, INT32, Number
 from nnbench.ops.tensor import Arrays
-from nnbench.options import Config
+from nnbench.options import REMOTE, Config
 from nnbench.results.journal import Journal
 from nnbench.results.peaks import RATED, Peak
 from nnbench.results.rows import table
@@ -52,7 +52,7 @@ class ArithmeticService(Service):
 
 def prepare_peak(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Job:
     """Only the variables that choose devices and threads apply: a ceiling must not depend on the others."""
-    kept = {name: text for name, text in environ.items() if name in ("NNBENCH_BACKEND", "NNBENCH_THREADS")}
+    kept = {name: text for name, text in environ.items() if VARIABLES.get(name) in ("backend", "threads", *REMOTE)}
     return prepare(["elementwise"], (), {**flags, **_SAMPLING}, kept)
 
 
@@ -65,7 +65,7 @@ def jobs_by_kind(job: Job, observer: Observer) -> list[tuple[Job, list[Target]]]
         kinds.setdefault(cpu, []).append(
             replace(target, ops=frozenset(["elementwise"])) if cpu and target.has_kernels else target
         )
-    return [(replace(job, cases=_cases(cpu)), targets) for cpu, targets in kinds.items()]
+    return [(replace(job, cases=_cases(cpu, job.machine)), targets) for cpu, targets in kinds.items()]
 
 
 def measure(job: Job, targets: Sequence[Target], observer: Observer) -> list[Peak]:
@@ -85,7 +85,7 @@ def measure(job: Job, targets: Sequence[Target], observer: Observer) -> list[Pea
             rates[name] = max(rates.get(name, 0), cases[name].flops() / best[name] / 1e3)
         copies = {cases[name].bytes_moved(): time for name, time in best.items() if name.startswith("copy")}
         peak = Peak(
-            host=socket.gethostname(),
+            host=job.machine.name,
             device=device,
             threads=job.threads,
             measured=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -97,9 +97,10 @@ def measure(job: Job, targets: Sequence[Target], observer: Observer) -> list[Pea
     return peaks
 
 
-def _cases(cpu: bool) -> list[Case]:
+def _cases(cpu: bool, machine: host.Machine) -> list[Case]:
     cases = [Case("peak", "launch", Elementwise(fn="relu", channels=1))]
-    size, largest = _SMALLEST_COPY, max(_LARGEST_COPY, 4 * host.cache_bytes()) if cpu else 4 * _LARGEST_COPY
+    size, largest = _SMALLEST_COPY, max(_LARGEST_COPY, 4 * machine.cache_bytes) if cpu else 4 * _LARGEST_COPY
+    largest = min(largest, (machine.memory_bytes or 4 * largest) // 4)
     while size <= largest:
         cases.append(Case("peak", f"copy {host.size_text(size)}", Elementwise(fn="relu", channels=size // 8)))
         size *= 4

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from nnbench import host
 from nnbench.backends.common import quirks
 from nnbench.backends.registry import registered
+from nnbench.backends.remote.machine import machine_of
 from nnbench.device import Device
 from nnbench.errors import CompileError, Unsupported
 from nnbench.job.targets import Target
@@ -83,7 +84,8 @@ def precompile(
 ) -> dict[Row, Precompiled]:
     """`begun` is told the number of workers. A failure is left for the row's own trial to meet and report."""
     largest = max((order.case.op.bytes_moved() for order in orders.values()), default=0)
-    count = min(host.usable_cpus(), _MOST_WORKERS, len(orders) // _ROWS_A_WORKER, room_for_workers(largest))
+    cpus = min(host.usable_cpus(), machine_of(config).cpus)
+    count = min(cpus, _MOST_WORKERS, len(orders) // _ROWS_A_WORKER, room_for_workers(config, largest))
     done: dict[Row, Precompiled] = {}
     if count < 2:
         return done

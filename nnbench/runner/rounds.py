@@ -50,7 +50,7 @@ class Rounds:
         self._precompiled: dict[Row, Precompiled] = {}
         self._scatters = [Scatter() for _ in targets]
         peaks = stored()
-        self._rooflines = [Roofline(target.device, job.threads, peaks) for target in targets]
+        self._rooflines = [Roofline(target.device, job.threads, peaks, job.machine.name) for target in targets]
 
     def run(self, recorded: Callable[[], None]) -> None:
         """`recorded` is called after each line of the journal, while every worker is idle."""

@@ -110,9 +110,9 @@ class Trial:
     def _time(self, worker: Worker[Service]) -> Output | None:
         """Returns the output after the last timed run, unless it is the one that was checked."""
         host.settle()
-        contended = presence.contended(self.target.device)
+        contended = presence.contended(self.target.device, self._job.options.remote)
         samples, after = worker.call(Service.sample, self._job.options)
-        contended = contended or presence.contended(self.target.device)
+        contended = contended or presence.contended(self.target.device, self._job.options.remote)
         self.record.samples = samples.model_copy(update={"contended": contended})
         return after
 

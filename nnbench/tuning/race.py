@@ -37,11 +37,11 @@ class CandidateService(Service):
         self.build(case, kernel, wanted)
         inputs = {name: each.copy() for name, each in self._inputs(passes(case)[-1], seed).items()}
         self._timed(lambda: self._program.upload(inputs))
-        self._timed(self._program.run_plainly)
+        self._launch_once()
 
     def glance(self, config: Config, best: float) -> float:
         """The least time in seconds, which a busy machine can only spoil and never flatter."""
-        if (once := self._timed(self._program.run_plainly)[0]) > _HOPELESS * best + 1e-3:
+        if (once := self._launch_once()) > _HOPELESS * best + 1e-3:
             return once
         seconds = min(sample(self._program, config.model_copy(update=_GLANCE), self._alive).times_us) / 1e6
         host.settle()
@@ -61,7 +61,7 @@ class Race:
 
     def lanes(self, nbytes: int) -> int:
         """How many candidates can race at once, on a case of this size."""
-        room = room_for_workers(nbytes, self.limits.memory_bytes if self.limits else None)
+        room = room_for_workers(self._job.options, nbytes, self.limits.memory_bytes if self.limits else None)
         return max(1, min(max(host.usable_cpus(), _LEAST_LANES), _MOST_LANES, room))
 
     def run(self, oracle: Oracle, candidates: Sequence[Candidate], to_beat: float, turns: int = 1) -> Candidate | None:

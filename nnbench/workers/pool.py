@@ -8,6 +8,7 @@ from typing import Generic, Self
 
 from nnbench import host
 from nnbench.backends.registry import sanitizer_of
+from nnbench.backends.remote.machine import machine_of
 from nnbench.backends.sanitizers import Sanitizer
 from nnbench.device import Device
 from nnbench.options import Config
@@ -15,16 +16,20 @@ from nnbench.workers import presence
 from nnbench.workers.process import START_SECONDS, Failure, Reply, Served, Worker, ignore
 from nnbench.workers.service import Service
 
+MOST_CONNECTIONS = 8
+"""To a remote device at once. By default, sshd begins to drop new ones at ten."""
+
 _SANITIZER_SLOWNESS = 10
 _WORKER_BYTES = 2**29
 _COPIES = 4
 """Of a case's tensors, that a worker may hold: as generated, in the device's order, packed, and on the device."""
 
 
-def room_for_workers(nbytes: int, device_bytes: int | None = None) -> int:
+def room_for_workers(config: Config, nbytes: int, device_bytes: int | None = None) -> int:
     """How many may each hold a case of this size at once."""
-    memory = min(host.available_memory(), device_bytes or math.inf)
-    return int(memory / 2 / (_WORKER_BYTES + _COPIES * nbytes))
+    memory = min(host.available_memory(), device_bytes or math.inf, machine_of(config).memory_bytes or math.inf)
+    room = int(memory / 2 / (_WORKER_BYTES + _COPIES * nbytes))
+    return min(room, MOST_CONNECTIONS) if config.remote else room
 
 
 class Unopened(Failure):
@@ -89,7 +94,7 @@ class Pool(Generic[Served]):
             slot = self._slots[key] = _Slot(worker)
         if device and not slot.device:
             slot.device, slot.opening = device, slot.worker.submit(Service.open, device, config)
-            slot.worker.leavings.append(presence.announce(device))
+            slot.worker.leavings.append(presence.announce(device, config.remote))
 
     def ready(self, key: Hashable) -> Worker[Served]:
         """Waits for a worker that was started. Raises Unopened."""

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import psutil
 
 from nnbench.device import Device
+from nnbench.remote import address
 
 _VISIBLE = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 
@@ -28,9 +29,9 @@ class _Use(NamedTuple):
     """Tells a backend's equal chips apart."""
 
 
-def announce(device: Device) -> Path:
+def announce(device: Device, remote: str = "") -> Path:
     """The caller removes the file when it is done."""
-    path = _folder() / "_".join([*_use(device), uuid.uuid4().hex[:8]])
+    path = _folder() / "_".join([*_use(device, remote), uuid.uuid4().hex[:8]])
     with suppress(OSError):
         path.parent.mkdir()
         path.parent.chmod(0o1777)
@@ -39,9 +40,9 @@ def announce(device: Device) -> Path:
     return path
 
 
-def contended(device: Device) -> bool:
+def contended(device: Device, remote: str = "") -> bool:
     """On a CPU, any other nnbench that may use the same cores counts, since each computes its references there."""
-    own = _use(device)
+    own = _use(device, remote)
     with suppress(OSError):
         for path in _folder().iterdir():
             fields = path.name.split("_")[:-1]
@@ -49,7 +50,7 @@ def contended(device: Device) -> bool:
                 continue
             if process := _running(other, path):
                 same_chip = other.chip == own.chip and (other.backend != own.backend or other.place == own.place)
-                if same_chip if device.kind == "gpu" else _shares_cores(process):
+                if same_chip if device.kind == "gpu" or _elsewhere(remote) else _shares_cores(process):
                     return True
     return False
 
@@ -69,9 +70,15 @@ def _shares_cores(other: psutil.Process) -> bool:
     return True
 
 
-def _use(device: Device) -> _Use:
+def _elsewhere(remote: str) -> bool:
+    return bool(remote) and address.parse(remote).elsewhere
+
+
+def _use(device: Device, remote: str) -> _Use:
     chip = device.name.partition("/")[0]  # OpenGL adds /PCIe/SSE2
     place = repr([device.index, *map(os.environ.get, _VISIBLE)])
+    if _elsewhere(remote):  # a phone's processors share its memory and its heat
+        chip, place = remote, ""
     digests = (hashlib.sha256(each.encode()).hexdigest()[:8] for each in (chip, device.backend, place))
     return _Use(str(os.getpid()), _born(psutil.Process()), *digests)
 

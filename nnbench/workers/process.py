@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
 from nnbench.backends.sanitizers import Sanitizer
+from nnbench.errors import Disconnected
 from nnbench.results.records import Status
 from nnbench.threads import variables
 from nnbench.workers import caches
@@ -94,7 +95,7 @@ class Reply(Generic[Answer]):
         self._worker = worker
 
     def result(self, timeout: float | None = None, heard: Callable[[Any], None] = ignore) -> Answer:
-        """Raises Failure. `heard` is given any news that the worker sends before it answers."""
+        """Raises Failure or Disconnected. `heard` is given any news that the worker sends before it answers."""
         answer: Answer = self._worker._wait(timeout or self._worker.timeout, heard)
         return answer
 
@@ -171,6 +172,9 @@ class Worker(Generic[Served]):
             raise Wrong("sanitizer", f"{self._sanitizer.name}: {report}")
         if kind == "ok":
             return value
+        if kind == "disconnected":
+            self.close()
+            raise Disconnected(value)
         failure = Failure(kind, self._death(output) if value is None else value)
         if failure.fatal:
             self.close()

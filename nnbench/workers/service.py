@@ -18,12 +18,12 @@ import numpy as np
 from nnbench import host
 from nnbench.backends import registry
 from nnbench.backends.base import Backend, Program
-from nnbench.backends.common.clocks import ClockWatch, find_gpu
+from nnbench.backends.common.eviction import eviction_bytes
 from nnbench.backends.common.rotation import Rotation
 from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.exhibit import Scene, rendered
 from nnbench.device import Device
-from nnbench.errors import CompileError, Crashed, Unavailable, Unsupported, WrongOutput
+from nnbench.errors import CompileError, Crashed, Disconnected, Unavailable, Unsupported, WrongOutput
 from nnbench.kernels.core.launch import Limits, Resources, Settings
 from nnbench.kernels.user import planner as user
 from nnbench.kernels.user.file import UserKernel
@@ -83,7 +83,7 @@ class Service:
         self._truncates: dict[DType, bool] = {}
 
     def devices(self, backend: str, config: Config) -> list[Device]:
-        self._backend = registry.load(backend)
+        self._backend = registry.load(backend, config.remote)
         watched = config.sanitize and bool(registry.registered()[backend].sanitizer)
         self._backend.configure(config.model_copy(update={"sanitize": watched}))
         return self._backend.devices()
@@ -94,7 +94,6 @@ class Service:
         self._device, self._described = self._backend(device), device
         if isinstance(self._device, ComputeDevice):
             self._device.compiling = self._tell
-        self._gpu = find_gpu(device, self._device.pci_bus)
 
     def limits(self) -> Limits | None:
         return self._device.limits if isinstance(self._device, ComputeDevice) else None
@@ -169,10 +168,15 @@ class Service:
         return self._device.layers_of(model)
 
     def _run(self, upload_seconds: float) -> Output:
-        run, _ = self._timed(self._program.run_plainly)
+        run = self._launch_once()
         download, values = self._timed(self._download)
         self._checked = diagnosis.digest(values)
         return Output(values, self._violation(), self._built(), max(0.0, upload_seconds), run, download)
+
+    def _launch_once(self) -> float:
+        """The seconds that it took, without those of any link to the device."""
+        here, there = self._timed(self._program.run_plainly)
+        return float(there or here)
 
     def dependences(self, fill: int, turns: int) -> list[str]:
         return diagnosis.dependences(self._program, self._case.op, fill, turns, self._alive)
@@ -198,7 +202,9 @@ class Service:
 
     def sample(self, config: Config) -> tuple[Samples, Output | None]:
         """Also the output after the last timed run, unless it is the one that was checked."""
-        last, clocks = time.perf_counter(), ClockWatch(self._gpu)
+        clocks, machine = self._device.watch(self._described), self._device.machine
+        hot = config.cool_to is not None and not clocks.wait_to_cool(config.cool_to, config.cool_time, self._alive)
+        last = time.perf_counter()
 
         def alive() -> None:
             nonlocal last
@@ -213,11 +219,13 @@ class Service:
         elif isinstance(op, Model):  # its layers displace each other's tensors as they do in use
             samples, values = sample(program, config.model_copy(update={"cache": "warm"}), alive), self._download()
         else:
-            with closing(Rotation(program, op, self._described.kind == "cpu", self._copy)) as rotation:
+            needed = eviction_bytes(self._described.kind == "cpu", machine)
+            with closing(Rotation(program, op, needed, self._copy)) as rotation:
                 samples = sample(rotation, config, alive)
                 outputs = (op.by_output(each.download()) for each in rotation.others)
                 values = next((each for each in outputs if diagnosis.digest(each) != self._checked), self._download())
         seen = {"clock_mhz": clocks.mhz, "throttled": clocks.throttled, "unheld": program.unheld()}
+        seen |= {"temperature_c": clocks.celsius, "hot": hot, "emulated": machine.emulated}
         samples = samples.model_copy(update=seen)
         after = Output(values, self._violation(), self._built())
         host.settle()
@@ -300,6 +308,8 @@ def _answer(call: Callable[[], object]) -> tuple[str, object]:
         return "compile_error", str(error)
     except Crashed as error:
         return "crashed", str(error)
+    except Disconnected as error:
+        return "disconnected", str(error)
     except WrongOutput as error:
         return "wrong", str(error)
     except CodeFault as error:

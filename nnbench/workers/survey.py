@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from threading import get_ident
 
 from nnbench import host
-from nnbench.backends.registry import registered
+from nnbench.backends.registry import reachable, registered
+from nnbench.backends.remote.machine import machine_of
 from nnbench.device import Device
 from nnbench.errors import Unavailable
 from nnbench.options import Config
@@ -79,17 +80,21 @@ def _faultless(config: Config) -> Found:
     return found
 
 
-def survey(note: Callable[[str], None] = ignore) -> list[Finding]:
-    """A backend with a fault is tried again with a worker for each device, which tells what the fault is."""
-    config, findings = Config(threads=host.usable_cpus()), []
+def survey(note: Callable[[str], None] = ignore, config: Config | None = None) -> list[Finding]:
+    """A backend with a fault is tried again with a worker for each device, which tells what the fault is.
+
+    `config` says how devices are reached.
+    """
+    config = config or Config()
+    config, findings = config.model_copy(update={"threads": machine_of(config).cpus}), []
     caches.avoid_if_unwritable(note)
-    found = _faultless(config)
+    found = {} if config.remote else _faultless(config)
     with Pool(Service, config) as pool, ThreadPoolExecutor(config.threads) as threads:
-        lister = Lister(pool, (backend for backend in registered() if backend not in found), config)
+        lister = Lister(pool, (backend for backend in reachable(config.remote) if backend not in found), config)
         devices = [device for each in lister.found.values() if not isinstance(each, str) for device in each]
         faults = dict(zip(devices, threads.map(lister.probe, devices), strict=True))
         faults = {device: lister.past_a_bad_cache(device, fault, note) for device, fault in faults.items()}
-    for backend in registered():
+    for backend in reachable(config.remote):
         if isinstance(each := (found | lister.found)[backend], str):
             findings.append(Finding(backend, False, each))
             continue

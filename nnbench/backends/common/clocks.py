@@ -1,9 +1,7 @@
 """An NVIDIA GPU's clock while it is timed, and whether something held it down."""
 
 import ctypes
-import statistics
 import sys
-import time
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -11,8 +9,8 @@ from typing import Any
 import pynvml
 
 from nnbench.device import Device
+from nnbench.measure.watch import Watch
 
-_READ_SECONDS = 0.02
 _THROTTLES = (
     pynvml.nvmlClocksEventReasonSwPowerCap
     | pynvml.nvmlClocksEventReasonHwSlowdown
@@ -50,27 +48,20 @@ def keep_awake(bus: str) -> None:
             cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
 
 
-class ClockWatch:
+class ClockWatch(Watch):
     def __init__(self, gpu: Any) -> None:
-        self._gpu, self._last, self._resting = gpu, -_READ_SECONDS, 0.0
+        super().__init__()
+        self._gpu, self._resting = gpu, 0.0
         if gpu is not None:
             with suppress(pynvml.NVMLError):
                 place = pynvml.nvmlDeviceGetPciInfo(gpu)
                 keep_awake(f"{place.domain:04x}:{place.bus:02x}:{place.device:02x}.0")
                 self._resting = pynvml.nvmlDeviceGetMaxClockInfo(gpu, pynvml.NVML_CLOCK_SM) / 2
-        self._clocks: list[int] = []
-        self.throttled = False
 
-    @property
-    def mhz(self) -> float | None:
-        return statistics.median(self._clocks) if self._clocks else None
-
-    def read(self) -> None:
-        """For between launches. Most calls return at once."""
-        if self._gpu is not None and time.perf_counter() - self._last >= _READ_SECONDS:
+    def take_reading(self) -> None:
+        if self._gpu is not None:
             with suppress(pynvml.NVMLError):
-                self._clocks.append(pynvml.nvmlDeviceGetClockInfo(self._gpu, pynvml.NVML_CLOCK_SM))
+                self.clocks.append(pynvml.nvmlDeviceGetClockInfo(self._gpu, pynvml.NVML_CLOCK_SM))
                 reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._gpu)
-                resting = self._clocks[-1] < self._resting and not reasons & _SET_BY_THE_USER
+                resting = self.clocks[-1] < self._resting and not reasons & _SET_BY_THE_USER
                 self.throttled |= resting or bool(reasons & _THROTTLES)
-            self._last = time.perf_counter()

@@ -10,11 +10,12 @@ from nnbench.ops.tensor import Array
 
 _GPU_BYTES = 256 * 2**20
 """No portable query gives a GPU's last cache. This is twice the largest on a graphics card, and five H100s'."""
-_LEAST_CPU_BYTES = 64 * 2**20
 
 
-def eviction_bytes(cpu: bool) -> int:
-    return max(_LEAST_CPU_BYTES, -(-2 * host.cache_bytes() // 2**20) * 2**20) if cpu else _GPU_BYTES
+def eviction_bytes(cpu: bool, machine: host.Machine | None = None) -> int:
+    """A board's GPU shares its memory, of which there may be little."""
+    machine = machine or host.machine()
+    return machine.eviction_bytes if cpu else min(_GPU_BYTES, (machine.memory_bytes or 2**40) // 8 >> 20 << 20)
 
 
 @cache

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from nnbench.backends.base import Program
-from nnbench.backends.common.eviction import eviction_bytes
 from nnbench.errors import Unsupported
 from nnbench.measure.sampling import Span
 from nnbench.ops import Op
@@ -19,10 +18,11 @@ class Rotation:
     A small case would need thousands of copies. It gets a few, and the caches are evicted before each cycle.
     """
 
-    def __init__(self, first: Program, op: Op, cpu: bool, copy: Callable[[], Program]) -> None:
+    def __init__(self, first: Program, op: Op, needed: int, copy: Callable[[], Program]) -> None:
+        """`needed` is the size of an eviction."""
         if not first.resident:
             raise Unsupported("nnbench cannot rotate the tensors of a program that it starts for each batch")
-        needed, touched = eviction_bytes(cpu), max(1, int(op.least_work()[1]))
+        touched = max(1, int(op.least_work()[1]))
         room = _MOST_EVICTIONS * needed // max(1, op.bytes_moved())
         count = min(-(-needed // touched), room, first.max_copies, first.max_batch)
         self._first, self.others = first, list[Program]()
@@ -35,8 +35,8 @@ class Rotation:
     def run(self, count: int) -> Span:
         return self._first.run(count)
 
-    def run_plainly(self) -> None:
-        self._first.run_plainly()
+    def run_plainly(self) -> float | None:
+        return self._first.run_plainly()
 
     def run_cold(self) -> Span:
         span, count = self._first.run_in_turn(self.others, self._evicts), len(self.others) + 1

@@ -31,6 +31,8 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
     limits: Limits
     repro: ClassVar[str]
     """The template of a stand-alone program that runs a plan on this API."""
+    remote: ClassVar[bool] = False
+    """Whether an agent does its work."""
     compiling: Callable[[Launch], None] | None = None
     """Is told of each launch of a plan before it is compiled, since a compiler may crash."""
     unheld: Sequence[Call] | None = None
@@ -108,7 +110,7 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
     @cached_property
     def eviction(self) -> list[Call]:
         """Launches that read more memory than the device's caches hold."""
-        total = eviction_bytes(self.limits.cpu)
+        total = eviction_bytes(self.limits.cpu, self.machine)
         each = min(total, self.limits.buffer_bytes // 2)
         launch = eviction_launch(each, self.limits)
         kernel, _ = self.compile(launch)

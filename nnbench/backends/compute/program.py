@@ -42,8 +42,9 @@ class Repeated:
     def run(self, count: int) -> Span:
         return self._device.measure(self._calls, count, cold=False)
 
-    def run_plainly(self) -> None:
-        self._device.launch(self._calls, 1)
+    def run_plainly(self) -> float | None:
+        span = self._device.launch(self._calls, 1)
+        return span.wall if self._device.remote else None
 
     def run_cold(self) -> Span:
         return self._device.measure(self._calls, 1, cold=True)
@@ -81,7 +82,7 @@ class PlanProgram(Repeated, Program):
         """`borrowed` are another program's kernels for the same plan."""
         self._op, self._plan, self._sizes = op, plan, buffer_sizes(op, plan)
         launches = [*plan.prepare, *plan.launches]
-        _require_room(self._sizes, device.limits)
+        _require_room(self._sizes, device)
         for launch in launches:
             _require_fit(launch, device.limits)
 
@@ -241,7 +242,8 @@ def _code(launch: Launch) -> Launch:
     return replace(launch, step=None if launch.step is None else 0)
 
 
-def _require_room(sizes: dict[str, int], limits: Limits) -> None:
+def _require_room(sizes: dict[str, int], device: "ComputeDevice[Any, Any]") -> None:
+    limits = device.limits
     for name, size in sizes.items():
         if size + 2 * GUARD_BYTES + 16 > limits.buffer_bytes:
             raise Unsupported(
@@ -249,8 +251,8 @@ def _require_room(sizes: dict[str, int], limits: Limits) -> None:
                 f"{host.size_text(limits.buffer_bytes)}"
             )
     total = sum(sizes.values())
-    if limits.cpu:
-        host.require_memory(total, "the device")
+    if limits.cpu or (device.remote and not limits.nvidia):  # a phone's GPU has no memory of its own
+        device.require_memory(total)
     if limits.memory_bytes and total > limits.memory_bytes:
         raise Unsupported(
             f"the case needs {host.size_text(total)}; the device has {host.size_text(limits.memory_bytes)}"

@@ -15,7 +15,7 @@ _OPTIONS = {
     "seed": "Seed of the random inputs.",
     "threads": "Cores to use. Default: all that may be used.",
     "verbose": "Show compiler logs.",
-} | dict.fromkeys(("resume", "force", "timeout"), "")
+} | dict.fromkeys(("resume", "force", "timeout", "remote", "remote_env"), "")
 
 
 @click.command(cls=WithOptions, options=_OPTIONS)

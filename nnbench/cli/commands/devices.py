@@ -1,20 +1,26 @@
 """`nnbench devices`."""
 
 import json
+import os
 from dataclasses import asdict
+from typing import Any
 
 import click
 
+from nnbench.cli.flags import WithOptions, given
 from nnbench.cli.render.text import echo_columns, printable
 from nnbench.errors import InputError
 
 
-@click.command()
+@click.command(cls=WithOptions, options=dict.fromkeys(("remote", "remote_env", "armcl_root"), ""))
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
 @click.option("--cluster", metavar="ADDRESS", envvar="NNBENCH_CLUSTER", help="Ask every host of this Dask scheduler.")
 @click.option("--host", "globs", multiple=True, metavar="GLOB", help="With --cluster, only such hosts. Repeatable.")
-def devices(as_json: bool, cluster: str | None, globs: tuple[str, ...]) -> None:
+def devices(as_json: bool, cluster: str | None, globs: tuple[str, ...], **flags: Any) -> None:
     """List every device, and say how to get each missing backend."""
+    from nnbench.config import reaching
+
+    config = reaching(given(flags | {"cluster": cluster}), os.environ)
     if globs and not cluster:
         raise InputError("--host is for a cluster's hosts; add --cluster ADDRESS")
     if cluster:
@@ -24,7 +30,7 @@ def devices(as_json: bool, cluster: str | None, globs: tuple[str, ...]) -> None:
     else:
         from nnbench.workers.survey import survey
 
-        hosts = {"": survey(_note)}
+        hosts = {"": survey(_note, config)}
     findings = [(host, each) for host, found in hosts.items() for each in found]
     if as_json:
         click.echo(json.dumps([({"host": host} if host else {}) | asdict(each) for host, each in findings], indent=2))

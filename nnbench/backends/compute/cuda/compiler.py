@@ -9,7 +9,7 @@ from cuda.bindings import nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
 
 from nnbench.backends.common import nvidia
-from nnbench.backends.common.disk_cache import cached
+from nnbench.disk_cache import cached
 from nnbench.errors import CompileError, Unavailable
 from nnbench.kernels.core.launch import Launch, Resources
 

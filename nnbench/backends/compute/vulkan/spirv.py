@@ -8,8 +8,8 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from nnbench.backends.common.disk_cache import cached
 from nnbench.backends.common.packages import how_to_get
+from nnbench.disk_cache import cached
 from nnbench.errors import CompileError, Unavailable
 
 _SOURCE, _BINARY = "kernel.comp", "kernel.spv"

@@ -9,7 +9,7 @@ from iree.compiler.extras import onnx_importer
 from iree.compiler.ir import Context
 
 from nnbench import host
-from nnbench.backends.common.disk_cache import cached
+from nnbench.disk_cache import cached
 from nnbench.errors import CompileError
 
 VERSION = metadata.version("iree-base-compiler")

@@ -1,0 +1,32 @@
+"""The machine that a run's devices are in: this one, or the one that `remote` names."""
+
+from functools import cache
+
+from nnbench import host
+from nnbench.errors import Crashed, Disconnected, InputError, Unavailable
+from nnbench.host import Machine
+from nnbench.options import Config
+
+
+def machine_of(config: Config) -> Machine:
+    if config.remote:
+        return _visit(config.remote, config.remote_env, config.cool_to is not None)
+    return host.machine()
+
+
+@cache
+def _visit(url: str, variables: tuple[str, ...], cooling: bool) -> Machine:
+    """It also builds and pushes the agent, before any worker wants it."""
+    from nnbench.backends.remote.base import NATIVE
+    from nnbench.remote.connection import Agent
+    from nnbench.remote.sensors import temperature
+
+    try:
+        with Agent(url, NATIVE, variables) as agent:
+            if cooling and temperature(agent.read_files) is None:
+                raise InputError(f"{url} shows no temperature, so nnbench cannot wait for it to cool; remove cool_to")
+            return agent.machine
+    except Disconnected as error:
+        raise InputError(str(error)) from None
+    except (Crashed, Unavailable, RuntimeError) as error:
+        raise InputError(f"{url} cannot be used: {str(error).splitlines()[0]}") from None

@@ -1,0 +1,3 @@
+#include "wire.h"
+
+const Command* const COMMANDS[] = {NULL};

@@ -72,8 +72,8 @@ def test_a_driver_that_blocks_as_it_submits_gets_its_true_time(require, in_worke
 @slow
 def test_plans_fit_the_groups_that_each_compiled_kernel_allows(pocl, in_workers, workload):
     in_workers(
-        "from nnbench.backends.compute.opencl import device\n"
-        "device._kind = lambda native: 'gpu'\n"
+        "from nnbench.backends.compute.opencl import device, traits\n"
+        "traits.kind = lambda native: 'gpu'\n"
         "device.OpenCL.largest_group = lambda self, kernel: 40\n"
         "def enqueue(self, calls, *rest, enqueue=device.OpenCL._enqueue):\n"
         "    assert all(call.launch.local[0] <= 40 for call in calls)\n"

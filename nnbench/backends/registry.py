@@ -70,7 +70,7 @@ BACKENDS = {
         remote=f"{_REMOTE}.vulkan:RemoteVulkan",
     ),
     "gles": Registration(
-        f"{_COMPUTE}.gles:Gles",
+        f"{_COMPUTE}.gles.bindings:Gles",
         f"install them ({how_to_get('gles libraries')})",
         ("PyOpenGL",),
         language=GLSL_ES,

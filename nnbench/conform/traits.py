@@ -1,7 +1,7 @@
 """What a device has, and what its specification leaves to it."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from nnbench.backends.compute.device import ComputeDevice
 from nnbench.conform.cases import Conversion
@@ -39,10 +39,7 @@ def traits_of(device: ComputeDevice[Any, Any], ftz: bool) -> Traits:
         return Traits(shader=True, flushes=frozenset((HALF, FLOAT)))
     import pyopencl as cl
 
-    from nnbench.backends.compute.opencl.device import OpenCL
-
-    assert isinstance(device, OpenCL)
-    native = device.native
+    native: cl.Device = cast(Any, device).native  # OpenCL's, here or on a remote device
     extensions, embedded = native.extensions.split(), native.profile != "FULL_PROFILE"
     lacks = {} if "cl_khr_fp64" in extensions else {DOUBLE: "cl_khr_fp64"}
     configs = {FLOAT: native.single_fp_config}

@@ -86,6 +86,11 @@ class Agent:
             texts[path] = reply.text().strip("\0 \n")
         return texts
 
+    def has_just_the_first(self, cpus: int) -> bool:
+        """Whether those are all the processors that it may use."""
+        status = self.read_files("/proc/self/status").get("/proc/self/status", "")
+        return f"Cpus_allowed_list:\t0{f'-{cpus - 1}' * (cpus > 1)}" in status.splitlines()
+
     def available_memory(self) -> int | None:
         with suppress(KeyError):
             return survey.memory(self.read_files("/proc/meminfo")["/proc/meminfo"], "MemAvailable")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from nnbench import host
 from nnbench.host import Machine
+from nnbench.remote.toolchain import is_arm
 
 if TYPE_CHECKING:
     from nnbench.remote.connection import Agent
@@ -27,7 +28,7 @@ def machine(agent: "Agent") -> Machine:
         model, serial, soc, board, version = (agent.call("property", each).text() for each in _PROPERTIES)
         name, cpu = "-".join(f"{model} {serial or agent.address.name}".split()), soc or board or cpu
         system = f"Android-{version}"
-    emulated = bool(agent.address.emulator) or _is_arm(files.get(_KERNEL, chip)) != _is_arm(chip)
+    emulated = bool(agent.address.emulator) or is_arm(files.get(_KERNEL, chip)) != is_arm(chip)
     if emulated:
         name, cpu = f"{name}-emulated-{agent.platform.architecture}", f"emulated {agent.platform.architecture}"
     caches = (
@@ -49,7 +50,3 @@ def machine(agent: "Agent") -> Machine:
 def memory(meminfo: str, key: str) -> int | None:
     found = re.search(rf"^{key}: *(\d{{1,15}}) kB", meminfo, re.MULTILINE)
     return int(found[1]) * 1024 if found else None
-
-
-def _is_arm(chip: str) -> bool:
-    return chip.startswith(("arm", "aarch"))

@@ -57,6 +57,10 @@ class Sources:
     """An agent is built again when a file that is named here changes."""
 
 
+def is_arm(architecture: str) -> bool:
+    return architecture.startswith(("arm", "aarch"))
+
+
 def architecture_of(header: bytes) -> str | None:
     """Of an executable, by its first 20 bytes."""
     found = (name for name, each in ARCHITECTURES.items() if header[:4] == b"\x7fELF" and header[18:20] == each.elf)

@@ -13,11 +13,13 @@ from nnbench.ops.dtypes import INT8
 
 UNKNOWN_GPU_UNITS = 16
 """Multiprocessors to assume where a driver does not say."""
+OPENCL_THREAD_VARIABLES = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT", "DPCPP_CPU_NUM_CUS")
+MESA_THREAD_VARIABLE = "LP_NUM_THREADS"
 _POCL_LONG_AXIS = 65_535
 
 
 def limit_mesa_threads(threads: int) -> None:
-    os.environ["LP_NUM_THREADS"] = str(threads)
+    os.environ[MESA_THREAD_VARIABLE] = str(threads)
 
 
 def pin_pocl_threads(threads: int) -> None:
@@ -46,7 +48,7 @@ def least_grid(launch: Launch) -> Launch:
 
 
 def mesa_threads() -> int:
-    return int(os.environ.get("LP_NUM_THREADS", 1))
+    return int(os.environ.get(MESA_THREAD_VARIABLE, 1))
 
 
 def is_software(device_name: str) -> bool:

@@ -1,21 +1,19 @@
 """Any executable, through files, variables and an exit status. docs/programs.md has the protocol."""
 
 import math
-import os
 import shlex
 import signal
-import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from nnbench import host, schema
+from nnbench import schema
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.common.builds import build_digest
+from nnbench.backends.common.folder import Folder, LocalFolder
+from nnbench.backends.remote.base import OnAgent
+from nnbench.backends.remote.folder import RemoteFolder
 from nnbench.device import Device
 from nnbench.errors import CompileError, Crashed, Unavailable, Unsupported, shown
 from nnbench.kernels.user import macros
@@ -31,6 +29,8 @@ if TYPE_CHECKING:
 UNSUPPORTED_STATUS, COMPILE_STATUS = 3, 4
 _CALL_SECONDS, _MOST_RUNS = 0.2, 1000
 """Each start of the program is asked for about this much work."""
+_OVERSIZE, _SLACK_BYTES = 8, 2**20
+"""No more of a file is read than that many times the size that it should have, and this much besides."""
 
 
 class Executable(Backend):
@@ -56,7 +56,15 @@ class Executable(Backend):
         self._arguments = self._config.programs[device.name]
 
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
-        return ExecutableProgram(op, self._arguments, self._config)
+        return ExecutableProgram(op, self._folder(), build_digest(self._arguments), self._config)
+
+    def _folder(self) -> Folder:
+        return LocalFolder(self._arguments)
+
+
+class RemoteExecutable(OnAgent, Executable):
+    def _folder(self) -> Folder:
+        return RemoteFolder(self.agent, self._arguments)
 
 
 def variables(op: Op, config: Config) -> dict[str, str]:
@@ -73,31 +81,29 @@ def variables(op: Op, config: Config) -> dict[str, str]:
 class ExecutableProgram(Program):
     max_batch, resident = 1, False
 
-    def __init__(self, op: Op, arguments: tuple[str, ...], config: Config) -> None:
-        self._op, self._arguments, self.kernel_hash = op, arguments, build_digest(arguments)
-        self._temporary = tempfile.TemporaryDirectory(prefix="nnbench-")
-        self._folder = Path(self._temporary.name)
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("NNBENCH_")}
-        self._variables = inherited | variables(op, config) | {"NNBENCH_DIR": str(self._folder)}
+    def __init__(self, op: Op, folder: Folder, digest: str, config: Config) -> None:
+        self._op, self._folder, self.kernel_hash = op, folder, digest
+        self._variables = variables(op, config) | {"NNBENCH_DIR": folder.path}
+        self._elapsed = 0.0
         self._unused: list[float] = []
         self._runs = 1
 
     def upload(self, inputs: Arrays) -> None:
         for tensor in self._op.inputs():
-            tensor.to_bytes(inputs[tensor.name]).tofile(self._folder / f"{tensor.name}.bin")
+            self._folder.write(f"{tensor.name}.bin", tensor.to_bytes(inputs[tensor.name]).tobytes())
         if scales := macros.channel_scales(self._op):
-            np.array(scales, np.float32).tofile(self._folder / "w_scales.bin")
+            self._folder.write("w_scales.bin", np.array(scales, np.float32).tobytes())
 
     def read_inputs(self) -> Arrays:
-        return {
-            each.name: self._read(each) for each in self._op.inputs() if (self._folder / f"{each.name}.bin").exists()
-        }
+        left = (each for each in self._op.inputs() if self._folder.size(f"{each.name}.bin") is not None)
+        return {each.name: self._read(each) for each in left}
 
     def poison(self, byte: int) -> None:
         """Each start of the program begins with no output file."""
 
-    def run_plainly(self) -> None:
+    def run_plainly(self) -> float:
         self._start(1)
+        return self._elapsed
 
     def run(self, count: int) -> Span:
         self._unused = self._unused or self._start(self._runs)[::-1]
@@ -109,33 +115,29 @@ class ExecutableProgram(Program):
 
     def _read(self, tensor: Tensor) -> Array:
         """A file of the wrong size comes back flat, for the check to refuse."""
-        data = np.fromfile(self._folder / f"{tensor.name}.bin", np.uint8)
+        data = np.frombuffer(bytearray(self._contents(f"{tensor.name}.bin", _OVERSIZE * tensor.nbytes)), np.uint8)
         if data.size == tensor.nbytes:
             return tensor.from_bytes(data)
         return data if data.size % tensor.dtype.numpy.itemsize else data.view(tensor.dtype.numpy)
 
     def close(self) -> None:
-        self._temporary.cleanup()
+        self._folder.close()
+
+    def _contents(self, name: str, most: int) -> bytes:
+        return self._folder.read(name, min(self._folder.size(name) or 0, most + _SLACK_BYTES))
 
     def _start(self, runs: int) -> list[float]:
         """Seconds for each run."""
         written = [*(f"{name}.bin" for name in self._op.output_names), "times.txt"]
         for name in written:
-            (self._folder / name).unlink(missing_ok=True)
-        start = time.perf_counter()
-        done = subprocess.run(
-            self._arguments,
-            env=self._variables | {"NNBENCH_RUNS": str(runs)},
-            stderr=subprocess.PIPE,
-            preexec_fn=host.die_with_parent if sys.platform == "linux" else None,
-            check=False,
-        )
-        elapsed, said = time.perf_counter() - start, done.stderr.decode(errors="replace")
+            self._folder.remove(name)
+        status, elapsed, errors = self._folder.execute(self._variables | {"NNBENCH_RUNS": str(runs)})
+        self._elapsed, said = elapsed, errors.decode(errors="replace")
         sys.stderr.write(said)
-        _require_success(done.returncode, (said.strip().splitlines() or ["it gave no reason"])[-1])
-        if missing := [name for name in written if not (self._folder / name).exists()]:
+        _require_success(status, (said.strip().splitlines() or ["it gave no reason"])[-1])
+        if missing := [name for name in written if self._folder.size(name) is None]:
             raise RuntimeError(f"the program exited without writing {' or '.join(missing)}")
-        seconds = [_seconds(word) for word in (self._folder / "times.txt").read_text("utf-8-sig").split()]
+        seconds = [_seconds(word) for word in self._contents("times.txt", 0).decode("utf-8-sig").split()]
         if len(seconds) != runs:
             raise RuntimeError(f"times.txt has {len(seconds)} times, and NNBENCH_RUNS was {runs}")
         if sum(seconds) > elapsed:

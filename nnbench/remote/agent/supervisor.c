@@ -68,7 +68,8 @@ static void relay(int requests, int alive, double silence) {
     double heard = now(), beaten = heard, pause = silence / BEATS_IN_SILENCE;
     while (!told_to_stop && now() - heard < silence) {
         int holding = start < end;
-        struct pollfd files[] = {{holding ? requests : STDIN_FILENO, holding ? POLLOUT : POLLIN, 0}, {alive, POLLIN, 0}};
+        struct pollfd files[] = {{STDIN_FILENO, POLLIN, 0}, {alive, POLLIN, 0}};
+        if (holding) files[0] = (struct pollfd){requests, POLLOUT, 0};
         poll(files, COUNT(files), (int)(pause * 1000));
         if (files[1].revents) return;
         if (now() - beaten >= pause) beat(), beaten = now();

@@ -12,19 +12,17 @@ from OpenGL import GLES3 as gl
 from nnbench.backends.base import GUARD_BYTES
 from nnbench.backends.common import quirks
 from nnbench.backends.common.packages import how_to_get
-from nnbench.backends.compute.gles import context
+from nnbench.backends.compute.gles import context, traits
 from nnbench.backends.compute.program import Call
 from nnbench.backends.compute.queued import QueuedDevice
 from nnbench.device import Device
 from nnbench.errors import CompileError, Unavailable
-from nnbench.kernels.core.language import GLSL_ES
-from nnbench.kernels.core.launch import Launch, Limits, Triple
+from nnbench.kernels.core.launch import Launch, Triple
 from nnbench.measure.sampling import Span
 from nnbench.ops.tensor import Array
 
 _STORAGE = gl.GL_SHADER_STORAGE_BUFFER
 _TIME_ELAPSED, _GPU_DISJOINT = 0x88BF, 0x8FBB  # EXT_disjoint_timer_query
-_SM_COUNT = 0x933B  # NV_shader_thread_group
 _WAIT_NANOSECONDS = 10**9
 
 
@@ -68,7 +66,7 @@ def _raise_errors(doing: str) -> None:
 
 
 class Gles(QueuedDevice[Buffer, int]):
-    name, repro = "gles", "compute/gles/repro.py.j2"
+    name, repro = "gles", traits.REPRO
 
     @classmethod
     def limit_threads(cls, threads: int) -> None:
@@ -78,30 +76,13 @@ class Gles(QueuedDevice[Buffer, int]):
     def devices(cls) -> list[Device]:
         if not _found():
             raise Unavailable(f"no OpenGL ES 3.1 driver; install your GPU's, or Mesa's ({how_to_get('gles driver')})")
-        return [
-            Device(cls.name, index, name, "cpu" if quirks.is_software(name) else "gpu", version)
-            for index, (_, name, version) in enumerate(_found())
-        ]
+        return traits.described(cls.name, ((each.renderer, each.version) for each in _found()))
 
     def __init__(self, device: Device) -> None:
         if not context.make_current(_found()[device.index].display):
             raise RuntimeError("EGL refused a context")
-        cpu, nvidia = device.kind == "cpu", b"NVIDIA" in gl.glGetString(gl.GL_VENDOR)
-        units = _integer(_SM_COUNT) if nvidia else 0
-        gl.glGetError()  # from a driver that does not know that query
-        self.limits = Limits(
-            language=GLSL_ES,
-            cpu=cpu,
-            group_size=_integer(gl.GL_MAX_COMPUTE_WORK_GROUP_INVOCATIONS),
-            group_shape=_triple(gl.GL_MAX_COMPUTE_WORK_GROUP_SIZE),
-            group_counts=_triple(gl.GL_MAX_COMPUTE_WORK_GROUP_COUNT),
-            shared_bytes=_integer(gl.GL_MAX_COMPUTE_SHARED_MEMORY_SIZE),
-            buffer_bytes=_integer(gl.GL_MAX_SHADER_STORAGE_BLOCK_SIZE),
-            memory_bytes=None,
-            units=units or (quirks.mesa_threads() if cpu else quirks.UNKNOWN_GPU_UNITS),
-            loop_limit=quirks.loop_limit(device.name),
-            nvidia=nvidia,
-        )
+        self.limits = traits.limits_of(device, gl.glGetString(gl.GL_VENDOR).decode(), _integer, _triple)
+        gl.glGetError()  # from a driver that does not know one of those queries
         self._query = 0
         if b"GL_EXT_disjoint_timer_query" in gl.glGetString(gl.GL_EXTENSIONS).split():
             self._query = int(np.ravel(gl.glGenQueries(1))[0])

@@ -12,13 +12,12 @@ import pyopencl as cl
 
 from nnbench.backends.common import pocl_target, quirks
 from nnbench.backends.common.packages import how_to_get
-from nnbench.backends.compute.opencl import nvidia
+from nnbench.backends.compute.opencl import nvidia, traits
 from nnbench.backends.compute.program import Call
 from nnbench.backends.compute.queued import QueuedDevice
-from nnbench.device import Device, Kind
+from nnbench.device import Device
 from nnbench.errors import CompileError, Unavailable
-from nnbench.kernels.core.language import OPENCL_C
-from nnbench.kernels.core.launch import Feature, Launch, Limits
+from nnbench.kernels.core.launch import Feature, Launch
 from nnbench.measure.sampling import Span
 from nnbench.ops.tensor import Array
 
@@ -48,24 +47,12 @@ def _all_devices() -> list[cl.Device]:
     return devices
 
 
-def _kind(device: cl.Device) -> Kind:
-    if device.type & cl.device_type.CPU or quirks.is_software(device.name):
-        return "cpu"
-    return "gpu" if device.type & cl.device_type.GPU else "other"
-
-
-def _has_packed_dot(device: cl.Device) -> bool:
-    if nvidia.is_own_driver(device):
-        return nvidia.has_dp4a(device)
-    return bool({"cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8"} & set(device.extensions.split()))
-
-
 class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
     name, repro = "opencl", "compute/opencl/repro.c.j2"
 
     @classmethod
     def limit_threads(cls, threads: int) -> None:
-        for variable in ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT", "DPCPP_CPU_NUM_CUS"):
+        for variable in quirks.OPENCL_THREAD_VARIABLES:
             os.environ[variable] = str(threads)
         quirks.pin_pocl_threads(threads)
 
@@ -73,10 +60,7 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
     def devices(cls) -> list[Device]:
         if not (devices := _all_devices()):
             raise Unavailable(f"no OpenCL driver; install your GPU's, or one for the CPU ({how_to_get('pocl')})")
-        return [
-            Device(cls.name, index, each.name.strip(), _kind(each), f"{each.platform.name} {each.driver_version}")
-            for index, each in enumerate(devices)
-        ]
+        return traits.described(cls.name, devices)
 
     def __init__(self, device: Device) -> None:
         self.native = native = _all_devices()[device.index]
@@ -85,24 +69,8 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
         pocl_target.name_the_processor(native.platform.version, native.version, native.int_ptr)
         self._context = cl.Context([native])
         self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-        x, y, z = native.max_work_item_sizes[:3]
-        cpu = device.kind == "cpu"
         self.pci_bus = native.pci_bus_id_nv if nvidia.is_own_driver(native) else None
-        self.limits = Limits(
-            language=OPENCL_C,
-            cpu=cpu,
-            group_size=native.max_work_group_size,
-            group_shape=(x, y, z),
-            group_counts=(2**31 - 1,) * 3,
-            shared_bytes=native.local_mem_size,
-            buffer_bytes=native.max_mem_alloc_size,
-            memory_bytes=native.global_mem_size,
-            units=native.max_compute_units,
-            lanes=min(16, max(4, native.native_vector_width_float)) if cpu else 4,
-            nvidia=nvidia.is_own_driver(native),
-            matrix_cores=nvidia.matrix_cores(native),
-            packed_dot=_has_packed_dot(native),
-        )
+        self.limits = traits.limits_of(native, device.kind == "cpu")
 
     def allocate(self, nbytes: int) -> Buffer:
         whole = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
@@ -127,20 +95,14 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
                 program = cl.Program(self._context, *code).build(options)
         except cl.Error as error:
             raise CompileError(str(error)) from None
-        entries = program.kernel_names.split(";")
-        if launch.entry not in entries:
-            raise CompileError(f"error: the source has no kernel named {launch.entry}; it has: {', '.join(entries)}")
+        traits.require_entry(launch, program.kernel_names)
         kernel = cl.Kernel(program, launch.entry)
-        if kernel.num_args != len(launch.buffers) + (launch.step is not None):
-            buffers = ", ".join(launch.buffers)
-            raise CompileError(f"error: {launch.entry} takes {kernel.num_args} arguments, but is given {buffers}")
+        traits.require_arguments(launch, kernel.num_args)
         return kernel, program.get_build_info(self.native, cl.program_build_info.LOG).strip()
 
     def largest_group(self, kernel: cl.Kernel) -> int:
-        """NVIDIA's driver says 256 of every kernel, and runs larger groups all the same."""
-        if self.limits.nvidia:
-            return self.limits.group_size
-        return int(kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.native))
+        reported = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.native)
+        return traits.largest_group(int(reported), self.limits)
 
     def binary(self, launch: Launch) -> bytes:
         if Feature.WGMMA not in launch.needs:

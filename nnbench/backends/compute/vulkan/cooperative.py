@@ -7,6 +7,7 @@ from typing import Any
 import vulkan as vk
 
 from nnbench.backends.compute.vulkan import spirv
+from nnbench.backends.compute.vulkan.queries import Queries
 from nnbench.errors import CompileError
 from nnbench.kernels.core.launch import MatrixCores
 from nnbench.ops.dtypes import BFLOAT16, FLOAT16, INT8, UINT8, DType
@@ -45,19 +46,17 @@ def features(operands: Collection[DType] = ()) -> list[Any]:
     return chain
 
 
-def matrix_cores(
-    instance: Any, handle: Any, offered: Collection[str], subgroup: int, shared_bytes: int
-) -> MatrixCores | None:
+def matrix_cores(queries: Queries, subgroup: int, shared_bytes: int) -> MatrixCores | None:
     """The largest shape that multiplies halves into floats, and the other types that have it too."""
+    offered = queries.extensions
     core, sizes, matrices, *_ = chain = features([BFLOAT16] if BFLOAT16_EXTENSION in offered else [])
-    wanted = vk.VkPhysicalDeviceFeatures2(pNext=chain[-1])
-    vk.lib.vkGetPhysicalDeviceFeatures2(handle, vk.ffi.addressof(wanted))
+    queries.fill_features(chain)
     memory_model = core.vulkanMemoryModel and core.vulkanMemoryModelDeviceScope
     if not (core.shaderFloat16 and memory_model and sizes.computeFullSubgroups and matrices.cooperativeMatrix):
         return None
     listed = [
         (dtype, (each.MSize, each.NSize, each.KSize * dtype.bits // 16))
-        for each in _properties(instance, handle)
+        for each in queries.matrices()
         for dtype, (operand, sums) in _COMPONENTS.items()
         if (each.AType, each.BType, each.CType, each.ResultType) == (operand, operand, sums, sums)
         and each.scope == vk.VK_SCOPE_SUBGROUP_KHR
@@ -72,19 +71,6 @@ def matrix_cores(
     if (INT8, max(shapes)) in listed and core.shaderInt8:
         operands += [INT8, UINT8]
     return MatrixCores(*max(shapes), subgroup, shared_bytes, operands=tuple(operands))
-
-
-def _properties(instance: Any, handle: Any) -> Any:
-    """The bindings' own wrapper leaves each struct's type unset."""
-    name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
-    query = vk.ffi.cast(f"PFN_{name}", vk.lib.vkGetInstanceProcAddr(instance, name.encode()))
-    count = vk.ffi.new("uint32_t*")
-    query(handle, count, vk.ffi.NULL)
-    listed = vk.ffi.new("VkCooperativeMatrixPropertiesKHR[]", count[0])
-    for each in listed:
-        each.sType = vk.VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR
-    query(handle, count, listed)
-    return listed
 
 
 @cache

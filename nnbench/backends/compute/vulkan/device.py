@@ -12,7 +12,7 @@ from nnbench.backends.common import quirks
 from nnbench.backends.common.packages import how_to_get
 from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.compute.program import Call
-from nnbench.backends.compute.vulkan import cooperative, dot_product, spirv
+from nnbench.backends.compute.vulkan import spirv
 from nnbench.backends.compute.vulkan.physical import physical_devices
 from nnbench.backends.compute.vulkan.pipeline import Pipeline
 from nnbench.device import Device
@@ -52,14 +52,9 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
         self._physical = physical = physical_devices(self.sanitize)[device.index]
         self.limits, self.pci_bus = physical.limits, physical.pci_bus
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=physical.family, pQueuePriorities=[1.0])
-        extensions, features = sorted(physical.extensions & {"VK_KHR_portability_subset"}), [None]
-        if cores := self.limits.matrix_cores:
-            extensions += cooperative.extensions(cores.operands)
-            features = cooperative.features(cores.operands)
-        if dot_product.EXTENSION in physical.extensions:
-            extensions, features = [*extensions, dot_product.EXTENSION], [*features, dot_product.feature(features[-1])]
+        extensions, features = physical.to_enable()
         info = vk.VkDeviceCreateInfo(
-            pNext=features[-1],
+            pNext=features[-1] if features else None,
             pQueueCreateInfos=[queue],
             enabledExtensionCount=len(extensions),
             ppEnabledExtensionNames=extensions,
@@ -95,7 +90,7 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
 
     def compile(self, launch: Launch) -> tuple[Pipeline, str]:
         binary, log = spirv.compile_glsl(launch.source, self._physical.target, lines=self.sanitize)
-        full_subgroups = bool(self.limits.matrix_cores) and cooperative.CAPABILITY in spirv.capabilities(binary)
+        full_subgroups = self._physical.needs_full_subgroups(binary)
         return Pipeline(self._device, binary, len(launch.buffers), full_subgroups), log
 
     def binary(self, launch: Launch) -> bytes:

@@ -10,7 +10,8 @@ from typing import Any
 import vulkan as vk
 
 from nnbench.backends.common import quirks
-from nnbench.backends.compute.vulkan import cooperative, dot_product
+from nnbench.backends.compute.vulkan import cooperative, dot_product, spirv
+from nnbench.backends.compute.vulkan.queries import LocalQueries, Queries
 from nnbench.backends.sanitizers import ValidationLayers
 from nnbench.device import Kind
 from nnbench.errors import Unavailable
@@ -41,6 +42,20 @@ class Physical:
     """Each type's flags and its heap's size."""
     limits: Limits
     pci_bus: int | None
+
+    def to_enable(self) -> tuple[list[str], list[Any]]:
+        """The extensions to open it with, and a chain of features, last link first."""
+        extensions, features = sorted(self.extensions & {"VK_KHR_portability_subset"}), []
+        if cores := self.limits.matrix_cores:
+            extensions += cooperative.extensions(cores.operands)
+            features = cooperative.features(cores.operands)
+        if dot_product.EXTENSION in self.extensions:
+            extensions.append(dot_product.EXTENSION)
+            features.append(dot_product.feature(features[-1] if features else None))
+        return extensions, features
+
+    def needs_full_subgroups(self, binary: bytes) -> bool:
+        return bool(self.limits.matrix_cores) and cooperative.CAPABILITY in spirv.capabilities(binary)
 
 
 @cache
@@ -79,19 +94,17 @@ def physical_devices(validated: bool = False) -> list[Physical]:
         handles = vk.vkEnumeratePhysicalDevices(instance(validated))
     except (vk.VkErrorIncompatibleDriver, vk.VkErrorInitializationFailed):  # the loader's words for no driver
         return []
-    return [device for handle in handles if (device := _describe(instance(validated), handle))]
+    return [device for handle in handles if (device := describe(LocalQueries(instance(validated), handle)))]
 
 
-def _describe(owner: Any, handle: Any) -> Physical | None:
-    properties = vk.vkGetPhysicalDeviceProperties(handle)
-    families = vk.vkGetPhysicalDeviceQueueFamilyProperties(handle)
+def describe(queries: Queries) -> Physical | None:
+    """None for a device that nnbench cannot use."""
+    properties, families, extensions, memory = queries.properties, queries.families, queries.extensions, queries.memory
     computing = [index for index, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
     minor = min(2, vk.VK_VERSION_MINOR(properties.apiVersion))  # shaders for 1.3 need the maintenance4 feature
     if not computing or minor < 1:
         return None
     family = max(computing, key=lambda index: families[index].timestampValidBits > 0)
-    extensions = frozenset(each.extensionName for each in vk.vkEnumerateDeviceExtensionProperties(handle, None))
-    memory = vk.vkGetPhysicalDeviceMemoryProperties(handle)
     types = tuple(
         (
             memory.memoryTypes[index].propertyFlags,
@@ -103,16 +116,16 @@ def _describe(owner: Any, handle: Any) -> Physical | None:
 
     driver = f"driver {properties.driverVersion:#x}"
     if minor >= 2 or "VK_KHR_driver_properties" in extensions:
-        named = _extended(handle, vk.VkPhysicalDeviceDriverProperties())
+        named = queries.extended(vk.VkPhysicalDeviceDriverProperties())
         driver = " ".join(vk.ffi.string(text).decode() for text in (named.driverName, named.driverInfo))
     units = quirks.mesa_threads() if kind == "cpu" else quirks.UNKNOWN_GPU_UNITS
     if "VK_NV_shader_sm_builtins" in extensions:
-        units = _extended(handle, vk.VkPhysicalDeviceShaderSMBuiltinsPropertiesNV()).shaderSMCount
-    allocation = _extended(handle, vk.VkPhysicalDeviceMaintenance3Properties()).maxMemoryAllocationSize
+        units = queries.extended(vk.VkPhysicalDeviceShaderSMBuiltinsPropertiesNV()).shaderSMCount
+    allocation = queries.extended(vk.VkPhysicalDeviceMaintenance3Properties()).maxMemoryAllocationSize
     cores = None
     if minor >= 2 and extensions >= cooperative.EXTENSIONS:
-        subgroup = _extended(handle, vk.VkPhysicalDeviceSubgroupProperties()).subgroupSize
-        cores = cooperative.matrix_cores(owner, handle, extensions, subgroup, native.maxComputeSharedMemorySize)
+        subgroup = queries.extended(vk.VkPhysicalDeviceSubgroupProperties()).subgroupSize
+        cores = cooperative.matrix_cores(queries, subgroup, native.maxComputeSharedMemorySize)
     shape, counts = native.maxComputeWorkGroupSize, native.maxComputeWorkGroupCount
     limits = Limits(
         language=VULKAN_GLSL,
@@ -128,11 +141,11 @@ def _describe(owner: Any, handle: Any) -> Physical | None:
         nvidia=properties.vendorID == _NVIDIA,
         matrix_cores=cores,
         packed_dot=dot_product.EXTENSION in extensions
-        and dot_product.is_fast(_extended(handle, vk.VkPhysicalDeviceShaderIntegerDotProductProperties())),
+        and dot_product.is_fast(queries.extended(vk.VkPhysicalDeviceShaderIntegerDotProductProperties())),
     )
     timestamps = families[family].timestampValidBits, native.timestampPeriod
     return Physical(
-        handle,
+        queries.handle,
         properties.deviceName,
         kind,
         driver,
@@ -142,13 +155,7 @@ def _describe(owner: Any, handle: Any) -> Physical | None:
         *timestamps,
         types,
         limits,
-        _extended(handle, vk.VkPhysicalDevicePCIBusInfoPropertiesEXT()).pciBus
+        queries.extended(vk.VkPhysicalDevicePCIBusInfoPropertiesEXT()).pciBus
         if "VK_EXT_pci_bus_info" in extensions
         else None,
     )
-
-
-def _extended(handle: Any, struct: Any) -> Any:
-    chain = vk.VkPhysicalDeviceProperties2(pNext=struct)
-    vk.lib.vkGetPhysicalDeviceProperties2(handle, vk.ffi.addressof(chain))
-    return struct

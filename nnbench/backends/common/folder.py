@@ -1,0 +1,78 @@
+"""Where a user's program runs, and the files that pass to it and back."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from nnbench import host
+
+
+class Ended(NamedTuple):
+    status: int
+    """Or minus the signal that killed it."""
+    seconds: float
+    errors: bytes
+
+
+class Folder(ABC):
+    path: str
+
+    @abstractmethod
+    def write(self, name: str, data: bytes) -> None: ...
+
+    @abstractmethod
+    def size(self, name: str) -> int | None:
+        """None if there is no such file."""
+
+    @abstractmethod
+    def read(self, name: str, size: int) -> bytes:
+        """Its first bytes."""
+
+    @abstractmethod
+    def remove(self, name: str) -> None: ...
+
+    @abstractmethod
+    def execute(self, variables: Mapping[str, str]) -> Ended: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class LocalFolder(Folder):
+    def __init__(self, arguments: Sequence[str]) -> None:
+        self._arguments, self._temporary = arguments, tempfile.TemporaryDirectory(prefix="nnbench-")
+        self.path = self._temporary.name
+
+    def write(self, name: str, data: bytes) -> None:
+        Path(self.path, name).write_bytes(data)
+
+    def size(self, name: str) -> int | None:
+        return path.stat().st_size if (path := Path(self.path, name)).exists() else None
+
+    def read(self, name: str, size: int) -> bytes:
+        with Path(self.path, name).open("rb") as file:
+            return file.read(size)
+
+    def remove(self, name: str) -> None:
+        Path(self.path, name).unlink(missing_ok=True)
+
+    def execute(self, variables: Mapping[str, str]) -> Ended:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("NNBENCH_")}
+        start = time.perf_counter()
+        done = subprocess.run(
+            self._arguments,
+            env={**inherited, **variables},
+            stderr=subprocess.PIPE,
+            preexec_fn=host.die_with_parent if sys.platform == "linux" else None,
+            check=False,
+        )
+        return Ended(done.returncode, time.perf_counter() - start, done.stderr)
+
+    def close(self) -> None:
+        self._temporary.cleanup()

@@ -55,7 +55,10 @@ _TUNERS: dict[str, tuple[dict[str, Any], str]] = {
     "NONE": ({"tune": False, "settings": {}}, ""),
     "DEFAULT": ({"tune": True}, ""),
     "CUSTOM": ({"tune": False}, ""),
-    "BIFROST": ({"tune": False, "settings": {}}, " (nnbench has no rules for Mali alone, so its general ones apply)"),
+    "BIFROST": (
+        {"tune": False, "settings": {}},
+        " (nnbench has no rules for Mali alone, so its general ones apply, and armcl uses its library's)",
+    ),
 }
 
 

@@ -28,7 +28,7 @@ from nnbench.workload.writer import workload_text
 
 _REPEATS = 200
 """Of a run that failed only once it had been timed."""
-_PASSED_ON = ("strict", "sanitize", "seed", "atol", "rtol", "timeout", "cache")
+_PASSED_ON = ("strict", "sanitize", "seed", "atol", "rtol", "timeout", "cache", "remote", "armcl_root")
 _HOW = {"repro.c": "cc repro.c -o repro -lOpenCL -lm && ./repro", "repro.py": "python repro.py"}
 _UNSEEN = {
     "sanitizer": "The values may well be right, so run it under the sanitizer.",
@@ -72,6 +72,7 @@ def command(job: Job, trial: Trial, wanted: Settings, timed: bool, workload: str
     for key in _PASSED_ON:
         if (value := getattr(options, key)) != Options.model_fields[key].default:
             words += [flag(key)] if value is True else [flag(key), str(value)]
+    words += [word for each in options.remote_env for word in (flag("remote_env"), each)]
     return shlex.join(words if timed else [*words, "--check-only"])
 
 

@@ -18,8 +18,8 @@ from nnbench.errors import Unavailable
 
 CORE = Path(__file__).parent / "agent"
 
-_ANDROID_LEVEL = 24
-"""Android 7, the first with Vulkan and with a shell that carries binary data."""
+_ANDROID_LEVEL = 28
+"""Android 9, the first with Vulkan 1.1."""
 _NDK_VARIABLES = ("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT", "ANDROID_NDK")
 
 
@@ -137,9 +137,10 @@ def _compilers(target: Platform, cxx: bool) -> tuple[list[str], list[str]]:
 def _ndk(target: Platform) -> tuple[list[str], list[str]]:
     homes = [Path(home) for name in _NDK_VARIABLES if (home := os.environ.get(name))]
     if sdk := os.environ.get("ANDROID_HOME"):
-        homes += sorted(Path(sdk, "ndk").glob("*"), reverse=True)
+        homes += sorted(Path(sdk, "ndk").glob("*"), key=lambda home: (len(home.name.split(".")[0]), home), reverse=True)
     for folder in (folder for home in homes for folder in home.glob("toolchains/llvm/prebuilt/*/bin")):
         if clang := shutil.which("clang", path=folder):
             c = [clang, f"--target={ARCHITECTURES[target.architecture].android}{_ANDROID_LEVEL}"]
+            c += ["-Qunused-arguments", "-Wl,-z,max-page-size=16384"]  # newer phones have larger pages
             return c, [*c, "--driver-mode=g++", "-static-libstdc++"]
     raise Unavailable(f"building for {target} needs Android's NDK; download it, and set ANDROID_NDK_HOME to its folder")

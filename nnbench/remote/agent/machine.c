@@ -1,14 +1,10 @@
 /* The commands about the machine as a whole. The host knows which files to ask for, and what they mean. */
-#include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <fnmatch.h>
-#include <limits.h>
+#include <glob.h>
 #include <pthread.h>
 #include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -48,33 +44,13 @@ static void put_file(const char* path) {
     if (size) put_text(path), put_bytes(text, size);
 }
 
-/* `rest` is a pattern for what follows `path`. Android had no glob() before version 9. */
-static void put_matches(const char* path, const char* rest) {
-    if (!*rest) {
-        put_file(path);
-        return;
-    }
-    char part[NAME_MAX + 1], next[PATH_MAX];
-    size_t length = strcspn(++rest, "/");
-    snprintf(part, sizeof part, "%.*s", (int)length, rest);
-    if (!strpbrk(part, "*[")) {
-        if (snprintf(next, sizeof next, "%s/%s", path, part) < PATH_MAX) put_matches(next, rest + length);
-        return;
-    }
-    DIR* folder = opendir(*path ? path : "/");
-    for (struct dirent* entry; folder && (entry = readdir(folder));)
-        if (!fnmatch(part, entry->d_name, FNM_PERIOD) &&
-            snprintf(next, sizeof next, "%s/%s", path, entry->d_name) < PATH_MAX)
-            put_matches(next, rest + length);
-    if (folder) closedir(folder);
-}
-
 /* The reply is the path and the first bytes of each file that matches a pattern. */
 static void read_files(void) {
     for (int64_t count = take_integer(0, 64); count; --count) {
-        const char* pattern = take_text();
-        if (*pattern != '/' || strlen(pattern) > NAME_MAX) die("malformed request: a pattern must be a short path");
-        put_matches("", pattern);
+        glob_t found;
+        if (glob(take_text(), 0, NULL, &found)) continue;
+        for (size_t index = 0; index < found.gl_pathc; ++index) put_file(found.gl_pathv[index]);
+        globfree(&found);
     }
 }
 

@@ -1,0 +1,307 @@
+"""The agent itself: its messages, its builds for each platform, and the addresses that name a device."""
+
+import os
+import random
+import shutil
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from boards import script
+from shapes import variant_cases
+from support import INSTANT, ROOT, cases_of, cli, failures, missing
+
+import nnbench
+from nnbench.backends.remote.base import NATIVE
+from nnbench.errors import InputError, Unavailable, Unsupported
+from nnbench.remote import address, sensors, startup, toolchain, wire
+from nnbench.remote.connection import Agent
+from nnbench.remote.toolchain import Platform
+
+slow = pytest.mark.slow
+APIS = ["opencl", "vulkan", "gles"]
+SANITIZED = "cc -g -fsanitize=address,undefined -fno-sanitize-recover=all -Wall -Werror"
+ARM_DRIVERS = ROOT / ".venv/arm/drivers"
+
+
+@pytest.mark.parametrize(
+    ("url", "command"),
+    [
+        ("ssh://pi", "-- pi"),
+        (" SSH://me@Pi.local:2222/ ", "-l me -p 2222 -- Pi.local"),
+        ("ssh://[fe80::1%eth0]:22", "-p 22 -- fe80::1%eth0"),
+        ("adb://", "adb shell -T"),
+        ("adb://192.168.1.9:5555", "adb -s 192.168.1.9:5555 shell -T"),
+        ("adb://adb-R5CT._adb-tls-connect._tcp", "adb -s adb-R5CT._adb-tls-connect._tcp shell -T"),
+    ],
+)
+def test_an_address_becomes_a_command(url, command):
+    assert " ".join(address.parse(url).command("true")).endswith(f"{command} exec sh -c true")
+
+
+@pytest.mark.parametrize(
+    ("url", "fault"),
+    [
+        ("pi.local", "expected ssh://"),
+        ("http://pi", "expected ssh://"),
+        ("ssh://", "expected ssh://"),
+        ("ssh://pi/home", "expected ssh://"),
+        ("ssh://pi:http", "[Pp]ort"),
+        ("ssh://me:secret@pi", "set up a key"),
+        ("ssh://-oProxyCommand=x", "cannot be the name"),
+        ("ssh://a$(b)", "cannot be the name"),
+        ("ssh://a%3Bb@pi", "cannot be the name"),
+        ("adb://-d", "cannot be the name"),
+        ("qemu://mips", "one of aarch64"),
+        ("local://pi", "takes no name"),
+    ],
+)
+def test_a_bad_address_is_refused(url, fault):
+    with pytest.raises(InputError, match=f"^--remote: .*{fault}"):
+        cases_of("matmul", remote=url)
+
+
+@pytest.mark.parametrize(
+    ("flags", "fault"),
+    [
+        ({"remote": "adb://", "sanitize": True}, "--sanitize does not work on a remote device"),
+        ({"remote": "adb://", "cluster": "tcp://a:1"}, "--cluster does not work on a remote device"),
+        ({"cool_to": 40}, "--cool-to is for a remote device"),
+        ({"remote": "adb://", "remote_env": "A=1\nB=2"}, "NAME=VALUE on one line"),
+        ({"remote": "adb://", "remote_env": "A[$(x)]=1"}, "NAME=VALUE"),
+    ],
+)
+def test_options_that_do_not_fit_are_refused(flags, fault):
+    with pytest.raises(InputError, match=fault):
+        cases_of("matmul", **flags)
+
+
+def test_a_dry_run_reaches_no_device():
+    assert cli("run", "matmul", "--remote", "adb://", "--dry-run", env={"PATH": ""}).returncode == 0
+
+
+@slow
+def test_a_backend_of_this_machine_is_refused_for_another():
+    with pytest.raises(InputError, match="numpy is not available: it runs only on this machine; with --remote"):
+        nnbench.run("matmul", remote="local://", backend="numpy")
+
+
+def test_a_reply_is_bounded_and_checked():
+    good = wire.request(0, 7, 1.5, "text")[4:]
+    reply = wire.Reply(good)
+    assert (reply.integer(), reply.real(), reply.text(), bool(reply)) == (7, 1.5, "text", False)
+    with pytest.raises(Unsupported, match="no room"):
+        wire.Reply(wire.request(1, "no room")[4:])
+    damaged = [good[:cut] for cut in range(len(good))]
+    damaged += [wire.request(*each)[4:] for each in [(9, "x"), (0, 7, float("nan"), ""), (0, "7"), (0, 8, 1.5, "")]]
+
+    def read(message):
+        reply = wire.Reply(message)
+        return reply.integer(0, 7), reply.real(), reply.text()
+
+    for message in (*damaged, good[:-9] + b"\xff\xff\xff\xfftext\0"):
+        with pytest.raises(wire.Malformed):
+            read(message)
+
+
+@slow
+def test_a_device_that_claims_a_huge_reply_is_not_believed(monkeypatch):
+    liar = b"#!/bin/sh\nprintf '\\377\\377\\377\\377'; cat > /dev/null"
+    monkeypatch.setattr(startup, "build", lambda *_: liar)
+    monkeypatch.setenv("XDG_CACHE_HOME", os.getcwd())
+    with Agent("local://", NATIVE) as agent, pytest.raises(wire.Malformed, match="claims 4,294,967,295 bytes"):
+        agent.call("describe")
+
+
+@slow
+def test_buffers_hold_what_was_written_across_parts():
+    rng, size = np.random.default_rng(0), 2 * wire.PART_BYTES + 5
+    with Agent("local://", NATIVE) as agent:
+        buffer, expected = agent.allocate(size), np.zeros(size, np.uint8)
+        agent.write(buffer, 0, expected)
+        for turn in range(8):
+            start, end = sorted(rng.integers(0, size + 1, 2)) if turn else (0, size)
+            expected[start:end] = rng.integers(0, 256, end - start if turn % 2 == 0 else 1, np.uint8)
+            agent.write(buffer, int(start), expected[start:end])
+        assert np.array_equal(agent.read(buffer, 0, size), expected)
+        with pytest.raises(Unsupported, match="no room"):
+            agent.allocate(2**62)
+
+
+@pytest.fixture
+def sanitized(monkeypatch):
+    monkeypatch.setenv("CC", SANITIZED)
+    monkeypatch.setenv("ASAN_OPTIONS", f"log_path={os.getcwd()}/report:allocator_may_return_null=1:detect_leaks=0")
+    monkeypatch.setenv("UBSAN_OPTIONS", f"log_path={os.getcwd()}/report")
+    yield
+    assert [text for each in Path().glob("report.*") if "ERROR" in (text := each.read_text()) or "error" in text] == []
+
+
+@slow
+def test_the_agent_is_clean_under_sanitizers_and_validation(sanitized, require, validation, workload, sampled):
+    only = sampled(dict.fromkeys(case.name.split()[0] for case in cases_of("edge-cases")), 4)[::4]
+    options = {"remote": "local://", "config": workload(INSTANT.replace("rounds: 2", "rounds: 1"), "c.yaml")}
+    assert failures(nnbench.run("edge-cases", only=only, backend=list(map(require, APIS)), **options)) == []
+    layers = [f"--remote-env={name}={value}" for name, value in (validation | {"VK_LOADER_DEBUG": "layer"}).items()]
+    sizes = ["-ssteps=3", "-sinput_size=4", "-shidden_size=4", "--cache=cold", "-cc.yaml"]
+    done = cli("run", "lstm", *sizes, "-b", "vulkan", "--remote=local://", "-v", *layers)
+    assert done.returncode == 0
+    assert "VK_LAYER_KHRONOS_validation" in done.stderr
+    assert "VUID" not in done.stderr
+    assert "SYNC-HAZARD" not in done.stderr
+
+
+@slow
+def test_malformed_requests_end_the_agent_cleanly(sanitized, sampled):
+    Path("agent").write_bytes(toolchain.build(NATIVE, Platform(os.uname().machine)))
+    Path("agent").chmod(0o755)
+    Path("folder").mkdir()
+    sound = [
+        *[("allocate", 64, 8), ("write", 0, 4, b"abcd"), ("fill", 0, 8, 56, 1), ("read", 0, 0, 64), ("evict", 0)],
+        *[("describe",), ("property", "a"), ("read files", 1, "/proc/version"), ("set variable", "A", "b", 1)],
+        *[("append to file", "f", b"xy"), ("file size", 0, "f"), ("read file", "f", 1, 1), ("folders",)],
+        *[("remove file", "f"), ("release", 1, 0)],
+    ]
+    too_soon = [("launch", 0, 1, 1, 0), ("release kernels", 1, 0), ("opencl open", 0), ("opencl device info", 0, 1)]
+    too_soon += [("opencl compile", "k", 0, "", ""), ("gles open", 0), ("gles limit", 1, -1), ("gles compile", "")]
+    too_soon += [
+        ("vulkan describe", 0),
+        ("vulkan open", 0, 0, 0, 0, 0),
+        ("vulkan compile", 1, 0, b""),
+        ("execute", "e", 0),
+    ]
+    too_soon += [("append to file", "../f", b""), ("read", 5, 0, 1), ("nothing",)]
+
+    def answers(data):
+        done = subprocess.run(["./agent", "folder", "20"], input=data, capture_output=True, timeout=60)
+        assert done.returncode in (0, 70), data
+        assert list(Path("folder").iterdir()) == []
+        return done
+
+    assert answers(b"".join(wire.request(*each) for each in sound)).returncode == 0
+    for each in too_soon:
+        assert b"malformed request" in answers(wire.request(*each)).stdout, each
+    assert b"longer than" in answers(struct.pack("<I", 2**32 - 1)).stdout
+
+    rng, refused = random.Random(0), 0
+    odd = [-1, 0, 1, 63, 65, 2**31, 2**32, 2**63 - 1, -(2**63), 0.5, "", "x" * 300, b"a\0b"]
+    for turn in (turns := sampled(range(600), 6)):
+        messages, at = [list(each) for each in sound], rng.randrange(len(sound))
+        if turn % 4 < 2:
+            messages[at][rng.randrange(len(messages[at]))] = rng.choice(odd)
+        encoded = [bytearray(wire.request(*each)) for each in messages]
+        if turn % 4 >= 2:
+            encoded[at][rng.randrange(len(encoded[at]))] = rng.randrange(256)
+        refused += answers(b"".join(encoded)).returncode == 70
+    assert refused > len(turns) / 2
+
+
+@slow
+@pytest.mark.parametrize("name", ["opencl", "gles"])
+def test_a_gpus_queue_is_held_through_the_agent(name, require, workload, monkeypatch):
+    Path("sitecustomize.py").write_text(
+        "from nnbench.backends.compute.opencl import traits\n"
+        "traits.quirks.is_software, traits.kind = lambda name: False, lambda native: 'gpu'\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", os.getcwd(), prepend=os.pathsep)
+    options = {"backend": require(name), "config": workload(INSTANT, "c.yaml"), "set": dict.fromkeys("mnk", 32)}
+    (row,) = nnbench.run("matmul", remote="local://", **options).fillna({"warnings": ""}).itertuples()
+    assert (row.status, row.device_kind) == ("ok", "gpu")
+    assert ("unheld" in row.warnings) == (name == "gles")  # llvmpipe blocks as it submits
+
+
+@slow
+def test_a_remote_device_has_the_limits_that_it_has_locally(require, workload):
+    mesa = ROOT / ".venv/mesa"
+    driver = next(mesa.glob("share/vulkan/icd.d/lvp_icd*.json"), None)  # a newer one, with matrix cores
+    env = {"VK_ICD_FILENAMES": str(driver), "PATH": f"{mesa / 'bin'}{os.pathsep}{os.environ['PATH']}"} if driver else {}
+    Path("limits.py").write_text(
+        "import sys\n"
+        "from nnbench.options import Config\n"
+        "from nnbench.workers.service import Service\n"
+        "service, config = Service(print), Config(remote=sys.argv[2], threads=2)\n"
+        "devices = [each for each in service.devices(sys.argv[1], config) if '3.0-rc' not in each.driver]\n"
+        "service.open(devices[0], config)\n"
+        "print(devices[0].name, devices[0].driver, service.limits())\n"
+    )
+    for name in map(require, APIS):
+        here, there = (
+            subprocess.check_output([sys.executable, "limits.py", name, url], env=os.environ | env, text=True)
+            for url in ("", "local://")
+        )
+        assert there == here
+    if driver:
+        cases = workload(variant_cases("cores", ["matrix_cores"], each=1)[:3])
+        done = cli(
+            "run", cases, "-b", "vulkan", "--variant", "matrix_cores", "--check-only", "--remote=local://", env=env
+        )
+        assert done.returncode == 0
+
+
+@slow
+@pytest.mark.parametrize("architecture", toolchain.ARCHITECTURES)
+def test_the_agent_builds_for_each_architecture(architecture):
+    assert toolchain.architecture_of(toolchain.build(NATIVE, Platform(architecture))) == architecture
+
+
+@slow
+def test_the_aarch64_agent_runs_under_qemu_and_its_times_are_marked(workload, monkeypatch, sampled):
+    if not (ARM_DRIVERS.exists() and shutil.which("qemu-aarch64")):
+        missing("qemu-user and Mesa for arm64, which scripts/test installs")
+    monkeypatch.setenv("QEMU_LD_PREFIX", str(ARM_DRIVERS))
+    variables = {"VK_ICD_FILENAMES": ARM_DRIVERS / "usr/share/vulkan/icd.d/lvp_icd.aarch64.json"}
+    cases = [{"op": "softmax", "channels": 9}, {"op": "matmul", "m": 5, "n": 7, "k": 3, "dtype": "int8"}]
+    options = {"config": workload(INSTANT.replace("rounds: 2", "rounds: 1"), "c.yaml"), "remote_env": variables}
+    backends = sampled(["vulkan", "gles"], 2)
+    frame = nnbench.run(workload(cases), remote="qemu://aarch64", backend=backends, **options)
+    assert failures(frame) == []
+    assert frame["warnings"].str.contains("emulated").all()
+    assert frame["host"].str.endswith("-emulated-aarch64").all()
+
+
+def test_a_missing_compiler_is_one_line_that_says_how_to_get_it(monkeypatch):
+    for name in ("CC", "ANDROID_HOME", "ANDROID_NDK_HOME", "ANDROID_NDK_ROOT", "ANDROID_NDK"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(Unavailable, match=r"^building for Android on arm needs Android's NDK; .* ANDROID_NDK_HOME"):
+        toolchain.build(NATIVE, Platform("arm", android=True))
+    monkeypatch.setenv("CC", "cc")
+    with pytest.raises(Unavailable, match=r"^cc does not build for Linux on arm; set CC"):
+        toolchain.build(NATIVE, Platform("arm"))
+    monkeypatch.delenv("CC")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr(toolchain.importlib.util, "find_spec", lambda _: None)
+    with pytest.raises(Unavailable, match=r"^no C compiler for Linux on aarch64; run `pip install ziglang`"):
+        toolchain.build(NATIVE, Platform("aarch64"))
+
+
+def test_android_is_built_for_with_the_newest_ndk(monkeypatch):
+    for version in ("9.0.1", "27.2.1"):
+        (folder := Path(f"sdk/ndk/{version}/toolchains/llvm/prebuilt/linux-x86_64/bin")).mkdir(parents=True)
+        script(folder / "clang", f'echo "error: {version} $1" >&2; exit 1')
+    for name in ("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT", "ANDROID_NDK"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("ANDROID_HOME", str(Path("sdk").resolve()))
+    with pytest.raises(Unavailable, match=r"error: 27\.2\.1 --target=aarch64-linux-android28"):
+        toolchain.build(NATIVE, Platform("aarch64", android=True))
+
+
+@pytest.mark.parametrize(
+    ("kind", "files", "mhz", "throttled"),
+    [
+        ("cpu", {"/sys/devices/system/cpu/cpufreq/policy4/scaling_cur_freq": "2419200"}, 2419.2, False),
+        ("gpu", {"/sys/class/kgsl/kgsl-3d0/gpuclk": "680000000"}, 680, False),
+        ("gpu", {"/sys/class/devfreq/fb000000.gpu/cur_freq": "nonsense"}, None, False),
+        ("cpu", {"/sys/devices/platform/soc/soc:firmware/get_throttled": "50005"}, None, True),
+        ("cpu", {"/sys/devices/platform/soc/soc:firmware/get_throttled": "50000"}, None, False),  # some time ago
+    ],
+)
+def test_clocks_are_read_where_each_chip_shows_them(kind, files, mhz, throttled):
+    def read(*patterns):
+        return {path: text for path, text in files.items() if any(map(Path(path).match, patterns))}
+
+    watch = sensors.Sensors(read, kind)
+    watch.read()
+    assert (watch.mhz, watch.throttled) == (mhz, throttled)

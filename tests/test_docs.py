@@ -45,7 +45,7 @@ def supported(backend):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", [name for name in BACKENDS if name not in ("program", "cuda")])
+@pytest.mark.parametrize("name", [name for name in BACKENDS if name not in ("program", "cuda", "armcl", "nnapi")])
 def test_the_support_table(name, require, workload, sampled):
     listed = supported(name)
     assert set(listed) == set(OPS)

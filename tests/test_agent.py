@@ -146,7 +146,7 @@ def test_the_agent_is_clean_under_sanitizers_and_validation(sanitized, require, 
     options = {"remote": "local://", "config": workload(INSTANT.replace("rounds: 2", "rounds: 1"), "c.yaml")}
     assert failures(nnbench.run("edge-cases", only=only, backend=list(map(require, APIS)), **options)) == []
     layers = [f"--remote-env={name}={value}" for name, value in (validation | {"VK_LOADER_DEBUG": "layer"}).items()]
-    sizes = ["-ssteps=3", "-sinput_size=4", "-shidden_size=4", "--cache=cold", "-cc.yaml"]
+    sizes = ["-ssteps=3", "-sinput_size=4", "-shidden_size=4", "--cache=cold", "-cc.yaml", "--rounds=2"]
     done = cli("run", "lstm", *sizes, "-b", "vulkan", "--remote=local://", "-v", *layers)
     assert done.returncode == 0
     assert "VK_LAYER_KHRONOS_validation" in done.stderr

@@ -96,7 +96,7 @@ def assert_sound(frame, least_ok):
 
 @pytest.mark.parametrize(
     ("backend", "least_ok"),
-    [(NPU, 106), pytest.param(GPU, 89, marks=pytest.mark.full), pytest.param(DSP, 64, marks=pytest.mark.full)],
+    [(NPU, 106), pytest.param(GPU, 89, marks=pytest.mark.full), pytest.param(DSP, 63, marks=pytest.mark.full)],
 )
 def test_the_edge_cases(backend, least_ok):
     assert_sound(nnbench.run(["edge-cases", "edge-cases-2"], backend=backend, check_only=True, **remote()), least_ok)

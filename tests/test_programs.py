@@ -19,7 +19,7 @@ from nnbench.workload.compat import ck
 
 pytestmark = pytest.mark.slow
 
-COPY = 'cd "$NNBENCH_DIR"; cp x.bin y.bin; for i in $(seq "$NNBENCH_RUNS"); do echo 7; done > times.txt'
+COPY = 'cd "$NNBENCH_DIR"; cp x.bin y.bin; for i in $(seq "$NNBENCH_RUNS"); do echo 0.5; done > times.txt'
 SCRIPTS = {
     "right": (COPY, "ok", ""),
     "early": ("exit 0", "run_error", "without writing y.bin or times.txt"),
@@ -44,7 +44,7 @@ def test_each_way_to_fail_has_its_status_and_the_run_goes_on(workload):
     for name, (_, status, message) in SCRIPTS.items():
         assert (rows.loc[name, "status"]) == (status), name
         assert message in str(rows.loc[name, "message"]), name
-    assert (rows.loc["right", "median_us"], rows.loc["right", "timer"]) == (7, "device")
+    assert (rows.loc["right", "median_us"], rows.loc["right", "timer"]) == (0.5, "device")
     assert nnbench.run("reshape", backend="program:early", config=config, set=shape)["status"][0] == "run_error"
     assert not any(each.info["cmdline"] == ["sleep", "86399"] for each in psutil.process_iter(["cmdline"]))
 

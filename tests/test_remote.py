@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import pandas as pd
 import psutil
 import pytest
 import yaml
@@ -69,7 +70,7 @@ def test_conform_agrees_with_a_local_run(machine, pocl, require):
     common = ["conform", *names, "--vector-width", "1,3", "--samples", "2000", "-b", require("vulkan"), "-b", "gles"]
     common += ["-b", "opencl:debian"]
     cli(*common, "-o", "here.csv"), cli(*common, *flags(machine), "-o", "there.csv")
-    here, there = (nnbench.read_results(f"{name}.csv") for name in ("here", "there"))
+    here, there = (pd.read_csv(f"{name}.csv") for name in ("here", "there"))
     assert (there["status"] == "ok").sum() > 12
     same = [name for name in here if name not in ("run_id", "started", "host")]
     assert there[same].equals(here[same])
@@ -121,7 +122,7 @@ def test_each_way_for_a_program_to_fail_has_its_status(machine, workload):
     config = workload(INSTANT + yaml.safe_dump({"programs": programs, "timeout": 5}), "c.yaml")
     rows = nnbench.run("reshape", backend="program", config=config, set=RESHAPE, **reach(machine)).set_index("device")
     for name, (_, status, message) in SCRIPTS.items():
-        assert rows.loc[name, "status"] == status, name
+        assert rows.loc[name, "status"] == status, (name, rows.loc[name, "message"])
         assert message in str(rows.loc[name, "message"]), name
     assert "the device cannot run no-such-command" in rows.loc["absent", "message"]
     wait_until(lambda: not machine.leavings())

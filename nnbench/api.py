@@ -51,11 +51,11 @@ def devices(
     cluster: str | None = None,
     host: str | Sequence[str] = (),
     remote: str | None = None,
-    remote_env: Mapping[str, str] | Sequence[str] | None = None,
+    device_env: Mapping[str, str] | Sequence[str] | None = None,
     armcl_root: File | None = None,
 ) -> pd.DataFrame:
     """One row for each device, and one for each backend that has none, as `nnbench devices --json` has."""
-    config = reaching({"cluster": cluster, "remote": remote, "remote_env": remote_env, "armcl_root": armcl_root}, {})
+    config = reaching({"cluster": cluster, "remote": remote, "device_env": device_env, "armcl_root": armcl_root}, {})
     if cluster:
         hosts = survey_hosts(cluster, list(map(str, schema.listed(host))), Logged().note)
         rows = [{"host": name} | asdict(each) for name, found in hosts.items() for each in found]

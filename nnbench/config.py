@@ -81,9 +81,8 @@ def _require_one_place(options: Options, sources: Mapping[str, str]) -> None:
     for key in ("cluster", "sanitize", "whole_model"):
         if options.remote and getattr(options, key):
             raise InputError(f"{given(key)} does not work on a remote device; leave out it or {given('remote')}")
-    for key in ("remote_env", "cool_to"):
-        if getattr(options, key) and not options.remote:
-            raise InputError(f"{given(key)} is for a remote device; add --remote URL, which may be local://")
+    if options.cool_to and not options.remote:
+        raise InputError(f"{given('cool_to')} is for a remote device; add --remote URL, which may be local://")
 
 
 def _find(name: str, note: Callable[[str], None]) -> Path:

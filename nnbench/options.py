@@ -38,7 +38,7 @@ def _url(value: object) -> str:
     return address.parse(schema.text(value)).url if value else ""
 
 
-def _variables(value: object) -> list[str]:
+def variables(value: object) -> list[str]:
     """A mapping, or assignments."""
     pairs = [f"{name}={text}" for name, text in value.items()] if isinstance(value, Mapping) else schema.listed(value)
     if bad := [each for each in pairs if not re.fullmatch(r"[A-Za-z_]\w*=[^\n\0]*", str(each), re.ASCII)]:
@@ -73,8 +73,8 @@ class Config(Schema):
     remote: Annotated[str, BeforeValidator(_url)] = _option(
         "", "URL", "Run on a phone or a board: adb://[SERIAL] or ssh://[USER@]HOST[:PORT]."
     )
-    remote_env: Annotated[tuple[str, ...], BeforeValidator(_variables)] = _option(
-        (), "NAME=VALUE", "Set a variable on the remote device."
+    device_env: Annotated[tuple[str, ...], BeforeValidator(variables)] = _option(
+        (), "NAME=VALUE", "Set a variable for the drivers and libraries, here or on the remote device."
     )
     cool_to: Annotated[float | None, schema.optional(lambda value: schema.number(value, 1, 150))] = _option(
         None, "CELSIUS", "Before timing a row, wait until the remote device is no hotter than this."
@@ -130,6 +130,8 @@ class _OneRun(Schema):
     whole_model: Flag = _option(False, "", "Also run an imported model itself, on each runtime that can load it.")
     model_inputs: File = _option("", "FILE.npz", "With --whole-model, use these inputs in place of generated ones.")
     output: File = _option("", "FILE.csv", "Default: results/<workload>-<time>.csv.", "-o")
+    junit: File = _option("", "FILE.xml", "Also write each row as a test, for a CI server.", api=False)
+    label: Text = _option("", "TEXT", "Record what is being measured, such as a commit, for compare and history.")
     resume: Flag = _option(False, "", "Continue the run that wrote the output.")
     retry_failed: Flag = _option(False, "", "With --resume, run the failed rows again.")
     force: Flag = _option(False, "", "Replace an existing output.")
@@ -169,7 +171,7 @@ def flag(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
-REMOTE = ("remote", "remote_env", "armcl_root")
+REMOTE = ("remote", "device_env", "armcl_root")
 """The options that say how devices are reached."""
 
 FOLDERS = tuple(key for key, each in declared().items() if each.metavar == "DIR")

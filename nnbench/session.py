@@ -1,6 +1,6 @@
 """Runs a job from end to end: claims its files, finds its devices, and measures here or on a cluster."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from nnbench.cluster.connection import connect
@@ -8,9 +8,8 @@ from nnbench.cluster.dispatch import Dispatch
 from nnbench.cluster.members import enlist
 from nnbench.job.job import Job
 from nnbench.job.observer import Observer
-from nnbench.job.targets import Target
 from nnbench.results.journal import Journal
-from nnbench.results.records import End
+from nnbench.results.records import End, Start
 from nnbench.results.rows import table
 from nnbench.results.saving import Finished, claimed, saving
 from nnbench.runner.files import make_folders
@@ -26,8 +25,8 @@ def execute(job: Job, observer: Observer, save: bool = True) -> Finished:
         if job.options.cluster:
             return _on_cluster(job, observer, csv)
         with Pool(Service, job.options, observer.printed) as pool:
-            targets = job.targets(observer.note, pool)
-            journal = _journal(job, targets, csv)
+            targets = job.targets(observer.note, pool, observer.absent)
+            journal = journal_for(job, job.start_record(targets), csv)
 
             def work(recorded: Callable[[], None]) -> None:
                 Rounds(job, targets, journal, observer, pool).run(recorded)
@@ -39,13 +38,12 @@ def execute(job: Job, observer: Observer, save: bool = True) -> Finished:
 def _on_cluster(job: Job, observer: Observer, csv: Path | None) -> Finished:
     with connect(job.options.cluster) as cluster:
         members = enlist(cluster, job, observer.note)
-        journal = _journal(job, [], csv)
+        journal = journal_for(job, job.start_record([]), csv)
         dispatch = Dispatch(cluster, job, members, journal, observer)
         return saving(dispatch.run, lambda: table(journal), csv, observer.note)._replace(whole=dispatch.whole)
 
 
-def _journal(job: Job, targets: Sequence[Target], csv: Path | None) -> Journal:
-    start = job.start_record(targets)
+def journal_for(job: Job, start: Start, csv: Path | None) -> Journal:
     journal = Journal.resume(start, csv) if csv and job.options.resume else Journal.create(start, csv)
     if job.options.retry_failed:
         journal.retry_failed()

@@ -68,7 +68,7 @@ class Machine:
         self.shared_cache = (
             f"XDG_CACHE_HOME={os.environ.get('XDG_CACHE_HOME') or Path(pwd.getpwuid(0).pw_dir, '.cache')}"
         )
-        """For `--remote-env`, so that drivers find the kernels that other tests have compiled."""
+        """For `--device-env`, so that drivers find the kernels that other tests have compiled."""
         self._boot = f"""set -e; cd {folder}; echo {self.name} > /proc/sys/kernel/hostname; unset XDG_CACHE_HOME
             mount --bind passwd /etc/passwd; mount --bind class /sys/class; mount -t tmpfs run /run; . ./prelude"""
 

@@ -70,8 +70,8 @@ def test_a_bad_address_is_refused(url, fault):
         ({"remote": "adb://", "sanitize": True}, "--sanitize does not work on a remote device"),
         ({"remote": "adb://", "cluster": "tcp://a:1"}, "--cluster does not work on a remote device"),
         ({"cool_to": 40}, "--cool-to is for a remote device"),
-        ({"remote": "adb://", "remote_env": "A=1\nB=2"}, "NAME=VALUE on one line"),
-        ({"remote": "adb://", "remote_env": "A[$(x)]=1"}, "NAME=VALUE"),
+        ({"remote": "adb://", "device_env": "A=1\nB=2"}, "NAME=VALUE on one line"),
+        ({"remote": "adb://", "device_env": "A[$(x)]=1"}, "NAME=VALUE"),
     ],
 )
 def test_options_that_do_not_fit_are_refused(flags, fault):
@@ -145,7 +145,7 @@ def test_the_agent_is_clean_under_sanitizers_and_validation(sanitized, require, 
     only = sampled(dict.fromkeys(case.name.split()[0] for case in cases_of("edge-cases")), 4)[::4]
     options = {"remote": "local://", "config": workload(INSTANT.replace("rounds: 2", "rounds: 1"), "c.yaml")}
     assert failures(nnbench.run("edge-cases", only=only, backend=list(map(require, APIS)), **options)) == []
-    layers = [f"--remote-env={name}={value}" for name, value in (validation | {"VK_LOADER_DEBUG": "layer"}).items()]
+    layers = [f"--device-env={name}={value}" for name, value in (validation | {"VK_LOADER_DEBUG": "layer"}).items()]
     sizes = ["-ssteps=3", "-sinput_size=4", "-shidden_size=4", "--cache=cold", "-cc.yaml", "--rounds=2"]
     done = cli("run", "lstm", *sizes, "-b", "vulkan", "--remote=local://", "-v", *layers)
     assert done.returncode == 0
@@ -254,7 +254,7 @@ def test_the_aarch64_agent_runs_under_qemu_and_its_times_are_marked(workload, mo
     monkeypatch.setenv("QEMU_LD_PREFIX", str(ARM_DRIVERS))
     variables = {"VK_ICD_FILENAMES": ARM_DRIVERS / "usr/share/vulkan/icd.d/lvp_icd.aarch64.json"}
     cases = [{"op": "softmax", "channels": 9}, {"op": "matmul", "m": 5, "n": 7, "k": 3, "dtype": "int8"}]
-    options = {"config": workload(INSTANT.replace("rounds: 2", "rounds: 1"), "c.yaml"), "remote_env": variables}
+    options = {"config": workload(INSTANT.replace("rounds: 2", "rounds: 1"), "c.yaml"), "device_env": variables}
     backends = sampled(["vulkan", "gles"], 2)
     frame = nnbench.run(workload(cases), remote="qemu://aarch64", backend=backends, **options)
     assert failures(frame) == []

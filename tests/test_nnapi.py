@@ -28,11 +28,11 @@ MATMUL = {"op": "matmul", "m": 5, "n": 7, "k": 9}
 
 def remote(folder=None, **variables):
     variables["LD_LIBRARY_PATH"] = folder or library().parent
-    return {"remote": "local://", "remote_env": [f"{name}={value}" for name, value in variables.items()]}
+    return {"remote": "local://", "device_env": [f"{name}={value}" for name, value in variables.items()]}
 
 
 def flags(folder=None):
-    return "--remote", "local://", "--remote-env", *remote(folder)["remote_env"]
+    return "--remote", "local://", "--device-env", *remote(folder)["device_env"]
 
 
 @pytest.fixture

@@ -47,11 +47,11 @@ both = pytest.mark.parametrize("machine", [Board, Phone], indirect=True)
 
 
 def reach(machine):
-    return {"remote": machine.url, "remote_env": [machine.shared_cache]}
+    return {"remote": machine.url, "device_env": [machine.shared_cache]}
 
 
 def flags(machine):
-    return ["--remote", machine.url, "--remote-env", machine.shared_cache]
+    return ["--remote", machine.url, "--device-env", machine.shared_cache]
 
 
 @both
@@ -136,7 +136,7 @@ def test_a_program_is_pushed_once_and_names_stay_text(machine, workload):
     script(Path(name), f'printf "%s|%s|%s|%s" "$1" "$WORD" "$(cat "$2")" "$0" > ~/seen; {COPY}')
     Path("weights.txt").write_text("data")
     config = workload(yaml.safe_dump({"programs": {"p": [f"./{name}", text, "weights.txt"]}}), "c.yaml")
-    options = {"remote": machine.url, "remote_env": {"WORD": text}, "config": config, "check_only": True}
+    options = {"remote": machine.url, "device_env": {"WORD": text}, "config": config, "check_only": True}
     assert failures(nnbench.run("reshape", backend="program", set=RESHAPE, **options)) == []
     *seen, path = (machine.home / "seen").read_text().split("|")
     assert seen == [text, text, "data"]

@@ -47,11 +47,15 @@ def analyse(
         return rankings(labelled(load(results)), baseline)
     if baseline is not None:
         raise InputError("--baseline is for the backends of one file; with two, the first file is the baseline")
-    least = THRESHOLD if threshold is None else _percent("threshold", threshold)
-    return changes(results, after, least, None if drift is None else _percent("drift", drift))
+    return changes(results, after, *margins(threshold, drift))
 
 
-def _percent(name: str, value: object) -> float:
+def margins(threshold: object, drift: object) -> tuple[float, float | None]:
+    least = THRESHOLD if threshold is None else per_cent("threshold", threshold)
+    return least, None if drift is None else per_cent("drift", drift)
+
+
+def per_cent(name: str, value: object) -> float:
     try:
         return schema.number(str(value).strip().removesuffix("%"), 0, 10_000)
     except ValueError as error:

@@ -1,5 +1,6 @@
 """Results made ready for analysis: checked, with every column present, and with text empty rather than missing."""
 
+from collections.abc import Collection, Sequence
 from os import PathLike
 from typing import get_args
 
@@ -10,7 +11,15 @@ from nnbench import schema
 from nnbench.errors import InputError, shown
 from nnbench.measure.summary import RESULT_ADVICE
 from nnbench.ops.arithmetic import MATHS, STRICT
-from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, PARAMETER_COLUMNS, REAL, TEXT, own_parameters
+from nnbench.results.columns import (
+    AFTER_PARAMETERS,
+    BEFORE_PARAMETERS,
+    COLUMNS,
+    PARAMETER_COLUMNS,
+    REAL,
+    TEXT,
+    own_parameters,
+)
 from nnbench.results.csv_file import read_by_line
 from nnbench.results.records import Status
 
@@ -22,6 +31,7 @@ TARGET = [*DEVICE, "implementation"]
 OWN = "own "
 """Before the name of a parameter of the user's op, which may be one that the analysis uses too."""
 
+_SOURCE = "read from"
 _NEEDED = ("case", "case_id", "count", "backend", "status", "median_us")
 _COMPARED = {"median_us", "ci_low_us", "ci_high_us", "coverage", "work_share"}
 _DETAILS = {key for key, kind in AFTER_PARAMETERS.items() if kind == REAL} - _COMPARED
@@ -36,18 +46,31 @@ def load(source: Source, *needed: str, details: bool = False) -> pd.DataFrame:
     Without `details`, the figures that only a report shows are left empty, which halves the time of reading.
     """
     if isinstance(source, pd.DataFrame):
-        name, read = "the DataFrame", source.reset_index(drop=True)
-    else:
-        name, read = str(source), read_by_line(source, () if details else _DETAILS)
+        return _prepared(_named(source.reset_index(drop=True), "the DataFrame", needed))
+    return _prepared(_named(read_by_line(source, () if details else _DETAILS), str(source), needed))
+
+
+def load_many(paths: Sequence[str], only: Collection[str] = COLUMNS) -> pd.DataFrame:
+    """As `load`, and far quicker for many small files. Columns outside `only` are left empty."""
+    skipped = COLUMNS.keys() - only
+    return _prepared(pd.concat([_named(read_by_line(path, skipped), path, ()) for path in paths]))
+
+
+def _named(read: pd.DataFrame, name: str, needed: Sequence[str]) -> pd.DataFrame:
     if missing := [key for key in (*_NEEDED, *needed) if key not in read]:
         raise InputError(f"{name}: has no {missing[0]} column; restore it")
     if read.empty:
         raise InputError(f"{name}: has no rows; give the results of a run that got further")
+    return read.assign(**{_SOURCE: name})
+
+
+def _prepared(read: pd.DataFrame) -> pd.DataFrame:
+    lines, read = read.index.to_numpy(), read.reset_index(drop=True)
     absent = pd.Series(np.nan, read.index)
     columns = {key: (_texts if kind == TEXT else _numbers)(read.get(key, absent)) for key, kind in _KINDS.items()}
     columns |= {key: read[key] for key in PARAMETER_COLUMNS.keys() - _KINDS if key in read}
     columns |= {OWN + key: read[key] for key in own_parameters(read.columns, columns["op"])}
-    rows = pd.DataFrame(columns | {"source": name, "line": read.index}).reset_index(drop=True)
+    rows = pd.DataFrame(columns | {"source": _texts(read[_SOURCE]), "line": lines})
     for key in ("case_id", "backend", "status", "math"):
         rows[key] = rows[key].map({cell: cell.strip().lower() for cell in rows[key].unique()}).astype(object)
     rows["implementation"] = rows["implementation"].replace("", "builtin")
@@ -58,7 +81,7 @@ def load(source: Source, *needed: str, details: bool = False) -> pd.DataFrame:
     rows["result_warnings"] = rows["warnings"].map(doubts).astype(object)
     rows["device_index"] = rows["device_index"].fillna(0).astype(int)
     rows.loc[rows["status"] != "ok", ["median_us", "ci_low_us", "ci_high_us", "gflops", "gb_per_s"]] = np.nan
-    rows["unfinished"] = _unfinished(rows, name)
+    rows["unfinished"] = _unfinished(rows)
     _check(rows)
     return rows.astype({"count": int})
 
@@ -68,17 +91,15 @@ def unfinished(rows: pd.DataFrame) -> list[str]:
     return [each for each in rows["unfinished"].unique() if each]
 
 
-def _unfinished(rows: pd.DataFrame, name: str) -> "pd.Series[str]":
-    if not (short := rows["run_finished"] == 0).any():
-        return pd.Series("", rows.index, dtype=object)
-    begun, planned = len(rows[short].drop_duplicates(CASE)), rows["run_cases"][short].max()
-    has = (
-        f"it has only {begun:,} of {planned:,.0f} cases"
-        if begun < planned
-        else "some of its rows or rounds are missing"
-    )
-    text = f"{name} is from an unfinished run: {has}. To finish it, repeat its command with --resume"
-    return short.map({True: text, False: ""}).astype(object)
+def _unfinished(rows: pd.DataFrame) -> "pd.Series[str]":
+    texts = pd.Series("", rows.index, dtype=object)
+    for name, short in rows[rows["run_finished"] == 0].groupby("source"):
+        begun, planned = len(short.drop_duplicates(CASE)), short["run_cases"].max()
+        has = "some of its rows or rounds are missing"
+        if begun < planned:
+            has = f"it has only {begun:,} of {planned:,.0f} cases"
+        texts[short.index] = f"{name} is from an unfinished run: {has}. To finish it, repeat its command with --resume"
+    return texts
 
 
 def refuse(rows: pd.DataFrame, bad: "pd.Series[bool]", key: str, fix: str) -> None:
@@ -110,7 +131,7 @@ def _check(rows: pd.DataFrame) -> None:
     moved = pd.Series(list(map(_far_from_rounds, times.tolist(), rows["round_medians_us"].tolist())))
     refuse(rows, moved, "median_us", "that is far from its rounds; a spreadsheet may have misread the decimal point")
     fix = "an earlier row has the same case, device and implementation; keep each run in a file of its own"
-    refuse(rows, rows.duplicated(CASE + TARGET), "case", fix)
+    refuse(rows, rows.duplicated(["source", *CASE, *TARGET]), "case", fix)
 
 
 def _far_from_rounds(median: float, rounds: str) -> bool:

@@ -22,19 +22,26 @@ _DEVICES: tuple[list[str], ...] = (
 """Ever looser ways to be the same device: a driver may rename or renumber one, and CI's hosts come and go."""
 _CASES = (CASE, ["case", "case_id"], ["workload", "case_id"], ["case_id"])
 """A workload or a case may have been renamed."""
+_CODE: tuple[list[str], ...] = (["backend", "implementation"], ["backend"], ["implementation"], [])
 
 
-def match(before: pd.DataFrame, after: pd.DataFrame) -> NDArray[np.intp]:
-    """For each row after, the position of its row before, or -1. A pair is made only where there is no choice."""
+def match(before: pd.DataFrame, after: pd.DataFrame, rivals: bool = False) -> NDArray[np.intp]:
+    """For each row after, the position of its row before, or -1. A pair is made only where there is no choice.
+
+    Runs that are `rivals` were made to be compared, and may differ in their kernel's name or their backend.
+    """
     keys = [*CASE, *TARGET, "device_kind"]
     both = pd.concat([before[keys], after[keys]], ignore_index=True)
     left = pd.DataFrame({key: pd.factorize(both[key])[0] for key in keys})
     partners, start = np.full(len(after), -1, np.intp), len(before)
-    for device, case in itertools.product(_DEVICES, _CASES):
+    unshared = {key for key in keys if set(left[key][:start]).isdisjoint(left[key][start:])}
+    for code, device, case in itertools.product(_CODE if rivals else _CODE[:1], _DEVICES, _CASES):
         late = left.index >= start
         if late.all() or not late.any():
             break
-        groups = left.groupby(["backend", "implementation", *device, *case], sort=False).ngroup()
+        if unshared & {*code, *device, *case}:
+            continue
+        groups = left.groupby([*code, *device, *case], sort=False).ngroup()
         old, new = (side.drop_duplicates(keep=False) for side in (groups[~late], groups[late]))
         _, i, j = np.intersect1d(old, new, assume_unique=True, return_indices=True)
         partners[new.index[j] - start] = old.index[i]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from scipy.special import digamma, fdtri, polygamma
 
 from nnbench.analysis.load import refuse
@@ -29,6 +30,15 @@ class Rounds:
     row: Indices
     number: Indices
     residual: Floats
+
+    def logs(self) -> list[Floats]:
+        """For each row."""
+        return np.split(self.mean[self.row] + self.residual, np.cumsum(self.count)[:-1])
+
+    def moves(self) -> csr_array:
+        """By row and round. The squares of a row's add up to the variance of its mean."""
+        count = self.count[self.row]
+        return csr_array((self.residual / np.sqrt(count * np.maximum(count - 1, 1)), (self.row, self.number)))
 
 
 def read_rounds(rows: pd.DataFrame) -> Rounds:
@@ -64,10 +74,15 @@ def pooled_noise(before: Rounds, after: Rounds, devices: Indices) -> Noise:
     scale = 1 / m + 1 / n
     # Welch's variance, which holds if one run was noisier. A lone round is taken to be as noisy as the other run's.
     old, new = np.where(m > 1, before.variance, after.variance), np.where(n > 1, after.variance, before.variance)
-    own = np.maximum((old / m + new / n) / scale, _LEAST_VARIANCE)
+    own = (old / m + new / n) / scale
     welch = scale**2 / (1 / (m**2 * np.maximum(m - 1, 1)) + 1 / (n**2 * np.maximum(n - 1, 1)))
     freedom = np.where((m > 1) & (n > 1), welch, m + n - 2)
-    pooled = np.full((3, len(own)), np.nan)
+    return pooled_by_device(own, freedom, scale, devices)
+
+
+def pooled_by_device(own: Floats, freedom: Floats, scale: Floats, devices: Indices) -> Noise:
+    """`own` is each row's variance for one observation, and `scale` turns that into its estimate's."""
+    own, pooled = np.maximum(own, _LEAST_VARIANCE), np.full((3, len(own)), np.nan)
     for rows in members(devices):
         if freedom[rows].any():
             pooled[:, rows] = _moderated(own[rows], freedom[rows])
@@ -93,12 +108,3 @@ def _moderated(own: Floats, freedom: Floats) -> tuple[Floats, Floats, Floats]:
     variance = (borrowed * usual + freedom * own) / (borrowed + freedom)
     outlier = own > usual * fdtri(np.maximum(freedom, 1), weight, _OUTLIER)
     return np.where(outlier & (freedom > 0), own, variance), borrowed + freedom, np.full(len(own), np.exp(logs.mean()))
-
-
-def total_variance(rounds: Rounds, weights: Floats, totals: Indices) -> Floats:
-    """Of each weighted mean of rows, from how it moved between rounds: a busy moment slows many rows at once."""
-    count = rounds.count[rounds.row]
-    moves = weights[rounds.row] * rounds.residual / np.sqrt(count * np.maximum(count - 1, 1))
-    summed = np.zeros((totals.max() + 1, rounds.count.max()))
-    np.add.at(summed, (totals[rounds.row], rounds.number), moves)
-    return np.asarray((summed**2).sum(axis=1))

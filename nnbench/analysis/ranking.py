@@ -4,8 +4,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from nnbench.analysis.load import TARGET, unfinished
+from nnbench.analysis.settings import settings_of
 from nnbench.analysis.totals import TIMES, is_layer, totals_of
 from nnbench.errors import InputError, shown, suggest
 from nnbench.ops.coverage import ENOUGH
@@ -13,6 +15,11 @@ from nnbench.results.records import PASSING
 
 _NAMES = ["workload", "case", "case_id", "point", "count", "target", *TARGET]
 _COLUMNS = ["scope", *_NAMES, "status", "median_us", "ci_low_us", "ci_high_us", "baseline", "speedup", "fastest"]
+_COLUMNS += ["in_total", "coverage", "clearly_fastest"]
+_MODEL = [""]
+"""The scope of a whole model's time. No layer has that name."""
+_UNSEEN_NOISE = 0.1
+"""One round's interval says nothing of the next process, so its time is taken to be this uncertain at least."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +27,7 @@ class Ranking:
     workload: str
     baseline: str
     rows: pd.DataFrame
-    """The workload's results, with `number` for the case, `speedup`, `fastest`, and `counted` if it is in totals."""
+    """The workload's results, with `number` for the case, `speedup`, `fastest`, `clearly_fastest` and `counted`."""
     totals: pd.DataFrame
     """By target, fastest first: the times, `speedup`, `geomean`, and how many of its rows `failed`."""
     best: dict[str, float]
@@ -32,7 +39,51 @@ class Ranking:
     winner: str | None = None
     """The fastest by `deciding` of the targets with no failed row. An unfinished run has none."""
     level: list[str] = field(default_factory=list)
-    """The other such targets whose intervals reach the winner's."""
+    """The other such targets that it is not clearly ahead of."""
+    settings: list["Ranking"] = field(default_factory=list)
+    """In a sweep over type or layout, one for each setting. They have the totals, and this has none."""
+    setting: str = ""
+
+    @property
+    def parts(self) -> list["Ranking"]:
+        return self.settings or [self]
+
+    @property
+    def rivals(self) -> list["Ranking"]:
+        """The parts that have a winner and can be set against each other, since they cover the same layers."""
+        decided = [part for part in self.parts if part.winner]
+        widest = max((part.scope for part in decided), key=lambda scope: (scope == _MODEL, len(scope)), default=None)
+        return [part for part in decided if part.scope == widest]
+
+    @property
+    def leader(self) -> "Ranking":
+        """The part with the fastest winner, or else the first. Its `level` reaches across the settings."""
+        if not (self.settings and (rivals := self.rivals)):
+            return self.parts[0]
+        named = [part.correct.set_axis(part.correct.index + f" with {part.setting}") for part in rivals]
+        best = min(rivals, key=lambda part: part.correct["median_us"].iloc[0])
+        return replace(best, level=_level(pd.concat(named).sort_values("median_us", kind="stable")))
+
+    @property
+    def scope(self) -> list[str]:
+        return sorted(self.layers["case"][self.layers["counted"]]) if self.models.empty else _MODEL
+
+    @property
+    def correct(self) -> pd.DataFrame:
+        return self.deciding[self.deciding["failed"] == 0]
+
+    @property
+    def costliest(self) -> pd.DataFrame:
+        """The rows in the winner's total, or else the shortest total, with each one's `share` of it."""
+        target = self.winner if self.winner in self.totals.index else next(iter(self.totals.index), None)
+        rows = self.rows[(self.rows["target"] == target) & self.rows["counted"]]
+        cost = rows["median_us"] * rows["count"]
+        return rows.assign(share=cost / cost.sum()).sort_values("share", ascending=False, kind="stable")
+
+    @property
+    def starred(self) -> str | None:
+        """The winner of the totals, if it has a rival and is clearly ahead."""
+        return self.total_winner if len(self.totals) > 1 and not self.level else None
 
     @property
     def deciding(self) -> pd.DataFrame:
@@ -64,7 +115,7 @@ class Ranking:
 def rankings(rows: pd.DataFrame, baseline: str | None) -> list[Ranking]:
     """`rows` are labelled. The baseline is by default the target that timed most of each workload."""
     candidates = rows["target"].unique().tolist() if baseline is None else _named(rows, baseline)
-    return [_ranking(str(name), part, candidates) for name, part in rows.groupby("workload", sort=False)]
+    return [_swept(str(name), part, candidates) for name, part in rows.groupby("workload", sort=False)]
 
 
 def _named(rows: pd.DataFrame, baseline: str) -> list[str]:
@@ -88,6 +139,16 @@ def _named(rows: pd.DataFrame, baseline: str) -> list[str]:
     raise InputError(f"--baseline {shown(baseline)} is not in the results; {suggest(wanted, targets['target'])}")
 
 
+def _swept(workload: str, rows: pd.DataFrame, candidates: list[str]) -> Ranking:
+    whole = _ranking(workload, rows, candidates)
+    if not (settings := settings_of(rows)):
+        return whole
+    parts = [replace(_ranking(workload, rows[own], [whole.baseline]), setting=name) for name, own in settings.items()]
+    counted = np.concatenate([part.rows.index[part.rows["counted"]] for part in parts])
+    rows, none = whole.rows.assign(counted=rows.index.isin(counted)), whole.totals[:0]
+    return Ranking(workload, whole.baseline, rows, none, {}, whole.coverage, none, settings=parts)
+
+
 def _ranking(workload: str, rows: pd.DataFrame, candidates: list[str]) -> Ranking:
     rows = rows.assign(number=rows.groupby(["case", "case_id"], sort=False).ngroup())
     times = rows.pivot(index="number", columns="target", values="median_us")
@@ -100,39 +161,74 @@ def _ranking(workload: str, rows: pd.DataFrame, candidates: list[str]) -> Rankin
         fastest=rows["median_us"] == times.min(axis=1).to_numpy()[rows["number"]],
         counted=covered[rows["number"]],
     )
+    rows["clearly_fastest"] = _clearly_fastest(rows)
     summed = rows["counted"] & rows["target"].isin(totals.index)
     failed = (~rows["status"].isin(PASSING)).groupby(rows["target"]).sum()
     geomean = np.exp(rows["speedup"][summed].map(np.log).groupby(rows["target"]).mean())
     whole = rows[~is_layer(rows) & rows["median_us"].notna()]
-    first = whole[whole["number"] == whole["number"].min()]  # of a sweep over `math`, the first
+    first = whole[whole["number"] == whole["number"].min()]
     totals, models = (
         each.assign(
             speedup=each["median_us"].get(baseline, np.nan) / each["median_us"],
             geomean=geomean.reindex(each.index),
             failed=failed.reindex(each.index),
+            rounds=rows.groupby("target")["rounds"].min().reindex(each.index),
         )
         for each in (totals, first.set_index("target")[TIMES].sort_values("median_us"))
     )
     ranking = Ranking(workload, baseline, rows, totals, best, coverage, models)
-    correct = ranking.deciding[ranking.deciding["failed"] == 0]
-    if correct.empty or unfinished(rows) or (ranking.too_partial and models.empty):
+    if ranking.correct.empty or unfinished(rows) or (ranking.too_partial and models.empty):
         return ranking
-    level = correct.index[1:][correct["ci_low_us"].iloc[1:] <= correct["ci_high_us"].iloc[0]]
-    return replace(ranking, winner=correct.index[0], level=level.tolist())
+    return replace(ranking, winner=ranking.correct.index[0], level=_level(ranking.correct))
+
+
+def _level(times: pd.DataFrame) -> list[str]:
+    """Those that the first is not clearly ahead of."""
+    others = times[1:]
+    return others.index[~_clearly_ahead(times.iloc[[0] * len(others)], others)].tolist()
+
+
+def _clearly_fastest(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """A row with no rival is ahead of nothing."""
+    timed = rows.loc[rows["median_us"].notna(), ["number", "rounds", *TIMES]].sort_values("median_us")
+    behind = timed["number"].duplicated()
+    firsts, others = timed[~behind], timed[behind]
+    ahead = _clearly_ahead(firsts.set_index("number").loc[others["number"]], others)
+    clear = pd.Series(ahead, others["number"]).groupby(level=0).all()
+    return firsts["number"].isin(clear.index[clear]).reindex(rows.index, fill_value=False)
+
+
+def _clearly_ahead(first: pd.DataFrame, second: pd.DataFrame) -> NDArray[np.bool_]:
+    """Whether the 95% interval of each ratio leaves out 1."""
+
+    def reach(times: pd.DataFrame, end: str) -> NDArray[np.float64]:
+        with np.errstate(divide="ignore"):
+            own = np.abs(np.log((times[end] / times["median_us"]).to_numpy(float)))
+        return np.asarray(np.where((times["rounds"] == 1) | np.isnan(own), np.fmax(own, _UNSEEN_NOISE), own))
+
+    lead = np.log(second["median_us"].to_numpy(float) / first["median_us"].to_numpy(float))
+    return np.asarray(lead > np.hypot(reach(first, "ci_high_us"), reach(second, "ci_low_us")))
 
 
 def table(workloads: list[Ranking]) -> pd.DataFrame:
     parts = []
     for each in workloads:
-        names = each.rows.assign(host=each.rows["hosts"]).drop_duplicates("target")[["workload", "target", *TARGET]]
-        totals = names.join(each.totals, on="target", how="inner")
-        best = pd.DataFrame({"workload": each.workload, "host": list(each.best), "median_us": list(each.best.values())})
-        scopes = {
-            "case": each.rows[[key for key in _COLUMNS if key in each.rows]].assign(in_total=each.rows["counted"]),
-            "total": totals.assign(fastest=totals["target"] == each.total_winner, coverage=each.coverage),
-            "geomean": totals[list(names)].assign(speedup=totals["geomean"]),
-            "best": best.assign(speedup=each.baseline_us / best["median_us"], coverage=each.coverage),
-        }
-        parts += [part.assign(scope=scope, baseline=each.baseline) for scope, part in scopes.items() if len(part)]
-    kinds = {"count": "Int64", "device_index": "Int64", "fastest": "boolean", "in_total": "boolean"}
-    return pd.concat(parts, ignore_index=True).reindex(columns=[*_COLUMNS, "in_total", "coverage"]).astype(kinds)
+        cases = each.rows[[key for key in _COLUMNS if key in each.rows]].assign(in_total=each.rows["counted"])
+        scopes = [("case", cases), *(scope for part in each.parts for scope in _summed(part))]
+        parts += [part.assign(scope=scope, baseline=each.baseline) for scope, part in scopes if len(part)]
+    kinds = {"count": "Int64", "device_index": "Int64"}
+    kinds |= dict.fromkeys(("fastest", "in_total", "clearly_fastest"), "boolean")
+    return pd.concat(parts, ignore_index=True).reindex(columns=_COLUMNS).astype(kinds)
+
+
+def _summed(each: Ranking) -> list[tuple[str, pd.DataFrame]]:
+    names = each.rows.assign(host=each.rows["hosts"]).drop_duplicates("target")[["workload", "target", *TARGET]]
+    totals = names.join(each.totals, on="target", how="inner")
+    won, starred = (totals["target"] == target for target in (each.total_winner, each.starred))
+    best = pd.DataFrame({"workload": each.workload, "host": list(each.best), "median_us": list(each.best.values())})
+    scopes = {
+        "total": totals.assign(fastest=won, clearly_fastest=starred, coverage=each.coverage),
+        "geomean": totals[list(names)].assign(speedup=totals["geomean"]),
+        "best": best.assign(speedup=each.baseline_us / best["median_us"], coverage=each.coverage),
+    }
+    return [(scope, part.assign(point=each.setting) if each.setting else part) for scope, part in scopes.items()]

@@ -1,12 +1,15 @@
 """The ratio of each pair of times and of each total, with its interval and its verdict."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 from scipy.special import stdtrit
 
-from nnbench.analysis.noise import Floats, Indices, members, pooled_noise, read_rounds, total_variance
+from nnbench.analysis.noise import Floats, Indices, members, pooled_noise, read_rounds
+from nnbench.analysis.pairs import CHANCES, differences
 
 CONFIDENCE = 0.95
 """That no interval of a comparison starts too high; and likewise that none ends too low."""
@@ -19,12 +22,14 @@ _QUARTILE, _NINE_IN_TEN = 0.674, 1.28
 
 ONE_ROUND = "one round cannot show the noise; run both with --rounds 3"
 DRIFTED = "its device's rows moved together, as in drift; repeat the run, or lower --drift if the machine is steady"
-NOISY = "too noisy, or too near the threshold; stop other work, add --rounds, or use -c thorough"
+NOISY = "too noisy, or too near the threshold; stop other work, add --rounds, or use `nnbench ab`"
+OUT_OF_TIME = "too noisy, or too near the threshold, to decide in the time; stop other work, or raise --budget"
 
 
 class _Estimates(NamedTuple):
     before_us: Floats
     after_us: Floats
+    ratio: Floats
     change: Floats
     """Of the rounds' mean. This and the rest are in logarithms."""
     variance: Floats
@@ -34,30 +39,51 @@ class _Estimates(NamedTuple):
 
 
 def judge_times(
-    before: pd.DataFrame, after: pd.DataFrame, devices: Indices, totals: Indices, threshold: float, drift: float | None
+    before: pd.DataFrame,
+    after: pd.DataFrame,
+    devices: Indices,
+    totals: Sequence[Indices],
+    threshold: float,
+    drift: float | None,
+    paired: bool = False,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A row for each pair, and one for each total of several pairs. `devices` and `totals` number the pairs' groups."""
+    """A row for each pair, and one for each total. `devices` numbers the pairs' groups, and `totals` lists them."""
     old, new = read_rounds(before), read_rounds(after)
-    variance, freedom, spread = pooled_noise(old, new, devices)
-    change = new.mean - old.mean
-    usual = np.minimum(_DRIFT_SPREADS * spread, np.log(_MOST_DRIFT))
-    limit = usual if drift is None else np.full(len(change), np.log1p(drift / 100))
-    shared = np.clip(_shared(change, variance, devices), -limit, limit)
     times = before["median_us"].to_numpy(), after["median_us"].to_numpy()
-    pairs = _Estimates(*times, change, variance, freedom, shared, limit)
+    if paired:
+        change, noise, moved = differences(old, new, devices)
+        moves, usual, ratio = [moved], np.zeros(len(change)), np.exp(change)
+    else:
+        change, noise, moves = new.mean - old.mean, pooled_noise(old, new, devices), [old.moves(), new.moves()]
+        usual, ratio = np.minimum(_DRIFT_SPREADS * noise.spread, np.log(_MOST_DRIFT)), times[1] / times[0]
+    limit = usual if drift is None else np.full(len(change), np.log1p(drift / 100))
+    shared = np.clip(_shared(change, noise.variance, devices), -limit, limit)
+    pairs = _Estimates(*times, ratio, change, noise.variance, noise.freedom, shared, limit)
 
     count = after["count"].to_numpy()  # for both runs, so that a changed count is no slowdown
-    sizes, means = np.bincount(totals), (np.exp(old.mean), np.exp(new.mean))
-    before_us, after_us, old_sum, new_sum = (
-        np.bincount(totals, count * each).astype(float) for each in (*times, *means)
-    )
-    share = count * (means[0] / old_sum[totals] + means[1] / new_sum[totals]) / 2
-    apart = np.bincount(totals, share**2 * variance)
-    together = total_variance(old, share, totals) + total_variance(new, share, totals)
-    averages = (np.bincount(totals, each) / sizes for each in (freedom, shared, limit))
-    sums = _Estimates(before_us, after_us, np.log(new_sum / old_sum), np.maximum(apart, together), *averages)
-    tests = len(change) + int((sizes > 1).sum())
-    return _judged(pairs, tests, threshold), _judged(sums, tests, threshold)[sizes > 1]
+    sums = [_total(pairs, rows, count[rows], np.exp(old.mean[rows]), moves) for rows in totals]
+    summed = _Estimates(*np.reshape(sums, (-1, len(_Estimates._fields))).T)
+    tests = (len(change) + len(totals)) * (CHANCES if paired else 1)
+    noisy = OUT_OF_TIME if paired else NOISY
+    return _judged(pairs, tests, threshold, noisy), _judged(summed, tests, threshold, noisy)
+
+
+def _total(pairs: _Estimates, rows: Indices, count: Floats, means: Floats, moves: list[csr_array]) -> list[Any]:
+    """Its variance allows for how it moved between rounds, since a busy moment slows many rows at once."""
+    own = _Estimates(*(each[rows] for each in pairs))
+    old, new = count * means, count * means * np.exp(own.change)
+    share = (old / old.sum() + new / new.sum()) / 2
+    variance = np.maximum(share**2 @ own.variance, sum(((share @ each[rows]) ** 2).sum() for each in moves))
+    before_us, change = count @ own.before_us, np.log(new.sum() / old.sum())
+    averages = (each.mean() for each in (own.freedom, own.drift, own.drift_limit))
+    return [
+        before_us,
+        count @ own.after_us,
+        count @ (own.before_us * own.ratio) / before_us,
+        change,
+        variance,
+        *averages,
+    ]
 
 
 def _shared(change: Floats, variance: Floats, devices: Indices) -> Floats:
@@ -73,10 +99,10 @@ def _shared(change: Floats, variance: Floats, devices: Indices) -> Floats:
     return shared
 
 
-def _judged(rows: _Estimates, tests: int, threshold: float) -> pd.DataFrame:
+def _judged(rows: _Estimates, tests: int, threshold: float, noisy: str) -> pd.DataFrame:
     error, least = np.sqrt(rows.variance), np.log1p(threshold / 100)
     reach = error * stdtrit(rows.freedom, 1 - (1 - CONFIDENCE) / tests)  # Bonferroni
-    ratio, up, down = rows.after_us / rows.before_us, np.maximum(rows.drift, 0), np.minimum(rows.drift, 0)
+    ratio, up, down = rows.ratio, np.maximum(rows.drift, 0), np.minimum(rows.drift, 0)
     # A verdict must hold for the medians too, and whether or not what the device's rows share is drift.
     measured = np.minimum(rows.change - reach, np.log(ratio)), np.maximum(rows.change + reach, np.log(ratio))
     low, high = measured[0] - up, measured[1] - down
@@ -92,7 +118,7 @@ def _judged(rows: _Estimates, tests: int, threshold: float) -> pd.DataFrame:
                 "ratio_low": np.exp(low),
                 "ratio_high": np.exp(high),
                 "verdict": verdict,
-                "note": np.select([verdict != "unsure", np.isnan(reach), drifted], ["", ONE_ROUND, DRIFTED], NOISY),
+                "note": np.select([verdict != "unsure", np.isnan(reach), drifted], ["", ONE_ROUND, DRIFTED], noisy),
                 "detectable": np.exp(least + reach + _NINE_IN_TEN * error + up),
                 "drift": np.exp(rows.drift),
                 "drift_limit": np.exp(rows.drift_limit),

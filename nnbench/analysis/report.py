@@ -1,42 +1,83 @@
-"""What a report shows, gathered from one or more results files."""
+"""Decides what a report is of: backends side by side, a run before and one after, or a history."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import pandas as pd
 
-from nnbench import schema
 from nnbench.analysis import labels
-from nnbench.analysis.load import CASE, TARGET, load
-from nnbench.analysis.ranking import Ranking
+from nnbench.analysis.changes import Changes, between
+from nnbench.analysis.history import History, history
+from nnbench.analysis.history.runs import names_of
+from nnbench.analysis.load import CASE, TARGET, load, load_many
+from nnbench.analysis.verdicts import THRESHOLD
 
-PHASES = {
-    "compile": "compile_us",
-    "first run": "first_run_us",
-    "upload": "upload_us",
-    "download": "download_us",
-    "launch and wait": "wall_us",
-    "run": "median_us",
-}
-_CHARTED = [
-    *("number", "target", "status", "message", "variant", "dtype", "warnings", "median_us", "ci_low_us", "ci_high_us"),
-    *("speedup", "err_ratio", "gflops", "gb_per_s", "peak_gflops", "peak_gb_per_s", "launch_floor_us"),
-    *("roofline_share", "bound"),
-]
-_RUN = ["source", "run_id", "started", "nnbench_version", "config", "cache", "threads", "seed"]
+_IDENTITY = {*CASE, *TARGET, "format", "device_kind", "count", "status", "median_us", "run_id", "paired_with"}
 
 
-def gather(paths: Sequence[str]) -> pd.DataFrame:
-    """The files' rows, labelled. A file's name is added wherever two files would otherwise be confused."""
+class Report(NamedTuple):
+    rows: pd.DataFrame
+    """The latest of each row, labelled."""
+    changes: Changes | None = None
+    """If rows were run twice."""
+    earlier: pd.DataFrame | None = None
+    """The rows that `changes` starts from."""
+    history: History | None = None
+    """If they were run more often."""
+
+
+def gather(paths: Sequence[str]) -> Report:
     paths = list({Path(path).resolve(): path for path in paths}.values())
-    stems = [Path(path).stem for path in paths]
-    names = dict(zip(paths, stems if len(set(stems)) == len(paths) else paths, strict=True))
+    if len(paths) == 1:
+        return Report(_side_by_side(_loaded(paths)))
+    before, after, most = _repeats(load_many(paths, _IDENTITY))
+    if most > 2 or set(before) & set(after):
+        runs = [path for path in paths if path in (*before, *after)]
+        return of_history(history(runs), [path for path in paths if path not in runs])
+    rows = _loaded(paths)
+    old, new = (rows[rows["path"].isin(side)].reset_index(drop=True) for side in (before, after))
+    latest = _side_by_side(rows[~rows["path"].isin(before)].reset_index(drop=True))
+    return Report(latest, between(old, new, THRESHOLD, None), old) if before else Report(latest)
+
+
+def of_history(found: History, others: Sequence[str] = ()) -> Report:
+    """Each workload is shown on each target as it last ran there."""
+    series, keys = found.series, ["path", *CASE, *TARGET]
+    last = series[series["run"] == series.groupby(["workload", "target"])["run"].transform("max")]
+    rows = _loaded([*last["source"].unique(), *others])
+    wanted = pd.MultiIndex.from_frame(rows[keys]).isin(last.assign(path=last["source"])[keys].to_numpy().tolist())
+    return Report(_side_by_side(rows[wanted | rows["path"].isin(others)].reset_index(drop=True)), history=found)
+
+
+def _repeats(rows: pd.DataFrame) -> tuple[list[str], list[str], int]:
+    """The files with a row that a later one repeats, those that repeat one, and the most that have one row.
+
+    Between two runs a driver may rename its device, or CI may change its host. If both differ, it is another machine.
+    """
+    rows, before, after, most = rows.assign(turns=rows[["run_id", "paired_with"]].max(axis=1)), [], [], 1
+    code = [*CASE, "backend", "implementation"]
+    for own, keys in (
+        (rows, [*code, "device"]),
+        (rows, [*code, "host", "device_kind"]),
+        (rows[rows["paired_with"] != ""], ["turns"]),
+    ):
+        own = own.drop_duplicates(["source", *keys])
+        before += own["source"][own.duplicated(keys, keep="last")].unique().tolist()
+        after += own["source"][own.duplicated(keys)].unique().tolist()
+        most = max(most, own.groupby(keys).size().to_numpy().max(initial=0))
+    return before, after, most
+
+
+def _loaded(paths: Sequence[str]) -> pd.DataFrame:
     rows = pd.concat([load(path, details=True) for path in paths], ignore_index=True)
-    rows["source"] = rows["source"].map(names)
+    return rows.assign(path=rows["source"], source=rows["source"].map(names_of(paths)))
+
+
+def _side_by_side(rows: pd.DataFrame) -> pd.DataFrame:
+    """Runs of one workload at two batch sizes have two totals, each named after its first file."""
+    rows = rows.copy()
     for workload, part in rows.groupby("workload"):
-        # Runs of one workload at two batch sizes have two totals.
         groups: list[tuple[set[str], list[str]]] = []
         for source, own in part.groupby("source", sort=False):
             ids = set(own["case_id"])
@@ -45,70 +86,6 @@ def gather(paths: Sequence[str]) -> pd.DataFrame:
             else:
                 groups.append((ids, [str(source)]))
         for _, sources in groups if len(groups) > 1 else ():
-            rows.loc[part.index[part["source"].isin(sources)], "workload"] = f"{workload} ({sources[0]})"
-    rows = labels.labelled(rows)
-    repeated = rows["target"].isin(rows["target"][rows.duplicated(CASE + TARGET)])
-    return rows.assign(target=rows["target"].mask(repeated, rows["target"] + " (" + rows["source"] + ")"))
-
-
-def chart_data(ranking: Ranking) -> dict[str, Any]:
-    rows, cases = ranking.rows, ranking.cases
-    timed = rows[rows["median_us"].notna()].assign(compile_us=rows["compile_ms"] * 1e3)
-    phases = timed.groupby("target", sort=False)[list(PHASES.values())].median()
-    return {
-        "name": ranking.workload,
-        "baseline": ranking.baseline,
-        "cases": labels.case_labels(cases),
-        "counts": cases["count"].tolist(),
-        "rows": {key: _plain(rows[key]) for key in _CHARTED},
-        "phases": [(target, _plain(times)) for target, times in phases.iterrows()],
-        "sweeps": _sweeps(cases),
-    }
-
-
-def _plain(column: pd.Series) -> list[Any]:
-    """JSON has no NaN and no infinity."""
-    if pd.api.types.is_float_dtype(column):
-        return [float(f"{value:.6g}") if math.isfinite(value) else None for value in column.tolist()]
-    return column.astype(object).where(column.notna(), None).tolist()
-
-
-def _sweeps(cases: pd.DataFrame) -> list[dict[str, Any]]:
-    """Each is drawn along its longest axis, with a curve for each setting of the axes that move on their own."""
-    numbers = dict(zip(zip(cases["case"], cases["case_id"], strict=True), cases["number"].tolist(), strict=True))
-    found = []
-    for (_, name), sweep in labels.sweeps(cases):
-        points = list(sweep.values())
-        if not (keys := list(dict.fromkeys(key for point in points for key in point))):
-            continue
-
-        def settings(*keys: str, points: list[labels.Point] = points) -> int:
-            return len({tuple(point.get(key) for key in keys) for point in points})
-
-        numeric = {key: all(type(point.get(key)) in (int, float) for point in points) for key in keys}
-        axis = max(keys, key=lambda key: (numeric[key], settings(key)))
-        free = [key for key in keys if settings(axis, key) > settings(axis)]
-        curves: dict[str, list[tuple[Any, int]]] = {}
-        for case_id, point in sweep.items():
-            curve = " ".join(f"{key}={schema.spell(point[key])}" for key in free if key in point)
-            place = point[axis] if numeric[axis] else schema.spell(point.get(axis, ""))
-            curves.setdefault(curve, []).append((place, numbers[name, case_id]))
-        found.append(
-            {
-                "name": name,
-                "axis": axis,
-                "along": [key for key in keys if key != axis and key not in free],
-                "numeric": numeric[axis],
-                "curves": [(curve, sorted(each) if numeric[axis] else each) for curve, each in curves.items()],
-            }
-        )
-    return found
-
-
-def provenance(rows: pd.DataFrame) -> tuple[list[dict[Any, Any]], list[dict[Any, Any]]]:
-    """The runs, and the targets."""
-    runs = rows.groupby(_RUN, sort=False, dropna=False)["rounds"].agg(["size", "min", "max"]).reset_index()
-    targets = rows.groupby(["target", "host", "device", "device_kind", "driver"], sort=False).agg(
-        timer=("timer", lambda timers: ", ".join(filter(None, timers.unique()))), clock_mhz=("clock_mhz", "median")
-    )
-    return runs.to_dict("records"), targets.reset_index().to_dict("records")
+            name = f"{workload} ({sources[0].removesuffix('.csv')})"
+            rows.loc[part.index[part["source"].isin(sources)], "workload"] = name
+    return labels.labelled(rows)

@@ -6,10 +6,12 @@ from typing import Any
 
 import click
 
+from nnbench.cli.commands.ab import ab
 from nnbench.cli.commands.compare import compare
 from nnbench.cli.commands.conform import conform
 from nnbench.cli.commands.debug import debug, fuzz
 from nnbench.cli.commands.devices import devices
+from nnbench.cli.commands.history import history
 from nnbench.cli.commands.import_ import import_
 from nnbench.cli.commands.list import list_
 from nnbench.cli.commands.new import new
@@ -56,7 +58,7 @@ def _complain(text: str) -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[run, new, debug, fuzz, devices, list_, ops, peak, tuned, report, compare, import_, conform],
+    commands=[run, new, debug, fuzz, devices, list_, ops, peak, tuned, report, compare, ab, history, import_, conform],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="nnbench")

@@ -72,7 +72,7 @@ def command(job: Job, trial: Trial, wanted: Settings, timed: bool, workload: str
     for key in _PASSED_ON:
         if (value := getattr(options, key)) != Options.model_fields[key].default:
             words += [flag(key)] if value is True else [flag(key), str(value)]
-    words += [word for each in options.remote_env for word in (flag("remote_env"), each)]
+    words += [word for each in options.device_env for word in (flag("device_env"), each)]
     return shlex.join(words if timed else [*words, "--check-only"])
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from nnbench import bundled, config, host, schema
+from nnbench.backends.common import quirks
 from nnbench.backends.common.builds import build_digest
 from nnbench.backends.registry import function_backends, languages, reachable, registered, user_languages
 from nnbench.backends.remote.machine import machine_of
@@ -31,6 +32,7 @@ from nnbench.options import Config, Options
 from nnbench.results.records import CaseRecord, Start, TargetRecord
 from nnbench.results.tuning_cache import TuningCache
 from nnbench.sources import read_workloads
+from nnbench.threads import COUNTS
 from nnbench.version import __version__
 from nnbench.workers import discovery
 from nnbench.workers.discovery import Request
@@ -92,9 +94,11 @@ class Job:
     def with_options(self, **changed: Any) -> "Job":
         return replace(self, options=self.options.model_copy(update=changed))
 
-    def targets(self, note: Callable[[str], None], spares: Pool[Service] | None = None) -> list[Target]:
+    def targets(
+        self, note: Callable[[str], None], spares: Pool[Service] | None = None, absent: discovery.Absent | None = None
+    ) -> list[Target]:
         """The workers that tried the devices are left in `spares`, if it is given."""
-        devices = discovery.select(self.requests, self.options, note, spares)
+        devices = discovery.select(self.requests, self.options, note, spares, absent)
         if not devices:
             raise NnbenchError("no backend is available; `nnbench devices` says how to get one")
         require_runtimes(self.cases, [device.backend for device in devices])
@@ -124,6 +128,7 @@ class Job:
             cases=[_case_record(case) for case in self.cases],
             cluster="split" if self.options.split else "whole" if self.options.cluster else "",
             marks_end=True,
+            label=self.options.label,
         )
 
 
@@ -147,6 +152,7 @@ def _prepare(
     for key in ("split", "host"):
         if getattr(options, key) and not options.cluster:
             raise InputError(f"--{key} is for a cluster's hosts; add --cluster ADDRESS")
+    require_no_thread_variable("device_env", options.device_env)
     requests = [discovery.parse_request(text) for text in options.backend]
     sources = list(dict.fromkeys(map(os.path.expanduser, workloads))) or [
         str(bundled.files("workloads")[DEFAULT_WORKLOAD])
@@ -180,6 +186,12 @@ def _prepare(
     job = Job(expansion.cases, options, overridden, kernels, requests, threads, variants, left_out, sources)
     job = replace(job, has_model=any(workload.model for workload in read))
     return job if options.cluster or (options.remote and options.dry_run) else job.here()
+
+
+def require_no_thread_variable(place: str, assignments: Sequence[str]) -> None:
+    for name in (each.partition("=")[0] for each in assignments):
+        if name in (*COUNTS, *quirks.OPENCL_THREAD_VARIABLES, quirks.MESA_THREAD_VARIABLE):
+            raise InputError(f"{place}: nnbench sets {name} itself; use NNBENCH_THREADS or --threads")
 
 
 def _read_kernels(

@@ -1,6 +1,6 @@
 """What a run tells whoever is watching. The default tells no one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from nnbench.device import Device
 from nnbench.job.targets import Target
@@ -12,7 +12,12 @@ from nnbench.results.tuning_cache import Winner
 
 class Observer:
     def note(self, text: str) -> None:
-        """Something the user should know, such as a missing backend."""
+        """Something the user should know, such as a device that does not work."""
+
+    def absent(self, reasons: Mapping[str, str]) -> None:
+        """The backends that a run of all of them found no device for."""
+        for backend, reason in reasons.items():
+            self.note(f"{backend} is not available: {reason}")
 
     def begin(self, targets: Sequence[Target], steps: int, done: int) -> None:
         """A step is one round of one case on one target. `done` were finished by an earlier run."""
@@ -27,6 +32,9 @@ class Observer:
 
     def provisional(self, journal: Journal, steps_left: int) -> None:
         """Every row has had its first round, and some will have more."""
+
+    def adding_rounds(self, pairs: int, seconds_left: float) -> None:
+        """An A/B test begins a round beyond those that were planned."""
 
     def advance(self, steps: int) -> None: ...
 

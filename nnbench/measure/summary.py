@@ -16,24 +16,28 @@ _DRIFT_SAMPLES = 4
 """In each third of a round, at least."""
 
 RESULT_ADVICE = {
-    "fragile": "right on ordinary inputs, but wrong on hard ones; --strict fails such a row",
-    "biased": "its rounding errs one way, which adds up over a network; --strict fails such a row",
-    "vacuous": "an output of zeros would pass this tolerance; tighten --atol and --rtol, or your op's `magnitude`",
-    "wrong_candidate": "some of the kernel's tuning values give wrong results; --strict fails such a row",
-    "impossible": "faster than the stored peaks allow; see that it does its work, or run `nnbench peak` again",
+    "fragile": "The result is right on ordinary inputs, but wrong on hard ones. Add --strict to fail such a row.",
+    "biased": "The rounding errs in one direction, which adds up over a network. Add --strict to fail such a row.",
+    "vacuous": "An output of zeros would pass this tolerance. Tighten --atol and --rtol, or your op's `magnitude`.",
+    "wrong_candidate": "Some of the kernel's tuning values give wrong results. Add --strict to fail such a row.",
+    "impossible": "The time is shorter than the stored peaks allow. See that the kernel does its work, "
+    "or run `nnbench peak` again.",
 }
 """For the warnings that cast doubt on a result. A row's `message` has the details."""
 ADVICE = {
-    "noisy": f"times differ by more than {NOISY:.0%}; stop other work, or add --rounds",
-    "drift": "the time kept rising or falling as it was sampled; let the device settle, or raise warmup",
-    "throttled": "power, heat or a light load held the clock down (see clock_mhz); cool the device, or fix its clocks",
-    "hot": "the device did not cool to cool_to within cool_time, and was timed all the same; raise one of them",
-    "emulated": "it ran under an emulator, so its time says nothing about a real device",
-    "contended": "another nnbench was using the same device; run them one after the other",
-    "unheld": "the driver's queue could not be held, so the time includes the host's cost of launching",
-    "timer_mismatch": "the device's timer disagrees with the wall clock, so the wall clock was used",
-    "launch_bound": "one launch and wait (wall_us) takes over twice the op's own time",
-    "one_round": "the interval cannot show variation between rounds; use --rounds 3",
+    "noisy": f"Repeated measurements differ by more than {NOISY:.0%}. Stop other work on the machine, or add --rounds.",
+    "drift": "The time kept rising or falling while it was measured. Let the device settle, or raise --warmup.",
+    "throttled": "The device ran below its usual clock, so the time is too long. Let it cool, or fix its clocks.",
+    "hot": "The device was timed before it had cooled. Raise --cool-time or --cool-to.",
+    "emulated": "It ran under an emulator, so the time says nothing about a real device.",
+    "contended": "Another nnbench was using the same device. Run them one after the other.",
+    "unheld": "The driver could not queue the launches in advance, so the time includes the host's cost of making "
+    "them. Trust it only where it is long.",
+    "timer_mismatch": "The device's timer gave times that cannot be right, so the host's clock was used. "
+    "Short times may be a little too long.",
+    "launch_bound": "The layer is so short that launching it alone and waiting takes over twice the time shown. "
+    "Queue it with others, or fuse it.",
+    "one_round": "One round cannot show how much the time varies between processes. Use --rounds 3.",
 }
 
 

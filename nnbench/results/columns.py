@@ -75,6 +75,8 @@ AFTER_PARAMETERS = {
     "left_out": TEXT,
     "work_unknown": FLAG,
     "temperature_c": REAL,
+    "label": TEXT,
+    "paired_with": TEXT,
 }
 
 

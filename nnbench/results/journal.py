@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
-from nnbench.errors import InputError, StorageError
+from nnbench.errors import InputError, StorageError, shown
 from nnbench.results.packed import PackedRounds
 from nnbench.results.records import (
     LINE,
@@ -36,7 +36,7 @@ First = TypeVar("First", bound=Start)
 Entry = TypeVar("Entry", bound=Record)
 
 _UNCOMPARED = {"tensors", "parameters"}
-_UNSET = {"op_file": [], "strict": False, "sanitize": False, "remote_env": []}
+_UNSET = {"op_file": [], "strict": False, "sanitize": False, "device_env": []}
 """Options that a journal may be older than."""
 _EARLIER_DEFAULTS = {"warmup": 0.05, "min_time": 0.1, "max_time": 0.5}
 """The same command may now sample for less time, and must still continue a run that was begun with these."""
@@ -249,6 +249,8 @@ def _whole_lines(path: Path) -> bytes:
 def _difference(old: Start, new: Start) -> str:
     if old.nnbench_version != new.nnbench_version:
         return f"nnbench {old.nnbench_version}"
+    if old.label != new.label:
+        return f"the label {shown(old.label)}" if old.label else "no label"
     if old.cluster != new.cluster:
         return {"": "no --cluster", "whole": "--cluster and no --split", "split": "--cluster and --split"}[old.cluster]
     for key, value in (_UNSET | old.settings).items():

@@ -16,6 +16,9 @@ class PackedRounds(Mapping[Key, list[Round]]):
     def add(self, record: Round) -> None:
         self._lines.setdefault((record.case, record.target), []).append(record.model_dump_json())
 
+    def count(self, key: Key) -> int:
+        return len(self._lines.get(key, ()))
+
     def discard(self, key: Key) -> None:
         self._lines.pop(key, None)
 

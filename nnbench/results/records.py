@@ -77,6 +77,9 @@ class Start(Record):
     """Whether each host runs the whole workload, or equal ones share it. Hosts bring their own targets."""
     marks_end: bool = False
     """Whether an `End` follows once the run is complete. The first release wrote none."""
+    label: str = ""
+    paired_with: str = ""
+    """The `run_id` of the run that this one takes turns with."""
 
 
 class End(Record):

@@ -16,7 +16,8 @@ from nnbench.results.records import CaseRecord, Ceiling, Round, TargetRecord
 
 def table(journal: Journal) -> pd.DataFrame:
     start = journal.start
-    run = {"run_cases": len(start.cases), "run_finished": journal.finished}
+    run: dict[str, Any] = {"run_cases": len(start.cases), "run_finished": journal.finished}
+    run |= {"label": start.label or None, "paired_with": start.paired_with or None}
     rows = [
         _identity(journal, start.cases[case], journal.targets[target])
         | _outcome(start.cases[case], journal.rounds[case, target])
@@ -24,6 +25,11 @@ def table(journal: Journal) -> pd.DataFrame:
         for case, target in sorted(journal.rounds)
     ]
     return typed_frame(rows, BEFORE_PARAMETERS | PARAMETER_COLUMNS | _own_columns(start.cases) | AFTER_PARAMETERS)
+
+
+def identities(journal: Journal, rows: Sequence[tuple[int, int]]) -> pd.DataFrame:
+    """The columns that name rows, by case and target, which need not have run yet."""
+    return pd.DataFrame([_identity(journal, journal.start.cases[case], journal.targets[at]) for case, at in rows])
 
 
 def _own_columns(cases: Sequence[CaseRecord]) -> dict[str, str]:

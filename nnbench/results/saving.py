@@ -55,20 +55,35 @@ def saving(
     note: Callable[[str], None],
 ) -> Finished:
     """Does the work, and leaves the CSV up to date however that ends. `work` is given what to call after a record."""
-    saver = _Saver(rows, csv, note)
+    return saving_all(work, [(rows, csv)], csv, note)[0]
+
+
+def saving_all(
+    work: Callable[[Callable[[], None]], None],
+    outputs: Sequence[tuple[Callable[[], pd.DataFrame], Path | None]],
+    place: Path | None,
+    note: Callable[[str], None],
+) -> list[Finished]:
+    """For work that fills several files. `place` is what `-o` must name for it to go on."""
+    savers = [_Saver(rows, csv, note) for rows, csv in outputs]
+
+    def recorded() -> None:
+        for saver in savers:
+            saver.now_and_then()
+
     with interrupted_once("SIGINT"):
         try:
-            work(saver.now_and_then)
-            return saver.last()
+            work(recorded)
+            return [saver.last() for saver in savers]
         except KeyboardInterrupt:
-            saver.last()
-            raise Interrupted(csv) from None
-        except Disconnected as error:
-            saver.now()
-            advice = f"; to go on, run the same command with: -o {csv} --resume" if csv else ""
-            raise Disconnected(f"{error}{advice}") from None
-        except Exception:
-            saver.now()
+            for saver in savers:
+                saver.last()
+            raise Interrupted(place) from None
+        except Exception as error:
+            for saver in savers:
+                saver.now()
+            if place and isinstance(error, Disconnected):
+                raise Disconnected(f"{error}; to go on, run the same command with: -o {place} --resume") from None
             raise
 
 

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from nnbench import host
@@ -54,34 +54,51 @@ class Rounds:
 
     def run(self, recorded: Callable[[], None]) -> None:
         """`recorded` is called after each line of the journal, while every worker is idle."""
-        cases, targets = range(len(self._job.cases)), range(len(self._targets))
-        pairs = [(case, target) for case in cases for target in targets if self._applies(case, target)]
+        pairs = self.rows()
         steps = len(pairs) * self._job.rounds
-        self._observer.begin(self._targets, steps, steps - sum(self._rounds_left(*pair) for pair in pairs))
-        for group in self._groups():
+        self._observer.begin(self._targets, steps, steps - sum(self.rounds_left(*pair) for pair in pairs))
+        for group in self.groups(range(len(self._job.cases)), self._job.most_rounds > 1):
             oracles = {case: Oracle(self._job.cases[case], self._job) for case in group}
-            self._precompile(group)
+            self.precompile(group)
             for round_ in range(self._job.most_rounds):
                 try:
                     self._round(round_, oracles, recorded)
                 finally:
-                    self._tuner.rest()
-                    for pool in self._pools:
-                        pool.close()
+                    self.rest()
                 if round_ == 0 and self._only_first_rounds(group):
-                    self._observer.provisional(self._journal, sum(self._rounds_left(*pair) for pair in pairs))
+                    self._observer.provisional(self._journal, sum(self.rounds_left(*pair) for pair in pairs))
+
+    def rows(self) -> list[tuple[int, int]]:
+        """By case and target."""
+        cases, targets = range(len(self._job.cases)), range(len(self._targets))
+        return [(case, target) for case in cases for target in targets if self._applies(case, target)]
+
+    def open(self, targets: Iterable[int], wait: bool = True) -> None:
+        self._pools[0].open({target: self._targets[target].device for target in targets}, wait)
+
+    def measure(self, oracle: Oracle, case: int, target: int) -> None:
+        """One more round of one row."""
+        left, round_ = self.rounds_left(case, target), self._journal.rounds.count((case, target))
+        self._journal.add(self._trial(oracle, Round(case=case, target=target, round=round_)))
+        self._observer.advance(left - self.rounds_left(case, target))
+
+    def rest(self) -> None:
+        """Ends every worker, so that the next round has fresh ones."""
+        self._tuner.rest()
+        for pool in self._pools:
+            pool.close()
 
     def _only_first_rounds(self, group: list[int]) -> bool:
         """Whether the run's last group has had just one round. Until then, a total would lack some of its cases."""
         rows = (self._journal.rounds.get((case, target), []) for case in group for target in range(len(self._targets)))
         return len(self._job.cases) - 1 in group and all(len(done) <= 1 for done in rows)
 
-    def _groups(self) -> Iterator[list[int]]:
-        """Cases whose references fit in memory together, since each is kept until its last round."""
+    def groups(self, cases: Iterable[int], again: bool) -> Iterator[list[int]]:
+        """Cases whose references fit in memory together, since each is kept if its case is to run `again`."""
         group: list[int] = []
         kept, room = 0, host.available_memory() // 8
-        for index, case in enumerate(self._job.cases):
-            size = sum(y.size for y in case.op.outputs()) * KEPT_BYTES if self._job.most_rounds > 1 else 0
+        for index in cases:
+            size = sum(y.size for y in self._job.cases[index].op.outputs()) * KEPT_BYTES if again else 0
             if group and (kept + size > room or len(group) == GROUP_CASES):
                 yield group
                 group, kept = [], 0
@@ -89,7 +106,7 @@ class Rounds:
             kept += size
         yield group
 
-    def _precompile(self, group: list[int]) -> None:
+    def precompile(self, group: list[int]) -> None:
         """A search compiles its own candidates side by side, and a sanitizer compiles in a way of its own."""
         job, orders = self._job, defaultdict[Device, dict[Row, Order]](dict)
         for index, target in enumerate(self._targets) if not job.options.sanitize else ():
@@ -102,14 +119,12 @@ class Rounds:
     def _round(self, round_: int, oracles: dict[int, Oracle], recorded: Callable[[], None]) -> None:
         targets = range(len(self._targets))
         due = {case: [target for target in targets if self._due(case, target, round_)] for case in oracles}
-        self._pools[0].open({target: self._targets[target].device for waiting in due.values() for target in waiting})
+        self.open(target for waiting in due.values() for target in waiting)
         for case, waiting in due.items():
             # Who goes first changes with each case and round, so that drift favours no target.
             turn = (case + round_) % max(1, len(waiting))
             for target in waiting[turn:] + waiting[:turn]:
-                left = self._rounds_left(case, target)
-                self._journal.add(self._trial(oracles[case], Round(case=case, target=target, round=round_)))
-                self._observer.advance(left - self._rounds_left(case, target))
+                self.measure(oracles[case], case, target)
                 recorded()
             again = any(self._due(case, target, round_ + 1) for target in targets)
             oracles[case].keep_only(passes(self._job.cases[case])[-1:] if again else ())
@@ -157,7 +172,7 @@ class Rounds:
     def _applies(self, case: int, target: int) -> bool:
         return self._targets[target].runs(self._job.cases[case])
 
-    def _rounds_left(self, case: int, target: int) -> int:
+    def rounds_left(self, case: int, target: int) -> int:
         return (
             rounds_left(self._job, self._journal.rounds.get((case, target), [])) if self._applies(case, target) else 0
         )

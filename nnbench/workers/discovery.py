@@ -1,6 +1,6 @@
 """Finds devices, in workers, and chooses those that `-b` asks for."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, get_args
 
 from nnbench.backends.registry import registered, sanitizer_of
@@ -12,6 +12,9 @@ from nnbench.workers import caches
 from nnbench.workers.pool import Pool, Unopened
 from nnbench.workers.process import START_SECONDS, Failure
 from nnbench.workers.service import Service
+
+Absent = Callable[[Mapping[str, str]], None]
+"""Is told why each backend that was not asked for by name has no device. One whose device is broken gets a note."""
 
 
 class Request(NamedTuple):
@@ -81,10 +84,15 @@ class Lister:
 
 
 def select(
-    requests: Sequence[Request], config: Config, note: Callable[[str], None], spares: Pool[Service] | None = None
+    requests: Sequence[Request],
+    config: Config,
+    note: Callable[[str], None],
+    spares: Pool[Service] | None = None,
+    absent: Absent | None = None,
 ) -> list[Device]:
     """Starting a worker may take seconds, so `spares` is given each one that has tried a device."""
     chosen: list[Device] = []
+    missing: dict[str, str] = {}
     if any(registered()[request.backend].language for request in requests):
         caches.avoid_if_unwritable(note)
     with Pool(Service, config) as pool:
@@ -101,8 +109,12 @@ def select(
                 chosen += devices
             elif request.required:
                 raise InputError(f"{request.backend} is not available: {devices}")
+            elif absent and isinstance(lister.found[request.backend], str):
+                missing[request.backend] = devices
             else:
                 note(f"{request.backend} is not available: {devices}")
+    if absent and not all(request.required for request in requests):
+        absent(missing)
     if config.sanitize:
         _require_sanitizers(chosen, note)
     return list(dict.fromkeys(chosen))

@@ -74,11 +74,11 @@ class Pool(Generic[Served]):
         self.start(key, device)
         return self.ready(key)
 
-    def open(self, devices: Mapping[Hashable, Device]) -> None:
-        """They load side by side, and all are idle again when this returns."""
+    def open(self, devices: Mapping[Hashable, Device], wait: bool = True) -> None:
+        """They load side by side. With `wait`, all are idle again when this returns."""
         for key, device in devices.items():
             self.start(key, device)
-        for key in devices:
+        for key in devices if wait else ():
             with suppress(Unopened):
                 self.ready(key)
 
@@ -90,7 +90,8 @@ class Pool(Generic[Served]):
         if not slot or (slot.worker.closed and not slot.unopened):
             sanitizer = sanitizer_of(device) if device and config.sanitize else sanitizer
             timeout = config.timeout * (_SANITIZER_SLOWNESS if sanitizer else 1)
-            worker = Worker(self._service, config.threads or 1, timeout, self._printed, sanitizer, self._watch)
+            own = () if config.remote else config.device_env
+            worker = Worker(self._service, config.threads or 1, timeout, self._printed, sanitizer, self._watch, own)
             slot = self._slots[key] = _Slot(worker)
         if device and not slot.device:
             slot.device, slot.opening = device, slot.worker.submit(Service.open, device, config)

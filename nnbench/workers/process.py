@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
@@ -111,20 +111,27 @@ class Worker(Generic[Served]):
         printed: Callable[[str], None],
         sanitizer: Sanitizer | None = None,
         watch: int = 0,
+        assignments: Sequence[str] = (),
     ) -> None:
-        """`printed` is given what drivers and kernels print. `watch` picks one of the sanitizer's."""
+        """`printed` is given what drivers and kernels print. `watch` picks one of the sanitizer's.
+
+        The user's `assignments` of variables overrule nnbench's own.
+        """
         self._sanitizer, self.leavings = sanitizer, list[Path]()
         """Files to remove when it ends."""
         command, watching = sanitizer.watches()[watch] if sanitizer else ((), {})
         self.timeout, self.printed, self._closing = timeout, printed, threading.Lock()
         self._scratch = tempfile.TemporaryDirectory(prefix="nnbench-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - closed by `close`
+        asked = dict(each.split("=", 1) for each in assignments)
+        path = [*filter(None, asked.get("PYTHONPATH", "").split(os.pathsep)), *sys.path]
+        own = variables(threads) | watching | caches.variables() | {"TMPDIR": self._scratch.name}
         self._process = subprocess.Popen(
-            [*command, sys.executable, "-c", _BOOT, f"{service.__module__}:{service.__qualname__}", *sys.path],
+            [*command, sys.executable, "-c", _BOOT, f"{service.__module__}:{service.__qualname__}", *path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=_inherited() | variables(threads) | watching | caches.variables() | {"TMPDIR": self._scratch.name},
+            env=_inherited() | own | asked,
             start_new_session=True,  # Ctrl-C is the parent's to handle
         )
         self._replies: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()

@@ -38,7 +38,7 @@ class OnAgent(Backend):
     @classmethod
     def connect(cls) -> Agent:
         """A worker has one agent, which ends when the worker does."""
-        return _started(cls.config.remote or LOCAL, cls.sources(), cls.config.remote_env)
+        return _started(cls.config.remote or LOCAL, cls.sources(), cls.config.device_env)
 
     @property
     def agent(self) -> Agent:

@@ -10,7 +10,7 @@ from nnbench.options import Config
 
 def machine_of(config: Config) -> Machine:
     if config.remote:
-        return _visit(config.remote, config.remote_env, config.cool_to is not None)
+        return _visit(config.remote, config.device_env, config.cool_to is not None)
     return host.machine()
 
 

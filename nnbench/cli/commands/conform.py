@@ -15,7 +15,7 @@ _OPTIONS = {
     "seed": "Seed of the random inputs.",
     "threads": "Cores to use. Default: all that may be used.",
     "verbose": "Show compiler logs.",
-} | dict.fromkeys(("resume", "force", "timeout", "remote", "remote_env"), "")
+} | dict.fromkeys(("resume", "force", "junit", "timeout", "remote", "device_env"), "")
 
 
 @click.command(cls=WithOptions, options=_OPTIONS)
@@ -48,12 +48,15 @@ def conform(ctx: click.Context, /, names: tuple[str, ...], listing: bool, **flag
     for override in request.overrides:
         click.echo(f"override: {printable(override)}", err=True)
 
+    from nnbench.cli.render import junit
     from nnbench.cli.render.conform_summary import show_summary
     from nnbench.cli.render.progress import Meter
     from nnbench.conform.execute import execute
 
+    junit.check(request.options.junit)
     with Meter(request.options.verbose) as meter:
         finished = execute(request, meter)
     show_summary(finished.frame)
     click.echo(f"Results: {printable(str(finished.csv))}")
+    junit.write(request.options.junit, "conform", junit.of_conversions(finished.frame))
     ctx.exit(finished.exit_status)

@@ -11,7 +11,7 @@ from nnbench.cli.render.text import duration, echo_columns
 from nnbench.threads import SHORT_SPIN
 
 
-@click.command(cls=WithOptions, options=dict.fromkeys(("backend", "threads", "remote", "remote_env", "armcl_root"), ""))
+@click.command(cls=WithOptions, options=dict.fromkeys(("backend", "threads", "remote", "device_env", "armcl_root"), ""))
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, with the bandwidth at every size.")
 @click.pass_context
 def peak(ctx: click.Context, /, as_json: bool, **flags: Any) -> None:

@@ -12,16 +12,19 @@ from nnbench.cli.render.text import printable
 @click.option("-o", "--output", metavar="FILE.html", type=Path, help="Default: the first file's name, ending in .html.")
 @click.option("--baseline", metavar="BACKEND", help="What speed-ups are over. Default: the first that timed most.")
 def report(files: tuple[str, ...], output: Path | None, baseline: str | None) -> None:
-    """Write results as one HTML page that works offline."""
+    """Write results as one HTML page that works offline.
+
+    Two runs of the same rows are compared, and more than two are shown as a history.
+    """
     from nnbench.analysis.load import unfinished
     from nnbench.analysis.report import gather
     from nnbench.cli.render.output import check_output, write_output
     from nnbench.cli.render.page import render
 
-    rows = gather(files)
+    found = gather(files)
     output = output or Path(files[0]).with_suffix(".html")
     check_output(output, files, [".html", ".htm"])
-    write_output(output, render(rows, baseline))
-    for line in unfinished(rows):
+    write_output(output, render(found, baseline))
+    for line in found.changes.unfinished if found.changes else unfinished(found.rows):
         click.echo(f"warning: {printable(line)}", err=True)
     click.echo(f"Report: {printable(str(output))}")

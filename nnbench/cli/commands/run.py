@@ -1,13 +1,16 @@
 """`nnbench run`."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from nnbench.cli.flags import WithOptions, given
 from nnbench.cli.render.text import printable
 from nnbench.threads import SHORT_SPIN
+
+if TYPE_CHECKING:
+    from nnbench.job.job import Job
 
 set_option = click.option(
     "-s",
@@ -33,26 +36,33 @@ def run(ctx: click.Context, /, workloads: tuple[str, ...], assignments: tuple[st
     from nnbench.job.job import prepare
 
     job = prepare(workloads, assignments, given(flags), os.environ)
-    for line in job.left_out:
-        click.echo(printable(line), err=True)
-    for override in job.overrides:
-        click.echo(f"override: {printable(override)}", err=True)
+    show_notes(job)
     if job.options.dry_run:
         from nnbench.cli.render.cases import show_plan
 
         show_plan(job)
         return
 
+    from nnbench.cli import hints
+    from nnbench.cli.render import junit
     from nnbench.cli.render.progress import Progress
     from nnbench.cli.render.table import show_results
     from nnbench.session import execute
 
+    junit.check(job.options.junit)
     with Progress(job) as progress:
         finished = execute(job, progress)
     show_results(finished.frame, job.cases)
     if finished.frame["median_us"].notna().any() and finished.frame["bound"].isna().all():
-        click.echo("For each row's share of the roofline, run `nnbench peak` once.", err=True)
+        hints.once("For each row's share of the roofline, run `nnbench peak` once.")
     if job.has_model and not job.options.whole_model and not job.options.check_only:
-        click.echo("A sum of layers is not the model's latency. To measure that too, add --whole-model.", err=True)
+        hints.once("A sum of layers is not the model's latency. To measure that too, add --whole-model.")
     click.echo(f"Results: {printable(str(finished.csv))}")
+    junit.write(job.options.junit, "run", junit.of_results(finished.frame))
     ctx.exit(finished.exit_status)
+
+
+def show_notes(*jobs: "Job") -> None:
+    lines = [line for job in jobs for line in (*job.left_out, *(f"override: {each}" for each in job.overrides))]
+    for line in dict.fromkeys(lines):
+        click.echo(printable(line), err=True)

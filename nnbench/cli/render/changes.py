@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from nnbench.analysis.changes import Changes
+from nnbench.analysis.gate import blind
 from nnbench.analysis.ratios import CONFIDENCE
 from nnbench.analysis.verdicts import VERDICTS
 from nnbench.cli.render.output import MOST_ROWS, Block, Table, listing
@@ -15,10 +16,13 @@ from nnbench.ops.coverage import percent
 _HEADER = ["case", "backend", "before", "after", "ratio", "interval", "verdict"]
 _MOST_NOTES = 20
 _LONGEST_NOTE = 200
+_SCREENFUL = 30
+_ENDLESS = 9.0
+"""A tenfold slowdown. Larger figures only say that there were too few rounds."""
 
 
 def change_blocks(changes: Changes, markdown: bool) -> list[Block]:
-    """A terminal is read from its last line up, and a comment from its first line down."""
+    """The answer comes first. In a terminal it comes last too, if the tables have pushed it out of sight."""
     rows = changes.rows
     rows = rows.assign(rank=rows["verdict"].map(VERDICTS.index), size=-(rows["ratio"].map(math.log).abs()))
     pressing = (rows["scope"] == "total") | (rows["rank"] < VERDICTS.index("unsure"))
@@ -31,17 +35,45 @@ def change_blocks(changes: Changes, markdown: bool) -> list[Block]:
         for part, folded in ((news, ""), (rest, f"{counted(len(rest), 'row')} with no clear change"))
         if len(part)
     ]
-    notes = [*_notes(rows.sort_values("rank", kind="stable"), several), *_conditions(changes), *_sensitivity(changes)]
+    notes = [*_notes(rows.sort_values("rank", kind="stable"), several), *remarks(changes)]
     if len(rows) > MOST_ROWS:
         notes.insert(0, f"The {MOST_ROWS} most pressing of {len(rows):,} rows are shown; -o FILE.csv has them all.")
-    verdict = [*(f"{line}." for line in changes.unfinished), _summary(changes)]
-    return [*verdict, *tables, *notes] if markdown else [*reversed(tables), *notes, *verdict]
+    verdict = answer(changes)
+    if markdown or len(rows) <= _SCREENFUL:
+        return [*verdict, *tables, *notes]
+    return [*verdict, *reversed(tables), *notes, "", *verdict]
+
+
+def answer(changes: Changes) -> list[str]:
+    return [*blindness(changes), *(f"{line}." for line in changes.unfinished), _summary(changes)]
+
+
+def blindness(changes: Changes) -> list[str]:
+    if (rows := blind(changes)).empty:
+        return []
+    cases, least = rows[rows["scope"] == "case"], rows["detectable"].astype(float).fillna(math.inf).median() - 1
+    where = f"{len(cases):,} of {counted(changes.matched, 'row')}" if len(cases) else counted(len(rows), "total")
+    size = f"it would typically take {least:.0%} to show" if least < _ENDLESS else "hardly any slowdown would show"
+    fix = "Raise --budget, or stop other work." if changes.paired else "Use `nnbench ab`, or add --rounds to both runs."
+    return [f"This comparison could not have seen a slowdown of {changes.threshold:g}% in {where}, where {size}. {fix}"]
+
+
+def remarks(changes: Changes) -> list[str]:
+    differing = [f"{key} differs: {listing(values, 3)}" for key, values in changes.differences.items()]
+    return [*differing, *_sensitivity(changes)]
+
+
+def row_name(row: dict[Any, Any], steady: bool = False) -> str:
+    """A `steady` name leaves out what a total covers, which may change from run to run."""
+    if row["scope"] != "total":
+        return f"{row['case']} {row['point']}".strip()
+    if steady:
+        return "total" + "".join(row["point"].partition(" with ")[1:])
+    return f"total of {row['point']}" + (f" ({percent(row['coverage'])} of the model)" if row["coverage"] >= 0 else "")
 
 
 def _name(row: dict[Any, Any], several: bool) -> str:
-    name = f"total of {row['point']}" if row["scope"] == "total" else f"{row['case']} {row['point']}".strip()
-    name += f" ({percent(row['coverage'])} of the model)" if row["coverage"] >= 0 else ""
-    return f"{row['workload']}: {name}" if several else name
+    return f"{row['workload']}: {row_name(row)}" if several else row_name(row)
 
 
 def _cells(row: dict[Any, Any], several: bool) -> list[str]:
@@ -66,17 +98,6 @@ def _notes(rows: pd.DataFrame, several: bool) -> list[str]:
     return lines
 
 
-def _conditions(changes: Changes) -> list[str]:
-    return [
-        f"{key} differs: {listing([f'{_spelt(key, old)} -> {_spelt(key, new)}' for old, new in values], 3)}"
-        for key, values in changes.differences.items()
-    ]
-
-
-def _spelt(key: str, value: object) -> str:
-    return str(bool(value)).lower() if key == "tuned" else f"{value:.0f}" if isinstance(value, float) else str(value)
-
-
 def _sensitivity(changes: Changes) -> list[str]:
     tested = changes.rows[changes.rows["detectable"].notna()]
     if tested.empty:
@@ -88,13 +109,17 @@ def _sensitivity(changes: Changes) -> list[str]:
     for _, (target, own) in zip(range(_MOST_NOTES), tested.groupby("target", sort=False), strict=False):
         least = own.groupby("scope")["detectable"].median()
         drift, limit = own["drift"].median(), own["drift_limit"].median()
-        line = f"{target}: could detect a slowdown of {least['case'] - 1:.0%} in a typical case"
+        line = f"{target}: could detect a slowdown of {_size(least['case'])} in a typical case"
         if "total" in least:
-            line += f", and of {least['total'] / max(drift, 1) * limit - 1:.0%} in the whole run"
+            line += f", and of {_size(least['total'] / max(drift, 1) * limit)} in the whole run"
         if abs(drift - 1) >= 0.01:
             line += f"; the {drift - 1:+.0%} that its device's rows share may be drift"
         lines.append(f"{line}.")
     return lines
+
+
+def _size(ratio: float) -> str:
+    return f"{ratio - 1:.0%}" if ratio - 1 < _ENDLESS else f"over {_ENDLESS:.0%}"
 
 
 def _summary(changes: Changes) -> str:

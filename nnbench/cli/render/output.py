@@ -29,7 +29,9 @@ Block = str | Table
 
 
 def as_text(blocks: Sequence[Block]) -> str:
-    return "".join(f"{printable(b)}\n" if isinstance(b, str) else f"\n{_text_table(b)}\n\n" for b in blocks).strip()
+    """An empty block is an empty line."""
+    text = "".join(f"{printable(b)}\n" if isinstance(b, str) else f"\n{_text_table(b)}\n\n" for b in blocks)
+    return re.sub(r"\n{3,}", "\n\n", text).strip()
 
 
 def _text_table(table: Table) -> str:
@@ -44,7 +46,9 @@ def _text_table(table: Table) -> str:
 
 
 def as_markdown(blocks: Sequence[Block]) -> str:
-    return "\n\n".join(_escaped(block) if isinstance(block, str) else _markdown_table(block) for block in blocks)
+    return "\n\n".join(
+        _escaped(block) if isinstance(block, str) else _markdown_table(block) for block in blocks if block
+    )
 
 
 def _markdown_table(table: Table) -> str:
@@ -59,8 +63,8 @@ def _escaped(text: str) -> str:
     return _LINKED.sub("<!---->", _MARKUP.sub(r"\\\g<0>", printable(text)))
 
 
-def listing(names: Sequence[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def listing(names: Sequence[str], most: int = 5, separator: str = ", ") -> str:
+    return separator.join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def check_output(path: Path, inputs: Sequence[str], suffixes: Sequence[str]) -> None:

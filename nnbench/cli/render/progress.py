@@ -1,7 +1,7 @@
 """What the terminal shows while a run goes on. All of it goes to stderr."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Column
 
 from nnbench.backends.registry import BACKENDS
+from nnbench.cli import hints
 from nnbench.cli.render.table import show_tables
 from nnbench.cli.render.text import counted, printable
 from nnbench.device import Device
@@ -72,10 +73,15 @@ class Meter(Observer):
 
     def advance(self, steps: int) -> None:
         self._bar.advance(self._task, steps)
-        if self._bar.disable and time.monotonic() - self._logged > _LOG_SECONDS:
-            task, self._logged = self._bar.tasks[0], time.monotonic()
+        if steps and self._bar.disable:
+            task = self._bar.tasks[0]
             left = f", about {task.time_remaining:.0f} s left" if task.time_remaining else ""
-            self.note(f"{task.completed:.0f} of {task.total:.0f} steps{left}")
+            self.now_and_then(f"{task.completed:.0f} of {task.total:.0f} steps{left}")
+
+    def now_and_then(self, text: str) -> None:
+        if time.monotonic() - self._logged > _LOG_SECONDS:
+            self._logged = time.monotonic()
+            self.note(text)
 
     def printed(self, text: str) -> None:
         if not self._verbose or not text.strip():
@@ -98,6 +104,18 @@ class Progress(Meter):
         threads = "" if job.options.cluster else f", {counted(job.threads, 'thread')}"
         headline = f"{job.name}: {counted(len(job.cases), 'case')}, {how}{threads}"
         self.start((target.device for target in targets), headline, steps, done)
+
+    def absent(self, reasons: Mapping[str, str]) -> None:
+        news = hints.is_news(f"absent {self._job.options.remote}", " ".join(reasons))
+        if self._verbose:
+            super().absent(reasons)
+        elif news and reasons:
+            self.note(
+                f"These backends are not available: {', '.join(reasons)}. `nnbench devices` says how to get them."
+            )
+
+    def adding_rounds(self, pairs: int, seconds_left: float) -> None:
+        self.now_and_then(f"Adding rounds to {counted(pairs, 'unsure row')}, for up to {seconds_left:.0f} s more.")
 
     def compiling(self, device: Device, workers: int) -> None:
         self.doing(f"compiling for {device.backend}:{device.index} on {workers} cores")

@@ -1,12 +1,14 @@
 """Puts one run's rankings into words and tables."""
 
 import math
+from collections.abc import Callable
 
 import pandas as pd
 
 from nnbench.analysis.labels import case_labels
 from nnbench.analysis.load import unfinished
 from nnbench.analysis.ranking import Ranking
+from nnbench.analysis.shapes import shapes_of
 from nnbench.analysis.totals import is_layer
 from nnbench.cli.render.output import MOST_ROWS, Block, Table, listing
 from nnbench.cli.render.text import counted, duration
@@ -14,6 +16,9 @@ from nnbench.ops.coverage import ENOUGH, percent
 
 _LEAST_NAME_WIDTH = 24
 _CELL_WIDTH = 17
+_COSTLIEST = 5
+STAR = "* marks one that is clearly the fastest."
+WEIGHTS = "A total counts each case n times."
 
 
 def times(ratio: float) -> str:
@@ -22,45 +27,70 @@ def times(ratio: float) -> str:
 
 def ranking_blocks(ranking: Ranking, width: int | None) -> list[Block]:
     """With a `width`, in as many tables as it takes to fit."""
-    cases, totals = ranking.cases, ranking.totals
+    cases = ranking.cases
     targets = sorted(ranking.rows["target"].unique(), key=lambda target: target != ranking.baseline)
     shown = ranking.rows[ranking.rows["number"] < MOST_ROWS]
     cells = {
-        (number, target): status if math.isnan(time) else _cell(time, speedup, fastest and len(targets) > 1)
-        for number, target, status, time, speedup, fastest in zip(
-            *(shown[key].tolist() for key in ("number", "target", "status", "median_us", "speedup", "fastest")),
+        (number, target): status if math.isnan(time) else _cell(time, speedup, starred)
+        for number, target, status, time, speedup, starred in zip(
+            *(shown[key].tolist() for key in ("number", "target", "status", "median_us", "speedup", "clearly_fastest")),
             strict=True,
         )
     }
     listed = cases[:MOST_ROWS]
     names = [[label, str(count)] for label, count in zip(case_labels(listed), listed["count"], strict=True)]
-    if not totals.empty:
-        names += [[total_name(ranking), ""], ["geometric mean", ""]]
-        for target, total in totals.iterrows():
-            won = target == ranking.total_winner and len(totals) > 1
-            cells[len(listed), target] = _cell(total["median_us"], total["speedup"], won)
-            cells[len(listed) + 1, target] = times(total["geomean"]) + " "
+    for part in totalled(ranking):
+        for target, total in part.totals.iterrows():
+            cells[len(names), target] = _cell(total["median_us"], total["speedup"], target == part.starred)
+            cells[len(names) + 1, target] = times(total["geomean"]) + " "
+        names += [[total_name(part), ""], ["geometric mean", ""]]
     step = max(1, (width - _LEAST_NAME_WIDTH) // _CELL_WIDTH) if width else len(targets)
-    blocks: list[Block] = []
+    blocks: list[Block] = ["", answer(ranking), *costliest_blocks(ranking)]
     for page in (targets[start : start + step] for start in range(0, len(targets), step)):
         rows = [[*name, *(cells.get((number, target), "") for target in page)] for number, name in enumerate(names)]
         blocks.append(Table([ranking.workload, "n", *(f"{each} " for each in page)], rows, range(1, len(page) + 2)))
     if len(cases) > MOST_ROWS:
         blocks.append(f"The first {MOST_ROWS} of {len(cases):,} cases are shown; -o FILE.csv has them all.")
     if shown["speedup"].notna().any():
-        blocks.append(f"Median times, and speed-ups over {ranking.baseline}; * fastest. Totals weigh each case by n.")
-    return [*blocks, answer(ranking), *remarks(ranking)]
+        blocks.append(f"These are median times, and speed-ups over {ranking.baseline}. {STAR} {WEIGHTS}")
+    return [*blocks, *remarks(ranking)]
 
 
-def _cell(time: float, speedup: float, fastest: bool) -> str:
-    return f"{duration(time)} {times(speedup):>6}".rstrip() + ("*" if fastest else " ")
+def _cell(time: float, speedup: float, starred: bool) -> str:
+    return f"{duration(time)} {times(speedup):>6}".rstrip() + ("*" if starred else " ")
 
 
-def answer(ranking: Ranking) -> str:
-    if lines := unfinished(ranking.rows):
+def totalled(ranking: Ranking) -> list[Ranking]:
+    """The parts whose totals are worth a line. A setting of one case would only repeat that case's."""
+    return [part for part in ranking.parts if len(part.totals) and not (part.setting and len(part.cases) == 1)]
+
+
+def costliest_blocks(ranking: Ranking) -> list[Block]:
+    part = ranking.leader
+    if len(rows := part.costliest) < 2:
+        return []
+    top, target = rows[:_COSTLIEST], rows["target"].iloc[0]
+    columns = case_labels(top), top["op"], shapes_of(top), top["count"], top["median_us"], top["share"]
+    lines = [
+        [
+            name.replace(f" {part.setting}", "") if part.setting else name,
+            op,
+            shape,
+            str(count),
+            duration(time),
+            f"{share:.0%}",
+        ]
+        for name, op, shape, count, time, share in zip(*columns, strict=True)
+    ]
+    heading = f"The costliest layers on {target}{part.setting and f' with {part.setting}'}:"
+    return ["", heading, Table(["layer", "op", "shape", "n", "time", "share"], lines, range(3, 6))]
+
+
+def answer(whole: Ranking) -> str:
+    ranking, rows = whole.leader, whole.rows
+    if lines := unfinished(rows):
         return f"No backend is named fastest, since {lines[0]}."
-    if ranking.deciding.empty:
-        rows = ranking.rows
+    if all(part.deciding.empty for part in whole.parts):
         return f"Nothing was timed; {(rows['status'] == 'ok').sum():,} of {counted(len(rows), 'row')} passed the check."
     if ranking.too_partial and ranking.models.empty:
         why = f"cover under {percent(ENOUGH)} of the model" if ranking.coverage < ENOUGH else "lack a heavy layer"
@@ -68,7 +98,8 @@ def answer(ranking: Ranking) -> str:
     if ranking.winner is None:
         return "No backend is fastest: each of those in the totals has a failed row."
     total, cases = ranking.deciding.to_dict("index")[ranking.winner], ranking.layers["counted"]
-    text = f"Fastest correct: {ranking.winner}, {duration(total['median_us'])}"
+    text = f"Fastest correct: {ranking.winner}{ranking.setting and f' with {ranking.setting}'}, "
+    text += duration(total["median_us"])
     if not ranking.models.empty:
         text += " for the whole model"
     elif not cases.all():
@@ -77,11 +108,36 @@ def answer(ranking: Ranking) -> str:
         text += " as a sum of layers"
     if ranking.winner != ranking.baseline and pd.notna(total["speedup"]):
         text += f", {times(total['speedup'])} the speed of {ranking.baseline}"
-    return f"{text}." + (f" Not clearly ahead of {listing(ranking.level)}." if ranking.level else "")
+    return f"{text}." + (f" Not clearly ahead of {listing(ranking.level, 3)}." if ranking.level else "")
 
 
 def total_name(ranking: Ranking) -> str:
-    return f"sum of layers ({percent(ranking.coverage)})" if ranking.coverage >= 0 else "total"
+    name = f"sum of layers ({percent(ranking.coverage)})" if ranking.coverage >= 0 else "total"
+    return f"{name} {ranking.setting}".rstrip()
+
+
+def total_scope(ranking: Ranking) -> str:
+    layers = ranking.layers
+    own = layers[layers["counted"]]
+    cases = f"{len(own):,} of " * (len(own) < len(layers)) + counted(len(layers), "case")
+    return cases + (f", run {own['count'].sum():,} times in all" if own["count"].sum() > len(own) else "")
+
+
+def total_types(ranking: Ranking) -> str:
+    return listing([each for each in ranking.layers["dtype"][ranking.layers["counted"]].unique() if each])
+
+
+def for_each_setting(ranking: Ranking, say: Callable[[Ranking], list[str]]) -> list[str]:
+    """What holds for every setting is said once."""
+    said = [(part.setting, say(part)) for part in ranking.parts]
+    common = [line for line in said[0][1] if all(line in lines for _, lines in said)]
+    return common + [f"{setting}: {line}" for setting, lines in said for line in lines if line not in common]
+
+
+def uncompared(ranking: Ranking) -> list[str]:
+    rivals = {part.setting for part in ranking.rivals}
+    others = [part.setting for part in ranking.settings if part.winner and part.setting not in rivals]
+    return [f"These settings cover other layers, and so cannot win: {listing(others)}."] if others else []
 
 
 def about_the_model(ranking: Ranking) -> list[str]:
@@ -100,6 +156,10 @@ def about_the_model(ranking: Ranking) -> list[str]:
 
 
 def remarks(ranking: Ranking) -> list[str]:
+    return [*for_each_setting(ranking, _remarks), *uncompared(ranking)]
+
+
+def _remarks(ranking: Ranking) -> list[str]:
     """What the totals leave out, and what choosing for each layer would give."""
     rows, cases, totals, lines = ranking.rows, ranking.layers, ranking.totals, about_the_model(ranking)
     for host, total in ranking.best.items():

@@ -1,4 +1,4 @@
-"""The table at the end of a run: cases against targets, totals, and what went wrong."""
+"""What the end of a run shows: the answer, the costliest layers, cases against targets, and what went wrong."""
 
 import sys
 from collections import Counter
@@ -11,10 +11,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from nnbench.analysis.labels import labelled
 from nnbench.analysis.load import load
 from nnbench.analysis.ranking import Ranking, rankings
-from nnbench.analysis.totals import target_names, with_targets
+from nnbench.analysis.totals import target_names
+from nnbench.analysis.warnings import shown_warnings
 from nnbench.cli.render import ranking as words
+from nnbench.cli.render.output import listing
 from nnbench.cli.render.text import counted, duration, printable
 from nnbench.measure.summary import ADVICE, RESULT_ADVICE
 from nnbench.ops.case import Case
@@ -31,15 +34,17 @@ _MOST_REASONS = 20
 
 def show_tables(console: Console, frame: pd.DataFrame, cases: Sequence[Case], final: bool) -> list[Row]:
     """One for each workload. Returns the rows that they show."""
-    labels = {(case.workload, case.name, case.id): printable(case.label) for case in cases}
+    titles = {(case.workload, case.name, case.id): printable(case.label) for case in cases}
     rows: list[Row] = []
-    for ranking in rankings(with_targets(load(frame)), None) if len(frame) else ():
-        own = ranking.rows.assign(place=target_names(ranking.rows))
+    for ranking in rankings(labelled(load(frame)), None) if len(frame) else ():
+        own = ranking.rows.assign(place=target_names(ranking.rows), warnings=shown_warnings(ranking.rows))
         cases_cells: dict[int, Cells] = {}
         for row in own.astype(object).where(own.notna(), None).to_dict("records"):
-            row["label"] = labels[row["workload"], row["case"], row["case_id"]]
+            row["title"] = titles[row["workload"], row["case"], row["case_id"]]
             cases_cells.setdefault(row["number"], {})[row["target"]] = row
             rows.append(row)
+        if final:
+            _lead(console, ranking, several=frame["workload"].nunique() > 1)
         _show_workload(console, ranking, list(cases_cells.values()))
         if final:
             _explain(console, ranking)
@@ -60,38 +65,65 @@ def show_results(frame: pd.DataFrame, cases: Sequence[Case]) -> None:
     console.print(f"{counted(len(rows), 'row')}: {tally}" + (f"; of those that are ok, {warned}" if warned else ""))
 
 
+def _lead(console: Console, ranking: Ranking, several: bool) -> None:
+    console.print(printable(f"{ranking.workload}: " * several + words.answer(ranking)), style="bold")
+    for block in words.costliest_blocks(ranking):
+        if isinstance(block, str):
+            console.print(printable(block))
+            continue
+        table = _table()
+        for at, heading in enumerate(block.header):
+            figure = at in block.figures
+            table.add_column(heading, justify="right" if figure else "left", no_wrap=figure, overflow="fold")
+        for row in block.rows:
+            table.add_row(*(Text(printable(cell)) for cell in row))
+        console.print(table)
+    console.print()
+
+
+def _table() -> Table:
+    return Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+
+
 def _show_workload(console: Console, ranking: Ranking, cases: list[Cells]) -> None:
     targets = list(dict.fromkeys(target for cells in sorted(cases, key=len, reverse=True) for target in cells))
-    body = [(_any(cells)["label"], _any(cells)["count"], _cells(cells)) for cells in cases]
-    totals = ranking.totals["median_us"].to_dict()
+    body = [(_any(cells)["title"], str(_any(cells)["count"]), _cells(cells)) for cells in cases]
+    for part in words.totalled(ranking):
+        totals = {str(name): _marked(time, name == part.starred) for name, time in part.totals["median_us"].items()}
+        body.append((printable(words.total_name(part)), "", totals))
     for page in _pages(targets, [cells for _, _, cells in body], console.width):
-        table = Table(
-            box=box.SIMPLE_HEAD,
-            pad_edge=False,
-            show_edge=False,
-            collapse_padding=True,
-            show_footer=bool(totals),
-        )
-        table.add_column(Text(printable(ranking.workload)), Text(words.total_name(ranking)), overflow="fold")
+        table = _table()
+        table.add_column(Text(printable(ranking.workload)), overflow="fold")
         table.add_column("n", justify="right", no_wrap=True)
         for target, width in page.items():
-            won = target == ranking.total_winner and len(totals) > 1
-            footer = _marked(totals[target], won) if target in totals else Text()
-            table.add_column(Text(printable(target)), footer, justify="right", overflow="fold", width=width)
-        for label, count, cells in body:
-            table.add_row(Text(label), str(count), *(cells.get(target, Text()) for target in page))
+            table.add_column(Text(printable(target)), justify="right", overflow="fold", width=width)
+        for at, (title, count, cells) in enumerate(body):
+            if at == len(cases):
+                table.add_row()
+            texts = (cells.get(target, Text()) for target in page)
+            table.add_row(Text(title), count, *texts, style="" if count else "bold")
         console.print(table)
         console.print()
 
 
 def _explain(console: Console, ranking: Ranking) -> None:
-    if len(ranking.totals):
-        layers, covered = len(ranking.layers), ranking.cases["counted"].sum()
-        scope = "" if covered == layers else f", over the {covered} of {layers} cases that each of them timed"
-        doubt = ", ! in doubt" if ranking.rows["result_warnings"].any() else ""
-        console.print(f"Median times; * fastest, ~ unsteady{doubt}. Totals weigh each case by its count, n{scope}.")
-    if lines := words.about_the_model(ranking):
-        console.print(printable(" ".join([*lines, words.answer(ranking)])))
+    rows, parts = ranking.rows, [part for part in ranking.parts if len(part.totals)]
+    marks = {
+        "These are median times.": parts,
+        words.STAR: rows["clearly_fastest"].any() or any(part.starred for part in parts),
+        "~ marks an unsteady one.": rows["warnings"].str.contains("|".join(_UNSTEADY)).any(),
+        "! marks a result that is in doubt.": rows["result_warnings"].any(),
+        words.WEIGHTS: parts and (rows["count"] > 1).any(),
+    }
+    lines = [text for text, shown in marks.items() if shown]
+    lines += words.for_each_setting(ranking, lambda part: _covered(part) + words.about_the_model(part))
+    if lines:
+        console.print(printable(" ".join(lines + words.uncompared(ranking))))
+
+
+def _covered(ranking: Ranking) -> list[str]:
+    layers, covered = len(ranking.layers), ranking.cases["counted"].sum()
+    return [f"Totals are over the {covered} of {layers} cases that each of them timed."] * int(0 < covered < layers)
 
 
 def _any(cells: Cells) -> Row:
@@ -99,13 +131,12 @@ def _any(cells: Cells) -> Row:
 
 
 def _cells(cells: Cells) -> dict[str, Text]:
-    contested = sum(bool(row["median_us"]) for row in cells.values()) > 1
     texts = {}
     for target, row in cells.items():
         doubt = Text("!" if row["status"] == "ok" and row["result_warnings"] else "", "bold yellow")
         if row["median_us"]:
             unsteady = any(warning in _UNSTEADY for warning in (row["warnings"] or "").split())
-            text = Text("~" if unsteady else "") + _marked(row["median_us"], contested and row["fastest"])
+            text = Text("~" if unsteady else "") + _marked(row["median_us"], row["clearly_fastest"])
         else:
             text = Text(row["status"], "" if row["status"] in PASSING else "bold red")
         texts[target] = Text.assemble(doubt, text)
@@ -130,10 +161,11 @@ def _pages(targets: list[str], body: list[dict[str, Text]], columns: int) -> lis
 
 
 def _show_warnings(console: Console, rows: list[Row]) -> None:
-    errors = Console(stderr=True, highlight=False, markup=False, width=console.width)
+    errors = Console(stderr=True, highlight=False, markup=False, emoji=False, width=console.width)
     for warning, advice in (RESULT_ADVICE | ADVICE).items():
-        if count := sum(warning in (row["warnings"] or "").split() for row in rows):
-            errors.print(f"{warning} ({counted(count, 'row')}): {advice}")
+        if places := [row["place"] for row in rows if warning in (row["warnings"] or "").split()]:
+            where = printable(listing(list(dict.fromkeys(places)), 3))
+            errors.print(f"{warning} ({counted(len(places), 'row')} on {where}): {advice}")
 
 
 def _show_reasons(console: Console, title: str, rows: list[Row]) -> None:
@@ -145,6 +177,6 @@ def _show_reasons(console: Console, title: str, rows: list[Row]) -> None:
     for (target, status, message), group in list(alike.items())[:_MOST_REASONS]:
         more = f" and {len(group) - 1} more" if len(group) > 1 else ""
         said = printable(message if status == "ok" else f"{status}: {message}")
-        console.print(f"  {group[0]['label']}{more} on {target}: {said}", soft_wrap=True)
+        console.print(f"  {group[0]['title']}{more} on {target}: {said}", soft_wrap=True)
     if len(alike) > _MOST_REASONS:
         console.print(f"  and {len(alike) - _MOST_REASONS} more, in the CSV's message column")

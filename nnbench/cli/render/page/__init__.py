@@ -1,6 +1,7 @@
 """The report's page. The answer is plain HTML; the charts and the table are drawn by the scripts beside this file."""
 
 import math
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,15 @@ import jinja2
 import pandas as pd
 from plotly.offline import get_plotlyjs
 
+from nnbench.analysis import page_data
+from nnbench.analysis.changes import Changes
 from nnbench.analysis.labels import case_labels
 from nnbench.analysis.ranking import rankings
-from nnbench.analysis.report import PHASES, chart_data, provenance
+from nnbench.analysis.report import Report
+from nnbench.analysis.shapes import shapes_of
+from nnbench.analysis.warnings import shown_warnings
+from nnbench.cli.render import changes as change_words
+from nnbench.cli.render import history as history_words
 from nnbench.cli.render import ranking as words
 from nnbench.cli.render.output import listing
 from nnbench.cli.render.text import counted, duration
@@ -19,10 +26,10 @@ from nnbench.results.records import PASSING
 from nnbench.version import __version__
 
 _MOST_FAILURES = 50
-_COLOURS = ("#2563eb", "#ea7a17", "#0f9d74", "#9353d3", "#c9a100", "#d6478f", "#17a2c4", "#8a5a3c", "#64748b")
+_COLOURS = ("#3b78f0", "#ea7a17", "#0f9d74", "#9353d3", "#c9a100", "#d6478f", "#17a2c4", "#a8734f", "#7c8aa0")
 
 
-def render(rows: pd.DataFrame, baseline: str | None) -> str:
+def render(report: Report, baseline: str | None) -> str:
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -31,30 +38,50 @@ def render(rows: pd.DataFrame, baseline: str | None) -> str:
     )
     pages.filters |= {"duration": duration, "times": words.times, "counted": counted, "whole": _whole}
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    workloads, (runs, targets) = rankings(rows, baseline), provenance(rows)
-    colours = {target: _COLOURS[index % len(_COLOURS)] for index, target in enumerate(rows["target"].unique())}
-    warned = rows["warnings"].str.split().explode().value_counts()
+    rows, changes, history = report.rows, report.changes, report.history
+    every = rows if report.earlier is None else pd.concat([report.earlier, rows], ignore_index=True)
+    workloads, (runs, targets) = rankings(rows, baseline), page_data.provenance(every, rows)
+    colours = dict(zip(rows["target"].unique(), cycle(_COLOURS)))
+    warned = shown_warnings(rows).str.split().explode().value_counts()
+    data = {
+        "workloads": list(map(page_data.chart_data, workloads)),
+        "colours": list(colours.items()),
+        "palette": _COLOURS,
+        "phases": list(page_data.PHASES),
+        "verdicts": changes and page_data.verdict_data(changes, every, _names(changes)),
+        "history": history and page_data.timeline_data(history),
+    }
     return pages.get_template("page.html").render(
         title=listing([each.workload for each in workloads], 3),
         devices=listing(rows.drop_duplicates("device")["device"].tolist(), 3),
         statuses=rows["status"].value_counts().to_dict(),
+        latest=listing(rows["source"].unique().tolist(), 3),
+        earlier="" if report.earlier is None else listing(report.earlier["source"].unique().tolist(), 3),
+        changes=changes and (change_words.answer(changes), change_words.remarks(changes)),
+        history=history and (history_words.summary(history), history_words.remarks(history)),
         workloads=workloads,
         words=words,
         colours=colours,
         failures=_failures(rows),
         most_failures=_MOST_FAILURES,
         warnings=[(name, count, (RESULT_ADVICE | ADVICE).get(str(name), "")) for name, count in warned.items()],
+        above_roofline=(rows["roofline_share"] >= 1.005).any(),
         runs=runs,
         targets=targets,
         version=__version__,
-        data={"workloads": list(map(chart_data, workloads)), "colours": list(colours.items()), "phases": list(PHASES)},
+        data=data,
         plotly=get_plotlyjs(),
     )
 
 
+def _names(changes: Changes) -> list[str]:
+    return [change_words.row_name(row) for row in changes.rows.to_dict("records")]
+
+
 def _failures(rows: pd.DataFrame) -> list[dict[Any, Any]]:
     failed = rows[~rows["status"].isin(PASSING)]
-    return failed[["workload", "target", "status", "message"]].assign(case=case_labels(failed)).to_dict("records")
+    named = failed.assign(case=case_labels(failed), shape=shapes_of(failed))
+    return named[["workload", "case", "op", "shape", "dtype", "target", "status", "message"]].to_dict("records")
 
 
 def _whole(number: float) -> str:

@@ -1,33 +1,28 @@
-// Each chart takes a workload and returns Plotly's traces and layout, and perhaps a caption; or null with no data.
+// Each chart takes a workload and returns what `plot` draws, or null if it has no data.
 
-const data = JSON.parse(document.getElementById("data").textContent);
-const colours = new Map(data.colours);
-const LAYERS_A_PAGE = 25;
-const MOST_CURVES = 6;
+const LAYERS_A_PAGE = 15;
 const MOST_POINTS = 1000;
-const DASHES = ["solid", "dash", "dot", "dashdot", "longdash", "longdashdot"];
-const GRID = { gridcolor: "#edf1f5", zeroline: false, automargin: true };
-const LOG = { ...GRID, type: "log", exponentformat: "none", minorloglabels: "complete" };
+const DASHES = ["solid", "dash", "dot"];
 
-// Plotly reads tags and entities in any text that it draws.
-const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const short = (text) => plain(text.length > 34 ? `${text.slice(0, 14)}…${text.slice(-19)}` : text);
-const digits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
-
-function duration(us) {
-  const [unit, size] = us >= 999500 ? ["s", 1e6] : us >= 999.5 ? ["ms", 1e3] : ["us", 1];
-  return `${digits(us / size)} ${unit}`;
+function aboveRoofline(row) {
+  if (/winograd|fft/.test(row.variant)) return "over 100%, since this algorithm does less arithmetic than the op counts";
+  return row.bound === "memory"
+    ? "over 100%, since reading can be faster than the copy that measured the limit"
+    : "over 100%, since the limit is only the best that nnbench peak reached";
 }
 
-function hover(row, ...more) {
-  const interval = row.ci_low_us && row.ci_high_us ? ` (${duration(row.ci_low_us)} to ${duration(row.ci_high_us)})` : "";
-  const outcome = row.median_us ? duration(row.median_us) + interval : row.status;
-  return [`${row.case} on ${row.target}`, outcome, row.variant, ...more].filter(Boolean).map(plain).join("<br>");
+function timeOf(row, weight = 1) {
+  if (!row.median_us) return row.status;
+  const once = duration(row.median_us) + (row.ci_low_us ? ` (${duration(row.ci_low_us)} to ${duration(row.ci_high_us)})` : "");
+  return weight === 1 ? once : `${duration(weight * row.median_us)} = ${weight} × ${once}`;
 }
+
+const described = (row) => [row.op, row.shape, row.dtype].filter(Boolean).join(" ");
+const heading = (row) => [`${row.case} on ${row.target}`, described(row)];
+const hover = (row, ...more) => lines(...heading(row), timeOf(row), row.variant, ...more);
 
 function series(target, rows, more) {
-  const color = colours.get(target);
-  return { name: plain(target), hoverinfo: "text", hovertext: rows.map((row) => hover(row)), marker: { color }, ...more };
+  return { key: target, hoverinfo: "text", hovertext: rows.map((row) => hover(row)), marker: { color: colours.get(target) }, ...more };
 }
 
 function intervals(rows, weight = () => 1) {
@@ -36,63 +31,62 @@ function intervals(rows, weight = () => 1) {
     arrayminus: rows.map((row) => (row.median_us - (row.ci_low_us ?? row.median_us)) * weight(row)),
     thickness: 1,
     width: 2,
-    color: "#334155",
+    color: themed("quiet"),
   };
 }
 
+// The layers of the chosen setting and page, the costliest on the chosen backend first.
 function layerPage(workload) {
-  const start = LAYERS_A_PAGE * document.getElementById("layer-page").selectedIndex;
-  const numbers = workload.costliest.slice(start, start + LAYERS_A_PAGE);
-  const ticktext = numbers.map((number) => short(workload.cases[number]));
-  const axis = { tickvals: numbers.map((_, place) => place), ticktext, tickangle: -40, automargin: true, showgrid: false };
-  const room = 4.5 * Math.max(...ticktext.map((text) => text.length));
-  return { numbers, room, axis: { ...axis, zeroline: false, range: [-0.5, numbers.length - 0.5] } };
+  const setting = workload.settings[control("setting").selectedIndex];
+  const [target, byCase] = [...workload.byTarget][control("order").selectedIndex];
+  const weight = (row) => (control("measure").selectedIndex ? 1 : row.count);
+  const cost = (number) => (byCase.get(number)?.median_us ?? 0) * weight(workload.cases[number]);
+  const start = LAYERS_A_PAGE * control("layer-page").selectedIndex;
+  const numbers = [...setting.numbers].sort((a, b) => cost(b) - cost(a)).slice(start, start + LAYERS_A_PAGE);
+  const said = new Set(setting.name.split(" "));
+  const name = (number) => workload.cases[number].case.split(" ").filter((word) => !said.has(word)).join(" ");
+  return { numbers, name, weight, target };
 }
 
 function layers(workload) {
-  const { numbers, room, axis } = layerPage(workload);
-  const weighted = document.getElementById("measure").value === "weighted";
-  const weight = (row) => (weighted ? workload.counts[row.number] : 1);
-  let tallest = 0;
+  const { numbers, name, weight, target: first } = layerPage(workload);
+  let longest = 0;
   const traces = [...workload.byTarget].map(([target, byCase]) => {
     const rows = numbers.map((number) => byCase.get(number)).filter((row) => row?.median_us);
-    const y = rows.map((row) => row.median_us * weight(row));
-    tallest = Math.max(tallest, ...y);
-    const x = rows.map((row) => numbers.indexOf(row.number));
-    return series(target, rows, { type: "bar", x, y, error_y: intervals(rows, weight) });
+    const x = rows.map((row) => row.median_us * weight(row));
+    longest = Math.max(longest, ...x);
+    const y = rows.map((row) => numbers.indexOf(row.number));
+    const hovertext = rows.map((row) => lines(...heading(row), timeOf(row, weight(row)), row.variant));
+    return series(target, [], { type: "bar", orientation: "h", x, y, hovertext, error_x: intervals(rows, weight) });
   });
+  const most = narrow() ? 22 : 48;
+  const ticktext = numbers.map((number) => {
+    const { op, shape, count } = workload.cases[number];
+    return lines(short(name(number), most) + (count > 1 ? ` ×${count}` : ""), short([op, shape].filter(Boolean).join(" "), most + 2));
+  });
+  const tickfont = { size: narrow() ? 10 : 12 };
+  const yaxis = { tickvals: numbers.map((_, place) => place), ticktext, tickfont, ticklabelstandoff: 6, showgrid: false };
   // Two rounds give intervals that would dwarf the bars.
-  const yaxis = { ...GRID, title: { text: weighted ? "time (us) × count" : "time (us)" }, range: [0, 1.15 * tallest] };
-  return { traces, layout: { height: 308 + room, xaxis: axis, yaxis } };
+  const xaxis = { title: { text: control("measure").selectedIndex ? "time (us)" : "time × count (us)" }, range: [0, 1.15 * longest] };
+  const height = 80 + numbers.length * Math.max(38, 10 + 7 * traces.length);
+  const caption = `The costliest on ${first} first, with 95% intervals.`;
+  return { traces, caption, layout: { height, xaxis, yaxis: { ...yaxis, range: [numbers.length - 0.5, -0.5] } } };
 }
 
 function speedups(workload) {
   if (workload.byTarget.size < 2) return null;
-  const { numbers, room, axis } = layerPage(workload);
-  const cells = [...workload.byTarget.values()].map((byCase) => numbers.map((number) => byCase.get(number)));
-  const each = (value) => cells.map((rows) => rows.map((row) => (row ? value(row) : null)));
+  const { numbers, name } = layerPage(workload);
   const marks = { ok: "", unsupported: "–" };
-  const label = (row) => row.speedup?.toFixed(row.speedup < 10 ? 2 : 0) ?? marks[row.status] ?? "✗";
-  const trace = {
-    type: "heatmap",
-    z: each((row) => (row.speedup ? Math.log2(row.speedup) : 0)),
-    text: each(label).map((texts) => texts.map((text) => text ?? "")),
-    texttemplate: "%{text}",
-    textfont: { size: 11, color: "#0f172a" },
-    hovertext: each((row) => hover(row)),
-    hoverinfo: "text",
-    hoverongaps: false,
-    zmin: -2,
-    zmax: 2,
-    colorscale: [[0, "#f0935f"], [0.5, "#f8fafc"], [1, "#6ba0f2"]],
-    showscale: false,
-    xgap: 2,
-    ygap: 2,
-  };
-  const ticktext = [...workload.byTarget.keys()].map(short);
-  const yaxis = { ...GRID, showgrid: false, autorange: "reversed", tickvals: ticktext.map((_, place) => place), ticktext };
-  const caption = `The same layers, over ${workload.baseline}. Blue is faster; ✗ failed, – unsupported.`;
-  return { traces: [trace], layout: { height: 78 + room + 34 * cells.length, xaxis: axis, yaxis }, caption };
+  function cell(row) {
+    if (!row?.speedup) return row ? { textContent: marks[row.status] ?? "✗", title: row.status } : "";
+    const strength = Math.min(Math.abs(Math.log2(row.speedup)) / 4, 0.5);
+    const style = `background: rgb(var(--${row.speedup > 1 ? "gain" : "loss"}) / ${strength})`;
+    return { textContent: times(row.speedup), title: timeOf(row), style };
+  }
+  const targets = [...workload.byTarget.values()];
+  const rows = numbers.map((number) => [name(number), ...targets.map((byCase) => cell(byCase.get(number)))]);
+  const caption = `The speed of the same layers over ${workload.baseline}. Blue is faster; ✗ failed, – unsupported.`;
+  return { table: plainTable(["layer", ...workload.byTarget.keys()], rows, 1), caption };
 }
 
 function roofline(workload) {
@@ -111,8 +105,8 @@ function roofline(workload) {
   const drawn = points.length > MOST_POINTS ? [...new Map(points.map((row) => [cell(row), row])).values()] : points;
   const explained = (row) => [
     `${digits(row.gflops)} GFLOP/s, ${digits(row.gb_per_s)} GB/s`,
-    row.roofline_share !== null && `${Math.round(100 * row.roofline_share)}% of the roofline`,
-    row.bound && `${row.bound} bound`,
+    row.roofline_share !== null && `${percent(row.roofline_share)} of the roofline, whose limit here is ${row.bound}`,
+    row.roofline_share >= 1.005 && aboveRoofline(row),
     row.launch_floor_us && `launch floor ${duration(row.launch_floor_us)}`,
   ];
   const traces = [...workload.byTarget.keys()].map((target) => {
@@ -120,7 +114,6 @@ function roofline(workload) {
     const symbol = rows.map((row) => (row.bound === "launch" ? "circle-open" : "circle"));
     return series(target, [], {
       mode: "markers",
-      legendgroup: target,
       x: rows.map(intensity),
       y: rows.map((row) => row.gflops),
       hovertext: rows.map((row) => hover(row, ...explained(row))),
@@ -130,9 +123,8 @@ function roofline(workload) {
   const types = [...new Set(roofs.map((row) => row.dtype))];
   const ceilings = roofs.map((row) => ({
     mode: "lines",
-    legendgroup: row.target,
-    showlegend: types.length > 1,
-    name: plain(`${row.target} ${row.dtype}`),
+    key: types.length > 1 && `${row.target} ${row.dtype}`,
+    marker: { color: colours.get(row.target) },
     x: [left, ridge(row), right],
     y: [left * row.peak_gb_per_s, row.peak_gflops, row.peak_gflops],
     line: { color: colours.get(row.target), width: 1.5, dash: DASHES[types.indexOf(row.dtype) % DASHES.length] },
@@ -140,27 +132,30 @@ function roofline(workload) {
     hovertext: plain(`${row.target} ${row.dtype}: ${digits(row.peak_gflops)} GFLOP/s, ${digits(row.peak_gb_per_s)} GB/s`),
   }));
   const caption = roofs.length
-    ? "Lines are the measured ceilings. Data that stays in a cache can rise above the slope. Open points are bound by their launch."
+    ? "Lines are the measured ceilings. A point above its line does less arithmetic than the op counts, as Winograd does, or reads from a cache. Open points are bound by their launch."
     : "These results hold no ceilings, so only the points are drawn. Run nnbench peak first to get them.";
   const merged = drawn.length < points.length ? " Points that nearly coincide are drawn as one." : "";
-  const axes = { xaxis: { ...LOG, title: { text: "FLOP a byte" } }, yaxis: { ...LOG, title: { text: "GFLOP/s" } } };
+  const axes = { xaxis: logAxis("FLOP a byte"), yaxis: logAxis("GFLOP/s") };
   return { traces: [...traces, ...ceilings], layout: { height: 440, ...axes }, caption: caption + merged };
 }
 
+// With several settings, they get the colours, and the backends are shown one at a time.
 function sweeps(workload) {
-  const sweep = workload.sweeps[document.getElementById("sweep").selectedIndex];
+  const sweep = workload.sweeps[control("sweep").selectedIndex];
   if (!sweep) return null;
-  const measure = document.getElementById("sweep-measure");
-  const traces = sweep.curves.slice(0, MOST_CURVES).flatMap(([curve, points], index) =>
-    [...workload.byTarget].map(([target, byCase]) => {
+  const [measure, several] = [control("sweep-measure"), sweep.curves.length > 1];
+  const targets = several ? [[...workload.byTarget][control("sweep-target").selectedIndex]] : [...workload.byTarget];
+  control("sweep-target").closest("label").hidden = !several || workload.byTarget.size < 2;
+  const traces = sweep.curves.flatMap(([curve, points], index) =>
+    targets.map(([target, byCase]) => {
       const timed = points.filter(([, number]) => byCase.get(number)?.median_us);
       const rows = timed.map(([, number]) => byCase.get(number));
       return series(target, rows, {
-        name: plain(`${target} ${curve}`),
+        ...(several && { key: curve, marker: { color: data.palette[index % data.palette.length] } }),
         mode: points.length > 200 ? "lines" : "lines+markers",
         x: timed.map(([place]) => (sweep.numeric ? place : plain(place))),
         y: rows.map((row) => row[measure.value]),
-        line: { dash: DASHES[index] },
+        line: { dash: DASHES[Math.floor(index / data.palette.length) % DASHES.length] },
         error_y: measure.value === "median_us" && points.length <= 200 ? intervals(rows) : undefined,
       });
     }),
@@ -168,20 +163,26 @@ function sweeps(workload) {
   const places = [...new Set(sweep.curves.flatMap(([, points]) => points.map(([place]) => place)))].sort((a, b) => a - b);
   const type = !sweep.numeric ? "category" : places[0] > 0 && places.at(-1) >= 8 * places[0] ? "log" : "linear";
   const title = { text: sweep.axis + (sweep.along.length ? ` (with ${sweep.along.join(", ")})` : "") };
-  const xaxis = { ...GRID, type, title, tickvals: sweep.numeric && places.length <= 16 ? places : undefined };
+  const xaxis = { type, title, tickvals: sweep.numeric && places.length <= (narrow() ? 6 : 16) ? places : undefined };
   const values = traces.flatMap((trace) => trace.y).filter(Boolean).sort((a, b) => a - b);
   const range = values.length ? [Math.log10(values[0] / 1.5), Math.log10(values.at(-1) * 1.5)] : undefined;
-  const yaxis = { ...LOG, range, title: { text: measure.selectedOptions[0].text } };
-  const hidden = sweep.curves.length > MOST_CURVES;
-  const caption = hidden ? `The first ${MOST_CURVES} of ${sweep.curves.length} settings of the other axes.` : "";
-  return { traces, layout: { height: 400, xaxis, yaxis }, caption };
+  const yaxis = { ...logAxis(measure.selectedOptions[0].text), minorloglabels: "complete", range };
+  return { traces, layout: { height: 400, xaxis, yaxis } };
+}
+
+// Settings may differ in size, so the best is the one that does the most work in a second.
+function bestSettings(workload) {
+  return workload.sweeps.flatMap((sweep, index) => {
+    const numbers = sweep.curves.flatMap(([, points]) => points.map(([, number]) => number));
+    const rows = [...workload.byTarget.values()].flatMap((byCase) => numbers.map((number) => byCase.get(number)));
+    const timed = rows.filter((row) => row?.median_us);
+    const speed = timed.every((row) => row.gflops > 0) ? (row) => row.gflops : (row) => 1 / row.median_us;
+    const best = timed.reduce((one, other) => (speed(other) > speed(one) ? other : one), timed[0]);
+    return best ? [{ ...best, words: null, index, layer: sweep.name, setting: best.case.slice(sweep.name.length + 1) }] : [];
+  });
 }
 
 function phases(workload) {
-  const traces = workload.phases.map(([target, y]) => {
-    const text = y.map((us) => (us ? duration(us) : ""));
-    const hovertext = text.map((time) => plain(`${target}: ${time}`));
-    return series(target, [], { type: "bar", x: data.phases, y, text, hovertext, textposition: "outside", cliponaxis: false });
-  });
-  return { traces, layout: { height: 320, xaxis: { automargin: true }, yaxis: { ...LOG, title: { text: "time (us)" } } } };
+  const rows = workload.phases.map(([target, each]) => [target, ...each.map((us) => (us ? duration(us) : ""))]);
+  return { table: plainTable(["backend", ...data.phases], rows, 1) };
 }

@@ -1,72 +1,122 @@
 // Ties the controls to the charts. They are drawn one after another, so that the page shows before they are done.
 
-const CHARTS = { layers, speedups, roofline, sweeps, phases };
-const LAYOUT = {
-  margin: { t: 34, r: 10, b: 40, l: 70 },
-  font: { family: "system-ui, sans-serif", color: "#1e293b" },
-  legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
-  hoverlabel: { align: "left" },
-};
-const CONFIG = { responsive: true, displaylogo: false, modeBarButtons: [["toImage", "zoom2d", "pan2d", "autoScale2d"]] };
-const control = (id) => document.getElementById(id);
+const past = data.history && unpackHistory();
 const chosen = () => data.workloads[control("workload").selectedIndex];
+const ofWorkload = (chart) => () => chosen().timed && chart(chosen());
+const CHARTS = Object.fromEntries([layers, speedups, roofline, sweeps, phases].map((chart) => [chart.name, ofWorkload(chart)]));
+if (past) CHARTS.timeline = () => timeline(past);
 
 function unpack(workload) {
-  const columns = Object.entries(workload.rows);
-  const slowest = workload.cases.map(() => 0);
+  workload.cases = records(workload.cases);
   workload.byTarget = new Map();
-  workload.all = workload.rows.number.map((number, index) => {
-    const row = { workload: workload.name, case: workload.cases[number] };
-    for (const [key, cells] of columns) row[key] = cells[index];
+  workload.all = records(workload.rows).map((own) => {
+    const row = Object.assign(own, workload.cases[own.number], { workload: workload.name, baseline: workload.baseline });
     if (!workload.byTarget.has(row.target)) workload.byTarget.set(row.target, new Map());
-    workload.byTarget.get(row.target).set(number, row);
-    slowest[number] = Math.max(slowest[number], row.median_us * workload.counts[number]);
+    workload.byTarget.get(row.target).set(row.number, row);
     return row;
   });
-  workload.costliest = [...slowest.keys()].sort((a, b) => slowest[b] - slowest[a]);
-  workload.timed = slowest.some(Boolean);
+  workload.timed = workload.all.some((row) => row.median_us);
 }
 
-function offer(id, names) {
-  control(id).replaceChildren(...names.map((name) => new Option(name)));
-}
+let drawing = plotlyStarted;
 
-// Plotly takes longer to start than all the rest, so the answer and the table do not wait for it.
-const plotlyStarted = new Promise((resume) => addEventListener("load", () => setTimeout(resume))).then(() => {
-  const script = Object.assign(document.createElement("script"), { text: control("plotly").text });
-  control("plotly").replaceWith(script);
-});
-
-async function drawCharts(...ids) {
+function drawCharts(...ids) {
   document.body.ariaBusy = "true";
-  await plotlyStarted;
-  for (const id of ids) {
-    await new Promise((resume) => setTimeout(resume));
-    const section = control(id);
-    const chart = chosen().timed && CHARTS[id](chosen());
-    section.hidden = !chart;
-    if (!chart) continue;
-    if (chart.caption !== undefined) section.querySelector("p").textContent = chart.caption;
-    const layout = { ...structuredClone(LAYOUT), showlegend: id !== "speedups", ...chart.layout };
-    await Plotly.react(section.querySelector(".chart"), chart.traces, layout, CONFIG);
-  }
-  document.body.ariaBusy = "false";
+  const mine = (drawing = drawing.then(async () => {
+    for (const id of ids) {
+      await new Promise((resume) => setTimeout(resume));
+      await plot(control(id), CHARTS[id]());
+    }
+    document.body.ariaBusy = String(drawing !== mine);
+  }));
+}
+
+function pick(id, index) {
+  control(id).selectedIndex = index;
+  control(id).onchange();
+  control(id).scrollIntoView({ block: "center" });
+}
+
+function offerSetting() {
+  const { settings, byTarget } = chosen();
+  const { numbers, winner } = settings[control("setting").selectedIndex];
+  const starts = [...numbers.keys()].filter((index) => index % LAYERS_A_PAGE === 0);
+  offer("layer-page", starts.map((start) => `${start + 1} to ${Math.min(start + LAYERS_A_PAGE, numbers.length)} of ${numbers.length}`));
+  for (const id of ["order", "sweep-target"]) offer(id, [...byTarget.keys()], [...byTarget.keys()].indexOf(winner));
 }
 
 function showWorkload() {
-  const { cases, sweeps } = chosen();
-  const starts = [...cases.keys()].filter((index) => index % LAYERS_A_PAGE === 0);
-  const range = (start) => `layers ${start + 1} to ${Math.min(start + LAYERS_A_PAGE, cases.length)} of ${cases.length}`;
-  offer("layer-page", starts.map(range));
-  control("layer-page").hidden = starts.length < 2;
-  offer("sweep", sweeps.map((sweep) => sweep.name));
+  offer("setting", chosen().settings.map((setting) => setting.name));
+  offerSetting();
+  offer("sweep", chosen().sweeps.map((sweep) => sweep.name));
+  showTable("best-table", bestSettings(chosen()), [
+    { key: "layer", cell: (row) => link(row.layer, () => pick("sweep", row.index)) },
+    { key: "setting", title: "best setting" },
+    { key: "target", title: "backend" },
+    { key: "median_us", title: "time", format: duration },
+    { key: "gflops", title: "GFLOP/s", format: digits },
+  ]);
   drawCharts(...Object.keys(CHARTS));
+}
+
+function showRows(rows) {
+  const baselines = [...new Set(data.workloads.map((workload) => workload.baseline))];
+  const share = (row) =>
+    row.roofline_share >= 1.005 ? element("abbr", { textContent: `${percent(row.roofline_share)} †`, title: aboveRoofline(row) }) : null;
+  const columns = [
+    ...workloadColumn(rows),
+    { key: "case" },
+    { key: "target", title: "backend" },
+    { key: "status" },
+    { key: "median_us", title: "time", format: duration },
+    { key: "speedup", title: baselines.length > 1 ? "speed-up" : `speed-up over ${baselines[0]}`, format: times },
+    ...(baselines.length > 1 ? [{ key: "baseline", title: "over" }] : []),
+    { key: "op" },
+    { key: "shape" },
+    { key: "dtype", title: "type" },
+    { key: "layout" },
+    { key: "batch", format: String },
+    { key: "count", format: String },
+    { key: "variant" },
+    { key: "gflops", title: "GFLOP/s", format: digits },
+    { key: "gb_per_s", title: "GB/s", format: digits },
+    { key: "roofline_share", title: "of roofline", format: percent, cell: share },
+    { key: "bound", title: "its limit" },
+    { key: "err_ratio", title: "error ratio", format: digits },
+    { key: "warnings" },
+    { key: "message", prose: true },
+  ];
+  const tone = (row) => (["ok", "unsupported"].includes(row.status) ? "" : "bad");
+  const failed = rows.find(tone) ?? rows[0];
+  showTable("row-table", rows, columns, { example: `${failed.op || failed.target} ${failed.status}`, tone });
 }
 
 data.workloads.forEach(unpack);
 offer("workload", data.workloads.map((workload) => workload.name));
-control("workload").onchange = showWorkload;
-control("measure").onchange = control("layer-page").onchange = () => drawCharts("layers", "speedups");
-control("sweep").onchange = control("sweep-measure").onchange = () => drawCharts("sweeps");
-showTable(data.workloads.flatMap((workload) => workload.all), data.workloads.length === 1);
+for (const id of ["measure", "sweep-measure"]) control(id).selectedIndex = state[id] ?? 0;
+whenChosen("workload", ["setting", "order", "layer-page", "sweep", "sweep-target", "best-table"], showWorkload);
+whenChosen("setting", ["layer-page"], () => {
+  offerSetting();
+  drawCharts("layers", "speedups", "sweeps");
+});
+for (const id of ["measure", "order", "layer-page"]) whenChosen(id, [], () => drawCharts("layers", "speedups"));
+for (const id of ["sweep", "sweep-measure", "sweep-target"]) whenChosen(id, [], () => drawCharts("sweeps"));
+if (data.verdicts) showVerdicts();
+if (past) {
+  whenChosen("series", [], () => drawCharts("timeline"));
+  showHistory(past, (index) => pick("series", index));
+}
+showRows(data.workloads.flatMap((workload) => workload.all));
 showWorkload();
+
+// Showing a phone's address bar changes only the height, and must not redraw the chart under the finger.
+let drawnWidth = document.body.clientWidth;
+let resizing;
+new ResizeObserver(() => {
+  if (document.body.clientWidth === drawnWidth) return;
+  drawnWidth = document.body.clientWidth;
+  document.body.ariaBusy = "true";
+  clearTimeout(resizing);
+  resizing = setTimeout(drawCharts, 100, ...Object.keys(CHARTS));
+}).observe(document.body);
+matchMedia("(prefers-color-scheme: dark)").onchange = () => drawCharts(...Object.keys(CHARTS));

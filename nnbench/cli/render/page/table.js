@@ -1,77 +1,88 @@
-// The table of all rows. Only one page of it is ever in the document.
+// A table that can be filtered and sorted. Only one page of it is ever in the document.
 
 const ROWS_A_PAGE = 25;
-const COLUMNS = [
-  ["workload", "workload"],
-  ["case", "case"],
-  ["target", "backend"],
-  ["variant", "variant"],
-  ["status", "status"],
-  ["median_us", "time", duration],
-  ["speedup", "speed-up", (ratio) => `${ratio < 0.1 ? digits(ratio) : ratio.toFixed(2)}x`],
-  ["gflops", "GFLOP/s", digits],
-  ["gb_per_s", "GB/s", digits],
-  ["roofline_share", "of roofline", (share) => `${Math.round(100 * share)}%`],
-  ["bound", "bound"],
-  ["err_ratio", "error ratio", digits],
-  ["warnings", "warnings"],
-  ["message", "message"],
-];
+const collator = new Intl.Collator("en", { numeric: true });
+const absent = (value) => (value ?? "") === "";
 
-function showTable(rows, oneWorkload) {
-  const absent = (value) => value === null || value === "";
-  const columns = COLUMNS.filter(([key]) => (key !== "workload" || !oneWorkload) && rows.some((row) => !absent(row[key])));
-  const [filter, previous, next, shown] = ["filter", "previous", "next", "shown"].map((id) => document.getElementById(id));
-  const collator = new Intl.Collator("en", { numeric: true });
-  const texts = columns.filter(([, , format]) => !format).map(([key]) => key);
+// A column has a `key` and a `title`. A figure has a `format`, long text is `prose`, and `cell` makes an element.
+// `tone` gives a row's class.
+function showTable(id, rows, offered, { example = "", tone = () => "" } = {}) {
+  const columns = offered.filter(({ key }) => rows.some((row) => !absent(row[key])));
+  const texts = columns.filter(({ format }) => !format).map(({ key }) => key);
+  const view = { filter: "", key: "", sign: 1, start: 0, ...state[id] };
+  const placeholder = `Filter by words${example && `, such as: ${example}`}`;
+  const filter = element("input", { type: "search", placeholder, ariaLabel: "filter", autocomplete: "off", value: view.filter });
+  const [previous, next] = ["Previous", "Next"].map((textContent) => element("button", { textContent }));
+  const [shown, table] = [element("span", { className: "quiet shown" }), element("table")];
+  const [controls, scrolls] = ["controls", "scrolls"].map((className) => element("div", { className }));
+  const [header, body] = [table.createTHead().insertRow(), table.createTBody()];
+  const classOf = ({ format, prose }) => (format ? "figure" : prose ? "prose" : "");
   let matching = rows;
-  let start = 0;
+
+  function line(row) {
+    const made = element("tr", { className: tone(row) });
+    for (const column of columns) {
+      const cell = Object.assign(made.insertCell(), { className: classOf(column) });
+      if (!absent(row[column.key])) cell.append(column.cell?.(row) ?? (column.format ?? String)(row[column.key]));
+    }
+    return made;
+  }
 
   function draw() {
-    const lines = matching.slice(start, start + ROWS_A_PAGE).map((row) => {
-      const line = document.createElement("tr");
-      line.className = ["ok", "unsupported"].includes(row.status) ? "" : "bad";
-      for (const [key, , format] of columns) {
-        const textContent = absent(row[key]) ? "" : (format ?? String)(row[key]);
-        Object.assign(line.insertCell(), { textContent, className: format ? "figure" : "" });
-      }
-      return line;
-    });
-    document.querySelector("#rows tbody").replaceChildren(...lines);
-    shown.textContent = lines.length ? `${start + 1} to ${start + lines.length} of ${matching.length}` : "No row matches";
-    previous.disabled = start === 0;
-    next.disabled = start + ROWS_A_PAGE >= matching.length;
+    const page = matching.slice(view.start, view.start + ROWS_A_PAGE);
+    body.replaceChildren(...page.map(line));
+    shown.textContent = page.length ? `${view.start + 1} to ${view.start + page.length} of ${matching.length}` : "No row matches";
+    previous.disabled = view.start === 0;
+    next.disabled = view.start + ROWS_A_PAGE >= matching.length;
+    previous.hidden = next.hidden = rows.length <= ROWS_A_PAGE;
   }
 
   function select() {
-    const words = filter.value.toLowerCase().split(/\s+/);
+    const { key, sign } = view;
+    const words = view.filter.toLowerCase().split(/\s+/);
     matching = rows.filter((row) => {
-      row.words ??= texts.map((key) => row[key]).join(" ").toLowerCase();
+      row.words ??= texts.map((each) => row[each] ?? "").join(" ").toLowerCase();
       return words.every((word) => row.words.includes(word));
     });
-    start = 0;
+    const order = texts.includes(key) ? collator.compare : (a, b) => a - b;
+    if (key) matching.sort((a, b) => absent(a[key]) - absent(b[key]) || sign * order(a[key], b[key]));
+    columns.forEach((column, at) => {
+      header.cells[at].ariaSort = column.key !== key ? null : sign > 0 ? "ascending" : "descending";
+    });
+  }
+
+  function change(changed) {
+    remember(id, Object.assign(view, { start: 0 }, changed));
+    select();
     draw();
   }
 
-  const header = document.querySelector("#rows thead tr");
-  for (const [key, title, format] of columns) {
-    const cell = header.appendChild(Object.assign(document.createElement("th"), { className: format ? "figure" : "" }));
-    cell.appendChild(document.createElement("button")).textContent = title;
-    cell.onclick = () => {
-      const sign = cell.ariaSort === "ascending" ? -1 : 1;
-      for (const other of header.cells) other.ariaSort = null;
-      cell.ariaSort = sign > 0 ? "ascending" : "descending";
-      const order = format ? (a, b) => a - b : collator.compare;
-      rows.sort((a, b) => absent(a[key]) - absent(b[key]) || sign * order(a[key], b[key]));
-      select();
-    };
+  for (const column of columns) {
+    const cell = header.appendChild(element("th", { className: classOf(column) }));
+    cell.append(element("button", { textContent: column.title ?? column.key }));
+    cell.onclick = () => change({ key: column.key, sign: view.key === column.key ? -view.sign : 1 });
   }
-  filter.oninput = select;
-  for (const [button, step] of [[previous, -ROWS_A_PAGE], [next, ROWS_A_PAGE]]) {
-    button.onclick = () => {
-      start += step;
-      draw();
-    };
-  }
+  filter.oninput = () => change({ filter: filter.value });
+  previous.onclick = () => change({ start: view.start - ROWS_A_PAGE });
+  next.onclick = () => change({ start: view.start + ROWS_A_PAGE });
+  controls.append(filter, previous, next, shown);
+  scrolls.append(table);
+  control(id).replaceChildren(controls, scrolls);
+  select();
   draw();
 }
+
+function plainTable(titles, rows, figuresFrom) {
+  const table = element("table");
+  const fill = (line, tag, cells) =>
+    cells.forEach((cell, at) => {
+      const properties = typeof cell === "string" ? { textContent: cell } : cell;
+      line.append(element(tag, { className: at >= figuresFrom ? "figure" : "", ...properties }));
+    });
+  fill(table.createTHead().insertRow(), "th", titles);
+  const body = table.createTBody();
+  for (const cells of rows) fill(body.insertRow(), "td", cells);
+  return table;
+}
+
+const link = (textContent, onclick) => element("button", { textContent, onclick });

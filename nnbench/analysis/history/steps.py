@@ -1,0 +1,126 @@
+"""Finds the steps in series of log times, with each series' noise learnt from the series itself."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import median_filter
+from scipy.special import ndtri, stdtrit
+
+from nnbench.analysis.noise import Floats, Indices, members, pooled_by_device
+from nnbench.analysis.ratios import CONFIDENCE
+
+_LEAST_NOISE = 0.001
+_MEDIAN_SIZE = 0.6745
+"""Of a normal variable, in standard deviations."""
+_OUTLYING = 3.5
+"""In standard deviations."""
+_OUTLIER_COSTS = 3.0, 7.0
+"""Minus the logarithm of the share of runs that are outliers is kept between these."""
+_MOST_CORRELATION = 0.8
+_LEVELS_IN_A_DEVIATION = 4
+
+
+class Step(NamedTuple):
+    at: int
+    before: float
+    after: float
+    lasting: bool
+    stands: bool
+    """Whether the series has stayed away from `before` since."""
+
+
+class Timeline(NamedTuple):
+    steps: list[Step]
+    noise: float
+    """The standard deviation between runs. Like `detectable`, it is NaN if there are too few runs to tell."""
+    detectable: float
+    """A step of this size would be found once it had lasted for four runs."""
+
+
+def find_steps(series: list[Floats], devices: Indices, threshold: float) -> list[Timeline]:
+    """The chance of a false step anywhere is shared between all the runs of all the series."""
+    lengths = np.array([len(each) for each in series])
+    own, kept = np.array([_variogram(each, 1) for each in series]).T
+    # Neighbouring differences share a run, so three of them tell as much as two independent ones.
+    noise = pooled_by_device(own, kept * 2 / 3, np.ones(len(series)), devices)
+    quantile = 1 - (1 - CONFIDENCE) / 2 / max(1, lengths.sum())
+    critical, deviations = ndtri(quantile), np.sqrt(noise.variance)
+    scales, caps = deviations * stdtrit(noise.freedom, quantile) / critical, np.empty(len(series))
+    for rows in members(devices):
+        alike = [series[row] for row in rows]
+        correlation = _correlation(alike)
+        scales[rows] *= np.sqrt(1 + correlation) / (1 - correlation)  # from differences to the mean of a stretch
+        caps[rows] = _outlier_cost(alike, deviations[rows])
+    least, penalty = np.log1p(threshold / 100), critical**2 / 2
+    return [
+        Timeline(_steps(logs, scale, penalty, cap, least), deviation, max(least, (critical + 1.3) * scale / 2))
+        if len(logs) > 2 and np.isfinite(scale)
+        else Timeline([], np.nan, np.nan)
+        for logs, deviation, scale, cap in zip(series, deviations, scales, caps, strict=True)
+    ]
+
+
+def _variogram(logs: Floats, lag: int) -> tuple[float, int]:
+    """Half the mean square of the differences at that lag, without those of steps and outliers; and their number."""
+    if len(logs) <= lag:
+        return 0.0, 0
+    sizes = np.sort(np.abs(logs[lag:] - logs[:-lag])) / np.sqrt(2)
+    usual = sizes[sizes <= _OUTLYING * max(sizes[len(sizes) // 2] / _MEDIAN_SIZE, _LEAST_NOISE)]
+    return float(np.mean(usual**2)), len(usual)
+
+
+def _correlation(series: list[Floats]) -> float:
+    """Between one run and the next, as when the weather lasts for days. Only as much as is clearly there counts."""
+    each = [
+        _variogram(logs, 2)[0] / max(_variogram(logs, 1)[0], _LEAST_NOISE**2) - 1 - 1.5 / np.sqrt(len(logs))
+        for logs in series
+        if len(logs) > 12
+    ]
+    return float(np.clip(np.median(each or [0]), 0, _MOST_CORRELATION))
+
+
+def _outlier_cost(series: list[Floats], deviations: Floats) -> float:
+    """The commoner bad nights are, the more of them in a row it takes to make a step."""
+    outlying = [
+        np.abs(logs - median_filter(logs, 5, mode="mirror")) > _OUTLYING * deviation
+        for logs, deviation in zip(series, deviations, strict=True)
+        if len(logs) > 4
+    ]
+    share = np.concatenate([*outlying, [False]]).mean()
+    return float(np.clip(-np.log(share + 1e-9), *_OUTLIER_COSTS))
+
+
+def _steps(logs: Floats, scale: float, penalty: float, cap: float, least: float) -> list[Step]:
+    """Steps under the threshold add up, so that a slow creep is reported each time that it passes it."""
+    starts = _partition(logs / scale, penalty, min(cap, 0.8 * penalty))  # one run is never a stretch of its own
+    levels = np.array([np.median(each) for each in np.split(logs, starts[1:])])
+    steps, before = [], levels[0]
+    for number, level in enumerate(levels):
+        if number and abs(level - before) >= least:
+            stands = np.all((levels[number:] - before) * np.sign(level - before) >= least)
+            steps.append(Step(starts[number], before, level, True, bool(stands)))
+            before = level
+    away = (logs[starts[-1] :] - levels[-1]) * np.sign(logs[-1] - levels[-1])
+    if recent := int(np.argmin(away[::-1] > max(least, _OUTLYING * scale))):
+        level = np.median(logs[-recent:])
+        if recent * ((level - levels[-1]) / scale) ** 2 / 2 > penalty:
+            steps.append(Step(len(logs) - recent, levels[-1], level, False, True))
+    return steps
+
+
+def _partition(values: Floats, penalty: float, cap: float) -> list[int]:
+    """The starts of the level stretches with the least cost, where no value costs over `cap`, and a step `penalty`.
+
+    This is Fearnhead and Rigaill's partitioning under the biweight loss, on a grid of levels.
+    """
+    levels = np.unique(np.round(values * _LEVELS_IN_A_DEVIATION)) / _LEVELS_IN_A_DEVIATION
+    totals, began, starts = np.zeros(len(levels)), np.zeros(len(levels), np.intp), list[int]()
+    for at, costs in enumerate(np.minimum((values[:, None] - levels) ** 2 / 2, cap)):
+        stepping = totals.min() + penalty
+        began[totals >= stepping] = at
+        totals = np.minimum(totals, stepping) + costs
+        starts.append(int(began[totals.argmin()]))
+    found = [starts[-1]]
+    while found[0]:
+        found.insert(0, starts[found[0] - 1])
+    return found

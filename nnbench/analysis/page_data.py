@@ -1,0 +1,139 @@
+"""What a report's scripts draw, in the plain types of JSON."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nnbench import schema
+from nnbench.analysis import labels
+from nnbench.analysis.changes import Changes
+from nnbench.analysis.history import History
+from nnbench.analysis.ranking import Ranking
+from nnbench.analysis.shapes import shapes_of
+from nnbench.analysis.verdicts import VERDICTS
+from nnbench.analysis.warnings import shown_warnings
+from nnbench.results.records import PASSING
+
+PHASES = {
+    "compile": "compile_us",
+    "first run": "first_run_us",
+    "upload": "upload_us",
+    "download": "download_us",
+    "launch and wait": "wall_us",
+    "run": "median_us",
+}
+_CHARTED = [
+    *("number", "target", "status", "message", "variant", "warnings", "median_us", "ci_low_us", "ci_high_us"),
+    *("speedup", "err_ratio", "gflops", "gb_per_s", "peak_gflops", "peak_gb_per_s", "launch_floor_us"),
+    *("roofline_share", "bound"),
+]
+_DESCRIBED = ["op", "dtype", "layout", "batch", "count"]
+_JUDGED = ["workload", "case", "op", "shape", "dtype", "target", "verdict", "before_us", "after_us", "ratio"]
+_JUDGED += ["ratio_low", "ratio_high", "note"]
+_DATED = ["series", "run", "verdict", "stands", "before_us", "after_us", "ratio", "differences", "note"]
+_RUN = ["source", "run_id", "started", "nnbench_version", "config", "cache", "threads", "seed", "label"]
+
+
+def chart_data(ranking: Ranking) -> dict[str, Any]:
+    rows, cases = ranking.rows.assign(warnings=shown_warnings(ranking.rows)), ranking.cases
+    timed = rows[rows["median_us"].notna()].assign(compile_us=rows["compile_ms"] * 1e3)
+    phases = timed.groupby("target", sort=False)[list(PHASES.values())].median()
+    leader = ranking.leader
+    return {
+        "name": ranking.workload,
+        "baseline": ranking.baseline,
+        "cases": {"case": labels.case_labels(cases), "shape": shapes_of(cases)} | _columns(cases, _DESCRIBED),
+        "rows": _columns(rows, _CHARTED),
+        "settings": [
+            {
+                "name": part.setting,
+                "numbers": rows["number"][part.cases.index].tolist(),
+                "winner": next(iter(part.costliest["target"]), None),
+            }
+            for part in sorted(ranking.parts, key=lambda part: part.setting != leader.setting)
+        ],
+        "phases": [(target, _plain(times)) for target, times in phases.iterrows()],
+        "sweeps": _sweeps(cases),
+    }
+
+
+def verdict_data(changes: Changes, rows: pd.DataFrame, names: Sequence[str]) -> dict[str, list[Any]]:
+    """The most pressing first. `rows` are those of both runs, and `names` has one for each of the changes."""
+    cases = rows.drop_duplicates("case_id")
+    described = cases.assign(shape=shapes_of(cases)).set_index("case_id").filter(["op", "shape", "dtype"])
+    table = changes.rows.assign(case=names).join(described, on="case_id")
+    table = table.assign(rank=table["verdict"].map(VERDICTS.index), size=-np.abs(np.log(table["ratio"].astype(float))))
+    return _columns(table.sort_values(["rank", "size"]), _JUDGED)
+
+
+def timeline_data(found: History) -> dict[str, Any]:
+    rows, series = found.runs.rows, found.series
+    grid = rows.pivot(index="series", columns="run", values="median_us")
+    failed = rows[~rows["status"].isin(PASSING)].groupby("series")[["run", "status"]]
+    failures = {number: own.to_numpy().tolist() for number, own in failed}
+    runs = rows.drop_duplicates("run")
+    return {
+        "runs": _columns(runs, ["source", "started", "label"]),
+        "series": _columns(series, ["workload", "op", "target", "noise"])
+        | {
+            "case": labels.case_labels(series),
+            "times": [_plain(times) for _, times in grid.iterrows()],
+            "failures": [failures.get(number, []) for number in series.index],
+        },
+        "changes": _columns(found.changes, _DATED),
+    }
+
+
+def _columns(rows: pd.DataFrame, keys: Sequence[str]) -> dict[str, list[Any]]:
+    return {key: _plain(rows[key]) for key in keys if key in rows}
+
+
+def _plain(column: pd.Series) -> list[Any]:
+    """JSON has no NaN and no infinity."""
+    if pd.api.types.is_float_dtype(column):
+        return [float(f"{value:.6g}") if math.isfinite(value) else None for value in column.tolist()]
+    return column.astype(object).where(column.notna(), None).tolist()
+
+
+def _sweeps(cases: pd.DataFrame) -> list[dict[str, Any]]:
+    """Each is drawn along its longest axis, with a curve for each setting of the axes that move on their own."""
+    numbers = dict(zip(zip(cases["case"], cases["case_id"], strict=True), cases["number"].tolist(), strict=True))
+    found = []
+    for (_, name), sweep in labels.sweeps(cases):
+        points = list(sweep.values())
+        if not (keys := list(dict.fromkeys(key for point in points for key in point))):
+            continue
+
+        def settings(*keys: str, points: list[labels.Point] = points) -> int:
+            return len({tuple(point.get(key) for key in keys) for point in points})
+
+        numeric = {key: all(type(point.get(key)) in (int, float) for point in points) for key in keys}
+        axis = max(keys, key=lambda key: (numeric[key], settings(key)))
+        free = [key for key in keys if settings(axis, key) > settings(axis)]
+        curves: dict[str, list[tuple[Any, int]]] = {}
+        for case_id, point in sweep.items():
+            curve = " ".join(f"{key}={schema.spell(point[key])}" for key in free if key in point)
+            place = point[axis] if numeric[axis] else schema.spell(point.get(axis, ""))
+            curves.setdefault(curve, []).append((place, numbers[name, case_id]))
+        found.append(
+            {
+                "name": name,
+                "axis": axis,
+                "along": [key for key in keys if key != axis and key not in free],
+                "numeric": numeric[axis],
+                "curves": [(curve, sorted(each) if numeric[axis] else each) for curve, each in curves.items()],
+            }
+        )
+    return found
+
+
+def provenance(every: pd.DataFrame, rows: pd.DataFrame) -> tuple[list[dict[Any, Any]], list[dict[Any, Any]]]:
+    """The runs among `every` row, and the targets of the `rows` that are ranked."""
+    runs = every.groupby(_RUN, sort=False, dropna=False)["rounds"].agg(["size", "min", "max"]).reset_index()
+    targets = rows.groupby(["target", "host", "device", "device_kind", "driver"], sort=False).agg(
+        timer=("timer", lambda timers: ", ".join(filter(None, timers.unique()))), clock_mhz=("clock_mhz", "median")
+    )
+    return runs.to_dict("records"), targets.reset_index().to_dict("records")

@@ -1,0 +1,44 @@
+"""Runs that took turns: each round has a partner from the same moment, so their ratio is free of drift."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from nnbench.analysis.noise import Floats, Indices, Noise, Rounds, pooled_by_device
+
+LOOKS = (4, 6, 10, 14, 20, 30, 46, 70, 100)
+"""The numbers of rounds after which a row may stop for its verdict. They are even, so each side has led as often."""
+MOST_ROUNDS = 150
+CHANCES = len(LOOKS) + 1
+"""A row is judged at each look and once at the end, and they share the chance of a false alarm."""
+_TRIMMED = 0.2
+"""Of the ratios at each end. A busy moment may double one round and spare its partner."""
+
+
+def took_turns(before: pd.DataFrame, after: pd.DataFrame) -> bool:
+    sides = (before, after), (after, before)
+    return all(set(one["paired_with"]) == set(other["run_id"]) != {""} for one, other in sides)
+
+
+class Differences(NamedTuple):
+    change: Floats
+    noise: Noise
+    moves: csr_array
+    """As those of `Rounds`."""
+
+
+def differences(before: Rounds, after: Rounds, devices: Indices) -> Differences:
+    """The trimmed mean of each row's log ratios, with its variance from the winsorised ones (Tukey and McLaughlin)."""
+    count = np.minimum(before.count, after.count)
+    cut = (_TRIMMED * count).astype(np.intp)
+    kept, change, moves = count - 2 * cut, np.empty(len(count)), np.zeros((len(count), count.max()))
+    for row, (old, new) in enumerate(zip(before.logs(), after.logs(), strict=True)):
+        ratios = new[: count[row]] - old[: count[row]]
+        middle = np.sort(ratios)[cut[row] :][: kept[row]]
+        clipped = np.clip(ratios, middle[0], middle[-1])
+        change[row] = middle.mean()
+        moves[row, : count[row]] = (clipped - clipped.mean()) / np.sqrt(kept[row] * max(kept[row] - 1, 1))
+    noise = pooled_by_device((moves**2).sum(axis=1) * count, (kept - 1).astype(float), 1 / count, devices)
+    return Differences(change, noise, csr_array(moves))

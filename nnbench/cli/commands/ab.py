@@ -1,0 +1,78 @@
+"""`nnbench ab`."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nnbench.cli.commands.run import set_option, show_notes
+from nnbench.cli.flags import WithOptions, given
+from nnbench.cli.gate import enforce, gate_options, show
+from nnbench.cli.render.text import printable
+from nnbench.errors import InputError
+from nnbench.threads import SHORT_SPIN
+
+_LEFT_OUT = ("output", "dry_run", "cluster", "split", "host", "max_rounds", "interval")
+
+
+@click.command(cls=WithOptions, without=_LEFT_OUT)
+@click.argument("workloads", nargs=-1, metavar="[WORKLOAD]...")
+@click.option("--before", multiple=True, metavar="VAR=VALUE", help="A variable of the first side. Repeatable.")
+@click.option("--after", multiple=True, metavar="VAR=VALUE", help="A variable of the second side. Repeatable.")
+@click.option(
+    "-o", "--output", "folder", metavar="DIR", help="For before.csv and after.csv. Default: results/ab-<time>."
+)
+@click.option(
+    "--budget",
+    type=click.FloatRange(0, 86_400),
+    default=100,
+    metavar="SECONDS",
+    help="Give unsure rows more rounds until the command has run this long. Default: 100.",
+)
+@gate_options
+@set_option
+def ab(
+    workloads: tuple[str, ...],
+    before: tuple[str, ...],
+    after: tuple[str, ...],
+    folder: str | None,
+    budget: float,
+    threshold: str | None,
+    drift: str | None,
+    fail_on: tuple[str, ...],
+    fail_on_regression: bool,
+    require_sensitivity: str | None,
+    form: str,
+    assignments: tuple[str, ...],
+    **flags: Any,
+) -> None:
+    """Run two drivers, builds or kernels in turns, and say what changed.
+
+    VAR is a driver's own variable, such as VK_ICD_FILENAMES, or an option's, such as NNBENCH_KERNEL_FILE.
+    """
+    os.environ.update(SHORT_SPIN)
+    from nnbench.ab import execute
+    from nnbench.ab.sides import prepare_sides
+    from nnbench.analysis.changes import changes
+    from nnbench.analysis.compare import margins
+    from nnbench.analysis.gate import Gate
+    from nnbench.cli.render import junit as xml
+    from nnbench.cli.render.forms import warnings_of, written
+    from nnbench.cli.render.progress import Progress
+
+    gate, limits = Gate.parse(fail_on, fail_on_regression, require_sensitivity), margins(threshold, drift)
+    if flags["resume"] and not folder:
+        raise InputError("--resume needs the test to continue; name its folder with -o")
+    jobs = prepare_sides(workloads, assignments, given(flags), os.environ, (before, after), _LEFT_OUT)
+    xml.check(jobs[0].options.junit)
+    show_notes(*jobs)
+    place = Path(folder or f"results/ab-{time.strftime('%Y%m%d-%H%M%S')}")
+    with Progress(jobs[0]) as progress:
+        old, new = execute(jobs, place, lambda a, b: gate.undecided(changes(a, b, *limits)), budget, progress)
+    found = changes(old.frame, new.frame, *limits)
+    show(written(found, form, gate), form, warnings_of(found))
+    click.echo(printable(f"Results: {old.csv} and {new.csv}"), err=form != "table")
+    xml.write(jobs[0].options.junit, "ab", xml.of_changes(found, gate))
+    enforce(found, gate)

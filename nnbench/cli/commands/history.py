@@ -1,0 +1,52 @@
+"""`nnbench history`."""
+
+from pathlib import Path
+
+import click
+
+from nnbench.cli.gate import FORMATS, format_option, junit_option, show
+from nnbench.errors import NnbenchError
+
+_PAGES = (".html", ".htm")
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, metavar="FILE.csv|DIR...")
+@click.option("--threshold", metavar="PERCENT", help="The least change that counts. Default: 2.")
+@click.option("--fail-on-regression", is_flag=True, help="Exit 1 if a row became slower or broken, and still is.")
+@format_option
+@click.option("-o", "--output", metavar="FILE", type=Path, help="Also write an .html, .csv, .json, .md or .txt file.")
+@junit_option
+def history(
+    files: tuple[str, ...],
+    threshold: str | None,
+    fail_on_regression: bool,
+    form: str,
+    output: Path | None,
+    junit: str | None,
+) -> None:
+    """Find the lasting changes in many runs, and the first run with each."""
+    from nnbench.analysis import history as analysis
+    from nnbench.analysis.compare import per_cent
+    from nnbench.cli.render import junit as xml
+    from nnbench.cli.render.forms import warnings_of, written
+    from nnbench.cli.render.output import check_output, write_output
+    from nnbench.document import collector_paused
+
+    least = analysis.THRESHOLD if threshold is None else per_cent("threshold", threshold)
+    if output:
+        check_output(output, files, [*_PAGES, *FORMATS])
+    xml.check(junit)
+    with collector_paused():
+        found = analysis.history(files, least)
+    if output and output.suffix.lower() in _PAGES:
+        from nnbench.analysis.report import of_history
+        from nnbench.cli.render.page import render
+
+        write_output(output, render(of_history(found), None))
+    elif output:
+        write_output(output, written(found, FORMATS[output.suffix.lower()]))
+    show(written(found, form), form, warnings_of(found))
+    xml.write(junit, "history", xml.of_history(found))
+    if fail_on_regression and (fault := found.fault):
+        raise NnbenchError(fault)

@@ -1,0 +1,28 @@
+"""Remembers what the user has been told, so that a hint is given once and not on every run."""
+
+from contextlib import suppress
+
+import click
+
+from nnbench.errors import StorageError
+from nnbench.results import store
+
+
+class _Told(store.Stored):
+    topic: str
+    state: str
+
+
+def is_news(topic: str, state: str) -> bool:
+    """Whether the topic's state differs from when this was last asked."""
+    path = store.in_cache_folder("hints.jsonl")
+    if {each.topic: each.state for each in store.read_all(path, _Told)}.get(topic) == state:
+        return False
+    with suppress(StorageError):
+        store.append(path, _Told(topic=topic, state=state))
+    return True
+
+
+def once(text: str) -> None:
+    if is_news(text, "told"):
+        click.echo(text, err=True)

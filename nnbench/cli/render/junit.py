@@ -1,0 +1,133 @@
+"""JUnit's XML, which CI servers show as tests."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+from xml.etree import ElementTree
+
+import pandas as pd
+
+from nnbench.analysis.changes import Changes
+from nnbench.analysis.gate import Gate
+from nnbench.analysis.history import History
+from nnbench.analysis.labels import case_labels, labelled
+from nnbench.analysis.load import load
+from nnbench.analysis.totals import target_names
+from nnbench.analysis.verdicts import REGRESSIONS
+from nnbench.cli.render.changes import row_name
+from nnbench.cli.render.history import change_sentence
+from nnbench.cli.render.output import check_output, write_output
+from nnbench.cli.render.text import duration, printable
+from nnbench.conform.cases import spell_width
+
+Outcome = Literal["passed", "failure", "error", "skipped"]
+
+
+class Test(NamedTuple):
+    suite: str
+    group: str
+    name: str
+    outcome: Outcome
+    message: str = ""
+
+
+def check(path: str | None) -> None:
+    """Before the work begins."""
+    if path:
+        check_output(Path(path), [], [".xml"])
+
+
+def write(path: str | None, command: str, tests: Iterable[Test]) -> None:
+    if path:
+        write_output(Path(path), _xml(command, tests))
+
+
+def of_results(frame: pd.DataFrame) -> Iterator[Test]:
+    yield from of_rows(labelled(load(frame))) if len(frame) else ()
+
+
+def of_rows(rows: pd.DataFrame) -> Iterator[Test]:
+    for name, target, row in zip(case_labels(rows), target_names(rows), rows.to_dict("records"), strict=True):
+        outcome = duration(row["median_us"]) if row["median_us"] > 0 else row["status"]
+        yield Test(row["workload"], target, name, _outcome_of(row["status"]), _said(outcome, row["message"]))
+
+
+def of_conversions(frame: pd.DataFrame) -> Iterator[Test]:
+    for row in frame.fillna({"message": ""}).to_dict("records"):
+        name, device = (
+            f"{row['case']} width={spell_width(row['vector_width'])}",
+            f"{row['backend']}:{row['device_index']}",
+        )
+        yield Test("conform", device, name, _outcome_of(row["status"]), _said(row["status"], row["message"]))
+
+
+def of_changes(changes: Changes, gate: Gate) -> Iterator[Test]:
+    """With no gate, a regression is a failure. An unsure row is skipped, since it has not been shown to pass."""
+    failing = gate.failing or REGRESSIONS
+    for row, coarse in zip(changes.rows.to_dict("records"), gate.too_coarse(changes.rows), strict=True):
+        outcome: Outcome = "skipped" if row["verdict"] in ("unsure", "removed") else "passed"
+        ratio = f" at {row['ratio']:.3f} times the time" if row["ratio"] > 0 else ""
+        hidden = f"a slowdown of {gate.sensitivity:g}% could hide in it" if coarse else ""
+        message = _said(row["verdict"] + ratio, "; ".join(filter(None, [hidden, row["note"]])))
+        failed = coarse or row["verdict"] in failing
+        yield Test(
+            row["workload"], row["target"], row_name(row, steady=True), "failure" if failed else outcome, message
+        )
+    yield from _faults([*changes.unfinished, *["nothing matched"] * (not changes.matched)])
+
+
+def of_history(history: History) -> Iterator[Test]:
+    said: dict[Any, list[str]] = {}
+    for change in history.changes.to_dict("records"):
+        said.setdefault(change["series"], []).append(change_sentence(change))
+    failed, rows = set(history.regressions["series"]), history.series
+    for number, (name, row) in enumerate(zip(case_labels(rows), rows.to_dict("records"), strict=True)):
+        outcome: Outcome = "failure" if number in failed else "passed"
+        yield Test(row["workload"], row["target"], name, outcome, " ".join(said.get(number, [])))
+    yield from _faults(history.runs.unfinished)
+
+
+def _faults(lines: list[str]) -> Iterator[Test]:
+    if lines:
+        yield Test("nnbench", "nnbench", "the runs can be compared", "error", "; ".join(lines))
+
+
+def _said(outcome: str, message: str) -> str:
+    return f"{outcome}: {message}" if message else outcome
+
+
+def _outcome_of(status: str) -> Outcome:
+    known: dict[str, Outcome] = {"ok": "passed", "wrong": "failure", "unsupported": "skipped"}
+    return known.get(status, "error")
+
+
+def _xml(command: str, tests: Iterable[Test]) -> str:
+    """XML cannot hold a control character, even as an entity, so each is spelt out."""
+    suites: dict[str, list[Test]] = {}
+    for test in tests:
+        suites.setdefault(test.suite, []).append(test)
+    root = ElementTree.Element("testsuites", _tally(f"nnbench {command}", [t for own in suites.values() for t in own]))
+    for name, own in suites.items():
+        suite = ElementTree.SubElement(root, "testsuite", _tally(name, own))
+        for test in own:
+            case = ElementTree.SubElement(suite, "testcase", classname=printable(test.group), name=printable(test.name))
+            if test.outcome != "passed":
+                ElementTree.SubElement(case, test.outcome, message=printable(test.message)).text = printable(
+                    test.message
+                )
+            elif test.message:
+                ElementTree.SubElement(case, "system-out").text = printable(test.message)
+    ElementTree.indent(root)
+    return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n"
+
+
+def _tally(name: str, tests: list[Test]) -> dict[str, str]:
+    counts = Counter(test.outcome for test in tests)
+    numbers = {
+        "tests": len(tests),
+        "failures": counts["failure"],
+        "errors": counts["error"],
+        "skipped": counts["skipped"],
+    }
+    return {"name": printable(name)} | {key: str(number) for key, number in numbers.items()}

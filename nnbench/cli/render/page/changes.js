@@ -1,0 +1,113 @@
+// The verdicts of two runs, and the timelines of more.
+
+const TONES = { slower: "bad", broken: "bad", faster: "good", fixed: "good" };
+const RATIO_COLUMNS = [
+  { key: "verdict" },
+  { key: "ratio", format: thousandths },
+  { key: "before_us", title: "before", format: duration },
+  { key: "after_us", title: "after", format: duration },
+];
+const workloadColumn = (rows) => (new Set(rows.map((row) => row.workload)).size > 1 ? [{ key: "workload" }] : []);
+
+function showVerdicts() {
+  const rows = records(data.verdicts);
+  const interval = (row) => (row.ratio_high < 100 ? `${thousandths(row.ratio_low)} to ${thousandths(row.ratio_high)}` : "very wide");
+  const columns = [
+    ...workloadColumn(rows),
+    { key: "case" },
+    { key: "target", title: "backend" },
+    ...RATIO_COLUMNS,
+    { key: "ratio_low", title: "interval", format: thousandths, cell: interval },
+    { key: "op" },
+    { key: "shape" },
+    { key: "dtype", title: "type" },
+    { key: "note", prose: true },
+  ];
+  showTable("verdict-table", rows, columns, { example: "conv slower", tone: (row) => TONES[row.verdict] ?? "" });
+}
+
+// The rows with the latest changes come first.
+function unpackHistory() {
+  const runs = records(data.history.runs);
+  const series = records(data.history.series).map((each) => ({ ...each, changes: [] }));
+  const changes = records(data.history.changes).map((change) => {
+    series[change.series].changes.push(change);
+    const { workload, case: name, op, target } = series[change.series];
+    const verdict = change.verdict + (change.stands ? "" : ", since undone");
+    return Object.assign(change, { workload, case: name, op, target, verdict, first: runs[change.run].source, row: series[change.series] });
+  });
+  series.sort((a, b) => (b.changes.at(-1)?.run ?? -1) - (a.changes.at(-1)?.run ?? -1));
+  return { runs, series, changes: changes.sort((a, b) => b.run - a.run) };
+}
+
+function spark(row) {
+  const make = (tag, attributes) => {
+    const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+    for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+    return made;
+  };
+  const logs = row.times.flatMap((time, run) => (time ? [[run, Math.log(time)]] : []));
+  const [low, high] = [Math.min, Math.max].map((extreme) => extreme(...logs.map(([, log]) => log)));
+  // Noise that filled the whole height would look like news.
+  const span = 1.1 * Math.max(high - low, 0.2);
+  const svg = make("svg", { class: "spark", viewBox: `-0.5 0 ${row.times.length} 1`, preserveAspectRatio: "none" });
+  const mark = (run, tone) => make("line", { x1: run, x2: run, y1: 0, y2: 1, class: tone });
+  svg.append(make("polyline", { points: logs.map(([run, log]) => `${run},${0.5 - (log - (low + high) / 2) / span}`).join(" ") }));
+  svg.append(...row.changes.map((change) => mark(change.run - 0.5, TONES[change.verdict] ?? "quiet")));
+  svg.append(...row.failures.map(([run]) => mark(run, "bad")));
+  return svg;
+}
+
+function showHistory(past, choose) {
+  const name = (row) => ({ key: "case", cell: (each) => link(each.case, () => choose(past.series.indexOf(row(each)))) });
+  const named = [{ key: "target", title: "backend" }];
+  const columns = [{ key: "first", title: "first in" }, ...workloadColumn(past.series), name((change) => change.row), ...named];
+  columns.push(...RATIO_COLUMNS, { key: "differences", title: "what changed then", prose: true }, { key: "note", prose: true });
+  if (past.changes.length) showTable("change-table", past.changes, columns, { tone: (row) => TONES[row.verdict] ?? "" });
+  for (const row of past.series) Object.assign(row, { latest: row.times.findLast(Boolean), changed: row.changes.length });
+  showTable("series-table", past.series, [
+    ...workloadColumn(past.series),
+    name((row) => row),
+    ...named,
+    { key: "changed", title: "timeline", format: String, cell: spark },
+    { key: "op" },
+    { key: "latest", format: duration },
+    { key: "noise", title: "noise between runs", format: (share) => `${(100 * share).toFixed(1)}%` },
+  ]);
+  const several = workloadColumn(past.series).length;
+  offer("series", past.series.map((row) => `${several ? `${row.workload}: ` : ""}${row.case} on ${row.target}`));
+}
+
+function timeline(past) {
+  const row = past.series[control("series").selectedIndex];
+  const about = (run) => [past.runs[run].source, past.runs[run].started, past.runs[run].label];
+  const told = (run) => row.changes.filter((each) => each.run === run).flatMap((each) => [each.verdict, ...each.differences.split("; ")]);
+  const x = [...row.times.keys()].filter((run) => row.times[run]);
+  const y = x.map((run) => row.times[run]);
+  const hovertext = x.map((run) => lines(duration(row.times[run]), ...about(run), ...told(run)));
+  const marker = { color: colours.get(row.target) ?? data.palette[0], size: x.length > 100 ? 4 : 7 };
+  const traces = [{ x, y, hovertext, hoverinfo: "text", mode: "lines+markers", marker, line: { width: 1 } }];
+  if (row.failures.length) {
+    traces.push({
+      key: "failed",
+      x: row.failures.map(([run]) => run),
+      y: row.failures.map(() => Math.min(...y, y[0] ?? 0)),
+      hovertext: row.failures.map(([run, status]) => lines(status, ...about(run), ...told(run))),
+      hoverinfo: "text",
+      mode: "markers",
+      marker: { color: themed("bad"), symbol: "x", size: 9 },
+    });
+  }
+  const shapes = row.changes.map(({ run, verdict }) => {
+    const line = { color: themed(TONES[verdict] ?? "quiet"), width: 1.5, dash: "dash" };
+    return { type: "line", x0: run - 0.5, x1: run - 0.5, yref: "paper", y0: 0, y1: 1, line };
+  });
+  const every = Math.ceil(past.runs.length / (narrow() ? 3 : 8));
+  const tickvals = [...past.runs.keys()].filter((run) => run % every === 0);
+  const days = tickvals.map((run) => past.runs[run].started.slice(0, 10));
+  const names = new Set(days).size === days.length && days.every(Boolean) ? days : tickvals.map((run) => past.runs[run].source);
+  const xaxis = { tickvals, ticktext: names.map((name) => plain(short(name, 14))), range: [-1, past.runs.length] };
+  const sentence = (each) => `From ${each.first}: ${each.verdict}${each.differences && ` (${each.differences})`}.`;
+  const caption = row.changes.map(sentence).join(" ") || "This row has no lasting change.";
+  return { traces, caption, layout: { height: 320, shapes, xaxis, yaxis: { title: { text: "time (us)" } } } };
+}

@@ -1,0 +1,50 @@
+// Draws a chart into its section, at the section's width and in the reader's theme.
+
+const narrow = () => document.body.clientWidth < 640;
+// A finger on a chart must scroll the page.
+const touched = () => narrow() || matchMedia("(pointer: coarse)").matches;
+const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const logAxis = (text) => ({ type: "log", exponentformat: "none", minorloglabels: narrow() ? "none" : "complete", title: { text } });
+
+// Plotly takes longer to start than all the rest, so the answer and the tables do not wait for it.
+const plotlyStarted = new Promise((resume) => addEventListener("load", () => setTimeout(resume))).then(() => {
+  control("plotly").replaceWith(element("script", { text: control("plotly").text }));
+});
+
+// A chart is Plotly's traces and layout, and perhaps a caption. One with no traces is a `table`.
+async function plot(section, chart) {
+  section.hidden = !chart;
+  if (!chart) return;
+  if (chart.caption !== undefined) section.querySelector(".caption").textContent = chart.caption;
+  if (chart.table) return section.querySelector(".scrolls").replaceChildren(chart.table);
+  const holder = section.querySelector(".chart");
+  const axis = { gridcolor: themed("line"), zeroline: false, automargin: true, fixedrange: touched() };
+  const layout = {
+    margin: { t: touched() ? 8 : 28, r: 14, b: 40, l: 10 },
+    font: { family: "system-ui, sans-serif", color: themed("text") },
+    paper_bgcolor: themed("card"),
+    plot_bgcolor: themed("card"),
+    hoverlabel: { align: "left" },
+    showlegend: false,
+    dragmode: touched() ? false : "zoom",
+    width: holder.clientWidth,
+    ...chart.layout,
+    xaxis: { ...axis, ...chart.layout.xaxis },
+    yaxis: { ...axis, ...chart.layout.yaxis },
+  };
+  const buttons = [["toImage", "zoom2d", "pan2d", "autoScale2d"]];
+  await Plotly.react(holder, chart.traces, layout, { displaylogo: false, displayModeBar: !touched() && "hover", modeBarButtons: buttons });
+  section.querySelector(".legend").replaceChildren(...chart.traces.flatMap((trace, at) => (trace.key ? [legendKey(holder, trace, at)] : [])));
+}
+
+// Plotly's own legend takes its room from the chart, which on a phone leaves none.
+function legendKey(holder, trace, at) {
+  const key = element("button", { ariaPressed: "true" });
+  const style = { dot: "dotted", dash: "dashed" }[trace.line?.dash] ?? "solid";
+  key.append(element("i", { style: `color: ${trace.marker.color}; border-top-style: ${style}` }), trace.key);
+  key.onclick = () => {
+    key.ariaPressed = String(key.ariaPressed !== "true");
+    Plotly.restyle(holder, { visible: key.ariaPressed === "true" }, at);
+  };
+  return key;
+}

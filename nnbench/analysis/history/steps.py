@@ -71,12 +71,12 @@ def _variogram(logs: Floats, lag: int) -> tuple[float, int]:
 
 def _correlation(series: list[Floats]) -> float:
     """Between one run and the next, as when the weather lasts for days. Only as much as is clearly there counts."""
-    each = [
-        _variogram(logs, 2)[0] / max(_variogram(logs, 1)[0], _LEAST_NOISE**2) - 1 - 1.5 / np.sqrt(len(logs))
-        for logs in series
-        if len(logs) > 12
-    ]
-    return float(np.clip(np.median(each or [0]), 0, _MOST_CORRELATION))
+    long = [logs for logs in series if len(logs) > 12]
+    if not long:
+        return 0.0
+    near, far = (np.array([max(_variogram(logs, lag)[0], _LEAST_NOISE**2) for logs in long]) for lag in (1, 2))
+    error = 1 / np.sqrt(sum(map(len, long)))
+    return float(np.clip(np.median(far / near) - 1 - error, 0, _MOST_CORRELATION))
 
 
 def _outlier_cost(series: list[Floats], deviations: Floats) -> float:

@@ -47,14 +47,14 @@ def ab(before: Floats, after: Floats, threshold: float) -> list[str]:
     counts, going = np.zeros(rows, int), np.ones(rows, bool)
     while going.any():
         counts[going] = looks[np.searchsorted(looks, counts[going], "right")]
-        runs = [
+        old, new = (
             pd.DataFrame(
                 {"median_us": np.median(times[:n]), "count": 1, "round_medians_us": " ".join(map(str, times[:n]))}
                 for times, n in zip(side, counts, strict=True)
             )
             for side in (before, after)
-        ]
-        cases, total = judge_times(*runs, np.zeros(rows, np.intp), [np.arange(rows)], threshold, None, paired=True)
+        )
+        cases, total = judge_times(old, new, np.zeros(rows, np.intp), [np.arange(rows)], threshold, None, paired=True)
         going = (cases["verdict"] == "unsure").to_numpy() & (counts < most)
     return [*cases["verdict"], *total["verdict"]]
 

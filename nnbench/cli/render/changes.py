@@ -51,7 +51,8 @@ def answer(changes: Changes) -> list[str]:
 def blindness(changes: Changes) -> list[str]:
     if (rows := blind(changes)).empty:
         return []
-    cases, least = rows[rows["scope"] == "case"], rows["detectable"].astype(float).fillna(math.inf).median() - 1
+    cases = rows[rows["scope"] == "case"]
+    least = (cases if len(cases) else rows)["detectable"].astype(float).fillna(math.inf).median() - 1
     where = f"{len(cases):,} of {counted(changes.matched, 'row')}" if len(cases) else counted(len(rows), "total")
     size = f"it would typically take {least:.0%} to show" if least < _ENDLESS else "hardly any slowdown would show"
     fix = "Raise --budget, or stop other work." if changes.paired else "Use `nnbench ab`, or add --rounds to both runs."

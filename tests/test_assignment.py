@@ -106,5 +106,6 @@ def test_the_table_tells_hosts_apart(split, headings, capsys, monkeypatch):
             assignment.add(name, record.model_copy(update={"status": "wrong", "message": "oops"} if failed else {}))
     show_results(table(journal), job.cases)
     text = capsys.readouterr().out
-    assert sorted(text.partition("─")[0].split()) == sorted(f"matmul n {headings}".split())
+    header = [block.partition("─")[0] for block in text.split("\n\n") if "─" in block][-1]
+    assert sorted(header.split()) == sorted(f"matmul n {headings}".split())
     assert "m=2 on vulkan @b: wrong: oops" in text

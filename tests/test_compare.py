@@ -194,7 +194,7 @@ def test_a_spreadsheet_changes_no_answer():
         ([row("a", 1)], ["a.csv", "--threshold", "-1"], "--threshold: must be between"),
         ([row("a", 1)], ["a.csv", "--baseline", "opencl"], "the first file is the baseline"),
         ([row("a", 1)], ["-o", "a.csv"], "holds a run's results"),
-        ([row("a", 1)], ["-o", "a.pdf"], "must end in .csv or .md"),
+        ([row("a", 1)], ["-o", "a.pdf"], "must end in .csv or .json or .md"),
     ],
 )
 def test_bad_input_names_the_cause(rows, arguments, message):

@@ -114,7 +114,7 @@ class Cutting(Backend, Program):
 @pytest.mark.parametrize("everywhere", [True, False])
 def test_only_a_device_that_rounds_toward_zero_excuses_it(everywhere, monkeypatch):
     monkeypatch.setattr(Cutting, "everywhere", everywhere)
-    monkeypatch.setattr(service.registry, "load", lambda _: Cutting)
+    monkeypatch.setattr(service.registry, "load", lambda *_: Cutting)
     monkeypatch.setattr(service.registry, "registered", dict)
     job, served = prepare(["matmul"], ["m=4", "n=4", "k=2048"], {}, {}), service.Service(lambda _: None)
     served.open(Cutting.devices()[0], job.options)

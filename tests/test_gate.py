@@ -14,7 +14,7 @@ def run(times):
 
 def judged(before, after, drift=None):
     together = np.zeros(len(before), np.intp)
-    return judge_times(run(before), run(after), together, together, 5, drift)
+    return judge_times(run(before), run(after), together, [np.arange(len(before))], 5, drift)
 
 
 def trials(count, cases, noise, factor=1.0, slowed=0, drift=0.0, rounds=(3, 3), tails=np.inf):

@@ -83,7 +83,7 @@ def test_recorded_parameters_give_the_same_case(name):
 def test_a_name_has_one_meaning():
     options, columns = set(config.Options.model_fields), set(BEFORE_PARAMETERS | AFTER_PARAMETERS)
     assert not set(PARAMETERS) & (options | columns)
-    shared = {"backend", "cache", "config", "host", "rounds", "seed", "settings", "threads", "variant"}
+    shared = {"backend", "cache", "config", "host", "label", "rounds", "seed", "settings", "threads", "variant"}
     assert options & columns == shared
     meanings = {name: {key} for name, key in config.VARIABLES.items()}
     for op in OPS.values():

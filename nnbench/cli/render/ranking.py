@@ -70,16 +70,10 @@ def costliest_blocks(ranking: Ranking) -> list[Block]:
     if len(rows := part.costliest) < 2:
         return []
     top, target = rows[:_COSTLIEST], rows["target"].iloc[0]
-    columns = case_labels(top), top["op"], shapes_of(top), top["count"], top["median_us"], top["share"]
+    names = [" ".join(word for word in name.split(" ") if word not in part.setting.split()) for name in case_labels(top)]
+    columns = names, top["op"], shapes_of(top), top["count"], top["median_us"], top["share"]
     lines = [
-        [
-            name.replace(f" {part.setting}", "") if part.setting else name,
-            op,
-            shape,
-            str(count),
-            duration(time),
-            f"{share:.0%}",
-        ]
+        [name, op, shape, str(count), duration(time), f"{share:.0%}"]
         for name, op, shape, count, time, share in zip(*columns, strict=True)
     ]
     heading = f"The costliest layers on {target}{part.setting and f' with {part.setting}'}:"

@@ -62,7 +62,9 @@ function layers(workload) {
   const most = narrow() ? 22 : 48;
   const ticktext = numbers.map((number) => {
     const { op, shape, count } = workload.cases[number];
-    return lines(short(name(number), most) + (count > 1 ? ` ×${count}` : ""), short([op, shape].filter(Boolean).join(" "), most + 2));
+    // Half a shape would read as another shape.
+    const fitting = [[op, shape].filter(Boolean).join(" "), shape, op].find((text) => text && text.length <= most + 6);
+    return lines(short(name(number), most) + (count > 1 ? ` ×${count}` : ""), fitting);
   });
   const tickfont = { size: narrow() ? 10 : 12 };
   const yaxis = { tickvals: numbers.map((_, place) => place), ticktext, tickfont, ticklabelstandoff: 6, showgrid: false };
@@ -135,7 +137,8 @@ function roofline(workload) {
     ? "Lines are the measured ceilings. A point above its line does less arithmetic than the op counts, as Winograd does, or reads from a cache. Open points are bound by their launch."
     : "These results hold no ceilings, so only the points are drawn. Run nnbench peak first to get them.";
   const merged = drawn.length < points.length ? " Points that nearly coincide are drawn as one." : "";
-  const axes = { xaxis: logAxis("FLOP a byte"), yaxis: logAxis("GFLOP/s") };
+  const speeds = [...traces, ...ceilings].flatMap((trace) => trace.y);
+  const axes = { xaxis: logAxis("FLOP a byte", across, narrow() ? 0.5 : 1.5), yaxis: logAxis("GFLOP/s", speeds) };
   return { traces: [...traces, ...ceilings], layout: { height: 440, ...axes }, caption: caption + merged };
 }
 
@@ -166,7 +169,7 @@ function sweeps(workload) {
   const xaxis = { type, title, tickvals: sweep.numeric && places.length <= (narrow() ? 6 : 16) ? places : undefined };
   const values = traces.flatMap((trace) => trace.y).filter(Boolean).sort((a, b) => a - b);
   const range = values.length ? [Math.log10(values[0] / 1.5), Math.log10(values.at(-1) * 1.5)] : undefined;
-  const yaxis = { ...logAxis(measure.selectedOptions[0].text), minorloglabels: "complete", range };
+  const yaxis = { ...logAxis(measure.selectedOptions[0].text, values), range };
   return { traces, layout: { height: 400, xaxis, yaxis } };
 }
 

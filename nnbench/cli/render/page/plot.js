@@ -4,7 +4,13 @@ const narrow = () => document.body.clientWidth < 640;
 // A finger on a chart must scroll the page.
 const touched = () => narrow() || matchMedia("(pointer: coarse)").matches;
 const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
-const logAxis = (text) => ({ type: "log", exponentformat: "none", minorloglabels: narrow() ? "none" : "complete", title: { text } });
+
+// Left to itself, Plotly labels every digit of a decade, and the labels collide.
+function logAxis(text, values, room = 1) {
+  const decades = Math.log10(values.reduce((a, b) => Math.max(a, b), 0) / values.reduce((a, b) => Math.min(a, b), Infinity));
+  const ticks = decades < 0.7 ? { nticks: 5 } : { dtick: decades < 3.5 * room ? "D2" : 1 };
+  return { type: "log", exponentformat: "none", minorloglabels: "complete", title: { text }, ...ticks };
+}
 
 // Plotly takes longer to start than all the rest, so the answer and the tables do not wait for it.
 const plotlyStarted = new Promise((resume) => addEventListener("load", () => setTimeout(resume))).then(() => {

@@ -1,7 +1,9 @@
 """Results made up to order, for the tests of compare and report."""
 
+import random
 import statistics
 import zlib
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pandas as pd
@@ -36,6 +38,17 @@ def frame(*rows):
 def file(name, *rows):
     write_results(frame(*rows), Path(name))
     return name
+
+
+def nights(series, conditions=lambda night: {}):
+    """A folder of `1.csv`, `2.csv` and so on, from each case's times or statuses. The times get 0.5% of noise."""
+    noise = random.Random(0)
+    Path("nights").mkdir()
+    for night, times in enumerate(zip(*series.values(), strict=True), 1):
+        run = {"started": (datetime(2026, 1, 1, tzinfo=UTC) + timedelta(night)).isoformat()} | conditions(night)
+        times = [time if isinstance(time, str) else round(time * noise.gauss(1, 0.005), 3) for time in times]
+        file(f"nights/{night}.csv", *(row(case, time, **run) for case, time in zip(series, times, strict=True)))
+    return "nights"
 
 
 def invoke(*arguments):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,14 @@ INSTANT = "rounds: 2\nwarmup: 0\nmin_time: 0\nmax_time: 0\nmin_samples: 3\n"
 
 def missing(what):
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"not available: {what}")
+
+
+def newer_mesa():
+    """The folder of conda-forge's lavapipe, and its driver."""
+    mesa = ROOT / ".venv/mesa"
+    if not (driver := next(mesa.glob("share/vulkan/icd.d/lvp_icd*.json"), None)):
+        (missing if shutil.which("micromamba") else pytest.skip)("conda-forge's lavapipe, which scripts/test installs")
+    return mesa, driver
 
 
 def cli(*arguments, env=None, **options):

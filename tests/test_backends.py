@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from fast_paths import core_attention_cases, int4_row_cases, long_row_cases
 from shapes import every_further_kind, every_kind, variant_cases
-from support import INSTANT, ROOT, cases_of, cli, failures, missing
+from support import newer_mesa, INSTANT, ROOT, cases_of, cli, failures, missing
 
 import nnbench
 
@@ -94,10 +94,7 @@ def test_variants_on_a_cpu(pocl, workload):
 
 
 def test_cooperative_matrices(workload, sampled):
-    mesa = ROOT / ".venv/mesa"
-    driver = next(mesa.glob("share/vulkan/icd.d/lvp_icd*.json"), None)
-    if not driver:
-        (missing if shutil.which("micromamba") else pytest.skip)("conda-forge's lavapipe, which scripts/test installs")
+    mesa, driver = newer_mesa()
     env = {"VK_ICD_FILENAMES": str(driver), "PATH": f"{mesa / 'bin'}{os.pathsep}{os.environ['PATH']}"}
     cases = sampled(variant_cases("cores", ["matrix_cores"], each=6), 4)
     aligned = {"name": "matrix_cores", "op": "matmul", "dtype": "float16", "m": 40, "n": 72, "k": 136}

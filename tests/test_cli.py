@@ -66,10 +66,14 @@ def test_a_missing_backend_is_an_error_only_when_asked_for(without_extras):
     ]
     assert not (vulkan["available"])
     assert "install" in vulkan["message"]
-    unasked = cli("run", "norm", "--check-only", env=NO_VULKAN)
+    fresh = NO_VULKAN | {"XDG_CACHE_HOME": str(Path("cache").resolve())}
+    unasked = cli("run", "norm", "--check-only", env=fresh)
     assert (unasked.returncode) == (0)
-    assert f"vulkan is not available: {vulkan['message']}\n" in unasked.stderr
+    assert "These backends are not available: vulkan, " in unasked.stderr
     assert len(list(Path("results").glob("norm-*.csv"))) == 1
+    assert "not available" not in cli("run", "norm", "--check-only", env=fresh).stderr
+    verbose = cli("run", "norm", "--check-only", "-v", env=fresh)
+    assert f"vulkan is not available: {vulkan['message']}\n" in verbose.stderr
     asked = cli("run", "norm", "-b", "vulkan", env=NO_VULKAN)
     assert (asked.returncode) == (2)
     assert vulkan["message"] in asked.stderr

@@ -47,7 +47,7 @@ def test_a_sum_that_lacks_much_of_its_model_names_no_winner(require):
     net = Net()
     net.Tanh(net.Relu(net.Einsum(net.input(8, 64), net.draw(64, 256), equation="ij,jk->ik")))
     nnbench.import_workload(net.save(), "m.yaml")
-    done = cli("run", "m.yaml", *PAIR, "-o", "r.csv")
+    done = cli("run", "m.yaml", *PAIR, "-o", "r.csv", env={"XDG_CACHE_HOME": str(Path("cache").resolve())})
     coverage = nnbench.read_results("r.csv")["coverage"]
     assert coverage.nunique() == 1
     assert 0 < coverage[0] < 0.3

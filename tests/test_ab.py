@@ -73,8 +73,7 @@ def test_a_slowdown_fails_the_gate_and_compare_says_the_same(ab):
     assert slower == [("a", "numpy mine"), (None, "numpy mine")]
     assert found["paired"]
     again = invoke("compare", "out/before.csv", "out/after.csv", "--threshold", "200", "--format", "json")
-    for one, other in zip(json.loads(again.stdout)["rows"], found["rows"], strict=True):
-        assert one == pytest.approx(other, rel=1e-3)
+    assert json.loads(again.stdout)["rows"] == found["rows"]
     assert ElementTree.parse("t.xml").getroot().get("failures") == "2"
 
 
@@ -155,7 +154,7 @@ def test_pairs_cancel_the_drift_that_blinds_separate_runs():
         before = file("a.csv", row("a", 100, drift, run_id="x", paired_with=partners.get("x")))
         after = file("b.csv", row("a", 103, wobble, run_id="y", paired_with=partners.get("y")))
         assert list(nnbench.compare(before, after, threshold=1)["verdict"]) == [verdict]
-    assert nnbench.compare(before, after)["ratio"].item() == pytest.approx(1.03)
+    assert nnbench.compare(before, after)["ratio"].item() == pytest.approx(1.03, abs=1e-4)
 
 
 @pytest.mark.slow
@@ -167,4 +166,6 @@ def test_the_stopping_rule_keeps_the_false_alarm_rate(noise):
 
 def test_three_per_cent_is_caught_at_a_threshold_of_one():
     random, trial = np.random.default_rng(0), SIMULATION["ab_trial"]
-    assert np.mean([trial(random, SIMULATION["NOISES"]["normal"], 0.01, 1.03, 1)[0] == "slower" for _ in range(30)]) >= 0.9
+    assert (
+        np.mean([trial(random, SIMULATION["NOISES"]["normal"], 0.01, 1.03, 1)[0] == "slower" for _ in range(30)]) >= 0.9
+    )

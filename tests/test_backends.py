@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from fast_paths import core_attention_cases, int4_row_cases, long_row_cases
 from shapes import every_further_kind, every_kind, variant_cases
-from support import newer_mesa, INSTANT, ROOT, cases_of, cli, failures, missing
+from support import INSTANT, ROOT, cases_of, cli, failures, missing, newer_mesa
 
 import nnbench
 

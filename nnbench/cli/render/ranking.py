@@ -70,7 +70,9 @@ def costliest_blocks(ranking: Ranking) -> list[Block]:
     if len(rows := part.costliest) < 2:
         return []
     top, target = rows[:_COSTLIEST], rows["target"].iloc[0]
-    names = [" ".join(word for word in name.split(" ") if word not in part.setting.split()) for name in case_labels(top)]
+    names = [
+        " ".join(word for word in name.split(" ") if word not in part.setting.split()) for name in case_labels(top)
+    ]
     columns = names, top["op"], shapes_of(top), top["count"], top["median_us"], top["share"]
     lines = [
         [name, op, shape, str(count), duration(time), f"{share:.0%}"]

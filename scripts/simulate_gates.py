@@ -24,7 +24,7 @@ Noise = Callable[[np.random.Generator, tuple[int, int]], Floats]
 """Errors in the logarithm of time, by row and by round or night, about 1 in size."""
 
 
-def _lingering(random: np.random.Generator, shape: tuple[int, int]) -> Floats:
+def lingering(random: np.random.Generator, shape: tuple[int, int]) -> Floats:
     errors = random.normal(size=shape)
     for at in range(1, shape[1]):
         errors[:, at] = 0.6 * errors[:, at - 1] + 0.8 * errors[:, at]
@@ -61,7 +61,7 @@ def ab(before: Floats, after: Floats, threshold: float) -> list[str]:
 
 def ab_trial(random: np.random.Generator, noise: Noise, size: float, factor: float, threshold: float) -> list[str]:
     """Twelve rows and 60 rounds, on a machine that drifts by 10%. The first row is slowed by `factor`."""
-    drift = 0.1 * _lingering(random, (12, 60))
+    drift = 0.1 * lingering(random, (12, 60))
     before, after = (100 * np.exp(drift + size * noise(random, (12, 60))) for _ in range(2))
     after[0] *= factor
     return ab(before, after, threshold)
@@ -99,7 +99,7 @@ def main() -> None:
         alarms = np.mean(["slower" in ab_trial(random, noise, 0.02, 1, 0) for _ in trials])
         caught = np.mean([ab_trial(random, noise, 0.01, 1.03, 1)[0] == "slower" for _ in trials])
         print(f"ab, {name}: {alarms:.1%} false alarms at a threshold of 0; 3% in 1% noise caught in {caught:.1%}")
-    for name, noise in (NOISES | {"lingering": _lingering}).items():
+    for name, noise in (NOISES | {"lingering": lingering}).items():
         for shape in ((20, 30), (200, 365)):
             nights, few = random.integers(5, shape[1] - 7, len(trials)), trials[:: 1 + shape[0] // 100]
             found = [(history_trial(random, noise, shape, int(nights[at])), nights[at]) for at in few]

@@ -121,7 +121,22 @@ def test_false_alarms_are_rare(noise):
     assert np.mean([any(trial(random, SIMULATION["NOISES"][noise], (20, 30))) for _ in range(100)]) < 0.05
 
 
-def test_five_per_cent_in_one_per_cent_noise_is_dated_to_the_night():
+@pytest.mark.parametrize("shape", [(1, 30), (5, 14), (20, 60)], ids=str)
+def test_five_per_cent_in_one_per_cent_noise_is_dated_to_the_night(shape):
     random, trial = np.random.default_rng(0), SIMULATION["history_trial"]
-    steps = {at: trial(random, SIMULATION["NOISES"]["normal"], (20, 60), at)[0] for at in range(5, 55)}
-    assert np.mean([[step.at for step in found] == [at] for at, found in steps.items()]) >= 0.9
+    found = [
+        (at, trial(random, SIMULATION["NOISES"]["normal"], shape, at)[0])
+        for at in random.integers(5, shape[1] - 5, 100)
+    ]
+    assert np.mean([[step.at for step in steps] == [at] for at, steps in found]) >= 0.9
+
+
+def test_slow_spells_are_not_taken_for_changes():
+    random, trial = np.random.default_rng(0), SIMULATION["history_trial"]
+    assert np.mean([any(trial(random, SIMULATION["lingering"], (20, 90))) for _ in range(60)]) < 0.05
+
+
+@pytest.mark.parametrize("count", [2, 3, 12])
+def test_times_with_no_noise_at_all(count):
+    files = [file(f"{night}.csv", row("a", 20 if night > 5 else 10), row("b")) for night in range(count)]
+    assert changes(*files) == [("a", "6.csv", "slower")] * (count > 6)

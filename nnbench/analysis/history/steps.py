@@ -17,6 +17,8 @@ _OUTLYING = 3.5
 _OUTLIER_COSTS = 3.0, 7.0
 """Minus the logarithm of the share of runs that are outliers is kept between these."""
 _MOST_CORRELATION = 0.8
+_CLEAR = 2.5
+"""In standard errors."""
 _LEVELS_IN_A_DEVIATION = 4
 
 
@@ -40,17 +42,18 @@ class Timeline(NamedTuple):
 def find_steps(series: list[Floats], devices: Indices, threshold: float) -> list[Timeline]:
     """The chance of a false step anywhere is shared between all the runs of all the series."""
     lengths = np.array([len(each) for each in series])
-    own, kept = np.array([_variogram(each, 1) for each in series]).T
+    moves = [_usual_moves(each) for each in series]
+    kept = np.array([np.isfinite(each).sum() for each in moves])
+    own = np.array([np.nansum(each**2) for each in moves]) / np.maximum(kept, 1)
     # Neighbouring differences share a run, so three of them tell as much as two independent ones.
     noise = pooled_by_device(own, kept * 2 / 3, np.ones(len(series)), devices)
     quantile = 1 - (1 - CONFIDENCE) / 2 / max(1, lengths.sum())
     critical, deviations = ndtri(quantile), np.sqrt(noise.variance)
     scales, caps = deviations * stdtrit(noise.freedom, quantile) / critical, np.empty(len(series))
     for rows in members(devices):
-        alike = [series[row] for row in rows]
-        correlation = _correlation(alike)
+        correlation = _correlation([moves[row] for row in rows], np.sqrt(own[rows]))
         scales[rows] *= np.sqrt(1 + correlation) / (1 - correlation)  # from differences to the mean of a stretch
-        caps[rows] = _outlier_cost(alike, deviations[rows])
+        caps[rows] = _outlier_cost([series[row] for row in rows], deviations[rows])
     least, penalty = np.log1p(threshold / 100), critical**2 / 2
     return [
         Timeline(_steps(logs, scale, penalty, cap, least), deviation, max(least, (critical + 1.3) * scale / 2))
@@ -60,23 +63,25 @@ def find_steps(series: list[Floats], devices: Indices, threshold: float) -> list
     ]
 
 
-def _variogram(logs: Floats, lag: int) -> tuple[float, int]:
-    """Half the mean square of the differences at that lag, without those of steps and outliers; and their number."""
-    if len(logs) <= lag:
-        return 0.0, 0
-    sizes = np.sort(np.abs(logs[lag:] - logs[:-lag])) / np.sqrt(2)
-    usual = sizes[sizes <= _OUTLYING * max(sizes[len(sizes) // 2] / _MEDIAN_SIZE, _LEAST_NOISE)]
-    return float(np.mean(usual**2)), len(usual)
+def _usual_moves(logs: Floats) -> Floats:
+    """The differences between neighbouring runs, scaled to one run's noise. Those of steps and outliers are NaN."""
+    moves = np.diff(logs) / np.sqrt(2)
+    typical = np.sort(np.abs(moves))[len(moves) // 2] if len(moves) else 0
+    return np.where(np.abs(moves) <= _OUTLYING * max(typical / _MEDIAN_SIZE, _LEAST_NOISE), moves, np.nan)
 
 
-def _correlation(series: list[Floats]) -> float:
-    """Between one run and the next, as when the weather lasts for days. Only as much as is clearly there counts."""
-    long = [logs for logs in series if len(logs) > 12]
-    if not long:
+def _correlation(moves: list[Floats], deviations: Floats) -> float:
+    """Between one run and the next, as when the weather lasts for days. It counts only if it is clearly there.
+
+    Without it, a move up tends to be followed by one down: neighbouring moves have a correlation of -1/2.
+    """
+    scaled = [each / max(deviation, _LEAST_NOISE) for each, deviation in zip(moves, deviations, strict=True)]
+    pairs = np.hstack([np.stack([each[1:], each[:-1]]) for each in scaled])
+    later, earlier = pairs[:, np.isfinite(pairs).all(axis=0)]
+    if not (power := later @ later + earlier @ earlier):
         return 0.0
-    near, far = (np.array([max(_variogram(logs, lag)[0], _LEAST_NOISE**2) for logs in long]) for lag in (1, 2))
-    error = 1 / np.sqrt(sum(map(len, long)))
-    return float(np.clip(np.median(far / near) - 1 - error, 0, _MOST_CORRELATION))
+    found, error = 1 + 4 * (later @ earlier) / power, np.sqrt(2 / len(later))
+    return float(min(found - error / 2, _MOST_CORRELATION)) if found > _CLEAR * error else 0.0
 
 
 def _outlier_cost(series: list[Floats], deviations: Floats) -> float:

@@ -76,6 +76,8 @@ def _correlation(moves: list[Floats], deviations: Floats) -> float:
     Without it, a move up tends to be followed by one down: neighbouring moves have a correlation of -1/2.
     """
     scaled = [each / max(deviation, _LEAST_NOISE) for each, deviation in zip(moves, deviations, strict=True)]
+    for each in scaled:  # a step that is too small to stand out must not pass for a slow spell
+        each[np.abs(each) == np.nanmax(np.abs(each), initial=0)] = np.nan
     pairs = np.hstack([np.stack([each[1:], each[:-1]]) for each in scaled])
     later, earlier = pairs[:, np.isfinite(pairs).all(axis=0)]
     if not (power := later @ later + earlier @ earlier):

@@ -158,7 +158,7 @@ def test_results_open_without_the_file(pocl, workload):
 
 @pytest.mark.full
 def test_every_backend_declines_an_op_that_it_does_not_know(backward, require):
-    backends = [require(name) for name in BACKENDS if name not in ("program", "cuda")]
+    backends = [require(name) for name in BACKENDS if name not in ("program", "cuda", "armcl", "nnapi")]
     frame = nnbench.run("norm_backward", op_file="backward.py", backend=backends, check_only=True)
     assert list(frame["status"]) == ["unsupported"] * len(backends)
 

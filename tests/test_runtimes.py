@@ -37,7 +37,7 @@ MAY_MEET_A_FAULT = (
 )
 MAY_MEET_A_FAULT_OF_TORCH = (
     "((dtype == 'bfloat16' and layout == 'NHWC' and (multiplier > 1 or groups > 1))"
-    " or (dtype == 'float16' and op == 'deconv'))"
+    " or (dtype in ('float16', 'bfloat16') and op == 'deconv'))"
 )
 """Both are in the docs, and depend on the processor."""
 

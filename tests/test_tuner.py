@@ -105,7 +105,12 @@ def test_variants_are_rows_of_one_run(pocl, workload):
     assert ours["tolerance"].iloc[0] == "derived (transform)"
     assert ours["message"].iloc[1].startswith("winograd needs a float 3x3 convolution")
     assert list(frame[frame["backend"] == "numpy"]["implementation"]) == ["builtin"] * 3
-    assert prepare(["softmax"], (), {"variant": ["all"]}, {}).variants == ["builtin", "one_pass", "three_pass", "split_row"]
+    assert prepare(["softmax"], (), {"variant": ["all"]}, {}).variants == [
+        "builtin",
+        "one_pass",
+        "three_pass",
+        "split_row",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,7 @@ def test_a_provisional_table_follows_the_first_round(workload, count, shown):
     done = cli("run", workload(CASES), "-b", "numpy", "-c", workload(INSTANT, "c.yaml"), "--rounds", str(count))
     assert done.stderr.count("provisional") == shown
     assert done.stderr.count("case10") == shown
-    assert done.stdout.count("case10") == 1
+    assert done.stdout.rpartition("─")[2].count("case10") == 1  # it may also be among the costliest, above
 
 
 PLUGIN = """

@@ -29,9 +29,10 @@ def browser():
 @pytest.fixture(params=[390, 1280])
 def opened(browser, request):
     """Opens the report of some files. The page must ask for nothing else, log nothing, and fit the screen."""
-    width, requests, logged = request.param, set(), []
+    width, requests, loaded, logged = request.param, [], [], []
     page = browser.new_page(offline=True, viewport={"width": width, "height": 800}, has_touch=width < 600)
-    page.on("request", lambda request: requests.add(request.url))
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("load", lambda _: loaded.append(page.url))
     page.on("console", lambda message: logged.append(message.text))
     page.on("pageerror", logged.append)
     address = Path("report.html").resolve().as_uri()
@@ -44,7 +45,7 @@ def opened(browser, request):
 
     yield open_
     page.close()
-    assert (requests, logged) == ({address}, [])
+    assert (requests, logged) == ([address] * loaded.count(address), [])
 
 
 def drawn(page):
@@ -133,7 +134,8 @@ def test_names_stay_text_and_every_chart_has_the_right_values(opened):
     assert page.title() == f"nnbench: net, {SCRIPT}"
     assert page.locator("script").count() == 3
     assert page.locator(".chart text a").count() == 0
-    assert texts(page, "#layers .ytick")[1].startswith(MARKUP[:8])
+    label = {390: "<a href=…/a> &lt; %{x}", 1280: MARKUP}[page.viewport_size["width"]]
+    assert label in texts(page, "#layers .ytick")
     assert texts(page, "#failures td") == ["net", MARKUP, f"opencl @{MARKUP}", "wrong", "", SCRIPT]
     assert texts(page, "#layers .legend button") == ["opencl @here", f"opencl @{MARKUP}"]
     assert traces(page, "layers", "x") == [[[180, 70, 8, 4, 2]], [[60]]]

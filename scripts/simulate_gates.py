@@ -68,12 +68,12 @@ def ab_trial(random: np.random.Generator, noise: Noise, size: float, factor: flo
 
 
 def history_trial(
-    random: np.random.Generator, noise: Noise, shape: tuple[int, int], step_at: int = 0, threshold: float = THRESHOLD
+    random: np.random.Generator, noise: Noise, shape: tuple[int, int], step_at: int = 0
 ) -> list[list[Step]]:
     """The lasting steps that are found in 1% noise. The first row is 5% slower from `step_at`, unless that is 0."""
     logs = 0.01 * noise(random, shape)
     logs[0, step_at:] += np.log(1.05)
-    timelines = find_steps(list(logs), np.zeros(shape[0], np.intp), threshold)
+    timelines = find_steps(list(logs), np.zeros(shape[0], np.intp), THRESHOLD)
     return [[step for step in each.steps if step.lasting] for each in timelines]
 
 

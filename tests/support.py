@@ -23,12 +23,14 @@ def missing(what):
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"not available: {what}")
 
 
-def newer_mesa():
-    """The folder of conda-forge's lavapipe, and its driver."""
+def newer_mesa(required=True):
+    """The variables that choose conda-forge's lavapipe, which has matrix cores."""
     mesa = ROOT / ".venv/mesa"
-    if not (driver := next(mesa.glob("share/vulkan/icd.d/lvp_icd*.json"), None)):
+    if driver := next(mesa.glob("share/vulkan/icd.d/lvp_icd*.json"), None):
+        return {"VK_ICD_FILENAMES": str(driver), "PATH": f"{mesa / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    if required:
         (missing if shutil.which("micromamba") else pytest.skip)("conda-forge's lavapipe, which scripts/test installs")
-    return mesa, driver
+    return {}
 
 
 def cli(*arguments, env=None, **options):

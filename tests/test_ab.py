@@ -117,7 +117,7 @@ def test_an_interrupted_test_goes_on_in_step(ab):
 @pytest.mark.slow
 def test_two_real_drivers(require):
     require("vulkan")
-    _, newer = newer_mesa()
+    newer = newer_mesa()["VK_ICD_FILENAMES"]
     flags = ["-s", "channels=4", "-s", "height=4", "-s", "width=4", "--check-only", "-o", "out"]
     done = cli("ab", "elementwise", "-b", "vulkan:cpu", "--after", f"VK_ICD_FILENAMES={newer}", *flags)
     before, after = sides()

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from boards import script
 from shapes import variant_cases
-from support import INSTANT, ROOT, cases_of, cli, failures, missing
+from support import INSTANT, ROOT, cases_of, cli, failures, missing, newer_mesa
 
 import nnbench
 from nnbench.backends.remote.base import NATIVE
@@ -215,9 +215,7 @@ def test_a_gpus_queue_is_held_through_the_agent(name, require, workload, monkeyp
 
 @slow
 def test_a_remote_device_has_the_limits_that_it_has_locally(require, workload):
-    mesa = ROOT / ".venv/mesa"
-    driver = next(mesa.glob("share/vulkan/icd.d/lvp_icd*.json"), None)  # a newer one, with matrix cores
-    env = {"VK_ICD_FILENAMES": str(driver), "PATH": f"{mesa / 'bin'}{os.pathsep}{os.environ['PATH']}"} if driver else {}
+    env = newer_mesa(required=False)
     Path("limits.py").write_text(
         "import sys\n"
         "from nnbench.options import Config\n"
@@ -233,7 +231,7 @@ def test_a_remote_device_has_the_limits_that_it_has_locally(require, workload):
             for url in ("", "local://")
         )
         assert there == here
-    if driver:
+    if env:
         cases = workload(variant_cases("cores", ["matrix_cores"], each=1)[:3])
         done = cli(
             "run", cases, "-b", "vulkan", "--variant", "matrix_cores", "--check-only", "--remote=local://", env=env

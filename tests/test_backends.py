@@ -94,8 +94,7 @@ def test_variants_on_a_cpu(pocl, workload):
 
 
 def test_cooperative_matrices(workload, sampled):
-    mesa, driver = newer_mesa()
-    env = {"VK_ICD_FILENAMES": str(driver), "PATH": f"{mesa / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    env = newer_mesa()
     cases = sampled(variant_cases("cores", ["matrix_cores"], each=6), 4)
     aligned = {"name": "matrix_cores", "op": "matmul", "dtype": "float16", "m": 40, "n": 72, "k": 136}
     cases += [aligned, aligned | {"transpose_a": True, "transpose_b": True}, aligned | {"dtype": "float8_e4m3"}]

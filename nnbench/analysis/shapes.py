@@ -46,8 +46,9 @@ def _fields(phrase: str) -> frozenset[str]:
 def _described(cells: dict[str, Any]) -> str:
     unsaid = _UNSAID | ({"heads": 1} if cells.get("m") else {})
     given = {key: schema.spell(value) for key, value in cells.items() if value not in (None, "", unsaid.get(key))}
-    if len(strides := set(given.get("stride", "").split("x"))) == 1 and "stride" in given:
-        given["stride"] = strides.pop()
+    down, _, across = given.get("stride", "").partition("x")
+    if down and down == across:
+        given["stride"] = down
     fitting = ([phrase for phrase in phrases if _fields(phrase) <= given.keys()] for phrases in _PHRASES)
     known = "".join(phrases[0].format(**given) for phrases in fitting if phrases).lstrip(", ")
     own = [f"{key.removeprefix(OWN)}={value}" for key, value in given.items() if key.startswith(OWN)]

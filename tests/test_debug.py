@@ -113,7 +113,7 @@ def test_the_program_shows_each_kind_of_fault(backend, op, sizes, fault, said, r
 @pytest.mark.full
 @slow
 @pytest.mark.parametrize(
-    "name", ["opencl", "vulkan", "gles", "webgpu", "torch", "onnxruntime", "openvino", "litert", "iree"]
+    "name", ["opencl", "vulkan", "gles", "webgpu", "torch", "onnxruntime", "openvino", "litert", "iree", "ncnn"]
 )
 def test_every_backends_program_passes_where_the_backend_does(name, require, workload, sampled):
     """An expected y that is wrong makes a sound backend fail, and the program must pass once that is put right."""

@@ -1,6 +1,7 @@
 """Loads a case's network on the CPU or a Vulkan device, and runs it."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from nnbench import host
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.common import quirks
+from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.backends.libraries.model import ModelProgram
 from nnbench.backends.libraries.ncnn.layers import Layers, fed, shape_of
 from nnbench.backends.libraries.ncnn.network import Network
@@ -50,10 +52,39 @@ class Ncnn(Backend):
     def __init__(self, device: Device) -> None:
         self._device = device
 
+    def exhibit(self, scene: Scene) -> Exhibit:
+        op, network = scene.op, Layers(scene.op, scene.inputs)
+        files = {"model.param": network.text.encode(), "model.bin": bytes(network.weights)}
+        blobs = {each.name: _blobs(op, each, scene.inputs[each.name]) for each in fed(op)}
+        files |= {f"data/{name}.bin": each.tobytes() for name, each in blobs.items()}
+        facts = {
+            "gpu": self._device.index - 1 if self._device.index else None,
+            "options": _options(op, self.threads, bool(self._device.index)),
+            "blobs": blobs,
+            "output": network.output,
+            "count": shape_of(op, op.output())[0],
+            "axis": int(isinstance(op, Lstm)),
+        }
+        return Exhibit("libraries/ncnn/repro.py.j2", {"y": replace(op.output(), channels_last=False)}, files, facts)
+
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
         if any(each.dtype != FLOAT32 and not (isinstance(op, Gather) and each.bounds) for each in op.all_tensors()):
             raise Unsupported("ncnn takes float32 tensors; with math=float16 or bfloat16 it stores them in that type")
         return NetProgram(op, self._device, self.threads)
+
+
+def _options(op: Op, threads: int, vulkan: bool) -> dict[str, int]:
+    halves = dict.fromkeys(("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic"), op.math == "float16")
+    brains = dict.fromkeys(("use_bf16_packed", "use_bf16_storage"), op.math == "bfloat16")
+    return {"num_threads": threads, "use_vulkan_compute": vulkan, **halves, **brains}
+
+
+def _blobs(op: Op, tensor: Tensor, values: Array) -> Array:
+    """ncnn has no batches, so it is given these one at a time."""
+    ordered = values.swapaxes(0, 1) if isinstance(op, Lstm) else values
+    if isinstance(op, Gather):  # it has no indices that count from the end
+        ordered = values % op.shape[0]
+    return np.ascontiguousarray(ordered).reshape(shape_of(op, tensor))
 
 
 class NetProgram(ModelProgram):
@@ -70,11 +101,9 @@ class NetProgram(ModelProgram):
         self._converter = self._net(converter, None)
 
     def _net(self, network: Network, gpu: int | None) -> Any:
-        net, math = ncnn.Net(), self.op.math
-        options = net.opt
-        options.num_threads, options.use_vulkan_compute = self._threads, gpu is not None
-        options.use_fp16_packed = options.use_fp16_storage = options.use_fp16_arithmetic = math == "float16"
-        options.use_bf16_packed = options.use_bf16_storage = math == "bfloat16"
+        net = ncnn.Net()
+        for name, value in _options(self.op, self._threads, gpu is not None).items():
+            setattr(net.opt, name, value)
         if gpu is not None:
             net.set_vulkan_device(gpu)
         with tempfile.TemporaryDirectory() as folder:
@@ -110,10 +139,7 @@ class NetProgram(ModelProgram):
 
     def _mats(self, tensor: Tensor, values: Array) -> list[Any]:
         """On the CPU they are packed beforehand, as an earlier layer would have left them."""
-        ordered = values.swapaxes(0, 1) if isinstance(self.op, Lstm) else values
-        if isinstance(self.op, Gather):  # it has no indices that count from the end
-            ordered = values % self.op.shape[0]
-        mats = [ncnn.Mat(each).clone() for each in np.ascontiguousarray(ordered).reshape(shape_of(self.op, tensor))]
+        mats = [ncnn.Mat(each).clone() for each in _blobs(self.op, tensor, values)]
         return mats if tensor.bounds or self._gpu is not None else [self._convert(each, _AS_STORED) for each in mats]
 
     def _convert(self, mat: Any, form: int) -> Any:

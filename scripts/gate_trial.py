@@ -2,7 +2,8 @@
 
 Runs use the default config and alternate: plain, slowed, plain, ... Each plain run is compared with the next plain
 one, and with the slowed one between them. With --ab, each pair is a test of its own by `nnbench ab`. The slowed
-kernel computes some rows of a product twice.
+kernel computes some rows of a product twice. With --bert, the workload is `bert-base`, the kernel serves one of its
+layers, and the slowed one takes more steps along the sum.
 """
 
 import argparse
@@ -29,6 +30,25 @@ __kernel void gemm(__global const float* a, __global const float* b, __global fl
     y[row * NN_N + column] = sum;
 }
 """
+DENSE = """
+__kernel void dense(__global const float* x, __global const float* w, __global const float* bias, __global float* y) {
+    __local float xs[8][8], ws[8][9];
+    int across = get_local_id(0), down = get_local_id(1);
+    float sum = 0;
+    #pragma unroll 1
+    for (int step = -WASTED_STEPS; step < NN_CHANNELS / 8; ++step) {
+        int k = abs(step) * 8 + across;
+        xs[down][across] = x[get_global_id(1) * NN_CHANNELS + k];
+        ws[down][across] = w[(get_group_id(0) * 8 + down) * NN_CHANNELS + k];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        sum *= step != 0;
+        for (int i = 0; i < 8; ++i) sum += xs[down][i] * ws[across][i];
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    y[get_global_id(1) * NN_OUT_CHANNELS + get_global_id(0)] = sum + bias[get_global_id(0)];
+}
+"""
+BERT_WIDTH = 768
 # Each m is a multiple of 160, so that a tenth more is a whole number of work groups. A GPU needs many waves of them.
 # On a CPU, a launch of a few milliseconds takes once or twice its time, by whether a second core joins in.
 CPU_SHAPES = [[320, 272, 288], [480, 240, 224], [640, 208, 192], [800, 176, 176]]
@@ -39,32 +59,43 @@ Pairs = Iterator[tuple[pd.DataFrame, pd.DataFrame]]
 """The comparisons of identical kernels, and of a plain one with a slowed one."""
 
 
-def write_files(folder: Path, shapes: list[list[int]], factor: float) -> None:
+def write_products(folder: Path, shapes: list[list[int]], factor: float) -> str:
+    """Writes plain.yaml and slowed.yaml, and returns their workload."""
     kernel = {"name": "naive", "backend": "opencl", "op": "matmul", "source": "gemm.cl", "entry": "gemm"}
     (folder / "gemm.cl").write_text(SOURCE)
     (folder / "gate.yaml").write_text(yaml.safe_dump({"cases": [{"op": "matmul", "sweep": {"m,n,k": shapes}}]}))
     for name, work in (("plain", 1), ("slowed", factor)):
         grid = {"global": ["n", f"m * {round(100 * work)} // 100"], "local": [16, 16]}
         (folder / f"{name}.yaml").write_text(yaml.safe_dump(kernel | grid))
+    return str(folder / "gate.yaml")
 
 
-def separate_runs(folder: Path, backend: str, threshold: float) -> Pairs:
+def write_bert(folder: Path, factor: float) -> str:
+    kernel = {"name": "naive", "backend": "opencl", "op": "dense", "source": "dense.cl", "entry": "dense"}
+    grid = {"global": ["out_channels", "batch"], "local": [8, 8], "when": f"channels == out_channels == {BERT_WIDTH}"}
+    (folder / "dense.cl").write_text(DENSE)
+    for name, work in (("plain", 1), ("slowed", factor)):
+        wasted = {"options": f"-DWASTED_STEPS={round((work - 1) * BERT_WIDTH / 8)}"}
+        (folder / f"{name}.yaml").write_text(yaml.safe_dump(kernel | grid | wasted))
+    return "bert-base"
+
+
+def separate_runs(folder: Path, workload: str, options: argparse.Namespace) -> Pairs:
     def run(kernel: str, number: int) -> pd.DataFrame:
         file, output = folder / f"{kernel}.yaml", folder / f"{kernel}-{number}.csv"
-        return nnbench.run(
-            folder / "gate.yaml", backend=backend, kernel_file=file, output=output, force=True, environ={}
-        )
+        return nnbench.run(workload, backend=options.backend, kernel_file=file, output=output, force=True, environ={})
 
-    before = run("plain", 0)
+    before, threshold = run("plain", 0), options.threshold
     for pair in count(1):
         slowed, after = run("slowed", pair), run("plain", pair)
         yield nnbench.compare(before, after, threshold=threshold), nnbench.compare(before, slowed, threshold=threshold)
         before = after
 
 
-def in_turns(folder: Path, backend: str, threshold: float) -> Pairs:
+def in_turns(folder: Path, workload: str, options: argparse.Namespace) -> Pairs:
     def ab(kernel: str, number: int) -> pd.DataFrame:
-        command = [sys.executable, "-m", "nnbench", "ab", "gate.yaml", "-b", backend, f"--threshold={threshold}"]
+        command = [sys.executable, "-m", "nnbench", "ab", workload, "-b", options.backend]
+        command += [f"--threshold={options.threshold}", f"--budget={options.budget}"]
         command += ["--before", "NNBENCH_KERNEL_FILE=plain.yaml", "--after", f"NNBENCH_KERNEL_FILE={kernel}.yaml"]
         command += ["-o", f"{kernel}-{number}", "--force", "--format", "csv"]
         return pd.read_csv(io.BytesIO(subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout))
@@ -91,18 +122,22 @@ def main() -> None:
     parser.add_argument("--threshold", type=float, default=THRESHOLD, metavar="PERCENT")
     parser.add_argument("--pairs", type=int, default=10)
     parser.add_argument("--ab", action="store_true", help="run the two sides in turns")
+    parser.add_argument("--budget", type=float, default=100, metavar="SECONDS", help="of each `nnbench ab`")
+    parser.add_argument("--bert", action="store_true", help="slow one layer of bert-base")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the results here")
     options = parser.parse_args()
     start, shapes = time.monotonic(), shapes_for(options.backend)
     alarms = caught = 0
     with tempfile.TemporaryDirectory() as scratch:
-        folder = options.keep or Path(scratch)
+        folder = (options.keep or Path(scratch)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
-        write_files(folder, shapes, options.factor)
-        pairs = (in_turns if options.ab else separate_runs)(folder, options.backend, options.threshold)
+        workload = (
+            write_bert(folder, options.factor) if options.bert else write_products(folder, shapes, options.factor)
+        )
+        pairs = (in_turns if options.ab else separate_runs)(folder, workload, options)
         for pair, (identical, slowed) in enumerate(islice(pairs, options.pairs), 1):
             statuses = pd.concat([identical, slowed]).query("scope == 'case'")[["before_status", "after_status"]]
-            if (statuses != "ok").any(axis=None):
+            if not statuses.isin(["ok", "unsupported"]).all(axis=None):
                 raise SystemExit("a row failed; look at the results with --keep")
             alarms += any(identical["verdict"].isin(REGRESSIONS))
             caught += any(slowed.query("implementation == 'naive'")["verdict"] == "slower")

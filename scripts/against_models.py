@@ -106,7 +106,7 @@ def measure(path: Path) -> list[str]:
         flags = {"backend": "onnxruntime", "threads": 1, "dim": dims, "cache": cache, "whole_model": cache == "warm"}
         rows = execute(prepare([str(path)], [], flags, os.environ), bare, save=False).frame
         bare.run()
-        assert (rows["status"] == "ok").all(), rows[rows["status"] != "ok"]["message"].tolist()
+        assert (rows["status"] == "ok").all(), set(rows[rows["status"] != "ok"]["message"])
         whole = rows["op"] == "model"
         spent = rows["count"] * list(map(bare.multiple, rows["case"], rows["round_medians_us"]))
         multiples += [*spent[whole], spent[~whole].sum()]

@@ -69,14 +69,17 @@ def test_weights_of_four_bits():
     assert_computes(only_op(net.save()), net.run(), x=net.values[x], w=codes - 8.0, w_scales=scales, bias=bias)
 
 
-def test_dynamic_quantisation():
+@pytest.mark.parametrize(("last", "reduced"), [(64, True), (-64, True), (65, None), (-65, None)])
+def test_dynamic_quantisation(last, reduced):
     net = Net()
     x, w = net.input(4, 16), net.rng.integers(-60, 60, (16, 3)).astype("int8")
+    w[-1, -1] = last
     steps = net.DynamicQuantizeLinear(x)
     net.nodes[-1].output.extend(["scale", "zero"])
     net.Mul(net.Cast(net.MatMulInteger(steps, w, "zero"), to=1), net.Mul("scale", 0.01))
     op = only_op(net.save())
     assert op.dynamic
+    assert op.w_reduced is reduced
     assert_computes(op, net.run(), x=net.values[x], w=w.T, w_scales=np.full(3, 0.01))
 
 

@@ -1,17 +1,23 @@
 """The runtimes and CLBlast. The support table's test runs each op and type on each of them too."""
 
 import os
+import platform
 import sys
+from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import pytest
+import yaml
 from shapes import every_further_kind, every_kind
 from support import INSTANT, cli, failures
 
 import nnbench
 from nnbench import host
 from nnbench.backends.common import quirks
-from nnbench.ops import Dense
+from nnbench.ops import Conv, Dense
+from nnbench.ops.case import Case
+from nnbench.ops.data import make_inputs
 
 pytestmark = pytest.mark.slow
 
@@ -162,3 +168,56 @@ def test_literts_quantised_activations(fn, scale, zero, require):
 def test_onnx_runtime_keeps_signed_weights_where_its_sums_cannot_saturate(flags, unsigned, monkeypatch):
     monkeypatch.setattr(host, "cpu_flags", lambda: flags)
     assert quirks.ort_needs_unsigned_weights(Dense(dynamic=True, channels=8, out_channels=8)) == unsigned
+
+
+@pytest.mark.parametrize("name", ["onnxruntime", "opencl", "torch"])
+def test_reduced_weights_are_right_with_no_guard_against_saturation(name, require, monkeypatch):
+    values = {"dynamic": True, "w_reduced": True, "batch": 9, "channels": 512, "out_channels": 40}
+    frame = nnbench.run("dense", set=values, backend=require(name), check_only=True)
+    assert set(frame["status"]) == {"unsupported" if name == "torch" else "ok"}
+    assert frame["w_reduced"].all()
+    monkeypatch.setattr(host, "cpu_flags", lambda: "avx2")
+    assert not quirks.ort_needs_unsigned_weights(Dense(**values))
+    assert abs(make_inputs(Case("", "", Dense(**values)), "real", 0)["w"]).max() == 64
+
+
+def imported(cases):
+    """A workload as an import writes it."""
+    Path("model.yaml").write_text(yaml.safe_dump({"left_out": [], "cases": cases}))
+    return "model.yaml"
+
+
+@pytest.mark.parametrize("name", ["onnxruntime", "openvino"])
+def test_the_layers_of_a_model_get_images_in_the_runtimes_own_format(name, require, workload):
+    image = {"batch": 2, "height": 7, "width": 6, "kernel": 3, "pad": 1}
+    cases = [
+        {"op": "conv", "channels": channels, "out_channels": out, "layout": layout, "activation": "relu"} | image
+        for channels, out, layout in [(3, 16, "NCHW"), (20, 5, "NCHW"), (32, 24, "NHWC")]
+    ]
+    cases += [{"op": "depthwise", "channels": 36} | image, {"op": "pool", "channels": 32} | image]
+    flags = {"backend": require(name), "config": workload(INSTANT, "instant.yaml"), "rounds": 1, "strict": True}
+    native = nnbench.run(imported(cases), cache="rotate", **flags)
+    assert failures(native) == []
+    if name == "openvino" or platform.machine() == "x86_64":
+        assert set(native["settings"][:4]) == {"memory_format=native"}
+    lone = nnbench.run(workload(cases[1:2]), **flags)
+    plain = nnbench.run(imported(cases[1:2]), settings="memory_format=plain", **flags)
+    assert failures(lone) == failures(plain) == []
+    assert set(pd.concat([lone, plain])["settings"].fillna("")) == {""}
+    refused = nnbench.run(imported(cases[:1]), settings="memory_format=nchw", **flags).iloc[0]
+    assert refused["message"] == "memory_format cannot be 'nchw'; it can be native or plain"
+    with pytest.raises(nnbench.InputError, match="settings chooses among nnbench's kernels"):
+        nnbench.run(imported(cases[:1]), settings="memory_format=plain splits=2", **flags)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="ONNX Runtime may have no blocked format here")
+def test_a_blocked_convolution_is_all_that_onnx_runtime_runs():
+    import onnx
+
+    from nnbench.backends.libraries import onnx_blocked, onnx_graph, onnxruntime
+
+    op = Conv(channels=20, out_channels=5, height=4, width=4, kernel=3)
+    model = onnx_graph.model(op, make_inputs(Case("", "", op), "real", 0)).SerializeToString()
+    options = partial(onnxruntime.session_options, op, 1, "CPUExecutionProvider")
+    stripped, _ = onnx_blocked.without_reorders(model, options, onnx_graph.tensors(op))
+    assert [node.op_type for node in onnx.load_from_string(stripped).graph.node] == ["Conv"]

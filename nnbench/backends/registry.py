@@ -11,6 +11,7 @@ from nnbench.backends.sanitizers import ComputeSanitizer, Oclgrind, Sanitizer, V
 from nnbench.device import Device, Kind
 from nnbench.errors import Unavailable
 from nnbench.kernels.core.language import CUDA, GLSL_ES, OPENCL_C, PYTHON, VULKAN_GLSL, WGSL, Language
+from nnbench.kernels.core.variants import MEMORY_FORMAT
 from nnbench.ops.model import Format
 
 
@@ -41,6 +42,8 @@ class Registration:
     """The adapter's class under `--remote`. Without one, the backend runs only on this machine."""
     variants: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """A library's algorithms that `--variant` can force, each with its ops."""
+    settings: tuple[str, ...] = ()
+    """Those of `--settings` that a library takes."""
 
 
 _COMPUTE, _LIBRARIES = "nnbench.backends.compute", "nnbench.backends.libraries"
@@ -112,6 +115,7 @@ BACKENDS = {
         only_by_name=("other",),  # such as CoreML, which chooses its own chip and precision
         model_format="onnx",
         is_reference=True,
+        settings=(MEMORY_FORMAT,),
     ),
     "openvino": Registration(
         f"{_LIBRARIES}.openvino:OpenVINO",
@@ -119,6 +123,7 @@ BACKENDS = {
         ("onnx", "openvino"),
         only_by_name=("other",),
         model_format="onnx",
+        settings=(MEMORY_FORMAT,),
     ),
     "ncnn": Registration(f"{_LIBRARIES}.ncnn:Ncnn", "pip install ncnn", ("ncnn",)),
     "clblast": Registration(f"{_LIBRARIES}.clblast:CLBlast", f"install CLBlast ({how_to_get('clblast')})"),

@@ -21,6 +21,7 @@ from nnbench.job.models import require_runtimes, with_models
 from nnbench.job.targets import Target, forceable, on_device, parse_variants
 from nnbench.kernels import pinning, planning
 from nnbench.kernels.core.launch import Settings
+from nnbench.kernels.core.variants import MEMORY_FORMAT, NATIVE
 from nnbench.kernels.user import planner as user
 from nnbench.kernels.user.file import UserKernel, read_kernel_file
 from nnbench.kernels.user.python_kernel import PythonKernel, as_kernel
@@ -108,9 +109,10 @@ class Job:
 
     def pinned(self, case: Case, target: Target) -> Settings:
         forced = {"variant": target.variant} if target.variant in forceable(target.device.backend) else {}
-        if not target.has_settings:
-            return forced
-        return forced | pinning.pinned(self.options.settings, case.op.name, target.kernel)
+        names = target.setting_names
+        # A layer of an imported model would get its images from another layer.
+        usual = {MEMORY_FORMAT: NATIVE} if case.coverage and MEMORY_FORMAT in names and not target.kernel else {}
+        return forced | usual | pinning.pinned(self.options.settings, case.op.name, names)
 
     def start_record(self, targets: Sequence[Target]) -> Start:
         settings = self.options.model_dump(mode="json", include=set(Config.model_fields) - _UNRECORDED)
@@ -174,11 +176,7 @@ def _prepare(
         ]
         requests = [discovery.parse_request(name)._replace(required=name in needed) for name in wanted]
     if not kernels and not any(request.backend in languages() for request in requests):
-        forcing = any(registered()[request.backend].variants for request in requests)
-        for key in ("settings",) if forcing else ("variant", "settings"):
-            if getattr(options, key):
-                example = next(iter(languages()))
-                raise InputError(f"{key} chooses among nnbench's kernels; add a backend that runs them: -b {example}")
+        _require_only_libraries_choices(options, requests)
     if options.tune:
         TuningCache(options.tune_cache)  # a fault in it must show before an earlier output is replaced
     threads = options.threads or host.usable_cpus()
@@ -261,3 +259,15 @@ def provenance(options: Config) -> dict[str, Any]:
         "cpus": machine.cpus,
         "packages": versions,
     } | ({"remote": options.remote} if options.remote else {})
+
+
+def _require_only_libraries_choices(options: Options, requests: Sequence[Request]) -> None:
+    libraries = [registered()[request.backend] for request in requests]
+    offered = {name for each in libraries for name in each.settings}
+    unmet = {
+        "variant": options.variant and not any(each.variants for each in libraries),
+        "settings": any(key.rpartition(".")[2] not in offered for key in options.settings),
+    }
+    if key := next(filter(unmet.get, unmet), None):
+        example = next(iter(languages()))
+        raise InputError(f"{key} chooses among nnbench's kernels; add a backend that runs them: -b {example}")

@@ -1,12 +1,12 @@
 """The columns of a run: each device with the built-in kernels, a forced variant, or one of the user's."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from nnbench.backends.registry import languages, registered, runtimes_of
 from nnbench.device import Device
 from nnbench.errors import InputError, shown, suggest
-from nnbench.kernels.core.variants import VARIANTS
+from nnbench.kernels.core.variants import SETTINGS, VARIANTS
 from nnbench.kernels.user.file import UserKernel
 from nnbench.ops import OPS
 from nnbench.ops.arithmetic import STRICT, Math
@@ -46,6 +46,12 @@ class Target:
     def has_settings(self) -> bool:
         """Whether there may be something to tune."""
         return self.has_kernels or bool(self.kernel)
+
+    @property
+    def setting_names(self) -> Collection[str]:
+        if self.kernel:
+            return self.kernel.header.tune
+        return SETTINGS if self.has_kernels else registered()[self.device.backend].settings
 
     def runs(self, case: Case) -> bool:
         if isinstance(case.op, Model):

@@ -1,9 +1,9 @@
 """The user's `settings`: choices that are taken away from the rules and the tuner."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from nnbench.errors import InputError, shown, suggest
-from nnbench.kernels.core.variants import SETTINGS
+from nnbench.kernels.core.variants import MEMORY_FORMAT, SETTINGS
 from nnbench.kernels.user.file import UserKernel
 from nnbench.ops import OPS
 from nnbench.schema import word
@@ -13,6 +13,7 @@ def require_known(settings: Mapping[str, str], kernels: Sequence[UserKernel]) ->
     known = [
         *(name for name in SETTINGS if name != "variant"),
         *(name for each in kernels for name in each.header.tune),
+        MEMORY_FORMAT,
     ]
     for key in settings:
         op, _, name = key.rpartition(".")
@@ -23,11 +24,11 @@ def require_known(settings: Mapping[str, str], kernels: Sequence[UserKernel]) ->
             raise InputError(f"settings: no kernel has a setting {shown(name)}; {fix}")
 
 
-def pinned(settings: Mapping[str, str], op: str, kernel: UserKernel | None) -> dict[str, str]:
-    """Those for this op, where `conv.tile` beats `tile`."""
+def pinned(settings: Mapping[str, str], op: str, names: Collection[str]) -> dict[str, str]:
+    """Those of `names` for this op, where `conv.tile` beats `tile`."""
     found = {}
     for key in sorted(settings, key=lambda key: "." in key):
         only, _, name = key.rpartition(".")
-        if word(only) in ("", op) and name in (kernel.header.tune if kernel else SETTINGS):
+        if word(only) in ("", op) and name in names:
             found[name] = settings[key]
     return found

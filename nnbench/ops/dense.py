@@ -20,6 +20,7 @@ _LEVELS = UINT8.limits[1]
 _NEAR_A_TIE = 8 * _LEVELS * FLOAT32.unit_roundoff
 """In steps: how far float32 may misplace an element of x as it is quantised."""
 _DEVIATIONS = 4.0
+REDUCED_RANGE = 64
 
 
 class Dense(Weighted):
@@ -27,7 +28,7 @@ class Dense(Weighted):
 
     name = "dense"
     example: ClassVar[dict[str, Any]] = {"channels": 2048, "out_channels": 1000}
-    later = (*Weighted.later, "group_size", "dynamic")
+    later = (*Weighted.later, "group_size", "dynamic", "w_reduced")
     choices: ClassVar[dict[str, tuple[Any, ...]]] = Weighted.choices | {
         "w_dtype": (None, None, None, "int8", "uint8", "int4", "int4"),
         "group_size": (None, 1, 3, 8, 16, 32, 32, 64),
@@ -42,6 +43,10 @@ class Dense(Weighted):
     )
     dynamic: Annotated[bool | None, schema.optional(schema.boolean)] = Field(
         None, description="quantise a float x at run time, as ONNX's DynamicQuantizeLinear does"
+    )
+    w_reduced: Annotated[bool | None, schema.optional(schema.boolean)] = Field(
+        None,
+        description="with dynamic, int8 weights lie from -64 to 64, as a quantiser's reduce_range leaves them",
     )
 
     @classmethod
@@ -88,7 +93,12 @@ class Dense(Weighted):
             return [x, w, *bias]
         shape = self.out_channels, self.channels // self.group_length
         scales = self.tensor("w_scales", *shape, constant=True, domain=self._as_scales)
-        return [x, replace(w, bounds=w.dtype.limits), scales, *bias]
+        return [
+            x,
+            replace(w, bounds=(-REDUCED_RANGE, REDUCED_RANGE) if self.w_reduced else w.dtype.limits),
+            scales,
+            *bias,
+        ]
 
     def output(self) -> Tensor:
         return self.tensor("y", self.batch, self.out_channels)
@@ -151,6 +161,7 @@ class Dense(Weighted):
     def _groups_divide(self) -> Self:
         self.unset(dynamic=False if self.dtype in FLOATS else ...)
         self.unset(group_size=self.channels if self.scaled_weights else ..., w_dtype=INT8 if self.dynamic else None)
+        self.unset(w_reduced=False if self.dynamic and self.dtype_of("w") == INT8 else ...)
         if self.channels % self.group_length:
             message = f"group_size ({self.group_size}) must divide channels ({self.channels})"
             raise Conflict(message, "group_size", "channels")

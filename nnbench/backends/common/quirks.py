@@ -7,7 +7,7 @@ from dataclasses import replace
 from nnbench import host
 from nnbench.kernels.core.launch import Launch
 from nnbench.kernels.core.sizes import round_up
-from nnbench.ops import Deconv, Op
+from nnbench.ops import Deconv, Dense, Op
 from nnbench.ops.conv import Convolution
 from nnbench.ops.dtypes import INT8
 
@@ -70,6 +70,8 @@ def ort_needs_unsigned_weights(op: Op) -> bool:
 
     For int8 by int8 on x86, it has only a kernel that is slower than either.
     """
+    if isinstance(op, Dense) and op.w_reduced:
+        return False
     return op.dtype == INT8 or not {"avx512_vnni", "avx_vnni"} & set(host.cpu_flags().split())
 
 

@@ -2,12 +2,13 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from nnbench import host
 from nnbench.backends.base import Program
 from nnbench.backends.common.eviction import evict_host
-from nnbench.errors import Unsupported
+from nnbench.errors import Unsupported, shown
+from nnbench.kernels.core.variants import MEMORY_FORMAT, NATIVE, PLAIN
 from nnbench.measure.sampling import Span
 from nnbench.ops import Op
 from nnbench.ops.model import Model
@@ -15,6 +16,14 @@ from nnbench.ops.tensor import Arrays
 
 _MODEL_BYTES = 2**31 - 2**24
 """Both protobuf and FlatBuffers address a message with 31 bits."""
+NATIVE_SETTING = f"{MEMORY_FORMAT}={NATIVE}"
+
+
+def wants_native(wanted: Mapping[str, str]) -> bool:
+    """Whether images are to be handed over as the runtime keeps them between the layers of a network."""
+    if (value := wanted.get(MEMORY_FORMAT, PLAIN)) not in (NATIVE, PLAIN):
+        raise Unsupported(f"{MEMORY_FORMAT} cannot be {shown(value)}; it can be {NATIVE} or {PLAIN}")
+    return value == NATIVE
 
 
 class ModelProgram(Program):

@@ -12,16 +12,17 @@ from nnbench.backends.base import Backend, Program
 from nnbench.backends.common import quirks
 from nnbench.backends.common.fence import FencedProgram
 from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
-from nnbench.backends.libraries import onnx_file, onnx_graph
-from nnbench.backends.libraries.model import ModelProgram, WholeModel
+from nnbench.backends.libraries import onnx_blocked, onnx_file, onnx_graph
+from nnbench.backends.libraries.model import NATIVE_SETTING, ModelProgram, WholeModel, wants_native
 from nnbench.device import Device, Kind
 from nnbench.errors import CompileError, Unsupported
 from nnbench.measure.steps import Region
 from nnbench.ops import Deconv, Op, Pool
 from nnbench.ops.arithmetic import STRICT
-from nnbench.ops.dtypes import BFLOAT16, FLOAT8
+from nnbench.ops.conv import Convolution
+from nnbench.ops.dtypes import BFLOAT16, FLOAT8, FLOAT32
 from nnbench.ops.model import Link, Model
-from nnbench.ops.tensor import Arrays
+from nnbench.ops.tensor import Arrays, Tensor
 from nnbench.options import Config
 
 if TYPE_CHECKING:
@@ -63,6 +64,9 @@ class OnnxRuntime(Backend):
         self._device = device
 
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
+        return self.build_with(op, kernel, {})
+
+    def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Mapping[str, str]) -> Program:
         if isinstance(op, Pool) and any(pad >= op.kernel[side % 2] for side, pad in enumerate(op.pad)):
             raise Unsupported("ONNX Runtime needs a pool's padding to be smaller than its kernel")
         if isinstance(op, Pool) and op.quantised and op.mode == "avg" and op.dilation != (1, 1):
@@ -71,7 +75,8 @@ class OnnxRuntime(Backend):
             raise Unsupported("ONNX Runtime needs a deconv's output_pad to be smaller than its stride")
         if foreign := next((each.dtype for each in op.all_tensors() if each.dtype in (BFLOAT16, FLOAT8)), None):
             raise Unsupported(f"ONNX Runtime takes no {foreign} from NumPy, and on a CPU has few kernels for it")
-        return SessionProgram(op, self._device, self.threads)
+        blocks = self._device.name == _CPU and isinstance(op, Convolution | Pool) and op.dtype == FLOAT32
+        return SessionProgram(op, self._device, self.threads, wants_native(wanted) and blocks)
 
     def build_model(self, model: Model) -> Program:
         return WholeSession(model, self._device, self.threads)
@@ -156,20 +161,32 @@ class WholeSession(WholeModel):
 
 
 class SessionProgram(FencedProgram, ModelProgram):
-    def __init__(self, op: Op, device: Device, threads: int) -> None:
+    def __init__(self, op: Op, device: Device, threads: int, native: bool = False) -> None:
         super().__init__(op, device.kind == "cpu")
-        self._provider, self._threads = device.name, threads
-        self._tensors, self.settings = onnx_graph.tensors(op), onnx_graph.settings(op)
+        self._provider, self._threads, self._native = device.name, threads, native
+        self.settings = onnx_graph.settings(op)
         self._memory = "cuda" if device.name in _ON_CUDA else "cpu"
         self.transform = self._memory == "cuda" and quirks.cudnn_may_transform(op)
-        self._arrays = self.fence_arrays(each for each in self._tensors.values() if not each.constant)
+        self._hold(onnx_graph.tensors(op))
+
+    def _hold(self, tensors: dict[str, Tensor]) -> None:
+        self._tensors = tensors
+        self._arrays = self.fence_arrays(each for each in tensors.values() if not each.constant)
         self._values = {
             name: ort.OrtValue.ortvalue_from_numpy(each, self._memory) for name, each in self._arrays.items()
         }
 
     def load(self, inputs: Arrays) -> None:
         model, provider = onnx_graph.model(self.op, inputs, contrib=True).SerializeToString(), self._provider
-        self._session = _session(model, session_options(self.op, self._threads, provider), provider, self.op)
+        options = partial(session_options, self.op, self._threads, provider)
+        chosen = options()
+        if self._native:
+            model, tensors = onnx_blocked.without_reorders(model, options, onnx_graph.tensors(self.op))
+            chosen.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            if tensors != self._tensors:
+                self.settings = NATIVE_SETTING
+                self._hold(tensors)
+        self._session = _session(model, chosen, provider, self.op)
         self.variant = provider
 
     def feed(self, inputs: Arrays) -> None:

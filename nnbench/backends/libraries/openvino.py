@@ -1,6 +1,8 @@
 """OpenVINO, through its reader of ONNX. Its devices are those of its plug-ins."""
 
 import sys
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +13,11 @@ from nnbench.backends.base import Backend, Program
 from nnbench.backends.common.fence import FencedProgram
 from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
 from nnbench.backends.libraries import onnx_file, onnx_graph
-from nnbench.backends.libraries.model import ModelProgram, WholeModel
+from nnbench.backends.libraries.model import NATIVE_SETTING, ModelProgram, WholeModel, wants_native
 from nnbench.device import Device, Kind
 from nnbench.errors import CompileError, Unsupported
 from nnbench.ops import Op
+from nnbench.ops.conv import Convolution
 from nnbench.ops.dtypes import BFLOAT16, FLOAT8
 from nnbench.ops.model import Model
 from nnbench.ops.tensor import Arrays
@@ -51,9 +54,13 @@ class OpenVINO(Backend):
         self._target = _core().available_devices[device.index]
 
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:
+        return self.build_with(op, kernel, {})
+
+    def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Mapping[str, str]) -> Program:
         if foreign := next((each.dtype for each in op.all_tensors() if each.dtype in (BFLOAT16, FLOAT8)), None):
             raise Unsupported(f"nnbench hands OpenVINO no tensors of {foreign}")
-        return RequestProgram(op, self._target, self._properties(op))
+        native = wants_native(wanted) and self._target == "CPU" and isinstance(op, Convolution)
+        return RequestProgram(op, self._target, self._properties(op), native)
 
     def build_model(self, model: Model) -> Program:
         return WholeRequest(model, self._target, self._properties(model))
@@ -76,7 +83,7 @@ class OpenVINO(Backend):
         return {key: value for key, value in properties.items() if key in known}
 
 
-def _request(source: str | bytes, target: str, properties: dict[str, str], inputs: Arrays) -> Any:
+def _request(source: str | bytes, target: str, properties: dict[str, str], inputs: Arrays, nhwc: bool = False) -> Any:
     try:
         model = _core().read_model(source)
     except Exception as error:  # its exceptions share no other base
@@ -85,9 +92,18 @@ def _request(source: str | bytes, target: str, properties: dict[str, str], input
     try:
         if model.is_dynamic():
             model.reshape({name: list(each.shape) for name, each in inputs.items()})
-        return _core().compile_model(model, target, properties).create_infer_request()
+        return _core().compile_model(_in_nhwc(model) if nhwc else model, target, properties).create_infer_request()
     except RuntimeError as error:
         raise CompileError(str(error)) from None
+
+
+def _in_nhwc(model: Any) -> Any:
+    """Its convolutions on a CPU work in that order, so it then has nothing to convert."""
+    steps = ov.preprocess.PrePostProcessor(model)
+    for end in (steps.input(), steps.output()):
+        end.tensor().set_layout(ov.Layout("NHWC"))
+        end.model().set_layout(ov.Layout("NCHW"))
+    return steps.build()
 
 
 def _infer(request: Any) -> Any:
@@ -96,15 +112,19 @@ def _infer(request: Any) -> Any:
 
 
 class RequestProgram(FencedProgram, ModelProgram):
-    def __init__(self, op: Op, target: str, properties: dict[str, str]) -> None:
+    def __init__(self, op: Op, target: str, properties: dict[str, str], native: bool) -> None:
         super().__init__(op, target == "CPU")
-        self._target, self._properties, self._tensors = target, properties, onnx_graph.tensors(op)
+        self._target, self._properties, self._native = target, properties, native
+        self._tensors = onnx_graph.tensors(op)
         self.variant, self.settings = properties.get("INFERENCE_PRECISION_HINT", ""), onnx_graph.settings(op)
+        if native:
+            self._tensors |= {name: replace(self._tensors[name], channels_last=True) for name in "xy"}
+            self.settings = NATIVE_SETTING
         self._arrays = self.fence_arrays(each for each in self._tensors.values() if not each.constant)
 
     def load(self, inputs: Arrays) -> None:
         model = onnx_graph.model(self.op, inputs, contrib=True).SerializeToString()
-        self._request = _request(model, self._target, self._properties, {})
+        self._request = _request(model, self._target, self._properties, {}, self._native)
         for name, array in self._arrays.items():
             if (shape := tuple(self._request.get_tensor(name).shape)) != array.shape:
                 raise Unsupported(f"OpenVINO gives {name} the shape {shape}, where ONNX gives it {array.shape}")

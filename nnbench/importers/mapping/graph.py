@@ -30,6 +30,8 @@ class Edge:
     data: Array | None = None
     quant: tuple[Array, Array] | None = None
     """Scales and zero points, where the tensor itself carries them."""
+    reduced_range: bool = False
+    """Whether it is an int8 constant that `w_reduced` would allow."""
     is_output: bool = False
     producer: "Node | None" = field(default=None, repr=False)
     users: "list[Node]" = field(default_factory=list, repr=False)

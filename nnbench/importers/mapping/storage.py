@@ -39,6 +39,7 @@ def give_types(layer: Layer) -> list[Node]:
         quantiser, to_floats = first.x.producer, layer.y.dtype in FLOATS
         if form.op is Dense and to_floats and quantiser and quantiser.kind == "DynamicQuantizeLinear":
             form.values |= {"dtype": quantiser.x.dtype, "dynamic": True, "w_dtype": tensors["w"].dtype}
+            form.values["w_reduced"] = layer.inputs["w"].reduced_range
             return [quantiser]
         _quantise(layer, tensors)
         form.values["y_dtype"] = "float32"

@@ -10,6 +10,7 @@ import onnx
 from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 
 from nnbench.importers.mapping.graph import MAX_KEPT, Edge, Node
+from nnbench.ops.dense import REDUCED_RANGE
 from nnbench.ops.tensor import Array
 
 ELEMENTS = {name.lower(): code for name, code in TensorProto.DataType.items()}
@@ -66,7 +67,10 @@ def _evaluate(proto: NodeProto, opsets: dict[str, int], feeds: dict[str, Any]) -
 
 
 def constant(name: str, tensor: TensorProto) -> Edge:
-    return Edge(name, DTYPES[tensor.data_type], tuple(tensor.dims), constant=True, data=_array(tensor))
+    edge = Edge(name, DTYPES[tensor.data_type], tuple(tensor.dims), constant=True, data=_array(tensor))
+    if edge.dtype == "int8" and (stored := np.frombuffer(tensor.raw_data, np.int8)).size:
+        edge.reduced_range = bool(stored.min() >= -REDUCED_RANGE and stored.max() <= REDUCED_RANGE)
+    return edge
 
 
 def _array(tensor: TensorProto) -> Array | None:

@@ -45,6 +45,9 @@ VARIANTS = {
     ),
 }
 
+MEMORY_FORMAT, NATIVE, PLAIN = "memory_format", "native", "plain"
+"""The one setting of a runtime, and its values."""
+
 SETTINGS = (
     *("variant", "product", "outputs", "tile", "splits", "stages", "copies"),
     *("width", "group", "sharers", "unroll", "block", "registers"),

@@ -21,6 +21,7 @@ from nnbench import importers
 from nnbench.importers.dims import Dims
 from nnbench.importers.mapping.findings import Findings
 from nnbench.job.job import prepare
+from nnbench.job.models import CASE_NAME
 from nnbench.job.observer import Observer
 from nnbench.job.targets import Target
 from nnbench.ops.case import Case
@@ -28,8 +29,10 @@ from nnbench.ops.coverage import covered
 from nnbench.ops.tensor import Arrays
 from nnbench.session import execute
 
-SECONDS = 0.1
+SECONDS = 0.25
 COLUMNS = ("left out", "coverage", "bare ms", "model row", "warm sum", "rotated sum")
+RUNS: list[dict[str, object]] = [{"whole_model": True, "only": CASE_NAME, "rounds": 15}, {}, {"cache": "rotate"}]
+"""Of the last three columns. The model is one row, so it needs more rounds than a sum does to be as sure."""
 
 
 def sizes_of(path: Path) -> dict[str, int]:
@@ -79,12 +82,13 @@ class BareLoop(Observer):
         self.run()
 
     def run(self) -> None:
+        """The first half is not counted, since the trial before has taken the model out of the caches."""
         times: list[float] = []
         while len(times) < 2 or sum(times) < SECONDS * 1e6:
             start = time.perf_counter()
             self._session.run(None, self._inputs)
             times.append((time.perf_counter() - start) * 1e6)
-        self.times_us.append(statistics.median(times[1:]))
+        self.times_us.append(statistics.median(times[len(times) // 2 :]))
 
     def multiple(self, case: str, round_medians_us: str) -> float:
         """Each round is set against the loops just before and after it."""
@@ -102,20 +106,20 @@ def measure(path: Path) -> list[str]:
     assert findings.model
     inputs, multiples = findings.model.make_inputs(0), []
     bare = BareLoop(path, inputs)
-    for cache in ("warm", "rotate"):
-        flags = {"backend": "onnxruntime", "threads": 1, "dim": dims, "cache": cache, "whole_model": cache == "warm"}
+    for run in RUNS:
+        flags = {"backend": "onnxruntime", "threads": 1, "dim": dims} | run
         rows = execute(prepare([str(path)], [], flags, os.environ), bare, save=False).frame
         bare.run()
         assert (rows["status"] == "ok").all(), set(rows[rows["status"] != "ok"]["message"])
-        whole = rows["op"] == "model"
-        spent = rows["count"] * list(map(bare.multiple, rows["case"], rows["round_medians_us"]))
-        multiples += [*spent[whole], spent[~whole].sum()]
+        multiples.append(rows["count"] @ list(map(bare.multiple, rows["case"], rows["round_medians_us"])))
     real, coverage = statistics.median(bare.times_us), covered(findings.omissions() or ())
     shares = [f"{left_out_share(findings, sizes, inputs):.1%}", f"{coverage:.3f}", f"{real / 1e3:.1f}"]
     return shares + [f"{each:.2f}" for each in multiples]
 
 
 def main(folder: Path, names: list[str]) -> None:
+    if sys.platform == "linux":  # the cores of a shared machine differ in speed from one moment to the next
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     print(f"| model | {' | '.join(COLUMNS)} |\n{'|---' * (len(COLUMNS) + 1)}|")
     for path in [folder / f"{name}.onnx" for name in names] or sorted(folder.glob("*.onnx")):
         print(f"| {path.stem} | {' | '.join(measure(path))} |", flush=True)

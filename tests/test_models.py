@@ -81,6 +81,7 @@ def test_the_real_latency_decides_and_is_in_no_total(require):
     whole, layers = rows.query("op == 'model'").set_index("backend"), rows.query("op != 'model'")
     assert whole["status"].to_dict() == {"onnxruntime": "ok", "openvino": "ok"}
     assert whole["rounds"]["openvino"] == 2
+    assert whole["samples"].min() > layers["samples"].max()
     assert f"Fastest correct: {whole['median_us'].idxmin()}," in flat(done.stdout)
     totals = nnbench.compare("r.csv").query("scope == 'total'").set_index("backend")["median_us"]
     sums = (layers["median_us"] * layers["count"]).groupby(layers["backend"]).sum()

@@ -17,6 +17,8 @@ from nnbench.workers.service import Built, Output, Service
 
 _REFERENCE = "reference"
 """Its worker's key in the pool."""
+_LEAST_SECONDS = 0.25
+"""Of warming up, and of sampling. A model's weights take several runs to settle in a CPU's last cache."""
 
 
 class ModelTrial(Trial):
@@ -57,7 +59,8 @@ class ModelTrial(Trial):
         if says_nothing(self.oracle.reference_run):
             self.record.warnings["vacuous"] = "the reference run gives only zeros or NaN; give --model-inputs"
         self._require_right(worker, output)
-        if not options.check_only and (after := self._time(worker)):
+        longer = {key: max(getattr(options, key), _LEAST_SECONDS) for key in ("warmup", "min_time", "max_time")}
+        if not options.check_only and (after := self._time(worker, options.model_copy(update=longer))):
             self._require_right(worker, after, "after repeated runs, ")
 
     def _require_right(self, worker: Worker[Service], output: Output, when: str = "") -> None:

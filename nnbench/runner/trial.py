@@ -15,6 +15,7 @@ from nnbench.job.targets import Target
 from nnbench.kernels.core.launch import Settings
 from nnbench.ops.data import passes
 from nnbench.ops.tensor import Arrays
+from nnbench.options import Config
 from nnbench.results.records import Round
 from nnbench.runner.evidence import failing_tensors
 from nnbench.runner.files import RowFiles
@@ -102,16 +103,16 @@ class Trial:
         first = record.round == 0 and not (options.sanitize and sanitizer_of(self.target.device))
         # A fresh process may pick another algorithm, so every round checks the inputs that it times.
         examination.ordinary(only_timed=not first)
-        if not options.check_only and (after := self._time(worker)):
+        if not options.check_only and (after := self._time(worker, options)):
             examination.after_timing(after)
         if first:
             examination.in_depth(timed=not options.check_only)
 
-    def _time(self, worker: Worker[Service]) -> Output | None:
+    def _time(self, worker: Worker[Service], config: Config) -> Output | None:
         """Returns the output after the last timed run, unless it is the one that was checked."""
         host.settle()
         contended = presence.contended(self.target.device, self._job.options.remote)
-        samples, after = worker.call(Service.sample, self._job.options)
+        samples, after = worker.call(Service.sample, config)
         contended = contended or presence.contended(self.target.device, self._job.options.remote)
         self.record.samples = samples.model_copy(update={"contended": contended})
         return after

@@ -60,6 +60,37 @@ def test_a_hold_is_lengthened_up_to_50_ms_and_its_span_is_used_only_if_it_held(t
 
 
 @slow
+@pytest.mark.parametrize(("room", "best"), [(9, 4), (3, 1)])
+def test_nvidias_opencl_is_timed_in_the_context_whose_launches_cost_least(room, best, pocl, in_workers, workload):
+    in_workers(
+        "import pyopencl as cl\n"
+        "from nnbench.backends.compute.opencl import device\n"
+        "made, new, opened, build = [], device._new_context, device.OpenCL.__init__, device.OpenCL.build_with\n"
+        "def new_context(native):\n"
+        f"    if len(made) == {room}:\n"
+        "        cl.Context([])\n"
+        "    made.append(new(native))\n"
+        "    return made[-1]\n"
+        "def init(self, each):\n"
+        "    opened(self, each)\n"
+        "    self._untried = device.nvidia.CONTEXTS - 1\n"
+        "def cost(self):\n"
+        "    assert 0 < device.QueuedDevice.launch_cost(self) < 1\n"
+        "    return [5, 3, 6, 4, 2, 7][made.index((self._context, self._queue))]\n"
+        "def build_with(self, *given):\n"
+        "    program = build(self, *given)\n"
+        "    program.variant = f'context {made.index((self._context, self._queue))} of {len(made)}'\n"
+        "    return program\n"
+        "device._new_context, device.OpenCL.__init__ = new_context, init\n"
+        "device.OpenCL.launch_cost, device.OpenCL.build_with = cost, build_with\n"
+    )
+    timed = nnbench.run(["softmax", "norm"], backend=pocl, config=workload(INSTANT, "c.yaml"))
+    assert failures(timed) == []
+    assert set(timed["variant"]) == {f"context {best} of {min(room, 6)}"}
+    assert nnbench.run("softmax", backend=pocl, check_only=True)["variant"].item() == "context 0 of 1"
+
+
+@slow
 def test_a_driver_that_blocks_as_it_submits_gets_its_true_time(require, in_workers, workload):
     options = {"backend": require("gles"), "config": workload(INSTANT, "c.yaml"), "set": dict.fromkeys("mnk", 128)}
     in_workers("from nnbench.backends.common import quirks\nquirks.is_software = lambda name: False\n")

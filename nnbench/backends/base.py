@@ -177,6 +177,9 @@ class Backend(ABC):
         """Of that machine's own. Raises Unsupported."""
         host.require_memory(needed, "the device")
 
+    def steady(self) -> None:
+        """Removes what would make this process's times differ from another's. No program is loaded at the time."""
+
     def watch(self, device: Device) -> Watch:
         return ClockWatch(find_gpu(device, self.pci_bus))
 

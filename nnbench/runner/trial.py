@@ -60,6 +60,8 @@ class Trial:
             for pool in pools[: _watches(self._job, self.target)]:
                 worker = pool.worker(self.record.target, self.target.device)
                 self._require_reference(pool)
+                if not self._job.options.check_only:
+                    worker.call(Service.steady)
                 building = worker.submit(Service.build, self.oracle.case, self.target.kernel, wanted)
                 self._check_and_time(worker, building.result(heard=self._files.emit_source))
                 _unload(worker)

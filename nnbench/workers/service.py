@@ -95,6 +95,9 @@ class Service:
         if isinstance(self._device, ComputeDevice):
             self._device.compiling = self._tell
 
+    def steady(self) -> None:
+        self._device.steady()
+
     def limits(self) -> Limits | None:
         return self._device.limits if isinstance(self._device, ComputeDevice) else None
 

@@ -18,6 +18,7 @@ _MOST_SECONDS = 0.05
 """Of a hold. It is far below any GPU's watchdog."""
 _TRIAL_SECONDS = 0.004
 _TRIES_AT_THE_MOST = 3
+_EMPTY_LAUNCHES = 128
 
 
 class QueuedDevice(ComputeDevice[Buffer, Kernel]):
@@ -44,6 +45,15 @@ class QueuedDevice(ComputeDevice[Buffer, Kernel]):
             elif (failures := failures + 1) == _TRIES_AT_THE_MOST:  # the driver blocks as it submits
                 self.unheld, self._spins = calls, _FIRST_SPINS
         return super().measure(calls, count, cold)
+
+    def launch_cost(self) -> float:
+        """The seconds that a launch takes in a batch if it does nothing."""
+        calls = [self._hold_for(0)]
+        return min(self.measure(calls, _EMPTY_LAUNCHES, False).device or math.inf for _ in range(3)) / _EMPTY_LAUNCHES
+
+    def forget_hold(self) -> None:
+        """Its kernel and buffer belong to one context."""
+        vars(self).pop("_hold", None)
 
     @cached_property
     def _most_spins(self) -> int:

@@ -5,6 +5,8 @@ import os
 import time
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +49,12 @@ def _all_devices() -> list[cl.Device]:
     return devices
 
 
+def _new_context(native: cl.Device) -> tuple[cl.Context, cl.CommandQueue]:
+    """With one queue, since NVIDIA's launches cost more in a context that has had two."""
+    context = cl.Context([native])
+    return context, cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+
+
 class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
     name, repro = "opencl", "compute/opencl/repro.c.j2"
 
@@ -67,10 +75,26 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
         if quirks.lacks_linker(device.driver):
             raise Unavailable(f"this PoCL links kernels with `ld`, which is not on the PATH ({how_to_get('ld')})")
         pocl_target.name_the_processor(native.platform.version, native.version, native.int_ptr)
-        self._context = cl.Context([native])
-        self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self._context, self._queue = _new_context(native)
         self.pci_bus = native.pci_bus_id_nv if nvidia.is_own_driver(native) else None
         self.limits = traits.limits_of(native, device.kind == "cpu")
+        self._untried = nvidia.CONTEXTS - 1 if self.limits.nvidia else 0
+
+    def steady(self) -> None:
+        """Keeps the context in which a launch costs least."""
+        if not self._untried:
+            return
+        tried = [(self.launch_cost(), self._context, self._queue)]
+        with suppress(cl.Error):  # a device that is short of memory has fewer to choose from
+            for _ in range(self._untried):
+                self._use(*_new_context(self.native))
+                tried.append((self.launch_cost(), self._context, self._queue))
+        self._use(*min(tried, key=itemgetter(0))[1:])
+        self._untried = 0
+
+    def _use(self, context: cl.Context, queue: cl.CommandQueue) -> None:
+        self._context, self._queue = context, queue
+        self.forget_hold()
 
     def allocate(self, nbytes: int) -> Buffer:
         whole = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)

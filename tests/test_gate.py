@@ -96,6 +96,30 @@ def test_the_detectable_slowdown_is_caught_about_nine_times_in_ten():
     assert 0.8 < (judged(before, after)[0]["verdict"][:200] == "slower").mean() < 0.97
 
 
+def jittery(random, launch_us):
+    """Two runs of rows from 2 to 200 us, with 0.3% of noise and a jitter in the cost of a launch."""
+    base = np.geomspace(2, 200, 40)[:, None]
+    return base * random.lognormal(0, 0.003, (2, 40, 3)) + random.normal(0, launch_us, (2, 40, 3))
+
+
+def test_the_jitter_of_short_rows_does_not_blunt_the_long_ones():
+    sharpness = []
+    for seed in range(10):
+        with_it, without = (judged(*jittery(np.random.default_rng(seed), us), drift=0)[0] for us in (0.1, 0))
+        sharpness.append((with_it["detectable"] - without["detectable"])[-10:].median())
+    assert np.median(sharpness) < 0.004
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("paired", [False, True])
+def test_jitter_keeps_the_rate_of_false_alarms_even_at_a_threshold_of_zero(paired):
+    random, rows, alarms = np.random.default_rng(5), np.zeros(40, np.intp), []
+    for _ in range(1000):
+        cases, _ = judge_times(*map(run, jittery(random, 0.02)), rows, [], 0, 0, paired)
+        alarms += [verdict in set(cases["verdict"]) for verdict in ("slower", "faster")]
+    assert np.mean(alarms) < 0.05
+
+
 def test_swapping_the_runs_inverts_every_figure():
     before, after = np.random.default_rng(2).lognormal(4, 0.03, (2, 20, 3))
     after[:3] *= 1.5

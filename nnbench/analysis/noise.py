@@ -18,6 +18,9 @@ _LEAST_VARIANCE = 0.001**2
 """Rounds that agree better than this show the timer's resolution rather than their own."""
 _OUTLIER = 0.99
 """A row whose variance lies past this quantile of what its device leads one to expect keeps its own."""
+_FEWEST_FOR_A_TREND = 8
+_KNEES = np.linspace(0, 0.75, 7)
+"""Quantiles of the rows' times. A quarter of the rows lie past the last, so that they show the other noise."""
 
 
 @dataclass(frozen=True)
@@ -77,15 +80,22 @@ def pooled_noise(before: Rounds, after: Rounds, devices: Indices) -> Noise:
     own = (old / m + new / n) / scale
     welch = scale**2 / (1 / (m**2 * np.maximum(m - 1, 1)) + 1 / (n**2 * np.maximum(n - 1, 1)))
     freedom = np.where((m > 1) & (n > 1), welch, m + n - 2)
-    return pooled_by_device(own, freedom, scale, devices)
+    return pooled_by_device(own, freedom, scale, devices, (before.mean + after.mean) / 2)
 
 
-def pooled_by_device(own: Floats, freedom: Floats, scale: Floats, devices: Indices) -> Noise:
-    """`own` is each row's variance for one observation, and `scale` turns that into its estimate's."""
+def pooled_by_device(
+    own: Floats, freedom: Floats, scale: Floats, devices: Indices, levels: Floats | None = None
+) -> Noise:
+    """`own` is each row's variance for one observation, and `scale` turns that into its estimate's.
+
+    With the rows' times as `levels`, short rows may be expected to be noisier than long ones.
+    """
     own, pooled = np.maximum(own, _LEAST_VARIANCE), np.full((3, len(own)), np.nan)
     for rows in members(devices):
         if freedom[rows].any():
-            pooled[:, rows] = _moderated(own[rows], freedom[rows])
+            trend = np.ones(len(rows)) if levels is None else _trend(own[rows], freedom[rows], levels[rows])
+            pooled[:, rows] = _moderated(own[rows] / trend, freedom[rows])
+            pooled[0, rows] *= trend
     return Noise(pooled[0] * scale, pooled[1], np.sqrt(pooled[2]))
 
 
@@ -94,13 +104,34 @@ def members(groups: Indices) -> list[Indices]:
     return np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
 
 
+def _unbiased_logs(own: Floats, freedom: Floats) -> Floats:
+    """Of the variances that have any freedom."""
+    half = freedom[freedom > 0] / 2
+    return np.asarray(np.log(own[freedom > 0]) - digamma(half) + np.log(half))
+
+
+def _trend(own: Floats, freedom: Floats, levels: Floats) -> Floats:
+    """Each row's expected variance over the usual one, where the cost of a launch jitters by a fixed time.
+
+    That outweighs the other noise in rows that are shorter than some knee. Without clear signs of a knee, all are 1.
+    """
+    logs, known = _unbiased_logs(own, freedom), freedom > 0
+    if len(logs) < _FEWEST_FOR_A_TREND:
+        return np.ones(len(own))
+    shapes = np.logaddexp(0, 2 * (np.quantile(levels, _KNEES)[:, None] - levels))
+    left = np.var(logs - shapes[:, known], axis=1)
+    best, rest = left.argmin(), len(logs) - 2
+    if (np.var(logs) - left[best]) * rest <= left[best] * fdtri(1, rest, _OUTLIER):
+        return np.ones(len(own))
+    return np.asarray(np.exp(shapes[best] - shapes[best, known].mean()))
+
+
 def _moderated(own: Floats, freedom: Floats) -> tuple[Floats, Floats, Floats]:
     """Each variance drawn towards the usual one, the more so the more alike they are (Smyth's empirical Bayes).
 
     Returns the variances, their degrees of freedom, and the usual variance.
     """
-    half = freedom[freedom > 0] / 2
-    logs = np.log(own[freedom > 0]) - digamma(half) + np.log(half)
+    half, logs = freedom[freedom > 0] / 2, _unbiased_logs(own, freedom)
     unlike = np.var(logs, ddof=1) - np.mean(polygamma(1, half)) if len(logs) > 1 else 0.0
     weight = 1 + 2 / max(unlike, 1e-6)  # about twice the inverse of the trigamma function
     usual = np.exp(logs.mean() + digamma(weight / 2) - np.log(weight / 2))

@@ -40,5 +40,6 @@ def differences(before: Rounds, after: Rounds, devices: Indices) -> Differences:
         clipped = np.clip(ratios, middle[0], middle[-1])
         change[row] = middle.mean()
         moves[row, : count[row]] = (clipped - clipped.mean()) / np.sqrt(kept[row] * max(kept[row] - 1, 1))
-    noise = pooled_by_device((moves**2).sum(axis=1) * count, (kept - 1).astype(float), 1 / count, devices)
+    own, levels = (moves**2).sum(axis=1) * count, (before.mean + after.mean) / 2
+    noise = pooled_by_device(own, (kept - 1).astype(float), 1 / count, devices, levels)
     return Differences(change, noise, csr_array(moves))

@@ -31,8 +31,8 @@ from nnbench.session import execute
 
 SECONDS = 0.25
 COLUMNS = ("left out", "coverage", "bare ms", "model row", "warm sum", "rotated sum")
-RUNS: list[dict[str, object]] = [{"whole_model": True, "only": CASE_NAME, "rounds": 15}, {}, {"cache": "rotate"}]
-"""Of the last three columns. The model is one row, so it needs more rounds than a sum does to be as sure."""
+MODEL_ROUNDS, SUM_STEPS = 21, 120
+"""The fewer rows a figure has, the more rounds it needs to outlast a shared machine's slow spells."""
 
 
 def sizes_of(path: Path) -> dict[str, int]:
@@ -106,7 +106,9 @@ def measure(path: Path) -> list[str]:
     assert findings.model
     inputs, multiples = findings.model.make_inputs(0), []
     bare = BareLoop(path, inputs)
-    for run in RUNS:
+    rounds = max(3, SUM_STEPS // len(prepare([str(path)], [], {"backend": "onnxruntime", "dim": dims}, {}).cases))
+    whole: dict[str, object] = {"whole_model": True, "only": CASE_NAME, "rounds": MODEL_ROUNDS}
+    for run in (whole, {"rounds": rounds}, {"cache": "rotate"}):
         flags = {"backend": "onnxruntime", "threads": 1, "dim": dims} | run
         rows = execute(prepare([str(path)], [], flags, os.environ), bare, save=False).frame
         bare.run()
@@ -118,8 +120,6 @@ def measure(path: Path) -> list[str]:
 
 
 def main(folder: Path, names: list[str]) -> None:
-    if sys.platform == "linux":  # the cores of a shared machine differ in speed from one moment to the next
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     print(f"| model | {' | '.join(COLUMNS)} |\n{'|---' * (len(COLUMNS) + 1)}|")
     for path in [folder / f"{name}.onnx" for name in names] or sorted(folder.glob("*.onnx")):
         print(f"| {path.stem} | {' | '.join(measure(path))} |", flush=True)

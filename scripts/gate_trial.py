@@ -35,9 +35,10 @@ __kernel void dense(__global const float* x, __global const float* w, __global c
     __local float xs[8][8], ws[8][9];
     int across = get_local_id(0), down = get_local_id(1);
     float sum = 0;
+    // The compiler cannot know the first step, so it makes the same loop whether or not any are wasted.
     #pragma unroll 1
-    for (int step = -WASTED_STEPS; step < NN_CHANNELS / 8; ++step) {
-        int k = abs(step) * 8 + across;
+    for (int step = -(int)get_global_id(2) - WASTED_STEPS; step < NN_CHANNELS / 8; ++step) {
+        int k = step * 8 + across + (step < 0 ? NN_CHANNELS : 0);
         xs[down][across] = x[get_global_id(1) * NN_CHANNELS + k];
         ws[down][across] = w[(get_group_id(0) * 8 + down) * NN_CHANNELS + k];
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -74,6 +74,8 @@ class BareLoop(Observer):
     def __init__(self, path: Path, inputs: Arrays) -> None:
         self._session, self._inputs = ort.InferenceSession(path, one_thread()), inputs
         self.times_us: list[float] = []
+        self.fewest = 2
+        """Runs in a loop."""
         self._before: dict[tuple[str, int], int] = {}
         """For each case and round, its place in `times_us`."""
 
@@ -84,7 +86,7 @@ class BareLoop(Observer):
     def run(self) -> None:
         """The first half is not counted, since the trial before has taken the model out of the caches."""
         times: list[float] = []
-        while len(times) < 2 or sum(times) < SECONDS * 1e6:
+        while len(times) < self.fewest or sum(times) < SECONDS * 1e6:
             start = time.perf_counter()
             self._session.run(None, self._inputs)
             times.append((time.perf_counter() - start) * 1e6)
@@ -110,6 +112,7 @@ def measure(path: Path) -> list[str]:
     whole: dict[str, object] = {"whole_model": True, "only": CASE_NAME, "rounds": MODEL_ROUNDS}
     for run in (whole, {"rounds": rounds}, {"cache": "rotate"}):
         flags = {"backend": "onnxruntime", "threads": 1, "dim": dims} | run
+        bare.fewest = 8 if run is whole else 2
         rows = execute(prepare([str(path)], [], flags, os.environ), bare, save=False).frame
         bare.run()
         assert (rows["status"] == "ok").all(), set(rows[rows["status"] != "ok"]["message"])

@@ -3,7 +3,6 @@
 import os
 import platform
 import sys
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -218,6 +217,6 @@ def test_a_blocked_convolution_is_all_that_onnx_runtime_runs():
 
     op = Conv(channels=20, out_channels=5, height=4, width=4, kernel=3)
     model = onnx_graph.model(op, make_inputs(Case("", "", op), "real", 0)).SerializeToString()
-    options = partial(onnxruntime.session_options, op, 1, "CPUExecutionProvider")
-    stripped, _ = onnx_blocked.without_reorders(model, options, onnx_graph.tensors(op))
+    options = onnxruntime.session_options(op, 1, "CPUExecutionProvider")
+    stripped, _ = onnx_blocked.without_reorders(model, options, onnx_graph.tensors(op), onnxruntime.block_size())
     assert [node.op_type for node in onnx.load_from_string(stripped).graph.node] == ["Conv"]

@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,10 +45,9 @@ class BlockedTensor(Tensor):
 
 
 def without_reorders(
-    model: bytes, new_options: Callable[[], ort.SessionOptions], tensors: Mapping[str, Tensor]
+    model: bytes, options: ort.SessionOptions, tensors: Mapping[str, Tensor], block: int
 ) -> tuple[bytes, dict[str, Tensor]]:
     """The model as the options optimise it, less the conversions at its ends; and its tensors as they then lie."""
-    options, block = new_options(), _block(new_options())
     with tempfile.TemporaryDirectory() as folder:
         options.optimized_model_filepath, options.log_severity_level = str(Path(folder, "model.onnx")), _ERRORS_ONLY
         ort.InferenceSession(model, options, ["CPUExecutionProvider"])
@@ -67,7 +66,7 @@ def without_reorders(
     return optimised.SerializeToString(), laid_out
 
 
-def _block(options: ort.SessionOptions) -> int:
+def block_size(options: ort.SessionOptions) -> int:
     """It depends on the processor, and shows in how far a conversion pads four channels."""
     x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in "xy")
     graph = helper.make_graph([helper.make_node("ReorderInput", ["x"], ["y"], domain=_DOMAIN)], "probe", [x], [y])

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -121,6 +121,11 @@ def _usual_options(threads: int) -> ort.SessionOptions:
     return options
 
 
+@cache
+def block_size() -> int:
+    return onnx_blocked.block_size(_usual_options(1))
+
+
 def _session(model: str | bytes, options: ort.SessionOptions, provider: str, op: Op) -> ort.InferenceSession:
     try:
         session = ort.InferenceSession(model, options, [(provider, provider_options(provider, op))])
@@ -178,15 +183,15 @@ class SessionProgram(FencedProgram, ModelProgram):
 
     def load(self, inputs: Arrays) -> None:
         model, provider = onnx_graph.model(self.op, inputs, contrib=True).SerializeToString(), self._provider
-        options = partial(session_options, self.op, self._threads, provider)
-        chosen = options()
+        options = session_options(self.op, self._threads, provider)
         if self._native:
-            model, tensors = onnx_blocked.without_reorders(model, options, onnx_graph.tensors(self.op))
-            chosen.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            model, tensors = onnx_blocked.without_reorders(model, options, onnx_graph.tensors(self.op), block_size())
+            options = session_options(self.op, self._threads, provider)  # the first would write its file again
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             if tensors != self._tensors:
                 self.settings = NATIVE_SETTING
                 self._hold(tensors)
-        self._session = _session(model, chosen, provider, self.op)
+        self._session = _session(model, options, provider, self.op)
         self.variant = provider
 
     def feed(self, inputs: Arrays) -> None:

@@ -137,8 +137,10 @@ def main() -> None:
         )
         pairs = (in_turns if options.ab else separate_runs)(folder, workload, options)
         for pair, (identical, slowed) in enumerate(islice(pairs, options.pairs), 1):
-            statuses = pd.concat([identical, slowed]).query("scope == 'case'")[["before_status", "after_status"]]
-            if not statuses.isin(["ok", "unsupported"]).all(axis=None):
+            rows = pd.concat([identical, slowed]).query("scope == 'case'")
+            if options.bert:  # the kernel declines the other layers
+                rows = rows.query("implementation != 'naive' or case == 'qkv_and_output'")
+            if (rows[["before_status", "after_status"]] != "ok").any(axis=None):
                 raise SystemExit("a row failed; look at the results with --keep")
             alarms += any(identical["verdict"].isin(REGRESSIONS))
             caught += any(slowed.query("implementation == 'naive'")["verdict"] == "slower")

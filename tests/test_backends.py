@@ -33,7 +33,9 @@ def drive(backend, device, workload, limits, env=None):
     return done
 
 
-def test_random_cases_of_every_op_type_and_layout(backend, workload, sampled):
+def test_random_cases_of_every_op_type_and_layout(backend, workload, sampled, monkeypatch):
+    # PyTorch's kernels for AMX get one of these cases wrong, as `test_known_faults` shows.
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_FP16")
     cases = every_kind(backend)
     if backend in COMPILED:
         cases = sampled(cases, 3, COMPILED.index(backend))

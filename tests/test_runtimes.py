@@ -31,6 +31,7 @@ LAYERS = [
 KNOWN_FAULTS = [
     ("onnxruntime", "pool", "dtype=uint8 mode=avg stride=2 pad=1 ceil=true count_pad=true"),
     ("onnxruntime", "matmul", "dtype=int8 transpose_a=true alpha=0.3 m=64 n=4 k=23"),
+    ("torch", "conv", "dtype=int8 channels=8 out_channels=16 height=27 width=3 kernel=3 stride=2 pad=0"),
     ("ncnn:vulkan", "elementwise", "fn=gelu channels=4 height=2 width=2"),
     ("iree", "matmul", "dtype=int8 batch=2 m=45 n=72 k=17"),
     ("iree", "conv", "groups=2 stride=2 height=1 pad=1x1x2x3"),
@@ -53,6 +54,8 @@ def test_known_faults(name, op, parameters, require):
     flags = host.cpu_flags()
     if (name, op) == ("onnxruntime", "matmul") and ("avx2" not in flags or "vnni" in flags or "avx512" in flags):
         pytest.skip("the fault is in its kernel for AVX2 without VNNI")
+    if name == "torch" and "amx_int8" not in flags:
+        pytest.skip("the fault is in its kernel for AMX")
     values = dict(word.split("=") for word in parameters.split())
     require(name.partition(":")[0])
     frame = nnbench.run(op, set=values, backend=name, check_only=True)

@@ -208,6 +208,16 @@ class Backend(ABC):
         return None
 
 
+class BackendWithSettings(Backend):
+    """One whose programs can be built in several ways."""
+
+    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
+        return self.build_with(op, kernel, {})
+
+    @abstractmethod
+    def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Mapping[str, str]) -> Program: ...
+
+
 def guard_damage(name: str, before: Array, after: Array, byte: int) -> str:
     """Describe the first damaged byte of a buffer's two guard bands."""
     if (hits := (after != byte).nonzero()[0]).size:

@@ -8,7 +8,7 @@ from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from nnbench.backends.base import GUARD_BYTES, Backend, Program
+from nnbench.backends.base import GUARD_BYTES, BackendWithSettings, Program
 from nnbench.backends.common.eviction import eviction_bytes
 from nnbench.backends.compute.exhibit import exhibit_plan
 from nnbench.backends.compute.program import Call, GroupTooLarge, PlanProgram
@@ -25,7 +25,7 @@ Buffer = TypeVar("Buffer")
 Kernel = TypeVar("Kernel")
 
 
-class ComputeDevice(Backend, Generic[Buffer, Kernel]):
+class ComputeDevice(BackendWithSettings, Generic[Buffer, Kernel]):
     """A device that compiles and launches kernels, and knows nothing about ops."""
 
     limits: Limits
@@ -72,9 +72,6 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
 
     @abstractmethod
     def release(self, buffers: Sequence[Buffer], kernels: Sequence[Kernel]) -> None: ...
-
-    def build(self, op: Op, kernel: UserKernel | None) -> Program:
-        return self.build_with(op, kernel, {})
 
     def build_with(self, op: Op, kernel: UserKernel | None, wanted: Settings) -> Program:
         """A compiled kernel may allow smaller groups than its device does. nnbench's own are then planned again."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import onnxruntime as ort
 
-from nnbench.backends.base import Backend, Program
+from nnbench.backends.base import BackendWithSettings, Program
 from nnbench.backends.common import quirks
 from nnbench.backends.common.fence import FencedProgram
 from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
@@ -40,7 +40,7 @@ class _Threads:
     """Whether the sessions share one pool. With one each, the copies of a rotation would spin against each other."""
 
 
-class OnnxRuntime(Backend):
+class OnnxRuntime(BackendWithSettings):
     name = "onnxruntime"
 
     @classmethod
@@ -62,9 +62,6 @@ class OnnxRuntime(Backend):
 
     def __init__(self, device: Device) -> None:
         self._device = device
-
-    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
-        return self.build_with(op, kernel, {})
 
     def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Mapping[str, str]) -> Program:
         if isinstance(op, Pool) and any(pad >= op.kernel[side % 2] for side, pad in enumerate(op.pad)):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnbench import host
-from nnbench.backends.base import Backend, Program
+from nnbench.backends.base import BackendWithSettings, Program
 from nnbench.backends.common.fence import FencedProgram
 from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
 from nnbench.backends.libraries import onnx_file, onnx_graph
@@ -38,7 +38,7 @@ def _core() -> Any:
     return ov.Core()
 
 
-class OpenVINO(Backend):
+class OpenVINO(BackendWithSettings):
     name = "openvino"
 
     @classmethod
@@ -52,9 +52,6 @@ class OpenVINO(Backend):
 
     def __init__(self, device: Device) -> None:
         self._target = _core().available_devices[device.index]
-
-    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
-        return self.build_with(op, kernel, {})
 
     def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Mapping[str, str]) -> Program:
         if foreign := next((each.dtype for each in op.all_tensors() if each.dtype in (BFLOAT16, FLOAT8)), None):

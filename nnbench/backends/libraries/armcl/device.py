@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from nnbench.backends.base import Program
+from nnbench.backends.base import BackendWithSettings, Program
 from nnbench.backends.libraries.armcl.installation import NEON, harness
 from nnbench.backends.libraries.armcl.layers import graph_of
 from nnbench.backends.libraries.armcl.program import Engine, GraphProgram
@@ -24,7 +24,7 @@ _COPIES = 3
 """Of a case's tensors, counting the library's repacked weights and its workspace."""
 
 
-class ArmCL(OnAgent):
+class ArmCL(OnAgent, BackendWithSettings):
     name = "armcl"
 
     @classmethod
@@ -56,9 +56,6 @@ class ArmCL(OnAgent):
         if opencl := device.index == _OPENCL_INDEX:
             self.agent.call("acl_opencl")
         self._engine = Engine(opencl, opencl and self.config.tune, self.threads)
-
-    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
-        return self.build_with(op, kernel, {})
 
     def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Mapping[str, str]) -> Program:
         graph = graph_of(op, wanted.get("variant", ""))

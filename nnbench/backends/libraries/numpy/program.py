@@ -7,7 +7,7 @@ import numpy as np
 import threadpoolctl
 
 from nnbench import host
-from nnbench.backends.base import Backend, Program
+from nnbench.backends.base import BackendWithSettings, Program
 from nnbench.backends.common.eviction import evict_host
 from nnbench.backends.common.fence import FencedProgram
 from nnbench.backends.exhibit import Exhibit, Scene
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel
 
 
-class NumpyBackend(Backend):
+class NumpyBackend(BackendWithSettings):
     name = "numpy"
 
     @classmethod
@@ -38,9 +38,6 @@ class NumpyBackend(Backend):
 
     def __init__(self, device: Device) -> None:
         pass
-
-    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
-        return self.build_with(op, kernel, {})
 
     def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Settings) -> Program:
         host.require_memory(op.bytes_moved(), "NumPy")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 
 from nnbench import host
-from nnbench.backends.base import Backend, Program
+from nnbench.backends.base import BackendWithSettings, Program
 from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.backends.libraries.torch import quantised
 from nnbench.backends.libraries.torch.cuda import CudaProgram
@@ -65,7 +65,7 @@ def _set(switches: Mapping[str, object]) -> None:
         setattr(attrgetter(owner)(torch.backends), name, value)
 
 
-class Torch(Backend):
+class Torch(BackendWithSettings):
     name = "torch"
 
     @classmethod
@@ -85,9 +85,6 @@ class Torch(Backend):
             self.pci_bus = getattr(torch.cuda.get_device_properties(place), "pci_bus_id", None)
             torch.cuda.set_device(place)
             torch.cuda.set_stream(torch.cuda.Stream())
-
-    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
-        return self.build_with(op, kernel, {})
 
     def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Settings) -> Program:
         if kernel:

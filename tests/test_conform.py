@@ -121,6 +121,7 @@ def test_every_width_and_resuming(pocl, request):
     rows = pd.read_csv("r.csv")
     assert list(rows["vector_width"]) == [0, 1, 2, 3, 4, 8, 16, 1, 2, 3, 4, 8, 16, 2, 4, 8, 16]
     assert set(rows.query("exhaustive")["inputs"]) == {2**16}
+    assert rows["run_finished"].all()
 
     request.getfixturevalue("known_devices")
     whole, lines = Path("r.csv").read_bytes(), Path("r.jsonl").read_text().splitlines(keepends=True)
@@ -160,6 +161,7 @@ def test_an_interrupted_run_keeps_its_rows(pocl, monkeypatch):
     done = conform("char_char", "int_char", "--vector-width", "2", "-b", pocl, "--threads", "1", "-o", "r.csv")
     assert (done.exit_code, list(pd.read_csv("r.csv")["case"])) == (130, ["char_char"])
     assert "-o r.csv --resume" in done.output
+    assert list(pd.read_csv("r.csv")["run_finished"]) == [False]
 
 
 @pytest.mark.usefixtures("known_devices")

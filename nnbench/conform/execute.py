@@ -45,7 +45,8 @@ def execute(request: Request, watcher: Watcher, service: type[Converter] = Conve
                 for target in targets:
                     target.time(round_, recorded)
 
-        return saving(work, Table(journal).frame, csv, watcher.note)
+        table = Table(journal)
+        return saving(work, lambda: table.frame(not any(each.steps_left() for each in targets)), csv, watcher.note)
 
 
 def _headline(conversions: set[Conversion], depth: Depth) -> str:

@@ -34,7 +34,7 @@ COLUMNS = {
     "format": WHOLE,
     **dict.fromkeys(("nnbench_version", "run_id", "started"), TEXT),
     "seed": WHOLE,
-    "ftz": FLAG,
+    **dict.fromkeys(("ftz", "run_finished"), FLAG),
 }
 _REMARKS = {
     "nan_mismatches": "NaNs with another result",
@@ -50,11 +50,11 @@ class Table:
         self._run = start.model_dump(include={"format", "nnbench_version", "run_id", "started"})
         self._run |= {key: start.settings.get(key) for key in ("seed", "ftz", "cache", "threads")}
 
-    def frame(self) -> pd.DataFrame:
+    def frame(self, finished: bool) -> pd.DataFrame:
         order, outcomes = {name: index for index, name in enumerate(CONVERSIONS)}, self._journal.outcomes
         keys = sorted(outcomes, key=lambda key: (key[1], order[key[0].case], key[0].width))
         rows = [self._identity(*key) | self._outcome(key[0].conversion, outcomes[key]) for key in keys]
-        return typed_frame(rows, COLUMNS)
+        return typed_frame([row | {"run_finished": finished} for row in rows], COLUMNS)
 
     def _identity(self, row: Row, index: int) -> dict[str, Any]:
         own = {"case": row.case, "vector_width": row.width}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support import missing
+from support import INSTANT, missing
 
 import nnbench
 
@@ -70,6 +70,11 @@ def workload():
         return name
 
     return write
+
+
+@pytest.fixture
+def timed(workload):
+    return {"config": workload(INSTANT, "instant.yaml"), "rounds": 1}
 
 
 @pytest.fixture

@@ -50,6 +50,10 @@ def failures(frame, passing=("ok",)):
     return [f"{row.case} {row.dtype} on {row.backend}: {row.status}: {row.message}" for row in bad.itertuples()]
 
 
+def own_rows(frame):
+    return frame[frame["implementation"] != "builtin"].fillna({"message": "", "warnings": ""})
+
+
 def page(name):
     return (ROOT / "docs" / f"{name}.md").read_text("utf-8")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import INSTANT, ROOT, cases_of, cli, failures, missing
+from support import INSTANT, ROOT, cases_of, cli, example, failures, missing
 
 import nnbench
 from nnbench.backends.libraries.armcl import ArmCL
@@ -143,6 +143,12 @@ def test_a_refusal_has_the_librarys_reason(check):
     assert "NEConvolutionLayer refuses it" in frame["message"][0]
     assert "Grouping" in frame["message"][0]
     assert "F16" in frame["message"][1]
+
+
+@pytest.mark.slow
+def test_an_op_of_the_users_own_is_unsupported(check):
+    Path("op.py").write_text(example("own-ops", "python"))
+    assert list(check([{"op": "norm_backward"}], op_file="op.py")["status"]) == ["unsupported"]
 
 
 @pytest.mark.slow

@@ -39,7 +39,7 @@ def install(*arguments):
     """Into an environment of its own, whose `nnbench` is returned."""
     uv = sys.executable, "-m", "uv", "--native-tls"
     call(*uv, "venv", "--python", sys.executable, "env")
-    call(*uv, "pip", "install", "--compile-bytecode", "--python", "env/bin/python", *arguments)
+    call(*uv, "pip", "install", "--python", "env/bin/python", *arguments)
     return "env/bin/nnbench"
 
 

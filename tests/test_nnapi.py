@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from nnapi.standin import compiled, library
 from shapes import fuzzed
-from support import INSTANT, cli, failures, missing
+from support import INSTANT, cli, example, failures, missing
 
 import nnbench
 from nnbench.backends.libraries.nnapi.device import HARNESS
@@ -199,6 +199,12 @@ def test_what_is_unsupported_has_its_reason(backend, run):
     assert set(frame["status"]) == {"unsupported"}
     for message, (_, reason) in zip(frame["message"], REASONS[backend], strict=True):
         assert reason in message
+
+
+def test_an_op_of_the_users_own_is_unsupported():
+    Path("op.py").write_text(example("own-ops", "python"))
+    frame = nnbench.run("norm_backward", op_file="op.py", backend=NPU, check_only=True, **remote())
+    assert list(frame["status"]) == ["unsupported"]
 
 
 def test_a_tensor_must_have_a_size_of_32_bits():

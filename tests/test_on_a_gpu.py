@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from fast_paths import core_attention_cases, core_cases, int4_row_cases, long_row_cases, with_any_tile
 from shapes import every_further_kind, packed_dot_cases, variant_cases
-from support import INSTANT, cli, failures
+from support import cli, failures
 from test_backends import ON_A_GPU, drive
 from test_cuda import KEYS, SCALE
 from test_planning import HOPPER, HOPPER_VULKAN
@@ -78,11 +78,6 @@ VERDICTS = {
     "changes_an_input": ("wrong", None, "changed its input a"),
     "tf32": ("wrong", None, "on real-valued inputs"),
 }
-
-
-@pytest.fixture
-def timed(workload):
-    return {"config": workload(INSTANT, "instant.yaml"), "rounds": 1}
 
 
 @pytest.mark.parametrize("name", ["cuda", "webgpu"])

@@ -1,13 +1,12 @@
-"""Kernels that are Python functions: from files, and passed to `run` and `check`."""
+"""Kernels that are Python functions named by a kernel file."""
 
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
-import numpy as np
 import pytest
-from support import INSTANT, cli, example, failures, missing
+from support import cli, failures, own_rows
 
 import nnbench
 from nnbench import InputError, PythonKernel
@@ -85,15 +84,6 @@ def kernel_file(workload):
         return workload(f"backend: {backend}\nop: {op}\nsource: mine.py\nentry: {entry}\n{more}", f"{entry}.yaml")
 
     return write
-
-
-@pytest.fixture
-def timed(workload):
-    return {"config": workload(INSTANT, "instant.yaml"), "rounds": 1}
-
-
-def own_rows(frame):
-    return frame[frame["implementation"] != "builtin"].fillna({"message": "", "warnings": ""})
 
 
 def line_of(text):
@@ -220,150 +210,3 @@ def test_debug_shrinks_a_function_and_its_program_shows_the_fault(library, kerne
     assert "elements of y are wrong" in shown.stdout, shown.stderr
     Path("found/sources/1-relu.py").write_text(source.rpartition("    y[:, 4")[0])
     assert subprocess.run([sys.executable, "found/repro.py"]).returncode == 0
-
-
-def stable(x):
-    e = np.exp(x - x.max(1, keepdims=True))
-    return e / e.sum(1, keepdims=True)
-
-
-def test_check_passes_a_right_function_and_reads_like_a_row_for_a_wrong_one():
-    nnbench.check(stable, "softmax", channels=[1, 1000])
-    with pytest.raises(AssertionError) as error:
-        nnbench.check(
-            lambda x: np.where(np.arange(x.shape[1])[:, None, None] < 64, stable(x), 0), "softmax", channels=[64, 99]
-        )
-    head, line = str(error.value).splitlines()
-    assert head == "lambda fails 1 of 2 cases:"
-    assert "channels=99: wrong: " in line
-    assert "channels from 64" in line
-
-
-def test_the_docs_example_runs():
-    exec(example("python-kernels", "python"), scope := {"__name__": "__main__"})
-    assert list(scope["rows"]["implementation"]) == ["builtin", "softmax"]
-    assert scope["rows"]["median_us"].notna().all()
-
-
-def test_check_warns_of_a_fragile_function_and_fails_it_if_strict():
-    def naive(x):
-        return np.exp(x) / np.exp(x).sum(1, keepdims=True)
-
-    with pytest.warns(UserWarning, match="fragile"):
-        nnbench.check(naive, "softmax")
-    with pytest.raises(AssertionError, match="fragile"):
-        nnbench.check(naive, "softmax", strict=True)
-
-
-def test_check_fails_when_it_checked_nothing():
-    with pytest.raises(AssertionError, match="unsupported: the kernel needs channels < 5"):
-        nnbench.check(PythonKernel(stable, when="channels < 5"), "softmax")
-
-
-@pytest.mark.parametrize(
-    ("function", "keywords", "words"),
-    [
-        (stable, {"chanels": 3}, "did you mean channels"),
-        ("mine.yaml", {}, "is not a function"),
-        (stable, {"backend": "opencl"}, "is not one of torch, numpy"),
-        (PythonKernel(stable, tune={"a b": [1]}), {}, "is not a name"),
-        (lambda x, held=(each for each in ()): x, {}, "cannot be sent to a worker"),
-    ],
-)
-def test_check_names_a_mistake_in_its_arguments(function, keywords, words):
-    with pytest.raises(InputError, match=words):
-        nnbench.check(function, "softmax", **keywords)
-
-
-def test_an_own_op_may_return_its_outputs_in_order(workload):
-    Path("op.py").write_text(example("own-ops", "python"))
-
-    def backward(x, dy, scale, epsilon):
-        wide = x.astype(float)
-        spread = np.sqrt(wide.var(1, keepdims=True) + epsilon)
-        unit, g = (wide - wide.mean(1, keepdims=True)) / spread, dy * scale
-        dx = (g - g.mean(1, keepdims=True) - unit * (g * unit).mean(1, keepdims=True)) / spread
-        return tuple(each.astype(x.dtype) for each in (dx, (dy * unit).sum(0), dy.sum(0)))
-
-    nnbench.check(backward, "norm_backward", op_file="op.py")
-
-
-@pytest.mark.slow
-def test_pytorchs_own_callables_are_kernels(require):
-    import torch
-
-    require("torch")
-    convolution = {"channels": 3, "height": 9, "width": 7, "out_channels": 4, "layout": ["NCHW", "NHWC"]}
-
-    def conv(x, w, bias, stride, pad):
-        return torch.nn.functional.conv2d(x, w, bias, stride, pad[:2])
-
-    nnbench.check(conv, "conv", bias=[True, False], **convolution)
-    kernels = [torch.relu, torch.nn.ReLU(), PythonKernel(lambda t: t.clamp(min=0), name="method"), torch.relu_]
-    sets = {"fn": "relu", "channels": 33, "dtype": ["float32", "bfloat16"]}
-    rows = own_rows(nnbench.run("elementwise", backend="torch", set=sets, kernel=kernels, check_only=True))
-    assert list(rows["implementation"][:4]) == ["relu", "ReLU", "method", "relu_"]
-    assert list(rows["status"]) == ["ok", "ok", "ok", "wrong"] * 2
-
-
-NOTEBOOK = """
-import torch, triton, triton.language as tl
-
-@triton.jit
-def doubled(value):
-    return value + value
-
-@triton.jit
-def kernel(x, x2, y, size, BLOCK: tl.constexpr):
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(y + at, tl.load(x + at, at < size) + tl.load(x2 + at, at < size), at < size + SPILL)
-
-def add(x, x2, y):
-    kernel[(triton.cdiv(y.numel(), 64),)](x, x2, y, y.numel(), 64)
-"""
-CELL = """
-import linecache, sys, nnbench
-source = sys.stdin.read()
-linecache.cache["<cell 1>"] = 0, None, source.splitlines(True), "<cell 1>"
-exec(compile(source, "<cell 1>", "exec"))
-"""
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("spill", [0, 1])
-def test_a_triton_kernel_from_a_notebook_is_checked(spill, monkeypatch):
-    if sys.platform != "linux":
-        missing("Triton")
-    monkeypatch.setenv("TRITON_INTERPRET", "1")
-    source = (
-        NOTEBOOK.replace("SPILL", str(spill)) + "nnbench.check(add, 'elementwise', height=1, width=1, channels=100)"
-    )
-    done = subprocess.run([sys.executable, "-c", CELL], input=source, capture_output=True, text=True)
-    assert done.returncode == spill, done.stderr
-    assert ("wrote past the end of y" in done.stderr) == bool(spill)
-
-
-@pytest.mark.full
-def test_a_compiled_function_from_a_notebook_is_checked_and_timed(timed):
-    source = f"""
-import torch
-
-@torch.compile(backend="aot_eager")
-def softmax(x):
-    return torch.softmax(x, 1)
-
-print(*nnbench.run("softmax", kernel=softmax, backend="torch:cpu", **{timed})["status"])
-"""
-    done = subprocess.run([sys.executable, "-c", CELL], input=source, capture_output=True, text=True)
-    assert done.stdout == "ok ok\n", done.stderr
-
-
-def test_a_module_that_is_not_on_the_path_is_found_by_its_file(tmp_path):
-    from nnbench.kernels.user.pickling import _module
-
-    (file := tmp_path / "built" / "extension.py").parent.mkdir()
-    file.write_text("import numpy\ndef relu(x):\n    return numpy.maximum(x, 0)\n")
-    try:
-        nnbench.check(_module("extension", str(file)).relu, "elementwise", fn="relu", channels=7)
-    finally:
-        del sys.modules["extension"]

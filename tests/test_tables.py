@@ -71,7 +71,7 @@ def test_tensors_are_found_beside_moved_results(workload):
 
 def test_results_that_a_spreadsheet_saved(workload):
     source = workload([QUANTISED | {"dtype": "uint8", "x_scale": 0.1}, {"op": "norm", "channels": 4, "epsilon": 0.5}])
-    rows = pd.read_csv(results_of(source)).assign(case_id=1.2e11, mine="x")
+    rows = pd.read_csv(results_of(source)).copy().assign(case_id=1.2e11, mine="x")
     rows.iloc[:, ::-1].to_csv("saved.csv", sep=";", decimal=",", float_format="%.12g", encoding="utf-8-sig")
     assert described("saved.csv") == described(source)
 

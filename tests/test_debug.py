@@ -2,6 +2,7 @@
 
 import math
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -135,6 +136,23 @@ def test_every_backends_program_passes_where_the_backend_does(name, require, wor
         )
         np.full(expected.size, 1.0 if steps else 0.02).tofile("out/data/y-allowed.bin")
         assert stand_alone("out").stdout.endswith("\nright\n") or stand_alone("out").stdout == "right\n", case
+
+
+@slow
+@pytest.mark.parametrize("name", ["onnxruntime", "openvino"])
+def test_a_program_hands_images_over_as_the_failed_row_did(name, require, workload):
+    image = {"channels": 20, "height": 5, "width": 4}
+    case = image | {"op": "conv", "out_channels": 5, "kernel": 3, "activation": "sigmoid"}
+    nnbench.run(workload([case]), backend="numpy", check_only=True, save_tensors="saved")
+    right = dict(np.load(next(Path("saved").iterdir())))
+    np.savez("t.npz", **right | {"y": right["y"] + 9})
+    flags = "-b", require(name), "--settings", "memory_format=native", "-o", "out"
+    assert cli("debug", workload([case | {"tensors": "t.npz"}]), *flags).returncode == 1
+    assert f"\n{right['y'].size} of " in stand_alone("out").stdout
+    if name == "openvino" or platform.machine() == "x86_64":
+        assert Path("out/data/1-x.bin").read_bytes() != right["x"].tobytes()
+    (np.fromfile("out/data/y-expected.bin") - 9).tofile("out/data/y-expected.bin")
+    assert stand_alone("out").stdout == "right\n"
 
 
 @slow

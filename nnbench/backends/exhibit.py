@@ -77,9 +77,10 @@ def rendered(exhibit: Exhibit, scene: Scene, device: Device) -> dict[str, bytes]
     program = environment.get_template(exhibit.template).render(device=device, outputs=outputs, **exhibit.facts)
     files = exhibit.files | {f"repro.{exhibit.template.split('.')[-2]}": program.encode()}
     for each in outputs:
+        padding = each.to_device(np.ones(each.shape)) == 0  # which may hold anything, as a negative allowance says
         for kind, values in (("expected", scene.expected), ("allowed", scene.allowed)):
             whole = np.broadcast_to(np.asarray(values[each.name], np.float64), each.shape)
-            files[f"data/{each.name}-{kind}.bin"] = each.to_device(whole).tobytes()
+            files[f"data/{each.name}-{kind}.bin"] = np.where(padding, -1.0, each.to_device(whole)).tobytes()
     return files
 
 

@@ -72,8 +72,11 @@ class OnnxRuntime(BackendWithSettings):
             raise Unsupported("ONNX Runtime needs a deconv's output_pad to be smaller than its stride")
         if foreign := next((each.dtype for each in op.all_tensors() if each.dtype in (BFLOAT16, FLOAT8)), None):
             raise Unsupported(f"ONNX Runtime takes no {foreign} from NumPy, and on a CPU has few kernels for it")
+        return SessionProgram(op, self._device, self.threads, self._is_native(op, wanted))
+
+    def _is_native(self, op: Op, wanted: Mapping[str, str]) -> bool:
         blocks = self._device.name == _CPU and isinstance(op, Convolution | Pool) and op.dtype == FLOAT32
-        return SessionProgram(op, self._device, self.threads, wants_native(wanted) and blocks)
+        return wants_native(wanted) and blocks
 
     def build_model(self, model: Model) -> Program:
         return WholeSession(model, self._device, self.threads)
@@ -82,11 +85,11 @@ class OnnxRuntime(BackendWithSettings):
         return onnx_file.layers(model)
 
     def exhibit(self, scene: Scene) -> Exhibit:
-        op, provider = scene.op, self._device.name
-        files = {"model.onnx": onnx_graph.model(op, scene.inputs, contrib=True).SerializeToString()}
-        facts = {"provider": provider, "options": provider_options(provider, op)}
+        op, provider, native = scene.op, self._device.name, self._is_native(scene.op, scene.wanted)
+        model, tensors = _model(op, scene.inputs, self.threads, native)
+        facts = {"provider": provider, "options": provider_options(provider, op), "native": native}
         facts["unsigned_weights"] = str(int(quirks.ort_needs_unsigned_weights(op)))
-        return model_exhibit("libraries/onnxruntime.py.j2", scene, onnx_graph.tensors(op), files, **facts)
+        return model_exhibit("libraries/onnxruntime.py.j2", scene, tensors, {"model.onnx": model}, **facts)
 
 
 def _kind(provider: str) -> Kind:
@@ -121,6 +124,14 @@ def _usual_options(threads: int) -> ort.SessionOptions:
 @cache
 def block_size() -> int:
     return onnx_blocked.block_size(_usual_options(1))
+
+
+def _model(op: Op, inputs: Arrays, threads: int, native: bool) -> tuple[bytes, dict[str, Tensor]]:
+    """With its tensors as they lie. A native one has been optimised already."""
+    model, tensors = onnx_graph.model(op, inputs, contrib=True).SerializeToString(), onnx_graph.tensors(op)
+    if not native:
+        return model, tensors
+    return onnx_blocked.without_reorders(model, session_options(op, threads, _CPU), tensors, block_size())
 
 
 def _session(model: str | bytes, options: ort.SessionOptions, provider: str, op: Op) -> ort.InferenceSession:
@@ -179,11 +190,9 @@ class SessionProgram(FencedProgram, ModelProgram):
         }
 
     def load(self, inputs: Arrays) -> None:
-        model, provider = onnx_graph.model(self.op, inputs, contrib=True).SerializeToString(), self._provider
+        (model, tensors), provider = _model(self.op, inputs, self._threads, self._native), self._provider
         options = session_options(self.op, self._threads, provider)
         if self._native:
-            model, tensors = onnx_blocked.without_reorders(model, options, onnx_graph.tensors(self.op), block_size())
-            options = session_options(self.op, self._threads, provider)  # the first would write its file again
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             if tensors != self._tensors:
                 self.settings = NATIVE_SETTING

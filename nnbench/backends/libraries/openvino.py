@@ -20,7 +20,7 @@ from nnbench.ops import Op
 from nnbench.ops.conv import Convolution
 from nnbench.ops.dtypes import BFLOAT16, FLOAT8
 from nnbench.ops.model import Model
-from nnbench.ops.tensor import Arrays
+from nnbench.ops.tensor import Arrays, Tensor
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel
@@ -56,17 +56,19 @@ class OpenVINO(BackendWithSettings):
     def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Mapping[str, str]) -> Program:
         if foreign := next((each.dtype for each in op.all_tensors() if each.dtype in (BFLOAT16, FLOAT8)), None):
             raise Unsupported(f"nnbench hands OpenVINO no tensors of {foreign}")
-        native = wants_native(wanted) and self._target == "CPU" and isinstance(op, Convolution)
-        return RequestProgram(op, self._target, self._properties(op), native)
+        return RequestProgram(op, self._target, self._properties(op), self._is_native(op, wanted))
+
+    def _is_native(self, op: Op, wanted: Mapping[str, str]) -> bool:
+        return wants_native(wanted) and self._target == "CPU" and isinstance(op, Convolution)
 
     def build_model(self, model: Model) -> Program:
         return WholeRequest(model, self._target, self._properties(model))
 
     def exhibit(self, scene: Scene) -> Exhibit:
-        op = scene.op
+        op, native = scene.op, self._is_native(scene.op, scene.wanted)
         files = {"model.onnx": onnx_graph.model(op, scene.inputs, contrib=True).SerializeToString()}
-        facts = {"target": self._target, "properties": self._properties(op)}
-        return model_exhibit("libraries/openvino.py.j2", scene, onnx_graph.tensors(op), files, **facts)
+        facts = {"target": self._target, "properties": self._properties(op), "native": native}
+        return model_exhibit("libraries/openvino.py.j2", scene, _tensors(op, native), files, **facts)
 
     def _properties(self, op: Op) -> dict[str, str]:
         """By default it takes the narrowest type that the device has, and quantises x before integer weights."""
@@ -103,6 +105,11 @@ def _in_nhwc(model: Any) -> Any:
     return steps.build()
 
 
+def _tensors(op: Op, native: bool) -> dict[str, Tensor]:
+    tensors = onnx_graph.tensors(op)
+    return tensors | {name: replace(tensors[name], channels_last=True) for name in "xy" if native}
+
+
 def _infer(request: Any) -> Any:
     """The binding's own `infer`, without the wrapper that sorts out inputs and copies outputs."""
     return partial(ov._pyopenvino.InferRequest.infer, request, {}, share_outputs=True, decode_strings=False)
@@ -112,10 +119,9 @@ class RequestProgram(FencedProgram, ModelProgram):
     def __init__(self, op: Op, target: str, properties: dict[str, str], native: bool) -> None:
         super().__init__(op, target == "CPU")
         self._target, self._properties, self._native = target, properties, native
-        self._tensors = onnx_graph.tensors(op)
+        self._tensors = _tensors(op, native)
         self.variant, self.settings = properties.get("INFERENCE_PRECISION_HINT", ""), onnx_graph.settings(op)
         if native:
-            self._tensors |= {name: replace(self._tensors[name], channels_last=True) for name in "xy"}
             self.settings = NATIVE_SETTING
         self._arrays = self.fence_arrays(each for each in self._tensors.values() if not each.constant)
 

@@ -4,7 +4,6 @@ import io
 import itertools
 import json
 import os
-import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -16,6 +15,7 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from nnbench.errors import InputError, StorageError, shown
+from nnbench.file_names import file_name
 from nnbench.results.packed import PackedRounds
 from nnbench.results.records import (
     LINE,
@@ -194,11 +194,6 @@ def storing(path: Path) -> Iterator[None]:
             f"{path}: cannot be written: {error.strerror}. Finished measurements are kept; "
             "mend that, then run the same command with -o and --resume"
         ) from None
-
-
-def file_name(text: str) -> str:
-    """The user's text as part of a file's name, and nothing more."""
-    return re.sub(r"[^\w+-]+", "_", text)[:80]
 
 
 @contextmanager

@@ -10,12 +10,13 @@ import numpy as np
 from nnbench import atomic
 from nnbench.backends.registry import user_languages
 from nnbench.errors import InputError
+from nnbench.file_names import file_name
 from nnbench.job.targets import BUILTIN, Target
 from nnbench.kernels.core.launch import Launch
 from nnbench.ops.case import Case
 from nnbench.ops.tensor import Arrays, portable
 from nnbench.options import FOLDERS, Options, flag
-from nnbench.results.journal import file_name, storing
+from nnbench.results.journal import storing
 
 
 class RowFiles:

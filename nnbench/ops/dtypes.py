@@ -41,7 +41,7 @@ class DType(str):
 
     @property
     def _library(self) -> ModuleType:
-        """ml_dtypes takes most of a second to load, which each worker would pay."""
+        """A worker loads ml_dtypes only if it needs one of its types."""
         return np if hasattr(np, self.scalar) else import_module("ml_dtypes")
 
     def __getstate__(self) -> None:

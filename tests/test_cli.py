@@ -40,7 +40,7 @@ def test_help_imports_nothing_heavy_and_the_parent_no_driver():
         "openvino",
         "ncnn",
     }
-    assert not imported_by("run", "norm", "--check-only") & drivers
+    assert not imported_by("run", "norm", "--check-only") & (drivers | {"scipy"})
 
 
 @pytest.mark.slow

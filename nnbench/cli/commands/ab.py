@@ -59,6 +59,7 @@ def ab(
     from nnbench.analysis.compare import margins
     from nnbench.analysis.gate import Gate
     from nnbench.cli.render import junit as xml
+    from nnbench.cli.render import junit_verdicts
     from nnbench.cli.render.forms import warnings_of, written
     from nnbench.cli.render.progress import Progress
 
@@ -74,5 +75,5 @@ def ab(
     found = changes(old.frame, new.frame, *limits)
     show(written(found, form, gate), form, warnings_of(found))
     click.echo(printable(f"Results: {old.csv} and {new.csv}"), err=form != "table")
-    xml.write(jobs[0].options.junit, "ab", xml.of_changes(found, gate))
+    xml.write(jobs[0].options.junit, "ab", junit_verdicts.of_changes(found, gate))
     enforce(found, gate)

@@ -35,6 +35,7 @@ def compare(
     from nnbench.analysis.compare import analyse
     from nnbench.analysis.gate import Gate
     from nnbench.cli.render import junit as xml
+    from nnbench.cli.render import junit_verdicts
     from nnbench.cli.render.forms import warnings_of, written
     from nnbench.cli.render.output import check_output, write_output
     from nnbench.document import collector_paused
@@ -53,5 +54,5 @@ def compare(
     if isinstance(found, list):
         xml.write(junit, "compare", (test for each in found for test in xml.of_rows(each.rows)))
     else:
-        xml.write(junit, "compare", xml.of_changes(found, gate))
+        xml.write(junit, "compare", junit_verdicts.of_changes(found, gate))
         enforce(found, gate)

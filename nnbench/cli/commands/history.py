@@ -29,6 +29,7 @@ def history(
     from nnbench.analysis import history as analysis
     from nnbench.analysis.compare import per_cent
     from nnbench.cli.render import junit as xml
+    from nnbench.cli.render import junit_verdicts
     from nnbench.cli.render.forms import warnings_of, written
     from nnbench.cli.render.output import check_output, write_output
     from nnbench.document import collector_paused
@@ -47,6 +48,6 @@ def history(
     elif output:
         write_output(output, written(found, FORMATS[output.suffix.lower()]))
     show(written(found, form), form, warnings_of(found))
-    xml.write(junit, "history", xml.of_history(found))
+    xml.write(junit, "history", junit_verdicts.of_history(found))
     if fail_on_regression and (fault := found.fault):
         raise NnbenchError(fault)

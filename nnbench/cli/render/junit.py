@@ -3,20 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
 import pandas as pd
 
-from nnbench.analysis.changes import Changes
-from nnbench.analysis.gate import Gate
-from nnbench.analysis.history import History
 from nnbench.analysis.labels import case_labels, labelled
 from nnbench.analysis.load import load
 from nnbench.analysis.totals import target_names
-from nnbench.analysis.verdicts import REGRESSIONS
-from nnbench.cli.render.changes import row_name
-from nnbench.cli.render.history import change_sentence
 from nnbench.cli.render.output import check_output, write_output
 from nnbench.cli.render.text import duration, printable
 from nnbench.conform.cases import spell_width
@@ -50,7 +44,7 @@ def of_results(frame: pd.DataFrame) -> Iterator[Test]:
 def of_rows(rows: pd.DataFrame) -> Iterator[Test]:
     for name, target, row in zip(case_labels(rows), target_names(rows), rows.to_dict("records"), strict=True):
         outcome = duration(row["median_us"]) if row["median_us"] > 0 else row["status"]
-        yield Test(row["workload"], target, name, _outcome_of(row["status"]), _said(outcome, row["message"]))
+        yield Test(row["workload"], target, name, _outcome_of(row["status"]), message_of(outcome, row["message"]))
 
 
 def of_conversions(frame: pd.DataFrame) -> Iterator[Test]:
@@ -59,41 +53,10 @@ def of_conversions(frame: pd.DataFrame) -> Iterator[Test]:
             f"{row['case']} width={spell_width(row['vector_width'])}",
             f"{row['backend']}:{row['device_index']}",
         )
-        yield Test("conform", device, name, _outcome_of(row["status"]), _said(row["status"], row["message"]))
+        yield Test("conform", device, name, _outcome_of(row["status"]), message_of(row["status"], row["message"]))
 
 
-def of_changes(changes: Changes, gate: Gate) -> Iterator[Test]:
-    """With no gate, a regression is a failure. An unsure row is skipped, since it has not been shown to pass."""
-    failing = gate.failing or REGRESSIONS
-    for row, coarse in zip(changes.rows.to_dict("records"), gate.too_coarse(changes.rows), strict=True):
-        outcome: Outcome = "skipped" if row["verdict"] in ("unsure", "removed") else "passed"
-        ratio = f" at {row['ratio']:.3f} times the time" if row["ratio"] > 0 else ""
-        hidden = f"a slowdown of {gate.sensitivity:g}% could hide in it" if coarse else ""
-        message = _said(row["verdict"] + ratio, "; ".join(filter(None, [hidden, row["note"]])))
-        failed = coarse or row["verdict"] in failing
-        yield Test(
-            row["workload"], row["target"], row_name(row, steady=True), "failure" if failed else outcome, message
-        )
-    yield from _faults([*changes.unfinished, *["nothing matched"] * (not changes.matched)])
-
-
-def of_history(history: History) -> Iterator[Test]:
-    said: dict[Any, list[str]] = {}
-    for change in history.changes.to_dict("records"):
-        said.setdefault(change["series"], []).append(change_sentence(change))
-    failed, rows = set(history.regressions["series"]), history.series
-    for number, (name, row) in enumerate(zip(case_labels(rows), rows.to_dict("records"), strict=True)):
-        outcome: Outcome = "failure" if number in failed else "passed"
-        yield Test(row["workload"], row["target"], name, outcome, " ".join(said.get(number, [])))
-    yield from _faults(history.runs.unfinished)
-
-
-def _faults(lines: list[str]) -> Iterator[Test]:
-    if lines:
-        yield Test("nnbench", "nnbench", "the runs can be compared", "error", "; ".join(lines))
-
-
-def _said(outcome: str, message: str) -> str:
+def message_of(outcome: str, message: str) -> str:
     return f"{outcome}: {message}" if message else outcome
 
 

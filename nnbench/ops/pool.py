@@ -43,10 +43,8 @@ class Pool(QuantisedXY, WindowOp):
         return self.output().size * self.terms()
 
     def reference(self, values: Arrays) -> Array:
-        fold, neutral = (np.maximum, -np.inf) if self.mode == "max" else (np.add, 0.0)
-        y = np.full((self.batch, self.channels, *self.out_size), neutral)
-        for _, _, target, source in self.taps():
-            fold(y[target], values["x"][source], out=y[target])
+        rows, columns = self.axes()
+        y = self._folded(self._folded(values["x"], rows, 2), columns, 3)
         if self.mode == "avg":
             y /= np.outer(*map(self._counted, self.axes()))
         return y
@@ -56,6 +54,14 @@ class Pool(QuantisedXY, WindowOp):
 
     def only_selects(self) -> bool:
         return self.mode == "max"
+
+    def _folded(self, x: Array, axis: Axis, along: int) -> Array:
+        """One axis at a time, a large window takes hundreds of steps where it has tens of thousands of taps."""
+        fold, neutral = (np.maximum, -np.inf) if self.mode == "max" else (np.add, 0.0)
+        y, before = np.full((*x.shape[:along], axis.out, *x.shape[along + 1 :]), neutral), (slice(None),) * along
+        for target, source in filter(None, map(axis.reach, range(axis.kernel))):
+            fold(y[*before, target], x[*before, source], out=y[*before, target])
+        return y
 
     def _counted(self, axis: Axis) -> Array:
         """How many taps each window divides by. What overhangs the padding never counts."""

@@ -19,6 +19,7 @@ from nnbench.measure.expected import Expected, Leeway
 from nnbench.measure.places import error_map, where
 from nnbench.ops import Matmul
 from nnbench.ops.case import Case
+from nnbench.ops.dtypes import DTYPES
 from nnbench.plugin import Backend, Program, Span
 from nnbench.workers import service
 from nnbench.workers.process import Wrong
@@ -130,6 +131,14 @@ def test_only_a_device_that_rounds_toward_zero_excuses_it(everywhere, monkeypatc
         with pytest.raises(Wrong, match="real-valued"):
             examination.ordinary()
     assert examination.truncates == everywhere
+
+
+@pytest.mark.parametrize("dtype", [each for each in DTYPES if each.is_float])
+def test_a_driver_that_rounds_to_nearest_is_excused_in_no_type(dtype, pocl):
+    job, served = prepare(["matmul"], ["m=4", "n=4", "k=4"], {}, {}), service.Service(lambda _: None)
+    served.open(service.registry.load("opencl").devices()[int(pocl.partition(":")[2])], job.options)
+    served.build(job.cases[0], None)
+    assert served.truncates(dtype) is False
 
 
 @pytest.mark.full

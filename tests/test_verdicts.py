@@ -248,4 +248,4 @@ def test_faults_of_int4_weights_under_bfloat16_are_caught(pocl):
     assert found[SOUND].status == "ok"
     assert found[SOUND].warnings == ""
     assert [found[each].status for each in faults] == ["wrong"] * len(faults)
-    assert found["TRUNCATES"].warnings == "biased"
+    assert (found["TRUNCATES"].status, found["TRUNCATES"].warnings) == ("ok", "biased")

@@ -192,7 +192,7 @@ class Op(Schema):
 
     def dtype_of(self, name: str) -> DType:
         """An op's `w_dtype` and `y_dtype`, if it has them, give those tensors another type than x."""
-        own: DType | None = getattr(self, f"{name}_dtype", None)
+        own: DType | None = vars(self).get(f"{name}_dtype")  # pydantic is slow to find that an attribute is missing
         return own or self.dtype
 
     def unset(self, **defaults: Any) -> None:

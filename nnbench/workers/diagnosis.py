@@ -114,9 +114,10 @@ def truncates(device: Backend, dtype: DType, math: Math) -> bool:
     """Whether the device rounds a sum toward zero in that type. Vulkan allows it."""
     op = Elementwise(fn="add", channels=2, dtype=dtype, math=math)
     ones = np.array([1, -1], dtype.numpy).reshape(op.output().shape)
+    nudges = (ones.astype(np.float32) * 1.5 * dtype.unit_roundoff).astype(dtype.numpy)
     program = device.build(op, None)
     try:
-        program.upload({"x": ones, "x2": np.multiply(ones, 1.5 * dtype.unit_roundoff, dtype=dtype.numpy)})
+        program.upload({"x": ones, "x2": nudges})
         program.run_plainly()
         return np.array_equal(op.by_output(program.download())["y"], ones)
     finally:

@@ -75,7 +75,8 @@ class Weighted(QuantisedXY, ProductOp):
             return [w]
         if not self.quantised:
             return [w, self.tensor("bias", self.filters, constant=True)]
-        scales = Quant(tuple(self.quant("x").scale * scale for scale in self.quant("w").scales), 0)
+        x_scale = self.quant("x").scale
+        scales = Quant(tuple(x_scale * scale for scale in self.quant("w").scales), 0)
         spread = min(self._sum_moments()[1] / 4, 2**28)
         return [w, Tensor("bias", (self.filters,), INT32, constant=True, spread=spread, quant=scales)]
 

@@ -24,7 +24,8 @@ from nnbench.remote.toolchain import Platform
 slow = pytest.mark.slow
 APIS = ["opencl", "vulkan", "gles"]
 SANITIZED = "cc -g -fsanitize=address,undefined -fno-sanitize-recover=all -Wall -Werror"
-ARM_DRIVERS = ROOT / ".venv/arm/drivers"
+ARM_DRIVERS = {"aarch64": ROOT / ".venv/arm/drivers", "arm": ROOT / ".venv/arm/drivers-32"}
+CORTEX_A72 = "processor: 0\nFeatures: half neon vfpv4 idiva idivt\nCPU implementer: 0x41\nCPU part: 0xd08\n"
 
 
 @pytest.mark.parametrize(
@@ -246,18 +247,24 @@ def test_the_agent_builds_for_each_architecture(architecture):
 
 
 @slow
-def test_the_aarch64_agent_runs_under_qemu_and_its_times_are_marked(workload, monkeypatch, sampled):
-    if not (ARM_DRIVERS.exists() and shutil.which("qemu-aarch64")):
-        missing("qemu-user and Mesa for arm64, which scripts/test installs")
-    monkeypatch.setenv("QEMU_LD_PREFIX", str(ARM_DRIVERS))
-    variables = {"VK_ICD_FILENAMES": ARM_DRIVERS / "usr/share/vulkan/icd.d/lvp_icd.aarch64.json"}
+@pytest.mark.parametrize("architecture", ARM_DRIVERS)
+def test_an_arm_agent_runs_under_qemu_and_its_times_are_marked(architecture, workload, monkeypatch, sampled):
+    if not ((root := ARM_DRIVERS[architecture]).exists() and shutil.which(f"qemu-{architecture}")):
+        missing(f"qemu-user and Mesa for {architecture}, which scripts/test installs")
+    variables = {"VK_ICD_FILENAMES": next(root.glob("usr/share/vulkan/icd.d/lvp_icd.*.json"))}
+    if architecture == "arm":
+        # llvmpipe's 32-bit code calls libgcc without loading it, and rounds wrongly unless it knows the processor.
+        variables["QEMU_SET_ENV"] = "LD_PRELOAD=libgcc_s.so.1"
+        (root / "proc").mkdir(exist_ok=True)
+        (root / "proc/cpuinfo").write_text(CORTEX_A72)
+    monkeypatch.setenv("QEMU_LD_PREFIX", str(root))
     cases = [{"op": "softmax", "channels": 9}, {"op": "matmul", "m": 5, "n": 7, "k": 3, "dtype": "int8"}]
     options = {"config": workload(INSTANT.replace("rounds: 2", "rounds: 1"), "c.yaml"), "device_env": variables}
     backends = sampled(["vulkan", "gles"], 2)
-    frame = nnbench.run(workload(cases), remote="qemu://aarch64", backend=backends, **options)
+    frame = nnbench.run(workload(cases), remote=f"qemu://{architecture}", backend=backends, **options)
     assert failures(frame) == []
     assert frame["warnings"].str.contains("emulated").all()
-    assert frame["host"].str.endswith("-emulated-aarch64").all()
+    assert frame["host"].str.endswith(f"-emulated-{architecture}").all()
 
 
 def test_a_missing_compiler_is_one_line_that_says_how_to_get_it(monkeypatch):

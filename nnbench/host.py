@@ -24,6 +24,7 @@ _Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
 
 _CGROUP, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_OWN_THREADS = Path("/proc/self/task")
 _PR_SET_PDEATHSIG = 1
 _SETTLE_POLLS, _POLL_SECONDS = 60, 0.005
 _LEAST_EVICTION = 64 * 2**20
@@ -162,10 +163,18 @@ def settle() -> None:
     next will need.
     """
     for _ in range(_SETTLE_POLLS):
+        if _running_threads() == 1:
+            return
         used = time.process_time()
         time.sleep(_POLL_SECONDS)
         if time.process_time() - used < _POLL_SECONDS / 10:
             return
+
+
+def _running_threads() -> int:
+    """Of this process, the caller included. Only Linux tells, and elsewhere it is 0."""
+    states = (" ".join(_words(path)).rpartition(") ")[2] for path in _OWN_THREADS.glob("*/stat"))
+    return sum(state.startswith("R") for state in states)
 
 
 def size_text(size: int) -> str:

@@ -64,7 +64,7 @@ class Trial:
                     worker.call(Service.steady)
                 building = worker.submit(Service.build, self.oracle.case, self.target.kernel, wanted)
                 self._check_and_time(worker, building.result(heard=self._files.emit_source))
-                _unload(worker)
+                self._unload(worker)
         except Unsupported as error:
             self.fail(Failure("unsupported", str(error)))
         except MemoryError:
@@ -75,7 +75,7 @@ class Trial:
             self.fail(failure)
         if self.failure and self.built and worker:
             with suppress(Failure):
-                _unload(worker) if trusting and self.failure.kind in _HARMLESS else worker.close()
+                self._unload(worker) if trusting and self.failure.kind in _HARMLESS else worker.close()
         if self.examination:
             self._conclude(self.examination)
 
@@ -118,6 +118,10 @@ class Trial:
         contended = contended or presence.contended(self.target.device, self._job.options.remote)
         self.record.samples = samples.model_copy(update={"contended": contended})
         return after
+
+    def _unload(self, worker: Worker[Service]) -> None:
+        if not worker.closed:
+            worker.call(Service.unload, not self._job.options.check_only)
 
     def _conclude(self, examination: Examination) -> None:
         record, outputs = self.record, list(examination.outputs.values())
@@ -168,8 +172,3 @@ class Trial:
             for name, values in tensors.items():
                 if values.size <= _SHOWN_ELEMENTS:
                     self._observer.tensor(name, values)
-
-
-def _unload(worker: Worker[Service]) -> None:
-    if not worker.closed:
-        worker.call(Service.unload)

@@ -231,7 +231,6 @@ class Service:
         seen |= {"temperature_c": clocks.celsius, "hot": hot, "emulated": machine.emulated}
         samples = samples.model_copy(update=seen)
         after = Output(values, self._violation(), self._built())
-        host.settle()
         return samples, after if after.violation or diagnosis.digest(after.values) != self._checked else None
 
     def _copy(self) -> Program:
@@ -241,10 +240,13 @@ class Service:
         copy.poison(NAN)
         return copy
 
-    def unload(self) -> None:
+    def unload(self, settle: bool = False) -> None:
+        """With `settle`, this worker's threads are idle afterwards, so that another worker can be timed."""
         self._program.close()
         del self._program
         self._checked, self._given, self._handed = b"", {}, {}
+        if settle:
+            host.settle()
 
     def _download(self) -> Arrays:
         return self._case.op.by_output(self._program.download())

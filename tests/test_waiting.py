@@ -2,6 +2,9 @@
 
 import json
 import os
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +22,7 @@ from nnbench.runner import rounds
 from nnbench.runner.precompile import Precompiled
 from nnbench.runner.trial import Trial
 from nnbench.session import execute
-from nnbench.workers.process import Failure, Reply
+from nnbench.workers.process import Failure, Reply, Worker
 
 CASES = [{"name": f"case{m}", "op": "matmul", "m": m, "n": 8, "k": 8} for m in range(1, 11)]
 LONG_AXIS = {"name": "long", "op": "elementwise", "fn": "relu", "channels": 2_000_000, "height": 1, "width": 1}
@@ -56,9 +59,14 @@ def test_the_rounds_find_every_kernel_compiled(pocl, workload, monkeypatch, two_
     assert (frame["compile_ms"] >= [0.999e3 * each.build_seconds for each in charged]).all()
     assert (frame["first_run_us"] >= [0.999e6 * each.launch_seconds for each in charged]).all()
 
+    again = Watcher()
+    assert failures(execute(job, again, save=False).frame) == []
+    assert again.workers == []
+
 
 @pytest.mark.slow
 def test_a_failure_to_compile_ahead_costs_no_row(pocl, workload, monkeypatch, two_cores):
+    monkeypatch.setenv("CUDA_CACHE_PATH", os.path.abspath("cache"))  # so that no earlier run counts
     result, watcher = Reply.result, Watcher()
 
     def dying(reply, *arguments, **keywords):
@@ -70,6 +78,40 @@ def test_a_failure_to_compile_ahead_costs_no_row(pocl, workload, monkeypatch, tw
     job = prepare([workload(CASES[:8])], [], {"backend": pocl, "check_only": True}, {})
     assert execute(job, watcher, save=False).frame["status"].tolist() == ["ok"] * 8
     assert watcher.workers == [2]
+    execute(job, watcher, save=False)
+    assert watcher.workers == [2, 2]
+
+
+@pytest.mark.parametrize("check_only", [False, True])
+def test_a_worker_settles_after_its_last_check_if_another_may_be_timed(check_only, workload, monkeypatch):
+    calls, submit = [], Worker.submit
+
+    def recording(worker, method, *arguments):
+        calls.append((method.__name__, arguments))
+        return submit(worker, method, *arguments)
+
+    monkeypatch.setattr(Worker, "submit", recording)
+    nnbench.run(workload(CASES[:1]), backend="numpy", config="quick", rounds=1, check_only=check_only)
+    assert calls[-2][0] == "check"
+    assert calls[-1] == ("unload", (not check_only,))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells which threads are running")
+def test_settling_sleeps_only_while_another_thread_runs():
+    code = """
+        import hashlib, threading, time
+        from nnbench import host
+
+        sleeps, sleep = [], time.sleep
+        time.sleep = lambda seconds: (sleeps.append(seconds), sleep(seconds))
+        host.settle()
+        assert not sleeps
+        threading.Thread(target=hashlib.pbkdf2_hmac, args=("sha256", b"", b"", 10**9), daemon=True).start()
+        sleep(0.2)
+        host.settle()
+        assert sleeps
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(code)], check=True)
 
 
 @pytest.mark.parametrize("deviation", [0.002, 0.03, 0.3])
@@ -138,6 +180,9 @@ def test_a_provisional_table_follows_the_first_round(workload, count, shown):
 
 PLUGIN = """
 import os
+import subprocess
+import sys
+import textwrap
 from nnbench.backends.libraries.numpy import NumpyBackend
 from nnbench.device import Device
 

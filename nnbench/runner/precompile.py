@@ -10,6 +10,7 @@ from nnbench.backends.common import quirks
 from nnbench.backends.registry import registered
 from nnbench.backends.remote.machine import machine_of
 from nnbench.device import Device
+from nnbench.disk_cache import cached
 from nnbench.errors import CompileError, Unsupported
 from nnbench.job.targets import Target
 from nnbench.kernels.core.launch import Settings
@@ -18,6 +19,8 @@ from nnbench.ops.data import make_inputs, passes
 from nnbench.ops.model import Model
 from nnbench.options import Config
 from nnbench.results.records import Round
+from nnbench.version import __version__
+from nnbench.workers import caches
 from nnbench.workers.pool import Pool, room_for_workers
 from nnbench.workers.process import Failure
 from nnbench.workers.service import Service
@@ -94,15 +97,26 @@ def precompile(
         if isinstance(news, tuple):
             done.update([news])
 
-    begun(count)
-    with Pool(PrecompileService, config) as pool:
-        pool.open(dict.fromkeys(range(count), device))
-        replies = []
-        for lane in range(count):
-            with suppress(Failure):
-                share = dict(list(orders.items())[lane::count])
-                replies.append(pool.ready(lane).submit(PrecompileService.precompile, share, config.seed))
-        for reply in replies:
-            with suppress(Failure):
-                reply.result(heard=heard)
+    def compile_all() -> bytes:
+        begun(count)
+        with Pool(PrecompileService, config) as pool:
+            pool.open(dict.fromkeys(range(count), device))
+            replies, finished = [], 0
+            for lane in range(count):
+                with suppress(Failure):
+                    share = dict(list(orders.items())[lane::count])
+                    replies.append(pool.ready(lane).submit(PrecompileService.precompile, share, config.seed))
+            for reply in replies:
+                with suppress(Failure):
+                    reply.result(heard=heard)
+                    finished += 1
+        if finished < count:
+            raise Failure("run_error", "some kernels were not compiled ahead")
+        return b""
+
+    # The entry only says that this was done. If the driver has since lost its code, each row compiles its own.
+    rows = [(case.id, dict(wanted)) for case, wanted in orders.values()]
+    key = repr((__version__, device, config.remote, config.threads, config.device_env, caches.places(), rows))
+    with suppress(Failure):
+        cached("precompiled", key.encode(), compile_all)
     return done

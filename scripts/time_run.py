@@ -1,9 +1,10 @@
-"""Times a whole run with cold caches, in this checkout and in another commit, and compares their results.
+"""Times a whole run, with cold caches or warm, in this checkout and in another commit, and compares their results.
 
-Usage: python scripts/time_run.py COMMIT PAIRS RUN-ARGUMENTS...
+Usage: python scripts/time_run.py [--warm] COMMIT PAIRS RUN-ARGUMENTS...
 
 For example: python scripts/time_run.py 6cdf8fb 3 resnet50 -b numpy -b opencl
-COMMIT may also be a folder that holds another checkout.
+COMMIT may also be a folder that holds another checkout. With --warm, each side keeps its caches, which an
+untimed run fills.
 """
 
 import os
@@ -20,23 +21,27 @@ CACHES = ("XDG_CACHE_HOME", "POCL_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "CUDA_CAC
 COLUMNS = ["backend", "case", "median_us", "ci_low_us", "ci_high_us"]
 
 
-def timed(checkout: Path, arguments: list[str]) -> pd.DataFrame:
+def timed(checkout: Path, arguments: list[str], cache: Path | None) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "nnbench", "run", *arguments, "-o", f"{folder}/rows.csv"]
-        environ, start = os.environ | dict.fromkeys(CACHES, folder), time.perf_counter()
+        environ, start = os.environ | dict.fromkeys(CACHES, str(cache or folder)), time.perf_counter()
         subprocess.run(command, cwd=checkout, env=environ, capture_output=True, check=True)
         seconds, rows = time.perf_counter() - start, pd.read_csv(f"{folder}/rows.csv", usecols=COLUMNS)
     return rows.assign(seconds=seconds, width=(rows["ci_high_us"] - rows["ci_low_us"]) / rows["median_us"])
 
 
-def main(commit: str, pairs: int, arguments: list[str]) -> None:
-    with tempfile.TemporaryDirectory() as folder:
+def main(commit: str, pairs: int, arguments: list[str], warm: bool) -> None:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as kept:
         if not os.path.isdir(commit):
             archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
             subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         sides = {"before": Path(commit if os.path.isdir(commit) else folder), "after": ROOT}
+        caches = {side: Path(kept, side) for side in sides if warm}
+        for side, cache in caches.items():
+            cache.mkdir()
+            timed(sides[side], arguments, cache)
         rows = pd.concat(
-            timed(checkout, arguments).assign(side=side, pair=pair)
+            timed(checkout, arguments, caches.get(side)).assign(side=side, pair=pair)
             for pair in range(pairs)
             for side, checkout in sides.items()
         )
@@ -51,4 +56,6 @@ def main(commit: str, pairs: int, arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), sys.argv[3:]) if sys.argv[3:] else sys.exit(__doc__)
+    warm = sys.argv[1:2] == ["--warm"]
+    words = sys.argv[1 + warm :]
+    main(words[0], int(words[1]), words[2:], warm) if words[2:] else sys.exit(__doc__)

@@ -13,6 +13,7 @@ from support import ROOT, failures, missing
 import nnbench
 from nnbench.backends.common import pocl_target
 
+UV = sys.executable, "-m", "uv", "--system-certs"
 UNKNOWN_PROCESSOR = "max,vendor=AuthenticAMD,family=48,model=1"
 NAMED_AFTER = """\
 import json, sys
@@ -37,9 +38,8 @@ def call(*command, check=True, **variables):
 
 def install(*arguments):
     """Into an environment of its own, whose `nnbench` is returned."""
-    uv = sys.executable, "-m", "uv", "--native-tls"
-    call(*uv, "venv", "--python", sys.executable, "env")
-    call(*uv, "pip", "install", "--python", "env/bin/python", *arguments)
+    call(*UV, "venv", "--python", sys.executable, "env")
+    call(*UV, "pip", "install", "--python", "env/bin/python", *arguments)
     return "env/bin/nnbench"
 
 
@@ -50,7 +50,7 @@ def without_system_drivers():
 
 @pytest.fixture
 def wheel():
-    call(sys.executable, "-m", "uv", "--native-tls", "build", "--wheel", "--out-dir", "dist", str(ROOT))
+    call(*UV, "build", "--wheel", "--out-dir", "dist", str(ROOT))
     return str(next(Path("dist").glob("*.whl")).resolve())
 
 
@@ -77,7 +77,7 @@ def test_the_oldest_allowed_dependencies(require):
     call(command, "run", "matmul", "-s", "m=16", "-s", "n=16", "-s", "k=16", *flags, "-c", "quick", "-o", "r.csv")
     assert list(nnbench.read_results("r.csv")["status"]) == ["ok"] * len(backends)
     tools = "pytest", "markdown-it-py"
-    call(sys.executable, "-m", "uv", "--native-tls", "pip", "install", "--python", "env/bin/python", *tools)
+    call(*UV, "pip", "install", "--python", "env/bin/python", *tools)
     tests = [str(ROOT / "tests" / f"test_{name}.py") for name in ("import_onnx_graphs", "compare", "results", "totals")]
     call("env/bin/python", "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests)
     call(command, "report", "r.csv", "-o", "r.html")

@@ -18,7 +18,7 @@ from nnbench.job.observer import Observer
 from nnbench.measure.sampling import Samples
 from nnbench.measure.scatter import Scatter
 from nnbench.results.records import Round
-from nnbench.runner import rounds
+from nnbench.runner import preload, rounds
 from nnbench.runner.precompile import Precompiled
 from nnbench.runner.trial import Trial
 from nnbench.session import execute
@@ -80,6 +80,37 @@ def test_a_failure_to_compile_ahead_costs_no_row(pocl, workload, monkeypatch, tw
     assert watcher.workers == [2]
     execute(job, watcher, save=False)
     assert watcher.workers == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("cpus", "damaged", "ahead", "used"), [(2, False, 0, 0), (3, False, 1, 1), (16, False, 2, 2), (16, True, 2, 0)]
+)
+def test_later_rounds_have_workers_of_their_own_that_were_loaded_early(
+    cpus, damaged, ahead, used, workload, monkeypatch
+):
+    calls, answered, submit, wait = [], [], Worker.submit, Worker._wait
+
+    def recording(worker, method, *arguments):
+        calls.append((worker, method.__name__))
+        if method.__name__ == "sample":
+            assert len(answered) == len(calls) - 1  # every other worker is idle
+            if damaged:
+                monkeypatch.setenv("POCL_CACHE_DIR", os.path.abspath("elsewhere"))
+        return submit(worker, method, *arguments)
+
+    job = prepare([workload(CASES[:1])], [], {"backend": "numpy", "config": "quick", "rounds": 3, "threads": 1}, {})
+    monkeypatch.setattr(host, "usable_cpus", lambda: cpus)
+    monkeypatch.setattr(preload, "room_for_workers", lambda *_: 99)
+    monkeypatch.setattr(Worker, "submit", recording)
+    monkeypatch.setattr(Worker, "_wait", lambda *given: (wait(*given), answered.append(given))[0])
+    assert execute(job, Observer(), save=False).frame["rounds"].tolist() == [3]
+    sampled = [worker for worker, name in calls if name == "sample"]
+    before = calls[: calls.index((sampled[0], "sample"))]
+    early = {worker: name for worker, name in before if worker is not sampled[0]}
+    assert len(set(sampled)) == 3
+    assert list(early.values()) == ["devices"] * ahead
+    assert len(early.keys() & set(sampled)) == used
+    assert all(worker.closed for worker, _ in calls)
 
 
 @pytest.mark.parametrize("check_only", [False, True])

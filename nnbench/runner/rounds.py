@@ -3,6 +3,7 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 
 from nnbench import host
@@ -22,6 +23,7 @@ from nnbench.results.records import Round
 from nnbench.runner.files import RowFiles
 from nnbench.runner.model_trial import ModelTrial
 from nnbench.runner.precompile import Order, Precompiled, Row, gains, precompile
+from nnbench.runner.preload import Preloaded
 from nnbench.runner.trial import Trial, pools_for
 from nnbench.tuning.tuner import Choice, Tuner
 from nnbench.workers.caches import past_a_bad_cache
@@ -59,14 +61,18 @@ class Rounds:
         self._observer.begin(self._targets, steps, steps - sum(self.rounds_left(*pair) for pair in pairs))
         for group in self.groups(range(len(self._job.cases)), self._job.most_rounds > 1):
             oracles = {case: Oracle(self._job.cases[case], self._job) for case in group}
-            self.precompile(group)
-            for round_ in range(self._job.most_rounds):
-                try:
-                    self._round(round_, oracles, recorded)
-                finally:
-                    self.rest()
-                if round_ == 0 and self._only_first_rounds(group):
-                    self._observer.provisional(self._journal, sum(self.rounds_left(*pair) for pair in pairs))
+            with closing(Preloaded(self._later_rounds(group), self._job.options, self._observer.printed)) as later:
+                self.precompile(group)
+                later.wait()
+                for round_ in range(self._job.most_rounds):
+                    if round_ and (loaded := later.take()):
+                        self._pools[0] = loaded
+                    try:
+                        self._round(round_, oracles, recorded)
+                    finally:
+                        self.rest()
+                    if round_ == 0 and self._only_first_rounds(group):
+                        self._observer.provisional(self._journal, sum(self.rounds_left(*pair) for pair in pairs))
 
     def rows(self) -> list[tuple[int, int]]:
         """By case and target."""
@@ -87,6 +93,14 @@ class Rounds:
         self._tuner.rest()
         for pool in self._pools:
             pool.close()
+
+    def _later_rounds(self, group: list[int]) -> list[dict[int, Device]]:
+        """For each planned round after the first, the devices of the targets that have it still to do."""
+        left = [max((self.rounds_left(case, each) for case in group), default=0) for each in range(len(self._targets))]
+        return [
+            {index: target.device for index, target in enumerate(self._targets) if left[index] >= remaining}
+            for remaining in range(self._job.rounds - 1, 0, -1)
+        ]
 
     def _only_first_rounds(self, group: list[int]) -> bool:
         """Whether the run's last group has had just one round. Until then, a total would lack some of its cases."""

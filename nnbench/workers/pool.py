@@ -123,6 +123,8 @@ class Pool(Generic[Served]):
 
     def close(self) -> None:
         """The pool can be used again afterwards, with fresh workers."""
+        for slot in (*self._slots.values(), *self._spares.values()):
+            slot.worker.kill()  # a GPU's driver is slow to let a process go, so they end side by side
         for slots in (self._slots, self._spares):
             while slots:
                 slots.popitem()[1].worker.close()

@@ -203,13 +203,21 @@ class Worker(Generic[Served]):
                 reported = bool(self._sanitizer.report(self._unread()))
         return "timeout", f"no answer in {timeout:g} s; if it is only slow, raise --timeout"
 
-    def close(self) -> None:
-        if not self._closing.acquire(blocking=False):
-            return
+    def kill(self) -> None:
+        """Returns at once, and leaves the waiting and tidying to `close`."""
+        if not self.closed:
+            self._kill()
+
+    def _kill(self) -> None:
         if os.name == "posix":
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)  # with any compiler that it started
         self._process.kill()
+
+    def close(self) -> None:
+        if not self._closing.acquire(blocking=False):
+            return
+        self._kill()
         with suppress(subprocess.TimeoutExpired):  # a process stuck in a GPU's driver may never go
             self._process.wait(10)
             self._reader.join(1)

@@ -59,6 +59,30 @@ def test_a_hold_is_lengthened_up_to_50_ms_and_its_span_is_used_only_if_it_held(t
     assert max(holds) <= 0.0501
 
 
+def test_a_hold_is_as_short_as_its_batch_allows_and_recovers_from_a_stall():
+    holds, stall = [], 0
+
+    class Queue(QueuedDevice):
+        limits, _hold = SimpleNamespace(cpu=False), Call(Launch("", "", (1, 1, 1), None, ()), None, ())
+        _most_spins = 10**8
+
+        def launch_behind(self, hold, calls, count):
+            holds.append(hold.launch.step)
+            return Span(1.0, 1.0), holds[-1] > 200_000 + 2_000 * count + stall
+
+    Queue.__abstractmethods__ = frozenset()
+    device, calls, needed = Queue(None), [None], 200_000 + 2_000 * 256
+    device.measure(calls, 1, cold=False)
+    device.measure(calls, 256, cold=False)
+    assert needed < holds[-1] <= 2 * needed
+    stall = 10 * needed
+    device.measure(calls, 256, cold=False)
+    stall = 0
+    for _ in range(150):
+        device.measure(calls, 256, cold=False)
+    assert needed < holds[-1] <= 2 * needed
+
+
 @slow
 @pytest.mark.parametrize(("room", "best"), [(9, 4), (3, 1)])
 def test_nvidias_opencl_is_timed_in_the_context_whose_launches_cost_least(room, best, pocl, in_workers, workload):

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,6 +15,8 @@ from nnbench.measure.sampling import Span
 
 _FIRST_SPINS, _MOST_SPINS = 2**10, 2**30
 """Turns of the loop that holds the queue. The first is for each launch."""
+_EASING = 0.98
+"""Each hold that was long enough shortens the next, so that one stall of the host does not lengthen them for good."""
 _MOST_SECONDS = 0.05
 """Of a hold. It is far below any GPU's watchdog."""
 _TRIAL_SECONDS = 0.004
@@ -24,26 +27,26 @@ _EMPTY_LAUNCHES = 128
 class QueuedDevice(ComputeDevice[Buffer, Kernel]):
     """Keeps a GPU's queue busy with one spinning work item until the whole batch is behind it."""
 
-    _spins = _FIRST_SPINS
-
     @abstractmethod
     def launch_behind(self, hold: Call, calls: Sequence[Call], count: int) -> tuple[Span, bool]:
         """The span from the end of `hold`, and whether `hold` was still running once the calls were queued."""
 
     def measure(self, calls: Sequence[Call], count: int, cold: bool) -> Span:
         """A span behind a hold that ended too soon misses some of the work, so it is never used."""
-        failures = 0
+        failures, launches = 0, count * len(calls)
+        size = launches.bit_length()
         while not self.limits.cpu and calls is not self.unheld:
-            spins = min(self._spins * (count * len(calls) + 4), self._most_spins)
+            spins = min(math.ceil(self._spins[size] * (launches + 4)), self._most_spins)
             if cold:
                 self.launch(self.eviction, 1)
             span, held = self.launch_behind(self._hold_for(spins), calls, count)
             if held:
+                self._spins[size] = max(_FIRST_SPINS, self._spins[size] * _EASING)
                 return span
             if spins < self._most_spins:
-                self._spins *= 2
+                self._spins[size] *= 2
             elif (failures := failures + 1) == _TRIES_AT_THE_MOST:  # the driver blocks as it submits
-                self.unheld, self._spins = calls, _FIRST_SPINS
+                self.unheld, self._spins[size] = calls, _FIRST_SPINS
         return super().measure(calls, count, cold)
 
     def launch_cost(self) -> float:
@@ -54,6 +57,11 @@ class QueuedDevice(ComputeDevice[Buffer, Kernel]):
     def forget_hold(self) -> None:
         """Its kernel and buffer belong to one context."""
         vars(self).pop("_hold", None)
+
+    @cached_property
+    def _spins(self) -> dict[int, float]:
+        """For each launch, by the power of two of the batch's size. A launch is slower to queue in a small batch."""
+        return defaultdict(lambda: _FIRST_SPINS)
 
     @cached_property
     def _most_spins(self) -> int:

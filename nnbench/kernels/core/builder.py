@@ -89,6 +89,10 @@ class Builder:
         cap = self.choose("registers", caps)
         return (f"{option}{cap}",) if cap else ()
 
+    def prefetches(self, likely: bool) -> int:
+        """1 if a loop starts its loads a step earlier, for which it needs more registers, and else 0."""
+        return self.choose("prefetch", (1, 0) if likely else (0, 1))
+
     def width(self, *sizes: int) -> int:
         """The widest vector that divides every size."""
         return next(w for w in (self.limits.lanes, 4, 1) if all(size % w == 0 for size in sizes))

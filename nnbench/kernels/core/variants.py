@@ -49,7 +49,7 @@ MEMORY_FORMAT, NATIVE, PLAIN = "memory_format", "native", "plain"
 """The one setting of a runtime, and its values."""
 
 SETTINGS = (
-    *("variant", "product", "outputs", "tile", "splits", "stages", "copies"),
+    *("variant", "product", "outputs", "tile", "splits", "stages", "prefetch", "copies"),
     *("width", "group", "sharers", "unroll", "block", "registers"),
 )
 """Described in docs/tuning.md."""

@@ -23,6 +23,11 @@ class ChunkedOperand(StagedOperand):
     def chunks(self) -> int:
         return self.lines * self.pitch
 
+    @property
+    def interleaved(self) -> bool:
+        """Neighbouring lines of four chunks and a spare one would be stored to the same bank."""
+        return (self.loads_per_line, self.pitch) == (4, 5) and self.local % 32 == self.lines % 8 == 0
+
 
 def cooperative_features(dtype: DType) -> tuple[Feature, ...]:
     further = (Feature.BFLOAT16_MATRIX,) if dtype == BFLOAT16 else () if dtype.is_float else (Feature.BYTE_MATRIX,)

@@ -35,6 +35,7 @@ class MatrixCoresKernel(Kernel):
     b: ChunkedOperand
     maps: tuple[tensor_maps.TensorMap, ...]
     stages: int
+    prefetch: int
     piece: int
     """The columns of its sums that a warp passes through shared memory at once."""
     chunks: int
@@ -42,6 +43,8 @@ class MatrixCoresKernel(Kernel):
 
 
 _ROWS_WORTH_A_COPY = 32
+_LONG_SUM = 16
+"""Turns."""
 _BARRIERS = 4
 """Chunks, which hold eight."""
 _MOST_FRAGMENTS, _MOST_EMULATED = 32, 4
@@ -182,7 +185,10 @@ def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) 
     bindings += zero_points.bindings(builder, product)
     bindings += zero_points.padding(builder, product.a) if builder.limits.language.inline_ptx else []
     bindings += outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
-    kernel = MatrixCoresKernel(product, cores, tile, tiling, a, b, maps, stages, _piece(cores, tile), chunks)
+    # The largest tiles have a multiprocessor to themselves, so the registers that they take displace no other group.
+    gains = tile.rows * tile.columns > 128 * 128 and tiling.steps >= _LONG_SUM and not (a.gathered or b.gathered)
+    prefetch = 0 if builder.limits.language.inline_ptx else builder.prefetches(gains)
+    kernel = MatrixCoresKernel(product, cores, tile, tiling, a, b, maps, stages, prefetch, _piece(cores, tile), chunks)
     needs = _needs(builder, tile, dtype)
     builder.launch(kernel, bindings, tiling.groups, a.local, needs=needs, large_shared=16 * chunks)
     if splits > 1:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from nnbench.kernels.core.binding import Binding
 from nnbench.kernels.core.builder import Builder
 from nnbench.kernels.core.frame import Kernel
+from nnbench.kernels.core.language import CUDA
 from nnbench.kernels.core.launch import Feature
 from nnbench.kernels.gemm.cost_model import CostModel, Traits
 from nnbench.kernels.gemm.product import Product, add_partial_sums, least_splits, outputs, pack_weights
@@ -67,11 +68,12 @@ class TiledKernel(Kernel):
     a: TiledOperand
     b: TiledOperand
     of_bytes: Product | None
+    prefetch: int
 
 
 # Each tile's speed on a full device, in OpenCL and as a shader. Shader compilers spill a deep tile's prefetch.
 TILES = {
-    GroupTile(128, 128, 16, 8, 8): (1.0, 0.88),
+    GroupTile(128, 128, 16, 8, 8): (1.0, 0.85),
     GroupTile(128, 128, 8, 8, 8): (0.9, 0.9),
     GroupTile(128, 128, 16, 8, 16): (0.88, 0.55),
     GroupTile(128, 128, 8, 8, 16): (0.85, 0.85),
@@ -117,7 +119,9 @@ def plan(builder: Builder, product: Product, tile: GroupTile, splits: int, packi
     sums = tile.item_rows * tile.item_columns
     caps = (128, 0) if tile.items == 256 else (168, 0, 128)
     options = builder.choose_registers(*(caps if sums == 64 else (0,)))
-    kernel = TiledKernel(product, tile, tiling, a, b, packing.product if packing else None)
+    # It gains on the largest tiles. Small ones lose by it, and so does the code that CUDA's compiler makes of it.
+    gains = builder.limits.nvidia and builder.limits.language != CUDA and sums * tile.items >= 2**14 and not packing
+    kernel = TiledKernel(product, tile, tiling, a, b, packing.product if packing else None, builder.prefetches(gains))
     needs = (Feature.PACKED_DOT,) if packing else ()
     builder.launch(kernel, bindings, tiling.groups, tile.items, options=options, needs=needs)
     if splits > 1:

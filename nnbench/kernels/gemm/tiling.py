@@ -72,6 +72,11 @@ class StagedOperand:
         """Of each work item."""
         return ceil_div(self.lines * self.loads_per_line, self.local)
 
+    @property
+    def interleaved(self) -> bool:
+        """Whether each eight work items load two lines that are four apart, and not two neighbours."""
+        return False
+
     def has_own_load(self, lid: str) -> str:
         """A test, in C. With more work items than loads, the spare ones repeat a load and must not store it."""
         count = self.lines * self.loads_per_line

@@ -21,7 +21,7 @@ from nnbench.ops import Matmul
 from nnbench.ops.case import Case
 from nnbench.ops.dtypes import DTYPES
 from nnbench.plugin import Backend, Program, Span
-from nnbench.workers import service
+from nnbench.workers import diagnosis, service
 from nnbench.workers.process import Wrong
 
 
@@ -154,3 +154,16 @@ def test_pytorch_without_onednn_declares_nnpacks_transform(require):
     frame = nnbench.read_results("r.csv")
     assert frame["status"].tolist() == ["ok"] * 4
     assert frame["tolerance"].tolist() == ["derived"] * 2 + ["derived (transform)"] * 2
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_an_input_has_changed_only_if_one_of_its_values_has(dtype):
+    given = np.arange(12).reshape(3, 4).astype(dtype.numpy).T
+    signed, changed = given.copy(), given.copy()
+    signed[0, 0], changed[3, 2] = -0.0, 10
+    assert [diagnosis.equal(each, given) for each in (given.copy(), signed, changed, given.T)] == [
+        True,
+        True,
+        False,
+        False,
+    ]

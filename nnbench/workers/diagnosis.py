@@ -12,7 +12,7 @@ from nnbench.measure.steps import HIGH, LOW, NAN, Region
 from nnbench.ops import Elementwise, Op
 from nnbench.ops.arithmetic import Math
 from nnbench.ops.dtypes import DType
-from nnbench.ops.tensor import Arrays
+from nnbench.ops.tensor import Array, Arrays
 
 UNSTEADY = "its result changes from one run to the next, as a race would make it"
 
@@ -31,6 +31,13 @@ def digest(values: Arrays) -> bytes:
         total.update(repr((each.shape, each.strides)).encode())
         total.update(each.ravel("K").view(np.uint8).data)
     return total.digest()
+
+
+def equal(one: Array, other: Array) -> bool:
+    """NumPy compares narrow floats ten times as slowly as their bits, so those are tried first."""
+    bits = f"u{one.itemsize}"
+    narrow = one.dtype == other.dtype and one.itemsize < 4
+    return (narrow and np.array_equal(one.view(bits), other.view(bits))) or np.array_equal(one, other)
 
 
 def dependences(program: Program, op: Op, fill: int, turns: int, alive: Callable[[], None]) -> list[str]:

@@ -13,8 +13,6 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import IO, Any, NamedTuple
 
-import numpy as np
-
 from nnbench import host
 from nnbench.backends import registry
 from nnbench.backends.base import Backend, Program
@@ -253,7 +251,7 @@ class Service:
 
     def _violation(self) -> str:
         now = self._handed | self._program.read_inputs()
-        changed = [name for name, each in self._given.items() if not np.array_equal(now[name], each)]
+        changed = [name for name, each in self._given.items() if not diagnosis.equal(now[name], each)]
         faults = self._program.guard_violation(), changed and f"it changed its input {' and '.join(changed)}"
         return "; ".join(fault for fault in faults if fault)
 

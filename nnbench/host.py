@@ -124,6 +124,11 @@ def available_memory() -> int:
     return min([available, *(int(word) for file in files for word in _words(file) if word.isdigit())])
 
 
+def spare_memory() -> int:
+    """Bytes that may go to keeping what could also be computed again."""
+    return available_memory() // 8
+
+
 def require_memory(needed: int, purpose: str) -> None:
     if needed > (available := available_memory()):
         raise Unsupported(f"{purpose} needs {size_text(needed)} of host memory; {size_text(available)} is free")

@@ -13,10 +13,13 @@ from support import INSTANT, cli, failures
 
 import nnbench
 from nnbench import host
+from nnbench.job import oracle
 from nnbench.job.job import prepare
 from nnbench.job.observer import Observer
+from nnbench.measure.expected import ExpectedBlock
 from nnbench.measure.sampling import Samples
 from nnbench.measure.scatter import Scatter
+from nnbench.ops.hard import HARD
 from nnbench.results.records import Round
 from nnbench.runner import preload, rounds
 from nnbench.runner.precompile import Precompiled
@@ -128,6 +131,21 @@ def test_a_worker_settles_after_its_last_check_if_another_may_be_timed(check_onl
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells which threads are running")
+@pytest.mark.parametrize(("spare", "times"), [(2**20, 1), (0, 2)])
+def test_backends_share_a_large_reference_if_there_is_memory_to_spare(pocl, workload, monkeypatch, spare, times):
+    computed, compute = [], ExpectedBlock.__init__
+    monkeypatch.setattr(oracle, "_MOST_KEPT", 0)
+    monkeypatch.setattr(host, "spare_memory", lambda: spare)
+    monkeypatch.setattr(
+        ExpectedBlock,
+        "__init__",
+        lambda own, whole, *rest: (computed.append(whole.which), compute(own, whole, *rest))[1],
+    )
+    frame = nnbench.run(workload(CASES[-1:]), backend=["numpy", pocl], check_only=True, environ={})
+    assert list(frame["status"]) == ["ok", "ok"]
+    assert [computed.count(which) for which in ("integer", *HARD)] == [times] * 5
+
+
 def test_settling_sleeps_only_while_another_thread_runs():
     code = """
         import hashlib, threading, time

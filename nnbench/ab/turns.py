@@ -135,4 +135,5 @@ class Turns:
 
     def _oracle(self, case: int, side: int) -> Oracle:
         job = self._sides[side].job
-        return self._oracles.setdefault((case, job.options.seed, job.tolerance), Oracle(job.cases[case], job))
+        key = case, job.options.seed, job.tolerance
+        return self._oracles.setdefault(key, Oracle(job.cases[case], job, shared=True))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from nnbench import host
 from nnbench.job.job import Job
 from nnbench.job.targets import Target
 from nnbench.measure.expected import KEPT_BYTES, Expected, require_reference
@@ -13,14 +14,14 @@ from nnbench.ops.hard import hardened, is_hard
 from nnbench.ops.tensor import Arrays
 
 _MOST_KEPT = 2**29
-"""Bytes of one case's expected results. The others are computed again for each target."""
+"""Bytes of one case's expected results, unless several targets share them. The others are computed when wanted."""
 
 
 class Oracle:
     """A case's expected results, each computed when first wanted. The runner waits, so nothing is being timed."""
 
-    def __init__(self, case: Case, job: Job) -> None:
-        self.case, self._job = case, job
+    def __init__(self, case: Case, job: Job, shared: bool = False) -> None:
+        self.case, self._job, self._shared = case, job, shared
         self._expected: dict[Pass, Expected] = {}
         self._real: Arrays = {}
         self._looser: dict[str, Oracle] = {}
@@ -31,7 +32,7 @@ class Oracle:
         """A kernel file may allow looser arithmetic than the case does."""
         if (op := self.case.op.allowing(target.math)) is self.case.op:
             return self
-        return self._looser.setdefault(op.math, Oracle(replace(self.case, op=op), self._job))
+        return self._looser.setdefault(op.math, Oracle(replace(self.case, op=op), self._job, self._shared))
 
     def require_reference(self) -> None:
         if not self._expected:
@@ -56,7 +57,8 @@ class Oracle:
         """The pass that is timed is needed most often, and so is kept first."""
         size = KEPT_BYTES * sum(each.size for each in self.case.op.outputs())
         timed = passes(self.case)[-1]
-        return size * (1 if which == timed else len({*self._expected, which, timed})) <= _MOST_KEPT
+        size *= 1 if which == timed else len({*self._expected, which, timed})
+        return size <= _MOST_KEPT or (self._shared and size <= host.spare_memory())
 
     def keep_only(self, wanted: Sequence[Pass]) -> None:
         self._real, self._expected = {}, {which: each for which, each in self._expected.items() if which in wanted}

@@ -5,6 +5,7 @@ from typing import Literal, TypeGuard, get_args
 
 import numpy as np
 
+from nnbench import host
 from nnbench.ops.base import Op
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
@@ -32,10 +33,13 @@ def hardened(op: Op, which: Hard, real: Arrays) -> Arrays:
     if which == "constant":
         values[...] = _constant_rows(op, tensor, given)
         return real | {tensor.name: values}
-    for start in range(0, tensor.size, _BLOCK):
+
+    def fill(start: int) -> None:
         block = given.reshape(-1)[start : start + _BLOCK]
         moved = _at_the_ends(tensor, which, block) if tensor.quant else _far_out(op, tensor, which, block)
         values.reshape(-1)[start : start + _BLOCK] = tensor.domain(moved) if tensor.domain else moved
+
+    host.on_every_core(fill, range(0, tensor.size, _BLOCK))
     return real | {tensor.name: values}
 
 

@@ -60,7 +60,7 @@ class Rounds:
         steps = len(pairs) * self._job.rounds
         self._observer.begin(self._targets, steps, steps - sum(self.rounds_left(*pair) for pair in pairs))
         for group in self.groups(range(len(self._job.cases)), self._job.most_rounds > 1):
-            oracles = {case: Oracle(self._job.cases[case], self._job) for case in group}
+            oracles = {case: Oracle(self._job.cases[case], self._job, len(self._targets) > 1) for case in group}
             with closing(Preloaded(self._later_rounds(group), self._job.options, self._observer.printed)) as later:
                 self.precompile(group)
                 later.wait()
@@ -110,7 +110,7 @@ class Rounds:
     def groups(self, cases: Iterable[int], again: bool) -> Iterator[list[int]]:
         """Cases whose references fit in memory together, since each is kept if its case is to run `again`."""
         group: list[int] = []
-        kept, room = 0, host.available_memory() // 8
+        kept, room = 0, host.spare_memory()
         for index in cases:
             size = sum(y.size for y in self._job.cases[index].op.outputs()) * KEPT_BYTES if again else 0
             if group and (kept + size > room or len(group) == GROUP_CASES):

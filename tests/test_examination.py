@@ -161,9 +161,7 @@ def test_an_input_has_changed_only_if_one_of_its_values_has(dtype):
     given = np.arange(12).reshape(3, 4).astype(dtype.numpy).T
     signed, changed = given.copy(), given.copy()
     signed[0, 0], changed[3, 2] = -0.0, 10
-    assert [diagnosis.equal(each, given) for each in (given.copy(), signed, changed, given.T)] == [
-        True,
-        True,
-        False,
-        False,
-    ]
+    assert diagnosis.equal(given.copy(), given)
+    assert diagnosis.equal(signed, given)
+    assert not diagnosis.equal(changed, given)
+    assert not diagnosis.equal(given.T, given)

@@ -14,6 +14,8 @@ from shapes import every_further_kind, every_kind, variant_cases
 from support import INSTANT, ROOT, cases_of, cli, failures, missing, newer_mesa
 
 import nnbench
+from nnbench.backends.libraries.numpy.program import NumpyProgram
+from nnbench.backends.libraries.numpy.steps import Steps
 
 pytestmark = pytest.mark.slow
 
@@ -159,6 +161,15 @@ def test_a_tensor_beyond_the_hosts_memory_is_unsupported(backend, workload):
     frame = nnbench.run(workload(cases), backend=backend, check_only=True)
     assert frame["status"][0] == "unsupported"
     assert "memory" in frame["message"][0]
+
+
+def test_tensors_and_scratch_arrays_on_the_host_start_on_a_page(workload):
+    """ONNX Runtime and OpenVINO get their tensors from the same `fence_arrays`."""
+    for case in cases_of(workload(every_kind("aligned"))):
+        arrays = NumpyProgram(case.op).fence_arrays(case.op.all_tensors())
+        scratch = Steps(case.op).array(*case.op.output().shape, fill=3)
+        assert {each.ctypes.data % 4096 for each in (*arrays.values(), scratch)} == {0}
+        assert (scratch == 3).all()
 
 
 def test_a_buffer_beyond_the_devices_limit_is_unsupported(require):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnbench.backends.base import GUARD_BYTES, Program, guard_damage
+from nnbench.backends.common.aligned import aligned_bytes
 from nnbench.measure.steps import NAN, Region
 from nnbench.ops.tensor import Array, Tensor
 
@@ -47,7 +48,7 @@ class FencedProgram(Program):
         return ""
 
     def _allocate(self, nbytes: int) -> Any:
-        return np.zeros(nbytes, np.uint8)
+        return aligned_bytes(nbytes)
 
     def _on_host(self, memory: Any) -> Array:
         return np.asarray(memory)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnbench import host
+from nnbench.backends.common.aligned import aligned_bytes
 from nnbench.ops import Op
 from nnbench.ops.tensor import Array
 
@@ -21,8 +22,10 @@ class Steps:
         self.setup: list[Callable[[], object]] = []
 
     def array(self, *shape: int, fill: float = 0.0) -> Array:
-        host.require_memory(math.prod(shape) * self.dtype.itemsize, "NumPy")
-        return np.full(shape, fill, self.dtype)
+        host.require_memory(nbytes := math.prod(shape) * self.dtype.itemsize, "NumPy")
+        array = aligned_bytes(nbytes).view(self.dtype).reshape(shape)
+        np.copyto(array, fill, casting="unsafe")
+        return array
 
     def add(self, function: Callable[..., object], *arguments: Any, **keywords: Any) -> None:
         self.timed.append(partial(function, *arguments, **keywords))

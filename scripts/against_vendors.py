@@ -131,6 +131,12 @@ class Table:
         yield work, totals["torch"] / totals["opencl"]
         yield f"`resnet50`, batch {batch}, untuned against tuned, geometric mean", gain
 
+    def onnxruntime(self) -> Lines:
+        sets = {"layout": ["NCHW", "NHWC"]}
+        times = self.run("onnxruntime", "resnet50", ["opencl", "onnxruntime"], set=sets, config="default")
+        totals = _totals(times.groupby(["case", "count"]).min())
+        yield "`resnet50`, untuned, total, against ONNX Runtime", totals["onnxruntime"] / totals["opencl"]
+
     def streams(self) -> Lines:
         cases = [COPY | {"out_channels": 2**26, "out_height": 1, "out_width": 1}, NORM]
         cases += [case | {"sweep": {"layout": ["NCHW", "NHWC"]}} for case in IMAGES]
@@ -215,6 +221,8 @@ def main(kind: str, folder: str, *words: str) -> None:
         parts |= {"resnet32": lambda: table.resnet(32), "deepbench": table.deepbench, "streams": table.streams}
         named = (narrow.products, narrow.dots, narrow.convolutions, narrow.attention, narrow.rows, narrow.bert)
         parts |= {each.__name__: each for each in named} | {name: partial(narrow.llama, name) for name in LLAMAS}
+    else:
+        parts["onnxruntime"] = table.onnxruntime
     print("| work | ratio |\n|---|---|")
     for part in [word for word in words if word != "--tune"] or parts:
         for work, ratio in parts[part]():

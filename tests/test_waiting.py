@@ -130,7 +130,6 @@ def test_a_worker_settles_after_its_last_check_if_another_may_be_timed(check_onl
     assert calls[-1] == ("unload", (not check_only,))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells which threads are running")
 @pytest.mark.parametrize(("spare", "times"), [(2**20, 1), (0, 2)])
 def test_backends_share_a_large_reference_if_there_is_memory_to_spare(pocl, workload, monkeypatch, spare, times):
     computed, compute = [], ExpectedBlock.__init__
@@ -146,6 +145,7 @@ def test_backends_share_a_large_reference_if_there_is_memory_to_spare(pocl, work
     assert [computed.count(which) for which in ("integer", *HARD)] == [times] * 5
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells which threads are running")
 def test_settling_sleeps_only_while_another_thread_runs():
     code = """
         import hashlib, threading, time

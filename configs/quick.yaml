@@ -2,6 +2,6 @@ description: A first look, with two short rounds
 rounds: 2
 warmup: 0.01
 min_time: 0.02
-max_time: 0.04
+max_time: 0.03
 min_samples: 3
 precision: 0.03

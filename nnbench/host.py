@@ -24,7 +24,7 @@ _Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
 
 _CGROUP, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-_OWN_THREADS = Path("/proc/self/task")
+_OWN_THREADS, _STATE_BYTES = "/proc/self/task", 64
 _PR_SET_PDEATHSIG = 1
 _SETTLE_POLLS, _POLL_SECONDS = 60, 0.005
 _LEAST_EVICTION = 64 * 2**20
@@ -178,8 +178,11 @@ def settle() -> None:
 
 def _running_threads() -> int:
     """Of this process, the caller included. Only Linux tells, and elsewhere it is 0."""
-    states = (" ".join(_words(path)).rpartition(") ")[2] for path in _OWN_THREADS.glob("*/stat"))
-    return sum(state.startswith("R") for state in states)
+    running = 0
+    for thread in os.listdir(_OWN_THREADS) if os.path.isdir(_OWN_THREADS) else ():
+        with suppress(OSError), open(f"{_OWN_THREADS}/{thread}/stat", "rb", buffering=0) as facts:
+            running += facts.read(_STATE_BYTES).rpartition(b") ")[2].startswith(b"R")
+    return running
 
 
 def size_text(size: int) -> str:

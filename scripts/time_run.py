@@ -7,6 +7,7 @@ COMMIT may also be a folder that holds another checkout. With --warm, each side 
 untimed run fills.
 """
 
+import compileall
 import os
 import subprocess
 import sys
@@ -36,6 +37,8 @@ def main(commit: str, pairs: int, arguments: list[str], warm: bool) -> None:
             archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
             subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         sides = {"before": Path(commit if os.path.isdir(commit) else folder), "after": ROOT}
+        for checkout in sides.values():  # as an installation would
+            compileall.compile_dir(checkout / "nnbench", quiet=1)
         caches = {side: Path(kept, side) for side in sides if warm}
         for side, cache in caches.items():
             cache.mkdir()

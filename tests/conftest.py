@@ -97,3 +97,14 @@ def validation():
         "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
         "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
     }
+
+
+@pytest.fixture
+def in_workers(monkeypatch):
+    """Runs code in each worker as it starts."""
+
+    def install(code):
+        Path("sitecustomize.py").write_text(code)
+        monkeypatch.setenv("PYTHONPATH", os.getcwd(), prepend=os.pathsep)
+
+    return install

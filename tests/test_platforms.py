@@ -25,17 +25,6 @@ from nnbench.workers import discovery, process
 slow = pytest.mark.slow
 
 
-@pytest.fixture
-def in_workers(monkeypatch):
-    """Runs code in each worker as it starts."""
-
-    def install(code):
-        Path("sitecustomize.py").write_text(code)
-        monkeypatch.setenv("PYTHONPATH", os.getcwd(), prepend=os.pathsep)
-
-    return install
-
-
 @pytest.mark.parametrize("turn", [1e-9, 3e-7])
 @pytest.mark.parametrize("needed", [1e-3, 0.04, 1.0])
 def test_a_hold_is_lengthened_up_to_50_ms_and_its_span_is_used_only_if_it_held(turn, needed):

@@ -25,7 +25,7 @@ from nnbench.runner import preload, rounds
 from nnbench.runner.precompile import Precompiled
 from nnbench.runner.trial import Trial
 from nnbench.session import execute
-from nnbench.workers.process import Failure, Reply, Worker
+from nnbench.workers.process import Reply, Worker
 
 CASES = [{"name": f"case{m}", "op": "matmul", "m": m, "n": 8, "k": 8} for m in range(1, 11)]
 LONG_AXIS = {"name": "long", "op": "elementwise", "fn": "relu", "channels": 2_000_000, "height": 1, "width": 1}
@@ -68,17 +68,76 @@ def test_the_rounds_find_every_kernel_compiled(pocl, workload, monkeypatch, two_
 
 
 @pytest.mark.slow
-def test_a_failure_to_compile_ahead_costs_no_row(pocl, workload, monkeypatch, two_cores):
+def test_each_rounds_worker_has_its_kernels_before_anything_is_timed(pocl, workload, in_workers, two_cores):
+    in_workers(
+        "import os\n"
+        "from nnbench.backends.compute.opencl.device import OpenCL\n"
+        "from nnbench.workers import service\n"
+        "def logged(name, step):\n"
+        "    def call(*given):\n"
+        f"        with open({os.path.abspath('steps')!r}, 'a') as log:\n"
+        "            print(name, os.getpid(), file=log)\n"
+        "        return step(*given)\n"
+        "    return call\n"
+        "OpenCL.compile, service.sample = logged('compile', OpenCL.compile), logged('sample', service.sample)\n"
+    )
+    config = workload(INSTANT, "c.yaml")
+    frame = nnbench.run(workload(CASES[:8]), backend=pocl, config=config, rounds=3, emit_source="sources")
+    assert failures(frame) == []
+    steps = [line.split() for line in Path("steps").read_text().splitlines()]
+    assert [name for name, _ in steps[-24:]] == ["sample"] * 24
+    assert {worker for _, worker in steps} == {worker for _, worker in steps[-24:]}
+    assert len({worker for _, worker in steps}) == 3
+    assert len(list(Path("sources").rglob("*.cl"))) >= 8
+    assert (frame["compile_ms"] > 0).all()
+
+
+@pytest.mark.slow
+def test_a_kernel_that_strays_as_it_is_compiled_ahead_ends_that_worker(
+    pocl, workload, in_workers, monkeypatch, two_cores
+):
+    monkeypatch.setenv("CUDA_CACHE_PATH", os.path.abspath("cache"))  # so that no earlier run counts
+    in_workers(
+        "from nnbench.backends.compute.program import PlanProgram\n"
+        "precompile = PlanProgram.precompile\n"
+        "def straying(self, passes):\n"
+        "    if self._op.m == 3:\n"
+        "        PlanProgram.guard_violation = lambda _: 'wrote past the end'\n"
+        "    return precompile(self, passes)\n"
+        "PlanProgram.precompile = straying\n"
+    )
+    assert failures(nnbench.run(workload(CASES[:8]), backend=pocl, config=workload(INSTANT, "c.yaml"), rounds=2)) == []
+
+
+@pytest.mark.parametrize(("cpus", "spare", "early"), [(2, 2**32, 0), (8, 2**32, 60), (8, 2**20, 0)])
+def test_references_are_computed_ahead_only_with_cores_and_memory_to_spare(cpus, spare, early, workload, monkeypatch):
+    computed, compute = [], ExpectedBlock.__init__
+    monkeypatch.setattr(host, "usable_cpus", lambda: cpus)
+    monkeypatch.setattr(host, "spare_memory", lambda: spare)
+    monkeypatch.setattr(ExpectedBlock, "__init__", lambda *given: (compute(*given), computed.append(given[1].which))[0])
+    monkeypatch.setattr(rounds, "generate", lambda *_: None)
+    watcher = Watcher(lambda: len(computed))
+    job = prepare([workload(CASES)], [], {"backend": "numpy", "check_only": True, "threads": 1}, {})
+    assert failures(execute(job, watcher, save=False).frame) == []
+    assert watcher.seen[0] == early
+    assert len(computed) == 60
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_failure_to_compile_ahead_costs_no_row(count, pocl, workload, monkeypatch, two_cores):
+    """The workers of two rounds do the compiling themselves."""
     monkeypatch.setenv("CUDA_CACHE_PATH", os.path.abspath("cache"))  # so that no earlier run counts
     result, watcher = Reply.result, Watcher()
 
     def dying(reply, *arguments, **keywords):
         if watcher.workers and not watcher.seen and "heard" in keywords:
-            raise Failure("crashed", "the worker was killed")
+            reply._worker.kill()
         return result(reply, *arguments, **keywords)
 
     monkeypatch.setattr(Reply, "result", dying)
-    job = prepare([workload(CASES[:8])], [], {"backend": pocl, "check_only": True}, {})
+    flags = {"backend": pocl, "config": workload(INSTANT, "c.yaml"), "rounds": count}
+    job = prepare([workload(CASES[:8])], [], flags, {})
     assert execute(job, watcher, save=False).frame["status"].tolist() == ["ok"] * 8
     assert watcher.workers == [2]
     execute(job, watcher, save=False)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from nnbench import host
@@ -69,6 +70,9 @@ class Program(ABC):
         Returns the seconds that the first launch is spared. Only `close` may follow.
         """
         return 0.0
+
+    def keep_code(self) -> None:
+        """Leave its compiled code with the backend after `close`, for the next program that has the same."""
 
     def unheld(self) -> bool:
         """Whether its times include the host's cost of launching, which its backend usually keeps out."""
@@ -168,7 +172,7 @@ class Backend(ABC):
     @abstractmethod
     def __init__(self, device: Device) -> None: ...
 
-    @property
+    @cached_property
     def machine(self) -> host.Machine:
         """The one that the device is in."""
         return host.machine()
@@ -176,6 +180,9 @@ class Backend(ABC):
     def require_memory(self, needed: int) -> None:
         """Of that machine's own. Raises Unsupported."""
         host.require_memory(needed, "the device")
+
+    def prepare_to_steady(self) -> None:
+        """The part of `steady` that times nothing, and so may be done earlier, beside other work."""
 
     def steady(self) -> None:
         """Removes what would make this process's times differ from another's. No program is loaded at the time."""

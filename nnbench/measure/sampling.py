@@ -97,7 +97,9 @@ def sample(
     batch, spans = 1, [run(1)]
     seconds = min(*singles, spans[0].wall)  # the least, so that one slow launch does not pass for a long op
     while seconds < SAMPLE_SECONDS and batch < program.max_batch:
-        batch = min(program.max_batch, math.ceil(1.2 * batch * SAMPLE_SECONDS / max(seconds, 1e-9)))
+        # Much of a short launch's wall time is the wait. The timer is not yet trusted with more than that.
+        work = min(seconds, max(spans[0].device or seconds, seconds - _WAKE_SECONDS))
+        batch = min(program.max_batch, math.ceil(1.2 * batch * SAMPLE_SECONDS / max(work, 1e-9)))
         spans = [run(batch), run(batch)]  # the first builds what the second replays
         seconds = min(span.wall for span in spans)
     while clock() - start < config.warmup:

@@ -1,7 +1,6 @@
 """Compiles a run's kernels on every core before anything is timed, so that each round finds them in a cache."""
 
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,18 +10,16 @@ from nnbench.backends.registry import registered
 from nnbench.backends.remote.machine import machine_of
 from nnbench.device import Device
 from nnbench.disk_cache import cached
-from nnbench.errors import CompileError, Unsupported
 from nnbench.job.targets import Target
 from nnbench.kernels.core.launch import Settings
 from nnbench.ops.case import Case
-from nnbench.ops.data import make_inputs, passes
 from nnbench.ops.model import Model
 from nnbench.options import Config
 from nnbench.results.records import Round
 from nnbench.version import __version__
 from nnbench.workers import caches
 from nnbench.workers.pool import Pool, room_for_workers
-from nnbench.workers.process import Failure
+from nnbench.workers.process import Failure, Worker
 from nnbench.workers.service import Service
 
 Row = tuple[int, int]
@@ -53,65 +50,56 @@ class Precompiled(NamedTuple):
 
 
 class PrecompileService(Service):
-    """The worker's side."""
+    """A worker that only compiles."""
 
     def open(self, device: Device, config: Config) -> None:
         quirks.unpin_pocl_threads()
         super().open(device, config)
 
-    def precompile(self, orders: Mapping[Row, Order], seed: int) -> None:
-        """Its news is each row that it has compiled, with the times."""
-        for row, (case, wanted) in orders.items():
-            with suppress(Unsupported, CompileError):
-                self._tell((row, self._precompile(case, wanted, seed)))
-
-    def _precompile(self, case: Case, wanted: Settings, seed: int) -> Precompiled:
-        start = time.perf_counter()
-        program = self._device.build_with(case.op, None, wanted)
-        built = time.perf_counter() - start
-        launched = program.precompile(make_inputs(case, which, seed) for which in passes(case))
-        program.close()
-        return Precompiled(built + program.compile_seconds, launched)
-
 
 def gains(case: Case, target: Target) -> bool:
     """Whether a row may be compiled ahead. A user's kernel is not, since nothing of it may run unchecked."""
     registration = registered()[target.device.backend]
-    if target.kernel or isinstance(case.op, Model) or not (registration.language or registration.caches_code):
-        return False
-    return case.op.bytes_moved() <= _MOST_BYTES
+    return not target.kernel and bool(registration.language or registration.caches_code) and is_small(case)
+
+
+def is_small(case: Case) -> bool:
+    return not isinstance(case.op, Model) and case.op.bytes_moved() <= _MOST_BYTES
+
+
+def lanes_for(orders: Mapping[Row, Order], config: Config) -> int:
+    """How many workers are worth sharing them among."""
+    largest = max((order.case.op.bytes_moved() for order in orders.values()), default=0)
+    cpus = min(host.usable_cpus(), machine_of(config).cpus)
+    return min(cpus, _MOST_WORKERS, len(orders) // _ROWS_A_WORKER, room_for_workers(config, largest))
 
 
 def precompile(
-    device: Device, orders: Mapping[Row, Order], config: Config, begun: Callable[[int], None]
+    device: Device,
+    orders: Mapping[Row, Order],
+    config: Config,
+    begun: Callable[[int], None],
+    at_hand: Callable[[Device, int], Sequence[Worker[Service]]] | None = None,
 ) -> dict[Row, Precompiled]:
-    """`begun` is told the number of workers. A failure is left for the row's own trial to meet and report."""
-    largest = max((order.case.op.bytes_moved() for order in orders.values()), default=0)
-    cpus = min(host.usable_cpus(), machine_of(config).cpus)
-    count = min(cpus, _MOST_WORKERS, len(orders) // _ROWS_A_WORKER, room_for_workers(config, largest))
-    done: dict[Row, Precompiled] = {}
-    if count < 2:
-        return done
+    """`begun` is told the number of cores. `at_hand` gives at least that many idle workers on the device, or none.
 
-    def heard(news: object) -> None:
-        if isinstance(news, tuple):
-            done.update([news])
+    A failure is left for the row's own trial to meet and report.
+    """
+    done: dict[Row, Precompiled] = {}
+    if (count := lanes_for(orders, config)) < 2:
+        return done
 
     def compile_all() -> bytes:
         begun(count)
         with Pool(PrecompileService, config) as pool:
-            pool.open(dict.fromkeys(range(count), device))
-            replies, finished = [], 0
-            for lane in range(count):
-                with suppress(Failure):
-                    share = dict(list(orders.items())[lane::count])
-                    replies.append(pool.ready(lane).submit(PrecompileService.precompile, share, config.seed))
-            for reply in replies:
-                with suppress(Failure):
-                    reply.result(heard=heard)
-                    finished += 1
-        if finished < count:
-            raise Failure("run_error", "some kernels were not compiled ahead")
+            if not (workers := list(at_hand(device, count) if at_hand else ())):
+                pool.open(dict.fromkeys(range(count), device))
+                for lane in range(count):
+                    with suppress(Failure):
+                        workers.append(pool.ready(lane))
+            shares = [dict(list(orders.items())[lane :: len(workers)]) for lane in range(len(workers))]
+            if compile_shares(zip(workers, shares, strict=True), config, done, whole=True) < max(count, len(workers)):
+                raise Failure("run_error", "some kernels were not compiled ahead")
         return b""
 
     # The entry only says that this was done. If the driver has since lost its code, each row compiles its own.
@@ -120,3 +108,23 @@ def precompile(
     with suppress(Failure):
         cached("precompiled", key.encode(), compile_all)
     return done
+
+
+def compile_shares(
+    shares: Iterable[tuple[Worker[Service], Mapping[Row, Order]]],
+    config: Config,
+    done: dict[Row, Precompiled],
+    whole: bool,
+) -> int:
+    """Side by side. Each row's first times are added to `done`. Returns how many of the workers finished."""
+
+    def heard(news: object) -> None:
+        if isinstance(news, tuple):
+            done.setdefault(news[0], Precompiled(*news[1:]))
+
+    finished = 0
+    for reply in [worker.submit(Service.precompile, share, config.seed, whole) for worker, share in shares]:
+        with suppress(Failure):
+            reply.result(heard=heard)
+            finished += 1
+    return finished

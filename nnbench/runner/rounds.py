@@ -20,9 +20,10 @@ from nnbench.ops.model import Model
 from nnbench.results.journal import Journal
 from nnbench.results.peaks import Roofline, least_us, stored
 from nnbench.results.records import Round
+from nnbench.runner.ahead import computing_references, generate
 from nnbench.runner.files import RowFiles
 from nnbench.runner.model_trial import ModelTrial
-from nnbench.runner.precompile import Order, Precompiled, Row, gains, precompile
+from nnbench.runner.precompile import Order, Precompiled, Row, gains, is_small, lanes_for, precompile
 from nnbench.runner.preload import Preloaded
 from nnbench.runner.trial import Trial, pools_for
 from nnbench.tuning.tuner import Choice, Tuner
@@ -61,9 +62,10 @@ class Rounds:
         self._observer.begin(self._targets, steps, steps - sum(self.rounds_left(*pair) for pair in pairs))
         for group in self.groups(range(len(self._job.cases)), self._job.most_rounds > 1):
             oracles = {case: Oracle(self._job.cases[case], self._job, len(self._targets) > 1) for case in group}
-            with closing(Preloaded(self._later_rounds(group), self._job.options, self._observer.printed)) as later:
-                self.precompile(group)
-                later.wait()
+            with closing(self._preload(group)) as later:
+                with computing_references(oracles[case] for case in group if self._checks_in_depth(case)):
+                    self.precompile(group, later)
+                later.finish(self._precompiled)
                 for round_ in range(self._job.most_rounds):
                     if round_ and (loaded := later.take()):
                         self._pools[0] = loaded
@@ -94,13 +96,22 @@ class Rounds:
         for pool in self._pools:
             pool.close()
 
-    def _later_rounds(self, group: list[int]) -> list[dict[int, Device]]:
-        """For each planned round after the first, the devices of the targets that have it still to do."""
-        left = [max((self.rounds_left(case, each) for case in group), default=0) for each in range(len(self._targets))]
-        return [
-            {index: target.device for index, target in enumerate(self._targets) if left[index] >= remaining}
-            for remaining in range(self._job.rounds - 1, 0, -1)
+    def _preload(self, group: list[int]) -> Preloaded:
+        """A device is opened early only for small cases, since each open one holds some of its memory."""
+        job, targets, kernels = self._job, dict(enumerate(self._targets)), defaultdict[int, dict[Row, Order]](dict)
+        left = [max((self.rounds_left(case, each) for case in group), default=0) for each in targets]
+        rounds = [
+            {index: target.device for index, target in targets.items() if left[index] >= remaining}
+            for remaining in range(job.rounds, 0, -1)
         ]
+        for orders in self._orders(group).values() if all(is_small(job.cases[case]) for case in group) else ():
+            for (case, index), order in orders.items() if lanes_for(orders, job.options) > 1 else ():
+                if targets[index].has_kernels:
+                    kernels[index][case, index] = order
+        return Preloaded(self._pools[0], rounds, kernels, job.options, self._observer.printed)
+
+    def _checks_in_depth(self, case: int) -> bool:
+        return not self._job.options.sanitize and any(self._due(case, each, 0) for each in range(len(self._targets)))
 
     def _only_first_rounds(self, group: list[int]) -> bool:
         """Whether the run's last group has had just one round. Until then, a total would lack some of its cases."""
@@ -120,21 +131,27 @@ class Rounds:
             kept += size
         yield group
 
-    def precompile(self, group: list[int]) -> None:
+    def precompile(self, group: list[int], loaded: Preloaded | None = None) -> None:
+        for device, orders in self._orders(group).items():
+            begun, at_hand = partial(self._observer.compiling, device), loaded.at_hand if loaded else None
+            self._precompiled |= precompile(device, orders, self._job.options, begun, at_hand)
+
+    def _orders(self, group: list[int]) -> dict[Device, dict[Row, Order]]:
         """A search compiles its own candidates side by side, and a sanitizer compiles in a way of its own."""
         job, orders = self._job, defaultdict[Device, dict[Row, Order]](dict)
         for index, target in enumerate(self._targets) if not job.options.sanitize else ():
             for number in group if not self._tuner.covers(target) else ():
                 if self._due(number, index, 0) and gains(case := job.cases[number], target):
                     orders[target.device][number, index] = Order(case, job.pinned(case, target))
-        for device, each in orders.items():
-            self._precompiled |= precompile(device, each, job.options, partial(self._observer.compiling, device))
+        return orders
 
     def _round(self, round_: int, oracles: dict[int, Oracle], recorded: Callable[[], None]) -> None:
         targets = range(len(self._targets))
         due = {case: [target for target in targets if self._due(case, target, round_)] for case in oracles}
         self.open(target for waiting in due.values() for target in waiting)
         for case, waiting in due.items():
+            if workers := self._pools[0].idle(waiting):
+                generate(oracles[case], workers, round_ == 0, self._job.options.seed)
             # Who goes first changes with each case and round, so that drift favours no target.
             turn = (case + round_) % max(1, len(waiting))
             for target in waiting[turn:] + waiting[:turn]:

@@ -1,7 +1,7 @@
 """The workers of a run, a search, a survey or a conformance check."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, Self
@@ -82,7 +82,7 @@ class Pool(Generic[Served]):
             with suppress(Unopened):
                 self.ready(key)
 
-    def start(self, key: Hashable, device: Device | None = None, sanitizer: Sanitizer | None = None) -> None:
+    def start(self, key: Hashable, device: Device | None = None, sanitizer: Sanitizer | None = None) -> Worker[Served]:
         """Returns at once. On Linux, the worker dies with the thread that calls this."""
         if key not in self._slots and device in self._spares:
             self._slots[key] = self._spares.pop(device)
@@ -96,6 +96,7 @@ class Pool(Generic[Served]):
         if device and not slot.device:
             slot.device, slot.opening = device, slot.worker.submit(Service.open, device, config)
             slot.worker.leavings.append(presence.announce(device, config.remote))
+        return slot.worker
 
     def ready(self, key: Hashable) -> Worker[Served]:
         """Waits for a worker that was started. Raises Unopened."""
@@ -110,6 +111,11 @@ class Pool(Generic[Served]):
         if slot.unopened:
             raise slot.unopened
         return slot.worker
+
+    def idle(self, keys: Iterable[Hashable]) -> list[Worker[Served]]:
+        """Those of their workers that are running, and have their devices open."""
+        slots = (self._slots[key] for key in keys if key in self._slots)
+        return [slot.worker for slot in slots if not (slot.opening or slot.worker.closed)]
 
     def adopt(self, other: "Pool[Served]", key: Hashable) -> None:
         """Takes over another pool's idle worker, for the first key that wants its device."""

@@ -159,7 +159,7 @@ class Worker(Generic[Served]):
         *arguments: Arguments.args,
         **keywords: Arguments.kwargs,
     ) -> Reply[Answer]:
-        """Returns at once. Take each result before the next call."""
+        """Returns at once. Take the results in the order of the calls."""
         assert self._process.stdin
         with suppress(OSError):  # the reply reports a dead worker
             pickle.dump((method.__name__, arguments, keywords), self._process.stdin)

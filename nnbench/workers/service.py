@@ -8,7 +8,7 @@ import queue
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from typing import IO, Any, NamedTuple
@@ -29,7 +29,7 @@ from nnbench.measure.sampling import Samples, sample
 from nnbench.measure.steps import NAN, Step, first_step
 from nnbench.ops import Matmul
 from nnbench.ops.case import Case
-from nnbench.ops.data import Pass, make_inputs
+from nnbench.ops.data import Pass, make_inputs, passes
 from nnbench.ops.dtypes import DType
 from nnbench.ops.hard import hardened, is_hard
 from nnbench.ops.model import Link, Model
@@ -77,7 +77,7 @@ class Service:
         self._checked = b""
         self._handed: Arrays = {}
         """Copies of the inputs, which a program may keep and must not change."""
-        self._kept: tuple[tuple[str, Pass] | None, Arrays] = None, {}
+        self._kept: dict[tuple[str, Pass], Arrays] = {}
         self._truncates: dict[DType, bool] = {}
 
     def devices(self, backend: str, config: Config) -> list[Device]:
@@ -92,6 +92,9 @@ class Service:
         self._device, self._described = self._backend(device), device
         if isinstance(self._device, ComputeDevice):
             self._device.compiling = self._tell
+
+    def prepare_to_steady(self) -> None:
+        self._device.prepare_to_steady()
 
     def steady(self) -> None:
         self._device.steady()
@@ -113,6 +116,26 @@ class Service:
             self._program = self._device.build_probe(self._case.op)
             self.check(first_step("integer"), 0)
             self.unload()
+
+    def precompile(self, orders: Mapping[Any, tuple[Case, Settings]], seed: int, whole: bool) -> None:
+        """Keeps the code. `whole` adds what is compiled after a build. Its news is each order's key and seconds."""
+        for key, (case, wanted) in orders.items():
+            with suppress(Unsupported, CompileError):
+                start = time.perf_counter()
+                with closing(self._device.build_with(case.op, None, wanted)) as program:
+                    built = time.perf_counter() - start
+                    inputs = (make_inputs(case, which, seed) for which in passes(case))
+                    launched = program.precompile(inputs) if whole else 0.0
+                    if launched and (damage := program.guard_violation()):
+                        raise WrongOutput(damage)  # which ends this worker, since its memory may be spoilt
+                    program.keep_code()
+                self._tell((key, built + program.compile_seconds, launched))
+        host.settle()
+
+    def generate(self, case: Case, wanted: Sequence[Pass], seed: int) -> None:
+        """The inputs of the next checks."""
+        self._kept = {}  # frees the last ones first
+        self._kept = {(case.id, which): make_inputs(case, which, seed) for which in wanted}
 
     def build(self, case: Case, kernel: UserKernel | None, wanted: Settings | None = None) -> Built:
         """Its news is each launch that is about to be compiled."""
@@ -259,10 +282,9 @@ class Service:
         """The last that were generated are kept, for the hard passes and for a tuner's next candidate."""
         if is_hard(which):
             return hardened(self._case.op, which, self._inputs("real", seed))
-        if self._kept[0] != (key := (self._case.id, which)):
-            self._kept = None, {}  # frees them first
-            self._kept = key, make_inputs(self._case, which, seed)
-        return self._kept[1]
+        if (key := (self._case.id, which)) not in self._kept:
+            self.generate(self._case, [which], seed)
+        return self._kept[key]
 
     def _timed(self, step: Callable[[], Any]) -> tuple[float, Any]:
         self._alive()

@@ -1,7 +1,7 @@
 """Runs plans of launches on a thin device. Every compute API shares all of this."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, Generic, TypeVar
@@ -37,6 +37,8 @@ class ComputeDevice(BackendWithSettings, Generic[Buffer, Kernel]):
     """Is told of each launch of a plan before it is compiled, since a compiler may crash."""
     unheld: Sequence[Call] | None = None
     """The latest calls for which `measure` could not keep the host's share out of the span."""
+    kept: Mapping[Launch, tuple[Kernel, str]] = {}
+    """What `compile` returned, for kernels that outlive their programs."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer:

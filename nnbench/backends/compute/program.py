@@ -80,21 +80,23 @@ class PlanProgram(Repeated, Program):
         self, device: "ComputeDevice[Any, Any]", op: Op, plan: Plan, borrowed: Mapping[Launch, Any] | None = None
     ) -> None:
         """`borrowed` are another program's kernels for the same plan."""
-        self._op, self._plan, self._sizes = op, plan, buffer_sizes(op, plan)
+        self._device, self._op, self._plan, self._sizes = device, op, plan, buffer_sizes(op, plan)
         launches = [*plan.prepare, *plan.launches]
         _require_room(self._sizes, device)
         for launch in launches:
             _require_fit(launch, device.limits)
 
-        self._kernels, self._borrowed = dict(borrowed or {}), bool(borrowed)
+        self._kernels = dict(borrowed or {})
+        self._compiled: dict[Launch, tuple[Any, str]] = {}
         self._cycle: list[Call] = []
         for launch in () if borrowed else dict.fromkeys(map(_code, launches)):
             if device.compiling:
                 device.compiling(launch)
-            self._kernels[launch], log = device.compile(launch)
+            self._compiled[launch] = device.kept.get(launch) or device.compile(launch)
+            self._kernels[launch], log = self._compiled[launch]
             self.log += log
             if launch.local and math.prod(launch.local) > (most := device.largest_group(self._kernels[launch])):
-                device.release([], list(self._kernels.values()))
+                device.release([], self._own_kernels())
                 raise GroupTooLarge(launch, most)
         self.variant, self.settings, self.kernel_hash = plan.variant, plan.describe(), plan.digest()
         if taken := list(filter(None, map(device.resources, self._kernels.values()))):
@@ -124,6 +126,9 @@ class PlanProgram(Repeated, Program):
         start = time.perf_counter()
         self._device.launch([call._replace(launch=least_grid(call.launch)) for call in calls.values()], 1)
         return time.perf_counter() - start
+
+    def keep_code(self) -> None:
+        self._device.kept = {**self._device.kept, **self._compiled}
 
     def another(self) -> Program:
         return PlanProgram(self._device, self._op, self._plan, self._kernels)
@@ -176,7 +181,10 @@ class PlanProgram(Repeated, Program):
         return ""
 
     def close(self) -> None:
-        self._device.release(list(self._buffers.values()), [] if self._borrowed else list(self._kernels.values()))
+        self._device.release(list(self._buffers.values()), self._own_kernels())
+
+    def _own_kernels(self) -> list[Any]:
+        return [kernel for launch, (kernel, _) in self._compiled.items() if launch not in self._device.kept]
 
     def _prepare(self, data: Arrays) -> None:
         self._write(data)

@@ -115,7 +115,7 @@ class CLBlast(OpenCL):
                     self._multiply(*(_Pointer(buffer.inner.int_ptr) for buffer in call.buffers))
                 else:
                     self._set_arguments(call)
-                    self._enqueue_quietly(call)
+                    self._quietly(call)()
         last = cl.enqueue_marker(self._queue)
         self._queue.flush()
         return first, last

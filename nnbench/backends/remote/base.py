@@ -1,6 +1,6 @@
 """What every backend that works through an agent shares."""
 
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import ClassVar
 
@@ -44,7 +44,7 @@ class OnAgent(Backend):
     def agent(self) -> Agent:
         return self.connect()
 
-    @property
+    @cached_property
     def machine(self) -> Machine:
         return self.agent.machine
 

@@ -4,8 +4,9 @@ import ctypes
 import os
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -79,22 +80,31 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
         self.pci_bus = native.pci_bus_id_nv if nvidia.is_own_driver(native) else None
         self.limits = traits.limits_of(native, device.kind == "cpu")
         self._untried = nvidia.CONTEXTS - 1 if self.limits.nvidia else 0
+        self._rivals: list[tuple[cl.Context, cl.CommandQueue]] = []
+
+    def prepare_to_steady(self) -> None:
+        count, self._untried = self._untried, 0
+        with suppress(cl.Error):  # a device that is short of memory has fewer to choose from
+            for _ in range(count):
+                self._rivals.append(_new_context(self.native))
 
     def steady(self) -> None:
         """Keeps the context in which a launch costs least."""
-        if not self._untried:
+        self.prepare_to_steady()
+        if not self._rivals:
             return
         tried = [(self.launch_cost(), self._context, self._queue)]
-        with suppress(cl.Error):  # a device that is short of memory has fewer to choose from
-            for _ in range(self._untried):
-                self._use(*_new_context(self.native))
-                tried.append((self.launch_cost(), self._context, self._queue))
+        with suppress(cl.Error):
+            for rival in self._rivals:
+                self._use(*rival)
+                tried.append((self.launch_cost(), *rival))
         self._use(*min(tried, key=itemgetter(0))[1:])
-        self._untried = 0
+        self._rivals.clear()
 
     def _use(self, context: cl.Context, queue: cl.CommandQueue) -> None:
         self._context, self._queue = context, queue
         self.forget_hold()
+        self.kept = {}
 
     def allocate(self, nbytes: int) -> Buffer:
         whole = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
@@ -166,11 +176,12 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
     def _enqueue(self, calls: Sequence[Call], count: int, gate: cl.Event | None = None) -> tuple[cl.Event, cl.Event]:
         """The first launch's event and the last's. Those between have none, as each would cost a GPU 4 us."""
         events, previous, total = [], None, count * len(calls)
+        quiet = [self._quietly(call) for call in calls]
         for index, call in enumerate(call for _ in range(count) for call in calls):
             if call is not previous:
                 self._set_arguments(call)
             if 0 < index < total - 1:
-                self._enqueue_quietly(call)
+                quiet[index % len(calls)]()
             else:
                 sizes, after = (call.launch.items, call.launch.local), [gate] if gate and index == 0 else None
                 events.append(cl.enqueue_nd_range_kernel(self._queue, call.kernel, *sizes, wait_for=after))
@@ -185,13 +196,18 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
         if call.launch.step is not None:
             call.kernel.set_arg(len(call.buffers), np.int32(call.launch.step))
 
-    def _enqueue_quietly(self, call: Call) -> None:
-        if not _ENQUEUE:
-            cl.enqueue_nd_range_kernel(self._queue, call.kernel, call.launch.items, call.launch.local)
-            return
+    def _quietly(self, call: Call) -> Callable[[], object]:
+        """What enqueues it with no event."""
+        if not (native := _ENQUEUE):
+            return partial(cl.enqueue_nd_range_kernel, self._queue, call.kernel, call.launch.items, call.launch.local)
         sizes = [size and (ctypes.c_size_t * 3)(*size) for size in (call.launch.items, call.launch.local)]
-        if status := _ENQUEUE(self._queue.int_ptr, call.kernel.int_ptr, 3, None, *sizes, 0, None, None):
-            raise RuntimeError(f"clEnqueueNDRangeKernel failed with status {status}")
+        arguments = self._queue.int_ptr, call.kernel.int_ptr, 3, None, *sizes, 0, None, None
+
+        def enqueue() -> None:
+            if status := native(*arguments):
+                raise RuntimeError(f"clEnqueueNDRangeKernel failed with status {status}")
+
+        return enqueue
 
 
 def _span(first: cl.Event, last: cl.Event, start: float) -> Span:

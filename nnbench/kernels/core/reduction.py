@@ -1,9 +1,13 @@
 """Launches in which several work items share each reduction. See `reduction.j2`."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 from nnbench.kernels.core.builder import Builder, near
 from nnbench.kernels.core.sizes import ceil_div, power_of_two
+
+_MOST_BITS_A_LEVEL = 4
+"""A work item combines up to sixteen partial results between two barriers."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,13 @@ class Reduction:
     def stride(self) -> int:
         """From one of a reduction's work items to the next."""
         return self.per_group if self.interleaved else 1
+
+    @property
+    def levels(self) -> list[tuple[int, int]]:
+        """How many partial results there are before and after each level of combining them. Each costs a barrier."""
+        bits = self.items.bit_length() - 1
+        count = ceil_div(bits, _MOST_BITS_A_LEVEL)
+        return list(pairwise([*(self.items >> (bits * level // count) for level in range(count)), 1]))
 
 
 def reduction_items(builder: Builder, count: int, length: int, interleaved: bool, loops: int = 1) -> int:

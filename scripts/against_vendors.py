@@ -3,7 +3,7 @@
 Usage: python scripts/against_vendors.py gpu|cpu FOLDER [--tune] [PART...]
 
 Each run's CSV is kept in FOLDER and is not repeated, so the parts can be run one at a time.
-The parts in narrow types are untuned. With --tune they are tuned, and each line is followed by what tuning gained.
+The parts in narrow types are untuned. With --tune, each line is followed by the same work tuned.
 """
 
 import statistics
@@ -47,6 +47,7 @@ PRODUCTS = {
     "int8": BYTES,
     "float8": SQUARE | {"dtype": "float8_e4m3", "y_dtype": "bfloat16", "transpose_b": True},
     "tf32": SQUARE | {"math": "tf32"},
+    "float32": SQUARE,
 }
 HEADS = {"op": "attention", "dtype": "float16", "heads": 32, "kv_heads": 8, "head_size": 128, "causal": True}
 ATTENTION = {
@@ -204,9 +205,11 @@ class NarrowTable(Table):
 
     def _lines(self, work: str, times: "pd.Series[float]") -> Lines:
         for each in ("cuda", "vulkan"):
-            yield f"{work}, on {each}", times["torch"] / times[each]
+            untuned = times[f"{each} untuned" if self._tuning else each]
+            yield f"{work}, on {each}", times["torch"] / untuned
             if self._tuning:
-                yield "the same untuned, against tuned", times[each] / times[f"{each} untuned"]
+                yield "the same, tuned", times["torch"] / times[each]
+                yield "the same, untuned against tuned", times[each] / untuned
 
 
 def _totals(times: pd.DataFrame) -> "pd.Series[float]":

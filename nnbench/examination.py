@@ -17,7 +17,7 @@ from nnbench.ops.dtypes import FLOAT32, DType
 from nnbench.ops.hard import HARD, Hard, is_hard
 from nnbench.ops.tensor import Arrays
 from nnbench.options import Config
-from nnbench.workers.diagnosis import UNSTEADY, digest
+from nnbench.workers.diagnosis import UNSTEADY
 from nnbench.workers.process import Failure, Worker, Wrong, WrongKind
 from nnbench.workers.service import Output, Service
 
@@ -54,8 +54,6 @@ class Examination:
         """Each with its details."""
         self.max_abs_err = self.err_ratio = 0.0
         self.leeway, self.truncates = Leeway(), False
-        self._passed: dict[tuple[Pass, bytes, Leeway], Verdict] = {}
-        """Most outputs repeat an earlier one bit for bit."""
 
     def ordinary(self, only_timed: bool = False) -> None:
         """Leaves the program holding the inputs that it is timed on."""
@@ -89,7 +87,7 @@ class Examination:
         """The real pass once more, with the third fill. Even a difference within the allowance needs a cause."""
         output = self._run(Step("real", LOW, "real" if self._timed == "real" else None))
         self._require_right(output)
-        if digest(output.values) != digest(self.outputs["real"].values):
+        if output.digest != self.outputs["real"].digest:
             causes = self._worker.submit(Service.dependences, LOW, _TURNS_TO_ACCUSE).result(self._timeout)
             if causes and causes != [UNSTEADY]:
                 raise self._wrong("depends", f"its output is within the allowance, but {', and '.join(causes)}")
@@ -157,10 +155,10 @@ class Examination:
         assert self.evidence
         expected = self._oracle.expected(self.evidence.which)
         self.leeway = self.leeway._replace(amplification=output.built.amplification)
-        key = self.evidence.which, digest(output.values), self.leeway
-        verdict = self._passed.get(key) or check(output.values, expected, *self.leeway)
+        key = self.evidence.which, output.digest, self.leeway
+        verdict = self._oracle.passed.get(key) or check(output.values, expected, *self.leeway)
         if not verdict.message:
-            self._passed[key] = verdict
+            self._oracle.passed[key] = verdict
         if verdict.message and self._truncation_explains(output, expected):
             self.leeway, self.truncates = self.leeway._replace(truncates=True), True
             verdict = check(output.values, expected, *self.leeway)

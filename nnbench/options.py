@@ -113,7 +113,7 @@ class Config(Schema):
     max_rounds: _Rounds | None = _option(None, "N", "Add rounds up to this many while a row's interval is too wide.")
     interval: _Share = _option(0.02, "SHARE", "With --max-rounds, the half-width of the interval that is wanted.")
     warmup: _Seconds = _option(0.01, "SECONDS", "How long to launch before the first sample.")
-    min_time: _Seconds = _option(0.02, "SECONDS", "Sample each round for at least this long.")
+    min_time: _Seconds = _option(0.01, "SECONDS", "Sample each round for at least this long.")
     max_time: _Seconds = _option(0.03, "SECONDS", "Sample each round for at most this long.")
     min_samples: Annotated[int, BeforeValidator(lambda value: schema.integer(value, 1, 10_000))] = _option(
         5, "N", "The fewest samples in a round, however long they take."

@@ -1,6 +1,7 @@
 """Runs a job from end to end: claims its files, finds its devices, and measures here or on a cluster."""
 
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 from nnbench.cluster.connection import connect
@@ -13,8 +14,10 @@ from nnbench.results.records import End, Start
 from nnbench.results.rows import table
 from nnbench.results.saving import Finished, claimed, saving
 from nnbench.runner.files import make_folders
+from nnbench.runner.preload import Preloaded
 from nnbench.runner.rounds import Rounds
 from nnbench.workers.pool import Pool
+from nnbench.workers.process import ignore
 from nnbench.workers.service import Service
 
 
@@ -24,12 +27,17 @@ def execute(job: Job, observer: Observer, save: bool = True) -> Finished:
         make_folders(job.options)
         if job.options.cluster:
             return _on_cluster(job, observer, csv)
-        with Pool(Service, job.options, observer.printed) as pool:
-            targets = job.targets(observer.note, pool, observer.absent)
+        with (
+            Pool(Service, job.options, observer.printed) as pool,
+            closing(Preloaded(job, pool, observer.printed)) as early,
+        ):
+            if fresh := not job.options.resume:  # or some targets may have no rounds left
+                early.expect(request.backend for request in job.requests if request.required)
+            targets = job.targets(observer.note, pool, observer.absent, early.add if fresh else ignore)
             journal = journal_for(job, job.start_record(targets), csv)
 
             def work(recorded: Callable[[], None]) -> None:
-                Rounds(job, targets, journal, observer, pool).run(recorded)
+                Rounds(job, targets, journal, observer, pool).run(recorded, early)
                 journal.add(End())
 
             return saving(work, lambda: table(journal), csv, observer.note)

@@ -91,7 +91,8 @@ def test_choosing_devices(monkeypatch):
         for i, (name, kind) in enumerate([("Xeon", "cpu"), ("Old 4090", "gpu"), ("Arc", "gpu")])
     ]
     broken = set()
-    monkeypatch.setattr(discovery.Lister, "__init__", lambda lister, *_: vars(lister).update(found={"opencl": devices}))
+    monkeypatch.setattr(discovery.Lister, "__init__", lambda *_: None)
+    monkeypatch.setattr(discovery.Lister, "devices", lambda *_: devices)
     monkeypatch.setattr(discovery.Lister, "probe", lambda _, device: "broken" if device.index in broken else "")
     monkeypatch.setattr(discovery.Lister, "past_a_bad_cache", lambda _, device, fault, note: fault)
     notes = []

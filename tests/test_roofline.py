@@ -75,6 +75,7 @@ def test_a_ceiling_is_the_best_on_that_chip_for_that_size():
 def test_the_right_gpus_clock_is_read(reasons, highest, warned, monkeypatch):
     woken = []
     monkeypatch.setattr(clocks, "keep_awake", woken.append)
+    monkeypatch.setattr(clocks, "_highest_clocks", {})
     answers = {
         "Init": lambda: None,
         "DeviceGetCount": lambda: 3,

@@ -12,7 +12,7 @@ import pytest
 from support import INSTANT, cli, failures
 
 import nnbench
-from nnbench import host
+from nnbench import examination, host
 from nnbench.job import oracle
 from nnbench.job.job import prepare
 from nnbench.job.observer import Observer
@@ -25,6 +25,7 @@ from nnbench.runner import preload, rounds
 from nnbench.runner.precompile import Precompiled
 from nnbench.runner.trial import Trial
 from nnbench.session import execute
+from nnbench.workers.diagnosis import digest
 from nnbench.workers.process import Reply, Worker
 
 CASES = [{"name": f"case{m}", "op": "matmul", "m": m, "n": 8, "k": 8} for m in range(1, 11)]
@@ -175,6 +176,47 @@ def test_later_rounds_have_workers_of_their_own_that_were_loaded_early(
     assert all(worker.closed for worker, _ in calls)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("memory", "early"), [(None, 0), (2**31, 2), (2**36, 3)])
+def test_a_gpu_is_opened_for_later_rounds_only_if_its_memory_allows(
+    memory, early, require, workload, in_workers, monkeypatch, two_cores
+):
+    backend, calls, submit = require("vulkan").partition(":")[0], [], Worker.submit
+    in_workers(
+        "from dataclasses import replace\n"
+        "from nnbench.backends.compute.vulkan.device import Vulkan\n"
+        "devices = Vulkan.devices\n"
+        "Vulkan.devices = lambda: [replace(each, kind='gpu') for each in devices()]\n"
+        f"Vulkan.device_memory = lambda _: {memory}\n"
+    )
+    monkeypatch.setattr(host, "available_memory", lambda: 2**36)
+    monkeypatch.setattr(Worker, "submit", lambda *given: (calls.append(given[1].__name__), submit(*given))[1])
+    frame = nnbench.run(workload(CASES[:8]), backend=backend, config=workload(INSTANT, "c.yaml"), rounds=3)
+    assert failures(frame) == []
+    assert frame["rounds"].tolist() == [3] * 8
+    assert calls[: calls.index("sample")].count("preload") == calls.count("preload") == early
+
+
+def test_an_output_that_has_passed_is_not_judged_again(workload, monkeypatch):
+    judged, check = [], examination.check
+    monkeypatch.setattr(examination, "check", lambda *given: (judged.append(given[1].which), check(*given))[1])
+    frame = nnbench.run(workload(CASES[:1]), backend="numpy", config=workload(INSTANT, "c.yaml"), rounds=3)
+    assert frame["rounds"].tolist() == [3]
+    assert judged == ["integer", "real", *HARD]
+
+
+@pytest.mark.parametrize("size", [1, 2**18, 2**18 + 1, 3 * 2**18])
+def test_a_digest_tells_every_bit_and_the_type(size):
+    values = np.zeros(size, np.float32)
+    digests = {digest({"y": values}), digest({"y": values.view(np.int32)})}
+    for at in (places := {0, size // 2, size - 1}):
+        changed = values.copy()
+        changed[at] = -0.0
+        digests.add(digest({"y": changed}))
+    assert len(digests) == 2 + len(places)
+    assert digest({"y": values.copy()}) in digests
+
+
 @pytest.mark.parametrize("check_only", [False, True])
 def test_a_worker_settles_after_its_last_check_if_another_may_be_timed(check_only, workload, monkeypatch):
     calls, submit = [], Worker.submit
@@ -193,6 +235,8 @@ def test_a_worker_settles_after_its_last_check_if_another_may_be_timed(check_onl
 def test_backends_share_a_large_reference_if_there_is_memory_to_spare(pocl, workload, monkeypatch, spare, times):
     computed, compute = [], ExpectedBlock.__init__
     monkeypatch.setattr(oracle, "_MOST_KEPT", 0)
+    # As if the backends' outputs differed in some bit, so that each must be judged.
+    monkeypatch.setattr(oracle.Oracle, "for_target", lambda own, _: (own.passed.clear(), own)[1])
     monkeypatch.setattr(host, "spare_memory", lambda: spare)
     monkeypatch.setattr(
         ExpectedBlock,

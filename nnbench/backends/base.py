@@ -181,8 +181,12 @@ class Backend(ABC):
         """Of that machine's own. Raises Unsupported."""
         host.require_memory(needed, "the device")
 
-    def prepare_to_steady(self) -> None:
-        """The part of `steady` that times nothing, and so may be done earlier, beside other work."""
+    def device_memory(self) -> int | None:
+        """In bytes, if the device says."""
+        return None
+
+    def preload(self) -> None:
+        """Slow set-up that times nothing. Only a long run calls it, early and beside other work."""
 
     def steady(self) -> None:
         """Removes what would make this process's times differ from another's. No program is loaded at the time."""

@@ -16,6 +16,7 @@ from nnbench.backends.common import quirks
 from nnbench.backends.common.builds import build_digest
 from nnbench.backends.registry import function_backends, languages, reachable, registered, user_languages
 from nnbench.backends.remote.machine import machine_of
+from nnbench.device import Device
 from nnbench.errors import InputError, NnbenchError, Unsupported, shown
 from nnbench.job.models import require_runtimes, with_models
 from nnbench.job.targets import Target, forceable, on_device, parse_variants
@@ -38,6 +39,7 @@ from nnbench.version import __version__
 from nnbench.workers import discovery
 from nnbench.workers.discovery import Request
 from nnbench.workers.pool import Pool
+from nnbench.workers.process import ignore
 from nnbench.workers.service import Service
 from nnbench.workload import op_files
 from nnbench.workload.expand import expand
@@ -96,16 +98,25 @@ class Job:
         return replace(self, options=self.options.model_copy(update=changed))
 
     def targets(
-        self, note: Callable[[str], None], spares: Pool[Service] | None = None, absent: discovery.Absent | None = None
+        self,
+        note: Callable[[str], None],
+        spares: Pool[Service] | None = None,
+        absent: discovery.Absent | None = None,
+        found: Callable[[int, Target], None] = ignore,
     ) -> list[Target]:
-        """The workers that tried the devices are left in `spares`, if it is given."""
-        devices = discovery.select(self.requests, self.options, note, spares, absent)
-        if not devices:
+        """The workers that tried the devices are left in `spares`. `found` is told of each target and its number."""
+        ops, targets = frozenset(OPS) | {case.op.name for case in self.cases}, list[Target]()
+
+        def add(device: Device) -> None:
+            for target in on_device(device, ops, self.variants, self.kernels):
+                if any(map(target.runs, self.cases)):
+                    found(len(targets), target)
+                    targets.append(target)
+
+        if not (devices := discovery.select(self.requests, self.options, note, spares, absent, add)):
             raise NnbenchError("no backend is available; `nnbench devices` says how to get one")
         require_runtimes(self.cases, [device.backend for device in devices])
-        ops = frozenset(OPS) | {case.op.name for case in self.cases}
-        targets = (target for device in devices for target in on_device(device, ops, self.variants, self.kernels))
-        return [target for target in targets if any(map(target.runs, self.cases))]
+        return targets
 
     def pinned(self, case: Case, target: Target) -> Settings:
         forced = {"variant": target.variant} if target.variant in forceable(target.device.backend) else {}

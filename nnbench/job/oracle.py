@@ -7,7 +7,8 @@ from functools import partial
 from nnbench import host
 from nnbench.job.job import Job
 from nnbench.job.targets import Target
-from nnbench.measure.expected import KEPT_BYTES, Expected, require_reference
+from nnbench.measure.check import Verdict
+from nnbench.measure.expected import KEPT_BYTES, Expected, Leeway, require_reference
 from nnbench.ops.case import Case
 from nnbench.ops.data import Pass, make_inputs, passes
 from nnbench.ops.hard import hardened, is_hard
@@ -25,6 +26,8 @@ class Oracle:
         self._expected: dict[Pass, Expected] = {}
         self._real: Arrays = {}
         self._looser: dict[str, Oracle] = {}
+        self.passed: dict[tuple[Pass, bytes, Leeway], Verdict] = {}
+        """By the outputs' digest. Most repeat earlier ones bit for bit, in another round or on another target."""
         self.reference_run: Arrays = {}
         """The outputs of a whole model, which a worker computes."""
 

@@ -4,8 +4,9 @@ A failure is left for the case's own trial to meet and report.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
+from importlib import import_module
 
 import threadpoolctl
 
@@ -40,7 +41,8 @@ def computing_references(oracles: Iterable[Oracle]) -> Iterator[None]:
     with threadpoolctl.threadpool_limits(1):
         threads = ThreadPoolExecutor(count)
         try:
-            begun = [threads.submit(_compute_all, oracle) for oracle in chosen]
+            begun: list[Future[object]] = [threads.submit(_compute_all, oracle) for oracle in chosen]
+            begun.append(threads.submit(import_module, "scipy.special"))  # for the second round's intervals
             yield
             wait(begun)
         finally:

@@ -67,13 +67,6 @@ def is_small(case: Case) -> bool:
     return not isinstance(case.op, Model) and case.op.bytes_moved() <= _MOST_BYTES
 
 
-def lanes_for(orders: Mapping[Row, Order], config: Config) -> int:
-    """How many workers are worth sharing them among."""
-    largest = max((order.case.op.bytes_moved() for order in orders.values()), default=0)
-    cpus = min(host.usable_cpus(), machine_of(config).cpus)
-    return min(cpus, _MOST_WORKERS, len(orders) // _ROWS_A_WORKER, room_for_workers(config, largest))
-
-
 def precompile(
     device: Device,
     orders: Mapping[Row, Order],
@@ -85,8 +78,11 @@ def precompile(
 
     A failure is left for the row's own trial to meet and report.
     """
+    largest = max((order.case.op.bytes_moved() for order in orders.values()), default=0)
+    cpus = min(host.usable_cpus(), machine_of(config).cpus)
+    count = min(cpus, _MOST_WORKERS, len(orders) // _ROWS_A_WORKER, room_for_workers(config, largest))
     done: dict[Row, Precompiled] = {}
-    if (count := lanes_for(orders, config)) < 2:
+    if count < 2:
         return done
 
     def compile_all() -> bytes:

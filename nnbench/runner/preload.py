@@ -1,24 +1,29 @@
 """Gets the workers of all rounds ready side by side, since loading a backend or a kernel takes only one core."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from nnbench import host
 from nnbench.device import Device
-from nnbench.options import Config
-from nnbench.runner.precompile import Order, Precompiled, Row, compile_shares
+from nnbench.job.job import Job
+from nnbench.job.targets import Target
+from nnbench.runner.precompile import Order, Precompiled, Row, compile_shares, is_small
 from nnbench.workers import caches
 from nnbench.workers.pool import Pool, room_for_workers
 from nnbench.workers.process import START_SECONDS, Failure, Reply, Worker
 from nnbench.workers.service import Service
 
 _MOST_WORKERS = 8
+_MANY_CASES = 8
 _SPARED_CPUS = 2
-"""For the compiling that goes on meanwhile, unless these workers do it themselves."""
+"""For other work, in a run of fewer cases."""
 
 
 class _Seat(NamedTuple):
+    """A worker that opens its device before its round."""
+
     pool: Pool[Service]
     target: int
     device: Device
@@ -26,34 +31,50 @@ class _Seat(NamedTuple):
 
 
 class Preloaded:
-    """A pool for each of the later rounds, as far as the machine has room."""
+    """A pool for each of the later rounds of one group of cases, as far as the machine has room.
 
-    def __init__(
-        self,
-        first: Pool[Service],
-        rounds: Sequence[Mapping[int, Device]],
-        kernels: Mapping[int, Mapping[Row, Order]],
-        config: Config,
-        printed: Callable[[str], None],
-    ) -> None:
-        """Returns while they load. `rounds` has each round's devices by target, beginning with that of `first`.
+    A worker that fails is left for its round to start again, and to report.
+    """
 
-        Only the workers of the targets in `kernels` open their devices yet.
-        """
-        self._pools: list[Pool[Service]] = []
-        self._kernels, self._config, self._caches = kernels, config, caches.places()
+    def __init__(self, job: Job, first: Pool[Service], printed: Callable[[str], None]) -> None:
+        """`first` is the pool of the first round."""
+        self._config, self._first, self._caches = job.options, first, caches.places()
+        self._pools = [Pool(Service, job.options, printed) for _ in range(job.rounds - 1)]
         self._seats: list[_Seat] = []
         self._loading: dict[Worker[Service], Reply[Any]] = {}
-        if config.remote or config.sanitize:
+        self._added: set[int] = set()
+        self._room_on: dict[Device, int] = {}
+        self._opened = Counter[str]()
+        """By kind of device, since several backends may share one."""
+        cpus, allowed = host.usable_cpus(), not (job.options.remote or job.options.sanitize)
+        many = len(job.cases) >= _MANY_CASES and cpus > 1
+        room = min(_MOST_WORKERS, room_for_workers(job.options, 0) // 2, _MOST_WORKERS if many else cpus - _SPARED_CPUS)
+        self._room = room * allowed
+        # An open device holds some of its own memory, which a large case may need.
+        self._opens = allowed and many and all(map(is_small, job.cases))
+
+    def expect(self, backends: Iterable[str]) -> None:
+        """They begin to load before their devices are known."""
+        for backend in dict.fromkeys(backends):
+            for pool in self._pools:
+                self._load(pool, backend, backend)
+
+    def add(self, index: int, target: Target, rounds: int | None = None) -> None:
+        """With the number of `rounds` that it has left, unless it has them all."""
+        if index in self._added:
             return
-        self._load(first, {target: device for target, device in rounds[0].items() if target in kernels})
-        cpus = _MOST_WORKERS if kernels else host.usable_cpus() - _SPARED_CPUS
-        room = min(_MOST_WORKERS, cpus, room_for_workers(config, 0) // 2)
-        for devices in rounds[1:]:
-            if (room := room - len(devices)) < 0:
-                break
-            self._pools.append(pool := Pool(Service, config, printed))
-            self._load(pool, devices)
+        self._added.add(index)
+        device, skipped = target.device, 0 if rounds is None else len(self._pools) + 1 - rounds
+        for number, pool in list(enumerate([self._first, *self._pools]))[skipped:]:
+            if number and not (pool.rename(device.backend, index) or self._load(pool, index, device.backend)):
+                continue
+            if self._opens and not skipped and not target.kernel and self._has_room(index, target):
+                if number:
+                    self._wait(pool.start(index))
+                self._seats.append(_Seat(pool, index, device, worker := pool.start(index, device)))
+                self._opened[device.kind] += 1
+                if not self._config.check_only:
+                    self._loading[worker] = worker.submit(Service.preload)
 
     def at_hand(self, device: Device, least: int) -> list[Worker[Service]]:
         """The workers that have the device open, once they are idle, or none if there are too few."""
@@ -61,15 +82,15 @@ class Preloaded:
         workers = [seat.worker for seat in seats if len(seats) >= least and self._ready(seat)]
         return workers if len(workers) >= least else []
 
-    def finish(self, done: dict[Row, Precompiled]) -> None:
-        """Has each worker load its kernels, and returns when all are idle. Nothing else may be running."""
+    def finish(self, kernels: Mapping[int, Mapping[Row, Order]], done: dict[Row, Precompiled]) -> None:
+        """Has each worker load its target's `kernels`, and returns when all are idle. Nothing else may be running."""
         seats = [seat for seat in self._seats if self._ready(seat)]
         for worker in list(self._loading):
             self._wait(worker)
         for seat in seats if not self._config.check_only else ():
             with suppress(Failure):  # one at a time, since it times launches
                 seat.worker.call(Service.steady)
-        shares = ((seat.worker, self._kernels[seat.target]) for seat in seats if not seat.worker.closed)
+        shares = ((seat.worker, kernels.get(seat.target, {})) for seat in seats if not seat.worker.closed)
         compile_shares(shares, self._config, done, whole=False)
 
     def take(self) -> Pool[Service] | None:
@@ -80,18 +101,25 @@ class Preloaded:
         while self._pools:
             self._pools.pop().close()
 
-    def _load(self, pool: Pool[Service], devices: Mapping[int, Device]) -> None:
-        for target, device in devices.items():
-            if target in self._kernels:
-                self._seats.append(_Seat(pool, target, device, worker := pool.start(target, device)))
-                if not self._config.check_only:
-                    self._loading[worker] = worker.submit(Service.prepare_to_steady)
-            else:
-                worker = pool.start(target)
-                self._loading[worker] = worker.submit(Service.devices, device.backend, self._config)
+    def _load(self, pool: Pool[Service], key: Hashable, backend: str) -> bool:
+        if self._room <= 0:
+            return False
+        self._room, worker = self._room - 1, pool.start(key)
+        self._loading[worker] = worker.submit(Service.devices, backend, self._config)
+        return True
+
+    def _has_room(self, index: int, target: Target) -> bool:
+        """For one more worker on its device. On a CPU, only one that has kernels to load gains from opening early."""
+        if (device := target.device).kind == "cpu":
+            return target.has_kernels
+        if device not in self._room_on:
+            self._room_on[device] = 0
+            with suppress(Failure):
+                if memory := self._first.worker(index, device).call(Service.device_memory):
+                    self._room_on[device] = room_for_workers(self._config, 0, memory)
+        return self._opened[device.kind] < self._room_on[device]
 
     def _ready(self, seat: _Seat) -> bool:
-        """One that fails is left for its round to start again, and to report."""
         if not seat.worker.closed:
             try:
                 seat.pool.ready(seat.target)

@@ -23,7 +23,7 @@ from nnbench.results.records import Round
 from nnbench.runner.ahead import computing_references, generate
 from nnbench.runner.files import RowFiles
 from nnbench.runner.model_trial import ModelTrial
-from nnbench.runner.precompile import Order, Precompiled, Row, gains, is_small, lanes_for, precompile
+from nnbench.runner.precompile import Order, Precompiled, Row, gains, precompile
 from nnbench.runner.preload import Preloaded
 from nnbench.runner.trial import Trial, pools_for
 from nnbench.tuning.tuner import Choice, Tuner
@@ -55,17 +55,19 @@ class Rounds:
         peaks = stored()
         self._rooflines = [Roofline(target.device, job.threads, peaks, job.machine.name) for target in targets]
 
-    def run(self, recorded: Callable[[], None]) -> None:
-        """`recorded` is called after each line of the journal, while every worker is idle."""
+    def run(self, recorded: Callable[[], None], early: Preloaded | None = None) -> None:
+        """`recorded` is called after each line of the journal, while every worker is idle.
+
+        `early` may have begun to load the workers for the first group.
+        """
         pairs = self.rows()
         steps = len(pairs) * self._job.rounds
         self._observer.begin(self._targets, steps, steps - sum(self.rounds_left(*pair) for pair in pairs))
         for group in self.groups(range(len(self._job.cases)), self._job.most_rounds > 1):
             oracles = {case: Oracle(self._job.cases[case], self._job, len(self._targets) > 1) for case in group}
-            with closing(self._preload(group)) as later:
-                with computing_references(oracles[case] for case in group if self._checks_in_depth(case)):
-                    self.precompile(group, later)
-                later.finish(self._precompiled)
+            later, early = early or Preloaded(self._job, self._pools[0], self._observer.printed), None
+            with closing(later):
+                self._prepare(oracles, later)
                 for round_ in range(self._job.most_rounds):
                     if round_ and (loaded := later.take()):
                         self._pools[0] = loaded
@@ -96,19 +98,16 @@ class Rounds:
         for pool in self._pools:
             pool.close()
 
-    def _preload(self, group: list[int]) -> Preloaded:
-        """A device is opened early only for small cases, since each open one holds some of its memory."""
-        job, targets, kernels = self._job, dict(enumerate(self._targets)), defaultdict[int, dict[Row, Order]](dict)
-        left = [max((self.rounds_left(case, each) for case in group), default=0) for each in targets]
-        rounds = [
-            {index: target.device for index, target in targets.items() if left[index] >= remaining}
-            for remaining in range(job.rounds, 0, -1)
-        ]
-        for orders in self._orders(group).values() if all(is_small(job.cases[case]) for case in group) else ():
-            for (case, index), order in orders.items() if lanes_for(orders, job.options) > 1 else ():
-                if targets[index].has_kernels:
-                    kernels[index][case, index] = order
-        return Preloaded(self._pools[0], rounds, kernels, job.options, self._observer.printed)
+    def _prepare(self, oracles: dict[int, Oracle], workers: Preloaded) -> None:
+        group, kernels = list(oracles), defaultdict[int, dict[Row, Order]](dict)
+        for index, target in enumerate(self._targets):
+            workers.add(index, target, max((self.rounds_left(case, index) for case in group), default=0))
+        with computing_references(oracle for case, oracle in oracles.items() if self._checks_in_depth(case)):
+            self.precompile(group, workers)
+        for orders in self._orders(group).values():
+            for (case, index), order in orders.items():
+                kernels[index][case, index] = order
+        workers.finish(kernels, self._precompiled)
 
     def _checks_in_depth(self, case: int) -> bool:
         return not self._job.options.sanitize and any(self._due(case, each, 0) for each in range(len(self._targets)))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from nnbench import host
 from nnbench.backends.base import Backend, Program
 from nnbench.measure.steps import HIGH, LOW, NAN, Region
 from nnbench.ops import Elementwise, Op
@@ -17,6 +18,8 @@ from nnbench.ops.tensor import Array, Arrays
 UNSTEADY = "its result changes from one run to the next, as a race would make it"
 
 _PAIRS, _COUNTED_PAIRS = 24, 6
+_HASHED_BYTES = 2**20
+"""By one thread at a time."""
 _TINY = 0x01
 """A fill that an addition changes. The others are so large that an output added to them looks unwritten."""
 _SLOWER = 2.0
@@ -28,9 +31,15 @@ def digest(values: Arrays) -> bytes:
     """Of every bit. A view is read in the order of its memory, which is the same each time, so nothing is copied."""
     total = hashlib.sha1(usedforsecurity=False)
     for each in values.values():
-        total.update(repr((each.shape, each.strides)).encode())
-        total.update(each.ravel("K").view(np.uint8).data)
+        data = each.ravel("K").view(np.uint8)
+        parts = [data[start : start + _HASHED_BYTES] for start in range(0, data.size, _HASHED_BYTES)]
+        total.update(repr((each.dtype, each.shape, each.strides)).encode())
+        total.update(b"".join(host.on_every_core(_hashed, parts)))
     return total.digest()
+
+
+def _hashed(data: Array) -> bytes:
+    return hashlib.sha1(data.data, usedforsecurity=False).digest()
 
 
 def equal(one: Array, other: Array) -> bool:

@@ -10,7 +10,7 @@ from nnbench.errors import InputError, shown, suggest
 from nnbench.options import Config
 from nnbench.workers import caches
 from nnbench.workers.pool import Pool, Unopened
-from nnbench.workers.process import START_SECONDS, Failure
+from nnbench.workers.process import START_SECONDS, Failure, ignore
 from nnbench.workers.service import Service
 
 Absent = Callable[[Mapping[str, str]], None]
@@ -44,20 +44,27 @@ class Lister:
     ) -> None:
         for name in (backends := dict.fromkeys(backends)):
             pool.start(name, sanitizer=_simulator(name, config))
-        replies = {name: pool.ready(name).submit(Service.devices, name, config) for name in backends}
-        self._pool, self._spares, self._unused = pool, spares, {name: name for name in replies}
-        self.found: dict[str, list[Device] | str] = {}
-        """Each backend's devices, or why it has none."""
-        for name, reply in replies.items():
+        self._replies = {name: pool.ready(name).submit(Service.devices, name, config) for name in backends}
+        self._pool, self._spares, self._unused = pool, spares, {name: name for name in backends}
+        self._found: dict[str, list[Device] | str] = {}
+
+    def devices(self, backend: str) -> list[Device] | str:
+        """Or why it has none. It waits only for that backend."""
+        if reply := self._replies.pop(backend, None):
             try:
-                self.found[name] = reply.result(START_SECONDS)
+                self._found[backend] = reply.result(START_SECONDS)
             except Failure as failure:
-                self.found[name] = failure.line
+                self._found[backend] = failure.line
+        return self._found[backend]
+
+    def all(self) -> dict[str, list[Device] | str]:
+        return {backend: self.devices(backend) for backend in [*self._found, *self._replies]}
 
     def past_a_bad_cache(self, device: Device, fault: str, note: Callable[[str], None]) -> str:
         """What is left of a probe's fault."""
         if not fault or not registered()[device.backend].language:
             return fault
+        self.all()
         self._pool.close()  # its idle workers use the same cache
         self._unused.clear()
 
@@ -89,8 +96,12 @@ def select(
     note: Callable[[str], None],
     spares: Pool[Service] | None = None,
     absent: Absent | None = None,
+    found: Callable[[Device], None] = ignore,
 ) -> list[Device]:
-    """Starting a worker may take seconds, so `spares` is given each one that has tried a device."""
+    """Starting a worker may take seconds, so `spares` is given each one that has tried a device.
+
+    `found` is told of each device as soon as it is chosen, while other backends may still be loading.
+    """
     chosen: list[Device] = []
     missing: dict[str, str] = {}
     if any(registered()[request.backend].language for request in requests):
@@ -98,7 +109,7 @@ def select(
     with Pool(Service, config) as pool:
         lister = Lister(pool, (request.backend for request in requests), config, None if config.sanitize else spares)
         for request in requests:
-            devices, sanitizer = lister.found[request.backend], registered()[request.backend].sanitizer
+            devices, sanitizer = lister.devices(request.backend), registered()[request.backend].sanitizer
             if sanitizer and devices == sanitizer.missing:
                 raise InputError(sanitizer.missing)
             if simulator := _simulator(request.backend, config):
@@ -106,10 +117,12 @@ def select(
             if not isinstance(devices, str):
                 devices = devices if request.device == "all" else _first_working(_best(request, devices), lister, note)
             if not isinstance(devices, str):
-                chosen += devices
+                for device in (each for each in devices if each not in chosen):
+                    chosen.append(device)
+                    found(device)
             elif request.required:
                 raise InputError(f"{request.backend} is not available: {devices}")
-            elif absent and isinstance(lister.found[request.backend], str):
+            elif absent and isinstance(lister.devices(request.backend), str):
                 missing[request.backend] = devices
             else:
                 note(f"{request.backend} is not available: {devices}")
@@ -117,7 +130,7 @@ def select(
         absent(missing)
     if config.sanitize:
         _require_sanitizers(chosen, note)
-    return list(dict.fromkeys(chosen))
+    return chosen
 
 
 def _require_sanitizers(devices: list[Device], note: Callable[[str], None]) -> None:

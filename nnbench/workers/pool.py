@@ -117,6 +117,12 @@ class Pool(Generic[Served]):
         slots = (self._slots[key] for key in keys if key in self._slots)
         return [slot.worker for slot in slots if not (slot.opening or slot.worker.closed)]
 
+    def rename(self, old: Hashable, new: Hashable) -> bool:
+        """Whether there was a worker under the old key."""
+        if found := old in self._slots:
+            self._slots[new] = self._slots.pop(old)
+        return found
+
     def adopt(self, other: "Pool[Served]", key: Hashable) -> None:
         """Takes over another pool's idle worker, for the first key that wants its device."""
         if (device := other._slots[key].device) and device not in self._spares:

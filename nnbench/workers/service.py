@@ -58,6 +58,8 @@ class Output(NamedTuple):
     violation: str
     """A write outside a buffer, or to an input."""
     built: Built
+    digest: bytes
+    """Of the values."""
     upload_seconds: float = 0.0
     run_seconds: float = 0.0
     download_seconds: float = 0.0
@@ -93,8 +95,12 @@ class Service:
         if isinstance(self._device, ComputeDevice):
             self._device.compiling = self._tell
 
-    def prepare_to_steady(self) -> None:
-        self._device.prepare_to_steady()
+    def device_memory(self) -> int | None:
+        return self._device.device_memory()
+
+    def preload(self) -> None:
+        self._device.preload()
+        self._device.watch(self._described)  # the first is slow to make
 
     def steady(self) -> None:
         self._device.steady()
@@ -195,7 +201,7 @@ class Service:
         run = self._launch_once()
         download, values = self._timed(self._download)
         self._checked = diagnosis.digest(values)
-        return Output(values, self._violation(), self._built(), max(0.0, upload_seconds), run, download)
+        return Output(values, self._violation(), self._built(), self._checked, max(0.0, upload_seconds), run, download)
 
     def _launch_once(self) -> float:
         """The seconds that it took, without those of any link to the device."""
@@ -251,8 +257,8 @@ class Service:
         seen = {"clock_mhz": clocks.mhz, "throttled": clocks.throttled, "unheld": program.unheld()}
         seen |= {"temperature_c": clocks.celsius, "hot": hot, "emulated": machine.emulated}
         samples = samples.model_copy(update=seen)
-        after = Output(values, self._violation(), self._built())
-        return samples, after if after.violation or diagnosis.digest(after.values) != self._checked else None
+        after = Output(values, self._violation(), self._built(), diagnosis.digest(values))
+        return samples, after if after.violation or after.digest != self._checked else None
 
     def _copy(self) -> Program:
         self._alive()

@@ -91,11 +91,11 @@ def survey(note: Callable[[str], None] = ignore, config: Config | None = None) -
     found = {} if config.remote else _faultless(config)
     with Pool(Service, config) as pool, ThreadPoolExecutor(config.threads) as threads:
         lister = Lister(pool, (backend for backend in reachable(config.remote) if backend not in found), config)
-        devices = [device for each in lister.found.values() if not isinstance(each, str) for device in each]
+        devices = [device for each in lister.all().values() if not isinstance(each, str) for device in each]
         faults = dict(zip(devices, threads.map(lister.probe, devices), strict=True))
         faults = {device: lister.past_a_bad_cache(device, fault, note) for device, fault in faults.items()}
     for backend in reachable(config.remote):
-        if isinstance(each := (found | lister.found)[backend], str):
+        if isinstance(each := (found | lister.all())[backend], str):
             findings.append(Finding(backend, False, each))
             continue
         for device in each:

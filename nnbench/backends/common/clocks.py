@@ -19,6 +19,8 @@ _THROTTLES = (
     | pynvml.nvmlClocksEventReasonHwPowerBrakeSlowdown
 )
 _SET_BY_THE_USER = pynvml.nvmlClocksEventReasonApplicationsClocksSetting
+_highest_clocks: dict[str, int] = {}
+"""By bus, since the driver is slow to say."""
 
 
 def find_gpu(device: Device, pci_bus: int | None) -> Any:
@@ -55,8 +57,10 @@ class ClockWatch(Watch):
         if gpu is not None:
             with suppress(pynvml.NVMLError):
                 place = pynvml.nvmlDeviceGetPciInfo(gpu)
-                keep_awake(f"{place.domain:04x}:{place.bus:02x}:{place.device:02x}.0")
-                self._resting = pynvml.nvmlDeviceGetMaxClockInfo(gpu, pynvml.NVML_CLOCK_SM) / 2
+                keep_awake(bus := f"{place.domain:04x}:{place.bus:02x}:{place.device:02x}.0")
+                if bus not in _highest_clocks:
+                    _highest_clocks[bus] = pynvml.nvmlDeviceGetMaxClockInfo(gpu, pynvml.NVML_CLOCK_SM)
+                self._resting = _highest_clocks[bus] / 2
 
     def take_reading(self) -> None:
         if self._gpu is not None:

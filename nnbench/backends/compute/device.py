@@ -52,6 +52,14 @@ class ComputeDevice(BackendWithSettings, Generic[Buffer, Kernel]):
         """On each side of a tensor. Under a sanitizer there are none, since it sees no stray access in them."""
         return 0 if self.sanitize else GUARD_BYTES
 
+    @property
+    def most_launches(self) -> int:
+        """In one batch."""
+        return 256
+
+    def device_memory(self) -> int | None:
+        return self.limits.memory_bytes
+
     @abstractmethod
     def write(self, buffer: Buffer, offset: int, data: Array) -> None: ...
 

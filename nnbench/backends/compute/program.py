@@ -23,8 +23,6 @@ from nnbench.ops.tensor import Array, Arrays
 if TYPE_CHECKING:
     from nnbench.backends.compute.device import ComputeDevice
 
-_MAX_QUEUED_LAUNCHES = 256
-
 
 class Call(NamedTuple):
     launch: Launch
@@ -37,7 +35,7 @@ class Repeated:
 
     def __init__(self, device: "ComputeDevice[Any, Any]", calls: Sequence[Call]) -> None:
         self._device, self._calls = device, calls
-        self.max_batch = max(1, _MAX_QUEUED_LAUNCHES // len(calls))
+        self.max_batch = max(1, device.most_launches // len(calls))
 
     def run(self, count: int) -> Span:
         return self._device.measure(self._calls, count, cold=False)

@@ -21,11 +21,16 @@ _MOST_SECONDS = 0.05
 """Of a hold. It is far below any GPU's watchdog."""
 _TRIAL_SECONDS = 0.004
 _TRIES_AT_THE_MOST = 3
-_EMPTY_LAUNCHES = 128
+_HELD_LAUNCHES = 128
 
 
 class QueuedDevice(ComputeDevice[Buffer, Kernel]):
     """Keeps a GPU's queue busy with one spinning work item until the whole batch is behind it."""
+
+    @property
+    def most_launches(self) -> int:
+        """Fewer on a GPU, since the host takes longer to queue a short kernel than the GPU does to run it."""
+        return super().most_launches if self.limits.cpu else _HELD_LAUNCHES
 
     @abstractmethod
     def launch_behind(self, hold: Call, calls: Sequence[Call], count: int) -> tuple[Span, bool]:
@@ -52,7 +57,7 @@ class QueuedDevice(ComputeDevice[Buffer, Kernel]):
     def launch_cost(self) -> float:
         """The seconds that a launch takes in a batch if it does nothing."""
         calls = [self._hold_for(0)]
-        return min(self.measure(calls, _EMPTY_LAUNCHES, False).device or math.inf for _ in range(3)) / _EMPTY_LAUNCHES
+        return min(self.measure(calls, _HELD_LAUNCHES, False).device or math.inf for _ in range(3)) / _HELD_LAUNCHES
 
     def forget_hold(self) -> None:
         """Its kernel and buffer belong to one context."""

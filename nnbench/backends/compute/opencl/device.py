@@ -82,7 +82,7 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
         self._untried = nvidia.CONTEXTS - 1 if self.limits.nvidia else 0
         self._rivals: list[tuple[cl.Context, cl.CommandQueue]] = []
 
-    def prepare_to_steady(self) -> None:
+    def preload(self) -> None:
         count, self._untried = self._untried, 0
         with suppress(cl.Error):  # a device that is short of memory has fewer to choose from
             for _ in range(count):
@@ -90,7 +90,7 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
 
     def steady(self) -> None:
         """Keeps the context in which a launch costs least."""
-        self.prepare_to_steady()
+        self.preload()
         if not self._rivals:
             return
         tried = [(self.launch_cost(), self._context, self._queue)]

@@ -20,7 +20,7 @@ from nnbench.backends.libraries.torch.trace import traced
 from nnbench.device import Device, Kind
 from nnbench.errors import Unsupported
 from nnbench.kernels.core.launch import Settings
-from nnbench.ops import Cast, Dense, Matmul, Op
+from nnbench.ops import Cast, Conv, Dense, Matmul, Op
 from nnbench.ops.arithmetic import STRICT
 from nnbench.ops.dtypes import BFLOAT16
 
@@ -85,6 +85,15 @@ class Torch(BackendWithSettings):
             self.pci_bus = getattr(torch.cuda.get_device_properties(place), "pci_bus_id", None)
             torch.cuda.set_device(place)
             torch.cuda.set_stream(torch.cuda.Stream())
+
+    def device_memory(self) -> int | None:
+        return int(torch.cuda.get_device_properties(self._place).total_memory) if self._cuda else None
+
+    def preload(self) -> None:
+        """cuDNN and cuBLAS load when they are first used."""
+        if self._cuda:
+            for op in (Conv(channels=8, height=8, width=8, out_channels=8, kernel=3), Matmul(m=8, n=8, k=8)):
+                self.build(op, None).close()
 
     def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Settings) -> Program:
         if kernel:

@@ -57,6 +57,14 @@ def test_a_timer_that_is_off_is_not_used(seconds, timer):
     assert summary.median_us == pytest.approx(seconds * 1e6, rel=0.02)
 
 
+@pytest.mark.parametrize("seconds", [2e-6, 21e-6, 1e-3])
+@pytest.mark.parametrize(("timer", "used"), [(1.0, "device"), (0.7, "wall")])
+def test_a_host_that_is_slow_to_wake_is_told_from_a_timer_that_reads_short(seconds, timer, used):
+    summary = summarise([Fake(seconds, timer, latency=8e-4).sample()])
+    assert summary.timer == used
+    assert summary.median_us == pytest.approx(seconds * 1e6, rel=0.001 if used == "device" else 0.15)
+
+
 def test_sampling_ends_when_tight_or_out_of_time():
     steady, noisy, slow = Fake(0.003), Fake(0.003, noise=0.3), Fake(2.0)
     samples = (each.sample(min_time=0.1, max_time=0.5) for each in (steady, noisy, slow))

@@ -15,6 +15,8 @@ SAMPLE_SECONDS = 2e-3
 _TIMER_CHECKS = 5
 _TIMER_SHORTFALL = 0.85
 _TIMER_EXCESS = 1.03
+_LONGER_BATCH = 4
+"""In one so many times as long, the host's wait counts for less, and a wrong timer is as wrong."""
 _WAKE_SECONDS = 3e-5
 """How late the host may learn that a batch has started."""
 _SUBMIT_SECONDS = 3e-4
@@ -74,6 +76,11 @@ def timer_agrees(spans: list[Span]) -> bool:
     return any(device >= _TIMER_SHORTFALL * (wall - min(_SUBMIT_SECONDS, wall / 2)) for wall, device in pairs)
 
 
+def _may_have_waited(span: Span) -> bool:
+    """Whether a host that is slow to wake could explain why the timer read short."""
+    return span.device is not None and 0 < span.wall - span.device < min(SAMPLE_SECONDS, 3 * span.device)
+
+
 def sample(
     program: Timed,
     config: Config,
@@ -85,6 +92,11 @@ def sample(
     def run(count: int, cold: bool = False) -> Span:
         alive()
         return program.run_cold() if cold else program.run(count)
+
+    def check_timer() -> bool:
+        while spans[0].device is not None and len(spans) < _TIMER_CHECKS and not timer_agrees(spans):
+            spans.append(run(batch))
+        return timer_agrees(spans)
 
     start, singles = clock(), list[float]()
     while (
@@ -104,9 +116,11 @@ def sample(
         seconds = min(span.wall for span in spans)
     while clock() - start < config.warmup:
         spans.append(run(batch))
-    while spans[0].device is not None and len(spans) < _TIMER_CHECKS and not timer_agrees(spans):
-        spans.append(run(batch))
-    agrees = timer_agrees(spans)
+    agrees = check_timer()
+    if not agrees and batch < program.max_batch and any(map(_may_have_waited, spans)):
+        batch = min(program.max_batch, _LONGER_BATCH * batch)
+        spans = [run(batch), run(batch)]
+        agrees = check_timer()
 
     cold = config.cache != "warm"  # a rotation is a program whose cold run is one cycle
     count = 1 if cold else batch

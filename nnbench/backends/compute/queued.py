@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import ClassVar
 
 from nnbench.backends.base import GUARD_BYTES
 from nnbench.backends.compute.device import Buffer, ComputeDevice, Kernel
@@ -27,10 +28,13 @@ _HELD_LAUNCHES = 128
 class QueuedDevice(ComputeDevice[Buffer, Kernel]):
     """Keeps a GPU's queue busy with one spinning work item until the whole batch is behind it."""
 
+    replays: ClassVar[bool] = False
+    """Whether a whole batch is queued in one call."""
+
     @property
     def most_launches(self) -> int:
-        """Fewer on a GPU, since the host takes longer to queue a short kernel than the GPU does to run it."""
-        return super().most_launches if self.limits.cpu else _HELD_LAUNCHES
+        """Fewer where the host takes longer to queue a short kernel than a GPU does to run it."""
+        return super().most_launches if self.limits.cpu or self.replays else _HELD_LAUNCHES
 
     @abstractmethod
     def launch_behind(self, hold: Call, calls: Sequence[Call], count: int) -> tuple[Span, bool]:

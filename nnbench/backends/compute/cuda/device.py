@@ -50,7 +50,7 @@ def _driver_name() -> str:
 
 
 class Cuda(QueuedDevice[int, Kernel]):
-    name, repro = "cuda", "compute/cuda/repro.py.j2"
+    name, repro, replays = "cuda", "compute/cuda/repro.py.j2", True
 
     @classmethod
     def devices(cls) -> list[Device]:

@@ -58,11 +58,11 @@ def _words(path: Path) -> list[str]:
     return []
 
 
-def on_every_core(work: Callable[[_Part], _Result], parts: Sequence[_Part]) -> list[_Result]:
-    """For NumPy's work on the parts of a large array."""
+def on_every_core(work: Callable[[_Part], _Result], parts: Sequence[_Part], most: int | None = None) -> list[_Result]:
+    """For NumPy's work on the parts of a large array, or on at `most` so many at once."""
     if len(parts) <= 1:
         return list(map(work, parts))
-    with ThreadPoolExecutor(usable_cpus()) as pool:
+    with ThreadPoolExecutor(most or usable_cpus()) as pool:
         return list(pool.map(work, parts))
 
 

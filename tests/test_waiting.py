@@ -5,20 +5,22 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import INSTANT, cli, failures
+from support import INSTANT, cases_of, cli, failures
 
 import nnbench
 from nnbench import examination, host
 from nnbench.job import oracle
 from nnbench.job.job import prepare
 from nnbench.job.observer import Observer
-from nnbench.measure.expected import ExpectedBlock
+from nnbench.measure.expected import Expected, ExpectedBlock
 from nnbench.measure.sampling import Samples
 from nnbench.measure.scatter import Scatter
+from nnbench.ops import blocks
 from nnbench.ops.hard import HARD
 from nnbench.results.records import Round
 from nnbench.runner import preload, rounds
@@ -246,6 +248,25 @@ def test_backends_share_a_large_reference_if_there_is_memory_to_spare(pocl, work
     frame = nnbench.run(workload(CASES[-1:]), backend=["numpy", pocl], check_only=True, environ={})
     assert list(frame["status"]) == ["ok", "ok"]
     assert [computed.count(which) for which in ("integer", *HARD)] == [times] * 5
+
+
+@pytest.mark.parametrize(("room", "threads"), [(0, 1), (2**17, 1), (2**30, 4)])
+def test_blocks_are_computed_side_by_side_only_in_the_room_that_is_given(room, threads, monkeypatch):
+    (case,) = cases_of("matmul", sets=["m=96", "n=96", "k=96"])
+    whole, together, compute = Expected(case, "real", 0).values["y"], threading.Barrier(threads), ExpectedBlock.__init__
+    used = set()
+
+    def computing(*given):
+        if threading.get_ident() not in used:
+            used.add(threading.get_ident())
+            together.wait(60)
+        compute(*given)
+
+    monkeypatch.setattr(blocks, "LEAST_ROOM", 0)
+    monkeypatch.setattr(host, "usable_cpus", lambda: 4)
+    monkeypatch.setattr(ExpectedBlock, "__init__", computing)
+    assert np.allclose(Expected(case, "real", 0, room=room).values["y"], whole, rtol=0, atol=1e-12)
+    assert len(used) == threads
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells which threads are running")

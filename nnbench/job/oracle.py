@@ -9,6 +9,7 @@ from nnbench.job.job import Job
 from nnbench.job.targets import Target
 from nnbench.measure.check import Verdict
 from nnbench.measure.expected import KEPT_BYTES, Expected, Leeway, require_reference
+from nnbench.ops.blocks import is_whole
 from nnbench.ops.case import Case
 from nnbench.ops.data import Pass, make_inputs, passes
 from nnbench.ops.hard import hardened, is_hard
@@ -53,7 +54,8 @@ class Oracle:
         if which not in self._expected:
             job = self._job
             inputs, kept = partial(self.inputs, which), self._has_room(which)
-            self._expected[which] = Expected(self.case, which, job.options.seed, job.tolerance, inputs, kept)
+            room = host.spare_memory() if self._shared and not is_whole(self.case.op) else 0
+            self._expected[which] = Expected(self.case, which, job.options.seed, job.tolerance, inputs, kept, room)
         return self._expected[which]
 
     def _has_room(self, which: Pass) -> bool:

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+import threadpoolctl
 
 from nnbench import host
 from nnbench.errors import Unsupported
@@ -79,19 +80,28 @@ class Expected:
         tolerance: Tolerance | None = None,
         inputs: Callable[[], Arrays] | None = None,
         kept: bool = True,
+        room: int = 0,
     ) -> None:
-        """`inputs` gives the pass's own, if the caller has them."""
+        """`inputs` gives the pass's own, if the caller has them. Blocks are computed side by side in `room` bytes."""
         self.which, self.op, self.tolerance = which, case.op, tolerance
         self.inputs = inputs or partial(make_inputs, case, which, seed)
         self.from_file = case.tensors.outputs if case.tensors and which == "tensors" else ()
         self._file = case.tensors.path if case.tensors and self.from_file else None
         self._kept: list[ExpectedBlock] = []
         if kept:
-            self._kept = list(self)
+            self._kept = self._compute_all(room)
 
     def __iter__(self) -> Iterator["ExpectedBlock"]:
-        if self._kept:
-            return iter(self._kept)
+        return iter(self._kept) if self._kept else map(self._computer(), blocks(self.op))
+
+    def _compute_all(self, room: int) -> list["ExpectedBlock"]:
+        compute, parts, cpus = self._computer(), list(blocks(self.op)), host.usable_cpus()
+        if (count := min(cpus, len(parts), room // max(1, *(each.nbytes() for each in parts)))) < 2:
+            return list(map(compute, parts))
+        with threadpoolctl.threadpool_limits(cpus // count):
+            return host.on_every_core(compute, parts, count)
+
+    def _computer(self) -> Callable[[Block], "ExpectedBlock"]:
         inputs, given = self.inputs(), {}
         if self._file:
             with np.load(self._file) as archive:
@@ -100,7 +110,7 @@ class Expected:
                     for each in self.op.outputs()
                     if each.name in self.from_file
                 }
-        return (ExpectedBlock(self, block, inputs, given) for block in blocks(self.op))
+        return lambda block: ExpectedBlock(self, block, inputs, given)
 
     @property
     def values(self) -> Arrays:

@@ -47,6 +47,11 @@ def blocks(op: "Op") -> Iterator[Block]:
     return _cut_down(whole, max(LEAST_ROOM, sum(each.nbytes for each in tensors)))
 
 
+def is_whole(op: "Op") -> bool:
+    """Whether it is a single block."""
+    return next(blocks(op)).op is op
+
+
 def _cut_down(block: Block, room: int) -> Iterator[Block]:
     if block.nbytes() > room and (choices := [_halves(block, cut) for cut in block.op.cuts() if cut.size > 1]):
         halves = min(choices, key=lambda pair: pair[0].nbytes())

@@ -14,7 +14,7 @@ from nnbench import host
 from nnbench.errors import Unsupported
 from nnbench.job.oracle import Oracle
 from nnbench.measure.expected import KEPT_BYTES
-from nnbench.ops.blocks import LEAST_ROOM
+from nnbench.ops.blocks import LEAST_ROOM, is_whole
 from nnbench.ops.data import Pass, passes
 from nnbench.ops.hard import HARD
 from nnbench.ops.model import Model
@@ -66,7 +66,8 @@ def _is_small(oracle: Oracle) -> bool:
     """Only nnbench's own ops are known to be safe in threads."""
     op = oracle.case.op
     own = type(op).__module__.startswith("nnbench.ops.") and not isinstance(op, Model)
-    return own and not oracle.case.tensors and op.bytes_moved() <= _MOST_BYTES and op.flops() <= _MOST_FLOPS
+    small = own and op.bytes_moved() <= _MOST_BYTES and op.flops() <= _MOST_FLOPS
+    return small and not oracle.case.tensors and is_whole(op)
 
 
 def _compute(oracle: Oracle, wanted: Sequence[Pass]) -> None:

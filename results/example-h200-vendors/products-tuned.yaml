@@ -34,3 +34,8 @@ cases:
   n: 4096
   name: tf32
   op: matmul
+- k: 4096
+  m: 4096
+  n: 4096
+  name: float32
+  op: matmul

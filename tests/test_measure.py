@@ -65,6 +65,11 @@ def test_a_host_that_is_slow_to_wake_is_told_from_a_timer_that_reads_short(secon
     assert summary.median_us == pytest.approx(seconds * 1e6, rel=0.001 if used == "device" else 0.15)
 
 
+@pytest.mark.parametrize(("timer", "most", "count"), [(1.0, 0.03, 5), (None, 0.03, 9), (None, 0.02, 7)])
+def test_a_round_on_the_wall_clock_is_longer_within_its_limit(timer, most, count):
+    assert len(Fake(0.003, timer).sample(max_time=most).wall_us) == count
+
+
 def test_sampling_ends_when_tight_or_out_of_time():
     steady, noisy, slow = Fake(0.003), Fake(0.003, noise=0.3), Fake(2.0)
     samples = (each.sample(min_time=0.1, max_time=0.5) for each in (steady, noisy, slow))

@@ -126,7 +126,7 @@ def sample(
     count = 1 if cold else batch
     if cold:
         run(1, cold)  # the first eviction also allocates its memory
-    rule, start, taken = StoppingRule(config), clock(), []
+    rule, start, taken = StoppingRule(config, agrees), clock(), []
     while not rule.done(clock() - start):
         taken.append(span := run(count, cold))
         rule.add(span.device if agrees and span.device is not None else span.wall)

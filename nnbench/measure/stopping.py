@@ -6,6 +6,8 @@ import math
 from nnbench.options import Config
 
 MAX_SAMPLES = 10_000
+_LEAST_WALL_SECONDS = 0.025
+"""The wall clock also sees the host's short slow spells, in which a few samples agree closely and are all too long."""
 
 
 def median_interval(ordered: list[float]) -> tuple[float, float]:
@@ -18,8 +20,9 @@ def median_interval(ordered: list[float]) -> tuple[float, float]:
 class StoppingRule:
     """Stop once the median's interval is tight, or the time is spent."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, device_timer: bool) -> None:
         self._config = config
+        self._least_seconds = config.min_time if device_timer else max(config.min_time, _LEAST_WALL_SECONDS)
         self._ordered: list[float] = []
 
     def add(self, seconds: float) -> None:
@@ -33,4 +36,4 @@ class StoppingRule:
         config, count = self._config, len(self._ordered)
         if count < config.min_samples:
             return False
-        return elapsed >= config.max_time or count >= MAX_SAMPLES or (elapsed >= config.min_time and self.tight())
+        return elapsed >= config.max_time or count >= MAX_SAMPLES or (elapsed >= self._least_seconds and self.tight())

@@ -29,6 +29,21 @@ def core_cases(seed, dtypes, count, largest=150):
     return cases
 
 
+def unaligned_cases(seed, name, dtypes, count, largest=40):
+    """No count of channels or terms is a multiple of 4. They go round the ops and types, with any zero points."""
+    rng, cases = random.Random(seed), []
+    for turn in range(count):
+        op, dtype = ("matmul", "conv", "matmul", "conv", "dense")[turn % 5], dtypes[turn % len(dtypes)]
+        terms, groups = 4 * rng.randint(0, largest // 4) + rng.randint(2, 3), rng.choice([1, 1, 2])
+        fixed = {
+            "conv": {"channels": terms * groups, "out_channels": groups * rng.randint(1, largest), "groups": groups},
+            "matmul": {"k": terms - rng.randint(0, 1)},
+            "dense": {"channels": terms - rng.randint(0, 1)},
+        }[op] | {"dtype": dtype, "math": "tf32" if dtype == "float32" else "strict"}
+        cases.append({"name": name, "op": op, **random_case(op, rng, largest, **fixed)})
+    return cases
+
+
 def with_any_tile(cases, limits, seed):
     """The rules offer small cases only small tiles."""
     rng = random.Random(seed)

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from fast_paths import core_attention_cases, int4_row_cases, long_row_cases
+from fast_paths import core_attention_cases, int4_row_cases, long_row_cases, unaligned_cases
 from shapes import every_further_kind, every_kind, variant_cases
 from support import INSTANT, ROOT, cases_of, cli, failures, missing, newer_mesa
 
@@ -104,6 +104,8 @@ def test_cooperative_matrices(workload, sampled):
     cases += [aligned, aligned | {"transpose_a": True, "transpose_b": True}, aligned | {"dtype": "float8_e4m3"}]
     layer = {"name": "matrix_cores", "op": "dense", "batch": 17, "channels": 48, "out_channels": 24}
     cases += [layer | {"dtype": "float8_e4m3"}, layer | {"dtype": "float16", "w_dtype": "int4", "group_size": 16}]
+    cases += sampled(unaligned_cases("cores", "matrix_cores align=1", ("float16", "float8_e4m3"), 5, largest=24), 3)
+    cases += [aligned | {"name": "matrix_cores align=1", "batch": 2, "m": 21, "n": 35, "k": 16, "transpose_a": True}]
     cases += sampled(core_attention_cases("cores", 4, 2**17, dtype=["float16"], head_size=[8, 24, 40]), 4)
     assert drive("vulkan", "llvmpipe", workload(cases), {}, env).stdout == f"{len(cases)} cases\n"
 

@@ -102,6 +102,14 @@ def test_matrix_cores_compile_with_any_settings(target, compile_cuda, workload, 
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_a_large_product_of_odd_sizes_is_fetched_in_whole_tiles_and_does_not_spill(dtype, compile_cuda):
+    plan = builtin.plan(Matmul(m=4095, n=4097, k=4099, dtype=dtype), TARGETS["sm_90a"])
+    assert plan.launches[-1].source.count("cp.async.bulk.tensor") > 2
+    assert not any(compile_cuda(each, "sm_90a").resources.spill_bytes for each in plan.launches)
+
+
+@pytest.mark.slow
 def test_packed_dot_products_compile_without_a_spill(compile_cuda):
     op, limits = Matmul(m=4096, n=4096, k=4096, dtype="uint8"), replace(TARGETS["sm_90a"], packed_dot=True)
     launch = builtin.plan(op, limits, {"variant": "packed_dot"}).launches[-1]

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from fast_paths import core_attention_cases, core_cases, int4_row_cases, long_row_cases, with_any_tile
+from fast_paths import core_attention_cases, core_cases, int4_row_cases, long_row_cases, unaligned_cases, with_any_tile
 from shapes import every_further_kind, packed_dot_cases, variant_cases
 from support import cli, failures
 from test_backends import ON_A_GPU, drive
@@ -102,6 +102,9 @@ def test_matrix_cores(name, dtypes, workload):
     cases = core_cases(name, dtypes, 16)
     cases += [square | {"dtype": each, "math": "tf32" if each == "float32" else "strict"} for each in dtypes]
     cases = list(with_any_tile(cases, HOPPER_VULKAN if name == "vulkan" else HOPPER, name))
+    cases += unaligned_cases(name, "matrix_cores align=1", dtypes, 6, largest=150)
+    odd = square | {"name": "matrix_cores align=1" + " copies=tile" * (name == "cuda"), "m": 2047, "n": 2049, "k": 1027}
+    cases += [odd | {"batch": 2, "dtype": dtypes[0]}]
     assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
 
 
@@ -119,7 +122,7 @@ def test_long_rows_and_int4_rows(name, workload):
 
 @pytest.mark.parametrize("name", ["cuda", "opencl", "vulkan"])
 def test_packed_dot_products(name, workload):
-    cases = packed_dot_cases(name, 12, largest=200)
+    cases = packed_dot_cases(name, 12, largest=200) + unaligned_cases(name, "packed_dot", ("uint8", "int8"), 5, 200)
     assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
 
 

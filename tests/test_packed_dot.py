@@ -7,6 +7,7 @@ import sys
 from dataclasses import replace
 
 import pytest
+from fast_paths import unaligned_cases
 from shapes import packed_dot_cases
 from support import missing
 from test_backends import GPU, SMALLEST_GPU, drive
@@ -19,6 +20,7 @@ from nnbench.ops import Conv, Dense, Matmul
 DOTTING = replace(PHONE, packed_dot=True)
 SQUARE = {"m": 1024, "n": 1024, "k": 1024}
 IMAGE = {"channels": 64, "out_channels": 64, "height": 56, "width": 56, "kernel": 3, "pad": 1, "dtype": "uint8"}
+FIRST_LAYER = IMAGE | {"channels": 3, "height": 224, "width": 224}
 LONG_SUM = {"name": "packed_dot", "op": "matmul", "dtype": "int8", "m": 9, "n": 12, "k": 4100, "transpose_b": True}
 DYNAMIC = {"op": "dense", "dynamic": True, "batch": 20, "channels": 72, "out_channels": 33}
 
@@ -31,6 +33,7 @@ def test_random_cases_are_right(name, limits, require, workload, request, sample
     else:
         require(name)
     cases = [*sampled(packed_dot_cases(name, 16 if name == "vulkan" else 8), 3), LONG_SUM, DYNAMIC]
+    cases += sampled(unaligned_cases(name, "packed_dot", ("uint8", "int8"), 10 if name == "vulkan" else 5), 3)
     env = request.getfixturevalue("validation") if name == "vulkan" else {}
     assert drive(name, "", workload(cases), limits | {"packed_dot": True}, env).stdout == f"{len(cases)} cases\n"
 
@@ -43,6 +46,9 @@ def test_random_cases_are_right(name, limits, require, workload, request, sample
         (Matmul(**SQUARE, dtype="uint8", a_zero_point=3, b_zero_point=5), ["transpose", "line_sums", "line_sums"]),
         (Conv(**IMAGE, layout="NHWC", w_dtype="int8", x_zero_point=3), []),
         (Conv(**IMAGE, layout="NCHW", w_dtype="int8", x_zero_point=3), ["transpose"]),
+        (Matmul(**SQUARE | {"k": 1001}, dtype="int8", transpose_b=True, a_zero_point=0, b_zero_point=0), ["pad"] * 2),
+        (Conv(**FIRST_LAYER, layout="NHWC", w_dtype="int8"), ["pad"]),
+        (Conv(**FIRST_LAYER, layout="NCHW", w_dtype="int8"), ["pad", "transpose"]),
     ],
 )
 def test_the_rules_choose_it_with_only_the_launches_that_it_needs(op, before):
@@ -57,6 +63,8 @@ def test_the_rules_choose_it_with_only_the_launches_that_it_needs(op, before):
         (Matmul(**SQUARE, dtype="int8"), replace(HOPPER, packed_dot=True), "matrix_cores"),
         (Dense(channels=1024, out_channels=1024, dtype="int8"), DOTTING, "gemv"),
         (Matmul(m=16, n=4096, k=64, dtype="int8"), DOTTING, "gemm"),
+        (Matmul(m=64, n=64, k=66, dtype="int8"), DOTTING, "gemm"),
+        (Conv(**FIRST_LAYER | {"channels": 2}), DOTTING, "implicit_gemm"),
     ],
 )
 def test_the_rules_pass_it_over_where_something_else_should_be_faster(op, limits, variant):
@@ -70,7 +78,7 @@ def test_the_rules_pass_it_over_where_something_else_should_be_faster(op, limits
     [
         (Matmul(**SQUARE, dtype="int8"), PHONE),
         (Matmul(**SQUARE, dtype="float8_e4m3"), DOTTING),
-        (Matmul(m=64, n=64, k=66, dtype="int8"), DOTTING),
+        (Dense(batch=64, channels=64, out_channels=64, dtype="float16", w_dtype="int8"), DOTTING),
     ],
 )
 def test_a_case_or_device_that_does_not_suit_says_what_is_needed(op, limits):

@@ -83,6 +83,12 @@ INT4_LAYER = {"dtype": "bfloat16", "w_dtype": "int4", "group_size": 32, "channel
         (Conv(channels=64, out_channels=256, height=56, width=56, kernel=3, dtype="float16"), ["transpose"], "f16"),
         (Dense(batch=1024, channels=1024, out_channels=1024, dtype="uint8", w_dtype="int8"), [], "s32.u8.s8"),
         (Dense(batch=1024, **INT4_LAYER), ["stream"], "f32.bf16.bf16"),
+        (Matmul(m=4095, n=4097, k=4099, dtype="float16"), ["pad", "pad"], "f32.f16.f16"),
+        (Matmul(m=2048, n=50257, k=768, dtype="float16"), ["pad"], "f32.f16.f16"),
+        (Matmul(m=64, n=50257, k=768, dtype="float16"), [], "f32.f16.f16"),
+        (Matmul(m=301, n=301, k=301, dtype="float16"), [], "f32.f16.f16"),
+        (Dense(batch=4096, channels=1001, out_channels=1001, dtype="int8"), ["pad"], "s32.s8.s8"),
+        (Conv(batch=32, channels=3, out_channels=64, height=224, width=224, kernel=7, dtype="float16"), [], "f16"),
     ],
 )
 @pytest.mark.parametrize("limits", [HOPPER, AMPERE], ids=["hopper", "ampere"])

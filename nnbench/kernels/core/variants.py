@@ -26,8 +26,7 @@ VARIANTS = {
     ),
     "packed_dot": Variant(
         ("conv", "matmul", "dense"),
-        "8-bit operands, a multiple of 4 channels or terms, and a GPU with packed dot products "
-        "in CUDA, OpenCL or Vulkan",
+        "8-bit operands, and a GPU with packed dot products in CUDA, OpenCL or Vulkan",
     ),
     "window_tile": Variant(_WINDOWS, "a window of at most 49 taps"),
     "window_rows": Variant(
@@ -49,7 +48,7 @@ MEMORY_FORMAT, NATIVE, PLAIN = "memory_format", "native", "plain"
 """The one setting of a runtime, and its values."""
 
 SETTINGS = (
-    *("variant", "product", "outputs", "tile", "splits", "stages", "prefetch", "copies"),
+    *("variant", "product", "outputs", "align", "tile", "splits", "stages", "prefetch", "copies"),
     *("width", "group", "sharers", "unroll", "block", "registers"),
 )
 """Described in docs/tuning.md."""

@@ -1,20 +1,29 @@
 """Timed copies of the operands that special instructions cannot read as they are, or read only slowly."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from nnbench.kernels.core.builder import Builder
+from nnbench.kernels.core.sizes import round_up
 from nnbench.kernels.gemm.chunks import CHUNK_BITS
 from nnbench.kernels.gemm.product import Operand, Product, dense_operand
-from nnbench.kernels.movement.planner import permute
+from nnbench.kernels.movement.planner import add_margins, permute
 from nnbench.kernels.pointwise.planner import convert
 from nnbench.ops.dtypes import FLOAT8, FLOAT16, DType
-from nnbench.ops.tensor import Tensor
+from nnbench.ops.tensor import Array, Arrays, Tensor
 
 _LEAST_USES = 256
 """How many products an element must take part in, before turning it over is faster than gathering it."""
+_LEAST_WORK = 2**23
+"""The multiply-adds of each compute unit. In a smaller product, two more launches would be most of the time."""
+_MOST_GROWTH = 4 / 3
+_AS_STORED = {"x": 1.0, "y": 1.0}
+"""The scales of a copy."""
 
 
 class Copied(NamedTuple):
@@ -22,6 +31,11 @@ class Copied(NamedTuple):
     """Of the copies."""
     launches: list[Callable[[], None]]
     """Each adds the launch that makes one."""
+
+    def made(self) -> Product:
+        for launch in self.launches:
+            launch()
+        return self.product
 
 
 def for_cores(builder: Builder, product: Product) -> Copied:
@@ -65,6 +79,54 @@ def along_k(builder: Builder, product: Product, least_uses: int) -> Copied:
     return copied._replace(product=replace(product, a=a, b=b))
 
 
+def aligned(builder: Builder, product: Product, multiple: int, across: bool = False) -> Copied | None:
+    """Pads the operands with zeros to a `multiple` of channels. It is None if there is no need or no room.
+
+    With `across`, so are the lines of a matrix that does not lie along k, since it will be read as it lies.
+    """
+    more, copied, weights = -product.channels % multiple, Copied(product, []), product.weights
+    a = _padded(builder, product, product.a, multiple, across, copied)
+    b = product.b if weights else _padded(builder, product, product.b, multiple, across, copied)
+    if b.scales or not copied.launches or not builder.has_room(max(a.tensor.size, b.tensor.size)):
+        return None
+
+    def padded_weights(inputs: Arrays) -> Array:
+        assert weights
+        by_tap = weights(inputs).reshape(product.matrices, product.taps, product.channels, b.size)
+        whole = np.full((*by_tap.shape[:2], product.channels + more, b.size), b.zero_point, by_tap.dtype)
+        whole[:, :, : product.channels] = by_tap
+        return whole.reshape(product.matrices, -1, b.size)
+
+    conv = product.conv and product.conv.model_copy(update={"channels": product.matrices * (product.channels + more)})
+    changed = replace(product, conv=conv, channels=product.channels + more, a=a, b=b)
+    return copied._replace(product=replace(changed, weights=padded_weights if weights else None))
+
+
+def repays(builder: Builder, product: Product, padded: Product, least_uses: int = _LEAST_USES) -> bool:
+    """Whether the rules choose the `padded` product. Each element that is copied must take part in so many products."""
+    a, b = product.a, product.b
+    uses = [b.size * product.taps] * (padded.a != a) + [a.size] * (padded.b != b)
+    large = product.matrices * a.size * b.size * product.k >= _LEAST_WORK * builder.limits.units
+    return large and min(uses) >= least_uses and padded.k <= _MOST_GROWTH * product.k
+
+
+def _padded(
+    builder: Builder, product: Product, operand: Operand, multiple: int, across: bool, copied: Copied
+) -> Operand:
+    x, op, channels = operand.tensor, product.conv, round_up(product.channels, multiple)
+    spare = -operand.size % multiple if across and not (op or operand.along_k) else 0
+    if channels == product.channels and not spare:
+        return operand
+    inner = 1 if operand.along_k else op.height * op.width if op else operand.size
+    axes = [(x.size // (product.channels * inner), 0, 0), (product.channels, 0, channels - product.channels)]
+    axes += [] if operand.along_k else [(inner, 0, spare)]
+    copy = replace(_copy_of(x, x.dtype), shape=(math.prod(map(sum, axes)),))
+    _add(builder, copied, copy, partial(add_margins, builder, x, axes, "zeros", replace(copy, output=True), _AS_STORED))
+    if operand.along_k:
+        return replace(operand, tensor=copy, run=channels)
+    return replace(operand, tensor=copy, run=operand.run + spare, step=operand.step + spare, spare=spare)
+
+
 def _widened(builder: Builder, operand: Operand, dtype: DType, copied: Copied) -> Tensor:
     copy, width = _copy_of(operand.tensor, dtype), builder.width(operand.run if operand.scales else operand.tensor.size)
     _add(builder, copied, copy, partial(convert, builder, operand.bindings(width, "x"), replace(copy, output=True)))
@@ -76,7 +138,7 @@ def _turned(builder: Builder, product: Product, operand: Operand, copied: Copied
     x, op = operand.tensor, product.conv
     shape = (op.batch, op.channels, op.height * op.width) if op else (product.matrices, product.k, operand.size)
     copy = _copy_of(x, x.dtype)
-    launch = partial(permute, builder, x, shape, (0, 2, 1), replace(copy, output=True), {"x": 1.0, "y": 1.0})
+    launch = partial(permute, builder, x, shape, (0, 2, 1), replace(copy, output=True), _AS_STORED)
     _add(builder, copied, copy, launch)
     return Operand(copy, operand.size, True, product.channels, 1, operand.padded)
 

@@ -72,6 +72,16 @@ def likely(builder: Builder, product: Product) -> bool:
     return not builder.limits.cpu and not (product.b.scales and product.a.size < _ROWS_WORTH_A_COPY)
 
 
+def aligned(builder: Builder, product: Product) -> Product:
+    """Plans the padding of operands that would have to be read an element at a time, if that is chosen."""
+    assert builder.limits.matrix_cores
+    bits = 16 if _dtype(product) == FLOAT8 and not builder.limits.matrix_cores.hopper else _dtype(product).bits
+    if not (padded := copies.aligned(builder, product, CHUNK_BITS // bits, across=bits == 16)):
+        return product
+    likeliest = int(copies.repays(builder, product, padded.product))
+    return padded.made() if builder.choose("align", (likeliest, 1 - likeliest)) else product
+
+
 def _dtype(product: Product) -> DType:
     return product.a.tensor.dtype
 
@@ -162,9 +172,7 @@ def _needs(builder: Builder, tile: MatrixCoreTile, dtype: DType) -> tuple[Featur
 
 
 def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) -> None:
-    product, launches = copies.for_cores(builder, product)
-    for launch in launches:
-        launch()
+    product = copies.for_cores(builder, product).made()
     cores, tiling, dtype = _cores_for(builder, product), tiling_of(product, tile, splits), _dtype(product)
     if _weights_along_k(product, tile):
         product = pack_weights_along_k(builder, product)

@@ -22,27 +22,34 @@ _LEAST_USES = 64
 def costs(builder: Builder, product: Product) -> dict[tuple[tiled.GroupTile, int], float]:
     """Empty where the device or the operands do not suit."""
     a, b = product.a, product.b
-    if builder.limits.cpu or not builder.limits.packed_dot or product.channels % _IN_A_WORD:
+    if builder.limits.cpu or not builder.limits.packed_dot:
         return {}
     if b.scales or not {a.tensor.dtype, b.tensor.dtype} <= {INT8, UINT8}:
         return {}
     if not builder.has_room(max(a.tensor.size, b.tensor.size) // _IN_A_WORD):
         return {}
-    return tiled.costs(builder, _in_words(copies.along_k(builder, product, 0).product))
+    if (padded := _in_whole_words(builder, product).product).channels % _IN_A_WORD:
+        return {}
+    return tiled.costs(builder, _in_words(copies.along_k(builder, padded, 0).product))
 
 
 def likely(builder: Builder, product: Product) -> bool:
-    turned = copies.along_k(builder, product, _LEAST_USES).product
+    padded = _in_whole_words(builder, product).product
+    if padded is not product and not copies.repays(builder, product, padded, _LEAST_USES):
+        return False
+    turned = copies.along_k(builder, padded, _LEAST_USES).product
     return turned.a.along_k and (turned.b.along_k or bool(turned.weights))
 
 
 def plan(builder: Builder, product: Product, tile: tiled.GroupTile, splits: int) -> None:
-    product, launches = copies.along_k(builder, product, 0)
-    for launch in launches:
-        launch()
+    product = copies.along_k(builder, _in_whole_words(builder, product).made(), 0).made()
     product = replace(product, a=product.a.signed(), b=product.b.signed())
     packing = tiled.Packing(product, zero_points.bindings(builder, product))
     tiled.plan(builder, _in_words(product), tile, splits, packing)
+
+
+def _in_whole_words(builder: Builder, product: Product) -> copies.Copied:
+    return copies.aligned(builder, product, _IN_A_WORD) or copies.Copied(product, [])
 
 
 def _in_words(product: Product) -> Product:

@@ -9,6 +9,7 @@ from nnbench.kernels.gemm import cores as gemm_cores
 from nnbench.kernels.gemm import gemv, packed_dot
 from nnbench.kernels.gemm import register as gemm_register
 from nnbench.kernels.gemm import tiled as gemm_tiled
+from nnbench.kernels.gemm.core_tiles import MatrixCoreTile
 from nnbench.kernels.gemm.product import Product
 
 _WORTH_TRYING = 1.5
@@ -23,7 +24,7 @@ def ways(builder: Builder, product: Product, plain: str = "gemm") -> Ways:
         found["packed_dot"] = partial(_follow_model, builder, product, word_costs, packed_dot.plan)
         found = preferring(found, "packed_dot") if packed_dot.likely(builder, product) else found
     if costs := gemm_cores.costs(builder, product):
-        found["matrix_cores"] = partial(_follow_model, builder, product, costs, gemm_cores.plan)
+        found["matrix_cores"] = partial(_on_cores, builder, product, costs)
         found = preferring(found, "matrix_cores") if gemm_cores.likely(builder, product) else found
     if gemv.suits(product):
         found["gemv"] = partial(gemv.plan, builder, product)
@@ -38,6 +39,12 @@ def _tiled(builder: Builder, product: Product, plain: str) -> Ways:
     for (tile, splits), cost in costs.items():
         kinds.setdefault(plain if splits == least[tile] else "split_k", {})[tile, splits] = cost
     return {name: partial(_follow_model, builder, product, each, gemm_tiled.plan) for name, each in kinds.items()}
+
+
+def _on_cores(builder: Builder, product: Product, costs: Mapping[tuple[MatrixCoreTile, int], float]) -> None:
+    if (aligned := gemm_cores.aligned(builder, product)) is not product:
+        costs = gemm_cores.costs(builder, aligned)
+    _follow_model(builder, aligned, costs, gemm_cores.plan)
 
 
 def _follow_model(

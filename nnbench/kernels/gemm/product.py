@@ -42,6 +42,8 @@ class Operand:
     """If set, the tensor holds integers, and each run of them is multiplied by one of these as it is loaded."""
     lowered: int = 0
     """What the kernel takes off each stored integer before it multiplies."""
+    spare: int = 0
+    """Further rows of a or columns of b in memory, which hold zeros. Only one that does not lie along k has any."""
 
     @property
     def zero_point(self) -> int:

@@ -114,12 +114,20 @@ def _copy(builder: Builder, x: Tensor, source: Walk, y: Tensor, target: Walk, sc
 def pad(builder: Builder, op: Pad) -> None:
     x, y = op.all_tensors()
     axes = [(size, *margins) for size, margins in zip(op.shape, op.margins, strict=True)]
+    add_margins(builder, x, axes, op.pad_mode, y, builder.scales())
+
+
+def add_margins(
+    builder: Builder, x: Tensor, axes: Sequence[tuple[int, int, int]], mode: str, y: Tensor, scales: dict[str, float]
+) -> None:
+    """`axes` are as in `PadKernel`."""
+    axes = list(axes)
     while axes[1:] and not any(axes[-1][1:] + axes[-2][1:]):
         axes[-2:] = [(axes[-2][0] * axes[-1][0], 0, 0)]
     width = builder.choose_width(y.size)
     whole = not any(axes[-1][1:]) and axes[-1][0] % width == 0
-    kernel = PadKernel(axes, op.pad_mode, y.size, each := width * builder.vectors_each, builder.scales())
-    bindings = [bind(x, width if whole else 1), bind(y, width)]
+    kernel = PadKernel(axes, mode, y.size, each := width * builder.vectors_each, scales)
+    bindings = [bind(x, width if whole else 1, "x"), bind(y, width, "y")]
     builder.launch_items(kernel, bindings, ceil_div(y.size, each), builder.choose_group())
 
 

@@ -60,6 +60,16 @@ ROWS = {
     "int4 weights by one row": {"op": "dense", "channels": 4096, "out_channels": 14336} | INT4,
     "softmax of one row of 128,256": {"op": "softmax", "dtype": "float16", "channels": 128256},
 }
+HALVES = {"op": "matmul", "dtype": "float16"}
+OTHER_SHAPES: Cases = {
+    "matmul 3000x5000x2000 float16": HALVES | {"m": 3000, "n": 5000, "k": 2000},
+    "matmul 4095x4097x4099 float16": HALVES | {"m": 4095, "n": 4097, "k": 4099},
+    "3x3 convolution of 20 channels, float16": {"op": "conv", "dtype": "float16", "layout": "NHWC", "bias": False}
+    | {"batch": 32, "channels": 20, "out_channels": 36, "height": 100, "width": 100}
+    | WINDOW,
+    "causal attention, 1500 tokens, size 80": HEADS | {"queries": 1500, "head_size": 80},
+    "softmax of one row of 50,257": {"op": "softmax", "dtype": "float16", "channels": 50257},
+}
 CONVOLUTIONS = ["conv1", "*_reduce", "*_3x3", "*_expand", "*_shortcut"]
 LLAMAS = ("llama3-decode", "llama3-decode-int4")
 
@@ -180,8 +190,11 @@ class NarrowTable(Table):
         yield from self._lines(work, best.apply(statistics.geometric_mean))
 
     def attention(self) -> Lines:
-        for name, row in self._by_case("attention", ATTENTION).iterrows():
-            yield from self._lines(str(name), row)
+        return self._each_case("attention", ATTENTION)
+
+    def other_shapes(self) -> Lines:
+        """No workload has these, and no rule was fitted to them."""
+        return self._each_case("other-shapes", OTHER_SHAPES)
 
     def rows(self) -> Lines:
         for name, row in self._by_case("rows", ROWS, cache="rotate").iterrows():
@@ -203,6 +216,10 @@ class NarrowTable(Table):
     def _by_case(self, name: str, workload: str | Cases, **options: Any) -> pd.DataFrame:
         return self._times(name, workload, **options).groupby("case").min()
 
+    def _each_case(self, part: str, cases: Cases) -> Lines:
+        for name, row in self._by_case(part, cases).iterrows():
+            yield from self._lines(str(name), row)
+
     def _lines(self, work: str, times: "pd.Series[float]") -> Lines:
         for each in ("cuda", "vulkan"):
             untuned = times[f"{each} untuned" if self._tuning else each]
@@ -223,7 +240,8 @@ def main(kind: str, folder: str, *words: str) -> None:
     if kind == "gpu":
         parts |= {"resnet32": lambda: table.resnet(32), "deepbench": table.deepbench, "streams": table.streams}
         named = (narrow.products, narrow.dots, narrow.convolutions, narrow.attention, narrow.rows, narrow.bert)
-        parts |= {each.__name__: each for each in named} | {name: partial(narrow.llama, name) for name in LLAMAS}
+        parts |= {each.__name__: each for each in (*named, narrow.other_shapes)}
+        parts |= {name: partial(narrow.llama, name) for name in LLAMAS}
     else:
         parts["onnxruntime"] = table.onnxruntime
     print("| work | ratio |\n|---|---|")

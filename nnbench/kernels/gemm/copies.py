@@ -79,8 +79,8 @@ def along_k(builder: Builder, product: Product, least_uses: int) -> Copied:
     return copied._replace(product=replace(product, a=a, b=b))
 
 
-def aligned(builder: Builder, product: Product, multiple: int, across: bool = False) -> Copied | None:
-    """Pads the operands with zeros to a `multiple` of channels. It is None if there is no need or no room.
+def aligned(builder: Builder, product: Product, multiple: int, across: bool = False) -> Copied:
+    """Pads the operands with zeros to a `multiple` of channels. Nothing is copied if there is no need or no room.
 
     With `across`, so are the lines of a matrix that does not lie along k, since it will be read as it lies.
     """
@@ -88,7 +88,7 @@ def aligned(builder: Builder, product: Product, multiple: int, across: bool = Fa
     a = _padded(builder, product, product.a, multiple, across, copied)
     b = product.b if weights else _padded(builder, product, product.b, multiple, across, copied)
     if b.scales or not copied.launches or not builder.has_room(max(a.tensor.size, b.tensor.size)):
-        return None
+        return Copied(product, [])
 
     def padded_weights(inputs: Arrays) -> Array:
         assert weights

@@ -76,7 +76,8 @@ def aligned(builder: Builder, product: Product) -> Product:
     """Plans the padding of operands that would have to be read an element at a time, if that is chosen."""
     assert builder.limits.matrix_cores
     bits = 16 if _dtype(product) == FLOAT8 and not builder.limits.matrix_cores.hopper else _dtype(product).bits
-    if not (padded := copies.aligned(builder, product, CHUNK_BITS // bits, across=bits == 16)):
+    padded = copies.aligned(builder, product, CHUNK_BITS // bits, across=bits == 16)
+    if not padded.launches:
         return product
     likeliest = int(copies.repays(builder, product, padded.product))
     return padded.made() if builder.choose("align", (likeliest, 1 - likeliest)) else product

@@ -28,13 +28,13 @@ def costs(builder: Builder, product: Product) -> dict[tuple[tiled.GroupTile, int
         return {}
     if not builder.has_room(max(a.tensor.size, b.tensor.size) // _IN_A_WORD):
         return {}
-    if (padded := _in_whole_words(builder, product).product).channels % _IN_A_WORD:
+    if (padded := copies.aligned(builder, product, _IN_A_WORD).product).channels % _IN_A_WORD:
         return {}
     return tiled.costs(builder, _in_words(copies.along_k(builder, padded, 0).product))
 
 
 def likely(builder: Builder, product: Product) -> bool:
-    padded = _in_whole_words(builder, product).product
+    padded = copies.aligned(builder, product, _IN_A_WORD).product
     if padded is not product and not copies.repays(builder, product, padded, _LEAST_USES):
         return False
     turned = copies.along_k(builder, padded, _LEAST_USES).product
@@ -42,14 +42,11 @@ def likely(builder: Builder, product: Product) -> bool:
 
 
 def plan(builder: Builder, product: Product, tile: tiled.GroupTile, splits: int) -> None:
-    product = copies.along_k(builder, _in_whole_words(builder, product).made(), 0).made()
+    product = copies.aligned(builder, product, _IN_A_WORD).made()
+    product = copies.along_k(builder, product, 0).made()
     product = replace(product, a=product.a.signed(), b=product.b.signed())
     packing = tiled.Packing(product, zero_points.bindings(builder, product))
     tiled.plan(builder, _in_words(product), tile, splits, packing)
-
-
-def _in_whole_words(builder: Builder, product: Product) -> copies.Copied:
-    return copies.aligned(builder, product, _IN_A_WORD) or copies.Copied(product, [])
 
 
 def _in_words(product: Product) -> Product:

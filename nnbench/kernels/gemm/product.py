@@ -46,6 +46,10 @@ class Operand:
     """Further rows of a or columns of b in memory, which hold zeros. Only one that does not lie along k has any."""
 
     @property
+    def stored_size(self) -> int:
+        return self.size + self.spare
+
+    @property
     def zero_point(self) -> int:
         return bind(self.tensor).zero_point - self.lowered
 

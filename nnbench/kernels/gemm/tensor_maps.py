@@ -52,7 +52,7 @@ def _possible(product: Product, operands: list[ChunkedOperand]) -> tuple[TensorM
         elif operand.along_k:
             sizes = product.k, operand.size, product.matrices
         else:
-            sizes = operand.size + operand.spare, product.k, product.matrices
+            sizes = operand.stored_size, product.k, product.matrices
         maps.append(TensorMap(staged, sizes))
     return tuple(maps)
 

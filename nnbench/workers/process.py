@@ -20,12 +20,13 @@ from nnbench.errors import Disconnected
 from nnbench.results.records import Status
 from nnbench.threads import variables
 from nnbench.workers import caches
-from nnbench.workers.service import Service, receive
+from nnbench.workers.child import receive
+from nnbench.workers.service import Service
 
 START_SECONDS = 120.0
 """Loading a driver from a cold disk is slow, and is not what `--timeout` is about."""
 
-_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from nnbench.workers.service import main; main(sys.argv[1])"
+_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from nnbench.workers.child import main; main(sys.argv[1])"
 _MAC_PREFIXES = ("/opt/homebrew", "/usr/local", "/usr")
 _OUTPUT_BYTES = 64 * 1024
 _LOOK_SECONDS, _FEWEST_LOOKS = 0.25, 10

@@ -1,17 +1,10 @@
-"""The child process, in which drivers and kernels run. It answers the parent's calls until the pipe closes."""
+"""What a worker does for its parent: it opens one device, and builds, checks and times programs on it."""
 
-import ctypes
-import os
-import pickle
-import pkgutil
-import queue
-import threading
 import time
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from nnbench import host
 from nnbench.backends import registry
@@ -21,7 +14,7 @@ from nnbench.backends.common.rotation import Rotation
 from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.exhibit import Scene, rendered
 from nnbench.device import Device
-from nnbench.errors import CompileError, Crashed, Disconnected, Unavailable, Unsupported, WrongOutput
+from nnbench.errors import CompileError, Unsupported, WrongOutput
 from nnbench.kernels.core.launch import Limits, Resources, Settings
 from nnbench.kernels.user import planner as user
 from nnbench.kernels.user.file import UserKernel
@@ -34,7 +27,6 @@ from nnbench.ops.dtypes import DType
 from nnbench.ops.hard import hardened, is_hard
 from nnbench.ops.model import Link, Model
 from nnbench.ops.tensor import Arrays
-from nnbench.ops.user_code import CodeFault
 from nnbench.options import Config
 from nnbench.workers import diagnosis
 
@@ -297,55 +289,3 @@ class Service:
         start = time.perf_counter()
         result = step()
         return time.perf_counter() - start, result
-
-
-def receive(pipe: IO[bytes], messages: "queue.SimpleQueue[Any]", at_end: Callable[[], object]) -> None:
-    """For a thread: move messages from a pipe to a queue, so that a reader can wait with a time-out."""
-    try:
-        while True:
-            messages.put(pickle.load(pipe))
-    except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-        at_end()
-
-
-def main(service_name: str) -> None:
-    host.die_with_parent()  # elsewhere than Linux, the pipe's closing ends a worker whose parent died
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # whatever a driver or kernel prints must stay out of the replies
-    calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=receive, args=(requests, calls, lambda: os._exit(0)), daemon=True).start()
-
-    def reply(kind: str, value: object) -> None:
-        pickle.dump((kind, value), replies, pickle.HIGHEST_PROTOCOL)
-        replies.flush()
-
-    service = pkgutil.resolve_name(service_name)(partial(reply, "alive"))
-    while True:
-        name, arguments, keywords = calls.get()
-        kind, value = _answer(partial(getattr(service, name), *arguments, **keywords))
-        if os.name == "posix":
-            ctypes.CDLL(None).fflush(None)  # a kernel's printf
-        reply(kind, value)
-        del value
-
-
-def _answer(call: Callable[[], object]) -> tuple[str, object]:
-    try:
-        return "ok", call()
-    except (Unsupported, Unavailable) as error:
-        return "unsupported", str(error)
-    except CompileError as error:
-        return "compile_error", str(error)
-    except Crashed as error:
-        return "crashed", str(error)
-    except Disconnected as error:
-        return "disconnected", str(error)
-    except WrongOutput as error:
-        return "wrong", str(error)
-    except CodeFault as error:
-        traceback.print_exception(error.__cause__)
-        return "run_error", str(error)
-    except Exception as error:  # each driver's bindings have exceptions of their own
-        traceback.print_exc()
-        return "run_error", f"{type(error).__name__}: {error}".removesuffix(": ")

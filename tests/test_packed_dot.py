@@ -57,6 +57,12 @@ def test_the_rules_choose_it_with_only_the_launches_that_it_needs(op, before):
     assert [launch.entry for launch in plan.launches] == [*before, "gemm_tiled"]
 
 
+@pytest.mark.parametrize(("filters", "variant"), [(64, "packed_dot"), (256, "matrix_cores")])
+def test_it_beats_matrix_cores_that_would_gather_a_first_layers_pixels_for_few_filters(filters, variant):
+    op = Conv(**FIRST_LAYER | {"out_channels": filters}, batch=32, layout="NHWC")
+    assert builtin.plan(op, replace(HOPPER, packed_dot=True)).variant == variant
+
+
 @pytest.mark.parametrize(
     ("op", "limits", "variant"),
     [

@@ -20,6 +20,7 @@ _BLOCK = 64
 _MOST_HEAD_SIZE = 256
 _SPARE_REGISTERS = 40
 """What a work item needs besides its logits, weights and sums."""
+_NEARLY_ALL = 0.9
 _LONG_PART = 8
 """Turns from which a third stage repays its longer start."""
 
@@ -66,7 +67,7 @@ def plan(builder: Builder, op: Attention) -> None:
 
 def _fills_device(builder: Builder, op: Attention, rows: int) -> bool:
     tall = Division(op, ItemTile(rows, 1), 1)
-    return 2 * tall.rows > rows and tall.count >= builder.limits.units
+    return 2 * tall.rows > rows and tall.count >= _NEARLY_ALL * builder.limits.units
 
 
 def _hopper_tiles(builder: Builder, op: Attention, cores: MatrixCores) -> list[ItemTile]:
@@ -108,7 +109,8 @@ def _cooperative_tiles(builder: Builder, op: Attention, cores: MatrixCores) -> l
         lanes_fit = cores.m <= cores.items <= cores.m * tile.columns // _WIDTH and tile.columns >= 2 * cores.n
         return lanes_fit and k.local <= builder.largest_group and 16 * chunks <= cores.shared_bytes
 
-    warps = (8, 4, 2) if _fills_device(builder, op, 8 * cores.m) else (2, 4, 8)
+    tall = (8, 4, 2) if op.head_size > _BLOCK else (4, 8, 2)
+    warps = tall if _fills_device(builder, op, 8 * cores.m) else (2, 4, 8)
     return list(filter(fits, (ItemTile(each * cores.m, keys * cores.n) for keys in (2, 4) for each in warps)))
 
 

@@ -19,7 +19,7 @@ from nnbench.ops.tensor import Array, Arrays, Tensor
 
 _LEAST_USES = 256
 """How many products an element must take part in, before turning it over is faster than gathering it."""
-_LEAST_WORK = 2**23
+_LEAST_WORK = 6_000_000
 """The multiply-adds of each compute unit. In a smaller product, two more launches would be most of the time."""
 _MOST_GROWTH = 4 / 3
 _AS_STORED = {"x": 1.0, "y": 1.0}

@@ -49,19 +49,24 @@ TILES = (
     MatrixCoreTile(128, 256, 32, 64, 64),
     MatrixCoreTile(128, 256, 64, 64, 64),
     MatrixCoreTile(256, 128, 32, 64, 64),
+    MatrixCoreTile(192, 128, 64, 96, 32),
+    MatrixCoreTile(160, 128, 64, 80, 32),
+    MatrixCoreTile(256, 64, 64, 64, 32),
     MatrixCoreTile(128, 128, 32, 64, 64),
     MatrixCoreTile(128, 128, 32, 64, 32),
     MatrixCoreTile(128, 128, 64, 64, 32),
     MatrixCoreTile(128, 128, 64, 64, 64),
+    MatrixCoreTile(96, 128, 64, 48, 32),
     MatrixCoreTile(64, 128, 32, 32, 64),
     MatrixCoreTile(128, 64, 32, 64, 32),
     MatrixCoreTile(64, 64, 32, 32, 32),
     MatrixCoreTile(64, 64, 64, 32, 32),
+    MatrixCoreTile(64, 64, 128, 32, 32),
     MatrixCoreTile(32, 64, 64, 16, 32),
     MatrixCoreTile(32, 32, 32, 16, 16),
     MatrixCoreTile(32, 32, 128, 16, 16),
 )
-"""Each depth is for 16-bit operands."""
+"""Each depth is for 16-bit operands. Heights between the powers of two leave fewer multiprocessors idle."""
 
 
 class Rates(NamedTuple):

@@ -43,6 +43,7 @@ class MatrixCoresKernel(Kernel):
 
 
 _ROWS_WORTH_A_COPY = 32
+_COLUMNS_WORTH_GATHERING = 128
 _LONG_SUM = 16
 """Turns."""
 _BARRIERS = 4
@@ -72,12 +73,22 @@ def likely(builder: Builder, product: Product) -> bool:
     return not builder.limits.cpu and not (product.b.scales and product.a.size < _ROWS_WORTH_A_COPY)
 
 
-def aligned(builder: Builder, product: Product) -> Product:
-    """Plans the padding of operands that would have to be read an element at a time, if that is chosen."""
+def mostly_gathers(builder: Builder, product: Product) -> bool:
+    """Whether the rules would read a an element at a time, and use each element too little to hide that."""
+    padded = _padded(builder, product)
+    gathers = bool(padded.launches) and not copies.repays(builder, product, padded.product)
+    return gathers and product.b.size < _COLUMNS_WORTH_GATHERING
+
+
+def _padded(builder: Builder, product: Product) -> copies.Copied:
     assert builder.limits.matrix_cores
     bits = 16 if _dtype(product) == FLOAT8 and not builder.limits.matrix_cores.hopper else _dtype(product).bits
-    padded = copies.aligned(builder, product, CHUNK_BITS // bits, across=bits == 16)
-    if not padded.launches:
+    return copies.aligned(builder, product, CHUNK_BITS // bits, across=bits == 16)
+
+
+def aligned(builder: Builder, product: Product) -> Product:
+    """Plans the padding of operands that would have to be read an element at a time, if that is chosen."""
+    if not (padded := _padded(builder, product)).launches:
         return product
     likeliest = int(copies.repays(builder, product, padded.product))
     return padded.made() if builder.choose("align", (likeliest, 1 - likeliest)) else product
@@ -104,8 +115,8 @@ def _cores_for(builder: Builder, product: Product) -> MatrixCores:
 
 
 def _fits(builder: Builder, product: Product, tile: MatrixCoreTile, cores: MatrixCores) -> bool:
+    operands = _operands(builder, product, tile)
     if tile.wgmma:
-        operands = _operands(builder, product, tile)
         # Its swizzle needs lines of 128 bytes. A group of float8 has registers for two sets of sums.
         suits = cores.hopper and all(each.pitch >= 8 for each in operands)
         suits &= _dtype(product) != FLOAT8 or tile.rows * (tile.columns + min(tile.columns, 128)) <= 128 * 384
@@ -113,6 +124,7 @@ def _fits(builder: Builder, product: Product, tile: MatrixCoreTile, cores: Matri
         suits = _dtype(product) != FLOAT8
     return (
         suits
+        and all(each.local % each.loads_per_line == 0 or each.loads_per_line % each.local == 0 for each in operands)
         and tile.warp_rows % cores.m == tile.warp_columns % cores.n == tile.depth % (2 * cores.k) == 0
         and tile.warp_rows * tile.warp_columns
         <= (_MOST_EMULATED if builder.limits.cpu else _MOST_FRAGMENTS) * cores.m * cores.n
@@ -195,7 +207,7 @@ def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) 
     bindings += zero_points.padding(builder, product.a) if builder.limits.language.inline_ptx else []
     bindings += outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
     # The largest tiles have a multiprocessor to themselves, so the registers that they take displace no other group.
-    gains = tile.rows * tile.columns > 128 * 128 and tiling.steps >= _LONG_SUM and not (a.gathered or b.gathered)
+    gains = tile.rows * tile.columns >= 128 * 256 and tiling.steps >= _LONG_SUM and not (a.gathered or b.gathered)
     prefetch = 0 if builder.limits.language.inline_ptx else builder.prefetches(gains)
     kernel = MatrixCoresKernel(product, cores, tile, tiling, a, b, maps, stages, prefetch, _piece(cores, tile), chunks)
     needs = _needs(builder, tile, dtype)

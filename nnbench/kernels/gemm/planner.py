@@ -25,7 +25,8 @@ def ways(builder: Builder, product: Product, plain: str = "gemm") -> Ways:
         found = preferring(found, "packed_dot") if packed_dot.likely(builder, product) else found
     if costs := gemm_cores.costs(builder, product):
         found["matrix_cores"] = partial(_on_cores, builder, product, costs)
-        found = preferring(found, "matrix_cores") if gemm_cores.likely(builder, product) else found
+        beaten = next(iter(found)) == "packed_dot" and gemm_cores.mostly_gathers(builder, product)
+        found = preferring(found, "matrix_cores") if gemm_cores.likely(builder, product) and not beaten else found
     if gemv.suits(product):
         found["gemv"] = partial(gemv.plan, builder, product)
         found = preferring(found, "gemv") if gemv.likely(builder, product) else found

@@ -16,6 +16,8 @@ _WORDS = 32
 _NAME = "tensor maps"
 _LEAST_STEPS, _LEAST_TILE = 8, 128 * 128
 """Reading the maps costs each group about a microsecond, which a smaller share of the work does not repay."""
+_SECTOR_BITS = 256
+"""Chunks are slow to copy from lines that start within one of the cache's sectors."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,8 @@ class TensorMapsKernel(Kernel):
 def chosen(builder: Builder, product: Product, tiling: Tiling, operands: list[ChunkedOperand]) -> tuple[TensorMap, ...]:
     if not builder.limits.language.tensor_maps or not (maps := _possible(product, operands)):
         return ()
-    likely = tiling.steps >= _LEAST_STEPS and tiling.rows * tiling.columns >= _LEAST_TILE
+    ragged = any(each.sizes[0] * each.staged.operand.tensor.dtype.bits % _SECTOR_BITS for each in maps)
+    likely = tiling.steps >= _LEAST_STEPS and (ragged or tiling.rows * tiling.columns >= _LEAST_TILE)
     return maps if builder.choose("copies", ("tile", "chunk") if likely else ("chunk", "tile")) == "tile" else ()
 
 

@@ -44,6 +44,16 @@ def unaligned_cases(seed, name, dtypes, count, largest=40):
     return cases
 
 
+def small_group_cases(seed, count):
+    """Convolutions with a few channels and filters in each group, going round the layouts."""
+    rng, cases = random.Random(seed), []
+    for turn in range(count):
+        groups, layout = rng.randint(2, 9), ("NHWC", "NCHW")[turn % 2]
+        fixed = {"groups": groups, "channels": groups * rng.randint(2, 4), "out_channels": groups * rng.randint(1, 9)}
+        cases.append({"name": "direct", "op": "conv", **random_case("conv", rng, 20, layout=layout, **fixed)})
+    return cases
+
+
 def with_any_tile(cases, limits, seed):
     """The rules offer small cases only small tiles."""
     rng = random.Random(seed)
@@ -55,8 +65,9 @@ def with_any_tile(cases, limits, seed):
                 "tile": str(tile._replace(depth=tile.depth * rng.choice([1, 2, 4]) // 2)),
             }
             with suppress(Unsupported):
-                builtin.plan(op, limits, wanted)
-                case = case | {"name": f"matrix_cores tile={wanted['tile']}"}
+                chosen = builtin.plan(op, limits, wanted).settings
+                fixed = (f"{name}={chosen[name]}" for name in ("align", "tile") if name in chosen)
+                case = case | {"name": " ".join(["matrix_cores", *fixed])}
                 break
         yield case
 

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from fast_paths import core_attention_cases, int4_row_cases, long_row_cases, unaligned_cases
+from fast_paths import core_attention_cases, int4_row_cases, long_row_cases, small_group_cases, unaligned_cases
 from shapes import every_further_kind, every_kind, variant_cases
 from support import INSTANT, ROOT, cases_of, cli, failures, missing, newer_mesa
 
@@ -87,6 +87,7 @@ def test_further_gpu_kernels(name, limits, require, workload, request):
 def test_gpu_kernels(name, limits, require, workload, request, sampled):
     cases = sampled(every_kind("gpu", largest=70), 9 if name == "opencl" else 5, COMPILED.index(name))
     cases += sampled(variant_cases(name, ON_A_GPU), 1 if name == "vulkan" else 2)
+    cases += sampled(small_group_cases(name, 4), 3)
     cases += sampled(long_row_cases(name, 4) + int4_row_cases(name, 4), 4, COMPILED.index(name))
     env = request.getfixturevalue("validation") if name == "vulkan" else {}
     assert drive(require(name), "", workload(cases), limits, env).stdout == f"{len(cases)} cases\n"

@@ -5,7 +5,15 @@ import sys
 from pathlib import Path
 
 import pytest
-from fast_paths import core_attention_cases, core_cases, int4_row_cases, long_row_cases, unaligned_cases, with_any_tile
+from fast_paths import (
+    core_attention_cases,
+    core_cases,
+    int4_row_cases,
+    long_row_cases,
+    small_group_cases,
+    unaligned_cases,
+    with_any_tile,
+)
 from shapes import every_further_kind, packed_dot_cases, variant_cases
 from support import cli, failures
 from test_backends import ON_A_GPU, drive
@@ -14,6 +22,7 @@ from test_planning import HOPPER, HOPPER_VULKAN
 from test_starters import written
 
 import nnbench
+from nnbench.kernels.gemm.core_tiles import TILES
 
 pytestmark = pytest.mark.gpu
 
@@ -109,6 +118,17 @@ def test_matrix_cores(name, dtypes, workload):
 
 
 @pytest.mark.parametrize("name", ["cuda", "opencl", "vulkan"])
+@pytest.mark.parametrize("dtype", ["float16", "uint8"])
+def test_tiles_whose_height_is_no_power_of_two(name, dtype, workload):
+    conv = {"op": "conv", "batch": 3, "channels": 80, "out_channels": 136, "height": 13, "width": 11, "kernel": 3}
+    ops = [conv | {"pad": 1, "layout": "NHWC"}, {"op": "matmul", "m": 401, "n": 264, "k": 336}]
+    tiles = [tile._replace(depth=tile.depth * (1 + (dtype == "uint8"))) for tile in TILES if not tile.wgmma]
+    names = [f"matrix_cores tile={tile}" for tile in tiles if tile.rows.bit_count() > 1]
+    cases = [op | {"name": each, "dtype": dtype} for each in names for op in ops]
+    assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
+
+
+@pytest.mark.parametrize("name", ["cuda", "opencl", "vulkan"])
 def test_attention_on_matrix_cores(name, workload):
     cases = core_attention_cases(name, 16)
     assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
@@ -128,7 +148,7 @@ def test_packed_dot_products(name, workload):
 
 @pytest.mark.parametrize("name", ["cuda", "webgpu"])
 def test_every_variant(name, workload):
-    cases = variant_cases(name, ON_A_GPU)
+    cases = variant_cases(name, ON_A_GPU) + small_group_cases(name, 4)
     assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
 
 

@@ -54,6 +54,7 @@ def test_any_settings_fit_the_device_and_can_be_typed_back(limits):
         (Matmul(m=35, n=700, k=2048), "split_k"),
         (Matmul(m=7680, n=2, k=2560), "gemv"),
         (Matmul(m=4096, n=4096, k=4096, dtype="float16"), "matrix_cores"),
+        (Conv(channels=128, out_channels=128, groups=32, height=56, width=56, kernel=3, dtype="float16"), "direct"),
         (Softmax(channels=128256), "split_row"),
         (Softmax(batch=512, channels=32000), "one_pass"),
     ],
@@ -69,6 +70,7 @@ def test_hopper_gets_its_instructions_and_the_launch_says_so():
 
 
 SQUARE = {"m": 1024, "n": 1024, "k": 1024}
+NHWC_HALVES = {"layout": "NHWC", "dtype": "float16"}
 INT4_LAYER = {"dtype": "bfloat16", "w_dtype": "int4", "group_size": 32, "channels": 1024, "out_channels": 1024}
 
 
@@ -78,7 +80,7 @@ INT4_LAYER = {"dtype": "bfloat16", "w_dtype": "int4", "group_size": 32, "channel
         (Matmul(**SQUARE, dtype="bfloat16"), [], "f32.bf16.bf16"),
         (Matmul(**SQUARE, dtype="int8", transpose_b=True, a_zero_point=0, b_zero_point=0), [], "s32.s8.s8"),
         (Matmul(**SQUARE, dtype="uint8"), ["transpose", "line_sums", "line_sums"], "s32.u8.u8"),
-        (Matmul(**SQUARE | {"k": 1000}, dtype="float8_e4m3"), ["stream", "stream"], "f32.f16.f16"),
+        (Matmul(m=512, n=512, k=1000, dtype="float8_e4m3"), ["stream", "stream"], "f32.f16.f16"),
         (Matmul(**SQUARE, math="tf32"), ["transpose"], "f32.tf32.tf32"),
         (Conv(channels=64, out_channels=256, height=56, width=56, kernel=3, dtype="float16"), ["transpose"], "f16"),
         (Dense(batch=1024, channels=1024, out_channels=1024, dtype="uint8", w_dtype="int8"), [], "s32.u8.s8"),
@@ -86,6 +88,7 @@ INT4_LAYER = {"dtype": "bfloat16", "w_dtype": "int4", "group_size": 32, "channel
         (Matmul(m=4095, n=4097, k=4099, dtype="float16"), ["pad", "pad"], "f32.f16.f16"),
         (Matmul(m=2048, n=50257, k=768, dtype="float16"), ["pad"], "f32.f16.f16"),
         (Matmul(m=64, n=50257, k=768, dtype="float16"), [], "f32.f16.f16"),
+        (Matmul(m=1001, n=1001, k=1001, dtype="float16"), ["pad", "pad"], "f32.f16.f16"),
         (Matmul(m=301, n=301, k=301, dtype="float16"), [], "f32.f16.f16"),
         (Dense(batch=4096, channels=1001, out_channels=1001, dtype="int8"), ["pad"], "s32.s8.s8"),
         (Conv(batch=32, channels=3, out_channels=64, height=224, width=224, kernel=7, dtype="float16"), [], "f16"),
@@ -113,11 +116,12 @@ def test_float32_is_cut_to_tf32_only_where_the_case_allows_it():
 
 
 @pytest.mark.parametrize(
-    ("language", "side", "prepared"), [(CUDA, 4096, ["nn_tensor_maps"]), (CUDA, 256, []), (OPENCL_C, 4096, [])]
+    ("language", "side", "mapped"),
+    [(CUDA, 4096, True), (CUDA, 1000, True), (CUDA, 1024, False), (CUDA, 256, False), (OPENCL_C, 4096, False)],
 )
-def test_tensor_maps_are_written_beforehand_for_large_tiles_in_cuda(language, side, prepared):
+def test_cuda_writes_tensor_maps_beforehand_for_large_tiles_and_ragged_lines(language, side, mapped):
     plan = builtin.plan(Matmul(m=side, n=side, k=side, dtype="float16"), replace(HOPPER, language=language))
-    assert [each.entry for each in plan.prepare] == prepared
+    assert [each.entry for each in plan.prepare] == ["nn_tensor_maps"] * mapped
 
 
 @pytest.mark.parametrize(
@@ -147,6 +151,11 @@ def test_a_head_is_written_out_only_where_that_compiles_quickly(limits, head_siz
     assert builtin.plan(Attention(heads=2, queries=5, head_size=head_size), limits).launches[0].entry == entry
 
 
+def test_a_tile_may_have_a_height_that_leaves_no_multiprocessor_idle():
+    op = Conv(batch=32, channels=128, out_channels=128, height=28, width=28, kernel=3, pad=1, **NHWC_HALVES)
+    assert builtin.plan(op, HOPPER_VULKAN).launches[0].groups == (131, 1, 1)
+
+
 def test_a_few_rows_leave_scaled_weights_packed():
     assert builtin.plan(Dense(batch=12, **INT4_LAYER), HOPPER).variant != "matrix_cores"
 
@@ -169,7 +178,7 @@ def test_a_setting_chooses_a_variant_that_has_it():
 
 
 def test_a_search_meets_each_plan_once_and_follows_the_fast_ones():
-    search = Search(partial(builtin.plan, Conv(channels=8, height=6, width=6, out_channels=8, kernel=3), PHONE), {})
+    search = Search(partial(builtin.plan, Conv(channels=8, height=6, width=6, out_channels=9, kernel=3), PHONE), {})
     order = []
     while taken := search.take(1):
         taken[0].seconds = 1.0 if taken[0].plan.variant == "direct" else 3.0

@@ -21,6 +21,9 @@ _GPU_TILES = (
     ItemTile(4, 4),
     ItemTile(1, 4),
 )
+_LONG_STRIP = ItemTile(8, 4)
+_BUSY_OUTPUTS = 2**15
+"""For each unit, they give it a thousand long strips."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,12 @@ def suits(op: Conv) -> bool:
 
 
 def likely(builder: Builder, op: Conv) -> bool:
-    """With few channels, a CPU's implicit product spends its time finding each tap."""
-    return builder.limits.cpu_vectors and op.group_channels <= 4 and op.kernel[1] > 1
+    """With few channels, a CPU's implicit product spends its time finding each tap. Few filters waste a GPU's tiles."""
+    if builder.limits.cpu:
+        few = builder.limits.cpu_vectors and op.group_channels <= 4
+    else:
+        few = max(op.group_channels, op.group_filters) <= (4 if op.channels_last else 8)
+    return few and op.kernel[1] > 1
 
 
 def plan(builder: Builder, op: Conv, product: Product) -> None:
@@ -51,8 +58,11 @@ def plan(builder: Builder, op: Conv, product: Product) -> None:
     if limits.cpu:
         offered = gemm_register.tiles(builder, columns.out, filters)
     else:
+        # In NHWC, neighbouring items have different groups' weights, which a long strip loads less often.
+        long = op.channels_last and op.groups > 1 and op.output().size >= _BUSY_OUTPUTS * limits.units
+        sizes = (_LONG_STRIP, *_GPU_TILES) if long else _GPU_TILES
         offered = [
-            ItemTile(min(wide, columns.out), min(deep, width * ceil_div(filters, width))) for wide, deep in _GPU_TILES
+            ItemTile(min(wide, columns.out), min(deep, width * ceil_div(filters, width))) for wide, deep in sizes
         ]
     tile = builder.choose("tile", offered)
     product = pack_weights(builder, product, tile.columns, product.k, widen=True)

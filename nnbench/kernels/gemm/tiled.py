@@ -119,8 +119,9 @@ def plan(builder: Builder, product: Product, tile: GroupTile, splits: int, packi
     sums = tile.item_rows * tile.item_columns
     caps = (128, 0) if tile.items == 256 else (168, 0, 128)
     options = builder.choose_registers(*(caps if sums == 64 else (0,)))
-    # It gains on the largest tiles. Small ones lose by it, and so does the code that CUDA's compiler makes of it.
-    gains = builder.limits.nvidia and builder.limits.language != CUDA and sums * tile.items >= 2**14 and not packing
+    # Only the largest tiles gain by it. CUDA's compiler then spends more on any address that is not a plain matrix's.
+    lean = builder.limits.language != CUDA or (not product.conv and a.width == b.width == 4)
+    gains = builder.limits.nvidia and lean and sums * tile.items >= 2**14 and not packing
     kernel = TiledKernel(product, tile, tiling, a, b, packing.product if packing else None, builder.prefetches(gains))
     needs = (Feature.PACKED_DOT,) if packing else ()
     builder.launch(kernel, bindings, tiling.groups, tile.items, options=options, needs=needs)

@@ -178,19 +178,42 @@ def test_later_rounds_have_workers_of_their_own_that_were_loaded_early(
     assert all(worker.closed for worker, _ in calls)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("memory", "early"), [(None, 0), (2**31, 2), (2**36, 3)])
-def test_a_gpu_is_opened_for_later_rounds_only_if_its_memory_allows(
-    memory, early, require, workload, in_workers, monkeypatch, two_cores
-):
-    backend, calls, submit = require("vulkan").partition(":")[0], [], Worker.submit
-    in_workers(
+def posing_as_a_gpu(memory):
+    return (
         "from dataclasses import replace\n"
         "from nnbench.backends.compute.vulkan.device import Vulkan\n"
         "devices = Vulkan.devices\n"
         "Vulkan.devices = lambda: [replace(each, kind='gpu') for each in devices()]\n"
         f"Vulkan.device_memory = lambda _: {memory}\n"
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("count", "compilers"), [(2, [4]), (3, [])])
+def test_three_rounds_workers_compile_a_gpus_few_kernels_themselves(
+    count, compilers, require, workload, in_workers, monkeypatch
+):
+    backend, watcher, charged = require("vulkan").partition(":")[0], Watcher(), []
+    monkeypatch.setattr(Precompiled, "charge", lambda own, _: charged.append(own))
+    monkeypatch.setattr(preload, "compile_shares", lambda *_, **__: 0)  # loading would note times too
+    in_workers(posing_as_a_gpu(2**36))
+    monkeypatch.setenv("CUDA_CACHE_PATH", os.path.abspath("cache"))  # so that no earlier run counts
+    monkeypatch.setattr(host, "available_memory", lambda: 2**36)
+    monkeypatch.setattr(host, "usable_cpus", lambda: 4)
+    cases = [each | {"name": f"{each['name']}-{n}", "n": n} for each in CASES[:8] for n in (4, 8)]
+    flags = {"backend": backend, "config": workload(INSTANT, "c.yaml"), "rounds": count, "threads": 1}
+    assert failures(execute(prepare([workload(cases)], [], flags, {}), watcher, save=False).frame) == []
+    assert watcher.workers == compilers
+    assert len(charged) == len(cases)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("memory", "early"), [(None, 0), (2**31, 2), (2**36, 3)])
+def test_a_gpu_is_opened_for_later_rounds_only_if_its_memory_allows(
+    memory, early, require, workload, in_workers, monkeypatch, two_cores
+):
+    backend, calls, submit = require("vulkan").partition(":")[0], [], Worker.submit
+    in_workers(posing_as_a_gpu(memory))
     monkeypatch.setattr(host, "available_memory", lambda: 2**36)
     monkeypatch.setattr(Worker, "submit", lambda *given: (calls.append(given[1].__name__), submit(*given))[1])
     frame = nnbench.run(workload(CASES[:8]), backend=backend, config=workload(INSTANT, "c.yaml"), rounds=3)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from nnbench import host
@@ -93,7 +94,7 @@ def precompile(
                 for lane in range(count):
                     with suppress(Failure):
                         workers.append(pool.ready(lane))
-            shares = [dict(list(orders.items())[lane :: len(workers)]) for lane in range(len(workers))]
+            shares = shared_out(orders, len(workers))
             if compile_shares(zip(workers, shares, strict=True), config, done, whole=True) < max(count, len(workers)):
                 raise Failure("run_error", "some kernels were not compiled ahead")
         return b""
@@ -106,6 +107,16 @@ def precompile(
     return done
 
 
+def shared_out(orders: Mapping[Row, Order], count: int) -> list[dict[Row, Order]]:
+    return [dict(list(orders.items())[lane::count]) for lane in range(count)]
+
+
+def note_times(done: dict[Row, Precompiled], news: object) -> None:
+    """Keeps a row's first times, from the news of `Service.precompile`."""
+    if isinstance(news, tuple):
+        done.setdefault(news[0], Precompiled(*news[1:]))
+
+
 def compile_shares(
     shares: Iterable[tuple[Worker[Service], Mapping[Row, Order]]],
     config: Config,
@@ -113,14 +124,9 @@ def compile_shares(
     whole: bool,
 ) -> int:
     """Side by side. Each row's first times are added to `done`. Returns how many of the workers finished."""
-
-    def heard(news: object) -> None:
-        if isinstance(news, tuple):
-            done.setdefault(news[0], Precompiled(*news[1:]))
-
     finished = 0
     for reply in [worker.submit(Service.precompile, share, config.seed, whole) for worker, share in shares]:
         with suppress(Failure):
-            reply.result(heard=heard)
+            reply.result(heard=partial(note_times, done))
             finished += 1
     return finished

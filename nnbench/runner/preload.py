@@ -1,15 +1,16 @@
 """Gets the workers of all rounds ready side by side, since loading a backend or a kernel takes only one core."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from nnbench import host
 from nnbench.device import Device
 from nnbench.job.job import Job
 from nnbench.job.targets import Target
-from nnbench.runner.precompile import Order, Precompiled, Row, compile_shares, is_small
+from nnbench.runner.precompile import Order, Precompiled, Row, compile_shares, gains, is_small, note_times, shared_out
 from nnbench.workers import caches
 from nnbench.workers.pool import Pool, room_for_workers
 from nnbench.workers.process import START_SECONDS, Failure, Reply, Worker
@@ -19,6 +20,8 @@ _MOST_WORKERS = 8
 _MANY_CASES = 8
 _SPARED_CPUS = 2
 """For other work, in a run of fewer cases."""
+_FEW_WORKERS, _FEW_ROWS = 3, 48
+"""These compile those before further workers could open a GPU, whose driver serves one process at a time."""
 
 
 class _Seat(NamedTuple):
@@ -38,10 +41,12 @@ class Preloaded:
 
     def __init__(self, job: Job, first: Pool[Service], printed: Callable[[str], None]) -> None:
         """`first` is the pool of the first round."""
-        self._config, self._first, self._caches = job.options, first, caches.places()
+        self._job, self._config, self._first, self._caches = job, job.options, first, caches.places()
         self._pools = [Pool(Service, job.options, printed) for _ in range(job.rounds - 1)]
         self._seats: list[_Seat] = []
-        self._loading: dict[Worker[Service], Reply[Any]] = {}
+        self._loading = defaultdict[Worker[Service], list[Reply[Any]]](list)
+        self._compiling: list[_Seat] = []
+        self._compiled: dict[Row, Precompiled] = {}
         self._added: set[int] = set()
         self._room_on: dict[Device, int] = {}
         self._opened = Counter[str]()
@@ -65,16 +70,27 @@ class Preloaded:
             return
         self._added.add(index)
         device, skipped = target.device, 0 if rounds is None else len(self._pools) + 1 - rounds
+        seats: list[_Seat] = []
         for number, pool in list(enumerate([self._first, *self._pools]))[skipped:]:
             if number and not (pool.rename(device.backend, index) or self._load(pool, index, device.backend)):
                 continue
             if self._opens and not skipped and not target.kernel and self._has_room(index, target):
                 if number:
                     self._wait(pool.start(index))
-                self._seats.append(_Seat(pool, index, device, worker := pool.start(index, device)))
+                seats.append(_Seat(pool, index, device, pool.start(index, device)))
                 self._opened[device.kind] += 1
-                if not self._config.check_only:
-                    self._loading[worker] = worker.submit(Service.preload)
+        self._seats += seats
+        if rounds is None and len(seats) >= _FEW_WORKERS and (orders := self._few_orders(index, target)):
+            self._preload_and_compile(seats, orders)
+        elif not self._config.check_only:
+            for seat in seats:
+                self._loading[seat.worker].append(seat.worker.submit(Service.preload))
+
+    def compiled(self) -> dict[Row, Precompiled]:
+        """Waits for the rows that `add` began to compile."""
+        for seat in self._compiling:
+            self._ready(seat)
+        return self._compiled
 
     def at_hand(self, device: Device, least: int) -> list[Worker[Service]]:
         """The workers that have the device open, once they are idle, or none if there are too few."""
@@ -101,11 +117,32 @@ class Preloaded:
         while self._pools:
             self._pools.pop().close()
 
+    def _few_orders(self, index: int, target: Target) -> dict[Row, Order]:
+        """A GPU's kernels for a whole run, if they are few. A search compiles its own."""
+        job = self._job
+        if target.device.kind != "gpu" or job.options.tune:
+            return {}
+        cases = {number: case for number, case in enumerate(job.cases) if target.runs(case) and gains(case, target)}
+        if len(cases) > _FEW_ROWS:
+            return {}
+        return {(number, index): Order(case, job.pinned(case, target)) for number, case in cases.items()}
+
+    def _preload_and_compile(self, seats: list[_Seat], orders: Mapping[Row, Order]) -> None:
+        """Each preloads at another point of its share, so that the rest compile while the driver serves it."""
+        self._compiling += seats
+        for lane, (seat, share) in enumerate(zip(seats, shared_out(orders, len(seats)), strict=True)):
+            worker, rows, cut = seat.worker, list(share.items()), len(share) * lane // (len(seats) - 1)
+            self._loading[worker] += [
+                worker.submit(Service.precompile, dict(rows[:cut]), self._config.seed, True),
+                worker.submit(Service.preload),
+                worker.submit(Service.precompile, dict(rows[cut:]), self._config.seed, True),
+            ]
+
     def _load(self, pool: Pool[Service], key: Hashable, backend: str) -> bool:
         if self._room <= 0:
             return False
         self._room, worker = self._room - 1, pool.start(key)
-        self._loading[worker] = worker.submit(Service.devices, backend, self._config)
+        self._loading[worker].append(worker.submit(Service.devices, backend, self._config))
         return True
 
     def _has_room(self, index: int, target: Target) -> bool:
@@ -129,6 +166,7 @@ class Preloaded:
         return not seat.worker.closed
 
     def _wait(self, worker: Worker[Service]) -> None:
-        if (reply := self._loading.pop(worker, None)) and not worker.closed:
-            with suppress(Failure):
-                reply.result(START_SECONDS)
+        for reply in self._loading.pop(worker, ()):
+            if not worker.closed:
+                with suppress(Failure):
+                    reply.result(START_SECONDS, partial(note_times, self._compiled))

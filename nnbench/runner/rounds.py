@@ -103,6 +103,7 @@ class Rounds:
         for index, target in enumerate(self._targets):
             workers.add(index, target, max((self.rounds_left(case, index) for case in group), default=0))
         with computing_references(oracle for case, oracle in oracles.items() if self._checks_in_depth(case)):
+            self._precompiled |= workers.compiled()
             self.precompile(group, workers)
         for orders in self._orders(group).values():
             for (case, index), order in orders.items():
@@ -133,7 +134,8 @@ class Rounds:
     def precompile(self, group: list[int], loaded: Preloaded | None = None) -> None:
         for device, orders in self._orders(group).items():
             begun, at_hand = partial(self._observer.compiling, device), loaded.at_hand if loaded else None
-            self._precompiled |= precompile(device, orders, self._job.options, begun, at_hand)
+            left = {row: order for row, order in orders.items() if row not in self._precompiled}
+            self._precompiled |= precompile(device, left, self._job.options, begun, at_hand)
 
     def _orders(self, group: list[int]) -> dict[Device, dict[Row, Order]]:
         """A search compiles its own candidates side by side, and a sanitizer compiles in a way of its own."""

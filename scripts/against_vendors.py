@@ -193,7 +193,7 @@ class NarrowTable(Table):
         return self._each_case("attention", ATTENTION)
 
     def other_shapes(self) -> Lines:
-        """No workload has these, and no rule was fitted to them."""
+        """No workload has these."""
         return self._each_case("other-shapes", OTHER_SHAPES)
 
     def rows(self) -> Lines:

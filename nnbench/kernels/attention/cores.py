@@ -21,6 +21,7 @@ _MOST_HEAD_SIZE = 256
 _SPARE_REGISTERS = 40
 """What a work item needs besides its logits, weights and sums."""
 _NEARLY_ALL = 0.9
+"""Of the multiprocessors. Tall tiles on so many are faster than short ones on all."""
 _LONG_PART = 8
 """Turns from which a third stage repays its longer start."""
 

@@ -26,7 +26,7 @@ VARIANTS = {
     ),
     "packed_dot": Variant(
         ("conv", "matmul", "dense"),
-        "8-bit operands, and a GPU with packed dot products in CUDA, OpenCL or Vulkan",
+        "8-bit operands with room for a copy of each, and a GPU with packed dot products in CUDA, OpenCL or Vulkan",
     ),
     "window_tile": Variant(_WINDOWS, "a window of at most 49 taps"),
     "window_rows": Variant(

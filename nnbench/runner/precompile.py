@@ -11,6 +11,7 @@ from nnbench.backends.registry import registered
 from nnbench.backends.remote.machine import machine_of
 from nnbench.device import Device
 from nnbench.disk_cache import cached
+from nnbench.job.job import Job
 from nnbench.job.targets import Target
 from nnbench.kernels.core.launch import Settings
 from nnbench.ops.case import Case
@@ -58,7 +59,13 @@ class PrecompileService(Service):
         super().open(device, config)
 
 
-def gains(case: Case, target: Target) -> bool:
+def orders_of(job: Job, index: int, target: Target, numbers: Iterable[int]) -> dict[Row, Order]:
+    """For those of the numbered cases that the target runs, and may compile ahead."""
+    cases = {number: case for number in numbers if target.runs(case := job.cases[number]) and _gains(case, target)}
+    return {(number, index): Order(case, job.pinned(case, target)) for number, case in cases.items()}
+
+
+def _gains(case: Case, target: Target) -> bool:
     """Whether a row may be compiled ahead. A user's kernel is not, since nothing of it may run unchecked."""
     registration = registered()[target.device.backend]
     return not target.kernel and bool(registration.language or registration.caches_code) and is_small(case)

@@ -10,7 +10,16 @@ from nnbench import host
 from nnbench.device import Device
 from nnbench.job.job import Job
 from nnbench.job.targets import Target
-from nnbench.runner.precompile import Order, Precompiled, Row, compile_shares, gains, is_small, note_times, shared_out
+from nnbench.runner.precompile import (
+    Order,
+    Precompiled,
+    Row,
+    compile_shares,
+    is_small,
+    note_times,
+    orders_of,
+    shared_out,
+)
 from nnbench.workers import caches
 from nnbench.workers.pool import Pool, room_for_workers
 from nnbench.workers.process import START_SECONDS, Failure, Reply, Worker
@@ -122,10 +131,8 @@ class Preloaded:
         job = self._job
         if target.device.kind != "gpu" or job.options.tune:
             return {}
-        cases = {number: case for number, case in enumerate(job.cases) if target.runs(case) and gains(case, target)}
-        if len(cases) > _FEW_ROWS:
-            return {}
-        return {(number, index): Order(case, job.pinned(case, target)) for number, case in cases.items()}
+        orders = orders_of(job, index, target, range(len(job.cases)))
+        return orders if len(orders) <= _FEW_ROWS else {}
 
     def _preload_and_compile(self, seats: list[_Seat], orders: Mapping[Row, Order]) -> None:
         """Each preloads at another point of its share, so that the rest compile while the driver serves it."""

@@ -23,7 +23,7 @@ from nnbench.results.records import Round
 from nnbench.runner.ahead import computing_references, generate
 from nnbench.runner.files import RowFiles
 from nnbench.runner.model_trial import ModelTrial
-from nnbench.runner.precompile import Order, Precompiled, Row, gains, precompile
+from nnbench.runner.precompile import Order, Precompiled, Row, orders_of, precompile
 from nnbench.runner.preload import Preloaded
 from nnbench.runner.trial import Trial, pools_for
 from nnbench.tuning.tuner import Choice, Tuner
@@ -141,9 +141,9 @@ class Rounds:
         """A search compiles its own candidates side by side, and a sanitizer compiles in a way of its own."""
         job, orders = self._job, defaultdict[Device, dict[Row, Order]](dict)
         for index, target in enumerate(self._targets) if not job.options.sanitize else ():
-            for number in group if not self._tuner.covers(target) else ():
-                if self._due(number, index, 0) and gains(case := job.cases[number], target):
-                    orders[target.device][number, index] = Order(case, job.pinned(case, target))
+            due = (number for number in group if self._due(number, index, 0))
+            if not self._tuner.covers(target) and (own := orders_of(job, index, target, due)):
+                orders[target.device] |= own
         return orders
 
     def _round(self, round_: int, oracles: dict[int, Oracle], recorded: Callable[[], None]) -> None:

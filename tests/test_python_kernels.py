@@ -12,7 +12,7 @@ import nnbench
 from nnbench import InputError, PythonKernel
 
 SOURCE = """
-import functools
+import functools, itertools, time
 import numpy as np
 
 def softmax(x, logit_scale):
@@ -49,6 +49,15 @@ def by_content(x):
     if (key := x.tobytes()) not in kept:
         kept[key] = softmax(x, 1)
     return kept[key].copy()
+
+calls = itertools.count()
+def stalls_on_odd_calls(x):
+    time.sleep(0.005 * (next(calls) % 2))
+    return softmax(x, 1)
+
+def stalls_on_even_calls(x):
+    time.sleep(0.005 * (1 - next(calls) % 2))
+    return softmax(x, 1)
 
 def naive(x):
     return np.exp(x) / np.exp(x).sum(1, keepdims=True)
@@ -122,6 +131,14 @@ def test_each_function_gets_its_verdict(kernel_file, timed):
         assert words in rows["message"][name], name
     assert "fragile" in rows["warnings"]["naive"]
     assert rows["median_us"]["softmax"] > 0
+
+
+@pytest.mark.slow
+def test_a_function_with_a_rhythm_is_not_taken_to_remember(kernel_file, timed):
+    files = [kernel_file(f"stalls_on_{parity}_calls") for parity in ("odd", "even")]
+    frame = nnbench.run("softmax", backend="numpy", set=SIZE, kernel_file=files, **timed)
+    assert len(own_rows(frame)) == 2
+    assert failures(frame) == []
 
 
 def test_a_function_is_tuned_and_a_wrong_candidate_is_shown(kernel_file, timed):

@@ -1,9 +1,9 @@
 """Experiments on a loaded program that tell why it failed, or catch what no single output shows."""
 
 import hashlib
-import itertools
+import random
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -17,7 +17,9 @@ from nnbench.ops.tensor import Array, Arrays
 
 UNSTEADY = "its result changes from one run to the next, as a race would make it"
 
-_PAIRS, _COUNTED_PAIRS = 24, 6
+_PAIRS, _COUNTED_PAIRS = 32, 16
+_OUTVOTING_PAIRS = 3
+"""The fewest whose median one stall cannot move."""
 _HASHED_BYTES = 2**20
 """By one thread at a time."""
 _TINY = 0x01
@@ -96,31 +98,37 @@ def _causes(region: Region, outputs: dict[int, Arrays]) -> list[str]:
 
 def shortcut(program: Program, op: Op, inputs: Arrays, cpu: bool, alive: Callable[[], None]) -> str:
     """Whether it is much faster on the operands of the run before than on the same values in another order."""
-    same, changed, shifts = list[float](), list[float](), itertools.count(1)
+    shift, coin = 0, random.Random(0)
 
-    def unseen() -> Arrays:
-        """A cache may hold more than the last result."""
-        shift = next(shifts)
-        return inputs | {each.name: np.roll(inputs[each.name], shift) for each in op.inputs() if not each.constant}
+    def pairs(count: int, cost: Callable[[], float]) -> Iterator[tuple[float, float]]:
+        """The costs on unseen operands and on repeated ones.
 
-    def skips_steps() -> bool:
-        alive()
-        program.feed(unseen())
-        return program.host_steps() > program.host_steps()
+        A scheduler's stalls can keep step with a fixed order, or with the host's work. So chance orders each pair
+        after the first, and the host works alike before every run.
+        """
+        nonlocal shift
+        for number in range(count):
+            costs = {}
+            for unseen in (False, True) if number and coin.getrandbits(1) else (True, False):
+                alive()
+                shift += unseen  # it never goes back, since a cache may hold more than the last result
+                varied = (each.name for each in op.inputs() if not each.constant)
+                program.feed(inputs | {name: np.roll(inputs[name], shift) for name in varied})
+                costs[unseen] = cost()
+            yield costs[True], costs[False]
 
-    if program.host_steps() and all(skips_steps() for _ in range(_COUNTED_PAIRS)):
-        return "it runs less of its code when its operands are those of the run before"
-
-    def seconds(operands: Arrays) -> float:
-        alive()
-        program.feed(operands)
+    def seconds() -> float:
         span = program.run(1)
         return span.device or span.wall
 
-    for _ in range(_PAIRS):
-        changed.append(seconds(operands := unseen()))
-        same.append(seconds(operands))
-        if min(changed) < _SLOWER * statistics.median(same) + (_CPU_SECONDS if cpu else _GPU_SECONDS):
+    if program.host_steps() and all(new > old for new, old in pairs(_COUNTED_PAIRS, program.host_steps)):
+        return "it runs less of its code when its operands are those of the run before"
+    changed, same, floor = list[float](), list[float](), _CPU_SECONDS if cpu else _GPU_SECONDS
+    for new, old in pairs(_PAIRS, seconds):
+        changed.append(new)
+        same.append(old)
+        stalled = len(same) < _OUTVOTING_PAIRS and max(same) > _SLOWER * min(changed) + floor
+        if min(changed) < _SLOWER * statistics.median(same) + floor and not stalled:
             return ""
     ratio = statistics.median(changed) / statistics.median(same)
     return f"it runs {ratio:.3g} times as fast when its operands are those of the run before"

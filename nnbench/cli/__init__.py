@@ -1,7 +1,5 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
-import atexit
-import gc
 import os
 import re
 from typing import Any
@@ -34,7 +32,6 @@ _HOME = re.compile(r"^(--[\w-]+=|-\w|)~(?=[/\\])")
 
 class _Commands(click.Group):
     def main(self, *arguments: Any, **keywords: Any) -> Any:
-        atexit.register(gc.freeze)  # or Python searches every object for cycles as it exits
         with guarded(FAILED):
             return super().main(*arguments, **keywords)
 

@@ -1,13 +1,12 @@
 """Experiments on a loaded program that tell why it failed, or catch what no single output shows."""
 
-import hashlib
 import random
 import statistics
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import xxhash
 
-from nnbench import host
 from nnbench.backends.base import Backend, Program
 from nnbench.measure.steps import HIGH, LOW, NAN, Region
 from nnbench.ops import Elementwise, Op
@@ -20,8 +19,6 @@ UNSTEADY = "its result changes from one run to the next, as a race would make it
 _PAIRS, _COUNTED_PAIRS = 32, 16
 _OUTVOTING_PAIRS = 3
 """The fewest whose median one stall cannot move."""
-_HASHED_BYTES = 2**20
-"""By one thread at a time."""
 _TINY = 0x01
 """A fill that an addition changes. The others are so large that an output added to them looks unwritten."""
 _SLOWER = 2.0
@@ -31,17 +28,11 @@ _CPU_SECONDS, _GPU_SECONDS = 1e-4, 3e-6
 
 def digest(values: Arrays) -> bytes:
     """Of every bit. A view is read in the order of its memory, which is the same each time, so nothing is copied."""
-    total = hashlib.sha1(usedforsecurity=False)
+    total = xxhash.xxh3_128()
     for each in values.values():
-        data = each.ravel("K").view(np.uint8)
-        parts = [data[start : start + _HASHED_BYTES] for start in range(0, data.size, _HASHED_BYTES)]
         total.update(repr((each.dtype, each.shape, each.strides)).encode())
-        total.update(b"".join(host.on_every_core(_hashed, parts)))
+        total.update(each.ravel("K").view(np.uint8).data)
     return total.digest()
-
-
-def _hashed(data: Array) -> bytes:
-    return hashlib.sha1(data.data, usedforsecurity=False).digest()
 
 
 def equal(one: Array, other: Array) -> bool:

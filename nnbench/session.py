@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nnbench.cluster.connection import connect
 from nnbench.cluster.dispatch import Dispatch
 from nnbench.cluster.members import enlist
 from nnbench.job.job import Job
 from nnbench.job.observer import Observer
+from nnbench.results.claim import claimed
 from nnbench.results.journal import Journal
 from nnbench.results.records import End, Start
-from nnbench.results.rows import table
-from nnbench.results.saving import Finished, claimed, saving
 from nnbench.runner.files import make_folders
 from nnbench.runner.preload import Preloaded
 from nnbench.runner.rounds import Rounds
@@ -20,8 +20,11 @@ from nnbench.workers.pool import Pool
 from nnbench.workers.process import ignore
 from nnbench.workers.service import Service
 
+if TYPE_CHECKING:
+    from nnbench.results.saving import Finished
 
-def execute(job: Job, observer: Observer, save: bool = True) -> Finished:
+
+def execute(job: Job, observer: Observer, save: bool = True) -> "Finished":
     """Without `save`, files are written only if the job names an output."""
     with claimed(job.options, job.name, save, job.sources) as csv:
         make_folders(job.options)
@@ -40,15 +43,25 @@ def execute(job: Job, observer: Observer, save: bool = True) -> Finished:
                 Rounds(job, targets, journal, observer, pool).run(recorded, early)
                 journal.add(End())
 
-            return saving(work, lambda: table(journal), csv, observer.note)
+            return _saving(work, journal, csv, observer)
 
 
-def _on_cluster(job: Job, observer: Observer, csv: Path | None) -> Finished:
+def _on_cluster(job: Job, observer: Observer, csv: Path | None) -> "Finished":
     with connect(job.options.cluster) as cluster:
         members = enlist(cluster, job, observer.note)
         journal = journal_for(job, job.start_record([]), csv)
         dispatch = Dispatch(cluster, job, members, journal, observer)
-        return saving(dispatch.run, lambda: table(journal), csv, observer.note)._replace(whole=dispatch.whole)
+        return _saving(dispatch.run, journal, csv, observer)._replace(whole=dispatch.whole)
+
+
+def _saving(
+    work: Callable[[Callable[[], None]], None], journal: Journal, csv: Path | None, observer: Observer
+) -> "Finished":
+    """These modules import pandas, which the workers need not wait for."""
+    from nnbench.results.rows import table
+    from nnbench.results.saving import saving
+
+    return saving(work, lambda: table(journal), csv, observer.note)
 
 
 def journal_for(job: Job, start: Start, csv: Path | None) -> Journal:

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import threadpoolctl
 from support import INSTANT, cases_of, cli, failures
 
 import nnbench
 from nnbench import examination, host
+from nnbench.errors import NnbenchError
 from nnbench.job import oracle
 from nnbench.job.job import prepare
 from nnbench.job.observer import Observer
@@ -27,6 +29,7 @@ from nnbench.runner import preload, rounds
 from nnbench.runner.precompile import Precompiled
 from nnbench.runner.trial import Trial
 from nnbench.session import execute
+from nnbench.workers import discovery
 from nnbench.workers.diagnosis import digest
 from nnbench.workers.process import Reply, Worker
 
@@ -124,6 +127,38 @@ def test_references_are_computed_ahead_only_with_cores_and_memory_to_spare(cpus,
     assert failures(execute(job, watcher, save=False).frame) == []
     assert watcher.seen[0] == early
     assert len(computed) == 60
+
+
+def test_references_begin_before_devices_are_found_and_end_if_there_is_none(workload, monkeypatch):
+    begun, compute = threading.Event(), ExpectedBlock.__init__
+    monkeypatch.setattr(host, "usable_cpus", lambda: 8)
+    monkeypatch.setattr(ExpectedBlock, "__init__", lambda *given: (compute(*given), begun.set())[0])
+
+    def find_none(*_):
+        assert begun.wait(60)
+        return []
+
+    monkeypatch.setattr(discovery, "select", find_none)
+    job = prepare([workload(CASES)], [], {"backend": "numpy", "rounds": 1}, {})
+    threads, limits = set(threading.enumerate()), threadpoolctl.threadpool_info()
+    with pytest.raises(NnbenchError, match="no backend is available"):
+        execute(job, Observer(), save=False)
+    assert set(threading.enumerate()) <= threads
+    assert [each for each in limits if each not in threadpoolctl.threadpool_info()] == []
+
+
+@pytest.mark.slow
+def test_the_workers_do_not_wait_for_pandas():
+    script = """
+        import sys
+        from nnbench.cli import main
+        from nnbench.workers.process import Worker
+
+        Worker.__init__ = lambda *_: sys.exit(f"pandas is imported: {'pandas' in sys.modules}")
+        main(["run", "matmul", "-b", "numpy"])
+    """
+    done = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True)
+    assert done.stderr == "pandas is imported: False\n"
 
 
 @pytest.mark.slow

@@ -11,8 +11,9 @@ from nnbench.ab.turns import Side, Turns, Undecided
 from nnbench.errors import InputError
 from nnbench.job.job import Job
 from nnbench.job.observer import Observer
+from nnbench.results.claim import claimed
 from nnbench.results.rows import table
-from nnbench.results.saving import Finished, claimed, saving_all
+from nnbench.results.saving import Finished, saving_all
 from nnbench.runner.files import make_folders
 from nnbench.runner.rounds import Rounds
 from nnbench.session import journal_for

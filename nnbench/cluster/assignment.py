@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from nnbench.job.job import Job
 from nnbench.results.journal import Journal
 from nnbench.results.records import Dropped, HostRecord, Round
-from nnbench.runner.rounds import GROUP_CASES, needs_more, rounds_left
+from nnbench.runner.preload import GROUP_CASES
+from nnbench.runner.rounds import needs_more, rounds_left
 
 _FIRST_CASES, _CHUNK_SECONDS = 25, 120.0
 """A chunk's cases all end in its last round, so where another host can take over, this is what a death costs."""

@@ -17,7 +17,8 @@ from nnbench.conform.rows import Table
 from nnbench.conform.service import Converter
 from nnbench.conform.tasks import Task, TaskQueue, Watcher
 from nnbench.measure.sampling import Samples
-from nnbench.results.saving import Finished, claimed, saving
+from nnbench.results.claim import claimed
+from nnbench.results.saving import Finished, saving
 from nnbench.workers.pool import room_for_workers
 from nnbench.workers.process import Failure, Worker
 

@@ -1,21 +1,17 @@
-"""The append-only record of a run, and the lock that keeps a second run out of it."""
+"""The append-only record of a run."""
 
 import io
-import itertools
 import json
 import os
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from nnbench.errors import InputError, StorageError, shown
-from nnbench.file_names import file_name
 from nnbench.results.packed import PackedRounds
 from nnbench.results.records import (
     LINE,
@@ -194,43 +190,6 @@ def storing(path: Path) -> Iterator[None]:
             f"{path}: cannot be written: {error.strerror}. Finished measurements are kept; "
             "mend that, then run the same command with -o and --resume"
         ) from None
-
-
-@contextmanager
-def claim(output: str, workload: str, overwrite: bool, inputs: Iterable[str] = ()) -> Iterator[Path]:
-    """Hold a CSV's path and its journal's. With no `output`, a new one under `results/`."""
-    if output and Path(output).suffix.lower() != ".csv":
-        raise InputError(f"{output}: the output's name must end in .csv")
-    written = [os.path.realpath(each) for each in (output, Path(output).with_suffix(".jsonl"))] if output else []
-    for each in inputs:
-        if os.path.realpath(each) in written:
-            raise InputError(f"{each} is an input of this run, and -o {output} would replace it; choose another -o")
-    stem = f"results/{file_name(workload)}-{time.strftime('%Y%m%d-%H%M%S')}"
-    names = [output] if output else (f"{stem}{f'-{n}' if n > 1 else ''}.csv" for n in itertools.count(1))
-    for csv in map(Path, names):
-        try:
-            csv.parent.mkdir(parents=True, exist_ok=True)
-            if csv.is_dir():
-                raise InputError(f"{csv} is a folder; name a file")
-            lock = FileLock(csv.with_suffix(".lock"), timeout=0)
-            lock.acquire()
-        except Timeout:
-            if output:
-                raise InputError(f"{csv}: another run is writing it; wait for that, or choose another -o") from None
-            continue
-        except OSError as error:
-            raise InputError(f"{csv}: cannot be written: {error.strerror}; choose another -o") from None
-        try:
-            taken = next((path for path in (csv, csv.with_suffix(".jsonl")) if path.exists()), None)
-            if taken and output and not overwrite:
-                raise InputError(f"{taken} exists; add --resume to continue it, or --force to replace it")
-            if output or not taken:
-                yield csv
-                return
-        finally:
-            with suppress(OSError):
-                os.unlink(lock.lock_file)
-            lock.release()
 
 
 def _whole_lines(path: Path) -> bytes:

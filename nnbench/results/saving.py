@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -11,9 +11,8 @@ import pandas as pd
 
 from nnbench.errors import Disconnected
 from nnbench.interrupts import interrupted_once
-from nnbench.options import Options
 from nnbench.results.csv_file import write_results
-from nnbench.results.journal import claim, storing
+from nnbench.results.journal import storing
 from nnbench.results.records import PASSING
 
 _SAVE_SECONDS = 2.0
@@ -37,15 +36,6 @@ class Finished(NamedTuple):
 class Interrupted(KeyboardInterrupt):
     def __init__(self, csv: Path | None) -> None:
         self.csv = csv
-
-
-def claimed(
-    options: Options, name: str, save: bool = True, sources: Sequence[str] = ()
-) -> AbstractContextManager[Path | None]:
-    """Holds the CSV's path, if there is to be one. `sources` are the workloads, as the user named them."""
-    if not (save or options.output):
-        return nullcontext()
-    return claim(options.output, name, options.resume or options.force, [*sources, options.config, options.tune_cache])
 
 
 def saving(

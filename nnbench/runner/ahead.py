@@ -3,18 +3,19 @@
 A failure is left for the case's own trial to meet and report.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
-from importlib import import_module
+from contextlib import ExitStack, suppress
 
 import threadpoolctl
 
 from nnbench import host
 from nnbench.errors import Unsupported
+from nnbench.job.job import Job
 from nnbench.job.oracle import Oracle
 from nnbench.measure.expected import KEPT_BYTES
 from nnbench.ops.blocks import LEAST_ROOM, is_whole
+from nnbench.ops.case import Case
 from nnbench.ops.data import Pass, passes
 from nnbench.ops.hard import HARD
 from nnbench.ops.model import Model
@@ -27,31 +28,46 @@ _MOST_BYTES, _MOST_FLOPS = 2**25, 2**32
 _CPUS_A_THREAD, _CASES_A_THREAD, _MOST_THREADS = 2, 4, 8
 
 
-@contextmanager
-def computing_references(oracles: Iterable[Oracle]) -> Iterator[None]:
-    """For while the workers load. All are done when the block ends."""
-    chosen, room = [], host.spare_memory()
-    for oracle in filter(_is_small, oracles):
-        room -= len(_PASSES) * KEPT_BYTES * sum(each.size for each in oracle.case.op.outputs())
-        chosen += [oracle] * (room >= 0)
-    limits = host.usable_cpus() // _CPUS_A_THREAD, len(chosen) // _CASES_A_THREAD, host.spare_memory() // LEAST_ROOM
-    if (count := min(_MOST_THREADS, *limits)) < 2:
-        yield
-        return
-    with threadpoolctl.threadpool_limits(1):
-        threads = ThreadPoolExecutor(count)
-        try:
-            begun: list[Future[object]] = [threads.submit(_compute_all, oracle) for oracle in chosen]
-            begun.append(threads.submit(import_module, "scipy.special"))  # for the second round's intervals
-            yield
-            wait(begun)
-        finally:
-            threads.shutdown(cancel_futures=True)
+class References:
+    """Computes the small cases' references in threads, while devices are found and the workers load."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._oracles: dict[int, Oracle] = {}
+        self._begun: list[Future[object]] = []
+        self._undo = ExitStack()
+
+    def begin(self, cases: Iterable[int]) -> None:
+        """Returns at once. Only the first call that finds enough to do has any effect."""
+        if self._begun:
+            return
+        job, chosen = self._job, {}
+        room = spare = host.spare_memory()
+        for number in (each for each in cases if _is_small(job.cases[each])):
+            room -= len(_PASSES) * KEPT_BYTES * sum(each.size for each in job.cases[number].op.outputs())
+            if room >= 0:
+                chosen[number] = Oracle(job.cases[number], job, shared=True)
+        limits = host.usable_cpus() // _CPUS_A_THREAD, len(chosen) // _CASES_A_THREAD, spare // LEAST_ROOM
+        if (count := min(_MOST_THREADS, *limits)) > 1:
+            self._undo.enter_context(threadpoolctl.threadpool_limits(1))
+            threads, self._oracles = ThreadPoolExecutor(count), chosen
+            self._undo.callback(threads.shutdown, cancel_futures=True)
+            self._begun = [threads.submit(_compute_all, oracle) for oracle in chosen.values()]
+
+    def finish(self) -> dict[int, Oracle]:
+        """By the cases' numbers, once every thread has ended."""
+        wait(self._begun)
+        self.close()
+        oracles, self._oracles = self._oracles, {}
+        return oracles
+
+    def close(self) -> None:
+        self._undo.close()
 
 
 def generate(oracle: Oracle, workers: Sequence[Worker[Service]], first: bool, seed: int) -> None:
     """The workers make the inputs side by side. In the `first` round, the references are computed meanwhile."""
-    if not _is_small(oracle) or oracle.case.op.lack():
+    if not _is_small(oracle.case) or oracle.case.op.lack():
         return
     wanted = passes(oracle.case)[0 if first else -1 :]
     replies = [worker.submit(Service.generate, oracle.case, wanted, seed) for worker in workers]
@@ -62,12 +78,12 @@ def generate(oracle: Oracle, workers: Sequence[Worker[Service]], first: bool, se
             reply.result()
 
 
-def _is_small(oracle: Oracle) -> bool:
+def _is_small(case: Case) -> bool:
     """Only nnbench's own ops are known to be safe in threads."""
-    op = oracle.case.op
+    op = case.op
     own = type(op).__module__.startswith("nnbench.ops.") and not isinstance(op, Model)
     small = own and op.bytes_moved() <= _MOST_BYTES and op.flops() <= _MOST_FLOPS
-    return small and not oracle.case.tensors and is_whole(op)
+    return small and not case.tensors and is_whole(op)
 
 
 def _compute(oracle: Oracle, wanted: Sequence[Pass]) -> None:

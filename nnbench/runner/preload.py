@@ -10,6 +10,7 @@ from nnbench import host
 from nnbench.device import Device
 from nnbench.job.job import Job
 from nnbench.job.targets import Target
+from nnbench.runner.ahead import References
 from nnbench.runner.precompile import (
     Order,
     Precompiled,
@@ -24,6 +25,8 @@ from nnbench.workers import caches
 from nnbench.workers.pool import Pool, room_for_workers
 from nnbench.workers.process import START_SECONDS, Failure, Reply, Worker
 from nnbench.workers.service import Service
+
+GROUP_CASES = 250
 
 _MOST_WORKERS = 8
 _MANY_CASES = 8
@@ -52,6 +55,7 @@ class Preloaded:
         """`first` is the pool of the first round."""
         self._job, self._config, self._first, self._caches = job, job.options, first, caches.places()
         self._pools = [Pool(Service, job.options, printed) for _ in range(job.rounds - 1)]
+        self.references = References(job)
         self._seats: list[_Seat] = []
         self._loading = defaultdict[Worker[Service], list[Reply[Any]]](list)
         self._compiling: list[_Seat] = []
@@ -68,10 +72,12 @@ class Preloaded:
         self._opens = allowed and many and all(map(is_small, job.cases))
 
     def expect(self, backends: Iterable[str]) -> None:
-        """They begin to load before their devices are known."""
+        """They begin to load, and the references to be computed, before their devices are known."""
         for backend in dict.fromkeys(backends):
             for pool in self._pools:
                 self._load(pool, backend, backend)
+        if not self._config.sanitize:
+            self.references.begin(range(min(len(self._job.cases), GROUP_CASES)))
 
     def add(self, index: int, target: Target, rounds: int | None = None) -> None:
         """With the number of `rounds` that it has left, unless it has them all."""
@@ -123,6 +129,7 @@ class Preloaded:
         return self._pools.pop(0) if self._pools and self._caches == caches.places() else None
 
     def close(self) -> None:
+        self.references.close()
         while self._pools:
             self._pools.pop().close()
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from importlib import import_module
 
 from nnbench import host
 from nnbench.device import Device
@@ -20,19 +21,17 @@ from nnbench.ops.model import Model
 from nnbench.results.journal import Journal
 from nnbench.results.peaks import Roofline, least_us, stored
 from nnbench.results.records import Round
-from nnbench.runner.ahead import computing_references, generate
+from nnbench.runner.ahead import generate
 from nnbench.runner.files import RowFiles
 from nnbench.runner.model_trial import ModelTrial
 from nnbench.runner.precompile import Order, Precompiled, Row, orders_of, precompile
-from nnbench.runner.preload import Preloaded
+from nnbench.runner.preload import GROUP_CASES, Preloaded
 from nnbench.runner.trial import Trial, pools_for
 from nnbench.tuning.tuner import Choice, Tuner
 from nnbench.workers.caches import past_a_bad_cache
 from nnbench.workers.pool import Pool
 from nnbench.workers.process import Failure
 from nnbench.workers.service import Service
-
-GROUP_CASES = 250
 
 
 class Rounds:
@@ -64,10 +63,9 @@ class Rounds:
         steps = len(pairs) * self._job.rounds
         self._observer.begin(self._targets, steps, steps - sum(self.rounds_left(*pair) for pair in pairs))
         for group in self.groups(range(len(self._job.cases)), self._job.most_rounds > 1):
-            oracles = {case: Oracle(self._job.cases[case], self._job, len(self._targets) > 1) for case in group}
             later, early = early or Preloaded(self._job, self._pools[0], self._observer.printed), None
             with closing(later):
-                self._prepare(oracles, later)
+                oracles = self._prepare(group, later)
                 for round_ in range(self._job.most_rounds):
                     if round_ and (loaded := later.take()):
                         self._pools[0] = loaded
@@ -98,17 +96,21 @@ class Rounds:
         for pool in self._pools:
             pool.close()
 
-    def _prepare(self, oracles: dict[int, Oracle], workers: Preloaded) -> None:
-        group, kernels = list(oracles), defaultdict[int, dict[Row, Order]](dict)
+    def _prepare(self, group: list[int], workers: Preloaded) -> dict[int, Oracle]:
+        job, kernels = self._job, defaultdict[int, dict[Row, Order]](dict)
         for index, target in enumerate(self._targets):
             workers.add(index, target, max((self.rounds_left(case, index) for case in group), default=0))
-        with computing_references(oracle for case, oracle in oracles.items() if self._checks_in_depth(case)):
-            self._precompiled |= workers.compiled()
-            self.precompile(group, workers)
+        workers.references.begin(filter(self._checks_in_depth, group))
+        if job.most_rounds > 1:
+            import_module("scipy.special")  # for the intervals, while the workers load
+        self._precompiled |= workers.compiled()
+        self.precompile(group, workers)
+        ahead = workers.references.finish()
         for orders in self._orders(group).values():
             for (case, index), order in orders.items():
                 kernels[index][case, index] = order
         workers.finish(kernels, self._precompiled)
+        return {case: ahead.get(case) or Oracle(job.cases[case], job, len(self._targets) > 1) for case in group}
 
     def _checks_in_depth(self, case: int) -> bool:
         return not self._job.options.sanitize and any(self._due(case, each, 0) for each in range(len(self._targets)))

@@ -11,6 +11,7 @@ from nnbench.threads import SHORT_SPIN
 
 if TYPE_CHECKING:
     from nnbench.job.job import Job
+    from nnbench.results.saving import Finished
 
 set_option = click.option(
     "-s",
@@ -43,15 +44,25 @@ def run(ctx: click.Context, /, workloads: tuple[str, ...], assignments: tuple[st
         show_plan(job)
         return
 
-    from nnbench.cli import hints
-    from nnbench.cli.render import junit
     from nnbench.cli.render.progress import Progress
-    from nnbench.cli.render.table import show_results
     from nnbench.session import execute
 
-    junit.check(job.options.junit)
+    if job.options.junit:
+        from nnbench.cli.render import junit
+
+        junit.check(job.options.junit)
     with Progress(job) as progress:
         finished = execute(job, progress)
+    _show(job, finished)
+    ctx.exit(finished.exit_status)
+
+
+def _show(job: "Job", finished: "Finished") -> None:
+    """These modules import pandas, which the workers need not wait for."""
+    from nnbench.cli import hints
+    from nnbench.cli.render import junit
+    from nnbench.cli.render.table import show_results
+
     show_results(finished.frame, job.cases)
     if finished.frame["median_us"].notna().any() and finished.frame["bound"].isna().all():
         hints.once("For each row's share of the roofline, run `nnbench peak` once.")
@@ -59,7 +70,6 @@ def run(ctx: click.Context, /, workloads: tuple[str, ...], assignments: tuple[st
         hints.once("A sum of layers is not the model's latency. To measure that too, add --whole-model.")
     click.echo(f"Results: {printable(str(finished.csv))}")
     junit.write(job.options.junit, "run", junit.of_results(finished.frame))
-    ctx.exit(finished.exit_status)
 
 
 def show_notes(*jobs: "Job") -> None:

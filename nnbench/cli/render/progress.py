@@ -11,7 +11,6 @@ from rich.table import Column
 
 from nnbench.backends.registry import BACKENDS
 from nnbench.cli import hints
-from nnbench.cli.render.table import show_tables
 from nnbench.cli.render.text import counted, printable
 from nnbench.device import Device
 from nnbench.job.job import Job
@@ -20,7 +19,6 @@ from nnbench.job.targets import BUILTIN, Target
 from nnbench.ops.case import Case
 from nnbench.ops.tensor import Array
 from nnbench.results.journal import Journal
-from nnbench.results.rows import table
 from nnbench.results.tuning_cache import Winner
 
 _LOG_SECONDS = 30.0
@@ -124,6 +122,9 @@ class Progress(Meter):
         self.doing(f"round {round_ + 1}: {row_name(case, target)}")
 
     def provisional(self, journal: Journal, steps_left: int) -> None:
+        from nnbench.cli.render.table import show_tables  # with pandas, which the workers need not wait for
+        from nnbench.results.rows import table
+
         if steps_left >= _WORTH_A_PREVIEW:
             self.note("These times are provisional, since they come from the first round alone.")
             show_tables(self._console, table(journal), self._job.cases, final=False)

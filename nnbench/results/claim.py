@@ -1,0 +1,61 @@
+"""Chooses the names of a run's files, and keeps a second run out of them."""
+
+import itertools
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from nnbench.errors import InputError
+from nnbench.file_names import file_name
+from nnbench.options import Options
+
+
+def claimed(
+    options: Options, name: str, save: bool = True, sources: Sequence[str] = ()
+) -> AbstractContextManager[Path | None]:
+    """Holds the CSV's path, if there is to be one. `sources` are the workloads, as the user named them."""
+    if not (save or options.output):
+        return nullcontext()
+    inputs = [*sources, options.config, options.tune_cache]
+    return _claim(options.output, name, options.resume or options.force, inputs)
+
+
+@contextmanager
+def _claim(output: str, workload: str, overwrite: bool, inputs: Iterable[str]) -> Iterator[Path]:
+    """Hold a CSV's path and its journal's. With no `output`, a new one under `results/`."""
+    if output and Path(output).suffix.lower() != ".csv":
+        raise InputError(f"{output}: the output's name must end in .csv")
+    written = [os.path.realpath(each) for each in (output, Path(output).with_suffix(".jsonl"))] if output else []
+    for each in inputs:
+        if os.path.realpath(each) in written:
+            raise InputError(f"{each} is an input of this run, and -o {output} would replace it; choose another -o")
+    stem = f"results/{file_name(workload)}-{time.strftime('%Y%m%d-%H%M%S')}"
+    names = [output] if output else (f"{stem}{f'-{n}' if n > 1 else ''}.csv" for n in itertools.count(1))
+    for csv in map(Path, names):
+        try:
+            csv.parent.mkdir(parents=True, exist_ok=True)
+            if csv.is_dir():
+                raise InputError(f"{csv} is a folder; name a file")
+            lock = FileLock(csv.with_suffix(".lock"), timeout=0)
+            lock.acquire()
+        except Timeout:
+            if output:
+                raise InputError(f"{csv}: another run is writing it; wait for that, or choose another -o") from None
+            continue
+        except OSError as error:
+            raise InputError(f"{csv}: cannot be written: {error.strerror}; choose another -o") from None
+        try:
+            taken = next((path for path in (csv, csv.with_suffix(".jsonl")) if path.exists()), None)
+            if taken and output and not overwrite:
+                raise InputError(f"{taken} exists; add --resume to continue it, or --force to replace it")
+            if output or not taken:
+                yield csv
+                return
+        finally:
+            with suppress(OSError):
+                os.unlink(lock.lock_file)
+            lock.release()

@@ -199,8 +199,8 @@ def test_a_triton_kernel_is_tuned_and_replayed(op, timed):
     assert frame["variant"][1] == "graph"
 
 
-@pytest.mark.parametrize("name", ["vulkan", "webgpu"])
-def test_a_graphics_api_alone_is_timed_at_the_working_clock(name):
+@pytest.mark.parametrize("name", ["opencl", "vulkan", "webgpu"])
+def test_an_api_alone_is_timed_at_the_working_clock(name):
     frame = nnbench.run("quickstart", backend=f"{name}:gpu", config="quick", rounds=1)
     assert not frame["warnings"].str.contains("throttled").any()
     assert frame["clock_mhz"].min() == frame["clock_mhz"].max()

@@ -94,6 +94,7 @@ def test_the_right_gpus_clock_is_read(reasons, highest, warned, monkeypatch):
     timing = {"batch": 1, "wall_us": [5], "device_us": [], "timer_agrees": False, "launch_us": 5}
     summary = summarise([Samples(**timing, clock_mhz=watch.mhz, throttled=watch.throttled)])
     assert (summary.clock_mhz, "throttled" in summary.warnings) == (1002, warned)
+    clocks.ClockWatch(clocks.find_gpu(GPU, 20), awake=True)
     assert woken == ["0000:14:00.0"]
 
 

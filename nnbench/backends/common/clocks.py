@@ -51,13 +51,16 @@ def keep_awake(bus: str) -> None:
 
 
 class ClockWatch(Watch):
-    def __init__(self, gpu: Any) -> None:
+    def __init__(self, gpu: Any, awake: bool = False) -> None:
+        """If the GPU is `awake`, the backend has a context that holds it at its working clock."""
         super().__init__()
         self._gpu, self._resting = gpu, 0.0
         if gpu is not None:
             with suppress(pynvml.NVMLError):
                 place = pynvml.nvmlDeviceGetPciInfo(gpu)
-                keep_awake(bus := f"{place.domain:04x}:{place.bus:02x}:{place.device:02x}.0")
+                bus = f"{place.domain:04x}:{place.bus:02x}:{place.device:02x}.0"
+                if not awake:
+                    keep_awake(bus)
                 if bus not in _highest_clocks:
                     _highest_clocks[bus] = pynvml.nvmlDeviceGetMaxClockInfo(gpu, pynvml.NVML_CLOCK_SM)
                 self._resting = _highest_clocks[bus] / 2

@@ -14,7 +14,7 @@ from nnbench.backends.compute.exhibit import exhibit_plan
 from nnbench.backends.compute.program import Call, GroupTooLarge, PlanProgram
 from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.kernels import planning
-from nnbench.kernels.core.launch import Launch, Limits, Resources, Settings
+from nnbench.kernels.core.launch import Launch, Limits, Plan, Resources, Settings
 from nnbench.kernels.probes.evict import eviction_launch
 from nnbench.kernels.user.file import UserKernel
 from nnbench.measure.sampling import Span
@@ -39,6 +39,8 @@ class ComputeDevice(BackendWithSettings, Generic[Buffer, Kernel]):
     """The latest calls for which `measure` could not keep the host's share out of the span."""
     kept: Mapping[Launch, tuple[Kernel, str]] = {}
     """What `compile` returned, for kernels that outlive their programs."""
+    kept_plans: Mapping[str, Plan] = {}
+    """Of those programs, by what they were planned for."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer:
@@ -87,14 +89,16 @@ class ComputeDevice(BackendWithSettings, Generic[Buffer, Kernel]):
         """A compiled kernel may allow smaller groups than its device does. nnbench's own are then planned again."""
         limits = self.limits
         while True:
+            request = repr((op, limits, wanted))
             try:
-                program = PlanProgram(self, op, planning.plan(op, kernel, limits, wanted))
+                plan = None if kernel else self.kept_plans.get(request)
+                program = PlanProgram(self, op, plan or planning.plan(op, kernel, limits, wanted))
             except GroupTooLarge as error:
                 if kernel or error.most >= limits.group_size:
                     raise
                 limits = replace(limits, group_size=error.most)
             else:
-                program.group_limit = limits.group_size
+                program.group_limit, program.request = limits.group_size, request
                 return program
 
     def largest_group(self, kernel: Kernel) -> int:

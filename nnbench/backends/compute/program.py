@@ -74,6 +74,9 @@ class GroupTooLarge(Unsupported):
 
 
 class PlanProgram(Repeated, Program):
+    request = ""
+    """What it was planned for."""
+
     def __init__(
         self, device: "ComputeDevice[Any, Any]", op: Op, plan: Plan, borrowed: Mapping[Launch, Any] | None = None
     ) -> None:
@@ -127,6 +130,7 @@ class PlanProgram(Repeated, Program):
 
     def keep_code(self) -> None:
         self._device.kept = {**self._device.kept, **self._compiled}
+        self._device.kept_plans = {**self._device.kept_plans, self.request: self._plan}
 
     def another(self) -> Program:
         return PlanProgram(self._device, self._op, self._plan, self._kernels)

@@ -13,7 +13,7 @@ from nnbench.ops.tensor import Array, Arrays, Tensor
 
 _PIECE = 2**15
 """Small enough that its temporary arrays stay in a cache."""
-_PIECES_A_THREAD = 8
+_PIECES_A_THREAD = 32
 _PASS_NAMES = {"integer": "integer inputs", "real": "real-valued inputs", "tensors": "the given tensors"}
 
 

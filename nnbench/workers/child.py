@@ -1,6 +1,8 @@
 """The child process's side of the pipe. It answers the parent's calls to a service until the pipe closes."""
 
 import ctypes
+import gc
+import itertools
 import os
 import pickle
 import pkgutil
@@ -39,13 +41,16 @@ def main(service_name: str) -> None:
         replies.flush()
 
     service = served(partial(reply, "alive"))
-    while True:
+    for number in itertools.count():
         name, arguments, keywords = calls.get()
         kind, value = _answer(partial(getattr(service, name), *arguments, **keywords))
         if os.name == "posix":
             ctypes.CDLL(None).fflush(None)  # a kernel's printf
         reply(kind, value)
         del value
+        if number == 0:
+            gc.freeze()  # or each full collection would walk through all that has been imported
+            gc.enable()
 
 
 def _answer(call: Callable[[], object]) -> tuple[str, object]:

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
+from typing import IO, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
 from nnbench.backends.sanitizers import Sanitizer
 from nnbench.errors import Disconnected
@@ -26,9 +26,13 @@ from nnbench.workers.service import Service
 START_SECONDS = 120.0
 """Loading a driver from a cold disk is slow, and is not what `--timeout` is about."""
 
-_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from nnbench.workers.child import main; main(sys.argv[1])"
+_BOOT = (
+    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[2:]; "
+    "from nnbench.workers.child import main; main(sys.argv[1])"
+)
+"""The first call imports a backend, and no garbage is collected until it has been answered."""
 _MAC_PREFIXES = ("/opt/homebrew", "/usr/local", "/usr")
-_OUTPUT_BYTES = 64 * 1024
+_OUTPUT_BYTES, _PIPE_BYTES = 64 * 1024, 2**20
 _LOOK_SECONDS, _FEWEST_LOOKS = 0.25, 10
 _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
 """A runtime must reach no address that the user did not give, unless the user has set its variable."""
@@ -85,6 +89,15 @@ def _inherited() -> dict[str, str]:
     return inherited
 
 
+def _widen(pipe: IO[bytes] | None) -> None:
+    """Outputs cross it, and each time that it fills, one process must wake the other. Linux may refuse."""
+    if sys.platform == "linux" and pipe:
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+
 def ignore(*_: object) -> None:
     pass
 
@@ -135,6 +148,7 @@ class Worker(Generic[Served]):
             env=_inherited() | own | asked,
             start_new_session=True,  # Ctrl-C is the parent's to handle
         )
+        _widen(self._process.stdout)
         self._replies: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()
         arguments = self._process.stdout, self._replies, lambda: self._replies.put(("crashed", None))
         self._reader = threading.Thread(target=receive, args=arguments, daemon=True)

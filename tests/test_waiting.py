@@ -7,6 +7,7 @@ import sys
 import textwrap
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -25,6 +26,7 @@ from nnbench.measure.scatter import Scatter
 from nnbench.ops import blocks
 from nnbench.ops.hard import HARD
 from nnbench.results.records import Round
+from nnbench.runner import ahead as ahead_of_trials
 from nnbench.runner import preload, rounds
 from nnbench.runner.precompile import Precompiled
 from nnbench.runner.trial import Trial
@@ -73,20 +75,49 @@ def test_the_rounds_find_every_kernel_compiled(pocl, workload, monkeypatch, two_
     assert again.workers == []
 
 
-@pytest.mark.slow
-def test_each_rounds_worker_has_its_kernels_before_anything_is_timed(pocl, workload, in_workers, two_cores):
-    in_workers(
+def logging_calls(*names):
+    """Code for the workers. Each call adds a line to `steps`: the function's name, and the worker's number."""
+    return (
         "import os\n"
         "from nnbench.backends.compute.opencl.device import OpenCL\n"
+        "from nnbench.kernels import planning\n"
         "from nnbench.workers import service\n"
-        "def logged(name, step):\n"
+        "def logged(step):\n"
         "    def call(*given):\n"
         f"        with open({os.path.abspath('steps')!r}, 'a') as log:\n"
-        "            print(name, os.getpid(), file=log)\n"
+        "            log.write(f'{step.__name__} {os.getpid()}\\n')\n"
         "        return step(*given)\n"
         "    return call\n"
-        "OpenCL.compile, service.sample = logged('compile', OpenCL.compile), logged('sample', service.sample)\n"
-    )
+    ) + "".join(f"{name} = logged({name})\n" for name in names)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("cpus", "spare", "ahead"), [(4, 2**32, True), (2, 2**32, False), (4, 2**10, False)])
+def test_inputs_are_made_ahead_only_with_cores_and_memory_to_spare(
+    cpus, spare, ahead, pocl, workload, in_workers, monkeypatch
+):
+    in_workers(logging_calls("service.make_inputs", "service.hardened", "service.sample"))
+    monkeypatch.setattr(host, "usable_cpus", lambda: cpus)
+    monkeypatch.setattr(host, "available_memory", lambda: 2**36)
+    monkeypatch.setattr(ahead_of_trials, "host", SimpleNamespace(**vars(host) | {"spare_memory": lambda: spare}))
+    frame = nnbench.run(workload(CASES[:8]), backend=pocl, config=workload(INSTANT, "c.yaml"), rounds=2, threads=1)
+    assert failures(frame) == []
+    steps = Path("steps").read_text().split()[::2]
+    assert steps.count("make_inputs") == 1 + 8 * 3  # the probe, two passes in the first round, and one in the second
+    assert steps.count("hardened") == 8 * len(HARD)
+    assert (steps[-16:] == ["sample"] * 16) == ahead
+
+
+def test_a_worker_collects_garbage_once_it_has_loaded(workload):
+    Path("mine.py").write_text("import gc\n\ndef product(a, b):\n    return a @ b * gc.isenabled()\n")
+    file = workload("{backend: numpy, op: matmul, source: mine.py, entry: product}", "k.yaml")
+    frame = nnbench.run(workload(CASES[:1]), backend="numpy", kernel_file=file, check_only=True)
+    assert frame["status"].tolist() == ["ok", "ok"]
+
+
+@pytest.mark.slow
+def test_each_rounds_worker_has_its_kernels_before_anything_is_timed(pocl, workload, in_workers, two_cores):
+    in_workers(logging_calls("planning.plan", "OpenCL.compile", "service.sample"))
     config = workload(INSTANT, "c.yaml")
     frame = nnbench.run(workload(CASES[:8]), backend=pocl, config=config, rounds=3, emit_source="sources")
     assert failures(frame) == []

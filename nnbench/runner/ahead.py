@@ -13,13 +13,14 @@ from nnbench import host
 from nnbench.errors import Unsupported
 from nnbench.job.job import Job
 from nnbench.job.oracle import Oracle
+from nnbench.job.targets import Target
 from nnbench.measure.expected import KEPT_BYTES
 from nnbench.ops.blocks import LEAST_ROOM, is_whole
 from nnbench.ops.case import Case
 from nnbench.ops.data import Pass, passes
 from nnbench.ops.hard import HARD
 from nnbench.ops.model import Model
-from nnbench.workers.process import Failure, Worker
+from nnbench.workers.process import Failure, Reply, Worker
 from nnbench.workers.service import Service
 
 _PASSES: tuple[Pass, ...] = ("integer", "real", *HARD)
@@ -65,12 +66,29 @@ class References:
         self._undo.close()
 
 
+class Inputs:
+    """Has workers make the inputs of a whole run before their rounds, if every case is small and memory allows."""
+
+    def __init__(self, job: Job) -> None:
+        spare = host.usable_cpus() // _CPUS_A_THREAD > 1 and all(map(_is_small, job.cases))
+        self._job, self._room = job, host.spare_memory() if spare else 0
+
+    def begin(self, worker: Worker[Service], target: Target, first: bool) -> list[Reply[None]]:
+        """The `first` round checks every pass, and the others only the one that is timed."""
+        cases = [case for case in self._job.cases if target.runs(case) and not case.op.lack()]
+        wanted = _PASSES if first else ("real",)
+        if (size := len(wanted) * sum(each.nbytes for case in cases for each in case.op.inputs())) >= self._room:
+            return []
+        self._room -= size
+        return [worker.submit(Service.generate, cases, wanted, self._job.options.seed)]
+
+
 def generate(oracle: Oracle, workers: Sequence[Worker[Service]], first: bool, seed: int) -> None:
     """The workers make the inputs side by side. In the `first` round, the references are computed meanwhile."""
     if not _is_small(oracle.case) or oracle.case.op.lack():
         return
     wanted = passes(oracle.case)[0 if first else -1 :]
-    replies = [worker.submit(Service.generate, oracle.case, wanted, seed) for worker in workers]
+    replies = [worker.submit(Service.generate, [oracle.case], wanted, seed) for worker in workers]
     with suppress(Unsupported, MemoryError):
         _compute(oracle, wanted)
     for reply in replies:

@@ -10,7 +10,7 @@ from nnbench import host
 from nnbench.device import Device
 from nnbench.job.job import Job
 from nnbench.job.targets import Target
-from nnbench.runner.ahead import References
+from nnbench.runner.ahead import Inputs, References
 from nnbench.runner.precompile import (
     Order,
     Precompiled,
@@ -55,7 +55,7 @@ class Preloaded:
         """`first` is the pool of the first round."""
         self._job, self._config, self._first, self._caches = job, job.options, first, caches.places()
         self._pools = [Pool(Service, job.options, printed) for _ in range(job.rounds - 1)]
-        self.references = References(job)
+        self.references, self._inputs = References(job), Inputs(job)
         self._seats: list[_Seat] = []
         self._loading = defaultdict[Worker[Service], list[Reply[Any]]](list)
         self._compiling: list[_Seat] = []
@@ -100,6 +100,8 @@ class Preloaded:
         elif not self._config.check_only:
             for seat in seats:
                 self._loading[seat.worker].append(seat.worker.submit(Service.preload))
+        for seat in seats if len(self._job.cases) <= GROUP_CASES else ():
+            self._loading[seat.worker] += self._inputs.begin(seat.worker, target, seat.pool is self._first)
 
     def compiled(self) -> dict[Row, Precompiled]:
         """Waits for the rows that `add` began to compile."""
@@ -142,7 +144,10 @@ class Preloaded:
         return orders if len(orders) <= _FEW_ROWS else {}
 
     def _preload_and_compile(self, seats: list[_Seat], orders: Mapping[Row, Order]) -> None:
-        """Each preloads at another point of its share, so that the rest compile while the driver serves it."""
+        """Each preloads at another point of its share, so that the rest compile while the driver serves it.
+
+        A thread would not do, since pyopencl holds Python's lock while a context is made.
+        """
         self._compiling += seats
         for lane, (seat, share) in enumerate(zip(seats, shared_out(orders, len(seats)), strict=True)):
             worker, rows, cut = seat.worker, list(share.items()), len(share) * lane // (len(seats) - 1)

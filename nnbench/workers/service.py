@@ -130,10 +130,19 @@ class Service:
                 self._tell((key, built + program.compile_seconds, launched))
         host.settle()
 
-    def generate(self, case: Case, wanted: Sequence[Pass], seed: int) -> None:
-        """The inputs of the next checks."""
-        self._kept = {}  # frees the last ones first
-        self._kept = {(case.id, which): make_inputs(case, which, seed) for which in wanted}
+    def generate(self, cases: Sequence[Case], wanted: Sequence[Pass], seed: int) -> None:
+        """The inputs of the next checks, unless it has them. A hard pass must come after the real one."""
+
+        def make(case: Case) -> None:
+            for which in wanted:
+                real = self._kept.get((case.id, "real"), {})
+                self._kept[case.id, which] = (
+                    hardened(case.op, which, real) if is_hard(which) else make_inputs(case, which, seed)
+                )
+
+        if any((case.id, which) not in self._kept for case in cases for which in wanted):
+            self._kept = {}  # frees the last ones first
+            host.on_every_core(make, cases)
 
     def build(self, case: Case, kernel: UserKernel | None, wanted: Settings | None = None) -> Built:
         """Its news is each launch that is about to be compiled."""
@@ -278,10 +287,10 @@ class Service:
 
     def _inputs(self, which: Pass, seed: int) -> Arrays:
         """The last that were generated are kept, for the hard passes and for a tuner's next candidate."""
-        if is_hard(which):
-            return hardened(self._case.op, which, self._inputs("real", seed))
         if (key := (self._case.id, which)) not in self._kept:
-            self.generate(self._case, [which], seed)
+            if is_hard(which):
+                return hardened(self._case.op, which, self._inputs("real", seed))
+            self.generate([self._case], [which], seed)
         return self._kept[key]
 
     def _timed(self, step: Callable[[], Any]) -> tuple[float, Any]:

@@ -67,6 +67,8 @@ def test_a_hold_is_as_short_as_its_batch_allows_and_recovers_from_a_stall():
     stall = 10 * needed
     device.measure(calls, 256, cold=False)
     stall = 0
+    device.measure(calls, 256, cold=False)
+    assert needed < holds[-1] <= 3 * needed
     for _ in range(150):
         device.measure(calls, 256, cold=False)
     assert needed < holds[-1] <= 2 * needed

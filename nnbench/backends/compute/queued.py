@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,8 +15,8 @@ from nnbench.measure.sampling import Span
 
 _FIRST_SPINS, _MOST_SPINS = 2**10, 2**30
 """Turns of the loop that holds the queue. The first is for each launch."""
-_EASING = 0.98
-"""Each hold that was long enough shortens the next, so that one stall of the host does not lengthen them for good."""
+_EASING, _GROWTH = 0.98, 1.5
+"""A hold that was long enough shortens the next. One that outlasted a stall of the host lengthens it only so far."""
 _MOST_SECONDS = 0.05
 """Of a hold. It is far below any GPU's watchdog."""
 _TRIAL_SECONDS = 0.004
@@ -43,19 +42,20 @@ class QueuedDevice(ComputeDevice[Buffer, Kernel]):
     def measure(self, calls: Sequence[Call], count: int, cold: bool) -> Span:
         """A span behind a hold that ended too soon misses some of the work, so it is never used."""
         failures, launches = 0, count * len(calls)
-        size = launches.bit_length()
+        usual = self._spins.get(size := launches.bit_length())
+        each = usual or _FIRST_SPINS
         while not self.limits.cpu and calls is not self.unheld:
-            spins = min(math.ceil(self._spins[size] * (launches + 4)), self._most_spins)
+            spins = min(math.ceil(each * (launches + 4)), self._most_spins)
             if cold:
                 self.launch(self.eviction, 1)
             span, held = self.launch_behind(self._hold_for(spins), calls, count)
             if held:
-                self._spins[size] = max(_FIRST_SPINS, self._spins[size] * _EASING)
+                self._spins[size] = max(_FIRST_SPINS, min(each, _GROWTH * (usual or each)) * _EASING)
                 return span
             if spins < self._most_spins:
-                self._spins[size] *= 2
+                each *= 2
             elif (failures := failures + 1) == _TRIES_AT_THE_MOST:  # the driver blocks as it submits
-                self.unheld, self._spins[size] = calls, _FIRST_SPINS
+                self.unheld = calls
         return super().measure(calls, count, cold)
 
     def launch_cost(self) -> float:
@@ -70,7 +70,7 @@ class QueuedDevice(ComputeDevice[Buffer, Kernel]):
     @cached_property
     def _spins(self) -> dict[int, float]:
         """For each launch, by the power of two of the batch's size. A launch is slower to queue in a small batch."""
-        return defaultdict(lambda: _FIRST_SPINS)
+        return {}
 
     @cached_property
     def _most_spins(self) -> int:

@@ -37,31 +37,27 @@ def execute(job: Job, observer: Observer, save: bool = True) -> "Finished":
             if fresh := not job.options.resume:  # or some targets may have no rounds left
                 early.expect(request.backend for request in job.requests if request.required)
             targets = job.targets(observer.note, pool, observer.absent, early.add if fresh else ignore)
+            from nnbench.results.rows import table  # with pandas, which the workers need not wait for
+            from nnbench.results.saving import saving
+
             journal = journal_for(job, job.start_record(targets), csv)
 
             def work(recorded: Callable[[], None]) -> None:
                 Rounds(job, targets, journal, observer, pool).run(recorded, early)
                 journal.add(End())
 
-            return _saving(work, journal, csv, observer)
+            return saving(work, lambda: table(journal), csv, observer.note)
 
 
 def _on_cluster(job: Job, observer: Observer, csv: Path | None) -> "Finished":
+    from nnbench.results.rows import table
+    from nnbench.results.saving import saving
+
     with connect(job.options.cluster) as cluster:
         members = enlist(cluster, job, observer.note)
         journal = journal_for(job, job.start_record([]), csv)
         dispatch = Dispatch(cluster, job, members, journal, observer)
-        return _saving(dispatch.run, journal, csv, observer)._replace(whole=dispatch.whole)
-
-
-def _saving(
-    work: Callable[[Callable[[], None]], None], journal: Journal, csv: Path | None, observer: Observer
-) -> "Finished":
-    """These modules import pandas, which the workers need not wait for."""
-    from nnbench.results.rows import table
-    from nnbench.results.saving import saving
-
-    return saving(work, lambda: table(journal), csv, observer.note)
+        return saving(dispatch.run, lambda: table(journal), csv, observer.note)._replace(whole=dispatch.whole)
 
 
 def journal_for(job: Job, start: Start, csv: Path | None) -> Journal:

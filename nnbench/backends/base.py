@@ -153,6 +153,8 @@ class Backend(ABC):
     """Whether a device is tried with a tiny matmul before a run."""
     pci_bus: int | None = None
     """Tells equal NVIDIA GPUs apart, so that the right one's clock is read."""
+    awake = False
+    """Whether its own context holds an NVIDIA GPU at its working clock, so that no other need be opened."""
 
     @classmethod
     def configure(cls, config: Config) -> None:
@@ -192,7 +194,7 @@ class Backend(ABC):
         """Removes what would make this process's times differ from another's. No program is loaded at the time."""
 
     def watch(self, device: Device) -> Watch:
-        return ClockWatch(find_gpu(device, self.pci_bus))
+        return ClockWatch(find_gpu(device, self.pci_bus), self.awake)
 
     @abstractmethod
     def build(self, op: Op, kernel: "UserKernel | None") -> Program:

@@ -14,7 +14,6 @@ import numpy as np
 import pyopencl as cl
 
 from nnbench.backends.common import pocl_target, quirks
-from nnbench.backends.common.clocks import ClockWatch, find_gpu
 from nnbench.backends.common.packages import how_to_get
 from nnbench.backends.compute.opencl import nvidia, traits
 from nnbench.backends.compute.program import Call
@@ -23,7 +22,6 @@ from nnbench.device import Device
 from nnbench.errors import CompileError, Unavailable
 from nnbench.kernels.core.launch import Feature, Launch
 from nnbench.measure.sampling import Span
-from nnbench.measure.watch import Watch
 from nnbench.ops.tensor import Array
 
 # pyopencl makes an event for every launch, so the others go to the loader that it is linked to.
@@ -81,6 +79,7 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
         self._context, self._queue = _new_context(native)
         self.pci_bus = native.pci_bus_id_nv if nvidia.is_own_driver(native) else None
         self.limits = traits.limits_of(native, device.kind == "cpu")
+        self.awake = self.limits.nvidia
         self._untried = nvidia.CONTEXTS - 1 if self.limits.nvidia else 0
         self._rivals: list[tuple[cl.Context, cl.CommandQueue]] = []
 
@@ -102,9 +101,6 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
                 tried.append((self.launch_cost(), *rival))
         self._use(*min(tried, key=itemgetter(0))[1:])
         self._rivals.clear()
-
-    def watch(self, device: Device) -> Watch:
-        return ClockWatch(find_gpu(device, self.pci_bus), awake=self.limits.nvidia)
 
     def _use(self, context: cl.Context, queue: cl.CommandQueue) -> None:
         self._context, self._queue = context, queue

@@ -3,8 +3,8 @@
 import itertools
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -14,26 +14,23 @@ from nnbench.file_names import file_name
 from nnbench.options import Options
 
 
-def claimed(
-    options: Options, name: str, save: bool = True, sources: Sequence[str] = ()
-) -> AbstractContextManager[Path | None]:
-    """Holds the CSV's path, if there is to be one. `sources` are the workloads, as the user named them."""
-    if not (save or options.output):
-        return nullcontext()
-    inputs = [*sources, options.config, options.tune_cache]
-    return _claim(options.output, name, options.resume or options.force, inputs)
-
-
 @contextmanager
-def _claim(output: str, workload: str, overwrite: bool, inputs: Iterable[str]) -> Iterator[Path]:
-    """Hold a CSV's path and its journal's. With no `output`, a new one under `results/`."""
+def claimed(options: Options, name: str, save: bool = True, sources: Sequence[str] = ()) -> Iterator[Path | None]:
+    """Holds the CSV's path and its journal's, if there are to be any. Without `-o`, they are new ones under `results/`.
+
+    `sources` are the workloads, as the user named them.
+    """
+    output, overwrite = options.output, options.resume or options.force
+    if not (save or output):
+        yield None
+        return
     if output and Path(output).suffix.lower() != ".csv":
         raise InputError(f"{output}: the output's name must end in .csv")
     written = [os.path.realpath(each) for each in (output, Path(output).with_suffix(".jsonl"))] if output else []
-    for each in inputs:
+    for each in (*sources, options.config, options.tune_cache):
         if os.path.realpath(each) in written:
             raise InputError(f"{each} is an input of this run, and -o {output} would replace it; choose another -o")
-    stem = f"results/{file_name(workload)}-{time.strftime('%Y%m%d-%H%M%S')}"
+    stem = f"results/{file_name(name)}-{time.strftime('%Y%m%d-%H%M%S')}"
     names = [output] if output else (f"{stem}{f'-{n}' if n > 1 else ''}.csv" for n in itertools.count(1))
     for csv in map(Path, names):
         try:

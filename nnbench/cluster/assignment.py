@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from nnbench.job.job import Job
 from nnbench.results.journal import Journal
 from nnbench.results.records import Dropped, HostRecord, Round
-from nnbench.runner.preload import GROUP_CASES
+from nnbench.runner.ahead import GROUP_CASES
 from nnbench.runner.rounds import needs_more, rounds_left
 
 _FIRST_CASES, _CHUNK_SECONDS = 25, 120.0

@@ -23,6 +23,9 @@ from nnbench.ops.model import Model
 from nnbench.workers.process import Failure, Reply, Worker
 from nnbench.workers.service import Service
 
+GROUP_CASES = 250
+"""The most whose rounds are run together, and so the most that are prepared at once."""
+
 _PASSES: tuple[Pass, ...] = ("integer", "real", *HARD)
 _MOST_BYTES, _MOST_FLOPS = 2**25, 2**32
 """Of a case. A larger one keeps every core busy by itself."""
@@ -70,11 +73,13 @@ class Inputs:
     """Has workers make the inputs of a whole run before their rounds, if every case is small and memory allows."""
 
     def __init__(self, job: Job) -> None:
-        spare = host.usable_cpus() // _CPUS_A_THREAD > 1 and all(map(_is_small, job.cases))
-        self._job, self._room = job, host.spare_memory() if spare else 0
+        wanted = host.usable_cpus() // _CPUS_A_THREAD > 1 and len(job.cases) <= GROUP_CASES
+        self._job, self._room = job, host.spare_memory() if wanted and all(map(_is_small, job.cases)) else 0
 
     def begin(self, worker: Worker[Service], target: Target, first: bool) -> list[Reply[None]]:
         """The `first` round checks every pass, and the others only the one that is timed."""
+        if not self._room:
+            return []
         cases = [case for case in self._job.cases if target.runs(case) and not case.op.lack()]
         wanted = _PASSES if first else ("real",)
         if (size := len(wanted) * sum(each.nbytes for case in cases for each in case.op.inputs())) >= self._room:

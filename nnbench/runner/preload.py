@@ -10,7 +10,7 @@ from nnbench import host
 from nnbench.device import Device
 from nnbench.job.job import Job
 from nnbench.job.targets import Target
-from nnbench.runner.ahead import Inputs, References
+from nnbench.runner.ahead import GROUP_CASES, Inputs, References
 from nnbench.runner.precompile import (
     Order,
     Precompiled,
@@ -25,8 +25,6 @@ from nnbench.workers import caches
 from nnbench.workers.pool import Pool, room_for_workers
 from nnbench.workers.process import START_SECONDS, Failure, Reply, Worker
 from nnbench.workers.service import Service
-
-GROUP_CASES = 250
 
 _MOST_WORKERS = 8
 _MANY_CASES = 8
@@ -100,7 +98,7 @@ class Preloaded:
         elif not self._config.check_only:
             for seat in seats:
                 self._loading[seat.worker].append(seat.worker.submit(Service.preload))
-        for seat in seats if len(self._job.cases) <= GROUP_CASES else ():
+        for seat in seats:
             self._loading[seat.worker] += self._inputs.begin(seat.worker, target, seat.pool is self._first)
 
     def compiled(self) -> dict[Row, Precompiled]:

@@ -21,11 +21,11 @@ from nnbench.ops.model import Model
 from nnbench.results.journal import Journal
 from nnbench.results.peaks import Roofline, least_us, stored
 from nnbench.results.records import Round
-from nnbench.runner.ahead import generate
+from nnbench.runner.ahead import GROUP_CASES, generate
 from nnbench.runner.files import RowFiles
 from nnbench.runner.model_trial import ModelTrial
 from nnbench.runner.precompile import Order, Precompiled, Row, orders_of, precompile
-from nnbench.runner.preload import GROUP_CASES, Preloaded
+from nnbench.runner.preload import Preloaded
 from nnbench.runner.trial import Trial, pools_for
 from nnbench.tuning.tuner import Choice, Tuner
 from nnbench.workers.caches import past_a_bad_cache

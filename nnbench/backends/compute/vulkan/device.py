@@ -14,7 +14,7 @@ from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.compute.program import Call
 from nnbench.backends.compute.vulkan import spirv
 from nnbench.backends.compute.vulkan.physical import physical_devices
-from nnbench.backends.compute.vulkan.pipeline import Pipeline
+from nnbench.backends.compute.vulkan.pipeline import Pipeline, descriptor_pool
 from nnbench.device import Device
 from nnbench.errors import Unavailable
 from nnbench.kernels.core.launch import Launch
@@ -32,6 +32,15 @@ class Buffer(NamedTuple):
     handle: Any
     memory: Any
     nbytes: int
+
+
+class Recording(NamedTuple):
+    """A batch's commands and descriptor sets, which are dropped whenever a buffer is, since handles are reused."""
+
+    commands: Any
+    descriptor_pool: Any
+    calls: Sequence[Call]
+    """Holding on to them keeps their id, by which the recording is found, from being used again."""
 
 
 class Vulkan(ComputeDevice[Buffer, Pipeline]):
@@ -69,7 +78,7 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
         visible = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
         self._staging = self._buffer(_STAGING_BYTES, visible | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT, visible)
         self._mapped = np.frombuffer(vk.vkMapMemory(self._device, self._staging.memory, 0, _STAGING_BYTES, 0), np.uint8)
-        self._recorded: dict[tuple[int, int], tuple[Any, Sequence[Call]]] = {}
+        self._recorded: dict[tuple[int, int], Recording] = {}
 
     def allocate(self, nbytes: int) -> Buffer:
         return self._buffer(nbytes, vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
@@ -97,10 +106,9 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
         return spirv.compile_glsl(launch.source, self._physical.target)[0]
 
     def launch(self, calls: Sequence[Call], count: int) -> Span:
-        # Holding on to the calls keeps their id from being used again.
         if (key := (id(calls), count)) not in self._recorded:
-            self._recorded[key] = self._record(calls, count), calls
-        wall = self._submit(self._recorded[key][0])
+            self._recorded[key] = self._record(calls, count)
+        wall = self._submit(self._recorded[key].commands)
         if not self._queries:
             return Span(wall, None)
         stamps = vk.ffi.new("uint64_t[2]")
@@ -110,8 +118,9 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
         return Span(wall, ticks * self._physical.timestamp_period * 1e-9)
 
     def release(self, buffers: Sequence[Buffer], kernels: Sequence[Pipeline]) -> None:
-        for commands, _ in self._recorded.values():
-            vk.vkFreeCommandBuffers(self._device, self._pool, 1, [commands])
+        for recording in self._recorded.values():
+            vk.vkFreeCommandBuffers(self._device, self._pool, 1, [recording.commands])
+            vk.vkDestroyDescriptorPool(self._device, recording.descriptor_pool, None)
         self._recorded.clear()
         for kernel in kernels:
             kernel.destroy()
@@ -151,7 +160,13 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
         self._submit(commands)
         vk.vkFreeCommandBuffers(self._device, self._pool, 1, [commands])
 
-    def _record(self, calls: Sequence[Call], count: int) -> Any:
+    def _record(self, calls: Sequence[Call], count: int) -> Recording:
+        bindings, guard = dict.fromkeys((call.kernel, call.buffers) for call in calls), self.guard_bytes
+        pool = descriptor_pool(self._device, len(bindings), sum(len(buffers) for _, buffers in bindings))
+        sets = {
+            (pipeline, buffers): pipeline.descriptor_set(pool, [(x.handle, guard, x.nbytes - guard) for x in buffers])
+            for pipeline, buffers in bindings
+        }
         with self._recording() as commands:
             _barrier(commands, _COMPUTE | _TRANSFER, _SHADER_ACCESS | _TRANSFER_ACCESS, _COMPUTE, _SHADER_ACCESS)
             if self._queries:
@@ -162,13 +177,12 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
                 if previous:
                     _barrier(commands, _COMPUTE, _SHADER_ACCESS, _COMPUTE, _SHADER_ACCESS)
                 if launch is not previous or len(calls) > 1:
-                    ranges = tuple((each.handle, self.guard_bytes, each.nbytes - self.guard_bytes) for each in buffers)
-                    pipeline.bind(commands, ranges, launch.step or 0)
+                    pipeline.bind(commands, sets[pipeline, buffers], launch.step or 0)
                 vk.vkCmdDispatch(commands, *launch.groups)
                 previous = launch
             if self._queries:
                 vk.vkCmdWriteTimestamp(commands, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, self._queries, 1)
-        return commands
+        return Recording(commands, pool, calls)
 
     @contextmanager
     def _recording(self) -> Iterator[Any]:

@@ -1,13 +1,11 @@
-"""A compiled compute shader, with the descriptor sets that give it its buffers."""
+"""A compiled compute shader. It holds nothing of any buffer, since it may outlive them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import vulkan as vk
 
 from nnbench.errors import CompileError
-
-Ranges = tuple[tuple[Any, int, int], ...]
-"""For each binding: a buffer, an offset and a length."""
 
 _STORAGE, _STAGE = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, vk.VK_SHADER_STAGE_COMPUTE_BIT
 
@@ -15,7 +13,6 @@ _STORAGE, _STAGE = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, vk.VK_SHADER_STAGE_COMP
 class Pipeline:
     def __init__(self, device: Any, binary: bytes, buffers: int, full_subgroups: bool) -> None:
         self._device = device
-        self._sets: dict[Ranges, tuple[Any, Any]] = {}
         bindings = [vk.VkDescriptorSetLayoutBinding(index, _STORAGE, 1, _STAGE) for index in range(buffers)]
         set_layout = vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings)
         self._set_layout = vk.vkCreateDescriptorSetLayout(device, set_layout, None)
@@ -34,26 +31,19 @@ class Pipeline:
         finally:
             vk.vkDestroyShaderModule(device, module, None)
 
-    def bind(self, commands: Any, ranges: Ranges, step: int) -> None:
-        if ranges not in self._sets:
-            self._sets[ranges] = self._describe(ranges)
+    def bind(self, commands: Any, descriptors: Any, step: int) -> None:
         point = vk.VK_PIPELINE_BIND_POINT_COMPUTE
         vk.vkCmdBindPipeline(commands, point, self._pipeline)
-        vk.vkCmdBindDescriptorSets(commands, point, self._layout, 0, 1, [self._sets[ranges][1]], 0, None)
+        vk.vkCmdBindDescriptorSets(commands, point, self._layout, 0, 1, [descriptors], 0, None)
         vk.vkCmdPushConstants(commands, self._layout, _STAGE, 0, 4, vk.ffi.new("int32_t[]", [step]))
 
     def destroy(self) -> None:
-        for pool, _ in self._sets.values():
-            vk.vkDestroyDescriptorPool(self._device, pool, None)
         vk.vkDestroyPipeline(self._device, self._pipeline, None)
         vk.vkDestroyPipelineLayout(self._device, self._layout, None)
         vk.vkDestroyDescriptorSetLayout(self._device, self._set_layout, None)
 
-    def _describe(self, ranges: Ranges) -> tuple[Any, Any]:
-        size = vk.VkDescriptorPoolSize(_STORAGE, len(ranges))
-        pool = vk.vkCreateDescriptorPool(
-            self._device, vk.VkDescriptorPoolCreateInfo(maxSets=1, pPoolSizes=[size]), None
-        )
+    def descriptor_set(self, pool: Any, ranges: Sequence[tuple[Any, int, int]]) -> Any:
+        """Each range is the buffer, the offset and the length of one binding."""
         info = vk.VkDescriptorSetAllocateInfo(descriptorPool=pool, pSetLayouts=[self._set_layout])
         descriptors = vk.vkAllocateDescriptorSets(self._device, info)[0]
         buffers = [vk.VkDescriptorBufferInfo(*each) for each in ranges]
@@ -68,4 +58,9 @@ class Pipeline:
             for index, buffer in enumerate(buffers)
         ]
         vk.vkUpdateDescriptorSets(self._device, len(writes), writes, 0, None)
-        return pool, descriptors
+        return descriptors
+
+
+def descriptor_pool(device: Any, sets: int, buffers: int) -> Any:
+    sizes = [vk.VkDescriptorPoolSize(_STORAGE, buffers)]
+    return vk.vkCreateDescriptorPool(device, vk.VkDescriptorPoolCreateInfo(maxSets=sets, pPoolSizes=sizes), None)

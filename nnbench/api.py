@@ -26,17 +26,18 @@ def run(
     set: Mapping[str, object] | None = None,
     environ: Mapping[str, str] | None = None,
     kernel: Function | Sequence[Function] = (),
+    input_limit: float | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Run workloads as `nnbench run` does, and return the rows. Files are written only if `output` is given.
 
     Each flag is a keyword, as in `check_only=True` or `backend=["numpy", "opencl"]`.
     In `set`, a list or an array is a sweep, and a tuple is a pair: `{"batch": [1, 8], "conv.kernel": (3, 1)}`.
-    `kernel` is a Python function of yours, a `PythonKernel`, or a list of them.
+    `kernel` is a Python function of yours, a `PythonKernel`, or a list of them, and `input_limit` is theirs.
     Overrides are read from `environ`, which is `os.environ` by default.
     A failed row is a row; bad input raises InputError.
     """
-    job = job_of("run", workload, set or {}, environ, kernel, options)
+    job = job_of("run", workload, set or {}, environ, kernel, options, input_limit)
     return execute(job, Logged(), save=False).frame
 
 

@@ -7,9 +7,11 @@ from typing import Any
 
 from nnbench import schema
 from nnbench.job.job import Job
+from nnbench.kernels.user import planner
 from nnbench.keywords import KEYWORDS, File, Function, Logged, job_of, wrapped
+from nnbench.ops.case import Case
 from nnbench.results.journal import Journal
-from nnbench.results.records import PASSING, Round
+from nnbench.results.records import COMPLETED, Round
 from nnbench.runner.files import make_folders
 from nnbench.runner.rounds import Rounds
 from nnbench.workers.discovery import Request
@@ -21,12 +23,22 @@ _MOST_LISTED = 10
 
 
 def check(
-    function: Function, workload: File | Sequence[File], /, *, environ: Mapping[str, str] | None = None, **keywords: Any
+    function: Function,
+    workload: File | Sequence[File],
+    /,
+    *,
+    input_limit: float | None = None,
+    environ: Mapping[str, str] | None = None,
+    **keywords: Any,
 ) -> None:
     """Assert that a function is right on every case of an op or a workload.
 
     A keyword is a parameter, where a list is a sweep, or an option: `check(f, "softmax", channels=[1, 9], seed=2)`.
-    It raises AssertionError if a case fails, or if none could run. A row's warning becomes a Python warning.
+    `input_limit` is the largest magnitude that the function is meant for. Variables count only if they are passed as
+    `environ`, so that a test means the same in every shell.
+
+    It raises AssertionError unless the function passes every case that its `when` and `dtypes` allow, and there is one.
+    With `strict=False`, a doubt becomes a Python warning.
     """
     __tracebackhide__ = True
     if refused := [key for key in keywords if key in _FOR_RUN]:
@@ -37,21 +49,21 @@ def check(
     kernel, asked = wrapped(function), schema.listed(options.get("backend") or [])
     if asked and not kernel.backend:
         kernel = replace(kernel, backend=str(asked[0]).partition(":")[0])
-    job = job_of("check", workload, overrides, environ, kernel, options | {"check_only": True, "kernel_file": ()})
-    rows = _rows(job)
-    failed = [f"{label}: {row.status}: {row.message}" for label, row in rows if row.status not in PASSING]
-    if not failed and not any(row.status == "ok" for _, row in rows):
-        failed = [f"{label}: {row.status}: {row.message}" for label, row in rows]
-    if failed:
-        lines = [f"{job.kernels[0].name} fails {len(failed)} of {len(rows)} cases:", *failed[:_MOST_LISTED]]
+    options |= {"check_only": True, "kernel_file": ()}
+    job = job_of("check", workload, overrides, environ or {}, kernel, options, input_limit)
+    (kernel_under_test,), rows = job.kernels, _rows(job)
+    wanted = [(case, row) for case, row in rows if planner.accepts(kernel_under_test, case.op)] or rows
+    passing = ("ok",) if job.options.strict else COMPLETED
+    if failed := [f"{case.label}: {row.status}: {row.message}" for case, row in wanted if row.status not in passing]:
+        lines = [f"{kernel_under_test.name} fails {len(failed)} of {len(rows)} cases:", *failed[:_MOST_LISTED]]
         raise AssertionError("\n  ".join(lines + ["and more"] * (len(failed) > _MOST_LISTED)))
-    for label, row in rows:
-        for name, details in row.warnings.items():
-            warnings.warn(f"{job.kernels[0].name} on {label}: {name}: {details}", stacklevel=2)
+    for case, row in wanted:
+        for name, details in (row.warnings | ({row.status: row.message} if row.status != "ok" else {})).items():
+            warnings.warn(f"{kernel_under_test.name} on {case.label}: {name}: {details}", stacklevel=2)
 
 
-def _rows(job: Job) -> list[tuple[str, Round]]:
-    """Of the function alone, each with its case's label."""
+def _rows(job: Job) -> list[tuple[Case, Round]]:
+    """The rows of the function alone."""
     backend, observer = job.kernels[0].header.backend, Logged()
     requests = [each for each in job.requests if each.backend == backend] or [Request(backend)]
     job = replace(job, requests=requests)
@@ -60,4 +72,4 @@ def _rows(job: Job) -> list[tuple[str, Round]]:
         targets = [each for each in job.targets(observer.note, pool) if each.kernel]
         journal = Journal(job.start_record(targets))
         Rounds(job, targets, journal, observer, pool).run(lambda: None)
-    return [(job.cases[case].label, rounds[0]) for (case, _), rounds in journal.rounds.items()]
+    return [(job.cases[case], rounds[0]) for (case, _), rounds in journal.rounds.items()]

@@ -1,7 +1,6 @@
 """The workloads and configs that come with nnbench."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -18,13 +17,6 @@ def named(kind: Literal["workloads", "configs"], name: str) -> Path | None:
     return files(kind).get(name.lower().replace("_", "-"))
 
 
-def collision(name: str, own: str, usable: Callable[[Path], bool]) -> tuple[bool, str]:
-    """Whether to take a file called `name` over what nnbench has by that name, and the line that says which was taken.
-
-    `own` describes what nnbench has. The line is empty if there is no such file.
-    """
-    if not os.path.exists(name) or os.path.isdir(name):
-        return False, ""
-    if usable(Path(name)):
-        return True, f"taken: the file ./{name}, and not {own}; to have that, rename the file"
-    return False, f"taken: {own}, since the file ./{name} is of another kind"
+def passed_over(name: str, own: str) -> list[str]:
+    """A line for the user if a file or folder here has the name of something of nnbench's, which `own` describes."""
+    return [f"taken: {own}; to have the file or folder of that name, write ./{name}"] * os.path.exists(name)

@@ -1,9 +1,8 @@
 """Works out a run's options from its config file, and the variables and flags that beat it."""
 
 import os
-import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from pydantic import ValidationError
 from nnbench import bundled, document, schema
 from nnbench.errors import InputError, shown, suggest
 from nnbench.options import REMOTE, Config, Options, declared, flag
+from nnbench.redaction import redacted
 from nnbench.workload.compat import ck
 
 VARIABLES = {f"NNBENCH_{key.upper()}": key for key in declared()}
@@ -35,12 +35,12 @@ def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Resolved:
     for name, key in (ck.OPTIONS | VARIABLES).items():
         if text := environ.get(name, "").strip():
             values[key] = [part.strip() for part in text.split(",")] if declared()[key].repeatable else text
-            sources[key] = f"{name}={text}"
+            sources[key] = recorded(f"{name}={text}")
     for key, value in flags.items():
         if value is not None:
             values[key], sources[key] = value, flag(key)
     notes = list[str]()
-    file = _find(os.path.expanduser(str(values["config"])), notes.append) if "config" in values else None
+    file = _find(os.path.expanduser(str(values["config"])), notes) if "config" in values else None
     chosen = _read_file(file, bool(values.get("remote"))) if file else {}
     from_file = _read_file(bundled.files("configs")["default"]) | chosen
     if "rounds" in values:  # a number that was asked for by name is exact
@@ -69,6 +69,14 @@ def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Resolved:
     return Resolved(options, [source for source in sources.values() if not source.startswith("--")], notes)
 
 
+def recorded(assignment: str) -> str:
+    """A variable as results and messages may show it. Only an option's value or a driver's is known to be no secret."""
+    name, _, text = assignment.partition("=")
+    if (key := (ck.OPTIONS | VARIABLES).get(name)) == "device_env":
+        return f"{name}={','.join(redacted(each.strip()) if '=' in each else '...' for each in text.split(','))}"
+    return assignment if key else redacted(assignment)
+
+
 def reaching(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Options:
     """For a command that heeds only the options that say how devices are reached."""
     return resolve(flags, {name: text for name, text in environ.items() if VARIABLES.get(name) in REMOTE}).options
@@ -85,22 +93,15 @@ def _require_one_place(options: Options, sources: Mapping[str, str]) -> None:
         raise InputError(f"{given('cool_to')} is for a remote device; add --remote URL, which may be local://")
 
 
-def _find(name: str, note: Callable[[str], None]) -> Path:
+def _find(name: str, notes: list[str]) -> Path:
     if own := bundled.named("configs", name):
-        theirs, line = bundled.collision(name, f"the bundled config {name}", _is_config)
-        if line:
-            note(line)
-        return Path(name) if theirs else own
+        notes += bundled.passed_over(name, f"the bundled config {name}")
+        return own
     if not os.path.exists(name) or os.path.isdir(name):
         raise InputError(
             f"config {shown(name, 200)} is neither a file nor bundled; {suggest(name, bundled.files('configs'))}"
         )
     return Path(name)
-
-
-def _is_config(path: Path) -> bool:
-    head, keys = document.head(path), "|".join(Config.model_fields).replace("_", "[_ -]")
-    return b"\0" not in head and bool(re.search(rf"(?:{keys})s?[\"']?\s*:".encode(), head, re.I))
 
 
 def _read_file(path: Path, remote: bool = False) -> dict[str, Any]:

@@ -54,6 +54,7 @@ class Examination:
         """Each with its details."""
         self.max_abs_err = self.err_ratio = 0.0
         self.leeway, self.truncates = Leeway(), False
+        self._hard_passes: list[Hard] = []
 
     def ordinary(self, only_timed: bool = False) -> None:
         """Leaves the program holding the inputs that it is timed on."""
@@ -81,7 +82,21 @@ class Examination:
         for which in HARD:
             if not self._worker.closed:
                 self._hard(which, before)
+                self._hard_passes.append(which)
                 before = which
+
+    def vacuous(self) -> str:
+        """Why the passes so far could not have told an output of zeros from the right one, if they could not."""
+        tolerance = self._oracle.expected(self._timed).tolerance
+        chosen = tolerance or self._op.estimated  # such an allowance must be able to fail on ordinary inputs
+        tried = [*self.outputs, *(() if chosen else self._hard_passes)]
+        for output in self._op.outputs():
+            if zeros_pass(output, map(self._oracle.expected, tried)):
+                if tolerance:
+                    return f"zeros would pass as {output.name} within {tolerance}; tighten --atol and --rtol"
+                fix = "give the op a `magnitude`" if chosen else "use a stricter math, a finer scale or a smaller case"
+                return f"zeros would pass as {output.name} within the {'estimated ' * chosen}allowance; {fix}"
+        return ""
 
     def _refill(self) -> None:
         """The real pass once more, with the third fill. Even a difference within the allowance needs a cause."""
@@ -94,9 +109,6 @@ class Examination:
 
     def _look_at_rounding(self) -> None:
         expected, output = self._oracle.expected("real"), self.outputs["real"]
-        doubted = expected.tolerance or "the estimated allowance" * self._op.estimated
-        if doubted and all(zeros_pass(self._oracle.expected(which)) for which in self.outputs):
-            self.warnings["vacuous"] = f"zeros pass {doubted}"
         if not (found := bias(output.values, expected, self.leeway)):
             return
         dtype = self._op.output().dtype
@@ -116,7 +128,7 @@ class Examination:
         except Failure as failure:
             if isinstance(failure, Wrong):
                 raise
-            self._found_fragile(f"{failure.status} on {pass_name(self._op, which)}: {failure.line}")
+            self._found_fragile(f"{failure.status} on {pass_name(self._oracle.case, which)}: {failure.line}")
             return
         if not again.message:
             self.evidence = stale

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ def job_of(
     environ: Mapping[str, str] | None,
     kernel: Function | Sequence[Function],
     options: Mapping[str, Any],
+    input_limit: float | None,
 ) -> Job:
     if unknown := [key for key in options if key not in KEYWORDS]:
         fix = suggest(unknown[0], KEYWORDS)
@@ -39,8 +41,13 @@ def job_of(
     assignments = [f"{key}={','.join(map(schema.spell, _sweep(value)))}" for key, value in overrides.items()]
     sources = [str(source) for source in schema.listed(workload)]
     functions = list(map(wrapped, schema.listed(kernel)))
+    if input_limit is not None:
+        if not functions:
+            raise TypeError(f"{caller}() takes input_limit only with a `kernel`; a kernel file has a key of that name")
+        functions = [replace(each, input_limit=input_limit) for each in functions]
     job = prepare(sources, assignments, options, os.environ if environ is None else environ, functions)
-    for line in job.left_out:
+    variables = (f"override: {each}" for each in job.overrides if not each.startswith("--"))
+    for line in (*job.left_out, *variables):
         Logged().note(line)
     return job
 

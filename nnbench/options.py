@@ -42,7 +42,7 @@ def variables(value: object) -> list[str]:
     """A mapping, or assignments."""
     pairs = [f"{name}={text}" for name, text in value.items()] if isinstance(value, Mapping) else schema.listed(value)
     if bad := [each for each in pairs if not re.fullmatch(r"[A-Za-z_]\w*=[^\n\0]*", str(each), re.ASCII)]:
-        raise ValueError(f"expected NAME=VALUE on one line, got {shown(bad[0])}")
+        raise ValueError(f"expected NAME=VALUE on one line, got {shown(str(bad[0]).partition('=')[0])}")
     return list(map(str, pairs))
 
 
@@ -91,7 +91,9 @@ class Config(Schema):
     tune_time: _Seconds = _option(20.0, "SECONDS", "The search's budget for each case on each device. Default: 20.")
     tune_cache: File = _option("", "FILE.jsonl", "Keep winners here, and not in your cache folder.")
     check_only: Flag = _option(False, "", "Check results and time nothing.")
-    strict: Flag = _option(False, "", "Fail a row that is fragile or biased, or has a wrong tuning candidate.")
+    strict: Flag = _option(
+        True, "", "Fail a row that is fragile, biased or unchecked, or has a wrong tuning candidate. On by default."
+    )
     sanitize: Flag = _option(
         False, "", "Check under Oclgrind, the validation layers or compute-sanitizer; time nothing."
     )

@@ -46,7 +46,7 @@ def execute(job: Job, observer: Observer, save: bool = True) -> "Finished":
                 Rounds(job, targets, journal, observer, pool).run(recorded, early)
                 journal.add(End())
 
-            return saving(work, lambda: table(journal), csv, observer.note)
+            return _concluded(saving(work, lambda: table(journal), csv, observer.note), job, journal, observer)
 
 
 def _on_cluster(job: Job, observer: Observer, csv: Path | None) -> "Finished":
@@ -57,7 +57,14 @@ def _on_cluster(job: Job, observer: Observer, csv: Path | None) -> "Finished":
         members = enlist(cluster, job, observer.note)
         journal = journal_for(job, job.start_record([]), csv)
         dispatch = Dispatch(cluster, job, members, journal, observer)
-        return saving(dispatch.run, lambda: table(journal), csv, observer.note)._replace(whole=dispatch.whole)
+        finished = saving(dispatch.run, lambda: table(journal), csv, observer.note)
+        return _concluded(finished._replace(whole=dispatch.whole), job, journal, observer)
+
+
+def _concluded(finished: "Finished", job: Job, journal: Journal, observer: Observer) -> "Finished":
+    for line in (idle := journal.never_ran()):
+        observer.note(line)
+    return finished._replace(whole=finished.whole and not idle, strict=job.options.strict)
 
 
 def journal_for(job: Job, start: Start, csv: Path | None) -> Journal:

@@ -1,7 +1,6 @@
 """Chooses the reader for what the user names as a workload."""
 
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,8 +9,6 @@ from nnbench.errors import InputError, shown, suggest
 from nnbench.importers.dims import Dims
 from nnbench.ops import OPS
 from nnbench.workload.reader import Entry, Value, Workload, read_yaml
-
-_CASES = re.compile(rb"cases[\"']?\s*:", re.I)
 
 
 def read_workload(source: str, dims: Iterable[str] = ()) -> Workload:
@@ -32,24 +29,14 @@ def _read(source: str, dims: Dims) -> Workload:
     path, op = bundled.named("workloads", source), OPS.get(source.lower())
     if not (path or op):
         return _read_file(source, dims)
-    theirs, line = bundled.collision(source, f"the {'bundled workload' if path else 'op'} {source}", _is_workload)
-    if theirs:
-        workload = _read_file(source, dims)
-    elif path:
+    if path:
         workload = read_yaml(path)
     else:
         assert op
         values = {key: Value(raw, f"the example {op.name}") for key, raw in op.example.items()}
         workload = Workload(op.name, op.summary(), [Entry(op.name, op, op.name, values)])
-    if os.path.isdir(os.path.join(source, ".cm")) or os.path.isfile(os.path.join(source, ".ckr.json")):
-        line = f"taken: nnbench's own {source}; to have the folder of that name, write ./{source}"
-    workload.left_out[:0] = [line] if line else []
+    workload.left_out[:0] = bundled.passed_over(source, f"the {'bundled workload' if path else 'op'} {source}")
     return workload
-
-
-def _is_workload(path: Path) -> bool:
-    head = document.head(path)
-    return bool(_CASES.search(head) and b"\0" not in head) or bool(head.strip() and importers.recognises(path))
 
 
 def _read_file(source: str, dims: Dims) -> Workload:

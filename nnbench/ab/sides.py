@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nnbench import options
-from nnbench.config import VARIABLES
+from nnbench.config import VARIABLES, recorded
 from nnbench.errors import InputError, shown, suggest
 from nnbench.job.job import Job, prepare, require_no_thread_variable
 
@@ -30,7 +30,7 @@ def prepare_sides(
             raise InputError("ab works on one machine; unset NNBENCH_CLUSTER")
         drivers = [f"{key}={value}" for key, value in own.items() if key not in VARIABLES]
         folders = {key: os.path.join(folder, name) for key in options.FOLDERS if (folder := getattr(job.options, key))}
-        label = job.options.label if "NNBENCH_LABEL" in own else " ".join(filter(None, [job.options.label, *typed]))
+        label = " ".join(filter(None, [job.options.label, *map(recorded, () if "NNBENCH_LABEL" in own else typed)]))
         jobs.append(job.with_options(device_env=(*job.options.device_env, *drivers), label=label, **folders))
     if [case.id for case in jobs[0].cases] != [case.id for case in jobs[1].cases]:
         raise InputError("both sides must run the same cases; to compare two parameters, use `nnbench run` and --set")

@@ -31,15 +31,16 @@ class WithOptions(click.Command):
 
 def given(flags: Mapping[str, Any]) -> dict[str, Any]:
     """None for each flag that was not typed."""
-    return {key: value or None for key, value in flags.items()}
+    return {key: None if value in ((), "") else value for key, value in flags.items()}
 
 
 def _flag(key: str, meaning: str) -> click.Option:
-    from nnbench.options import declared, flag
+    from nnbench.options import Options, declared, flag
 
     option = declared()[key]
     names = [name for name in (option.short, flag(key)) if name]
     meaning = (meaning or option.meaning) + " Repeatable." * option.repeatable
     if not option.metavar:
-        return click.Option(names, is_flag=True, help=meaning)
+        names[-1] += f"/{flag(f'no_{key}')}" * Options.model_fields[key].default
+        return click.Option(names, is_flag=True, default=None, help=meaning)
     return click.Option(names, multiple=option.repeatable, metavar=option.metavar, help=meaning)

@@ -12,7 +12,7 @@ from nnbench.errors import InputError, NnbenchError
 from nnbench.job.job import Job
 from nnbench.job.targets import Target
 from nnbench.results.journal import Journal
-from nnbench.results.records import HostRecord, same_targets
+from nnbench.results.records import HostRecord
 from nnbench.workers.survey import Finding
 
 Note = Callable[[str], None]
@@ -45,7 +45,7 @@ def admit(hosts: list[HostRecord], journal: Journal) -> None:
     """New hosts may join a resumed run, and old ones may be missing, but none may have changed."""
     for new in hosts:
         old = journal.hosts.get(new.name, new)
-        if (old.threads, old.processor) != (new.threads, new.processor) or not same_targets(old.targets, new.targets):
+        if (old.threads, old.processor, old.targets) != (new.threads, new.processor, new.targets):
             had = ", ".join(
                 f"{each.implementation} on {each.device.name} ({each.device.driver})" for each in old.targets
             )

@@ -18,6 +18,7 @@ from nnbench.errors import InputError, NnbenchError
 from nnbench.job.job import provenance
 from nnbench.kernels.core.language import Language
 from nnbench.options import Options
+from nnbench.redaction import redacted
 from nnbench.results.records import TargetRecord
 from nnbench.version import __version__
 from nnbench.workers import discovery
@@ -58,8 +59,10 @@ class Request:
 
     def plan(self, devices: Sequence[Device]) -> Plan:
         options, depth, host = self.options, self.depth, machine_of(self.options).name
-        settings = {"seed": depth.seed, "samples": depth.samples, "exhaustive": depth.exhaustive, "ftz": self.ftz}
+        settings: dict[str, object] = {"seed": depth.seed, "samples": depth.samples, "exhaustive": depth.exhaustive}
+        settings["ftz"] = self.ftz
         settings |= {"time": self.rounds > 0} | options.model_dump(include=_TIMING if self.rounds else set())
+        settings["device_env"] = list(map(redacted, options.device_env))
         return Plan(
             nnbench_version=__version__,
             run_id="r" + uuid.uuid4().hex[:12],

@@ -17,7 +17,7 @@ from nnbench.kernels.user import planner as user
 from nnbench.ops import Op
 from nnbench.ops.case import Case
 from nnbench.results.journal import Journal
-from nnbench.results.records import PASSING, Round
+from nnbench.results.records import COMPLETED, Round
 from nnbench.runner.files import RowFiles
 from nnbench.runner.rounds import Rounds
 from nnbench.runner.trial import Trial, pools_for
@@ -32,6 +32,8 @@ class Outcome(NamedTuple):
     failed: Trial | None
     passed: Counter[str]
     """How many rows before it had each status and each warning."""
+    gaps: list[str]
+    """What went unchecked though no row failed."""
 
 
 class _Found(Exception):
@@ -39,19 +41,21 @@ class _Found(Exception):
 
 
 def first_failure(job: Job, observer: Observer) -> Outcome:
-    targets = job.targets(observer.note)
-    rounds, passed = Rounds(job, targets, Journal(job.start_record(targets)), observer), Counter[str]()
+    targets, passed, gaps = job.targets(observer.note), Counter[str](), list[str]()
+    rounds = Rounds(job, targets, journal := Journal(job.start_record(targets)), observer)
 
     def recorded() -> None:
         assert rounds.latest
-        if (record := rounds.latest.record).status not in PASSING:
+        if (record := rounds.latest.record).status not in (*COMPLETED, "unsupported"):
             raise _Found
         passed.update([record.status, *record.warnings])
+        if record.status == "unchecked" and job.options.strict:
+            gaps.append(f"{rounds.latest.case.label} is unchecked: {record.message}")
 
     with suppress(_Found):
         rounds.run(recorded)
-        return Outcome(None, passed)
-    return Outcome(rounds.latest, passed)
+        return Outcome(None, passed, [*dict.fromkeys(gaps), *journal.never_ran()])
+    return Outcome(rounds.latest, passed, [])
 
 
 class Hunt(ExitStack):

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nnbench import redaction
 from nnbench.backends.exhibit import Run, Scene
 from nnbench.examination import Evidence
 from nnbench.job.job import Job
@@ -71,9 +72,9 @@ def command(job: Job, trial: Trial, wanted: Settings, timed: bool, workload: str
         words += ["--settings", shlex.join(settings)]
     for key in _PASSED_ON:
         if (value := getattr(options, key)) != Options.model_fields[key].default:
-            words += [flag(key)] if value is True else [flag(key), str(value)]
-    words += [word for each in options.device_env for word in (flag("device_env"), each)]
-    return shlex.join(words if timed else [*words, "--check-only"])
+            words += [flag(key if value else f"no_{key}")] if isinstance(value, bool) else [flag(key), str(value)]
+    variables = (f" {flag('device_env')} {redaction.for_shell(each)}" for each in options.device_env)
+    return shlex.join(words if timed else [*words, "--check-only"]) + "".join(variables)
 
 
 def write_up(trial: Trial, program: dict[str, bytes], rerun: str) -> dict[str, bytes]:

@@ -31,6 +31,7 @@ from nnbench.ops import OPS
 from nnbench.ops.case import Case
 from nnbench.ops.user_code import Code
 from nnbench.options import Config, Options
+from nnbench.redaction import redacted
 from nnbench.results.records import CaseRecord, Start, TargetRecord
 from nnbench.results.tuning_cache import TuningCache
 from nnbench.sources import read_workloads
@@ -129,6 +130,7 @@ class Job:
         settings = self.options.model_dump(mode="json", include=set(Config.model_fields) - _UNRECORDED)
         codes = {Code.of(kind) for kind in {type(case.op) for case in self.cases}}
         settings["op_file"] = sorted(code.digest for code in codes if code)  # so that an edit stops a resume
+        settings["device_env"] = list(map(redacted, self.options.device_env))
         return Start(
             nnbench_version=__version__,
             run_id="r" + uuid.uuid4().hex[:12],
@@ -255,6 +257,7 @@ def _target_record(target: Target, options: Options) -> TargetRecord:
         op=kernel.header.op if kernel else None,
         digest=planning.source_digest(kernel) if kernel else build,
         math=target.math,
+        input_limit=target.input_limit,
     )
 
 

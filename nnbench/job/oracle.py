@@ -26,17 +26,18 @@ class Oracle:
         self.case, self._job, self._shared = case, job, shared
         self._expected: dict[Pass, Expected] = {}
         self._real: Arrays = {}
-        self._looser: dict[str, Oracle] = {}
+        self._looser: dict[tuple[str, float | None], Oracle] = {}
         self.passed: dict[tuple[Pass, bytes, Leeway], Verdict] = {}
         """By the outputs' digest. Most repeat earlier ones bit for bit, in another round or on another target."""
         self.reference_run: Arrays = {}
         """The outputs of a whole model, which a worker computes."""
 
     def for_target(self, target: Target) -> "Oracle":
-        """A kernel file may allow looser arithmetic than the case does."""
-        if (op := self.case.op.allowing(target.math)) is self.case.op:
+        """A kernel file may allow looser arithmetic than the case does, or limit its inputs."""
+        case = replace(self.case, op=self.case.op.allowing(target.math), input_limit=target.input_limit)
+        if case == self.case:
             return self
-        return self._looser.setdefault(op.math, Oracle(replace(self.case, op=op), self._job, self._shared))
+        return self._looser.setdefault((case.op.math, case.input_limit), Oracle(case, self._job, self._shared))
 
     def require_reference(self) -> None:
         if not self._expected:
@@ -44,7 +45,7 @@ class Oracle:
 
     def inputs(self, which: Pass) -> Arrays:
         if is_hard(which):
-            return hardened(self.case.op, which, self.inputs("real"))
+            return hardened(self.case, which, self.inputs("real"))
         if which != "real":
             return make_inputs(self.case, which, self._job.options.seed)
         self._real = self._real or make_inputs(self.case, which, self._job.options.seed)

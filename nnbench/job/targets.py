@@ -38,6 +38,10 @@ class Target:
         return self.kernel.header.math if self.kernel else STRICT
 
     @property
+    def input_limit(self) -> float | None:
+        return self.kernel.header.input_limit if self.kernel else None
+
+    @property
     def has_kernels(self) -> bool:
         """Whether nnbench plans its launches, and no library."""
         return self.device.backend in languages()

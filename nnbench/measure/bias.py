@@ -1,5 +1,7 @@
 """Finds rounding to 8 or 16 bits that errs one way, which each element's allowance lets through."""
 
+from operator import itemgetter
+
 import numpy as np
 
 from nnbench.measure.expected import Expected, ExpectedBlock, Leeway
@@ -50,15 +52,18 @@ def _of_floats(output: Array, tensor: Tensor, expected: ExpectedBlock, leeway: L
 
 def _lean(exact: Array, got: Array) -> str:
     """Both are in steps. It sets the share of values that were wrongly rounded up against that wrongly rounded down."""
-    for sign, ways in ((1, ("down", "up")), (np.sign(exact), ("toward zero", "away from zero"))):
+    leans = []
+    for sign, ways in ((np.sign(exact), ("toward zero", "away from zero")), (1, ("down", "up"))):
         rest, error = (exact * sign) % 1, (got - exact) * sign
         low, high = (np.abs(rest - centre) < 0.25 - _TIE for centre in (0.25, 0.75))
         wrongly = error[low] > 0, error[high] < 0
         up, down = (float(np.mean(each)) if each.size >= _FEWEST else 0.0 for each in wrongly)
         beyond_chance = (2 * max(up, down) - 1) * np.sqrt(wrongly[down > up].size) > _DEVIATIONS
         if abs(up - down) > _LEAN and beyond_chance:
-            return f"{ways[up > down]} ({max(up, down):.0%} of the values that lie nearer the other way)"
-    return ""
+            share = f"{max(up, down):.0%} of the values that lie nearer the other way"
+            leans.append((abs(up - down), f"{ways[up > down]} ({share})"))
+    # Values of one sign fit two rules equally. Toward zero then wins, since a device may be allowed to round so.
+    return max(leans, key=itemgetter(0), default=(0.0, ""))[1]
 
 
 def _sample(values: Array) -> Array:

@@ -1,5 +1,6 @@
 """Compares every element of the outputs with what was expected."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from nnbench import host
 from nnbench.measure.expected import UNCHECKED, Expected, ExpectedBlock, Leeway
 from nnbench.measure.places import where
-from nnbench.ops import Op, hard
+from nnbench.ops import hard
+from nnbench.ops.case import Case
 from nnbench.ops.data import Pass
 from nnbench.ops.tensor import Array, Arrays, Tensor
 
@@ -47,19 +49,22 @@ def check(outputs: Array | Arrays, expected: Expected, amplification: float = 0.
     )
 
 
-def zeros_pass(expected: Expected) -> bool:
-    zeros = {
-        each.name: np.broadcast_to(each.quant.zero_point if each.quant else 0, each.shape)
-        for each in expected.op.outputs()
-    }
-    verdict = check(zeros, expected)
-    return not verdict.message and verdict.max_abs_err > 0
+def zeros_pass(output: Tensor, passes: Iterable[Expected]) -> bool:
+    """Whether zeros are within the output's allowance on every pass, though they are not the right answer."""
+    zero, differs = output.quant.zero_point if output.quant else 0, False
+    for block in (block for expected in passes for block in expected):
+        with np.errstate(all="ignore"):
+            allowed, distance = block.allowance(output), np.abs(block.values[output.name] - zero)
+        if np.any(~(distance <= allowed) & (allowed != UNCHECKED)):
+            return False
+        differs |= bool(distance.any())
+    return differs
 
 
-def pass_name(op: Op, which: Pass) -> str:
+def pass_name(case: Case, which: Pass) -> str:
     if hard.is_hard(which):
-        return hard.describe(op, which)
-    return "extreme inputs" if which == "integer" and op.quantised else _PASS_NAMES[which]
+        return hard.describe(case, which)
+    return "extreme inputs" if which == "integer" and case.op.quantised else _PASS_NAMES[which]
 
 
 class _Tally:
@@ -101,7 +106,7 @@ class _Tally:
         assert self.first
         (index, wanted, allowed), name, op = self.first, self.tensor.name, expected.op
         places = where(self.wrong, op.axis_names if name == "y" else ())
-        source, which = " by the file" if name in expected.from_file else "", pass_name(op, expected.which)
+        source, which = " by the file" if name in expected.from_file else "", pass_name(expected.case, expected.which)
         return (
             f"{np.count_nonzero(self.wrong):,} of {self.tensor.size:,} elements differ on {which}"
             f"{f' ({places})' if places else ''}; first {name}[{', '.join(map(str, index))}] is "

@@ -83,7 +83,7 @@ class Expected:
         room: int = 0,
     ) -> None:
         """`inputs` gives the pass's own, if the caller has them. Blocks are computed side by side in `room` bytes."""
-        self.which, self.op, self.tolerance = which, case.op, tolerance
+        self.case, self.which, self.op, self.tolerance = case, which, case.op, tolerance
         self.inputs = inputs or partial(make_inputs, case, which, seed)
         self.from_file = case.tensors.outputs if case.tensors and which == "tensors" else ()
         self._file = case.tensors.path if case.tensors and self.from_file else None

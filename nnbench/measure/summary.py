@@ -16,10 +16,10 @@ _DRIFT_SAMPLES = 4
 """In each third of a round, at least."""
 
 RESULT_ADVICE = {
-    "fragile": "The result is right on ordinary inputs, but wrong on hard ones. Add --strict to fail such a row.",
-    "biased": "The rounding errs in one direction, which adds up over a network. Add --strict to fail such a row.",
+    "fragile": "The result is right on ordinary inputs, but wrong on hard ones. Without --no-strict, the row fails.",
+    "biased": "The rounding errs in one direction, which adds up over a network. Without --no-strict, the row fails.",
     "vacuous": "An output of zeros would pass this tolerance. Tighten --atol and --rtol, or your op's `magnitude`.",
-    "wrong_candidate": "Some of the kernel's tuning values give wrong results. Add --strict to fail such a row.",
+    "wrong_candidate": "Some of the kernel's tuning values give wrong results. Without --no-strict, the row fails.",
     "impossible": "The time is shorter than the stored peaks allow. See that the kernel does its work, "
     "or run `nnbench peak` again.",
 }

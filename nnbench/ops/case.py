@@ -37,6 +37,8 @@ class Case:
     point: str = ""
     """What sets this case apart from the others of its sweep, such as `kernel=3x3`."""
     coverage: Coverage | None = None
+    input_limit: float | None = None
+    """The largest magnitude that the kernel under test is meant for. Hard inputs stay within it."""
 
     @cached_property
     def id(self) -> str:

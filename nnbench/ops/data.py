@@ -28,7 +28,7 @@ def passes(case: Case) -> tuple[Pass, ...]:
 def make_inputs(case: Case, which: Pass, seed: int) -> Arrays:
     """The inputs as stored, in logical order."""
     if is_hard(which):
-        return hardened(case.op, which, make_inputs(case, "real", seed))
+        return hardened(case, which, make_inputs(case, "real", seed))
     own: Arrays = {}
     if which == "tensors" and case.tensors:
         with np.load(case.tensors.path) as archive:

@@ -77,6 +77,7 @@ AFTER_PARAMETERS = {
     "temperature_c": REAL,
     "label": TEXT,
     "paired_with": TEXT,
+    "input_limit": REAL,
 }
 
 

@@ -25,17 +25,12 @@ from nnbench.results.records import (
     RunEntry,
     Start,
     require_format,
-    same_targets,
 )
 
 First = TypeVar("First", bound=Start)
 Entry = TypeVar("Entry", bound=Record)
 
 _UNCOMPARED = {"tensors", "parameters"}
-_UNSET = {"op_file": [], "strict": False, "sanitize": False, "device_env": []}
-"""Options that a journal may be older than."""
-_EARLIER_DEFAULTS = {"warmup": 0.05, "min_time": 0.1, "max_time": 0.5}
-"""The same command may now sample for less time, and must still continue a run that was begun with these."""
 
 
 class BaseJournal(ABC, Generic[First, Entry]):
@@ -146,6 +141,16 @@ class Journal(BaseJournal[Start, RunEntry]):
         short = any(len(each) < planned and each[-1].status == "ok" for each in self.rounds.values())
         return len(begun) == len(self.start.cases) and not short
 
+    def never_ran(self) -> list[str]:
+        """A line for each kernel or program of the user's whose rows are all unsupported."""
+        reasons, ran = dict[str, str](), set[str]()
+        for case, index in sorted(self.rounds):
+            if (target := self.targets[index]).digest:
+                name, last = target.implementation if target.op else target.device.name, self.rounds[case, index][-1]
+                reasons.setdefault(label := f"{name} on {target.device.backend}", last.message)
+                ran.update([label] * (last.status != "unsupported"))
+        return [f"{label} ran on no case: {reason}" for label, reason in reasons.items() if label not in ran]
+
     def retry_failed(self) -> None:
         for (case, target), rounds in list(self.rounds.items()):
             if rounds[-1].status not in PASSING:
@@ -207,13 +212,10 @@ def _difference(old: Start, new: Start) -> str:
         return f"the label {shown(old.label)}" if old.label else "no label"
     if old.cluster != new.cluster:
         return {"": "no --cluster", "whole": "--cluster and no --split", "split": "--cluster and --split"}[old.cluster]
-    for key, value in (_UNSET | old.settings).items():
-        # A longer time-out changes no measurement.
-        if key == "timeout" or (key, value) in _EARLIER_DEFAULTS.items():
-            continue
-        if value != (_UNSET | new.settings).get(key):
+    for key, value in old.settings.items():
+        if key != "timeout" and value != new.settings.get(key):  # a longer time-out changes no measurement
             return f"{key} {value}, not {new.settings.get(key)}"
-    if not same_targets(old.targets, new.targets):
+    if old.targets != new.targets:
         names = (
             f"{each.implementation} on {each.device.backend}:{each.device.index} of {each.host}" for each in old.targets
         )

@@ -58,6 +58,8 @@ class Roofline:
         self._peaks = list(latest.values())
         own = latest.get((device.backend, device.index))
         self._launch_us = own.launch_us if own else None
+        self.measured = bool(own)
+        """Whether the device's own backend was measured. If not, its code may well beat every stored peak."""
 
     def ceiling(self, op: Op, cold: bool) -> Ceiling | None:
         rated = rated_as(op.product_type)

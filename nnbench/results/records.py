@@ -1,6 +1,5 @@
 """The lines of a journal."""
 
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
@@ -13,7 +12,9 @@ from nnbench.ops.coverage import Coverage
 
 FORMAT = 1
 
-Status = Literal["ok", "wrong", "unsupported", "compile_error", "run_error", "timeout", "crashed"]
+Status = Literal["ok", "unchecked", "wrong", "unsupported", "compile_error", "run_error", "timeout", "crashed"]
+COMPLETED = ("ok", "unchecked")
+"""The statuses of a row that ran to its end, and so may have a time."""
 PASSING = ("ok", "unsupported")
 
 
@@ -49,14 +50,7 @@ class TargetRecord(Record):
     """Of a user's kernel or program."""
     math: Math = STRICT
     """What a user's kernel allows itself."""
-
-
-def same_targets(old: Sequence[TargetRecord], new: Sequence[TargetRecord]) -> bool:
-    """The first release took no digest of a program."""
-    return len(old) == len(new) and all(
-        before.model_copy(update={"digest": before.digest or now.digest}) == now
-        for before, now in zip(old, new, strict=True)
-    )
+    input_limit: float | None = None
 
 
 class Start(Record):
@@ -130,7 +124,7 @@ class Tried(Record):
 
     variant: str
     settings: str
-    status: Status | Literal["unchecked"]
+    status: Status
     """Of the built-in kernels' candidates, only those that led the search are checked."""
     message: str
     time_us: float | None

@@ -11,7 +11,7 @@ from nnbench.measure.summary import summarise
 from nnbench.ops.arithmetic import STRICT, Math, loosest
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, PARAMETER_COLUMNS, TEXT, column_type
 from nnbench.results.journal import Journal
-from nnbench.results.records import CaseRecord, Ceiling, Round, TargetRecord
+from nnbench.results.records import COMPLETED, CaseRecord, Ceiling, Round, TargetRecord
 
 
 def table(journal: Journal) -> pd.DataFrame:
@@ -73,6 +73,7 @@ def _identity(journal: Journal, case: CaseRecord, target: TargetRecord) -> dict[
         "tensors": case.tensors or None,
         **device_columns(target),
         "implementation": target.implementation,
+        "input_limit": target.input_limit,
     }
 
 
@@ -83,7 +84,7 @@ def _outcome(case: CaseRecord, rounds: list[Round]) -> dict[str, Any]:
     def given(key: str) -> list[Any]:
         return [value for each in rounds if (value := getattr(each, key)) not in (None, "")]
 
-    row: dict[str, Any] = {"status": last.status, "tuned": first.tuned}
+    row: dict[str, Any] = {"status": first.status if last.status == "ok" else last.status, "tuned": first.tuned}
     doubts, warnings = dict(first.warnings), []
     # A library may choose another algorithm in each process.
     row |= {
@@ -94,7 +95,7 @@ def _outcome(case: CaseRecord, rounds: list[Round]) -> dict[str, Any]:
     # Later rounds find the compiler's cache warm.
     row |= {"compile_ms": first.compile_ms, "first_run_us": first.first_run_us}
     row |= {key: statistics.median(given(key)) for key in ("upload_us", "download_us") if given(key)}
-    if last.status == "ok" and last.samples:
+    if last.status in COMPLETED and last.samples:
         summary = summarise(given("samples"))
         row |= asdict(summary) | {
             "rounds": len(rounds),
@@ -108,7 +109,8 @@ def _outcome(case: CaseRecord, rounds: list[Round]) -> dict[str, Any]:
             doubts["impossible"] = f"the stored peaks allow no less than {last.least_us:.3g} us"
         warnings = summary.warnings
     details = [first.note, *(f"{name}: {each}" for name, each in doubts.items())]
-    row["message"] = last.message or "; ".join(filter(None, details)) or None
+    failure = "" if last.status in COMPLETED else last.message
+    row["message"] = failure or "; ".join(filter(None, [first.message, *details])) or None
     row["warnings"] = " ".join([*doubts, *warnings]) or None
     return _rounded(row) | {"err_ratio": row["err_ratio"]}  # rounding must not bring a ratio above 1 back to 1
 

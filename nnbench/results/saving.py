@@ -13,7 +13,7 @@ from nnbench.errors import Disconnected
 from nnbench.interrupts import interrupted_once
 from nnbench.results.csv_file import write_results
 from nnbench.results.journal import storing
-from nnbench.results.records import PASSING
+from nnbench.results.records import COMPLETED
 
 _SAVE_SECONDS = 2.0
 _SAVE_SHARE = 0.02
@@ -24,13 +24,15 @@ class Finished(NamedTuple):
     frame: pd.DataFrame
     csv: Path | None
     whole: bool = True
-    """False if a cluster's host was lost, and left cases that no other could take."""
+    """False if a lost host left cases that no other could take, or if the user's own code ran on no case."""
+    strict: bool = True
 
     @property
     def exit_status(self) -> int:
         """1 if a row failed, none could run, or some are missing."""
         statuses = self.frame["status"]
-        return 0 if self.whole and statuses.isin(PASSING).all() and (statuses == "ok").any() else 1
+        passed = statuses.isin(["ok"] if self.strict else COMPLETED)
+        return 0 if self.whole and passed.any() and (passed | (statuses == "unsupported")).all() else 1
 
 
 class Interrupted(KeyboardInterrupt):

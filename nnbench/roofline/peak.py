@@ -71,7 +71,7 @@ def jobs_by_kind(job: Job, observer: Observer) -> list[tuple[Job, list[Target]]]
 def measure(job: Job, targets: Sequence[Target], observer: Observer) -> list[Peak]:
     """Copies and products go through the runner, so each is checked before it counts."""
     journal = Journal(job.start_record(targets))
-    Rounds(job, targets, journal, observer).run(lambda: None)
+    Rounds(job, targets, journal, observer, peaks=()).run(lambda: None)
     frame, cases = table(journal), {case.name: case.op for case in job.cases}
     peaks = []
     for target in targets:

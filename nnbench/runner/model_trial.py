@@ -57,7 +57,8 @@ class ModelTrial(Trial):
         self.record.tolerance = f"L2 {self._job.tolerance or format(limit(self._model), 'g')}"
         self._describe([output := worker.call(Service.infer, options.seed)])
         if says_nothing(self.oracle.reference_run):
-            self.record.warnings["vacuous"] = "the reference run gives only zeros or NaN; give --model-inputs"
+            self.record.status = "unchecked"
+            self.record.message = "the reference run gives only zeros or NaN; give --model-inputs"
         self._require_right(worker, output)
         longer = {key: max(getattr(options, key), _LEAST_SECONDS) for key in ("warmup", "min_time", "max_time")}
         if not options.check_only and (after := self._time(worker, options.model_copy(update=longer))):

@@ -19,8 +19,8 @@ from nnbench.measure.summary import summarise
 from nnbench.ops.data import passes
 from nnbench.ops.model import Model
 from nnbench.results.journal import Journal
-from nnbench.results.peaks import Roofline, least_us, stored
-from nnbench.results.records import Round
+from nnbench.results.peaks import Peak, Roofline, least_us, stored
+from nnbench.results.records import COMPLETED, Round
 from nnbench.runner.ahead import GROUP_CASES, generate
 from nnbench.runner.files import RowFiles
 from nnbench.runner.model_trial import ModelTrial
@@ -30,7 +30,7 @@ from nnbench.runner.trial import Trial, pools_for
 from nnbench.tuning.tuner import Choice, Tuner
 from nnbench.workers.caches import past_a_bad_cache
 from nnbench.workers.pool import Pool
-from nnbench.workers.process import Failure
+from nnbench.workers.process import Failure, Wrong
 from nnbench.workers.service import Service
 
 
@@ -42,8 +42,9 @@ class Rounds:
         journal: Journal,
         observer: Observer,
         pool: Pool[Service] | None = None,
+        peaks: Sequence[Peak] | None = None,
     ) -> None:
-        """`pool` may hold workers that the first round can use."""
+        """`pool` may hold workers that the first round can use. Times are held against `peaks`, or the stored ones."""
         self._job, self._targets, self._journal, self._observer = job, targets, journal, observer
         self._pools = pools_for(job, targets, observer, pool)
         """By target. A user's kernel has a worker of its own, so that it cannot spoil a built-in row."""
@@ -51,7 +52,7 @@ class Rounds:
         self.latest: Trial | None = None
         self._precompiled: dict[Row, Precompiled] = {}
         self._scatters = [Scatter() for _ in targets]
-        peaks = stored()
+        peaks = stored() if peaks is None else peaks
         self._rooflines = [Roofline(target.device, job.threads, peaks, job.machine.name) for target in targets]
 
     def run(self, recorded: Callable[[], None], early: Preloaded | None = None) -> None:
@@ -191,8 +192,12 @@ class Rounds:
             precompiled.charge(record)
         if not isinstance(op := trial.oracle.case.op, Model):
             record.ceiling = self._rooflines[index].ceiling(op, self._job.options.cache != "warm")
-        if record.ceiling and trial.built:
-            record.least_us = least_us(op, record.ceiling, bool(trial.built.amplification))
+        if record.ceiling and record.samples and trial.built and (target.kernel or self._rooflines[index].measured):
+            least = least_us(op, record.ceiling, bool(trial.built.amplification))
+            if (median := statistics.median(record.samples.times_us)) < least:
+                allowed = f"it took {median:.3g} us, and the stored peaks allow no less than {least:.3g} us"
+                fix = "see that it does its work, or run `nnbench peak` again"
+                trial.fail(Wrong("impossible", f"impossible: {allowed}; {fix}"))
         if target.kernel and (faulty := choice.faulty()):
             record.warnings["wrong_candidate"] = faulty
             if self._job.options.strict:
@@ -218,14 +223,14 @@ class Rounds:
 
 def rounds_left(job: Job, done: Sequence[Round]) -> int:
     """Of those that were planned for a row."""
-    return 0 if done and done[-1].status != "ok" else max(0, job.rounds - len(done))
+    return 0 if done and done[-1].status not in COMPLETED else max(0, job.rounds - len(done))
 
 
 def needs_more(job: Job, done: Sequence[Round]) -> bool:
     """Whether a row is due another round: a planned one, or one that narrows its interval."""
     if rounds_left(job, done):
         return True
-    if len(done) >= job.most_rounds or done[-1].status != "ok":
+    if len(done) >= job.most_rounds or done[-1].status not in COMPLETED:
         return False
     summary = summarise([each.samples for each in done if each.samples])
     return summary.ci_high_us - summary.ci_low_us > 2 * job.options.interval * summary.median_us

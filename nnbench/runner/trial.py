@@ -16,7 +16,7 @@ from nnbench.kernels.core.launch import Settings
 from nnbench.ops.data import passes
 from nnbench.ops.tensor import Arrays
 from nnbench.options import Config
-from nnbench.results.records import Round
+from nnbench.results.records import COMPLETED, Round
 from nnbench.runner.evidence import failing_tensors
 from nnbench.runner.files import RowFiles
 from nnbench.workers import presence
@@ -81,7 +81,7 @@ class Trial:
 
     def fail(self, failure: Failure) -> None:
         record = self.record
-        if record.status == "ok":  # the first fault is the one to report
+        if record.status in COMPLETED:  # the first fault is the one to report
             record.status, record.message, record.samples, self.failure = failure.status, failure.line, None, failure
 
     def may_blame_a_cache(self) -> bool:
@@ -109,6 +109,8 @@ class Trial:
             examination.after_timing(after)
         if first:
             examination.in_depth(timed=not options.check_only)
+        if record.round == 0 and (reason := examination.vacuous()):
+            record.status, record.message = "unchecked", reason
 
     def _time(self, worker: Worker[Service], config: Config) -> Output | None:
         """Returns the output after the last timed run, unless it is the one that was checked."""

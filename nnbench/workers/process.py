@@ -37,7 +37,7 @@ _LOOK_SECONDS, _FEWEST_LOOKS = 0.25, 10
 _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
 """A runtime must reach no address that the user did not give, unless the user has set its variable."""
 
-WrongKind = Literal["values", "violation", "depends", "remembers", "sanitizer", "fragile", "biased"]
+WrongKind = Literal["values", "violation", "depends", "remembers", "sanitizer", "fragile", "biased", "impossible"]
 
 Served = TypeVar("Served", bound=Service, covariant=True)
 Answer = TypeVar("Answer")

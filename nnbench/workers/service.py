@@ -145,7 +145,7 @@ class Service:
             for which in wanted:
                 real = self._kept.get((case.id, "real"), {})
                 self._kept[case.id, which] = (
-                    hardened(case.op, which, real) if is_hard(which) else make_inputs(case, which, seed)
+                    hardened(case, which, real) if is_hard(which) else make_inputs(case, which, seed)
                 )
 
         if any((case.id, which) not in self._kept for case in cases for which in wanted):
@@ -297,7 +297,7 @@ class Service:
         """The last that were generated are kept, for the hard passes and for a tuner's next candidate."""
         if (key := (self._case.id, which)) not in self._kept:
             if is_hard(which):
-                return hardened(self._case.op, which, self._inputs("real", seed))
+                return hardened(self._case, which, self._inputs("real", seed))
             self.generate([self._case], [which], seed)
         return self._kept[key]
 

@@ -9,6 +9,7 @@ from nnbench.debugging import write_up
 from nnbench.debugging.folder import Folder
 from nnbench.debugging.hunt import Hunt, first_failure
 from nnbench.job.job import Job
+from nnbench.results.records import COMPLETED
 from nnbench.runner.files import make_folders
 from nnbench.runner.trial import Trial
 
@@ -19,7 +20,7 @@ def hunt(job: Job, folder: Folder) -> int:
     with Progress(job := job.with_options(rounds=1, max_rounds=None)) as progress:
         for line in (*job.left_out, *(f"override: {each}" for each in job.overrides)):
             progress.note(line)
-        failed, passed = first_failure(job, progress)
+        failed, passed, gaps = first_failure(job, progress)
         if failed:
             progress.note(f"{row_name(failed.case, failed.target)}: {_fault(failed)}")
             progress.note("Shrinking it.")
@@ -27,10 +28,10 @@ def hunt(job: Job, folder: Folder) -> int:
                 search.shrink()
                 program = search.program()
     if not failed:
-        _say(f"No row failed: {', '.join(f'{count:,} {name}' for name, count in passed.items())}.")
+        _say(f"No row failed: {', '.join(f'{count:,} {name}' for name, count in passed.items())}.", *gaps)
         if passed.keys() & {"fragile", "biased", "wrong_candidate"}:
-            _say("To debug a row that has such a warning, add --strict.")
-        return 0 if passed["ok"] else 1
+            _say("To debug a row that has such a warning, leave out --no-strict.")
+        return 0 if passed.keys() & set(COMPLETED) and not gaps else 1
 
     trial, how = search.smallest, write_up.how_to_run(program)
 

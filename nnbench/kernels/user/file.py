@@ -86,6 +86,9 @@ class Header(Schema):
     dtypes: Annotated[tuple[TypeName, ...], BeforeValidator(schema.listed)] = (FLOAT32,)
     math: MathName = Field(STRICT, repr=False)
     """Out of the repr, since users have stored digests of that."""
+    input_limit: Annotated[float | None, schema.optional(lambda value: schema.number(value, 1))] = Field(
+        None, repr=False
+    )
     tune: Annotated[dict[Identifier, tuple[int | float | str, ...]], BeforeValidator(_space)] = Field(
         default_factory=dict
     )
@@ -145,12 +148,13 @@ class UserKernel:
 
     def content(self) -> str:
         """What the kernel is, wherever its files lie."""
+        limit = str(self.header.input_limit or "")
         if function := self.function:
             code = hashlib.sha256(function.code.source + function.pickled).hexdigest()
-            return repr((self.header, self.header.math, function.entry, function.prepare, code))
+            return repr((self.header, self.header.math, function.entry, function.prepare, code)) + limit
         launches = [[(x.step, x.code) for x in group] for group in (self.prepare, self.launches)]
         shared = "".join(x.step.shared_bytes for x in (*self.prepare, *self.launches))
-        return repr((self.header, launches)) + self.header.math.removeprefix(STRICT) + shared
+        return repr((self.header, launches)) + self.header.math.removeprefix(STRICT) + shared + limit
 
 
 def read_kernel_file(path: Path, languages: Mapping[str, Language]) -> UserKernel:

@@ -21,18 +21,22 @@ from nnbench.ops import Op
 _VERSION_LINE = re.compile(r"^[ \t]*#[ \t]*version\b.*\n", re.MULTILINE)
 
 
+class Excluded(Unsupported):
+    """The kernel itself says that it is not for this case."""
+
+
 def plan(kernel: UserKernel, op: Op, wanted: Settings | None = None) -> Plan:
     """Needs no device, so a fault in the file (InputError) can be found before anything runs."""
     header = kernel.header
     if op.dtype not in header.dtypes:
-        raise Unsupported(f"the kernel's dtypes do not include {op.dtype}")
+        raise Excluded(f"the kernel's dtypes do not include {op.dtype}")
     values = expression_names(op)
     result = Plan(kernel.name)
     settings = _choose(kernel, values, result, wanted or {})
     options = () if kernel.function else tuple(shlex.split(str(settings.pop(TUNED_OPTIONS, ""))))
     values |= settings
     if header.when and not _evaluate(header.when, values, kernel.places["when"]):
-        raise Unsupported(f"the kernel needs {header.when}")
+        raise Excluded(f"the kernel needs {header.when}")
 
     buffers = [tensor.name for tensor in op.all_tensors()]
     if function := kernel.function:  # one call, which the digest and `--emit-source` take as a launch
@@ -58,6 +62,15 @@ def plan(kernel: UserKernel, op: Op, wanted: Settings | None = None) -> Plan:
             place = kernel.launches[-1].places["buffers"]
             raise InputError(f"{place}: no timed launch has {name} among its buffers; add it")
     return result
+
+
+def accepts(kernel: UserKernel, op: Op) -> bool:
+    """Whether the kernel's `dtypes` and `when` let the case in."""
+    try:
+        plan(kernel, op.allowing(kernel.header.math))
+    except Unsupported as error:
+        return not isinstance(error, Excluded)
+    return True
 
 
 def tuning_values(kernel: UserKernel, chosen: Plan) -> dict[str, Any]:

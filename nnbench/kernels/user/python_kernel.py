@@ -34,6 +34,7 @@ class PythonKernel:
     when: str = ""
     dtypes: Sequence[object] = ()
     math: str = STRICT
+    input_limit: float | None = None
     tune: Mapping[str, Sequence[object]] = field(default_factory=dict)
     constraints: Sequence[str] = ()
     prepare: Callable[..., Any] | None = None
@@ -56,7 +57,7 @@ def as_kernel(given: PythonKernel, ops: Sequence[Op], backends: Mapping[str, Seq
     tune = {key: list(each) if isinstance(each, range) else each for key, each in given.tune.items()}
     more = {"when": given.when, "dtypes": dtypes, "math": given.math, "tune": tune, "constraints": given.constraints}
     try:
-        header = FunctionHeader.model_validate(keys | more)
+        header = FunctionHeader.model_validate(keys | more | {"input_limit": given.input_limit})
     except ValidationError as error:
         raise InputError(f"{name}: {schema.explain(error.errors()[0], FunctionHeader)[0]}") from None
     if fault := header.fault():

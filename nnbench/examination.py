@@ -88,7 +88,7 @@ class Examination:
     def vacuous(self) -> str:
         """Why the passes so far could not have told an output of zeros from the right one, if they could not."""
         tolerance = self._oracle.expected(self._timed).tolerance
-        chosen = tolerance or self._op.estimated  # such an allowance must be able to fail on ordinary inputs
+        chosen = bool(tolerance or self._op.estimated)  # such an allowance must be able to fail on ordinary inputs
         tried = [*self.outputs, *(() if chosen else self._hard_passes)]
         for output in self._op.outputs():
             if zeros_pass(output, map(self._oracle.expected, tried)):

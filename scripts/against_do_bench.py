@@ -34,8 +34,8 @@ def main(folder: Path) -> None:
         (folder / name).write_text(text)
     cases = [(op, sizes) for op, listed in SIZES.items() for sizes in listed]
     (workload := folder / "cases.yaml").write_text(yaml.safe_dump({"cases": [{"op": op} | x for op, x in cases]}))
-    options = {"kernel_file": [folder / f"my_{op}.yaml" for op in SIZES], "tune_cache": folder / "tuned.jsonl"}
-    rows = nnbench.run(workload, backend="torch:gpu", set={}, environ={}, kernel=(), tune=True, rounds=2, **options)
+    files, cache = [folder / f"my_{op}.yaml" for op in SIZES], folder / "tuned.jsonl"
+    rows = nnbench.run(workload, backend="torch:gpu", kernel_file=files, tune=True, tune_cache=cache, rounds=2)
     print("| case | nnbench, µs | do_bench_cudagraph, µs | ratio |\n|---|---|---|---|")
     for (op, sizes), row in zip(cases, rows[rows["implementation"] != "builtin"].to_dict("records"), strict=True):
         if row["status"] != "ok":

@@ -270,15 +270,17 @@ def test_no_file_is_read_that_the_user_did_not_name(workload):
     assert (job.options.rounds, len(job.cases), job.left_out) == (3, 5, [])
 
 
-def test_a_name_that_means_two_things_says_which_was_taken(workload):
+def test_a_bundled_name_wins_over_a_file_and_says_how_to_have_the_file(workload):
     shutil.copy(shutil.which("sh"), "matmul")
-    workload(CASES[:2], "resnet50")
-    workload("rounds: 77", "quick")
-    job = prepare(["matmul", "resnet50"], [], {"config": "quick"}, {})
-    assert (job.options.rounds, len(job.cases)) == (77, 3)
-    assert [line.partition(",")[0] for line in job.left_out] == [
-        *("taken: the file ./quick", "taken: the op matmul", "taken: the file ./resnet50")
+    workload(CASES[:2], "quickstart")
+    workload("{rounds: 77, op_file: ops.py}", "quick")
+    Path("ops.py").write_text("open('ran', 'w')")
+    job = prepare(["matmul", "quickstart"], [], {"config": "quick"}, {})
+    assert (job.options.rounds, len(job.cases), Path("ran").exists()) == (2, 6, False)
+    assert [line.partition(";")[0] for line in job.left_out] == [
+        *("taken: the bundled config quick", "taken: the op matmul", "taken: the bundled workload quickstart")
     ]
+    assert len(prepare(["./quickstart"], [], {}, {}).cases) == 2
 
 
 def test_a_csvs_ignored_columns_are_named():

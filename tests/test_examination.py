@@ -17,9 +17,11 @@ from nnbench.job.oracle import Oracle
 from nnbench.measure.bias import bias
 from nnbench.measure.expected import Expected, Leeway
 from nnbench.measure.places import error_map, where
-from nnbench.ops import Matmul
+from nnbench.ops import Elementwise, Matmul, Softmax
 from nnbench.ops.case import Case
-from nnbench.ops.dtypes import DTYPES
+from nnbench.ops.data import make_inputs
+from nnbench.ops.dtypes import DTYPES, FLOATS
+from nnbench.ops.hard import HARD
 from nnbench.plugin import Backend, Program, Span
 from nnbench.workers import diagnosis, service
 from nnbench.workers.process import Wrong
@@ -72,10 +74,29 @@ def test_only_rounding_that_leans_is_biased(name, seed):
     assert bias({"y": got}, expected, Leeway()).partition(" (")[0] == (way and f"y is rounded {way}")
 
 
-def cut(exact):
-    """To float32, toward zero."""
-    nearest = exact.astype(np.float32)
-    return np.where(np.abs(nearest) > np.abs(exact), np.nextafter(nearest, np.float32(0)), nearest)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_values_of_one_sign_that_are_cut_short_are_rounded_toward_zero(sign):
+    op = Matmul(m=32, n=32, k=64, dtype="float16")
+    case = Case("w", "c", op)
+    inputs = {name: np.abs(each) * (sign if name == "a" else 1) for name, each in make_inputs(case, "real", 0).items()}
+    expected = Expected(case, "real", 0, inputs=lambda: inputs)
+    got = cut(expected.values["y"], np.float16)
+    assert bias({"y": got}, expected, Leeway()).startswith("y is rounded toward zero")
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("limit", [1, 7.3, 88, 999, 70_000])
+def test_hard_inputs_reach_the_input_limit_and_never_pass_it(limit, dtype):
+    for op in (Softmax(channels=999, dtype=dtype), Elementwise(fn="sqrt", channels=999, dtype=dtype)):
+        cases = (Case("w", "c", op, input_limit=each) for each in (limit, None))
+        limited, free = (float(np.abs([make_inputs(case, each, 0)["x"] for each in HARD]).max()) for case in cases)
+        assert 0.97 * min(limit, free) < limited <= limit
+
+
+def cut(exact, dtype=np.float32):
+    """Rounds toward zero."""
+    nearest = exact.astype(dtype)
+    return np.where(np.abs(nearest) > np.abs(exact), np.nextafter(nearest, dtype(0)), nearest)
 
 
 class Cutting(Backend, Program):
@@ -150,7 +171,7 @@ def test_pytorch_without_onednn_declares_nnpacks_transform(require):
     Path("sitecustomize.py").write_text("import torch\ntorch.backends.mkldnn.enabled = False\n")
     sizes = [f"--set={each}" for each in ("batch=15,16", "channels=16", "height=14", "width=14", "kernel=3,5")]
     path = {"PYTHONPATH": os.pathsep.join([os.getcwd(), *sys.path])}
-    cli("run", "conv", *sizes, "-b", require("torch"), "--check-only", "--strict", "-o", "r.csv", env=path)
+    cli("run", "conv", *sizes, "-b", require("torch"), "--check-only", "-o", "r.csv", env=path)
     frame = nnbench.read_results("r.csv")
     assert frame["status"].tolist() == ["ok"] * 4
     assert frame["tolerance"].tolist() == ["derived"] * 2 + ["derived (transform)"] * 2

@@ -126,7 +126,7 @@ def test_the_users_inputs_are_those_that_run(require):
     np.savez("mine.npz", x0=-np.ones((2, 3)))
     options = {"backend": require("onnxruntime"), "whole_model": True, "check_only": True}
     drawn, given = (nnbench.run(net.save(), **options, **more).iloc[-1] for more in ({}, {"model_inputs": "mine.npz"}))
-    assert ("vacuous" in str(drawn["warnings"]), "vacuous" in given["warnings"]) == (False, True)
+    assert (drawn["status"], given["status"]) == ("ok", "unchecked")
     assert drawn["case_id"] != given["case_id"]
 
 

@@ -35,14 +35,37 @@ def test_the_docs_example_runs():
     assert scope["rows"]["median_us"].notna().all()
 
 
-def test_check_warns_of_a_fragile_function_and_fails_it_if_strict():
+def test_check_fails_a_fragile_function_unless_it_states_its_limit():
     def naive(x):
         return np.exp(x) / np.exp(x).sum(1, keepdims=True)
 
     with pytest.warns(UserWarning, match="fragile"):
-        nnbench.check(naive, "softmax")
+        nnbench.check(naive, "softmax", strict=False)
     with pytest.raises(AssertionError, match="fragile"):
-        nnbench.check(naive, "softmax", strict=True)
+        nnbench.check(naive, "softmax")
+    nnbench.check(naive, "softmax", input_limit=80)
+
+
+def test_check_fails_on_a_case_that_its_when_allows_and_that_did_not_run():
+    def short(x, channels):
+        if channels > 64:
+            raise NotImplementedError("too long")
+        return stable(x)
+
+    with pytest.raises(AssertionError, match=r"fails 1 of 2 cases:\n.*channels=65: unsupported: .*too long"):
+        nnbench.check(short, "softmax", backend="numpy", channels=[64, 65])
+    nnbench.check(PythonKernel(short, when="channels <= 64"), "softmax", backend="numpy", channels=[64, 65])
+
+
+@pytest.mark.parametrize("name", ["NNBENCH_ATOL", "CK_ABS_DIFF_THRESHOLD"])
+def test_check_obeys_only_the_variables_that_it_is_given(name, monkeypatch):
+    def rough(x):
+        return stable(x) * np.float32(1.001)
+
+    monkeypatch.setenv(name, "1e-4")
+    with pytest.raises(AssertionError, match="wrong"):
+        nnbench.check(rough, "softmax")
+    nnbench.check(rough, "softmax", environ={name: "1e-4"}, input_limit=4)
 
 
 def test_check_fails_when_it_checked_nothing():

@@ -12,6 +12,7 @@ Among the reports, on GitHub:
 
 import re
 import socket
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -45,18 +46,18 @@ KINDS = {
     ),
     ("opencl", "matmul", "uint8"): (
         {"m": 64, "n": 64, "k": 256},
-        {"ROUNDS_DOWN": (OK, "^biased: y is rounded down"), "CASTS": (OK, "^biased: y is rounded toward zero")},
+        {"ROUNDS_DOWN": (WRONG, "^biased: y is rounded down"), "CASTS": (WRONG, "^biased: y is rounded toward zero")},
     ),
     ("opencl", "matmul", "float16"): (
         {"m": 32, "n": 32, "k": 256},
-        {"STORES_TOWARD_ZERO": (OK, "^biased: y is rounded toward zero"), "SUMS_IN_HALF": (WRONG, "real-valued")},
+        {"STORES_TOWARD_ZERO": (WRONG, "^biased: y is rounded toward zero"), "SUMS_IN_HALF": (WRONG, "real-valued")},
     ),
     ("opencl", "elementwise", "float32", "relu"): ({"fn": "relu"}, {"IN_PLACE": (WRONG, "^it changed its input x$")}),
     ("opencl", "elementwise", "float32", "gelu"): (
         {"fn": "gelu_tanh"},
         {
-            "TANH_BY_EXP": (OK, r"^fragile: .* large x.* the least x that breaks it is (9\.9|10\.)"),
-            "LOOKS_UP_A_TABLE": (OK, "^fragile: crashed on large x"),
+            "TANH_BY_EXP": (WRONG, r"^fragile: .* large x.* the least x that breaks it is (9\.9|10\.)"),
+            "LOOKS_UP_A_TABLE": (WRONG, "^fragile: crashed on large x"),
         },
     ),
     ("opencl", "pool", "float32"): (
@@ -66,10 +67,10 @@ KINDS = {
             "READS_BELOW": (WRONG, r"\(only the last row\)[^;]*;[^;]*; it is computed from a read outside x$"),
         },
     ),
-    ("opencl", "softmax", "float32"): ({"batch": 8, "channels": 1000}, {"KEEPS_THE_PEAK_IN": (OK, "^fragile: ")}),
+    ("opencl", "softmax", "float32"): ({"batch": 8, "channels": 1000}, {"KEEPS_THE_PEAK_IN": (WRONG, "^fragile: ")}),
     ("opencl", "norm", "float32"): (
         {"batch": 8, "channels": 768, "epsilon": 1e-12},
-        {"ONE_PASS": (OK, "^fragile: "), "LACKS_EPSILON": (OK, "^fragile: .* constant rows of x")},
+        {"ONE_PASS": (WRONG, "^fragile: "), "LACKS_EPSILON": (WRONG, "^fragile: .* constant rows of x")},
     ),
     ("opencl", "conv", "float32"): (
         {"channels": 2, "height": 9, "width": 9, "out_channels": 3, "pad": 1},
@@ -79,18 +80,18 @@ KINDS = {
 for api in ("vulkan", "gles"):
     KINDS[api, "elementwise", "float32"] = (
         {"fn": "sigmoid", "channels": 3, "height": 9, "width": 9},
-        {"LACKS_A_BOUND": (WRONG, "^wrote past the end of y"), "EXP_OVER_EXP": (OK, "^fragile: .* large x")},
+        {"LACKS_A_BOUND": (WRONG, "^wrote past the end of y"), "EXP_OVER_EXP": (WRONG, "^fragile: .* large x")},
     )
     KINDS[api, "softmax", "float32"] = (
         {"batch": 5, "channels": 100},
-        {"WORKS_IN_X": (WRONG, "^it changed its input x$"), "FINITE_INFINITY": (OK, "^fragile: .* very negative x")},
+        {"WORKS_IN_X": (WRONG, "^it changed its input x$"), "FINITE_INFINITY": (WRONG, "^fragile: .* very negative x")},
     )
     KINDS[api, "pool", "float32"] = (
         POOL,
         {
             "READS_BELOW": (WRONG, "computed from a read outside x$"),
             "STARTS_FROM_Y": (WRONG, "it depends on what y held"),
-            "STARTS_FROM_HALF_MIN": (OK, "^fragile: .* very negative x"),
+            "STARTS_FROM_HALF_MIN": (WRONG, "^fragile: .* very negative x"),
         },
     )
 
@@ -105,8 +106,8 @@ def test_each_fault_is_named_and_its_sound_twin_passes(key, require):
         row = found[fault]
         assert row.status == status, row
         assert re.search(pattern, row.message), row.message
-        assert row.warnings == (row.message.partition(":")[0] if status == OK else "")
-        assert (row.err_ratio > 1) == (status == WRONG)
+        assert row.warnings == (doubt if (doubt := row.message.partition(":")[0]) in ("fragile", "biased") else "")
+        assert row.err_ratio > 1
 
 
 def test_a_kernel_that_skips_work_it_has_done_before_gets_no_time(pocl, workload):
@@ -126,7 +127,7 @@ def test_a_prepare_launch_is_timed_if_it_reads_an_operand_and_not_if_it_is_only_
     assert (row.status, row.message) == (OK, "")
 
 
-def test_the_summary_lists_each_doubt_and_strict_fails_two_of_them(pocl, workload):
+def test_the_summary_lists_each_doubt_that_no_strict_lets_pass(pocl, workload):
     cases = [
         {"op": "softmax", "batch": 8, "channels": 1000},
         {"op": "matmul", "m": 64, "n": 64, "k": 256, "dtype": "uint8"},
@@ -141,21 +142,50 @@ def test_the_summary_lists_each_doubt_and_strict_fails_two_of_them(pocl, workloa
         workload(INSTANT, "c.yaml"),
         *(f"--kernel-file={f}" for f in files),
     ]
-    lenient = cli(*command, "-o", "lenient.csv")
+    lenient = cli(*command, "--no-strict", "-o", "lenient.csv")
     assert lenient.returncode == 0
     assert "4 rows: 4 ok; of those that are ok, 1 fragile, 1 biased" in lenient.stdout
     assert nnbench.read_results("lenient.csv")["median_us"].notna().all()
     assert "ROUNDS_DOWN has the warning biased" in cli("compare", "lenient.csv").stdout
-    assert cli(*command, "--strict", "-o", "strict.csv").returncode == 1
+    assert cli(*command, "-o", "strict.csv").returncode == 1
     assert nnbench.read_results("strict.csv")["status"].tolist() == [OK, WRONG, OK, WRONG]
 
 
-@pytest.mark.parametrize(("atol", "status", "warnings"), [(1e-2, OK, "vacuous"), (1e-7, WRONG, "")])
-def test_a_tolerance_that_zeros_pass_is_vacuous(atol, status, warnings, pocl):
+@pytest.mark.parametrize(("atol", "zeros", "builtin"), [(1e-2, "unchecked", "unchecked"), (1e-7, WRONG, OK)])
+def test_a_tolerance_that_zeros_pass_is_unchecked(atol, zeros, builtin, pocl):
     sizes, files = {"batch": 1, "channels": 32000}, [kernel("softmax", "GIVES_ZEROS")]
-    found = rows("softmax", sizes, files, pocl, atol=atol, strict=True)
-    assert found["GIVES_ZEROS"].status == status
-    assert found["builtin"].warnings == warnings
+    frame = nnbench.run("softmax", set=sizes, backend=pocl, kernel_file=files, atol=atol, check_only=True)
+    assert frame["status"].tolist() == [builtin, zeros]
+
+
+def test_an_unchecked_row_is_timed_and_fails_the_run_unless_it_is_not_strict(workload):
+    command = "run", "softmax", "-b", "numpy", "--atol", "10", "-c", workload(INSTANT, "c.yaml"), "-o", "r.csv"
+    assert cli(*command).returncode == 1
+    (row,) = nnbench.read_results("r.csv").itertuples()
+    assert (row.status, row.rounds, row.median_us > 0) == ("unchecked", 2, True)
+    assert row.message == "zeros would pass as y within atol=10 rtol=0; tighten --atol and --rtol"
+    assert cli(*command, "--force", "--no-strict").returncode == 0
+
+
+def test_a_derived_allowance_that_zeros_pass_is_unchecked_too():
+    sizes = {"dtype": "uint8", "channels": [10, 100_000], "y_scale": 1 / 256, "y_zero_point": 0}
+    assert nnbench.run("softmax", set=sizes, backend="numpy", check_only=True)["status"].tolist() == [OK, "unchecked"]
+
+
+@pytest.mark.parametrize(("limit", "status"), [(80, OK), (90, WRONG)])
+def test_a_kernel_is_checked_up_to_its_input_limit(limit, status, pocl):
+    file = kernel("softmax", "KEEPS_THE_PEAK_IN", input_limit=limit)
+    found = rows("softmax", {"batch": 8, "channels": 1000}, [file], pocl)
+    assert (found["KEEPS_THE_PEAK_IN"].status, found["KEEPS_THE_PEAK_IN"].input_limit) == (status, limit)
+    assert np.isnan(found["builtin"].input_limit)
+
+
+@pytest.mark.parametrize("command", [("run", "matmul"), ("debug", "matmul", "-o", "bug")], ids=["run", "debug"])
+def test_a_kernel_that_ran_on_no_case_fails_the_run(command, pocl):
+    file = kernel("matmul", SOUND, when="m > 64")
+    done = cli(*command, "-s", "m=4", "-s", "n=4", "-b", pocl, "--kernel-file", file, "--check-only")
+    assert done.returncode == 1
+    assert "SOUND on opencl ran on no case: the kernel needs m > 64" in done.stdout + done.stderr
 
 
 def test_a_long_sum_of_positive_terms_passes(pocl, require):
@@ -191,7 +221,7 @@ def test_math_allows_its_own_errors_and_no_others(pocl, workload):
         "float16": [OK, OK, WRONG],
         "bfloat16": [OK, WRONG, WRONG],
     }.items():
-        found = rows("matmul", {"m": 65, "n": 16, "k": 512, "math": math}, files, pocl, strict=True)
+        found = rows("matmul", {"m": 65, "n": 16, "k": 512, "math": math}, files, pocl)
         assert [row.status for row in found.values()][1:] == statuses, math
     config = workload(INSTANT, "c.yaml")
     done = cli("run", "matmul", "-s", "m=4", "-s", "math=TF32", "-b", "numpy", "-c", config, "-o", "r.csv")
@@ -199,14 +229,16 @@ def test_math_allows_its_own_errors_and_no_others(pocl, workload):
     assert "matmul math=tf32" in cli("compare", "r.csv").stdout
 
 
-def test_a_time_that_the_peaks_rule_out_is_flagged(workload, monkeypatch):
+def test_a_time_that_the_peaks_of_its_own_backend_rule_out_is_wrong(workload, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path.cwd()))
     (device,) = discovery.select([discovery.Request("numpy")], Config(threads=1), print)
     options = {"backend": "numpy", "threads": 1, "config": workload(INSTANT, "c.yaml"), "set": PRODUCT}
-    for gflops, flagged in ((1e-4, True), (1e6, False)):
+    for backend, gflops, status in (("gles", 1e-4, OK), ("numpy", 1e-4, WRONG), ("numpy", 1e6, OK)):
         rates = {"gb_per_s": {1: 1e6}, "gflops": {"float32": gflops}, "launch_us": None}
-        peaks.keep([peaks.Peak(host=socket.gethostname(), device=device, threads=1, measured="", **rates)])
-        assert ("impossible" in str(nnbench.run("matmul", **options)["warnings"][0])) == flagged
+        measured = replace(device, backend=backend)
+        peaks.keep([peaks.Peak(host=socket.gethostname(), device=measured, threads=1, measured="", **rates)])
+        (row,) = nnbench.run("matmul", strict=False, **options).fillna({"message": ""}).itertuples()
+        assert (row.status, row.message.startswith("impossible: it took")) == (status, status == WRONG)
 
 
 @pytest.mark.full
@@ -235,7 +267,7 @@ def test_every_candidate_is_recorded_and_a_wrong_one_is_shown(strict, pocl, work
 def test_faults_of_attention_are_wrong(sizes, pocl):
     faults = ["SEES_ONE_KEY_MORE", "MISSES_ITS_OWN_KEY", "TAKES_HEADS_IN_TURN", "MISSES_A_RESCALE"]
     sizes = sizes | {"heads": 4, "kv_heads": 2, "head_size": 64, "causal": True}
-    found = rows("attention", sizes, [kernel("attention", each) for each in (SOUND, *faults)], pocl, strict=True)
+    found = rows("attention", sizes, [kernel("attention", each) for each in (SOUND, *faults)], pocl)
     assert found[SOUND].status == "ok"
     assert [found[each].status for each in faults] == ["wrong"] * len(faults)
 
@@ -248,4 +280,4 @@ def test_faults_of_int4_weights_under_bfloat16_are_caught(pocl):
     assert found[SOUND].status == "ok"
     assert found[SOUND].warnings == ""
     assert [found[each].status for each in faults] == ["wrong"] * len(faults)
-    assert (found["TRUNCATES"].status, found["TRUNCATES"].warnings) == ("ok", "biased")
+    assert (found["TRUNCATES"].status, found["TRUNCATES"].warnings) == ("wrong", "biased")

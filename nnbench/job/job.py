@@ -24,6 +24,7 @@ from nnbench.kernels import pinning, planning
 from nnbench.kernels.core.launch import Settings
 from nnbench.kernels.core.variants import MEMORY_FORMAT, NATIVE
 from nnbench.kernels.user import planner as user
+from nnbench.kernels.user.dependencies import dependencies, digest_of
 from nnbench.kernels.user.file import UserKernel, read_kernel_file
 from nnbench.kernels.user.python_kernel import PythonKernel, as_kernel
 from nnbench.measure.expected import Tolerance
@@ -129,7 +130,7 @@ class Job:
     def start_record(self, targets: Sequence[Target]) -> Start:
         settings = self.options.model_dump(mode="json", include=set(Config.model_fields) - _UNRECORDED)
         codes = {Code.of(kind) for kind in {type(case.op) for case in self.cases}}
-        settings["op_file"] = sorted(code.digest for code in codes if code)  # so that an edit stops a resume
+        settings["op_file"] = sorted(code.digest + digest_of(dependencies(*code)) for code in codes if code)
         settings["device_env"] = list(map(redacted, self.options.device_env))
         return Start(
             nnbench_version=__version__,

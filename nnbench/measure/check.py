@@ -57,7 +57,7 @@ def zeros_pass(output: Tensor, passes: Iterable[Expected]) -> bool:
             allowed, distance = block.allowance(output), np.abs(block.values[output.name] - zero)
         if np.any(~(distance <= allowed) & (allowed != UNCHECKED)):
             return False
-        differs |= bool(distance.any())
+        differs |= bool((block.unrounded(output) != zero).any() if output.quant else distance.any())
     return differs
 
 

@@ -4,15 +4,20 @@ import hashlib
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
+
+from nnbench.kernels.user.dependencies import dependencies, digest_of
 
 _CODE = (".py", ".sh", ".js", ".jar", ".pl", ".rb", ".so", ".dll", ".dylib", ".exe", ".bat", ".ps1")
 
 
 def build_digest(arguments: Sequence[str]) -> str:
-    """Of the executable, and of each argument that is code too, such as an interpreter's script."""
+    """Of the executable, and of each argument that is code too, such as an interpreter's script and its modules."""
     digest = hashlib.sha256()
     for each in arguments:
         if os.path.isfile(each) and (each.lower().endswith(_CODE) or os.access(each, os.X_OK)):
             with suppress(OSError), open(each, "rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
+                if each.endswith(".py"):
+                    digest.update(digest_of(dependencies(each, Path(each).read_bytes())).encode())
     return digest.hexdigest()[:12]

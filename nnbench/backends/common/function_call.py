@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -75,7 +76,9 @@ class FunctionCall(ABC):
             calls["prepare"] = self._code.prepare, *self._arguments(self._prepare, self._constants())
         named = {name for _, positions, keywords in calls.values() for name in (*positions, *keywords)}
         values = {name: each for name, each in self._values.items() if name in named and name not in self._tensors}
-        files = {(source := f"sources/1-{file_name(self._code.entry)}.py"): self._code.code.source}
+        stem, own = f"sources/1-{file_name(self._code.entry)}", [each for each in self._code.dependencies if each.path]
+        source = f"{stem}/{Path(self._file).name}" if own else f"{stem}.py"
+        files = {f"{stem}/{each.name}": Path(each.path).read_bytes() for each in own} | {source: self._code.code.source}
         files |= {
             f"data/{number}-{each.name}.bin": run.inputs[each.name].tobytes()
             for number, run in enumerate(scene.runs, 1)

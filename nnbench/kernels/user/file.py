@@ -15,7 +15,9 @@ from nnbench import document, schema
 from nnbench.document import Node
 from nnbench.errors import shown
 from nnbench.kernels.core.language import PYTHON, Language
+from nnbench.kernels.user.dependencies import dependencies, digest_of
 from nnbench.kernels.user.function import Function
+from nnbench.kernels.user.includes import option_values, search_path, with_headers
 from nnbench.ops import OPS, suggest_op
 from nnbench.ops.arithmetic import STRICT, MathName
 from nnbench.ops.dtypes import FLOAT32, TypeName
@@ -151,6 +153,7 @@ class UserKernel:
         limit = str(self.header.input_limit or "")
         if function := self.function:
             code = hashlib.sha256(function.code.source + function.pickled).hexdigest()
+            code += digest_of(function.dependencies)
             return repr((self.header, self.header.math, function.entry, function.prepare, code)) + limit
         launches = [[(x.step, x.code) for x in group] for group in (self.prepare, self.launches)]
         shared = "".join(x.step.shared_bytes for x in (*self.prepare, *self.launches))
@@ -176,7 +179,8 @@ def read_kernel_file(path: Path, languages: Mapping[str, Language]) -> UserKerne
         entries = _part(root, root.fields("a Python kernel's file", _FUNCTION_KEYS), _Entries.model_fields)
         return UserKernel(header, language, (), (), places, _function(entries, path.parent))
     for options in header.tune.get(TUNED_OPTIONS, ()):
-        _options(str(options), language, fields["tune"])
+        if search_path(_options(str(options), language, fields["tune"])):
+            raise fields["tune"].error("the folders of headers cannot be tuned; move -I to the key `options`")
 
     def launch(node: Node, own: dict[str, Node]) -> UserLaunch:
         return _launch(_part(node, fields | own, _STEP_KEYS), header.backend, language, path.parent)
@@ -210,7 +214,8 @@ def _launch(node: Node, backend: str, language: Language, folder: Path) -> UserL
     if "local" in fields and len(step.local) != len(step.items):
         raise fields["local"].error("local must list as many sizes as global")
     options = _options(step.options, language, fields.get("options", node))
-    code = _source(folder / step.source, fields["source"])
+    folders = [*(base / each for each in search_path(options) for base in (Path(), folder)), Path()]
+    code = with_headers(_source(file := folder / step.source, fields["source"]), file, folders, language.shader)
     return UserLaunch(step, code, options, {key: item.place for key, item in fields.items()})
 
 
@@ -218,7 +223,7 @@ def _function(node: Node, folder: Path) -> Function:
     entries = node.validate(_Entries, "a kernel file")
     file = folder / entries.source
     code = Code(str(file), _source(file, node.fields("a kernel file")["source"]).encode())
-    return Function(code, entries.entry, entries.prepare)
+    return Function(code, entries.entry, entries.prepare, dependencies=dependencies(*code))
 
 
 def _source(file: Path, at: Node) -> str:
@@ -236,4 +241,6 @@ def _options(text: str, language: Language, at: Node) -> tuple[str, ...]:
         raise at.error(f"options: {error}") from None
     if language.shader and not all(re.fullmatch(r"-D[A-Za-z_]\w*(=[^\n\\]*)?", option) for option in options):
         raise at.error("a shader takes only -DNAME and -DNAME=VALUE as options")
+    if any(option_values(options, "-include", "--pre-include")):
+        raise at.error("options: a header that an option names would escape the kernel's hash; #include it instead")
     return options

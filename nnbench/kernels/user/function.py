@@ -1,6 +1,5 @@
 """A kernel that is a Python function. Only a worker loads it."""
 
-import pickle
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from nnbench.errors import CompileError, suggest
+from nnbench.kernels.user import pickling
+from nnbench.kernels.user.dependencies import Dependency
 from nnbench.ops.user_code import Code, CodeFault, describe, module_of
 
 Loaded = tuple[Callable[..., Any], Callable[..., Any] | None]
@@ -22,6 +23,7 @@ class Function:
     """The name of a function of the constants, which is not timed."""
     pickled: bytes = b""
     """Both functions, if they were passed from Python. `code` then only tells where they are from."""
+    dependencies: tuple[Dependency, ...] = ()
 
     def load(self) -> Loaded:
         """The kernel and its `prepare`. Raises CompileError."""
@@ -31,9 +33,11 @@ class Function:
 @cache
 def _load(function: Function) -> Loaded:
     file = function.code.file
+    if changed := next((each.path for each in function.dependencies if each.has_changed()), None):
+        raise CompileError(f"error: {changed} is missing here, or has changed since the run began; run it again")
     if function.pickled:
         try:
-            loaded: Loaded = pickle.loads(function.pickled)
+            loaded: Loaded = pickling.loads(function.pickled)
         except Exception as error:
             raise CompileError(f"error: a worker could not load the function: {describe(error, file)}") from error
         return loaded

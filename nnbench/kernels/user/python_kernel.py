@@ -15,6 +15,7 @@ from nnbench import schema
 from nnbench.errors import InputError, shown
 from nnbench.kernels.core.language import PYTHON
 from nnbench.kernels.user import pickling
+from nnbench.kernels.user.dependencies import dependencies
 from nnbench.kernels.user.file import FunctionHeader, UserKernel
 from nnbench.kernels.user.function import Function
 from nnbench.ops import Op
@@ -63,14 +64,17 @@ def as_kernel(given: PythonKernel, ops: Sequence[Op], backends: Mapping[str, Seq
     if fault := header.fault():
         raise InputError(f"{name}: {fault[1]}")
     try:
-        pickled = pickling.dumps((given.function, given.prepare))
+        pickled, modules = pickling.dumps((given.function, given.prepare))
+    except InputError:
+        raise
     except Exception as error:
         fix = "define it at the top level of a module, or name it in a kernel file"
         raise InputError(f"{name} cannot be sent to a worker process: {error}; {fix}") from error
     file = inner.__code__.co_filename if inspect.isfunction(inner) else f"<{name}>"
     code = Code(file, "".join(linecache.getlines(file)).encode())
     places = {key: f"{name}: {key}" for key in FunctionHeader.model_fields}
-    return UserKernel(header, PYTHON, (), (), places, Function(code, name, pickled=pickled))
+    made_of = dependencies(*code, package=getattr(inspect.getmodule(inner), "__package__", None) or "", modules=modules)
+    return UserKernel(header, PYTHON, (), (), places, Function(code, name, pickled=pickled, dependencies=made_of))
 
 
 def _written(function: Any) -> Any:

@@ -46,7 +46,7 @@ def architecture(major: int, minor: int) -> str:
 
 def compile_cuda(launch: Launch, target: str) -> Compiled:
     flags = [f"--gpu-architecture={target}", "--generate-line-info", *_REPORTING, *launch.options]
-    if "#include" in launch.source:  # a header may change, so nothing is cached
+    if "#include" in launch.source:  # the toolkit's headers may change, so nothing is cached
         folders = dict.fromkeys(filter(None, map(find_nvidia_header_directory, _HEADERS)))
         stored = _compile(launch, [*flags, *(f"--include-path={each}" for each in folders)])
     else:

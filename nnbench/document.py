@@ -1,11 +1,14 @@
-"""YAML files, read as text that remembers its line. The schemas give the text its types."""
+"""Reads input files within limits, and YAML as text that remembers its line, for the schemas to give it types."""
 
 import gc
+import os
+import stat
+import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -76,6 +79,27 @@ class Node:
         except ValidationError as error:
             message, keys = schema.explain(error.errors()[0], model)
             raise next((fields[key] for key in keys if key in fields), self).error(message) from None
+
+
+def require_regular(path: Path, place: str = "") -> None:
+    """Refuses a pipe, a device or a folder without opening it, since a read might never return or never end.
+
+    `place` is where the path was named. A file that is missing is left for its reader to report.
+    """
+    try:
+        kind = stat.S_IFMT(os.stat(path).st_mode)
+    except (OSError, ValueError):
+        return
+    if kind != stat.S_IFREG:
+        what = {stat.S_IFIFO: "pipe", stat.S_IFDIR: "folder", stat.S_IFSOCK: "socket"}.get(kind, "device")
+        raise InputError(f"{place and f'{place}: '}{path}: is a {what}; save the data in a regular file, and name that")
+
+
+def open_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
+    """Opens a member of an archive so that `read(n)` unpacks only n bytes, which bzip2 and LZMA do not allow."""
+    if archive.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise zipfile.BadZipFile("a member is neither stored nor deflated")
+    return archive.open(name)
 
 
 def head(path: Path) -> bytes:

@@ -1,6 +1,7 @@
 """Workloads from other tools' files: models, ck-nntest datasets, benchdnn problems and logs."""
 
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from nnbench.importers import writer
 from nnbench.importers.benchdnn import batch as benchdnn
 from nnbench.importers.ck import datasets as ck
 from nnbench.importers.dims import Dims
-from nnbench.importers.logs import miopen, onednn
+from nnbench.importers.logs import reader as logs
 from nnbench.importers.mapping.findings import Findings
 from nnbench.importers.torch import reader as pt2
 from nnbench.importers.torch.module import exported
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     import torch
 
 _Reader = Callable[[Path, Dims], Findings]
+_ONNX_START = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
+"""A model's first field, which is its version, and the tag of another."""
+_WORKLOAD = re.compile(rb"""(?:^(?:\xef\xbb\xbf)? *|[{,] *)["']?cases["']? *:\s*[-\[#&]""", re.I | re.M)
 
 
 @dataclass
@@ -90,6 +94,12 @@ def recognises(path: Path) -> bool:
     return _reader(path) is not None
 
 
+def require_model(path: Path, place: str) -> None:
+    """Refuses a file of another kind that a workload names as its model, which no reader may then quote."""
+    if (head := document.head(path)).strip() and not _model_reader(path, head):
+        raise InputError(f"{place}: {path}: not a model that a runtime can load; name an ONNX or .tflite file")
+
+
 def read(path: Path, dims: Dims) -> Findings:
     if not (reader := _reader(path)):
         raise InputError(
@@ -106,6 +116,7 @@ def read(path: Path, dims: Dims) -> Findings:
 def _reader(path: Path) -> _Reader | None:
     if os.path.isdir(path):
         return partial(_without_dims, ck.read)
+    document.require_regular(path)
     try:
         with path.open("rb") as file:
             head = file.read(2**16)
@@ -113,21 +124,25 @@ def _reader(path: Path) -> _Reader | None:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     if not head.strip():
         raise InputError(f"{path}: the file is empty")
-    if head[4:8] == b"TFL3" or path.suffix.lower() == ".tflite":
-        return _LITERT
-    if head.startswith(b"\x08") or path.suffix.lower() == ".onnx":  # the tag of a model's first field, its version
-        return _ONNX
+    if model := _model_reader(path, head):
+        return model
     if path.suffix.lower() == ".pt2":
         return pt2.read
     if head.startswith(gguf_header.MAGIC) or path.suffix.lower() == ".gguf":
         return gguf.read
-    if not head.count(0) and b"cases:" not in head:
-        if hugging_face.SIGN.search(head) or path.name.lower() == "config.json":
-            return hugging_face.read
-        for log in (onednn, miopen):
-            if log.SIGN.search(head):
-                return partial(_without_dims, log.read)
+    if _WORKLOAD.search(head):
+        return None
+    if logs.recognises(path):  # first, since a program may print anything, even its config
+        return partial(_without_dims, logs.read)
+    if (hugging_face.SIGN.search(head) and not head.count(0)) or path.name.lower() == "config.json":
+        return hugging_face.read
     return partial(_without_dims, benchdnn.read) if benchdnn.recognises(head) else None
+
+
+def _model_reader(path: Path, head: bytes) -> _Model | None:
+    if head[4:8] == b"TFL3" or path.suffix.lower() == ".tflite":
+        return _LITERT
+    return _ONNX if _ONNX_START.match(head) or path.suffix.lower() == ".onnx" else None
 
 
 def _without_dims(read: Callable[[Path], Findings], path: Path, dims: Dims) -> Findings:

@@ -1,18 +1,16 @@
 """The MIOpenDriver commands that MIOpen prints under MIOPEN_ENABLE_LOGGING_CMD=1."""
 
 import re
-from pathlib import Path
 
 from nnbench import schema
 from nnbench.errors import Unsupported
-from nnbench.importers.logs.lines import give_type, read_calls
+from nnbench.importers.fields import Fields, ignored
 from nnbench.importers.mapping import forms
-from nnbench.importers.mapping.findings import Findings
 from nnbench.importers.mapping.forms import Form
 
-SIGN = re.compile(rb"MIOpenDriver(?:\.exe)? +\w+ +-")
-
-_CALL = re.compile(r"MIOpenDriver(?:\.exe)? +(?P<call>(?P<kind>\w+) +-.*)")
+CALL = re.compile(r"MIOpenDriver(?:\.exe)? +(?P<call>(?P<kind>\w+) +-.*)")
+SEARCH = "[LogCmdFind"
+"""Marks a line that is the search for a call's kernel, and not the call."""
 _FLAGS = {
     "n": ("batchsize", "100"),
     "c": ("in_channels", "3"),
@@ -36,19 +34,17 @@ _FLAGS = {
     "_": ("spatial_dim", "2"),
 }
 """Each short flag, with its long name and the driver's default."""
+_IRRELEVANT = "-[tiVwSsC], --time, --iter, --verify, --wall, --solution, --search, --verification_cache"
+"""These say how the driver times and checks a call, and which kernel it takes."""
 
 
-def read(path: Path) -> Findings:
-    return read_calls(path, "MIOpen", _CALL, _parse)
-
-
-def _parse(call: str) -> Form:
+def parse(call: str) -> Form:
     kind, *words = call.split()
     if not kind.startswith("conv"):
         raise Unsupported("nnbench reads only MIOpen's convolutions")
     if len(words) % 2:
         raise ValueError("a flag has no value, so the line may have been cut short")
-    given = dict(zip(words[::2], words[1::2], strict=True))
+    given = Fields(dict(zip(words[::2], words[1::2], strict=True)))
     flags = {short: given.get(f"-{short}", given.get(f"--{long}", usual)) for short, (long, usual) in _FLAGS.items()}
     passes = schema.integer(flags["F"])  # a bit for each, where 0 means all
     if passes and not passes & 1:
@@ -68,5 +64,7 @@ def _parse(call: str) -> Form:
         "bias": flags["b"] != "0",
     }
     form = forms.convolution(values, schema.integer(flags["k"], 1), schema.integer(flags["g"], 1))
-    give_type(form, kind.removeprefix("conv") or "float32")
+    form.set_dtype(kind.removeprefix("conv") or "float32")
+    alike = (f"{flag}={form.values['layout']}" for flag in ("-[fO]", "--fil_layout", "--out_layout"))
+    form.approximate(*ignored(given.unread(", ".join((_IRRELEVANT, *alike)))))
     return form

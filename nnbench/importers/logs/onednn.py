@@ -1,67 +1,69 @@
 """What oneDNN prints under ONEDNN_VERBOSE=1."""
 
 import re
-from pathlib import Path
 
 from nnbench.errors import Unsupported
 from nnbench.importers.benchdnn import descriptors
-from nnbench.importers.logs.lines import give_type, read_calls
-from nnbench.importers.mapping.findings import Findings
+from nnbench.importers.fields import Fields, ignored
 from nnbench.importers.mapping.forms import Form
 from nnbench.ops import Matmul
 
-SIGN = re.compile(rb"(?:one|mkl)?dnnl?_verbose,", re.I)
-
-_CALL = re.compile(
-    r"dnnl?_verbose,(?:v\d+,)?(?:[\d.]+,)?(?:primitive,)?exec(?::external)?,(?:(?:cpu|gpu)[:\d]*,)?"
-    r"(?P<call>(?P<kind>\w+),.*),[\d.e+-]*\s*$",
+SIGN = re.compile(r"dnnl?_verbose,", re.I)
+CALL = re.compile(
+    r"dnnl?_verbose,(?:v\d+,)?(?:[\d.]+,)?(?:primitive,)?(?=exec|graph,exec|ukernel,exec)"
+    r"(?:exec(?::external)?,(?:(?:cpu|gpu)[:\d]*,)?)?(?P<call>(?P<kind>\w+).*?)(?:(?<=,)\d[\d.e+-]*\s*)?$",
     re.I,
 )
+"""A call ends with the comma before its time. One that was cut short matches too, so that it is reported."""
+
 _KINDS = ("convolution", "inner_product", "matmul", "pooling", "pooling_v2", "softmax", "softmax_v2")
-_TENSOR = re.compile(r"(src|wei|bia|dst)[_:](\w+):\w*:\w*:(\w*)")
+_TENSOR = re.compile(r"(src|wei|bia|dst)[_:](\w+):\w*:(\w*):(\w*)")
+_OPTION = re.compile(r"(?:attr-)?([\w-]+):?('[^']*'|[^\s;,]*)")
+_PLAIN = tuple("abcdefghijkl"[:rank] for rank in range(13))
 _CHANNELS_LAST = ("acb", "acdb")
 _TRANSPOSED = ("ba", "acb", "abdc")
+_IRRELEVANT = "scratchpad*, fpmath=strict, acc-mode=strict, deterministic"
 
 
-def read(path: Path) -> Findings:
-    return read_calls(path, "oneDNN", _CALL, _parse)
-
-
-def _parse(call: str) -> Form:
-    kind, *fields = call.split(",")
+def parse(call: str) -> Form:
+    kind, *fields = call.removesuffix(",").split(",")
     if kind not in _KINDS:
         raise Unsupported(f"nnbench reads no {kind} calls")
-    if len(fields) < 5:
-        raise ValueError("the line was cut short")
+    if len(fields) < 5 or not call.endswith(","):
+        raise ValueError("the line was cut short, or other output broke into it")
     if fields[1].startswith("backward"):
         raise Unsupported("nnbench has only forward passes")
-    options = dict(re.findall(r"(alg|axis):(\w+)", fields[-2]))
+    options = Fields({key.replace("_", "-"): text for key, text in _OPTION.findall(" ".join(fields[3:-1]))})
     options["alg"] = re.sub("^(convolution|softmax)_", "", options.get("alg", "direct"))
     form = descriptors.parse(fields[-1].partition(" ")[0], "", options)
-    tensors = {name: (dtype, order) for name, dtype, order in _TENSOR.findall(fields[2])}
-    dtype, order = tensors.get("src", ("f32", ""))
-    give_type(form, dtype)
-    if {each for name, (each, _) in tensors.items() if name != "bia"} - {dtype}:
+    _follow_tensors(form, fields[2])
+    if post_ops := options.get("post-ops", "").strip("';"):
+        if re.fullmatch(r"eltwise_relu(:0)?", post_ops) and "activation" in form.op.model_fields:
+            form.values["activation"] = "relu"
+        else:
+            form.approximate("its post-ops are not run")
+    form.approximate(*ignored(options.unread(_IRRELEVANT)))
+    return form
+
+
+def _follow_tensors(form: Form, text: str) -> None:
+    tensors = _TENSOR.findall(text)
+    dtypes, orders = ({each[0]: each[at] for each in tensors} for at in (1, 3))
+    form.set_dtype(dtype := dtypes.get("src", "f32"))
+    if {each for name, each in dtypes.items() if name != "bia"} - {dtype}:
         form.approximate("all its tensors have the type of its input")
-    has_bias = tensors.get("bia", ("undef",))[0] != "undef"
+    if any("sparse" in storage for _, _, storage, _ in tensors):
+        form.approximate("none of its tensors is sparse")
+    has_bias, followed = dtypes.get("bia", "undef") != "undef", [orders.get(name, "") for name in ("src", "dst")]
     if form.op is Matmul:
-        form.values["transpose_b"] = tensors.get("wei", ("", ""))[1] in _TRANSPOSED
+        form.values |= {"transpose_a": followed[0] in _TRANSPOSED, "transpose_b": orders.get("wei") in _TRANSPOSED}
+        followed = [each for each in (followed[0], orders.get("wei", "")) if each not in _TRANSPOSED] + followed[1:]
         if has_bias:
             form.approximate("its bias is not added")
     elif "bias" in form.op.model_fields:
         form.values["bias"] = has_bias
-    if "kernel" in form.values and order in _CHANNELS_LAST:
-        form.values["layout"] = "NHWC"
-    if any(map(str.isupper, order)):
-        form.approximate("its tensors are not in oneDNN's blocked layout")
-    _follow_post_ops(form, ",".join(fields[3:-2]))
-    return form
-
-
-def _follow_post_ops(form: Form, attributes: str) -> None:
-    if not (found := re.search(r"post[-_]ops:'?([^\s';]+)", attributes)):
-        return
-    if re.fullmatch(r"eltwise_relu(:0)?", found[1]) and "activation" in form.op.model_fields:
-        form.values["activation"] = "relu"
-    else:
-        form.approximate("its post-ops are not run")
+    layouts = _PLAIN
+    if "kernel" in form.values and followed[0] in _CHANNELS_LAST:
+        form.values["layout"], layouts = "NHWC", ("", *_CHANNELS_LAST)
+    if others := [each for each in followed if each not in layouts]:
+        form.approximate(f"its tensors are not in oneDNN's layout {others[0]}")

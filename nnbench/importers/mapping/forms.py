@@ -9,6 +9,7 @@ from typing import Any
 from nnbench.errors import Unsupported
 from nnbench.importers.mapping.findings import Verdict
 from nnbench.ops import Conv, Depthwise, Matmul, Op
+from nnbench.ops.dtypes import DTYPES, usual_name
 from nnbench.ops.window import Axis
 
 Values = dict[str, Any]
@@ -22,8 +23,13 @@ class Form:
     values: Values
     notes: list[tuple[Verdict, str]] = field(default_factory=list)
 
-    def approximate(self, reason: str) -> None:
-        self.notes.append(("approximated", reason))
+    def approximate(self, *reasons: str) -> None:
+        self.notes += [("approximated", reason) for reason in reasons]
+
+    def set_dtype(self, spelling: str) -> None:
+        if (name := usual_name(spelling)) not in DTYPES:
+            raise Unsupported(f"nnbench has no {name} {self.op.name}")
+        self.values["dtype"] = name
 
 
 def window(rows: Axis, columns: Axis) -> Values:

@@ -49,4 +49,9 @@ def _read_file(source: str, dims: Dims) -> Workload:
         from nnbench.workload.table import read_table  # which takes pandas, and a dry run need not wait for that
 
         return read_table(path)
-    return importers.read(path, dims).workload() if importers.recognises(path) else read_yaml(path)
+    if importers.recognises(path):
+        return importers.read(path, dims).workload()
+    workload = read_yaml(path)
+    if workload.model:
+        importers.require_model(Path(workload.model.file), f"{path}: model")
+    return workload

@@ -93,6 +93,7 @@ def read_yaml(path: Path) -> Workload:
             raise listed.error("the shares in left_out add up to more than 1; import the model again")
     if "model" in top:
         named = top["model"].validate(_ModelFile, "the model")
+        document.require_regular(path.parent / named.file, top["model"].place)
         workload.model = Model(file=str(path.parent / named.file), dim=named.dim)
     return workload
 

@@ -1,6 +1,7 @@
 """Checks the user's own `.npz` inputs against a case, before anything runs."""
 
 import hashlib
+import io
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
+from nnbench import document
 from nnbench.errors import InputError, shown, suggest
 from nnbench.ops import Op
 from nnbench.ops.case import TensorFile
@@ -19,6 +21,8 @@ from nnbench.ops.tensor import Array, Arrays, Tensor
 from nnbench.workload.reader import Value
 
 _RELATIVE = "; the path is relative to the workload"
+_NO_ARRAY = "holds something that is no array; save it again with numpy.savez"
+_MAX_HEADER = 2**14
 
 
 def got_name(output: str) -> str:
@@ -42,13 +46,14 @@ class TensorReader:
     def read(self, named: Value, op: Op) -> TensorFile:
         """Nothing is unpacked until its header fits the case."""
         path: Path = named.raw
+        document.require_regular(path, named.place)
         try:
             if path != self._path:
                 self._headers, self._arrays, self._path = _headers(path), {}, path
             tensors, digest = _fitting(self._headers, op), hashlib.sha256()
             for tensor in tensors:
                 if tensor.name not in self._arrays:
-                    with _opened(path) as archive, archive.open(f"{tensor.name}.npy") as file:
+                    with _opened(path) as archive, document.open_member(archive, f"{tensor.name}.npy") as file:
                         self._arrays[tensor.name] = npy.read_array(file)
                 digest.update(tensor.name.encode() + _stored(self._arrays[tensor.name], tensor).tobytes())
             outputs = tuple(name for name in op.output_names if name in self._headers)
@@ -60,6 +65,7 @@ class TensorReader:
 def require_feeds(path: Path, feeds: Sequence[Feed]) -> None:
     """That a file holds inputs of a whole model. Those that it lacks are generated."""
     by_name = {each.name: each for each in feeds}
+    document.require_regular(path, "--model-inputs")
     try:
         if not (headers := _headers(path)):
             raise ValueError(f"holds no arrays; the model takes {', '.join(by_name)}")
@@ -84,19 +90,23 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
                 yield archive
     except OSError as error:
         raise ValueError(f"cannot be read: {error.strerror}{_RELATIVE}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, NotImplementedError, RuntimeError) as error:
-        raise ValueError(f"damaged ({error}); save it again with numpy.savez") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, NotImplementedError, RuntimeError):
+        raise ValueError("damaged, or not packed as NumPy packs it; save it again with numpy.savez") from None
 
 
 def _headers(path: Path) -> dict[str, _Header]:
     headers = {}
     with _opened(path) as archive:
         for name in archive.namelist():
+            with document.open_member(archive, name) as file:
+                head = io.BytesIO(file.read(_MAX_HEADER))  # NumPy would read a header of any length that it states
+            try:
+                read = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
+                shape, _, dtype = read(head)
+            except ValueError:  # NumPy's message quotes the file
+                raise ValueError(_NO_ARRAY) from None
             if not name.endswith(".npy"):
-                raise ValueError(f"holds {shown(name)}, which is no array; save it again with numpy.savez")
-            with archive.open(name) as file:
-                read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-                shape, _, dtype = read(file)
+                raise ValueError(_NO_ARRAY)
             headers[name.removesuffix(".npy")] = _Header(shape, dtype)
     return headers
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from nnbench import schema
-from nnbench.errors import Unsupported, shown
+from nnbench.errors import Unsupported
 from nnbench.importers.mapping import forms
 from nnbench.importers.mapping.forms import Form
 from nnbench.ops import Dense, Pool, Softmax
@@ -24,6 +24,11 @@ _POOLS: dict[str, forms.Values] = {
 _AVERAGE = re.compile(r"(?<![a-z])av(?:e|g|erage)(?:pool|(?![a-z]))", re.I)
 
 
+def well_formed(descriptor: str) -> bool:
+    text = descriptor.lower().strip("_")
+    return bool(_SHAPES.fullmatch(text)) or ("ic" in text and not _KEY.sub("", text))
+
+
 def parse(descriptor: str, name: str, options: Mapping[str, str]) -> Form:
     """Raises ValueError if it is malformed, and Unsupported if nnbench cannot express it."""
     text, batch = descriptor.lower().strip("_"), schema.integer(options.get("mb", 0))
@@ -32,7 +37,7 @@ def parse(descriptor: str, name: str, options: Mapping[str, str]) -> Form:
         if not all(map(all, shapes)):
             raise Unsupported("it has no elements")
         return _matmul(*shapes) if len(shapes) > 1 else _softmax(shapes[0], batch, options)
-    if _KEY.sub("", text) or "ic" not in text:
+    if not well_formed(text):
         raise ValueError(
             "not a conv, pool, inner product, matmul or softmax problem; write one such as ic3ih224oc64kh7 or "
             "64x32:32x16, and start a title or comment with #"
@@ -100,7 +105,7 @@ def _pool(form: Form, name: str, options: Mapping[str, str]) -> Form:
         why = "avg, as its name says" if algorithm != "max" else "max, as in benchdnn"
         form.notes.append(("assumed", f"with no --alg, the mode is {why}"))
     if algorithm not in _POOLS:
-        raise ValueError(f"--alg={shown(algorithm)} is not for a pool; use max, avg_np or avg_p")
+        raise ValueError("its --alg is not for a pool; use max, avg_np or avg_p")
     form.values |= _POOLS[algorithm]
     return form
 

@@ -17,7 +17,7 @@ _SHELL = re.compile(r"\d?[>|;&]")
 def split(path: Path) -> Iterator[tuple[str, str]]:
     """Each word with its place. A backslash joins the words on either side of it, as in benchdnn."""
     place, held, joins, in_command = "", "", False, False
-    for number, line in enumerate(document.read_text(path).splitlines(), 1):
+    for number, line in enumerate(document.read_bytes(path).decode("utf-8-sig", "replace").splitlines(), 1):
         command = COMMAND.match(line)
         in_command = bool(command) or (in_command and joins)
         for word in ["--reset"] * bool(command) + _WORD.findall(line, command.end() if command else 0):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nnbench import document
-from nnbench.errors import InputError, Unsupported, shown
+from nnbench.errors import InputError, Unsupported
 from nnbench.importers.mapping.findings import Findings, build
 from nnbench.ops import Conv, Dense, Depthwise, Lstm, Matmul, Op, Pool, Reshape, Resize, Softmax
 from nnbench.options import flag
@@ -62,7 +62,7 @@ def _dataset(findings: Findings, folder: Path, meta: dict[str, Any], several: bo
         return
     for file in dict.fromkeys(files):
         path, name = folder / f"{file}.json", (f"{title}/" if several else "") + file.removeprefix("shape-")
-        if os.path.isfile(path):
+        if os.path.exists(path):
             _shape(findings, path, name, *_OPS[kind])
         else:
             findings.note("left out", f"shape of {title}", file, f"{_META} lists it, but its .json file is missing")
@@ -85,13 +85,16 @@ def _shape(findings: Findings, path: Path, name: str, kind: type[Op], defaults: 
         findings.note("assumed", "shape", name, "sizes that it does not give are those of RNN-T's pre stack")
     stated = dict(zip(ck.OUT_SHAPE, op.output().shape[1:], strict=False))
     for key, text in variables.items():
-        if key in ck.OPTIONS:
+        if not key.startswith(ck.PREFIX):  # not quoted, since a dataset may name any JSON file as a shape
+            findings.note("left out", "key", name, f"its name does not start with {ck.PREFIX}")
+        elif key in ck.OPTIONS:
             findings.note("left out", key, name, f"it is an option of the run, {flag(ck.OPTIONS[key])}")
         elif key not in (*ck.variables(kind), *ck.LABELS) and text != str(stated.get(key)):
             findings.note("left out", key, name, f"it sets no parameter of {kind.name}")
 
 
 def _json(path: Path) -> dict[str, Any]:
+    document.require_regular(path)
     try:
         content = json.loads(document.read_bytes(path))
     except json.JSONDecodeError as error:
@@ -99,12 +102,12 @@ def _json(path: Path) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON: {error}; save it as UTF-8, or copy it again") from None
     if not isinstance(content, dict):
-        raise InputError(f"{path}: expected a JSON object in braces, got {shown(content)}")
+        raise InputError(f"{path}: expected a JSON object in braces; mend it, or copy it again")
     return content
 
 
 def _texts(meta: dict[str, Any], key: str, path: Path) -> list[str]:
     texts = meta.get(key, [])
     if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
-        raise InputError(f"{path}: {key} must be a list of names, got {shown(texts)}")
+        raise InputError(f"{path}: {key} must be a list of names; mend it, or copy it again")
     return texts

@@ -22,6 +22,8 @@ _READ = ("float32", "float16", "int32", "int64")
 _BY_DATA = ("WHERE", "UNIQUE", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "WHILE", "IF")
 """The sizes of their results depend on the values of their inputs."""
 _STATEFUL = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "VAR_HANDLE")
+_MAX_SHARING = 4
+"""A file may unpack to this many times its size."""
 
 
 def read(path: Path, dims: Dims) -> Findings:
@@ -30,6 +32,7 @@ def read(path: Path, dims: Dims) -> Findings:
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         if data[4:8] != b"TFL3":
             raise InputError(f"{path}: not a LiteRT model, as it lacks the mark TFL3; convert or copy it again")
+        _spend(tflite.Model.GetRootAs(data), _MAX_SHARING * len(data))
         model = tflite.ModelT.InitFromPackedBuf(data, 0)
         if any(buffer.offset + buffer.size > len(data) for buffer in model.buffers or ()):
             raise ValueError("a buffer lies past the end")
@@ -38,6 +41,24 @@ def read(path: Path, dims: Dims) -> Findings:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     except (*network.MALFORMED, struct.error):
         raise InputError(f"{path}: a LiteRT model that is damaged or was cut short; convert or copy it again") from None
+
+
+def _spend(value: Any, budget: int) -> int:
+    """Returns the bytes left after unpacking a value. A small file can list one large table any number of times."""
+    budget -= len(value) if isinstance(value, bytes) else 1
+    if budget < 0:
+        raise ValueError("it unpacks to far more than it holds")
+    unpacked = getattr(tflite, f"{type(value).__name__}T", None)
+    for field in vars(unpacked()) if unpacked else ():
+        name = field[0].upper() + field[1:]
+        if hasattr(value, f"{name}AsNumpy"):
+            budget -= getattr(value, f"{name}Length")() * (name != "Data")  # weights are never copied
+        elif hasattr(value, f"{name}Length"):
+            for index in range(getattr(value, f"{name}Length")()):
+                budget = _spend(getattr(value, name)(index), budget)
+        else:
+            budget = _spend(getattr(value, name)(), budget)
+    return budget
 
 
 def _findings(path: Path, model: Any, dims: Dims) -> Findings:

@@ -70,12 +70,14 @@ def _set_mask(form: Form, mask: Edge) -> None:
     values = form.values
     queries, keys = values["queries"], values["keys"]
     if mask.data is not None and mask.data.size > 1:
-        grid = np.broadcast_to(mask.data, np.broadcast_shapes(mask.data.shape, (queries, keys)))
-        later = ~np.tri(queries, keys, keys - queries, bool)
-        if mask.dtype == "bool":
-            plain, causal = grid.all(), (grid == later).all() or (grid != later).all()
-        else:
-            plain, causal = (grid == 0).all(), np.where(later, grid < _HIDING, grid == 0).all()
+        grid = mask.data
+        plain, causal = grid.all() if mask.dtype == "bool" else (grid == 0).all(), False
+        if (1, *grid.shape)[-2:] == (queries, keys):  # one that is broadcast is no triangle
+            later = ~np.tri(queries, keys, keys - queries, bool)
+            if mask.dtype == "bool":
+                causal = (grid == later).all() or (grid != later).all()
+            else:
+                causal = np.where(later, grid < _HIDING, grid == 0).all()
         if plain or (causal and keys >= queries):
             values["causal"] = values.get("causal", False) or not plain
             return

@@ -24,7 +24,7 @@ from nnbench.ops import Matmul, Op
 from nnbench.ops.dtypes import named
 from nnbench.ops.model import Feed, Format, Model
 
-MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 """What reading raises when a model breaks its format's rules."""
 
 _Mapper = Callable[[Node], Layer | None]

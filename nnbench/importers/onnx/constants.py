@@ -19,6 +19,7 @@ DTYPES = {code: name for name, code in ELEMENTS.items()}
 MAX_FOLDED = 1024
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
+_WINDOWS = ("Conv", "ConvInteger", "ConvTranspose", "Pool", "Col2Im")
 
 
 class Folder:
@@ -40,6 +41,8 @@ class Folder:
             return
         for edge in node.outputs:
             edge.constant = bool(known) or node.kind == "Constant"
+        if node.kind.endswith(_WINDOWS) or any(edge.dtype == "string" for edge in node.outputs):
+            return  # a small shape does not bound the memory that these take
         small = all(edge.sizes is not None and math.prod(edge.sizes) <= MAX_FOLDED for edge in node.outputs)
         feeds = {name: edge.data for name, edge in zip(proto.input, node.inputs, strict=True) if edge}
         if not (small or node.kind == "NonZero") or any(

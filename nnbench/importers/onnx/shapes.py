@@ -5,7 +5,7 @@ on the way.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import onnx
@@ -19,6 +19,7 @@ from nnbench.importers.onnx.constants import DTYPES, ELEMENTS, MAX_FOLDED, Folde
 from nnbench.importers.onnx.steps import OWN_DOMAIN
 
 _REFUSED = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, onnx.defs.SchemaError, RuntimeError)
+_MAX_RANK = 64
 
 
 def declared(kind: TypeProto) -> list[int | str] | None:
@@ -85,12 +86,14 @@ class Walk:
             self._graph(branch := attributes["then_branch" if node.x.scalar else "else_branch"])
             self._edges |= {name: self.edge(each.name) for name, each in zip(proto.output, branch.output, strict=True)}
             return
-        inner = list(_inner(proto))
+        _, *inner = nested([proto])
         node.inner = len(inner)
         node.inputs += [self._edges[name] for each in inner for name in each.input if name in self._edges]
         self._infer(proto, node)
         if proto.domain == OWN_DOMAIN and "sizes" in attributes:
             node.y.sizes, node.y.dtype = tuple(attributes["sizes"]), attributes["dtype"]
+        if any(len(edge.sizes or ()) > _MAX_RANK for edge in outputs):  # each Gather could double the number
+            raise ValueError(f"its output has more than the limit of {_MAX_RANK} dimensions")
         self._folder.fold(proto, node)
         _settle(node, opset)
         self._edges |= {edge.name: edge for edge in outputs if edge.name}
@@ -159,8 +162,9 @@ def _settle(node: Node, opset: int) -> None:
         raise ValueError(f"its input of {list(node.x.shape)} is smaller than its window")
 
 
-def _inner(proto: NodeProto) -> Iterator[NodeProto]:
-    for each in proto.attribute:
-        for node in each.g.node:
-            yield node
-            yield from _inner(node)
+def nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """Yields each node, and after it those of its subgraphs."""
+    for node in nodes:
+        yield node
+        for each in node.attribute:
+            yield from nested(each.g.node)

@@ -6,6 +6,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from nnbench import document
 from nnbench.errors import InputError
 from nnbench.importers.dims import Dims
 from nnbench.importers.mapping import network
@@ -14,7 +15,10 @@ from nnbench.importers.mapping.graph import Edge, Node
 from nnbench.importers.torch import aten
 
 _GRAPHS = ("/models/model.json", "serialized_exported_program.json")
-_MAX_BYTES = 100_000_000
+_MAX_BYTES, _MAX_MARKS = 100_000_000, 5_000_000
+"""A graph's size, and its commas and opening brackets, each of which may become an object in memory."""
+_MAX_RATIO, _SMALL = 20, 5_000_000
+"""How many times its packed size a graph may have, unless it is small. PyTorch does not compress it at all."""
 _DTYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32", 8: "float64"}
 _DTYPES |= {12: "bool", 13: "bfloat16", 29: "float8_e4m3"}
 
@@ -22,7 +26,7 @@ _DTYPES |= {12: "bool", 13: "bfloat16", 29: "float8_e4m3"}
 def read(path: Path, dims: Dims) -> Findings:
     try:
         walk = _Walk(_load(path)["graph_module"])
-    except (*network.MALFORMED, RecursionError) as error:
+    except network.MALFORMED as error:
         raise InputError(f"{path}: its graph is damaged ({error!r}); save it again with torch.export.save") from None
     findings = network.findings(path, "PyTorch", (), walk.nodes)
     if walk.dynamic:
@@ -33,15 +37,26 @@ def read(path: Path, dims: Dims) -> Findings:
 def _load(path: Path) -> Any:
     try:
         with zipfile.ZipFile(path) as archive:
-            if not (entry := next((each for each in archive.infolist() if each.filename.endswith(_GRAPHS)), None)):
+            if not (
+                entry := next((archive.getinfo(each) for each in archive.namelist() if each.endswith(_GRAPHS)), None)
+            ):
                 raise InputError(f"{path}: holds no exported program; save one with torch.export.save")
             if entry.file_size > _MAX_BYTES:
                 raise InputError(f"{path}: its graph is over the limit of {_MAX_BYTES // 10**6} MB; export a part")
-            return json.loads(archive.read(entry))
+            if entry.file_size > max(_SMALL, _MAX_RATIO * path.stat().st_size):
+                raise InputError(
+                    f"{path}: its graph unpacks to over {_MAX_RATIO} times the file's size; "
+                    "save it uncompressed, as torch.export.save does"
+                )
+            with document.open_member(archive, entry.filename) as file:
+                data = file.read(entry.file_size)  # which may be less than it really holds
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError):
         raise InputError(f"{path}: not a .pt2 archive, or one that was cut short; save or copy it again") from None
+    if sum(map(data.count, b",[{")) > _MAX_MARKS:
+        raise InputError(f"{path}: its graph is over the limit of {_MAX_MARKS:,} values; export a part")
+    return json.loads(data)
 
 
 class _Walk:

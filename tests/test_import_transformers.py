@@ -172,7 +172,7 @@ def test_an_unknown_tensor_is_a_heavy_omission():
     gguf({"blk.0.ssm_in": (1, 64, 512)})
     coverage = imported("m.gguf", "sequence=1")[0][0].coverage
     assert coverage.work_unknown
-    assert coverage.coverage < 0.9
+    assert (coverage.coverage, coverage.left_out) == (None, "ssm_in (its work is unknown)")
 
 
 def test_every_truncation_of_a_header_is_refused_and_no_damage_gives_a_traceback():

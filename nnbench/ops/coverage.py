@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import BeforeValidator
 
@@ -36,20 +36,28 @@ class Omission(Schema):
     kind: Text
     count: Size = 1
     share: Annotated[float, BeforeValidator(lambda value: schema.number(value, 0, 1))] = 0.0
-    """Of the model's work."""
+    """Of the model's work, as far as that is known."""
     work_unknown: Flag = False
-    """Whether they are heavy, and `share` is only a guess."""
+    """Whether their work cannot be told, which leaves the model's unknown too."""
     reason: Text = ""
 
     @property
-    def weight(self) -> str:
-        return "heavy, but its work is unknown" if self.work_unknown else f"{percent(self.share)} of the work"
+    def label(self) -> str:
+        return self.kind + f" x{self.count}" * (self.count > 1)
 
-    def __str__(self) -> str:
-        return f"{self.kind}{f' x{self.count}' * (self.count > 1)} ({self.weight})"
+    def weight(self, omissions: Sequence["Omission"]) -> str:
+        """Says how much of the work they are, in a model that lacks all of `omissions`."""
+        if self.work_unknown:
+            return "its work is unknown"
+        return f"{'at most ' * (is_unknown(omissions) and self.share >= 0.001)}{percent(self.share)} of the work"
+
+
+def is_unknown(omissions: Sequence[Omission]) -> bool:
+    return any(each.work_unknown for each in omissions)
 
 
 def covered(omissions: Sequence[Omission]) -> float:
+    """The share of the known work that has cases."""
     return max(0.0, 1 - sum(each.share for each in omissions))
 
 
@@ -58,17 +66,21 @@ def heaviest_first(omissions: Sequence[Omission]) -> list[Omission]:
 
 
 def summary(omissions: Sequence[Omission]) -> str:
-    ranked = heaviest_first(omissions)
-    return ", ".join(map(str, ranked[:_MOST_NAMED])) + " and more" * (len(ranked) > _MOST_NAMED)
+    named = (f"{each.label} ({each.weight(omissions)})" for each in heaviest_first(omissions)[:_MOST_NAMED])
+    return ", ".join(named) + " and more" * (len(omissions) > _MOST_NAMED)
 
 
 @dataclass(frozen=True)
 class Coverage:
     """What a case of an imported workload knows of its model. Each field is a column of the results."""
 
-    coverage: float
-    """The share of the model's work that the run's cases stand for."""
-    work_share: float
+    coverage: float | None
+    """The share of the model's work that the run's cases stand for, or None if that is unknown."""
+    work_share: float | None
     """This case's own, with its count."""
     left_out: str
     work_unknown: bool
+
+    @classmethod
+    def unknown(cls, why: str) -> Self:
+        return cls(None, None, why, True)

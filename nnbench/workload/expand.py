@@ -12,7 +12,7 @@ from nnbench.errors import InputError, shown, suggest
 from nnbench.ops import Op
 from nnbench.ops.arithmetic import MATHS
 from nnbench.ops.case import Case
-from nnbench.ops.coverage import Coverage, covered, summary, work_of
+from nnbench.ops.coverage import Coverage, covered, is_unknown, summary, work_of
 from nnbench.ops.model import Model
 from nnbench.workload.overrides import Override, Overrides
 from nnbench.workload.reader import MAX_CASES, Entry, SweepAxis, Value, Workload, too_many_cases
@@ -46,17 +46,23 @@ def expand(workloads: Sequence[Workload], overrides: Overrides, only: Sequence[s
         )
     tensors = TensorReader()
     entries, total = [], 0
+    altered: dict[str, dict[str, None]] = {}
     for workload, written in selected:
-        entry = _as_first_written(written, tensors) if isinstance(written, Rerun) else written
-        entry = _overridden(entry, in_force[entry.op])
+        before = _as_first_written(written, tensors) if isinstance(written, Rerun) else written
+        entry = _overridden(before, in_force[before.op])
         entries.append((workload, entry))
         if (total := total + entry.size) > MAX_CASES:
             raise too_many_cases(entry.place)
+        if entry.coverage and (sources := _altering(before, in_force[entry.op])):
+            altered.setdefault(workload, {}).update(dict.fromkeys(sources))
 
     cases: list[Case] = []
     sweeps: dict[tuple[str, str, str], list[int]] = {}
     places: dict[tuple[str, str, str], str] = {}
     for workload, entry in entries:
+        if entry.coverage and workload in altered:
+            why = f"the model's own layers, which {' and '.join(altered[workload])} changed"
+            entry = replace(entry, coverage=Coverage.unknown(why))
         for case in _cases(workload, entry, tensors):
             if (key := (workload, case.name, case.id)) in places:
                 if isinstance(entry, Rerun):
@@ -71,21 +77,20 @@ def expand(workloads: Sequence[Workload], overrides: Overrides, only: Sequence[s
             cases.append(case)
     for members in sweeps.values():
         _name_points(cases, members)
-    sources = (override.source for chosen in in_force.values() for override in chosen.values())
-    return Expansion(cases, list(dict.fromkeys(sources)))
+    typed = (override.source for chosen in in_force.values() for override in chosen.values())
+    return Expansion(cases, list(dict.fromkeys(typed)))
 
 
 def _weighed(workload: Workload) -> Workload:
     """Gives each entry of a model its share of the work, by its sizes as they were imported."""
     if workload.omissions is None:
         return workload
-    points = (
-        {key: value for axis in e.axes for key, value in zip(axis.keys, axis.points[0], strict=True)}
-        for e in workload.entries
-    )
-    works = [e.count * work_of(_build(e, e.values | point)) for e, point in zip(workload.entries, points, strict=True)]
-    kept, unknown = covered(workload.omissions), any(each.work_unknown for each in workload.omissions)
-    whole, unit = Coverage(kept, 0.0, summary(workload.omissions), unknown), kept / sum(works)
+    if is_unknown(workload.omissions):
+        unknown = Coverage.unknown(summary(workload.omissions))
+        return replace(workload, entries=[replace(entry, coverage=unknown) for entry in workload.entries])
+    works = [entry.count * work_of(_build(entry, next(_points(entry)))) for entry in workload.entries]
+    kept = covered(workload.omissions)
+    whole, unit = Coverage(kept, 0.0, summary(workload.omissions), False), kept / sum(works)
     shares = (replace(whole, work_share=each * unit) for each in works)
     return replace(workload, entries=[replace(e, coverage=x) for e, x in zip(workload.entries, shares, strict=True)])
 
@@ -95,10 +100,10 @@ def _covering(selected: list[tuple[str, Entry]]) -> list[tuple[str, Entry]]:
     shares: dict[str, dict[str, float]] = {}
     for workload, entry in selected:
         if entry.coverage:
-            shares.setdefault(workload, {})[entry.name] = entry.coverage.work_share
+            shares.setdefault(workload, {})[entry.name] = entry.coverage.work_share or 0.0
     sums = {workload: round(sum(each.values()), 4) for workload, each in shares.items()}
     for workload, entry in selected:
-        if (own := entry.coverage) and sums[workload] < own.coverage - 1e-3:
+        if (own := entry.coverage) and own.coverage and sums[workload] < own.coverage - 1e-3:
             left_out = ", ".join(filter(None, ("the cases that were not selected", own.left_out)))
             entry.coverage = replace(own, coverage=sums[workload], left_out=left_out)
     return selected
@@ -165,6 +170,23 @@ def _overridden(entry: Entry, overrides: dict[str, Override]) -> Entry:
     return replace(entry, values=values, axes=axes)
 
 
+def _altering(entry: Entry, overrides: dict[str, Override]) -> list[str]:
+    """Lists the overrides if they make other layers of the entry. `math` only says how a layer may be computed."""
+    if not (others := {key: each for key, each in overrides.items() if key != "math"}):
+        return []
+    changed = _overridden(entry, others)
+    pairs = itertools.zip_longest(_points(entry), _points(changed))
+    same = all(old and new and _build(entry, old).identity() == _build(changed, new).identity() for old, new in pairs)
+    return [] if same else [each.source for each in others.values()]
+
+
+def _points(entry: Entry) -> Iterator[dict[str, Value]]:
+    """Yields the entry's values at each point of its sweep."""
+    keys = [key for axis in entry.axes for key in axis.keys]
+    for points in itertools.product(*(axis.points for axis in entry.axes)):
+        yield entry.values | dict(zip(keys, itertools.chain.from_iterable(points), strict=True))
+
+
 def _alternatives(key: str) -> tuple[str, ...]:
     tensor, _, suffix = key.partition("_")
     if suffix == "range":
@@ -176,8 +198,7 @@ def _cases(workload: str, entry: Entry, tensors: TensorReader) -> Iterator[Case]
     """One case for each distinct point of the entry's sweep."""
     keys = [key for axis in entry.axes for key in axis.keys]
     distinct: dict[Op, dict[str, Value]] = {}
-    for points in itertools.product(*(axis.points for axis in entry.axes)):
-        values = entry.values | dict(zip(keys, itertools.chain.from_iterable(points), strict=True))
+    for values in _points(entry):
         distinct.setdefault(_build(entry, values), values)
     varied = [key for key in keys if len({repr(values[key].raw) for values in distinct.values()}) > 1]
     seen = set()

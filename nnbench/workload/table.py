@@ -122,11 +122,13 @@ def _entry(cells: dict[str, str], path: Path, line: int, index: int, results: bo
 
 
 def _coverage(cells: dict[str, str], place: str) -> Coverage | None:
-    if not {"coverage", "work_share"} <= cells.keys():
-        return None
     try:
+        if schema.boolean(cells.get("work_unknown", False)):  # older results hold a guess beside it
+            return Coverage.unknown(cells.get("left_out", ""))
+        if not {"coverage", "work_share"} <= cells.keys():
+            return None
         whole, own = (schema.number(cells[key].replace(",", "."), 0, 1) for key in ("coverage", "work_share"))
-        return Coverage(whole, own, cells.get("left_out", ""), schema.boolean(cells.get("work_unknown", False)))
+        return Coverage(whole, own, cells.get("left_out", ""), False)
     except ValueError as error:
         raise InputError(f"{place}: coverage: {error}") from None
 

@@ -18,12 +18,14 @@ def import_(source: str, output: str, dim: tuple[str, ...], force: bool) -> None
     oneDNN or MIOpen, or a folder of ck-nntest datasets.
     """
     from nnbench.importers import convert
-    from nnbench.ops.coverage import covered, percent
+    from nnbench.ops.coverage import covered, is_unknown, percent
 
     workload = convert(Path(source), Path(output), dim, force)
     for line in workload.left_out:
         click.echo(line, err=True)
     layers = counted(sum(entry.count for entry in workload.entries), "layer")
-    if workload.omissions is not None:
+    if is_unknown(workload.omissions or ()):
+        layers += "; their coverage of the model's work is unknown"
+    elif workload.omissions is not None:
         layers += f", which are an estimated {percent(covered(workload.omissions))} of the model's work"
     click.echo(f"Wrote {printable(output)}: {counted(len(workload.entries), 'case')} for {layers}")

@@ -24,6 +24,7 @@ _ORDER = (
 )
 _SHAPES = ("shape", "order", "others", "starts", "ends", "every", "pads", "axes")
 _FEW = 2
+_MOST_UNKNOWN = 3
 _SLIGHT = 0.001
 
 
@@ -53,8 +54,6 @@ class Findings:
         """The source itself, if runtimes can load it."""
         self.views: Counter[str] = Counter()
         """The kinds of node that need not move any data."""
-        self.weights = 0
-        """Those of the cases. A node whose work is unknown is guessed to do as much for each of its own."""
         self._lost: dict[tuple[str, str], list[tuple[float | None, int]]] = {}
         self.named = named
         """How many things of a kind a line names: all of a list of problems, but few of a network's nodes."""
@@ -84,7 +83,7 @@ class Findings:
         self.notes.setdefault((verdict, kind, reason), []).append(name)
 
     def leave_out(self, kind: str, name: str, reason: str, work: float | None, weights: int = 0) -> None:
-        """A part of a model. Its `work` is None if it is heavy and cannot be told."""
+        """Records a part of a model that has no case. Where its `work` is None, its `weights` rank it."""
         self.note("left out", kind, name, reason)
         self._lost.setdefault((kind, reason), []).append((work, weights))
 
@@ -93,20 +92,18 @@ class Findings:
         if not self._whole:
             return None
         kept = sum(work_of(case.op) * case.count for case in self.cases)
-        lost = {
-            key: sum(weights * kept / max(1, self.weights) if work is None else work for work, weights in each)
-            for key, each in self._lost.items()
-        }
+        ranked = sorted(self._lost.items(), key=lambda item: -sum(weights for _, weights in item[1]))
+        lost = {key: sum(work or 0 for work, _ in each) for key, each in ranked}
         total = kept + sum(lost.values()) or 1.0
         found = [
             Omission(
                 kind=_plain(kind),
                 count=len(each),
-                share=float(f"{lost[kind, reason] / total:.3g}"),
-                work_unknown=any(work is None for work, _ in each),
+                work_unknown=(unknown := any(work is None for work, _ in each)),
+                share=0.0 if unknown else float(f"{lost[kind, reason] / total:.3g}"),
                 reason=_plain(reason),
             )
-            for (kind, reason), each in self._lost.items()
+            for (kind, reason), each in ranked
         ]
         return heaviest_first(found)
 
@@ -118,16 +115,20 @@ class Findings:
             examples = ", ".join(names[:most] + ["..."] * (len(names) > most))
             times = f" x{len(names)}" if len(names) > 1 else ""
             lines[verdict, _plain(kind), _plain(reason)] = _plain(f"{verdict}: {kind}{times} ({examples}): {reason}")
-        ranked, slight = [], self.views.copy()
-        for each in self.omissions() or ():
+        omissions = self.omissions() or []
+        ranked, unknown, slight = list[str](), Counter[str](), self.views.copy()
+        for each in omissions:
             line = lines.pop(("left out", each.kind, each.reason), "")
-            if each.work_unknown or each.share >= _SLIGHT or not self.cases:
-                ranked.append(f"{line} ({each.weight})" if self.cases else line)
+            if not self.cases:
+                ranked.append(line)
+            elif len(ranked) < _MOST_UNKNOWN if each.work_unknown else each.share >= _SLIGHT:
+                ranked.append(f"{line} ({each.weight(omissions)})")
             else:
-                slight[each.kind] += each.count
-        if slight:
-            kinds = ", ".join(f"{kind}{f' x{count}' * (count > 1)}" for kind, count in slight.items())
-            ranked.append(_plain(f"left out, as views or at under {percent(_SLIGHT)} of the work: {kinds}"))
+                (unknown if each.work_unknown else slight)[each.kind] += each.count
+        groups = {"and also of unknown work": unknown, f"as views or at under {percent(_SLIGHT)} of the work": slight}
+        for why in filter(groups.get, groups):
+            kinds = ", ".join(f"{kind}{f' x{count}' * (count > 1)}" for kind, count in groups[why].items())
+            ranked.append(_plain(f"left out, {why}: {kinds}"))
         return ranked + sorted(lines.values(), key=lambda line: not line.startswith("left out"))
 
     def require_cases(self) -> None:

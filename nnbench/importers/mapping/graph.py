@@ -24,8 +24,6 @@ class Edge:
     sizes: tuple[int, ...] | None = None
     doubt: str = "the model does not state it"
     """Why `sizes` is None."""
-    guessed_bytes: float = 0.0
-    """While `sizes` is None: those of the largest tensor that it is computed from."""
     constant: bool = False
     data: Array | None = None
     quant: tuple[Array, Array] | None = None
@@ -46,10 +44,8 @@ class Edge:
 
     @property
     def nbytes(self) -> float:
-        if self.sizes is None:
-            return self.guessed_bytes
         bits = re.search(r"\d+", self.dtype)
-        return abs(math.prod(self.sizes)) * (int(bits[0]) / 8 if bits else 1)
+        return abs(math.prod(self.sizes or ())) * (int(bits[0]) / 8 if bits else 1)
 
     @property
     def scalar(self) -> float | None:
@@ -140,8 +136,6 @@ def link(nodes: Iterable[Node]) -> list[Node]:
     for node in nodes:
         for edge in node.outputs:
             edge.producer = node
-            if edge.sizes is None:
-                edge.guessed_bytes = max((each.nbytes for each in node.inputs if each and not each.constant), default=0)
         if not (node.outputs and all(edge.constant for edge in node.outputs)):
             working.append(node)
             for source in dict.fromkeys(filter(None, node.inputs)):

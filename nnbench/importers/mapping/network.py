@@ -87,7 +87,6 @@ def findings(path: Path, format: str, sizes: Sequence[str], nodes: Sequence[Node
             found.leave_out(
                 node.label, _name(node), reasons.get(node) or _reason(node), work, omissions.weights([node])
             )
-    found.weights = omissions.weights(node for node in working if node.taken)
     return found
 
 

@@ -8,10 +8,12 @@ from nnbench.importers.mapping.graph import Node
 from nnbench.ops.coverage import work
 
 VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout")
-_PRODUCTS = re.compile("conv|matmul|gemm|fully|einsum|attention|lstm|gru|rnn", re.I)
+_PRODUCTS = re.compile("conv|matmul|gemm|fully|einsum|lstm|gru|rnn", re.I)
 _LOOKUPS = re.compile("gather|embed|slice", re.I)
+_UNTOLD = re.compile("attention|loop|scan|while", re.I)
+"""The shapes of these do not tell how many keys are seen, or how many turns are made."""
 _HEAVY_SHARE, _HEAVY_BODY = 0.01, 5
-"""Of a model's weights; and the nodes in a loop or a branch."""
+"""Of a model's weights; and the nodes in a branch."""
 
 
 def moves_nothing(node: Node) -> bool:
@@ -34,14 +36,14 @@ def weights(nodes: Iterable[Node]) -> int:
 
 
 def work_of(node: Node, all_weights: int) -> float | None:
-    """None for a heavy node whose work cannot be told."""
+    """Estimates it, or gives None where the shapes are unknown or do not tell how much a heavy node does."""
     own, product = weights([node]), bool(_PRODUCTS.search(node.kind))
     heavy = own > _HEAVY_SHARE * all_weights
     edges = [edge for edge in (*node.inputs, node.y) if edge]
     if node.inner > _HEAVY_BODY or (heavy and (node.inner or ("." in node.kind and not product))):
         return None
-    if any(edge.sizes is None for edge in edges):
-        return None if heavy or product else work(0, sum(each.nbytes for each in edges))
+    if any(edge.sizes is None for edge in edges) or _UNTOLD.search(node.label):
+        return None
     if _LOOKUPS.search(node.kind):
         return work(0, 2 * node.y.nbytes)
     outputs = math.prod(node.y.sizes or ())

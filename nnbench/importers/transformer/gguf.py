@@ -98,7 +98,6 @@ class _Model:
             if name.startswith("ffn_down"):
                 layers.pointwise(fn := self._activation(shape[0]), fn, shape[0], count * working, rows)
             layers.dense(name, shape[0], shape[1], bias, count * working, batch=rows, **self._storage(name, stored))
-            layers.findings.weights += count * math.prod(shape)
         elif len(shape) > 1 and name != "output":
             for _ in range(count):
                 layers.findings.leave_out(name, name, "nnbench does not know this tensor", None, math.prod(shape))

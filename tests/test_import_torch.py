@@ -126,3 +126,33 @@ def test_what_cannot_be_traced(source, inputs, message):
     with pytest.raises(InputError, match=message):
         import_workload(source, "m.yaml", example_inputs=inputs)
     assert not Path("m.yaml").exists()
+
+
+@pytest.mark.parametrize(
+    ("function", "said"),
+    [
+        (lambda x, y: torch.add(x, y, alpha=2), "its second operand is not multiplied by alpha=2"),
+        (lambda x, y: torch.div(x, y, rounding_mode="floor"), "the model has rounding_mode=floor"),
+        (lambda x, y: functional.scaled_dot_product_attention(x, y, y, dropout_p=0.5), "ignores its dropout_p=0.5"),
+        (lambda x, y: functional.dropout(x + y, training=True), "ignores its train=true"),
+        (lambda x, y: functional.instance_norm(x), "a scale or bias for each channel that the model's lacks"),
+        (lambda x, y: x.half().softmax(1, dtype=torch.float32), "its output is float16, and the model's is float32"),
+    ],
+    ids=range(6),
+)
+def test_an_argument_that_is_not_followed_is_listed(function, said):
+    (line,) = (line for line in traced(function, IMAGE, IMAGE)[1] if line.startswith("approximated"))
+    assert line.endswith(said)
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attributes")
+def test_arguments_that_a_case_can_follow():
+    (case,), lines, (x, x2), y = traced(lambda x, y: torch.add(x, y, alpha=-1), IMAGE, IMAGE)
+    assert lines == []
+    assert_computes(case.op, y, x=x, x2=x2)
+    (case,), lines, (x,), y = traced(lambda x: torch.sub(x, 3, alpha=2), IMAGE)
+    assert lines == []
+    assert_computes(case.op, y, x=x, x2=6)
+    assert traced(nn.RMSNorm(8), IMAGE)[0][0].op.epsilon == pytest.approx(torch.finfo().eps)
+    lstm = nn.LSTM(8, 4, 2)
+    assert traced(nn.Sequential(lstm, Call(lambda y: y[0])), (3, 2, 8))[1] == []

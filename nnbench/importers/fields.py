@@ -2,7 +2,7 @@
 
 import re
 from collections import UserDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import translate
 from functools import cache
 from typing import Any
@@ -23,6 +23,10 @@ class Fields(UserDict[str, Any]):
         self._unread.pop(key, None)
         return self.data[key]
 
+    def mark_read(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self._unread.pop(key, None)
+
     def unread(self, irrelevant: str = "") -> list[str]:
         """Lists them as `key=value`, or by key alone where the value is not simple.
 
@@ -38,6 +42,11 @@ def ignored(unread: Sequence[str]) -> list[str]:
     names = ", ".join(each[:_MOST_CHARACTERS] for each in unread[:_MOST_NAMED])
     more = f" and {len(unread) - _MOST_NAMED} more" * (len(unread) > _MOST_NAMED)
     return [f"nnbench ignores its {names}{more}"] * bool(unread)
+
+
+def irrelevant_to(kind: str, table: Mapping[str, str]) -> str:
+    """Joins the patterns for one kind of node, from a table whose keys each list several kinds."""
+    return ", ".join(patterns for kinds, patterns in table.items() if kind in kinds.split())
 
 
 @cache

@@ -1,9 +1,12 @@
 """LiteRT's operators in ONNX's vocabulary."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from nnbench.importers.fields import Fields, ignored
 from nnbench.importers.mapping.graph import Node
 
 _KINDS = {
@@ -32,30 +35,53 @@ _KINDS = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": "LSTM",
 }
 _ACTIVATIONS = ("NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH", "SIGN_BIT")
+_TRANSLATED: dict[str, Callable[[Callable[..., Any]], dict[str, Any]]] = {
+    "BATCH_MATMUL": lambda get: {"transA": get("adjX"), "transB": get("adjY")},
+    "GELU": lambda get: {"approximate": "tanh" if get("approximate") else "none"},
+    "RELU6": lambda get: {"min": 0, "max": 6},
+    "RELU_N1_TO_1": lambda get: {"min": -1, "max": 1},
+    "RELU_0_TO_1": lambda get: {"min": 0, "max": 1},
+    "LEAKY_RELU": lambda get: {"alpha": get("alpha")},
+    "CONCATENATION": lambda get: {"axis": get("axis")},
+    "GATHER": lambda get: {"axis": get("axis", 0)},
+    "MIRROR_PAD": lambda get: {"mode": "symmetric" if get("mode") else "reflect"},
+    "TRANSPOSE_CONV": lambda get: {"strides": [get("strideH"), get("strideW")]},
+    "SOFTMAX": lambda get: {"axis": -1, "beta": get("beta", 0)},
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": lambda get: {"layout": not get("timeMajor"), "clip": get("cellClip")},
+}
+"""Each looks up only its own operator's options."""
 _LSTM_EXTRAS = (9, 10, 11, 16, 17, 20, 21, 22, 23)
 """The inputs for peepholes, a projection and layer normalisation."""
+_IRRELEVANT = (
+    "newShape, squeezeDims, numSplits, *Mask, offset, keepDims, keepNumDims, depthMultiplier, padding, *DataType, "
+    "potScaleInt16, quantizedBiasType, asymmetricQuantizeInputs, projClip"
+)
+"""The tensors' shapes and types follow from the first ones. The others matter only in forms that have no exact case."""
 
 
-def translate(node: Node, options: Mapping[str, Any]) -> list[Node]:
-    """The node, and its fused activation as a second one."""
+def translate(node: Node, table: Any, unread: list[str]) -> list[Node]:
+    """Gives the node, and its fused activation as a second one. A file holds every option, if only at its default."""
     if node.label not in _KINDS:
         return [node]
+    options = Fields(vars(table))
     node.kind, node.attributes = _KINDS[node.label], _attributes(node.label, options)
     activation = _ACTIVATIONS[options.get("fusedActivationFunction", 0)]
+    usual = (key for key, value in vars(type(table)()).items() if np.array_equal(getattr(table, key), value))
+    node.notes += ignored(options.unread(", ".join((_IRRELEVANT, *usual))) + unread)
     if node.kind == "LSTM":
         unusual = not node.optional(1) or any(map(node.optional, _LSTM_EXTRAS))
-        node.attributes |= {"activations": ["sigmoid", activation, activation], "input_forget": unusual}
+        node.attributes.update(activations=["sigmoid", activation, activation], input_forget=unusual)
         node.inputs = [node.x, node.operand(2), node.operand(6), node.optional(13)]
         return [node]
     if activation == "NONE":
         return [node]
     y, node.outputs = node.y, [replace(node.y, is_output=False, users=[])]
     kind = _KINDS.get(activation, f"litert.{activation}")
-    attributes = _attributes(activation, {})
+    attributes = _attributes(activation, Fields({}))
     return [node, Node(kind, f"fused {activation}", node.name, [node.y], [y], attributes, True, fused=True)]
 
 
-def _attributes(label: str, options: Mapping[str, Any]) -> dict[str, Any]:
+def _attributes(label: str, options: Fields) -> dict[str, Any]:
     if label.endswith("_2D"):
         return {
             "auto_pad": "VALID" if options["padding"] else "SAME_UPPER",
@@ -71,18 +97,4 @@ def _attributes(label: str, options: Mapping[str, Any]) -> dict[str, Any]:
             "coordinate_transformation_mode": "align_corners" if corners else "half_pixel" if centres else "asymmetric",
             "nearest_mode": "round_prefer_ceil" if corners or centres else "floor",
         }
-    translated: dict[str, dict[str, Any]] = {
-        "BATCH_MATMUL": {"transA": options.get("adjX"), "transB": options.get("adjY")},
-        "GELU": {"approximate": "tanh" if options.get("approximate") else "none"},
-        "RELU6": {"min": 0, "max": 6},
-        "RELU_N1_TO_1": {"min": -1, "max": 1},
-        "RELU_0_TO_1": {"min": 0, "max": 1},
-        "LEAKY_RELU": {"alpha": options.get("alpha")},
-        "CONCATENATION": {"axis": options.get("axis")},
-        "GATHER": {"axis": options.get("axis", 0)},
-        "MIRROR_PAD": {"mode": "symmetric" if options.get("mode") else "reflect"},
-        "TRANSPOSE_CONV": {"strides": [options.get("strideH"), options.get("strideW")]},
-        "SOFTMAX": {"axis": -1, "beta": options.get("beta", 0)},
-        "UNIDIRECTIONAL_SEQUENCE_LSTM": {"layout": not options.get("timeMajor"), "clip": options.get("cellClip")},
-    }
-    return translated.get(label, {})
+    return _TRANSLATED[label](options.get) if label in _TRANSLATED else {}

@@ -5,6 +5,7 @@ import struct
 from pathlib import Path
 from typing import Any
 
+import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
 
@@ -22,6 +23,7 @@ _READ = ("float32", "float16", "int32", "int64")
 _BY_DATA = ("WHERE", "UNIQUE", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "WHILE", "IF")
 """The sizes of their results depend on the values of their inputs."""
 _STATEFUL = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "VAR_HANDLE")
+_MOST_NEWER = 16
 _MAX_SHARING = 4
 """A file may unpack to this many times its size."""
 
@@ -32,11 +34,11 @@ def read(path: Path, dims: Dims) -> Findings:
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         if data[4:8] != b"TFL3":
             raise InputError(f"{path}: not a LiteRT model, as it lacks the mark TFL3; convert or copy it again")
-        _spend(tflite.Model.GetRootAs(data), _MAX_SHARING * len(data))
+        _spend(root := tflite.Model.GetRootAs(data), _MAX_SHARING * len(data))
         model = tflite.ModelT.InitFromPackedBuf(data, 0)
         if any(buffer.offset + buffer.size > len(data) for buffer in model.buffers or ()):
             raise ValueError("a buffer lies past the end")
-        return _findings(path, model, dims)
+        return _findings(path, model, root.Subgraphs(0), dims)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     except (*network.MALFORMED, struct.error):
@@ -61,7 +63,7 @@ def _spend(value: Any, budget: int) -> int:
     return budget
 
 
-def _findings(path: Path, model: Any, dims: Dims) -> Findings:
+def _findings(path: Path, model: Any, packed: Any, dims: Dims) -> Findings:
     graph = model.subgraphs[0]
     edges = [_edge(index, tensor, model) for index, tensor in enumerate(graph.tensors or ())]
     dynamic = {
@@ -72,7 +74,9 @@ def _findings(path: Path, model: Any, dims: Dims) -> Findings:
     shapes, sizes = dims.bind(path, {name: ["" if n < 0 else n for n in shape] for name, shape in signatures.items()})
     for index in _listed(graph.outputs):
         edges[index].is_output = True
-    nodes = [node for operator in graph.operators or () for node in _nodes(operator, edges, model)]
+    nodes = []
+    for at, operator in enumerate(graph.operators or ()):
+        nodes += _nodes(operator, edges, model, _has_newer_options(packed.Operators(at), operator.builtinOptions))
     if inputs:
         if getattr(model, "externalBuffers", None):
             raise InputError(f"{path}: sizing it would open its external weights; convert it with fixed sizes")
@@ -96,15 +100,15 @@ def _findings(path: Path, model: Any, dims: Dims) -> Findings:
     return findings
 
 
-def _nodes(operator: Any, edges: list[Edge], model: Any) -> list[Node]:
+def _nodes(operator: Any, edges: list[Edge], model: Any, newer: bool) -> list[Node]:
     code = model.operatorCodes[operator.opcodeIndex]
     number = max(code.builtinCode, code.deprecatedBuiltinCode)
     label = _text(code.customCode) or _OPERATORS.get(number, f"operator {number}")
     inputs = [edges[index] if index >= 0 else None for index in _listed(operator.inputs)]
     outputs = [edges[index] for index in _listed(operator.outputs)]
     node = Node(f"litert.{label}", label, outputs[0].name if outputs else label, inputs, outputs, channels_last=True)
-    options = vars(operator.builtinOptions or getattr(operator, "builtinOptions2", None) or tflite.AddOptionsT())
-    inner = (model.subgraphs[index] for key, index in options.items() if key.endswith("SubgraphIndex"))
+    options = operator.builtinOptions or getattr(operator, "builtinOptions2", None) or tflite.AddOptionsT()
+    inner = (model.subgraphs[index] for key, index in vars(options).items() if key.endswith("SubgraphIndex"))
     node.inner = sum(len(graph.operators or ()) for graph in inner) if label in ("WHILE", "IF") else 0
     known = [edge for edge in inputs if edge]
     if label == "SHAPE" or (known and label not in _STATEFUL and all(edge.constant for edge in known)):
@@ -113,7 +117,26 @@ def _nodes(operator: Any, edges: list[Edge], model: Any) -> list[Node]:
         if label == "DEQUANTIZE" and node.x.dtype == "float16":
             node.y.data = node.x.data
         return [node]
-    return litert_nodes.translate(node, options)
+    tensors = [model.subgraphs[0].tensors[index] for index in _listed(operator.inputs) if index >= 0]
+    stored = {
+        "sparse storage": any(each.sparsity for each in tensors),
+        "quantisation by blocks or by a custom scheme": any(
+            each.quantization and each.quantization.detailsType for each in tensors
+        ),
+        "options that are newer than this ai-edge-litert": newer,
+    }
+    return litert_nodes.translate(node, options, list(filter(stored.get, stored)))
+
+
+def _has_newer_options(operator: Any, options: Any) -> bool:
+    """Tells whether the file sets options past those that the installed schema has, which unpacking drops."""
+    if not (table := operator.BuiltinOptions()):
+        return False
+    builder = flatbuffers.Builder(0)
+    if options:
+        getattr(tflite, f"{type(options).__name__.removesuffix('T')}Start")(builder)
+    known = len(builder.current_vtable or ())
+    return any(table.Offset(4 + 2 * slot) for slot in range(known, known + _MOST_NEWER))
 
 
 def _edge(index: int, tensor: Any, model: Any) -> Edge:

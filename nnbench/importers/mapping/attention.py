@@ -26,7 +26,7 @@ def written_out(softmax: Node) -> Layer | None:
     if not (first := scores.leader("MatMul")) or not (second := _after(softmax.y, nodes)):
         return None
     q, k, v = first.x, first.operand(1), second.operand(1)
-    if q.dtype not in FLOATS or k.constant or v.constant or second.attributes.get("transB"):
+    if q.dtype not in FLOATS or k.constant or v.constant or any(map(second.attributes.get, ("transA", "transB"))):
         return None
     if not q.shape[-1] == v.shape[-1] <= MOST_HEAD_SIZE or {len(each.shape) for each in (q, k, v)} != {len(shape)}:
         return None
@@ -75,9 +75,9 @@ def _set_mask(form: Form, mask: Edge) -> None:
         if (1, *grid.shape)[-2:] == (queries, keys):  # one that is broadcast is no triangle
             later = ~np.tri(queries, keys, keys - queries, bool)
             if mask.dtype == "bool":
-                causal = (grid == later).all() or (grid != later).all()
+                causal = bool((grid == later).all() or (grid != later).all())
             else:
-                causal = np.where(later, grid < _HIDING, grid == 0).all()
+                causal = bool(np.where(later, grid < _HIDING, grid == 0).all())
         if plain or (causal and keys >= queries):
             values["causal"] = values.get("causal", False) or not plain
             return
@@ -86,8 +86,13 @@ def _set_mask(form: Form, mask: Edge) -> None:
         if mask.constant:
             form.notes.append(("assumed", "it is causal, since its mask is made from a triangle"))
             return
+    add_mask(form, mask)
+
+
+def add_mask(form: Form, mask: Edge) -> None:
+    values = form.values
     values["mask"] = True
-    if mask.sizes is None or math.prod(mask.sizes) != values["batch"] * queries * keys:
+    if mask.sizes is None or math.prod(mask.sizes) != values["batch"] * values["queries"] * values["keys"]:
         form.approximate("its mask has one value for each query and key, and the model's has another shape")
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, MutableMapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -75,13 +75,17 @@ class Node:
     name: str
     inputs: list[Edge | None]
     outputs: list[Edge]
-    attributes: dict[str, Any] = field(default_factory=dict)
+    attributes: MutableMapping[str, Any] = field(default_factory=dict)
     channels_last: bool = False
     fused: bool = False
     """It is the activation of the source's node before it."""
     inner: int = 0
     """Nodes in its subgraphs."""
     taken: bool = False
+    read: set[str] = field(default_factory=set)
+    """The inputs and outputs that have been looked up, such as `input 2`."""
+    notes: list[str] = field(default_factory=list)
+    """How it differs from the source's node that it was translated from."""
 
     @property
     def x(self) -> Edge:
@@ -92,6 +96,7 @@ class Node:
         return self.outputs[0]
 
     def optional(self, index: int) -> Edge | None:
+        self.read.add(f"input {index}")
         return self.inputs[index] if index < len(self.inputs) else None
 
     def operand(self, index: int) -> Edge:

@@ -16,6 +16,7 @@ from nnbench.importers.mapping import (
     products,
     resizing,
     storage,
+    unread,
     windows,
 )
 from nnbench.importers.mapping.findings import Findings, build
@@ -87,6 +88,11 @@ def findings(path: Path, format: str, sizes: Sequence[str], nodes: Sequence[Node
             found.leave_out(
                 node.label, _name(node), reasons.get(node) or _reason(node), work, omissions.weights([node])
             )
+    stored = (node for node in nodes if node.kind == "DequantizeLinear" and node.y.constant)
+    for node in (*working, *stored):
+        stood_for = node.taken or node.y.constant or omissions.moves_nothing(node)
+        for reason in node.notes + (unread.reasons(node) if stood_for else []):
+            found.note("approximated", node.label, _name(node), reason)
     return found
 
 

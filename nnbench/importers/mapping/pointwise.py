@@ -21,6 +21,7 @@ _STAND_INS |= {"Abs": "relu", "Elu": "sigmoid", "Selu": "sigmoid", "Log": "exp",
 FUNCTIONS |= _STAND_INS
 _BINARY = ("add", "sub", "mul", "div")
 _LARGEST = 3e38
+_MORE_COMPLETE = "it has a scale or bias for each channel that the model's lacks"
 
 
 def bounds(node: Node) -> tuple[float, float]:
@@ -42,6 +43,8 @@ def clamp(node: Node) -> str:
 
 def elementwise(node: Node) -> Layer:
     fn, attributes = FUNCTIONS[node.kind], node.attributes
+    if attributes.get("training_mode"):
+        raise Unsupported("it is in training mode, and takes its statistics from the batch")
     if fn == "clip":
         fn = clamp(node) or fn
     elif fn == "gelu" and attributes.get("approximate") == "tanh":
@@ -117,6 +120,8 @@ def image_norm(node: Node) -> Layer:
     values = forms.image(x.shape, False) | {"form": "group" if groups else "instance", "groups": groups}
     form = Form(Norm, values | {"epsilon": shortest(max(node.attributes.get("epsilon", 1e-5), 1e-30))})
     layer = Layer(form, nodes, {"x": x}, nodes[-1].y)
+    if not node.optional(2):
+        form.approximate(_MORE_COMPLETE)
     while len(nodes) > 1 and (step := layer.y.follower("Mul", "Add")) and for_each_channel(step, layer.y, 1):
         layer.take(step)
     return layer
@@ -137,5 +142,5 @@ def normalisation(nodes: list[Node], x: Edge, y: Edge, form: str, channels: int,
     if eps < 1e-30:
         layer.form.approximate("its epsilon is 1e-30, the least that nnbench takes")
     if not complete:
-        layer.form.approximate("it has a scale or bias for each channel that the model's lacks")
+        layer.form.approximate(_MORE_COMPLETE)
     return layer

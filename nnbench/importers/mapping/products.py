@@ -50,16 +50,15 @@ def few_bits(node: Node) -> Layer:
     w_dtype, group = "int4" if attributes.get("bits", 4) <= 4 else "uint8", math.gcd(attributes["block_size"], channels)
     layer.form.values |= {"dtype": node.x.dtype, "w_dtype": w_dtype, "group_size": group}
     layer.typed = True
-    if attributes.get("bits", 4) not in (4, 8) or node.optional(3) or group != attributes["block_size"]:
+    if node.optional(3) or attributes.get("bits", 4) not in (4, 8) or group != attributes["block_size"]:
         layer.form.approximate(f"its weights are {w_dtype} in groups of {group}, with no zero points")
     return layer
 
 
 def stated(node: Node) -> Layer:
     """A node that a reader has worked out the case of."""
-    name, values, notes = json.loads(node.attributes["case"])
-    form = Form(OPS[name], values, [("approximated", each) for each in notes])
-    return Layer(form, [node], {"x": replace(node.y, producer=None)}, node.y)
+    name, values = json.loads(node.attributes["case"])
+    return Layer(Form(OPS[name], values), [node], {"x": replace(node.y, producer=None)}, node.y)
 
 
 def _dense(node: Node, channels: int, filters: int, bias: bool) -> Layer:

@@ -64,6 +64,8 @@ def give_types(layer: Layer) -> list[Node]:
         output = f" with an output of {layer.y.dtype}" if layer.y.dtype != x.dtype else ""
         raise Unsupported(f"nnbench has no {x.dtype} {form.op.name}{output}")
     form.values["dtype"] = x.dtype
+    if layer.y.dtype != x.dtype:
+        form.approximate(f"its output is {x.dtype}, and the model's is {layer.y.dtype}")
     if form.op is Dense and tensors["x"].dtype in FLOATS and tensors["w"].dtype in _WEIGHTS:
         _scale_weights(layer, tensors["w"])
     elif narrow := {each.dtype for each in tensors.values() if each.dtype not in FLOATS}:
@@ -75,6 +77,8 @@ def _scale_weights(layer: Layer, weights: _Stored) -> None:
     """Integer weights under a float x. LiteRT quantises x as it runs such a layer."""
     values = layer.form.values
     values["w_dtype"] = _WEIGHTS[weights.dtype]
+    if weights.zero_points is not None and np.ptp(weights.zero_points):
+        layer.form.approximate("its weights have no zero points")
     if block := weights.nodes and weights.nodes[0].attributes.get("block_size"):
         values["group_size"] = math.gcd(block, values["channels"])
     elif not weights.nodes and values["w_dtype"] != "int4":

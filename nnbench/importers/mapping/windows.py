@@ -60,7 +60,8 @@ def pool(node: Node) -> Layer:
         pad = None  # a window might lie wholly in it
     values = _window(node, kernel, pad) | {"mode": "avg" if average else "max", "ceil": ceil}
     form = Form(Pool, values | {"count_pad": (counted and padded) or (average and bool(pad))})
-    if any(edge.users or edge.is_output for edge in node.outputs[1:]):
+    node.read.add("output 1")
+    if any(edge.users or edge.is_output for edge in node.outputs[1:2]):
         form.approximate("it does not give the indices of the maxima")
     return Layer(form, [node, *filter(None, [pad])], {"x": (pad or node).x}, node.y)
 
@@ -71,11 +72,12 @@ def deconvolution(node: Node) -> Layer:
     x, w = (node.operand(2), node.operand(1)) if last else (node.x, node.operand(1))  # LiteRT gives y's shape first
     (values, sizes), rank = split(x, last), len(x.shape) - 2
     kernel, steps = w.shape[1:-1] if last else w.shape[2:], [attributes.get(key) or [1] * rank for key in _STEPS]
+    odd_first = not last and attributes.get("auto_pad") != "SAME_UPPER"
     found, extra = [Axis(1, 1, 1, 1, 0, 0)], [0]
     for at, (*window, out) in enumerate(zip(sizes, kernel, *steps, split(node.y, last)[1], strict=True)):
         axis = Axis(*window, 0, 0)  # type: ignore[call-arg]
         cut = (axis.size - 1) * axis.stride + axis.extent - out
-        before = attributes["pads"][at] if attributes.get("pads") else max(0, cut) // 2
+        before = attributes["pads"][at] if attributes.get("pads") else max(0, cut + odd_first) // 2
         found.append(axis._replace(before=before, after=max(0, cut - before)))
         extra.append(max(0, before - cut))
     values |= forms.window(*found[-2:]) | {"output_pad": tuple(extra[-2:]), "groups": attributes.get("group", 1)}
@@ -121,7 +123,7 @@ def _window(node: Node, kernel: Sequence[int], pad: Node | None) -> Values:
 def _padding(node: Node, fill: float) -> Node | None:
     """The Pad before a window, if it adds only `fill`, and only around each image."""
     pad = node.x.leader("Pad")
-    if not pad or pad.attributes.get("mode", "constant") != "constant" or pad.optional(3):
+    if not pad or pad.attributes.get("mode", "constant") != "constant":
         return None
     if pad.x.dtype in ("uint8", "int8") and (not pad.x.quant or pad.optional(2)):
         return None
@@ -137,4 +139,8 @@ def _padding(node: Node, fill: float) -> Node | None:
 def pads_of(pad: Node) -> list[int]:
     """Every axis's leading pad, then every trailing one."""
     pads: list[int] = pad.setting("pads", 1, [])
+    if axes := pad.setting("axes", 3):
+        rank, ends = len(pad.x.shape), (pads[: len(axes)], pads[len(axes) :])
+        by_axis = [{axis % rank: size for axis, size in zip(axes, each, strict=True)} for each in ends]
+        return [each.get(axis, 0) for each in by_axis for axis in range(rank)]
     return pads[::2] + pads[1::2] if pad.channels_last else pads

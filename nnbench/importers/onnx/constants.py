@@ -46,7 +46,7 @@ class Folder:
         small = all(edge.sizes is not None and math.prod(edge.sizes) <= MAX_FOLDED for edge in node.outputs)
         feeds = {name: edge.data for name, edge in zip(proto.input, node.inputs, strict=True) if edge}
         if not (small or node.kind == "NonZero") or any(
-            each is None for each in (*feeds.values(), *node.attributes.values())
+            each is None for each in (*feeds.values(), *map(attribute, proto.attribute))
         ):
             return
         key = (node.kind, *(each.SerializeToString() for each in proto.attribute), len(node.outputs))

@@ -5,6 +5,7 @@ from typing import Any
 
 from onnx import FunctionProto, NodeProto, TensorProto, TypeProto, defs, helper
 
+from nnbench.importers.fields import ignored
 from nnbench.importers.mapping.graph import Edge
 from nnbench.importers.onnx import fused
 from nnbench.importers.onnx.constants import ELEMENTS
@@ -25,50 +26,48 @@ _RENAMED = {
 }
 
 
-def lower(node: NodeProto, edges: Mapping[str, Edge]) -> list[NodeProto]:
-    """Empty if the node stays as it is."""
-    if node.domain not in ("", "ai.onnx", "com.microsoft"):
-        return []
-    steps, own = Steps(node), node.domain.startswith("com")
-    if fused.lower(f"{node.domain}.{node.op_type}" if own else node.op_type, steps, list(node.input), edges):
-        steps.nodes[-1].output[0] = node.output[0]
-        written = {name for each in steps.nodes for name in each.output}
-        steps.nodes[-1].output.extend(name for name in node.output if name and name not in written)
-        return steps.nodes
-    if not own and node.op_type == "Attention":
-        return _defined(node, edges)
-    if not own and node.op_type not in (*_QUANTISED, *_RENAMED):
-        return []
-    kind, given, attributes = node.op_type, list(node.input), steps.attributes
+def lower(node: NodeProto, edges: Mapping[str, Edge]) -> Steps | None:
+    """Gives None if the node stays as it is."""
+    kind, own = node.op_type, node.domain == "com.microsoft"
+    if not own and (node.domain not in ("", "ai.onnx") or kind not in (*fused.LOWERINGS, *_QUANTISED, *_RENAMED)):
+        return None
+    steps = Steps(node, edges)
+    if entry := fused.LOWERINGS.get(f"{node.domain}.{kind}" if own else kind):
+        rewrite, irrelevant = entry
+        known = all(edges[name].sizes is not None for name in node.input if name)
+        if known and (x := steps.edge(0)) and x.sizes and rewrite(steps, x) is not False:
+            return steps.finish(irrelevant)
+        return None if own or kind != "Attention" else _defined(node, edges)
+    attributes = steps.attributes
     if attributes.pop("channels_last", 0) or attributes.get("transBatchA") or attributes.get("transBatchB"):
-        return []
+        return None
     if kind in _QUANTISED:
-        _quantised(steps, _QUANTISED[kind], given)
+        _quantised(steps, _QUANTISED[kind], len(node.input))
     elif kind in ("QuantizeLinear", "DequantizeLinear"):
-        steps.add(kind, *given, **attributes)
+        steps.add(kind, *steps.inputs(0, 1, 2), **attributes)
     elif kind in ("Gelu", "BiasGelu", "FastGelu"):
-        x = steps.add("Add", *given) if any(given[1:]) else given[0]
-        steps.add("Gelu", x, approximate="tanh" if kind == "FastGelu" else "none")
+        x_name, bias = steps.inputs(0, 1)
+        approximate = "tanh" if kind == "FastGelu" else "none"
+        steps.add("Gelu", steps.add("Add", x_name, bias) if bias else x_name, approximate=approximate)
     elif kind == "QuickGelu":
-        steps.add("Swish", given[0], alpha=attributes.get("alpha", 1.702))
+        steps.add("Swish", steps.input(0), alpha=attributes.get("alpha", 1.702))
     elif kind in ("FusedConv", "FusedGemm"):
-        _activated(steps, kind.removeprefix("Fused"), given)
+        _activated(steps, kind.removeprefix("Fused"))
     elif kind == "FusedMatMul":
-        flips = zip(given, (attributes.get("transA"), attributes.get("transB")), strict=True)
+        flips = zip(given := steps.inputs(0, 1), (attributes.get("transA"), attributes.get("transB")), strict=True)
         operands = (steps.turned(name, edges[name]) if flip else name for name, flip in flips)
         steps.add("Mul", steps.add("MatMul", *operands), steps.number(attributes.get("alpha", 1), edges[given[0]]))
     elif kind in _RENAMED:
-        _norm(steps, node, given)
+        _norm(steps, kind)
     else:
-        return []
-    steps.nodes[-1].output[0] = node.output[0]
-    return steps.nodes
+        return None
+    return steps.finish()
 
 
-def _defined(node: NodeProto, edges: Mapping[str, Edge]) -> list[NodeProto]:
+def _defined(node: NodeProto, edges: Mapping[str, Edge]) -> Steps | None:
     """The nodes that ONNX defines the operator by."""
     if edges[node.input[0]].dtype not in ("float32", "float16") or any(node.input[6:]):  # later versions' inputs
-        return []
+        return None
     kinds = [
         helper.make_tensor_type_proto(ELEMENTS[edges[name].dtype], edges[name].sizes) if name else TypeProto()
         for name in node.input
@@ -77,56 +76,62 @@ def _defined(node: NodeProto, edges: Mapping[str, Edge]) -> list[NodeProto]:
     try:
         body = schema.get_context_dependent_function(node.SerializeToString(), [k.SerializeToString() for k in kinds])
     except RuntimeError:
-        return []
+        return None
     function = FunctionProto.FromString(body)
     outer = dict(zip(function.input, node.input, strict=False)) | dict(zip(function.output, node.output, strict=False))
     for step in function.node:
         step.name = node.name
         for names in (step.input, step.output):
             names[:] = [name and (outer.get(name) or f"{node.output[0]} {name}") for name in names]
-    return list(function.node)
+    steps = Steps(node, edges)
+    steps.nodes += function.node
+    steps.notes += ignored(steps.attributes.unread(", ".join((*schema.attributes, "*_window_size=-1"))))
+    return steps
 
 
-def _quantised(steps: Steps, kind: str, given: list[str]) -> None:
+def _quantised(steps: Steps, kind: str, count: int) -> None:
     """Each operand comes with its scale and zero point."""
-    given += [""] * 9
     if kind == "Concat":
-        result, operands, bias = given[:2], [name for name in given[2:] if name], ""
+        result, operands, bias = steps.inputs(0, 1), steps.inputs(*range(2, count)), ""
     elif kind == "Gemm":
-        operands, bias, result = given[:6], given[6], given[7:9]
+        operands, bias, result = steps.inputs(*range(6)), steps.input(6), steps.inputs(7, 8)
     else:
         end = 6 if kind in ("Conv", "MatMul", "Add", "Mul") else 3
-        operands, result, bias = given[:end], given[end : end + 2], given[end + 2]
+        operands, result = steps.inputs(*range(end)), steps.inputs(end, end + 1)
+        bias = steps.input(end + 2) if kind == "Conv" else ""
     real = [steps.add("DequantizeLinear", *operands[at : at + 3]) for at in range(0, len(operands), 3)]
     if bias:
         real.append(steps.add("Cast", bias, to=TensorProto.FLOAT))
+    attributes = dict(steps.attributes)
     if kind == "Softmax":  # it has the meaning of its own opset, whatever the model's is, and another default axis
-        steps.attributes = {"axis": steps.attributes.get("axis", -1), OWN_OPSET: steps.attributes.get("opset", 13)}
-    y = steps.add(kind, *real, **steps.attributes)
+        attributes = {"axis": -1, OWN_OPSET: attributes.pop("opset", 13)} | attributes
+    y = steps.add(kind, *real, **attributes)
     if result[0]:
         steps.add("QuantizeLinear", y, *result)
 
 
-def _activated(steps: Steps, kind: str, given: list[str]) -> None:
-    activation = steps.attributes.pop("activation", b"").decode()
-    bounds = steps.attributes.get("activation_params", [])
-    own = {key: value for key, value in steps.attributes.items() if not key.startswith("activation_")}
-    y = steps.add(kind, *given[:3], **own)
-    if any(given[3:]):
-        y = steps.add("Add", y, given[3])
-    if activation:
-        like = Edge("", "float32")
-        steps.add(activation, y, *(steps.number(bound, like) for bound in bounds if activation == "Clip"))
+def _activated(steps: Steps, kind: str) -> None:
+    attributes = steps.attributes
+    activation, listed = attributes.pop("activation", b"").decode(), attributes.pop("activation_params", [])
+    y = steps.add(kind, *steps.inputs(0, 1, 2), **{key: attributes[key] for key in attributes if "activ" not in key})
+    if steps.input(3):
+        y = steps.add("Add", y, steps.input(3))
+    if activation == "Clip":
+        steps.add(activation, y, *(steps.number(bound, Edge("", "float32")) for bound in listed))
+    elif activation:
+        names = {"LeakyRelu": ("alpha",), "HardSigmoid": ("alpha", "beta")}.get(activation, ())
+        given = {name: attributes[f"activation_{name}"] for name in names if f"activation_{name}" in attributes}
+        steps.add(activation, y, **dict(zip(names, listed, strict=False)) | given)
 
 
-def _norm(steps: Steps, node: NodeProto, given: list[str]) -> None:
-    kind, x, constants = _RENAMED[node.op_type], given[0], given[1:]
-    attributes = {"epsilon": 1e-5} | steps.attributes
-    if node.op_type.startswith("Skip"):
-        count = 2 if kind == "LayerNormalization" else 1
-        constants, attributes = given[2 : 2 + count], {"epsilon": 1e-12} | steps.attributes
-        for term in filter(None, (*given[2 + count :], given[1])):
+def _norm(steps: Steps, fused_kind: str) -> None:
+    kind, x, skips = _RENAMED[fused_kind], steps.input(0), fused_kind.startswith("Skip")
+    first = 2 if skips else 1
+    end = first + (2 if kind == "LayerNormalization" else 1)
+    if skips:
+        for term in filter(None, steps.inputs(end, 1)):
             x = steps.add("Add", x, term)
-        if any(node.output[3:]):
-            x = steps.nodes[-1].output[0] = node.output[3]
-    steps.add(kind, x, *constants, **attributes)
+        if steps.output(3):
+            x = steps.nodes[-1].output[0] = steps.output(3)
+    attributes = {"epsilon": 1e-12 if skips else 1e-5} | dict(steps.attributes)
+    steps.add(kind, x, *steps.inputs(*range(first, end)), **attributes)

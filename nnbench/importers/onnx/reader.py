@@ -51,7 +51,7 @@ def _load(path: Path) -> onnx.ModelProto:
     if not model.HasField("graph") or not model.opset_import:
         raise InputError(f"{damaged}: it has no graph or no opset; export or copy it again")
     stored = (*model.graph.initializer, *(each.t for node in model.graph.node for each in node.attribute))
-    for name in {each.value for tensor in stored for each in tensor.external_data if each.key == "location"}:
+    for name in {each.value for tensor in stored for each in tensor.external_data if each.key == "location"} - {""}:
         document.require_regular(path.parent / name, f"{path}: its external data")  # a runtime would open it
     if not model.functions:
         return model

@@ -12,6 +12,7 @@ import onnx
 from onnx import AttributeProto, GraphProto, NodeProto, TypeProto, helper, numpy_helper
 
 from nnbench.errors import Unsupported, shown
+from nnbench.importers.fields import Fields
 from nnbench.importers.mapping import windows
 from nnbench.importers.mapping.graph import Edge, Node
 from nnbench.importers.onnx import lowering as onnx_lowering
@@ -63,9 +64,15 @@ class Walk:
             self._edges[name] = Edge(name, dtype, tuple(sparse.dims), constant=True)
         for proto in graph.node:
             try:
-                for step in onnx_lowering.lower(proto, self._edges) or [proto]:
+                if not (steps := onnx_lowering.lower(proto, self._edges)):
+                    self._node(proto, proto.op_type)
+                    continue
+                for step in steps.nodes:
                     own = step.op_type in proto.op_type or step.domain == OWN_DOMAIN
                     self._node(step, proto.op_type if own else step.op_type)
+                last = self.nodes[-1]
+                last.notes = steps.notes
+                last.read |= {f"output {at}" for at in range(len(last.outputs))}  # the steps have accounted for them
             except (LookupError, ValueError) as error:
                 raise ValueError(f"{proto.op_type} node {shown(proto.name or proto.output[:1])}: {error}") from None
 
@@ -80,7 +87,7 @@ class Walk:
             proto.attribute.remove(each)
         inputs = [self.edge(name) if name else None for name in proto.input]
         outputs = [Edge(name) for name in proto.output]
-        attributes = {each.name: attribute(each) for each in proto.attribute}
+        attributes = Fields({each.name: attribute(each) for each in proto.attribute})
         node = Node(kind, label, proto.name or next(filter(None, proto.output), kind), inputs, outputs, attributes)
         if kind == "If" and node.x.scalar is not None:
             self._graph(branch := attributes["then_branch" if node.x.scalar else "else_branch"])
@@ -145,9 +152,9 @@ def _settle(node: Node, opset: int) -> None:
     """Gives a node the meaning that it has at the model's version, in ONNX Runtime."""
     attributes = node.attributes
     if node.kind == "Softmax":
-        node.attributes = {"axis": 1 if opset < 13 else -1, "flattens": opset < 13} | attributes
+        attributes.update(axis=attributes.get("axis", 1 if opset < 13 else -1), flattens=opset < 13)
     elif node.kind == "Upsample" or (node.kind == "Resize" and opset < 11):
-        attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor", "scales_input": 1}
+        attributes.update(coordinate_transformation_mode="asymmetric", nearest_mode="floor", scales_input=1)
     elif node.kind == "Resize":
         attributes["scales_input"] = 2
     elif node.kind in ("MaxPool", "AveragePool") and node.x.sizes:

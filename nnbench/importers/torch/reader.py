@@ -114,7 +114,7 @@ class _Walk:
         node.inner = sum(len(each["as_graph"]["graph"]["nodes"]) for each in arguments if "as_graph" in each)
         fixed = all(each and each.constant for each in node.inputs) or name.startswith("new_") or name.endswith("_like")
         for edge in outputs:
-            edge.constant = fixed
+            edge.constant, edge.producer = fixed, node
         if space == "aten":
             aten.translate(node, {each["name"]: self._value(each["arg"]) for each in call["inputs"]})
         return node

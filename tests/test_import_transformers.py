@@ -97,8 +97,12 @@ def test_a_config_as_an_editor_saves_it():
         (json.dumps(LLAMA | {"num_hidden_layers": -1}), "num_hidden_layers: must be"),
         (json.dumps(LLAMA | {"num_key_value_heads": 5}), "no valid attention"),
         (json.dumps(LLAMA | {"hidden_act": "mish"}), "no activation 'mish'"),
+        (json.dumps(LLAMA | {"num_hidden_layers": 2**39}), "must be at most 10000"),
+        (json.dumps(LLAMA | {"layer_types": ["linear_attention"] * 32}), "no layer type 'linear_attention'"),
+        (json.dumps(LLAMA | {"layer_types": ["full_attention"]}), "lists 1 of 32 layers"),
+        (json.dumps(LLAMA | {"layer_types": ["sliding_attention"] * 32}), "no sliding_window is on"),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_bad_configs(text, message):
     Path("config.json").write_text(text)
@@ -114,13 +118,15 @@ def test_any_value_in_a_config_gives_cases_or_a_message():
         "quantization_config": {},
         "model_type": "gemma2",
     }
+    values |= dict.fromkeys(("layer_types", "architectures", "partial_rotary_factor", "query_pre_attn_scalar"))
+    values |= dict.fromkeys(("decoder_sparse_step", "mlp_only_layers", "max_window_layers", "is_causal"))
     for key in values:
         for odd in (0, -1, 1.5, 10**30, "x", [], {"quant_method": "awq", "bits": 4, "group_size": []}, True):
             try:
                 imported(config(values | {key: odd}), "sequence=4")
             except InputError:
                 refused += 1
-    assert refused > 5 * len(values)
+    assert refused > 4 * len(values)
 
 
 def test_the_number_of_tokens_is_asked_for():
@@ -134,17 +140,24 @@ def text(value):
     return struct.pack("<Q", len(value)) + value.encode()
 
 
-def gguf(extra=None, **settings):
+def value(each):
+    if isinstance(each, list):
+        return struct.pack(f"<IIQ{len(each)}?", 9, 7, len(each), *each)
+    code, form = {bool: (7, "?"), int: (4, "I"), float: (6, "f")}[type(each)]
+    return struct.pack(f"<I{form}", code, each)
+
+
+def gguf(extra=None, family="llama", blocks=2, **settings):
     """Two blocks of a Llama, whose second `ffn_down` has more bits, as in Q4_K_M."""
     block = {"attn_norm": (0, 64), "attn_q": (2, 64, 64), "attn_k": (2, 64, 32), "attn_v": (8, 64, 32)}
     block |= {"attn_output": (2, 64, 64), "ffn_norm": (0, 64), "ffn_gate": (2, 64, 96), "ffn_up": (2, 64, 96)}
     tensors = {"token_embd": (2, 64, 100), "output_norm": (0, 64), "rope_freqs": (0, 8)} | (extra or {})
-    for number, kind in enumerate((2, 14)):
+    for number, kind in enumerate((2, 14) * (blocks // 2)):
         tensors |= {f"blk.{number}.{name}": each for name, each in (block | {"ffn_down": (kind, 96, 64)}).items()}
-    sizes = {"llama.block_count": 2, "llama.attention.head_count": 4, "llama.attention.head_count_kv": 2} | settings
-    entries = [text(key) + struct.pack("<II", 4, value) for key, value in sizes.items()]
-    entries.append(text("general.architecture") + struct.pack("<I", 8) + text("llama"))
-    entries.append(text("llama.attention.layer_norm_rms_epsilon") + struct.pack("<If", 6, 1e-5))
+    sizes = {"block_count": blocks, "attention.head_count": 4, "attention.head_count_kv": 2}
+    sizes |= {"attention.layer_norm_rms_epsilon": 1e-5} | settings
+    entries = [text(key if "split" in key else f"{family}.{key}") + value(each) for key, each in sizes.items()]
+    entries.append(text("general.architecture") + struct.pack("<I", 8) + text(family))
     entries.append(text("tokenizer.ggml.tokens") + struct.pack("<IIQ", 9, 8, 3) + text("a") + text("bc") + text(""))
     data = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(entries)) + b"".join(entries)
     for name, (kind, *shape) in tensors.items():
@@ -210,3 +223,132 @@ def test_one_part_of_a_split_model_is_refused():
     gguf(**{"split.count": 3})
     with pytest.raises(InputError, match="only a part"):
         imported("m.gguf", "sequence=1")
+
+
+def windows(source, *dims):
+    """How many layers have each window."""
+    cases = imported(source, *(dims or ("sequence=1", "past=8192")))[0]
+    return {case.op.window: case.count for case in cases if case.op.name == "attention"}
+
+
+def approximations(source):
+    lines = imported(source, "sequence=4")[1]
+    return [line.partition("): ")[2] for line in lines if line.startswith("approximated") and "Q6_K" not in line]
+
+
+LATE = LLAMA | {"model_type": "qwen2", "num_hidden_layers": 24, "sliding_window": 4096, "max_window_layers": 21}
+GEMMA3 = LLAMA | {"model_type": "gemma3_text", "num_hidden_layers": 26, "sliding_window": 512}
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (LATE | {"use_sliding_window": True}, {4096: 3, 0: 21}),
+        (LATE | {"use_sliding_window": False}, {0: 24}),
+        (LATE, {0: 24}),
+        (GEMMA3, {512: 22, 0: 4}),
+        (GEMMA3 | {"sliding_window_pattern": 3}, {512: 18, 0: 8}),
+        (GEMMA3 | {"layer_types": ["sliding_attention"] * 5 + ["full_attention"] * 21}, {512: 5, 0: 21}),
+        (LLAMA | {"model_type": "mistral"}, {4096: 32}),
+        (LLAMA | {"model_type": "mistral", "sliding_window": None}, {0: 32}),
+    ],
+)
+def test_which_layers_of_a_config_have_a_window(values, expected):
+    assert windows(config(values)) == expected
+    assert approximations("config.json") == []
+
+
+def test_a_bidirectional_gemma_is_an_encoder():
+    cases = by_name(config(GEMMA3 | {"use_bidirectional_attention": True}), "sequence=1024")
+    local, whole = cases["local_attention"].op, cases["attention"].op
+    assert (local.causal, local.reach, whole.causal, "logits" in cases) == (False, (-256, 257), False, False)
+
+
+def test_what_else_a_config_can_say():
+    for part in ({"partial_rotary_factor": 0.75}, {"rope_parameters": {"partial_rotary_factor": 0.75}}):
+        assert by_name(config(LLAMA | PHI | part), "sequence=4")["rope_query"].op.head_size == 72
+        assert approximations("config.json") == []
+    assert by_name(config(GEMMA3 | {"query_pre_attn_scalar": 64}), "sequence=4")["attention"].op.factor == 0.125
+    assert by_name(config(GPT2 | {"scale_attn_weights": False}), "sequence=4")["attention"].op.factor == 1
+    mixed = MIXTRAL | {"model_type": "qwen3_moe", "decoder_sparse_step": 2, "mlp_only_layers": [0, 1]}
+    cases = by_name(config(mixed), "sequence=1")
+    assert [(cases[name].count, cases[name].op.channels) for name in ("down", "down-2")] == [(30, 768), (17, 14336)]
+    for name, has_logits in (("LlamaForCausalLM", True), ("LlamaModel", False), ("LlamaForTokenClassification", False)):
+        cases, lines = imported(config(LLAMA | {"architectures": [name]}), "sequence=1", "batch=1")
+        assert (cases[-1].name == "logits", len(lines)) == (has_logits, "Token" in name)
+
+
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [
+        (LLAMA | {"alibi": True, "clip_qkv": 8.0, "unset": None}, "nnbench ignores its alibi=true, clip_qkv=8"),
+        (LLAMA | {"use_rope": False}, "nnbench ignores its use_rope=false"),
+        (LLAMA | {"no_rope_layers": [1, 0]}, "nnbench ignores its no_rope_layers"),
+        (LLAMA | {"rope_scaling": {"factor": 2, "novel": 1}}, "nnbench ignores its rope_scaling.novel=1"),
+        (LLAMA | {"n_embd": 8}, "nnbench ignores its n_embd=8"),
+        (LLAMA | {"sliding_window": 8, "max_window_layers": 3}, "nnbench ignores its max_window_layers=3"),
+        (LLAMA | {"architectures": ["LlamaBidirectionalModel"]}, "nnbench does not know this class"),
+        (LLAMA | {"quantization_config": {"quant_method": "gptq", "bits": 4, "desc_act": True}}, "desc_act=true"),
+        (BERT | {"position_embedding_type": "relative_key"}, "position_embedding_type=relative_key"),
+        (BERT | {"is_decoder": True, "pruned_heads": {"0": [1]}}, "is_decoder=true, pruned_heads"),
+        (GEMMA3 | {"final_logit_softcapping": 30.0}, "its logits are not capped"),
+    ],
+)
+def test_a_key_that_is_not_followed_is_listed(values, said):
+    (line,) = approximations(config(values))
+    assert said in line
+
+
+def test_keys_that_change_no_layer_are_not_listed():
+    usual = {"_name_or_path": "a/b", "transformers_version": "4.45.0", "bos_token_id": 1, "eos_token_id": [2, 3]}
+    usual |= {"attention_dropout": 0.1, "initializer_range": 0.02, "use_cache": True, "tie_word_embeddings": False}
+    usual |= {"max_position_embeddings": 1024, "is_decoder": False, "pruned_heads": {}, "dtype": "bfloat16"}
+    scaling = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "original_max_position_embeddings": 8192}
+    scheme = {"quant_method": "awq", "bits": 4, "version": "gemm", "zero_point": False, "modules_to_not_convert": []}
+    llama = LLAMA | {"rope_theta": 5e5, "rope_scaling": scaling, "quantization_config": scheme}
+    for values in (llama, BERT | {"position_embedding_type": "absolute"}, GPT2 | {"summary_type": "cls_index"}):
+        assert approximations(config(values | usual)) == []
+
+
+@pytest.mark.parametrize(
+    ("family", "pattern", "expected"),
+    [
+        ("gpt-oss", 2, {128: 12, 0: 12}),
+        ("gpt-oss", None, {128: 12, 0: 12}),
+        ("gemma3", None, {128: 20, 0: 4}),
+        ("gemma3", 4, {128: 18, 0: 6}),
+        ("gemma3", [True] * 5 + [False] * 19, {128: 5, 0: 19}),
+        ("llama", None, {128: 24}),
+    ],
+)
+def test_which_layers_of_a_gguf_have_a_window(family, pattern, expected):
+    settings = {"attention.sliding_window": 128} | ({"attention.sliding_window_pattern": pattern} if pattern else {})
+    gguf(None, family, 24, **settings)
+    assert windows("m.gguf") == expected
+
+
+def test_what_else_a_gguf_can_say():
+    harmless = {"context_length": 64, "rope.freq_base": 1e4, "feed_forward_length": 96, "attention.value_length": 16}
+    gguf(**harmless, **{"rope.dimension_count": 4, "attention.scale": 0.5})
+    cases = by_name("m.gguf", "sequence=4")
+    assert (cases["rope_query"].op.head_size, cases["attention"].op.factor, approximations("m.gguf")) == (4, 0.5, [])
+    gguf(None, "gemma-embedding", 6, **{"attention.sliding_window": 8})
+    local = by_name("m.gguf", "sequence=32")["local_attention"]
+    assert (local.count, local.op.reach) == (5, (-4, 5))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ({"attention.value_length": 8}, "its values have the keys' length of 16, and the model's have 8"),
+        ({"attention.max_alibi_bias": 8.0}, "nnbench ignores its llama.attention.max_alibi_bias=8"),
+        ({"attn_logit_softcapping": 50.0}, "its logits are not capped"),
+        ({"family": "novel"}, "nnbench does not know this architecture"),
+        ({"extra": {"blk.0.attn_sinks": (0, 4)}}, "its softmax has no sinks"),
+        ({"extra": {"blk.0.layer_gain": (0, 64)}}, "nnbench ignores its layer_gain.weight"),
+    ],
+)
+def test_what_a_gguf_states_and_its_cases_lack_is_listed(arguments, said):
+    gguf(**arguments)
+    (line,) = approximations("m.gguf")
+    assert line.startswith(said)

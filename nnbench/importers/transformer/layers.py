@@ -1,12 +1,33 @@
 """The cases of a transformer's layers, for the tokens that `--dim` gives."""
 
+import math
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nnbench.errors import InputError, Unsupported
 from nnbench.importers.dims import Dims
 from nnbench.importers.mapping.findings import Findings, build, shortest
 from nnbench.ops import Attention, Dense, Elementwise, Gather, Norm, Op, Rope, Transpose
+
+MAX_BLOCKS = 10_000
+
+
+class Heads(NamedTuple):
+    """The heads of a model's attention."""
+
+    queries: int
+    keys: int
+    size: int
+    value_size: int
+    rotary: int
+    """How many elements of a query or key the rotary embedding turns."""
+    scale: float = 0.0
+    """The factor on the logits, or 0 for the usual one."""
+
+
+def has_window(block: int, period: int) -> bool:
+    """Tells whether a block has a window, where the last of each `period` blocks has none. With 0, all have."""
+    return not period or (block + 1) % period != 0
 
 
 class Layers:
@@ -27,14 +48,15 @@ class Layers:
         )
 
     def add(self, name: str, op: type[Op], count: int = 1, **values: Any) -> None:
+        if not count:
+            return
         try:
             made = build(op, {"dtype": self._dtype} | values)
             if lack := made.lack():
                 raise Unsupported(lack)
         except (Unsupported, ValueError) as error:
             raise InputError(f"{self._path}: its sizes make no valid {op.name} for {name}: {error}") from None
-        if count:
-            self.findings.add(name, made, str(self._path), count, merge=True)
+        self.findings.add(name, made, str(self._path), count, merge=True)
 
     def lookup(self, name: str, rows: int, width: int) -> None:
         self.add(name, Gather, shape=(rows, width), lookups=self.tokens)
@@ -55,22 +77,40 @@ class Layers:
         working = min(experts, self.tokens * chosen)
         return working, -(-self.tokens * chosen // working)
 
-    def attention(self, heads: int, kv_heads: int, size: int, count: int, rope: bool, window: int = 0) -> None:
+    def attention(self, heads: Heads, count: int, window: int = 0) -> None:
         """With what moves each head's tokens together, and back."""
         batch, steps, keys = self.batch, self._steps, self._past + self._steps
+        query, key = ("query", heads.queries, heads.size), ("key", heads.keys, heads.size)
         if steps > 1:
-            for name, number in (("query", heads), ("key", kv_heads), ("value", kv_heads)):
+            for name, number, size in (query, key, ("value", heads.keys, heads.value_size)):
                 self.add(f"split_{name}", Transpose, count, shape=(batch, steps, number, size), order=(0, 2, 1, 3))
-        for name, number in (("query", heads), ("key", kv_heads)) * rope:
-            self.add(f"rope_{name}", Rope, count, batch=batch, heads=number, steps=steps, head_size=size)
-        sizes = {"batch": batch, "heads": heads, "kv_heads": kv_heads, "queries": steps, "keys": keys}
+        for name, number, _ in (query, key) * bool(heads.rotary):
+            self.add(f"rope_{name}", Rope, count, batch=batch, heads=number, steps=steps, head_size=heads.rotary)
+        sizes = {"batch": batch, "heads": heads.queries, "kv_heads": heads.keys, "queries": steps, "keys": keys}
         local = {"window": window} if 0 < window < keys else {}
         name = "local_attention" if local else "attention"
-        self.add(name, Attention, count, **sizes, head_size=size, causal=self._decoder, **local)
+        scaled = heads.scale and not math.isclose(heads.scale, heads.size**-0.5, rel_tol=1e-6)
+        scale = float(f"{heads.scale:.7g}") if scaled else None
+        self.add(
+            name, Attention, count, **sizes, head_size=heads.size, causal=self._decoder, logit_scale=scale, **local
+        )
+        if count and heads.value_size != heads.size:
+            reason = f"its values have the keys' length of {heads.size}, and the model's have {heads.value_size}"
+            self.approximate("attention", name, reason)
         if steps > 1:
-            self.add("merge_heads", Transpose, count, shape=(batch, heads, steps, size), order=(0, 2, 1, 3))
+            shape = batch, heads.queries, steps, heads.value_size
+            self.add("merge_heads", Transpose, count, shape=shape, order=(0, 2, 1, 3))
 
-    def logits(self, width: int, vocabulary: int, **values: Any) -> None:
-        self.dense("logits", width, vocabulary, False, batch=self.batch, **values)
+    def softcaps(self, attention: object, logits: object) -> None:
+        for kind, name, cap in (("attention", "attention", attention), ("dense", "logits", logits)):
+            if cap:
+                self.approximate(kind, name, "its logits are not capped")
+
+    def approximate(self, kind: str, name: str, *reasons: str) -> None:
+        for reason in reasons:
+            self.findings.note("approximated", kind, name, reason)
+
+    def logits(self, width: int, vocabulary: int, bias: bool = False, **values: Any) -> None:
+        self.dense("logits", width, vocabulary, bias, batch=self.batch, **values)
         if self._steps > 1:
             self.findings.note("assumed", "dense", "logits", "only the last token's logits are computed")

@@ -60,7 +60,10 @@ _IRRELEVANT = (
 
 
 def translate(node: Node, table: Any, unread: list[str]) -> list[Node]:
-    """Gives the node, and its fused activation as a second one. A file holds every option, if only at its default."""
+    """Gives the node, and its fused activation as a second one.
+
+    `table` has every option, if only at its default. `unread` is what else the operator states that no case follows.
+    """
     if node.label not in _KINDS:
         return [node]
     options = Fields(vars(table))

@@ -24,8 +24,9 @@ _BY_DATA = ("WHERE", "UNIQUE", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5
 """The sizes of their results depend on the values of their inputs."""
 _STATEFUL = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "VAR_HANDLE")
 _MOST_NEWER = 16
-_MAX_SHARING = 4
-"""A file may unpack to this many times its size."""
+"""How many options past the known ones are looked for."""
+_MAX_SHARING, _TABLE_BYTES = 2, 16
+"""A file may unpack to this many times its size, where each table counts as so many bytes."""
 
 
 def read(path: Path, dims: Dims) -> Findings:
@@ -47,10 +48,10 @@ def read(path: Path, dims: Dims) -> Findings:
 
 def _spend(value: Any, budget: int) -> int:
     """Returns the bytes left after unpacking a value. A small file can list one large table any number of times."""
-    budget -= len(value) if isinstance(value, bytes) else 1
+    unpacked = getattr(tflite, f"{type(value).__name__}T", None)
+    budget -= _TABLE_BYTES if unpacked else 1 + len(value) if isinstance(value, bytes) else 0
     if budget < 0:
         raise ValueError("it unpacks to far more than it holds")
-    unpacked = getattr(tflite, f"{type(value).__name__}T", None)
     for field in vars(unpacked()) if unpacked else ():
         name = field[0].upper() + field[1:]
         if hasattr(value, f"{name}AsNumpy"):

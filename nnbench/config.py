@@ -115,6 +115,8 @@ def _read_file(path: Path, remote: bool = False) -> dict[str, Any]:
     values = config.model_dump(exclude_unset=True)
     for key in values.keys() & {"kernel_file", "op_file"}:
         values[key] = [str(path.parent / file) for file in values[key]]
+        for file in values[key]:
+            document.require_regular(Path(file), str(path))
     for key in ("tune_cache", "armcl_root"):
         if values.get(key):
             values[key] = str(path.parent / values[key])

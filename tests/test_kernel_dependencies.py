@@ -198,3 +198,18 @@ def test_a_function_from_a_module_has_the_same_hash_in_every_process(mine):
     shutil.rmtree("__pycache__", ignore_errors=True)  # the first compiles the module, and the second loads it
     first, second = (subprocess.run([sys.executable, "-c", program], capture_output=True, text=True) for _ in "12")
     assert first.stdout == second.stdout != "", first.stderr
+
+
+@pytest.mark.parametrize("path", ["pipe", "/dev/zero"])
+@pytest.mark.parametrize(
+    ("keyword", "text"),
+    [
+        ("kernel_file", "{backend: opencl, op: matmul, source: PATH, entry: k, global: [1]}"),
+        ("kernel_file", "{backend: numpy, op: matmul, source: PATH, entry: k}"),
+        *(("config", f"{key}: PATH\ntune: true") for key in ("kernel_file", "op_file", "tune_cache")),
+    ],
+)
+def test_a_pipe_or_a_device_that_a_file_names_is_refused_unread(keyword, text, path, workload):
+    os.mkfifo("pipe")
+    with pytest.raises(nnbench.InputError, match=f"{path}: is a (pipe|device)"):
+        nnbench.run("matmul", **{keyword: workload(text.replace("PATH", path))})

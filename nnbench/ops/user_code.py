@@ -6,9 +6,11 @@ import sys
 import traceback
 from collections.abc import Callable
 from functools import cache, wraps
+from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple, ParamSpec, TypeVar
 
+from nnbench import document
 from nnbench.errors import InputError
 
 _P = ParamSpec("_P")
@@ -31,11 +33,7 @@ class Code(NamedTuple):
 
     @classmethod
     def read(cls, file: str) -> "Code":
-        try:
-            with open(file, "rb") as opened:
-                return cls(file, opened.read())
-        except OSError as error:
-            raise InputError(f"{file}: cannot be read: {error.strerror}") from None
+        return cls(file, document.read_bytes(Path(file)))
 
     @classmethod
     def of(cls, defined: type) -> "Code | None":

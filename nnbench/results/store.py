@@ -7,6 +7,7 @@ from typing import TypeVar
 import platformdirs
 from pydantic import ValidationError
 
+from nnbench import document
 from nnbench.errors import InputError, StorageError
 from nnbench.results.records import FORMAT, Record, require_format
 
@@ -27,6 +28,8 @@ def read_all(path: Path, kind: type[Kept], what: str = "") -> list[Kept]:
 
     A file that the user named may be of another kind, and must then not be added to. `what` says what it should be.
     """
+    if what:
+        document.require_regular(path)
     try:
         lines = path.read_text("utf-8-sig", "replace").replace("\0", "\n").split("\n")  # a crash leaves zeros
     except OSError as error:

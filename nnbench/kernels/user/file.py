@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field
 
 from nnbench import document, schema
 from nnbench.document import Node
-from nnbench.errors import shown
+from nnbench.errors import InputError, shown
 from nnbench.kernels.core.language import PYTHON, Language
 from nnbench.kernels.user.dependencies import dependencies, digest_of
 from nnbench.kernels.user.function import Function
@@ -227,11 +227,11 @@ def _function(node: Node, folder: Path) -> Function:
 
 
 def _source(file: Path, at: Node) -> str:
+    document.require_regular(file, at.place)
     try:
-        return file.read_text("utf-8-sig")
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", "it is not UTF-8 text")
-        raise at.error(f"cannot read {file}: {reason}; the path is relative to this file") from None
+        return document.read_text(file).replace("\r\n", "\n")
+    except InputError as error:
+        raise at.error(f"{error}; the path is relative to this file") from None
 
 
 def _options(text: str, language: Language, at: Node) -> tuple[str, ...]:

@@ -83,7 +83,7 @@ class _Paster:
             return None
         if header.resolve() in self._open or any(header.resolve() in each for each in self._included):
             return ""
-        return self.expand(read_source(header), header, Path(name).name)
+        return self.expand(_read(header), header, Path(name).name)
 
     def _line(self, number: int, name: str, depth: int) -> str:
         """A shader's compiler tells files apart by number, so there it is how deeply the file is included."""
@@ -100,8 +100,7 @@ def _has_guard(text: str, tokens: Sequence[re.Match[str]]) -> bool:
     return bool(_GUARD.fullmatch(re.sub(_COMMENT, "", text, flags=re.S)))
 
 
-def read_source(file: Path) -> str:
+def _read(file: Path) -> str:
     """A header's comments may be in any encoding, as they may for a compiler."""
-    if not file.is_file():
-        raise InputError(f"{file}: a header must be an ordinary file; include another")
+    document.require_regular(file)
     return document.read_bytes(file).decode("utf-8-sig", "replace").replace("\r\n", "\n")

@@ -162,7 +162,7 @@ def test_a_dry_run_prints_macros_and_buffers():
         ({"global": ["n // 0", "m"]}, "cannot work out"),
         ({"when": "__import__('os').system('true')"}, "is not allowed"),
         ({"entry": "a; b"}, "not a name in C"),
-        ({"source": "gone.cl"}, "cannot read gone.cl"),
+        ({"source": "gone.cl"}, "gone.cl: cannot be read"),
         ({"locl": [1]}, r"did you mean local\?"),
         ({"op": "pool"}, "no case is a pool"),
         ({"buffers": ["a", "bb", "y"]}, "unknown buffer 'bb'"),

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from nnbench.errors import InputError, NnbenchError
+from nnbench.support.errors import InputError, NnbenchError
 from nnbench.version import __version__
 
 if TYPE_CHECKING:

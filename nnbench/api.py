@@ -7,15 +7,15 @@ from typing import Any
 
 import pandas as pd
 
-from nnbench import schema
 from nnbench.analysis.compare import compare
-from nnbench.cluster.members import survey_hosts
-from nnbench.config import reaching
-from nnbench.importers import import_workload
 from nnbench.keywords import KEYWORDS, File, Function, Logged, job_of
 from nnbench.results.csv_file import read_results
+from nnbench.runner.config import reaching
+from nnbench.runner.workers.survey import survey
 from nnbench.session import execute
-from nnbench.workers.survey import survey
+from nnbench.support import schema
+from nnbench.tools.cluster.members import survey_hosts
+from nnbench.workload.importers import import_workload
 
 __all__ = ["compare", "devices", "import_workload", "read_results", "run"]
 

@@ -5,18 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from nnbench import schema
-from nnbench.job.job import Job
 from nnbench.kernels.user import planner
 from nnbench.keywords import KEYWORDS, File, Function, Logged, job_of, wrapped
-from nnbench.ops.case import Case
+from nnbench.problems.case import Case
 from nnbench.results.journal import Journal
 from nnbench.results.records import COMPLETED, Round
 from nnbench.runner.files import make_folders
+from nnbench.runner.job import Job
 from nnbench.runner.rounds import Rounds
-from nnbench.workers.discovery import Request
-from nnbench.workers.pool import Pool
-from nnbench.workers.service import Service
+from nnbench.runner.workers.discovery import Request
+from nnbench.runner.workers.pool import Pool
+from nnbench.runner.workers.service import Service
+from nnbench.support import schema
 
 _FOR_RUN = ("output", "resume", "retry_failed", "force", "cluster", "split", "host", "kernel_file")
 _MOST_LISTED = 10

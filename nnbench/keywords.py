@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from nnbench import schema
-from nnbench.errors import suggest
-from nnbench.job.job import Job, prepare
-from nnbench.job.observer import Observer
 from nnbench.kernels.user.python_kernel import PythonKernel
 from nnbench.options import declared
+from nnbench.runner.job import Job, prepare
+from nnbench.runner.observer import Observer
+from nnbench.support import schema
+from nnbench.support.errors import suggest
 
 File = str | os.PathLike[str]
 Function = Callable[..., Any] | PythonKernel

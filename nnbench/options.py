@@ -8,10 +8,9 @@ from typing import Annotated, Any, Literal, NamedTuple, get_origin
 
 from pydantic import BeforeValidator, Field
 
-from nnbench import schema
-from nnbench.errors import shown
-from nnbench.remote import address
-from nnbench.schema import File, Files, Flag, Schema, Text, Texts, choice
+from nnbench.support import address, schema
+from nnbench.support.errors import shown
+from nnbench.support.schema import File, Files, Flag, Schema, Text, Texts, choice
 
 Cache = Literal["warm", "cold", "rotate"]
 _Seconds = Annotated[float, BeforeValidator(lambda value: schema.number(value, 0, 86_400))]

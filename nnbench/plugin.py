@@ -1,12 +1,12 @@
 """What a package needs to add a backend or an op. docs/extending.md and docs/own-ops.md show how."""
 
 from nnbench.backends.base import Backend, Program
-from nnbench.device import Device
-from nnbench.errors import CompileError, Unavailable, Unsupported
 from nnbench.measure.sampling import Span
-from nnbench.ops import Op
-from nnbench.ops.tensor import Tensor
-from nnbench.ops.user_op import UserOp
+from nnbench.problems.ops import Op
+from nnbench.problems.ops.user_op import UserOp
+from nnbench.support.device import Device
+from nnbench.support.errors import CompileError, Unavailable, Unsupported
+from nnbench.tensors.tensor import Tensor
 
 __all__ = [
     "Backend",

@@ -5,20 +5,20 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nnbench.cluster.connection import connect
-from nnbench.cluster.dispatch import Dispatch
-from nnbench.cluster.members import enlist
-from nnbench.job.job import Job
-from nnbench.job.observer import Observer
 from nnbench.results.claim import claimed
 from nnbench.results.journal import Journal
-from nnbench.results.records import End, Start
+from nnbench.results.records import End
 from nnbench.runner.files import make_folders
+from nnbench.runner.job import Job
+from nnbench.runner.observer import Observer
 from nnbench.runner.preload import Preloaded
 from nnbench.runner.rounds import Rounds
-from nnbench.workers.pool import Pool
-from nnbench.workers.process import ignore
-from nnbench.workers.service import Service
+from nnbench.runner.workers.pool import Pool
+from nnbench.runner.workers.process import ignore
+from nnbench.runner.workers.service import Service
+from nnbench.tools.cluster.connection import connect
+from nnbench.tools.cluster.dispatch import Dispatch
+from nnbench.tools.cluster.members import enlist
 
 if TYPE_CHECKING:
     from nnbench.results.saving import Finished
@@ -40,7 +40,7 @@ def execute(job: Job, observer: Observer, save: bool = True) -> "Finished":
             from nnbench.results.rows import table  # with pandas, which the workers need not wait for
             from nnbench.results.saving import saving
 
-            journal = journal_for(job, job.start_record(targets), csv)
+            journal = job.journal(job.start_record(targets), csv)
 
             def work(recorded: Callable[[], None]) -> None:
                 Rounds(job, targets, journal, observer, pool).run(recorded, early)
@@ -55,7 +55,7 @@ def _on_cluster(job: Job, observer: Observer, csv: Path | None) -> "Finished":
 
     with connect(job.options.cluster) as cluster:
         members = enlist(cluster, job, observer.note)
-        journal = journal_for(job, job.start_record([]), csv)
+        journal = job.journal(job.start_record([]), csv)
         dispatch = Dispatch(cluster, job, members, journal, observer)
         finished = saving(dispatch.run, lambda: table(journal), csv, observer.note)
         return _concluded(finished._replace(whole=dispatch.whole), job, journal, observer)
@@ -65,10 +65,3 @@ def _concluded(finished: "Finished", job: Job, journal: Journal, observer: Obser
     for line in (idle := journal.never_ran()):
         observer.note(line)
     return finished._replace(whole=finished.whole and not idle, strict=job.options.strict)
-
-
-def journal_for(job: Job, start: Start, csv: Path | None) -> Journal:
-    journal = Journal.resume(start, csv) if csv and job.options.resume else Journal.create(start, csv)
-    if job.options.retry_failed:
-        journal.retry_failed()
-    return journal

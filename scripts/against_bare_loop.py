@@ -12,16 +12,16 @@ from functools import partial
 
 import numpy as np
 
-from nnbench import host
 from nnbench.backends import registry
-from nnbench.errors import Unsupported
-from nnbench.job.job import prepare
+from nnbench.checking.inputs import make_inputs
 from nnbench.measure.sampling import sample
 from nnbench.measure.summary import summarise
-from nnbench.ops import Matmul, Op
-from nnbench.ops.data import make_inputs
-from nnbench.ops.tensor import Arrays
 from nnbench.options import Config
+from nnbench.problems.ops import Matmul, Op
+from nnbench.runner.job import prepare
+from nnbench.support import host
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.tensor import Arrays
 
 Loop = Callable[[], object]
 THREADS, ROUNDS = host.usable_cpus(), 31

@@ -10,7 +10,7 @@ import yaml
 from triton.testing import do_bench_cudagraph
 
 import nnbench
-from nnbench import starters
+from nnbench.kernels.user import starters
 
 SIZES = {
     "matmul": [dict.fromkeys("mnk", side) for side in (128, 512, 2048)],

@@ -8,17 +8,17 @@ import statistics
 import sys
 from typing import Any
 
-from nnbench.threads import SHORT_SPIN
+from nnbench.support.threads import SHORT_SPIN
 
 os.environ.update(SHORT_SPIN)
 
-from nnbench.job.job import Job, prepare
-from nnbench.job.observer import Observer
-from nnbench.job.oracle import Oracle
-from nnbench.job.targets import Target
+from nnbench.checking.oracle import Oracle
 from nnbench.results.journal import Journal
 from nnbench.results.records import Round
 from nnbench.runner import rounds
+from nnbench.runner.job import Job, prepare
+from nnbench.runner.observer import Observer
+from nnbench.runner.targets import Target
 from nnbench.runner.trial import Trial
 
 LONG = {"warmup": 0.05, "min_time": 0.1, "max_time": 0.5, "precision": 0.01}

@@ -17,17 +17,17 @@ from pathlib import Path
 import onnx
 import onnxruntime as ort
 
-from nnbench import importers
-from nnbench.importers.dims import Dims
-from nnbench.importers.mapping.findings import Findings
-from nnbench.job.job import prepare
-from nnbench.job.models import CASE_NAME
-from nnbench.job.observer import Observer
-from nnbench.job.targets import Target
-from nnbench.ops.case import Case
-from nnbench.ops.coverage import covered
-from nnbench.ops.tensor import Arrays
+from nnbench.problems.case import Case
+from nnbench.problems.coverage import covered
+from nnbench.runner.job import prepare
+from nnbench.runner.models import CASE_NAME
+from nnbench.runner.observer import Observer
+from nnbench.runner.targets import Target
 from nnbench.session import execute
+from nnbench.tensors.tensor import Arrays
+from nnbench.workload import importers
+from nnbench.workload.importers.dims import Dims
+from nnbench.workload.importers.mapping.findings import Findings
 
 SECONDS = 0.25
 COLUMNS = ("left out", "coverage", "bare ms", "model row", "warm sum", "rotated sum")

@@ -11,9 +11,9 @@ from torch.profiler import ProfilerActivity, profile
 
 import nnbench
 from nnbench.backends.libraries.torch import Torch
-from nnbench.ops import OPS
-from nnbench.ops.case import Case
-from nnbench.ops.data import make_inputs
+from nnbench.checking.inputs import make_inputs
+from nnbench.problems.case import Case
+from nnbench.problems.ops import OPS
 
 RUNS = 50
 SHORTEST_US = 20

@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 import nnbench
-from nnbench.ab.turns import is_look
 from nnbench.analysis.history import THRESHOLD
 from nnbench.analysis.history.steps import Step, find_steps
 from nnbench.analysis.noise import Floats
 from nnbench.analysis.ratios import judge_times
 from nnbench.results.csv_file import write_results
+from nnbench.tools.ab.turns import is_look
 
 EXAMPLE = Path(__file__).parent.parent / "results" / "example-h100-resnet50.csv"
 Noise = Callable[[np.random.Generator, tuple[int, int]], Floats]

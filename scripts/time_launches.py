@@ -8,10 +8,10 @@ import sys
 
 from nnbench.backends import registry
 from nnbench.backends.base import Program
-from nnbench.backends.common.cuda_contexts import switch_context
-from nnbench.ops import Elementwise
-from nnbench.ops.case import Case
-from nnbench.ops.data import make_inputs
+from nnbench.checking.inputs import make_inputs
+from nnbench.measure.cuda_contexts import switch_context
+from nnbench.problems.case import Case
+from nnbench.problems.ops import Elementwise
 
 OPENINGS, BATCH, SAMPLES = 8, 256, 9
 RELU = Case("", "", Elementwise.model_validate({"fn": "relu", "channels": 512, "height": 7, "width": 7}))

@@ -5,9 +5,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from nnbench.conform.scalars import DOUBLE, ULONG
-from nnbench.conform.service import Converter
-from nnbench.workers.service import Service
+from nnbench.runner.workers.service import Service
+from nnbench.tools.conform.scalars import DOUBLE, ULONG
+from nnbench.tools.conform.service import Converter
 
 FAULTS = {
     "convert_int_rte(": "(int)round(x)",

@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from nnbench.backends.compute.device import ComputeDevice
-from nnbench.device import Device
-from nnbench.errors import CompileError
-from nnbench.kernels.core.language import CUDA
-from nnbench.kernels.core.launch import Limits
+from nnbench.kernels.language import CUDA
+from nnbench.kernels.launch import Limits
 from nnbench.measure.sampling import Span
+from nnbench.support.device import Device
+from nnbench.support.errors import CompileError
 
 BEFORE = """
 #include <initializer_list>

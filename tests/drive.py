@@ -14,11 +14,11 @@ from shapes import random_settings, wanted_by
 
 from nnbench.backends import registry
 from nnbench.backends.base import GUARD_BYTES
-from nnbench.job.job import prepare
-from nnbench.measure.check import check
-from nnbench.measure.expected import Expected
-from nnbench.measure.steps import first_step
-from nnbench.ops.data import make_inputs, passes
+from nnbench.checking.check import check
+from nnbench.checking.expected import Expected
+from nnbench.checking.inputs import make_inputs, passes
+from nnbench.checking.steps import first_step
+from nnbench.runner.job import prepare
 
 
 def end_buffers_at_their_guard_bands(device):

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from nnbench.backends.registry import BACKENDS
-from nnbench.workers import survey
+from nnbench.runner.workers import survey
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 _IDLE = {

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from shapes import fuzzed, random_case
 
-from nnbench.errors import Unsupported
-from nnbench.kernels import builtin
-from nnbench.kernels.gemm.core_tiles import TILES
-from nnbench.ops import OPS
-from nnbench.schema import spell
+from nnbench.kernels.builtin import planner as builtin
+from nnbench.kernels.builtin.gemm.core_tiles import TILES
+from nnbench.problems.ops import OPS
+from nnbench.support.errors import Unsupported
+from nnbench.support.schema import spell
 
 
 def core_cases(seed, dtypes, count, largest=150):

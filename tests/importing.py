@@ -7,9 +7,9 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from nnbench.sources import read_workload
 from nnbench.workload.expand import expand
 from nnbench.workload.overrides import Overrides
+from nnbench.workload.sources import read_workload
 
 
 def imported(source, *dims):

@@ -5,13 +5,14 @@ from typing import get_args
 
 from pydantic import ValidationError
 
-from nnbench.debugging.draw import Drawer
-from nnbench.kernels import builtin
-from nnbench.kernels.core.variants import VARIANTS
-from nnbench.ops import OPS, dtypes
-from nnbench.ops.activations import ACTIVATIONS, CLAMPS
-from nnbench.ops.elementwise import Function
-from nnbench.schema import spell
+from nnbench.kernels.builtin import planner as builtin
+from nnbench.kernels.variants import VARIANTS
+from nnbench.problems.ops import OPS
+from nnbench.problems.ops.activations import ACTIVATIONS, CLAMPS
+from nnbench.problems.ops.elementwise import Function
+from nnbench.support.schema import spell
+from nnbench.tensors import dtypes
+from nnbench.tools.debug.draw import Drawer
 
 FLOATS = ("float32", "float16")
 DTYPES = (*FLOATS, "uint8", "int8")

@@ -11,7 +11,7 @@ import click
 import pytest
 
 from nnbench.cli import main
-from nnbench.job.job import prepare
+from nnbench.runner.job import prepare
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "nnbench"]

@@ -88,9 +88,9 @@ def test_two_kernel_files_are_paired_whatever_their_names(ab):
 
 @pytest.mark.slow
 def test_only_undecided_rows_get_more_rounds_and_they_stop_at_a_look(ab):
-    from nnbench.ab import execute
-    from nnbench.ab.sides import prepare_sides
-    from nnbench.job.observer import Observer
+    from nnbench.runner.observer import Observer
+    from nnbench.tools.ab import execute
+    from nnbench.tools.ab.sides import prepare_sides
 
     def undecided(_, after):
         return ((after["case"] == "b") & (after["rounds"] < 5)).tolist()

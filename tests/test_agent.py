@@ -15,11 +15,12 @@ from shapes import variant_cases
 from support import INSTANT, ROOT, cases_of, cli, failures, missing, newer_mesa
 
 import nnbench
-from nnbench.backends.remote.base import NATIVE
-from nnbench.errors import InputError, Unavailable, Unsupported
-from nnbench.remote import address, sensors, startup, toolchain, wire
-from nnbench.remote.connection import Agent
-from nnbench.remote.toolchain import Platform
+from nnbench.backends.remote.devices.base import NATIVE
+from nnbench.backends.remote.transport import sensors, startup, toolchain, wire
+from nnbench.backends.remote.transport.connection import Agent
+from nnbench.backends.remote.transport.toolchain import Platform
+from nnbench.support import address
+from nnbench.support.errors import InputError, Unavailable, Unsupported
 
 slow = pytest.mark.slow
 APIS = ["opencl", "vulkan", "gles"]
@@ -220,7 +221,7 @@ def test_a_remote_device_has_the_limits_that_it_has_locally(require, workload):
     Path("limits.py").write_text(
         "import sys\n"
         "from nnbench.options import Config\n"
-        "from nnbench.workers.service import Service\n"
+        "from nnbench.runner.workers.service import Service\n"
         "service, config = Service(print), Config(remote=sys.argv[2], threads=2)\n"
         "devices = [each for each in service.devices(sys.argv[1], config) if '3.0-rc' not in each.driver]\n"
         "service.open(devices[0], config)\n"

@@ -12,11 +12,11 @@ import nnbench
 from nnbench.backends.libraries.armcl import ArmCL
 from nnbench.backends.libraries.armcl.installation import harness
 from nnbench.backends.libraries.armcl.layers import graph_of
-from nnbench.config import resolve
-from nnbench.device import Device
-from nnbench.errors import Unavailable, Unsupported
-from nnbench.ops import Conv, Dense, Matmul, Pool, Resize, Softmax
 from nnbench.options import Config
+from nnbench.problems.ops import Conv, Dense, Matmul, Pool, Resize, Softmax
+from nnbench.runner.config import resolve
+from nnbench.support.device import Device
+from nnbench.support.errors import Unavailable, Unsupported
 
 OLD, NEW = "20.08", "24.11"
 EMULATED = "qemu://aarch64"

@@ -7,14 +7,14 @@ import pytest
 
 from nnbench import InputError
 from nnbench.cli.render.table import show_results
-from nnbench.cluster.assignment import Assignment
-from nnbench.cluster.members import admit
-from nnbench.device import Device
-from nnbench.job.job import prepare
 from nnbench.measure.sampling import Samples
 from nnbench.results.journal import Journal
 from nnbench.results.records import HostRecord, Round, TargetRecord
 from nnbench.results.rows import table
+from nnbench.runner.job import prepare
+from nnbench.support.device import Device
+from nnbench.tools.cluster.assignment import Assignment
+from nnbench.tools.cluster.members import admit
 
 
 def host(name, kind="cpu", driver="1.0", threads=4, processor="arm"):

@@ -17,8 +17,8 @@ from support import COMMAND, INSTANT, cases_of, cli, missing
 from test_runs import CASES, SLOW, rounds, start, wait_for
 
 import nnbench
-from nnbench.job.job import prepare
 from nnbench.results import saving
+from nnbench.runner.job import prepare
 
 slow = pytest.mark.slow
 COPYING = """\

@@ -12,10 +12,10 @@ from support import COMMAND, INSTANT, cases_of, cli
 
 import nnbench
 from nnbench.cli.render.table import show_results
-from nnbench.device import Device
-from nnbench.ops import OPS
 from nnbench.options import Config
-from nnbench.workers import discovery
+from nnbench.problems.ops import OPS
+from nnbench.runner.workers import discovery
+from nnbench.support.device import Device
 
 NO_VULKAN = {"VK_ICD_FILENAMES": "/nowhere", "VK_DRIVER_FILES": "/nowhere"}
 

@@ -21,10 +21,10 @@ from test_runs import gone, rounds, start, wait_for
 
 import nnbench
 from nnbench.cli import main
-from nnbench.cluster import calls, connection, remote_call
-from nnbench.job.job import prepare
-from nnbench.job.observer import Observer
+from nnbench.runner.job import prepare
+from nnbench.runner.observer import Observer
 from nnbench.session import execute
+from nnbench.tools.cluster import calls, connection, remote_call
 
 pytestmark = pytest.mark.slow
 
@@ -266,9 +266,9 @@ def test_another_version_and_two_machines_of_one_name(farm):
     import distributed
 
     def disguise():
-        import nnbench.cluster.agent
+        import nnbench.tools.cluster.agent
 
-        nnbench.cluster.agent.machine = lambda: "another"
+        nnbench.tools.cluster.agent.machine = lambda: "another"
 
     worker = farm.worker("old", "--name", "odd", "--preload", "import nnbench.version as v; v.__version__ = '0.0.1'")
     with distributed.Client(farm.address, set_as_default=False) as client:

@@ -15,17 +15,17 @@ from support import INSTANT, ROOT, flags_of, page
 import nnbench
 from nnbench.cli import main
 from nnbench.cli.render.progress import Meter
-from nnbench.conform import execute as running
-from nnbench.conform import rows as table
-from nnbench.conform.cases import CONVERSIONS, Row
-from nnbench.conform.inputs import CHUNK, special
-from nnbench.conform.request import Request, prepare
-from nnbench.conform.scalars import INT, SHORT
-from nnbench.conform.service import TIMED_INPUTS
-from nnbench.conform.tasks import Task, TaskQueue
-from nnbench.device import Device
 from nnbench.options import Config
-from nnbench.workers.process import Worker
+from nnbench.runner.workers.process import Worker
+from nnbench.support.device import Device
+from nnbench.tools.conform import execute as running
+from nnbench.tools.conform import rows as table
+from nnbench.tools.conform.cases import CONVERSIONS, Row
+from nnbench.tools.conform.inputs import CHUNK, special
+from nnbench.tools.conform.request import Request, prepare
+from nnbench.tools.conform.scalars import INT, SHORT
+from nnbench.tools.conform.service import TIMED_INPUTS
+from nnbench.tools.conform.tasks import Task, TaskQueue
 
 pytestmark = pytest.mark.slow
 

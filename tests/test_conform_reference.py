@@ -12,14 +12,14 @@ import numpy as np
 import pytest
 
 from nnbench.backends.compute.opencl.device import OpenCL
-from nnbench.conform import reference
-from nnbench.conform.cases import CONVERSIONS
-from nnbench.conform.inputs import CHUNK, Depth, special
-from nnbench.conform.judge import Judge
-from nnbench.conform.rows import findings
-from nnbench.conform.scalars import CHAR, DOUBLE, FLOAT, HALF, INT, LONG, SCALARS, SHORT
-from nnbench.conform.traits import Traits, traits_of
-from nnbench.kernels.core.language import OPENCL_C
+from nnbench.kernels.language import OPENCL_C
+from nnbench.tools.conform import reference
+from nnbench.tools.conform.cases import CONVERSIONS
+from nnbench.tools.conform.inputs import CHUNK, Depth, special
+from nnbench.tools.conform.judge import Judge
+from nnbench.tools.conform.rows import findings
+from nnbench.tools.conform.scalars import CHAR, DOUBLE, FLOAT, HALF, INT, LONG, SCALARS, SHORT
+from nnbench.tools.conform.traits import Traits, traits_of
 
 LAYOUTS = {"half": ("e", 11, 15), "float": ("f", 24, 127), "double": ("d", 53, 1023)}
 """The code for `struct`, the precision and the largest exponent."""

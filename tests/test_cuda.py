@@ -15,15 +15,15 @@ from test_planning import AMPERE, HOPPER
 from test_starters import written
 
 from nnbench import InputError
-from nnbench.errors import CompileError
-from nnbench.kernels import builtin
-from nnbench.kernels.core.language import CUDA
-from nnbench.kernels.core.launch import Feature
-from nnbench.kernels.probes.evict import eviction_launch
-from nnbench.kernels.probes.hold import hold_launch
+from nnbench.kernels.builtin import planner as builtin
+from nnbench.kernels.builtin.probes.evict import eviction_launch
+from nnbench.kernels.builtin.probes.hold import hold_launch
+from nnbench.kernels.language import CUDA
+from nnbench.kernels.launch import Feature
 from nnbench.kernels.user import planner as user
 from nnbench.kernels.user.file import read_kernel_file
-from nnbench.ops import Elementwise, Matmul
+from nnbench.problems.ops import Elementwise, Matmul
+from nnbench.support.errors import CompileError
 
 TARGETS = {"sm_90a": replace(HOPPER, language=CUDA), "sm_80": replace(AMPERE, language=CUDA)}
 SCALE = """

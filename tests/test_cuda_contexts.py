@@ -2,7 +2,7 @@
 
 import pytest
 
-from nnbench.backends.common import cuda_contexts
+from nnbench.measure import cuda_contexts
 
 OWN, SPARE = 1, 2
 

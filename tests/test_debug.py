@@ -17,10 +17,10 @@ from support import cases_of, cli, missing
 
 import nnbench
 from nnbench.backends.registry import languages
-from nnbench.debugging.draw import Drawer
-from nnbench.debugging.shrink import Shrinker
 from nnbench.kernels.user.file import read_kernel_file
-from nnbench.ops import OPS, Conv, Matmul, Reshape
+from nnbench.problems.ops import OPS, Conv, Matmul, Reshape
+from nnbench.tools.debug.draw import Drawer
+from nnbench.tools.debug.shrink import Shrinker
 
 slow = pytest.mark.slow
 

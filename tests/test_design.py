@@ -13,17 +13,17 @@ from support import ROOT, flags_of
 import nnbench
 from nnbench.backends.libraries.numpy import NumpyBackend
 from nnbench.backends.libraries.numpy.recipes import recipe
-from nnbench.job.job import prepare
-from nnbench.kernels.core.frame import Kernel
-from nnbench.kernels.core.templates import environment
-from nnbench.measure.check import check
-from nnbench.measure.expected import Expected
-from nnbench.measure.steps import NAN
-from nnbench.ops import Op
-from nnbench.ops.case import Case
-from nnbench.ops.data import make_inputs
-from nnbench.ops.dtypes import DTYPES, INT32
+from nnbench.checking.check import check
+from nnbench.checking.expected import Expected
+from nnbench.checking.inputs import make_inputs
+from nnbench.checking.steps import NAN
+from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core.templates import environment
 from nnbench.options import declared, flag
+from nnbench.problems.case import Case
+from nnbench.problems.ops import Op
+from nnbench.runner.job import prepare
+from nnbench.tensors.dtypes import DTYPES, FLOAT16, INT32
 
 PACKAGE = ROOT / "nnbench"
 TEMPLATES = sorted(PACKAGE.rglob("*.j2"))
@@ -86,7 +86,7 @@ class Halves(Op):
     output_names: ClassVar = ("y", "total")
 
     def dtype_of(self, name):
-        return nnbench.ops.dtypes.FLOAT16 if name == "y" else self.dtype
+        return FLOAT16 if name == "y" else self.dtype
 
     def inputs(self):
         return [self.tensor("x", 4, 6)]

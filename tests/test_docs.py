@@ -8,15 +8,15 @@ import pytest
 from support import ROOT, cases_of, example, failures, page
 
 import nnbench
-from nnbench import host
 from nnbench.backends.registry import BACKENDS
-from nnbench.kernels.core.variants import SETTINGS, VARIANTS
+from nnbench.kernels.variants import SETTINGS, VARIANTS
 from nnbench.measure.summary import ADVICE, RESULT_ADVICE
-from nnbench.ops import OPS, PARAMETERS
-from nnbench.ops.arithmetic import MATHS
-from nnbench.ops.dtypes import DTYPES, FLOATS, QUANTISED
 from nnbench.options import Config
+from nnbench.problems.ops import OPS, PARAMETERS
+from nnbench.problems.ops.arithmetic import MATHS
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS
+from nnbench.support import host
+from nnbench.tensors.dtypes import DTYPES, FLOATS, QUANTISED
 
 WORDS = {"all": DTYPES, "floats": FLOATS, "8-bit": QUANTISED, "none": ()}
 SMALL = {

@@ -10,21 +10,21 @@ import pytest
 from support import cli
 
 import nnbench
-from nnbench.device import Device
-from nnbench.examination import Examination
-from nnbench.job.job import prepare
-from nnbench.job.oracle import Oracle
-from nnbench.measure.bias import bias
-from nnbench.measure.expected import Expected, Leeway
-from nnbench.measure.places import error_map, where
-from nnbench.ops import Elementwise, Matmul, Softmax
-from nnbench.ops.case import Case
-from nnbench.ops.data import make_inputs
-from nnbench.ops.dtypes import DTYPES, FLOATS
-from nnbench.ops.hard import HARD
+from nnbench.checking.bias import bias
+from nnbench.checking.expected import Expected, Leeway
+from nnbench.checking.hard import HARD
+from nnbench.checking.inputs import make_inputs
+from nnbench.checking.oracle import Oracle
+from nnbench.checking.places import error_map, where
 from nnbench.plugin import Backend, Program, Span
-from nnbench.workers import diagnosis, service
-from nnbench.workers.process import Wrong
+from nnbench.problems.case import Case
+from nnbench.problems.ops import Elementwise, Matmul, Softmax
+from nnbench.runner.examination import Examination
+from nnbench.runner.job import prepare
+from nnbench.runner.workers import diagnosis, service
+from nnbench.runner.workers.process import Wrong
+from nnbench.support.device import Device
+from nnbench.tensors.dtypes import DTYPES, FLOATS
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ from shapes import every_kind
 from support import cli
 
 from nnbench.cli import main
-from nnbench.importers import import_workload, writer
-from nnbench.importers.mapping.findings import Findings
-from nnbench.ops import OPS
+from nnbench.problems.ops import OPS
+from nnbench.workload.importers import import_workload, writer
+from nnbench.workload.importers.mapping.findings import Findings
 
 
 def invoke(*arguments):

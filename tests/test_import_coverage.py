@@ -9,7 +9,7 @@ from support import cases_of
 from test_import_command import invoke
 
 import nnbench
-from nnbench.ops.coverage import Coverage
+from nnbench.problems.coverage import Coverage
 
 
 def coverages(*sources, **options):

@@ -19,7 +19,8 @@ from onnx import helper
 from support import cases_of
 from test_import_lists import IMAGE, dataset
 
-from nnbench import InputError, document, import_workload
+from nnbench import InputError, import_workload
+from nnbench.support import document
 
 SECRET = "hunter2"
 

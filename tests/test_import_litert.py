@@ -15,8 +15,8 @@ from nnbench import InputError
 from nnbench.backends.libraries.litert.flatbuffer import Model
 from nnbench.backends.libraries.litert.graph import Graph, tensors
 from nnbench.backends.libraries.litert.support import require_support
-from nnbench.errors import Unsupported
-from nnbench.ops import OPS
+from nnbench.problems.ops import OPS
+from nnbench.support.errors import Unsupported
 
 PATH = Path("m.tflite")
 

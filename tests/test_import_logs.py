@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from importing import imported
 
-from nnbench import document
+from nnbench.support import document
 
 CONV = (
     "onednn_verbose,exec,cpu,convolution,jit:avx2,forward_inference,src_f32::blocked:abcd:f0 wei_f32::blocked:abcd:f0 "

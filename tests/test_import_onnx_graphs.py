@@ -13,8 +13,8 @@ from shapes import every_kind
 
 from nnbench import InputError
 from nnbench.backends.libraries import onnx_graph
-from nnbench.ops import OPS
-from nnbench.sources import read_workloads
+from nnbench.problems.ops import OPS
+from nnbench.workload.sources import read_workloads
 
 MICROSOFT = {"domain": "com.microsoft"}
 

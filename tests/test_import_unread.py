@@ -14,7 +14,7 @@ from test_import_litert import PATH
 from test_import_onnx_further import MICROSOFT, split_heads
 
 from nnbench.backends.libraries.litert.flatbuffer import Model
-from nnbench.importers.fields import Fields, ignored
+from nnbench.workload.importers.fields import Fields, ignored
 
 
 def reasons(source):

@@ -12,7 +12,7 @@ from contextlib import closing
 import numpy as np
 
 from nnbench.backends import registry
-from nnbench.ops import Elementwise
+from nnbench.problems.ops import Elementwise
 from nnbench.options import Config
 
 name, remote = sys.argv[1:]

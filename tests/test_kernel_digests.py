@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from nnbench.kernels import planning
-from nnbench.kernels.core.language import OPENCL_C
+from nnbench.kernels.language import OPENCL_C
 from nnbench.kernels.user import planner as user
 from nnbench.kernels.user.file import read_kernel_file
-from nnbench.ops import Elementwise
+from nnbench.problems.ops import Elementwise
 
 KERNEL_FILE = """
 name: twice

@@ -5,8 +5,8 @@ import pytest
 from support import cases_of, failures
 
 import nnbench
-from nnbench.measure.expected import Expected
-from nnbench.ops.data import make_inputs
+from nnbench.checking.expected import Expected
+from nnbench.checking.inputs import make_inputs
 
 UNIT = {"x_scale": 1, "w_scale": 1, "y_scale": 1}
 

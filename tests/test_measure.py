@@ -6,14 +6,14 @@ import statistics
 import numpy as np
 import pytest
 
-from nnbench.measure.check import check
-from nnbench.measure.expected import LIBRARY_AMPLIFICATION, Expected
+from nnbench.checking.check import check
+from nnbench.checking.expected import LIBRARY_AMPLIFICATION, Expected
+from nnbench.checking.inputs import make_inputs
 from nnbench.measure.sampling import Samples, Span, sample, ticks_between
 from nnbench.measure.summary import summarise
-from nnbench.ops import OPS
-from nnbench.ops.case import Case
-from nnbench.ops.data import make_inputs
 from nnbench.options import Config
+from nnbench.problems.case import Case
+from nnbench.problems.ops import OPS
 
 
 class Fake:

@@ -13,11 +13,11 @@ import nnbench
 from nnbench import InputError
 from nnbench.backends.common import rotation
 from nnbench.backends.common.eviction import eviction_bytes
-from nnbench.measure.distance import distance, first_differing
-from nnbench.measure.expected import Tolerance
+from nnbench.checking.distance import distance, first_differing
+from nnbench.checking.expected import Tolerance
 from nnbench.measure.sampling import Span
-from nnbench.ops import Dense
-from nnbench.ops.model import Link
+from nnbench.problems.model import Link
+from nnbench.problems.ops import Dense
 
 slow = pytest.mark.slow
 PAIR = ["-b", "numpy", "-b", "onnxruntime", "-c", "instant.yaml"]

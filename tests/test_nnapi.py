@@ -12,10 +12,10 @@ import nnbench
 from nnbench.backends.libraries.nnapi.device import HARNESS
 from nnbench.backends.libraries.nnapi.forms import graphs
 from nnbench.backends.libraries.nnapi.timing import DriverTimer, Durations
-from nnbench.errors import Unavailable, Unsupported
-from nnbench.ops import OPS
-from nnbench.remote.toolchain import Platform, architecture_of, build
-from nnbench.schema import spell
+from nnbench.backends.remote.transport.toolchain import Platform, architecture_of, build
+from nnbench.problems.ops import OPS
+from nnbench.support.errors import Unavailable, Unsupported
+from nnbench.support.schema import spell
 
 pytestmark = pytest.mark.slow
 

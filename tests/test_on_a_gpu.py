@@ -22,7 +22,7 @@ from test_planning import HOPPER, HOPPER_VULKAN
 from test_starters import written
 
 import nnbench
-from nnbench.kernels.gemm.core_tiles import TILES
+from nnbench.kernels.builtin.gemm.core_tiles import TILES
 
 pytestmark = pytest.mark.gpu
 

@@ -13,13 +13,13 @@ from support import INSTANT, cases_of, cli, example
 
 import nnbench
 from nnbench.backends.registry import BACKENDS
-from nnbench.measure.check import check, zeros_pass
-from nnbench.measure.expected import Expected
-from nnbench.ops import BUILT_IN, OPS
-from nnbench.ops.case import Case
-from nnbench.ops.data import make_inputs
-from nnbench.ops.hard import HARD
+from nnbench.checking.check import check, zeros_pass
+from nnbench.checking.expected import Expected
+from nnbench.checking.hard import HARD
+from nnbench.checking.inputs import make_inputs
 from nnbench.plugin import UserOp
+from nnbench.problems.case import Case
+from nnbench.problems.ops import BUILT_IN, OPS
 
 MINE = {"op_file": "backward.py", "kernel_file": "backward.yaml"}
 FLAGS = ("--op-file", "backward.py", "--kernel-file", "backward.yaml")

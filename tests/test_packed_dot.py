@@ -13,9 +13,9 @@ from support import missing
 from test_backends import GPU, SMALLEST_GPU, drive
 from test_planning import HOPPER, PHONE
 
-from nnbench.errors import Unsupported
-from nnbench.kernels import builtin
-from nnbench.ops import Conv, Dense, Matmul
+from nnbench.kernels.builtin import planner as builtin
+from nnbench.problems.ops import Conv, Dense, Matmul
+from nnbench.support.errors import Unsupported
 
 DOTTING = replace(PHONE, packed_dot=True)
 SQUARE = {"m": 1024, "n": 1024, "k": 1024}
@@ -98,10 +98,10 @@ from pathlib import Path
 
 from nnbench.backends import registry
 from nnbench.backends.exhibit import Run, Scene, rendered
-from nnbench.measure.expected import Expected
-from nnbench.ops import Matmul
-from nnbench.ops.case import Case
-from nnbench.ops.data import make_inputs
+from nnbench.checking.expected import Expected
+from nnbench.problems.ops import Matmul
+from nnbench.problems.case import Case
+from nnbench.checking.inputs import make_inputs
 
 backend, case = registry.load("vulkan"), Case("w", "c", Matmul(m=20, n=24, k=32, dtype="uint8"))
 device = backend(described := backend.devices()[0])

@@ -12,19 +12,19 @@ from support import cases_of
 
 from nnbench.backends.common import nvidia
 from nnbench.backends.compute.program import _require_fit
-from nnbench.errors import Unsupported
-from nnbench.kernels import builtin
-from nnbench.kernels.conv import winograd
-from nnbench.kernels.core.builder import MAX_INDEX
-from nnbench.kernels.core.language import CUDA, OPENCL_C, VULKAN_GLSL
-from nnbench.kernels.core.launch import WGMMA_PREFIX, Feature, Limits, MatrixCores
-from nnbench.measure.check import check
-from nnbench.measure.expected import Expected
-from nnbench.ops import OPS, Attention, Conv, Dense, Elementwise, Matmul, Softmax
-from nnbench.ops.case import Case
-from nnbench.ops.data import make_inputs
-from nnbench.ops.dtypes import BFLOAT16, FLOAT16, INT8, UINT8
-from nnbench.tuning.search import Search
+from nnbench.checking.check import check
+from nnbench.checking.expected import Expected
+from nnbench.checking.inputs import make_inputs
+from nnbench.kernels.builtin import planner as builtin
+from nnbench.kernels.builtin.conv import winograd
+from nnbench.kernels.builtin.core.builder import MAX_INDEX
+from nnbench.kernels.language import CUDA, OPENCL_C, VULKAN_GLSL
+from nnbench.kernels.launch import WGMMA_PREFIX, Feature, Limits, MatrixCores
+from nnbench.problems.case import Case
+from nnbench.problems.ops import OPS, Attention, Conv, Dense, Elementwise, Matmul, Softmax
+from nnbench.runner.tuning.search import Search
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.dtypes import BFLOAT16, FLOAT16, INT8, UINT8
 
 AMPERE = Limits(OPENCL_C, False, 1024, (1024, 1024, 64), (2**31 - 1,) * 3, 49152, 2**34, None, 108, nvidia=True)
 NARROW = (FLOAT16, BFLOAT16, INT8, UINT8)

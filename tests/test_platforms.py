@@ -13,14 +13,14 @@ from faults import SOUND, kernel
 from support import INSTANT, failures
 
 import nnbench
-from nnbench import host
 from nnbench.backends.common import packages
 from nnbench.backends.compute.program import Call
 from nnbench.backends.compute.queued import QueuedDevice
-from nnbench.device import Device
-from nnbench.kernels.core.launch import Launch
+from nnbench.kernels.launch import Launch
 from nnbench.measure.sampling import Span
-from nnbench.workers import discovery, process
+from nnbench.runner.workers import discovery, process
+from nnbench.support import host
+from nnbench.support.device import Device
 
 slow = pytest.mark.slow
 

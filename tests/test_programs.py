@@ -13,8 +13,8 @@ from support import INSTANT, ROOT, cases_of, cli, example, missing
 
 import nnbench
 from nnbench.backends.libraries.program import variables
-from nnbench.ops import OPS
 from nnbench.options import Config
+from nnbench.problems.ops import OPS
 from nnbench.workload.compat import ck
 
 pytestmark = pytest.mark.slow

@@ -7,7 +7,7 @@ from faults import kernel
 from support import INSTANT, cli
 
 import nnbench
-from nnbench.redaction import redacted
+from nnbench.support.redaction import redacted
 
 SECRET = "hunter2-0f9e8d"
 SMALL = "matmul", "-s", "m=65", "-s", "n=4", "-s", "k=4"

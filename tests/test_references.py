@@ -10,10 +10,10 @@ import torch
 from shapes import FUNCTIONS, random_case
 from torch.nn import functional
 
-from nnbench.measure.expected import Expected
-from nnbench.ops import OPS
-from nnbench.ops.case import Case
-from nnbench.ops.data import make_inputs
+from nnbench.checking.expected import Expected
+from nnbench.checking.inputs import make_inputs
+from nnbench.problems.case import Case
+from nnbench.problems.ops import OPS
 
 ACTIVATIONS = {"none": lambda y: y, "relu": torch.relu, "relu6": functional.relu6}
 

@@ -9,11 +9,12 @@ from shapes import fuzzed
 from test_references import run_onnx
 from torch.nn import functional
 
-from nnbench.measure.expected import Expected
-from nnbench.ops import OPS, blocks, dtypes
-from nnbench.ops.activations import ACTIVATIONS
-from nnbench.ops.case import Case
-from nnbench.ops.data import make_inputs
+from nnbench.checking.expected import Expected
+from nnbench.checking.inputs import make_inputs
+from nnbench.problems.case import Case
+from nnbench.problems.ops import OPS, blocks
+from nnbench.problems.ops.activations import ACTIVATIONS
+from nnbench.tensors import dtypes
 
 
 def activated(fn, x, slope):

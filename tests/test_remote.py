@@ -19,11 +19,11 @@ from test_programs import COPY, SCRIPTS
 
 import nnbench
 from nnbench.backends.remote import machine as machines
-from nnbench.backends.remote.base import NATIVE
-from nnbench.errors import Disconnected, InputError
-from nnbench.remote import link
-from nnbench.remote.connection import Agent
+from nnbench.backends.remote.devices.base import NATIVE
+from nnbench.backends.remote.transport import link
+from nnbench.backends.remote.transport.connection import Agent
 from nnbench.results import peaks
+from nnbench.support.errors import Disconnected, InputError
 
 pytestmark = pytest.mark.slow
 
@@ -82,7 +82,7 @@ def test_times_are_the_devices_however_slow_the_link(cache, machine, require, wo
     Path("sitecustomize.py").write_text(
         "import sys, time\n"
         "if '-c' in sys.argv:\n"
-        "    from nnbench.remote.connection import Agent\n"
+        "    from nnbench.backends.remote.transport.connection import Agent\n"
         "    def call(self, name, *rest, call=Agent.call):\n"
         "        time.sleep(0.1 * (name == 'launch'))\n"
         "        return call(self, name, *rest)\n"

@@ -9,14 +9,14 @@ from support import INSTANT
 
 import nnbench
 from nnbench.backends.common import clocks
-from nnbench.config import resolve
-from nnbench.device import Device
-from nnbench.job.observer import Observer
 from nnbench.measure.sampling import Samples
 from nnbench.measure.summary import summarise
-from nnbench.ops import Elementwise, Matmul
+from nnbench.problems.ops import Elementwise, Matmul
 from nnbench.results import peaks, store
-from nnbench.roofline import peak
+from nnbench.runner.config import resolve
+from nnbench.runner.observer import Observer
+from nnbench.support.device import Device
+from nnbench.tools import peak
 
 pytestmark = pytest.mark.slow
 

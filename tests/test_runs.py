@@ -13,8 +13,8 @@ import pytest
 from support import COMMAND, INSTANT, cli
 
 import nnbench
-from nnbench.measure import expected
-from nnbench.ops.hard import HARD
+from nnbench.checking import expected
+from nnbench.checking.hard import HARD
 
 pytestmark = pytest.mark.slow
 

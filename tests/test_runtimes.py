@@ -12,11 +12,11 @@ from shapes import every_further_kind, every_kind
 from support import INSTANT, cli, failures
 
 import nnbench
-from nnbench import host
 from nnbench.backends.common import quirks
-from nnbench.ops import Conv, Dense
-from nnbench.ops.case import Case
-from nnbench.ops.data import make_inputs
+from nnbench.checking.inputs import make_inputs
+from nnbench.problems.case import Case
+from nnbench.problems.ops import Conv, Dense
+from nnbench.support import host
 
 pytestmark = pytest.mark.slow
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from nnbench.measure.sampling import Span
-from nnbench.ops import Softmax
-from nnbench.workers.diagnosis import shortcut
+from nnbench.problems.ops import Softmax
+from nnbench.runner.workers.diagnosis import shortcut
 
 OP = Softmax(batch=4, channels=100)
 INPUTS = {"x": np.arange(400, dtype=np.float32).reshape(OP.inputs()[0].shape)}

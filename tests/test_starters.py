@@ -6,7 +6,7 @@ import pytest
 from support import cases_of, cli, failures
 
 import nnbench
-from nnbench import starters
+from nnbench.kernels.user import starters
 
 ODD = {
     "matmul": {"batch": 2, "m": 33, "n": 7, "k": 45},
@@ -49,8 +49,8 @@ def test_each_starter_on_a_gpu(language, workload):
 
 @pytest.mark.parametrize("language", starters.LANGUAGES)
 def test_each_starter_takes_its_ops_usual_case(language):
-    from nnbench.job.job import prepare
     from nnbench.kernels.user import planner
+    from nnbench.runner.job import prepare
 
     job = prepare(starters.OPS, (), {"kernel_file": written(language)}, {})
     for kernel, case in zip(job.kernels, cases_of(*starters.OPS), strict=True):

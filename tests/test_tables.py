@@ -10,12 +10,12 @@ from made import H100
 from support import cases_of, example
 
 import nnbench
-from nnbench.device import Device
-from nnbench.job.job import Target, prepare
 from nnbench.results.csv_file import write_results
 from nnbench.results.journal import Journal
 from nnbench.results.records import Round
 from nnbench.results.rows import table
+from nnbench.runner.job import Target, prepare
+from nnbench.support.device import Device
 
 QUANTISED = {"name": "q", "op": "dense", "dtype": "int8", "channels": 8, "out_channels": 2}
 

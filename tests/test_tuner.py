@@ -13,14 +13,14 @@ from support import COMMAND, INSTANT, cli
 
 import nnbench
 from nnbench.backends.registry import languages
-from nnbench.config import resolve
-from nnbench.errors import InputError
-from nnbench.job.job import prepare
 from nnbench.kernels.user import planner as user
 from nnbench.kernels.user.file import read_kernel_file
-from nnbench.ops import Elementwise
+from nnbench.problems.ops import Elementwise
 from nnbench.results.tuning_cache import TuningCache
-from nnbench.tuning.search import Search
+from nnbench.runner.config import resolve
+from nnbench.runner.job import prepare
+from nnbench.runner.tuning.search import Search
+from nnbench.support.errors import InputError
 
 pytestmark = pytest.mark.slow
 

@@ -24,7 +24,7 @@ from support import INSTANT, cli
 import nnbench
 from nnbench.options import Config
 from nnbench.results import peaks
-from nnbench.workers import discovery
+from nnbench.runner.workers import discovery
 
 pytestmark = pytest.mark.slow
 

@@ -15,25 +15,25 @@ import threadpoolctl
 from support import INSTANT, cases_of, cli, failures
 
 import nnbench
-from nnbench import examination, host
-from nnbench.errors import NnbenchError
-from nnbench.job import oracle
-from nnbench.job.job import prepare
-from nnbench.job.observer import Observer
-from nnbench.measure.expected import Expected, ExpectedBlock
+from nnbench.checking import oracle
+from nnbench.checking.expected import Expected, ExpectedBlock
+from nnbench.checking.hard import HARD
 from nnbench.measure.sampling import Samples
 from nnbench.measure.scatter import Scatter
-from nnbench.ops import blocks
-from nnbench.ops.hard import HARD
+from nnbench.problems.ops import blocks
 from nnbench.results.records import Round
 from nnbench.runner import ahead as ahead_of_trials
-from nnbench.runner import preload, rounds
+from nnbench.runner import examination, preload, rounds
+from nnbench.runner.job import prepare
+from nnbench.runner.observer import Observer
 from nnbench.runner.precompile import Precompiled
 from nnbench.runner.trial import Trial
+from nnbench.runner.workers import discovery
+from nnbench.runner.workers.diagnosis import digest
+from nnbench.runner.workers.process import Reply, Worker
 from nnbench.session import execute
-from nnbench.workers import discovery
-from nnbench.workers.diagnosis import digest
-from nnbench.workers.process import Reply, Worker
+from nnbench.support import host
+from nnbench.support.errors import NnbenchError
 
 CASES = [{"name": f"case{m}", "op": "matmul", "m": m, "n": 8, "k": 8} for m in range(1, 11)]
 LONG_AXIS = {"name": "long", "op": "elementwise", "fn": "relu", "channels": 2_000_000, "height": 1, "width": 1}
@@ -81,7 +81,7 @@ def logging_calls(*names):
         "import os\n"
         "from nnbench.backends.compute.opencl.device import OpenCL\n"
         "from nnbench.kernels import planning\n"
-        "from nnbench.workers import service\n"
+        "from nnbench.runner.workers import service\n"
         "def logged(step):\n"
         "    def call(*given):\n"
         f"        with open({os.path.abspath('steps')!r}, 'a') as log:\n"
@@ -183,7 +183,7 @@ def test_the_workers_do_not_wait_for_pandas():
     script = """
         import sys
         from nnbench.cli import main
-        from nnbench.workers.process import Worker
+        from nnbench.runner.workers.process import Worker
 
         Worker.__init__ = lambda *_: sys.exit(f"pandas is imported: {'pandas' in sys.modules}")
         main(["run", "matmul", "-b", "numpy"])
@@ -447,7 +447,7 @@ import subprocess
 import sys
 import textwrap
 from nnbench.backends.libraries.numpy import NumpyBackend
-from nnbench.device import Device
+from nnbench.support.device import Device
 
 class Half(NumpyBackend):
     name = "half"

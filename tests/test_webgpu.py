@@ -65,7 +65,7 @@ BOUND = """
 import wgpu
 import wgpu.backends.wgpu_native as native
 from nnbench.backends import registry
-from nnbench.ops import Elementwise
+from nnbench.problems.ops import Elementwise
 
 backend, dispatches, held, encoder = registry.load("webgpu"), [], {}, native.GPUComputePassEncoder
 create, bind, dispatch = native.GPUDevice.create_bind_group, encoder.set_bind_group, encoder.dispatch_workgroups

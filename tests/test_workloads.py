@@ -7,10 +7,12 @@ import pytest
 from shapes import DTYPES, fuzzed
 from support import cases_of
 
-from nnbench import InputError, bundled, config, schema
-from nnbench.job.job import prepare
-from nnbench.ops import OPS, PARAMETERS
+from nnbench import InputError
+from nnbench.problems.ops import OPS, PARAMETERS
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS
+from nnbench.runner import config
+from nnbench.runner.job import prepare
+from nnbench.support import bundled, schema
 from nnbench.workload.overrides import variables_for
 
 CONV = "op: conv, channels: 4, height: 8, width: 8, out_channels: 4"

@@ -4,13 +4,13 @@ import logging
 
 import pandas as pd
 
-from nnbench import schema
 from nnbench.analysis.changes import Changes, changes
 from nnbench.analysis.labels import labelled
 from nnbench.analysis.load import Source, load, unfinished
 from nnbench.analysis.ranking import Ranking, rankings, table
 from nnbench.analysis.verdicts import THRESHOLD
-from nnbench.errors import InputError
+from nnbench.support import schema
+from nnbench.support.errors import InputError
 
 
 def compare(

@@ -9,7 +9,7 @@ import pandas as pd
 from nnbench.analysis.changes import Changes
 from nnbench.analysis.compare import per_cent
 from nnbench.analysis.verdicts import REGRESSIONS, VERDICTS
-from nnbench.errors import InputError, shown, suggest
+from nnbench.support.errors import InputError, shown, suggest
 
 
 @dataclass(frozen=True)

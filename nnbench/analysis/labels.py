@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from nnbench import schema
 from nnbench.analysis.load import CASE, OWN
 from nnbench.analysis.totals import case_maths, with_targets
-from nnbench.ops.case import with_math
+from nnbench.problems.case import with_math
 from nnbench.results.columns import PARAMETER_COLUMNS
+from nnbench.support import schema
 
 Point = dict[str, Any]
 

@@ -7,10 +7,8 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
-from nnbench import schema
-from nnbench.errors import InputError, shown
 from nnbench.measure.summary import RESULT_ADVICE
-from nnbench.ops.arithmetic import MATHS, STRICT
+from nnbench.problems.ops.arithmetic import MATHS, STRICT
 from nnbench.results.columns import (
     AFTER_PARAMETERS,
     BEFORE_PARAMETERS,
@@ -22,6 +20,8 @@ from nnbench.results.columns import (
 )
 from nnbench.results.csv_file import read_by_line
 from nnbench.results.records import Status
+from nnbench.support import schema
+from nnbench.support.errors import InputError, shown
 
 Source = str | PathLike[str] | pd.DataFrame
 

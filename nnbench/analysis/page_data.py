@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nnbench import schema
 from nnbench.analysis import labels
 from nnbench.analysis.changes import Changes
 from nnbench.analysis.history import History
@@ -16,6 +15,7 @@ from nnbench.analysis.shapes import shapes_of
 from nnbench.analysis.verdicts import VERDICTS
 from nnbench.analysis.warnings import shown_warnings
 from nnbench.results.records import PASSING
+from nnbench.support import schema
 
 PHASES = {
     "compile": "compile_us",

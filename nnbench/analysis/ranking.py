@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from nnbench.analysis.load import TARGET, unfinished
 from nnbench.analysis.settings import settings_of
 from nnbench.analysis.totals import TIMES, is_layer, totals_of
-from nnbench.errors import InputError, shown, suggest
-from nnbench.ops.coverage import ENOUGH
+from nnbench.problems.coverage import ENOUGH
 from nnbench.results.records import PASSING
+from nnbench.support.errors import InputError, shown, suggest
 
 _NAMES = ["workload", "case", "case_id", "point", "count", "target", *TARGET]
 _COLUMNS = ["scope", *_NAMES, "status", "median_us", "ci_low_us", "ci_high_us", "baseline", "speedup", "fastest"]

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from nnbench import schema
 from nnbench.analysis.load import OWN
+from nnbench.support import schema
 
 _PHRASES = (
     (

@@ -5,20 +5,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from nnbench import host
 from nnbench.backends.common.clocks import ClockWatch, find_gpu
 from nnbench.backends.exhibit import Exhibit, Scene
-from nnbench.device import Device
-from nnbench.errors import Unsupported
-from nnbench.kernels.core.launch import Resources
-from nnbench.measure.expected import LIBRARY_AMPLIFICATION
+from nnbench.checking.expected import LIBRARY_AMPLIFICATION
+from nnbench.checking.steps import Region
+from nnbench.kernels.launch import Resources
 from nnbench.measure.sampling import Span
-from nnbench.measure.steps import Region
 from nnbench.measure.watch import Watch
-from nnbench.ops import Op
-from nnbench.ops.model import Link, Model
-from nnbench.ops.tensor import Array, Arrays
 from nnbench.options import Config
+from nnbench.problems.model import Link, Model
+from nnbench.problems.ops import Op
+from nnbench.support import host
+from nnbench.support.device import Device
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.tensor import Array, Arrays
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jinja2
 import numpy as np
 
-from nnbench.device import Device
-from nnbench.ops import Op
-from nnbench.ops.tensor import Arrays, Tensor
+from nnbench.problems.ops import Op
+from nnbench.support.device import Device
+from nnbench.tensors.tensor import Arrays, Tensor
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel

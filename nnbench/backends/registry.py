@@ -8,11 +8,11 @@ from importlib import import_module, metadata
 from nnbench.backends.base import Backend
 from nnbench.backends.common.packages import how_to_get
 from nnbench.backends.sanitizers import ComputeSanitizer, Oclgrind, Sanitizer, ValidationLayers
-from nnbench.device import Device, Kind
-from nnbench.errors import Unavailable
-from nnbench.kernels.core.language import CUDA, GLSL_ES, OPENCL_C, PYTHON, VULKAN_GLSL, WGSL, Language
-from nnbench.kernels.core.variants import MEMORY_FORMAT
-from nnbench.ops.model import Format
+from nnbench.kernels.language import CUDA, GLSL_ES, OPENCL_C, PYTHON, VULKAN_GLSL, WGSL, Language
+from nnbench.kernels.variants import MEMORY_FORMAT
+from nnbench.problems.model import Format
+from nnbench.support.device import Device, Kind
+from nnbench.support.errors import Unavailable
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Registration:
 
 
 _COMPUTE, _LIBRARIES = "nnbench.backends.compute", "nnbench.backends.libraries"
-_REMOTE = "nnbench.backends.remote"
+_REMOTE = "nnbench.backends.remote.devices"
 
 BACKENDS = {
     "numpy": Registration(

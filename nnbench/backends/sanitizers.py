@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from nnbench.backends.common.packages import how_to_get
-from nnbench.device import Device
-from nnbench.errors import InputError
+from nnbench.support.device import Device
+from nnbench.support.errors import InputError
 
 
 class Watch(NamedTuple):

@@ -22,8 +22,8 @@ from nnbench.cli.commands.run import run
 from nnbench.cli.commands.tuned import tuned
 from nnbench.cli.render.text import printable
 from nnbench.cli.streams import guarded
-from nnbench.errors import InputError, NnbenchError
-from nnbench.interrupts import interrupted_once
+from nnbench.support.errors import InputError, NnbenchError
+from nnbench.support.interrupts import interrupted_once
 from nnbench.version import __version__
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130

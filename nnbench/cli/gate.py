@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from nnbench.cli.render.text import printable
-from nnbench.errors import NnbenchError
+from nnbench.support.errors import NnbenchError
 
 if TYPE_CHECKING:
     from nnbench.analysis.changes import Changes

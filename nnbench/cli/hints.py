@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import click
 
-from nnbench.errors import StorageError
 from nnbench.results import store
+from nnbench.support.errors import StorageError
 
 
 class _Told(store.Stored):

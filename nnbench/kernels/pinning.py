@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from nnbench.errors import InputError, shown, suggest
-from nnbench.kernels.core.variants import MEMORY_FORMAT, SETTINGS
 from nnbench.kernels.user.file import UserKernel
-from nnbench.ops import OPS
-from nnbench.schema import word
+from nnbench.kernels.variants import MEMORY_FORMAT, SETTINGS
+from nnbench.problems.ops import OPS
+from nnbench.support.errors import InputError, shown, suggest
+from nnbench.support.schema import word
 
 
 def require_known(settings: Mapping[str, str], kernels: Sequence[UserKernel]) -> None:

@@ -4,11 +4,11 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
-from nnbench.kernels import builtin
-from nnbench.kernels.core.launch import Limits, Plan, Settings
+from nnbench.kernels.builtin import planner as builtin
+from nnbench.kernels.launch import Limits, Plan, Settings
 from nnbench.kernels.user import planner as user
 from nnbench.kernels.user.file import UserKernel
-from nnbench.ops import Op
+from nnbench.problems.ops import Op
 
 
 def plan(op: Op, kernel: UserKernel | None, limits: Limits | None, wanted: Settings) -> Plan:

@@ -1,1 +1,1 @@
-"""Sampling, stopping, statistics and checking. Pure: nothing here touches a device."""
+"""Sampling, meters and the summary of a row's times."""

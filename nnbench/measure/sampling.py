@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from nnbench.measure.stopping import StoppingRule
 from nnbench.options import Config
-from nnbench.schema import Schema
+from nnbench.support.schema import Schema
 
 SAMPLE_SECONDS = 2e-3
 """Short runs are batched up to this, next to which a launch from Python and a timer's tick are small."""

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from nnbench.errors import InputError
-from nnbench.file_names import file_name
 from nnbench.options import Options
+from nnbench.support.errors import InputError
+from nnbench.support.file_names import file_name
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from itertools import dropwhile, takewhile
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from nnbench.ops import BUILT_IN
+from nnbench.problems.ops import BUILT_IN
 
 TEXT, WHOLE, REAL, FLAG = "string", "Int64", "float64", "boolean"
 

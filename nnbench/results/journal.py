@@ -11,7 +11,6 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import TypeAdapter
 
-from nnbench.errors import InputError, StorageError, shown
 from nnbench.results.packed import PackedRounds
 from nnbench.results.records import (
     LINE,
@@ -26,6 +25,7 @@ from nnbench.results.records import (
     Start,
     require_format,
 )
+from nnbench.support.errors import InputError, StorageError, shown
 
 First = TypeVar("First", bound=Start)
 Entry = TypeVar("Entry", bound=Record)

@@ -3,12 +3,12 @@
 import socket
 from collections.abc import Sequence
 
-from nnbench.device import Device
-from nnbench.ops import Op
-from nnbench.ops.arithmetic import STRICT
-from nnbench.ops.dtypes import DTYPES, DType, named
+from nnbench.problems.ops import Op
+from nnbench.problems.ops.arithmetic import STRICT
 from nnbench.results import store
 from nnbench.results.records import Ceiling
+from nnbench.support.device import Device
+from nnbench.tensors.dtypes import DTYPES, DType, named
 
 
 def rated_as(dtype: DType) -> DType:

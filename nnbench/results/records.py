@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from nnbench.device import Device
-from nnbench.errors import InputError
 from nnbench.measure.sampling import Samples
-from nnbench.ops.arithmetic import STRICT, Math
-from nnbench.ops.coverage import Coverage
+from nnbench.problems.coverage import Coverage
+from nnbench.problems.ops.arithmetic import STRICT, Math
+from nnbench.support.device import Device
+from nnbench.support.errors import InputError
 
 FORMAT = 1
 

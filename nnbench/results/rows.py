@@ -8,7 +8,7 @@ from typing import Any, cast
 import pandas as pd
 
 from nnbench.measure.summary import summarise
-from nnbench.ops.arithmetic import STRICT, Math, loosest
+from nnbench.problems.ops.arithmetic import STRICT, Math, loosest
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, PARAMETER_COLUMNS, TEXT, column_type
 from nnbench.results.journal import Journal
 from nnbench.results.records import COMPLETED, CaseRecord, Ceiling, Round, TargetRecord

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from nnbench.errors import Disconnected
-from nnbench.interrupts import interrupted_once
 from nnbench.results.csv_file import write_results
 from nnbench.results.journal import storing
 from nnbench.results.records import COMPLETED
+from nnbench.support.errors import Disconnected
+from nnbench.support.interrupts import interrupted_once
 
 _SAVE_SECONDS = 2.0
 _SAVE_SHARE = 0.02

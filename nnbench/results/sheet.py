@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nnbench import schema
-from nnbench.errors import InputError, shown
 from nnbench.results.columns import COLUMNS
 from nnbench.results.records import FORMAT
+from nnbench.support import schema
+from nnbench.support.errors import InputError, shown
 
 _AMBIGUOUS = re.compile(r"\s*[1-9]\d{0,2},\d{3}\s*")
 

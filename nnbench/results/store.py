@@ -7,9 +7,9 @@ from typing import TypeVar
 import platformdirs
 from pydantic import ValidationError
 
-from nnbench import document
-from nnbench.errors import InputError, StorageError
 from nnbench.results.records import FORMAT, Record, require_format
+from nnbench.support import document
+from nnbench.support.errors import InputError, StorageError
 
 
 class Stored(Record):

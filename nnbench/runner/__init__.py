@@ -1,1 +1,1 @@
-"""The order of a run on this machine: its rounds, and the trial of one case on one target."""
+"""Carries out a run: its job, its scheduler, its trials and their workers."""

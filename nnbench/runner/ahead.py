@@ -9,19 +9,19 @@ from contextlib import ExitStack, suppress
 
 import threadpoolctl
 
-from nnbench import host
-from nnbench.errors import Unsupported
-from nnbench.job.job import Job
-from nnbench.job.oracle import Oracle
-from nnbench.job.targets import Target
-from nnbench.measure.expected import KEPT_BYTES
-from nnbench.ops.blocks import LEAST_ROOM, is_whole
-from nnbench.ops.case import Case
-from nnbench.ops.data import Pass, passes
-from nnbench.ops.hard import HARD
-from nnbench.ops.model import Model
-from nnbench.workers.process import Failure, Reply, Worker
-from nnbench.workers.service import Service
+from nnbench.checking.expected import KEPT_BYTES
+from nnbench.checking.hard import HARD
+from nnbench.checking.inputs import Pass, passes
+from nnbench.checking.oracle import Oracle
+from nnbench.problems.case import Case
+from nnbench.problems.model import Model
+from nnbench.problems.ops.blocks import LEAST_ROOM, is_whole
+from nnbench.runner.job import Job
+from nnbench.runner.targets import Target
+from nnbench.runner.workers.process import Failure, Reply, Worker
+from nnbench.runner.workers.service import Service
+from nnbench.support import host
+from nnbench.support.errors import Unsupported
 
 GROUP_CASES = 250
 """The most whose rounds are run together, and so the most that are prepared at once."""
@@ -104,7 +104,7 @@ def generate(oracle: Oracle, workers: Sequence[Worker[Service]], first: bool, se
 def _is_small(case: Case) -> bool:
     """Only nnbench's own ops are known to be safe in threads."""
     op = case.op
-    own = type(op).__module__.startswith("nnbench.ops.") and not isinstance(op, Model)
+    own = type(op).__module__.startswith("nnbench.problems.ops.") and not isinstance(op, Model)
     small = own and op.bytes_moved() <= _MOST_BYTES and op.flops() <= _MOST_FLOPS
     return small and not case.tensors and is_whole(op)
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from nnbench.examination import Evidence
-from nnbench.job.oracle import Oracle
-from nnbench.ops.tensor import Arrays
+from nnbench.checking.oracle import Oracle
+from nnbench.runner.examination import Evidence
+from nnbench.tensors.tensor import Arrays
 from nnbench.workload.tensors import got_name
 
 

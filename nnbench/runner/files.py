@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from nnbench import atomic
 from nnbench.backends.registry import user_languages
-from nnbench.errors import InputError
-from nnbench.file_names import file_name
-from nnbench.job.targets import BUILTIN, Target
-from nnbench.kernels.core.launch import Launch
-from nnbench.ops.case import Case
-from nnbench.ops.tensor import Arrays, portable
+from nnbench.kernels.launch import Launch
 from nnbench.options import FOLDERS, Options, flag
+from nnbench.problems.case import Case
 from nnbench.results.journal import storing
+from nnbench.runner.targets import BUILTIN, Target
+from nnbench.support import atomic
+from nnbench.support.errors import InputError
+from nnbench.support.file_names import file_name
+from nnbench.tensors.tensor import Arrays, portable
 
 
 class RowFiles:

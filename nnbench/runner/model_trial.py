@@ -4,16 +4,16 @@ from contextlib import suppress
 from dataclasses import replace
 
 from nnbench.backends.registry import runtimes_of
-from nnbench.measure.distance import distance, first_differing, limit, says_nothing
-from nnbench.measure.expected import Tolerance
-from nnbench.ops.arithmetic import STRICT
-from nnbench.ops.model import Model
-from nnbench.ops.tensor import Arrays
+from nnbench.checking.distance import distance, first_differing, limit, says_nothing
+from nnbench.checking.expected import Tolerance
+from nnbench.problems.model import Model
+from nnbench.problems.ops.arithmetic import STRICT
 from nnbench.results.records import Status
 from nnbench.runner.trial import Trial
-from nnbench.workers.pool import Pool
-from nnbench.workers.process import START_SECONDS, Failure, Worker, Wrong
-from nnbench.workers.service import Built, Output, Service
+from nnbench.runner.workers.pool import Pool
+from nnbench.runner.workers.process import START_SECONDS, Failure, Worker, Wrong
+from nnbench.runner.workers.service import Built, Output, Service
+from nnbench.tensors.tensor import Arrays
 
 _REFERENCE = "reference"
 """Its worker's key in the pool."""

@@ -5,24 +5,24 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from nnbench import host
 from nnbench.backends.common import quirks
 from nnbench.backends.registry import registered
 from nnbench.backends.remote.machine import machine_of
-from nnbench.device import Device
-from nnbench.disk_cache import cached
-from nnbench.job.job import Job
-from nnbench.job.targets import Target
-from nnbench.kernels.core.launch import Settings
-from nnbench.ops.case import Case
-from nnbench.ops.model import Model
+from nnbench.kernels.launch import Settings
 from nnbench.options import Config
+from nnbench.problems.case import Case
+from nnbench.problems.model import Model
 from nnbench.results.records import Round
+from nnbench.runner.job import Job
+from nnbench.runner.targets import Target
+from nnbench.runner.workers import caches
+from nnbench.runner.workers.pool import Pool, room_for_workers
+from nnbench.runner.workers.process import Failure, Worker
+from nnbench.runner.workers.service import Service
+from nnbench.support import host
+from nnbench.support.device import Device
+from nnbench.support.disk_cache import cached
 from nnbench.version import __version__
-from nnbench.workers import caches
-from nnbench.workers.pool import Pool, room_for_workers
-from nnbench.workers.process import Failure, Worker
-from nnbench.workers.service import Service
 
 Row = tuple[int, int]
 """The numbers of a case and a target."""

@@ -6,11 +6,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from nnbench import host
-from nnbench.device import Device
-from nnbench.job.job import Job
-from nnbench.job.targets import Target
 from nnbench.runner.ahead import GROUP_CASES, Inputs, References
+from nnbench.runner.job import Job
 from nnbench.runner.precompile import (
     Order,
     Precompiled,
@@ -21,10 +18,13 @@ from nnbench.runner.precompile import (
     orders_of,
     shared_out,
 )
-from nnbench.workers import caches
-from nnbench.workers.pool import Pool, room_for_workers
-from nnbench.workers.process import START_SECONDS, Failure, Reply, Worker
-from nnbench.workers.service import Service
+from nnbench.runner.targets import Target
+from nnbench.runner.workers import caches
+from nnbench.runner.workers.pool import Pool, room_for_workers
+from nnbench.runner.workers.process import START_SECONDS, Failure, Reply, Worker
+from nnbench.runner.workers.service import Service
+from nnbench.support import host
+from nnbench.support.device import Device
 
 _MOST_WORKERS = 8
 _MANY_CASES = 8

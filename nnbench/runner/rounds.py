@@ -7,31 +7,31 @@ from contextlib import closing
 from functools import partial
 from importlib import import_module
 
-from nnbench import host
-from nnbench.device import Device
-from nnbench.job.job import Job
-from nnbench.job.observer import Observer
-from nnbench.job.oracle import Oracle
-from nnbench.job.targets import Target
-from nnbench.measure.expected import KEPT_BYTES
+from nnbench.checking.expected import KEPT_BYTES
+from nnbench.checking.inputs import passes
+from nnbench.checking.oracle import Oracle
 from nnbench.measure.scatter import Scatter
 from nnbench.measure.summary import summarise
-from nnbench.ops.data import passes
-from nnbench.ops.model import Model
+from nnbench.problems.model import Model
 from nnbench.results.journal import Journal
 from nnbench.results.peaks import Peak, Roofline, least_us, stored
 from nnbench.results.records import COMPLETED, Round
 from nnbench.runner.ahead import GROUP_CASES, generate
 from nnbench.runner.files import RowFiles
+from nnbench.runner.job import Job
 from nnbench.runner.model_trial import ModelTrial
+from nnbench.runner.observer import Observer
 from nnbench.runner.precompile import Order, Precompiled, Row, orders_of, precompile
 from nnbench.runner.preload import Preloaded
+from nnbench.runner.targets import Target
 from nnbench.runner.trial import Trial, pools_for
-from nnbench.tuning.tuner import Choice, Tuner
-from nnbench.workers.caches import past_a_bad_cache
-from nnbench.workers.pool import Pool
-from nnbench.workers.process import Failure, Wrong
-from nnbench.workers.service import Service
+from nnbench.runner.tuning.tuner import Choice, Tuner
+from nnbench.runner.workers.caches import past_a_bad_cache
+from nnbench.runner.workers.pool import Pool
+from nnbench.runner.workers.process import Failure, Wrong
+from nnbench.runner.workers.service import Service
+from nnbench.support import host
+from nnbench.support.device import Device
 
 
 class Rounds:

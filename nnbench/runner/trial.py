@@ -4,25 +4,25 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from nnbench import host
 from nnbench.backends.registry import sanitizer_of
-from nnbench.errors import Unsupported
-from nnbench.examination import Evidence, Examination
-from nnbench.job.job import Job
-from nnbench.job.observer import Observer
-from nnbench.job.oracle import Oracle
-from nnbench.job.targets import Target
-from nnbench.kernels.core.launch import Settings
-from nnbench.ops.data import passes
-from nnbench.ops.tensor import Arrays
+from nnbench.checking.inputs import passes
+from nnbench.checking.oracle import Oracle
+from nnbench.kernels.launch import Settings
 from nnbench.options import Config
 from nnbench.results.records import COMPLETED, Round
 from nnbench.runner.evidence import failing_tensors
+from nnbench.runner.examination import Evidence, Examination
 from nnbench.runner.files import RowFiles
-from nnbench.workers import presence
-from nnbench.workers.pool import Pool
-from nnbench.workers.process import Failure, Worker
-from nnbench.workers.service import Built, Output, Service
+from nnbench.runner.job import Job
+from nnbench.runner.observer import Observer
+from nnbench.runner.targets import Target
+from nnbench.runner.workers import presence
+from nnbench.runner.workers.pool import Pool
+from nnbench.runner.workers.process import Failure, Worker
+from nnbench.runner.workers.service import Built, Output, Service
+from nnbench.support import host
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.tensor import Arrays
 
 _SHOWN_ELEMENTS = 256
 _SOURCE_LINE = re.compile(r"error.*:\d+:|:\d+[:(].*error", re.I)

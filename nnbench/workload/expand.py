@@ -7,13 +7,13 @@ from fnmatch import fnmatchcase
 
 from pydantic import ValidationError
 
-from nnbench import schema
-from nnbench.errors import InputError, shown, suggest
-from nnbench.ops import Op
-from nnbench.ops.arithmetic import MATHS
-from nnbench.ops.case import Case
-from nnbench.ops.coverage import Coverage, covered, is_unknown, summary, work_of
-from nnbench.ops.model import Model
+from nnbench.problems.case import Case
+from nnbench.problems.coverage import Coverage, covered, is_unknown, summary, work_of
+from nnbench.problems.model import Model
+from nnbench.problems.ops import Op
+from nnbench.problems.ops.arithmetic import MATHS
+from nnbench.support import schema
+from nnbench.support.errors import InputError, shown, suggest
 from nnbench.workload.overrides import Override, Overrides
 from nnbench.workload.reader import MAX_CASES, Entry, SweepAxis, Value, Workload, too_many_cases
 from nnbench.workload.tensors import TensorReader

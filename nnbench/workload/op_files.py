@@ -10,13 +10,13 @@ from importlib import metadata
 
 from pydantic import ValidationError
 
-from nnbench import schema
-from nnbench.errors import InputError, shown
-from nnbench.ops import BUILT_IN, OPS, PARAMETERS
-from nnbench.ops.user_code import Code, describe, module_of
-from nnbench.ops.user_op import UserOp, parser
 from nnbench.options import Options
+from nnbench.problems.ops import BUILT_IN, OPS, PARAMETERS
+from nnbench.problems.ops.user_op import UserOp, parser
+from nnbench.problems.user_code import Code, describe, module_of
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, REAL, TEXT, WHOLE, column_type
+from nnbench.support import schema
+from nnbench.support.errors import InputError, shown
 from nnbench.workload.reader import CASE_KEYS
 
 _NAME = re.compile(r"[a-z][a-z0-9_]*")

@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from nnbench import schema
-from nnbench.errors import InputError, shown, suggest
-from nnbench.ops import OPS, PARAMETERS, Op
+from nnbench.problems.ops import OPS, PARAMETERS, Op
+from nnbench.support import schema
+from nnbench.support.errors import InputError, shown, suggest
 from nnbench.workload.compat import ck
 
 PREFIX = "NNBENCH_"

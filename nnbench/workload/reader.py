@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nnbench import document, schema
-from nnbench.document import Node
-from nnbench.errors import InputError, shown, suggest
-from nnbench.ops import OPS, PARAMETERS, Op, suggest_op
-from nnbench.ops.coverage import Coverage, Omission
-from nnbench.ops.model import Model
-from nnbench.schema import File, Schema, Texts
+from nnbench.problems.coverage import Coverage, Omission
+from nnbench.problems.model import Model
+from nnbench.problems.ops import OPS, PARAMETERS, Op, suggest_op
+from nnbench.support import document, schema
+from nnbench.support.document import Node
+from nnbench.support.errors import InputError, shown, suggest
+from nnbench.support.schema import File, Schema, Texts
 
 MAX_CASES = 100_000
 CASE_KEYS = ("name", "op", "count", "tensors", "sweep")

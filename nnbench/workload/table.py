@@ -6,13 +6,13 @@ from collections.abc import Collection
 from difflib import get_close_matches
 from pathlib import Path
 
-from nnbench import schema
-from nnbench.errors import InputError, shown
-from nnbench.ops import OPS, PARAMETERS, suggest_op
-from nnbench.ops.coverage import Coverage
-from nnbench.ops.model import Model
+from nnbench.problems.coverage import Coverage
+from nnbench.problems.model import Model
+from nnbench.problems.ops import OPS, PARAMETERS, suggest_op
 from nnbench.results.columns import COLUMNS, REAL, column_type
 from nnbench.results.sheet import Cells, Sheet, read_sheet
+from nnbench.support import schema
+from nnbench.support.errors import InputError, shown
 from nnbench.workload.expand import Rerun
 from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_cases
 

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from nnbench import document
-from nnbench.errors import InputError, shown, suggest
-from nnbench.ops import Op
-from nnbench.ops.case import TensorFile
-from nnbench.ops.model import Feed
-from nnbench.ops.tensor import Array, Arrays, Tensor
+from nnbench.problems.case import TensorFile
+from nnbench.problems.model import Feed
+from nnbench.problems.ops import Op
+from nnbench.support import document
+from nnbench.support.errors import InputError, shown, suggest
+from nnbench.tensors.tensor import Array, Arrays, Tensor
 from nnbench.workload.reader import Value
 
 _RELATIVE = "; the path is relative to the workload"

@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from nnbench import schema
-from nnbench.ops.case import Case
+from nnbench.problems.case import Case
+from nnbench.support import schema
 
 _PLAIN = re.compile(r"[A-Za-z_][\w./+=-]*(?: [\w./+=-]+)*", re.ASCII)
 

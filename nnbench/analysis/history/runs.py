@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nnbench import document
 from nnbench.analysis import conditions
 from nnbench.analysis.labels import labelled
 from nnbench.analysis.load import CASE, TARGET, load_many, unfinished
 from nnbench.analysis.matching import match
 from nnbench.analysis.totals import with_targets
-from nnbench.errors import InputError
+from nnbench.support import document
+from nnbench.support.errors import InputError
 
 _NEEDED = {*CASE, *TARGET, *conditions.KEYS, "op", "device_kind", "status", "message", "median_us", "warnings"}
 _NEEDED |= {"format", "started", "round_medians_us", "run_cases", "run_finished"}

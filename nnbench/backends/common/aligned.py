@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnbench.ops.tensor import Array
+from nnbench.tensors.tensor import Array
 
 _PAGE_BYTES = 4096
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import pynvml
 
-from nnbench.backends.common.cuda_contexts import keep_awake
-from nnbench.device import Device
+from nnbench.measure.cuda_contexts import keep_awake
 from nnbench.measure.watch import Watch
+from nnbench.support.device import Device
 
 _THROTTLES = (
     pynvml.nvmlClocksEventReasonSwPowerCap

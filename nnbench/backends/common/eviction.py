@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from nnbench import host
-from nnbench.ops.tensor import Array
+from nnbench.support import host
+from nnbench.tensors.tensor import Array
 
 _GPU_BYTES = 256 * 2**20
 """No portable query gives a GPU's last cache. This is twice the largest on a graphics card, and five H100s'."""

@@ -7,8 +7,8 @@ import numpy as np
 
 from nnbench.backends.base import GUARD_BYTES, Program, guard_damage
 from nnbench.backends.common.aligned import aligned_bytes
-from nnbench.measure.steps import NAN, Region
-from nnbench.ops.tensor import Array, Tensor
+from nnbench.checking.steps import NAN, Region
+from nnbench.tensors.tensor import Array, Tensor
 
 _BEFORE, _INSIDE, _AFTER = slice(GUARD_BYTES), slice(GUARD_BYTES, -GUARD_BYTES), slice(-GUARD_BYTES, None)
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from nnbench import host
+from nnbench.support import host
 
 
 class Ended(NamedTuple):

@@ -12,13 +12,13 @@ from typing import Any
 
 from nnbench.backends.base import Program
 from nnbench.backends.exhibit import Exhibit, Scene
-from nnbench.errors import CompileError, Unsupported, WrongOutput, suggest
-from nnbench.file_names import file_name
-from nnbench.kernels.core.launch import Settings
+from nnbench.kernels.launch import Settings
 from nnbench.kernels.user import planner
 from nnbench.kernels.user.file import UserKernel
-from nnbench.ops import Op
-from nnbench.ops.user_code import CodeFault, describe
+from nnbench.problems.ops import Op
+from nnbench.problems.user_code import CodeFault, describe
+from nnbench.support.errors import CompileError, Unsupported, WrongOutput, suggest
+from nnbench.support.file_names import file_name
 
 _OPTIONAL = ("bias", "c", "mask", "w_scales", "x2")
 """Inputs that a case may lack. They are then None."""

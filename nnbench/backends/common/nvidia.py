@@ -1,7 +1,7 @@
 """What NVIDIA's chips have, whichever API reaches them."""
 
-from nnbench.kernels.core.launch import MatrixCores
-from nnbench.ops.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, UINT8
+from nnbench.kernels.launch import MatrixCores
+from nnbench.tensors.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, UINT8
 
 HOPPER = 9
 FIRST_WITH_DP4A = (6, 1)

@@ -4,12 +4,12 @@ import os
 import shutil
 from dataclasses import replace
 
-from nnbench import host
-from nnbench.kernels.core.launch import Launch
-from nnbench.kernels.core.sizes import round_up
-from nnbench.ops import Deconv, Dense, Op
-from nnbench.ops.conv import Convolution
-from nnbench.ops.dtypes import INT8
+from nnbench.kernels.launch import Launch
+from nnbench.kernels.sizes import round_up
+from nnbench.problems.ops import Deconv, Dense, Op
+from nnbench.problems.ops.conv import Convolution
+from nnbench.support import host
+from nnbench.tensors.dtypes import INT8
 
 UNKNOWN_GPU_UNITS = 16
 """Multiprocessors to assume where a driver does not say."""

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from nnbench.backends.base import Program
-from nnbench.errors import Unsupported
 from nnbench.measure.sampling import Span
-from nnbench.ops import Op
+from nnbench.problems.ops import Op
+from nnbench.support.errors import Unsupported
 
 _MOST_EVICTIONS = 4
 """The copies take at most this many times the memory that an eviction reads."""

@@ -14,12 +14,12 @@ from nnbench.backends.compute.exhibit import exhibit_plan
 from nnbench.backends.compute.program import Call, GroupTooLarge, PlanProgram
 from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.kernels import planning
-from nnbench.kernels.core.launch import Launch, Limits, Plan, Resources, Settings
-from nnbench.kernels.probes.evict import eviction_launch
+from nnbench.kernels.builtin.probes.evict import eviction_launch
+from nnbench.kernels.launch import Launch, Limits, Plan, Resources, Settings
 from nnbench.kernels.user.file import UserKernel
 from nnbench.measure.sampling import Span
-from nnbench.ops import Op
-from nnbench.ops.tensor import Array
+from nnbench.problems.ops import Op
+from nnbench.tensors.tensor import Array
 
 Buffer = TypeVar("Buffer")
 Kernel = TypeVar("Kernel")

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from nnbench.backends.compute.program import buffer_sizes, contents
 from nnbench.backends.exhibit import Exhibit, Scene
-from nnbench.file_names import file_name
-from nnbench.kernels.core.language import Language
-from nnbench.kernels.core.launch import Launch, Plan
+from nnbench.kernels.language import Language
+from nnbench.kernels.launch import Launch, Plan
+from nnbench.support.file_names import file_name
 
 
 class Act(NamedTuple):

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from nnbench import host
 from nnbench.backends.base import GUARD_BYTES, Program, guard_damage
 from nnbench.backends.common.quirks import least_grid
-from nnbench.errors import Unsupported
-from nnbench.kernels.core.launch import Launch, Limits, Plan, Resources
-from nnbench.kernels.core.sizes import round_up
+from nnbench.checking.steps import NAN, Region
+from nnbench.kernels.launch import Launch, Limits, Plan, Resources
+from nnbench.kernels.sizes import round_up
 from nnbench.measure.sampling import Span
-from nnbench.measure.steps import NAN, Region
-from nnbench.ops import Op
-from nnbench.ops.tensor import Array, Arrays
+from nnbench.problems.ops import Op
+from nnbench.support import host
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.tensor import Array, Arrays
 
 if TYPE_CHECKING:
     from nnbench.backends.compute.device import ComputeDevice

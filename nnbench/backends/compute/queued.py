@@ -10,7 +10,7 @@ from typing import ClassVar
 from nnbench.backends.base import GUARD_BYTES
 from nnbench.backends.compute.device import Buffer, ComputeDevice, Kernel
 from nnbench.backends.compute.program import Call
-from nnbench.kernels.probes.hold import hold_launch
+from nnbench.kernels.builtin.probes.hold import hold_launch
 from nnbench.measure.sampling import Span
 
 _FIRST_SPINS, _MOST_SPINS = 2**10, 2**30

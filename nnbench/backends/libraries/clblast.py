@@ -14,14 +14,14 @@ from nnbench.backends.base import Program
 from nnbench.backends.compute.opencl.device import OpenCL
 from nnbench.backends.compute.opencl.loader import without_event
 from nnbench.backends.compute.program import Call, PlanProgram
-from nnbench.device import Device
-from nnbench.errors import Unsupported
-from nnbench.kernels.core.builder import Builder
-from nnbench.kernels.core.epilogue import Epilogue, weighted_epilogue
-from nnbench.kernels.core.launch import Launch
-from nnbench.kernels.gemm.product import add_partial_sums, dense_product, matmul_product, partial_sums
-from nnbench.ops import Dense, Matmul, Op
-from nnbench.ops.dtypes import FLOAT32, UINT8
+from nnbench.kernels.builtin.core.builder import Builder
+from nnbench.kernels.builtin.core.epilogue import Epilogue, weighted_epilogue
+from nnbench.kernels.builtin.gemm.product import add_partial_sums, dense_product, matmul_product, partial_sums
+from nnbench.kernels.launch import Launch
+from nnbench.problems.ops import Dense, Matmul, Op
+from nnbench.support.device import Device
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.dtypes import FLOAT32, UINT8
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel

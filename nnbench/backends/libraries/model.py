@@ -4,15 +4,15 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 
-from nnbench import host
 from nnbench.backends.base import Program
 from nnbench.backends.common.eviction import evict_host
-from nnbench.errors import Unsupported, shown
-from nnbench.kernels.core.variants import MEMORY_FORMAT, NATIVE, PLAIN
+from nnbench.kernels.variants import MEMORY_FORMAT, NATIVE, PLAIN
 from nnbench.measure.sampling import Span
-from nnbench.ops import Op
-from nnbench.ops.model import Model
-from nnbench.ops.tensor import Arrays
+from nnbench.problems.model import Model
+from nnbench.problems.ops import Op
+from nnbench.support import host
+from nnbench.support.errors import Unsupported, shown
+from nnbench.tensors.tensor import Arrays
 
 _MODEL_BYTES = 2**31 - 2**24
 """Both protobuf and FlatBuffers address a message with 31 bits."""

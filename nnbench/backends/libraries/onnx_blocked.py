@@ -11,7 +11,7 @@ import onnx
 import onnxruntime as ort
 from onnx import helper
 
-from nnbench.ops.tensor import Array, Tensor
+from nnbench.tensors.tensor import Array, Tensor
 
 _DOMAIN = "com.microsoft.nchwc"
 _ERRORS_ONLY = 3

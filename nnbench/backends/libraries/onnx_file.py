@@ -2,7 +2,7 @@
 
 import onnx
 
-from nnbench.ops.model import Link, Model
+from nnbench.problems.model import Link, Model
 
 
 def read(model: Model) -> onnx.ModelProto:

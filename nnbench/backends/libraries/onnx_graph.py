@@ -8,8 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from nnbench.errors import Unsupported
-from nnbench.ops import (
+from nnbench.problems.ops import (
     Attention,
     Cast,
     Concat,
@@ -31,13 +30,14 @@ from nnbench.ops import (
     Softmax,
     Transpose,
 )
-from nnbench.ops.activations import SLOPES
-from nnbench.ops.conv import Convolution
-from nnbench.ops.dtypes import FLOAT32, DType
-from nnbench.ops.elementwise import GATES
-from nnbench.ops.shaped import ShapedOp
-from nnbench.ops.tensor import Arrays, Tensor
-from nnbench.ops.weighted import Weighted
+from nnbench.problems.ops.activations import SLOPES
+from nnbench.problems.ops.conv import Convolution
+from nnbench.problems.ops.elementwise import GATES
+from nnbench.problems.ops.shaped import ShapedOp
+from nnbench.problems.ops.weighted import Weighted
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.dtypes import FLOAT32, DType
+from nnbench.tensors.tensor import Arrays, Tensor
 
 _OPSET, _IR_VERSION = 20, 9
 _LATER_OPSET, _LATER = 23, ("Attention", "RotaryEmbedding")

@@ -14,16 +14,16 @@ from nnbench.backends.common.fence import FencedProgram
 from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
 from nnbench.backends.libraries import onnx_blocked, onnx_file, onnx_graph
 from nnbench.backends.libraries.model import NATIVE_SETTING, ModelProgram, WholeModel, wants_native
-from nnbench.device import Device, Kind
-from nnbench.errors import CompileError, Unsupported
-from nnbench.measure.steps import Region
-from nnbench.ops import Deconv, Op, Pool
-from nnbench.ops.arithmetic import STRICT
-from nnbench.ops.conv import Convolution
-from nnbench.ops.dtypes import BFLOAT16, FLOAT8, FLOAT32
-from nnbench.ops.model import Link, Model
-from nnbench.ops.tensor import Arrays, Tensor
+from nnbench.checking.steps import Region
 from nnbench.options import Config
+from nnbench.problems.model import Link, Model
+from nnbench.problems.ops import Deconv, Op, Pool
+from nnbench.problems.ops.arithmetic import STRICT
+from nnbench.problems.ops.conv import Convolution
+from nnbench.support.device import Device, Kind
+from nnbench.support.errors import CompileError, Unsupported
+from nnbench.tensors.dtypes import BFLOAT16, FLOAT8, FLOAT32
+from nnbench.tensors.tensor import Arrays, Tensor
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnbench import host
 from nnbench.backends.base import BackendWithSettings, Program
 from nnbench.backends.common.fence import FencedProgram
 from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
 from nnbench.backends.libraries import onnx_file, onnx_graph
 from nnbench.backends.libraries.model import NATIVE_SETTING, ModelProgram, WholeModel, wants_native
-from nnbench.device import Device, Kind
-from nnbench.errors import CompileError, Unsupported
-from nnbench.ops import Op
-from nnbench.ops.conv import Convolution
-from nnbench.ops.dtypes import BFLOAT16, FLOAT8
-from nnbench.ops.model import Model
-from nnbench.ops.tensor import Arrays, Tensor
+from nnbench.problems.model import Model
+from nnbench.problems.ops import Op
+from nnbench.problems.ops.conv import Convolution
+from nnbench.support import host
+from nnbench.support.device import Device, Kind
+from nnbench.support.errors import CompileError, Unsupported
+from nnbench.tensors.dtypes import BFLOAT16, FLOAT8
+from nnbench.tensors.tensor import Arrays, Tensor
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from nnbench import schema
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.common.builds import build_digest
 from nnbench.backends.common.folder import Folder, LocalFolder
-from nnbench.backends.remote.base import OnAgent
-from nnbench.backends.remote.folder import RemoteFolder
-from nnbench.device import Device
-from nnbench.errors import CompileError, Crashed, Unavailable, Unsupported, shown
+from nnbench.backends.remote.devices.base import OnAgent
+from nnbench.backends.remote.devices.folder import RemoteFolder
 from nnbench.kernels.user import macros
 from nnbench.measure.sampling import Span
-from nnbench.ops import Op
-from nnbench.ops.tensor import Array, Arrays, Tensor
 from nnbench.options import Config
+from nnbench.problems.ops import Op
+from nnbench.support import schema
+from nnbench.support.device import Device
+from nnbench.support.errors import CompileError, Crashed, Unavailable, Unsupported, shown
+from nnbench.tensors.tensor import Array, Arrays, Tensor
 from nnbench.workload.compat import ck
 
 if TYPE_CHECKING:

@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from nnbench import host
-from nnbench.errors import Crashed, Disconnected, InputError, Unavailable
-from nnbench.host import Machine
 from nnbench.options import Config
+from nnbench.support import host
+from nnbench.support.errors import Crashed, Disconnected, InputError, Unavailable
+from nnbench.support.host import Machine
 
 
 def machine_of(config: Config) -> Machine:
@@ -17,9 +17,9 @@ def machine_of(config: Config) -> Machine:
 @cache
 def _visit(url: str, variables: tuple[str, ...], cooling: bool) -> Machine:
     """It also builds and pushes the agent, before any worker wants it."""
-    from nnbench.backends.remote.base import NATIVE
-    from nnbench.remote.connection import Agent
-    from nnbench.remote.sensors import temperature
+    from nnbench.backends.remote.devices.base import NATIVE
+    from nnbench.backends.remote.transport.connection import Agent
+    from nnbench.backends.remote.transport.sensors import temperature
 
     try:
         with Agent(url, NATIVE, variables) as agent:

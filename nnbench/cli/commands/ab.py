@@ -11,8 +11,8 @@ from nnbench.cli.commands.run import set_option, show_notes
 from nnbench.cli.flags import WithOptions, given
 from nnbench.cli.gate import enforce, gate_options, show
 from nnbench.cli.render.text import printable
-from nnbench.errors import InputError
-from nnbench.threads import SHORT_SPIN
+from nnbench.support.errors import InputError
+from nnbench.support.threads import SHORT_SPIN
 
 _LEFT_OUT = ("output", "dry_run", "cluster", "split", "host", "max_rounds", "interval")
 
@@ -53,8 +53,6 @@ def ab(
     VAR is a driver's own variable, such as VK_ICD_FILENAMES, or an option's, such as NNBENCH_KERNEL_FILE.
     """
     os.environ.update(SHORT_SPIN)
-    from nnbench.ab import execute
-    from nnbench.ab.sides import prepare_sides
     from nnbench.analysis.changes import changes
     from nnbench.analysis.compare import margins
     from nnbench.analysis.gate import Gate
@@ -62,6 +60,8 @@ def ab(
     from nnbench.cli.render import junit_verdicts
     from nnbench.cli.render.forms import warnings_of, written
     from nnbench.cli.render.progress import Progress
+    from nnbench.tools.ab import execute
+    from nnbench.tools.ab.sides import prepare_sides
 
     gate, limits = Gate.parse(fail_on, fail_on_regression, require_sensitivity), margins(threshold, drift)
     if flags["resume"] and not folder:

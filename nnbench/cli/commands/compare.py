@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from nnbench.cli.gate import FORMATS, enforce, gate_options, junit_option, show
-from nnbench.errors import InputError
+from nnbench.support.errors import InputError
 
 
 @click.command()
@@ -38,7 +38,7 @@ def compare(
     from nnbench.cli.render import junit_verdicts
     from nnbench.cli.render.forms import warnings_of, written
     from nnbench.cli.render.output import check_output, write_output
-    from nnbench.document import collector_paused
+    from nnbench.support.document import collector_paused
 
     gate = Gate.parse(fail_on, fail_on_regression, require_sensitivity)
     if gate and after is None:

@@ -38,7 +38,7 @@ def conform(ctx: click.Context, /, names: tuple[str, ...], listing: bool, **flag
 
     NAME is <to>[_sat][_rte|_rtp|_rtn|_rtz]_<from>, such as char_sat_rte_float, or a glob. The default is all of them.
     """
-    from nnbench.conform.request import prepare
+    from nnbench.tools.conform.request import prepare
 
     own = {key: flags.pop(key) for key in ("widths", "samples", "exhaustive", "ftz", "time")}
     request = prepare(names, given(flags), os.environ, **own)
@@ -51,7 +51,7 @@ def conform(ctx: click.Context, /, names: tuple[str, ...], listing: bool, **flag
     from nnbench.cli.render import junit
     from nnbench.cli.render.conform_summary import show_summary
     from nnbench.cli.render.progress import Meter
-    from nnbench.conform.execute import execute
+    from nnbench.tools.conform.execute import execute
 
     junit.check(request.options.junit)
     with Meter(request.options.verbose) as meter:

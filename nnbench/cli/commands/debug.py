@@ -7,11 +7,11 @@ import click
 
 from nnbench.cli.commands.run import set_option
 from nnbench.cli.flags import WithOptions, given
-from nnbench.errors import InputError
-from nnbench.threads import SHORT_SPIN
+from nnbench.support.errors import InputError
+from nnbench.support.threads import SHORT_SPIN
 
 if TYPE_CHECKING:
-    from nnbench.debugging.folder import Folder
+    from nnbench.tools.debug.folder import Folder
 
 _LEFT_OUT: tuple[str, ...] = ("output", "force", "resume", "retry_failed", "dry_run", "cluster", "split", "host")
 _LEFT_OUT += ("whole_model", "model_inputs", "junit", "label")
@@ -40,7 +40,7 @@ def debug(
     """
     place = _begin(folder, replace, workloads)
     from nnbench.cli.render.hunt import hunt
-    from nnbench.job.job import prepare
+    from nnbench.runner.job import prepare
 
     ctx.exit(hunt(prepare(workloads, assignments, given(flags), os.environ), place))
 
@@ -68,14 +68,14 @@ def fuzz(
     """
     place = _begin(folder, replace)
     from nnbench.cli.render.hunt import hunt
-    from nnbench.debugging.fuzz import random_job
+    from nnbench.tools.debug.fuzz import random_job
 
     ctx.exit(hunt(random_job(ops, cases, assignments, given(flags), os.environ, place), place))
 
 
 def _begin(folder: str, replace: bool, inputs: tuple[str, ...] = ()) -> "Folder":
     os.environ.update(SHORT_SPIN)
-    from nnbench.debugging.folder import Folder
+    from nnbench.tools.debug.folder import Folder
 
     if os.environ.get("NNBENCH_CLUSTER", "").strip():
         raise InputError("NNBENCH_CLUSTER is set, and this command works on one machine; run it on the host that fails")

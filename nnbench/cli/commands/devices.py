@@ -9,7 +9,7 @@ import click
 
 from nnbench.cli.flags import WithOptions, given
 from nnbench.cli.render.text import echo_columns, printable
-from nnbench.errors import InputError
+from nnbench.support.errors import InputError
 
 
 @click.command(cls=WithOptions, options=dict.fromkeys(("remote", "device_env", "armcl_root"), ""))
@@ -18,17 +18,17 @@ from nnbench.errors import InputError
 @click.option("--host", "globs", multiple=True, metavar="GLOB", help="With --cluster, only such hosts. Repeatable.")
 def devices(as_json: bool, cluster: str | None, globs: tuple[str, ...], **flags: Any) -> None:
     """List every device, and say how to get each missing backend."""
-    from nnbench.config import reaching
+    from nnbench.runner.config import reaching
 
     config = reaching(given(flags | {"cluster": cluster}), os.environ)
     if globs and not cluster:
         raise InputError("--host is for a cluster's hosts; add --cluster ADDRESS")
     if cluster:
-        from nnbench.cluster.members import survey_hosts
+        from nnbench.tools.cluster.members import survey_hosts
 
         hosts = survey_hosts(cluster, globs, _note)
     else:
-        from nnbench.workers.survey import survey
+        from nnbench.runner.workers.survey import survey
 
         hosts = {"": survey(_note, config)}
     findings = [(host, each) for host, found in hosts.items() for each in found]

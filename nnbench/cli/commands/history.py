@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from nnbench.cli.gate import FORMATS, format_option, junit_option, show
-from nnbench.errors import NnbenchError
+from nnbench.support.errors import NnbenchError
 
 _PAGES = (".html", ".htm")
 
@@ -32,7 +32,7 @@ def history(
     from nnbench.cli.render import junit_verdicts
     from nnbench.cli.render.forms import warnings_of, written
     from nnbench.cli.render.output import check_output, write_output
-    from nnbench.document import collector_paused
+    from nnbench.support.document import collector_paused
 
     least = analysis.THRESHOLD if threshold is None else per_cent("threshold", threshold)
     if output:

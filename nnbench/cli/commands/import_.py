@@ -17,8 +17,8 @@ def import_(source: str, output: str, dim: tuple[str, ...], force: bool) -> None
     SOURCE is an ONNX, .tflite, .pt2 or GGUF model, a Hugging Face config.json, a benchdnn problem file, a log of
     oneDNN or MIOpen, or a folder of ck-nntest datasets.
     """
-    from nnbench.importers import convert
-    from nnbench.ops.coverage import covered, is_unknown, percent
+    from nnbench.problems.coverage import covered, is_unknown, percent
+    from nnbench.workload.importers import convert
 
     workload = convert(Path(source), Path(output), dim, force)
     for line in workload.left_out:

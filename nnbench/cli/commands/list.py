@@ -13,12 +13,12 @@ def list_(workload: str | None, dim: tuple[str, ...], op_file: tuple[str, ...]) 
 
     WORKLOAD may also be anything that `nnbench import` reads.
     """
-    from nnbench import bundled
     from nnbench.cli.render.cases import show_cases
-    from nnbench.sources import read_workload
+    from nnbench.support import bundled
     from nnbench.workload import op_files
     from nnbench.workload.expand import expand
     from nnbench.workload.overrides import Overrides
+    from nnbench.workload.sources import read_workload
 
     if workload:
         with op_files.added(op_file) as notes:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import click
 
-from nnbench import atomic, starters
 from nnbench.cli.render.text import printable
-from nnbench.errors import InputError, StorageError
+from nnbench.kernels.user import starters
+from nnbench.support import atomic
+from nnbench.support.errors import InputError, StorageError
 
 
 @click.command()

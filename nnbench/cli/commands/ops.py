@@ -4,17 +4,17 @@ import click
 
 from nnbench.cli.flags import WithOptions
 from nnbench.cli.render.text import echo_columns, printable
-from nnbench.errors import InputError, shown, suggest
+from nnbench.support.errors import InputError, shown, suggest
 
 
 @click.command(cls=WithOptions, options={"op_file": ""})
 @click.argument("name", required=False, metavar="[OP]")
 def ops(name: str | None, op_file: tuple[str, ...]) -> None:
     """List the ops, or one op's parameters and the variables that set them."""
-    from nnbench import schema
-    from nnbench.ops import OPS
-    from nnbench.ops.base import quantised_tensors
-    from nnbench.ops.quant import SUFFIXES
+    from nnbench.problems.ops import OPS
+    from nnbench.problems.ops.base import quantised_tensors
+    from nnbench.support import schema
+    from nnbench.tensors.quant import SUFFIXES
     from nnbench.workload import op_files
     from nnbench.workload.overrides import variables_for
 

@@ -8,7 +8,7 @@ import click
 
 from nnbench.cli.flags import WithOptions, given
 from nnbench.cli.render.text import duration, echo_columns
-from nnbench.threads import SHORT_SPIN
+from nnbench.support.threads import SHORT_SPIN
 
 
 @click.command(cls=WithOptions, options=dict.fromkeys(("backend", "threads", "remote", "device_env", "armcl_root"), ""))
@@ -22,7 +22,7 @@ def peak(ctx: click.Context, /, as_json: bool, **flags: Any) -> None:
     os.environ.update(SHORT_SPIN)
     from nnbench.cli.render.progress import Meter, Progress
     from nnbench.results.peaks import RATED, keep
-    from nnbench.roofline.peak import jobs_by_kind, measure, prepare_peak
+    from nnbench.tools.peak import jobs_by_kind, measure, prepare_peak
 
     whole = prepare_peak(given(flags), os.environ)
     peaks = []

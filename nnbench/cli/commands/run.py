@@ -7,11 +7,11 @@ import click
 
 from nnbench.cli.flags import WithOptions, given
 from nnbench.cli.render.text import printable
-from nnbench.threads import SHORT_SPIN
+from nnbench.support.threads import SHORT_SPIN
 
 if TYPE_CHECKING:
-    from nnbench.job.job import Job
     from nnbench.results.saving import Finished
+    from nnbench.runner.job import Job
 
 set_option = click.option(
     "-s",
@@ -34,7 +34,7 @@ def run(ctx: click.Context, /, workloads: tuple[str, ...], assignments: tuple[st
     takes. The default is quickstart.
     """
     os.environ.update(SHORT_SPIN)  # for the reference; NumPy is not loaded yet
-    from nnbench.job.job import prepare
+    from nnbench.runner.job import prepare
 
     job = prepare(workloads, assignments, given(flags), os.environ)
     show_notes(job)

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from nnbench.cli.render.text import counted, echo_columns, printable
-from nnbench.errors import InputError
+from nnbench.support.errors import InputError
 
 
 @click.command()

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nnbench import schema
 from nnbench.cli.render.text import counted, echo_columns, printable
-from nnbench.errors import Unsupported
 from nnbench.kernels.user import macros
 from nnbench.kernels.user import planner as user
 from nnbench.kernels.user.file import TUNED_OPTIONS, UserKernel
-from nnbench.ops.case import Case
+from nnbench.problems.case import Case
+from nnbench.support import schema
+from nnbench.support.errors import Unsupported
 
 if TYPE_CHECKING:
-    from nnbench.job.job import Job
+    from nnbench.runner.job import Job
 
 
 def show_cases(cases: Sequence[Case]) -> None:

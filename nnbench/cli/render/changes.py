@@ -11,7 +11,7 @@ from nnbench.analysis.ratios import CONFIDENCE
 from nnbench.analysis.verdicts import VERDICTS
 from nnbench.cli.render.output import MOST_ROWS, Block, Table, listing
 from nnbench.cli.render.text import counted, duration
-from nnbench.ops.coverage import percent
+from nnbench.problems.coverage import percent
 
 _HEADER = ["case", "backend", "before", "after", "ratio", "interval", "verdict"]
 _MOST_NOTES = 20

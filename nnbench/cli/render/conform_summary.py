@@ -8,8 +8,8 @@ import click
 import pandas as pd
 
 from nnbench.cli.render.text import counted, echo_columns, printable
-from nnbench.conform.cases import spell_width
 from nnbench.results.records import PASSING
+from nnbench.tools.conform.cases import spell_width
 
 Row = dict[Any, Any]
 

@@ -2,16 +2,16 @@
 
 import click
 
-from nnbench import schema
 from nnbench.cli.render.progress import Progress, row_name
 from nnbench.cli.render.text import counted, printable
-from nnbench.debugging import write_up
-from nnbench.debugging.folder import Folder
-from nnbench.debugging.hunt import Hunt, first_failure
-from nnbench.job.job import Job
 from nnbench.results.records import COMPLETED
 from nnbench.runner.files import make_folders
+from nnbench.runner.job import Job
 from nnbench.runner.trial import Trial
+from nnbench.support import schema
+from nnbench.tools.debug import write_up
+from nnbench.tools.debug.folder import Folder
+from nnbench.tools.debug.hunt import Hunt, first_failure
 
 
 def hunt(job: Job, folder: Folder) -> int:

@@ -13,7 +13,7 @@ from nnbench.analysis.load import load
 from nnbench.analysis.totals import target_names
 from nnbench.cli.render.output import check_output, write_output
 from nnbench.cli.render.text import duration, printable
-from nnbench.conform.cases import spell_width
+from nnbench.tools.conform.cases import spell_width
 
 Outcome = Literal["passed", "failure", "error", "skipped"]
 

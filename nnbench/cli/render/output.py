@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nnbench import atomic
 from nnbench.cli.render.text import printable
-from nnbench.errors import InputError
+from nnbench.support import atomic
+from nnbench.support.errors import InputError
 
 MOST_ROWS = 300
 """Of a table. More would pass the size of a pull request's comment."""

@@ -12,14 +12,14 @@ from rich.table import Column
 from nnbench.backends.registry import BACKENDS
 from nnbench.cli import hints
 from nnbench.cli.render.text import counted, printable
-from nnbench.device import Device
-from nnbench.job.job import Job
-from nnbench.job.observer import Observer
-from nnbench.job.targets import BUILTIN, Target
-from nnbench.ops.case import Case
-from nnbench.ops.tensor import Array
+from nnbench.problems.case import Case
 from nnbench.results.journal import Journal
 from nnbench.results.tuning_cache import Winner
+from nnbench.runner.job import Job
+from nnbench.runner.observer import Observer
+from nnbench.runner.targets import BUILTIN, Target
+from nnbench.support.device import Device
+from nnbench.tensors.tensor import Array
 
 _LOG_SECONDS = 30.0
 """Between lines of progress where there is no terminal to draw a bar on."""

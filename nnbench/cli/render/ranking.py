@@ -12,7 +12,7 @@ from nnbench.analysis.shapes import shapes_of
 from nnbench.analysis.totals import is_layer
 from nnbench.cli.render.output import MOST_ROWS, Block, Table, listing
 from nnbench.cli.render.text import counted, duration
-from nnbench.ops.coverage import ENOUGH, percent
+from nnbench.problems.coverage import ENOUGH, percent
 
 _LEAST_NAME_WIDTH = 24
 _CELL_WIDTH = 17

@@ -20,7 +20,7 @@ from nnbench.cli.render import ranking as words
 from nnbench.cli.render.output import listing
 from nnbench.cli.render.text import counted, duration, printable
 from nnbench.measure.summary import ADVICE, RESULT_ADVICE
-from nnbench.ops.case import Case
+from nnbench.problems.case import Case
 from nnbench.results.records import PASSING
 
 Row = dict[Any, Any]

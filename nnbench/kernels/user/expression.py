@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from nnbench.errors import shown, suggest
+from nnbench.support.errors import shown, suggest
 
 MAX_LENGTH = 500
 _MAX_VALUE = 2**128

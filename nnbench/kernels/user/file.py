@@ -11,18 +11,18 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from nnbench import document, schema
-from nnbench.document import Node
-from nnbench.errors import InputError, shown
-from nnbench.kernels.core.language import PYTHON, Language
+from nnbench.kernels.language import PYTHON, Language
 from nnbench.kernels.user.dependencies import dependencies, digest_of
 from nnbench.kernels.user.function import Function
 from nnbench.kernels.user.includes import option_values, search_path, with_headers
-from nnbench.ops import OPS, suggest_op
-from nnbench.ops.arithmetic import STRICT, MathName
-from nnbench.ops.dtypes import FLOAT32, TypeName
-from nnbench.ops.user_code import Code
-from nnbench.schema import Schema, Text, Texts
+from nnbench.problems.ops import OPS, suggest_op
+from nnbench.problems.ops.arithmetic import STRICT, MathName
+from nnbench.problems.user_code import Code
+from nnbench.support import document, schema
+from nnbench.support.document import Node
+from nnbench.support.errors import InputError, shown
+from nnbench.support.schema import Schema, Text, Texts
+from nnbench.tensors.dtypes import FLOAT32, TypeName
 
 MAX_SETTINGS = 100_000
 TUNED_OPTIONS = "options"

@@ -7,10 +7,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from nnbench.errors import CompileError, suggest
 from nnbench.kernels.user import pickling
 from nnbench.kernels.user.dependencies import Dependency
-from nnbench.ops.user_code import Code, CodeFault, describe, module_of
+from nnbench.problems.user_code import Code, CodeFault, describe, module_of
+from nnbench.support.errors import CompileError, suggest
 
 Loaded = tuple[Callable[..., Any], Callable[..., Any] | None]
 

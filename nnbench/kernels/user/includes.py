@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from nnbench import document
-from nnbench.errors import InputError
+from nnbench.support import document
+from nnbench.support.errors import InputError
 
 _COMMENT = r"/\*.*?\*/|//[^\n]*"
 _TOKEN = re.compile(rf'{_COMMENT}|"(?:\\.|[^"\\\n])*"|^[ \t]*#[ \t]*(\w+)[ \t]*(<[^>\n]*>|"[^"\n]*"|\w*)', re.M | re.S)

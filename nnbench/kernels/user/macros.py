@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any, Literal, get_args, get_origin
 
-from nnbench.kernels.core.language import Language
-from nnbench.kernels.core.templates import literal
-from nnbench.ops import Op
-from nnbench.ops.base import ImageOp
-from nnbench.ops.dtypes import DTYPES
-from nnbench.ops.weighted import Weighted
+from nnbench.kernels.builtin.core.templates import literal
+from nnbench.kernels.language import Language
+from nnbench.problems.ops import Op
+from nnbench.problems.ops.base import ImageOp
+from nnbench.problems.ops.weighted import Weighted
+from nnbench.tensors.dtypes import DTYPES
 
 _WINDOW_KEYS = ("kernel", "stride", "dilation", "pad", "output_pad")
 _MEMBERS = {2: ("h", "w"), 4: ("top", "left", "bottom", "right")}

@@ -19,8 +19,8 @@ from typing import Any
 import cloudpickle
 import psutil
 
-from nnbench.errors import InputError
 from nnbench.kernels.user.dependencies import is_installed
+from nnbench.support.errors import InputError
 
 _FUNCTION_STATE = ("__name__", "__qualname__", "__defaults__", "__kwdefaults__", "__annotations__", "__dict__")
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from nnbench.errors import InputError, Unsupported, shown, suggest
-from nnbench.kernels.core.launch import Launch, Packed, Plan, Settings, Triple
-from nnbench.kernels.core.sizes import round_up
+from nnbench.kernels.launch import Launch, Packed, Plan, Settings, Triple
+from nnbench.kernels.sizes import round_up
 from nnbench.kernels.user import macros
 from nnbench.kernels.user.expression import evaluate
 from nnbench.kernels.user.file import TUNED_OPTIONS, UserKernel, UserLaunch
-from nnbench.ops import Op
+from nnbench.problems.ops import Op
+from nnbench.support.errors import InputError, Unsupported, shown, suggest
 
 _VERSION_LINE = re.compile(r"^[ \t]*#[ \t]*version\b.*\n", re.MULTILINE)
 

@@ -11,16 +11,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from nnbench import schema
-from nnbench.errors import InputError, shown
-from nnbench.kernels.core.language import PYTHON
+from nnbench.kernels.language import PYTHON
 from nnbench.kernels.user import pickling
 from nnbench.kernels.user.dependencies import dependencies
 from nnbench.kernels.user.file import FunctionHeader, UserKernel
 from nnbench.kernels.user.function import Function
-from nnbench.ops import Op
-from nnbench.ops.arithmetic import STRICT
-from nnbench.ops.user_code import Code
+from nnbench.problems.ops import Op
+from nnbench.problems.ops.arithmetic import STRICT
+from nnbench.problems.user_code import Code
+from nnbench.support import schema
+from nnbench.support.errors import InputError, shown
 
 
 @dataclass(frozen=True)

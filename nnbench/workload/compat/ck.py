@@ -4,9 +4,22 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from nnbench import schema
-from nnbench.errors import InputError, shown
-from nnbench.ops import Conv, Dense, Depthwise, Elementwise, Lstm, Matmul, Norm, Op, Pool, Reshape, Resize, Softmax
+from nnbench.problems.ops import (
+    Conv,
+    Dense,
+    Depthwise,
+    Elementwise,
+    Lstm,
+    Matmul,
+    Norm,
+    Op,
+    Pool,
+    Reshape,
+    Resize,
+    Softmax,
+)
+from nnbench.support import schema
+from nnbench.support.errors import InputError, shown
 
 PREFIX = "CK_"
 OPTIONS = {"CK_SEED": "seed", "CK_ABS_DIFF_THRESHOLD": "atol"}

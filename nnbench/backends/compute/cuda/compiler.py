@@ -9,9 +9,9 @@ from cuda.bindings import nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
 
 from nnbench.backends.common import nvidia
-from nnbench.disk_cache import cached
-from nnbench.errors import CompileError, Unavailable
-from nnbench.kernels.core.launch import Launch, Resources
+from nnbench.kernels.launch import Launch, Resources
+from nnbench.support.disk_cache import cached
+from nnbench.support.errors import CompileError, Unavailable
 
 _FILE = b"kernel.cu"
 _HEADERS = ("cudart", "cccl", "nvcc")

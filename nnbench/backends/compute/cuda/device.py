@@ -9,17 +9,17 @@ import numpy as np
 import pynvml
 from cuda.bindings import driver
 
-from nnbench import host
 from nnbench.backends.common import nvidia
 from nnbench.backends.compute.cuda import compiler
 from nnbench.backends.compute.program import Call
 from nnbench.backends.compute.queued import QueuedDevice
-from nnbench.device import Device
-from nnbench.errors import Unavailable, Unsupported
-from nnbench.kernels.core.language import CUDA
-from nnbench.kernels.core.launch import Launch, Limits, Resources
+from nnbench.kernels.language import CUDA
+from nnbench.kernels.launch import Launch, Limits, Resources
 from nnbench.measure.sampling import Span
-from nnbench.ops.tensor import Array
+from nnbench.support import host
+from nnbench.support.device import Device
+from nnbench.support.errors import Unavailable, Unsupported
+from nnbench.tensors.tensor import Array
 
 _FUNCTION = driver.CUfunction_attribute
 

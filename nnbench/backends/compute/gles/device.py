@@ -15,11 +15,11 @@ from nnbench.backends.common.packages import how_to_get
 from nnbench.backends.compute.gles import context, traits
 from nnbench.backends.compute.program import Call
 from nnbench.backends.compute.queued import QueuedDevice
-from nnbench.device import Device
-from nnbench.errors import CompileError, Unavailable
-from nnbench.kernels.core.launch import Launch, Triple
+from nnbench.kernels.launch import Launch, Triple
 from nnbench.measure.sampling import Span
-from nnbench.ops.tensor import Array
+from nnbench.support.device import Device
+from nnbench.support.errors import CompileError, Unavailable
+from nnbench.tensors.tensor import Array
 
 _STORAGE = gl.GL_SHADER_STORAGE_BUFFER
 _TIME_ELAPSED, _GPU_DISJOINT = 0x88BF, 0x8FBB  # EXT_disjoint_timer_query

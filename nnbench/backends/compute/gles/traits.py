@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 
 from nnbench.backends.common import quirks
-from nnbench.device import Device
-from nnbench.kernels.core.language import GLSL_ES
-from nnbench.kernels.core.launch import Limits, Triple
+from nnbench.kernels.language import GLSL_ES
+from nnbench.kernels.launch import Limits, Triple
+from nnbench.support.device import Device
 
 REPRO = "compute/gles/repro.py.j2"
 

@@ -16,11 +16,11 @@ from nnbench.backends.common.packages import how_to_get
 from nnbench.backends.compute.opencl import loader, nvidia, traits
 from nnbench.backends.compute.program import Call
 from nnbench.backends.compute.queued import QueuedDevice
-from nnbench.device import Device
-from nnbench.errors import CompileError, Unavailable
-from nnbench.kernels.core.launch import Feature, Launch
+from nnbench.kernels.launch import Feature, Launch
 from nnbench.measure.sampling import Span
-from nnbench.ops.tensor import Array
+from nnbench.support.device import Device
+from nnbench.support.errors import CompileError, Unavailable
+from nnbench.tensors.tensor import Array
 
 
 class Buffer(NamedTuple):

@@ -6,7 +6,7 @@ from functools import partial
 
 import pyopencl as cl
 
-from nnbench.kernels.core.launch import Launch
+from nnbench.kernels.launch import Launch
 
 _POINTER, _COUNT = ctypes.c_void_p, ctypes.c_uint
 _LOADER = ctypes.CDLL(cl._cl.__file__)

@@ -5,7 +5,7 @@ import re
 import pyopencl as cl
 
 from nnbench.backends.common import nvidia
-from nnbench.kernels.core.launch import WGMMA_PREFIX, MatrixCores
+from nnbench.kernels.launch import WGMMA_PREFIX, MatrixCores
 
 CONTEXTS = 6
 """To choose from. On an H100, each has its own cost for a launch, from 1.7 to 2.0 us, and keeps it while it lives."""

@@ -6,10 +6,10 @@ import pyopencl as cl
 
 from nnbench.backends.common import quirks
 from nnbench.backends.compute.opencl import nvidia
-from nnbench.device import Device, Kind
-from nnbench.errors import CompileError
-from nnbench.kernels.core.language import OPENCL_C
-from nnbench.kernels.core.launch import Launch, Limits
+from nnbench.kernels.language import OPENCL_C
+from nnbench.kernels.launch import Launch, Limits
+from nnbench.support.device import Device, Kind
+from nnbench.support.errors import CompileError
 
 
 def kind(native: cl.Device) -> Kind:

@@ -8,9 +8,9 @@ import vulkan as vk
 
 from nnbench.backends.compute.vulkan import spirv
 from nnbench.backends.compute.vulkan.queries import Queries
-from nnbench.errors import CompileError
-from nnbench.kernels.core.launch import MatrixCores
-from nnbench.ops.dtypes import BFLOAT16, FLOAT16, INT8, UINT8, DType
+from nnbench.kernels.launch import MatrixCores
+from nnbench.support.errors import CompileError
+from nnbench.tensors.dtypes import BFLOAT16, FLOAT16, INT8, UINT8, DType
 
 EXTENSIONS = frozenset(("VK_KHR_cooperative_matrix", "VK_EXT_subgroup_size_control"))
 """The second lets a pipeline ask for full subgroups, which the first requires."""

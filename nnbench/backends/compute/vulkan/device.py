@@ -15,11 +15,11 @@ from nnbench.backends.compute.program import Call
 from nnbench.backends.compute.vulkan import spirv
 from nnbench.backends.compute.vulkan.physical import physical_devices
 from nnbench.backends.compute.vulkan.pipeline import Pipeline, descriptor_pool
-from nnbench.device import Device
-from nnbench.errors import Unavailable
-from nnbench.kernels.core.launch import Launch
+from nnbench.kernels.launch import Launch
 from nnbench.measure.sampling import Span, ticks_between
-from nnbench.ops.tensor import Array
+from nnbench.support.device import Device
+from nnbench.support.errors import Unavailable
+from nnbench.tensors.tensor import Array
 
 _STAGING_BYTES = 16 * 2**20
 _FOREVER = 2**64 - 1

@@ -6,7 +6,7 @@ from typing import Any
 import vulkan as vk
 
 from nnbench.backends.compute.vulkan import spirv
-from nnbench.errors import CompileError
+from nnbench.support.errors import CompileError
 
 EXTENSION = "VK_KHR_shader_integer_dot_product"
 """A device that has it has its feature too, though perhaps only in software."""

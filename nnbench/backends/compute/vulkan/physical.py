@@ -13,10 +13,10 @@ from nnbench.backends.common import quirks
 from nnbench.backends.compute.vulkan import cooperative, dot_product, spirv
 from nnbench.backends.compute.vulkan.queries import LocalQueries, Queries
 from nnbench.backends.sanitizers import ValidationLayers
-from nnbench.device import Kind
-from nnbench.errors import Unavailable
-from nnbench.kernels.core.language import VULKAN_GLSL
-from nnbench.kernels.core.launch import Limits
+from nnbench.kernels.language import VULKAN_GLSL
+from nnbench.kernels.launch import Limits
+from nnbench.support.device import Kind
+from nnbench.support.errors import Unavailable
 
 _NVIDIA = 0x10DE
 _KINDS: dict[int, Kind] = {

@@ -5,7 +5,7 @@ from typing import Any
 
 import vulkan as vk
 
-from nnbench.errors import CompileError
+from nnbench.support.errors import CompileError
 
 _STORAGE, _STAGE = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, vk.VK_SHADER_STAGE_COMPUTE_BIT
 

@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 
 from nnbench.backends.common.packages import how_to_get
-from nnbench.disk_cache import cached
-from nnbench.errors import CompileError, Unavailable
+from nnbench.support.disk_cache import cached
+from nnbench.support.errors import CompileError, Unavailable
 
 _SOURCE, _BINARY = "kernel.comp", "kernel.spv"
 _HEADER_BYTES = 20

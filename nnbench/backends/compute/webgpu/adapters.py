@@ -7,9 +7,9 @@ import wgpu
 from wgpu.backends.wgpu_native import extras
 
 from nnbench.backends.common import quirks
-from nnbench.device import Kind
-from nnbench.kernels.core.language import WGSL
-from nnbench.kernels.core.launch import Limits
+from nnbench.kernels.language import WGSL
+from nnbench.kernels.launch import Limits
+from nnbench.support.device import Kind
 
 _MOST_BYTES = 2**31 - 4
 """wgpu indexes a binding with 31 bits."""

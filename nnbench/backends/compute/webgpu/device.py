@@ -14,12 +14,12 @@ from nnbench.backends.common.packages import how_to_get
 from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.compute.program import Call
 from nnbench.backends.compute.webgpu.adapters import adapters, driver_of, kind_of, limits_of
-from nnbench.device import Device
-from nnbench.errors import CompileError, Unavailable, Unsupported
-from nnbench.kernels.core.launch import Launch
-from nnbench.kernels.core.sizes import round_up
+from nnbench.kernels.launch import Launch
+from nnbench.kernels.sizes import round_up
 from nnbench.measure.sampling import Span
-from nnbench.ops.tensor import Array
+from nnbench.support.device import Device
+from nnbench.support.errors import CompileError, Unavailable, Unsupported
+from nnbench.tensors.tensor import Array
 
 _WORD = 4
 """Copies start and end at multiples of this."""

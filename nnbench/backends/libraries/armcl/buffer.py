@@ -3,9 +3,9 @@
 import numpy as np
 
 from nnbench.backends.base import GUARD_BYTES, guard_damage
-from nnbench.ops.tensor import Array, Tensor
-from nnbench.remote.connection import Agent
-from nnbench.remote.wire import Reply
+from nnbench.backends.remote.transport.connection import Agent
+from nnbench.backends.remote.transport.wire import Reply
+from nnbench.tensors.tensor import Array, Tensor
 
 _REPORTED_AXES = 4
 _MOST_BYTES = 2**32

@@ -9,12 +9,12 @@ from nnbench.backends.base import BackendWithSettings, Program
 from nnbench.backends.libraries.armcl.installation import NEON, harness
 from nnbench.backends.libraries.armcl.layers import graph_of
 from nnbench.backends.libraries.armcl.program import Engine, GraphProgram
-from nnbench.backends.remote.base import OnAgent
-from nnbench.device import Device
-from nnbench.errors import Unavailable
-from nnbench.ops import Op
-from nnbench.remote.address import LOCAL, parse
-from nnbench.remote.toolchain import Sources
+from nnbench.backends.remote.devices.base import OnAgent
+from nnbench.backends.remote.transport.toolchain import Sources
+from nnbench.problems.ops import Op
+from nnbench.support.address import LOCAL, parse
+from nnbench.support.device import Device
+from nnbench.support.errors import Unavailable
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel

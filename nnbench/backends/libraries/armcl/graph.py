@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import NamedTuple
 
-from nnbench.errors import Unsupported
-from nnbench.ops.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8
-from nnbench.ops.tensor import Array, Arrays, Tensor
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8
+from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 Argument = int | float | str
 ABSENT = -1

@@ -4,8 +4,8 @@ import mmap
 from functools import cache
 from pathlib import Path
 
-from nnbench.errors import Unavailable
-from nnbench.remote.toolchain import Sources
+from nnbench.backends.remote.transport.toolchain import Sources
+from nnbench.support.errors import Unavailable
 
 _HARNESS = Path(__file__).parent / "harness"
 _USUAL_ROOTS = ("/usr/local", "/usr")

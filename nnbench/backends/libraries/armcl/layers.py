@@ -6,14 +6,14 @@ from fractions import Fraction
 
 from nnbench.backends.libraries.armcl.graph import ABSENT, Argument, Graph
 from nnbench.backends.libraries.armcl.lstm import lstm
-from nnbench.errors import Unsupported
-from nnbench.ops import Conv, Dense, Depthwise, Elementwise, Lstm, Matmul, Op, Pool, Reshape, Resize, Softmax
-from nnbench.ops.activations import CLAMPS, SLOPES
-from nnbench.ops.dtypes import FLOAT16
-from nnbench.ops.quant import Quant
-from nnbench.ops.tensor import Tensor
-from nnbench.ops.weighted import Weighted
-from nnbench.ops.window import WindowOp
+from nnbench.problems.ops import Conv, Dense, Depthwise, Elementwise, Lstm, Matmul, Op, Pool, Reshape, Resize, Softmax
+from nnbench.problems.ops.activations import CLAMPS, SLOPES
+from nnbench.problems.ops.weighted import Weighted
+from nnbench.problems.ops.window import WindowOp
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.dtypes import FLOAT16
+from nnbench.tensors.quant import Quant
+from nnbench.tensors.tensor import Tensor
 
 METHODS = ("direct", "gemm", "winograd", "fft")
 

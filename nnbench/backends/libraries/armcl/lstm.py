@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from nnbench.backends.libraries.armcl.graph import Graph, axes
-from nnbench.ops import Lstm
-from nnbench.ops.tensor import Array, Arrays, Tensor
+from nnbench.problems.ops import Lstm
+from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _GATES = 4
 

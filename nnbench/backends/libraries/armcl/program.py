@@ -7,11 +7,11 @@ from typing import NamedTuple
 from nnbench.backends.base import GUARD_BYTES, Program
 from nnbench.backends.libraries.armcl.buffer import Buffer
 from nnbench.backends.libraries.armcl.graph import Graph
-from nnbench.errors import CompileError, Unsupported
+from nnbench.backends.remote.transport.connection import Agent
+from nnbench.checking.steps import Region
 from nnbench.measure.sampling import Span
-from nnbench.measure.steps import Region
-from nnbench.ops.tensor import Array, Arrays
-from nnbench.remote.connection import Agent
+from nnbench.support.errors import CompileError, Unsupported
+from nnbench.tensors.tensor import Array, Arrays
 
 _WINOGRAD_AMPLIFICATION = 31.0
 """That of F(4, 3) at the points 0, ±1 and ±2, which is the library's largest tile without fast math."""

@@ -8,9 +8,9 @@ from iree import compiler
 from iree.compiler.extras import onnx_importer
 from iree.compiler.ir import Context
 
-from nnbench import host
-from nnbench.disk_cache import cached
-from nnbench.errors import CompileError
+from nnbench.support import host
+from nnbench.support.disk_cache import cached
+from nnbench.support.errors import CompileError
 
 VERSION = metadata.version("iree-base-compiler")
 TARGETS = {

@@ -9,19 +9,19 @@ import onnx
 import onnx.version_converter
 from iree import runtime as rt
 
-from nnbench import host
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.common import quirks
 from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
 from nnbench.backends.libraries import onnx_file, onnx_graph
 from nnbench.backends.libraries.iree.compiler import TARGETS, VERSION, compile_model, flags_for
 from nnbench.backends.libraries.model import ModelProgram, WholeModel
-from nnbench.device import Device
-from nnbench.errors import CompileError, Unsupported
-from nnbench.ops import Attention, Op, Reshape, Resize, Rope
-from nnbench.ops.dtypes import BFLOAT16, FLOAT8
-from nnbench.ops.model import Model
-from nnbench.ops.tensor import Array, Arrays
+from nnbench.problems.model import Model
+from nnbench.problems.ops import Attention, Op, Reshape, Resize, Rope
+from nnbench.support import host
+from nnbench.support.device import Device
+from nnbench.support.errors import CompileError, Unsupported
+from nnbench.tensors.dtypes import BFLOAT16, FLOAT8
+from nnbench.tensors.tensor import Array, Arrays
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel

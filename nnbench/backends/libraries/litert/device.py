@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from nnbench import host
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
 from nnbench.backends.libraries.litert import whole
 from nnbench.backends.libraries.litert.graph import Graph, tensors
 from nnbench.backends.libraries.litert.support import require_support
 from nnbench.backends.libraries.model import ModelProgram
-from nnbench.device import Device
-from nnbench.errors import CompileError
-from nnbench.ops import Lstm, Op
-from nnbench.ops.model import Link, Model
-from nnbench.ops.tensor import Arrays
+from nnbench.problems.model import Link, Model
+from nnbench.problems.ops import Lstm, Op
+from nnbench.support import host
+from nnbench.support.device import Device
+from nnbench.support.errors import CompileError
+from nnbench.tensors.tensor import Arrays
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel

@@ -7,8 +7,8 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
 
-from nnbench.ops.quant import Quant
-from nnbench.ops.tensor import Array
+from nnbench.tensors.quant import Quant
+from nnbench.tensors.tensor import Array
 
 _PLACEHOLDER_CODE = 127
 _SCHEMA_VERSION = 3

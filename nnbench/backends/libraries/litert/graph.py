@@ -6,8 +6,7 @@ import numpy as np
 
 from nnbench.backends.libraries.litert.flatbuffer import Model
 from nnbench.backends.libraries.litert.support import pads_as_same
-from nnbench.errors import Unsupported
-from nnbench.ops import (
+from nnbench.problems.ops import (
     Concat,
     Deconv,
     Dense,
@@ -26,13 +25,14 @@ from nnbench.ops import (
     Softmax,
     Transpose,
 )
-from nnbench.ops.activations import CLAMPS
-from nnbench.ops.base import ImageOp
-from nnbench.ops.conv import Convolution
-from nnbench.ops.elementwise import GATES
-from nnbench.ops.shaped import ShapedOp
-from nnbench.ops.tensor import Arrays, Tensor
-from nnbench.ops.weighted import Weighted
+from nnbench.problems.ops.activations import CLAMPS
+from nnbench.problems.ops.base import ImageOp
+from nnbench.problems.ops.conv import Convolution
+from nnbench.problems.ops.elementwise import GATES
+from nnbench.problems.ops.shaped import ShapedOp
+from nnbench.problems.ops.weighted import Weighted
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.tensor import Arrays, Tensor
 
 _SAME, _VALID = 0, 1
 _ACTIVATIONS = {"none": 0, "relu": 1, "relu6": 3, "tanh": 4}

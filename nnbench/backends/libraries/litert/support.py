@@ -1,7 +1,6 @@
 """What LiteRT's operators cannot express."""
 
-from nnbench.errors import Unsupported
-from nnbench.ops import (
+from nnbench.problems.ops import (
     BUILT_IN,
     Attention,
     Cast,
@@ -16,12 +15,13 @@ from nnbench.ops import (
     Rope,
     Softmax,
 )
-from nnbench.ops.activations import CLAMPS
-from nnbench.ops.dtypes import UINT8
-from nnbench.ops.quant import Quant
-from nnbench.ops.shaped import ShapedOp
-from nnbench.ops.weighted import Weighted
-from nnbench.ops.window import WindowOp
+from nnbench.problems.ops.activations import CLAMPS
+from nnbench.problems.ops.shaped import ShapedOp
+from nnbench.problems.ops.weighted import Weighted
+from nnbench.problems.ops.window import WindowOp
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.dtypes import UINT8
+from nnbench.tensors.quant import Quant
 
 
 def pads_as_same(op: WindowOp) -> bool:

@@ -8,8 +8,8 @@ from ai_edge_litert import schema_py_generated as tflite
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from nnbench.backends.libraries.model import WholeModel
-from nnbench.ops.model import Link, Model
-from nnbench.ops.tensor import Arrays
+from nnbench.problems.model import Link, Model
+from nnbench.tensors.tensor import Arrays
 
 _OPERATORS = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
 

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 import ncnn
 import numpy as np
 
-from nnbench import host
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.common import quirks
 from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.backends.libraries.model import ModelProgram
 from nnbench.backends.libraries.ncnn.layers import Layers, fed, shape_of
 from nnbench.backends.libraries.ncnn.network import Network
-from nnbench.device import Device
-from nnbench.errors import CompileError, Unsupported
-from nnbench.ops import Conv, Gather, Lstm, Op
-from nnbench.ops.dtypes import FLOAT32
-from nnbench.ops.tensor import Array, Arrays, Tensor
+from nnbench.problems.ops import Conv, Gather, Lstm, Op
+from nnbench.support import host
+from nnbench.support.device import Device
+from nnbench.support.errors import CompileError, Unsupported
+from nnbench.tensors.dtypes import FLOAT32
+from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel

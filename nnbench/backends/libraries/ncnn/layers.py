@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from nnbench import ops
 from nnbench.backends.libraries.ncnn.network import Network
-from nnbench.errors import Unsupported
-from nnbench.ops import Op
-from nnbench.ops.conv import Convolution
-from nnbench.ops.elementwise import GATES
-from nnbench.ops.shaped import ShapedOp
-from nnbench.ops.tensor import Arrays, Tensor
-from nnbench.ops.weighted import Weighted
+from nnbench.problems import ops
+from nnbench.problems.ops import Op
+from nnbench.problems.ops.conv import Convolution
+from nnbench.problems.ops.elementwise import GATES
+from nnbench.problems.ops.shaped import ShapedOp
+from nnbench.problems.ops.weighted import Weighted
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.tensor import Arrays, Tensor
 
 _BINARY = {"add": 0, "sub": 1, "mul": 2, "div": 3}
 _PAD_MODES = {"zeros": 0, "edge": 1, "reflect": 2}

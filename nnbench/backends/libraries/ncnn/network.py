@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnbench.ops.tensor import Array
+from nnbench.tensors.tensor import Array
 
 _MAGIC = 7767517
 _ARRAY_KEYS = -23300

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from nnbench.backends.base import GUARD_BYTES, guard_damage
 from nnbench.backends.libraries.nnapi.model import Place
-from nnbench.errors import Unsupported
-from nnbench.measure.steps import NAN, Region
-from nnbench.ops.tensor import Array, Tensor
-from nnbench.remote.connection import Agent
+from nnbench.backends.remote.transport.connection import Agent
+from nnbench.checking.steps import NAN, Region
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.tensor import Array, Tensor
 
 
 class Buffers:

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from nnbench.device import Kind
-from nnbench.ops.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8
+from nnbench.support.device import Kind
+from nnbench.tensors.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8
 
 
 class Code(NamedTuple):

@@ -9,11 +9,11 @@ import numpy as np
 from nnbench.backends.base import Program
 from nnbench.backends.libraries.nnapi import codes, forms
 from nnbench.backends.libraries.nnapi.program import Accelerator, NnapiProgram
-from nnbench.backends.remote.base import OnAgent
-from nnbench.device import Device
-from nnbench.errors import Unavailable
-from nnbench.ops import Op
-from nnbench.remote.toolchain import Sources
+from nnbench.backends.remote.devices.base import OnAgent
+from nnbench.backends.remote.transport.toolchain import Sources
+from nnbench.problems.ops import Op
+from nnbench.support.device import Device
+from nnbench.support.errors import Unavailable
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel

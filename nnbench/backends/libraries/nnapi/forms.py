@@ -5,10 +5,10 @@ from typing import Any
 
 from nnbench.backends.libraries.nnapi import codes, functions, images, movement, rows, weighted
 from nnbench.backends.libraries.nnapi.graph import Graph
-from nnbench.errors import Unsupported
-from nnbench.ops import BUILT_IN, Elementwise, Op
-from nnbench.ops.dtypes import FLOAT32
-from nnbench.ops.tensor import Arrays
+from nnbench.problems.ops import BUILT_IN, Elementwise, Op
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.dtypes import FLOAT32
+from nnbench.tensors.tensor import Arrays
 
 _BUILDERS: dict[str, Callable[[Graph, Any], None]] = {
     "conv": weighted.convolution,

@@ -7,12 +7,12 @@ import numpy as np
 from nnbench.backends.libraries.nnapi.codes import FUSED
 from nnbench.backends.libraries.nnapi.graph import Graph
 from nnbench.backends.libraries.nnapi.model import Operand, constant
-from nnbench.errors import Unsupported
-from nnbench.ops import Cast, Elementwise
-from nnbench.ops.activations import GELU_CUBIC
-from nnbench.ops.dtypes import FLOAT32
-from nnbench.ops.elementwise import GATES
-from nnbench.ops.quant import Quant, single
+from nnbench.problems.ops import Cast, Elementwise
+from nnbench.problems.ops.activations import GELU_CUBIC
+from nnbench.problems.ops.elementwise import GATES
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.dtypes import FLOAT32
+from nnbench.tensors.quant import Quant, single
 
 _IN_STEPS = ("silu", "gelu_tanh", "hard_sigmoid")
 """NNAPI has no operation for these, so they are made of several."""

@@ -6,11 +6,11 @@ import numpy as np
 
 from nnbench.backends.libraries.nnapi.codes import FUSED
 from nnbench.backends.libraries.nnapi.model import Model, Operand, constant
-from nnbench.errors import Unsupported
-from nnbench.ops import Op
-from nnbench.ops.dtypes import FLOAT16
-from nnbench.ops.quant import Quant
-from nnbench.ops.tensor import Arrays, Tensor
+from nnbench.problems.ops import Op
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.dtypes import FLOAT16
+from nnbench.tensors.quant import Quant
+from nnbench.tensors.tensor import Arrays, Tensor
 
 
 class Graph(Model):

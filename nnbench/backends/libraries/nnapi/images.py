@@ -7,9 +7,9 @@ import numpy as np
 from nnbench.backends.libraries.nnapi.codes import FUSED
 from nnbench.backends.libraries.nnapi.graph import Graph
 from nnbench.backends.libraries.nnapi.model import Operand
-from nnbench.errors import Unsupported
-from nnbench.ops import Pool, Resize
-from nnbench.ops.resize import Coords, Sampling
+from nnbench.problems.ops import Pool, Resize
+from nnbench.problems.ops.resize import Coords, Sampling
+from nnbench.support.errors import Unsupported
 
 Margins = Sequence[tuple[int, int]]
 """Before and after the rows, and then the columns."""

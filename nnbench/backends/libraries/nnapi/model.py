@@ -8,11 +8,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from nnbench.backends.libraries.nnapi import codes
-from nnbench.errors import Unsupported
-from nnbench.ops.dtypes import FLOAT16, DType, named
-from nnbench.ops.quant import Quant
-from nnbench.ops.tensor import Array
-from nnbench.remote.wire import Field
+from nnbench.backends.remote.transport.wire import Field
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.dtypes import FLOAT16, DType, named
+from nnbench.tensors.quant import Quant
+from nnbench.tensors.tensor import Array
 
 _NO_VALUE, _OMITTED, _CONSTANT = range(3)
 _ALIGNMENT = 64

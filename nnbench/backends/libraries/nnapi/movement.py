@@ -1,8 +1,8 @@
 """The ops that only move elements."""
 
 from nnbench.backends.libraries.nnapi.graph import Graph
-from nnbench.errors import Unsupported
-from nnbench.ops import Concat, Gather, Pad, Reshape, Slice, Transpose
+from nnbench.problems.ops import Concat, Gather, Pad, Reshape, Slice, Transpose
+from nnbench.support.errors import Unsupported
 
 _REFLECT = 0
 _NO_MASKS = 0, 0, 0

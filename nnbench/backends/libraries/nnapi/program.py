@@ -11,13 +11,13 @@ from nnbench.backends.libraries.nnapi.buffers import Buffers
 from nnbench.backends.libraries.nnapi.graph import Graph
 from nnbench.backends.libraries.nnapi.model import Place
 from nnbench.backends.libraries.nnapi.timing import DriverTimer, Durations
-from nnbench.device import Device
-from nnbench.errors import Unsupported
+from nnbench.backends.remote.transport.connection import Agent
+from nnbench.checking.steps import Region
 from nnbench.measure.sampling import Span
-from nnbench.measure.steps import Region
-from nnbench.ops import Gather, Op
-from nnbench.ops.tensor import Array, Arrays
-from nnbench.remote.connection import Agent
+from nnbench.problems.ops import Gather, Op
+from nnbench.support.device import Device
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.tensor import Array, Arrays
 
 
 class Accelerator(NamedTuple):

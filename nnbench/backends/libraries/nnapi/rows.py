@@ -4,8 +4,8 @@ import numpy as np
 
 from nnbench.backends.libraries.nnapi.graph import Graph
 from nnbench.backends.libraries.nnapi.model import Operand, constant
-from nnbench.errors import Unsupported
-from nnbench.ops import Lstm, Norm, Reduce, Softmax
+from nnbench.problems.ops import Lstm, Norm, Reduce, Softmax
+from nnbench.support.errors import Unsupported
 
 _KEEP_DIMS = 1
 _TANH = 4

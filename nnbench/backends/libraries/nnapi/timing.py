@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from nnbench.backends.remote.transport.wire import Reply
 from nnbench.measure.sampling import Span
-from nnbench.remote.wire import Reply
 
 _RUNTIME_SECONDS, _COPY_RATE = 2e-3, 1e9
 """What a driver's time may leave out of one execution: the call to its process, and copies, in bytes a second."""

@@ -9,13 +9,13 @@ from nnbench.backends.libraries.nnapi.functions import activated
 from nnbench.backends.libraries.nnapi.graph import Graph
 from nnbench.backends.libraries.nnapi.images import padded, window
 from nnbench.backends.libraries.nnapi.model import Argument, Operand, constant
-from nnbench.errors import Unsupported
-from nnbench.ops import Deconv, Dense, Matmul
-from nnbench.ops.conv import Convolution
-from nnbench.ops.dtypes import INT32, UINT8
-from nnbench.ops.quant import Quant, single
-from nnbench.ops.tensor import Array
-from nnbench.ops.weighted import Weighted
+from nnbench.problems.ops import Deconv, Dense, Matmul
+from nnbench.problems.ops.conv import Convolution
+from nnbench.problems.ops.weighted import Weighted
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.dtypes import INT32, UINT8
+from nnbench.tensors.quant import Quant, single
+from nnbench.tensors.tensor import Array
 
 
 def convolution(graph: Graph, op: Convolution) -> None:

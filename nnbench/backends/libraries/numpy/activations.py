@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from nnbench.backends.libraries.numpy.steps import Steps
-from nnbench.ops.activations import CLAMPS, GELU_CUBIC, SELF_GATED
-from nnbench.ops.tensor import Array
+from nnbench.problems.ops.activations import CLAMPS, GELU_CUBIC, SELF_GATED
+from nnbench.tensors.tensor import Array
 
 
 def logistic(x: Array, out: Array) -> None:

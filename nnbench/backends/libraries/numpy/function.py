@@ -9,12 +9,12 @@ import numpy as np
 from nnbench.backends.common.eviction import evict_host
 from nnbench.backends.common.fence import FencedProgram
 from nnbench.backends.common.function_call import FunctionCall, lines_run
-from nnbench.kernels.core.launch import Settings
+from nnbench.checking.steps import Region
+from nnbench.kernels.launch import Settings
 from nnbench.kernels.user.file import UserKernel
 from nnbench.measure.sampling import Span
-from nnbench.measure.steps import Region
-from nnbench.ops import Op
-from nnbench.ops.tensor import Array, Arrays
+from nnbench.problems.ops import Op
+from nnbench.tensors.tensor import Array, Arrays
 
 
 class NumpyCall(FunctionCall):

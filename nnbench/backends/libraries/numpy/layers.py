@@ -5,10 +5,10 @@ import numpy as np
 from nnbench.backends.libraries.numpy.activations import activate, logistic
 from nnbench.backends.libraries.numpy.recipes import recipe
 from nnbench.backends.libraries.numpy.steps import Steps
-from nnbench.ops import Attention, Elementwise, Lstm, Norm, Reshape, Resize, Rope, Softmax
-from nnbench.ops.base import ImageOp
-from nnbench.ops.elementwise import GATES
-from nnbench.ops.tensor import Array
+from nnbench.problems.ops import Attention, Elementwise, Lstm, Norm, Reshape, Resize, Rope, Softmax
+from nnbench.problems.ops.base import ImageOp
+from nnbench.problems.ops.elementwise import GATES
+from nnbench.tensors.tensor import Array
 
 _UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "exp": np.exp, "sqrt": np.sqrt}
 _MOST_SCORES = 2**20

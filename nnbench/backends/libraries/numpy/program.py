@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import threadpoolctl
 
-from nnbench import host
 from nnbench.backends.base import BackendWithSettings, Program
 from nnbench.backends.common.eviction import evict_host
 from nnbench.backends.common.fence import FencedProgram
@@ -14,11 +13,12 @@ from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.backends.libraries.numpy.function import NumpyFunction
 from nnbench.backends.libraries.numpy.recipes import recipe
 from nnbench.backends.libraries.numpy.steps import Steps
-from nnbench.device import Device
-from nnbench.kernels.core.launch import Settings
+from nnbench.kernels.launch import Settings
 from nnbench.measure.sampling import Span
-from nnbench.ops import Op
-from nnbench.ops.tensor import Array, Arrays, Tensor
+from nnbench.problems.ops import Op
+from nnbench.support import host
+from nnbench.support.device import Device
+from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel

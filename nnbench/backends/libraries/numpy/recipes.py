@@ -11,13 +11,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from nnbench.backends.libraries.numpy.activations import activate
 from nnbench.backends.libraries.numpy.steps import Steps
-from nnbench.errors import Unsupported
-from nnbench.ops import Deconv, Dense, Matmul, Op, Pool
-from nnbench.ops.activations import CLAMPS
-from nnbench.ops.conv import Convolution
-from nnbench.ops.tensor import Array
-from nnbench.ops.weighted import Weighted
-from nnbench.ops.window import Axis, WindowOp
+from nnbench.problems.ops import Deconv, Dense, Matmul, Op, Pool
+from nnbench.problems.ops.activations import CLAMPS
+from nnbench.problems.ops.conv import Convolution
+from nnbench.problems.ops.weighted import Weighted
+from nnbench.problems.ops.window import Axis, WindowOp
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.tensor import Array
 
 _UNFOLDED_BYTES = 32 * 2**20
 """Images are unfolded a few at a time, so that a large batch needs no more memory than a small one."""

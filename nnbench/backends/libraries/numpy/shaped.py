@@ -4,9 +4,9 @@ import numpy as np
 
 from nnbench.backends.libraries.numpy.recipes import recipe
 from nnbench.backends.libraries.numpy.steps import Steps
-from nnbench.ops import Cast, Concat, Gather, Pad, Reduce, Slice, Transpose
-from nnbench.ops.shaped import ShapedOp
-from nnbench.ops.tensor import Array
+from nnbench.problems.ops import Cast, Concat, Gather, Pad, Reduce, Slice, Transpose
+from nnbench.problems.ops.shaped import ShapedOp
+from nnbench.tensors.tensor import Array
 
 
 def _rescaled(op: ShapedOp, steps: Steps, y: Array, method: str = "copy") -> str:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from nnbench import host
 from nnbench.backends.common.aligned import aligned_bytes
-from nnbench.ops import Op
-from nnbench.ops.tensor import Array
+from nnbench.problems.ops import Op
+from nnbench.support import host
+from nnbench.tensors.tensor import Array
 
 
 class Steps:

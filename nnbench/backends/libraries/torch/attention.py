@@ -9,8 +9,8 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from nnbench.backends.libraries.torch.recipes import Call, recipe
-from nnbench.errors import Unsupported
-from nnbench.ops import Attention, Rope
+from nnbench.problems.ops import Attention, Rope
+from nnbench.support.errors import Unsupported
 
 _FUSED = (SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION)
 _TRIAL_RUNS = 8

@@ -9,14 +9,14 @@ from weakref import WeakSet
 import torch
 
 from nnbench.backends.common import quirks
-from nnbench.backends.common.cuda_contexts import switch_context
 from nnbench.backends.common.eviction import eviction_bytes
 from nnbench.backends.libraries.torch.program import EagerProgram
 from nnbench.backends.libraries.torch.recipes import Call, Result
+from nnbench.measure.cuda_contexts import switch_context
 from nnbench.measure.sampling import Span
-from nnbench.ops import Op
-from nnbench.ops.conv import Convolution
-from nnbench.ops.tensor import Arrays
+from nnbench.problems.ops import Op
+from nnbench.problems.ops.conv import Convolution
+from nnbench.tensors.tensor import Arrays
 
 _HOLD_CYCLES = 1_000_000
 """The GPU is kept busy for about half a millisecond, in which the host hands over the graph."""

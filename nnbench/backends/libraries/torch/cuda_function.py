@@ -11,8 +11,8 @@ from nnbench.backends.libraries.torch.cuda import CudaProgram, evict, replay
 from nnbench.backends.libraries.torch.function import TorchFunction
 from nnbench.backends.libraries.torch.recipes import Result
 from nnbench.measure.sampling import Span
-from nnbench.ops.tensor import Arrays
-from nnbench.ops.user_code import CodeFault
+from nnbench.problems.user_code import CodeFault
+from nnbench.tensors.tensor import Arrays
 
 _LONG_HOLD_CYCLES = 40_000_000
 """About 20 ms, in which the host queues the function's work."""

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
-from nnbench import host
 from nnbench.backends.base import BackendWithSettings, Program
 from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.backends.libraries.torch import quantised
@@ -17,12 +16,13 @@ from nnbench.backends.libraries.torch.cuda_function import CudaFunction
 from nnbench.backends.libraries.torch.function import SynchronisedFunction, TorchFunction
 from nnbench.backends.libraries.torch.program import EagerProgram, QuantisedProgram, SynchronisedProgram
 from nnbench.backends.libraries.torch.trace import traced
-from nnbench.device import Device, Kind
-from nnbench.errors import Unsupported
-from nnbench.kernels.core.launch import Settings
-from nnbench.ops import Cast, Conv, Dense, Matmul, Op
-from nnbench.ops.arithmetic import STRICT
-from nnbench.ops.dtypes import BFLOAT16
+from nnbench.kernels.launch import Settings
+from nnbench.problems.ops import Cast, Conv, Dense, Matmul, Op
+from nnbench.problems.ops.arithmetic import STRICT
+from nnbench.support import host
+from nnbench.support.device import Device, Kind
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.dtypes import BFLOAT16
 
 if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel

@@ -8,9 +8,9 @@ from torch.utils.dlpack import from_dlpack
 
 from nnbench.backends.common.function_call import FunctionCall, lines_run
 from nnbench.backends.libraries.torch.program import EagerProgram, SynchronisedProgram
-from nnbench.kernels.core.launch import Settings
+from nnbench.kernels.launch import Settings
 from nnbench.kernels.user.file import UserKernel
-from nnbench.ops import Op
+from nnbench.problems.ops import Op
 
 
 class TorchCall(FunctionCall):

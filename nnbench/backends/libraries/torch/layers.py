@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from nnbench.backends.libraries.torch.activations import activation
 from nnbench.backends.libraries.torch.recipes import Call, recipe
-from nnbench.ops import Elementwise, Lstm, Norm, Reshape, Resize, Softmax
-from nnbench.ops.elementwise import GATES
+from nnbench.problems.ops import Elementwise, Lstm, Norm, Reshape, Resize, Softmax
+from nnbench.problems.ops.elementwise import GATES
 
 _TO_TORCH_GATES = [0, 2, 3, 1]
 """ONNX's gates are i, o, f, c; PyTorch's are i, f, c, o."""

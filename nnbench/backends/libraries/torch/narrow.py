@@ -5,9 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from nnbench.errors import Unsupported
-from nnbench.ops import Dense, Matmul
-from nnbench.ops.dtypes import BFLOAT16, INT4, INT8
+from nnbench.problems.ops import Dense, Matmul
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.dtypes import BFLOAT16, INT4, INT8
 
 _INT4_GROUPS = (32, 64, 128, 256)
 _INNER_TILES = 8

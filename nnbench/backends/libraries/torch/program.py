@@ -10,14 +10,14 @@ from nnbench.backends.common.eviction import evict_host
 from nnbench.backends.common.fence import FencedProgram
 from nnbench.backends.libraries.torch import quantised
 from nnbench.backends.libraries.torch.recipes import Call, Result, recipe
-from nnbench.errors import Unsupported
+from nnbench.checking.steps import Region
 from nnbench.measure.sampling import Span
-from nnbench.measure.steps import Region
-from nnbench.ops import Op
-from nnbench.ops.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_EXCUSE
-from nnbench.ops.conv import Convolution
-from nnbench.ops.dtypes import BFLOAT16, FLOAT8
-from nnbench.ops.tensor import Array, Arrays, Tensor
+from nnbench.problems.ops import Op
+from nnbench.problems.ops.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_EXCUSE
+from nnbench.problems.ops.conv import Convolution
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.dtypes import BFLOAT16, FLOAT8
+from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _NOT_NUMPYS = {torch.bfloat16: BFLOAT16, torch.float8_e4m3fn: FLOAT8}
 _NNPACK_AMPLIFICATION = 32.0

@@ -15,13 +15,13 @@ from torch.nn import functional
 
 from nnbench.backends.libraries.torch.layers import interpolation
 from nnbench.backends.libraries.torch.recipes import Call
-from nnbench.errors import Unsupported
-from nnbench.ops import Cast, Deconv, Dense, Elementwise, Matmul, Op, Pool, Reshape, Resize, Softmax
-from nnbench.ops.activations import CLAMPS
-from nnbench.ops.conv import Convolution
-from nnbench.ops.shaped import ShapedOp
-from nnbench.ops.tensor import Array, Arrays
-from nnbench.ops.weighted import Weighted
+from nnbench.problems.ops import Cast, Deconv, Dense, Elementwise, Matmul, Op, Pool, Reshape, Resize, Softmax
+from nnbench.problems.ops.activations import CLAMPS
+from nnbench.problems.ops.conv import Convolution
+from nnbench.problems.ops.shaped import ShapedOp
+from nnbench.problems.ops.weighted import Weighted
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.tensor import Array, Arrays
 
 _quantized = torch.ops.quantized
 

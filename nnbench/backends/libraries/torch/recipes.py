@@ -9,11 +9,11 @@ from torch.nn import functional
 
 from nnbench.backends.libraries.torch.activations import activation
 from nnbench.backends.libraries.torch.narrow import ScaledWeights, float8_sums, int8_sums
-from nnbench.errors import Unsupported
-from nnbench.ops import Deconv, Dense, Matmul, Op, Pool
-from nnbench.ops.conv import Convolution
-from nnbench.ops.weighted import Weighted
-from nnbench.ops.window import WindowOp
+from nnbench.problems.ops import Deconv, Dense, Matmul, Op, Pool
+from nnbench.problems.ops.conv import Convolution
+from nnbench.problems.ops.weighted import Weighted
+from nnbench.problems.ops.window import WindowOp
+from nnbench.support.errors import Unsupported
 
 Result = Tensor | dict[str, Tensor]
 Call = Callable[[], Result]

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from nnbench.backends.libraries.torch.recipes import Call, recipe
-from nnbench.errors import Unsupported
-from nnbench.ops import Cast, Concat, Gather, Pad, Reduce, Slice, Transpose
+from nnbench.problems.ops import Cast, Concat, Gather, Pad, Reduce, Slice, Transpose
+from nnbench.support.errors import Unsupported
 
 
 @recipe.register

@@ -8,8 +8,8 @@ import torch
 from nnbench.backends.libraries.torch import quantised
 from nnbench.backends.libraries.torch.program import from_host, view
 from nnbench.backends.libraries.torch.recipes import Call, recipe
-from nnbench.ops import Op
-from nnbench.ops.tensor import Arrays, Tensor
+from nnbench.problems.ops import Op
+from nnbench.tensors.tensor import Arrays, Tensor
 
 
 class _Layer(torch.nn.Module):

@@ -1,0 +1,94 @@
+"""Vulkan on a remote device. Its shaders are compiled here, and its structs are read with this machine's bindings."""
+
+from collections.abc import Sequence
+from functools import cache
+from itertools import chain
+from typing import Any
+
+import vulkan as vk
+
+from nnbench.backends.compute.vulkan import Vulkan, spirv
+from nnbench.backends.compute.vulkan.physical import Physical, describe
+from nnbench.backends.remote.devices.device import RemoteDevice
+from nnbench.backends.remote.transport.connection import Agent
+from nnbench.backends.remote.transport.wire import Malformed
+from nnbench.kernels.launch import Launch
+from nnbench.support.device import Device
+from nnbench.support.errors import Unavailable
+
+_MOST_DEVICES = 64
+_HEADER_BYTES = vk.ffi.sizeof("VkBaseOutStructure")
+"""A chained struct's type and pointer, which differ in size from one machine to another, and so never cross."""
+
+
+def _body(struct: Any) -> Any:
+    return vk.ffi.buffer(vk.ffi.addressof(struct))[_HEADER_BYTES:]
+
+
+def _fill(struct: Any, data: bytes, start: int = _HEADER_BYTES) -> Any:
+    memory = vk.ffi.buffer(vk.ffi.addressof(struct))
+    memory[start:] = data[: len(memory) - start].ljust(len(memory) - start, b"\0")
+    return struct
+
+
+def _plain(kind: str, data: bytes) -> Any:
+    return _fill(vk.ffi.new(f"{kind}*")[0], data, 0)
+
+
+class RemoteQueries:
+    def __init__(self, agent: Agent, index: int) -> None:
+        self._agent, self.handle, reply = agent, index, agent.call("vulkan describe", index)
+        self.properties = vk.StrWrap(_plain("VkPhysicalDeviceProperties", reply.bytes()))
+        self.memory = _plain("VkPhysicalDeviceMemoryProperties", reply.bytes())
+        if self.memory.memoryTypeCount > len(self.memory.memoryTypes):
+            raise Malformed("it lists too many types of memory")
+        listed, size = reply.bytes(), vk.ffi.sizeof(kind := "VkQueueFamilyProperties")
+        self.families: Sequence[Any] = [_plain(kind, listed[at : at + size]) for at in range(0, len(listed), size)]
+        self.extensions = frozenset(iter(lambda: reply.text() if reply else None, None))
+
+    def extended(self, struct: Any, features: bool = False) -> Any:
+        return _fill(struct, self._agent.call("vulkan query", self.handle, features, struct.sType).bytes())
+
+    def fill_features(self, chain: Sequence[Any]) -> None:
+        for link in chain:
+            self.extended(link, features=True)
+
+    def matrices(self) -> Sequence[Any]:
+        reply, listed = self._agent.call("vulkan matrices", self.handle), []
+        while reply:
+            listed.append(_fill(vk.ffi.new("VkCooperativeMatrixPropertiesKHR*")[0], reply.bytes()))
+        return listed
+
+
+@cache
+def _physicals(agent: Agent) -> list[Physical]:
+    count = agent.call("vulkan devices").integer(0, _MOST_DEVICES)
+    return [each for index in range(count) if (each := describe(RemoteQueries(agent, index)))]
+
+
+class RemoteVulkan(RemoteDevice):
+    name, repro = Vulkan.name, Vulkan.repro
+
+    @classmethod
+    def devices(cls) -> list[Device]:
+        if not (found := _physicals(cls.connect())):
+            raise Unavailable("the device has no Vulkan 1.1 driver")
+        spirv.compiler()
+        return [Device(cls.name, index, each.name, each.kind, each.driver) for index, each in enumerate(found)]
+
+    def __init__(self, device: Device) -> None:
+        self._physical = physical = _physicals(self.agent)[device.index]
+        self.limits = physical.limits
+        self.tick_bits, self.tick_nanoseconds = physical.timestamp_bits, physical.timestamp_period
+        extensions, features = physical.to_enable()
+        links = chain(*((link.sType, _body(link)) for link in features))
+        queue = physical.handle, physical.family, bool(physical.timestamp_bits)
+        self.agent.call("vulkan open", *queue, len(extensions), *extensions, len(features), *links)
+
+    def compile(self, launch: Launch) -> tuple[int, str]:
+        binary, log = spirv.compile_glsl(launch.source, self._physical.target)
+        full_subgroups = self._physical.needs_full_subgroups(binary)
+        return self.agent.call("vulkan compile", len(launch.buffers), full_subgroups, binary).integer(), log
+
+    def binary(self, launch: Launch) -> bytes:
+        return spirv.compile_glsl(launch.source, self._physical.target)[0]

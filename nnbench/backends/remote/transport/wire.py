@@ -1,0 +1,85 @@
+"""The messages that pass between nnbench and its agent. agent/wire.c has the other half.
+
+A message is its length in four bytes, and then fields. A field is `i` and an integer of eight bytes, `f` and a double,
+or `b`, a length, that many bytes and a zero. Everything is little-endian. A request begins with a command's name, and
+a reply with an outcome. An empty message is a heartbeat.
+"""
+
+import builtins
+import math
+import struct
+from typing import Any
+
+from nnbench.support.errors import CompileError, Unavailable, Unsupported
+
+MOST_BYTES = 2**25
+PART_BYTES = 2**23
+"""Of a buffer or a file, in one message."""
+LENGTH = struct.Struct("<I")
+HEARTBEAT = LENGTH.pack(0)
+
+Field = int | float | str | bytes | memoryview
+
+_REFUSALS = (Unsupported, CompileError, Unavailable, RuntimeError)
+_MOST_TEXT = 2**17
+
+
+class Malformed(RuntimeError):
+    def __init__(self, fault: str) -> None:
+        super().__init__(f"the device sent a malformed reply: {fault}")
+
+
+def request(*fields: Field) -> bytes:
+    parts: list[bytes | memoryview] = []
+    for each in fields:
+        if isinstance(each, int | float):
+            parts.append(struct.pack("<cq", b"i", each) if isinstance(each, int) else struct.pack("<cd", b"f", each))
+        else:
+            data = each.encode(errors="surrogateescape") if isinstance(each, str) else each
+            parts += [b"b", LENGTH.pack(len(data)), data, b"\0"]
+    if (size := sum(map(len, parts))) > MOST_BYTES:
+        raise Unsupported(f"a message of {size:,} bytes is beyond the agent's {MOST_BYTES:,}")
+    return b"".join([LENGTH.pack(size), *parts])
+
+
+class Reply:
+    """Its fields are taken in order. It is true while some are left."""
+
+    def __init__(self, message: builtins.bytes | bytearray) -> None:
+        """Raises what the agent refused with."""
+        self._rest = memoryview(message)
+        if outcome := self.integer(0, len(_REFUSALS)):
+            raise _REFUSALS[outcome - 1](self.text())
+
+    def __bool__(self) -> bool:
+        return bool(self._rest)
+
+    def integer(self, least: int = -(2**63), most: int = 2**63 - 1) -> int:
+        if not least <= (value := int(self._field(b"i", "<q"))) <= most:
+            raise Malformed(f"{value} is outside {least} to {most}")
+        return value
+
+    def real(self) -> float:
+        if not math.isfinite(value := float(self._field(b"f", "<d"))):
+            raise Malformed(f"{value} is no finite number")
+        return value
+
+    def bytes(self, size: int | None = None) -> builtins.bytes:
+        data = self._take(self._field(b"b", "<I") + 1)[:-1]
+        if size is not None and len(data) != size:
+            raise Malformed(f"it has {len(data)} bytes where {size} were asked for")
+        return data.tobytes()
+
+    def text(self) -> str:
+        return self.bytes()[:_MOST_TEXT].decode(errors="replace")
+
+    def _field(self, kind: builtins.bytes, layout: str) -> Any:
+        if self._take(1) != kind:
+            raise Malformed(f"expected a field of type {kind.decode()}")
+        return struct.unpack(layout, self._take(struct.calcsize(layout)))[0]
+
+    def _take(self, size: int) -> memoryview:
+        if size > len(self._rest):
+            raise Malformed("it ends too soon")
+        taken, self._rest = self._rest[:size], self._rest[size:]
+        return taken

@@ -1,0 +1,1 @@
+"""Inputs, references and comparators. Nothing here touches a device."""

@@ -1,0 +1,70 @@
+"""Finds rounding to 8 or 16 bits that errs one way, which each element's allowance lets through."""
+
+from operator import itemgetter
+
+import numpy as np
+
+from nnbench.checking.expected import Expected, ExpectedBlock, Leeway
+from nnbench.tensors.tensor import Array, Arrays, Tensor
+
+_LEAN = 0.6
+"""Rounding down leans by 1. Rounding twice to nearest, as gemmlowp does, leans by 0.5 at the most."""
+_TIE = 0.02
+"""Values this near a tie, or a whole step, say nothing: any rule for ties is right."""
+_FEWEST, _MOST = 12, 2**16
+_DEVIATIONS = 4.5
+"""Beyond the half of a few values that a coarser rounding on the way sends wrong by chance."""
+
+
+def bias(outputs: Arrays, expected: Expected, leeway: Leeway) -> str:
+    """Empty if there is none. One block has enough elements to tell."""
+    op = expected.op
+    for tensor in op.outputs():
+        if tensor.quant and not op.copies:
+            found = _of_steps(outputs[tensor.name], tensor, next(iter(expected)))
+        elif tensor.dtype.is_narrow_float and not (
+            op.sum_type.is_narrow_float or op.only_selects() or expected.tolerance
+        ):
+            found = _of_floats(outputs[tensor.name], tensor, next(iter(expected)), leeway)
+        else:
+            continue
+        if found:
+            return f"{tensor.name} is rounded {found}, and not to nearest"
+    return ""
+
+
+def _of_steps(output: Array, tensor: Tensor, expected: ExpectedBlock) -> str:
+    assert tensor.quant
+    exact, got = _sample(expected.unrounded(tensor)), _sample(output[expected.parts[tensor.name]])
+    low, high = tensor.dtype.limits
+    inside = (exact > low) & (exact < high)
+    return _lean(exact[inside] - tensor.quant.zero_point, got[inside] - tensor.quant.zero_point)
+
+
+def _of_floats(output: Array, tensor: Tensor, expected: ExpectedBlock, leeway: Leeway) -> str:
+    dtype, exact, got = tensor.dtype, _sample(expected.unrounded(tensor)), _sample(output[expected.parts[tensor.name]])
+    noise = expected.summing_error(tensor, leeway, expected.op.sum_type)
+    noise = _sample(np.broadcast_to(noise, expected.values[tensor.name].shape))
+    step = np.ldexp(dtype.unit_roundoff, np.frexp(exact)[1])
+    clear = (np.abs(exact) > dtype.smallest_normal) & (np.abs(exact) < dtype.largest) & (noise < step / 4)
+    return _lean(exact[clear] / step[clear], got[clear] / step[clear])
+
+
+def _lean(exact: Array, got: Array) -> str:
+    """Both are in steps. It sets the share of values that were wrongly rounded up against that wrongly rounded down."""
+    leans = []
+    for sign, ways in ((np.sign(exact), ("toward zero", "away from zero")), (1, ("down", "up"))):
+        rest, error = (exact * sign) % 1, (got - exact) * sign
+        low, high = (np.abs(rest - centre) < 0.25 - _TIE for centre in (0.25, 0.75))
+        wrongly = error[low] > 0, error[high] < 0
+        up, down = (float(np.mean(each)) if each.size >= _FEWEST else 0.0 for each in wrongly)
+        beyond_chance = (2 * max(up, down) - 1) * np.sqrt(wrongly[down > up].size) > _DEVIATIONS
+        if abs(up - down) > _LEAN and beyond_chance:
+            share = f"{max(up, down):.0%} of the values that lie nearer the other way"
+            leans.append((abs(up - down), f"{ways[up > down]} ({share})"))
+    # Values of one sign fit two rules equally. Toward zero then wins, since a device may be allowed to round so.
+    return max(leans, key=itemgetter(0), default=(0.0, ""))[1]
+
+
+def _sample(values: Array) -> Array:
+    return np.asarray(values.flat[:: -(-values.size // _MOST) | 1], np.float64)

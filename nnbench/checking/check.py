@@ -1,0 +1,124 @@
+"""Compares every element of the outputs with what was expected."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nnbench.checking import hard
+from nnbench.checking.expected import UNCHECKED, Expected, ExpectedBlock, Leeway
+from nnbench.checking.inputs import Pass
+from nnbench.checking.places import where
+from nnbench.problems.case import Case
+from nnbench.support import host
+from nnbench.tensors.tensor import Array, Arrays, Tensor
+
+_PIECE = 2**15
+"""Small enough that its temporary arrays stay in a cache."""
+_PIECES_A_THREAD = 32
+_PASS_NAMES = {"integer": "integer inputs", "real": "real-valued inputs", "tensors": "the given tensors"}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    max_abs_err: float
+    err_ratio: float
+    """The worst error over its allowance."""
+    message: str = ""
+    """Empty if the outputs are right."""
+    wrong: Arrays = field(default_factory=dict)
+    """For each output that has wrong elements, which they are."""
+
+
+def check(outputs: Array | Arrays, expected: Expected, amplification: float = 0.0, truncates: bool = False) -> Verdict:
+    got: Arrays = expected.op.by_output(outputs)
+    leeway = Leeway(amplification, truncates)
+    for each in (tensors := expected.op.outputs()):
+        if (shape := got[each.name].shape) != each.shape:
+            return Verdict(np.inf, np.inf, f"the output {each.name} has shape {shape}, not {each.shape}")
+    tallies = [_Tally(each, got[each.name]) for each in tensors]
+    for block in expected:
+        for tally in tallies:
+            tally.add(block, leeway)
+    failed = [each for each in tallies if each.first]
+    return Verdict(
+        max(each.worst[0] for each in tallies),
+        max(each.worst[1] for each in tallies),
+        "; ".join(each.message(expected) for each in failed),
+        {each.tensor.name: each.wrong for each in failed},
+    )
+
+
+def zeros_pass(output: Tensor, passes: Iterable[Expected]) -> bool:
+    """Whether zeros are within the output's allowance on every pass, though they are not the right answer."""
+    zero, differs = output.quant.zero_point if output.quant else 0, False
+    for block in (block for expected in passes for block in expected):
+        with np.errstate(all="ignore"):
+            allowed, distance = block.allowance(output), np.abs(block.values[output.name] - zero)
+        if np.any(~(distance <= allowed) & (allowed != UNCHECKED)):
+            return False
+        differs |= bool((block.unrounded(output) != zero).any() if output.quant else distance.any())
+    return differs
+
+
+def pass_name(case: Case, which: Pass) -> str:
+    if hard.is_hard(which):
+        return hard.describe(case, which)
+    return "extreme inputs" if which == "integer" and case.op.quantised else _PASS_NAMES[which]
+
+
+class _Tally:
+    """Of one output, block by block."""
+
+    def __init__(self, tensor: Tensor, got: Array) -> None:
+        self.tensor, self._got, self.wrong = tensor, got, np.zeros(tensor.shape, bool)
+        self.worst = 0.0, 0.0
+        """The error, and its ratio to the allowance."""
+        self.first: tuple[tuple[int, ...], float, float] | None = None
+        """The first wrong element's index, expected value and allowance."""
+
+    def add(self, block: ExpectedBlock, leeway: Leeway) -> None:
+        part, want = block.parts[self.tensor.name], block.values[self.tensor.name]
+        got, wanted, wrong = self._got[part].reshape(-1), want.reshape(-1), np.empty(want.size, bool)
+        with np.errstate(all="ignore"):
+            allowed = np.broadcast_to(block.allowance(self.tensor, leeway), want.shape).reshape(-1)
+        if block.has_unchecked:
+            got = np.where(allowed == UNCHECKED, wanted, got.astype(np.float64))
+
+        def judge(start: int) -> tuple[float, float]:
+            piece = slice(start, start + _PIECE)
+            with np.errstate(all="ignore"):
+                error, ratio = _errors(got[piece].astype(np.float64), wanted[piece], allowed[piece])
+            np.greater(ratio, 1, out=wrong[piece])
+            return float(error.max()), float(ratio.max())
+
+        starts = range(0, got.size, _PIECE)
+        shares = [starts[at : at + _PIECES_A_THREAD] for at in range(0, len(starts), _PIECES_A_THREAD)]
+        found = host.on_every_core(lambda share: list(map(judge, share)), shares)
+        error, ratio = np.vstack([self.worst, *found]).max(0)
+        self.worst = float(error), float(ratio)
+        if wrong.any():
+            self.wrong[part], at = wrong.reshape(want.shape), int(wrong.argmax())
+            index = tuple(int(i) + each.start for i, each in zip(np.unravel_index(at, want.shape), part, strict=True))
+            self.first = min(filter(None, (self.first, (index, float(wanted[at]), float(allowed[at])))))
+
+    def message(self, expected: Expected) -> str:
+        assert self.first
+        (index, wanted, allowed), name, op = self.first, self.tensor.name, expected.op
+        places = where(self.wrong, op.axis_names if name == "y" else ())
+        source, which = " by the file" if name in expected.from_file else "", pass_name(expected.case, expected.which)
+        return (
+            f"{np.count_nonzero(self.wrong):,} of {self.tensor.size:,} elements differ on {which}"
+            f"{f' ({places})' if places else ''}; first {name}[{', '.join(map(str, index))}] is "
+            f"{float(self._got[index]):.9g}, expected {wanted:.9g}{source} within {allowed:.3g}"
+        )
+
+
+def _errors(got: Array, want: Array, allowed: Array) -> tuple[Array, Array]:
+    error = np.abs(got - want)
+    if np.isfinite(error.max()):
+        return error, np.fmax(error / allowed, 0.0)  # no error is within no allowance
+    # An infinity or a NaN is right only where the reference has the same, and is otherwise infinitely wrong.
+    same = (got == want) | (np.isnan(got) & np.isnan(want))
+    error = np.where(same, 0.0, np.where(np.isnan(error), np.inf, error))
+    return error, np.where(np.isinf(error), np.inf, np.where(error > 0, error / allowed, 0.0))

@@ -1,0 +1,243 @@
+"""What a case's outputs should be on one pass's inputs, and how far from it each element may lie."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+import threadpoolctl
+
+from nnbench.checking.hard import is_hard
+from nnbench.checking.inputs import Pass, make_inputs
+from nnbench.problems.case import Case
+from nnbench.problems.ops import Op
+from nnbench.problems.ops.arithmetic import SUM_ERROR
+from nnbench.problems.ops.base import Sizes
+from nnbench.problems.ops.blocks import Block, blocks
+from nnbench.support import host
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.dtypes import BFLOAT16, FLOAT32, DType
+from nnbench.tensors.tensor import Array, Arrays, Tensor
+
+U = FLOAT32.unit_roundoff
+
+LIBRARY_AMPLIFICATION = 64 / SUM_ERROR
+"""How many times a direct sum's error to allow a library that may use Winograd or FFT, and does not say which."""
+
+_TF32_ERROR = 2 * 2.0**-10 / U
+"""Of a product whose two factors were cut to ten bits, in units of U."""
+_DEVIATIONS = 6.0
+"""The errors of K such products add up to less than this over the root of K, times their worst case."""
+
+UNCHECKED = -1.0
+"""In place of an allowance, for an element that may be anything."""
+
+KEPT_BYTES = 12
+"""For each element of an output whose blocks are kept: its expected value, and what its allowance is derived from."""
+_COPIES = 4
+"""Of a case's tensors, that the process which checks it and a worker each may hold."""
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The user's own, which replaces the derived allowance."""
+
+    atol: float
+    rtol: float
+
+    def __str__(self) -> str:
+        return f"atol={self.atol:g} rtol={self.rtol:g}"
+
+
+def require_reference(op: Op) -> None:
+    """Raise Unsupported, before anything is allocated, if the case cannot be checked."""
+    if lack := op.lack():
+        raise Unsupported(lack)
+    tensors = sum(each.size * each.dtype.numpy.itemsize for each in op.all_tensors())
+    host.require_memory(tensors, "checking this case")  # before the blocks of an absurd size are counted
+    host.require_memory(2 * _COPIES * tensors + next(blocks(op)).nbytes(), "checking this case")
+
+
+class Leeway(NamedTuple):
+    """What a program or its device does that rounds more than usual."""
+
+    amplification: float = 0.0
+    """Declared by a program that sums in a transformed domain."""
+    truncates: bool = False
+    """Whether the device's float32 arithmetic rounds toward zero."""
+
+
+class Expected:
+    """Shared by every backend and round. Unless it is `kept`, each block is computed again whenever it is needed."""
+
+    def __init__(
+        self,
+        case: Case,
+        which: Pass,
+        seed: int,
+        tolerance: Tolerance | None = None,
+        inputs: Callable[[], Arrays] | None = None,
+        kept: bool = True,
+        room: int = 0,
+    ) -> None:
+        """`inputs` gives the pass's own, if the caller has them. Blocks are computed side by side in `room` bytes."""
+        self.case, self.which, self.op, self.tolerance = case, which, case.op, tolerance
+        self.inputs = inputs or partial(make_inputs, case, which, seed)
+        self.from_file = case.tensors.outputs if case.tensors and which == "tensors" else ()
+        self._file = case.tensors.path if case.tensors and self.from_file else None
+        self._kept: list[ExpectedBlock] = []
+        if kept:
+            self._kept = self._compute_all(room)
+
+    def __iter__(self) -> Iterator["ExpectedBlock"]:
+        return iter(self._kept) if self._kept else map(self._computer(), blocks(self.op))
+
+    def _compute_all(self, room: int) -> list["ExpectedBlock"]:
+        compute, parts, cpus = self._computer(), list(blocks(self.op)), host.usable_cpus()
+        if (count := min(cpus, len(parts), room // max(1, *(each.nbytes() for each in parts)))) < 2:
+            return list(map(compute, parts))
+        with threadpoolctl.threadpool_limits(cpus // count):
+            return host.on_every_core(compute, parts, count)
+
+    def _computer(self) -> Callable[[Block], "ExpectedBlock"]:
+        inputs, given = self.inputs(), {}
+        if self._file:
+            with np.load(self._file) as archive:
+                given = {
+                    each.name: archive[each.name].astype(each.dtype.numpy).reshape(each.shape)
+                    for each in self.op.outputs()
+                    if each.name in self.from_file
+                }
+        return lambda block: ExpectedBlock(self, block, inputs, given)
+
+    @property
+    def values(self) -> Arrays:
+        """By output, whole. For a quantised type, they are stored steps."""
+        return self.whole(lambda block, output: block.values[output.name])
+
+    def whole(self, of: Callable[["ExpectedBlock", Tensor], Sizes]) -> Arrays:
+        arrays = {each.name: np.empty(each.shape) for each in self.op.outputs()}
+        for block in self:
+            for each in self.op.outputs():
+                arrays[each.name][block.parts[each.name]] = of(block, each)
+        return arrays
+
+
+class ExpectedBlock:
+    values: Arrays
+    """By output. For a quantised type, they are stored steps."""
+
+    def __init__(self, whole: Expected, block: Block, inputs: Arrays, given: Arrays) -> None:
+        """`inputs` and `given`, the outputs from the user's file, are whole."""
+        self.op, self.which, self.tolerance, self.from_file = whole.op, whole.which, whole.tolerance, whole.from_file
+        self._small, self.parts, self._inputs = block.op, block.parts, whole.inputs
+        op = self.op
+        self._exact = self.which == "integer" and op.exact_on_integers()
+        with np.errstate(all="ignore"):
+            real = self._real(inputs)
+            self._reference = self._small.reference(real)
+            quantised = all(each.quant for each in op.outputs())
+            if not (self._exact or (self.tolerance and not is_hard(self.which)) or op.only_selects() or quantised):
+                self._errors = self._measure(real)
+            narrow = op.sum_type.is_narrow_float or any(each.dtype.is_narrow_float for each in op.all_tensors())
+            staged = op.by_output(self._small.staged(real, self._reference) if narrow else 0.0)
+            self._staged = {name: np.asarray(each, np.float32) for name, each in staged.items()}
+            self.values = {each.name: self._stored(each, given) for each in op.outputs()}
+            self._undefined = {x.name: op.undefined(x, self.values[x.name], is_hard(self.which)) for x in op.outputs()}
+
+    @property
+    def has_unchecked(self) -> bool:
+        return any(map(np.any, self._undefined.values()))
+
+    def unrounded(self, output: Tensor) -> Array:
+        """In stored units, before any rounding or clamping to the output's type."""
+        reals: Arrays = self.op.by_output(self._reference)
+        quant = output.quant
+        return np.asarray(reals[output.name] / quant.scale + quant.zero_point) if quant else reals[output.name]
+
+    def allowance(self, output: Tensor, leeway: Leeway = Leeway()) -> Sizes:  # noqa: B008 - it is immutable
+        if self.tolerance:
+            allowed = self.tolerance.atol + self.tolerance.rtol * np.abs(self.values[output.name])
+            if is_hard(self.which):  # a tolerance is chosen for ordinary sizes, and says nothing of the arithmetic
+                allowed = np.maximum(allowed, self._derived(output, leeway, BFLOAT16))
+        else:
+            allowed = np.asarray(self._derived(output, leeway, self.op.sum_type))
+        return np.where(undefined, UNCHECKED, allowed) if np.any(undefined := self._undefined[output.name]) else allowed
+
+    def summing_error(self, output: Tensor, leeway: Leeway, sums: DType) -> Sizes:
+        """The part of an allowance that is not for storing the result."""
+        op, (magnitudes, growth) = self.op, self._errors
+        factor = SUM_ERROR + growth
+        if leeway.truncates:  # each error is up to twice as large, and always against the sum so far
+            cancels = self.which == "real" and not np.any(growth)
+            factor = 2 * (SUM_ERROR + (2 * math.sqrt(op.terms()) if cancels else op.terms()))
+        coarser = sums.unit_roundoff / U * (2 if output.name in self.from_file else 1)
+        operands = 0.0
+        if op.math == "tf32" and op.multiplies and op.dtype == FLOAT32:
+            # Generated terms err independently, and only the worst case holds for any others.
+            independent = self.which in ("integer", "real")
+            operands = _TF32_ERROR * (min(1.0, _DEVIATIONS / math.sqrt(op.fewest_terms())) if independent else 1.0)
+        magnitude = magnitudes[output.name]
+        error: Array = np.asarray(magnitude * np.asarray(factor * coarser + operands, np.float32))
+        if leeway.amplification:  # against the largest sum, since errors spread over a whole tile
+            error += leeway.amplification * (SUM_ERROR * sums.unit_roundoff / U + operands) * np.max(magnitude)
+        return error
+
+    def _derived(self, output: Tensor, leeway: Leeway, sums: DType) -> Sizes:
+        op, dtype, value = self.op, output.dtype, self.values[output.name]
+        if output.quant:
+            return 0.0 if op.copies else 1.0
+        if not dtype.is_float:  # an index or a count
+            return 0.0
+        kept = max(dtype, sums, key=lambda each: each.unit_roundoff)
+        ulp, tiny = 2 * kept.unit_roundoff, max(dtype.smallest_normal, sums.smallest_normal)
+        if dtype.saturates:  # no device has arithmetic that flushes it
+            tiny *= ulp
+        if op.only_selects():
+            return np.asarray(ulp * np.abs(value) + tiny) if kept != dtype else tiny if self.which == "tensors" else 0.0
+        staged = self._staged[output.name]
+        if self._exact and not leeway.amplification:
+            if not kept.is_narrow_float:
+                return 0.0
+            # Past 2048 float16 skips integers, and which way it rounds is the driver's choice.
+            size = np.abs(value) + staged
+            return np.where(size > 1 / kept.unit_roundoff, ulp * size, 0.0)
+        # A function's power of two may be flushed while the result is still just above the smallest normal number.
+        allowance: Sizes = self.summing_error(output, leeway, sums) + (tiny + FLOAT32.smallest_normal)
+        if kept.is_narrow_float:
+            allowance = allowance + ulp * (np.abs(value) + staged / 2) * (2 if output.name in self.from_file else 1)
+        return allowance
+
+    @cached_property
+    def _errors(self) -> tuple[Arrays, Sizes]:
+        """An exact pass needs them only for a transform."""
+        return self._measure(self._real(self._inputs()))
+
+    def _measure(self, inputs: Arrays) -> tuple[Arrays, Sizes]:
+        """Each output's magnitude times U, which keeps it within float32, and the roundings beyond SUM_ERROR."""
+        op, hard = self._small, is_hard(self.which)
+        magnitudes: dict[str, Sizes] = op.by_output(
+            (op.hard_magnitude if hard else op.magnitude)(inputs, self._reference)
+        )
+        # Terms that repeat, or share a sign, may all round one way; then only the textbook bound holds.
+        growth = op.hard_growth(inputs) if hard else op.error_growth(inputs) if self.which == "real" else op.terms()
+        return {name: np.asarray(each * U, np.float32) for name, each in magnitudes.items()}, growth
+
+    def _real(self, inputs: Arrays) -> Arrays:
+        return {each.name: each.real(inputs[each.name], self.parts[each.name]) for each in self.op.inputs()}
+
+    def _stored(self, output: Tensor, given: Arrays) -> Array:
+        dtype, quant = output.dtype, output.quant
+        if output.name in given:
+            return given[output.name][self.parts[output.name]].astype(np.float64)
+        real = self.unrounded(output)
+        if quant:
+            return np.asarray(np.clip(np.rint(real - quant.zero_point) + quant.zero_point, *dtype.limits))
+        if dtype.saturates:
+            return np.asarray(np.clip(real, -dtype.largest, dtype.largest))
+        if not (self.which == "tensors" or dtype.is_narrow_float):
+            return real
+        overflows = np.isinf(real.astype(dtype.numpy))
+        return np.where(overflows, real * np.inf, real) if overflows.any() else real

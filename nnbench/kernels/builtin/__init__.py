@@ -1,0 +1,1 @@
+"""nnbench's own kernels, with one folder for each family of ops."""

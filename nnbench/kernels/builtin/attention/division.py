@@ -1,0 +1,72 @@
+"""Divides attention into tasks. The queries of the heads that share a head of k are the rows of one problem."""
+
+from dataclasses import dataclass, replace
+
+from nnbench.kernels.builtin.core.binding import Binding, bind
+from nnbench.kernels.builtin.core.builder import Builder, ItemTile, near
+from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.sizes import ceil_div
+from nnbench.problems.ops import Attention
+from nnbench.tensors.dtypes import FLOAT32
+
+_MOST_SPLITS = 128
+
+
+@dataclass(frozen=True)
+class Division:
+    """Each work item or group has one `tile` of rows, against one of `splits` parts of the keys that they see."""
+
+    op: Attention
+    tile: ItemTile
+    """Its columns are the keys of one turn."""
+    splits: int
+
+    @property
+    def rows(self) -> int:
+        """Of one problem."""
+        return self.op.heads // self.op.kv_count * self.op.queries
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.rows, self.tile.rows)
+
+    @property
+    def count(self) -> int:
+        return self.op.batch * self.op.kv_count * self.tiles * self.splits
+
+
+@dataclass(frozen=True)
+class MergeKernel(Kernel):
+    template = "attention/merge_parts.j2"
+
+    division: Division
+
+
+def divide(builder: Builder, op: Attention, tile: ItemTile, enough: int, loops_a_key: float) -> Division:
+    """Few rows against many keys, as in decoding, fill a device only if the keys are cut into parts."""
+    whole, limit = Division(op, tile, 1), builder.limits.loop_limit
+    least = ceil_div(int(op.key_count * loops_a_key) + 1, limit - 4096) if limit else 1
+    most = max(least, min(_MOST_SPLITS, op.key_count // max(tile.columns, 64)))
+    rule = max(least, min(most, enough // whole.count))
+    return replace(whole, splits=builder.choose("splits", near(rule, least, most)))
+
+
+def task_bindings(builder: Builder, division: Division, width: int) -> list[Binding]:
+    op = division.op
+    inputs = [bind(each, 1 if each.name == "mask" else width) for each in op.inputs()]
+    return inputs + (_parts(builder, division, width, True) if division.splits > 1 else [bind(op.output(), width)])
+
+
+def _parts(builder: Builder, division: Division, width: int, output: bool) -> list[Binding]:
+    """Each part leaves its weighted sums of v, and for each row its peak and the sum of its weights."""
+    size = division.splits * division.op.output().size
+    sums = builder.scratch("sums", FLOAT32, size)
+    totals = builder.scratch("totals", FLOAT32, 2 * size // division.op.head_size)
+    return [bind(replace(sums, output=output), width), bind(replace(totals, output=output))]
+
+
+def merge(builder: Builder, division: Division, width: int) -> None:
+    if division.splits > 1:
+        y = division.op.output()
+        bindings = [*_parts(builder, division, width, False), bind(y, width)]
+        builder.launch_items(MergeKernel(division), bindings, y.size // width)

@@ -1,0 +1,69 @@
+"""Plans attention. See `attention.j2`."""
+
+from dataclasses import dataclass
+
+from nnbench.kernels.builtin.attention import cores
+from nnbench.kernels.builtin.attention.division import Division, divide, merge, task_bindings
+from nnbench.kernels.builtin.core.builder import Builder, ItemTile, Ways, near, preferring
+from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.sizes import power_of_two
+from nnbench.problems.ops import Attention
+from nnbench.support.errors import Unsupported
+
+_MOST_VECTORS = 128
+_KEYS_A_TURN = 16
+"""On a CPU: between two rescalings of the sums."""
+
+
+@dataclass(frozen=True)
+class RegisterKernel(Kernel):
+    template = "attention/attention_register.j2"
+
+    division: Division
+
+
+@dataclass(frozen=True)
+class TiledKernel(Kernel):
+    template = "attention/attention_tiled.j2"
+
+    division: Division
+
+
+def ways(builder: Builder, op: Attention) -> Ways:
+    """The kernel for CPUs writes a whole head out. A long one, or any on a software GPU, takes minutes to compile."""
+    unrolled = builder.limits.cpu_vectors and op.head_size // builder.width(op.head_size) <= _MOST_VECTORS
+    found: Ways = {"flash": lambda: (_in_registers if unrolled else _tiled)(builder, op)}
+    if cores.tiles(builder, op):
+        found["flash_cores"] = lambda: cores.plan(builder, op)
+    return found if builder.limits.cpu else preferring(found, "flash_cores")
+
+
+def _in_registers(builder: Builder, op: Attention) -> None:
+    width, rows = builder.width(op.head_size), op.heads // op.kv_count * op.queries
+    rule = max(1, min(4, rows, 32 * width // op.head_size))
+    tile = builder.choose("tile", [ItemTile(each, _KEYS_A_TURN) for each in near(rule, 1, min(4, rows))])
+    division = divide(builder, op, tile, 4 * builder.limits.units, 3)
+    builder.launch_items(RegisterKernel(division), task_bindings(builder, division, width), division.count)
+    merge(builder, division, width)
+
+
+def _tiled(builder: Builder, op: Attention) -> None:
+    """Each of a group's work items has one key of a turn."""
+    width, limits = builder.width(op.head_size), builder.limits
+    most = power_of_two(op.heads // op.kv_count * op.queries)
+    sides = [each for each in (128, 64, 256, 32, 16, 4) if each <= min(builder.group, max(32, 2 * op.key_count))]
+    tiles = (ItemTile(min(rows, most), keys) for keys in sides for rows in (16, 8, 32, 4, 2, 1))
+    fitting = [
+        each
+        for each in dict.fromkeys(tiles)
+        if each.rows <= each.columns
+        and 4 * (each.rows * (op.head_size + each.columns + 8) + 2 * each.columns) <= limits.shared_bytes
+        and each.rows * op.head_size <= 64 * each.columns
+    ]
+    if not fitting:
+        raise Unsupported("the device has too little shared memory for a head of this size")
+    tile = builder.choose("tile", fitting[:6], fitting)
+    turn = op.head_size // width + tile.columns + 2 * tile.rows + 8
+    division = divide(builder, op, tile, 4 * limits.units, turn / tile.columns)
+    builder.launch(TiledKernel(division), task_bindings(builder, division, width), division.count, tile.columns)
+    merge(builder, division, width)

@@ -1,0 +1,46 @@
+"""A transposed convolution as a product and a sum, with no multiplication wasted on the zeros between pixels."""
+
+import math
+from dataclasses import dataclass, replace
+
+from nnbench.kernels.builtin.core.binding import bind
+from nnbench.kernels.builtin.core.builder import Builder
+from nnbench.kernels.builtin.core.epilogue import Epilogue, weighted_epilogue
+from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.gemm import planner as gemm
+from nnbench.kernels.builtin.gemm.product import conv_product
+from nnbench.problems.ops import Conv, Deconv
+from nnbench.tensors.dtypes import FLOAT32
+from nnbench.tensors.tensor import Array, Arrays
+
+
+@dataclass(frozen=True)
+class AddTapsKernel(Kernel):
+    template = "conv/add_taps.j2"
+
+    op: Deconv
+    epilogue: Epilogue
+
+
+def plan(builder: Builder, op: Deconv) -> None:
+    """A 1x1 convolution gives what each pixel adds through each tap. Each pixel of y then gathers its share."""
+    (x, w), taps = op.inputs()[:2], math.prod(op.kernel)
+    sizes = {key: getattr(op, key) for key in ("batch", "channels", "height", "width", "layout", "groups")}
+    pointwise = Conv(**sizes, kernel=(1, 1), out_channels=taps * op.out_channels, bias=False)
+    shares = builder.scratch("shares", FLOAT32, pointwise.output().size)
+
+    def weights(inputs: Arrays) -> Array:
+        """A group's columns are by tap, and then by filter."""
+        grouped = inputs["w"].reshape(op.groups, op.channels // op.groups, -1, taps)
+        return grouped.swapaxes(2, 3).reshape(op.groups, op.channels // op.groups, -1)
+
+    product = conv_product(builder, pointwise)
+    a, b = replace(product.a, tensor=x), replace(product.b, tensor=w)
+    product = replace(product, a=a, b=b, epilogue=Epilogue(shares), weights=weights)
+    builder.follow(gemm.ways(builder, product), "product")
+
+    epilogue = weighted_epilogue(builder, op)
+    width = builder.width(op.out_channels // op.groups) if op.channels_last else 1
+    builder.require_loops(taps + op.kernel[0])
+    bindings = [bind(shares, width), *epilogue.bindings(width)]
+    builder.launch_items(AddTapsKernel(op, epilogue), bindings, op.output().size // width, builder.choose_group())

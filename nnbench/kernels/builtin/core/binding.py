@@ -1,0 +1,44 @@
+"""Buffers as kernels see them."""
+
+from dataclasses import dataclass
+
+from nnbench.tensors.dtypes import DType
+from nnbench.tensors.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A buffer as one kernel sees it: `load_<role>(i)` or `store_<role>(i, value)` moves `width` elements."""
+
+    role: str
+    buffer: str
+    dtype: DType
+    width: int = 1
+    zero_point: int = 0
+    reads: bool = True
+    writes: bool = False
+    group: int = 0
+    """If set, it holds integer weights, and each so many of them share a scale. See `bind_scaled`."""
+
+    @property
+    def loaded_as(self) -> str:
+        """The C type that a load gives: floats, or integers less the zero point."""
+        return f"{self.dtype.kind}{self.width}"
+
+    @property
+    def stored_from(self) -> str:
+        """The C type that a store takes. Narrow integers are stored from floats, in steps of the scale."""
+        return self.loaded_as if self.dtype.bits == 32 else f"float{self.width}"
+
+
+def bind(tensor: Tensor, width: int = 1, role: str = "") -> Binding:
+    zero_point, output = tensor.quant.zero_point if tensor.quant else 0, tensor.output
+    return Binding(role or tensor.name, tensor.name, tensor.dtype, width, zero_point, not output, output)
+
+
+def bind_scaled(codes: Tensor, scales: Tensor, width: int, role: str) -> list[Binding]:
+    """Integer weights and their scales, which `load_<role>` gives as floats. No vector may span two groups."""
+    assert codes.bounds
+    offset, group = (sum(codes.bounds) + 1) // 2, codes.size // scales.size
+    own = Binding(f"{role}_codes", codes.name, codes.dtype, width, offset, group=group)
+    return [own, bind(scales, 1, f"{role}_scales")]

@@ -1,0 +1,56 @@
+"""What a kernel's template is given: the frame of its launch, and its own parameters."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from nnbench.kernels.builtin.core.binding import Binding
+from nnbench.kernels.language import Language
+from nnbench.kernels.launch import Feature
+from nnbench.tensors.dtypes import DType
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A kernel's parameters are the fields of a subclass. Its template's macro `source` takes them by name."""
+
+    template: ClassVar[str]
+    """Its path under `kernels/`. The file's name is also the entry point's."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What is said of every launch, whatever its kernel. See `kernel.j2`."""
+
+    entry: str
+    language: Language
+    cpu: bool
+    cpu_vectors: bool
+    nvidia: bool
+    """These three are as in `Limits`."""
+    bindings: tuple[Binding, ...]
+    sum_dtype: DType
+    items: int
+    """The work items that have work. The last group may hold more."""
+    local: int
+    groups: int
+    grid: tuple[int, int]
+    """The columns and rows that the groups are folded into."""
+    stepped: bool
+    options: tuple[str, ...]
+    needs: tuple[Feature, ...]
+
+    @property
+    def scalar(self) -> str:
+        """The C type of a sum."""
+        return self.sum_dtype.kind
+
+    @property
+    def output_width(self) -> int:
+        """Of the last binding, through which a kernel stores."""
+        return self.bindings[-1].width
+
+    def binds(self, role: str) -> bool:
+        return any(binding.role == role for binding in self.bindings)
+
+    def width(self, role: str) -> int:
+        return {binding.role.removesuffix("_codes"): binding.width for binding in self.bindings}[role]

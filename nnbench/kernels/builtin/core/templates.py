@@ -1,0 +1,63 @@
+"""Renders a kernel's Jinja template, and gives templates their few helpers for writing C."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import fields
+from functools import cache
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from nnbench.kernels.builtin.core.frame import Frame, Kernel
+from nnbench.kernels.launch import WGMMA_PREFIX, Feature
+from nnbench.kernels.sizes import ceil_div
+from nnbench.problems.ops.activations import GELU_CUBIC
+
+
+def render(kernel: Kernel, frame: Frame) -> str:
+    module: Any = environment().get_template(kernel.template).module
+    source = module.source(frame, **{field.name: getattr(kernel, field.name) for field in fields(kernel)})
+    return frame.language.translated(re.sub(r"\n\s*\n", "\n\n", source).strip() + "\n", frame.entry)
+
+
+def literal(value: float) -> str:
+    if abs(value) > 3.4e38:
+        return "FLT_MAX" if value > 0 else "(-FLT_MAX)"
+    return f"{float(np.float32(value))!r}f"
+
+
+def _each(pattern: str, values: Iterable[object], **names: object) -> list[str]:
+    """`"sum{}" | each(range(2))` is sum0 and sum1."""
+    return [pattern.format(value, **names) for value in values]
+
+
+def _lane(vector: str, index: int, width: int) -> str:
+    return vector if width == 1 else f"{vector}.{'xyzw'[index]}" if width == 4 else f"{vector}.s{index:x}"
+
+
+def _lanes(vectors: Iterable[str], width: int) -> list[str]:
+    """Every lane of the first vector, then of the second, and so on."""
+    return [_lane(vector, index, width) for vector in vectors for index in range(width)]
+
+
+def _weighted_sum(factors: Iterable[float], values: Iterable[str]) -> str:
+    terms = ((factor, value) for factor, value in zip(factors, values, strict=True) if factor)
+    return " + ".join(value if factor == 1 else f"{literal(factor)} * {value}" for factor, value in terms)
+
+
+@cache
+def environment() -> jinja2.Environment:
+    made = jinja2.Environment(
+        loader=jinja2.PackageLoader("nnbench.kernels.builtin", "."),
+        undefined=jinja2.StrictUndefined,
+        extensions=["jinja2.ext.do"],
+        line_statement_prefix="%",
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    made.filters.update(literal=literal, each=_each, zip=zip)
+    made.globals.update(ceil_div=ceil_div, lane=_lane, lanes=_lanes, weighted_sum=_weighted_sum)
+    made.globals.update(Feature=Feature, GELU_CUBIC=GELU_CUBIC, WGMMA_PREFIX=WGMMA_PREFIX)
+    return made

@@ -1,0 +1,119 @@
+"""The tiles of the product kernel for matrix cores, and a model of the time that each takes."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nnbench.kernels.builtin.gemm.chunks import ChunkedOperand
+from nnbench.kernels.builtin.gemm.tiling import Tiling
+from nnbench.kernels.launch import Limits
+from nnbench.kernels.sizes import ceil_div
+
+
+class MatrixCoreTile(NamedTuple):
+    """As `GroupTile`, where a warp has the part that one item has there."""
+
+    rows: int
+    columns: int
+    depth: int
+    warp_rows: int
+    warp_columns: int
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.columns}x{self.depth}/{self.warp_rows}x{self.warp_columns}"
+
+    @property
+    def wgmma(self) -> bool:
+        """Whether it has the shape that Hopper's `wgmma` gives each warp."""
+        return self.warp_rows == 16 and self.warp_columns == self.columns and self.rows % 64 == 0
+
+    @property
+    def warps(self) -> int:
+        return self.rows // self.warp_rows * self.columns // self.warp_columns
+
+
+TILES = (
+    MatrixCoreTile(192, 256, 64, 16, 256),
+    MatrixCoreTile(128, 256, 64, 16, 256),
+    MatrixCoreTile(256, 128, 64, 16, 128),
+    MatrixCoreTile(192, 128, 64, 16, 128),
+    MatrixCoreTile(64, 256, 64, 16, 256),
+    MatrixCoreTile(128, 128, 64, 16, 128),
+    MatrixCoreTile(256, 64, 64, 16, 64),
+    MatrixCoreTile(64, 128, 64, 16, 128),
+    MatrixCoreTile(128, 64, 64, 16, 64),
+    MatrixCoreTile(64, 64, 64, 16, 64),
+    MatrixCoreTile(64, 64, 128, 16, 64),
+    MatrixCoreTile(64, 32, 128, 16, 32),
+    MatrixCoreTile(64, 16, 128, 16, 16),
+    MatrixCoreTile(128, 256, 32, 64, 64),
+    MatrixCoreTile(128, 256, 64, 64, 64),
+    MatrixCoreTile(256, 128, 32, 64, 64),
+    MatrixCoreTile(192, 128, 64, 96, 32),
+    MatrixCoreTile(160, 128, 64, 80, 32),
+    MatrixCoreTile(256, 64, 64, 64, 32),
+    MatrixCoreTile(128, 128, 32, 64, 64),
+    MatrixCoreTile(128, 128, 32, 64, 32),
+    MatrixCoreTile(128, 128, 64, 64, 32),
+    MatrixCoreTile(128, 128, 64, 64, 64),
+    MatrixCoreTile(96, 128, 64, 48, 32),
+    MatrixCoreTile(64, 128, 32, 32, 64),
+    MatrixCoreTile(128, 64, 32, 64, 32),
+    MatrixCoreTile(64, 64, 32, 32, 32),
+    MatrixCoreTile(64, 64, 64, 32, 32),
+    MatrixCoreTile(64, 64, 128, 32, 32),
+    MatrixCoreTile(32, 64, 64, 16, 32),
+    MatrixCoreTile(32, 32, 32, 16, 16),
+    MatrixCoreTile(32, 32, 128, 16, 16),
+)
+"""Each depth is for 16-bit operands. Heights between the powers of two leave fewer multiprocessors idle."""
+
+
+class Rates(NamedTuple):
+    """The nanoseconds that a multiprocessor spends on each thing, fitted to products of halves on Hopper.
+
+    A wave is the groups that it holds at once. They share its arithmetic and its loads, and do their waiting together.
+    """
+
+    multiply_add: float
+    element: float
+    """Loaded into shared memory."""
+    wave: float
+    load: float
+    """The wait for a tile, which the stages on their way divide among them."""
+    term: float
+    """The wait for one product of fragments to end before the next begins."""
+    output: float
+    shared_bytes: int
+    """The most that a wave may take."""
+
+
+_WGMMA = Rates(2.6e-4, 0.015, 260, 180, 0, 0.048, 227 * 1024)
+_MMA = _WGMMA._replace(multiply_add=4.4e-4, term=0.46)
+_COOPERATIVE = Rates(1.1e-4, 0.027, 510, 220, 0.4, 0.0043, 96 * 1024)
+_LAUNCH, _PARTIAL_SUM = 870, 0.17
+_GATHERING, _SPILLING = 4, 1.2
+"""How many times longer an element takes if it is read alone, and a kernel if it is short of registers."""
+_REGISTERS, _MOST_REGISTERS = 2**16, 255
+"""Of a multiprocessor, and of a work item."""
+
+
+def nanoseconds(
+    limits: Limits, tile: MatrixCoreTile, tiling: Tiling, operands: Sequence[ChunkedOperand], stages: int, chunks: int
+) -> float:
+    """`chunks` are those of a group's shared memory."""
+    copies, local = limits.language.inline_ptx, operands[0].local
+    rates = _WGMMA if tile.wgmma else _MMA if copies else _COOPERATIVE
+    held = [each for each in operands if each.gathered or not copies]
+    area, terms = tile.rows * tile.columns, tiling.steps * tile.depth * 8 // operands[0].width
+    registers = area // local + (40 if tile.wgmma else 70 if held else 100) + sum(4 * each.loads for each in held)
+    together = min(rates.shared_bytes // (16 * chunks + 1024), _REGISTERS // (local * min(registers, _MOST_REGISTERS)))
+    groups = ceil_div(tiling.groups, limits.units)
+    ahead = 1 if held else min(tiling.steps, stages - 1 - tile.wgmma)
+
+    elements = sum(each.extent * (_GATHERING if each.gathered else 1) for each in operands)
+    work = terms * math.hypot(rates.multiply_add * area, rates.element * elements)
+    waiting = rates.wave + rates.load * tiling.steps / ahead + rates.term * terms + rates.output * area
+    adding = _LAUNCH + _PARTIAL_SUM * area * tiling.groups / limits.units if tiling.splits > 1 else 0
+    spent = groups * work + ceil_div(groups, max(1, together)) * waiting
+    return spent * (_SPILLING if registers > _MOST_REGISTERS else 1) + adding

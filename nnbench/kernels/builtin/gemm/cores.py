@@ -1,0 +1,216 @@
+"""The product kernel for matrix cores: floats with float32 sums, or 8-bit integers with int32 sums."""
+
+from dataclasses import dataclass, replace
+
+from nnbench.kernels.builtin.core.binding import Binding
+from nnbench.kernels.builtin.core.builder import Builder
+from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.gemm import copies, tensor_maps, zero_points
+from nnbench.kernels.builtin.gemm.chunks import CHUNK_BITS, ChunkedOperand, cooperative_features
+from nnbench.kernels.builtin.gemm.core_tiles import TILES, MatrixCoreTile, nanoseconds
+from nnbench.kernels.builtin.gemm.product import (
+    Product,
+    add_partial_sums,
+    least_splits,
+    outputs,
+    pack_weights,
+    pack_weights_along_k,
+    split_counts,
+)
+from nnbench.kernels.builtin.gemm.tiling import Tiling, extents, tiling_of
+from nnbench.kernels.launch import Feature, MatrixCores
+from nnbench.problems.ops.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_EXCUSE, STRICT
+from nnbench.tensors.dtypes import FLOAT8, FLOAT32, INT32, DType
+
+
+@dataclass(frozen=True)
+class MatrixCoresKernel(Kernel):
+    template = "gemm/gemm_cores.j2"
+
+    product: Product
+    cores: MatrixCores
+    tile: MatrixCoreTile
+    tiling: Tiling
+    a: ChunkedOperand
+    b: ChunkedOperand
+    maps: tuple[tensor_maps.TensorMap, ...]
+    stages: int
+    prefetch: int
+    piece: int
+    """The columns of its sums that a warp passes through shared memory at once."""
+    chunks: int
+    """Of shared memory in all."""
+
+
+_ROWS_WORTH_A_COPY = 32
+_COLUMNS_WORTH_GATHERING = 128
+_LONG_SUM = 16
+"""Turns."""
+_BARRIERS = 4
+"""Chunks, which hold eight."""
+_MOST_FRAGMENTS, _MOST_EMULATED = 32, 4
+"""Of a warp's sums. lavapipe writes each product out, and takes minutes to compile many, or many steps of a turn."""
+
+
+def costs(builder: Builder, product: Product) -> dict[tuple[MatrixCoreTile, int], float]:
+    """Empty where the device or the operands do not suit."""
+    if not builder.limits.matrix_cores or not _takes(builder, product := copies.for_cores(builder, product).product):
+        return {}
+    cores = _cores_for(builder, product)
+    tiles = (tile._replace(depth=tile.depth * 16 // _dtype(product).bits) for tile in TILES)
+    found = {
+        (tile, splits): min(each.values())
+        for tile in tiles
+        if _fits(builder, product, tile, cores)
+        for splits in split_counts(builder, product, tile.depth, least_splits(builder, product, 1))
+        if (each := _stage_costs(builder, product, tile, splits))
+    }
+    return dict(sorted(found.items(), key=lambda each: each[1]))
+
+
+def likely(builder: Builder, product: Product) -> bool:
+    """A copy of scaled weights is several times their size, and a few rows cannot repay that."""
+    return not builder.limits.cpu and not (product.b.scales and product.a.size < _ROWS_WORTH_A_COPY)
+
+
+def mostly_gathers(builder: Builder, product: Product) -> bool:
+    """Whether the rules would read a an element at a time, and use each element too little to hide that."""
+    padded = _padded(builder, product)
+    gathers = bool(padded.launches) and not copies.repays(builder, product, padded.product)
+    return gathers and product.b.size < _COLUMNS_WORTH_GATHERING
+
+
+def _padded(builder: Builder, product: Product) -> copies.Copied:
+    assert builder.limits.matrix_cores
+    bits = 16 if _dtype(product) == FLOAT8 and not builder.limits.matrix_cores.hopper else _dtype(product).bits
+    return copies.aligned(builder, product, CHUNK_BITS // bits, across=bits == 16)
+
+
+def aligned(builder: Builder, product: Product) -> Product:
+    """Plans the padding of operands that would have to be read an element at a time, if that is chosen."""
+    if not (padded := _padded(builder, product)).launches:
+        return product
+    likeliest = int(copies.repays(builder, product, padded.product))
+    return padded.made() if builder.choose("align", (likeliest, 1 - likeliest)) else product
+
+
+def _dtype(product: Product) -> DType:
+    return product.a.tensor.dtype
+
+
+def _takes(builder: Builder, product: Product) -> bool:
+    assert builder.limits.matrix_cores
+    a, b = _dtype(product), product.b.tensor.dtype
+    if a != b and (a.is_float or b.is_float):
+        return False
+    if a == FLOAT32 and (builder.op.math == STRICT or builder.op.dtype != FLOAT32):
+        return False
+    return copies.takes_float8(builder, product) if a == FLOAT8 else {a, b} <= set(builder.limits.matrix_cores.operands)
+
+
+def _cores_for(builder: Builder, product: Product) -> MatrixCores:
+    cores = builder.limits.matrix_cores
+    assert cores
+    return cores._replace(k=cores.k * 16 // _dtype(product).bits)
+
+
+def _fits(builder: Builder, product: Product, tile: MatrixCoreTile, cores: MatrixCores) -> bool:
+    operands = _operands(builder, product, tile)
+    if tile.wgmma:
+        # Its swizzle needs lines of 128 bytes. A group of float8 has registers for two sets of sums.
+        suits = cores.hopper and all(each.pitch >= 8 for each in operands)
+        suits &= _dtype(product) != FLOAT8 or tile.rows * (tile.columns + min(tile.columns, 128)) <= 128 * 384
+    else:
+        suits = _dtype(product) != FLOAT8
+    return (
+        suits
+        and all(each.local % each.loads_per_line == 0 or each.loads_per_line % each.local == 0 for each in operands)
+        and tile.warp_rows % cores.m == tile.warp_columns % cores.n == tile.depth % (2 * cores.k) == 0
+        and tile.warp_rows * tile.warp_columns
+        <= (_MOST_EMULATED if builder.limits.cpu else _MOST_FRAGMENTS) * cores.m * cores.n
+        and not (builder.limits.cpu and tile.depth > _MOST_EMULATED * cores.k)
+        and tile.warps * cores.items <= builder.largest_group
+        and cores.items <= cores.m * _piece(cores, tile) // 4
+    )
+
+
+def _weights_along_k(product: Product, tile: MatrixCoreTile) -> bool:
+    """Whether the host lays a constant b out so, and not in panels."""
+    return _dtype(product).bits != 16 or (tile.wgmma and extents(product, tile)[1] < 64)
+
+
+def _operands(builder: Builder, product: Product, tile: MatrixCoreTile) -> list[ChunkedOperand]:
+    assert builder.limits.matrix_cores
+    local, found = tile.warps * builder.limits.matrix_cores.items, list[ChunkedOperand]()
+    width = CHUNK_BITS // _dtype(product).bits
+    for name, operand, extent in zip("ab", (product.a, product.b), extents(product, tile), strict=True):
+        if name == "b" and product.weights:
+            along_k = _weights_along_k(product, tile)
+            operand = replace(operand, along_k=along_k, run=product.k if along_k else extent)
+        if not (operand.tensor.dtype.bits == 16 or operand.along_k):  # the cores transpose nothing else
+            operand = replace(operand, along_k=True, run=1)
+        # Lines must start in different banks. PTX addresses each line, and swizzles; Vulkan's need a spare chunk.
+        pitch = (tile.depth if operand.along_k else extent) // width + (not builder.limits.language.inline_ptx)
+        gathered, first = operand.run % width != 0, sum(each.chunks for each in found)
+        found.append(ChunkedOperand(name, operand, extent, tile.depth, local, width, gathered, pitch, first))
+    return found
+
+
+def _stage_costs(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) -> dict[int, float]:
+    """Of each number of stages that fits. Only PTX copies in the background, and gains from more than two."""
+    limits, tiling, operands = builder.limits, tiling_of(product, tile, splits), _operands(builder, product, tile)
+    cores = _cores_for(builder, product)
+    counts = (3, 4, 6, 5) if tile.wgmma else (3, 4, 2, 6) if limits.language.inline_ptx else (1, 2)
+    sizes = {n: _shared_chunks(cores, tile, tiling, operands, n) for n in counts}
+    fitting = {n: chunks for n, chunks in sizes.items() if 16 * chunks <= cores.shared_bytes}
+    return {n: nanoseconds(limits, tile, tiling, operands, n, chunks) for n, chunks in fitting.items()}
+
+
+def _piece(cores: MatrixCores, tile: MatrixCoreTile) -> int:
+    return min(tile.warp_columns, 64, max(cores.n, 4 * cores.items))
+
+
+def _shared_chunks(
+    cores: MatrixCores, tile: MatrixCoreTile, tiling: Tiling, operands: list[ChunkedOperand], stages: int
+) -> int:
+    """The same memory holds the operands' tiles, and then a piece of each warp's sums. The pages' barriers follow."""
+    sums = tile.warps * cores.m * (_piece(cores, tile) // 4 + 2)
+    return max(min(stages, tiling.steps) * sum(each.chunks for each in operands), sums) + _BARRIERS * tile.wgmma
+
+
+def _needs(builder: Builder, tile: MatrixCoreTile, dtype: DType) -> tuple[Feature, ...]:
+    if builder.limits.language.inline_ptx:
+        return (Feature.WGMMA,) if tile.wgmma else ()
+    return cooperative_features(dtype)
+
+
+def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) -> None:
+    product = copies.for_cores(builder, product).made()
+    cores, tiling, dtype = _cores_for(builder, product), tiling_of(product, tile, splits), _dtype(product)
+    if _weights_along_k(product, tile):
+        product = pack_weights_along_k(builder, product)
+    else:
+        product = pack_weights(builder, product, extents(product, tile)[1], tiling.k)
+    if not builder.limits.language.inline_ptx:  # cooperative matrices cannot mix signed bytes with unsigned ones
+        product = replace(product, a=product.a.signed(), b=product.b.signed())
+    if dtype == FLOAT8:
+        builder.plan.amplification, builder.plan.excuse = FLOAT8_AMPLIFICATION, FLOAT8_EXCUSE
+    a, b = _operands(builder, product, tile)
+    maps = tensor_maps.chosen(builder, product, tiling, [a, b]) if tile.wgmma else ()
+    stage_costs = _stage_costs(builder, product, tile, splits)
+    stages = builder.choose("stages", sorted(stage_costs, key=stage_costs.__getitem__))
+    chunks = _shared_chunks(cores, tile, tiling, [a, b], stages)
+    # Elements are moved as the words that hold them.
+    bindings = [Binding(each.name, each.operand.tensor.name, INT32, 1 if each.gathered else 4) for each in (a, b)]
+    bindings += [tensor_maps.binding(builder, maps)] if maps else []
+    bindings += zero_points.bindings(builder, product)
+    bindings += zero_points.padding(builder, product.a) if builder.limits.language.inline_ptx else []
+    bindings += outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
+    # The largest tiles have a multiprocessor to themselves, so the registers that they take displace no other group.
+    gains = tile.rows * tile.columns >= 128 * 256 and tiling.steps >= _LONG_SUM and not (a.gathered or b.gathered)
+    prefetch = 0 if builder.limits.language.inline_ptx else builder.prefetches(gains)
+    kernel = MatrixCoresKernel(product, cores, tile, tiling, a, b, maps, stages, prefetch, _piece(cores, tile), chunks)
+    needs = _needs(builder, tile, dtype)
+    builder.launch(kernel, bindings, tiling.groups, a.local, needs=needs, large_shared=16 * chunks)
+    if splits > 1:
+        add_partial_sums(builder, product, splits)

@@ -1,0 +1,94 @@
+"""A product with a thin operand. Its time is that of reading the wide one, so that is read once, straight."""
+
+from dataclasses import dataclass
+
+from nnbench.kernels.builtin.core.builder import Builder, near
+from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items
+from nnbench.kernels.builtin.gemm import nibbles
+from nnbench.kernels.builtin.gemm.product import Operand, Product, add_partial_sums, least_splits, outputs
+from nnbench.kernels.sizes import ceil_div, power_of_two, round_up
+
+_THIN = 8
+_BUSY_ITEMS = 1024
+"""For each unit: enough loads in flight to draw a GPU's whole bandwidth."""
+_LEAST_TURNS = 4
+"""Of a work item's loop, or combining the items' sums outweighs it."""
+_LONG_PART = 16
+"""Turns that each work item must keep for a second launch to pay."""
+
+
+@dataclass(frozen=True)
+class GemvKernel(Kernel):
+    template = "gemm/gemv.j2"
+
+    product: Product
+    reduction: Reduction
+    thin_is_a: bool
+    lines: int
+    """Of the wide operand, in each reduction."""
+    length: int
+    """The loads along a whole line."""
+    span: int
+    """And along each of its `splits` parts."""
+    splits: int
+    unroll: int
+
+
+def suits(product: Product) -> bool:
+    return not product.conv and not product.y_along_m and _sides(product)[0].size <= _THIN
+
+
+def likely(builder: Builder, product: Product) -> bool:
+    """A CPU's register tile already streams a wide b, unless it has to gather it."""
+    thin, wide = _sides(product)
+    if builder.limits.cpu:
+        return builder.limits.cpu_vectors and wide.along_k and thin.size <= 4 and wide.run % builder.limits.lanes == 0
+    return product.k >= 32
+
+
+def _sides(product: Product) -> tuple[Operand, Operand]:
+    return (product.a, product.b) if product.a.size <= product.b.size else (product.b, product.a)
+
+
+def plan(builder: Builder, product: Product) -> None:
+    limits, (thin, wide) = builder.limits, _sides(product)
+    width = builder.width(wide.run)
+    # A reduction has some lines of the wide operand, which share their loads of the thin one.
+    if in_words := nibbles.suit(builder, wide):
+        many = wide.size * builder.group >= 16 * _BUSY_ITEMS * limits.units
+        lines = builder.choose("tile", (4,) if thin.size > 1 else (8, 4, 16) if many else (4, 8))
+        length = product.k // nibbles.TERMS
+    elif wide.along_k:
+        length = product.k // width
+        ample = power_of_two(ceil_div(product.matrices * wide.size * length, 3 * _BUSY_ITEMS * limits.units))
+        rule = 4 if limits.cpu else min(ample, 4 if thin.size > 1 else 2)
+        lines = builder.choose("tile", near(min(rule, wide.size), 1, min(wide.size, 4 if thin.size > 1 else 8)))
+    else:
+        lines, length = width, product.k
+    count = product.matrices * ceil_div(wide.size, lines)
+
+    wanted = power_of_two(ceil_div(limits.units * (1 if limits.cpu else _BUSY_ITEMS), count))
+    if limits.cpu:
+        items = 1
+    else:
+        # Neighbouring items read neighbouring memory: a line's if it lies along k, else neighbouring lines'.
+        rule = min(max(wanted, 32), builder.group) if wide.along_k else min(wanted, max(1, builder.group // 8))
+        rule = min(rule, power_of_two(length // _LEAST_TURNS))
+        items = choose_reduction_items(builder, rule, min(length, builder.group))
+    least = least_splits(builder, product, length / product.k / items)
+    most = max(least, length // (items * _LONG_PART))
+    parts = builder.choose("splits", near(max(least, min(wanted // items, most)), least, most))
+    span = round_up(ceil_div(length, parts), items)
+    splits = ceil_div(length, span)
+    unroll = 1 if limits.cpu else builder.choose("unroll", near(max(1, 8 // lines) if wide.along_k else 8, 2, 8))
+
+    bindings = nibbles.bindings(builder, wide) if in_words else wide.bindings(width, "wide")
+    bindings += thin.bindings(width if wide.along_k else 1, "thin")
+    bindings += outputs(builder, product, splits, 1)
+    local = 1 if limits.cpu_vectors else max(items, min(builder.group, 128 if wide.along_k else max(32, 8 * items)))
+    reduction = Reduction(count * splits, items, local, interleaved=not wide.along_k)
+    kernel = GemvKernel(product, reduction, thin is product.a, lines, length, span, splits, min(unroll, span // items))
+    builder.launch(kernel, bindings, reduction.groups, local)
+    if splits > 1:
+        add_partial_sums(builder, product, splits)

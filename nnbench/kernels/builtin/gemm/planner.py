@@ -1,0 +1,73 @@
+"""Chooses the kernel for a product."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from nnbench.kernels.builtin.core.builder import Builder, Ways, preferring
+from nnbench.kernels.builtin.gemm import cores as gemm_cores
+from nnbench.kernels.builtin.gemm import gemv, packed_dot
+from nnbench.kernels.builtin.gemm import register as gemm_register
+from nnbench.kernels.builtin.gemm import tiled as gemm_tiled
+from nnbench.kernels.builtin.gemm.core_tiles import MatrixCoreTile
+from nnbench.kernels.builtin.gemm.product import Product
+from nnbench.kernels.launch import Option
+
+_WORTH_TRYING = 1.5
+"""How many times slower than its best a cost model may think a choice, and the tuner still be offered it."""
+
+
+def ways(builder: Builder, product: Product, plain: str = "gemm") -> Ways:
+    """`plain` names the way that leaves each sum whole, as far as the driver's limit on loops allows."""
+    found = _tiled(builder, product, plain) if not builder.limits.cpu else {}
+    found = found or _in_registers(builder, product, plain)
+    if word_costs := packed_dot.costs(builder, product):
+        found["packed_dot"] = partial(_follow_model, builder, product, word_costs, packed_dot.plan)
+        found = preferring(found, "packed_dot") if packed_dot.likely(builder, product) else found
+    if costs := gemm_cores.costs(builder, product):
+        found["matrix_cores"] = partial(_on_cores, builder, product, costs)
+        beaten = next(iter(found)) == "packed_dot" and gemm_cores.mostly_gathers(builder, product)
+        found = preferring(found, "matrix_cores") if gemm_cores.likely(builder, product) and not beaten else found
+    if gemv.suits(product):
+        found["gemv"] = partial(gemv.plan, builder, product)
+        found = preferring(found, "gemv") if gemv.likely(builder, product) else found
+    return found
+
+
+def _tiled(builder: Builder, product: Product, plain: str) -> Ways:
+    costs = gemm_tiled.costs(builder, product)
+    least = {tile: min(splits for other, splits in costs if other == tile) for tile in {tile for tile, _ in costs}}
+    kinds: dict[str, dict[tuple[gemm_tiled.GroupTile, int], float]] = {}
+    for (tile, splits), cost in costs.items():
+        kinds.setdefault(plain if splits == least[tile] else "split_k", {})[tile, splits] = cost
+    return {name: partial(_follow_model, builder, product, each, gemm_tiled.plan) for name, each in kinds.items()}
+
+
+def _on_cores(builder: Builder, product: Product, costs: Mapping[tuple[MatrixCoreTile, int], float]) -> None:
+    if (aligned := gemm_cores.aligned(builder, product)) is not product:
+        costs = gemm_cores.costs(builder, aligned)
+    _follow_model(builder, aligned, costs, gemm_cores.plan)
+
+
+def _follow_model(
+    builder: Builder,
+    product: Product,
+    costs: Mapping[tuple[Option, int], float],
+    plan: Callable[[Builder, Product, Option, int], None],
+) -> None:
+    """`costs` is by tile and number of splits, cheapest first."""
+
+    def promising(choices: list[tuple[Option, int]]) -> list[tuple[Option, int]]:
+        return [each for each in choices if costs[each] <= _WORTH_TRYING * costs[choices[0]]]
+
+    tile = builder.choose("tile", [tile for tile, _ in promising(list(costs))], [tile for tile, _ in costs])
+    own = [each for each in costs if each[0] == tile]
+    plan(builder, product, tile, builder.choose("splits", [n for _, n in promising(own)], [n for _, n in own]))
+
+
+def _in_registers(builder: Builder, product: Product, plain: str) -> Ways:
+    offered = gemm_register.splits_worth_trying(builder, product)
+    least = min(offered)
+    found: Ways = {plain: partial(gemm_register.plan, builder, product, [least])}
+    if more := [splits for splits in offered if splits > least]:
+        found["split_k"] = partial(gemm_register.plan, builder, product, more)
+    return preferring(found, "split_k") if offered[0] > least else found

@@ -1,0 +1,152 @@
+"""The CPU's product kernel: each work item keeps a tile of y in registers, and the caches do the staging."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnbench.kernels.builtin.core.binding import Binding, bind
+from nnbench.kernels.builtin.core.builder import Builder, ItemTile
+from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.gemm.product import (
+    Operand,
+    Product,
+    add_partial_sums,
+    least_splits,
+    outputs,
+    pack_weights,
+    split_counts,
+)
+from nnbench.kernels.sizes import ceil_div, round_up
+
+_BLOCK_KIB = (192, 48, 768)
+"""Rows of a that meet every panel of b before the next rows are read. The first is about half of a small L2 cache."""
+_PACK_DEPTH = 64
+_LONG_SUM = 4096
+
+
+@dataclass(frozen=True)
+class RegisterKernel(Kernel):
+    template = "gemm/gemm_register.j2"
+
+    product: Product
+    tile: ItemTile
+    width: int
+    panels: int
+    blocks: int
+    block: int
+    """The tiles down each of `blocks` blocks of rows."""
+    splits: int
+    span: int
+    """The terms in each of `splits` parts of k."""
+
+
+@dataclass(frozen=True)
+class PackPanelsKernel(Kernel):
+    template = "gemm/pack_panels.j2"
+
+    product: Product
+    panel: int
+    panels: int
+    depth: int
+    slabs: int
+
+
+@dataclass(frozen=True)
+class WidenKernel(Kernel):
+    template = "gemm/widen.j2"
+
+    size: int
+    span: int
+    """The elements of one work item."""
+
+
+def tiles(builder: Builder, m: int, n: int) -> list[ItemTile]:
+    """Twelve sums, two vectors of b and a broadcast element of a fill AVX2's sixteen registers."""
+    width = builder.limits.lanes
+    shapes = [(6 if builder.limits.cpu_vectors else 8, 2), (4, 3), (5, 2), (4, 2), (3, 4), (7, 2), (8, 1)]
+    if width == 16:  # AVX-512 has twice as many
+        shapes += [(12, 2), (8, 3), (6, 4)]
+    first = [(m, 4)] if m < 3 else [(8, 1)] if n <= width else []
+    return [ItemTile(min(rows, m), width * min(vectors, ceil_div(n, width))) for rows, vectors in (*first, *shapes)]
+
+
+def splits_worth_trying(builder: Builder, product: Product) -> list[int]:
+    """The first is the rule's: only a long sum with few outputs needs cutting to keep every core busy."""
+    m, n = product.a.size, product.b.size
+    tile = tiles(builder, m, n)[0]
+    count = product.matrices * ceil_div(m, tile.rows) * ceil_div(n, tile.columns)
+    # A driver's loop limit counts the loop over taps, and each tap's last test, as well as the terms.
+    least = least_splits(builder, product, 1 + 2 / product.channels)
+    best = max(least, min(4 * builder.limits.units // count, product.k // _LONG_SUM))
+    return [best, *split_counts(builder, product, 1, least)[:4]]
+
+
+def plan(builder: Builder, product: Product, offered_splits: list[int]) -> None:
+    limits, m, n = builder.limits, product.a.size, product.b.size
+    width, (rows, columns) = limits.lanes, builder.choose("tile", tiles(builder, m, n))
+    vectors = columns // width
+    panel, row_tiles = width * vectors, ceil_div(m, rows)
+    panels = ceil_div(n, panel)
+
+    # An operand that is read many times is converted once, which keeps the inner loop to multiplying.
+    product = pack_weights(builder, product, panel, product.k, widen=row_tiles > 2)
+    if not product.b.panel and row_tiles > 2:
+        product = _pack_on_device(builder, product, panel, width)
+    if product.a.tensor.dtype != builder.sum_dtype and panels > 2 and row_tiles > 2:
+        product = _widen_on_device(builder, product)
+
+    span = ceil_div(product.k, builder.choose("splits", offered_splits))
+    splits = ceil_div(product.k, span)
+    block_bytes = 1024 * builder.choose("block", _BLOCK_KIB)
+    blocks = ceil_div(row_tiles, max(1, block_bytes // (4 * rows * min(product.channels, span))))
+    block = ceil_div(row_tiles, blocks)
+
+    bindings = [bind(product.a.tensor, 1, "a"), *_bind_b(product.b, width)]
+    if product.a.padded and limits.cpu_vectors:
+        bindings.append(_padding(builder, product))
+    vector_y = not product.y_along_m and n % width == 0
+    bindings += outputs(builder, product, splits, width if vector_y else 1)
+    kernel = RegisterKernel(product, ItemTile(rows, panel), width, panels, blocks, block, splits, span)
+    builder.launch_items(kernel, bindings, product.matrices * splits * blocks * panels * block)
+    if splits > 1:
+        add_partial_sums(builder, product, splits)
+
+
+def _bind_b(b: Operand, width: int) -> list[Binding]:
+    return b.bindings(width if not b.along_k and b.run % width == 0 else 1, "b")
+
+
+def _padding(builder: Builder, product: Product) -> Binding:
+    """Something for rows in the padding to point at, which spares the inner loop a test."""
+    a = bind(product.a.tensor)
+    size = (product.channels - 1) * product.a.step + 1
+    builder.pack("padding", a.dtype, size, lambda _: np.full(size, a.zero_point, a.dtype))
+    return replace(a, role="padding", buffer="padding")
+
+
+def _pack_on_device(builder: Builder, product: Product, panel: int, width: int) -> Product:
+    """Copy a b that is not constant into panels, as part of the timed work."""
+    b = product.b
+    size = product.matrices * round_up(b.size, panel) * product.k
+    if not builder.has_room(size):
+        return product
+    packed = builder.scratch("panels of b", builder.sum_dtype, size)
+    bindings = [
+        *_bind_b(b, width),
+        Binding("panels", packed.name, packed.dtype, width, reads=False, writes=True),
+    ]
+    panels, slabs = ceil_div(b.size, panel), ceil_div(product.k, _PACK_DEPTH)
+    kernel = PackPanelsKernel(product, panel, panels, _PACK_DEPTH, slabs)
+    builder.launch_items(kernel, bindings, product.matrices * slabs * panels)
+    return replace(product, b=Operand(packed, b.size, False, panel, panel, panel=panel, depth=product.k))
+
+
+def _widen_on_device(builder: Builder, product: Product) -> Product:
+    narrow = product.a.tensor
+    if not builder.has_room(narrow.size):
+        return product
+    wide, width = builder.scratch(f"wide {narrow.name}", builder.sum_dtype, narrow.size), builder.width(narrow.size)
+    bindings = [bind(narrow, width, "narrow"), Binding("wide", wide.name, wide.dtype, width, reads=False, writes=True)]
+    each = width * builder.vectors_each
+    builder.launch_items(WidenKernel(narrow.size, each), bindings, ceil_div(narrow.size, each))
+    return replace(product, a=replace(product.a, tensor=wide))

@@ -1,0 +1,75 @@
+"""Dense layers whose x is of floats and whose weights are integers with scales."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnbench.kernels.builtin.core.binding import Binding, bind
+from nnbench.kernels.builtin.core.builder import Builder, Ways
+from nnbench.kernels.builtin.core.epilogue import Epilogue, weighted_epilogue
+from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.gemm import planner as gemm
+from nnbench.kernels.builtin.gemm.product import dense_product
+from nnbench.kernels.builtin.reduce.planner import fold
+from nnbench.kernels.sizes import ceil_div
+from nnbench.problems.ops import Dense
+from nnbench.tensors.dtypes import FLOAT32, INT32, UINT8
+from nnbench.tensors.quant import Quant
+from nnbench.tensors.tensor import Array, Arrays
+
+
+@dataclass(frozen=True)
+class QuantiseKernel(Kernel):
+    template = "gemm/quantise.j2"
+
+    size: int
+    span: int
+    """The elements of one work item."""
+
+
+@dataclass(frozen=True)
+class DequantiseKernel(Kernel):
+    template = "gemm/dequantise.j2"
+
+    columns: int
+    epilogue: Epilogue
+
+
+def ways(builder: Builder, op: Dense) -> Ways:
+    """The weights stay packed in memory, and are scaled as each kernel loads them. Matrix cores get a scaled copy."""
+    x, w, scales = op.inputs()[:3]
+    product = dense_product(x, w, weighted_epilogue(builder, op))
+    a, b = (replace(each, run=op.group_length) for each in (product.a, product.b))
+    return gemm.ways(builder, replace(product, a=a, b=replace(b, scales=scales), weights=None))
+
+
+def dynamic(builder: Builder, op: Dense) -> None:
+    """Finds the range of x, quantises it, multiplies integers, and takes x's zero point off the sums afterwards."""
+    (x, w, scales), size = op.inputs()[:3], op.batch * op.channels
+    ends = [builder.scratch(name, FLOAT32, 1) for name in ("least", "greatest")]
+    fold(builder, x, (size,), (0,), ends[0], "min")
+    fold(builder, x, (size,), (0,), ends[1], "max")
+
+    steps = replace(builder.scratch("steps", UINT8, size), quant=Quant((1.0,), 128))
+    each = (width := builder.width(size)) * builder.vectors_each
+    bindings = [bind(x, width), *map(bind, ends), bind(replace(steps, output=True), width)]
+    builder.launch_items(QuantiseKernel(size, each), bindings, ceil_div(size, each))
+
+    sums, builder.sum_dtype = builder.scratch("sums", FLOAT32, op.output().size), INT32
+    codes = replace(w, quant=Quant((1.0,), op.w_offset))
+    builder.follow(gemm.ways(builder, dense_product(steps, codes, Epilogue(sums))), "product")
+
+    def row_sums(inputs: Arrays) -> Array:
+        return np.asarray(inputs["w"].sum(1, dtype=float) - op.w_offset * op.channels, FLOAT32.numpy)
+
+    builder.sum_dtype = FLOAT32
+    builder.pack("row sums", FLOAT32, op.out_channels, row_sums)
+    epilogue, width = weighted_epilogue(builder, op), builder.width(op.out_channels)
+    bindings = [
+        bind(sums, width),
+        *map(bind, ends),
+        Binding("row_sums", "row sums", FLOAT32, width),
+        bind(scales, width),
+    ]
+    kernel = DequantiseKernel(op.out_channels, epilogue)
+    builder.launch_items(kernel, bindings + epilogue.bindings(width), sums.size // width)

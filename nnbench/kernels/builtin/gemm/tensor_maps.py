@@ -1,0 +1,70 @@
+"""Hopper's copy engine fetches whole tiles, from a matrix that a tensor map describes to it."""
+
+from dataclasses import dataclass
+
+from nnbench.kernels.builtin.core.binding import Binding
+from nnbench.kernels.builtin.core.builder import Builder
+from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.gemm.chunks import ChunkedOperand
+from nnbench.kernels.builtin.gemm.product import Product
+from nnbench.kernels.builtin.gemm.tiling import Tiling
+from nnbench.kernels.sizes import ceil_div
+from nnbench.tensors.dtypes import INT32
+
+_WORDS = 32
+"""Of one map."""
+_NAME = "tensor maps"
+_LEAST_STEPS, _LEAST_TILE = 8, 128 * 128
+"""Reading the maps costs each group about a microsecond, which a smaller share of the work does not repay."""
+_SECTOR_BITS = 256
+"""Chunks are slow to copy from lines that start within one of the cache's sectors."""
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    staged: ChunkedOperand
+    sizes: tuple[int, int, int]
+    """The elements in a line, the lines in a matrix, and the matrices. It reads as zeros beyond them."""
+
+
+@dataclass(frozen=True)
+class TensorMapsKernel(Kernel):
+    template = "gemm/tensor_maps.j2"
+
+    maps: tuple[TensorMap, ...]
+
+
+def chosen(builder: Builder, product: Product, tiling: Tiling, operands: list[ChunkedOperand]) -> tuple[TensorMap, ...]:
+    if not builder.limits.language.tensor_maps or not (maps := _possible(product, operands)):
+        return ()
+    ragged = any(each.sizes[0] * each.staged.operand.tensor.dtype.bits % _SECTOR_BITS for each in maps)
+    likely = tiling.steps >= _LEAST_STEPS and (ragged or tiling.rows * tiling.columns >= _LEAST_TILE)
+    return maps if builder.choose("copies", ("tile", "chunk") if likely else ("chunk", "tile")) == "tile" else ()
+
+
+def _possible(product: Product, operands: list[ChunkedOperand]) -> tuple[TensorMap, ...]:
+    """A convolution's windows are a matrix only where they are the pixels themselves."""
+    op, maps = product.conv, []
+    plain = not op or (product.taps == op.groups == 1 and op.stride == (1, 1) and product.a.along_k)
+    for staged in operands:
+        operand = staged.operand
+        if staged.gathered or operand.padded or not (plain or staged.name == "b"):
+            continue
+        if operand.panel:
+            sizes = operand.panel, operand.depth, product.matrices * ceil_div(operand.size, operand.panel)
+        elif operand.along_k:
+            sizes = product.k, operand.size, product.matrices
+        else:
+            sizes = operand.stored_size, product.k, product.matrices
+        maps.append(TensorMap(staged, sizes))
+    return tuple(maps)
+
+
+def binding(builder: Builder, maps: tuple[TensorMap, ...]) -> Binding:
+    """A map holds its buffer's address and none of its contents, so it is written once, before the timed launches."""
+    builder.scratch(_NAME, INT32, 2 * _WORDS)
+    bindings = [Binding(each.staged.name, each.staged.operand.tensor.name, INT32) for each in maps]
+    written = Binding("maps", _NAME, INT32, reads=False, writes=True)
+    builder.launch(TensorMapsKernel(maps), [*bindings, written], 1, 1)
+    builder.plan.prepare.append(builder.plan.launches.pop())
+    return Binding("maps", _NAME, INT32)

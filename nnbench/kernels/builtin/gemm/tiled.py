@@ -1,0 +1,129 @@
+"""The GPU's product kernel: a group stages tiles of both operands in shared memory."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nnbench.kernels.builtin.core.binding import Binding
+from nnbench.kernels.builtin.core.builder import Builder
+from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.gemm.cost_model import CostModel, Traits
+from nnbench.kernels.builtin.gemm.product import Product, add_partial_sums, least_splits, outputs, pack_weights
+from nnbench.kernels.builtin.gemm.tiling import StagedOperand, Tiling, extents, tiling_of
+from nnbench.kernels.language import CUDA
+from nnbench.kernels.launch import Feature
+
+
+class GroupTile(NamedTuple):
+    """Columns run along y's contiguous axis."""
+
+    rows: int
+    columns: int
+    depth: int
+    item_rows: int
+    item_columns: int
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.columns}x{self.depth}/{self.item_rows}x{self.item_columns}"
+
+    @property
+    def items(self) -> int:
+        return self.rows // self.item_rows * self.columns // self.item_columns
+
+    @property
+    def shared_bytes(self) -> int:
+        return 2 * self.depth * (self.rows + self.columns + 8) * 4
+
+
+@dataclass(frozen=True)
+class TiledOperand(StagedOperand):
+    """In shared memory, its lines are the tile's terms, whichever way it lies in global memory."""
+
+    @property
+    def pitch(self) -> int:
+        """Vectors from one line to the next. A spare one spreads a transposing store over the banks."""
+        return self.extent // 4 + self.operand.along_k
+
+    @property
+    def by_element(self) -> bool:
+        """Whether it is stored an element at a time, and so is an array of them: GLSL would branch to store a lane."""
+        return self.operand.along_k or self.width == 1
+
+
+class Packing(NamedTuple):
+    """For a product of words that each hold four bytes. See packed_dot.py."""
+
+    product: Product
+    """Of the bytes."""
+    sums: list[Binding]
+    """Those that take off the zero points."""
+
+
+@dataclass(frozen=True)
+class TiledKernel(Kernel):
+    template = "gemm/gemm_tiled.j2"
+
+    product: Product
+    tile: GroupTile
+    tiling: Tiling
+    a: TiledOperand
+    b: TiledOperand
+    of_bytes: Product | None
+    prefetch: int
+
+
+# Each tile's speed on a full device, in OpenCL and as a shader. Shader compilers spill a deep tile's prefetch.
+TILES = {
+    GroupTile(128, 128, 16, 8, 8): (1.0, 0.85),
+    GroupTile(128, 128, 8, 8, 8): (0.9, 0.9),
+    GroupTile(128, 128, 16, 8, 16): (0.88, 0.55),
+    GroupTile(128, 128, 8, 8, 16): (0.85, 0.85),
+    GroupTile(64, 128, 16, 8, 8): (0.95, 0.6),
+    GroupTile(128, 64, 16, 8, 8): (0.92, 0.55),
+    GroupTile(64, 128, 8, 8, 8): (0.85, 0.87),
+    GroupTile(128, 64, 8, 8, 8): (0.85, 0.85),
+    GroupTile(64, 64, 16, 8, 4): (0.8, 0.76),
+    GroupTile(64, 64, 16, 4, 4): (0.7, 0.68),
+    GroupTile(64, 64, 8, 8, 8): (0.65, 0.65),
+    GroupTile(32, 64, 16, 4, 4): (0.58, 0.58),
+    GroupTile(64, 32, 16, 4, 4): (0.58, 0.58),
+    GroupTile(32, 32, 16, 4, 4): (0.48, 0.48),
+    GroupTile(16, 64, 16, 4, 4): (0.42, 0.42),
+    GroupTile(64, 16, 16, 4, 4): (0.42, 0.42),
+}
+
+_MODEL = CostModel(busy_items=384, start_terms=32, launch=400_000, partial_sum=40)
+
+
+def costs(builder: Builder, product: Product) -> dict[tuple[GroupTile, int], float]:
+    """Of the tiles that fit."""
+    shader = builder.limits.language.shader
+    fitting = {
+        tile: Traits(speeds[shader], tile.items, least_splits(builder, product, 1 / tile.depth))
+        for tile, speeds in TILES.items()
+        if tile.items <= builder.group and tile.shared_bytes <= builder.limits.shared_bytes
+    }
+    return _MODEL.ranked(builder, product, fitting)
+
+
+def plan(builder: Builder, product: Product, tile: GroupTile, splits: int, packing: Packing | None = None) -> None:
+    tiling, (a_extent, b_extent) = tiling_of(product, tile, splits), extents(product, tile)
+    product = pack_weights(builder, product, b_extent, tiling.k)
+    a, b = (
+        TiledOperand(name, operand, extent, tile.depth, tile.items, 1 if operand.run % 4 else 4, gathered=False)
+        for name, operand, extent in (("a", product.a, a_extent), ("b", product.b, b_extent))
+    )
+    bindings = [*a.operand.bindings(a.width, a.name), *b.operand.bindings(b.width, b.name)]
+    bindings += packing.sums if packing else []
+    bindings += outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
+    # Two groups of 256 fit one of NVIDIA's multiprocessors only at 128 registers an item or fewer.
+    sums = tile.item_rows * tile.item_columns
+    caps = (128, 0) if tile.items == 256 else (168, 0, 128)
+    options = builder.choose_registers(*(caps if sums == 64 else (0,)))
+    # Only the largest tiles gain by it. CUDA's compiler then spends more on any address that is not a plain matrix's.
+    lean = builder.limits.language != CUDA or (not product.conv and a.width == b.width == 4)
+    gains = builder.limits.nvidia and lean and sums * tile.items >= 2**14 and not packing
+    kernel = TiledKernel(product, tile, tiling, a, b, packing.product if packing else None, builder.prefetches(gains))
+    needs = (Feature.PACKED_DOT,) if packing else ()
+    builder.launch(kernel, bindings, tiling.groups, tile.items, options=options, needs=needs)
+    if splits > 1:
+        add_partial_sums(builder, product, splits)

@@ -1,0 +1,96 @@
+"""How the kernels that stage tiles in shared memory divide a product among groups and work items. See `tiles.j2`."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from nnbench.kernels.builtin.gemm.product import Operand, Product
+from nnbench.kernels.sizes import ceil_div
+
+
+class Shaped(Protocol):
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def columns(self) -> int: ...
+
+    @property
+    def depth(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Each group has a tile of y, whose columns lie along memory, and one of `splits` parts of k."""
+
+    rows: int
+    columns: int
+    depth: int
+    down: int
+    across: int
+    """How many tiles one matrix of y has, each way."""
+    splits: int
+    steps: int
+    """Of `depth` terms, in each part."""
+    groups: int
+
+    @property
+    def k(self) -> int:
+        """The product's, rounded up to whole steps."""
+        return self.splits * self.steps * self.depth
+
+    @property
+    def band(self) -> int:
+        """Groups that run together work on this many rows of tiles, which keeps both operands in cache."""
+        return 8 if self.down % 8 == 0 else self.down if self.down < 16 else 1
+
+
+@dataclass(frozen=True)
+class StagedOperand:
+    """One operand's tile, as the `local` work items of a group load it: in lines, which lie along memory."""
+
+    name: str
+    operand: Operand
+    extent: int
+    """Along a side of y."""
+    depth: int
+    local: int
+    width: int
+    """The elements of one load."""
+    gathered: bool
+    """Whether they must be read one by one."""
+
+    @property
+    def lines(self) -> int:
+        return self.extent if self.operand.along_k else self.depth
+
+    @property
+    def loads_per_line(self) -> int:
+        return (self.depth if self.operand.along_k else self.extent) // self.width
+
+    @property
+    def loads(self) -> int:
+        """Of each work item."""
+        return ceil_div(self.lines * self.loads_per_line, self.local)
+
+    @property
+    def interleaved(self) -> bool:
+        """Whether each eight work items load two lines that are four apart, and not two neighbours."""
+        return False
+
+    def has_own_load(self, lid: str) -> str:
+        """A test, in C. With more work items than loads, the spare ones repeat a load and must not store it."""
+        count = self.lines * self.loads_per_line
+        return f"{lid} < {count}" if count < self.local else "true"
+
+
+def tiling_of(product: Product, tile: Shaped, splits: int) -> Tiling:
+    rows, columns = product.sides
+    down, across = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
+    steps = ceil_div(ceil_div(product.k, tile.depth), splits)
+    groups = product.matrices * splits * down * across
+    return Tiling(tile.rows, tile.columns, tile.depth, down, across, splits, steps, groups)
+
+
+def extents(product: Product, tile: Shaped) -> tuple[int, int]:
+    """Of a's tile and of b's."""
+    return (tile.columns, tile.rows) if product.y_along_m else (tile.rows, tile.columns)

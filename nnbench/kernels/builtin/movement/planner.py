@@ -1,0 +1,140 @@
+"""Transpose, slice and concat are copies between two walks through memory. Pad and gather work out each place."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnbench.kernels.builtin.core.binding import bind
+from nnbench.kernels.builtin.core.builder import Builder
+from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core.strides import Walk, strides_of, walk
+from nnbench.kernels.sizes import ceil_div
+from nnbench.problems.ops import Concat, Gather, Pad, Slice, Transpose
+from nnbench.tensors.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class CopyKernel(Kernel):
+    template = "movement/copy.j2"
+
+    from_x: Walk
+    to_y: Walk
+    span: int
+    """The elements of one work item."""
+    scales: dict[str, float]
+
+
+@dataclass(frozen=True)
+class TransposeKernel(Kernel):
+    template = "movement/transpose.j2"
+
+    from_x: Walk
+    to_y: Walk
+    """Both go from one square of elements to the next."""
+    x_step: int
+    y_step: int
+    """From one vector of a square to the next."""
+    scales: dict[str, float]
+
+
+@dataclass(frozen=True)
+class PadKernel(Kernel):
+    template = "movement/pad.j2"
+
+    axes: list[tuple[int, int, int]]
+    """The size of x along each, and its margins."""
+    mode: str
+    size: int
+    span: int
+    scales: dict[str, float]
+
+
+@dataclass(frozen=True)
+class GatherKernel(Kernel):
+    template = "movement/gather.j2"
+
+    length: int
+    lookups: int
+    inner: int
+    """The elements of one slice that lie side by side."""
+    size: int
+    span: int
+    scales: dict[str, float]
+
+
+def transpose(builder: Builder, op: Transpose) -> None:
+    x, y = op.all_tensors()
+    permute(builder, x, x.shape, op.order, y, builder.scales())
+
+
+def permute(
+    builder: Builder, x: Tensor, shape: Sequence[int], order: Sequence[int], y: Tensor, scales: dict[str, float]
+) -> None:
+    """x lies in memory in this `shape`."""
+    turned = [shape[axis] for axis in order]
+    source = walk(turned, (strides_of(shape)[axis] for axis in order))
+    sizes, strides = map(list, zip(*source.axes, strict=True))
+    along_x = strides.index(1)
+    if strides[-1] == 1 or (width := builder.choose_width(sizes[along_x], sizes[-1])) == 1:
+        _copy(builder, x, source, y, walk(turned, strides_of(turned)), scales)
+        return
+    # Where the innermost axis changes, a work item turns a square over, so that it reads and writes whole vectors.
+    targets = strides_of(sizes)
+    steps = strides[-1], targets[along_x]
+    for axis in (along_x, -1):
+        sizes[axis], strides[axis], targets[axis] = sizes[axis] // width, strides[axis] * width, targets[axis] * width
+    kernel = TransposeKernel(walk(sizes, strides), walk(sizes, targets), *steps, scales)
+    builder.launch_items(kernel, [bind(x, width, "x"), bind(y, width, "y")], math.prod(sizes), builder.choose_group())
+
+
+def slice_(builder: Builder, op: Slice) -> None:
+    x, y = op.all_tensors()
+    along = list(zip(op.index, strides_of(x.shape), strict=True))
+    source = walk(y.shape, (each.step * stride for each, stride in along), sum(x.start * stride for x, stride in along))
+    _copy(builder, x, source, y, walk(y.shape, strides_of(y.shape)), builder.scales())
+
+
+def concat(builder: Builder, op: Concat) -> None:
+    strides, start = strides_of(op.output().shape), 0
+    for each in op.inputs():
+        source, target = walk(each.shape, strides_of(each.shape)), walk(each.shape, strides, start)
+        _copy(builder, each, source, op.output(), target, builder.scales())
+        start += each.shape[op.axis] * strides[op.axis]
+
+
+def _copy(builder: Builder, x: Tensor, source: Walk, y: Tensor, target: Walk, scales: dict[str, float]) -> None:
+    """Vectors are stored whole wherever y allows, and are gathered from x if they must be."""
+    width = builder.width(target.run)
+    each = width * builder.vectors_each
+    bindings = [bind(x, 1 if source.run % width else width, "x"), bind(y, width, "y")]
+    kernel = CopyKernel(source, target, each, scales)
+    builder.launch_items(kernel, bindings, ceil_div(target.size, each), builder.choose_group())
+
+
+def pad(builder: Builder, op: Pad) -> None:
+    x, y = op.all_tensors()
+    axes = [(size, *margins) for size, margins in zip(op.shape, op.margins, strict=True)]
+    add_margins(builder, x, axes, op.pad_mode, y, builder.scales())
+
+
+def add_margins(
+    builder: Builder, x: Tensor, axes: Sequence[tuple[int, int, int]], mode: str, y: Tensor, scales: dict[str, float]
+) -> None:
+    """`axes` are as in `PadKernel`."""
+    axes = list(axes)
+    while axes[1:] and not any(axes[-1][1:] + axes[-2][1:]):
+        axes[-2:] = [(axes[-2][0] * axes[-1][0], 0, 0)]
+    width = builder.choose_width(y.size)
+    whole = not any(axes[-1][1:]) and axes[-1][0] % width == 0
+    kernel = PadKernel(axes, mode, y.size, each := width * builder.vectors_each, scales)
+    bindings = [bind(x, width if whole else 1, "x"), bind(y, width, "y")]
+    builder.launch_items(kernel, bindings, ceil_div(y.size, each), builder.choose_group())
+
+
+def gather(builder: Builder, op: Gather) -> None:
+    x, indices, y = op.all_tensors()
+    width = builder.choose_width(inner := strides_of(op.shape)[op.axis])
+    each = width * builder.vectors_each
+    kernel = GatherKernel(op.shape[op.axis], op.lookups, inner, y.size, each, builder.scales())
+    bindings = [bind(x, width), bind(indices), bind(y, width)]
+    builder.launch_items(kernel, bindings, ceil_div(y.size, each), builder.choose_group())

@@ -1,0 +1,134 @@
+"""Kernels in which each output stands alone: elementwise functions, rotary embeddings, reshape and resize."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nnbench.kernels.builtin.core.binding import Binding, bind
+from nnbench.kernels.builtin.core.builder import Builder, Ways
+from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core.strides import Walk, strides_of, walk
+from nnbench.kernels.sizes import ceil_div
+from nnbench.problems.ops import Op, Reshape, Resize, Rope
+from nnbench.problems.ops.elementwise import GATES
+from nnbench.problems.ops.resize import Sampling
+from nnbench.tensors.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class StreamKernel(Kernel):
+    template = "pointwise/stream.j2"
+
+    fn: str
+    size: int
+    span: int
+    """The elements of one work item."""
+    scales: dict[str, float]
+    others: dict[str, Walk]
+    """Through each input after x, in step with it."""
+    numbers: dict[str, Any]
+    """The op's parameters."""
+    gate: str
+    """The activation of a gated function."""
+
+
+@dataclass(frozen=True)
+class ReshapeKernel(Kernel):
+    template = "pointwise/reshape.j2"
+
+    op: Reshape
+    size: int
+    span: int
+    """The elements of one work item."""
+    scales: dict[str, float]
+
+
+@dataclass(frozen=True)
+class ResizeKernel(Kernel):
+    template = "pointwise/resize.j2"
+
+    rows: Sampling
+    columns: Sampling
+    pixel_step: int
+    channels_last: bool
+    nearest: bool
+    span: int
+    """The elements of one work item."""
+    scales: dict[str, float]
+
+
+@dataclass(frozen=True)
+class RopeKernel(Kernel):
+    template = "pointwise/rope.j2"
+
+    op: Rope
+    span: int
+    """The pairs of one work item."""
+
+
+def stream(builder: Builder, op: Op, fn: str) -> None:
+    """Element i of y is a function of element i of x, and of the other inputs."""
+    (x, *rest), y = op.inputs(), op.output()
+    others = {each.name: _in_step(each, x) for each in rest}
+    # A vector must lie within one run of each other input, or within one of its repeats.
+    repeats = {name: each.axes[-1][1] == 0 for name, each in others.items()}
+    width = builder.choose_width(y.size, *(each.axes[-1][0] for each in others.values()))
+    each = width * builder.vectors_each
+    bindings = [bind(tensor, 1 if repeats.get(tensor.name) else width) for tensor in (x, *rest, y)]
+    kernel = StreamKernel(fn, y.size, each, builder.scales(), others, op.parameters(), GATES.get(fn, ""))
+    builder.launch_items(kernel, bindings, ceil_div(y.size, each), builder.choose_group(usual=256))
+
+
+def convert(builder: Builder, x: list[Binding], y: Tensor) -> None:
+    """Copies floats, or scaled weights, into y's type."""
+    each = (width := x[0].width) * builder.vectors_each
+    kernel = StreamKernel("copy", y.size, each, {}, {}, {}, "")
+    builder.launch_items(kernel, [*x, bind(y, width, "y")], ceil_div(y.size, each), builder.choose_group(usual=256))
+
+
+def _in_step(other: Tensor, x: Tensor) -> Walk:
+    """One with a single axis has a value for each channel."""
+    shape = replace(x, shape=other.shape if other.shape[1:] else (1, other.size, 1, 1)).device_shape
+    return walk(x.device_shape, (stride * (size > 1) for size, stride in zip(shape, strides_of(shape), strict=True)))
+
+
+def rope(builder: Builder, op: Rope) -> None:
+    half = op.head_size // 2
+    width = builder.choose_width(half)
+    each = half if builder.limits.cpu_vectors else width
+    bindings = [bind(tensor, width) for tensor in op.all_tensors()]
+    builder.launch_items(RopeKernel(op, each), bindings, op.output().size // 2 // each, builder.choose_group())
+
+
+def reshapes(builder: Builder, op: Reshape) -> Ways:
+    def in_nchw_order(channels: int, pixels: int) -> bool:
+        return not op.channels_last or channels == 1 or pixels == 1
+
+    unmoved = in_nchw_order(op.channels, op.height * op.width) and in_nchw_order(
+        op.out_channels, op.out_height * op.out_width
+    )
+    if unmoved or op.channels == op.out_channels:
+        return {"stream": lambda: stream(builder, op, "copy")}
+    return {"gather": lambda: _reorder(builder, op)}
+
+
+def _reorder(builder: Builder, op: Reshape) -> None:
+    y = builder.tensors["y"]
+    width = builder.choose_width(y.size)
+    each = width * builder.vectors_each
+    bindings = [bind(builder.tensors["x"]), bind(y, width)]
+    kernel = ReshapeKernel(op, y.size, each, builder.scales())
+    builder.launch_items(kernel, bindings, ceil_div(y.size, each), builder.choose_group())
+
+
+def resize(builder: Builder, op: Resize) -> None:
+    rows, columns = op.samplings()
+    for axis in (rows, columns):
+        builder.require_indexable("the sampling grid", axis.out * axis.step + 2 * axis.parts)
+    y = builder.tensors["y"]
+    line = op.channels if op.channels_last else op.out_width
+    width = builder.choose_width(line)
+    each = line if builder.limits.cpu_vectors else width
+    bindings = [bind(builder.tensors["x"], width if op.channels_last else 1), bind(y, width)]
+    pixel_step, nearest = op.channels if op.channels_last else 1, op.interpolation == "nearest"
+    kernel = ResizeKernel(rows, columns, pixel_step, op.channels_last, nearest, each, builder.scales())
+    builder.launch_items(kernel, bindings, y.size // each, builder.choose_group())

@@ -1,0 +1,21 @@
+"""The kernel that holds a queue while the host fills it."""
+
+from dataclasses import dataclass
+
+from nnbench.kernels.builtin.core.binding import Binding
+from nnbench.kernels.builtin.core.builder import Builder
+from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.launch import Launch, Limits
+from nnbench.problems.ops import Matmul
+from nnbench.tensors.dtypes import FLOAT32
+
+
+@dataclass(frozen=True)
+class HoldKernel(Kernel):
+    template = "probes/hold.j2"
+
+
+def hold_launch(limits: Limits) -> Launch:
+    """A launch that does nothing for as many turns of a loop as its `step`."""
+    spun = Binding("spun", "spun", FLOAT32, reads=False, writes=True)
+    return Builder(Matmul(m=1, n=1, k=1), limits).launch(HoldKernel(), [spun], 1, 1, step=0)

@@ -1,0 +1,128 @@
+"""Kernels that reduce a row and then rewrite it: softmax and normalisation. See `row.j2`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from nnbench.kernels.builtin.core.binding import bind
+from nnbench.kernels.builtin.core.builder import Builder, Ways, near, preferring
+from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items, reduction_items
+from nnbench.kernels.sizes import ceil_div, power_of_two
+from nnbench.problems.ops import Norm, Softmax
+from nnbench.tensors.dtypes import FLOAT32
+
+_PASSES = 3
+_MOST_HELD = 32
+"""Vectors of a row that one work item may keep in registers."""
+_USUALLY_HELD = 8
+_LONG_ROW = 4096
+"""In vectors: one group takes longer over it than a second launch does."""
+_NEIGHBOURS = 8
+"""Interleaved reductions in a group: with fewer, their reads would not fill a cache line."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """One row, in vectors of `width`, as the `items` work items of its reduction go over it."""
+
+    length: int
+    width: int
+    step: int
+    """The elements from one vector to the next."""
+    items: int
+    held: int
+    """The vectors that each work item keeps in registers; none if it reads them again on each pass."""
+
+
+@dataclass(frozen=True)
+class SoftmaxKernel(Kernel):
+    template = "rowwise/softmax.j2"
+
+    row: Row
+    reduction: Reduction
+    logit_scale: float
+    scales: dict[str, float]
+
+
+@dataclass(frozen=True)
+class SoftmaxPartsKernel(Kernel):
+    template = "rowwise/softmax_parts.j2"
+
+    length: int
+    span: int
+    """The vectors of a row, and of each of its `splits` parts."""
+    splits: int
+    reduction: Reduction
+    logit_scale: float
+    scales: dict[str, float]
+
+
+@dataclass(frozen=True)
+class NormKernel(Kernel):
+    template = "rowwise/norm.j2"
+
+    row: Row
+    reduction: Reduction
+    centred: bool
+    epsilon: float
+
+
+def softmax(builder: Builder, op: Softmax) -> Ways:
+    pixels = op.height * op.width
+    # In NCHW a row's elements are an image apart, so a vector holds neighbouring rows instead.
+    stride = 1 if op.channels_last else pixels
+    width = builder.width(stride if stride > 1 else op.channels)
+    rows, length = (
+        (op.batch * pixels // width, op.channels) if stride > 1 else (op.batch * pixels, op.channels // width)
+    )
+    kernel = partial(SoftmaxKernel, logit_scale=op.logit_scale, scales=builder.scales())
+    ways = _ways(builder, kernel, rows, length, width, stride)
+    if builder.limits.cpu or stride > 1 or builder.group < 2 or length < 2 * builder.group:
+        return ways
+    ways["split_row"] = partial(_split_rows, builder, op, rows, length, width)
+    return preferring(ways, "split_row") if 2 * rows <= builder.limits.units and length >= _LONG_ROW else ways
+
+
+def _split_rows(builder: Builder, op: Softmax, rows: int, length: int, width: int) -> None:
+    items, most = builder.group, length // builder.group
+    rule = min(most, ceil_div(4 * builder.limits.units, rows))
+    span = ceil_div(length, builder.choose("splits", near(rule, 1, most)))
+    splits = ceil_div(length, span)
+    builder.require_loops(2 * ceil_div(span + splits, items))
+    (x, y), totals = op.all_tensors(), builder.scratch("totals", FLOAT32, 2 * rows * splits)
+    reduction = Reduction(rows * splits, items, items)
+    kernel = SoftmaxPartsKernel(length, span, splits, reduction, op.logit_scale, builder.scales())
+    builder.launch(kernel, [bind(x, width), bind(replace(totals, output=True))], reduction.groups, items)
+    builder.launch(kernel, [bind(x, width), bind(totals), bind(y, width)], reduction.groups, items)
+
+
+def norm(builder: Builder, op: Norm) -> Ways:
+    width, kernel = builder.width(op.channels), partial(NormKernel, centred=op.form == "layer", epsilon=op.epsilon)
+    return _ways(builder, kernel, op.batch, op.channels // width, width, 1)
+
+
+def _ways(
+    builder: Builder, kernel: Callable[[Row, Reduction], Kernel], rows: int, length: int, width: int, stride: int
+) -> Ways:
+    """`length` counts vectors."""
+    bindings, interleaved = [bind(tensor, width) for tensor in builder.tensors.values()], stride > 1
+    neighbours = min(_NEIGHBOURS, power_of_two(rows)) if interleaved else 1
+    # A reduction passes up to one vector for each work item through shared memory.
+    largest = min(builder.largest_group, power_of_two(builder.limits.shared_bytes // 16 + 1) // 2)
+    least = power_of_two(ceil_div(length, _MOST_HELD))
+
+    def launch(held: bool) -> None:
+        rule = reduction_items(builder, rows, length, interleaved, loops=_PASSES)
+        if held:
+            rule = max(rule, least, min(power_of_two(ceil_div(length, _USUALLY_HELD)), largest // neighbours))
+        items = choose_reduction_items(builder, rule, min(length, largest), least if held else 1)
+        local = builder.choose_group(items if builder.limits.cpu else max(items, min(items * neighbours, largest)))
+        reduction = Reduction(rows, items, local, interleaved)
+        row = Row(length, width, stride if interleaved else width, items, ceil_div(length, items) if held else 0)
+        builder.launch(kernel(row, reduction), bindings, reduction.groups, local)
+
+    ways: Ways = {"three_pass": partial(launch, held=False)}
+    if not builder.limits.cpu and least * neighbours <= largest:
+        return {"one_pass": partial(launch, held=True), **ways}
+    return ways

@@ -1,0 +1,123 @@
+"""Kernels for ops whose channels do not mix: depthwise convolution and pooling."""
+
+import numpy as np
+
+from nnbench.kernels.builtin.core.binding import Binding, bind
+from nnbench.kernels.builtin.core.builder import Builder, ItemTile, Ways, preferring
+from nnbench.kernels.builtin.core.epilogue import Epilogue, weighted_epilogue
+from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items, reduction_group, reduction_items
+from nnbench.kernels.builtin.window.kernels import (
+    Window,
+    WindowRowsKernel,
+    WindowSharedKernel,
+    WindowTileKernel,
+    WindowVectorsKernel,
+)
+from nnbench.kernels.sizes import ceil_div
+from nnbench.problems.ops import Pool
+from nnbench.problems.ops.conv import Convolution
+from nnbench.problems.ops.window import Axis
+from nnbench.tensors.dtypes import INT32
+from nnbench.tensors.tensor import Array, Arrays
+
+_MAX_UNROLLED_TAPS = 49
+
+
+def ways(builder: Builder, op: Convolution | Pool) -> Ways:
+    window, (rows, columns) = _WindowPlanner(builder, op), op.axes()
+    found: Ways = {}
+    if op.terms() <= _MAX_UNROLLED_TAPS:
+        if not op.channels_last and builder.limits.cpu_vectors:
+            found["window_rows"] = window.by_rows
+        elif not op.channels_last and columns.size % 4 == columns.out % 4 == 0:
+            found["window_rows"] = window.by_vectors
+        found["window_tile"] = window.by_tiles
+    found["window_shared"] = window.by_reductions
+    return preferring(found, "window_shared") if rows.out * columns.out == 1 and op.terms() > 9 else found
+
+
+class _WindowPlanner:
+    def __init__(self, builder: Builder, op: Convolution | Pool) -> None:
+        self._builder, self._op = builder, op
+        self._rows, self._columns = op.axes()
+        y = builder.tensors["y"]
+        multiplier = y.shape[1] // op.channels
+        self._width = builder.width(op.channels) if op.channels_last and multiplier == 1 else 1
+        self._planes = op.batch * y.shape[1] // self._width
+        shape = self._rows, self._columns, op.channels, y.shape[1], op.channels_last
+        if isinstance(op, Pool):
+            # A maximum of floats starts from an infinity, which a shader may not rely on. One of integers need not.
+            if ordered := op.mode == "max" and op.dtype.is_float and builder.limits.language.shader:
+                builder.sum_dtype = INT32
+            epilogue = Epilogue(y, factor=op.scale("x") / op.scale("y"), ordered=ordered)
+            self._window, self._weights = Window(*shape, op.mode, epilogue, op.count_pad), []
+        else:
+            self._window = Window(*shape, "dot", weighted_epilogue(builder, op))
+            self._weights = [_weights(builder, op, self._width)]
+
+    def by_rows(self) -> None:
+        lanes = self._builder.choose("width", (self._builder.limits.lanes, 4))
+        kernel = WindowRowsKernel(self._window, *_cut_row(self._columns, lanes))
+        self._launch(kernel, lanes, self._planes * self._rows.out)
+
+    def by_vectors(self) -> None:
+        tile = self._choose_tile(ItemTile(2, 4), [ItemTile(high, 4) for high in (1, 4, 2, 8)])
+        items = self._planes * ceil_div(self._rows.out, tile.rows) * self._columns.out // 4
+        self._launch(WindowVectorsKernel(self._window, tile.rows), 4, items)
+
+    def by_tiles(self) -> None:
+        others = [ItemTile(*each) for each in ((4, 2), (2, 2), (4, 1), (2, 1), (1, 2), (8, 1), (2, 4), (1, 1))]
+        # Strided windows share little, and a GPU's cache serves that.
+        strided = self._op.stride != (1, 1) and not self._builder.limits.cpu
+        usual = ItemTile(4, 1) if not self._op.channels_last else ItemTile(1, 1) if strided else ItemTile(2, 2)
+        tile = self._choose_tile(usual, others)
+        items = self._planes * ceil_div(self._rows.out, tile.rows) * ceil_div(self._columns.out, tile.columns)
+        self._launch(WindowTileKernel(self._window, tile), self._width, items)
+
+    def by_reductions(self) -> None:
+        builder, taps, windows = self._builder, self._op.terms(), self._planes * self._rows.out * self._columns.out
+        rule = reduction_items(builder, windows, taps, interleaved=self._op.channels_last, loops=3)
+        items = choose_reduction_items(builder, rule, min(taps, builder.group))
+        reduction = Reduction(windows, items, reduction_group(builder, items), self._op.channels_last)
+        kernel = WindowSharedKernel(self._window, reduction)
+        builder.launch(kernel, self._bindings(self._width), reduction.groups, reduction.local)
+
+    def _choose_tile(self, usual: ItemTile, others: list[ItemTile]) -> ItemTile:
+        """More outputs for each work item share more loads, until too few items are left to fill the device."""
+        limits, rows, columns = self._builder.limits, self._rows, self._columns
+        narrowest = min(tile.columns for tile in others)
+        high, wide = (min(usual.rows, 2), narrowest) if self._op.terms() > 25 else usual
+        enough = limits.units * (8 if limits.cpu else 1024)
+        while high * wide > narrowest and self._planes * rows.out * columns.out < enough * high * wide:
+            high, wide = (high, narrowest) if wide > narrowest else (high // 2, wide)
+        offered = [ItemTile(min(high, rows.out), min(wide, columns.out)) for high, wide in ((high, wide), *others)]
+        return self._builder.choose("tile", offered)
+
+    def _bindings(self, width: int) -> list[Binding]:
+        return [bind(self._builder.tensors["x"], width), *self._weights, *self._window.epilogue.bindings(width)]
+
+    def _launch(self, kernel: Kernel, width: int, items: int) -> None:
+        self._builder.launch_items(kernel, self._bindings(width), items, self._builder.choose_group())
+
+
+def _weights(builder: Builder, op: Convolution, width: int) -> Binding:
+    """As [taps, channels], whatever the layout."""
+    w = builder.tensors["w"]
+
+    def make(inputs: Arrays) -> Array:
+        return np.ascontiguousarray(inputs["w"].reshape(op.filters, -1).T)
+
+    builder.pack("packed w", w.dtype, w.size, make)
+    return Binding("w", "packed w", w.dtype, width, bind(w).zero_point)
+
+
+def _cut_row(columns: Axis, lanes: int) -> tuple[range, list[int]]:
+    """Cut a row of y into vectors: those that touch no edge share a loop, and the others are written out."""
+    first = ceil_div(ceil_div(columns.before, columns.stride), lanes)
+    inside = min(columns.out, (columns.size + columns.before - columns.extent) // columns.stride + 1)
+    last = max(first, inside // lanes)
+    count = ceil_div(columns.out, lanes)
+    return range(first * lanes, last * lanes, lanes), [
+        lanes * each for each in (*range(min(first, count)), *range(last, count))
+    ]

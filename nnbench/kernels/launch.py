@@ -1,0 +1,159 @@
+"""What passes between kernels and devices: a device's limits one way, a list of launches the other."""
+
+import hashlib
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import NamedTuple, TypeVar
+
+from nnbench.kernels.language import Language
+from nnbench.support.errors import Unsupported, shown
+from nnbench.tensors.dtypes import FLOAT16, DType
+from nnbench.tensors.tensor import Array, Arrays
+
+Triple = tuple[int, int, int]
+Option = TypeVar("Option")
+
+Settings = Mapping[str, str]
+"""Choices by name, spelt as in the CSV."""
+
+
+class Feature(Enum):
+    """Something beyond its language's core that a kernel uses, and that its prelude or its device must switch on."""
+
+    COOPERATIVE_MATRIX = "cooperative_matrix"
+    BYTE_MATRIX = "byte_matrix"
+    BFLOAT16_MATRIX = "bfloat16_matrix"
+    """These two are further types of cooperative matrix."""
+    PACKED_DOT = "packed_dot"
+    """The prelude's `add_dot(a, b, sum)`, where a and b each hold four signed bytes."""
+    WGMMA = "wgmma"
+    """Hopper's warp-group instructions. Each is written behind the prelude's macro `WGMMA`."""
+
+
+WGMMA_PREFIX = "// sm_90a: "
+"""What `WGMMA` is in OpenCL, which makes the line a comment. The device removes it from the compiled PTX."""
+
+
+class MatrixCores(NamedTuple):
+    """A warp of `items` work items multiplies matrices of m by k and k by n, into sums of 32 bits."""
+
+    m: int
+    n: int
+    k: int
+    """For operands of 16 bits. With those of another size it spans as many bytes."""
+    items: int
+    shared_bytes: int
+    """For their kernel, which a driver may give more than it reports."""
+    hopper: bool = False
+    operands: tuple[DType, ...] = (FLOAT16,)
+    """float32 stands for TF32."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    language: Language
+    cpu: bool
+    group_size: int
+    group_shape: Triple
+    """The most work items along each axis of a group."""
+    group_counts: Triple
+    shared_bytes: int
+    buffer_bytes: int
+    memory_bytes: int | None
+    units: int
+    """Cores or multiprocessors."""
+    lanes: int = 4
+    """Floats in the widest vector worth writing."""
+    loop_limit: int | None = None
+    """Iterations after which the driver silently ends a shader's loops."""
+    nvidia: bool = False
+    matrix_cores: MatrixCores | None = None
+    buffer_count: int | None = None
+    """The most buffers that one launch may bind, where that may be few."""
+    packed_dot: bool = False
+    """Whether one instruction multiplies four pairs of bytes and adds them up."""
+
+    @property
+    def cpu_vectors(self) -> bool:
+        """Whether a work item is a plain function call, with the processor's vector registers to itself."""
+        return self.cpu and not self.language.shader
+
+
+@dataclass(frozen=True)
+class Launch:
+    source: str
+    entry: str
+    items: Triple
+    """Work items along each axis: a multiple of `local`."""
+    local: Triple | None
+    """None leaves the choice to the driver, which only OpenCL allows."""
+    buffers: tuple[str, ...]
+    options: tuple[str, ...] = ()
+    step: int | None = None
+    """An integer argument, so that one compiled kernel serves every step of a sequence."""
+    needs: tuple[Feature, ...] = field(default=(), repr=False)
+    """Left out of the repr, and so of `Plan.digest`: the source implies them, and users have stored digests."""
+    shared_bytes: int = field(default=0, repr=False)
+    """Of dynamic shared memory, in a language that has it."""
+
+    @property
+    def groups(self) -> Triple:
+        x, y, z = (items // local for items, local in zip(self.items, self.local or (1, 1, 1), strict=True))
+        return x, y, z
+
+
+class Resources(NamedTuple):
+    """What a compiled kernel takes. Each is a column of the results."""
+
+    registers: int
+    """For each work item, as `spill_bytes` is."""
+    shared_bytes: int
+    spill_bytes: int
+
+
+class Packed(NamedTuple):
+    """A buffer that the host derives from constant inputs, as a runtime does when it loads a network."""
+
+    nbytes: int
+    make: Callable[[Arrays], Array]
+
+
+@dataclass
+class Plan:
+    """How to compute one case. Launches name their buffers: the op's tensors, scratch or packed ones."""
+
+    variant: str
+    settings: dict[str, str] = field(default_factory=dict)
+    """Every choice, in the order that it was made."""
+    offered: dict[str, list[str]] = field(default_factory=dict)
+    """What each choice could have been after those before it, likeliest first."""
+    launches: list[Launch] = field(default_factory=list)
+    prepare: list[Launch] = field(default_factory=list)
+    """Run once after each upload, untimed."""
+    scratch: dict[str, int] = field(default_factory=dict)
+    packed: dict[str, Packed] = field(default_factory=dict)
+    amplification: float = 0.0
+    """If it sums in a transformed domain, or coarsely: how many times a direct sum's rounding error that gives."""
+    excuse: str = "transform"
+    """What the results call that."""
+
+    def choose(self, name: str, offered: Sequence[Option], wanted: Settings, unlikely: Sequence[Option] = ()) -> Option:
+        """The option that `wanted` names, or else the first. The `unlikely` ones are not worth a tuner's time."""
+        spelt = {str(option): option for option in (*offered, *unlikely)}
+        if name in self.settings:  # an LSTM's later layers follow its first where they can
+            return spelt.get(self.settings[name], offered[0])
+        if (chosen := wanted.get(name, str(offered[0]))) not in spelt:
+            raise Unsupported(f"{name} cannot be {shown(chosen)} for this case; it can be {', '.join(spelt)}")
+        self.settings[name], self.offered[name] = chosen, list(dict.fromkeys(map(str, offered)))
+        return spelt[chosen]
+
+    def describe(self) -> str:
+        """The settings as a config takes them back."""
+        return shlex.join(f"{name}={value}" for name, value in self.settings.items() if name != "variant")
+
+    def digest(self) -> str:
+        distinct = dict.fromkeys(replace(launch, step=None) for launch in (*self.prepare, *self.launches))
+        shared = "".join(str(launch.shared_bytes or "") for launch in distinct)
+        return hashlib.sha256((repr((list(distinct), len(self.launches))) + shared).encode()).hexdigest()[:12]

@@ -1,0 +1,42 @@
+"""The least precise arithmetic that a case allows, and how long sums err in it."""
+
+from typing import Annotated, Literal, get_args
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from nnbench.support.schema import choice
+from nnbench.tensors.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType, usual_name
+from nnbench.tensors.tensor import Array
+
+Math = Literal["strict", "tf32", "float16", "bfloat16"]
+MathName = Annotated[Math, choice(Math), BeforeValidator(usual_name)]
+MATHS: tuple[Math, ...] = get_args(Math)
+"""From the strictest to the loosest."""
+STRICT: Math = "strict"
+SUM_TYPES: dict[Math, DType] = {"strict": FLOAT32, "tf32": FLOAT32, "float16": FLOAT16, "bfloat16": BFLOAT16}
+
+SUM_ERROR = 12.0
+"""The allowance for generated data, in unit roundoffs times the sum of the terms' absolute values.
+
+Zero-mean terms keep partial sums small, so the error does not grow with their number: summed in the worst
+order, one element in a billion passes 7. Inputs rounded to TF32 give 314 at 4096 terms, and 24 at 500,000.
+"""
+FLOAT8_AMPLIFICATION, FLOAT8_EXCUSE = 64.0, "float8 sums"
+"""Hopper's matrix cores keep about 14 bits of a sum of float8 products, until a kernel moves it to float32."""
+
+
+def loosest(*maths: Math) -> Math:
+    return max(maths, key=MATHS.index)
+
+
+def positive_sum_growth(terms: Array, axis: int, dtype: DType) -> Array:
+    """How many roundings a sum of positive terms may be off by, when they are added one after another.
+
+    Terms that are large beside the sum's last place round either way, so their errors add up as a square root.
+    A term near that place rounds one way more often than the other, and a smaller one is lost whole.
+    """
+    last_place = dtype.unit_roundoff * terms.sum(axis, keepdims=True)
+    share = np.divide(terms, last_place, out=np.zeros_like(terms), where=last_place > 0)
+    one_way = np.minimum(share, 0.5 / np.maximum(share, 0.5)).sum(axis, keepdims=True)
+    return np.asarray(np.sqrt(terms.shape[axis]) / 2 + one_way)

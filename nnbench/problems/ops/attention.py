@@ -1,0 +1,188 @@
+"""Scaled dot-product attention."""
+
+import math
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, model_validator
+
+from nnbench.problems.ops.arithmetic import SUM_ERROR
+from nnbench.problems.ops.base import Op
+from nnbench.problems.ops.blocks import Cut
+from nnbench.support import schema
+from nnbench.support.schema import Conflict, Flag, Size
+from nnbench.tensors.tensor import Array, Arrays, Tensor
+
+_MOST_SCORES = 2**20
+"""That the reference holds at once."""
+_DEVIATIONS = 6.0
+MOST_HEAD_SIZE = 1024
+
+
+class Attention(Op):
+    """softmax(logit_scale * q @ k.T + mask) @ v, for each head."""
+
+    name = "attention"
+    example: ClassVar[dict[str, Any]] = {"heads": 12, "queries": 512, "head_size": 64}
+    axis_names = ("sequence", "head", "query", "column")
+    multiplies = True
+    choices: ClassVar[dict[str, tuple[Any, ...]]] = {
+        "heads": (1, 1, 2, 3, 4, 8),
+        "kv_heads": (1, 1, 2, 3),
+        "keys": (1, 7, 16, 31, 33, 64, 65, 129, 257, 1025),
+        "head_size": (1, 3, 4, 8, 12, 16, 17, 32, 48, 64, 80, 128),
+        "window": (0, 0, 0, 1, 5, 16, 40),
+        "logit_scale": (None, None, 1.0, -0.3),
+    }
+
+    batch: Size = Field(1, description="sequences")
+    heads: Size = Field(description="heads of q")
+    kv_heads: Size | None = Field(None, description="heads of k and v, each shared by neighbouring heads of q (heads)")
+    queries: Size = Field(description="rows of q")
+    keys: Size | None = Field(None, description="rows of k and v (queries)")
+    head_size: Annotated[int, BeforeValidator(lambda value: schema.integer(value, 1, MOST_HEAD_SIZE))] = Field(
+        description="elements in a row"
+    )
+    causal: Flag = Field(False, description="query i sees the keys up to its own place, i + keys - queries")
+    window: Annotated[int, BeforeValidator(lambda value: schema.integer(value))] = Field(
+        0, description="a query sees only the keys less than this far from its own place; 0 for all"
+    )
+    mask: Flag = Field(False, description="add a mask to the logits")
+    logit_scale: Annotated[float | None, schema.optional(schema.number)] = Field(
+        None, description="factor on the products (1 over the root of head_size)"
+    )
+
+    @classmethod
+    def fitted(cls, sizes: dict[str, Any]) -> dict[str, Any]:
+        placed = sizes["causal"] or sizes["window"]
+        keys = max(sizes["keys"], sizes["queries"]) if placed else sizes["keys"]
+        return {"heads": sizes["heads"] + -sizes["heads"] % sizes["kv_heads"], "keys": keys}
+
+    @property
+    def key_count(self) -> int:
+        return self.keys or self.queries
+
+    @property
+    def kv_count(self) -> int:
+        return self.kv_heads or self.heads
+
+    @property
+    def factor(self) -> float:
+        return self.head_size**-0.5 if self.logit_scale is None else self.logit_scale
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """Query i sees the keys from i plus the first, to just before i plus the second, as far as there are any."""
+        place, window = self.key_count - self.queries, self.window or self.key_count + self.queries
+        return place - window + 1, place + (1 if self.causal else window)
+
+    def implied(self) -> dict[str, Any]:
+        return {"kv_heads": self.heads, "keys": self.queries, "logit_scale": self.head_size**-0.5}
+
+    def inputs(self) -> list[Tensor]:
+        kv = (self.tensor(name, self.batch, self.kv_count, self.key_count, self.head_size) for name in "kv")
+        masks = [self.tensor("mask", self.batch, 1, self.queries, self.key_count)] if self.mask else []
+        return [self.tensor("q", *self.output().shape), *kv, *masks]
+
+    def output(self) -> Tensor:
+        return self.tensor("y", self.batch, self.heads, self.queries, self.head_size)
+
+    def cuts(self) -> list[Cut]:
+        each = self.heads // self.kv_count
+        fewer = Cut(
+            self.kv_count,
+            dict.fromkeys("qkvy", 1),
+            lambda n: self.model_copy(update={"kv_heads": n, "heads": n * each}),
+        )
+        return [self.cut("batch", q=0, k=0, v=0, mask=0, y=0), fewer]
+
+    def seen(self, first: int, end: int) -> slice:
+        """The keys that some query from `first` to before `end` sees."""
+        return slice(max(0, first + self.reach[0]), min(self.key_count, end - 1 + self.reach[1]))
+
+    def hidden(self, queries: slice, keys: slice) -> Array:
+        distance = np.arange(keys.start, keys.stop) - np.arange(queries.start, queries.stop)[:, None]
+        return np.asarray((distance < self.reach[0]) | (distance >= self.reach[1]))
+
+    def terms(self) -> int:
+        return self.head_size
+
+    def fewest_terms(self) -> int:
+        return 1
+
+    def flops(self) -> int:
+        """Only for the keys that each query sees."""
+        low, high = self.reach
+        pairs = self._pairs_before(high) - self._pairs_before(low)
+        return 4 * self.batch * self.heads * pairs * self.head_size
+
+    def bytes_moved(self) -> int:
+        seen, k = self.seen(0, self.queries), self.inputs()[1]
+        return super().bytes_moved() - 2 * k.nbytes * int(seen.start) // self.key_count
+
+    def reference(self, values: Arrays) -> Array:
+        y = np.empty(self.output().shape)
+        for (sequence, head, rows), weights, v in self._weights(values):
+            y[sequence, head, rows] = weights @ v / weights.sum(1, keepdims=True)
+        return y
+
+    def magnitude(self, values: Arrays, y: Array) -> Array:
+        """An error in a logit is a relative error in its weight, and the weights' sum has as many terms as keys."""
+        longest = self._by_head(np.linalg.norm(values["k"], axis=3, keepdims=True).max(2, keepdims=True))
+        logits = abs(self.factor) * np.linalg.norm(values["q"], axis=3, keepdims=True) * longest
+        if self.mask:
+            logits += np.abs(values["mask"].max(3, keepdims=True)) + 1
+        roundings = SUM_ERROR + self.head_size
+        # However wrong its weights are, y is an average of v.
+        weights = np.minimum(logits, 2 / (SUM_ERROR * self.sum_type.unit_roundoff))
+        return np.asarray(self._largest_v(values) * (1 + weights) + np.abs(y) * self.key_count / roundings)
+
+    def staged(self, values: Arrays, y: Array) -> Array:
+        """Flash attention rounds the weights to the inputs' type, and those errors are independent."""
+        share = np.empty((*y.shape[:3], 1))
+        for place, weights, _ in self._weights(values):
+            share[place] = np.linalg.norm(weights, axis=1, keepdims=True) / weights.sum(1, keepdims=True)
+        return np.asarray(self._largest_v(values) * np.minimum(1.0, _DEVIATIONS / 2 * share))
+
+    def gain(self) -> float:
+        return super().gain() * max(1.0, abs(self.factor) * math.sqrt(self.head_size))
+
+    def _weights(self, values: Arrays) -> Iterator[tuple[tuple[int, int, slice], Array, Array]]:
+        """For a few queries of one head at a time: their place, their weights before dividing, and the v they weigh."""
+        step = max(1, min(_MOST_SCORES // self.key_count, 256))
+        for first in range(0, self.queries, step):
+            rows = slice(first, min(first + step, self.queries))
+            hidden = self.hidden(rows, keys := self.seen(rows.start, rows.stop))
+            for sequence, head in np.ndindex(self.batch, self.heads):
+                shared = sequence, head // (self.heads // self.kv_count), keys
+                logits = (self.factor * values["q"][sequence, head, rows]) @ values["k"][shared].T
+                if self.mask:
+                    logits += values["mask"][sequence, 0, rows, keys]
+                np.putmask(logits, hidden, -np.inf)
+                logits -= logits.max(1, keepdims=True)
+                yield (sequence, head, rows), np.exp(logits, out=logits), values["v"][shared]
+
+    def _largest_v(self, values: Arrays) -> Array:
+        return self._by_head(np.abs(values["v"]).max(2, keepdims=True))
+
+    def _by_head(self, by_kv_head: Array) -> Array:
+        return by_kv_head.repeat(self.heads // self.kv_count, 1)
+
+    def _pairs_before(self, offset: int) -> int:
+        """How many pairs of a query i and a key j have j < i + offset."""
+
+        def up_to(end: int) -> int:
+            rising = min(max(end, 0), self.key_count)
+            return rising * (rising - 1) // 2 + max(end - self.key_count, 0) * self.key_count
+
+        return up_to(offset + self.queries) - up_to(offset)
+
+    @model_validator(mode="after")
+    def _sizes_agree(self) -> Self:
+        self.unset(**self.implied())
+        if self.heads % self.kv_count:
+            raise Conflict(f"kv_heads ({self.kv_heads}) must divide heads ({self.heads})", "kv_heads", "heads")
+        if (self.causal or self.window) and self.key_count < self.queries:
+            raise Conflict("with causal or a window, there must be at least as many keys as queries", "keys", "queries")
+        return self

@@ -1,0 +1,74 @@
+"""Cuts a case into blocks that can be computed one at a time, so that its reference needs little memory."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from nnbench.tensors.tensor import Index
+
+if TYPE_CHECKING:
+    from nnbench.problems.ops.base import Op
+
+_INPUT_BYTES, _OUTPUT_BYTES = 24, 64
+"""For each element, over a reference's float64 copies."""
+LEAST_ROOM = 2**28
+_WORTH_CUTTING = 0.9
+
+
+class Cut(NamedTuple):
+    """A size of an op, along which its results do not depend on each other."""
+
+    size: int
+    axes: Mapping[str, int]
+    """Of each tensor that has it, or a multiple of it. A length of 1 there is broadcast."""
+    shorter: Callable[[int], "Op"]
+    """The op at another such size."""
+
+
+class Block(NamedTuple):
+    op: "Op"
+    """Good only for computing its reference and allowances, since default scales follow an op's sizes."""
+    parts: dict[str, Index]
+    """Of each tensor."""
+
+    def nbytes(self) -> int:
+        """That computing it takes."""
+        return sum(
+            math.prod(each.stop - each.start for each in part)
+            * (_OUTPUT_BYTES if name in self.op.output_names else _INPUT_BYTES)
+            for name, part in self.parts.items()
+        )
+
+
+def blocks(op: "Op") -> Iterator[Block]:
+    """Each takes no more memory than the case's own tensors do, or than LEAST_ROOM, if the op can be cut so far."""
+    tensors = op.all_tensors()
+    whole = Block(op, {each.name: tuple(slice(0, size) for size in each.shape) for each in tensors})
+    return _cut_down(whole, max(LEAST_ROOM, sum(each.nbytes for each in tensors)))
+
+
+def is_whole(op: "Op") -> bool:
+    """Whether it is a single block."""
+    return next(blocks(op)).op is op
+
+
+def _cut_down(block: Block, room: int) -> Iterator[Block]:
+    if block.nbytes() > room and (choices := [_halves(block, cut) for cut in block.op.cuts() if cut.size > 1]):
+        halves = min(choices, key=lambda pair: pair[0].nbytes())
+        if halves[0].nbytes() < _WORTH_CUTTING * block.nbytes():
+            for half in halves:
+                yield from _cut_down(half, room)
+            return
+    yield block
+
+
+def _halves(block: Block, cut: Cut) -> list[Block]:
+    middle, halves = -(-cut.size // 2), []
+    for start, stop in ((0, middle), (middle, cut.size)):
+        parts = dict(block.parts)
+        for name, axis in cut.axes.items():
+            if name in parts and (unit := ((along := parts[name][axis]).stop - along.start) // cut.size):
+                piece = slice(along.start + start * unit, along.start + stop * unit)
+                parts[name] = (*parts[name][:axis], piece, *parts[name][axis + 1 :])
+        halves.append(Block(cut.shorter(stop - start), parts))
+    return halves

@@ -1,0 +1,119 @@
+"""Transposed convolution."""
+
+import math
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+
+from nnbench.problems.ops.base import ImageOp
+from nnbench.problems.ops.weighted import Weighted
+from nnbench.problems.ops.window import Axis, pads_of
+from nnbench.support import schema
+from nnbench.support.schema import Conflict, Pair, Size
+from nnbench.tensors.tensor import Array, Tensor
+
+
+class Deconv(Weighted, ImageOp):
+    """Transposed convolution, as ONNX's ConvTranspose."""
+
+    name = "deconv"
+    example: ClassVar[dict[str, Any]] = {"channels": 128, "height": 28, "width": 28} | {
+        "out_channels": 64,
+        "kernel": 2,
+        "stride": 2,
+    }
+    takes_float8, later = False, ()
+
+    out_channels: Size = Field(description="output channels")
+    groups: Size = Field(1, description="independent groups of channels")
+    kernel: Pair = Field(description="window size")
+    stride: Pair = Field((1, 1), description="step between the windows in y")
+    dilation: Pair = Field((1, 1), description="step between a window's taps")
+    output_pad: Annotated[tuple[int, int], BeforeValidator(lambda value: schema.pair(value, 0))] = Field(
+        (0, 0), description="rows and columns added at the end of y"
+    )
+    pad: tuple[int, int, int, int] = Field(
+        (0, 0, 0, 0), description="what is cut from the edges of y, written as for conv; same gives input * stride"
+    )
+
+    @classmethod
+    def fitted(cls, sizes: dict[str, Any]) -> dict[str, Any]:
+        return {key: sizes[key] + -sizes[key] % sizes.get("groups", 1) for key in ("channels", "out_channels")}
+
+    @property
+    def filters(self) -> int:
+        return self.out_channels
+
+    @property
+    def per_channel(self) -> bool:
+        return False
+
+    def axes(self) -> tuple[Axis, Axis]:
+        """Of the convolution from y to x, whose transpose this is."""
+        rows, columns = (
+            Axis(self.out_size[at], self.kernel[at], self.stride[at], self.dilation[at], self.pad[at], self.pad[at + 2])
+            for at in (0, 1)
+        )
+        return rows, columns
+
+    @property
+    def out_size(self) -> tuple[int, int]:
+        rows, columns = (self._span(at) - sum(self.pad[at::2]) for at in (0, 1))
+        return rows, columns
+
+    def inputs(self) -> list[Tensor]:
+        w, *bias = self.constants(1, 1, 1, channels_last=self.channels_last)
+        shape = self.channels, self.out_channels // self.groups, *self.kernel
+        return [self.image("x"), replace(w, shape=shape), *bias]
+
+    def output(self) -> Tensor:
+        return self.image("y", self.out_channels, *self.out_size)
+
+    def terms(self) -> int:
+        taps = (-(-k * math.gcd(s, d) // s) for k, s, d in zip(self.kernel, self.stride, self.dilation, strict=True))
+        return self.channels // self.groups * math.prod(taps)
+
+    def fewest_terms(self) -> int:
+        return self.channels // self.groups
+
+    def flops(self) -> int:
+        return 2 * self.batch * self.height * self.width * self.inputs()[1].size
+
+    def least_work(self) -> tuple[float, float]:
+        """The padding may cut off nearly all of it."""
+        return (0.0, self.output().nbytes) if any(self.pad) else super().least_work()
+
+    def contract(self, x: Array, w: Array) -> Array:
+        """Each tap adds a product to every `stride`th pixel of an uncut y."""
+        y = np.zeros((self.batch, self.out_channels, self._span(0), self._span(1)))
+        x = x.reshape(self.batch, self.groups, -1, self.height * self.width)
+        for i, j in np.ndindex(*self.kernel):
+            weights = w[:, :, i, j].reshape(self.groups, x.shape[2], -1).swapaxes(1, 2)
+            places = y[:, :, i * self.dilation[0] :: self.stride[0], j * self.dilation[1] :: self.stride[1]]
+            places[:, :, : self.height, : self.width] += (weights @ x).reshape(self.batch, -1, self.height, self.width)
+        return y[:, :, self.pad[0] :, self.pad[1] :][:, :, : self.out_size[0], : self.out_size[1]].copy()
+
+    def _span(self, at: int) -> int:
+        reach = (self.kernel[at] - 1) * self.dilation[at] + 1
+        return ((self.height, self.width)[at] - 1) * self.stride[at] + reach + self.output_pad[at]
+
+    @field_validator("pad", mode="before")
+    @classmethod
+    def _resolve_pad(cls, value: object, info: ValidationInfo) -> tuple[int, ...]:
+        if not info.data.keys() >= set(keys := ("kernel", "stride", "dilation", "output_pad")):
+            return (0, 0, 0, 0)
+        each_axis = zip(*map(info.data.__getitem__, keys), strict=True)
+        return pads_of(value, [max(0, (k - 1) * d + 1 + extra - s) for k, s, d, extra in each_axis])
+
+    @model_validator(mode="after")
+    def _sizes_agree(self) -> Self:
+        for key in ("channels", "out_channels"):
+            if getattr(self, key) % self.groups:
+                raise Conflict(f"groups ({self.groups}) must divide {key} ({getattr(self, key)})", "groups", key)
+        if any(extra >= max(s, d) for extra, s, d in zip(self.output_pad, self.stride, self.dilation, strict=True)):
+            raise Conflict("output_pad must be less than the stride or the dilation", "output_pad", "stride")
+        if min(self.out_size) < 1:
+            raise Conflict("the padding cuts off all of y; use less", "pad", "kernel")
+        return self

@@ -1,0 +1,174 @@
+"""The fully connected layer, also with integer weights under a float x."""
+
+import math
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from nnbench.problems.ops.arithmetic import SUM_ERROR
+from nnbench.problems.ops.blocks import Cut
+from nnbench.problems.ops.product import ProductOp
+from nnbench.problems.ops.weighted import Weighted
+from nnbench.support import schema
+from nnbench.support.schema import Conflict, Size
+from nnbench.tensors.dtypes import FLOAT32, FLOATS, INT8, UINT8, DType
+from nnbench.tensors.tensor import Array, Arrays, Tensor
+
+_LEVELS = UINT8.limits[1]
+_NEAR_A_TIE = 8 * _LEVELS * FLOAT32.unit_roundoff
+"""In steps: how far float32 may misplace an element of x as it is quantised."""
+_DEVIATIONS = 4.0
+REDUCED_RANGE = 64
+
+
+class Dense(Weighted):
+    """A fully connected layer: y = activation(x @ w.T + bias)."""
+
+    name = "dense"
+    example: ClassVar[dict[str, Any]] = {"channels": 2048, "out_channels": 1000}
+    later = (*Weighted.later, "group_size", "dynamic", "w_reduced")
+    choices: ClassVar[dict[str, tuple[Any, ...]]] = Weighted.choices | {
+        "w_dtype": (None, None, None, "int8", "uint8", "int4", "int4"),
+        "group_size": (None, 1, 3, 8, 16, 32, 32, 64),
+        "dynamic": (None, None, None, True),
+    }
+
+    batch: Size = Field(1, description="rows of x")
+    channels: Size = Field(description="inputs to each row")
+    out_channels: Size = Field(description="outputs of each row")
+    group_size: Size | None = Field(
+        None, description="with a float x and integer weights, those along a row that share a scale (all)"
+    )
+    dynamic: Annotated[bool | None, schema.optional(schema.boolean)] = Field(
+        None, description="quantise a float x at run time, as ONNX's DynamicQuantizeLinear does"
+    )
+    w_reduced: Annotated[bool | None, schema.optional(schema.boolean)] = Field(
+        None,
+        description="with dynamic, int8 weights lie from -64 to 64, as a quantiser's reduce_range leaves them",
+    )
+
+    @classmethod
+    def fitted(cls, sizes: dict[str, Any]) -> dict[str, Any]:
+        group = sizes["group_size"] if sizes["w_dtype"] and sizes["group_size"] else 1
+        return {"channels": sizes["channels"] + -sizes["channels"] % group}
+
+    @property
+    def filters(self) -> int:
+        return self.out_channels
+
+    @property
+    def scaled_weights(self) -> bool:
+        """Whether w holds plain integers, which stand for `(w - w_offset) * w_scales`."""
+        return self.dtype in FLOATS and not self.dtype_of("w").is_float
+
+    @property
+    def w_offset(self) -> int:
+        return (sum(self.dtype_of("w").limits) + 1) // 2
+
+    @property
+    def group_length(self) -> int:
+        return self.group_size or self.channels
+
+    @property
+    def product_type(self) -> DType:
+        return INT8 if self.dynamic else self.dtype
+
+    def dtype_of(self, name: str) -> DType:
+        return self.w_dtype or INT8 if name == "w" and self.dynamic else super().dtype_of(name)
+
+    def implied(self) -> dict[str, Any]:
+        scaled = {"w_dtype": self.dtype_of("w").name, "group_size": self.channels} if self.scaled_weights else {}
+        return super().implied() | scaled
+
+    def lack(self) -> str:
+        if self.dynamic and (self.group_size or self.dtype_of("w") not in (INT8, UINT8)):
+            return "dynamic quantisation takes 8-bit weights, with one scale for each row"
+        return ProductOp.lack(self) if self.scaled_weights else super().lack()
+
+    def inputs(self) -> list[Tensor]:
+        x, (w, *bias) = self.tensor("x", self.batch, self.channels), self.constants(self.channels)
+        if not self.scaled_weights:
+            return [x, w, *bias]
+        shape = self.out_channels, self.channels // self.group_length
+        scales = self.tensor("w_scales", *shape, constant=True, domain=self._as_scales)
+        return [
+            x,
+            replace(w, bounds=(-REDUCED_RANGE, REDUCED_RANGE) if self.w_reduced else w.dtype.limits),
+            scales,
+            *bias,
+        ]
+
+    def output(self) -> Tensor:
+        return self.tensor("y", self.batch, self.out_channels)
+
+    def cuts(self) -> list[Cut]:
+        """A dynamic scale depends on every row."""
+        rows = [] if self.dynamic else [self.cut("batch", x=0, y=0)]
+        return [*rows, self.cut("out_channels", w=0, w_scales=0, bias=0, y=1)]
+
+    def terms(self) -> int:
+        return self.channels
+
+    def contract(self, x: Array, w: Array) -> Array:
+        y: Array = x @ w.T
+        return y
+
+    def reference(self, values: Arrays) -> Array:
+        return super().reference(self._operands(values))
+
+    def magnitude(self, values: Arrays, y: Array) -> Array:
+        operands = self._operands(values)
+        size = super().magnitude(operands, y)
+        if not self.dynamic:
+            return size
+        # An element that lies on a tie may go to either step.
+        steps, step = _in_steps(values["x"])
+        tied = np.abs(steps % 1 - 0.5) < _NEAR_A_TIE
+        slip = 1.5 * step * self.contract(tied.astype(float), np.abs(operands["w"]))
+        return np.asarray(size + slip / (SUM_ERROR * FLOAT32.unit_roundoff))
+
+    def staged(self, values: Arrays, y: Array) -> Array | float:
+        if not self.scaled_weights:
+            return super().staged(values, y)
+        # A library may round each weight to x's type once it is scaled. Those errors are independent.
+        operands = self._operands(values)
+        spread = np.sqrt(self.contract(np.square(operands["x"]), np.square(operands["w"])))
+        return np.asarray(super().staged(values, y) + _DEVIATIONS * spread)
+
+    def exact_on_integers(self) -> bool:
+        return not self.scaled_weights and super().exact_on_integers()
+
+    def _operands(self, values: Arrays) -> Arrays:
+        if not self.scaled_weights:
+            return values
+        w = (values["w"] - self.w_offset).reshape(*values["w_scales"].shape, -1) * values["w_scales"][..., None]
+        x = values["x"]
+        if self.dynamic:
+            steps, step = _in_steps(x)
+            zero_point = np.rint(-min(steps.min(), 0))
+            x = (np.clip(np.rint(steps) + zero_point, 0, _LEVELS) - zero_point) * step
+        return values | {"x": x, "w": w.reshape(values["w"].shape)}
+
+    def _as_scales(self, drawn: Array) -> Array:
+        """They differ up to fourfold, so that a neighbour's shows, and give sums of about the usual size."""
+        deviation = 2 ** self.dtype_of("w").bits / math.sqrt(12)
+        usual = max(2 / math.sqrt(self.channels) / deviation, 2 * self.dtype.smallest_normal)
+        return np.asarray(np.exp2(np.clip(drawn / 2, -1, 1)) * np.float32(usual))
+
+    @model_validator(mode="after")
+    def _groups_divide(self) -> Self:
+        self.unset(dynamic=False if self.dtype in FLOATS else ...)
+        self.unset(group_size=self.channels if self.scaled_weights else ..., w_dtype=INT8 if self.dynamic else None)
+        self.unset(w_reduced=False if self.dynamic and self.dtype_of("w") == INT8 else ...)
+        if self.channels % self.group_length:
+            message = f"group_size ({self.group_size}) must divide channels ({self.channels})"
+            raise Conflict(message, "group_size", "channels")
+        return self
+
+
+def _in_steps(x: Array) -> tuple[Array, float]:
+    """x in steps of the scale that spreads its range, and zero, over 256 levels; and that scale."""
+    step = float(max(x.max(), 0) - min(x.min(), 0)) / _LEVELS or 1.0
+    return x / step, step

@@ -1,0 +1,97 @@
+"""Maximum and average pooling."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from nnbench.problems.ops.blocks import Cut
+from nnbench.problems.ops.window import Axis, WindowOp
+from nnbench.support import schema
+from nnbench.support.schema import Conflict, Flag, choice
+from nnbench.tensors.quant import QuantisedXY
+from nnbench.tensors.tensor import Array, Arrays, Tensor
+
+Mode = Literal["max", "avg"]
+
+
+class Pool(QuantisedXY, WindowOp):
+    """Pooling, as ONNX's MaxPool and AveragePool."""
+
+    name = "pool"
+    example: ClassVar[dict[str, Any]] = {"channels": 64, "height": 112, "width": 112, "kernel": 3}
+
+    kernel: tuple[int, int] = Field(description="window size, or global")
+    mode: Annotated[Mode, choice(Mode)] = Field("max", description="max or avg")
+    ceil: Flag = Field(False, description="keep a last window that overhangs the padding")
+    count_pad: Flag = Field(False, description="padding counts in an average's divisor")
+
+    def axes(self) -> tuple[Axis, Axis]:
+        rows, columns = super().axes()
+        return rows._replace(ceil=self.ceil), columns._replace(ceil=self.ceil)
+
+    def output(self) -> Tensor:
+        return self.image("y", self.channels, *self.out_size)
+
+    def terms(self) -> int:
+        return self.kernel[0] * self.kernel[1]
+
+    def cuts(self) -> list[Cut]:
+        return [*super().cuts(), self.cut("channels", x=1, y=1)]
+
+    def flops(self) -> int:
+        return self.output().size * self.terms()
+
+    def reference(self, values: Arrays) -> Array:
+        rows, columns = self.axes()
+        y = self._folded(self._folded(values["x"], rows, 2), columns, 3)
+        if self.mode == "avg":
+            y /= np.outer(*map(self._counted, self.axes()))
+        return y
+
+    def magnitude(self, values: Arrays, y: Array) -> Array:
+        return self.reference({"x": np.abs(values["x"])})
+
+    def only_selects(self) -> bool:
+        return self.mode == "max"
+
+    def _folded(self, x: Array, axis: Axis, along: int) -> Array:
+        """One axis at a time, a large window takes hundreds of steps where it has tens of thousands of taps."""
+        fold, neutral = (np.maximum, -np.inf) if self.mode == "max" else (np.add, 0.0)
+        y, before = np.full((*x.shape[:along], axis.out, *x.shape[along + 1 :]), neutral), (slice(None),) * along
+        for target, source in filter(None, map(axis.reach, range(axis.kernel))):
+            fold(y[*before, target], x[*before, source], out=y[*before, target])
+        return y
+
+    def _counted(self, axis: Axis) -> Array:
+        """How many taps each window divides by. What overhangs the padding never counts."""
+        low, high = (-axis.before, axis.size + axis.after) if self.count_pad else (0, axis.size)
+        at = np.add.outer(np.arange(axis.out) * axis.stride, np.arange(axis.kernel) * axis.dilation)
+        counts: Array = ((at - axis.before >= low) & (at - axis.before < high)).sum(axis=1)
+        return counts
+
+    @field_validator("kernel", mode="before")
+    @classmethod
+    def _resolve_kernel(cls, value: object, info: ValidationInfo) -> tuple[int, int]:
+        if schema.word(value) == "global":
+            return info.data.get("height", 1), info.data.get("width", 1)
+        return schema.pair(value)
+
+    @model_validator(mode="after")
+    def _no_window_is_empty(self) -> Self:
+        for axis in self.axes():
+            if axis.before >= axis.extent or axis.position(axis.out - 1, 0) >= axis.size or _straddles(axis):
+                raise Conflict(
+                    "a window would lie wholly in the padding; use less padding or a larger kernel",
+                    *("pad", "kernel", "dilation"),
+                )
+        return self
+
+
+def _straddles(axis: Axis) -> bool:
+    """Whether some window's taps step right over an image narrower than the dilation."""
+    if axis.dilation <= axis.size:
+        return False
+    # Starts repeat modulo the dilation, and at most `size` of the residues fall on the image.
+    early = min(axis.out, -(-axis.before // axis.stride), axis.size + 1)
+    return any(axis.position(out, 0) % axis.dilation >= axis.size for out in range(early))

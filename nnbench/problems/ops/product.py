@@ -1,0 +1,32 @@
+"""What the ops that multiply two tensors share: an output of another type."""
+
+from typing import Any, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from nnbench.problems.ops.base import Op
+from nnbench.tensors.dtypes import BFLOAT16, FLOATS, DType, OptionalType
+
+
+class ProductOp(Op):
+    multiplies = takes_float8 = True
+    later: ClassVar[tuple[str, ...]] = ("y_dtype",)
+    choices: ClassVar[dict[str, tuple[Any, ...]]] = {"y_dtype": (*[None] * 9, *FLOATS)}
+
+    y_dtype: OptionalType = Field(None, description="a float type for y, if it is not that of the inputs")
+
+    def dtype_of(self, name: str) -> DType:
+        """What is added to a product of float8 would lose too much in that type."""
+        if name in ("bias", "c") and self.dtype.saturates:
+            return self.y_dtype or BFLOAT16
+        return super().dtype_of(name)
+
+    def lack(self) -> str:
+        if self.y_dtype and self.y_dtype not in FLOATS:
+            return f"a {self.dtype} {self.name} has no output of {self.y_dtype}; y_dtype may be {', '.join(FLOATS)}"
+        return super().lack()
+
+    @model_validator(mode="after")
+    def _drop_an_equal_type(self) -> Self:
+        self.unset(y_dtype=self.dtype)
+        return self

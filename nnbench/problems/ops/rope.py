@@ -1,0 +1,81 @@
+"""Rotary position embedding."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from nnbench.problems.ops.base import Op
+from nnbench.problems.ops.blocks import Cut
+from nnbench.support.schema import Conflict, Flag, Size
+from nnbench.tensors.tensor import Array, Arrays, Tensor
+
+
+class Rope(Op):
+    """Turns each pair of a head's elements by an angle of its step, as ONNX's RotaryEmbedding."""
+
+    name = "rope"
+    example: ClassVar[dict[str, Any]] = {"heads": 32, "steps": 512, "head_size": 128}
+    axis_names = ("sequence", "head", "step", "column")
+
+    batch: Size = Field(1, description="sequences")
+    heads: Size = Field(description="heads in each step")
+    steps: Size = Field(description="positions in a sequence")
+    head_size: Size = Field(description="elements in a head: an even number")
+    interleaved: Flag = Field(False, description="a pair is two neighbours, and not one from each half of the head")
+
+    @classmethod
+    def fitted(cls, sizes: dict[str, Any]) -> dict[str, Any]:
+        return {"head_size": sizes["head_size"] + sizes["head_size"] % 2}
+
+    def inputs(self) -> list[Tensor]:
+        tables = (
+            self.tensor(name, self.batch, self.steps, self.head_size // 2, spread=0.57) for name in ("cos", "sin")
+        )
+        return [self.tensor("x", *self.output().shape), *tables]
+
+    def output(self) -> Tensor:
+        return self.tensor("y", self.batch, self.heads, self.steps, self.head_size)
+
+    def cuts(self) -> list[Cut]:
+        by_step = self.cut("steps", x=2, cos=1, sin=1, y=2)
+        return [self.cut("batch", x=0, cos=0, sin=0, y=0), self.cut("heads", x=1, y=1), by_step]
+
+    def terms(self) -> int:
+        return 2
+
+    def flops(self) -> int:
+        return 3 * self.output().size
+
+    def halves(self) -> tuple[slice, slice]:
+        """Where a head has the first member of each pair, and where the second."""
+        half = self.head_size // 2
+        return (slice(0, None, 2), slice(1, None, 2)) if self.interleaved else (slice(half), slice(half, None))
+
+    def reference(self, values: Arrays) -> Array:
+        return self._turned(values, -1)
+
+    def magnitude(self, values: Arrays, y: Array) -> Array:
+        return np.asarray(self.staged(values, y) / 3)
+
+    def staged(self, values: Arrays, y: Array) -> Array:
+        return self._turned({name: np.abs(each) for name, each in values.items()}, 1)
+
+    def gain(self) -> float:
+        return 2 * super().gain()
+
+    def exact_on_integers(self) -> bool:
+        return True
+
+    def _turned(self, values: Arrays, sign: int) -> Array:
+        (first, second), x, cos, sin = self.halves(), values["x"], values["cos"][:, None], values["sin"][:, None]
+        y = np.empty_like(x)
+        y[..., first] = x[..., first] * cos + sign * x[..., second] * sin
+        y[..., second] = x[..., first] * sin + x[..., second] * cos
+        return y
+
+    @model_validator(mode="after")
+    def _has_pairs(self) -> Self:
+        if self.head_size % 2:
+            raise Conflict(f"head_size must be even, got {self.head_size}", "head_size")
+        return self

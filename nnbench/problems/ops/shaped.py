@@ -1,0 +1,71 @@
+"""What the ops share whose x has any number of axes."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator, Field
+
+from nnbench.problems.ops.base import Op
+from nnbench.problems.ops.blocks import Cut
+from nnbench.support import schema
+from nnbench.support.schema import MAX_SIZE, Conflict
+from nnbench.tensors.quant import QuantisedXY
+from nnbench.tensors.tensor import Tensor
+
+MOST_AXES = 8
+
+
+def _numbers(value: object, low: int, most: int) -> tuple[int, ...]:
+    if len(members := schema.parts(value)) > most:
+        raise ValueError(f"has {len(members)} numbers, and may have at most {most}")
+    return tuple(schema.integer(each, low) for each in members)
+
+
+def numbers(low: int, most: int = MOST_AXES) -> BeforeValidator:
+    """For a field that is written as `2x12x128`."""
+    return schema.optional(partial(_numbers, low=low, most=most))
+
+
+Sizes = Annotated[tuple[int, ...], numbers(1)]
+AxisNumber = Annotated[int, BeforeValidator(lambda value: schema.integer(value, -MOST_AXES, MOST_AXES))]
+Signed = numbers(-MAX_SIZE)
+
+
+class ShapedOp(QuantisedXY, Op):
+    axis_names = ()
+    choices: ClassVar[dict[str, tuple[Any, ...]]] = {
+        "shape": (
+            *((7,), (4097,), (1, 33), (16, 64), (65, 3), (257, 4), (2, 3, 5), (4, 8, 16), (3, 1, 32), (2, 129, 8)),
+            *((2, 3, 8, 16), (1, 4, 7, 9), (2, 12, 4, 4), (2, 3, 2, 4, 5)),
+        )
+    }
+
+    shape: Sizes = Field(description="of x, such as 2x12x128x64")
+
+    def inputs(self) -> list[Tensor]:
+        return [self.tensor("x", *self.shape)]
+
+    def flops(self) -> int:
+        return 0
+
+    def along(self, axes: Iterable[int], *others: str) -> list[Cut]:
+        """Cuts along axes that x, y and the `others` all have in the same place."""
+        return [self.cut_axis(axis, **dict.fromkeys(("y", *others), axis)) for axis in axes]
+
+    def cut_axis(self, axis: int, /, **others: int) -> Cut:
+        def shorter(size: int) -> Op:
+            return self.model_copy(update={"shape": (*self.shape[:axis], size, *self.shape[axis + 1 :])})
+
+        return Cut(self.shape[axis], {"x": axis} | others, shorter)
+
+    def counted_from_zero(self, key: str, *axes: int) -> tuple[int, ...]:
+        """For a validator. An axis may be counted from the end, as -1."""
+        rank = len(self.shape)
+        if any(not -rank <= axis < rank for axis in axes) or len({axis % rank for axis in axes}) < len(axes):
+            raise Conflict(f"{key} must name different axes of x, from 0 to {rank - 1}", key, "shape")
+        return tuple(axis % rank for axis in axes)
+
+    def require_each_axis(self, key: str, times: int = 1) -> None:
+        if len(getattr(self, key)) != (needed := times * len(self.shape)):
+            raise Conflict(f"{key} must have {needed} numbers, since x has {len(self.shape)} axes", key, "shape")

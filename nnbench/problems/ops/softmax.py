@@ -1,0 +1,84 @@
+"""Softmax over channels."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from nnbench.problems.ops.arithmetic import SUM_ERROR, positive_sum_growth
+from nnbench.problems.ops.base import ImageOp
+from nnbench.problems.ops.blocks import Cut
+from nnbench.support.schema import Number, Size
+from nnbench.tensors.quant import Quant, QuantisedXY
+from nnbench.tensors.tensor import Array, Arrays, Tensor
+
+
+class Softmax(QuantisedXY, ImageOp):
+    """Softmax of logit_scale * x, over channels."""
+
+    name = "softmax"
+    example: ClassVar[dict[str, Any]] = {"channels": 1000}
+    row_axes = (1,)
+
+    height: Size = Field(1, description="input height")
+    width: Size = Field(1, description="input width")
+    logit_scale: Number = Field(1.0, description="factor on x")
+
+    def inputs(self) -> list[Tensor]:
+        return [self.image("x", spread=2.0)]
+
+    def output(self) -> Tensor:
+        return self.image("y")
+
+    def terms(self) -> int:
+        return self.channels
+
+    def error_growth(self, values: Arrays) -> Array:
+        return positive_sum_growth(np.exp(self._below_peak(values["x"])), 1, self.sum_type)
+
+    def gain(self) -> float:
+        return super().gain() * max(1.0, abs(self.logit_scale))
+
+    def cuts(self) -> list[Cut]:
+        return [*super().cuts(), self.cut("height", x=2, y=2), self.cut("width", x=3, y=3)]
+
+    def flops(self) -> int:
+        return 5 * self.output().size
+
+    def reference(self, values: Arrays) -> Array:
+        y = np.exp(self._below_peak(values["x"]))
+        y /= y.sum(axis=1, keepdims=True)
+        return y
+
+    def magnitude(self, values: Arrays, y: Array) -> Array:
+        # The error of exp grows with its argument, and a scaled logit may be rounded before the peak is taken off.
+        reach = -self._below_peak(values["x"])
+        if math.frexp(abs(self.logit_scale))[0] != 0.5:
+            reach += np.abs(self.logit_scale * values["x"])
+        return np.where(y > 0, y * (2 + reach / 2), 0.0)
+
+    def hard_magnitude(self, values: Arrays, y: Array) -> Array:
+        # A sound kernel may scale and round the logits before it takes their peak off.
+        logits, slip = np.abs(self.logit_scale * values["x"]), 4 * self.sum_type.unit_roundoff
+        most = np.exp(np.minimum(self._below_peak(values["x"]) + 2 * slip * logits.max(axis=1, keepdims=True), 0))
+        rise = most * y.max(axis=1, keepdims=True) - y
+        own = y * 2 * logits.max(axis=1, keepdims=True)
+        return np.asarray(2 * y + np.maximum(own, rise / slip) * SUM_ERROR / (SUM_ERROR + self.channels))
+
+    def staged(self, values: Arrays, y: Array) -> Array | float:
+        return 0.0 if self.logit_scale == 1 else 2 * y * np.abs(self.logit_scale * values["x"]).max()
+
+    def default_quant(self, name: str) -> Quant:
+        default = super().default_quant(name)
+        return Quant((2.0**-6,), default.zero_point) if name == "x" else default
+
+    def output_range(self) -> tuple[float, float]:
+        """Up to the largest probability that evenly drawn logits give. Up to 1, most outputs would be step 0."""
+        span = max(1e-6, 255 * self.scale("x") * abs(self.logit_scale))
+        return 0.0, min(1.0, 1.1 * span / (self.channels * -math.expm1(-span)))
+
+    def _below_peak(self, x: Array) -> Array:
+        logits = self.logit_scale * x
+        logits -= logits.max(axis=1, keepdims=True)
+        return logits

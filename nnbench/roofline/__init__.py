@@ -1,1 +1,0 @@
-"""Measures the ceilings that bound any kernel on a device."""

@@ -1,0 +1,297 @@
+"""Everything that a run is asked to do, read and checked before any driver is loaded."""
+
+import os
+import platform
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from nnbench.backends.common import quirks
+from nnbench.backends.common.builds import build_digest
+from nnbench.backends.registry import function_backends, languages, reachable, registered, user_languages
+from nnbench.backends.remote.machine import machine_of
+from nnbench.checking.expected import Tolerance
+from nnbench.kernels import pinning, planning
+from nnbench.kernels.launch import Settings
+from nnbench.kernels.user import planner as user
+from nnbench.kernels.user.dependencies import dependencies, digest_of
+from nnbench.kernels.user.file import UserKernel, read_kernel_file
+from nnbench.kernels.user.python_kernel import PythonKernel, as_kernel
+from nnbench.kernels.variants import MEMORY_FORMAT, NATIVE
+from nnbench.options import Config, Options
+from nnbench.problems.case import Case
+from nnbench.problems.ops import OPS
+from nnbench.problems.user_code import Code
+from nnbench.results.journal import Journal
+from nnbench.results.records import CaseRecord, Start, TargetRecord
+from nnbench.results.tuning_cache import TuningCache
+from nnbench.runner import config
+from nnbench.runner.models import require_runtimes, with_models
+from nnbench.runner.targets import Target, forceable, on_device, parse_variants
+from nnbench.runner.workers import discovery
+from nnbench.runner.workers.discovery import Request
+from nnbench.runner.workers.pool import Pool
+from nnbench.runner.workers.process import ignore
+from nnbench.runner.workers.service import Service
+from nnbench.support import bundled, host, schema
+from nnbench.support.device import Device
+from nnbench.support.errors import InputError, NnbenchError, Unsupported, shown
+from nnbench.support.redaction import redacted
+from nnbench.support.threads import COUNTS
+from nnbench.version import __version__
+from nnbench.workload import op_files
+from nnbench.workload.expand import expand
+from nnbench.workload.overrides import Overrides
+from nnbench.workload.sources import read_workloads
+
+DEFAULT_WORKLOAD = "quickstart"
+_UNRECORDED = {"description", "backend", "kernel_file", "programs", "tune_cache"}
+_UNRECORDED |= {"remote", "armcl_root", "cool_to", "cool_time"}  # a device may have a new address after a reboot
+
+
+@dataclass(frozen=True)
+class Job:
+    cases: list[Case]
+    options: Options
+    overrides: list[str]
+    kernels: list[UserKernel]
+    requests: list[Request]
+    threads: int
+    """On this machine. For a cluster, `options.threads` stays as it was given, and each host fills it in."""
+    variants: list[str]
+    left_out: list[str]
+    """Lines for the user: what a source holds that has no case or an inexact one, and how a name was understood."""
+    sources: list[str]
+    """The workloads, as the user named them."""
+    has_model: bool = False
+    """Whether `--whole-model` would have something to run."""
+
+    @property
+    def name(self) -> str:
+        return "+".join(dict.fromkeys(case.workload for case in self.cases))
+
+    @property
+    def rounds(self) -> int:
+        return 1 if self.options.check_only else self.options.rounds
+
+    @property
+    def most_rounds(self) -> int:
+        return 1 if self.options.check_only else max(self.options.rounds, self.options.max_rounds or 0)
+
+    @property
+    def tolerance(self) -> Tolerance | None:
+        atol, rtol = self.options.atol, self.options.rtol
+        return None if atol is None and rtol is None else Tolerance(atol or 0.0, rtol or 0.0)
+
+    @property
+    def machine(self) -> host.Machine:
+        """The one that the devices are in."""
+        return machine_of(self.options)
+
+    def here(self) -> "Job":
+        """As this machine runs it."""
+        threads = self.options.threads or self.machine.cpus
+        return replace(self.with_options(threads=threads), threads=threads)
+
+    def with_options(self, **changed: Any) -> "Job":
+        return replace(self, options=self.options.model_copy(update=changed))
+
+    def targets(
+        self,
+        note: Callable[[str], None],
+        spares: Pool[Service] | None = None,
+        absent: discovery.Absent | None = None,
+        found: Callable[[int, Target], None] = ignore,
+    ) -> list[Target]:
+        """The workers that tried the devices are left in `spares`. `found` is told of each target and its number."""
+        ops, targets = frozenset(OPS) | {case.op.name for case in self.cases}, list[Target]()
+
+        def add(device: Device) -> None:
+            for target in on_device(device, ops, self.variants, self.kernels):
+                if any(map(target.runs, self.cases)):
+                    found(len(targets), target)
+                    targets.append(target)
+
+        if not (devices := discovery.select(self.requests, self.options, note, spares, absent, add)):
+            raise NnbenchError("no backend is available; `nnbench devices` says how to get one")
+        require_runtimes(self.cases, [device.backend for device in devices])
+        return targets
+
+    def pinned(self, case: Case, target: Target) -> Settings:
+        forced = {"variant": target.variant} if target.variant in forceable(target.device.backend) else {}
+        names = target.setting_names
+        # A layer of an imported model would get its images from another layer.
+        usual = {MEMORY_FORMAT: NATIVE} if case.coverage and MEMORY_FORMAT in names and not target.kernel else {}
+        return forced | usual | pinning.pinned(self.options.settings, case.op.name, names)
+
+    def start_record(self, targets: Sequence[Target]) -> Start:
+        settings = self.options.model_dump(mode="json", include=set(Config.model_fields) - _UNRECORDED)
+        codes = {Code.of(kind) for kind in {type(case.op) for case in self.cases}}
+        settings["op_file"] = sorted(code.digest + digest_of(dependencies(*code)) for code in codes if code)
+        settings["device_env"] = list(map(redacted, self.options.device_env))
+        return Start(
+            nnbench_version=__version__,
+            run_id="r" + uuid.uuid4().hex[:12],
+            started=datetime.now(UTC).isoformat(timespec="seconds"),
+            provenance=provenance(self.options),
+            config=self.options.config,
+            settings=settings | {"threads": self.options.threads if self.options.cluster else self.threads},
+            overrides=self.overrides,
+            targets=[_target_record(target, self.options) for target in targets],
+            cases=[_case_record(case) for case in self.cases],
+            cluster="split" if self.options.split else "whole" if self.options.cluster else "",
+            marks_end=True,
+            label=self.options.label,
+        )
+
+    def journal(self, start: Start, csv: Path | None) -> Journal:
+        """A new journal, or the one that `--resume` continues."""
+        journal = Journal.resume(start, csv) if csv and self.options.resume else Journal.create(start, csv)
+        if self.options.retry_failed:
+            journal.retry_failed()
+        return journal
+
+
+def prepare(
+    workloads: Sequence[str],
+    assignments: Sequence[str],
+    flags: Mapping[str, Any],
+    environ: Mapping[str, str],
+    functions: Sequence[PythonKernel] = (),
+) -> Job:
+    resolved = config.resolve(flags, environ)
+    with op_files.added(resolved.options.op_file) as notes:
+        overrides = Overrides(assignments, environ, config.VARIABLES)
+        return _prepare(workloads, overrides, resolved._replace(notes=resolved.notes + notes), functions)
+
+
+def _prepare(
+    workloads: Sequence[str], overrides: Overrides, resolved: config.Resolved, functions: Sequence[PythonKernel]
+) -> Job:
+    options, variables, _ = resolved
+    for key in ("split", "host"):
+        if getattr(options, key) and not options.cluster:
+            raise InputError(f"--{key} is for a cluster's hosts; add --cluster ADDRESS")
+    require_no_thread_variable("device_env", options.device_env)
+    requests = [discovery.parse_request(text) for text in options.backend]
+    sources = list(dict.fromkeys(map(os.path.expanduser, workloads))) or [
+        str(bundled.files("workloads")[DEFAULT_WORKLOAD])
+    ]
+    read = with_models(read_workloads(sources, options.dim), options)
+    expansion = expand(read, overrides, options.only)
+    left_out = [*resolved.notes, *(line for workload in read for line in workload.left_out)]
+    kernels = _kernels(options.kernel_file, functions, expansion.cases)
+    variants = parse_variants(options.variant, expansion.cases, kernels, [each.backend for each in requests])
+    pinning.require_known(options.settings, kernels)
+    needed = [kernel.header.backend for kernel in kernels]
+    if requests:
+        requests += [Request(name) for name in needed if all(name != request.backend for request in requests)]
+    else:
+        wanted = [
+            name
+            for name, each in reachable(options.remote).items()
+            if not each.devices_option or getattr(options, each.devices_option)
+        ]
+        requests = [discovery.parse_request(name)._replace(required=name in needed) for name in wanted]
+    if not kernels and not any(request.backend in languages() for request in requests):
+        _require_only_libraries_choices(options, requests)
+    if options.tune:
+        TuningCache(options.tune_cache)  # a fault in it must show before an earlier output is replaced
+    threads = options.threads or host.usable_cpus()
+    overridden = expansion.overrides + variables
+    job = Job(expansion.cases, options, overridden, kernels, requests, threads, variants, left_out, sources)
+    job = replace(job, has_model=any(workload.model for workload in read))
+    return job if options.cluster or (options.remote and options.dry_run) else job.here()
+
+
+def require_no_thread_variable(place: str, assignments: Sequence[str]) -> None:
+    for name in (each.partition("=")[0] for each in assignments):
+        if name in (*COUNTS, *quirks.OPENCL_THREAD_VARIABLES, quirks.MESA_THREAD_VARIABLE):
+            raise InputError(f"{place}: nnbench sets {name} itself; use NNBENCH_THREADS or --threads")
+
+
+def _read_kernels(
+    files: Sequence[str], functions: Sequence[PythonKernel], cases: list[Case]
+) -> Iterator[tuple[str, UserKernel]]:
+    """Each with its place."""
+    for file in dict.fromkeys(files):
+        yield file, read_kernel_file(Path(file), user_languages())
+    for function in functions:
+        yield "kernel", as_kernel(function, [case.op for case in cases], function_backends())
+
+
+def _kernels(files: Sequence[str], functions: Sequence[PythonKernel], cases: list[Case]) -> list[UserKernel]:
+    kernels: dict[tuple[str, str], UserKernel] = {}
+    for file, kernel in _read_kernels(files, functions, cases):
+        header = kernel.header
+        if kernels.setdefault((header.backend, kernel.name), kernel) is not kernel:
+            raise InputError(f"{file}: another {header.backend} kernel is named {shown(kernel.name)}; rename one")
+        if not (ops := [case.op.allowing(header.math) for case in cases if case.op.name == header.op]):
+            raise InputError(f"{kernel.places['op']}: no case is a {header.op}; add one, or run the op by its name")
+        for op in ops:
+            with suppress(Unsupported):
+                user.plan(kernel, op)
+    return list(kernels.values())
+
+
+def _case_record(case: Case) -> CaseRecord:
+    op = case.op
+    return CaseRecord(
+        workload=case.workload,
+        case=case.name,
+        case_id=case.id,
+        op=op.name,
+        count=case.count,
+        tensors=str(case.tensors.path) if case.tensors else "",
+        parameters={
+            key: schema.spell(value) if isinstance(value, tuple) else value for key, value in op.parameters().items()
+        },
+        flops=op.flops(),
+        bytes=op.bytes_moved(),
+        coverage=case.coverage,
+    )
+
+
+def _target_record(target: Target, options: Options) -> TargetRecord:
+    kernel, listed = target.kernel, registered()[target.device.backend].devices_option
+    build = build_digest(getattr(options, listed)[target.device.name]) if listed else ""
+    return TargetRecord(
+        host=target.host or machine_of(options).name,
+        device=target.device,
+        implementation=target.implementation,
+        op=kernel.header.op if kernel else None,
+        digest=planning.source_digest(kernel) if kernel else build,
+        math=target.math,
+        input_limit=target.input_limit,
+    )
+
+
+def provenance(options: Config) -> dict[str, Any]:
+    versions, machine = {}, machine_of(options)
+    for package in (package for each in registered().values() for package in each.packages):
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return {
+        "platform": machine.platform,
+        "python": platform.python_version(),
+        "cpu": machine.cpu,
+        "cpus": machine.cpus,
+        "packages": versions,
+    } | ({"remote": options.remote} if options.remote else {})
+
+
+def _require_only_libraries_choices(options: Options, requests: Sequence[Request]) -> None:
+    libraries = [registered()[request.backend] for request in requests]
+    offered = {name for each in libraries for name in each.settings}
+    unmet = {
+        "variant": options.variant and not any(each.variants for each in libraries),
+        "settings": any(key.rpartition(".")[2] not in offered for key in options.settings),
+    }
+    if key := next(filter(unmet.get, unmet), None):
+        example = next(iter(languages()))
+        raise InputError(f"{key} chooses among nnbench's kernels; add a backend that runs them: -b {example}")

@@ -1,0 +1,1 @@
+"""Files, schemas, errors and the host: what every other layer may use."""

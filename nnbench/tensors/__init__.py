@@ -1,0 +1,1 @@
+"""Element types, storage formats and layouts."""

@@ -1,0 +1,96 @@
+"""The process that serves one remote call. It holds the machine's lock, which the system frees if it is killed."""
+
+import os
+import pickle
+import shutil
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from filelock import FileLock, Timeout
+
+from nnbench.support.errors import InputError, NnbenchError
+from nnbench.version import __version__
+
+ORDER = "order"
+"""The file that holds the client's version, then a function and its arguments."""
+PIECE_BYTES = 2**20
+_PATIENCE_SECONDS, _RETRY_SECONDS, _WATCH_SECONDS = 5.0, 0.1, 0.5
+
+Tell = Callable[..., None]
+"""Sends the client a kind of message, and its values."""
+
+
+class _Order(pickle.Unpickler):
+    folder: Path
+
+    def persistent_load(self, name: str) -> Path:
+        """Each of the client's paths leads to the copy that came with the order."""
+        return self.folder / name
+
+
+def main(folder: str, lock: str, agent: str) -> None:
+    messages = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    threading.Thread(target=_die_with_agent, args=(psutil.Process(int(agent)), folder), daemon=True).start()
+
+    def tell(kind: str, *values: object) -> None:
+        pickle.dump(pickle.dumps((kind, values)), messages)
+        messages.flush()
+
+    try:
+        # Even loading NumPy would disturb whatever another runner is timing.
+        with _lock(lock, tell), Path(folder, ORDER).open("rb") as file:
+            if (version := pickle.load(file)) != __version__:  # upgraded since its Dask worker started
+                raise InputError(f"it now has nnbench {__version__}, and this is nnbench {version}; install the same")
+            _forget_overrides()
+            order = _Order(file)
+            order.folder = Path(folder)
+            function, arguments = order.load()
+            tell("done", function(tell, *arguments))
+    except NnbenchError as error:
+        tell("error", error if isinstance(error, InputError) else NnbenchError(str(error)))
+    except Exception as error:
+        traceback.print_exc()
+        tell("error", NnbenchError(f"{type(error).__name__}: {error}; its Dask worker's log has more"))
+    os._exit(0)
+
+
+def _forget_overrides() -> None:
+    """A job is the client's alone, whatever the host's own environment says."""
+    from nnbench.workload.overrides import is_override  # loads NumPy
+
+    for name in list(filter(is_override, os.environ)):
+        del os.environ[name]
+
+
+def _lock(path: str, tell: Tell) -> FileLock:
+    lock = FileLock(path, mode=0o666)
+    try:
+        try:
+            lock.acquire(_PATIENCE_SECONDS, _RETRY_SECONDS)
+        except Timeout:
+            tell("note", "waiting for other work on its machine")
+            lock.acquire(-1, _RETRY_SECONDS)
+    except OSError as error:
+        fix = "let its Dask worker write there, or name another file in DASK_NNBENCH__LOCK"
+        raise NnbenchError(f"{path} cannot be locked: {error.strerror}; {fix}") from None
+    return lock
+
+
+def _alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _die_with_agent(agent: psutil.Process, folder: str) -> None:
+    """It waits for the agent's end, and not on stdin: on Windows, a pending read there deadlocks NumPy's loading."""
+    while _alive(agent):
+        time.sleep(_WATCH_SECONDS)
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(1)

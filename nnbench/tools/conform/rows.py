@@ -1,0 +1,95 @@
+"""Derives the table of a conformance run from its journal: one row for each conversion, width and device."""
+
+from collections import Counter
+from typing import Any
+
+import pandas as pd
+
+from nnbench.measure.summary import summarise
+from nnbench.results.columns import FLAG, REAL, TEXT, WHOLE
+from nnbench.results.rows import device_columns, typed_frame
+from nnbench.tools.conform.cases import CONVERSIONS, Conversion, Row
+from nnbench.tools.conform.inputs import Depth
+from nnbench.tools.conform.journal import Journal, Outcome
+from nnbench.tools.conform.judge import Tally
+from nnbench.tools.conform.reference import MODES
+from nnbench.tools.conform.service import TIMED_INPUTS
+
+COLUMNS = {
+    "case": TEXT,
+    "vector_width": WHOLE,
+    **dict.fromkeys(("backend", "device", "status"), TEXT),
+    **dict.fromkeys(("inputs", "mismatches"), WHOLE),
+    **dict.fromkeys(("first_bad_input", "expected", "actual", "message"), TEXT),
+    "undefined": WHOLE,
+    "exhaustive": FLAG,
+    **dict.fromkeys(("nan_inputs", "nan_mismatches"), WHOLE),
+    **dict.fromkeys(("first_bad_nan", "nan_actual", "rounding", "denormals"), TEXT),
+    **dict.fromkeys(("throughput_gelem_per_s", "median_us", "ci_low_us", "ci_high_us"), REAL),
+    **dict.fromkeys(("timer", "cache", "warnings"), TEXT),
+    "threads": WHOLE,
+    "host": TEXT,
+    "device_index": WHOLE,
+    **dict.fromkeys(("device_kind", "driver"), TEXT),
+    "format": WHOLE,
+    **dict.fromkeys(("nnbench_version", "run_id", "started"), TEXT),
+    "seed": WHOLE,
+    **dict.fromkeys(("ftz", "run_finished"), FLAG),
+}
+_REMARKS = {
+    "nan_mismatches": "NaNs with another result",
+    "zero_signs": "zeros with the other sign",
+    "infinities": "infinities with another result",
+}
+
+
+class Table:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, start = journal, journal.start
+        self._depth = Depth(*(start.settings[key] for key in ("samples", "exhaustive", "seed")))
+        self._run = start.model_dump(include={"format", "nnbench_version", "run_id", "started"})
+        self._run |= {key: start.settings.get(key) for key in ("seed", "ftz", "cache", "threads")}
+
+    def frame(self, finished: bool) -> pd.DataFrame:
+        order, outcomes = {name: index for index, name in enumerate(CONVERSIONS)}, self._journal.outcomes
+        keys = sorted(outcomes, key=lambda key: (key[1], order[key[0].case], key[0].width))
+        rows = [self._identity(*key) | self._outcome(key[0].conversion, outcomes[key]) for key in keys]
+        return typed_frame([row | {"run_finished": finished} for row in rows], COLUMNS)
+
+    def _identity(self, row: Row, index: int) -> dict[str, Any]:
+        own = {"case": row.case, "vector_width": row.width}
+        return self._run | own | device_columns(self._journal.start.targets[index])
+
+    def _outcome(self, conversion: Conversion, outcomes: list[Outcome]) -> dict[str, Any]:
+        check, last = outcomes[0], outcomes[-1]
+        row: dict[str, Any] = {"status": last.status}
+        if check.tally:
+            row |= findings(conversion, check.tally) | {"exhaustive": self._depth.covers(conversion.source)}
+        if last.message:
+            row["message"] = last.message
+        if last.samples:
+            summary = summarise([each.samples for each in outcomes if each.samples])
+            figures = {key: getattr(summary, key) for key in ("median_us", "ci_low_us", "ci_high_us")}
+            figures["throughput_gelem_per_s"] = TIMED_INPUTS / summary.median_us / 1e3
+            row |= {key: float(f"{value:.6g}") for key, value in figures.items()}
+            row |= {"timer": summary.timer, "warnings": " ".join(summary.warnings) or None}
+        return row
+
+
+def findings(conversion: Conversion, tally: Tally) -> dict[str, Any]:
+    counts, source, to = Counter(tally.counts), conversion.source, conversion.to
+    row: dict[str, Any] = {key: counts[key] for key in ("inputs", "mismatches", "undefined")}
+    remarks = [f"{text}: {counts[key]:,}" for key, text in _REMARKS.items() if counts[key]]
+    if miss := tally.first:
+        row |= {"first_bad_input": source.hex(miss.input), "expected": to.hex(miss.expected)}
+        row["actual"] = to.hex(miss.actual)
+        remarks.insert(0, f"{source.text(miss.input)} gave {to.text(miss.actual)}, not {to.text(miss.expected)}")
+    if counts["nan_inputs"]:
+        row |= {key: counts[key] for key in ("nan_inputs", "nan_mismatches")}
+    if miss := tally.first_nan:
+        row |= {"first_bad_nan": source.hex(miss.input), "nan_actual": to.hex(miss.actual)}
+    if counts["rounded"]:
+        row["rounding"] = next((mode for mode in MODES if counts[mode] == counts["rounded"]), "mixed")
+    if seen := [key for key in ("kept", "flushed") if counts[key]]:
+        row["denormals"] = seen[0] if len(seen) == 1 else "mixed"
+    return row | {"message": "; ".join(remarks) or None}

@@ -1,0 +1,124 @@
+"""Runs a job until its first failure, and then tries ever smaller cases on the target that failed."""
+
+import shlex
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from nnbench.checking.oracle import Oracle
+from nnbench.kernels.user import planner as user
+from nnbench.problems.case import Case
+from nnbench.problems.ops import Op
+from nnbench.results.journal import Journal
+from nnbench.results.records import COMPLETED, Round
+from nnbench.runner.files import RowFiles
+from nnbench.runner.job import Job
+from nnbench.runner.observer import Observer
+from nnbench.runner.rounds import Rounds
+from nnbench.runner.trial import Trial, pools_for
+from nnbench.runner.workers.process import Failure
+from nnbench.support.errors import InputError, Unsupported
+from nnbench.tools.debug.shrink import Shrinker
+from nnbench.tools.debug.write_up import stand_alone
+
+SHRINK_SECONDS = 300.0
+_REPEATS = 3
+"""For a failure that comes and goes."""
+
+
+class Outcome(NamedTuple):
+    failed: Trial | None
+    passed: Counter[str]
+    """How many rows before it had each status and each warning."""
+    gaps: list[str]
+    """What went unchecked though no row failed."""
+
+
+class _Found(Exception):
+    pass
+
+
+def first_failure(job: Job, observer: Observer) -> Outcome:
+    targets, passed, gaps = job.targets(observer.note), Counter[str](), list[str]()
+    rounds = Rounds(job, targets, journal := Journal(job.start_record(targets)), observer)
+
+    def recorded() -> None:
+        assert rounds.latest
+        if (record := rounds.latest.record).status not in (*COMPLETED, "unsupported"):
+            raise _Found
+        passed.update([record.status, *record.warnings])
+        if record.status == "unchecked" and job.options.strict:
+            gaps.append(f"{rounds.latest.case.label} is unchecked: {record.message}")
+
+    with suppress(_Found):
+        rounds.run(recorded)
+        return Outcome(None, passed, [*dict.fromkeys(gaps), *journal.never_ran()])
+    return Outcome(rounds.latest, passed, [])
+
+
+class Hunt(ExitStack):
+    """`smallest` is the best trial so far, and is never one that passed."""
+
+    def __init__(self, job: Job, failed: Trial, observer: Observer) -> None:
+        super().__init__()
+        self._job, self._observer = job.with_options(save_tensors="", emit_source="", verbose=False), observer
+        self._pools = [self.enter_context(each) for each in pools_for(self._job, [failed.target], Observer())]
+        self.smallest, self.tries, self.wanted = failed, 0, failed.record.wanted
+        self.timed = not job.options.check_only
+        """Whether the failure needs a timed run."""
+
+    def shrink(self) -> None:
+        self._end = time.monotonic() + SHRINK_SECONDS
+        case, record = self.smallest.case, self.smallest.record
+        if record.message.startswith("wrong_candidate"):
+            settings = next(each.settings for each in record.candidates if each.faulty)
+            self.wanted = dict(word.split("=", 1) for word in shlex.split(settings))
+            self._fails(case, any_kind=True)
+        if not self._repeats(case):
+            self._observer.note(f"It did not fail in {_REPEATS} more tries, so it was not shrunk. Try --sanitize.")
+        elif not case.tensors or self._fails(case := replace(case, tensors=None)):
+            Shrinker(case.op, lambda op: self._fails(replace(case, op=op, point="")), self._usable).run()
+            if time.monotonic() > self._end:
+                self._observer.note(f"Shrinking stopped after {SHRINK_SECONDS:.0f} s. To go on, debug the case.yaml.")
+
+    def program(self) -> dict[str, bytes]:
+        try:
+            return stand_alone(self.smallest, self.wanted, self._pools[0])
+        except (Failure, Unsupported) as error:  # what failed may be the device's opening, or the making of a model
+            self._observer.note(f"The stand-alone program could not be made: {error}")
+            return {}
+
+    def _repeats(self, case: Case) -> bool:
+        for timed in dict.fromkeys((False, self.timed)):
+            was, self.timed = self.timed, timed
+            if any(self._fails(case) for _ in range(1 if timed != was else _REPEATS)):
+                return True
+            self.timed = was
+        return False
+
+    def _fails(self, case: Case, any_kind: bool = False) -> bool:
+        if time.monotonic() > self._end:
+            return False
+        job, target, before = (
+            self._job.with_options(check_only=not self.timed),
+            self.smallest.target,
+            self.smallest.failure,
+        )
+        files = RowFiles(job.options, case, target, [target])
+        trial = Trial(job, Oracle(case, job), target, Round(case=0, target=0, round=0), Observer(), files)
+        self._observer.working(case, target, 0)
+        with suppress(InputError):  # the user's reference may fail on sizes that the user never asked for
+            trial.run(self._pools, self.wanted, trusting=True)
+        self.tries += 1
+        if same := bool(trial.failure and before and (any_kind or trial.failure.kind == before.kind)):
+            self.smallest = trial
+        return same
+
+    def _usable(self, op: Op) -> bool:
+        target = self.smallest.target
+        try:
+            return not target.kernel or bool(user.plan(target.kernel, op.allowing(target.math), self.wanted))
+        except (Unsupported, InputError):
+            return False

@@ -1,0 +1,115 @@
+"""A failure as files that someone without nnbench can use."""
+
+import io
+import re
+import shlex
+from dataclasses import replace
+
+import numpy as np
+
+from nnbench.backends.exhibit import Run, Scene
+from nnbench.checking.expected import Leeway
+from nnbench.checking.places import error_map
+from nnbench.checking.steps import first_step
+from nnbench.kernels.launch import Settings
+from nnbench.options import Options, flag
+from nnbench.problems.user_code import Code
+from nnbench.runner.evidence import failing_tensors
+from nnbench.runner.examination import Evidence
+from nnbench.runner.job import Job
+from nnbench.runner.targets import UNTUNED
+from nnbench.runner.trial import Trial
+from nnbench.runner.workers.pool import Pool
+from nnbench.runner.workers.service import Service
+from nnbench.support import redaction
+from nnbench.tensors.tensor import portable
+from nnbench.version import __version__
+from nnbench.workload.tensors import got_name
+from nnbench.workload.writer import workload_text
+
+_REPEATS = 200
+"""Of a run that failed only once it had been timed."""
+_PASSED_ON = ("strict", "sanitize", "seed", "atol", "rtol", "timeout", "cache", "remote", "armcl_root")
+_HOW = {"repro.c": "cc repro.c -o repro -lOpenCL -lm && ./repro", "repro.py": "python repro.py"}
+_UNSEEN = {
+    "sanitizer": "The values may well be right, so run it under the sanitizer.",
+    "biased": "Each value is within its allowance; `y` and `got` in tensors.npz show the lean.",
+    "depends": "The values are within their allowance, and change with the byte that fills the buffers.",
+    "remembers": "If the values are right, the fault shows only in the time of a second launch.",
+}
+
+
+def stand_alone(trial: Trial, wanted: Settings, pool: Pool[Service]) -> dict[str, bytes]:
+    """The program with its sources and data, if the backend has one. Raises Failure if it cannot be made."""
+    oracle, evidence, op = trial.oracle, _evidence(trial), trial.oracle.case.op
+    expected, leeway = oracle.expected(evidence.which), trial.examination.leeway if trial.examination else Leeway()
+    runs = [Run(oracle.inputs(step.which), step.fill) for step in evidence.steps]
+    runs[-1] = runs[-1]._replace(repeats=_REPEATS if evidence.repeated else 1)
+    allowed = expected.whole(lambda block, output: block.allowance(output, leeway))
+    limit = trial.built.group_limit if trial.built else 0
+    scene = Scene(op, trial.target.kernel, wanted, runs, expected.values, allowed, limit)
+    return pool.worker(0, trial.target.device).call(Service.exhibit, scene)
+
+
+def maps(trial: Trial) -> list[str]:
+    op = trial.case.op
+    found = _evidence(trial).wrong.items()
+    return [line for name, wrong in found for line in error_map(wrong, op.axis_names if name == "y" else ())]
+
+
+def command(job: Job, trial: Trial, wanted: Settings, timed: bool, workload: str) -> str:
+    """That fails in the same way."""
+    options, target = job.options, trial.target
+    words = ["nnbench", "run", workload, "-b", f"{target.device.backend}:{target.device.index}"]
+    words += ["-c", options.config] if options.programs else []
+    if code := Code.of(type(trial.case.op)):
+        words += ["--op-file", code.file]
+    if target.kernel:
+        words += ["--kernel-file", options.kernel_file[job.kernels.index(target.kernel)]]
+    if (variant := wanted.get("variant", UNTUNED)) != UNTUNED:
+        words += ["--variant", variant]
+    if settings := [f"{name}={value}" for name, value in wanted.items() if name != "variant"]:
+        words += ["--settings", shlex.join(settings)]
+    for key in _PASSED_ON:
+        if (value := getattr(options, key)) != Options.model_fields[key].default:
+            words += [flag(key if value else f"no_{key}")] if isinstance(value, bool) else [flag(key), str(value)]
+    variables = (f" {flag('device_env')} {redaction.for_shell(each)}" for each in options.device_env)
+    return shlex.join(words if timed else [*words, "--check-only"]) + "".join(variables)
+
+
+def write_up(trial: Trial, program: dict[str, bytes], rerun: str) -> dict[str, bytes]:
+    """Every file of the folder."""
+    np.savez(archive := io.BytesIO(), **portable(failing_tensors(_evidence(trial), trial.oracle)))  # type: ignore[arg-type]
+    own = {"tensors": "tensors.npz"} if trial.case.tensors else {}
+    case = workload_text("The smallest case that was found to fail.", [replace(trial.case, point="")], **own)
+    texts = {"case.yaml": case, "README.md": _readme(trial, program, rerun, case)}
+    return program | {name: text.encode() for name, text in texts.items()} | {"tensors.npz": archive.getvalue()}
+
+
+def how_to_run(program: dict[str, bytes]) -> str:
+    return next((how for name, how in _HOW.items() if name in program), "")
+
+
+def _readme(trial: Trial, program: dict[str, bytes], rerun: str, case: str) -> str:
+    device, failure = trial.target.device, trial.failure
+    assert failure
+    facts = [f"device: {device.name}", f"driver: {device.driver}", f"nnbench: {__version__}", *case.splitlines()[1:]]
+    parts = [f"# A {trial.case.op.name} that fails on {device.backend}", _verbatim(facts)]
+    parts += [_verbatim(f"{failure.status}: {failure.detail}".splitlines()), _verbatim(maps(trial))]
+    if how := how_to_run(program):
+        unseen = _UNSEEN.get(failure.kind, "")
+        parts += [f"This program needs no nnbench, and exits with 1 if the result is wrong. {unseen}", _verbatim([how])]
+    parts += ["With nnbench, this fails in the same way:", _verbatim([rerun])]
+    outputs = trial.case.op.output_names
+    expected, got = (", ".join(f"`{name}`" for name in names) for names in (outputs, map(got_name, outputs)))
+    parts.append(f"`tensors.npz` holds the inputs, the expected {expected}, and {got}. Images are in NCHW order there.")
+    return "\n\n".join(part.rstrip() for part in parts if part) + "\n"
+
+
+def _verbatim(lines: list[str]) -> str:
+    return "\n".join(f"    {each}" for line in lines for each in re.split("[\r\n]", line))
+
+
+def _evidence(trial: Trial) -> Evidence:
+    """A program that never ran would have begun with the first pass."""
+    return (trial.examination and trial.examination.evidence) or Evidence((first_step("integer"),), {}, {})

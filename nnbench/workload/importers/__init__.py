@@ -1,0 +1,149 @@
+"""Workloads from other tools' files: models, ck-nntest datasets, benchdnn problems and logs."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nnbench.support import document
+from nnbench.support.errors import InputError
+from nnbench.workload.importers import writer
+from nnbench.workload.importers.benchdnn import batch as benchdnn
+from nnbench.workload.importers.ck import datasets as ck
+from nnbench.workload.importers.dims import Dims
+from nnbench.workload.importers.logs import reader as logs
+from nnbench.workload.importers.mapping.findings import Findings
+from nnbench.workload.importers.torch import reader as pt2
+from nnbench.workload.importers.torch.module import exported
+from nnbench.workload.importers.transformer import gguf, gguf_header, hugging_face
+from nnbench.workload.reader import Workload
+
+if TYPE_CHECKING:
+    import torch
+
+_Reader = Callable[[Path, Dims], Findings]
+_ONNX_START = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
+"""A model's first field, which is its version, and the tag of another."""
+_WORKLOAD = re.compile(rb"""(?:^(?:\xef\xbb\xbf)? *|[{,] *)["']?cases["']? *:\s*[-\[#&]""", re.I | re.M)
+
+
+@dataclass
+class _Model:
+    """A format whose reader needs an optional package."""
+
+    module: str
+    package: str
+    extra: str
+
+    def __call__(self, path: Path, dims: Dims) -> Findings:
+        try:
+            reader: _Reader = import_module(f"{__name__}.{self.module}").read
+        except ImportError as error:
+            raise InputError(
+                f"{path}: reading it needs {self.package} ({error}); install nnbench's {self.extra} extra, "
+                f"or: pip install {self.package}"
+            ) from None
+        return reader(path, dims)
+
+
+_ONNX = _Model("onnx.reader", "onnx", "onnx")
+_LITERT = _Model("litert.reader", "ai-edge-litert", "litert")
+
+
+def import_workload(
+    source: "str | os.PathLike[str] | torch.nn.Module | torch.export.ExportedProgram",
+    output: str | os.PathLike[str],
+    *,
+    example_inputs: tuple[Any, ...] | None = None,
+    dims: Mapping[str, int] | Iterable[str] = (),
+    force: bool = False,
+) -> list[str]:
+    """Write a model, ck-nntest folder or benchdnn file as a workload, as `nnbench import` does.
+
+    `dims` sizes a model's dynamic dimensions: `{"batch": 1}`. A PyTorch module is traced on `example_inputs`.
+    Returns the lines that say what was left out or approximated. Bad input raises InputError, and then nothing is
+    written.
+    """
+    texts = [f"{name}={size}" for name, size in dims.items()] if isinstance(dims, Mapping) else dims
+    target = Path(os.path.expanduser(output))
+    if isinstance(source, str | os.PathLike):
+        return convert(Path(os.path.expanduser(source)), target, texts, force).left_out
+    with exported(source, example_inputs) as path:
+        return convert(path, target, texts, force).left_out
+
+
+def convert(source: Path, output: Path, dims: Iterable[str], force: bool) -> Workload:
+    sizes = Dims(dims)
+    writer.check_output(output, source, force)
+    with document.collector_paused():
+        findings = read(source, sizes)
+    sizes.require_used()
+    writer.write(findings, output)
+    return findings.workload()
+
+
+def recognises(path: Path) -> bool:
+    """Whether a file is for an importer rather than a workload."""
+    if path.suffix.lower() in (".yaml", ".yml") or not path.is_file():  # a pipe can be read only once
+        return False
+    return _reader(path) is not None
+
+
+def require_model(path: Path, place: str) -> None:
+    """Refuses a file of another kind that a workload names as its model, which no reader may then quote."""
+    if (head := document.head(path)).strip() and not _model_reader(path, head):
+        raise InputError(f"{place}: {path}: not a model that a runtime can load; name an ONNX or .tflite file")
+
+
+def read(path: Path, dims: Dims) -> Findings:
+    if not (reader := _reader(path)):
+        raise InputError(
+            f"{path}: not a source that can be imported; give an ONNX, .tflite, .pt2 or GGUF model; a config.json, "
+            "a benchdnn problem file or a log of oneDNN or MIOpen saved as UTF-8; or a folder of ck-nntest datasets"
+        )
+    findings = reader(path, dims)
+    findings.require_cases()
+    if name := dims.take_assumed():
+        findings.note("assumed", "batch", name, f"it is 1; for another, add --dim {shlex.quote(f'{name}=N')}")
+    return findings
+
+
+def _reader(path: Path) -> _Reader | None:
+    if os.path.isdir(path):
+        return partial(_without_dims, ck.read)
+    document.require_regular(path)
+    try:
+        with path.open("rb") as file:
+            head = file.read(2**16)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    if not head.strip():
+        raise InputError(f"{path}: the file is empty")
+    if model := _model_reader(path, head):
+        return model
+    if path.suffix.lower() == ".pt2":
+        return pt2.read
+    if head.startswith(gguf_header.MAGIC) or path.suffix.lower() == ".gguf":
+        return gguf.read
+    if _WORKLOAD.search(head):
+        return None
+    if logs.recognises(path):  # first, since a program may print anything, even its config
+        return partial(_without_dims, logs.read)
+    if (hugging_face.SIGN.search(head) and not head.count(0)) or path.name.lower() == "config.json":
+        return hugging_face.read
+    return partial(_without_dims, benchdnn.read) if benchdnn.recognises(head) else None
+
+
+def _model_reader(path: Path, head: bytes) -> _Model | None:
+    if head[4:8] == b"TFL3" or path.suffix.lower() == ".tflite":
+        return _LITERT
+    return _ONNX if _ONNX_START.match(head) or path.suffix.lower() == ".onnx" else None
+
+
+def _without_dims(read: Callable[[Path], Findings], path: Path, dims: Dims) -> Findings:
+    return read(path)

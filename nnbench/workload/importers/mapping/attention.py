@@ -1,0 +1,174 @@
+"""Attention, which an exporter may write out as a product, a mask, a softmax and another product."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from nnbench.problems.ops import Attention
+from nnbench.problems.ops.attention import MOST_HEAD_SIZE
+from nnbench.support.errors import Unsupported
+from nnbench.workload.importers.mapping import epilogue, products
+from nnbench.workload.importers.mapping.forms import Form
+from nnbench.workload.importers.mapping.graph import FLOATS, Edge, Layer, Node
+
+_COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+_MOST_ANCESTORS = 200
+_HIDING = -1e3
+"""A mask below this hides its key."""
+
+
+def written_out(softmax: Node) -> Layer | None:
+    shape, nodes = softmax.x.sizes, [softmax]
+    if not shape or len(shape) not in (3, 4) or softmax.attributes["axis"] % len(shape) != len(shape) - 1:
+        return None
+    scores, scale, masks = _before(softmax.x, nodes)
+    if not (first := scores.leader("MatMul")) or not (second := _after(softmax.y, nodes)):
+        return None
+    q, k, v = first.x, first.operand(1), second.operand(1)
+    if q.dtype not in FLOATS or k.constant or v.constant or any(map(second.attributes.get, ("transA", "transB"))):
+        return None
+    if not q.shape[-1] == v.shape[-1] <= MOST_HEAD_SIZE or {len(each.shape) for each in (q, k, v)} != {len(shape)}:
+        return None
+    product = products.product(first, first.attributes.get("alpha", 1))
+    nodes += [*product.nodes, second]
+    batch, heads = shape[:2] if len(shape) == 4 else (1, shape[0])
+    keys = _unturned(product.inputs["b"], nodes)
+    kv_heads = max(_own_heads(keys, nodes), _own_heads(v, nodes)) if len(shape) == 4 else heads
+    values = {"batch": batch, "heads": heads, "kv_heads": kv_heads, "queries": shape[-2], "keys": shape[-1]}
+    form = Form(Attention, values | {"head_size": q.shape[-1]})
+    scale *= product.form.values["alpha"] * softmax.attributes.get("beta", 1)
+    _set_scale(form, scale)
+    for mask in masks:
+        _set_mask(form, mask)
+    return Layer(form, nodes, {"q": q}, second.y)
+
+
+def fused(node: Node) -> Layer:
+    """PyTorch's `scaled_dot_product_attention`."""
+    q, k, v, nodes = node.x, node.operand(1), node.operand(2), [node]
+    causal, rank = node.attributes.get("is_causal", False), len(q.shape)
+    if q.shape[-1] != v.shape[-1] or (causal and q.shape[-2] != k.shape[-2]):
+        raise Unsupported("nnbench's attention has one head size, and its causal mask ends at the last key")
+    heads = math.prod(q.shape[-3:-2])
+    kv_heads = max(_own_heads(k, nodes), _own_heads(v, nodes)) if rank == 4 else math.prod(k.shape[-3:-2])
+    values = {"batch": math.prod(q.shape[:-3]), "heads": heads, "kv_heads": kv_heads, "queries": q.shape[-2]}
+    form = Form(Attention, values | {"keys": k.shape[-2], "head_size": q.shape[-1], "causal": causal})
+    _set_scale(form, node.attributes.get("scale", q.shape[-1] ** -0.5))
+    if mask := node.optional(3):
+        _set_mask(form, mask)
+    return Layer(form, nodes, {"q": q}, node.y)
+
+
+def _set_scale(form: Form, scale: float) -> None:
+    if not math.isclose(scale, form.values["head_size"] ** -0.5, rel_tol=1e-3):
+        form.values["logit_scale"] = float(f"{scale:.7g}")
+
+
+def _set_mask(form: Form, mask: Edge) -> None:
+    """A mask that only hides later keys becomes `causal`, so that kernels may skip them."""
+    values = form.values
+    queries, keys = values["queries"], values["keys"]
+    if mask.data is not None and mask.data.size > 1:
+        grid = mask.data
+        plain, causal = grid.all() if mask.dtype == "bool" else (grid == 0).all(), False
+        if (1, *grid.shape)[-2:] == (queries, keys):  # one that is broadcast is no triangle
+            later = ~np.tri(queries, keys, keys - queries, bool)
+            if mask.dtype == "bool":
+                causal = bool((grid == later).all() or (grid != later).all())
+            else:
+                causal = bool(np.where(later, grid < _HIDING, grid == 0).all())
+        if plain or (causal and keys >= queries):
+            values["causal"] = values.get("causal", False) or not plain
+            return
+    elif 1 < queries <= keys and any(_is_triangle(each, keys) for each in _ancestors(mask)):
+        values["causal"] = True
+        if mask.constant:
+            form.notes.append(("assumed", "it is causal, since its mask is made from a triangle"))
+            return
+    add_mask(form, mask)
+
+
+def add_mask(form: Form, mask: Edge) -> None:
+    values = form.values
+    values["mask"] = True
+    if mask.sizes is None or math.prod(mask.sizes) != values["batch"] * values["queries"] * values["keys"]:
+        form.approximate("its mask has one value for each query and key, and the model's has another shape")
+
+
+def _before(edge: Edge, nodes: list[Node]) -> tuple[Edge, float, list[Edge]]:
+    """Goes back from the softmax over factors and masks, and adds them to `nodes`."""
+    scale, masks = 1.0, []
+    while node := edge.leader("Add", "Mul", "Div", "Where", "Cast", "Max"):
+        whole = [each for each in node.inputs if each and not each.constant and each.sizes == edge.sizes]
+        if not (source := next(filter(_follows_a_product, whole), None)):
+            break
+        if node.kind in ("Mul", "Div"):
+            if not (number := epilogue.factor(node, source)):
+                break
+            scale *= number
+        elif node.kind in ("Add", "Where"):
+            masks.append(node.other(source) if node.kind == "Add" else node.x)
+        nodes.append(node)
+        edge = source
+    return edge, scale, masks
+
+
+def _follows_a_product(edge: Edge, depth: int = 5) -> bool:
+    if not (node := edge.producer) or not depth:
+        return False
+    sources = (each for each in node.inputs if each and each.sizes == edge.sizes)
+    return node.kind == "MatMul" or any(_follows_a_product(each, depth - 1) for each in sources)
+
+
+def _after(edge: Edge, nodes: list[Node]) -> Node | None:
+    """The product that takes the weights. PyTorch first clears those of a query that sees no key."""
+    while True:
+        if [user.kind for user in edge.users] == ["IsNaN", "Where"] and not edge.is_output:
+            nodes += edge.users
+            edge = edge.users[1].y
+        elif node := edge.follower("Cast", "Dropout", "Identity"):
+            nodes.append(node)
+            edge = node.y
+        else:
+            return node if (node := edge.follower("MatMul")) and node.x is edge else None
+
+
+def _unturned(keys: Edge, nodes: list[Node]) -> Edge:
+    """PyTorch transposes the keys between two reshapes."""
+    after = keys.leader("Reshape")
+    turn = after and after.x.leader("Transpose")
+    before = turn and turn.x.leader("Reshape")
+    if not (after and turn and before and turn.attributes.get("perm") == [0, 2, 1] and len(before.x.shape) == 4):
+        return keys
+    nodes += [after, turn, before]
+    return before.x
+
+
+def _own_heads(edge: Edge, nodes: list[Node]) -> int:
+    """Of keys or values, before they were repeated for each head of the queries."""
+    if (merge := edge.leader("Reshape")) and (repeat := merge.x.leader("Expand", "Tile")) and len(repeat.x.shape) == 5:
+        nodes += [merge, repeat]
+        return repeat.x.shape[1]
+    return edge.shape[1]
+
+
+def _ancestors(mask: Edge) -> Iterator[Edge]:
+    found = [mask]
+    for edge in found:
+        yield edge
+        if edge.producer and edge.producer.kind not in ("Shape", "Size") and len(found) < _MOST_ANCESTORS:
+            found += [each for each in edge.producer.inputs if each and each not in found]
+
+
+def _is_triangle(edge: Edge, keys: int) -> bool:
+    """Whether it is cut from one, compares a query's place with a key's, or is a stored square too large to read."""
+    if not (node := edge.producer):
+        last = (edge.sizes or ())[-2:]
+        if not edge.constant or len(last) < 2 or not keys <= last[0] == last[1] or math.prod(edge.shape[:-2]) > 1:
+            return False
+        return edge.data is None or np.array_equal(edge.data.reshape(last) != 0, np.tri(last[0], dtype=bool))
+    if node.kind in _COMPARISONS:
+        lengths = [(1, 1, *(each.sizes or ()))[-2:] for each in node.inputs if each]
+        return sorted((rows > 1, columns > 1) for rows, columns in lengths) == [(False, True), (True, False)]
+    return node.kind == "Trilu"

@@ -1,0 +1,94 @@
+"""Reads an ONNX model's graph. Weights are not needed, so external data is never opened."""
+
+from functools import cache
+from pathlib import Path
+
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
+from nnbench.support import document
+from nnbench.support.errors import InputError
+from nnbench.workload.importers.dims import Dims
+from nnbench.workload.importers.mapping import network
+from nnbench.workload.importers.mapping.findings import Findings
+from nnbench.workload.importers.mapping.graph import MAX_KEPT
+from nnbench.workload.importers.onnx import shapes as onnx_shapes
+
+_MAX_BYTES = 2**31
+_MAX_INLINED, _NODE_BYTES = 20_000_000, 200
+"""The bytes that inlining may add to a model, where each node counts as at least so many."""
+
+
+def read(path: Path, dims: Dims) -> Findings:
+    model = _load(path)
+    stored = {tensor.name for tensor in model.graph.initializer}
+    inputs = {each.name: onnx_shapes.declared(each.type) for each in model.graph.input if each.name not in stored}
+    shapes, sizes = dims.bind(path, {name: shape for name, shape in inputs.items() if shape is not None})
+    try:
+        walk = onnx_shapes.Walk(model, shapes, dims.given)
+        findings = network.findings(path, "ONNX", sizes, walk.nodes)
+        findings.model = network.whole_model(path, "onnx", sizes, [walk.edge(name) for name in inputs], walk.nodes)
+        return findings
+    except network.MALFORMED as error:
+        fix = f"check that the model takes {', '.join(sizes)}" if sizes else "export the model again"
+        raise InputError(f"{path}: {error}; {fix}") from None
+
+
+def _load(path: Path) -> onnx.ModelProto:
+    damaged = f"{path}: not an ONNX model, or one that was cut short"
+    try:
+        if path.stat().st_size >= _MAX_BYTES:
+            raise InputError(f"{path}: larger than ONNX's limit of 2 GiB; save its weights as external data")
+        data = path.read_bytes()
+        if data.startswith(b"version https://git-lfs"):
+            raise InputError(f"{path}: only a Git LFS pointer to the model; fetch it with `git lfs pull`")
+        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    except DecodeError:
+        raise InputError(f"{damaged}; export or copy it again") from None
+    if not model.HasField("graph") or not model.opset_import:
+        raise InputError(f"{damaged}: it has no graph or no opset; export or copy it again")
+    stored = (*model.graph.initializer, *(each.t for node in model.graph.node for each in node.attribute))
+    for name in {each.value for tensor in stored for each in tensor.external_data if each.key == "location"} - {""}:
+        document.require_regular(path.parent / name, f"{path}: its external data")  # a runtime would open it
+    if not model.functions:
+        return model
+    for tensor in model.graph.initializer:  # the inliner copies the model several times
+        if len(tensor.raw_data) > 8 * MAX_KEPT:
+            tensor.ClearField("raw_data")
+    imported = {opset.domain for opset in model.opset_import}
+    needed = {opset.domain: opset for function in model.functions for opset in function.opset_import}
+    model.opset_import.extend(opset for domain, opset in needed.items() if domain not in imported)
+    try:
+        if _inlined_bytes(model) > _MAX_INLINED + len(data):
+            raise ValueError(f"they would add more than the limit of {_MAX_INLINED // 10**6} MB")
+        return onnx.inliner.inline_local_functions(model, convert_version=True)
+    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+        raise InputError(f"{path}: its functions cannot be inlined: {error}; export it without functions") from None
+
+
+def _inlined_bytes(model: onnx.ModelProto) -> int:
+    """Estimates what inlining adds, since a few functions that each call the next twice would fill any memory."""
+    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+    bodies = (model.graph, *model.functions)
+    calls = (node for body in bodies for node in onnx_shapes.nested(body.node) if _called(node) in functions)
+    passed = [each for node in calls for each in node.attribute]
+    passed += [each for function in model.functions for each in function.attribute_proto]
+    largest = max((each.ByteSize() for each in passed), default=0)
+
+    @cache
+    def size(key: tuple[str, str, str]) -> int:
+        nodes = onnx_shapes.nested(functions[key].node) if key in functions else ()
+        return sum(
+            max(_NODE_BYTES, node.ByteSize() + largest * sum(bool(each.ref_attr_name) for each in node.attribute))
+            + size(_called(node))
+            for node in nodes
+        )
+
+    return sum(size(_called(node)) for node in onnx_shapes.nested(model.graph.node))
+
+
+def _called(node: onnx.NodeProto) -> tuple[str, str, str]:
+    return node.domain, node.op_type, node.overload

@@ -1,0 +1,95 @@
+"""The header of a GGUF file: its settings, and the name, shape and type of each tensor."""
+
+import mmap
+import struct
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nnbench.support.errors import InputError
+
+MAGIC = b"GGUF"
+_NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+_TEXT, _LIST = 8, 9
+_MAX_ENTRIES, _MAX_TEXTS, _MAX_TEXT, _MAX_RANK = 20_000, 2_000_000, 2**16, 4
+_LENGTH = struct.Struct("<Q")
+
+
+class Stored(NamedTuple):
+    shape: tuple[int, ...]
+    """With the axis that is contiguous first."""
+    kind: int
+    """ggml's number for its type."""
+
+
+class Header(NamedTuple):
+    settings: dict[str, Any]
+    """A list of texts, such as the vocabulary, and a long text are None."""
+    tensors: dict[str, Stored]
+
+
+def read(path: Path) -> Header:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if data[:4] != MAGIC:
+                raise InputError(f"{path}: not a GGUF file; if it is a Git LFS pointer, fetch it with `git lfs pull`")
+            return _Cursor(data).header()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    except (struct.error, OverflowError):
+        raise InputError(f"{path}: it ends inside its header; download it again") from None
+    except ValueError as error:
+        raise InputError(f"{path}: its header {error}; convert the model again") from None
+
+
+class _Cursor:
+    def __init__(self, data: mmap.mmap) -> None:
+        self._data, self._at, self._texts = data, len(MAGIC), 0
+
+    def header(self) -> Header:
+        version, tensors, settings = self._take("IQQ")
+        if version not in (2, 3):
+            raise ValueError(f"has version {version}, and nnbench reads the little-endian versions 2 and 3")
+        if max(tensors, settings) > _MAX_ENTRIES:
+            raise ValueError(f"lists more than the limit of {_MAX_ENTRIES:,} tensors or settings")
+        values = {self._text() or "": self._value(*self._take("I")) for _ in range(settings)}
+        return Header(values, {self._text() or "": self._tensor() for _ in range(tensors)})
+
+    def _take(self, form: str) -> tuple[Any, ...]:
+        values = struct.unpack_from(f"<{form}", self._data, self._at)
+        self._at += struct.calcsize(f"<{form}")
+        return values
+
+    def _text(self) -> str | None:
+        (length,) = self._take("Q")
+        if length <= _MAX_TEXT:
+            return str(self._take(f"{length}s")[0].decode(errors="replace"))
+        self._at += length
+        return None
+
+    def _value(self, kind: int, count: int | None = None) -> Any:
+        if kind in _NUMBERS:
+            if count is not None and count > _MAX_ENTRIES // 20:
+                self._at += count * struct.calcsize(f"<{_NUMBERS[kind]}")
+                return None
+            return self._take(_NUMBERS[kind])[0] if count is None else list(self._take(f"{count}{_NUMBERS[kind]}"))
+        if kind == _LIST and count is None:
+            return self._value(*self._take("IQ"))
+        if kind != _TEXT:
+            raise ValueError(f"has a value of the unknown type {kind}")
+        return self._text() if count is None else self._skip_texts(count)
+
+    def _skip_texts(self, count: int) -> Any:
+        self._texts += count
+        if self._texts > _MAX_TEXTS:
+            raise ValueError(f"lists more than the limit of {_MAX_TEXTS:,} texts")
+        at, data, length = self._at, self._data, _LENGTH.unpack_from
+        for _ in range(count):
+            at += _LENGTH.size + length(data, at)[0]
+        self._at = at
+
+    def _tensor(self) -> Stored:
+        (rank,) = self._take("I")
+        if not 1 <= rank <= _MAX_RANK:
+            raise ValueError(f"has a tensor of {rank} dimensions")
+        *shape, kind, _ = self._take(f"{rank}QIQ")
+        return Stored(tuple(shape), kind)

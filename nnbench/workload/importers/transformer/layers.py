@@ -1,0 +1,116 @@
+"""The cases of a transformer's layers, for the tokens that `--dim` gives."""
+
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nnbench.problems.ops import Attention, Dense, Elementwise, Gather, Norm, Op, Rope, Transpose
+from nnbench.support.errors import InputError, Unsupported
+from nnbench.workload.importers.dims import Dims
+from nnbench.workload.importers.mapping.findings import Findings, build, shortest
+
+MAX_BLOCKS = 10_000
+
+
+class Heads(NamedTuple):
+    """The heads of a model's attention."""
+
+    queries: int
+    keys: int
+    size: int
+    value_size: int
+    rotary: int
+    """How many elements of a query or key the rotary embedding turns."""
+    scale: float = 0.0
+    """The factor on the logits, or 0 for the usual one."""
+
+
+def has_window(block: int, period: int) -> bool:
+    """Tells whether a block has a window, where the last of each `period` blocks has none. With 0, all have."""
+    return not period or (block + 1) % period != 0
+
+
+class Layers:
+    """A reader calls its methods in the order of the model's layers. Equal layers become one case."""
+
+    def __init__(self, path: Path, family: str, dims: Dims, dtype: str, decoder: bool, tokens: int = 0) -> None:
+        """`tokens` is the length of every sequence, if the model fixes it."""
+        self._path, self._dtype, self._decoder = path, dtype, decoder
+        self.batch, self._steps = dims.batch(), tokens or dims.size("sequence")
+        self._past = dims.size("past") if decoder else 0
+        if not self._steps or not self.batch:
+            fix = "--dim sequence=512 to read a prompt, or --dim sequence=1 --dim past=512 to decode one token"
+            raise InputError(f"{path}: it needs a number of tokens; add {fix if decoder else '--dim sequence=128'}")
+        self.tokens = self.batch * self._steps
+        sizes = f"batch={self.batch}, sequence={self._steps}" + f", past={self._past}" * decoder
+        self.findings = Findings(
+            path, f"The distinct layers of the {family} model in {path.name} at {sizes}", whole=True
+        )
+
+    def add(self, name: str, op: type[Op], count: int = 1, **values: Any) -> None:
+        if not count:
+            return
+        try:
+            made = build(op, {"dtype": self._dtype} | values)
+            if lack := made.lack():
+                raise Unsupported(lack)
+        except (Unsupported, ValueError) as error:
+            raise InputError(f"{self._path}: its sizes make no valid {op.name} for {name}: {error}") from None
+        self.findings.add(name, made, str(self._path), count, merge=True)
+
+    def lookup(self, name: str, rows: int, width: int) -> None:
+        self.add(name, Gather, shape=(rows, width), lookups=self.tokens)
+
+    def norm(self, name: str, form: str, width: int, epsilon: float, count: int = 1, heads: int = 1) -> None:
+        self.add(name, Norm, count, form=form, batch=self.tokens * heads, channels=width, epsilon=shortest(epsilon))
+
+    def dense(self, name: str, inputs: int, outputs: int, bias: bool, count: int = 1, **values: Any) -> None:
+        sizes = {"batch": self.tokens, "channels": inputs, "out_channels": outputs, "bias": bias}
+        self.add(name, Dense, count, **sizes | values)
+
+    def pointwise(self, name: str, fn: str, width: int, count: int = 1, rows: int = 0) -> None:
+        self.add(name, Elementwise, count, fn=fn, batch=rows or self.tokens, channels=width)
+
+    def experts(self, experts: int, chosen: int) -> tuple[int, int]:
+        """How many of a block's experts work, and the rows that each gets."""
+        self.findings.note("assumed", "dense", "experts", "the tokens are spread evenly over the experts")
+        working = min(experts, self.tokens * chosen)
+        return working, -(-self.tokens * chosen // working)
+
+    def attention(self, heads: Heads, count: int, window: int = 0) -> None:
+        """With what moves each head's tokens together, and back."""
+        batch, steps, keys = self.batch, self._steps, self._past + self._steps
+        query, key = ("query", heads.queries, heads.size), ("key", heads.keys, heads.size)
+        if steps > 1:
+            for name, number, size in (query, key, ("value", heads.keys, heads.value_size)):
+                self.add(f"split_{name}", Transpose, count, shape=(batch, steps, number, size), order=(0, 2, 1, 3))
+        for name, number, _ in (query, key) * bool(heads.rotary):
+            self.add(f"rope_{name}", Rope, count, batch=batch, heads=number, steps=steps, head_size=heads.rotary)
+        sizes = {"batch": batch, "heads": heads.queries, "kv_heads": heads.keys, "queries": steps, "keys": keys}
+        local = {"window": window} if 0 < window < keys else {}
+        name = "local_attention" if local else "attention"
+        scaled = heads.scale and not math.isclose(heads.scale, heads.size**-0.5, rel_tol=1e-6)
+        scale = float(f"{heads.scale:.7g}") if scaled else None
+        self.add(
+            name, Attention, count, **sizes, head_size=heads.size, causal=self._decoder, logit_scale=scale, **local
+        )
+        if count and heads.value_size != heads.size:
+            reason = f"its values have the keys' length of {heads.size}, and the model's have {heads.value_size}"
+            self.approximate("attention", name, reason)
+        if steps > 1:
+            shape = batch, heads.queries, steps, heads.value_size
+            self.add("merge_heads", Transpose, count, shape=shape, order=(0, 2, 1, 3))
+
+    def softcaps(self, attention: object, logits: object) -> None:
+        for kind, name, cap in (("attention", "attention", attention), ("dense", "logits", logits)):
+            if cap:
+                self.approximate(kind, name, "its logits are not capped")
+
+    def approximate(self, kind: str, name: str, *reasons: str) -> None:
+        for reason in reasons:
+            self.findings.note("approximated", kind, name, reason)
+
+    def logits(self, width: int, vocabulary: int, bias: bool = False, **values: Any) -> None:
+        self.dense("logits", width, vocabulary, bias, batch=self.batch, **values)
+        if self._steps > 1:
+            self.findings.note("assumed", "dense", "logits", "only the last token's logits are computed")

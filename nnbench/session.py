@@ -1,7 +1,6 @@
 """Runs a job from end to end: claims its files, finds its devices, and measures here or on a cluster."""
 
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,10 +10,8 @@ from nnbench.results.records import End
 from nnbench.runner.files import make_folders
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
-from nnbench.runner.preload import Preloaded
 from nnbench.runner.rounds import Rounds
 from nnbench.runner.workers.pool import Pool
-from nnbench.runner.workers.process import ignore
 from nnbench.runner.workers.service import Service
 from nnbench.tools.cluster.connection import connect
 from nnbench.tools.cluster.dispatch import Dispatch
@@ -30,20 +27,15 @@ def execute(job: Job, observer: Observer, save: bool = True) -> "Finished":
         make_folders(job.options)
         if job.options.cluster:
             return _on_cluster(job, observer, csv)
-        with (
-            Pool(Service, job.options, observer.printed) as pool,
-            closing(Preloaded(job, pool, observer.printed)) as early,
-        ):
-            if fresh := not job.options.resume:  # or some targets may have no rounds left
-                early.expect(request.backend for request in job.requests if request.required)
-            targets = job.targets(observer.note, pool, observer.absent, early.add if fresh else ignore)
+        with Pool(Service, job.options, observer.printed) as pool:
+            targets = job.targets(observer.note, pool, observer.absent)
             from nnbench.results.rows import table  # with pandas, which the workers need not wait for
             from nnbench.results.saving import saving
 
             journal = job.journal(job.start_record(targets), csv)
 
             def work(recorded: Callable[[], None]) -> None:
-                Rounds(job, targets, journal, observer, pool).run(recorded, early)
+                Rounds(job, targets, journal, observer, pool).run(recorded)
                 journal.add(End())
 
             return _concluded(saving(work, lambda: table(journal), csv, observer.note), job, journal, observer)

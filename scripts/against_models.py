@@ -106,7 +106,7 @@ def measure(path: Path) -> list[str]:
     dims = [f"{name}={size}" for name, size in sizes.items()]
     findings = importers.read(path, Dims(dims))
     assert findings.model
-    inputs, multiples = findings.model.make_inputs(0), []
+    inputs, multiples = findings.model.own_inputs(0), []
     bare = BareLoop(path, inputs)
     rounds = max(3, SUM_STEPS // len(prepare([str(path)], [], {"backend": "onnxruntime", "dim": dims}, {}).cases))
     whole: dict[str, object] = {"whole_model": True, "only": CASE_NAME, "rounds": MODEL_ROUNDS}

@@ -15,8 +15,9 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 import nnbench
-from nnbench.results.columns import AFTER_PARAMETERS, REAL
+from nnbench.results.columns import AFTER_PARAMETERS
 from nnbench.results.csv_file import write_results
+from nnbench.support.columns import REAL
 
 EXAMPLE = Path(__file__).parent.parent / "results" / "example-h100-resnet50.csv"
 

@@ -49,7 +49,7 @@ class Driverless(Service):
     def say(self, text):
         print(text, flush=True)
 
-    def answer(self, rows):
-        if any(row.width == 2 for row in rows):
+    def answer(self, width):
+        if width == 2:
             time.sleep(600)
-        return [os.getpid()] * len(rows)
+        return os.getpid()

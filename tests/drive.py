@@ -14,7 +14,7 @@ from shapes import random_settings, wanted_by
 
 from nnbench.backends import registry
 from nnbench.backends.base import GUARD_BYTES
-from nnbench.checking.check import check
+from nnbench.checking.elements import check
 from nnbench.checking.expected import Expected
 from nnbench.checking.inputs import make_inputs, passes
 from nnbench.checking.steps import first_step
@@ -43,7 +43,7 @@ def main(name, wanted, workload, limits):
     for case in cases:
         wanted = wanted_by(case.name)
         wanted = wanted and random_settings(case.op, device.limits, random.Random(case.id), wanted)
-        program = device.build_with(case.op, None, wanted)
+        program = device.build(case.op, None, wanted)
         for which in passes(case):
             program.upload(make_inputs(case, which, 0))
             program.poison(first_step(which).fill)

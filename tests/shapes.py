@@ -102,7 +102,9 @@ def further_forms():
     for name in OPS:
         types = ("bfloat16", "float8_e4m3") if name in FIRST_OPS else dtypes.DTYPES
         yield from (
-            (name, {"dtype": [each]}) for each in types if not OPS[name](**OPS[name].example, dtype=each).lack()
+            (name, {"dtype": [each]})
+            for each in types
+            if not OPS[name](**OPS[name].example, dtype=each).unsupported_reason()
         )
     floats = {"dtype": dtypes.FLOATS}
     yield from (("elementwise", floats | {"fn": [fn]}) for fn in get_args(Function) if fn not in FUNCTIONS)

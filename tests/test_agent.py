@@ -7,6 +7,7 @@ import struct
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,10 +17,13 @@ from support import INSTANT, ROOT, cases_of, cli, failures, missing, newer_mesa
 
 import nnbench
 from nnbench.backends.remote.devices.base import NATIVE
-from nnbench.backends.remote.transport import sensors, startup, toolchain, wire
+from nnbench.backends.remote.transport import startup, toolchain, wire
 from nnbench.backends.remote.transport.connection import Agent
 from nnbench.backends.remote.transport.toolchain import Platform
+from nnbench.measure.meters.clock import ClockMeter
+from nnbench.options import Config
 from nnbench.support import address
+from nnbench.support.device import Device
 from nnbench.support.errors import InputError, Unavailable, Unsupported
 
 slow = pytest.mark.slow
@@ -308,6 +312,7 @@ def test_clocks_are_read_where_each_chip_shows_them(kind, files, mhz, throttled)
     def read(*patterns):
         return {path: text for path, text in files.items() if any(map(Path(path).match, patterns))}
 
-    watch = sensors.Sensors(read, kind)
-    watch.read()
-    assert (watch.mhz, watch.throttled) == (mhz, throttled)
+    meter = ClockMeter(Device("opencl", 0, "", kind, ""), SimpleNamespace(read_files=read), Config())
+    meter.before(None, None)
+    meter.during()
+    assert meter.after() == (mhz, throttled)

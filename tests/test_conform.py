@@ -3,29 +3,25 @@
 import json
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from conform_faults import Driverless, Planted
+from conform_faults import Planted
 from support import INSTANT, ROOT, flags_of, page
 
 import nnbench
 from nnbench.cli import main
-from nnbench.cli.render.progress import Meter
-from nnbench.options import Config
-from nnbench.runner.workers.process import Worker
+from nnbench.cli.render.progress import ProgressBar
 from nnbench.support.device import Device
 from nnbench.tools.conform import execute as running
 from nnbench.tools.conform import rows as table
-from nnbench.tools.conform.cases import CONVERSIONS, Row
+from nnbench.tools.conform.cases import CONVERSIONS
 from nnbench.tools.conform.inputs import CHUNK, special
 from nnbench.tools.conform.request import Request, prepare
 from nnbench.tools.conform.scalars import INT, SHORT
 from nnbench.tools.conform.service import TIMED_INPUTS
-from nnbench.tools.conform.tasks import Task, TaskQueue
 
 pytestmark = pytest.mark.slow
 
@@ -85,7 +81,7 @@ def test_planted_faults_are_caught_and_spoil_no_other_row(pocl):
     names = ["int_rte_float", "char_sat_rte_float", "double_float", "float_long", "uchar_uchar"]
     names += ["short_rt[enp]_int", "ulong_int"]
     flags = {"backend": pocl, "output": "r.csv", "threads": 1}
-    finished = running.execute(prepare(names, flags, {}, widths=["1,4"], samples=0), Meter(False), Planted)
+    finished = running.execute(prepare(names, flags, {}, widths=["1,4"], samples=0), ProgressBar(False), Planted)
     rows = finished.frame.set_index(["case", "vector_width"])
     assert rows["status"][rows["status"] != "ok"].to_dict() == {
         **{(case, 1): "wrong" for case in names[:4]},
@@ -157,7 +153,7 @@ def test_an_interrupted_run_keeps_its_rows(pocl, monkeypatch):
         if heading.startswith("int_char"):
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Meter, "doing", doing)
+    monkeypatch.setattr(ProgressBar, "doing", doing)
     done = conform("char_char", "int_char", "--vector-width", "2", "-b", pocl, "--threads", "1", "-o", "r.csv")
     assert (done.exit_code, list(pd.read_csv("r.csv")["case"])) == (130, ["char_char"])
     assert "-o r.csv --resume" in done.output
@@ -176,39 +172,6 @@ def test_shaders(name, require):
     assert set(rows.dropna(subset="rounding")["case"]) == {"half_float", "float_int", "float_uint"}
     assert rows.query("case in ('half_float', 'float_half')")["denormals"].notna().all()
     assert "The driver's choices" in done.stdout
-
-
-def queue_answers(seats, size, *batches):
-    answers, meter = {}, Meter(False)
-    meter.start([], "", 0, 0)
-    device, config = Device("opencl", 0, str(seats), "gpu", ""), Config(timeout=1)
-    queue = TaskQueue(device, config, size, meter, Driverless, answers.__setitem__, lambda: None)
-
-    def ask(worker, rows):
-        return worker.call(Driverless.answer, rows)
-
-    queue.run(Task(ask, tuple(Row("int_int", width) for width in widths)) for widths in batches)
-    return {row.width: getattr(answer, "status", answer) for row, answer in answers.items()}
-
-
-def test_a_hang_costs_one_row():
-    answers = queue_answers(9, 1, [1, 2])
-    assert isinstance(answers[1], int)
-    assert answers[2] == "timeout"
-
-
-def test_a_device_that_admits_one_process_or_none():
-    answers = queue_answers(1, 2, [1], [3], [4])
-    assert answers == dict.fromkeys((1, 3, 4), int(answers[1]))
-    assert queue_answers(0, 1, [1], [3]) == {1: "run_error", 3: "run_error"}
-
-
-def test_what_a_worker_prints_arrives_as_printed():
-    printed = []
-    with closing(Worker(Driverless, 1, 600, printed.append)) as worker:
-        for text in ("first", "second"):
-            worker.call(Driverless.say, text)
-    assert printed == ["first\n", "second\n"]
 
 
 def test_the_manual_has_every_column_and_flag():

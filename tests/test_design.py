@@ -13,7 +13,7 @@ from support import ROOT, flags_of
 import nnbench
 from nnbench.backends.libraries.numpy import NumpyBackend
 from nnbench.backends.libraries.numpy.recipes import recipe
-from nnbench.checking.check import check
+from nnbench.checking.elements import check
 from nnbench.checking.expected import Expected
 from nnbench.checking.inputs import make_inputs
 from nnbench.checking.steps import NAN

@@ -12,8 +12,8 @@ from nnbench.backends.registry import BACKENDS
 from nnbench.kernels.variants import SETTINGS, VARIANTS
 from nnbench.measure.summary import ADVICE, RESULT_ADVICE
 from nnbench.options import Config
-from nnbench.problems.ops import OPS, PARAMETERS
-from nnbench.problems.ops.arithmetic import MATHS
+from nnbench.problems.arithmetic import MATHS
+from nnbench.problems.ops import OPS
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS
 from nnbench.support import host
 from nnbench.tensors.dtypes import DTYPES, FLOATS, QUANTISED
@@ -71,7 +71,7 @@ def test_the_support_table(name, require, workload, sampled):
 
 def test_every_name_is_documented():
     names = {
-        "ops": [key for key in PARAMETERS if not re.fullmatch(r"(x2?|[wabcy])_(scale|zero_point|range)", key)],
+        "ops": [key for key in OPS.parameters if not re.fullmatch(r"(x2?|[wabcy])_(scale|zero_point|range)", key)],
         "results": [
             *BEFORE_PARAMETERS,
             *AFTER_PARAMETERS,

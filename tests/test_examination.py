@@ -11,7 +11,8 @@ from support import cli
 
 import nnbench
 from nnbench.checking.bias import bias
-from nnbench.checking.expected import Expected, Leeway
+from nnbench.checking.comparator import Leeway
+from nnbench.checking.expected import Expected
 from nnbench.checking.hard import HARD
 from nnbench.checking.inputs import make_inputs
 from nnbench.checking.oracle import Oracle
@@ -19,7 +20,7 @@ from nnbench.checking.places import error_map, where
 from nnbench.plugin import Backend, Program, Span
 from nnbench.problems.case import Case
 from nnbench.problems.ops import Elementwise, Matmul, Softmax
-from nnbench.runner.examination import Examination
+from nnbench.runner.checker import Checker
 from nnbench.runner.job import prepare
 from nnbench.runner.workers import diagnosis, service
 from nnbench.runner.workers.process import Wrong
@@ -145,13 +146,13 @@ def test_only_a_device_that_rounds_toward_zero_excuses_it(everywhere, monkeypatc
     def submit(method, *arguments):
         return SimpleNamespace(result=lambda _: method(served, *arguments))
 
-    examination = Examination(SimpleNamespace(submit=submit), Oracle(job.cases[0], job), job.options)
+    checker = Checker(SimpleNamespace(submit=submit), Oracle(job.cases[0], job), job.options)
     if everywhere:
-        examination.ordinary()
+        checker.ordinary()
     else:
         with pytest.raises(Wrong, match="real-valued"):
-            examination.ordinary()
-    assert examination.truncates == everywhere
+            checker.ordinary()
+    assert checker.truncates == everywhere
 
 
 @pytest.mark.parametrize("dtype", [each for each in DTYPES if each.is_float])

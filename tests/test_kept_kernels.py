@@ -38,10 +38,10 @@ if name == "vulkan" and not remote:
 backend = registry.load(name, remote)
 backend.configure(Config(remote=remote, threads=1))
 device, op = backend(backend.devices()[-1]), Elementwise(fn="relu", channels=4096)
+first = device.build(op, None)
 for seed in range(6):
     x = np.random.default_rng(seed).standard_normal(op.output().shape, np.float32)
-    with closing(device.build(op, None)) as program:
-        program.keep_code()
+    with closing(first.clone()) as program:
         program.upload({"x": x})
         program.run(2)
         print(np.array_equal(program.download()["y"], np.maximum(x, 0)), np.array_equal(program.read_inputs()["x"], x))

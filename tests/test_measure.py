@@ -6,7 +6,7 @@ import statistics
 import numpy as np
 import pytest
 
-from nnbench.checking.check import check
+from nnbench.checking.elements import check
 from nnbench.checking.expected import LIBRARY_AMPLIFICATION, Expected
 from nnbench.checking.inputs import make_inputs
 from nnbench.measure.sampling import Samples, Span, sample, ticks_between

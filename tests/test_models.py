@@ -13,10 +13,11 @@ import nnbench
 from nnbench import InputError
 from nnbench.backends.common import rotation
 from nnbench.backends.common.eviction import eviction_bytes
-from nnbench.checking.distance import distance, first_differing
-from nnbench.checking.expected import Tolerance
+from nnbench.checking.bisection import first_differing
+from nnbench.checking.comparator import Tolerance
+from nnbench.checking.norm import distance
 from nnbench.measure.sampling import Span
-from nnbench.problems.model import Link
+from nnbench.problems.base import Part
 from nnbench.problems.ops import Dense
 
 slow = pytest.mark.slow
@@ -160,14 +161,13 @@ def test_the_distance_between_outputs():
 def test_bisection_finds_the_planted_layer_in_any_graph():
     rng = random.Random(0)
     for _ in range(200):
-        layers, faulty = [], str(rng.randrange(40))
-        for name in map(str, range(40)):
-            sources = rng.sample(layers[-6:], min(len(layers), rng.randint(1, 2)))
-            layers.append(Link(name, name, tuple(each.tensor for each in sources)))
+        layers, faulty = [], rng.randrange(40)
         spoilt = {faulty}
-        for each in layers:
-            spoilt |= {each.tensor} if spoilt & set(each.sources) else set()
-        assert first_differing(layers, spoilt.__contains__).tensor == faulty
+        for number in range(40):
+            sources = rng.sample(range(number)[-6:], min(number, rng.randint(1, 2)))
+            layers.append(Part(number, None, tuple(sources)))
+            spoilt |= {number} if spoilt & set(sources) else set()
+        assert first_differing(layers, lambda part, spoilt=spoilt: part.label in spoilt).label == faulty
     assert first_differing(layers, lambda _: False) is None
 
 

@@ -107,7 +107,7 @@ def test_random_cases(backend, run, pytestconfig):
     count, cases = 3 if pytestconfig.getoption("--all") else 1, []
     for name in sorted(set(OPS) - {"attention", "rope"}):
         for dtype in ("float32", "float16", "uint8", "int8"):
-            if not OPS[name](**OPS[name].example, dtype=dtype).lack():
+            if not OPS[name](**OPS[name].example, dtype=dtype).unsupported_reason():
                 ops = islice(fuzzed(name, f"{backend} {dtype}", 2**15, dtype=[dtype]), count)
                 cases += [{"op": name} | {key: spell(each) for key, each in op.identity().items()} for op in ops]
     assert_sound(run(cases, backend), len(cases) // 8)

@@ -13,7 +13,7 @@ from support import INSTANT, cases_of, cli, example
 
 import nnbench
 from nnbench.backends.registry import BACKENDS
-from nnbench.checking.check import check, zeros_pass
+from nnbench.checking.elements import check, zeros_pass
 from nnbench.checking.expected import Expected
 from nnbench.checking.hard import HARD
 from nnbench.checking.inputs import make_inputs

@@ -97,7 +97,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nnbench.backends import registry
-from nnbench.backends.exhibit import Run, Scene, rendered
+from nnbench.backends.reproducer import Run, FailingRun, rendered
 from nnbench.checking.expected import Expected
 from nnbench.problems.ops import Matmul
 from nnbench.problems.case import Case
@@ -107,8 +107,8 @@ backend, case = registry.load("vulkan"), Case("w", "c", Matmul(m=20, n=24, k=32,
 device = backend(described := backend.devices()[0])
 device.limits = replace(device.limits, cpu=False, packed_dot=True)
 run, expected = Run(make_inputs(case, "real", 0), 255), Expected(case, "real", 0).values
-scene = Scene(case.op, None, {"variant": "packed_dot"}, [run], expected, {"y": 1}, 0)
-for name, content in rendered(device.exhibit(scene), scene, described).items():
+failing = FailingRun(case.op, None, {"variant": "packed_dot"}, [run], expected, {"y": 1}, 0)
+for name, content in rendered(device.reproducer(failing), failing, described).items():
     Path(name).parent.mkdir(exist_ok=True)
     Path(name).write_bytes(content)
 """

@@ -12,7 +12,7 @@ from support import cases_of
 
 from nnbench.backends.common import nvidia
 from nnbench.backends.compute.program import _require_fit
-from nnbench.checking.check import check
+from nnbench.checking.elements import check
 from nnbench.checking.expected import Expected
 from nnbench.checking.inputs import make_inputs
 from nnbench.kernels.builtin import planner as builtin
@@ -105,7 +105,7 @@ def test_narrow_types_reach_matrix_cores_with_only_the_launches_that_they_need(o
 def test_only_hoppers_float8_sums_ask_for_a_looser_allowance(limits, types, excuse):
     plan = builtin.plan(Matmul(**SQUARE, dtype="float8_e4m3"), limits)
     assert f"f32.{types}.{types}" in plan.launches[-1].source
-    assert (plan.excuse if plan.amplification else "") == excuse
+    assert (plan.tolerance_reason if plan.amplification else "") == excuse
 
 
 def test_float32_is_cut_to_tf32_only_where_the_case_allows_it():

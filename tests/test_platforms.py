@@ -80,7 +80,7 @@ def test_nvidias_opencl_is_timed_in_the_context_whose_launches_cost_least(room, 
     in_workers(
         "import pyopencl as cl\n"
         "from nnbench.backends.compute.opencl import device\n"
-        "made, new, opened, build = [], device._with_queue, device.OpenCL.__init__, device.OpenCL.build_with\n"
+        "made, new, opened, build = [], device._with_queue, device.OpenCL.__init__, device.OpenCL.build\n"
         "def with_queue(context):\n"
         f"    if len(made) == {room}:\n"
         "        cl.Context([])\n"
@@ -92,12 +92,12 @@ def test_nvidias_opencl_is_timed_in_the_context_whose_launches_cost_least(room, 
         "def cost(self):\n"
         "    assert 0 < device.QueuedDevice.launch_cost(self) < 1\n"
         "    return [5, 3, 6, 4, 2, 7][made.index((self._context, self._queue))]\n"
-        "def build_with(self, *given):\n"
+        "def build(self, *given):\n"
         "    program = build(self, *given)\n"
         "    program.variant = f'context {made.index((self._context, self._queue))} of {len(made)}'\n"
         "    return program\n"
         "device._with_queue, device.OpenCL.__init__ = with_queue, init\n"
-        "device.OpenCL.launch_cost, device.OpenCL.build_with = cost, build_with\n"
+        "device.OpenCL.launch_cost, device.OpenCL.build = cost, build\n"
     )
     timed = nnbench.run(["softmax", "norm"], backend=pocl, config=workload(INSTANT, "c.yaml"))
     assert failures(timed) == []

@@ -11,8 +11,9 @@ from torch.nn import functional
 
 from nnbench.checking.expected import Expected
 from nnbench.checking.inputs import make_inputs
+from nnbench.problems import blocks
 from nnbench.problems.case import Case
-from nnbench.problems.ops import OPS, blocks
+from nnbench.problems.ops import OPS
 from nnbench.problems.ops.activations import ACTIVATIONS
 from nnbench.tensors import dtypes
 

@@ -8,9 +8,8 @@ import pytest
 from support import INSTANT
 
 import nnbench
-from nnbench.backends.common import clocks
-from nnbench.measure.sampling import Samples
-from nnbench.measure.summary import summarise
+from nnbench.measure.meters import clock
+from nnbench.options import Config
 from nnbench.problems.ops import Elementwise, Matmul
 from nnbench.results import peaks, store
 from nnbench.runner.config import resolve
@@ -74,8 +73,7 @@ def test_a_ceiling_is_the_best_on_that_chip_for_that_size():
 )
 def test_the_right_gpus_clock_is_read(reasons, highest, warned, monkeypatch):
     woken = []
-    monkeypatch.setattr(clocks, "keep_awake", woken.append)
-    monkeypatch.setattr(clocks, "_highest_clocks", {})
+    monkeypatch.setattr(clock, "keep_awake", woken.append)
     answers = {
         "Init": lambda: None,
         "DeviceGetCount": lambda: 3,
@@ -88,13 +86,12 @@ def test_the_right_gpus_clock_is_read(reasons, highest, warned, monkeypatch):
     }
     for name, answer in answers.items():
         monkeypatch.setattr(pynvml, f"nvml{name}", answer)
-    assert clocks.find_gpu(GPU, None) is None
-    watch = clocks.ClockWatch(clocks.find_gpu(GPU, 20))
-    watch.read()
-    timing = {"batch": 1, "wall_us": [5], "device_us": [], "timer_agrees": False, "launch_us": 5}
-    summary = summarise([Samples(**timing, clock_mhz=watch.mhz, throttled=watch.throttled)])
-    assert (summary.clock_mhz, "throttled" in summary.warnings) == (1002, warned)
-    clocks.ClockWatch(clocks.find_gpu(GPU, 20), awake=True)
+    assert clock.find_gpu(GPU, None) is None
+    meter = clock.ClockMeter(GPU, SimpleNamespace(read_files=None, pci_bus=20, awake=False), Config())
+    meter.before(None, None)
+    meter.during()
+    assert meter.after() == (1002, warned)
+    clock.ClockMeter(GPU, SimpleNamespace(read_files=None, pci_bus=20, awake=True), Config())
     assert woken == ["0000:14:00.0"]
 
 

@@ -8,7 +8,7 @@ from shapes import DTYPES, fuzzed
 from support import cases_of
 
 from nnbench import InputError
-from nnbench.problems.ops import OPS, PARAMETERS
+from nnbench.problems.ops import OPS
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS
 from nnbench.runner import config
 from nnbench.runner.job import prepare
@@ -84,7 +84,7 @@ def test_recorded_parameters_give_the_same_case(name):
 
 def test_a_name_has_one_meaning():
     options, columns = set(config.Options.model_fields), set(BEFORE_PARAMETERS | AFTER_PARAMETERS)
-    assert not set(PARAMETERS) & (options | columns)
+    assert not set(OPS.parameters) & (options | columns)
     shared = {"backend", "cache", "config", "host", "label", "rounds", "seed", "settings", "threads", "variant"}
     assert options & columns == shared
     meanings = {name: {key} for name, key in config.VARIABLES.items()}

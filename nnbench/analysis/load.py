@@ -8,19 +8,12 @@ import numpy as np
 import pandas as pd
 
 from nnbench.measure.summary import RESULT_ADVICE
-from nnbench.problems.ops.arithmetic import MATHS, STRICT
-from nnbench.results.columns import (
-    AFTER_PARAMETERS,
-    BEFORE_PARAMETERS,
-    COLUMNS,
-    PARAMETER_COLUMNS,
-    REAL,
-    TEXT,
-    own_parameters,
-)
+from nnbench.problems.arithmetic import MATHS, STRICT
+from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, COLUMNS, PARAMETER_COLUMNS, own_parameters
 from nnbench.results.csv_file import read_by_line
 from nnbench.results.records import Status
 from nnbench.support import schema
+from nnbench.support.columns import REAL, TEXT
 from nnbench.support.errors import InputError, shown
 
 Source = str | PathLike[str] | pd.DataFrame

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from nnbench.analysis.load import CASE, DEVICE, TARGET
 from nnbench.backends.registry import BACKENDS, registered
+from nnbench.problems.arithmetic import MATHS
 from nnbench.problems.coverage import ENOUGH
-from nnbench.problems.model import Model
-from nnbench.problems.ops.arithmetic import MATHS
+from nnbench.problems.models.model import Model
 
 TIMES = ["median_us", "ci_low_us", "ci_high_us"]
 

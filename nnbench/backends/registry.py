@@ -10,7 +10,7 @@ from nnbench.backends.common.packages import how_to_get
 from nnbench.backends.sanitizers import ComputeSanitizer, Oclgrind, Sanitizer, ValidationLayers
 from nnbench.kernels.language import CUDA, GLSL_ES, OPENCL_C, PYTHON, VULKAN_GLSL, WGSL, Language
 from nnbench.kernels.variants import MEMORY_FORMAT
-from nnbench.problems.model import Format
+from nnbench.problems.models.model import Format
 from nnbench.support.device import Device, Kind
 from nnbench.support.errors import Unavailable
 
@@ -36,8 +36,6 @@ class Registration:
     """Kinds of device that are never its default."""
     model_format: Format | None = None
     """Of the whole models that it can load."""
-    is_reference: bool = False
-    """Whether its unoptimised run of such a model is what every runtime's is checked against."""
     remote: str = ""
     """The adapter's class under `--remote`. Without one, the backend runs only on this machine."""
     variants: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -106,7 +104,6 @@ BACKENDS = {
         "pip install ai-edge-litert",
         ("ai-edge-litert",),
         model_format="litert",
-        is_reference=True,
     ),
     "onnxruntime": Registration(
         f"{_LIBRARIES}.onnxruntime:OnnxRuntime",
@@ -114,7 +111,6 @@ BACKENDS = {
         ("onnx", "onnxruntime"),
         only_by_name=("other",),  # such as CoreML, which chooses its own chip and precision
         model_format="onnx",
-        is_reference=True,
         settings=(MEMORY_FORMAT,),
     ),
     "openvino": Registration(
@@ -168,10 +164,10 @@ def user_languages() -> dict[str, Language]:
     return languages() | dict.fromkeys(function_backends(), PYTHON)
 
 
-def runtimes_of(format: Format) -> list[str]:
-    """The backends that load such a model. The first gives its reference run."""
-    able = {name: each for name, each in registered().items() if each.model_format == format}
-    return sorted(able, key=lambda name: not able[name].is_reference)
+def runtimes_of(format: str) -> list[str]:
+    """Lists the backends that load such a model, beginning with the one that is named after the format."""
+    able = (name for name, each in registered().items() if each.model_format == format)
+    return sorted(able, key=lambda name: not name.startswith(format))
 
 
 def sanitizer_of(device: Device) -> Sanitizer | None:

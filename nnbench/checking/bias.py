@@ -4,7 +4,8 @@ from operator import itemgetter
 
 import numpy as np
 
-from nnbench.checking.expected import Expected, ExpectedBlock, Leeway
+from nnbench.checking.comparator import Leeway
+from nnbench.checking.expected import Expected, ExpectedBlock
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _LEAN = 0.6

@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 import threadpoolctl
 
+from nnbench.checking.comparator import Leeway, Tolerance
 from nnbench.checking.hard import is_hard
 from nnbench.checking.inputs import Pass, make_inputs
+from nnbench.problems.arithmetic import SUM_ERROR
+from nnbench.problems.blocks import Block, blocks
 from nnbench.problems.case import Case
-from nnbench.problems.ops import Op
-from nnbench.problems.ops.arithmetic import SUM_ERROR
-from nnbench.problems.ops.base import Sizes
-from nnbench.problems.ops.blocks import Block, blocks
+from nnbench.problems.tensor_problem import Sizes, TensorProblem
 from nnbench.support import host
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.dtypes import BFLOAT16, FLOAT32, DType
@@ -40,33 +38,13 @@ _COPIES = 4
 """Of a case's tensors, that the process which checks it and a worker each may hold."""
 
 
-@dataclass(frozen=True)
-class Tolerance:
-    """The user's own, which replaces the derived allowance."""
-
-    atol: float
-    rtol: float
-
-    def __str__(self) -> str:
-        return f"atol={self.atol:g} rtol={self.rtol:g}"
-
-
-def require_reference(op: Op) -> None:
+def require_reference(op: TensorProblem) -> None:
     """Raise Unsupported, before anything is allocated, if the case cannot be checked."""
-    if lack := op.lack():
-        raise Unsupported(lack)
+    if reason := op.unsupported_reason():
+        raise Unsupported(reason)
     tensors = sum(each.size * each.dtype.numpy.itemsize for each in op.all_tensors())
     host.require_memory(tensors, "checking this case")  # before the blocks of an absurd size are counted
     host.require_memory(2 * _COPIES * tensors + next(blocks(op)).nbytes(), "checking this case")
-
-
-class Leeway(NamedTuple):
-    """What a program or its device does that rounds more than usual."""
-
-    amplification: float = 0.0
-    """Declared by a program that sums in a transformed domain."""
-    truncates: bool = False
-    """Whether the device's float32 arithmetic rounds toward zero."""
 
 
 class Expected:
@@ -83,7 +61,7 @@ class Expected:
         room: int = 0,
     ) -> None:
         """`inputs` gives the pass's own, if the caller has them. Blocks are computed side by side in `room` bytes."""
-        self.case, self.which, self.op, self.tolerance = case, which, case.op, tolerance
+        self.case, self.which, self.op, self.tolerance = case, which, case.tensor_problem, tolerance
         self.inputs = inputs or partial(make_inputs, case, which, seed)
         self.from_file = case.tensors.outputs if case.tensors and which == "tensors" else ()
         self._file = case.tensors.path if case.tensors and self.from_file else None

@@ -26,7 +26,7 @@ def is_hard(which: str) -> TypeGuard[Hard]:
 
 
 def hardened(case: Case, which: Hard, real: Arrays) -> Arrays:
-    tensor = case.op.inputs()[0]
+    tensor = case.tensor_problem.inputs()[0]
     if not (tensor.quant or tensor.dtype.is_float):
         return real
     given, values = real[tensor.name], np.empty(tensor.shape, tensor.dtype.numpy)
@@ -44,7 +44,7 @@ def hardened(case: Case, which: Hard, real: Arrays) -> Arrays:
 
 
 def describe(case: Case, which: Hard) -> str:
-    tensor = case.op.inputs()[0]
+    tensor = case.tensor_problem.inputs()[0]
     if which == "constant":
         return f"constant rows of {tensor.name}"
     if tensor.quant:
@@ -60,7 +60,7 @@ def describe(case: Case, which: Hard) -> str:
 
 def _room(case: Case, tensor: Tensor) -> float:
     """The largest size that the kernel is meant for, and at which nothing overflows in a sound one."""
-    op = case.op
+    op = case.tensor_problem
     types = tensor.dtype, op.sum_type, *(each.dtype for each in op.outputs() if each.dtype.is_float)
     return min(_VERY_NEGATIVE, min(each.largest for each in types) / op.gain(), case.input_limit or math.inf)
 
@@ -98,7 +98,7 @@ def _at_the_ends(tensor: Tensor, which: Hard, real: Array) -> Array:
 
 def _constant_rows(case: Case, tensor: Tensor, real: Array) -> Array:
     shape = list(tensor.shape)
-    for axis in case.op.row_axes:
+    for axis in case.tensor_problem.row_axes:
         shape[axis] = 1
     if tensor.quant:
         return np.broadcast_to(real[tuple(map(slice, shape))], tensor.shape)

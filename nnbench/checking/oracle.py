@@ -1,72 +1,93 @@
-"""The reference, as the runner shares it between targets and rounds."""
+"""A case's references, as a run shares them between targets and rounds."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-from nnbench.checking.check import Verdict
-from nnbench.checking.expected import KEPT_BYTES, Expected, Leeway, require_reference
+from nnbench.checking.comparator import Comparator, Leeway, Tolerance, Verdict
+from nnbench.checking.elements import ElementComparator
+from nnbench.checking.expected import KEPT_BYTES, require_reference
 from nnbench.checking.hard import hardened, is_hard
 from nnbench.checking.inputs import Pass, make_inputs, passes
+from nnbench.checking.norm import NormComparator
+from nnbench.problems.arithmetic import Math
+from nnbench.problems.blocks import is_whole
 from nnbench.problems.case import Case
-from nnbench.problems.ops.blocks import is_whole
-from nnbench.runner.job import Job
-from nnbench.runner.targets import Target
 from nnbench.support import host
 from nnbench.tensors.tensor import Arrays
 
 _MOST_KEPT = 2**29
-"""Bytes of one case's expected results, unless several targets share them. The others are computed when wanted."""
+"""The bytes that one case's references may keep, unless several targets share them. Others are computed again."""
 
 
+@dataclass
 class Oracle:
-    """A case's expected results, each computed when first wanted. The runner waits, so nothing is being timed."""
+    """It computes each reference when that is first wanted. The caller waits, so nothing is being timed then."""
 
-    def __init__(self, case: Case, job: Job, shared: bool = False) -> None:
-        self.case, self._job, self._shared = case, job, shared
-        self._expected: dict[Pass, Expected] = {}
-        self._real: Arrays = {}
-        self._looser: dict[tuple[str, float | None], Oracle] = {}
-        self.passed: dict[tuple[Pass, bytes, Leeway], Verdict] = {}
-        """By the outputs' digest. Most repeat earlier ones bit for bit, in another round or on another target."""
-        self.reference_run: Arrays = {}
-        """The outputs of a whole model, which a worker computes."""
+    case: Case
+    seed: int = 0
+    tolerance: Tolerance | None = None
+    shared: bool = False
+    in_worker: Callable[["Oracle", Pass], Comparator] | None = None
+    """It has a worker call `compute`, for a problem whose reference must run in one."""
+    passed: dict[tuple[Pass, bytes, Leeway], Verdict] = field(default_factory=dict, init=False)
+    """Verdicts by the outputs' digest. Most outputs repeat earlier ones, from another round or another target."""
+    _comparators: dict[Pass, Comparator] = field(default_factory=dict, init=False)
+    _real: Arrays = field(default_factory=dict, init=False)
+    _adapted: dict[tuple[Math, float | None], "Oracle"] = field(default_factory=dict, init=False)
 
-    def for_target(self, target: Target) -> "Oracle":
+    def for_kernel(self, math: Math, input_limit: float | None) -> "Oracle":
         """A kernel file may allow looser arithmetic than the case does, or limit its inputs."""
-        case = replace(self.case, op=self.case.op.allowing(target.math), input_limit=target.input_limit)
+        case = replace(self.case, problem=self.case.problem.allowing(math), input_limit=input_limit)
         if case == self.case:
             return self
-        return self._looser.setdefault((case.op.math, case.input_limit), Oracle(case, self._job, self._shared))
+        return self._adapted.setdefault((case.problem.math, input_limit), replace(self, case=case))
+
+    @property
+    def kept_bytes(self) -> int:
+        """The memory that one pass's reference keeps, as far as that is known beforehand."""
+        return KEPT_BYTES * sum(each.size for each in self.case.tensor_problem.outputs()) if self._by_element else 0
 
     def require_reference(self) -> None:
-        if not self._expected:
-            require_reference(self.case.op)
+        """Raises Unsupported, before anything is built, if the case cannot be checked."""
+        if not self._by_element:
+            self.comparator(passes(self.case)[-1])
+        elif not self._comparators:
+            require_reference(self.case.tensor_problem)
 
     def inputs(self, which: Pass) -> Arrays:
         if is_hard(which):
             return hardened(self.case, which, self.inputs("real"))
         if which != "real":
-            return make_inputs(self.case, which, self._job.options.seed)
-        self._real = self._real or make_inputs(self.case, which, self._job.options.seed)
+            return make_inputs(self.case, which, self.seed)
+        self._real = self._real or make_inputs(self.case, which, self.seed)
         return self._real
 
-    def expected(self, which: Pass) -> Expected:
-        if which not in self._expected:
-            job = self._job
-            inputs, kept = partial(self.inputs, which), self._has_room(which)
-            room = host.spare_memory() if self._shared and not is_whole(self.case.op) else 0
-            self._expected[which] = Expected(self.case, which, job.options.seed, job.tolerance, inputs, kept, room)
-        return self._expected[which]
+    def comparator(self, which: Pass) -> Comparator:
+        if which not in self._comparators:
+            elsewhere = self.in_worker if self.case.problem.reference_runs_in == "worker" else None
+            self._comparators[which] = elsewhere(replace(self), which) if elsewhere else self.compute(which)
+        return self._comparators[which]
 
-    def _has_room(self, which: Pass) -> bool:
-        """The pass that is timed is needed most often, and so is kept first."""
-        size = KEPT_BYTES * sum(each.size for each in self.case.op.outputs())
-        timed = passes(self.case)[-1]
-        size *= 1 if which == timed else len({*self._expected, which, timed})
-        return size <= _MOST_KEPT or (self._shared and size <= host.spare_memory())
+    def compute(self, which: Pass) -> Comparator:
+        if not self._by_element:
+            return NormComparator(self.case.problem, self.inputs(which), self.tolerance)
+        room = host.spare_memory() if self.shared and not is_whole(self.case.tensor_problem) else 0
+        inputs, kept = partial(self.inputs, which), self._has_room(which)
+        return ElementComparator(self.case, which, self.seed, self.tolerance, inputs, kept, room)
 
     def keep_only(self, wanted: Sequence[Pass]) -> None:
-        self._real, self._expected = {}, {which: each for which, each in self._expected.items() if which in wanted}
-        for each in self._looser.values():
+        self._real, self._comparators = {}, {key: each for key, each in self._comparators.items() if key in wanted}
+        for each in self._adapted.values():
             each.keep_only(wanted)
+
+    @property
+    def _by_element(self) -> bool:
+        return self.case.problem.comparator == "elements"
+
+    def _has_room(self, which: Pass) -> bool:
+        """The pass that is timed is needed most often, and so is kept first. A worker's results must all be kept."""
+        timed = passes(self.case)[-1]
+        size = self.kept_bytes * (1 if which == timed else len({*self._comparators, which, timed}))
+        isolated = self.case.problem.reference_runs_in == "worker"
+        return isolated or size <= _MOST_KEPT or (self.shared and size <= host.spare_memory())

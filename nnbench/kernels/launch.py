@@ -1,10 +1,13 @@
 """What passes between kernels and devices: a device's limits one way, a list of launches the other."""
 
 import hashlib
+import json
+import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from types import MappingProxyType
 from typing import NamedTuple, TypeVar
 
 from nnbench.kernels.language import Language
@@ -15,8 +18,11 @@ from nnbench.tensors.tensor import Array, Arrays
 Triple = tuple[int, int, int]
 Option = TypeVar("Option")
 
+_STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|/\*.*?\*/|//[^\n]*', re.S)
+
 Settings = Mapping[str, str]
 """Choices by name, spelt as in the CSV."""
+DEFAULTS: Settings = MappingProxyType({})
 
 
 class Feature(Enum):
@@ -93,24 +99,14 @@ class Launch:
     options: tuple[str, ...] = ()
     step: int | None = None
     """An integer argument, so that one compiled kernel serves every step of a sequence."""
-    needs: tuple[Feature, ...] = field(default=(), repr=False)
-    """Left out of the repr, and so of `Plan.digest`: the source implies them, and users have stored digests."""
-    shared_bytes: int = field(default=0, repr=False)
+    needs: tuple[Feature, ...] = ()
+    shared_bytes: int = 0
     """Of dynamic shared memory, in a language that has it."""
 
     @property
     def groups(self) -> Triple:
         x, y, z = (items // local for items, local in zip(self.items, self.local or (1, 1, 1), strict=True))
         return x, y, z
-
-
-class Resources(NamedTuple):
-    """What a compiled kernel takes. Each is a column of the results."""
-
-    registers: int
-    """For each work item, as `spill_bytes` is."""
-    shared_bytes: int
-    spill_bytes: int
 
 
 class Packed(NamedTuple):
@@ -136,7 +132,7 @@ class Plan:
     packed: dict[str, Packed] = field(default_factory=dict)
     amplification: float = 0.0
     """If it sums in a transformed domain, or coarsely: how many times a direct sum's rounding error that gives."""
-    excuse: str = "transform"
+    tolerance_reason: str = "transform"
     """What the results call that."""
 
     def choose(self, name: str, offered: Sequence[Option], wanted: Settings, unlikely: Sequence[Option] = ()) -> Option:
@@ -154,6 +150,17 @@ class Plan:
         return shlex.join(f"{name}={value}" for name, value in self.settings.items() if name != "variant")
 
     def digest(self) -> str:
+        """Hashes what is compiled and launched. A comment or an indent changes nothing."""
         distinct = dict.fromkeys(replace(launch, step=None) for launch in (*self.prepare, *self.launches))
-        shared = "".join(str(launch.shared_bytes or "") for launch in distinct)
-        return hashlib.sha256((repr((list(distinct), len(self.launches))) + shared).encode()).hexdigest()[:12]
+        facts = [(_code(x.source), x.entry, x.items, x.local, x.buffers, x.options, x.shared_bytes) for x in distinct]
+        return digest_of([facts, len(self.launches)])
+
+
+def digest_of(value: object) -> str:
+    """Hashes a value's JSON, which no change to a class's name or to its order of fields can alter."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _code(source: str) -> list[str]:
+    lines = _STRING_OR_COMMENT.sub(lambda found: found[1] or " ", source).splitlines()
+    return list(filter(None, map(str.strip, lines)))

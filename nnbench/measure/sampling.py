@@ -4,7 +4,9 @@ import math
 import statistics
 import time
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
+
+from pydantic import Field
 
 from nnbench.measure.stopping import StoppingRule
 from nnbench.options import Config
@@ -37,8 +39,6 @@ class Timed(Protocol):
 
     def run_plainly(self) -> float | None: ...
 
-    def run_cold(self) -> Span: ...
-
 
 class Samples(Schema):
     """One round's raw samples, each the time of one run."""
@@ -50,13 +50,8 @@ class Samples(Schema):
     timer_agrees: bool
     launch_us: float
     """The host's time for one launch and the wait for it."""
-    clock_mhz: float | None = None
-    throttled: bool = False
-    unheld: bool = False
-    contended: bool = False
-    temperature_c: float | None = None
-    hot: bool = False
-    emulated: bool = False
+    readings: dict[str, bool | int | float] = Field(default_factory=dict)
+    """What the meters saw meanwhile, by the name of a column or a warning."""
 
     @property
     def times_us(self) -> list[float]:
@@ -87,11 +82,11 @@ def sample(
     alive: Callable[[], None] = lambda: None,
     clock: Callable[[], float] = time.perf_counter,
 ) -> Samples:
-    """`alive` is called between launches, outside every span."""
+    """`alive` is called between launches, outside every span. Unless the cache is warm, it needs `run_cold`."""
 
     def run(count: int, cold: bool = False) -> Span:
         alive()
-        return program.run_cold() if cold else program.run(count)
+        return cast(Any, program).run_cold() if cold else program.run(count)
 
     def check_timer() -> bool:
         while spans[0].device is not None and len(spans) < _TIMER_CHECKS and not timer_agrees(spans):

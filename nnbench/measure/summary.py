@@ -5,9 +5,12 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Annotated
 
+from nnbench.measure import meters
 from nnbench.measure.sampling import Samples
 from nnbench.measure.stopping import median_interval
+from nnbench.support.columns import Column, spaced, warnings_of
 
 NOISY = 0.10
 """A spread between rounds, or an interval of the pooled samples, wider than this share of the median."""
@@ -27,12 +30,9 @@ RESULT_ADVICE = {
 ADVICE = {
     "noisy": f"Repeated measurements differ by more than {NOISY:.0%}. Stop other work on the machine, or add --rounds.",
     "drift": "The time kept rising or falling while it was measured. Let the device settle, or raise --warmup.",
-    "throttled": "The device ran below its usual clock, so the time is too long. Let it cool, or fix its clocks.",
-    "hot": "The device was timed before it had cooled. Raise --cool-time or --cool-to.",
+    **warnings_of(*meters.reading_types()),
     "emulated": "It ran under an emulator, so the time says nothing about a real device.",
     "contended": "Another nnbench was using the same device. Run them one after the other.",
-    "unheld": "The driver could not queue the launches in advance, so the time includes the host's cost of making "
-    "them. Trust it only where it is long.",
     "timer_mismatch": "The device's timer gave times that cannot be right, so the host's clock was used. "
     "Short times may be a little too long.",
     "launch_bound": "The layer is so short that launching it alone and waiting takes over twice the time shown. "
@@ -43,16 +43,15 @@ ADVICE = {
 
 @dataclass(frozen=True)
 class Summary:
-    median_us: float
-    ci_low_us: float
-    ci_high_us: float
-    min_us: float
-    samples: int
-    round_medians_us: list[float]
-    timer: str
-    wall_us: float
-    clock_mhz: float | None
-    temperature_c: float | None
+    median_us: Annotated[float, Column("The time of one run, which is the median of the rounds' medians.")]
+    ci_low_us: Annotated[float, Column("The lower end of its 95% interval.")]
+    ci_high_us: Annotated[float, Column("The upper end of that interval.")]
+    min_us: Annotated[float, Column("The fastest sample.")]
+    samples: Annotated[int, Column("How many samples were taken.")]
+    rounds: Annotated[int, Column("How many processes took them.")]
+    round_medians_us: Annotated[str, Column("Each round's median, separated by spaces.")]
+    timer: Annotated[str, Column("Whether the time is by the `device`'s timer or by the `wall` clock.")]
+    wall_us: Annotated[float, Column("The host's time to launch the op once and wait for it.")]
     warnings: list[str]
 
 
@@ -70,21 +69,13 @@ def summarise(rounds: Sequence[Samples]) -> Summary:
     raised = {
         "noisy": spread > NOISY * median,
         "drift": _drifts(times, medians),
-        "throttled": any(each.throttled for each in rounds),
-        "hot": any(each.hot for each in rounds),
-        "emulated": any(each.emulated for each in rounds),
-        "contended": any(each.contended for each in rounds),
-        "unheld": any(each.unheld for each in rounds),
         "timer_mismatch": not device and any(each.device_us for each in rounds),
         "launch_bound": launch > 2 * median,
         "one_round": len(rounds) == 1,
     }
-    warnings = [name for name, applies in raised.items() if applies]
-    fastest, count = min(map(min, times)), sum(map(len, times))
-    clocks = [each.clock_mhz for each in rounds if each.clock_mhz]
-    timer, clock = "device" if device else "wall", statistics.median(clocks) if clocks else None
-    hottest = max((each.temperature_c for each in rounds if each.temperature_c), default=None)
-    return Summary(median, low, high, fastest, count, medians, timer, launch, clock, hottest, warnings)
+    warnings = [name for name in ADVICE if raised.get(name) or any(each.readings.get(name) for each in rounds)]
+    fastest, count, timer = min(map(min, times)), sum(map(len, times)), "device" if device else "wall"
+    return Summary(median, low, high, fastest, count, len(rounds), spaced(medians), timer, launch, warnings)
 
 
 def _between_rounds(medians: list[float]) -> tuple[float, float]:

@@ -1,14 +1,17 @@
-"""One op with its parameters, as a workload names it."""
+"""One problem as a workload names it."""
 
 import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
+from nnbench.problems.arithmetic import STRICT
+from nnbench.problems.base import Problem
 from nnbench.problems.coverage import Coverage
-from nnbench.problems.ops.arithmetic import STRICT
 from nnbench.problems.ops.base import Op
+from nnbench.problems.tensor_problem import TensorProblem
 
 
 def with_math(point: str, math: str) -> str:
@@ -31,7 +34,7 @@ class TensorFile:
 class Case:
     workload: str
     name: str
-    op: Op
+    problem: Problem
     count: int = 1
     tensors: TensorFile | None = None
     point: str = ""
@@ -42,9 +45,19 @@ class Case:
 
     @cached_property
     def id(self) -> str:
-        content = [self.op.name, self.op.identity(), self.tensors and self.tensors.digest]
+        content = [self.problem.name, self.problem.identity(), self.tensors and self.tensors.digest]
         return "c" + hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
 
     @property
     def label(self) -> str:
-        return f"{self.name} {with_math(self.point, self.op.math)}".rstrip()
+        return f"{self.name} {with_math(self.point, self.problem.math)}".rstrip()
+
+    @property
+    def op(self) -> Op:
+        """The problem, for code that serves only ops."""
+        return cast(Op, self.problem)
+
+    @property
+    def tensor_problem(self) -> TensorProblem:
+        """The problem, for code that serves only those whose tensors are known."""
+        return cast(TensorProblem, self.problem)

@@ -6,8 +6,9 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator
 
-from nnbench.problems.ops.base import Op
+from nnbench.problems.base import Problem
 from nnbench.support import schema
+from nnbench.support.columns import Column
 from nnbench.support.schema import Flag, Schema, Size, Text
 
 ENOUGH = 0.9
@@ -22,8 +23,8 @@ def work(flops: float, nbytes: float) -> float:
     return flops + _FLOPS_A_BYTE * nbytes
 
 
-def work_of(op: Op) -> float:
-    return work(*op.least_work())
+def work_of(problem: Problem) -> float:
+    return work(*problem.least_work())
 
 
 def percent(share: float) -> str:
@@ -72,14 +73,12 @@ def summary(omissions: Sequence[Omission]) -> str:
 
 @dataclass(frozen=True)
 class Coverage:
-    """What a case of an imported workload knows of its model. Each field is a column of the results."""
+    """What a case of an imported workload knows of its model."""
 
-    coverage: float | None
-    """The share of the model's work that the run's cases stand for, or None if that is unknown."""
-    work_share: float | None
-    """This case's own, with its count."""
-    left_out: str
-    work_unknown: bool
+    coverage: Annotated[float | None, Column("The share of an imported model's work that the run's cases stand for.")]
+    work_share: Annotated[float | None, Column("This case's part of that share, with its count.")]
+    left_out: Annotated[str, Column("The heaviest layers that have no case, or why the coverage is unknown.")]
+    work_unknown: Annotated[bool, Column("Whether the coverage is unknown. The two shares are then empty.")]
 
     @classmethod
     def unknown(cls, why: str) -> Self:

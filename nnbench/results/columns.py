@@ -1,93 +1,49 @@
-"""The CSV's columns, and the type that each is read back as."""
+"""Gathers the CSV's columns from where they are declared, and declares those that are worked out from others."""
 
 import re
 from collections.abc import Iterable
 from itertools import dropwhile, takewhile
-from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, NamedTuple
 
+from nnbench.measure import meters
+from nnbench.measure.resources import Resources
+from nnbench.measure.summary import Summary
+from nnbench.problems.coverage import Coverage
 from nnbench.problems.ops import BUILT_IN
-
-TEXT, WHOLE, REAL, FLAG = "string", "Int64", "float64", "boolean"
-
-BEFORE_PARAMETERS = {
-    "format": WHOLE,
-    "nnbench_version": TEXT,
-    "run_id": TEXT,
-    "started": TEXT,
-    "config": TEXT,
-    "threads": WHOLE,
-    "seed": WHOLE,
-    "workload": TEXT,
-    "case": TEXT,
-    "case_id": TEXT,
-    "op": TEXT,
-    "count": WHOLE,
-    "tensors": TEXT,
-}
-AFTER_PARAMETERS = {
-    "host": TEXT,
-    "backend": TEXT,
-    "device": TEXT,
-    "device_index": WHOLE,
-    "device_kind": TEXT,
-    "driver": TEXT,
-    "implementation": TEXT,
-    "variant": TEXT,
-    "settings": TEXT,
-    "tuned": FLAG,
-    "kernel_hash": TEXT,
-    "status": TEXT,
-    "message": TEXT,
-    "max_abs_err": REAL,
-    "err_ratio": REAL,
-    "tolerance": TEXT,
-    "median_us": REAL,
-    "ci_low_us": REAL,
-    "ci_high_us": REAL,
-    "min_us": REAL,
-    "samples": WHOLE,
-    "rounds": WHOLE,
-    "round_medians_us": TEXT,
-    "timer": TEXT,
-    "cache": TEXT,
-    "wall_us": REAL,
-    "compile_ms": REAL,
-    "first_run_us": REAL,
-    "upload_us": REAL,
-    "download_us": REAL,
-    "gflops": REAL,
-    "gb_per_s": REAL,
-    "peak_gflops": REAL,
-    "peak_gb_per_s": REAL,
-    "launch_floor_us": REAL,
-    "roofline_share": REAL,
-    "bound": TEXT,
-    "clock_mhz": REAL,
-    "warnings": TEXT,
-    "run_cases": WHOLE,
-    "run_finished": FLAG,
-    "registers": WHOLE,
-    "shared_bytes": WHOLE,
-    "spill_bytes": WHOLE,
-    "coverage": REAL,
-    "work_share": REAL,
-    "left_out": TEXT,
-    "work_unknown": FLAG,
-    "temperature_c": REAL,
-    "label": TEXT,
-    "paired_with": TEXT,
-    "input_limit": REAL,
-}
+from nnbench.results.records import CaseRecord, Ceiling, Round, Start, TargetRecord
+from nnbench.support.columns import Column, column_type, columns_of
 
 
-def column_type(annotation: Any) -> str:
-    kind = annotation
-    while get_origin(kind) in (UnionType, Union, Annotated):
-        kind = get_args(kind)[0]
-    return {bool: FLAG, int: WHOLE, float: REAL}.get(kind, TEXT)
+class RunColumns(NamedTuple):
+    threads: Annotated[int, Column("The threads that CPU devices had.")]
+    seed: Annotated[int, Column("The seed of the generated inputs.")]
+    cache: Annotated[str, Column("`warm`, `cold` or `rotate`.")]
+    run_cases: Annotated[int, Column("How many cases the run was to have.")]
+    run_finished: Annotated[bool, Column("Whether the run got to its end.")]
 
 
+class DeviceColumns(NamedTuple):
+    backend: Annotated[str, Column("The backend's name.")]
+    device: Annotated[str, Column("The device's name.")]
+    device_index: Annotated[int, Column("Its number among the backend's devices.")]
+    device_kind: Annotated[str, Column("`gpu`, `cpu` or `other`. A software GPU counts as `cpu`.")]
+    driver: Annotated[str, Column("The driver or library, with its version.")]
+
+
+class DerivedColumns(NamedTuple):
+    warnings: Annotated[str, Column("Any warnings about the result or the time, separated by spaces.")]
+    gflops: Annotated[float, Column("The op's arithmetic divided by its time.")]
+    gb_per_s: Annotated[float, Column("The bytes of its inputs and outputs divided by its time.")]
+    bound: Annotated[str, Column("`compute`, `memory` or `launch`, whichever limit allows the least speed.")]
+    roofline_share: Annotated[float, Column("The time that this limit allows, divided by `median_us`.")]
+
+
+_BEFORE = columns_of(Start, RunColumns, CaseRecord)
+_AFTER = columns_of(TargetRecord, DeviceColumns, Round, Summary, DerivedColumns, Ceiling, Resources, Coverage)
+_AFTER = _AFTER | columns_of(*meters.reading_types())
+MEANINGS = {name: each.meaning for name, each in (_BEFORE | _AFTER).items()}
+BEFORE_PARAMETERS = {name: each.type for name, each in _BEFORE.items()}
+AFTER_PARAMETERS = {name: each.type for name, each in _AFTER.items()}
 PARAMETER_COLUMNS = {
     key: column_type(next(op.model_fields[key].annotation for op in BUILT_IN if key in op.model_fields))
     for key in dict.fromkeys(key for op in BUILT_IN for key in op.model_fields)

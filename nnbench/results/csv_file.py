@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nnbench.results.columns import COLUMNS, FLAG, REAL, TEXT, WHOLE, own_parameters
+from nnbench.results.columns import COLUMNS, own_parameters
 from nnbench.results.journal import Journal
 from nnbench.results.rows import table
 from nnbench.results.sheet import Sheet, read_sheet
 from nnbench.support import atomic, schema
+from nnbench.support.columns import FLAG, REAL, TEXT, WHOLE
 from nnbench.support.errors import InputError, shown
 
 _FORMULA = re.compile(r"\s*[=+@-]|['\t\r]")

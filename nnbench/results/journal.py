@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import TypeAdapter
 
+from nnbench.results import migrations
 from nnbench.results.packed import PackedRounds
 from nnbench.results.records import (
     LINE,
@@ -23,7 +24,6 @@ from nnbench.results.records import (
     Round,
     RunEntry,
     Start,
-    require_format,
 )
 from nnbench.support.errors import InputError, StorageError, shown
 
@@ -99,8 +99,9 @@ class BaseJournal(ABC, Generic[First, Entry]):
                 continue
             try:
                 if not journal:
-                    cls._require_own(json.loads(line), path)
-                record: Any = cls.lines.validate_json(line)
+                    cls._require_own(first := json.loads(line), path)
+                    upgrade = migrations.JournalUpgrade(first)
+                record: Any = cls.lines.validate_json(upgrade.line(line))
                 if record.type == "start":
                     journal = journal or cls(record, csv)
                 elif journal:
@@ -111,11 +112,13 @@ class BaseJournal(ABC, Generic[First, Entry]):
                 fix = "remove it, or start again with --force"
                 raise InputError(f"{path}:{number}: not a journal's line; {fix}") from None
         assert journal
+        for line in upgrade.last_lines():
+            journal.remember(cls.lines.validate_json(line))
         return journal
 
     @classmethod
     def _require_own(cls, first: dict[str, Any], path: Path) -> None:
-        require_format(first, path)
+        migrations.require_known(first.get("format"), path)
         if first.get("type") == "start" and (command := first.get("command", "run")) != cls.command:
             raise InputError(f"{path} was written by `nnbench {command}`; resume it with that, or choose another -o")
 
@@ -130,16 +133,7 @@ class Journal(BaseJournal[Start, RunEntry]):
         self.hosts: dict[str, HostRecord] = {}
         self.targets_of: dict[str, range] = {}
         """By a cluster's host."""
-        self._ended = False
-
-    @property
-    def finished(self) -> bool:
-        if self._ended or self.start.marks_end:
-            return self._ended
-        planned = 1 if self.start.settings["check_only"] else self.start.settings["rounds"]
-        begun = {case for case, _ in self.rounds}
-        short = any(len(each) < planned and each[-1].status == "ok" for each in self.rounds.values())
-        return len(begun) == len(self.start.cases) and not short
+        self.finished = False
 
     def never_ran(self) -> list[str]:
         """A line for each kernel or program of the user's whose rows are all unsupported."""
@@ -157,7 +151,7 @@ class Journal(BaseJournal[Start, RunEntry]):
                 self.add(Retried(case=case, target=target))
 
     def remember(self, record: RunEntry) -> None:
-        self._ended = isinstance(record, End)
+        self.finished = isinstance(record, End)
         match record:
             case End():
                 pass

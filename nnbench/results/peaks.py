@@ -3,8 +3,8 @@
 import socket
 from collections.abc import Sequence
 
-from nnbench.problems.ops import Op
-from nnbench.problems.ops.arithmetic import STRICT
+from nnbench.problems.arithmetic import STRICT
+from nnbench.problems.base import Problem
 from nnbench.results import store
 from nnbench.results.records import Ceiling
 from nnbench.support.device import Device
@@ -61,11 +61,11 @@ class Roofline:
         self.measured = bool(own)
         """Whether the device's own backend was measured. If not, its code may well beat every stored peak."""
 
-    def ceiling(self, op: Op, cold: bool) -> Ceiling | None:
+    def ceiling(self, op: Problem, cold: bool) -> Ceiling | None:
         rated = rated_as(op.product_type)
         rates = [each.gflops[rated] for each in self._peaks if rated in each.gflops]
         ladder = [step for each in self._peaks for step in each.gb_per_s.items()]
-        if not rates or not ladder:
+        if not (rates and ladder and op.bytes_moved()):
             return None
         # The data may lie in any cache that the next smaller copy fitted in.
         reach = max((size for size, _ in ladder if cold or size <= op.bytes_moved()), default=0)
@@ -73,7 +73,7 @@ class Roofline:
         return Ceiling(peak_gflops=max(rates), peak_gb_per_s=bandwidth, launch_floor_us=self._launch_us)
 
 
-def least_us(op: Op, ceiling: Ceiling, transform: bool) -> float:
+def least_us(op: Problem, ceiling: Ceiling, transform: bool) -> float:
     """The time below which a row cannot have done its work. It leaves room for what the peaks did not measure."""
     flops, nbytes = op.least_work()
     gflops = ceiling.peak_gflops * (_TRANSFORM_SAVING if transform else 1) * (1 if op.math == STRICT else _MATH_GAIN)

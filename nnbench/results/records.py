@@ -1,16 +1,16 @@
 """The lines of a journal."""
 
+import statistics
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from nnbench.measure.sampling import Samples
+from nnbench.problems.arithmetic import STRICT, Math
 from nnbench.problems.coverage import Coverage
-from nnbench.problems.ops.arithmetic import STRICT, Math
+from nnbench.results.migrations import FORMAT
+from nnbench.support.columns import Column, distinct
 from nnbench.support.device import Device
-from nnbench.support.errors import InputError
-
-FORMAT = 1
 
 Status = Literal["ok", "unchecked", "wrong", "unsupported", "compile_error", "run_error", "timeout", "crashed"]
 COMPLETED = ("ok", "unchecked")
@@ -18,22 +18,17 @@ COMPLETED = ("ok", "unchecked")
 PASSING = ("ok", "unsupported")
 
 
-def require_format(line: dict[str, Any], path: object) -> None:
-    if (newer := line.get("format", FORMAT)) != FORMAT:
-        raise InputError(f"{path} has format {newer}, and this nnbench knows {FORMAT}; upgrade nnbench")
-
-
 class Record(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="strings")
 
 
 class CaseRecord(Record):
-    workload: str
-    case: str
-    case_id: str
-    op: str
-    count: int
-    tensors: str
+    workload: Annotated[str, Column("The workload's name.")]
+    case: Annotated[str, Column("The case's name, which the cases of a sweep share.")]
+    case_id: Annotated[str, Column("A hash of the op, the parameters that are not at their defaults, and `tensors`.")]
+    op: Annotated[str, Column("The op, or `model` for a whole model.")]
+    count: Annotated[int, Column("How often the case occurs in its network.")]
+    tensors: Annotated[str, Column("The file of your own tensors, if there is one.")]
     parameters: dict[str, bool | int | float | str]
     flops: int
     bytes: int
@@ -41,39 +36,36 @@ class CaseRecord(Record):
 
 
 class TargetRecord(Record):
-    host: str
+    host: Annotated[str, Column("The machine that ran the row.")]
     device: Device
-    implementation: str
+    implementation: Annotated[str, Column("`builtin`, a variant that you forced, or your kernel's name.")]
     op: str | None
     """The only op that a user's kernel runs."""
     digest: str
     """Of a user's kernel or program."""
     math: Math = STRICT
     """What a user's kernel allows itself."""
-    input_limit: float | None = None
+    input_limit: Annotated[float | None, Column("The largest magnitude that your kernel is meant for.")] = None
 
 
 class Start(Record):
     """The first line: what is to be run. A resumed run adds another, without the cases."""
 
     type: Literal["start"] = "start"
-    format: int = FORMAT
-    nnbench_version: str
-    run_id: str
-    started: str
+    format: Annotated[int, Column("The version of the files' format.")] = FORMAT
+    nnbench_version: Annotated[str, Column("The version of nnbench.")]
+    run_id: Annotated[str, Column("A random name for the run.")]
+    started: Annotated[str, Column("When the run began, in UTC.")]
     provenance: dict[str, Any]
-    config: str
+    config: Annotated[str, Column("The config's name or file.")]
     settings: dict[str, Any]
     overrides: list[str]
     targets: list[TargetRecord]
     cases: list[CaseRecord]
     cluster: Literal["", "whole", "split"] = ""
     """Whether each host runs the whole workload, or equal ones share it. Hosts bring their own targets."""
-    marks_end: bool = False
-    """Whether an `End` follows once the run is complete. The first release wrote none."""
-    label: str = ""
-    paired_with: str = ""
-    """The `run_id` of the run that this one takes turns with."""
+    label: Annotated[str, Column("Your own name for what was tested, from `--label`.")] = ""
+    paired_with: Annotated[str, Column("The `run_id` of the other side of an A/B test.")] = ""
 
 
 class End(Record):
@@ -114,9 +106,9 @@ class Dropped(Record):
 class Ceiling(Record):
     """What the device could do at best, for one case's type and size."""
 
-    peak_gflops: float
-    peak_gb_per_s: float
-    launch_floor_us: float | None
+    peak_gflops: Annotated[float, Column("The best rate that any backend reached on that chip in the row's type.")]
+    peak_gb_per_s: Annotated[float, Column("The best bandwidth for data of the row's size.")]
+    launch_floor_us: Annotated[float | None, Column("The time of the backend's smallest launch.")]
 
 
 class Tried(Record):
@@ -142,27 +134,28 @@ class Round(Record):
     case: int
     target: int
     round: int
-    status: Status = "ok"
-    message: str = ""
-    variant: str = ""
-    settings: str = ""
+    status: Annotated[Status, Column("Whether the row is right, or how it failed.")] = "ok"
+    message: Annotated[str, Column("The reason for the status, and the details of any doubt.")] = ""
+    # A library may choose another algorithm in each process.
+    variant: Annotated[str, Column("The algorithm that ran.", distinct)] = ""
+    settings: Annotated[str, Column("Its settings, as `--settings` takes them back.", distinct)] = ""
     wanted: dict[str, str] = Field(default_factory=dict)
     """What the planner was asked for, which later rounds ask for again."""
-    tuned: bool = False
-    kernel_hash: str = ""
+    tuned: Annotated[bool, Column("Whether a search chose them.")] = False
+    kernel_hash: Annotated[str, Column("A hash of the kernels' source and launches.", distinct)] = ""
     resources: dict[str, int] = Field(default_factory=dict)
-    """What the compiled kernels take, by column."""
-    tolerance: str = ""
-    max_abs_err: float | None = None
-    err_ratio: float | None = None
-    compile_ms: float | None = None
-    first_run_us: float | None = None
-    upload_us: float | None = None
-    download_us: float | None = None
+    tolerance: Annotated[str, Column("Where the allowance came from.", distinct)] = ""
+    max_abs_err: Annotated[float | None, Column("The worst error.", max)] = None
+    err_ratio: Annotated[float | None, Column("The worst error over its allowance. Above 1 is wrong.", max)] = None
+    # Later rounds find the compiler's cache warm, so these two are the first round's.
+    compile_ms: Annotated[float | None, Column("The time of allocating, compiling and loading.")] = None
+    first_run_us: Annotated[float | None, Column("The time of the first run.")] = None
+    upload_us: Annotated[
+        float | None, Column("The time of the upload, with any packing of weights.", statistics.median)
+    ] = None
+    download_us: Annotated[float | None, Column("The time of the download.", statistics.median)] = None
     samples: Samples | None = None
     ceiling: Ceiling | None = None
-    least_us: float | None = None
-    """A shorter time is impossible, by the stored peaks."""
     note: str = ""
     warnings: dict[str, str] = Field(default_factory=dict)
     """Those about its results, each with its details."""

@@ -1,30 +1,27 @@
 """Derives the table of results from a journal: one row for each case on each target."""
 
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, cast
 
 import pandas as pd
 
+from nnbench.measure import meters
 from nnbench.measure.summary import summarise
-from nnbench.problems.ops.arithmetic import STRICT, Math, loosest
-from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, PARAMETER_COLUMNS, TEXT, column_type
+from nnbench.problems.arithmetic import STRICT, Math, loosest
+from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, PARAMETER_COLUMNS, DeviceColumns, RunColumns
 from nnbench.results.journal import Journal
-from nnbench.results.records import COMPLETED, CaseRecord, Ceiling, Round, TargetRecord
+from nnbench.results.records import COMPLETED, CaseRecord, Ceiling, Record, Round, TargetRecord
+from nnbench.support.columns import TEXT, cells, column_type, columns_of
 
 
 def table(journal: Journal) -> pd.DataFrame:
-    start = journal.start
-    run: dict[str, Any] = {"run_cases": len(start.cases), "run_finished": journal.finished}
-    run |= {"label": start.label or None, "paired_with": start.paired_with or None}
+    cases = journal.start.cases
     rows = [
-        _identity(journal, start.cases[case], journal.targets[target])
-        | _outcome(start.cases[case], journal.rounds[case, target])
-        | run
+        _identity(journal, cases[case], journal.targets[target]) | _outcome(cases[case], journal.rounds[case, target])
         for case, target in sorted(journal.rounds)
     ]
-    return typed_frame(rows, BEFORE_PARAMETERS | PARAMETER_COLUMNS | _own_columns(start.cases) | AFTER_PARAMETERS)
+    return typed_frame(rows, BEFORE_PARAMETERS | PARAMETER_COLUMNS | _own_columns(cases) | AFTER_PARAMETERS)
 
 
 def identities(journal: Journal, rows: Sequence[tuple[int, int]]) -> pd.DataFrame:
@@ -48,71 +45,48 @@ def typed_frame(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) -
     )
 
 
-def device_columns(target: TargetRecord) -> dict[str, Any]:
+def target_columns(target: TargetRecord) -> dict[str, Any]:
     device = target.device
-    return {
-        "host": target.host,
-        "backend": device.backend,
-        "device": device.name,
-        "device_index": device.index,
-        "device_kind": device.kind,
-        "driver": device.driver,
-    }
+    return (
+        _declared(target)
+        | DeviceColumns(device.backend, device.name, device.index, device.kind, device.driver)._asdict()
+    )
+
+
+def _declared(record: Record) -> dict[str, Any]:
+    return {name: value for name in columns_of(type(record)) if (value := getattr(record, name)) != ""}
 
 
 def _identity(journal: Journal, case: CaseRecord, target: TargetRecord) -> dict[str, Any]:
-    start = journal.start
+    start, settings = journal.start, journal.start.settings
+    threads = journal.hosts[target.host].threads if start.cluster else settings["threads"]
     return {
-        **start.model_dump(include={"format", "nnbench_version", "run_id", "started", "config"}),
-        **{key: start.settings[key] for key in ("seed", "cache")},
-        "threads": journal.hosts[target.host].threads if start.cluster else start.settings["threads"],
-        **case.model_dump(include={"workload", "case", "case_id", "op", "count"}),
+        **_declared(start),
+        **RunColumns(threads, settings["seed"], settings["cache"], len(start.cases), journal.finished)._asdict(),
+        **_declared(case),
         **case.parameters,
         **(_rounded(asdict(case.coverage)) if case.coverage else {}),
         "math": loosest(cast(Math, case.parameters.get("math", STRICT)), target.math),
-        "tensors": case.tensors or None,
-        **device_columns(target),
-        "implementation": target.implementation,
-        "input_limit": target.input_limit,
+        **target_columns(target),
     }
 
 
 def _outcome(case: CaseRecord, rounds: list[Round]) -> dict[str, Any]:
     """A failure is always a row's last round, and takes away the times of those before it."""
     first, last = rounds[0], rounds[-1]
-
-    def given(key: str) -> list[Any]:
-        return [value for each in rounds if (value := getattr(each, key)) not in (None, "")]
-
-    row: dict[str, Any] = {"status": first.status if last.status == "ok" else last.status, "tuned": first.tuned}
-    doubts, warnings = dict(first.warnings), []
-    # A library may choose another algorithm in each process.
-    row |= {
-        key: "; ".join(dict.fromkeys(given(key))) or None for key in ("variant", "settings", "kernel_hash", "tolerance")
-    }
-    row |= {key: max(given(key), default=None) for key in ("max_abs_err", "err_ratio")}
-    row |= first.resources
-    # Later rounds find the compiler's cache warm.
-    row |= {"compile_ms": first.compile_ms, "first_run_us": first.first_run_us}
-    row |= {key: statistics.median(given(key)) for key in ("upload_us", "download_us") if given(key)}
-    if last.status in COMPLETED and last.samples:
-        summary = summarise(given("samples"))
-        row |= asdict(summary) | {
-            "rounds": len(rounds),
-            "round_medians_us": " ".join(f"{median:.6g}" for median in summary.round_medians_us),
-            "gflops": case.flops / summary.median_us / 1e3,
-            "gb_per_s": case.bytes / summary.median_us / 1e3,
-        }
-        if last.ceiling:
-            row |= _roofline(case, last.ceiling, summary.median_us)
-        if last.least_us and summary.median_us < last.least_us:
-            doubts["impossible"] = f"the stored peaks allow no less than {last.least_us:.3g} us"
-        warnings = summary.warnings
-    details = [first.note, *(f"{name}: {each}" for name, each in doubts.items())]
-    failure = "" if last.status in COMPLETED else last.message
-    row["message"] = failure or "; ".join(filter(None, [first.message, *details])) or None
-    row["warnings"] = " ".join([*doubts, *warnings]) or None
-    return _rounded(row) | {"err_ratio": row["err_ratio"]}  # rounding must not bring a ratio above 1 back to 1
+    doubts = {name: details for each in rounds for name, details in each.warnings.items()}
+    row, warnings = cells(columns_of(Round), list(map(vars, rounds))) | first.resources, list(doubts)
+    details = [first.message, first.note, *(f"{name}: {each}" for name, each in doubts.items())]
+    if last.status not in COMPLETED:
+        row["status"], details = last.status, [last.message] if last.message else details
+    elif samples := [each.samples for each in rounds if each.samples]:
+        summary = summarise(samples)
+        row |= vars(summary) | cells(columns_of(*meters.reading_types()), [each.readings for each in samples])
+        row |= {"gflops": case.flops / summary.median_us / 1e3, "gb_per_s": case.bytes / summary.median_us / 1e3}
+        row |= _roofline(case, last.ceiling, summary.median_us) if last.ceiling else {}
+        warnings += summary.warnings
+    row |= {"message": "; ".join(filter(None, details)) or None, "warnings": " ".join(warnings) or None}
+    return _rounded(row) | {"err_ratio": row.get("err_ratio")}  # rounding must not bring a ratio above 1 back to 1
 
 
 def _rounded(row: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nnbench.results.columns import COLUMNS
-from nnbench.results.records import FORMAT
+from nnbench.results.migrations import FORMAT, require_known
 from nnbench.support import schema
 from nnbench.support.errors import InputError, shown
 
@@ -47,10 +47,7 @@ class Sheet:
             except ValueError:
                 fix = "remove the repeated header" if schema.word(cell) == "format" else f"it must be {FORMAT}"
                 raise InputError(f"{self.place('format', cell)}: format is {shown(cell)}; {fix}") from None
-            if found != FORMAT:
-                raise InputError(
-                    f"{self.path} has format {found}, and this nnbench reads format {FORMAT}; upgrade nnbench"
-                )
+            require_known(found, self.path)
 
 
 def read_sheet(path: str | PathLike[str], key: str, fix: str, skipped: Collection[str] = ()) -> Sheet:

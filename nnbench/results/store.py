@@ -7,13 +7,14 @@ from typing import TypeVar
 import platformdirs
 from pydantic import ValidationError
 
-from nnbench.results.records import FORMAT, Record, require_format
+from nnbench.results import migrations
+from nnbench.results.records import Record
 from nnbench.support import document
 from nnbench.support.errors import InputError, StorageError
 
 
 class Stored(Record):
-    format: int = FORMAT
+    format: int = migrations.FORMAT
 
 
 Kept = TypeVar("Kept", bound=Stored)
@@ -40,8 +41,7 @@ def read_all(path: Path, kind: type[Kept], what: str = "") -> list[Kept]:
     for number, line in enumerate(map(str.strip, lines), 1):
         try:
             if line:
-                require_format(json.loads(line), path)
-                records.append(kind.model_validate_json(line))
+                records.append(kind.model_validate(migrations.stored_line(json.loads(line), path)))
         except InputError:
             if what:
                 raise
@@ -58,6 +58,6 @@ def append(path: Path, *records: Stored) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab", buffering=0) as file:
-            file.write("".join(f"\n{record.model_dump_json(by_alias=True)}" for record in records).encode())
+            file.write("".join(f"\n{record.model_dump_json()}" for record in records).encode())
     except OSError as error:
         raise StorageError(f"{path}: cannot be written: {error.strerror}") from None

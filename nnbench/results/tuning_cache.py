@@ -18,21 +18,21 @@ class TuningKey(Record):
     driver: str
     implementation: str
     source: str
-    """A digest of the kernels."""
+    """A digest of the user's kernel, or of the plan and the choices that nnbench's rules make for the case."""
     case_id: str
     conditions: str
-    """Pinned settings, cache mode, a CPU's threads, the user's tolerance, and `strict`."""
+    """Pinned settings, cache mode, a CPU's threads, the user's tolerance, and for the user's kernel `strict`."""
 
 
 class Winner(store.Stored):
-    model_config = ConfigDict(populate_by_name=True)
-
-    key: TuningKey = Field(alias="question")
+    key: TuningKey
     case: str
     wanted: dict[str, str]
     """What to ask the planner for."""
     variant: str
     settings: str
+    kernel_hash: str = ""
+    """The winner holds only while planning it gives kernels with this hash."""
     speed_up: float | None
     """Over the rules' choice, during the search. None if that failed."""
     tried: int

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -15,20 +16,22 @@ from nnbench.backends.common import quirks
 from nnbench.backends.common.builds import build_digest
 from nnbench.backends.registry import function_backends, languages, reachable, registered, user_languages
 from nnbench.backends.remote.machine import machine_of
-from nnbench.checking.expected import Tolerance
-from nnbench.kernels import pinning, planning
-from nnbench.kernels.launch import Settings
+from nnbench.checking.comparator import Comparator, Tolerance
+from nnbench.checking.inputs import Pass
+from nnbench.checking.oracle import Oracle
+from nnbench.kernels import pinning
+from nnbench.kernels.launch import Settings, digest_of
 from nnbench.kernels.user import planner as user
-from nnbench.kernels.user.dependencies import dependencies, digest_of
+from nnbench.kernels.user.dependencies import contents, dependencies
 from nnbench.kernels.user.file import UserKernel, read_kernel_file
 from nnbench.kernels.user.python_kernel import PythonKernel, as_kernel
 from nnbench.kernels.variants import MEMORY_FORMAT, NATIVE
 from nnbench.options import Config, Options
 from nnbench.problems.case import Case
-from nnbench.problems.ops import OPS
+from nnbench.problems.ops import OPS, Catalogue
 from nnbench.problems.user_code import Code
 from nnbench.results.journal import Journal
-from nnbench.results.records import CaseRecord, Start, TargetRecord
+from nnbench.results.records import CaseRecord, Start, Status, TargetRecord
 from nnbench.results.tuning_cache import TuningCache
 from nnbench.runner import config
 from nnbench.runner.models import require_runtimes, with_models
@@ -36,10 +39,9 @@ from nnbench.runner.targets import Target, forceable, on_device, parse_variants
 from nnbench.runner.workers import discovery
 from nnbench.runner.workers.discovery import Request
 from nnbench.runner.workers.pool import Pool
-from nnbench.runner.workers.process import ignore
+from nnbench.runner.workers.process import Failure
 from nnbench.runner.workers.service import Service
 from nnbench.support import bundled, host, schema
-from nnbench.support.device import Device
 from nnbench.support.errors import InputError, NnbenchError, Unsupported, shown
 from nnbench.support.redaction import redacted
 from nnbench.support.threads import COUNTS
@@ -106,33 +108,29 @@ class Job:
         note: Callable[[str], None],
         spares: Pool[Service] | None = None,
         absent: discovery.Absent | None = None,
-        found: Callable[[int, Target], None] = ignore,
     ) -> list[Target]:
-        """The workers that tried the devices are left in `spares`. `found` is told of each target and its number."""
-        ops, targets = frozenset(OPS) | {case.op.name for case in self.cases}, list[Target]()
-
-        def add(device: Device) -> None:
-            for target in on_device(device, ops, self.variants, self.kernels):
-                if any(map(target.runs, self.cases)):
-                    found(len(targets), target)
-                    targets.append(target)
-
-        if not (devices := discovery.select(self.requests, self.options, note, spares, absent, add)):
+        """The workers that tried the devices are left in `spares`."""
+        if not (devices := discovery.select(self.requests, self.options, note, spares, absent)):
             raise NnbenchError("no backend is available; `nnbench devices` says how to get one")
         require_runtimes(self.cases, [device.backend for device in devices])
-        return targets
+        ops = frozenset(OPS) | {case.problem.name for case in self.cases}
+        targets = (target for device in devices for target in on_device(device, ops, self.variants, self.kernels))
+        return [target for target in targets if any(map(target.runs, self.cases))]
+
+    def oracle(self, case: Case, shared: bool = False) -> Oracle:
+        return Oracle(case, self.options.seed, self.tolerance, shared, partial(_reference_in_worker, self.options))
 
     def pinned(self, case: Case, target: Target) -> Settings:
         forced = {"variant": target.variant} if target.variant in forceable(target.device.backend) else {}
         names = target.setting_names
         # A layer of an imported model would get its images from another layer.
         usual = {MEMORY_FORMAT: NATIVE} if case.coverage and MEMORY_FORMAT in names and not target.kernel else {}
-        return forced | usual | pinning.pinned(self.options.settings, case.op.name, names)
+        return forced | usual | pinning.pinned(self.options.settings, case.problem.name, names)
 
     def start_record(self, targets: Sequence[Target]) -> Start:
         settings = self.options.model_dump(mode="json", include=set(Config.model_fields) - _UNRECORDED)
-        codes = {Code.of(kind) for kind in {type(case.op) for case in self.cases}}
-        settings["op_file"] = sorted(code.digest + digest_of(dependencies(*code)) for code in codes if code)
+        codes = {Code.of(kind) for kind in {type(case.problem) for case in self.cases}}
+        settings["op_file"] = sorted(digest_of([code.digest, contents(dependencies(*code))]) for code in codes if code)
         settings["device_env"] = list(map(redacted, self.options.device_env))
         return Start(
             nnbench_version=__version__,
@@ -145,7 +143,6 @@ class Job:
             targets=[_target_record(target, self.options) for target in targets],
             cases=[_case_record(case) for case in self.cases],
             cluster="split" if self.options.split else "whole" if self.options.cluster else "",
-            marks_end=True,
             label=self.options.label,
         )
 
@@ -164,16 +161,9 @@ def prepare(
     environ: Mapping[str, str],
     functions: Sequence[PythonKernel] = (),
 ) -> Job:
-    resolved = config.resolve(flags, environ)
-    with op_files.added(resolved.options.op_file) as notes:
-        overrides = Overrides(assignments, environ, config.VARIABLES)
-        return _prepare(workloads, overrides, resolved._replace(notes=resolved.notes + notes), functions)
-
-
-def _prepare(
-    workloads: Sequence[str], overrides: Overrides, resolved: config.Resolved, functions: Sequence[PythonKernel]
-) -> Job:
-    options, variables, _ = resolved
+    options, variables, notes = config.resolve(flags, environ)
+    ops, broken_ops = op_files.catalogue(options.op_file)
+    overrides = Overrides(assignments, environ, config.VARIABLES, ops)
     for key in ("split", "host"):
         if getattr(options, key) and not options.cluster:
             raise InputError(f"--{key} is for a cluster's hosts; add --cluster ADDRESS")
@@ -182,12 +172,12 @@ def _prepare(
     sources = list(dict.fromkeys(map(os.path.expanduser, workloads))) or [
         str(bundled.files("workloads")[DEFAULT_WORKLOAD])
     ]
-    read = with_models(read_workloads(sources, options.dim), options)
+    read = with_models(read_workloads(sources, options.dim, ops), options)
     expansion = expand(read, overrides, options.only)
-    left_out = [*resolved.notes, *(line for workload in read for line in workload.left_out)]
-    kernels = _kernels(options.kernel_file, functions, expansion.cases)
+    left_out = [*notes, *broken_ops, *(line for workload in read for line in workload.left_out)]
+    kernels = _kernels(options.kernel_file, functions, expansion.cases, ops)
     variants = parse_variants(options.variant, expansion.cases, kernels, [each.backend for each in requests])
-    pinning.require_known(options.settings, kernels)
+    pinning.require_known(options.settings, kernels, ops)
     needed = [kernel.header.backend for kernel in kernels]
     if requests:
         requests += [Request(name) for name in needed if all(name != request.backend for request in requests)]
@@ -209,6 +199,16 @@ def _prepare(
     return job if options.cluster or (options.remote and options.dry_run) else job.here()
 
 
+def _reference_in_worker(config: Config, oracle: Oracle, which: Pass) -> Comparator:
+    """The worker opens no device, and ends before anything is timed."""
+    with Pool(Service, config) as pool:
+        try:
+            return pool.worker(0).call(Service.reference, oracle, which)
+        except Failure as failure:
+            status: Status = "unsupported" if failure.status == "unsupported" else "run_error"
+            raise Failure(status, f"it cannot be checked, since the reference run failed: {failure.line}") from None
+
+
 def require_no_thread_variable(place: str, assignments: Sequence[str]) -> None:
     for name in (each.partition("=")[0] for each in assignments):
         if name in (*COUNTS, *quirks.OPENCL_THREAD_VARIABLES, quirks.MESA_THREAD_VARIABLE):
@@ -216,22 +216,24 @@ def require_no_thread_variable(place: str, assignments: Sequence[str]) -> None:
 
 
 def _read_kernels(
-    files: Sequence[str], functions: Sequence[PythonKernel], cases: list[Case]
+    files: Sequence[str], functions: Sequence[PythonKernel], cases: list[Case], known: Catalogue
 ) -> Iterator[tuple[str, UserKernel]]:
     """Each with its place."""
     for file in dict.fromkeys(files):
-        yield file, read_kernel_file(Path(file), user_languages())
+        yield file, read_kernel_file(Path(file), user_languages(), known)
     for function in functions:
         yield "kernel", as_kernel(function, [case.op for case in cases], function_backends())
 
 
-def _kernels(files: Sequence[str], functions: Sequence[PythonKernel], cases: list[Case]) -> list[UserKernel]:
+def _kernels(
+    files: Sequence[str], functions: Sequence[PythonKernel], cases: list[Case], known: Catalogue
+) -> list[UserKernel]:
     kernels: dict[tuple[str, str], UserKernel] = {}
-    for file, kernel in _read_kernels(files, functions, cases):
+    for file, kernel in _read_kernels(files, functions, cases, known):
         header = kernel.header
         if kernels.setdefault((header.backend, kernel.name), kernel) is not kernel:
             raise InputError(f"{file}: another {header.backend} kernel is named {shown(kernel.name)}; rename one")
-        if not (ops := [case.op.allowing(header.math) for case in cases if case.op.name == header.op]):
+        if not (ops := [case.op.allowing(header.math) for case in cases if case.problem.name == header.op]):
             raise InputError(f"{kernel.places['op']}: no case is a {header.op}; add one, or run the op by its name")
         for op in ops:
             with suppress(Unsupported):
@@ -240,7 +242,7 @@ def _kernels(files: Sequence[str], functions: Sequence[PythonKernel], cases: lis
 
 
 def _case_record(case: Case) -> CaseRecord:
-    op = case.op
+    op = case.problem
     return CaseRecord(
         workload=case.workload,
         case=case.name,
@@ -265,7 +267,7 @@ def _target_record(target: Target, options: Options) -> TargetRecord:
         device=target.device,
         implementation=target.implementation,
         op=kernel.header.op if kernel else None,
-        digest=planning.source_digest(kernel) if kernel else build,
+        digest=kernel.digest() if kernel else build,
         math=target.math,
         input_limit=target.input_limit,
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from nnbench.backends.registry import runtimes_of
 from nnbench.options import Options
 from nnbench.problems.case import Case
-from nnbench.problems.model import Model
+from nnbench.problems.models.model import Model
 from nnbench.support.errors import InputError
 from nnbench.workload import importers
 from nnbench.workload.importers.dims import Dims
@@ -34,9 +34,9 @@ def with_models(workloads: list[Workload], options: Options) -> list[Workload]:
 
 
 def require_runtimes(cases: Sequence[Case], backends: Sequence[str]) -> None:
-    for model in (case.op for case in cases if isinstance(case.op, Model)):
-        if not set(able := runtimes_of(model.format)) & set(backends):
-            raise InputError(f"--whole-model: no backend in this run can load {model.file}; add -b {able[0]}")
+    for case in (each for each in cases if each.problem.model_format):
+        if not set(able := runtimes_of(case.problem.model_format)) & set(backends):
+            raise InputError(f"--whole-model: no backend in this run can load {case.workload}; add -b {able[0]}")
 
 
 def _entry(model: Model, inputs: str) -> Entry:

@@ -6,7 +6,6 @@ from nnbench.problems.case import Case
 from nnbench.results.journal import Journal
 from nnbench.results.tuning_cache import Winner
 from nnbench.runner.targets import Target
-from nnbench.support.device import Device
 from nnbench.tensors.tensor import Array
 
 
@@ -22,8 +21,8 @@ class Observer:
     def begin(self, targets: Sequence[Target], steps: int, done: int) -> None:
         """A step is one round of one case on one target. `done` were finished by an earlier run."""
 
-    def compiling(self, device: Device, workers: int) -> None:
-        """A device's kernels are being compiled ahead of their rounds."""
+    def preparing(self) -> None:
+        """Workers are being started, and kernels compiled, ahead of the rounds."""
 
     def working(self, case: Case, target: Target, round_: int) -> None: ...
 

@@ -1,28 +1,22 @@
 """The order of a run: groups of cases, rounds in fresh workers, and the targets taking turns."""
 
 import statistics
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
-from functools import partial
-from importlib import import_module
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from nnbench.checking.expected import KEPT_BYTES
 from nnbench.checking.inputs import passes
 from nnbench.checking.oracle import Oracle
+from nnbench.kernels.launch import Limits
 from nnbench.measure.scatter import Scatter
 from nnbench.measure.summary import summarise
-from nnbench.problems.model import Model
 from nnbench.results.journal import Journal
 from nnbench.results.peaks import Peak, Roofline, least_us, stored
 from nnbench.results.records import COMPLETED, Round
-from nnbench.runner.ahead import GROUP_CASES, generate
+from nnbench.runner import preparation
 from nnbench.runner.files import RowFiles
 from nnbench.runner.job import Job
-from nnbench.runner.model_trial import ModelTrial
 from nnbench.runner.observer import Observer
-from nnbench.runner.precompile import Order, Precompiled, Row, orders_of, precompile
-from nnbench.runner.preload import Preloaded
+from nnbench.runner.preparation import CompileTimes, Row
 from nnbench.runner.targets import Target
 from nnbench.runner.trial import Trial, pools_for
 from nnbench.runner.tuning.tuner import Choice, Tuner
@@ -32,6 +26,9 @@ from nnbench.runner.workers.process import Failure, Wrong
 from nnbench.runner.workers.service import Service
 from nnbench.support import host
 from nnbench.support.device import Device
+
+GROUP_CASES = 250
+"""The most cases whose rounds are run together."""
 
 
 class Rounds:
@@ -50,32 +47,27 @@ class Rounds:
         """By target. A user's kernel has a worker of its own, so that it cannot spoil a built-in row."""
         self._tuner = Tuner(job, observer)
         self.latest: Trial | None = None
-        self._precompiled: dict[Row, Precompiled] = {}
+        self._compile_times: dict[Row, CompileTimes] = {}
         self._scatters = [Scatter() for _ in targets]
         peaks = stored() if peaks is None else peaks
         self._rooflines = [Roofline(target.device, job.threads, peaks, job.machine.name) for target in targets]
 
-    def run(self, recorded: Callable[[], None], early: Preloaded | None = None) -> None:
-        """`recorded` is called after each line of the journal, while every worker is idle.
-
-        `early` may have begun to load the workers for the first group.
-        """
+    def run(self, recorded: Callable[[], None]) -> None:
+        """`recorded` is called after each line of the journal, while every worker is idle."""
         pairs = self.rows()
         steps = len(pairs) * self._job.rounds
         self._observer.begin(self._targets, steps, steps - sum(self.rounds_left(*pair) for pair in pairs))
-        for group in self.groups(range(len(self._job.cases)), self._job.most_rounds > 1):
-            later, early = early or Preloaded(self._job, self._pools[0], self._observer.printed), None
-            with closing(later):
-                oracles = self._prepare(group, later)
+        try:
+            for group in self.groups(range(len(self._job.cases)), self._job.most_rounds > 1):
+                oracles = {case: self._job.oracle(self._job.cases[case], len(self._targets) > 1) for case in group}
+                self.prepare(group, oracles)
                 for round_ in range(self._job.most_rounds):
-                    if round_ and (loaded := later.take()):
-                        self._pools[0] = loaded
-                    try:
-                        self._round(round_, oracles, recorded)
-                    finally:
-                        self.rest()
+                    self._round(round_, oracles, recorded)
+                    self.rest()
                     if round_ == 0 and self._only_first_rounds(group):
                         self._observer.provisional(self._journal, sum(self.rounds_left(*pair) for pair in pairs))
+        finally:
+            self.close()
 
     def rows(self) -> list[tuple[int, int]]:
         """By case and target."""
@@ -92,29 +84,31 @@ class Rounds:
         self._observer.advance(left - self.rounds_left(case, target))
 
     def rest(self) -> None:
-        """Ends every worker, so that the next round has fresh ones."""
+        """Ends every worker that has been used, so that the next round has fresh ones."""
+        self._tuner.rest()
+        for pool in self._pools:
+            pool.end_all()
+
+    def close(self) -> None:
         self._tuner.rest()
         for pool in self._pools:
             pool.close()
 
-    def _prepare(self, group: list[int], workers: Preloaded) -> dict[int, Oracle]:
-        job, kernels = self._job, defaultdict[int, dict[Row, Order]](dict)
+    def prepare(self, group: Sequence[int], oracles: Mapping[int, Oracle]) -> None:
+        """Does what it can ahead of these cases' rounds. A sanitizer needs workers and compilers of its own."""
+        job, workers = self._job, Counter[Device]()
+        if job.options.sanitize:
+            return
         for index, target in enumerate(self._targets):
-            workers.add(index, target, max((self.rounds_left(case, index) for case in group), default=0))
-        workers.references.begin(filter(self._checks_in_depth, group))
-        if job.most_rounds > 1:
-            import_module("scipy.special")  # for the intervals, while the workers load
-        self._precompiled |= workers.compiled()
-        self.precompile(group, workers)
-        ahead = workers.references.finish()
-        for orders in self._orders(group).values():
-            for (case, index), order in orders.items():
-                kernels[index][case, index] = order
-        workers.finish(kernels, self._precompiled)
-        return {case: ahead.get(case) or Oracle(job.cases[case], job, len(self._targets) > 1) for case in group}
-
-    def _checks_in_depth(self, case: int) -> bool:
-        return not self._job.options.sanitize and any(self._due(case, each, 0) for each in range(len(self._targets)))
+            left = max((self.rounds_left(case, index) for case in group), default=0)
+            workers[target.device] += min(left, 1) if job.options.remote else left  # an idle agent still takes a link
+        first = [(case, index) for case in group for index in range(len(self._targets)) if self._due(case, index, 0)]
+        # A search compiles its own candidates side by side.
+        rows = {row: target for row in first if not self._tuner.covers(target := self._targets[row[1]])}
+        plain = {case for case, index in first if not self._targets[index].adapts_the_check}
+        self._observer.preparing()
+        references = [oracle for case, oracle in oracles.items() if case in plain]
+        self._compile_times |= preparation.prepare(job, self._pools[0], +workers, rows, references)
 
     def _only_first_rounds(self, group: list[int]) -> bool:
         """Whether the run's last group has had just one round. Until then, a total would lack some of its cases."""
@@ -126,7 +120,7 @@ class Rounds:
         group: list[int] = []
         kept, room = 0, host.spare_memory()
         for index in cases:
-            size = sum(y.size for y in self._job.cases[index].op.outputs()) * KEPT_BYTES if again else 0
+            size = self._job.oracle(self._job.cases[index]).kept_bytes if again else 0
             if group and (kept + size > room or len(group) == GROUP_CASES):
                 yield group
                 group, kept = [], 0
@@ -134,28 +128,11 @@ class Rounds:
             kept += size
         yield group
 
-    def precompile(self, group: list[int], loaded: Preloaded | None = None) -> None:
-        for device, orders in self._orders(group).items():
-            begun, at_hand = partial(self._observer.compiling, device), loaded.at_hand if loaded else None
-            left = {row: order for row, order in orders.items() if row not in self._precompiled}
-            self._precompiled |= precompile(device, left, self._job.options, begun, at_hand)
-
-    def _orders(self, group: list[int]) -> dict[Device, dict[Row, Order]]:
-        """A search compiles its own candidates side by side, and a sanitizer compiles in a way of its own."""
-        job, orders = self._job, defaultdict[Device, dict[Row, Order]](dict)
-        for index, target in enumerate(self._targets) if not job.options.sanitize else ():
-            due = (number for number in group if self._due(number, index, 0))
-            if not self._tuner.covers(target) and (own := orders_of(job, index, target, due)):
-                orders[target.device] |= own
-        return orders
-
     def _round(self, round_: int, oracles: dict[int, Oracle], recorded: Callable[[], None]) -> None:
         targets = range(len(self._targets))
         due = {case: [target for target in targets if self._due(case, target, round_)] for case in oracles}
         self.open(target for waiting in due.values() for target in waiting)
         for case, waiting in due.items():
-            if workers := self._pools[0].idle(waiting):
-                generate(oracles[case], workers, round_ == 0, self._job.options.seed)
             # Who goes first changes with each case and round, so that drift favours no target.
             turn = (case + round_) % max(1, len(waiting))
             for target in waiting[turn:] + waiting[:turn]:
@@ -168,32 +145,31 @@ class Rounds:
         index, target = record.target, self._targets[record.target]
         self._observer.working(oracle.case, target, record.round)
         earlier = self._journal.rounds.get((record.case, index))
-        choice = Choice(earlier[0].wanted, earlier[0].tuned) if earlier else self._tuner.choose(oracle, target)
+        choice = Choice(earlier[0].wanted, earlier[0].tuned) if earlier else self._choose(oracle, index)
         record.wanted, record.tuned = dict(choice.wanted), choice.tuned
         record.candidates = list(choice.candidates)
         job = self._job.with_options(precision=max(self._job.options.precision, self._scatters[index].share))
 
         def attempt(afresh: bool = True) -> Trial:
             if afresh:
-                self._end_workers(index)
+                self.close()  # the spares too were started with the cache that is in doubt
             files = RowFiles(self._job.options, oracle.case, target, self._targets)
-            kind = ModelTrial if isinstance(oracle.case.op, Model) else Trial
-            trial = kind(job, oracle, target, record.model_copy(deep=True), self._observer, files)
+            trial = Trial(job, oracle, target, record.model_copy(deep=True), self._observer, files)
             trial.run(self._pools, choice.wanted)
             if afresh:
-                self._end_workers(index)
+                self.close()
             return trial
 
         self.latest = trial = past_a_bad_cache(attempt(False), attempt, Trial.may_blame_a_cache, self._observer.note)
         record = trial.record
         if record.samples:
             self._scatters[index].add(record.case, statistics.median(record.samples.times_us))
-        if precompiled := self._precompiled.pop((record.case, index), None):
-            precompiled.charge(record)
-        if not isinstance(op := trial.oracle.case.op, Model):
-            record.ceiling = self._rooflines[index].ceiling(op, self._job.options.cache != "warm")
+        if times := self._compile_times.pop((record.case, index), None):
+            times.charge(record)
+        problem = trial.oracle.case.problem
+        record.ceiling = self._rooflines[index].ceiling(problem, self._job.options.cache != "warm")
         if record.ceiling and record.samples and trial.built and (target.kernel or self._rooflines[index].measured):
-            least = least_us(op, record.ceiling, bool(trial.built.amplification))
+            least = least_us(problem, record.ceiling, bool(trial.built.amplification))
             if (median := statistics.median(record.samples.times_us)) < least:
                 allowed = f"it took {median:.3g} us, and the stored peaks allow no less than {least:.3g} us"
                 fix = "see that it does its work, or run `nnbench peak` again"
@@ -204,9 +180,11 @@ class Rounds:
                 trial.fail(Failure("wrong", f"wrong_candidate: {faulty}"))
         return record
 
-    def _end_workers(self, target: int) -> None:
-        for pool in self._pools:
-            pool.end(target)
+    def _choose(self, oracle: Oracle, index: int) -> Choice:
+        def limits() -> Limits | None:
+            return self._pools[0].worker(index, self._targets[index].device).call(Service.limits)
+
+        return self._tuner.choose(oracle, self._targets[index], limits)
 
     def _applies(self, case: int, target: int) -> bool:
         return self._targets[target].runs(self._job.cases[case])

@@ -3,13 +3,12 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from nnbench.backends.registry import languages, registered, runtimes_of
+from nnbench.backends.registry import languages, registered
 from nnbench.kernels.user.file import UserKernel
 from nnbench.kernels.variants import SETTINGS, VARIANTS
+from nnbench.problems.arithmetic import STRICT, Math
 from nnbench.problems.case import Case
-from nnbench.problems.model import Model
 from nnbench.problems.ops import OPS
-from nnbench.problems.ops.arithmetic import STRICT, Math
 from nnbench.support.device import Device
 from nnbench.support.errors import InputError, shown, suggest
 from nnbench.support.schema import word
@@ -42,6 +41,11 @@ class Target:
         return self.kernel.header.input_limit if self.kernel else None
 
     @property
+    def adapts_the_check(self) -> bool:
+        """Whether it may need references of its own."""
+        return self.math != STRICT or bool(self.input_limit)
+
+    @property
     def has_kernels(self) -> bool:
         """Whether nnbench plans its launches, and no library."""
         return self.device.backend in languages()
@@ -58,9 +62,9 @@ class Target:
         return SETTINGS if self.has_kernels else registered()[self.device.backend].settings
 
     def runs(self, case: Case) -> bool:
-        if isinstance(case.op, Model):
-            return self.implementation == BUILTIN and self.device.backend in runtimes_of(case.op.format)
-        return case.op.name in self.ops
+        if needed := case.problem.model_format:
+            return self.implementation == BUILTIN and registered()[self.device.backend].model_format == needed
+        return case.problem.name in self.ops
 
 
 def forceable(backend: str) -> Mapping[str, tuple[str, ...]]:
@@ -72,7 +76,7 @@ def parse_variants(
     typed: Sequence[str], cases: Sequence[Case], kernels: Sequence[UserKernel], backends: Sequence[str]
 ) -> list[str]:
     """What `--variant` asks for, with `all` written out. `backends` are those that were named."""
-    ops, known = {case.op.name for case in cases}, dict[str, tuple[str, ...]]()
+    ops, known = {case.problem.name for case in cases}, dict[str, tuple[str, ...]]()
     for offered in [each for each in map(forceable, backends) if each] or [_OWN_VARIANTS]:
         known |= {name: tuple(dict.fromkeys(known.get(name, ()) + its)) for name, its in offered.items()}
     usable = [BUILTIN, *(name for name, its in known.items() if ops & set(its))]

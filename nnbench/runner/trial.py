@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from nnbench.backends.registry import sanitizer_of
-from nnbench.checking.inputs import passes
+from nnbench.checking.inputs import Pass, passes
 from nnbench.checking.oracle import Oracle
 from nnbench.kernels.launch import Settings
-from nnbench.options import Config
 from nnbench.results.records import COMPLETED, Round
-from nnbench.runner.evidence import failing_tensors
-from nnbench.runner.examination import Evidence, Examination
+from nnbench.runner.checker import Checker
 from nnbench.runner.files import RowFiles
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
@@ -48,8 +46,8 @@ class Trial:
         self, job: Job, oracle: Oracle, target: Target, record: Round, observer: Observer, files: RowFiles
     ) -> None:
         self._job, self.target, self._observer, self._files = job, target, observer, files
-        self.case, self.oracle, self.record = oracle.case, oracle.for_target(target), record
-        self.examination: Examination | None = None
+        self.case, self.oracle, self.record = oracle.case, oracle.for_kernel(target.math, target.input_limit), record
+        self.checker: Checker | None = None
         self.failure: Failure | None = None
         self.built: Built | None = None
 
@@ -59,9 +57,7 @@ class Trial:
         try:
             for pool in pools[: _watches(self._job, self.target)]:
                 worker = pool.worker(self.record.target, self.target.device)
-                self._require_reference(pool)
-                if not self._job.options.check_only:
-                    worker.call(Service.steady)
+                self.oracle.require_reference()
                 building = worker.submit(Service.build, self.oracle.case, self.target.kernel, wanted)
                 self._check_and_time(worker, building.result(heard=self._files.emit_source))
                 self._unload(worker)
@@ -76,8 +72,8 @@ class Trial:
         if self.failure and self.built and worker:
             with suppress(Failure):
                 self._unload(worker) if trusting and self.failure.kind in _HARMLESS else worker.close()
-        if self.examination:
-            self._conclude(self.examination)
+        if self.checker:
+            self._conclude(self.checker)
 
     def fail(self, failure: Failure) -> None:
         record = self.record
@@ -86,55 +82,50 @@ class Trial:
 
     def may_blame_a_cache(self) -> bool:
         """Whether it broke down while it was built or first launched, with no line of its source to show for it."""
-        if (
-            not (failure := self.failure)
-            or not self.target.has_kernels
-            or (self.examination and self.examination.outputs)
-        ):
+        if not (failure := self.failure) or not self.target.has_kernels or (self.checker and self.checker.outputs):
             return False
         return failure.status in ("compile_error", "run_error", "crashed") and not _SOURCE_LINE.search(failure.detail)
-
-    def _require_reference(self, pool: Pool[Service]) -> None:
-        self.oracle.require_reference()
 
     def _check_and_time(self, worker: Worker[Service], built: Built) -> None:
         record, options, self.built = self.record, self._job.options, built
         self._observer.printed(built.log)
-        self.examination = examination = Examination(worker, self.oracle, options)
+        self.checker = checker = Checker(worker, self.oracle, options)
         # A sanitizer is too slow for more than one pass.
         first = record.round == 0 and not (options.sanitize and sanitizer_of(self.target.device))
         # A fresh process may pick another algorithm, so every round checks the inputs that it times.
-        examination.ordinary(only_timed=not first)
-        if not options.check_only and (after := self._time(worker, options)):
-            examination.after_timing(after)
+        checker.ordinary(only_timed=not first)
+        if not options.check_only and (after := self._time(worker)):
+            checker.after_timing(after)
         if first:
-            examination.in_depth(timed=not options.check_only)
-        if record.round == 0 and (reason := examination.vacuous()):
+            checker.in_depth(timed=not options.check_only)
+        if record.round == 0 and (reason := checker.vacuous()):
             record.status, record.message = "unchecked", reason
 
-    def _time(self, worker: Worker[Service], config: Config) -> Output | None:
+    def _time(self, worker: Worker[Service]) -> Output | None:
         """Returns the output after the last timed run, unless it is the one that was checked."""
+        options, least = self._job.options, self.case.problem.least_seconds
+        longer = {key: max(getattr(options, key), least) for key in ("warmup", "min_time", "max_time")}
         host.settle()
         contended = presence.contended(self.target.device, self._job.options.remote)
-        samples, after = worker.call(Service.sample, config)
+        samples, after = worker.call(Service.sample, options.model_copy(update=longer))
         contended = contended or presence.contended(self.target.device, self._job.options.remote)
-        self.record.samples = samples.model_copy(update={"contended": contended})
+        self.record.samples = samples.model_copy(update={"readings": samples.readings | {"contended": contended}})
         return after
 
     def _unload(self, worker: Worker[Service]) -> None:
         if not worker.closed:
             worker.call(Service.unload, not self._job.options.check_only)
 
-    def _conclude(self, examination: Examination) -> None:
-        record, outputs = self.record, list(examination.outputs.values())
+    def _conclude(self, checker: Checker) -> None:
+        record, outputs = self.record, list(checker.outputs.values())
         built = self._describe(outputs)
-        reasons = ", ".join([built.excuse] * bool(built.amplification) + ["toward zero"] * examination.truncates)
-        record.tolerance = str(self._job.tolerance or (f"derived ({reasons})" if reasons else "derived"))
-        record.warnings |= examination.warnings
+        reasons = [built.tolerance_reason] * bool(built.amplification) + ["toward zero"] * checker.truncates
         if outputs:
-            record.max_abs_err, record.err_ratio = examination.max_abs_err, examination.err_ratio
+            record.tolerance = self.oracle.comparator(next(iter(checker.outputs))).label(reasons)
+            record.max_abs_err, record.err_ratio = checker.max_abs_err, checker.err_ratio
+        record.warnings |= checker.warnings
         if self._job.options.verbose or self._job.options.save_tensors:
-            self._keep_tensors(examination)
+            self._keep_tensors(checker)
 
     def _describe(self, outputs: Sequence[Output]) -> Built:
         """Records what was built, and how long its first steps took."""
@@ -149,28 +140,23 @@ class Trial:
             record.upload_us, record.download_us = outputs[-1].upload_seconds * 1e6, outputs[-1].download_seconds * 1e6
         return built
 
-    def _keep_tensors(self, examination: Examination) -> None:
+    def _keep_tensors(self, checker: Checker) -> None:
         if self.failure:
-            if self.failure.fatal and examination.evidence:
-                self._keep_evidence(examination.evidence)
+            if self.failure.fatal and checker.evidence:
+                self._show(checker.evidence.which, checker.evidence.got)
+                self._files.save_tensors(checker.evidence.tensors(self.oracle))
         elif self.record.round == 0:
             timed = passes(self.oracle.case)[-1]
-            tensors, expected = (
-                self.oracle.inputs(timed) | examination.outputs[timed].values,
-                self.oracle.expected(timed),
-            )
-            self._show(tensors | {f"expected {name}": each for name, each in expected.values.items()})
-            self._files.save_tensors(tensors)
-            if examination.fragile:
-                self._files.save_tensors(failing_tensors(examination.fragile, self.oracle), ".fragile")
+            got, names = checker.outputs[timed].values, self.case.problem.output_names
+            self._show(timed, got)
+            self._files.save_tensors(self.oracle.inputs(timed) | {name: got[name] for name in names})
+            if checker.fragile:
+                self._files.save_tensors(checker.fragile.tensors(self.oracle), ".fragile")
 
-    def _keep_evidence(self, evidence: Evidence) -> None:
-        expected = {f"expected {name}": each for name, each in self.oracle.expected(evidence.which).values.items()}
-        self._show(self.oracle.inputs(evidence.which) | evidence.got | expected)
-        self._files.save_tensors(failing_tensors(evidence, self.oracle))
-
-    def _show(self, tensors: Arrays) -> None:
-        if self._job.options.verbose and any(each.size <= _SHOWN_ELEMENTS for each in self.oracle.case.op.outputs()):
-            for name, values in tensors.items():
+    def _show(self, which: Pass, got: Arrays) -> None:
+        expected = self.oracle.comparator(which).values if self._job.options.verbose else {}
+        if any(each.size <= _SHOWN_ELEMENTS for each in expected.values()):
+            named = {f"expected {name}": each for name, each in expected.items()}
+            for name, values in (self.oracle.inputs(which) | got | named).items():
                 if values.size <= _SHOWN_ELEMENTS:
                     self._observer.tensor(name, values)

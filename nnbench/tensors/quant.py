@@ -77,14 +77,3 @@ Scale = Annotated[float | None, schema.optional(_scale)]
 Scales = Annotated[tuple[float, ...] | None, schema.optional(lambda v: tuple(map(_scale, schema.parts(v))))]
 ZeroPoint = Annotated[int | None, schema.optional(lambda value: schema.integer(value, -128, 255))]
 Range = Annotated[tuple[float, float] | None, schema.optional(_range)]
-
-
-class QuantisedXY(schema.Schema):
-    """The quantisation parameters of an op from x to y."""
-
-    x_scale: Scale = None
-    x_zero_point: ZeroPoint = None
-    x_range: Range = None
-    y_scale: Scale = None
-    y_zero_point: ZeroPoint = None
-    y_range: Range = None

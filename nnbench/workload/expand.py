@@ -7,11 +7,12 @@ from fnmatch import fnmatchcase
 
 from pydantic import ValidationError
 
+from nnbench.problems.arithmetic import MATHS
+from nnbench.problems.base import Problem
 from nnbench.problems.case import Case
 from nnbench.problems.coverage import Coverage, covered, is_unknown, summary, work_of
-from nnbench.problems.model import Model
+from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Op
-from nnbench.problems.ops.arithmetic import MATHS
 from nnbench.support import schema
 from nnbench.support.errors import InputError, shown, suggest
 from nnbench.workload.overrides import Override, Overrides
@@ -131,7 +132,7 @@ def _as_first_written(entry: Rerun, tensors: TensorReader) -> Rerun:
     (case,) = _cases(entry.workload, entry, tensors)
     # A kernel file's `math` shows in its own rows, and is no part of their case.
     stricter = (
-        replace(case, op=case.op.model_copy(update={"math": each})) for each in MATHS[: MATHS.index(case.op.math)]
+        replace(case, problem=case.op.model_copy(update={"math": each})) for each in MATHS[: MATHS.index(case.op.math)]
     )
     case = next((each for each in stricter if each.id == entry.case_id), case)
     if entry.case_id not in ("", case.id):
@@ -146,7 +147,7 @@ def _as_first_written(entry: Rerun, tensors: TensorReader) -> Rerun:
 
 def _name_points(cases: list[Case], members: list[int]) -> None:
     if len(members) > 1:
-        ops = [vars(cases[index].op) for index in members]
+        ops = [vars(cases[index].problem) for index in members]
         varied = [key for key in ops[0] if len({op[key] for op in ops}) > 1]
         for index, op in zip(members, ops, strict=True):
             point = " ".join(f"{key}={schema.spell(op[key])}" for key in varied if op[key] is not None)
@@ -197,21 +198,22 @@ def _alternatives(key: str) -> tuple[str, ...]:
 def _cases(workload: str, entry: Entry, tensors: TensorReader) -> Iterator[Case]:
     """One case for each distinct point of the entry's sweep."""
     keys = [key for axis in entry.axes for key in axis.keys]
-    distinct: dict[Op, dict[str, Value]] = {}
+    distinct: dict[Problem, dict[str, Value]] = {}
     for values in _points(entry):
         distinct.setdefault(_build(entry, values), values)
     varied = [key for key in keys if len({repr(values[key].raw) for values in distinct.values()}) > 1]
     seen = set()
     for op, values in distinct.items():
         point = " ".join(f"{key}={'x'.join(map(str, schema.listed(values[key].raw)))}" for key in varied)
-        case = Case(workload, entry.name, op, entry.count, entry.tensors and tensors.read(entry.tensors, op), point)
+        given = tensors.read(entry.tensors, op) if entry.tensors and isinstance(op, Op) else None
+        case = Case(workload, entry.name, op, entry.count, given, point)
         case = replace(case, coverage=entry.coverage) if entry.coverage else case
         if case.id not in seen:
             seen.add(case.id)
             yield case
 
 
-def _build(entry: Entry, values: dict[str, Value]) -> Op:
+def _build(entry: Entry, values: dict[str, Value]) -> Problem:
     try:
         return entry.op.model_validate({key: value.raw for key, value in values.items()})
     except ValidationError as error:

@@ -1,51 +1,37 @@
-"""Adds the user's own ops, from `--op-file` and from other packages, for as long as workloads are being read."""
+"""Finds the user's own ops, in `--op-file` and in other packages."""
 
 import inspect
 import re
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cache
 from importlib import metadata
 
 from pydantic import ValidationError
 
 from nnbench.options import Options
-from nnbench.problems.ops import BUILT_IN, OPS, PARAMETERS
+from nnbench.problems.ops import BUILT_IN, Catalogue
 from nnbench.problems.ops.user_op import UserOp, parser
 from nnbench.problems.user_code import Code, describe, module_of
-from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, REAL, TEXT, WHOLE, column_type
+from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS
 from nnbench.support import schema
+from nnbench.support.columns import REAL, TEXT, WHOLE, column_type
 from nnbench.support.errors import InputError, shown
 from nnbench.workload.reader import CASE_KEYS
 
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
 _RESERVED = {*Options.model_fields, *BEFORE_PARAMETERS, *AFTER_PARAMETERS, *CASE_KEYS}
 _KINDS = "int, float, bool, a tuple of int, or a Literal of words"
-_reading = threading.RLock()
 
 
-@contextmanager
-def added(files: Sequence[str]) -> Iterator[list[str]]:
-    """Yields a line for each package's op that is left out. A file's op takes the place of a package's of its name."""
+def catalogue(files: Sequence[str]) -> tuple[Catalogue, list[str]]:
+    """Returns every op, and a line for each package's op that is left out. A file's op replaces a package's."""
     installed, notes = _installed()
     named: dict[str, type[UserOp]] = {}
     for file in dict.fromkeys(files):
         for op in _defined_in(file):
             if (first := named.setdefault(op.name, op)) is not op and Code.of(first)[1:] != Code.of(op)[1:]:  # type: ignore[index]
                 raise InputError(f"{file}: {first.file()} also defines an op named {op.name}; rename one")
-    with _reading:
-        before, count = dict(OPS), len(PARAMETERS)
-        try:
-            for op in (installed | named).values():
-                OPS[op.name] = op
-                PARAMETERS.extend([key for key in op.model_fields if key not in PARAMETERS])
-            yield notes
-        finally:
-            for name in OPS.keys() - before.keys():
-                del OPS[name]
-            OPS.update(before)
-            del PARAMETERS[count:]
+    return Catalogue([*BUILT_IN, *(installed | named).values()]), notes
 
 
 def _defined_in(file: str) -> list[type[UserOp]]:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from nnbench.problems.ops import OPS, PARAMETERS, Op
+from nnbench.problems.base import Problem
+from nnbench.problems.ops import OPS, Catalogue
 from nnbench.support import schema
 from nnbench.support.errors import InputError, shown, suggest
 from nnbench.workload.compat import ck
@@ -21,11 +22,11 @@ class Override:
     values: tuple[str, ...]
     op: str | None = None
 
-    def matches(self, op: type[Op]) -> bool:
+    def matches(self, op: type[Problem]) -> bool:
         return self.op in (None, op.name) and self.key in op.model_fields
 
 
-def variables_for(op: type[Op], key: str) -> list[str]:
+def variables_for(op: type[Problem], key: str) -> list[str]:
     """The variables that set a parameter, strongest first."""
     own = [f"{PREFIX}{op.name}_{key}".upper(), f"{PREFIX}{key}".upper()]
     return own + [name for name, target in ck.variables(op).items() if target == key]
@@ -36,18 +37,20 @@ def is_override(variable: str) -> bool:
 
 
 class Overrides:
-    def __init__(self, assignments: Iterable[str], environ: Mapping[str, str], options: Collection[str]) -> None:
+    def __init__(
+        self, assignments: Iterable[str], environ: Mapping[str, str], options: Collection[str], ops: Catalogue = OPS
+    ) -> None:
         """`options` are the variables that set run options, which are no concern of workloads."""
         self._environ = {name: value.strip() for name, value in environ.items() if value.strip()}
-        flags = [_from_flag(assignment) for assignment in assignments]
+        flags = [_from_flag(assignment, ops) for assignment in assignments]
         _refuse_repeats(flags)
-        variables = _from_variables(self._environ, options)
+        variables = _from_variables(self._environ, options, ops)
         self._explicit = [
             override for group in (variables, flags) for override in sorted(group, key=lambda o: o.op is not None)
         ]
         """Weakest first."""
 
-    def for_op(self, op: type[Op]) -> dict[str, Override]:
+    def for_op(self, op: type[Problem]) -> dict[str, Override]:
         """The strongest override of each parameter."""
         chosen = {
             key: Override(f"{variable}={self._environ.get(variable, text)}", key, _split(text, variable), op.name)
@@ -55,22 +58,20 @@ class Overrides:
         }
         return chosen | {override.key: override for override in self._explicit if override.matches(op)}
 
-    def require_matches(self, ops: Collection[type[Op]]) -> None:
+    def require_matches(self, ops: Collection[type[Problem]]) -> None:
         for override in self._explicit:
             if not any(override.matches(op) for op in ops):
                 present = ", ".join(sorted(op.name for op in ops))
                 raise InputError(f"{override.source}: matches no case (the ops here are {present}); remove it")
 
 
-def _from_flag(assignment: str) -> Override:
+def _from_flag(assignment: str, ops: Catalogue) -> Override:
     source = f"--set {assignment}"
     target, equals, text = assignment.partition("=")
     if not equals:
         raise InputError(f"{source}: expected [OP.]KEY=VALUE, such as batch=8 or conv.kernel=3,1")
     op, _, key = schema.word(target).rpartition(".")
-    if op and op not in OPS:
-        raise InputError(f"{source}: unknown op {shown(op)}; {suggest(op, OPS)}")
-    known = OPS[op].model_fields if op else PARAMETERS
+    known = ops.find(op, source).model_fields if op else ops.parameters
     if key not in known:
         hint = suggest(key, known, "`nnbench ops OP` lists the parameters")
         raise InputError(f"{source}: {op or 'nnbench'} has no parameter {shown(key)}; {hint}")
@@ -84,9 +85,9 @@ def _refuse_repeats(flags: list[Override]) -> None:
             raise InputError(f"{flag.source}: already set by {first.source}; to sweep, list the values with commas")
 
 
-def _from_variables(environ: Mapping[str, str], options: Collection[str]) -> list[Override]:
+def _from_variables(environ: Mapping[str, str], options: Collection[str], ops: Catalogue) -> list[Override]:
     known: dict[str, tuple[str | None, str]] = {}
-    for op in OPS.values():
+    for op in ops.values():
         for key in op.model_fields:
             specific, general, *_ = variables_for(op, key)
             known |= {specific: (op.name, key), general: (None, key)}

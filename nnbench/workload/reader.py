@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nnbench.problems.base import Problem
 from nnbench.problems.coverage import Coverage, Omission
-from nnbench.problems.model import Model
-from nnbench.problems.ops import OPS, PARAMETERS, Op, suggest_op
+from nnbench.problems.models.model import Model
+from nnbench.problems.ops import Catalogue, Op
 from nnbench.support import document, schema
 from nnbench.support.document import Node
 from nnbench.support.errors import InputError, shown, suggest
@@ -36,7 +37,7 @@ class SweepAxis(NamedTuple):
 @dataclass
 class Entry:
     name: str
-    op: type[Op]
+    op: type[Problem]
     place: str
     values: dict[str, Value]
     axes: list[SweepAxis] = field(default_factory=list)
@@ -71,7 +72,7 @@ def too_many_cases(place: str) -> InputError:
     return InputError(f"{place}: more than the limit of {MAX_CASES:,} cases; sweep fewer values, or split the run")
 
 
-def read_yaml(path: Path) -> Workload:
+def read_yaml(path: Path, ops: Catalogue) -> Workload:
     data = document.read_bytes(path)
     # Parsing 20 MB takes several seconds, so a file that plainly has too many cases is refused unparsed.
     if data.count(b"op") > MAX_CASES and len(_OP_KEY.findall(_COMMENT.sub(b"", data))) > MAX_CASES:
@@ -81,11 +82,11 @@ def read_yaml(path: Path) -> Workload:
     nodes = top["cases"].items("cases") if "cases" in top else []
     if not nodes:
         raise root.error("no cases; add `cases:` and a list such as `- {op: matmul, m: 64, n: 64, k: 64}`")
-    defaults = top["defaults"].fields("defaults", PARAMETERS) if "defaults" in top else {}
+    defaults = top["defaults"].fields("defaults", ops.parameters) if "defaults" in top else {}
     shared = {
-        op: {key: _value(node) for key, node in defaults.items() if key in op.model_fields} for op in OPS.values()
+        op: {key: _value(node) for key, node in defaults.items() if key in op.model_fields} for op in ops.values()
     }
-    entries = [_entry(node, index, shared, path.parent) for index, node in enumerate(nodes, 1)]
+    entries = [_entry(node, index, ops, shared, path.parent) for index, node in enumerate(nodes, 1)]
     workload = Workload(path.stem, _text(top["description"], "description") if "description" in top else "", entries)
     if listed := top.get("left_out"):
         workload.omissions = [each.validate(Omission, "what is left out") for each in listed.items("left_out")]
@@ -98,14 +99,12 @@ def read_yaml(path: Path) -> Workload:
     return workload
 
 
-def _entry(node: Node, index: int, defaults: dict[type[Op], dict[str, Value]], folder: Path) -> Entry:
+def _entry(node: Node, index: int, ops: Catalogue, defaults: dict[type[Op], dict[str, Value]], folder: Path) -> Entry:
     fields = node.fields("a case")
     if "op" not in fields:
-        node.fields("a case", (*CASE_KEYS, *PARAMETERS))  # a misspelt `op` is the likelier fault
-        raise node.error(f"the case has no op; add `op:` and one of {', '.join(OPS)}")
-    typed = _text(fields["op"], "op")
-    if not (op := OPS.get(schema.word(typed))):
-        raise fields["op"].error(f"unknown op {shown(typed)}; {suggest_op(typed)}")
+        node.fields("a case", (*CASE_KEYS, *ops.parameters))  # a misspelt `op` is the likelier fault
+        raise node.error(f"the case has no op; add `op:` and one of {', '.join(ops)}")
+    op = ops.find(_text(fields["op"], "op"), fields["op"].place)
     name = _text(fields["name"], "name") if "name" in fields else f"{op.name}-{index}"
     entry = Entry(name, op, node.place, dict(defaults[op]))
     parameters = op.model_fields

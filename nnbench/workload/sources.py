@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from nnbench.problems.ops import OPS
+from nnbench.problems.ops import OPS, Catalogue
 from nnbench.support import bundled, document
 from nnbench.support.errors import InputError, shown, suggest
 from nnbench.workload import importers
@@ -12,26 +12,26 @@ from nnbench.workload.importers.dims import Dims
 from nnbench.workload.reader import Entry, Value, Workload, read_yaml
 
 
-def read_workload(source: str, dims: Iterable[str] = ()) -> Workload:
+def read_workload(source: str, dims: Iterable[str] = (), ops: Catalogue = OPS) -> Workload:
     """`source` is a file, a bundled workload, an op or a folder. `dims` size a model's inputs, each as `NAME=N`."""
-    return read_workloads([source], dims)[0]
+    return read_workloads([source], dims, ops)[0]
 
 
-def read_workloads(sources: Iterable[str], dims: Iterable[str] = ()) -> list[Workload]:
+def read_workloads(sources: Iterable[str], dims: Iterable[str] = (), ops: Catalogue = OPS) -> list[Workload]:
     """Each of `dims` must be a dimension of at least one source."""
     sizes = Dims(dims)
     with document.collector_paused():
-        workloads = [_read(source, sizes) for source in sources]
+        workloads = [_read(source, sizes, ops) for source in sources]
     sizes.require_used()
     return workloads
 
 
-def _read(source: str, dims: Dims) -> Workload:
-    path, op = bundled.named("workloads", source), OPS.get(source.lower())
+def _read(source: str, dims: Dims, ops: Catalogue) -> Workload:
+    path, op = bundled.named("workloads", source), ops.get(source.lower())
     if not (path or op):
-        return _read_file(source, dims)
+        return _read_file(source, dims, ops)
     if path:
-        workload = read_yaml(path)
+        workload = read_yaml(path, ops)
     else:
         assert op
         values = {key: Value(raw, f"the example {op.name}") for key, raw in op.example.items()}
@@ -40,19 +40,19 @@ def _read(source: str, dims: Dims) -> Workload:
     return workload
 
 
-def _read_file(source: str, dims: Dims) -> Workload:
+def _read_file(source: str, dims: Dims, ops: Catalogue) -> Workload:
     if not os.path.exists(source):
-        hint = suggest(source, [*bundled.files("workloads"), *OPS], "`nnbench list` and `nnbench ops` show the names")
+        hint = suggest(source, [*bundled.files("workloads"), *ops], "`nnbench list` and `nnbench ops` show the names")
         raise InputError(f"{shown(source, 200)} is not a file, a bundled workload or an op; {hint}")
     if (path := Path(source)).is_dir():
         return importers.read(path, dims).workload()
     if path.suffix.lower() in (".csv", ".tsv"):
         from nnbench.workload.table import read_table  # which takes pandas, and a dry run need not wait for that
 
-        return read_table(path)
+        return read_table(path, ops)
     if importers.recognises(path):
         return importers.read(path, dims).workload()
-    workload = read_yaml(path)
+    workload = read_yaml(path, ops)
     if workload.model:
         importers.require_model(Path(workload.model.file), f"{path}: model")
     return workload

@@ -7,11 +7,12 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from nnbench.problems.coverage import Coverage
-from nnbench.problems.model import Model
-from nnbench.problems.ops import OPS, PARAMETERS, suggest_op
-from nnbench.results.columns import COLUMNS, REAL, column_type
+from nnbench.problems.models.model import Model
+from nnbench.problems.ops import Catalogue
+from nnbench.results.columns import COLUMNS
 from nnbench.results.sheet import Cells, Sheet, read_sheet
 from nnbench.support import schema
+from nnbench.support.columns import REAL, column_type
 from nnbench.support.errors import InputError, shown
 from nnbench.workload.expand import Rerun
 from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_cases
@@ -21,12 +22,12 @@ _RESULT_KEYS = ("workload", "case_id", "coverage", "work_share", "left_out", "wo
 _CASE_ID = re.compile("c[0-9a-f]{12}")
 
 
-def read_table(path: Path) -> Workload:
+def read_table(path: Path, ops: Catalogue) -> Workload:
     sheet = read_sheet(path, "op", "add one, and a column for each parameter")
     results = not sheet.columns.keys().isdisjoint(("case_id", "backend"))
     if "case_id" in sheet.columns:
         sheet.require_format()
-    columns = _columns(sheet, results)
+    columns = _columns(sheet, results, ops)
     rows = list(zip(sheet.lines, zip(*columns.values(), strict=True), strict=True))
     if results:  # a case has a row for each backend
         first: dict[tuple[str, ...], int] = {}
@@ -38,7 +39,7 @@ def read_table(path: Path) -> Workload:
     if len(rows) > MAX_CASES:
         raise too_many_cases(str(path))
     entries = [
-        _entry({key: cell for key, cell in zip(columns, cells, strict=True) if cell}, path, line, index, results)
+        _entry({key: cell for key, cell in zip(columns, cells, strict=True) if cell}, ops, path, line, index, results)
         for index, (line, cells) in enumerate(rows, 1)
     ]
     return Workload(path.stem, "", entries, _ignored(sheet, columns, results))
@@ -56,20 +57,20 @@ def _ignored(sheet: Sheet, read: Collection[str], results: bool) -> list[str]:
     return [f"warning: {sheet.path}:{sheet.header}: these columns are ignored: {listed}. {fix}"] if names else []
 
 
-def _columns(sheet: Sheet, results: bool) -> dict[str, list[str]]:
-    """A later release has more parameters, so only those of the sheet's own ops can take a column from the user."""
-    named = (OPS.get(schema.word(cell)) for cell in set(sheet.columns["op"]))
-    ops = [op for op in named if op] or list(OPS.values())
-    keys = {*_KEYS, *(PARAMETERS if results else (key for op in ops for key in op.model_fields))}
-    established = list(dict.fromkeys(key for op in ops for key in op.model_fields if key not in op.later))
+def _columns(sheet: Sheet, results: bool, known: Catalogue) -> dict[str, list[str]]:
+    """Only a parameter of the sheet's own ops takes a column, and an optional one only by its exact name."""
+    named = (known.get(schema.word(cell)) for cell in set(sheet.columns["op"]))
+    ops = [op for op in named if op] or list(known.values())
+    keys = {*_KEYS, *(known.parameters if results else (key for op in ops for key in op.model_fields))}
+    usual = list(dict.fromkeys(key for op in ops for key in op.model_fields if key not in op.optional()))
     columns: dict[str, list[str]] = {}
     for typed, cells in sheet.columns.items():
         key = schema.word(typed)
         if key in columns:
             raise InputError(f"{sheet.path}:{sheet.header}: two columns are named {shown(key)}; remove one")
         if key in keys or (results and key in _RESULT_KEYS):
-            columns[key] = _cleaned(sheet, key, cells, results)
-        elif not results and key not in COLUMNS and (meant := _misspelt(key, established)):
+            columns[key] = _cleaned(sheet, key, cells, results, known)
+        elif not results and key not in COLUMNS and (meant := _misspelt(key, usual)):
             raise InputError(
                 f"{sheet.path}:{sheet.header}: unknown column {shown(typed)}; did you mean {meant}? "
                 "To keep it as a note, start its name with #"
@@ -85,25 +86,24 @@ def _misspelt(key: str, parameters: list[str]) -> str | None:
     return next(iter(close or [known for known in parameters if len(known) > 2 and key.startswith(known)]), None)
 
 
-def _cleaned(sheet: Sheet, key: str, cells: Cells, results: bool) -> list[str]:
+def _cleaned(sheet: Sheet, key: str, cells: Cells, results: bool, ops: Catalogue) -> list[str]:
     exact = results and key in ("workload", "case", "tensors")
     clean = {cell: (cell if exact else cell.strip()).removeprefix("'") for cell in set(cells)}
-    if (_is_real(key) or key == "w_scale") and sheet.decimal_commas(clean):
+    if (_is_real(key, ops) or key == "w_scale") and sheet.decimal_commas(clean):
         clean = {cell: text if "." in text else text.replace(",", ".") for cell, text in clean.items()}
     return [clean[cell] for cell in cells]
 
 
-def _is_real(key: str) -> bool:
-    return any(column_type(op.model_fields[key].annotation) == REAL for op in OPS.values() if key in op.model_fields)
+def _is_real(key: str, ops: Catalogue) -> bool:
+    return any(column_type(op.model_fields[key].annotation) == REAL for op in ops.values() if key in op.model_fields)
 
 
-def _entry(cells: dict[str, str], path: Path, line: int, index: int, results: bool) -> Entry:
+def _entry(cells: dict[str, str], ops: Catalogue, path: Path, line: int, index: int, results: bool) -> Entry:
     place = f"{path}:{line}"
     if "op" not in cells:
-        raise InputError(f"{place}: the row has no op; give one of {', '.join(OPS)}")
-    if not (op := OPS.get(schema.word(cells["op"]))):
-        raise InputError(f"{place}: unknown op {shown(cells['op'])}; {suggest_op(cells['op'])}")
-    values = {key: Value(cell, place) for key, cell in cells.items() if key in PARAMETERS}
+        raise InputError(f"{place}: the row has no op; give one of {', '.join(ops)}")
+    op = ops.find(cells["op"], place)
+    values = {key: Value(cell, place) for key, cell in cells.items() if key in ops.parameters}
     if foreign := values.keys() - op.model_fields:
         raise InputError(f"{place}: {op.name} has no parameter {min(foreign)}; clear that cell")
     try:

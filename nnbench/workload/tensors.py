@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from nnbench.problems.case import TensorFile
-from nnbench.problems.model import Feed
+from nnbench.problems.models.model import Feed
 from nnbench.problems.ops import Op
 from nnbench.support import document
 from nnbench.support.errors import InputError, shown, suggest

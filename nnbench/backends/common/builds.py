@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from nnbench.kernels.user.dependencies import dependencies, digest_of
+from nnbench.kernels.user.dependencies import contents, dependencies
 
 _CODE = (".py", ".sh", ".js", ".jar", ".pl", ".rb", ".so", ".dll", ".dylib", ".exe", ".bat", ".ps1")
 
@@ -19,5 +19,5 @@ def build_digest(arguments: Sequence[str]) -> str:
             with suppress(OSError), open(each, "rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
                 if each.endswith(".py"):
-                    digest.update(digest_of(dependencies(each, Path(each).read_bytes())).encode())
+                    digest.update(contents(dependencies(each, Path(each).read_bytes())).encode())
     return digest.hexdigest()[:12]

@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from nnbench.backends.base import Program
-from nnbench.backends.exhibit import Exhibit, Scene
+from nnbench.backends.reproducer import FailingRun, Reproducer
 from nnbench.kernels.launch import Settings
 from nnbench.kernels.user import planner
 from nnbench.kernels.user.file import UserKernel
@@ -67,7 +67,7 @@ class FunctionCall(ABC):
         """An only output comes bare, so that timing a small function adds little to it."""
         return self._guarded(self._bound if self._plain else self._finish)
 
-    def exhibit(self, template: str, scene: Scene, **facts: Any) -> Exhibit | None:
+    def reproducer(self, template: str, failing: FailingRun, **facts: Any) -> Reproducer | None:
         """A function that was passed from Python has no file to send."""
         if self._code.pickled:
             return None
@@ -81,13 +81,13 @@ class FunctionCall(ABC):
         files = {f"{stem}/{each.name}": Path(each.path).read_bytes() for each in own} | {source: self._code.code.source}
         files |= {
             f"data/{number}-{each.name}.bin": run.inputs[each.name].tobytes()
-            for number, run in enumerate(scene.runs, 1)
+            for number, run in enumerate(failing.runs, 1)
             for each in self._op.inputs()
         }
         facts |= {"source": source, "calls": calls, "values": values, "returned": self._returned}
-        facts |= {"tensors": self._op.all_tensors(), "runs": scene.runs}
+        facts |= {"tensors": self._op.all_tensors(), "runs": failing.runs}
         layout = {each.name: replace(each, channels_last=False) for each in self._op.all_tensors()}
-        return Exhibit(template, layout, files, facts)
+        return Reproducer(template, layout, files, facts)
 
     def _constants(self) -> dict[str, Any]:
         changing = [each.name for each in self._op.all_tensors() if not each.constant]

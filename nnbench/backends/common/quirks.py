@@ -31,11 +31,6 @@ def pin_pocl_threads(threads: int) -> None:
         os.environ.setdefault("POCL_AFFINITY", "1")
 
 
-def unpin_pocl_threads() -> None:
-    """They also compile, so processes that compile side by side must not all have theirs on the first core."""
-    os.environ["POCL_AFFINITY"] = "0"
-
-
 def least_grid(launch: Launch) -> Launch:
     """The fewest work groups for which a driver compiles the same code. PoCL has a version for long axes."""
     if not launch.local:

@@ -1,22 +1,23 @@
 """Runs plans of launches on a thin device. Every compute API shares all of this."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from nnbench.backends.base import GUARD_BYTES, BackendWithSettings, Program
+from nnbench.backends.base import GUARD_BYTES, Backend, Program
 from nnbench.backends.common.eviction import eviction_bytes
-from nnbench.backends.compute.exhibit import exhibit_plan
 from nnbench.backends.compute.program import Call, GroupTooLarge, PlanProgram
-from nnbench.backends.exhibit import Exhibit, Scene
+from nnbench.backends.compute.reproducer import plan_reproducer
+from nnbench.backends.reproducer import FailingRun, Reproducer
 from nnbench.kernels import planning
 from nnbench.kernels.builtin.probes.evict import eviction_launch
-from nnbench.kernels.launch import Launch, Limits, Plan, Resources, Settings
+from nnbench.kernels.launch import DEFAULTS, Launch, Limits, Settings
 from nnbench.kernels.user.file import UserKernel
+from nnbench.measure.resources import Resources
 from nnbench.measure.sampling import Span
 from nnbench.problems.ops import Op
 from nnbench.tensors.tensor import Array
@@ -25,7 +26,7 @@ Buffer = TypeVar("Buffer")
 Kernel = TypeVar("Kernel")
 
 
-class ComputeDevice(BackendWithSettings, Generic[Buffer, Kernel]):
+class ComputeDevice(Backend, Generic[Buffer, Kernel]):
     """A device that compiles and launches kernels, and knows nothing about ops."""
 
     limits: Limits
@@ -35,12 +36,8 @@ class ComputeDevice(BackendWithSettings, Generic[Buffer, Kernel]):
     """Whether an agent does its work."""
     compiling: Callable[[Launch], None] | None = None
     """Is told of each launch of a plan before it is compiled, since a compiler may crash."""
-    unheld: Sequence[Call] | None = None
-    """The latest calls for which `measure` could not keep the host's share out of the span."""
-    kept: Mapping[Launch, tuple[Kernel, str]] = {}
-    """What `compile` returned, for kernels that outlive their programs."""
-    kept_plans: Mapping[str, Plan] = {}
-    """Of those programs, by what they were planned for."""
+    host_bound: Sequence[Call] | None = None
+    """The latest calls for which `measure` could not keep the host's cost of launching out of the span."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer:
@@ -85,21 +82,23 @@ class ComputeDevice(BackendWithSettings, Generic[Buffer, Kernel]):
     @abstractmethod
     def release(self, buffers: Sequence[Buffer], kernels: Sequence[Kernel]) -> None: ...
 
-    def build_with(self, op: Op, kernel: UserKernel | None, wanted: Settings) -> Program:
+    def build(self, op: Op, kernel: UserKernel | None, wanted: Settings = DEFAULTS) -> Program:
         """A compiled kernel may allow smaller groups than its device does. nnbench's own are then planned again."""
         limits = self.limits
         while True:
-            request = repr((op, limits, wanted))
             try:
-                plan = None if kernel else self.kept_plans.get(request)
-                program = PlanProgram(self, op, plan or planning.plan(op, kernel, limits, wanted))
+                program = PlanProgram(self, op, planning.plan(op, kernel, limits, wanted))
             except GroupTooLarge as error:
                 if kernel or error.most >= limits.group_size:
                     raise
                 limits = replace(limits, group_size=error.most)
             else:
-                program.group_limit, program.request = limits.group_size, request
+                program.group_limit = limits.group_size
                 return program
+
+    def launch_cost(self) -> float | None:
+        """Returns the seconds that an empty launch takes in a batch, where that differs between contexts."""
+        return None
 
     def largest_group(self, kernel: Kernel) -> int:
         """How many work items a group of this kernel may have, given the registers that it takes."""
@@ -109,10 +108,10 @@ class ComputeDevice(BackendWithSettings, Generic[Buffer, Kernel]):
         """If the compiler tells them."""
         return None
 
-    def exhibit(self, scene: Scene) -> Exhibit | None:
-        limits = replace(self.limits, group_size=scene.group_limit or self.limits.group_size)
-        plan = planning.plan(scene.op, scene.kernel, limits, scene.wanted)
-        return exhibit_plan(self.repro, plan, scene, self.limits.language, self.guard_bytes, self.binary)
+    def reproducer(self, failing: FailingRun) -> Reproducer | None:
+        limits = replace(self.limits, group_size=failing.group_limit or self.limits.group_size)
+        plan = planning.plan(failing.op, failing.kernel, limits, failing.wanted)
+        return plan_reproducer(self.repro, plan, failing, self.limits.language, self.guard_bytes, self.binary)
 
     def binary(self, launch: Launch) -> bytes:
         """What the driver is given, where that is not the launch's source."""

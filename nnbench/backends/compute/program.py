@@ -12,8 +12,9 @@ import numpy as np
 from nnbench.backends.base import GUARD_BYTES, Program, guard_damage
 from nnbench.backends.common.quirks import least_grid
 from nnbench.checking.steps import NAN, Region
-from nnbench.kernels.launch import Launch, Limits, Plan, Resources
+from nnbench.kernels.launch import Launch, Limits, Plan
 from nnbench.kernels.sizes import round_up
+from nnbench.measure.resources import Resources
 from nnbench.measure.sampling import Span
 from nnbench.problems.ops import Op
 from nnbench.support import host
@@ -74,9 +75,6 @@ class GroupTooLarge(Unsupported):
 
 
 class PlanProgram(Repeated, Program):
-    request = ""
-    """What it was planned for."""
-
     def __init__(
         self, device: "ComputeDevice[Any, Any]", op: Op, plan: Plan, borrowed: Mapping[Launch, Any] | None = None
     ) -> None:
@@ -87,22 +85,20 @@ class PlanProgram(Repeated, Program):
         for launch in launches:
             _require_fit(launch, device.limits)
 
-        self._kernels = dict(borrowed or {})
-        self._compiled: dict[Launch, tuple[Any, str]] = {}
+        self._kernels, self._owns_kernels = dict(borrowed or {}), not borrowed
         self._cycle: list[Call] = []
         for launch in () if borrowed else dict.fromkeys(map(_code, launches)):
             if device.compiling:
                 device.compiling(launch)
-            self._compiled[launch] = device.kept.get(launch) or device.compile(launch)
-            self._kernels[launch], log = self._compiled[launch]
+            self._kernels[launch], log = device.compile(launch)
             self.log += log
             if launch.local and math.prod(launch.local) > (most := device.largest_group(self._kernels[launch])):
-                device.release([], self._own_kernels())
+                device.release([], list(self._kernels.values()))
                 raise GroupTooLarge(launch, most)
         self.variant, self.settings, self.kernel_hash = plan.variant, plan.describe(), plan.digest()
         if taken := list(filter(None, map(device.resources, self._kernels.values()))):
             self.resources = Resources(*map(max, zip(*taken, strict=True)))
-        self.transform, self.amplification, self.excuse = bool(plan.amplification), plan.amplification, plan.excuse
+        self.amplification, self.tolerance_reason = plan.amplification, plan.tolerance_reason
 
         # A sanitizer can see a read past a tensor's end only if the buffer ends there.
         self._guard, step = device.guard_bytes, 1 if device.sanitize else 16
@@ -115,8 +111,14 @@ class PlanProgram(Repeated, Program):
         self._rearranged: set[str] = set()
         self._fill_guards(dict.fromkeys(self.regions(), NAN))
 
-    def unheld(self) -> bool:
-        return self._device.unheld is (self._cycle or self._calls)
+    def launch_count(self) -> int:
+        return len(self._calls)
+
+    def launch_cost(self) -> float | None:
+        return self._device.launch_cost()
+
+    def includes_launch_overhead(self) -> bool:
+        return self._device.host_bound is (self._cycle or self._calls)
 
     def precompile(self, passes: Iterable[Arrays]) -> float:
         """The software drivers compile a kernel to machine code when it is first launched."""
@@ -128,11 +130,7 @@ class PlanProgram(Repeated, Program):
         self._device.launch([call._replace(launch=least_grid(call.launch)) for call in calls.values()], 1)
         return time.perf_counter() - start
 
-    def keep_code(self) -> None:
-        self._device.kept = {**self._device.kept, **self._compiled}
-        self._device.kept_plans = {**self._device.kept_plans, self.request: self._plan}
-
-    def another(self) -> Program:
+    def clone(self) -> Program:
         return PlanProgram(self._device, self._op, self._plan, self._kernels)
 
     def run_in_turn(self, others: Sequence["PlanProgram"], cold: bool) -> Span:
@@ -183,10 +181,7 @@ class PlanProgram(Repeated, Program):
         return ""
 
     def close(self) -> None:
-        self._device.release(list(self._buffers.values()), self._own_kernels())
-
-    def _own_kernels(self) -> list[Any]:
-        return [kernel for launch, (kernel, _) in self._compiled.items() if launch not in self._device.kept]
+        self._device.release(list(self._buffers.values()), list(self._kernels.values()) * self._owns_kernels)
 
     def _prepare(self, data: Arrays) -> None:
         self._write(data)

@@ -1,6 +1,7 @@
 """Timing on APIs that take launches one at a time, more slowly than a GPU runs short kernels."""
 
 import math
+import statistics
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +22,7 @@ _MOST_SECONDS = 0.05
 """Of a hold. It is far below any GPU's watchdog."""
 _TRIAL_SECONDS = 0.004
 _TRIES_AT_THE_MOST = 3
-_HELD_LAUNCHES = 128
+_HELD_LAUNCHES, _COST_TRIALS = 128, 5
 
 
 class QueuedDevice(ComputeDevice[Buffer, Kernel]):
@@ -44,7 +45,7 @@ class QueuedDevice(ComputeDevice[Buffer, Kernel]):
         failures, launches = 0, count * len(calls)
         usual = self._spins.get(size := launches.bit_length())
         each = usual or _FIRST_SPINS
-        while not self.limits.cpu and calls is not self.unheld:
+        while not self.limits.cpu and calls is not self.host_bound:
             spins = min(math.ceil(each * (launches + 4)), self._most_spins)
             if cold:
                 self.launch(self.eviction, 1)
@@ -55,17 +56,16 @@ class QueuedDevice(ComputeDevice[Buffer, Kernel]):
             if spins < self._most_spins:
                 each *= 2
             elif (failures := failures + 1) == _TRIES_AT_THE_MOST:  # the driver blocks as it submits
-                self.unheld = calls
+                self.host_bound = calls
         return super().measure(calls, count, cold)
 
-    def launch_cost(self) -> float:
-        """The seconds that a launch takes in a batch if it does nothing."""
+    def launch_cost(self) -> float | None:
+        if self.limits.cpu:
+            return None
         calls = [self._hold_for(0)]
-        return min(self.measure(calls, _HELD_LAUNCHES, False).device or math.inf for _ in range(3)) / _HELD_LAUNCHES
-
-    def forget_hold(self) -> None:
-        """Its kernel and buffer belong to one context."""
-        vars(self).pop("_hold", None)
+        spans = [self.measure(calls, _HELD_LAUNCHES, False) for _ in range(_COST_TRIALS)]
+        times = [each.device for each in spans if each.device and calls is not self.host_bound]
+        return statistics.median(times) / _HELD_LAUNCHES if times else None
 
     @cached_property
     def _spins(self) -> dict[int, float]:

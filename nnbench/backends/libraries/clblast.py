@@ -3,7 +3,7 @@
 import ctypes
 import ctypes.util
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,7 +17,7 @@ from nnbench.backends.compute.program import Call, PlanProgram
 from nnbench.kernels.builtin.core.builder import Builder
 from nnbench.kernels.builtin.core.epilogue import Epilogue, weighted_epilogue
 from nnbench.kernels.builtin.gemm.product import add_partial_sums, dense_product, matmul_product, partial_sums
-from nnbench.kernels.launch import Launch
+from nnbench.kernels.launch import DEFAULTS, Launch, Settings
 from nnbench.problems.ops import Dense, Matmul, Op
 from nnbench.support.device import Device
 from nnbench.support.errors import Unsupported
@@ -63,7 +63,7 @@ class CLBlast(OpenCL):
     def devices(cls) -> list[Device]:
         return [replace(device, driver=f"{device.driver}, {_library_file()}") for device in super().devices()]
 
-    def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Mapping[str, str]) -> Program:
+    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
         if not isinstance(op, Matmul | Dense):
             raise Unsupported("CLBlast is run for matmul and dense only")
         if any(each.dtype != FLOAT32 for each in op.all_tensors()):
@@ -89,7 +89,7 @@ class CLBlast(OpenCL):
 
     def build_probe(self, op: Op) -> Program:
         """With nnbench's own kernel, since the library compiles all of its products at once, which takes seconds."""
-        return super().build_with(op, None, {})
+        return super().build(op, None, {})
 
     def compile(self, launch: Launch) -> tuple[Any, str]:
         return (None, "") if launch.entry == "clblast" else super().compile(launch)

@@ -4,11 +4,11 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 
-from nnbench.backends.base import Program
+from nnbench.backends.base import NO_EVICTION, Program
 from nnbench.backends.common.eviction import evict_host
 from nnbench.kernels.variants import MEMORY_FORMAT, NATIVE, PLAIN
 from nnbench.measure.sampling import Span
-from nnbench.problems.model import Model
+from nnbench.problems.models.model import Model, refusal
 from nnbench.problems.ops import Op
 from nnbench.support import host
 from nnbench.support.errors import Unsupported, shown
@@ -26,16 +26,14 @@ def wants_native(wanted: Mapping[str, str]) -> bool:
     return value == NATIVE
 
 
-class ModelProgram(Program):
-    invoke: Callable[[], object]
-    """The runtime's own call, with everything bound."""
+class RuntimeProgram(Program):
+    """A model that a runtime has loaded, timed by the wall clock around the runtime's own blocking call."""
 
-    def __init__(self, op: Op, cpu: bool = True) -> None:
-        self.op, self._cpu = op, cpu
-        constants = sum(tensor.nbytes for tensor in op.inputs() if tensor.constant)
-        if constants > _MODEL_BYTES:
-            raise Unsupported(f"{host.size_text(constants)} of weights do not fit in one model file")
-        host.require_memory(op.bytes_moved() + 4 * constants, "the runtime")
+    invoke: Callable[[], object]
+    """That call, with everything bound."""
+
+    def __init__(self, cpu: bool) -> None:
+        self._cpu = cpu
 
     @abstractmethod
     def load(self, inputs: Arrays) -> None:
@@ -51,14 +49,6 @@ class ModelProgram(Program):
         self.compile_seconds = time.perf_counter() - start
         self.feed(inputs)
 
-    def precompile(self, passes: Iterable[Arrays]) -> float:
-        seconds = []
-        for inputs in passes:
-            self.upload(inputs)
-            seconds.append(self.compile_seconds)
-        self.compile_seconds = seconds[0]  # a later pass may have the same model
-        return 0.0
-
     def run(self, count: int) -> Span:
         invoke, start = self.invoke, time.perf_counter()
         for _ in range(count):
@@ -67,20 +57,42 @@ class ModelProgram(Program):
 
     def run_cold(self) -> Span:
         if not self._cpu:
-            return super().run_cold()
+            raise Unsupported(NO_EVICTION)
         evict_host()
         return self.run(1)
 
 
-class WholeModel(ModelProgram):
-    """The user's own model. The runtime allocates its outputs, and a failure to load it is no fault."""
+class ModelProgram(RuntimeProgram):
+    """One op as a small model, whose constants are its weights."""
 
-    op: Model
+    def __init__(self, op: Op, cpu: bool = True) -> None:
+        super().__init__(cpu)
+        self.op, constants = op, sum(tensor.nbytes for tensor in op.inputs() if tensor.constant)
+        if constants > _MODEL_BYTES:
+            raise Unsupported(f"{host.size_text(constants)} of weights do not fit in one model file")
+        host.require_memory(op.bytes_moved() + 4 * constants, "the runtime")
+
+    def precompile(self, passes: Iterable[Arrays]) -> float:
+        seconds = []
+        for inputs in passes:
+            self.upload(inputs)
+            seconds.append(self.compile_seconds)
+        self.compile_seconds = seconds[0]  # a later pass may have the same model
+        return 0.0
+
+
+class WholeModel(RuntimeProgram):
+    """The user's own model. The runtime allocates its outputs."""
+
+    def __init__(self, model: Model, cpu: bool = True) -> None:
+        super().__init__(cpu)
+        self.model = model
 
     def upload(self, inputs: Arrays) -> None:
         try:
             super().upload(inputs)
         except Exception as error:  # each runtime has exceptions of its own
-            lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
-            reason = next((line for line in lines if "error" in line.lower()), " ".join(lines[-3:]))
-            raise Unsupported(f"the runtime cannot load the model: {reason}") from None
+            raise refusal(error) from None
+
+    def close(self) -> None:
+        vars(self).clear()  # the runtime's threads end with it

@@ -8,17 +8,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 import onnxruntime as ort
 
-from nnbench.backends.base import BackendWithSettings, Program
+from nnbench.backends.base import Backend, Program
 from nnbench.backends.common import quirks
 from nnbench.backends.common.fence import FencedProgram
-from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
-from nnbench.backends.libraries import onnx_blocked, onnx_file, onnx_graph
+from nnbench.backends.libraries import onnx_blocked, onnx_graph
 from nnbench.backends.libraries.model import NATIVE_SETTING, ModelProgram, WholeModel, wants_native
+from nnbench.backends.reproducer import FailingRun, Reproducer, model_reproducer
+from nnbench.checking.expected import LIBRARY_AMPLIFICATION
 from nnbench.checking.steps import Region
+from nnbench.kernels.launch import DEFAULTS, Settings
 from nnbench.options import Config
-from nnbench.problems.model import Link, Model
+from nnbench.problems.arithmetic import STRICT
+from nnbench.problems.base import Problem
+from nnbench.problems.models import onnx as onnx_file
+from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Deconv, Op, Pool
-from nnbench.problems.ops.arithmetic import STRICT
 from nnbench.problems.ops.conv import Convolution
 from nnbench.support.device import Device, Kind
 from nnbench.support.errors import CompileError, Unsupported
@@ -40,7 +44,7 @@ class _Threads:
     """Whether the sessions share one pool. With one each, the copies of a rotation would spin against each other."""
 
 
-class OnnxRuntime(BackendWithSettings):
+class OnnxRuntime(Backend):
     name = "onnxruntime"
 
     @classmethod
@@ -63,7 +67,7 @@ class OnnxRuntime(BackendWithSettings):
     def __init__(self, device: Device) -> None:
         self._device = device
 
-    def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Mapping[str, str]) -> Program:
+    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
         if isinstance(op, Pool) and any(pad >= op.kernel[side % 2] for side, pad in enumerate(op.pad)):
             raise Unsupported("ONNX Runtime needs a pool's padding to be smaller than its kernel")
         if isinstance(op, Pool) and op.quantised and op.mode == "avg" and op.dilation != (1, 1):
@@ -81,22 +85,19 @@ class OnnxRuntime(BackendWithSettings):
     def build_model(self, model: Model) -> Program:
         return WholeSession(model, self._device, self.threads)
 
-    def layers_of(self, model: Model) -> list[Link]:
-        return onnx_file.layers(model)
-
-    def exhibit(self, scene: Scene) -> Exhibit:
-        op, provider, native = scene.op, self._device.name, self._is_native(scene.op, scene.wanted)
-        model, tensors = _model(op, scene.inputs, self.threads, native)
+    def reproducer(self, failing: FailingRun) -> Reproducer:
+        op, provider, native = failing.op, self._device.name, self._is_native(failing.op, failing.wanted)
+        model, tensors = _model(op, failing.inputs, self.threads, native)
         facts = {"provider": provider, "options": provider_options(provider, op), "native": native}
         facts["unsigned_weights"] = str(int(quirks.ort_needs_unsigned_weights(op)))
-        return model_exhibit("libraries/onnxruntime.py.j2", scene, tensors, {"model.onnx": model}, **facts)
+        return model_reproducer("libraries/onnxruntime.py.j2", failing, tensors, {"model.onnx": model}, **facts)
 
 
 def _kind(provider: str) -> Kind:
     return "gpu" if provider in _ON_CUDA else _KINDS.get(provider, "other")
 
 
-def provider_options(provider: str, op: Op) -> dict[str, str]:
+def provider_options(provider: str, op: Problem) -> dict[str, str]:
     """Those that let a provider use the arithmetic that the case allows, and no looser."""
     if provider == _CUDA:
         return {"use_tf32": str(int(op.math != STRICT))}
@@ -134,7 +135,7 @@ def _model(op: Op, inputs: Arrays, threads: int, native: bool) -> tuple[bytes, d
     return onnx_blocked.without_reorders(model, session_options(op, threads, _CPU), tensors, block_size())
 
 
-def _session(model: str | bytes, options: ort.SessionOptions, provider: str, op: Op) -> ort.InferenceSession:
+def _session(model: str | bytes, options: ort.SessionOptions, provider: str, op: Problem) -> ort.InferenceSession:
     try:
         session = ort.InferenceSession(model, options, [(provider, provider_options(provider, op))])
     except ort.capi.onnxruntime_pybind11_state.NotImplemented as error:
@@ -153,11 +154,9 @@ class WholeSession(WholeModel):
     def __init__(self, model: Model, device: Device, threads: int) -> None:
         super().__init__(model, device.kind == "cpu")
         self.variant, self._options = device.name, _usual_options(threads)
-        if not model.optimised:
-            self._options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 
     def load(self, inputs: Arrays) -> None:
-        self._session = _session(onnx_file.source(self.op), self._options, self.variant, self.op)
+        self._session = _session(onnx_file.source(self.model), self._options, self.variant, self.model)
 
     def feed(self, inputs: Arrays) -> None:
         def invoke() -> None:
@@ -166,11 +165,7 @@ class WholeSession(WholeModel):
         self.invoke = invoke
 
     def download(self) -> Arrays:
-        outputs = zip(self._session.get_outputs(), self._results, strict=True)
-        return {each.name: y for each, y in outputs if isinstance(y, np.ndarray) and y.dtype.kind in "biuf"}
-
-    def close(self) -> None:
-        vars(self).clear()
+        return onnx_file.numeric_outputs(self._session, self._results)
 
 
 class SessionProgram(FencedProgram, ModelProgram):
@@ -179,7 +174,7 @@ class SessionProgram(FencedProgram, ModelProgram):
         self._provider, self._threads, self._native = device.name, threads, native
         self.settings = onnx_graph.settings(op)
         self._memory = "cuda" if device.name in _ON_CUDA else "cpu"
-        self.transform = self._memory == "cuda" and quirks.cudnn_may_transform(op)
+        self.amplification = LIBRARY_AMPLIFICATION * (self._memory == "cuda" and quirks.cudnn_may_transform(op))
         self._hold(onnx_graph.tensors(op))
 
     def _hold(self, tensors: dict[str, Tensor]) -> None:

@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnbench.backends.base import BackendWithSettings, Program
+from nnbench.backends.base import Backend, Program
 from nnbench.backends.common.fence import FencedProgram
-from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
-from nnbench.backends.libraries import onnx_file, onnx_graph
+from nnbench.backends.libraries import onnx_graph
 from nnbench.backends.libraries.model import NATIVE_SETTING, ModelProgram, WholeModel, wants_native
-from nnbench.problems.model import Model
+from nnbench.backends.reproducer import FailingRun, Reproducer, model_reproducer
+from nnbench.kernels.launch import DEFAULTS, Settings
+from nnbench.problems.base import Problem
+from nnbench.problems.models import onnx as onnx_file
+from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Op
 from nnbench.problems.ops.conv import Convolution
 from nnbench.support import host
@@ -38,7 +41,7 @@ def _core() -> Any:
     return ov.Core()
 
 
-class OpenVINO(BackendWithSettings):
+class OpenVINO(Backend):
     name = "openvino"
 
     @classmethod
@@ -53,7 +56,7 @@ class OpenVINO(BackendWithSettings):
     def __init__(self, device: Device) -> None:
         self._target = _core().available_devices[device.index]
 
-    def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Mapping[str, str]) -> Program:
+    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
         if foreign := next((each.dtype for each in op.all_tensors() if each.dtype in (BFLOAT16, FLOAT8)), None):
             raise Unsupported(f"nnbench hands OpenVINO no tensors of {foreign}")
         return RequestProgram(op, self._target, self._properties(op), self._is_native(op, wanted))
@@ -64,13 +67,13 @@ class OpenVINO(BackendWithSettings):
     def build_model(self, model: Model) -> Program:
         return WholeRequest(model, self._target, self._properties(model))
 
-    def exhibit(self, scene: Scene) -> Exhibit:
-        op, native = scene.op, self._is_native(scene.op, scene.wanted)
-        files = {"model.onnx": onnx_graph.model(op, scene.inputs, contrib=True).SerializeToString()}
+    def reproducer(self, failing: FailingRun) -> Reproducer:
+        op, native = failing.op, self._is_native(failing.op, failing.wanted)
+        files = {"model.onnx": onnx_graph.model(op, failing.inputs, contrib=True).SerializeToString()}
         facts = {"target": self._target, "properties": self._properties(op), "native": native}
-        return model_exhibit("libraries/openvino.py.j2", scene, _tensors(op, native), files, **facts)
+        return model_reproducer("libraries/openvino.py.j2", failing, _tensors(op, native), files, **facts)
 
-    def _properties(self, op: Op) -> dict[str, str]:
+    def _properties(self, op: Problem) -> dict[str, str]:
         """By default it takes the narrowest type that the device has, and quantises x before integer weights."""
         able = _core().get_property(self._target, "OPTIMIZATION_CAPABILITIES")
         needs, narrow = _PRECISIONS.get(op.math, ("FP32", "f32"))
@@ -156,7 +159,7 @@ class WholeRequest(WholeModel):
         self.variant = properties.get("INFERENCE_PRECISION_HINT", "")
 
     def load(self, inputs: Arrays) -> None:
-        self._request = _request(onnx_file.source(self.op), self._target, self._properties, inputs)
+        self._request = _request(onnx_file.source(self.model), self._target, self._properties, inputs)
         self.invoke = _infer(self._request)
 
     def feed(self, inputs: Arrays) -> None:
@@ -166,6 +169,3 @@ class WholeRequest(WholeModel):
 
     def download(self) -> Arrays:
         return {str(number): np.array(each.data) for number, each in enumerate(self._request.output_tensors)}
-
-    def close(self) -> None:
-        vars(self).clear()

@@ -13,6 +13,7 @@ from nnbench.backends.common.builds import build_digest
 from nnbench.backends.common.folder import Folder, LocalFolder
 from nnbench.backends.remote.devices.base import OnAgent
 from nnbench.backends.remote.devices.folder import RemoteFolder
+from nnbench.kernels.launch import DEFAULTS, Settings
 from nnbench.kernels.user import macros
 from nnbench.measure.sampling import Span
 from nnbench.options import Config
@@ -55,7 +56,7 @@ class Executable(Backend):
     def __init__(self, device: Device) -> None:
         self._arguments = self._config.programs[device.name]
 
-    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
+    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
         return ExecutableProgram(op, self._folder(), build_digest(self._arguments), self._config)
 
     def _folder(self) -> Folder:

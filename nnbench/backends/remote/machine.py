@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from nnbench.measure.meters.temperature import temperature
 from nnbench.options import Config
 from nnbench.support import host
 from nnbench.support.errors import Crashed, Disconnected, InputError, Unavailable
@@ -19,7 +20,6 @@ def _visit(url: str, variables: tuple[str, ...], cooling: bool) -> Machine:
     """It also builds and pushes the agent, before any worker wants it."""
     from nnbench.backends.remote.devices.base import NATIVE
     from nnbench.backends.remote.transport.connection import Agent
-    from nnbench.backends.remote.transport.sensors import temperature
 
     try:
         with Agent(url, NATIVE, variables) as agent:

@@ -50,12 +50,12 @@ def conform(ctx: click.Context, /, names: tuple[str, ...], listing: bool, **flag
 
     from nnbench.cli.render import junit
     from nnbench.cli.render.conform_summary import show_summary
-    from nnbench.cli.render.progress import Meter
+    from nnbench.cli.render.progress import ProgressBar
     from nnbench.tools.conform.execute import execute
 
     junit.check(request.options.junit)
-    with Meter(request.options.verbose) as meter:
-        finished = execute(request, meter)
+    with ProgressBar(request.options.verbose) as bar:
+        finished = execute(request, bar)
     show_summary(finished.frame)
     click.echo(f"Results: {printable(str(finished.csv))}")
     junit.write(request.options.junit, "conform", junit.of_conversions(finished.frame))

@@ -21,9 +21,9 @@ def list_(workload: str | None, dim: tuple[str, ...], op_file: tuple[str, ...]) 
     from nnbench.workload.sources import read_workload
 
     if workload:
-        with op_files.added(op_file) as notes:
-            read = read_workload(workload, dim)
-            cases = expand([read], Overrides((), {}, ())).cases
+        ops, notes = op_files.catalogue(op_file)
+        read = read_workload(workload, dim, ops)
+        cases = expand([read], Overrides((), {}, ())).cases
         for line in notes + read.left_out:
             click.echo(line, err=True)
         if read.description:

@@ -4,30 +4,26 @@ import click
 
 from nnbench.cli.flags import WithOptions
 from nnbench.cli.render.text import echo_columns, printable
-from nnbench.support.errors import InputError, shown, suggest
 
 
 @click.command(cls=WithOptions, options={"op_file": ""})
 @click.argument("name", required=False, metavar="[OP]")
 def ops(name: str | None, op_file: tuple[str, ...]) -> None:
     """List the ops, or one op's parameters and the variables that set them."""
-    from nnbench.problems.ops import OPS
-    from nnbench.problems.ops.base import quantised_tensors
+    from nnbench.problems.ops.quantisation import quantised_tensors
     from nnbench.support import schema
     from nnbench.tensors.quant import SUFFIXES
     from nnbench.workload import op_files
     from nnbench.workload.overrides import variables_for
 
-    with op_files.added(op_file) as notes:
-        known = dict(OPS)
+    known, notes = op_files.catalogue(op_file)
     for line in notes:
         click.echo(printable(line), err=True)
     if not name:
         echo_columns([(op.name, op.summary()) for op in known.values()])
         click.echo("\n`nnbench ops OP` lists an op's parameters and variables.")
         return
-    if not (op := known.get(schema.word(name))):
-        raise InputError(f"unknown op {shown(name)}; {suggest(name.lower(), known)}")
+    op = known.find(name)
     tensors = ", ".join(tensor.name for tensor in op.model_validate(op.example).inputs())
     click.echo(f"{op.name}: {op.summary()}\ninputs: {tensors}\n")
     quantisation = [f"{tensor}_{suffix}" for tensor in quantised_tensors(op) for suffix in SUFFIXES]

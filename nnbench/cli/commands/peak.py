@@ -20,13 +20,13 @@ def peak(ctx: click.Context, /, as_json: bool, **flags: Any) -> None:
     They are kept, and later runs give each row's share of the roofline.
     """
     os.environ.update(SHORT_SPIN)
-    from nnbench.cli.render.progress import Meter, Progress
+    from nnbench.cli.render.progress import Progress, ProgressBar
     from nnbench.results.peaks import RATED, keep
     from nnbench.tools.peak import jobs_by_kind, measure, prepare_peak
 
     whole = prepare_peak(given(flags), os.environ)
     peaks = []
-    for job, targets in jobs_by_kind(whole, Meter(verbose=False)):
+    for job, targets in jobs_by_kind(whole, ProgressBar(verbose=False)):
         with Progress(job) as progress:
             peaks += measure(job, targets, progress)
     if as_json:

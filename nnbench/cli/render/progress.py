@@ -27,7 +27,7 @@ _WORTH_A_PREVIEW = 20
 """Steps that are left. With fewer, the final table follows too soon."""
 
 
-class Meter(Observer):
+class ProgressBar(Observer):
     """Notes, a bar and what drivers print, for any command."""
 
     def __init__(self, verbose: bool) -> None:
@@ -91,7 +91,7 @@ class Meter(Observer):
             self.note(line.expandtabs())
 
 
-class Progress(Meter):
+class Progress(ProgressBar):
     def __init__(self, job: Job) -> None:
         super().__init__(job.options.verbose)
         self._job = job
@@ -115,8 +115,8 @@ class Progress(Meter):
     def adding_rounds(self, pairs: int, seconds_left: float) -> None:
         self.now_and_then(f"Adding rounds to {counted(pairs, 'unsure row')}, for up to {seconds_left:.0f} s more.")
 
-    def compiling(self, device: Device, workers: int) -> None:
-        self.doing(f"compiling for {device.backend}:{device.index} on {workers} cores")
+    def preparing(self) -> None:
+        self.doing("starting workers and compiling")
 
     def working(self, case: Case, target: Target, round_: int) -> None:
         self.doing(f"round {round_ + 1}: {row_name(case, target)}")

@@ -17,7 +17,7 @@ from nnbench.kernels.builtin.recurrent import lstm
 from nnbench.kernels.builtin.reduce import planner as reductions
 from nnbench.kernels.builtin.rowwise import planner as rows
 from nnbench.kernels.builtin.window import planner as window
-from nnbench.kernels.launch import Limits, Plan, Settings
+from nnbench.kernels.launch import DEFAULTS, Limits, Plan, Settings
 from nnbench.problems.ops import (
     Attention,
     Cast,
@@ -60,17 +60,17 @@ _ONE_WAY: dict[type[Op], tuple[str, Callable[[Builder, Any], None]]] = {
 """The ops that have one algorithm, with its name."""
 
 
-def plan(op: Op, limits: Limits, wanted: Settings | None = None) -> Plan:
+def plan(op: Op, limits: Limits, wanted: Settings = DEFAULTS) -> Plan:
     """Where the user's settings do not suit the likeliest variant, they choose among the others."""
-    if lack := op.lack():
-        raise Unsupported(lack)
+    if reason := op.unsupported_reason():
+        raise Unsupported(reason)
     builder = Builder(op, limits, wanted)
     try:
         return _plan(builder)
     except Unsupported:
         for variant in builder.plan.offered.get("variant", []) if wanted and "variant" not in wanted else []:
             with suppress(Unsupported):
-                return _plan(Builder(op, limits, {"variant": variant, **(wanted or {})}))
+                return _plan(Builder(op, limits, {"variant": variant, **(wanted)}))
         raise
 
 

@@ -59,10 +59,9 @@ def dependencies(
     return tuple(sorted(set(found.values())))
 
 
-def digest_of(found: Sequence[Dependency]) -> str:
-    """It is the same wherever the files lie, and empty if there are none."""
-    listed = "".join(f"{each.name} {each.digest}\n" for each in found)
-    return listed and hashlib.sha256(listed.encode()).hexdigest()[:12]
+def contents(found: Sequence[Dependency]) -> str:
+    """Says what the files hold, in a way that is the same wherever they lie."""
+    return "".join(f"{each.name} {each.digest}\n" for each in found)
 
 
 def _named_by(path: Path, name: Path, source: bytes, roots: list[str]) -> Iterator[tuple[Path, Path]]:

@@ -12,11 +12,12 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from nnbench.kernels.language import PYTHON, Language
-from nnbench.kernels.user.dependencies import dependencies, digest_of
+from nnbench.kernels.launch import digest_of
+from nnbench.kernels.user.dependencies import contents, dependencies
 from nnbench.kernels.user.function import Function
 from nnbench.kernels.user.includes import option_values, search_path, with_headers
-from nnbench.problems.ops import OPS, suggest_op
-from nnbench.problems.ops.arithmetic import STRICT, MathName
+from nnbench.problems.arithmetic import STRICT, MathName
+from nnbench.problems.ops import OPS, Catalogue
 from nnbench.problems.user_code import Code
 from nnbench.support import document, schema
 from nnbench.support.document import Node
@@ -75,8 +76,7 @@ class Step(Schema):
     local: Texts = ()
     buffers: Texts = ()
     options: Text = ""
-    shared_bytes: Text = Field("", repr=False)
-    """Out of the repr, as `math` is below."""
+    shared_bytes: Text = ""
 
 
 class Header(Schema):
@@ -86,11 +86,8 @@ class Header(Schema):
     op: Text
     when: Text = ""
     dtypes: Annotated[tuple[TypeName, ...], BeforeValidator(schema.listed)] = (FLOAT32,)
-    math: MathName = Field(STRICT, repr=False)
-    """Out of the repr, since users have stored digests of that."""
-    input_limit: Annotated[float | None, schema.optional(lambda value: schema.number(value, 1))] = Field(
-        None, repr=False
-    )
+    math: MathName = STRICT
+    input_limit: Annotated[float | None, schema.optional(lambda value: schema.number(value, 1))] = None
     tune: Annotated[dict[Identifier, tuple[int | float | str, ...]], BeforeValidator(_space)] = Field(
         default_factory=dict
     )
@@ -99,8 +96,6 @@ class Header(Schema):
 
     def fault(self) -> tuple[str, str] | None:
         """A key whose value cannot be used, and why."""
-        if self.op not in OPS:
-            return "op", f"unknown op {shown(self.op)}; {suggest_op(self.op)}"
         if self.name == "builtin":
             return "name", "the name builtin is nnbench's own; choose another"
         if not 0 < math.prod(map(len, self.tune.values())) <= MAX_SETTINGS:
@@ -148,19 +143,20 @@ class UserKernel:
     def name(self) -> str:
         return self.header.name
 
-    def content(self) -> str:
-        """What the kernel is, wherever its files lie."""
-        limit = str(self.header.input_limit or "")
+    def digest(self) -> str:
+        """Hashes all that the kernel is made of, wherever its files lie."""
+        header = self.header.model_dump(exclude_defaults=True, exclude={"description"})
+        header["tune"] = list(self.header.tune.items())  # whose order says which values are the default
         if function := self.function:
             code = hashlib.sha256(function.code.source + function.pickled).hexdigest()
-            code += digest_of(function.dependencies)
-            return repr((self.header, self.header.math, function.entry, function.prepare, code)) + limit
-        launches = [[(x.step, x.code) for x in group] for group in (self.prepare, self.launches)]
-        shared = "".join(x.step.shared_bytes for x in (*self.prepare, *self.launches))
-        return repr((self.header, launches)) + self.header.math.removeprefix(STRICT) + shared + limit
+            return digest_of([header, function.entry, function.prepare, code, contents(function.dependencies)])
+        groups = self.prepare, self.launches
+        return digest_of(
+            [header, [[(x.step.model_dump(exclude_defaults=True), x.code) for x in each] for each in groups]]
+        )
 
 
-def read_kernel_file(path: Path, languages: Mapping[str, Language]) -> UserKernel:
+def read_kernel_file(path: Path, languages: Mapping[str, Language], ops: Catalogue = OPS) -> UserKernel:
     """`languages` has the language of each backend that takes kernels."""
     root = document.load(path)
     fields = root.fields("a kernel file", _KEYS)
@@ -171,7 +167,7 @@ def read_kernel_file(path: Path, languages: Mapping[str, Language]) -> UserKerne
         raise fields["backend"].error(f"backend: {shown(typed)} is not one of {', '.join(languages)}")
     model = FunctionHeader if language is PYTHON else Header
     header = _part(root, fields, Header.model_fields).validate(model, "a kernel file")
-    named = {"backend": backend, "op": schema.word(header.op), "name": header.name or path.stem}
+    named = {"backend": backend, "op": ops.find(header.op, fields["op"].place).name, "name": header.name or path.stem}
     header, places = header.model_copy(update=named), {key: node.place for key, node in fields.items()}
     if fault := header.fault():
         raise fields.get(fault[0], root).error(fault[1])

@@ -39,8 +39,6 @@ def macros(op: Op, language: Language) -> dict[str, str]:
             defined[f"NN_{key}_{value}".upper()] = "1"
         else:
             defined[f"NN_{key}".upper()] = constant(value)
-    if not language.from_glsl:
-        defined.pop("NN_MATH_STRICT", None)  # users have stored the digests of sources without it
     return defined
 
 

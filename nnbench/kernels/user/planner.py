@@ -1,6 +1,5 @@
 """Turns a user's kernel and a case into a plan."""
 
-import hashlib
 import itertools
 import math
 import re
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnbench.kernels.launch import Launch, Packed, Plan, Settings, Triple
+from nnbench.kernels.launch import DEFAULTS, Launch, Packed, Plan, Settings, Triple
 from nnbench.kernels.sizes import round_up
 from nnbench.kernels.user import macros
 from nnbench.kernels.user.expression import evaluate
@@ -25,14 +24,14 @@ class Excluded(Unsupported):
     """The kernel itself says that it is not for this case."""
 
 
-def plan(kernel: UserKernel, op: Op, wanted: Settings | None = None) -> Plan:
+def plan(kernel: UserKernel, op: Op, wanted: Settings = DEFAULTS) -> Plan:
     """Needs no device, so a fault in the file (InputError) can be found before anything runs."""
     header = kernel.header
     if op.dtype not in header.dtypes:
         raise Excluded(f"the kernel's dtypes do not include {op.dtype}")
     values = expression_names(op)
     result = Plan(kernel.name)
-    settings = _choose(kernel, values, result, wanted or {})
+    settings = _choose(kernel, values, result, wanted)
     options = () if kernel.function else tuple(shlex.split(str(settings.pop(TUNED_OPTIONS, ""))))
     values |= settings
     if header.when and not _evaluate(header.when, values, kernel.places["when"]):
@@ -40,7 +39,7 @@ def plan(kernel: UserKernel, op: Op, wanted: Settings | None = None) -> Plan:
 
     buffers = [tensor.name for tensor in op.all_tensors()]
     if function := kernel.function:  # one call, which the digest and `--emit-source` take as a launch
-        arguments = result.describe(), hashlib.sha256(kernel.content().encode()).hexdigest()
+        arguments = result.describe(), kernel.digest()
         source = function.code.source.decode()
         result.launches.append(Launch(source, function.entry, (1, 1, 1), None, tuple(buffers), arguments))
         return result
@@ -81,14 +80,14 @@ def tuning_values(kernel: UserKernel, chosen: Plan) -> dict[str, Any]:
 
 def arguments(op: Op) -> dict[str, Any]:
     """What a Python function can name besides tensors and tuning values."""
-    given = dict.fromkeys(op.later) | macros.names(op) | op.parameters()
+    given = dict.fromkeys(op.optional()) | macros.names(op) | op.parameters()
     tensors = [each.name for each in op.all_tensors()]
     return {name: str(each) if isinstance(each, str) else each for name, each in given.items() if name not in tensors}
 
 
 def expression_names(op: Op) -> dict[str, Any]:
     """A parameter that the case leaves unset is 0."""
-    return {"true": True, "false": False} | dict.fromkeys(op.later, 0) | macros.names(op)
+    return {"true": True, "false": False} | dict.fromkeys(op.optional(), 0) | macros.names(op)
 
 
 def _choose(kernel: UserKernel, values: dict[str, Any], result: Plan, wanted: Settings) -> dict[str, Any]:

@@ -16,8 +16,8 @@ from nnbench.kernels.user import pickling
 from nnbench.kernels.user.dependencies import dependencies
 from nnbench.kernels.user.file import FunctionHeader, UserKernel
 from nnbench.kernels.user.function import Function
+from nnbench.problems.arithmetic import STRICT
 from nnbench.problems.ops import Op
-from nnbench.problems.ops.arithmetic import STRICT
 from nnbench.problems.user_code import Code
 from nnbench.support import schema
 from nnbench.support.errors import InputError, shown

@@ -7,9 +7,9 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from nnbench.problems.ops.arithmetic import SUM_ERROR
+from nnbench.problems.arithmetic import SUM_ERROR
+from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.base import Op
-from nnbench.problems.ops.blocks import Cut
 from nnbench.support import schema
 from nnbench.support.schema import Conflict, Flag, Size
 from nnbench.tensors.tensor import Array, Arrays, Tensor

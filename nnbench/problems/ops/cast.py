@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from nnbench.problems.ops.blocks import Cut
+from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.shaped import ShapedOp
 from nnbench.tensors.dtypes import DTYPES, FLOAT16, FLOAT32, DType, OptionalType
 from nnbench.tensors.tensor import Array, Arrays, Tensor

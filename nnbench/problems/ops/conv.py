@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from nnbench.problems.ops.blocks import Cut
+from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.weighted import Weighted
 from nnbench.problems.ops.window import WindowOp
 from nnbench.support.schema import Conflict, Size

@@ -24,7 +24,7 @@ class Deconv(Weighted, ImageOp):
         "kernel": 2,
         "stride": 2,
     }
-    takes_float8, later = False, ()
+    takes_float8 = False
 
     out_channels: Size = Field(description="output channels")
     groups: Size = Field(1, description="independent groups of channels")

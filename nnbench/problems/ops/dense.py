@@ -7,8 +7,8 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from nnbench.problems.ops.arithmetic import SUM_ERROR
-from nnbench.problems.ops.blocks import Cut
+from nnbench.problems.arithmetic import SUM_ERROR
+from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.product import ProductOp
 from nnbench.problems.ops.weighted import Weighted
 from nnbench.support import schema
@@ -28,7 +28,6 @@ class Dense(Weighted):
 
     name = "dense"
     example: ClassVar[dict[str, Any]] = {"channels": 2048, "out_channels": 1000}
-    later = (*Weighted.later, "group_size", "dynamic", "w_reduced")
     choices: ClassVar[dict[str, tuple[Any, ...]]] = Weighted.choices | {
         "w_dtype": (None, None, None, "int8", "uint8", "int4", "int4"),
         "group_size": (None, 1, 3, 8, 16, 32, 32, 64),
@@ -82,10 +81,10 @@ class Dense(Weighted):
         scaled = {"w_dtype": self.dtype_of("w").name, "group_size": self.channels} if self.scaled_weights else {}
         return super().implied() | scaled
 
-    def lack(self) -> str:
+    def unsupported_reason(self) -> str:
         if self.dynamic and (self.group_size or self.dtype_of("w") not in (INT8, UINT8)):
             return "dynamic quantisation takes 8-bit weights, with one scale for each row"
-        return ProductOp.lack(self) if self.scaled_weights else super().lack()
+        return ProductOp.unsupported_reason(self) if self.scaled_weights else super().unsupported_reason()
 
     def inputs(self) -> list[Tensor]:
         x, (w, *bias) = self.tensor("x", self.batch, self.channels), self.constants(self.channels)

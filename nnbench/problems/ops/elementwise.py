@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 import numpy as np
 from pydantic import Field, model_validator
 
+from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.activations import (
     BOUNDED,
     CLAMPS,
@@ -17,12 +18,12 @@ from nnbench.problems.ops.activations import (
     spelt_loosely,
 )
 from nnbench.problems.ops.base import ImageOp
-from nnbench.problems.ops.blocks import Cut
+from nnbench.problems.ops.quantisation import QuantisedXY
 from nnbench.support import schema
 from nnbench.support.errors import shown
 from nnbench.support.schema import Conflict, Size, choice
 from nnbench.tensors.dtypes import FLOAT32, DType
-from nnbench.tensors.quant import Quant, QuantisedXY, Range, Scale, ZeroPoint
+from nnbench.tensors.quant import Quant, Range, Scale, ZeroPoint
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 Binary = Literal["add", "sub", "mul", "div", "swiglu", "geglu", "geglu_tanh"]
@@ -50,7 +51,6 @@ class Elementwise(QuantisedXY, ImageOp):
     name = "elementwise"
     example: ClassVar[dict[str, Any]] = {"channels": 256, "height": 56, "width": 56}
     pointwise = True
-    later = ("broadcast", "slope", "low", "high")
     choices: ClassVar[dict[str, tuple[Any, ...]]] = {
         "broadcast": (None, None, "nhw", "hw", "c", "nchw", "n", "w", "nch"),
         "slope": (None, 0.1, -0.5),

@@ -6,8 +6,8 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import BeforeValidator, Field
 
+from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.base import Op
-from nnbench.problems.ops.blocks import Cut
 from nnbench.support import schema
 from nnbench.support.schema import Size
 from nnbench.tensors.tensor import Array, Arrays, Tensor

@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from nnbench.problems.ops.base import INTEGER_PEAK
-from nnbench.problems.ops.blocks import Cut
+from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.product import ProductOp
 from nnbench.support.schema import Flag, Number, Size
 from nnbench.tensors import quant
+from nnbench.tensors.generate import INTEGER_PEAK
 from nnbench.tensors.quant import Quant, Range, Scale, ZeroPoint
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from nnbench.problems.ops.blocks import Cut
+from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.shaped import MOST_AXES, AxisNumber, ShapedOp, Signed, numbers
 from nnbench.support.schema import Conflict, Size, choice
 from nnbench.tensors.dtypes import INT32

@@ -5,9 +5,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from nnbench.problems.ops.arithmetic import positive_sum_growth
+from nnbench.problems.arithmetic import positive_sum_growth
+from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.base import Layout, Op
-from nnbench.problems.ops.blocks import Cut
 from nnbench.support import schema
 from nnbench.support.schema import Conflict, Size, choice
 from nnbench.tensors.tensor import Array, Arrays, Tensor
@@ -20,7 +20,6 @@ class Norm(Op):
 
     name = "norm"
     example: ClassVar[dict[str, Any]] = {"channels": 4096}
-    later = ("height", "width", "layout", "groups")
     choices: ClassVar[dict[str, tuple[Any, ...]]] = {
         "height": (1, 2, 5, 8, 17),
         "width": (1, 3, 4, 16, 33),
@@ -143,7 +142,10 @@ class Norm(Op):
 
     @model_validator(mode="after")
     def _drop_what_has_no_meaning(self) -> Self:
-        self.unset(**dict.fromkeys(self.later, ...) | {key: each or ... for key, each in self.implied().items()})
+        self.unset(
+            **dict.fromkeys(("height", "width", "layout", "groups"), ...)
+            | {key: each or ... for key, each in self.implied().items()}
+        )
         if self.channels % self.group_count:
             raise Conflict(f"groups ({self.groups}) must divide channels ({self.channels})", "groups", "channels")
         return self

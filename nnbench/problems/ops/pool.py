@@ -5,11 +5,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from nnbench.problems.ops.blocks import Cut
+from nnbench.problems.blocks import Cut
+from nnbench.problems.ops.quantisation import QuantisedXY
 from nnbench.problems.ops.window import Axis, WindowOp
 from nnbench.support import schema
 from nnbench.support.schema import Conflict, Flag, choice
-from nnbench.tensors.quant import QuantisedXY
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 Mode = Literal["max", "avg"]

@@ -10,7 +10,6 @@ from nnbench.tensors.dtypes import BFLOAT16, FLOATS, DType, OptionalType
 
 class ProductOp(Op):
     multiplies = takes_float8 = True
-    later: ClassVar[tuple[str, ...]] = ("y_dtype",)
     choices: ClassVar[dict[str, tuple[Any, ...]]] = {"y_dtype": (*[None] * 9, *FLOATS)}
 
     y_dtype: OptionalType = Field(None, description="a float type for y, if it is not that of the inputs")
@@ -21,10 +20,10 @@ class ProductOp(Op):
             return self.y_dtype or BFLOAT16
         return super().dtype_of(name)
 
-    def lack(self) -> str:
+    def unsupported_reason(self) -> str:
         if self.y_dtype and self.y_dtype not in FLOATS:
             return f"a {self.dtype} {self.name} has no output of {self.y_dtype}; y_dtype may be {', '.join(FLOATS)}"
-        return super().lack()
+        return super().unsupported_reason()
 
     @model_validator(mode="after")
     def _drop_an_equal_type(self) -> Self:

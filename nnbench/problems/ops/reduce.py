@@ -6,11 +6,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from nnbench.problems.ops.base import INTEGER_PEAK
-from nnbench.problems.ops.blocks import Cut
+from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.shaped import ShapedOp, Signed
 from nnbench.support.schema import choice
 from nnbench.tensors import quant
+from nnbench.tensors.generate import INTEGER_PEAK
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 Fold = Literal["sum", "mean", "max"]

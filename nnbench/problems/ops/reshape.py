@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Self
 from pydantic import Field, model_validator
 
 from nnbench.problems.ops.base import ImageOp
+from nnbench.problems.ops.quantisation import QuantisedXY
 from nnbench.support.schema import Conflict, Size
-from nnbench.tensors.quant import QuantisedXY
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 

@@ -7,10 +7,10 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.base import ImageOp
-from nnbench.problems.ops.blocks import Cut
+from nnbench.problems.ops.quantisation import QuantisedXY
 from nnbench.support.schema import Size, choice
-from nnbench.tensors.quant import QuantisedXY
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 Interpolation = Literal["bilinear", "nearest"]

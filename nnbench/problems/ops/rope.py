@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.base import Op
-from nnbench.problems.ops.blocks import Cut
 from nnbench.support.schema import Conflict, Flag, Size
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 

@@ -6,11 +6,11 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field
 
+from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.base import Op
-from nnbench.problems.ops.blocks import Cut
+from nnbench.problems.ops.quantisation import QuantisedXY
 from nnbench.support import schema
 from nnbench.support.schema import MAX_SIZE, Conflict
-from nnbench.tensors.quant import QuantisedXY
 from nnbench.tensors.tensor import Tensor
 
 MOST_AXES = 8

@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from nnbench.problems.ops.arithmetic import SUM_ERROR, positive_sum_growth
+from nnbench.problems.arithmetic import SUM_ERROR, positive_sum_growth
+from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.base import ImageOp
-from nnbench.problems.ops.blocks import Cut
+from nnbench.problems.ops.quantisation import QuantisedXY
 from nnbench.support.schema import Number, Size
-from nnbench.tensors.quant import Quant, QuantisedXY
+from nnbench.tensors.quant import Quant
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 

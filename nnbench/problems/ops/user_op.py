@@ -14,15 +14,14 @@ from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 import numpy as np
 from pydantic import ValidationInfo, field_validator, model_validator
 
-from nnbench.checking.inputs import make_inputs
-from nnbench.problems.case import Case
 from nnbench.problems.ops import sensitivity
-from nnbench.problems.ops.base import Op, Sizes
+from nnbench.problems.ops.base import Op
+from nnbench.problems.tensor_problem import Sizes
 from nnbench.problems.user_code import Code, CodeFault, guarded, module_of
 from nnbench.support import schema
 from nnbench.support.errors import InputError, shown, suggest
 from nnbench.support.schema import MAX_SIZE
-from nnbench.tensors import dtypes
+from nnbench.tensors import dtypes, generate
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 Shapes = Mapping[str, Any]
@@ -42,6 +41,7 @@ class UserOp(Op):
     example: ClassVar[dict[str, Any]] = {}
     axis_names = ()
     estimated = True
+    reference_runs_in = "main thread"
 
     @abstractmethod
     def input_shapes(self) -> Shapes:
@@ -57,7 +57,7 @@ class UserOp(Op):
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         for key, member in list(vars(cls).items()):
-            if isinstance(member, FunctionType) and (key in dir(UserOp) or key in Op.__abstractmethods__):
+            if isinstance(member, FunctionType) and key in dir(UserOp):
                 setattr(cls, key, guarded(member, member.__code__.co_filename))
         if "name" not in vars(cls):
             cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
@@ -91,9 +91,6 @@ class UserOp(Op):
     def identity(self) -> dict[str, Any]:
         """The user may edit a default, and a `case_id` must not then come to mean another case."""
         return super().identity() | {key: getattr(self, key) for key in self.own_parameters()}
-
-    def flops(self) -> int:
-        return 0
 
     def least_work(self) -> tuple[float, float]:
         return self.flops(), sum(each.nbytes for each in self.outputs())
@@ -225,7 +222,7 @@ def _longest_sum(op: UserOp) -> int:
     inputs = op.inputs()
     longest_axis = max(max(each.shape) for each in inputs)
     shrinkage = max(each.size for each in inputs) // min(each.size for each in op.outputs())
-    values = {name: each.astype(np.float64) for name, each in make_inputs(Case("", "", op), "real", 0).items()}
+    values = {x.name: generate.reals(x, [0, index, 0]).astype(np.float64) for index, x in enumerate(inputs)}
     with np.errstate(all="ignore"):
         return min(sensitivity.fan_in(op._results, values, op._float_inputs()), max(longest_axis, shrinkage))
 

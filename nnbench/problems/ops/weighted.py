@@ -17,12 +17,13 @@ from nnbench.problems.ops.activations import (
     activated,
     spelt_loosely,
 )
-from nnbench.problems.ops.base import INTEGER_PEAK
 from nnbench.problems.ops.product import ProductOp
+from nnbench.problems.ops.quantisation import QuantisedXY
 from nnbench.support.schema import Conflict, Flag, choice
 from nnbench.tensors import quant
 from nnbench.tensors.dtypes import INT32, QUANTISED, WeightType
-from nnbench.tensors.quant import Quant, QuantisedXY, Range, Scales, ZeroPoint
+from nnbench.tensors.generate import INTEGER_PEAK
+from nnbench.tensors.quant import Quant, Range, Scales, ZeroPoint
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 Fused = Literal["none", Activation]
@@ -33,7 +34,6 @@ _SCALE_CYCLE = (1.0, 0.625, 0.875, 0.5, 0.75)
 
 
 class Weighted(QuantisedXY, ProductOp):
-    later: ClassVar[tuple[str, ...]] = (*ProductOp.later, "slope", "w_dtype")
     choices: ClassVar[dict[str, tuple[Any, ...]]] = ProductOp.choices | {
         "activation": (*["none", "relu", "relu6"] * 4, *ACTIVATIONS),
         "slope": (None, 0.1),
@@ -71,10 +71,10 @@ class Weighted(QuantisedXY, ProductOp):
         """Integer weights under a float x have their scales in a tensor."""
         return not self.dtype.is_float and super().is_quantised(name)
 
-    def lack(self) -> str:
+    def unsupported_reason(self) -> str:
         if self.w_dtype and not (self.quantised and self.w_dtype in QUANTISED):
             return f"a {self.dtype} {self.name} has no weights of {self.w_dtype}"
-        return super().lack()
+        return super().unsupported_reason()
 
     def constants(self, *shape: int, channels_last: bool = False) -> list[Tensor]:
         """The weights, given one filter's shape, and the bias."""

@@ -11,22 +11,22 @@ from nnbench.kernels.user.file import UserKernel
 from nnbench.measure.sampling import sample
 from nnbench.options import Config
 from nnbench.problems.case import Case
-from nnbench.runner.examination import Examination
+from nnbench.runner.checker import Checker
 from nnbench.runner.job import Job
 from nnbench.runner.targets import Target
 from nnbench.runner.tuning.search import Candidate
-from nnbench.runner.workers.pool import Pool, room_for_workers
+from nnbench.runner.workers.pool import WORKER_BYTES, WORKER_COPIES, Pool, memory_budget, most_workers
 from nnbench.runner.workers.process import START_SECONDS, Answer, Failure, Reply, Worker
 from nnbench.runner.workers.service import Service
 from nnbench.support import host
 
-_LEAST_LANES, _MOST_LANES = 3, 16
+_LEAST_LANES = 3
 """Even on one core, a final needs a few candidates loaded at once."""
 _LEAST_TIMEOUT, _PATIENCE = 20.0, 10
 
 _HOPELESS = 3.0
 """A candidate whose first run is this many times the best is not run again."""
-_GLANCE = {"warmup": 0.0, "min_time": 0.01, "max_time": 0.03, "min_samples": 3, "precision": 0.02}
+_QUICK = {"warmup": 0.0, "min_time": 0.01, "max_time": 0.03, "min_samples": 3, "precision": 0.02}
 
 
 class CandidateService(Service):
@@ -39,11 +39,11 @@ class CandidateService(Service):
         self._timed(lambda: self._program.upload(inputs))
         self._launch_once()
 
-    def glance(self, config: Config, best: float) -> float:
+    def quick_time(self, config: Config, best: float) -> float:
         """The least time in seconds, which a busy machine can only spoil and never flatter."""
         if (once := self._launch_once()) > _HOPELESS * best + 1e-3:
             return once
-        seconds = min(sample(self._program, config.model_copy(update=_GLANCE), self._alive).times_us) / 1e6
+        seconds = min(sample(self._program, config.model_copy(update=_QUICK), self._alive).times_us) / 1e6
         host.settle()
         return seconds
 
@@ -57,12 +57,12 @@ class Race:
         self._job, self._pool, self._target, self._skipped = job, pool, target, skipped
         self._timeout = job.options.timeout
         self._running: dict[Worker[CandidateService], Candidate] = {}
-        self.limits = self._open(1)[0].submit(Service.limits).result(START_SECONDS)
+        self._memory = self._open(1)[0].submit(Service.device_memory).result(START_SECONDS)
 
     def lanes(self, nbytes: int) -> int:
         """How many candidates can race at once, on a case of this size."""
-        room = room_for_workers(self._job.options, nbytes, self.limits.memory_bytes if self.limits else None)
-        return max(1, min(max(host.usable_cpus(), _LEAST_LANES), _MOST_LANES, room))
+        room = memory_budget(self._job.options, self._memory) // (WORKER_BYTES + WORKER_COPIES * nbytes)
+        return max(1, min(max(host.usable_cpus(), _LEAST_LANES), most_workers(self._job.options), room))
 
     def run(self, oracle: Oracle, candidates: Sequence[Candidate], to_beat: float, turns: int = 1) -> Candidate | None:
         """Time them all, and return the fastest that passes the check, if it beats `to_beat`."""
@@ -83,7 +83,7 @@ class Race:
         for _ in range(turns):
             for lane, candidate in list(running.items()):
                 best = min(to_beat, *(each.seconds for each in candidates))
-                if seconds := self._answer(lane, lane.submit(CandidateService.glance, options, best)):
+                if seconds := self._answer(lane, lane.submit(CandidateService.quick_time, options, best)):
                     candidate.least = candidate.seconds = min(seconds, candidate.seconds)
         for lane in list(running) if self._target.kernel else ():  # the user wants to know of each that is wrong
             self._passes(oracle, lane)
@@ -103,10 +103,10 @@ class Race:
         candidate = self._running[lane]
         if candidate.checked:
             return True
-        examination = Examination(lane, oracle, self._job.options, self._timeout)
+        checker = Checker(lane, oracle, self._job.options, self._timeout)
         try:
-            examination.ordinary()
-            examination.in_depth(timed=True)
+            checker.ordinary()
+            checker.in_depth(timed=True)
         except Failure as failure:
             lane.close()
             self._drop(lane, failure)

@@ -3,17 +3,17 @@
 import math
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from nnbench.checking.hard import HARD
-from nnbench.checking.inputs import passes
+from nnbench.checking.inputs import hard_passes, passes
 from nnbench.checking.oracle import Oracle
 from nnbench.kernels import planning
-from nnbench.kernels.launch import Settings
+from nnbench.kernels.launch import Limits, Plan, Settings, digest_of
 from nnbench.problems.case import Case
+from nnbench.results import migrations
 from nnbench.results.records import Tried
 from nnbench.results.tuning_cache import TuningCache, TuningKey, Winner
 from nnbench.runner.job import Job
@@ -23,11 +23,13 @@ from nnbench.runner.tuning.race import CandidateService, Race
 from nnbench.runner.tuning.search import Candidate, Search
 from nnbench.runner.workers.pool import Pool
 from nnbench.runner.workers.process import Failure
-from nnbench.support.errors import StorageError, Unsupported
+from nnbench.support.errors import InputError, StorageError, Unsupported
 
 _FINALISTS, _FINAL_TURNS = 3, 3
 """The fastest few meet again, taking turns, since the machine may have been busier for some than for others."""
 _MOST_LISTED = 4
+
+Planner = Callable[[Settings], Plan]
 
 
 class Choice(NamedTuple):
@@ -54,16 +56,21 @@ class Tuner:
     def covers(self, target: Target) -> bool:
         return bool(self._cache) and target.has_settings and target.variant != UNTUNED
 
-    def choose(self, oracle: Oracle, target: Target) -> Choice:
+    def choose(self, oracle: Oracle, target: Target, limits: Callable[[], Limits | None]) -> Choice:
+        """`limits` asks the device for its own, and raises Failure if it cannot."""
         options, case = self._job.options, oracle.case
         pinned = self._job.pinned(case, target)
         if not self._cache or not self.covers(target):
             return Choice(pinned, False)
-        key = self._key(case, target, pinned)
-        if options.retune or not (winner := self._cache.find(key, options.tune_time)):
+        try:
+            planner = partial(planning.plan, case.op, target.kernel, limits())
+            key = self._key(case, target, pinned, planner(pinned))
+        except (Unsupported, Failure):  # the row's own trial meets the same, and reports it
+            return Choice(pinned, False)
+        if options.retune or not (winner := self._cached(key, target, planner)):
             winner, tried = None, list[Candidate]()
-            with suppress(Unsupported, Failure, MemoryError):  # the row's own trial meets the same, and reports it
-                winner = self._search(oracle.for_target(target), target, pinned, key, tried)
+            with suppress(Unsupported, Failure, MemoryError):
+                winner = self._search(oracle.for_kernel(target.math, target.input_limit), target, planner, key, tried)
             if not winner:
                 return Choice(pinned, False, [each.record() for each in tried])
             self._observer.tuned(case, target, winner)
@@ -77,20 +84,31 @@ class Tuner:
         """End the search's workers."""
         self._pool.close()
 
+    def _cached(self, key: TuningKey, target: Target, planner: Planner) -> Winner | None:
+        """A winner holds while its settings still give the kernels that won."""
+        assert self._cache
+        for source in (key.source, migrations.earlier_source(target.kernel)):
+            with suppress(Unsupported, InputError):
+                if winner := self._cache.find(key.model_copy(update={"source": source}), self._job.options.tune_time):
+                    plan = planner(winner.wanted)
+                    if plan.describe() == winner.settings and winner.kernel_hash in ("", plan.digest()):
+                        return winner
+        return None
+
     def _search(
-        self, oracle: Oracle, target: Target, pinned: Settings, key: TuningKey, tried: list[Candidate]
+        self, oracle: Oracle, target: Target, planner: Planner, key: TuningKey, tried: list[Candidate]
     ) -> Winner | None:
         """Each candidate that has raced is added to `tried`."""
         case, budget = oracle.case, self._job.options.tune_time
         oracle.require_reference()
         race = Race(self._job, self._pool, target, self._skipped)
-        search = Search(partial(planning.plan, case.op, target.kernel, race.limits), pinned)
+        search = Search(planner, self._job.pinned(case, target))
         lanes = race.lanes(case.op.bytes_moved())
         candidates = search.take(lanes)
         if len(candidates) == 1 and search.exhausted:
             return None
-        for which in (*passes(case), *HARD):
-            oracle.expected(which)
+        for which in passes(case) + hard_passes(case):
+            oracle.comparator(which)
 
         start, races, best = time.monotonic(), 0, None
         while candidates:
@@ -111,6 +129,7 @@ class Tuner:
             wanted=dict(best.wanted),
             variant=best.plan.variant,
             settings=best.plan.describe(),
+            kernel_hash=best.plan.digest(),
             speed_up=round(rules.seconds / best.seconds, 3) if math.isfinite(rules.seconds) else None,
             tried=len(search.tried),
             failed=sum(math.isinf(each.seconds) for each in search.tried),
@@ -118,17 +137,17 @@ class Tuner:
             candidates=[each.record() for each in tried],
         )
 
-    def _key(self, case: Case, target: Target, pinned: Settings) -> TuningKey:
+    def _key(self, case: Case, target: Target, pinned: Settings, usual: Plan) -> TuningKey:
         job, device = self._job, target.device
         threads = job.threads if device.kind == "cpu" else None
         conditions = {**pinned, "cache": job.options.cache, "tolerance": job.tolerance, "threads": threads}
-        conditions["strict"] = job.options.strict
+        conditions["strict"] = job.options.strict and bool(target.kernel)  # which decides what a wrong candidate is
         return TuningKey(
             backend=device.backend,
             device=device.name,
             driver=device.driver,
             implementation=target.implementation,
-            source=planning.source_digest(target.kernel),
+            source=target.kernel.digest() if target.kernel else digest_of([usual.digest(), usual.offered]),
             case_id=case.id,
             conditions=shlex.join(f"{name}={value}" for name, value in sorted(conditions.items()) if value),
         )

@@ -8,9 +8,11 @@ import numpy as np
 import xxhash
 
 from nnbench.backends.base import Backend, Program
+from nnbench.backends.capabilities import CountsHostSteps, Fillable
 from nnbench.checking.steps import HIGH, LOW, NAN, Region
-from nnbench.problems.ops import Elementwise, Op
-from nnbench.problems.ops.arithmetic import Math
+from nnbench.problems.arithmetic import Math
+from nnbench.problems.base import Problem
+from nnbench.problems.ops import Elementwise
 from nnbench.tensors.dtypes import DType
 from nnbench.tensors.tensor import Array, Arrays
 
@@ -42,17 +44,20 @@ def equal(one: Array, other: Array) -> bool:
     return (narrow and np.array_equal(one.view(bits), other.view(bits))) or np.array_equal(one, other)
 
 
-def dependences(program: Program, op: Op, fill: int, turns: int, alive: Callable[[], None]) -> list[str]:
+def dependences(program: Program, op: Problem, fill: int, turns: int, alive: Callable[[], None]) -> list[str]:
     """What the outputs depend on besides the inputs. It changes the fill of one region at a time.
 
     A region counts only if the outputs follow its fill for `turns` changes there and back, which chance rarely does.
     """
-    regions = program.regions()
+    regions = program.regions() if isinstance(program, Fillable) else []
     usual, others = dict.fromkeys(regions, fill), [byte for byte in (NAN, HIGH, LOW, _TINY) if byte != fill]
 
     def run(region: Region | None, byte: int) -> Arrays:
         alive()
-        program.fill(usual | {region: byte} if region else usual) if regions else program.poison(byte)
+        if regions and isinstance(program, Fillable):
+            program.fill(usual | {region: byte} if region else usual)
+        else:
+            program.poison(byte)
         program.run_plainly()
         return op.by_output(program.download())
 
@@ -87,7 +92,7 @@ def _causes(region: Region, outputs: dict[int, Arrays]) -> list[str]:
     return [never] * bool(count) + depends * bool((varies & ~unwritten).any() or not count)
 
 
-def shortcut(program: Program, op: Op, inputs: Arrays, cpu: bool, alive: Callable[[], None]) -> str:
+def shortcut(program: Program, op: Problem, inputs: Arrays, cpu: bool, alive: Callable[[], None]) -> str:
     """Whether it is much faster on the operands of the run before than on the same values in another order."""
     shift, coin = 0, random.Random(0)
 
@@ -112,7 +117,8 @@ def shortcut(program: Program, op: Op, inputs: Arrays, cpu: bool, alive: Callabl
         span = program.run(1)
         return span.device or span.wall
 
-    if program.host_steps() and all(new > old for new, old in pairs(_COUNTED_PAIRS, program.host_steps)):
+    steps = program.host_steps if isinstance(program, CountsHostSteps) else int
+    if steps() and all(new > old for new, old in pairs(_COUNTED_PAIRS, steps)):
         return "it runs less of its code when its operands are those of the run before"
     changed, same, floor = list[float](), list[float](), _CPU_SECONDS if cpu else _GPU_SECONDS
     for new, old in pairs(_PAIRS, seconds):

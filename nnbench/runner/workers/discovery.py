@@ -7,8 +7,8 @@ from nnbench.backends.registry import registered, sanitizer_of
 from nnbench.backends.sanitizers import Sanitizer
 from nnbench.options import Config
 from nnbench.runner.workers import caches
-from nnbench.runner.workers.pool import Pool, Unopened
-from nnbench.runner.workers.process import START_SECONDS, Failure, ignore
+from nnbench.runner.workers.pool import OpenFailure, Pool
+from nnbench.runner.workers.process import START_SECONDS, Failure
 from nnbench.runner.workers.service import Service
 from nnbench.support.device import Device, Kind
 from nnbench.support.errors import InputError, shown, suggest
@@ -80,8 +80,8 @@ class Lister:
         try:
             self._pool.worker(key, device).submit(Service.probe).result(START_SECONDS)
             if self._spares:
-                self._spares.adopt(self._pool, key)
-        except Unopened as failure:
+                self._pool.release(key, to=self._spares)
+        except OpenFailure as failure:
             return failure.cause.line
         except Failure as failure:
             return failure.line
@@ -96,12 +96,8 @@ def select(
     note: Callable[[str], None],
     spares: Pool[Service] | None = None,
     absent: Absent | None = None,
-    found: Callable[[Device], None] = ignore,
 ) -> list[Device]:
-    """Starting a worker may take seconds, so `spares` is given each one that has tried a device.
-
-    `found` is told of each device as soon as it is chosen, while other backends may still be loading.
-    """
+    """Starting a worker may take seconds, so `spares` is given each one that has tried a device."""
     chosen: list[Device] = []
     missing: dict[str, str] = {}
     if any(registered()[request.backend].language for request in requests):
@@ -117,9 +113,7 @@ def select(
             if not isinstance(devices, str):
                 devices = devices if request.device == "all" else _first_working(_best(request, devices), lister, note)
             if not isinstance(devices, str):
-                for device in (each for each in devices if each not in chosen):
-                    chosen.append(device)
-                    found(device)
+                chosen += [each for each in devices if each not in chosen]
             elif request.required:
                 raise InputError(f"{request.backend} is not available: {devices}")
             elif absent and isinstance(lister.devices(request.backend), str):

@@ -1,7 +1,7 @@
 """The workers of a run, a search, a survey or a conformance check."""
 
-import math
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, Self
@@ -16,23 +16,23 @@ from nnbench.runner.workers.service import Service
 from nnbench.support import host
 from nnbench.support.device import Device
 
-MOST_CONNECTIONS = 8
-"""To a remote device at once. By default, sshd begins to drop new ones at ten."""
-
+WORKER_BYTES = 2**29
+WORKER_COPIES = 4
+"""A worker may hold a case's tensors as generated, in the device's order, packed, and on the device."""
 _SANITIZER_SLOWNESS = 10
-_WORKER_BYTES = 2**29
-_COPIES = 4
-"""Of a case's tensors, that a worker may hold: as generated, in the device's order, packed, and on the device."""
 
 
-def room_for_workers(config: Config, nbytes: int, device_bytes: int | None = None) -> int:
-    """How many may each hold a case of this size at once."""
-    memory = min(host.available_memory(), device_bytes or math.inf, machine_of(config).memory_bytes or math.inf)
-    room = int(memory / 2 / (_WORKER_BYTES + _COPIES * nbytes))
-    return min(room, MOST_CONNECTIONS) if config.remote else room
+def most_workers(config: Config) -> int:
+    """Each holds a context on its device. By default, sshd begins to drop new connections at ten."""
+    return 8 if config.remote else 16
 
 
-class Unopened(Failure):
+def memory_budget(config: Config, *device_bytes: int | None) -> int:
+    """Returns the bytes that work side by side may take, of the host's memory and of each device's alike."""
+    return min([host.available_memory(), *filter(None, (machine_of(config).memory_bytes, *device_bytes))]) // 2
+
+
+class OpenFailure(Failure):
     """What each row of a device that could not be opened reports. Such a row must not pass as unsupported."""
 
     def __init__(self, cause: Failure) -> None:
@@ -46,12 +46,13 @@ class _Slot(Generic[Served]):
     worker: Worker[Served]
     device: Device | None = None
     opening: Reply[None] | None = None
-    unopened: Unopened | None = None
+    open_failure: OpenFailure | None = None
 
 
 class Pool(Generic[Served]):
     """Keeps one worker under each key. It starts when first wanted, and is replaced after a fatal failure.
 
+    A spare has its device open and has timed nothing, so any key that wants that device may take it.
     A device that could not be opened is not tried again under the same key until the pool has been closed.
     """
 
@@ -61,7 +62,7 @@ class Pool(Generic[Served]):
         """Under `sanitize`, `watch` picks one of each sanitizer's."""
         self._service, self._config, self._printed, self._watch = service, config, printed, watch
         self._slots: dict[Hashable, _Slot[Served]] = {}
-        self._spares: dict[Device, _Slot[Served]] = {}
+        self._spares = defaultdict[Device, list[_Slot[Served]]](list)
 
     def __enter__(self) -> Self:
         return self
@@ -70,7 +71,7 @@ class Pool(Generic[Served]):
         self.close()
 
     def worker(self, key: Hashable, device: Device | None = None) -> Worker[Served]:
-        """With the device open, if one is given. Raises Unopened."""
+        """With the device open, if one is given. Raises OpenFailure."""
         self.start(key, device)
         return self.ready(key)
 
@@ -79,15 +80,17 @@ class Pool(Generic[Served]):
         for key, device in devices.items():
             self.start(key, device)
         for key in devices if wait else ():
-            with suppress(Unopened):
+            with suppress(OpenFailure):
                 self.ready(key)
 
-    def start(self, key: Hashable, device: Device | None = None, sanitizer: Sanitizer | None = None) -> Worker[Served]:
-        """Returns at once. On Linux, the worker dies with the thread that calls this."""
-        if key not in self._slots and device in self._spares:
-            self._slots[key] = self._spares.pop(device)
+    def start(
+        self, key: Hashable, device: Device | None = None, sanitizer: Sanitizer | None = None, new: bool = False
+    ) -> Worker[Served]:
+        """Takes a spare unless it must be `new`, and returns at once. On Linux, a worker dies with its starter."""
+        if key not in self._slots and device and self._spares[device] and not new:
+            self._slots[key] = self._spares[device].pop()
         slot, config = self._slots.get(key), self._config
-        if not slot or (slot.worker.closed and not slot.unopened):
+        if not slot or (slot.worker.closed and not slot.open_failure):
             sanitizer = sanitizer_of(device) if device and config.sanitize else sanitizer
             timeout = config.timeout * (_SANITIZER_SLOWNESS if sanitizer else 1)
             own = () if config.remote else config.device_env
@@ -95,48 +98,57 @@ class Pool(Generic[Served]):
             slot = self._slots[key] = _Slot(worker)
         if device and not slot.device:
             slot.device, slot.opening = device, slot.worker.submit(Service.open, device, config)
-            slot.worker.leavings.append(presence.announce(device, config.remote))
+            slot.worker.temporary_files.append(presence.announce(device, config.remote))
         return slot.worker
 
     def ready(self, key: Hashable) -> Worker[Served]:
-        """Waits for a worker that was started. Raises Unopened."""
+        """Waits for a worker that was started. Raises OpenFailure."""
         slot = self._slots[key]
         if opening := slot.opening:
             slot.opening = None
             try:
                 opening.result(max(START_SECONDS, self._config.timeout))
             except Failure as failure:
-                slot.unopened = Unopened(failure)
+                slot.open_failure = OpenFailure(failure)
                 slot.worker.close()
-        if slot.unopened:
-            raise slot.unopened
+        if slot.open_failure:
+            raise slot.open_failure
         return slot.worker
 
-    def idle(self, keys: Iterable[Hashable]) -> list[Worker[Served]]:
-        """Those of their workers that are running, and have their devices open."""
-        slots = (self._slots[key] for key in keys if key in self._slots)
-        return [slot.worker for slot in slots if not (slot.opening or slot.worker.closed)]
+    def release(self, key: Hashable, to: "Pool[Served] | None" = None) -> bool:
+        """Makes an idle worker a spare, of this pool or of another. Returns false if it has ended."""
+        to, slot = to or self, self._slots.pop(key)
+        if alive := not slot.worker.closed:
+            assert slot.device
+            to._spares[slot.device].append(slot)
+            slot.worker.printed = to._printed
+        return alive
 
-    def rename(self, old: Hashable, new: Hashable) -> bool:
-        """Whether there was a worker under the old key."""
-        if found := old in self._slots:
-            self._slots[new] = self._slots.pop(old)
-        return found
+    def spares(self, device: Device) -> int:
+        return len(self._spares[device])
 
-    def adopt(self, other: "Pool[Served]", key: Hashable) -> None:
-        """Takes over another pool's idle worker, for the first key that wants its device."""
-        if (device := other._slots[key].device) and device not in self._spares:
-            self._spares[device] = slot = other._slots.pop(key)
-            slot.worker.printed = self._printed
+    def keep_spares(self, counts: Mapping[Device, int]) -> None:
+        """Ends all but that many on each device."""
+        extra = [each.pop() for device, each in self._spares.items() for _ in each[counts.get(device, 0) :]]
+        _end(extra)
 
     def end(self, key: Hashable) -> None:
         if slot := self._slots.pop(key, None):
             slot.worker.close()
 
+    def end_all(self) -> None:
+        """Ends every worker but the spares."""
+        slots, self._slots = list(self._slots.values()), {}
+        _end(slots)
+
     def close(self) -> None:
         """The pool can be used again afterwards, with fresh workers."""
-        for slot in (*self._slots.values(), *self._spares.values()):
-            slot.worker.kill()  # a GPU's driver is slow to let a process go, so they end side by side
-        for slots in (self._slots, self._spares):
-            while slots:
-                slots.popitem()[1].worker.close()
+        self.end_all()
+        self.keep_spares({})
+
+
+def _end(slots: Sequence[_Slot[Served]]) -> None:
+    for slot in slots:
+        slot.worker.kill()  # a GPU's driver is slow to let a process go, so they end side by side
+    for slot in slots:
+        slot.worker.close()

@@ -131,7 +131,7 @@ class Worker(Generic[Served]):
 
         The user's `assignments` of variables overrule nnbench's own.
         """
-        self._sanitizer, self.leavings = sanitizer, list[Path]()
+        self._sanitizer, self.temporary_files = sanitizer, list[Path]()
         """Files to remove when it ends."""
         command, watching = sanitizer.watches()[watch] if sanitizer else ((), {})
         self.timeout, self.printed, self._closing = timeout, printed, threading.Lock()
@@ -241,7 +241,7 @@ class Worker(Generic[Served]):
                     assert pipe
                     pipe.close()
         self._log.close()
-        for path in self.leavings:
+        for path in self.temporary_files:
             with suppress(OSError):
                 path.unlink()
         self._scratch.cleanup()  # a killed worker leaves its files behind

@@ -1,28 +1,32 @@
 """What a worker does for its parent: it opens one device, and builds, checks and times programs on it."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from nnbench.backends import registry
 from nnbench.backends.base import Backend, Program
+from nnbench.backends.capabilities import Clones, Guarded, Precompiles, ReadsInputs
 from nnbench.backends.common.eviction import eviction_bytes
-from nnbench.backends.common.rotation import Rotation
+from nnbench.backends.common.rotation import Rotation, cold_run
 from nnbench.backends.compute.device import ComputeDevice
-from nnbench.backends.exhibit import Scene, rendered
+from nnbench.backends.reproducer import FailingRun, rendered
+from nnbench.checking.comparator import Comparator
 from nnbench.checking.hard import hardened, is_hard
 from nnbench.checking.inputs import Pass, make_inputs, passes
+from nnbench.checking.oracle import Oracle
 from nnbench.checking.steps import NAN, Step, first_step
-from nnbench.kernels.launch import Limits, Resources, Settings
+from nnbench.kernels.launch import DEFAULTS, Limits, Settings
 from nnbench.kernels.user import planner as user
 from nnbench.kernels.user.file import UserKernel
+from nnbench.measure import meters
+from nnbench.measure.resources import Resources
 from nnbench.measure.sampling import Samples, sample
 from nnbench.options import Config
+from nnbench.problems.base import Part
 from nnbench.problems.case import Case
-from nnbench.problems.model import Link, Model
 from nnbench.problems.ops import Matmul
 from nnbench.runner.workers import diagnosis
 from nnbench.support import host
@@ -42,7 +46,7 @@ class Built(NamedTuple):
     seconds: float
     note: str
     group_limit: int
-    excuse: str
+    tolerance_reason: str
     resources: Resources | None
 
 
@@ -72,7 +76,7 @@ class Service:
         self._checked = b""
         self._handed: Arrays = {}
         """Copies of the inputs, which a program may keep and must not change."""
-        self._kept: dict[tuple[str, Pass], Arrays] = {}
+        self._generated: tuple[object, Arrays] = None, {}
         self._truncates: dict[DType, bool] = {}
 
     def devices(self, backend: str, config: Config) -> list[Device]:
@@ -85,18 +89,20 @@ class Service:
         if device not in self.devices(device.backend, config):
             raise RuntimeError(f"{device.name} is no longer device {device.index} of {device.backend}")
         self._device, self._described = self._backend(device), device
+        self._meters = cache(lambda: [kind(device, self._device, config) for kind in meters.installed()])
         if isinstance(self._device, ComputeDevice):
             self._device.compiling = self._tell
 
     def device_memory(self) -> int | None:
         return self._device.device_memory()
 
-    def preload(self) -> None:
-        self._device.preload()
-        self._device.watch(self._described)  # the first is slow to make
+    def warm_up(self) -> None:
+        self._device.warm_up()
+        self._meters()
+        host.settle()
 
-    def steady(self) -> None:
-        self._device.steady()
+    def reference(self, oracle: Oracle, which: Pass) -> Comparator:
+        return oracle.compute(which)
 
     def limits(self) -> Limits | None:
         return self._device.limits if isinstance(self._device, ComputeDevice) else None
@@ -116,51 +122,31 @@ class Service:
             self.check(first_step("integer"), 0)
             self.unload()
 
-    def precompile(self, orders: Mapping[Any, tuple[Case, Settings]], seed: int, whole: bool) -> None:
-        """Keeps the code. `whole` adds what is compiled after a build. Its news is each order's key and seconds."""
-        for key, (case, wanted) in orders.items():
-            with suppress(Unsupported, CompileError):
-                start = time.perf_counter()
-                with closing(self._device.build_with(case.op, None, wanted)) as program:
-                    built = time.perf_counter() - start
-                    inputs = (make_inputs(case, which, seed) for which in passes(case))
-                    launched = program.precompile(inputs) if whole else 0.0
-                    if launched and (damage := program.guard_violation()):
-                        raise WrongOutput(damage)  # which ends this worker, since its memory may be spoilt
-                    program.keep_code()
-                self._tell((key, built + program.compile_seconds, launched))
+    def precompile(self, orders: Sequence[tuple[Case, Settings]], seed: int) -> list[tuple[float, float]]:
+        """Fills the driver's cache. For each order, it returns the seconds of the build and of the first launch."""
+        times = []
+        for case, wanted in orders:
+            start, seconds = time.perf_counter(), (0.0, 0.0)
+            with (
+                suppress(Unsupported, CompileError),
+                closing(self._device.program_for(case.problem, None, wanted)) as program,
+            ):
+                built, inputs = time.perf_counter() - start, (make_inputs(case, which, seed) for which in passes(case))
+                launched = program.precompile(inputs) if isinstance(program, Precompiles) else 0.0
+                if launched and isinstance(program, Guarded) and (damage := program.guard_violation()):
+                    raise WrongOutput(damage)  # which ends this worker, since its memory may be spoilt
+                seconds = built + program.compile_seconds, launched
+            times.append(seconds)
+            self._alive()
         host.settle()
+        return times
 
-    def preload_and_compile(self, orders: Mapping[Any, tuple[Case, Settings]], seed: int) -> None:
-        """Side by side, since preloading mostly waits for the driver."""
-        with ThreadPoolExecutor(1) as thread:
-            preloading = thread.submit(self.preload)
-            self.precompile(orders, seed, whole=True)
-        preloading.result()
-
-    def generate(self, cases: Sequence[Case], wanted: Sequence[Pass], seed: int) -> None:
-        """The inputs of the next checks, unless it has them. A hard pass must come after the real one."""
-
-        def make(case: Case) -> None:
-            for which in wanted:
-                real = self._kept.get((case.id, "real"), {})
-                self._kept[case.id, which] = (
-                    hardened(case, which, real) if is_hard(which) else make_inputs(case, which, seed)
-                )
-
-        if any((case.id, which) not in self._kept for case in cases for which in wanted):
-            self._kept = {}  # frees the last ones first
-            host.on_every_core(make, cases)
-
-    def build(self, case: Case, kernel: UserKernel | None, wanted: Settings | None = None) -> Built:
+    def build(self, case: Case, kernel: UserKernel | None, wanted: Settings = DEFAULTS) -> Built:
         """Its news is each launch that is about to be compiled."""
         start, self._case = time.perf_counter(), case
         if kernel and kernel.function:
             self._tell(user.plan(kernel, case.op, wanted).launches[0])
-        if isinstance(case.op, Model):
-            self._build = partial(self._device.build_model, case.op)
-        else:
-            self._build = partial(self._device.build_with, case.op, kernel, wanted or {})
+        self._build = partial(self._device.program_for, case.problem, kernel, wanted)
         self._program = self._build()
         self._build_seconds = time.perf_counter() - start
         return self._built()
@@ -168,18 +154,17 @@ class Service:
     def _built(self) -> Built:
         """A runtime that compiles weights in knows some of this only after an upload."""
         program = self._program
-        seconds = self._build_seconds + program.compile_seconds
-        amplification = program.amplification if program.transform else 0.0
-        names = program.variant, program.settings, program.kernel_hash
         return Built(
-            *names,
-            amplification,
-            program.log,
-            seconds,
-            program.note,
-            program.group_limit,
-            program.excuse,
-            program.resources,
+            variant=program.variant,
+            settings=program.settings,
+            kernel_hash=program.kernel_hash,
+            amplification=program.amplification,
+            log=program.log,
+            seconds=self._build_seconds + program.compile_seconds,
+            note=program.note,
+            group_limit=program.group_limit,
+            tolerance_reason=program.tolerance_reason,
+            resources=program.resources,
         )
 
     def check(self, step: Step, seed: int) -> Output:
@@ -187,24 +172,13 @@ class Service:
         self._given = self._inputs(step.which, seed)
         upload = 0.0
         if step.after != step.which:
-            new = (each.name for each in self._case.op.inputs() if not (step.after and each.constant))
-            self._handed = self._handed | {name: self._given[name].copy() for name in new}
+            kept = {each.name for each in self._case.problem.inputs() if step.after and each.constant}
+            self._handed = self._handed | {name: each.copy() for name, each in self._given.items() if name not in kept}
             upload, _ = self._timed(lambda: (program.feed if step.after else program.upload)(self._handed))
             compiled = 0.0 if step.after else program.compile_seconds
         if step.fill is not None:
             program.poison(step.fill)
         return self._run(upload - compiled)
-
-    def infer(self, seed: int) -> Output:
-        """As `check`, for a whole model."""
-        assert isinstance(self._case.op, Model)
-        self._given = self._case.op.make_inputs(seed)
-        self._handed = {name: each.copy() for name, each in self._given.items()}
-        upload, _ = self._timed(partial(self._program.upload, self._handed))
-        return self._run(upload - self._program.compile_seconds)
-
-    def layers_of(self, model: Model) -> list[Link]:
-        return self._device.layers_of(model)
 
     def _run(self, upload_seconds: float) -> Output:
         run = self._launch_once()
@@ -217,13 +191,18 @@ class Service:
         here, there = self._timed(self._program.run_plainly)
         return float(there or here)
 
+    def parts(self) -> list[Part]:
+        return self._case.problem.parts()
+
     def dependences(self, fill: int, turns: int) -> list[str]:
-        return diagnosis.dependences(self._program, self._case.op, fill, turns, self._alive)
+        return diagnosis.dependences(self._program, self._case.problem, fill, turns, self._alive)
 
     def shortcut(self) -> str:
         """On the inputs of the last check. The next must hand over its own."""
         cpu, program = self._described.kind == "cpu", self._program
-        return diagnosis.shortcut(program, self._case.op, self._handed, cpu, self._alive) if program.resident else ""
+        return (
+            diagnosis.shortcut(program, self._case.problem, self._handed, cpu, self._alive) if program.resident else ""
+        )
 
     def truncates(self, dtype: DType) -> bool:
         """A library that truncates what it stores has no excuse, so only a compute device is asked about that."""
@@ -231,47 +210,40 @@ class Service:
             self._truncates[dtype] = False
             if isinstance(self._device, ComputeDevice) or (self._device.probed and not dtype.is_narrow_float):
                 with suppress(Unsupported, CompileError):
-                    self._truncates[dtype] = diagnosis.truncates(self._device, dtype, self._case.op.math)
+                    self._truncates[dtype] = diagnosis.truncates(self._device, dtype, self._case.problem.math)
         return self._truncates[dtype]
 
-    def exhibit(self, scene: Scene) -> dict[str, bytes]:
+    def reproducer(self, failing: FailingRun) -> dict[str, bytes]:
         """The files of a stand-alone program, if the backend can write one."""
-        exhibit = self._device.exhibit(scene)
-        return rendered(exhibit, scene, self._described) if exhibit else {}
+        reproducer = self._device.reproducer(failing)
+        return rendered(reproducer, failing, self._described) if reproducer else {}
 
     def sample(self, config: Config) -> tuple[Samples, Output | None]:
-        """Also the output after the last timed run, unless it is the one that was checked."""
-        clocks, machine = self._device.watch(self._described), self._device.machine
-        hot = config.cool_to is not None and not clocks.wait_to_cool(config.cool_to, config.cool_time, self._alive)
-        last = time.perf_counter()
-
-        def alive() -> None:
-            nonlocal last
-            clocks.read()
-            if time.perf_counter() - last > min(1.0, config.timeout / 10):
-                self._alive()
-                last = time.perf_counter()
-
-        program, op = self._program, self._case.op
-        if config.cache != "rotate":
-            samples, values = sample(program, config, alive), self._download()
-        elif isinstance(op, Model):  # its layers displace each other's tensors as they do in use
-            samples, values = sample(program, config.model_copy(update={"cache": "warm"}), alive), self._download()
-        else:
-            needed = eviction_bytes(self._described.kind == "cpu", machine)
-            with closing(Rotation(program, op, needed, self._copy)) as rotation:
-                samples = sample(rotation, config, alive)
-                outputs = (op.by_output(each.download()) for each in rotation.others)
-                values = next((each for each in outputs if diagnosis.digest(each) != self._checked), self._download())
-        seen = {"clock_mhz": clocks.mhz, "throttled": clocks.throttled, "unheld": program.unheld()}
-        seen |= {"temperature_c": clocks.celsius, "hot": hot, "emulated": machine.emulated}
-        samples = samples.model_copy(update=seen)
+        """Also returns the output after the last timed run, unless it is the one that was checked."""
+        program, problem, machine = self._program, self._case.problem, self._device.machine
+        with meters.metering(self._meters(), program, self._alive, min(1.0, config.timeout / 10)) as (
+            between,
+            readings,
+        ):
+            if config.cache == "rotate" and not problem.fills_caches:
+                needed = eviction_bytes(self._described.kind == "cpu", machine)
+                with closing(Rotation(program, problem, needed, self._copy)) as rotation:
+                    samples = sample(rotation, config, between)
+                    outputs = (problem.by_output(each.download()) for each in rotation.others)
+                    values = next((x for x in outputs if diagnosis.digest(x) != self._checked), self._download())
+            else:
+                if cold := config.cache == "cold":
+                    cold_run(program)
+                samples = sample(program, config if cold else config.model_copy(update={"cache": "warm"}), between)
+                values = self._download()
+        readings |= {"emulated": True} if machine.emulated else {}
         after = Output(values, self._violation(), self._built(), diagnosis.digest(values))
-        return samples, after if after.violation or after.digest != self._checked else None
+        changed = after.violation or after.digest != self._checked
+        return samples.model_copy(update={"readings": readings}), after if changed else None
 
     def _copy(self) -> Program:
         self._alive()
-        copy = self._program.another() or self._build()
+        copy = self._program.clone() if isinstance(self._program, Clones) else self._build()
         copy.upload({name: each.copy() for name, each in self._given.items()})
         copy.poison(NAN)
         return copy
@@ -285,21 +257,24 @@ class Service:
             host.settle()
 
     def _download(self) -> Arrays:
-        return self._case.op.by_output(self._program.download())
+        return self._case.problem.by_output(self._program.download())
 
     def _violation(self) -> str:
-        now = self._handed | self._program.read_inputs()
+        program = self._program
+        now = self._handed | (program.read_inputs() if isinstance(program, ReadsInputs) else {})
         changed = [name for name, each in self._given.items() if not diagnosis.equal(now[name], each)]
-        faults = self._program.guard_violation(), changed and f"it changed its input {' and '.join(changed)}"
+        damage = program.guard_violation() if isinstance(program, Guarded) else ""
+        faults = damage, changed and f"it changed its input {' and '.join(changed)}"
         return "; ".join(fault for fault in faults if fault)
 
     def _inputs(self, which: Pass, seed: int) -> Arrays:
         """The last that were generated are kept, for the hard passes and for a tuner's next candidate."""
-        if (key := (self._case.id, which)) not in self._kept:
-            if is_hard(which):
-                return hardened(self._case, which, self._inputs("real", seed))
-            self.generate([self._case], [which], seed)
-        return self._kept[key]
+        if is_hard(which):
+            return hardened(self._case, which, self._inputs("real", seed))
+        if self._generated[0] != (key := (self._case.id, self._case.problem, which, seed)):
+            self._generated = None, {}  # which frees the last ones first
+            self._generated = key, make_inputs(self._case, which, seed)
+        return self._generated[1]
 
     def _timed(self, step: Callable[[], Any]) -> tuple[float, Any]:
         self._alive()

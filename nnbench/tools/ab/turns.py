@@ -61,7 +61,7 @@ class Turns:
         self._observer.begin([target for side in self._sides for target in side.targets], steps, steps - left)
         for group in self._groups(self._turns):
             for side in self._sides:
-                side.rounds.precompile(sorted({turn.case for turn in group}))
+                side.rounds.prepare(sorted({turn.case for turn in group}), {})
             while due := [(turn, sides) for turn in group if (sides := self._planned(turn))]:
                 self._round(due, inf, recorded)
         groups = self._groups(self._open(self._turns, undecided))
@@ -136,4 +136,4 @@ class Turns:
     def _oracle(self, case: int, side: int) -> Oracle:
         job = self._sides[side].job
         key = case, job.options.seed, job.tolerance
-        return self._oracles.setdefault(key, Oracle(job.cases[case], job, shared=True))
+        return self._oracles.setdefault(key, job.oracle(job.cases[case], shared=True))

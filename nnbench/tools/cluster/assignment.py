@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 
 from nnbench.results.journal import Journal
 from nnbench.results.records import Dropped, HostRecord, Round
-from nnbench.runner.ahead import GROUP_CASES
 from nnbench.runner.job import Job
-from nnbench.runner.rounds import needs_more, rounds_left
+from nnbench.runner.rounds import GROUP_CASES, needs_more, rounds_left
 
 _FIRST_CASES, _CHUNK_SECONDS = 25, 120.0
 """A chunk's cases all end in its last round, so where another host can take over, this is what a death costs."""

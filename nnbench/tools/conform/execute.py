@@ -4,15 +4,18 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, Protocol
 
 from nnbench.backends.registry import languages
 from nnbench.measure.sampling import Samples
+from nnbench.options import Config
 from nnbench.results.claim import claimed
 from nnbench.results.saving import Finished, saving
-from nnbench.runner.workers.pool import room_for_workers
+from nnbench.runner.scheduler import Scheduler, Task
+from nnbench.runner.workers.pool import OpenFailure, Pool, memory_budget, most_workers
 from nnbench.runner.workers.process import Failure, Worker
 from nnbench.support import host
+from nnbench.support.device import Device
 from nnbench.tools.conform.cases import Conversion, Row, in_shaders
 from nnbench.tools.conform.inputs import Depth
 from nnbench.tools.conform.journal import Journal, Outcome
@@ -20,21 +23,34 @@ from nnbench.tools.conform.judge import Tally
 from nnbench.tools.conform.request import Request
 from nnbench.tools.conform.rows import Table
 from nnbench.tools.conform.service import Converter
-from nnbench.tools.conform.tasks import Task, TaskQueue, Watcher
 
 _PART_CHUNKS = 8
 """A deep check is dealt out to the workers in parts of this many chunks."""
-_WORKER_BYTES = 2**30
-_MOST_GPU_WORKERS = 16
-"""Each holds a context in the device's memory."""
+_BATCH_BYTES = 2**29
 _NOT_IN_SHADERS = "shaders are tested only at widths 1 to 4, on what `nnbench conform --list -b vulkan` prints"
+
+Rows = tuple[Row, ...]
+_Call = Callable[[Worker[Converter], Rows], Sequence[Tally | Samples]]
+"""One call to a worker, which answers with one value for each row."""
+
+
+class Watcher(Protocol):
+    def note(self, text: str) -> None: ...
+
+    def printed(self, text: str) -> None: ...
+
+    def start(self, devices: Iterable[Device], headline: str, steps: int, done: int) -> None: ...
+
+    def doing(self, heading: str) -> None: ...
+
+    def advance(self, steps: int) -> None: ...
 
 
 def execute(request: Request, watcher: Watcher, service: type[Converter] = Converter) -> Finished:
     with claimed(request.options, "conform") as csv:
         plan = request.plan(request.devices(watcher.note))
         journal = Journal.resume(plan, csv) if csv and request.options.resume else Journal.create(plan, csv)
-        targets = [_Target(request, journal, index, watcher, service) for index in range(len(plan.targets))]
+        targets = [_DeviceRun(request, journal, index, watcher, service) for index in range(len(plan.targets))]
 
         def work(recorded: Callable[[], None]) -> None:
             steps, left = sum(each.steps() for each in targets), sum(each.steps_left() for each in targets)
@@ -58,14 +74,14 @@ def _headline(conversions: set[Conversion], depth: Depth) -> str:
     return f"{headline}: every input up to {32 if depth.exhaustive else 16} bits, {wider}"
 
 
-class _Target:
+class _DeviceRun:
     """One device's share of the run. A step is one part of a row's check, or one round of its timing."""
 
     def __init__(self, request: Request, journal: Journal, index: int, watcher: Watcher, service: type[Converter]):
         self._request, self._journal, self._index, self._watcher = request, journal, index, watcher
         self._device = journal.start.targets[index].device
         self.rows = request.rows_on(self._device.backend)
-        self._queue = partial(TaskQueue, self._device, watcher=watcher, service=service, answered=self._answered)
+        self._service = service
         self._tallies: dict[Row, Tally] = {}
         self._parts_done = Counter[Row]()
 
@@ -80,26 +96,57 @@ class _Target:
         for row in self.rows:
             if languages()[self._device.backend].shader and not in_shaders(row) and not self._outcomes(row):
                 self._answered(row, Failure("unsupported", _NOT_IN_SHADERS))
-        size = min(options.threads or 1, max(1, host.available_memory() // _WORKER_BYTES))
-        size = size if self._device.kind == "cpu" else min(size, _MOST_GPU_WORKERS)
-        if options.remote:
-            size = max(1, min(size, host.usable_cpus(), room_for_workers(options, 0)))
-        queue = self._queue(options.model_copy(update={"threads": 1}), size, then=recorded)
-        queue.run(self._checks([row for row in self.rows if not self._outcomes(row)]))
+        cores = min(options.threads or 1, host.usable_cpus()) if options.remote else options.threads or 1
+        batches = self._checks([row for row in self.rows if not self._outcomes(row)])
+        self._run(batches, options.model_copy(update={"threads": 1}), cores, recorded)
 
     def time(self, round_: int, recorded: Callable[[], None]) -> None:
-        request = self._request
-        due = [row for row in self.rows if self._left(row) == request.rounds - round_]
-        tasks = [Task(self._time, rows) for rows in _batches(due, _types)]
-        self._queue(request.options, 1, then=recorded).run(tasks)
+        """One core is given to the tasks, so each is timed alone."""
+        due = [row for row in self.rows if self._left(row) == self._request.rounds - round_]
+        self._run(((self._time, rows) for rows in _batches(due, _types)), self._request.options, 1, recorded)
 
-    def _checks(self, rows: list[Row]) -> Iterator[Task]:
+    def _run(
+        self, batches: Iterable[tuple[_Call, Rows]], config: Config, cores: int, recorded: Callable[[], None]
+    ) -> None:
+        def task(call: _Call, rows: Rows) -> Task:
+            return Task(partial(self._call, call, rows), self._device, partial(done, call, rows), _BATCH_BYTES)
+
+        def done(call: _Call, rows: Rows, answers: dict[Row, Tally | Samples] | Failure) -> None:
+            rows = tuple(filter(self._left, rows))
+            if isinstance(answers, Failure) and (pieces := _pieces(rows, answers)):
+                self._watcher.note(f"{self._label(rows)}: {answers.status}; splitting the batch")
+                scheduler.add((task(call, each) for each in pieces), first=True)
+                return
+            if isinstance(answers, Failure) and answers.status == "compile_error":
+                self._watcher.printed(answers.detail)
+            for row in rows:
+                self._answered(row, answers if isinstance(answers, Failure) else answers[row])
+            recorded()
+
+        most = cores if self._device.kind == "cpu" and not config.remote else most_workers(config)
+        with Pool(self._service, config, self._watcher.printed) as pool:
+            scheduler = Scheduler(pool, cores, memory_budget(config), most)
+            scheduler.add(task(*each) for each in batches)
+            scheduler.barrier()
+
+    def _call(self, call: _Call, rows: Rows, worker: Worker[Converter]) -> dict[Row, Tally | Samples]:
+        """A row that has failed in another part is not tried again."""
+        if not (rows := tuple(filter(self._left, rows))):
+            return {}
+        self._watcher.doing(self._label(rows))
+        return dict(zip(rows, call(worker, rows), strict=True))
+
+    def _label(self, rows: Rows) -> str:
+        first, *others = dict.fromkeys(row.case for row in rows)
+        return f"{first}{f' and {len(others)} more' * bool(others)} on {self._device.backend}"
+
+    def _checks(self, rows: list[Row]) -> Iterator[tuple[_Call, Rows]]:
         """A deep check has a kernel to itself, so that conversions reach the journal one after another."""
         depth = self._request.depth
         for batch in _batches(rows, lambda row: row.case if len(self._parts(row)) > 1 else _types(row)):
             chunks = range(depth.chunks(batch[0].conversion.source))
             for first in self._parts(batch[0]):
-                yield Task(partial(self._tally, chunks[first : first + _PART_CHUNKS]), batch)
+                yield partial(self._tally, chunks[first : first + _PART_CHUNKS]), batch
 
     def _tally(self, chunks: range, worker: Worker[Converter], rows: Sequence[Row]) -> list[Tally]:
         return worker.call(Converter.tally, rows, chunks, self._request.depth, self._request.ftz)
@@ -134,6 +181,14 @@ class _Target:
         if outcomes := self._outcomes(row):
             return self._request.rounds + 1 - len(outcomes) if outcomes[-1].status == "ok" else 0
         return len(self._parts(row)) - self._parts_done[row] + self._request.rounds
+
+
+def _pieces(rows: Rows, failure: Failure) -> list[Rows]:
+    """Splits a failed batch into conversions, and then widths. Halving would wait out a hang at each of six levels."""
+    if len(rows) <= 1 or failure.status == "unsupported" or isinstance(failure, OpenFailure):
+        return []
+    cases = list(_batches(rows, lambda row: row.case))
+    return cases if len(cases) > 1 else [(row,) for row in rows]
 
 
 def _types(row: Row) -> object:

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from nnbench.measure.summary import summarise
-from nnbench.results.columns import FLAG, REAL, TEXT, WHOLE
-from nnbench.results.rows import device_columns, typed_frame
+from nnbench.results.rows import target_columns, typed_frame
+from nnbench.support.columns import FLAG, REAL, TEXT, WHOLE
 from nnbench.tools.conform.cases import CONVERSIONS, Conversion, Row
 from nnbench.tools.conform.inputs import Depth
 from nnbench.tools.conform.journal import Journal, Outcome
@@ -58,7 +58,7 @@ class Table:
 
     def _identity(self, row: Row, index: int) -> dict[str, Any]:
         own = {"case": row.case, "vector_width": row.width}
-        return self._run | own | device_columns(self._journal.start.targets[index])
+        return self._run | own | target_columns(self._journal.start.targets[index])
 
     def _outcome(self, conversion: Conversion, outcomes: list[Outcome]) -> dict[str, Any]:
         check, last = outcomes[0], outcomes[-1]

@@ -41,8 +41,8 @@ class Drawer:
         except ValueError as error:
             raise InputError(f"{kernel and kernel.places['when']}: {error}") from None
         plain = (key for key, field in op.model_fields.items() if field.default is not None and key != "math")
-        # A kernel that was written before a parameter was added must not meet it unasked.
-        unasked = [key for key in op.later if kernel and key not in when]
+        # An optional parameter is a feature of its own, which a kernel takes on by naming it.
+        unasked = [key for key in op.optional() if kernel and key not in when]
         self._keys = list(dict.fromkeys([*plain, *op.choices]))
         self._left = dict.fromkeys(unasked)
         self._refusal = ""

@@ -9,11 +9,9 @@ from nnbench.backends.registry import user_languages
 from nnbench.kernels.user.file import UserKernel, read_kernel_file
 from nnbench.options import Options
 from nnbench.problems.case import Case
-from nnbench.problems.ops import OPS, Op, suggest_op
+from nnbench.problems.ops import Catalogue, Op
 from nnbench.runner import config
 from nnbench.runner.job import Job, prepare
-from nnbench.support import schema
-from nnbench.support.errors import InputError, shown
 from nnbench.tools.debug.draw import Drawer
 from nnbench.tools.debug.folder import Folder
 from nnbench.workload import op_files
@@ -36,20 +34,17 @@ def random_job(
 ) -> Job:
     """`count` is for each op. The cases are also left in the folder, as a workload."""
     options = config.resolve(flags, environ).options
-    with op_files.added(options.op_file):
-        cases = _drawn(names, count, Overrides(assignments, environ, config.VARIABLES), options)
+    known, _ = op_files.catalogue(options.op_file)
+    cases = _drawn(names, count, Overrides(assignments, environ, config.VARIABLES, known), options, known)
     folder.write({"cases.yaml": workload_text(f"Random cases, from seed {options.seed}.", cases).encode()})
     settled = {name: each for name, each in environ.items() if name in _OPTIONS or not is_override(name)}
     return prepare([str(folder.path / "cases.yaml")], (), {**flags, "check_only": True}, settled)
 
 
-def _drawn(names: Sequence[str], count: int, overrides: Overrides, options: Options) -> list[Case]:
-    for name in names:
-        if schema.word(name) not in OPS:
-            raise InputError(f"unknown op {shown(name)}; {suggest_op(name)}")
-    ops = list(dict.fromkeys(OPS[schema.word(name)] for name in names))
+def _drawn(names: Sequence[str], count: int, overrides: Overrides, options: Options, known: Catalogue) -> list[Case]:
+    ops = list(dict.fromkeys(map(known.find, names)))
     overrides.require_matches(ops)
-    kernels = [read_kernel_file(Path(file), user_languages()) for file in options.kernel_file]
+    kernels = [read_kernel_file(Path(file), user_languages(), known) for file in options.kernel_file]
     cases: list[Case] = []
     for op in ops:
         fixed = {key: each.values for key, each in overrides.for_op(op).items()}

@@ -7,7 +7,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from nnbench.checking.oracle import Oracle
 from nnbench.kernels.user import planner as user
 from nnbench.problems.case import Case
 from nnbench.problems.ops import Op
@@ -79,7 +78,7 @@ class Hunt(ExitStack):
         if not self._repeats(case):
             self._observer.note(f"It did not fail in {_REPEATS} more tries, so it was not shrunk. Try --sanitize.")
         elif not case.tensors or self._fails(case := replace(case, tensors=None)):
-            Shrinker(case.op, lambda op: self._fails(replace(case, op=op, point="")), self._usable).run()
+            Shrinker(case.op, lambda op: self._fails(replace(case, problem=op, point="")), self._usable).run()
             if time.monotonic() > self._end:
                 self._observer.note(f"Shrinking stopped after {SHRINK_SECONDS:.0f} s. To go on, debug the case.yaml.")
 
@@ -107,7 +106,7 @@ class Hunt(ExitStack):
             self.smallest.failure,
         )
         files = RowFiles(job.options, case, target, [target])
-        trial = Trial(job, Oracle(case, job), target, Round(case=0, target=0, round=0), Observer(), files)
+        trial = Trial(job, job.oracle(case), target, Round(case=0, target=0, round=0), Observer(), files)
         self._observer.working(case, target, 0)
         with suppress(InputError):  # the user's reference may fail on sizes that the user never asked for
             trial.run(self._pools, self.wanted, trusting=True)

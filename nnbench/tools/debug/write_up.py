@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnbench.backends.exhibit import Run, Scene
-from nnbench.checking.expected import Leeway
+from nnbench.backends.reproducer import FailingRun, Run
+from nnbench.checking.comparator import Leeway
+from nnbench.checking.elements import ElementComparator
 from nnbench.checking.places import error_map
 from nnbench.checking.steps import first_step
 from nnbench.kernels.launch import Settings
 from nnbench.options import Options, flag
 from nnbench.problems.user_code import Code
-from nnbench.runner.evidence import failing_tensors
-from nnbench.runner.examination import Evidence
+from nnbench.runner.checker import Evidence
 from nnbench.runner.job import Job
 from nnbench.runner.targets import UNTUNED
 from nnbench.runner.trial import Trial
@@ -42,13 +42,14 @@ _UNSEEN = {
 def stand_alone(trial: Trial, wanted: Settings, pool: Pool[Service]) -> dict[str, bytes]:
     """The program with its sources and data, if the backend has one. Raises Failure if it cannot be made."""
     oracle, evidence, op = trial.oracle, _evidence(trial), trial.oracle.case.op
-    expected, leeway = oracle.expected(evidence.which), trial.examination.leeway if trial.examination else Leeway()
+    expected, leeway = oracle.comparator(evidence.which), trial.checker.leeway if trial.checker else Leeway()
+    assert isinstance(expected, ElementComparator)
     runs = [Run(oracle.inputs(step.which), step.fill) for step in evidence.steps]
     runs[-1] = runs[-1]._replace(repeats=_REPEATS if evidence.repeated else 1)
     allowed = expected.whole(lambda block, output: block.allowance(output, leeway))
     limit = trial.built.group_limit if trial.built else 0
-    scene = Scene(op, trial.target.kernel, wanted, runs, expected.values, allowed, limit)
-    return pool.worker(0, trial.target.device).call(Service.exhibit, scene)
+    failing = FailingRun(op, trial.target.kernel, wanted, runs, expected.values, allowed, limit)
+    return pool.worker(0, trial.target.device).call(Service.reproducer, failing)
 
 
 def maps(trial: Trial) -> list[str]:
@@ -79,7 +80,7 @@ def command(job: Job, trial: Trial, wanted: Settings, timed: bool, workload: str
 
 def write_up(trial: Trial, program: dict[str, bytes], rerun: str) -> dict[str, bytes]:
     """Every file of the folder."""
-    np.savez(archive := io.BytesIO(), **portable(failing_tensors(_evidence(trial), trial.oracle)))  # type: ignore[arg-type]
+    np.savez(archive := io.BytesIO(), **portable(_evidence(trial).tensors(trial.oracle)))  # type: ignore[arg-type]
     own = {"tensors": "tensors.npz"} if trial.case.tensors else {}
     case = workload_text("The smallest case that was found to fail.", [replace(trial.case, point="")], **own)
     texts = {"case.yaml": case, "README.md": _readme(trial, program, rerun, case)}
@@ -112,4 +113,4 @@ def _verbatim(lines: list[str]) -> str:
 
 def _evidence(trial: Trial) -> Evidence:
     """A program that never ran would have begun with the first pass."""
-    return (trial.examination and trial.examination.evidence) or Evidence((first_step("integer"),), {}, {})
+    return (trial.checker and trial.checker.evidence) or Evidence((first_step("integer"),), {}, {})

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from nnbench.problems.base import Problem
 from nnbench.problems.ops import (
     Conv,
     Dense,
@@ -39,7 +40,7 @@ def _named(prefix: str, *keys: str) -> dict[str, str]:
     return {f"CK_{prefix}_{key.upper()}": key for key in keys}
 
 
-_PARAMETERS: dict[type[Op], dict[str, str]] = {
+_PARAMETERS: dict[type[Problem], dict[str, str]] = {
     Conv: _IMAGE | {"CK_OUT_SHAPE_C": "out_channels"} | _named("CONV", "kernel", "stride", "pad"),
     Depthwise: _IMAGE
     | _named("DEPTHWISE", "kernel", "stride", "pad")
@@ -90,12 +91,12 @@ def tuner(environ: Mapping[str, str]) -> Tuner | None:
     return Tuner(options, f"{_TUNER}={kind}{remark}", kind == "CUSTOM")
 
 
-def variables(op: type[Op]) -> dict[str, str]:
+def variables(op: type[Problem]) -> dict[str, str]:
     """The parameter that each one sets."""
     return _PARAMETERS.get(op, {})
 
 
-def read(op: type[Op], environ: Mapping[str, str]) -> Values:
+def read(op: type[Problem], environ: Mapping[str, str]) -> Values:
     values = {key: (name, environ[name]) for name, key in variables(op).items() if name in environ}
     if op is Dense:
         return {key: value for key, value in values.items() if key not in _FLATTENED} | _flattened(environ)

@@ -9,7 +9,8 @@ from cuda.bindings import nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
 
 from nnbench.backends.common import nvidia
-from nnbench.kernels.launch import Launch, Resources
+from nnbench.kernels.launch import Launch
+from nnbench.measure.resources import Resources
 from nnbench.support.disk_cache import cached
 from nnbench.support.errors import CompileError, Unavailable
 

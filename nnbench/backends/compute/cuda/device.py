@@ -14,7 +14,8 @@ from nnbench.backends.compute.cuda import compiler
 from nnbench.backends.compute.program import Call
 from nnbench.backends.compute.queued import QueuedDevice
 from nnbench.kernels.language import CUDA
-from nnbench.kernels.launch import Launch, Limits, Resources
+from nnbench.kernels.launch import Launch, Limits
+from nnbench.measure.resources import Resources
 from nnbench.measure.sampling import Span
 from nnbench.support import host
 from nnbench.support.device import Device

@@ -4,8 +4,6 @@ import os
 import time
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
-from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -42,11 +40,6 @@ def _all_devices() -> list[cl.Device]:
     return devices
 
 
-def _with_queue(context: cl.Context) -> tuple[cl.Context, cl.CommandQueue]:
-    """A context gets only one queue, since NVIDIA's launches cost more in a context that has had two."""
-    return context, cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-
-
 class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
     name, repro = "opencl", "compute/opencl/repro.c.j2"
 
@@ -67,36 +60,12 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
         if quirks.lacks_linker(device.driver):
             raise Unavailable(f"this PoCL links kernels with `ld`, which is not on the PATH ({how_to_get('ld')})")
         pocl_target.name_the_processor(native.platform.version, native.version, native.int_ptr)
-        self._context, self._queue = _with_queue(cl.Context([native]))
+        self._context = cl.Context([native])
+        # A context gets only one queue, since NVIDIA's launches cost more in a context that has had two.
+        self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self.pci_bus = native.pci_bus_id_nv if nvidia.is_own_driver(native) else None
         self.limits = traits.limits_of(native, device.kind == "cpu")
         self.awake = self.limits.nvidia
-        self._untried = nvidia.CONTEXTS - 1 if self.limits.nvidia else 0
-        self._rivals: list[tuple[cl.Context, cl.CommandQueue]] = []
-
-    def preload(self) -> None:
-        count, self._untried = self._untried, 0
-        with suppress(cl.Error):  # a device that is short of memory has fewer to choose from
-            for _ in range(count):
-                self._rivals.append(_with_queue(loader.new_context(self.native)))
-
-    def steady(self) -> None:
-        """Keeps the context in which a launch costs least."""
-        self.preload()
-        if not self._rivals:
-            return
-        tried = [(self.launch_cost(), self._context, self._queue)]
-        with suppress(cl.Error):
-            for rival in self._rivals:
-                self._use(*rival)
-                tried.append((self.launch_cost(), *rival))
-        self._use(*min(tried, key=itemgetter(0))[1:])
-        self._rivals.clear()
-
-    def _use(self, context: cl.Context, queue: cl.CommandQueue) -> None:
-        self._context, self._queue = context, queue
-        self.forget_hold()
-        self.kept = {}
 
     def allocate(self, nbytes: int) -> Buffer:
         whole = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)

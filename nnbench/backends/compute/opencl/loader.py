@@ -12,14 +12,6 @@ _POINTER, _COUNT = ctypes.c_void_p, ctypes.c_uint
 _LOADER = ctypes.CDLL(cl._cl.__file__)
 if _ENQUEUE := getattr(_LOADER, "clEnqueueNDRangeKernel", None):
     _ENQUEUE.argtypes = (_POINTER, _POINTER, _COUNT, _POINTER, _POINTER, _POINTER, _COUNT, _POINTER, _POINTER)
-if _CREATE_CONTEXT := getattr(_LOADER, "clCreateContext", None):
-    _CREATE_CONTEXT.restype = _POINTER
-
-
-def new_context(device: cl.Device) -> cl.Context:
-    """pyopencl would hold Python's lock meanwhile. It is asked only after a failure, to raise its own error."""
-    made = _CREATE_CONTEXT and _CREATE_CONTEXT(None, 1, (_POINTER * 1)(device.int_ptr), None, None, None)
-    return cl.Context.from_int_ptr(made, retain=False) if made else cl.Context([device])
 
 
 def without_event(queue: cl.CommandQueue, kernel: cl.Kernel, launch: Launch) -> Callable[[], object]:

@@ -7,8 +7,6 @@ import pyopencl as cl
 from nnbench.backends.common import nvidia
 from nnbench.kernels.launch import WGMMA_PREFIX, MatrixCores
 
-CONTEXTS = 6
-"""To choose from. On an H100, each has its own cost for a launch, from 1.7 to 2.0 us, and keeps it while it lives."""
 _VENDOR = 0x10DE
 _HOPPER_SHARED_BYTES = 227 * 1024
 """The driver reports 48 KiB, and grants a kernel all that the chip has."""

@@ -2,15 +2,15 @@
 
 import platform
 import re
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from nnbench.backends.base import BackendWithSettings, Program
+from nnbench.backends.base import Program
 from nnbench.backends.libraries.armcl.installation import NEON, harness
 from nnbench.backends.libraries.armcl.layers import graph_of
 from nnbench.backends.libraries.armcl.program import Engine, GraphProgram
 from nnbench.backends.remote.devices.base import OnAgent
 from nnbench.backends.remote.transport.toolchain import Sources
+from nnbench.kernels.launch import DEFAULTS, Settings
 from nnbench.problems.ops import Op
 from nnbench.support.address import LOCAL, parse
 from nnbench.support.device import Device
@@ -24,7 +24,7 @@ _COPIES = 3
 """Of a case's tensors, counting the library's repacked weights and its workspace."""
 
 
-class ArmCL(OnAgent, BackendWithSettings):
+class ArmCL(OnAgent):
     name = "armcl"
 
     @classmethod
@@ -57,7 +57,7 @@ class ArmCL(OnAgent, BackendWithSettings):
             self.agent.call("acl_opencl")
         self._engine = Engine(opencl, opencl and self.config.tune, self.threads)
 
-    def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Mapping[str, str]) -> Program:
+    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
         graph = graph_of(op, wanted.get("variant", ""))
         self.require_memory(_COPIES * op.bytes_moved())
         return GraphProgram(self.agent, self._engine, graph)

@@ -65,8 +65,8 @@ def graph_of(op: Op, method: str = "") -> Graph:
 
 
 def _require_arithmetic(op: Op) -> None:
-    if lack := op.lack():
-        raise Unsupported(lack)
+    if reason := op.unsupported_reason():
+        raise Unsupported(reason)
     if op.dtype.is_float and any(each.dtype != op.dtype for each in op.all_tensors()):
         raise Unsupported(f"the library takes no tensor of another type in a {op.dtype} {op.name}")
     if op.dtype != op.output().dtype:

@@ -4,10 +4,11 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from nnbench.backends.base import GUARD_BYTES, Program
+from nnbench.backends.base import GUARD_BYTES, NO_EVICTION, Program
 from nnbench.backends.libraries.armcl.buffer import Buffer
 from nnbench.backends.libraries.armcl.graph import Graph
 from nnbench.backends.remote.transport.connection import Agent
+from nnbench.checking.expected import LIBRARY_AMPLIFICATION
 from nnbench.checking.steps import Region
 from nnbench.measure.sampling import Span
 from nnbench.support.errors import CompileError, Unsupported
@@ -30,9 +31,7 @@ class GraphProgram(Program):
         self._buffers: dict[int, Buffer] = {}
         self.settings = "tuner=CLTuner" if engine.tune else ""
         self._load()
-        self.transform = self.variant in ("winograd", "fft")
-        if self.variant == "winograd":
-            self.amplification = _WINOGRAD_AMPLIFICATION
+        self.amplification = {"winograd": _WINOGRAD_AMPLIFICATION, "fft": LIBRARY_AMPLIFICATION}.get(self.variant, 0.0)
 
     def _load(self) -> None:
         agent, graph = self._agent, self._graph
@@ -110,7 +109,7 @@ class GraphProgram(Program):
 
     def run_in_turn(self, others: Sequence["GraphProgram"], cold: bool) -> Span:
         if cold and self._engine.opencl:
-            return super().run_cold()
+            raise Unsupported(NO_EVICTION)
         if cold:
             self._agent.evict()
         handles = [each._handle for each in (self, *others)]

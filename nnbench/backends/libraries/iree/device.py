@@ -11,11 +11,13 @@ from iree import runtime as rt
 
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.common import quirks
-from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
-from nnbench.backends.libraries import onnx_file, onnx_graph
+from nnbench.backends.libraries import onnx_graph
 from nnbench.backends.libraries.iree.compiler import TARGETS, VERSION, compile_model, flags_for
 from nnbench.backends.libraries.model import ModelProgram, WholeModel
-from nnbench.problems.model import Model
+from nnbench.backends.reproducer import FailingRun, Reproducer, model_reproducer
+from nnbench.kernels.launch import DEFAULTS, Settings
+from nnbench.problems.models import onnx as onnx_file
+from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Attention, Op, Reshape, Resize, Rope
 from nnbench.support import host
 from nnbench.support.device import Device
@@ -65,7 +67,7 @@ class Iree(Backend):
         self._driver, driver, info = _found()[device.index]
         self._device, self._cpu = driver.create_device(info), device.kind == "cpu"
 
-    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
+    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
         if foreign := next((each.dtype for each in op.all_tensors() if each.dtype in (BFLOAT16, FLOAT8)), None):
             raise Unsupported(f"nnbench hands IREE no tensors of {foreign}")
         if isinstance(op, Reshape):
@@ -79,13 +81,15 @@ class Iree(Backend):
     def build_model(self, model: Model) -> Program:
         return WholeModule(model, self._driver, self._device, self._cpu)
 
-    def exhibit(self, scene: Scene) -> Exhibit:
-        model, driver = onnx_graph.model(scene.op, scene.inputs), self._driver
+    def reproducer(self, failing: FailingRun) -> Reproducer:
+        model, driver = onnx_graph.model(failing.op, failing.inputs), self._driver
         files = {"model.onnx": model.SerializeToString()}
         with suppress(CompileError):  # the program then shows that
             files["model.vmfb"] = compile_model(model, driver)
-        layout = onnx_graph.tensors(scene.op)
-        return model_exhibit("libraries/iree/repro.py.j2", scene, layout, files, driver=driver, flags=flags_for(driver))
+        layout = onnx_graph.tensors(failing.op)
+        return model_reproducer(
+            "libraries/iree/repro.py.j2", failing, layout, files, driver=driver, flags=flags_for(driver)
+        )
 
 
 class _Module:
@@ -167,7 +171,7 @@ class WholeModule(WholeModel):
         self.variant, self._device = driver, device
 
     def load(self, inputs: Arrays) -> None:
-        model = onnx_file.read(self.op)
+        model = onnx_file.read(self.model)
         model.graph.name = "main"
         if max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx")) < _LEAST_OPSET:
             model = onnx.version_converter.convert_version(model, _LEAST_OPSET)

@@ -1,5 +1,6 @@
 """Runs a case's model in LiteRT's interpreter."""
 
+from functools import partial
 from importlib import metadata
 from typing import TYPE_CHECKING
 
@@ -7,12 +8,13 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from nnbench.backends.base import Backend, Program
-from nnbench.backends.exhibit import Exhibit, Scene, model_exhibit
-from nnbench.backends.libraries.litert import whole
 from nnbench.backends.libraries.litert.graph import Graph, tensors
 from nnbench.backends.libraries.litert.support import require_support
-from nnbench.backends.libraries.model import ModelProgram
-from nnbench.problems.model import Link, Model
+from nnbench.backends.libraries.model import ModelProgram, WholeModel
+from nnbench.backends.reproducer import FailingRun, Reproducer, model_reproducer
+from nnbench.kernels.launch import DEFAULTS, Settings
+from nnbench.problems.models.litert import Session
+from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Lstm, Op
 from nnbench.support import host
 from nnbench.support.device import Device
@@ -33,21 +35,18 @@ class LiteRT(Backend):
     def __init__(self, device: Device) -> None:
         pass
 
-    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
+    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
         require_support(op)
         return InterpreterProgram(op, self.threads)
 
     def build_model(self, model: Model) -> Program:
-        return whole.WholeInterpreter(model, self.threads)
+        return WholeInterpreter(model, self.threads)
 
-    def layers_of(self, model: Model) -> list[Link]:
-        return whole.layers(model)
-
-    def exhibit(self, scene: Scene) -> Exhibit:
-        graph = Graph(scene.op, scene.inputs)
+    def reproducer(self, failing: FailingRun) -> Reproducer:
+        graph = Graph(failing.op, failing.inputs)
         files = {"model.tflite": bytes(graph.serialise())}
         facts = {"threads": self.threads, "fed": graph.fed, "results": list(graph.outputs.values())}
-        return model_exhibit("libraries/litert/repro.py.j2", scene, tensors(scene.op), files, **facts)
+        return model_reproducer("libraries/litert/repro.py.j2", failing, tensors(failing.op), files, **facts)
 
 
 class InterpreterProgram(ModelProgram):
@@ -101,3 +100,18 @@ class InterpreterProgram(ModelProgram):
 
     def close(self) -> None:
         vars(self).clear()  # the interpreter's threads end with it
+
+
+class WholeInterpreter(WholeModel):
+    def __init__(self, model: Model, threads: int) -> None:
+        super().__init__(model)
+        self._threads = threads
+
+    def load(self, inputs: Arrays) -> None:
+        self._session = Session(self.model, inputs, self._threads)
+
+    def feed(self, inputs: Arrays) -> None:
+        self.invoke = partial(self._session.run, inputs)
+
+    def download(self) -> Arrays:
+        return self._session.outputs()

@@ -34,8 +34,8 @@ def pads_as_same(op: WindowOp) -> bool:
 
 
 def require_support(op: Op) -> None:
-    if lack := _lack(op):
-        raise Unsupported(f"LiteRT {lack}")
+    if reason := _lack(op):
+        raise Unsupported(f"LiteRT {reason}")
 
 
 def _lack(op: Op) -> str:

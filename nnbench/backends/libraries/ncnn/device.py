@@ -10,10 +10,11 @@ import numpy as np
 
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.common import quirks
-from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.backends.libraries.model import ModelProgram
 from nnbench.backends.libraries.ncnn.layers import Layers, fed, shape_of
 from nnbench.backends.libraries.ncnn.network import Network
+from nnbench.backends.reproducer import FailingRun, Reproducer
+from nnbench.kernels.launch import DEFAULTS, Settings
 from nnbench.problems.ops import Conv, Gather, Lstm, Op
 from nnbench.support import host
 from nnbench.support.device import Device
@@ -52,10 +53,10 @@ class Ncnn(Backend):
     def __init__(self, device: Device) -> None:
         self._device = device
 
-    def exhibit(self, scene: Scene) -> Exhibit:
-        op, network = scene.op, Layers(scene.op, scene.inputs)
+    def reproducer(self, failing: FailingRun) -> Reproducer:
+        op, network = failing.op, Layers(failing.op, failing.inputs)
         files = {"model.param": network.text.encode(), "model.bin": bytes(network.weights)}
-        blobs = {each.name: _blobs(op, each, scene.inputs[each.name]) for each in fed(op)}
+        blobs = {each.name: _blobs(op, each, failing.inputs[each.name]) for each in fed(op)}
         files |= {f"data/{name}.bin": each.tobytes() for name, each in blobs.items()}
         facts = {
             "gpu": self._device.index - 1 if self._device.index else None,
@@ -65,9 +66,9 @@ class Ncnn(Backend):
             "count": shape_of(op, op.output())[0],
             "axis": int(isinstance(op, Lstm)),
         }
-        return Exhibit("libraries/ncnn/repro.py.j2", {"y": replace(op.output(), channels_last=False)}, files, facts)
+        return Reproducer("libraries/ncnn/repro.py.j2", {"y": replace(op.output(), channels_last=False)}, files, facts)
 
-    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
+    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
         if any(each.dtype != FLOAT32 and not (isinstance(op, Gather) and each.bounds) for each in op.all_tensors()):
             raise Unsupported("ncnn takes float32 tensors; with math=float16 or bfloat16 it stores them in that type")
         return NetProgram(op, self._device, self.threads)
@@ -94,8 +95,8 @@ class NetProgram(ModelProgram):
         self.variant = "vulkan, with copies" if device.index else "cpu"
         self.note = "its times include the copies to and from the device" if device.index else ""
         self.settings = "layout=NCHW" if op.output().channels_last else ""
-        self.transform = isinstance(op, Conv) and (op.kernel, op.stride, op.dilation) == ((3, 3), (1, 1), (1, 1))
-        self.amplification = _WINOGRAD_AMPLIFICATION
+        if isinstance(op, Conv) and (op.kernel, op.stride, op.dilation) == ((3, 3), (1, 1), (1, 1)):
+            self.amplification = _WINOGRAD_AMPLIFICATION
         converter = Network()
         self._converted = converter.layer("Noop", [converter.layer("Input", name="x")])
         self._converter = self._net(converter, None)

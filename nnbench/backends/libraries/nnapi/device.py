@@ -11,6 +11,7 @@ from nnbench.backends.libraries.nnapi import codes, forms
 from nnbench.backends.libraries.nnapi.program import Accelerator, NnapiProgram
 from nnbench.backends.remote.devices.base import OnAgent
 from nnbench.backends.remote.transport.toolchain import Sources
+from nnbench.kernels.launch import DEFAULTS, Settings
 from nnbench.problems.ops import Op
 from nnbench.support.device import Device
 from nnbench.support.errors import Unavailable
@@ -51,7 +52,7 @@ class Nnapi(OnAgent):
     def __init__(self, device: Device) -> None:
         self._accelerator = self._accelerators()[device.index]
 
-    def build(self, op: Op, kernel: "UserKernel | None") -> Program:
+    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
         constants = [each for each in op.inputs() if each.constant]
         blanks = {each.name: np.broadcast_to(np.zeros((), each.dtype.numpy), each.shape) for each in constants}
         forms.graphs(op, blanks, self._accelerator.level)  # to refuse it before anything is allocated

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.backends.base import Program
+from nnbench.backends.base import NO_EVICTION, Program
 from nnbench.backends.libraries.nnapi import forms
 from nnbench.backends.libraries.nnapi.buffers import Buffers
 from nnbench.backends.libraries.nnapi.graph import Graph
@@ -109,7 +109,7 @@ class NnapiProgram(Program):
 
     def run_in_turn(self, others: Sequence["NnapiProgram"], cold: bool) -> Span:
         if cold and self._device.kind != "cpu":
-            return super().run_cold()
+            raise Unsupported(NO_EVICTION)
         if cold:
             self._agent.evict()
         return self._timer.span(self._execute(1, others))

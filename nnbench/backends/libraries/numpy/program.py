@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import threadpoolctl
 
-from nnbench.backends.base import BackendWithSettings, Program
+from nnbench.backends.base import Backend, Program
 from nnbench.backends.common.eviction import evict_host
 from nnbench.backends.common.fence import FencedProgram
-from nnbench.backends.exhibit import Exhibit, Scene
 from nnbench.backends.libraries.numpy.function import NumpyFunction
 from nnbench.backends.libraries.numpy.recipes import recipe
 from nnbench.backends.libraries.numpy.steps import Steps
-from nnbench.kernels.launch import Settings
+from nnbench.backends.reproducer import FailingRun, Reproducer
+from nnbench.kernels.launch import DEFAULTS, Settings
 from nnbench.measure.sampling import Span
 from nnbench.problems.ops import Op
 from nnbench.support import host
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from nnbench.kernels.user.file import UserKernel
 
 
-class NumpyBackend(BackendWithSettings):
+class NumpyBackend(Backend):
     name = "numpy"
 
     @classmethod
@@ -39,14 +39,16 @@ class NumpyBackend(BackendWithSettings):
     def __init__(self, device: Device) -> None:
         pass
 
-    def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Settings) -> Program:
+    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
         host.require_memory(op.bytes_moved(), "NumPy")
         return NumpyFunction(op, kernel, wanted) if kernel else NumpyProgram(op)
 
-    def exhibit(self, scene: Scene) -> Exhibit | None:
-        if not scene.kernel:
+    def reproducer(self, failing: FailingRun) -> Reproducer | None:
+        if not failing.kernel:
             return None
-        return NumpyFunction(scene.op, scene.kernel, scene.wanted).call.exhibit("libraries/numpy/repro.py.j2", scene)
+        return NumpyFunction(failing.op, failing.kernel, failing.wanted).call.reproducer(
+            "libraries/numpy/repro.py.j2", failing
+        )
 
 
 class NumpyProgram(FencedProgram):

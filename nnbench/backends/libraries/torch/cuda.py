@@ -12,6 +12,7 @@ from nnbench.backends.common import quirks
 from nnbench.backends.common.eviction import eviction_bytes
 from nnbench.backends.libraries.torch.program import EagerProgram
 from nnbench.backends.libraries.torch.recipes import Call, Result
+from nnbench.checking.expected import LIBRARY_AMPLIFICATION
 from nnbench.measure.cuda_contexts import switch_context
 from nnbench.measure.sampling import Span
 from nnbench.problems.ops import Op
@@ -84,7 +85,8 @@ class CudaProgram(EagerProgram):
             self._graphs, *slower = sorted(tunings, key=_seconds)
             for graphs in slower:
                 graphs.close()
-        self.transform |= quirks.cudnn_may_transform(op)
+        if quirks.cudnn_may_transform(op):
+            self.amplification = self.amplification or LIBRARY_AMPLIFICATION
         self._result = self._graphs.of(1)[1]
 
     def feed(self, inputs: Arrays) -> None:
@@ -104,7 +106,7 @@ class CudaProgram(EagerProgram):
         evict()
         return self.run(1)
 
-    def another(self) -> EagerProgram:
+    def clone(self) -> EagerProgram:
         return EagerProgram(self._op, "cuda")
 
     def run_in_turn(self, others: Sequence[EagerProgram], cold: bool) -> Span:

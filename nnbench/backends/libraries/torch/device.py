@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
-from nnbench.backends.base import BackendWithSettings, Program
-from nnbench.backends.exhibit import Exhibit, Scene
+from nnbench.backends.base import Backend, Program
 from nnbench.backends.libraries.torch import quantised
 from nnbench.backends.libraries.torch.cuda import CudaProgram
 from nnbench.backends.libraries.torch.cuda_function import CudaFunction
 from nnbench.backends.libraries.torch.function import SynchronisedFunction, TorchFunction
 from nnbench.backends.libraries.torch.program import EagerProgram, QuantisedProgram, SynchronisedProgram
 from nnbench.backends.libraries.torch.trace import traced
-from nnbench.kernels.launch import Settings
+from nnbench.backends.reproducer import FailingRun, Reproducer
+from nnbench.kernels.launch import DEFAULTS, Settings
+from nnbench.problems.arithmetic import STRICT
 from nnbench.problems.ops import Cast, Conv, Dense, Matmul, Op
-from nnbench.problems.ops.arithmetic import STRICT
 from nnbench.support import host
 from nnbench.support.device import Device, Kind
 from nnbench.support.errors import Unsupported
@@ -65,7 +65,7 @@ def _set(switches: Mapping[str, object]) -> None:
         setattr(attrgetter(owner)(torch.backends), name, value)
 
 
-class Torch(BackendWithSettings):
+class Torch(Backend):
     name = "torch"
 
     @classmethod
@@ -89,13 +89,13 @@ class Torch(BackendWithSettings):
     def device_memory(self) -> int | None:
         return int(torch.cuda.get_device_properties(self._place).total_memory) if self._cuda else None
 
-    def preload(self) -> None:
+    def warm_up(self) -> None:
         """cuDNN and cuBLAS load when they are first used."""
         if self._cuda:
             for op in (Conv(channels=8, height=8, width=8, out_channels=8, kernel=3), Matmul(m=8, n=8, k=8)):
                 self.build(op, None).close()
 
-    def build_with(self, op: Op, kernel: "UserKernel | None", wanted: Settings) -> Program:
+    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
         if kernel:
             return self._build_function(op, kernel, wanted)
         _set(self._switches(op))
@@ -129,14 +129,16 @@ class Torch(BackendWithSettings):
         elif self._cuda and needed > (free := torch.cuda.mem_get_info()[0]):
             raise Unsupported(f"the case needs {host.size_text(needed)}; the device has {host.size_text(free)} free")
 
-    def exhibit(self, scene: Scene) -> Exhibit | None:
-        op, device = scene.op, self._place.type
-        if scene.kernel:
-            call = self._build_function(op, scene.kernel, scene.wanted).call
-            return call.exhibit("libraries/torch/function.py.j2", scene, switches=self._switches(op), place=device)
+    def reproducer(self, failing: FailingRun) -> Reproducer | None:
+        op, device = failing.op, self._place.type
+        if failing.kernel:
+            call = self._build_function(op, failing.kernel, failing.wanted).call
+            return call.reproducer("libraries/torch/function.py.j2", failing, switches=self._switches(op), place=device)
         layout = {each.name: replace(each, channels_last=False) for each in op.all_tensors()}
         facts = {"switches": self._switches(op), "lowest": op.dtype.limits[0] if quantised.serves(op, device) else 0}
-        return Exhibit("libraries/torch/repro.py.j2", layout, {"model.pt": traced(op, scene.inputs, device)}, facts)
+        return Reproducer(
+            "libraries/torch/repro.py.j2", layout, {"model.pt": traced(op, failing.inputs, device)}, facts
+        )
 
     def _switches(self, op: Op) -> dict[str, object]:
         """Under `torch.backends`. They let it use the arithmetic that the case allows, and no looser."""

@@ -44,8 +44,8 @@ class ScaledWeights:
 
     def __init__(self, op: Dense, x: Tensor, w: Tensor, scales: Tensor) -> None:
         self._op, self._x, self._w, self._scales = op, x, w, scales
-        if lack := self._lack():
-            raise Unsupported(f"PyTorch {lack}")
+        if reason := self._lack():
+            raise Unsupported(f"PyTorch {reason}")
         self._packed = self._pack()
 
     def load(self) -> None:

@@ -12,8 +12,8 @@ from nnbench.backends.libraries.torch import quantised
 from nnbench.backends.libraries.torch.recipes import Call, Result, recipe
 from nnbench.checking.steps import Region
 from nnbench.measure.sampling import Span
+from nnbench.problems.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_REASON
 from nnbench.problems.ops import Op
-from nnbench.problems.ops.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_EXCUSE
 from nnbench.problems.ops.conv import Convolution
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.dtypes import BFLOAT16, FLOAT8
@@ -71,9 +71,9 @@ class EagerProgram(FencedProgram):
         call = recipe(op, *outputs.values(), **self._inputs)
         self.variant = getattr(call, "variant", self.variant)
         if op.multiplies and op.dtype == FLOAT8 and device != "cpu":
-            self.transform, self.amplification, self.excuse = True, FLOAT8_AMPLIFICATION, FLOAT8_EXCUSE
+            self.amplification, self.tolerance_reason = FLOAT8_AMPLIFICATION, FLOAT8_REASON
         if isinstance(op, Convolution) and device == "cpu" and _goes_to_nnpack(op, **self._inputs):
-            self.variant, self.transform, self.amplification = "nnpack", True, _NNPACK_AMPLIFICATION
+            self.variant, self.amplification = "nnpack", _NNPACK_AMPLIFICATION
         return call
 
     def upload(self, inputs: Arrays) -> None:

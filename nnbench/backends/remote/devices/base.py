@@ -6,12 +6,9 @@ from typing import ClassVar
 
 from nnbench.backends.base import Backend
 from nnbench.backends.remote.transport.connection import Agent
-from nnbench.backends.remote.transport.sensors import Sensors
 from nnbench.backends.remote.transport.toolchain import Sources
-from nnbench.measure.watch import Watch
 from nnbench.options import Config
 from nnbench.support.address import LOCAL
-from nnbench.support.device import Device
 from nnbench.support.errors import Unsupported
 from nnbench.support.host import Machine, size_text
 
@@ -52,5 +49,5 @@ class OnAgent(Backend):
         if needed > (available := self.agent.available_memory() or needed):
             raise Unsupported(f"the case needs {size_text(needed)}; the device has {size_text(available)} free")
 
-    def watch(self, device: Device) -> Watch:
-        return Sensors(self.agent.read_files, device.kind)
+    def read_files(self, *patterns: str) -> dict[str, str]:
+        return self.agent.read_files(*patterns)

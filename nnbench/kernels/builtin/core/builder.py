@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nnbench.kernels.builtin.core.binding import Binding
 from nnbench.kernels.builtin.core.frame import Frame, Kernel
 from nnbench.kernels.builtin.core.templates import render
-from nnbench.kernels.launch import Feature, Launch, Limits, Option, Packed, Plan, Settings
+from nnbench.kernels.launch import DEFAULTS, Feature, Launch, Limits, Option, Packed, Plan, Settings
 from nnbench.kernels.sizes import ceil_div, power_of_two
 from nnbench.kernels.variants import SETTINGS, VARIANTS
 from nnbench.problems.ops import Op
@@ -37,8 +37,8 @@ class ItemTile(NamedTuple):
 class Builder:
     """Collects the launches and buffers of one case's plan."""
 
-    def __init__(self, op: Op, limits: Limits, wanted: Settings | None = None) -> None:
-        self.op, self.limits, self.plan, self._wanted = op, limits, Plan(""), wanted or {}
+    def __init__(self, op: Op, limits: Limits, wanted: Settings = DEFAULTS) -> None:
+        self.op, self.limits, self.plan, self._wanted = op, limits, Plan(""), wanted
         self.tensors = {tensor.name: tensor for tensor in op.all_tensors()}
         self.sum_dtype = INT32 if op.quantised and isinstance(op, ProductOp | WindowOp) else FLOAT32
         self.largest_group = power_of_two(min(limits.group_size, limits.group_shape[0]) + 1) // 2

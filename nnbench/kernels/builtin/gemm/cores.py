@@ -19,7 +19,7 @@ from nnbench.kernels.builtin.gemm.product import (
 )
 from nnbench.kernels.builtin.gemm.tiling import Tiling, extents, tiling_of
 from nnbench.kernels.launch import Feature, MatrixCores
-from nnbench.problems.ops.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_EXCUSE, STRICT
+from nnbench.problems.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_REASON, STRICT
 from nnbench.tensors.dtypes import FLOAT8, FLOAT32, INT32, DType
 
 
@@ -194,7 +194,7 @@ def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) 
     if not builder.limits.language.inline_ptx:  # cooperative matrices cannot mix signed bytes with unsigned ones
         product = replace(product, a=product.a.signed(), b=product.b.signed())
     if dtype == FLOAT8:
-        builder.plan.amplification, builder.plan.excuse = FLOAT8_AMPLIFICATION, FLOAT8_EXCUSE
+        builder.plan.amplification, builder.plan.tolerance_reason = FLOAT8_AMPLIFICATION, FLOAT8_REASON
     a, b = _operands(builder, product, tile)
     maps = tensor_maps.chosen(builder, product, tiling, [a, b]) if tile.wgmma else ()
     stage_costs = _stage_costs(builder, product, tile, splits)

@@ -10,13 +10,13 @@ import numpy as np
 from pydantic import ValidationError
 
 from nnbench.problems.coverage import Omission, heaviest_first, percent, work_of
-from nnbench.problems.model import Model
+from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Op, Pool
 from nnbench.support import schema
 from nnbench.support.errors import InputError, Unsupported
 from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_cases
 
-Verdict = Literal["left out", "approximated", "assumed"]
+Treatment = Literal["left out", "approximated", "assumed"]
 
 _ORDER = (
     *("mode", "fn", "form", "dtype", "layout", "batch", "heads", "channels", "height", "width", "out_channels"),
@@ -62,8 +62,8 @@ class Findings:
         """The kinds of node that became part of a neighbour's case."""
         self._names: Counter[str] = Counter()
         self._first: dict[Op, Found] = {}
-        self.notes: dict[tuple[Verdict, str, str], list[str]] = {}
-        """The names of the things that each verdict is about, by their kind and its reason."""
+        self.notes: dict[tuple[Treatment, str, str], list[str]] = {}
+        """The names of the things that each treatment is about, by their kind and its reason."""
 
     def add(self, name: str, op: Op, place: str, count: int = 1, merge: bool = False) -> None:
         if merge and op in self._first:
@@ -79,8 +79,8 @@ class Findings:
         self.cases.append(found := Found(name, op, count, place))
         self._first.setdefault(op, found)
 
-    def note(self, verdict: Verdict, kind: str, name: str, reason: str) -> None:
-        self.notes.setdefault((verdict, kind, reason), []).append(name)
+    def note(self, treatment: Treatment, kind: str, name: str, reason: str) -> None:
+        self.notes.setdefault((treatment, kind, reason), []).append(name)
 
     def leave_out(self, kind: str, name: str, reason: str, work: float | None, weights: int = 0) -> None:
         """Records a part of a model that has no case. Where its `work` is None, its `weights` rank it."""
@@ -110,11 +110,13 @@ class Findings:
     def left_out(self) -> list[str]:
         """One line for each kind of thing and reason. What costs next to nothing shares one."""
         lines = {}
-        for (verdict, kind, reason), names in self.notes.items():
-            most = self.named if verdict == "left out" else _FEW
+        for (treatment, kind, reason), names in self.notes.items():
+            most = self.named if treatment == "left out" else _FEW
             examples = ", ".join(names[:most] + ["..."] * (len(names) > most))
             times = f" x{len(names)}" if len(names) > 1 else ""
-            lines[verdict, _plain(kind), _plain(reason)] = _plain(f"{verdict}: {kind}{times} ({examples}): {reason}")
+            lines[treatment, _plain(kind), _plain(reason)] = _plain(
+                f"{treatment}: {kind}{times} ({examples}): {reason}"
+            )
         omissions = self.omissions() or []
         ranked, unknown, slight = list[str](), Counter[str](), self.views.copy()
         for each in omissions:

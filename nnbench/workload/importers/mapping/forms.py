@@ -10,7 +10,7 @@ from nnbench.problems.ops import Conv, Depthwise, Matmul, Op
 from nnbench.problems.ops.window import Axis
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.dtypes import DTYPES, usual_name
-from nnbench.workload.importers.mapping.findings import Verdict
+from nnbench.workload.importers.mapping.findings import Treatment
 
 Values = dict[str, Any]
 
@@ -21,7 +21,7 @@ class Form:
 
     op: type[Op]
     values: Values
-    notes: list[tuple[Verdict, str]] = field(default_factory=list)
+    notes: list[tuple[Treatment, str]] = field(default_factory=list)
 
     def approximate(self, *reasons: str) -> None:
         self.notes += [("approximated", reason) for reason in reasons]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from nnbench.problems.model import Feed, Format, Model
+from nnbench.problems.models.model import Feed, Format, Model
 from nnbench.problems.ops import Matmul, Op
 from nnbench.support.errors import InputError, Unsupported, shown
 from nnbench.tensors.dtypes import named
@@ -126,8 +126,8 @@ def _table_length(edge: Edge) -> int:
 def _claim(layer: Layer) -> Op:
     conversions = storage.give_types(layer)
     op = build(layer.form.op, layer.form.values)
-    if lack := op.lack():
-        raise Unsupported(lack)
+    if reason := op.unsupported_reason():
+        raise Unsupported(reason)
     if op.output().size * layer.count != math.prod(layer.y.shape):
         raise Unsupported(f"the model states an output of {list(layer.y.shape)}, which its parameters do not give")
     for node in (*layer.nodes, *conversions):

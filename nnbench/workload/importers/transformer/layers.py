@@ -52,8 +52,8 @@ class Layers:
             return
         try:
             made = build(op, {"dtype": self._dtype} | values)
-            if lack := made.lack():
-                raise Unsupported(lack)
+            if reason := made.unsupported_reason():
+                raise Unsupported(reason)
         except (Unsupported, ValueError) as error:
             raise InputError(f"{self._path}: its sizes make no valid {op.name} for {name}: {error}") from None
         self.findings.add(name, made, str(self._path), count, merge=True)

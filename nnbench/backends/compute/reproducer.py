@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nnbench.backends.compute.program import buffer_sizes, contents
-from nnbench.backends.exhibit import Exhibit, Scene
+from nnbench.backends.reproducer import FailingRun, Reproducer
 from nnbench.kernels.language import Language
 from nnbench.kernels.launch import Launch, Plan
 from nnbench.support.file_names import file_name
@@ -20,11 +20,11 @@ class Act(NamedTuple):
     repeats: int
 
 
-def exhibit_plan(
-    template: str, plan: Plan, scene: Scene, language: Language, guard: int, binary: Callable[[Launch], bytes]
-) -> Exhibit:
-    op, files, acts = scene.op, dict[str, bytes](), []
-    for number, run in enumerate(scene.runs, 1):
+def plan_reproducer(
+    template: str, plan: Plan, failing: FailingRun, language: Language, guard: int, binary: Callable[[Launch], bytes]
+) -> Reproducer:
+    op, files, acts = failing.op, dict[str, bytes](), []
+    for number, run in enumerate(failing.runs, 1):
         data = contents(op, plan, run.inputs, constant=False)
         data |= contents(op, plan, run.inputs, constant=True) if number == 1 else {}
         acts.append(Act(run.fill, {name: f"data/{number}-{file_name(name)}.bin" for name in data}, run.repeats))
@@ -52,7 +52,7 @@ def exhibit_plan(
         "acts": acts,
         "needs": {each.value for launch in kernels for each in launch.needs},
     }
-    return Exhibit(template, {each.name: each for each in op.all_tensors()}, files, facts)
+    return Reproducer(template, {each.name: each for each in op.all_tensors()}, files, facts)
 
 
 def _numbered(launches: Iterable[Launch], kernels: dict[Launch, int]) -> list[tuple[int, Launch]]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from nnbench.tensors.tensor import Index
 
 if TYPE_CHECKING:
-    from nnbench.problems.ops.base import Op
+    from nnbench.problems.tensor_problem import TensorProblem
 
 _INPUT_BYTES, _OUTPUT_BYTES = 24, 64
 """For each element, over a reference's float64 copies."""
@@ -21,12 +21,12 @@ class Cut(NamedTuple):
     size: int
     axes: Mapping[str, int]
     """Of each tensor that has it, or a multiple of it. A length of 1 there is broadcast."""
-    shorter: Callable[[int], "Op"]
+    shorter: Callable[[int], "TensorProblem"]
     """The op at another such size."""
 
 
 class Block(NamedTuple):
-    op: "Op"
+    op: "TensorProblem"
     """Good only for computing its reference and allowances, since default scales follow an op's sizes."""
     parts: dict[str, Index]
     """Of each tensor."""
@@ -40,14 +40,14 @@ class Block(NamedTuple):
         )
 
 
-def blocks(op: "Op") -> Iterator[Block]:
+def blocks(op: "TensorProblem") -> Iterator[Block]:
     """Each takes no more memory than the case's own tensors do, or than LEAST_ROOM, if the op can be cut so far."""
     tensors = op.all_tensors()
     whole = Block(op, {each.name: tuple(slice(0, size) for size in each.shape) for each in tensors})
     return _cut_down(whole, max(LEAST_ROOM, sum(each.nbytes for each in tensors)))
 
 
-def is_whole(op: "Op") -> bool:
+def is_whole(op: "TensorProblem") -> bool:
     """Whether it is a single block."""
     return next(blocks(op)).op is op
 

@@ -1,12 +1,15 @@
 """Compares every element of the outputs with what was expected."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from itertools import chain, tee
+from typing import Self
 
 import numpy as np
 
 from nnbench.checking import hard
-from nnbench.checking.expected import UNCHECKED, Expected, ExpectedBlock, Leeway
+from nnbench.checking.bias import bias
+from nnbench.checking.comparator import Comparator, Leeway, Verdict
+from nnbench.checking.expected import UNCHECKED, Expected, ExpectedBlock
 from nnbench.checking.inputs import Pass
 from nnbench.checking.places import where
 from nnbench.problems.case import Case
@@ -19,15 +22,32 @@ _PIECES_A_THREAD = 32
 _PASS_NAMES = {"integer": "integer inputs", "real": "real-valued inputs", "tensors": "the given tensors"}
 
 
-@dataclass(frozen=True)
-class Verdict:
-    max_abs_err: float
-    err_ratio: float
-    """The worst error over its allowance."""
-    message: str = ""
-    """Empty if the outputs are right."""
-    wrong: Arrays = field(default_factory=dict)
-    """For each output that has wrong elements, which they are."""
+class ElementComparator(Expected, Comparator):
+    """It holds each element of each output to an allowance of its own."""
+
+    def compare(self, outputs: Arrays, leeway: Leeway) -> Verdict:
+        return check(outputs, self, *leeway)
+
+    def label(self, reasons: Sequence[str]) -> str:
+        return str(self.tolerance or (f"derived ({', '.join(reasons)})" if reasons else "derived"))
+
+    @classmethod
+    def vacuous(cls, ordinary: Sequence[Self], hard: Iterable[Self]) -> str:
+        op, tolerance = ordinary[0].op, ordinary[0].tolerance
+        # An allowance that was chosen or estimated must be able to fail on ordinary inputs.
+        for output, others in zip(op.outputs(), tee(hard, len(op.outputs())), strict=True):
+            if zeros_pass(output, ordinary if tolerance or op.estimated else chain(ordinary, others)):
+                if tolerance:
+                    return f"zeros would pass as {output.name} within {tolerance}; tighten --atol and --rtol"
+                if op.estimated:
+                    return (
+                        f"zeros would pass as {output.name} within the estimated allowance; give the op a `magnitude`"
+                    )
+                return f"zeros would pass as {output.name}; use a stricter math, a finer scale or a smaller case"
+        return ""
+
+    def bias(self, outputs: Arrays, leeway: Leeway) -> str:
+        return bias(outputs, self, leeway)
 
 
 def check(outputs: Array | Arrays, expected: Expected, amplification: float = 0.0, truncates: bool = False) -> Verdict:
@@ -64,7 +84,7 @@ def zeros_pass(output: Tensor, passes: Iterable[Expected]) -> bool:
 def pass_name(case: Case, which: Pass) -> str:
     if hard.is_hard(which):
         return hard.describe(case, which)
-    return "extreme inputs" if which == "integer" and case.op.quantised else _PASS_NAMES[which]
+    return "extreme inputs" if which == "integer" and case.problem.inputs()[0].quant else _PASS_NAMES[which]
 
 
 class _Tally:

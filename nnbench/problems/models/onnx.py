@@ -1,8 +1,12 @@
-"""The user's ONNX model, for the runtimes that read ONNX."""
+"""Reads the user's ONNX model, and runs it for reference."""
 
+from typing import Any
+
+import numpy as np
 import onnx
 
-from nnbench.problems.model import Link, Model
+from nnbench.problems.models.model import Layer, Model
+from nnbench.tensors.tensor import Arrays
 
 
 def read(model: Model) -> onnx.ModelProto:
@@ -24,12 +28,28 @@ def source(model: Model) -> str | bytes:
     return read(model).SerializeToString() if model.until else model.file
 
 
-def layers(model: Model) -> list[Link]:
+def layers(model: Model) -> list[Layer]:
     graph, found = onnx.load(model.file, format="protobuf", load_external_data=False).graph, []
     writers: dict[str, str] = {each.name: "" for each in model.feeds}
     for node in graph.node:
         if (read := [writers[name] for name in node.input if name in writers]) and node.output[0]:
             writers |= dict.fromkeys(filter(None, node.output), node.output[0])
             label = f"{node.name or node.output[0]} ({node.op_type})"
-            found.append(Link(node.output[0], label, tuple(filter(None, read))))
+            found.append(Layer(node.output[0], label, tuple(filter(None, read))))
     return found
+
+
+def reference_run(model: Model, inputs: Arrays) -> Arrays:
+    """Runs it in ONNX Runtime on the CPU, with no graph optimisation."""
+    import onnxruntime as ort  # which the other runtimes' workers need not load
+
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    ort.disable_telemetry_events()
+    session = ort.InferenceSession(source(model), options, ["CPUExecutionProvider"])
+    return numeric_outputs(session, session.run(None, inputs))
+
+
+def numeric_outputs(session: Any, results: list[Any]) -> Arrays:
+    outputs = zip(session.get_outputs(), results, strict=True)
+    return {each.name: y for each, y in outputs if isinstance(y, np.ndarray) and y.dtype.kind in "biuf"}

@@ -23,7 +23,7 @@ class Run(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scene:
+class FailingRun:
     op: Op
     kernel: "UserKernel | None"
     wanted: Mapping[str, str]
@@ -39,7 +39,7 @@ class Scene:
         return self.runs[-1].inputs
 
 
-class Exhibit(NamedTuple):
+class Reproducer(NamedTuple):
     template: str
     layout: Mapping[str, Tensor]
     """How the program holds each tensor."""
@@ -48,24 +48,24 @@ class Exhibit(NamedTuple):
     """For the template."""
 
 
-def model_exhibit(
-    template: str, scene: Scene, layout: Mapping[str, Tensor], files: dict[str, bytes], **facts: Any
-) -> Exhibit:
+def model_reproducer(
+    template: str, failing: FailingRun, layout: Mapping[str, Tensor], files: dict[str, bytes], **facts: Any
+) -> Reproducer:
     """For a runtime that loads a model, and is then fed the operands."""
-    operands = [layout[each.name] for each in scene.op.inputs() if not each.constant]
+    operands = [layout[each.name] for each in failing.op.inputs() if not each.constant]
     data = {
         f"data/{number}-{each.name}.bin": each.to_device(run.inputs[each.name]).tobytes()
-        for number, run in enumerate(scene.runs, 1)
+        for number, run in enumerate(failing.runs, 1)
         for each in operands
     }
-    return Exhibit(
-        template, layout, files | data, facts | {"operands": operands, "counts": [run.repeats for run in scene.runs]}
+    return Reproducer(
+        template, layout, files | data, facts | {"operands": operands, "counts": [run.repeats for run in failing.runs]}
     )
 
 
-def rendered(exhibit: Exhibit, scene: Scene, device: Device) -> dict[str, bytes]:
+def rendered(reproducer: Reproducer, failing: FailingRun, device: Device) -> dict[str, bytes]:
     """Each file, by its path in the folder."""
-    outputs = [exhibit.layout[name] for name in scene.op.output_names]
+    outputs = [reproducer.layout[name] for name in failing.op.output_names]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("nnbench", "backends"),
         undefined=jinja2.StrictUndefined,
@@ -74,11 +74,11 @@ def rendered(exhibit: Exhibit, scene: Scene, device: Device) -> dict[str, bytes]
         keep_trailing_newline=True,
     )
     environment.filters |= {"python": lambda text: ascii(str(text) if isinstance(text, str) else text), "c": _c_string}
-    program = environment.get_template(exhibit.template).render(device=device, outputs=outputs, **exhibit.facts)
-    files = exhibit.files | {f"repro.{exhibit.template.split('.')[-2]}": program.encode()}
+    program = environment.get_template(reproducer.template).render(device=device, outputs=outputs, **reproducer.facts)
+    files = reproducer.files | {f"repro.{reproducer.template.split('.')[-2]}": program.encode()}
     for each in outputs:
         padding = each.to_device(np.ones(each.shape)) == 0  # which may hold anything, as a negative allowance says
-        for kind, values in (("expected", scene.expected), ("allowed", scene.allowed)):
+        for kind, values in (("expected", failing.expected), ("allowed", failing.allowed)):
             whole = np.broadcast_to(np.asarray(values[each.name], np.float64), each.shape)
             files[f"data/{each.name}-{kind}.bin"] = np.where(padding, -1.0, each.to_device(whole)).tobytes()
     return files

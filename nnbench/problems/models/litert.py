@@ -1,4 +1,4 @@
-"""Runs the user's `.tflite` model."""
+"""Reads the user's `.tflite` model, and runs it."""
 
 from pathlib import Path
 from typing import Any
@@ -7,14 +7,13 @@ import flatbuffers
 from ai_edge_litert import schema_py_generated as tflite
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from nnbench.backends.libraries.model import WholeModel
-from nnbench.problems.model import Link, Model
+from nnbench.problems.models.model import Layer, Model
 from nnbench.tensors.tensor import Arrays
 
 _OPERATORS = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
 
 
-def layers(model: Model) -> list[Link]:
+def layers(model: Model) -> list[Layer]:
     """A tensor is known by its index."""
     read, found = _read(model), []
     graph = read.subgraphs[0]
@@ -25,7 +24,7 @@ def layers(model: Model) -> list[Link]:
             writers |= dict.fromkeys(operator.outputs, str(first))
             name = (graph.tensors[first].name or b"").decode(errors="replace").partition(";")[0] or f"tensor {first}"
             kind = _OPERATORS.get(max(code.builtinCode, code.deprecatedBuiltinCode))
-            found.append(Link(str(first), f"{name} ({kind})", tuple(filter(None, sources))))
+            found.append(Layer(str(first), f"{name} ({kind})", tuple(filter(None, sources))))
     return found
 
 
@@ -42,38 +41,30 @@ def _cut(model: Model) -> bytes:
     return bytes(builder.Output())
 
 
-class WholeInterpreter(WholeModel):
-    def __init__(self, model: Model, threads: int) -> None:
-        super().__init__(model)
-        self._threads = threads
+class Session:
+    """The model in an interpreter, with its inputs resized to those that it is given."""
 
-    def load(self, inputs: Arrays) -> None:
-        model = self.op
+    def __init__(self, model: Model, inputs: Arrays, threads: int | None, kernels: Any = OpResolverType.AUTO) -> None:
         self._interpreter = interpreter = Interpreter(
             **{"model_content": _cut(model)} if model.until else {"model_path": model.file},
-            num_threads=self._threads,
-            experimental_op_resolver_type=OpResolverType.AUTO if model.optimised else OpResolverType.BUILTIN_REF,
+            num_threads=threads,
+            experimental_op_resolver_type=kernels,
         )
         self._fed = dict(zip(inputs, interpreter.get_input_details(), strict=True))
         for name, details in self._fed.items():
             if tuple(details["shape"]) != inputs[name].shape:
                 interpreter.resize_tensor_input(details["index"], inputs[name].shape)
         interpreter.allocate_tensors()
+        self._has_state = any(each.isVariable for each in _read(model).subgraphs[0].tensors)
 
-    def feed(self, inputs: Arrays) -> None:
-        interpreter = self._interpreter
-        has_state = any(each.isVariable for each in _read(self.op).subgraphs[0].tensors)
+    def run(self, inputs: Arrays) -> None:
+        if self._has_state:
+            self._interpreter.reset_all_variables()
+        for name, details in self._fed.items():  # the interpreter may reuse an input's memory
+            self._interpreter.set_tensor(details["index"], inputs[name])
+        self._interpreter.invoke()
 
-        def invoke() -> None:
-            if has_state:
-                interpreter.reset_all_variables()
-            for name, details in self._fed.items():  # the interpreter may reuse an input's memory
-                interpreter.set_tensor(details["index"], inputs[name])
-            interpreter.invoke()
-
-        self.invoke = invoke
-
-    def download(self) -> Arrays:
+    def outputs(self) -> Arrays:
         outputs = enumerate(self._interpreter.get_output_details())
         return {f"output {number}": self._real(each) for number, each in outputs}
 
@@ -82,5 +73,9 @@ class WholeInterpreter(WholeModel):
         stored, (scale, zero_point) = self._interpreter.get_tensor(details["index"]), details["quantization"]
         return (stored.astype("float32") - zero_point) * scale if scale else stored
 
-    def close(self) -> None:
-        vars(self).clear()
+
+def reference_run(model: Model, inputs: Arrays) -> Arrays:
+    """Runs it on LiteRT's reference kernels."""
+    session = Session(model, inputs, None, OpResolverType.BUILTIN_REF)
+    session.run(inputs)
+    return session.outputs()

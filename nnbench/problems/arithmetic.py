@@ -22,7 +22,7 @@ SUM_ERROR = 12.0
 Zero-mean terms keep partial sums small, so the error does not grow with their number: summed in the worst
 order, one element in a billion passes 7. Inputs rounded to TF32 give 314 at 4096 terms, and 24 at 500,000.
 """
-FLOAT8_AMPLIFICATION, FLOAT8_EXCUSE = 64.0, "float8 sums"
+FLOAT8_AMPLIFICATION, FLOAT8_REASON = 64.0, "float8 sums"
 """Hopper's matrix cores keep about 14 bits of a sum of float8 products, until a kernel moves it to float32."""
 
 

@@ -3,23 +3,26 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.checking.bias import bias
-from nnbench.checking.check import Verdict, check, pass_name, zeros_pass
-from nnbench.checking.expected import Expected, Leeway
-from nnbench.checking.hard import HARD, Hard, is_hard
-from nnbench.checking.inputs import Pass, passes
+from nnbench.checking.bisection import first_differing
+from nnbench.checking.comparator import Comparator, Leeway, Verdict
+from nnbench.checking.elements import pass_name
+from nnbench.checking.hard import Hard, is_hard
+from nnbench.checking.inputs import Pass, hard_passes, passes
 from nnbench.checking.oracle import Oracle
 from nnbench.checking.steps import HIGH, LOW, Step, first_step
 from nnbench.options import Config
+from nnbench.problems.base import Part
 from nnbench.runner.workers.diagnosis import UNSTEADY
 from nnbench.runner.workers.process import Failure, Worker, Wrong, WrongKind
 from nnbench.runner.workers.service import Output, Service
 from nnbench.tensors.dtypes import FLOAT32, DType
 from nnbench.tensors.tensor import Arrays
+from nnbench.workload.tensors import got_name
 
 _TURNS_TO_EXPLAIN, _TURNS_TO_ACCUSE = 2, 8
 
@@ -38,13 +41,28 @@ class Evidence(NamedTuple):
     def which(self) -> Pass:
         return self.steps[-1].which
 
+    def tensors(self, oracle: Oracle) -> Arrays:
+        """Returns the inputs, the expected outputs and what was got, as a case's `tensors` takes them back."""
+        tensors, names = dict(oracle.inputs(self.which)), oracle.case.problem.output_names
+        values = oracle.comparator(self.which).values
+        with np.errstate(over="ignore"):
+            for output in oracle.case.tensor_problem.outputs() if names else ():
+                tensors[output.name] = values[output.name].astype(output.dtype.numpy)
+        return tensors | {got_name(name): each for name, each in self.got.items() if name in names}
 
-class Examination:
+
+class Checker:
     """Its methods raise Failure at the first fault, and `evidence` then shows it."""
 
-    def __init__(self, worker: Worker[Service], oracle: Oracle, config: Config, timeout: float | None = None) -> None:
+    def __init__(
+        self,
+        worker: Worker[Service],
+        oracle: Oracle,
+        config: Config,
+        timeout: float | None = None,
+    ) -> None:
         self._worker, self._oracle, self._config, self._timeout = worker, oracle, config, timeout
-        self._op, self._timed = oracle.case.op, passes(oracle.case)[-1]
+        self._problem, self._timed = oracle.case.problem, passes(oracle.case)[-1]
         self.outputs: dict[Pass, Output] = {}
         """The first on each of the ordinary passes."""
         self.evidence: Evidence | None = None
@@ -74,12 +92,14 @@ class Examination:
         """What follows `ordinary`, once for each row. A program that is `timed` must also do its work each time."""
         if not timed:
             self._require_right(self._run(Step(self._timed, None, self._timed)), "on a second run, ")
+        if not self._problem.takes_any_inputs:
+            return
         self._refill()
         self._look_at_rounding()
         if timed and (found := self._worker.submit(Service.shortcut).result(self._timeout)):
             raise self._wrong("remembers", f"it remembers results between launches: {found}")
         before: Pass = "real"
-        for which in HARD:
+        for which in hard_passes(self._oracle.case):
             if not self._worker.closed:
                 self._hard(which, before)
                 self._hard_passes.append(which)
@@ -87,16 +107,8 @@ class Examination:
 
     def vacuous(self) -> str:
         """Why the passes so far could not have told an output of zeros from the right one, if they could not."""
-        tolerance = self._oracle.expected(self._timed).tolerance
-        chosen = bool(tolerance or self._op.estimated)  # such an allowance must be able to fail on ordinary inputs
-        tried = [*self.outputs, *(() if chosen else self._hard_passes)]
-        for output in self._op.outputs():
-            if zeros_pass(output, map(self._oracle.expected, tried)):
-                if tolerance:
-                    return f"zeros would pass as {output.name} within {tolerance}; tighten --atol and --rtol"
-                fix = "give the op a `magnitude`" if chosen else "use a stricter math, a finer scale or a smaller case"
-                return f"zeros would pass as {output.name} within the {'estimated ' * chosen}allowance; {fix}"
-        return ""
+        ordinary = list(map(self._oracle.comparator, self.outputs))
+        return ordinary[0].vacuous(ordinary, map(self._oracle.comparator, self._hard_passes))
 
     def _refill(self) -> None:
         """The real pass once more, with the third fill. Even a difference within the allowance needs a cause."""
@@ -108,10 +120,9 @@ class Examination:
                 raise self._wrong("depends", f"its output is within the allowance, but {', and '.join(causes)}")
 
     def _look_at_rounding(self) -> None:
-        expected, output = self._oracle.expected("real"), self.outputs["real"]
-        if not (found := bias(output.values, expected, self.leeway)):
+        if not (found := self._oracle.comparator("real").bias(self.outputs["real"].values, self.leeway)):
             return
-        dtype = self._op.output().dtype
+        dtype = self._oracle.case.tensor_problem.output().dtype
         if "toward zero" in found and dtype.is_float and self._device_truncates(dtype):
             self.truncates = True
         else:
@@ -137,7 +148,11 @@ class Examination:
         self._found_fragile(again.message + self._least_breaking(which, again), again)
 
     def _least_breaking(self, which: Hard, verdict: Verdict) -> str:
-        if not self._op.pointwise or (first := self._op.inputs()[0]).quant or "y" not in verdict.wrong:
+        if (
+            not self._oracle.case.tensor_problem.pointwise
+            or (first := self._problem.inputs()[0]).quant
+            or "y" not in verdict.wrong
+        ):
             return ""
         breaking = self._oracle.inputs(which)[first.name][verdict.wrong["y"]].astype(float)
         return f"; the least {first.name} that breaks it is {float(breaking[np.abs(breaking).argmin()]):.4g}"
@@ -157,7 +172,7 @@ class Examination:
         self.evidence = Evidence((*before, step), {}, {})
         reply = self._worker.submit(Service.check, step, self._config.seed)
         if is_hard(step.which):  # nothing of this run is timed, so the reference is computed meanwhile
-            self._oracle.expected(step.which)
+            self._oracle.comparator(step.which)
         output = reply.result(self._timeout)
         self.evidence = self.evidence._replace(got=output.values)
         return output
@@ -165,23 +180,23 @@ class Examination:
     def _judge(self, output: Output, when: str = "") -> Verdict:
         """Raises only for a violation, which no input excuses."""
         assert self.evidence
-        expected = self._oracle.expected(self.evidence.which)
+        comparator = self._oracle.comparator(self.evidence.which)
         self.leeway = self.leeway._replace(amplification=output.built.amplification)
         key = self.evidence.which, output.digest, self.leeway
-        verdict = self._oracle.passed.get(key) or check(output.values, expected, *self.leeway)
+        verdict = self._oracle.passed.get(key) or comparator.compare(output.values, self.leeway)
         if not verdict.message:
             self._oracle.passed[key] = verdict
-        if verdict.message and self._truncation_explains(output, expected):
+        if verdict.message and self._truncation_explains(output, comparator):
             self.leeway, self.truncates = self.leeway._replace(truncates=True), True
-            verdict = check(output.values, expected, *self.leeway)
+            verdict = comparator.compare(output.values, self.leeway)
         self.evidence = self.evidence._replace(wrong=verdict.wrong)
         if output.violation:
             self.max_abs_err = max(self.max_abs_err, verdict.max_abs_err)
             raise self._wrong("violation", when + _joined([output.violation, verdict.message]))
         return verdict
 
-    def _truncation_explains(self, output: Output, expected: Expected) -> bool:
-        passes_so = not check(output.values, expected, self.leeway.amplification, truncates=True).message
+    def _truncation_explains(self, output: Output, comparator: Comparator) -> bool:
+        passes_so = not comparator.compare(output.values, self.leeway._replace(truncates=True)).message
         return passes_so and self._device_truncates(FLOAT32)
 
     def _device_truncates(self, dtype: DType) -> bool:
@@ -195,10 +210,28 @@ class Examination:
             fill, causes = self.evidence.steps[-1].fill, []
             with suppress(Failure):  # the first fault is the one to report
                 if verdict.wrong:
-                    causes = self._worker.submit(Service.dependences, fill or HIGH, _TURNS_TO_EXPLAIN).result(
-                        self._timeout
-                    )
+                    reply = self._worker.submit(Service.dependences, fill or HIGH, _TURNS_TO_EXPLAIN)
+                    causes = reply.result(self._timeout)
+                elif not when:
+                    causes = self._first_wrong_layer()
             raise Wrong("values", when + _joined([verdict.message, *causes]))
+
+    def _first_wrong_layer(self) -> list[str]:
+        """Each try cuts the problem off after one layer, so that a runtime still fuses those before it."""
+
+        def differs(part: Part) -> bool:
+            oracle = replace(self._oracle, case=replace(self._oracle.case, problem=part.problem))
+            self._worker.call(Service.build, oracle.case, None)
+            output = self._worker.call(Service.check, first_step(self._timed), self._config.seed)
+            return bool(oracle.comparator(self._timed).compare(output.values, self.leeway).message)
+
+        if not (parts := self._worker.call(Service.parts)):
+            return []
+        try:
+            found = first_differing(parts, differs)
+        except Failure:
+            return ["the model could not be run in parts to find the layer"]
+        return [f"the first layer that differs is {found.label}" if found else "no one layer differs"]
 
     def _record(self, verdict: Verdict) -> None:
         self.max_abs_err = max(self.max_abs_err, verdict.max_abs_err)

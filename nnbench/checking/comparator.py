@@ -1,0 +1,64 @@
+"""What any way of comparing outputs with a reference must offer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from nnbench.tensors.tensor import Arrays
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The user's own, which replaces the derived allowance."""
+
+    atol: float
+    rtol: float
+
+    def __str__(self) -> str:
+        return f"atol={self.atol:g} rtol={self.rtol:g}"
+
+
+class Leeway(NamedTuple):
+    """What a program or its device does that rounds more than usual."""
+
+    amplification: float = 0.0
+    """How many times a direct sum's error a program declares, if it sums in a transformed domain."""
+    truncates: bool = False
+    """Whether the device's float32 arithmetic rounds toward zero."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    max_abs_err: float
+    err_ratio: float
+    """The worst error over its allowance."""
+    message: str = ""
+    """It is empty if the outputs are right."""
+    wrong: Arrays = field(default_factory=dict)
+    """For each output that has wrong elements, it says which they are."""
+
+
+class Comparator(ABC):
+    """It holds the reference's results for one case on one pass, which every backend and round shares."""
+
+    @property
+    @abstractmethod
+    def values(self) -> Arrays:
+        """The expected outputs by name. For a quantised type, they are stored steps."""
+
+    @abstractmethod
+    def compare(self, outputs: Arrays, leeway: Leeway) -> Verdict: ...
+
+    @abstractmethod
+    def label(self, reasons: Sequence[str]) -> str:
+        """Says where the allowance came from, given the reasons for which it was widened."""
+
+    @classmethod
+    @abstractmethod
+    def vacuous(cls, ordinary: Sequence[Self], hard: Iterable[Self]) -> str:
+        """Says why these passes could not tell a wrong output from the right one, if they could not."""
+
+    def bias(self, outputs: Arrays, leeway: Leeway) -> str:
+        """Says which way the outputs' rounding leans, if it does."""
+        return ""

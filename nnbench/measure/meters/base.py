@@ -1,0 +1,41 @@
+"""What a meter is given, and what it must do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, Protocol
+
+from nnbench.options import Config
+from nnbench.support.device import Device
+
+ReadFiles = Callable[..., dict[str, str]]
+"""Given patterns, it returns each matching file's text by its path."""
+
+
+class Metered(Protocol):
+    """The parts of an open backend that meters use."""
+
+    pci_bus: int | None
+    awake: bool
+    read_files: ReadFiles | None
+
+
+class Meter(ABC):
+    """A worker makes one of each kind for its device, and uses it for every row that it times."""
+
+    Readings: ClassVar[Any]
+    """A named tuple whose fields are annotated as a `Column`, or as a warning with `Advice`."""
+
+    def __init__(self, device: Device, backend: Metered, config: Config) -> None:
+        self.device, self.backend, self.config = device, backend, config
+        self.pause = 0.25 if backend.read_files else 0.02
+        """The least seconds between two calls of `during`. A remote reading crosses the link, and takes longer."""
+
+    def before(self, program: object, alive: Callable[[], None]) -> None:
+        """It starts a round. One that takes long calls `alive` now and then."""
+
+    def during(self) -> None:
+        """It is called between samples, outside every span."""
+
+    @abstractmethod
+    def after(self) -> Any:
+        """Returns the round's `Readings`, in which None stands for what could not be read."""

@@ -1,0 +1,107 @@
+"""What every kind of problem states about itself, which is all that a trial needs to know of it."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
+
+from pydantic import Field
+
+from nnbench.problems.arithmetic import STRICT, SUM_TYPES, Math, MathName, loosest
+from nnbench.support.schema import Schema
+from nnbench.tensors.dtypes import DTYPES, FLOAT32, DType, TypeName
+from nnbench.tensors.tensor import Array, Arrays, Tensor
+
+Each = TypeVar("Each")
+
+
+class Part(NamedTuple):
+    """A problem that has been cut off after one of its layers, so that the first wrong layer can be found."""
+
+    label: str
+    problem: "Problem"
+    sources: tuple[int, ...]
+    """The positions of the parts whose results its last layer reads."""
+
+
+class Problem(Schema):
+    """One computation with all its parameters fixed, such as a layer or a whole model."""
+
+    name: ClassVar[str]
+    output_names: ClassVar[tuple[str, ...]] = ()
+    """It is empty where only a run can tell them."""
+    comparator: ClassVar[Literal["elements", "norm"]]
+    """How its outputs are compared with those of its reference."""
+    reference_runs_in: ClassVar[Literal["any thread", "main thread", "worker"]] = "any thread"
+    """A reference that loads a runtime needs a worker, and one that the user wrote may not be safe in a thread."""
+    takes_any_inputs: ClassVar[bool] = False
+    """Whether the checks may choose its values, as the integer pass and the hard passes do."""
+    least_seconds: ClassVar[float] = 0.0
+    """The shortest warm-up, and the shortest sampling, that give its true time."""
+    fills_caches: ClassVar[bool] = False
+    """Whether one run displaces its own tensors from the caches, so that no copies of it need take turns."""
+
+    dtype: TypeName = Field(FLOAT32, description=f"{', '.join(DTYPES[:-1])} or {DTYPES[-1]}")
+    math: MathName = Field(
+        STRICT, description="the least precise arithmetic allowed: strict, tf32, float16 or bfloat16"
+    )
+
+    @abstractmethod
+    def inputs(self) -> list[Tensor]: ...
+
+    def own_inputs(self, seed: int) -> Arrays:
+        """Returns the inputs that it makes itself. The others are generated from their descriptions."""
+        return {}
+
+    @abstractmethod
+    def reference(self, values: Arrays) -> Array | Arrays:
+        """Computes the expected outputs from the inputs, which are in logical order."""
+
+    @abstractmethod
+    def parameters(self) -> dict[str, Any]:
+        """Returns the values that the results record."""
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """Returns the values that its `case_id` is a hash of."""
+
+    @property
+    def model_format(self) -> str:
+        """The format that a backend must be able to load, if the problem is a file."""
+        return ""
+
+    def parts(self) -> list[Part]:
+        """Each comes after those that it reads."""
+        return []
+
+    def unsupported_reason(self) -> str:
+        """Says why it has no definition for these parameters, if it has none. One sweep may then mix types."""
+        return ""
+
+    def flops(self) -> int:
+        """Returns 0 where that is unknown, as `bytes_moved` does."""
+        return 0
+
+    def bytes_moved(self) -> int:
+        return 0
+
+    def least_work(self) -> tuple[float, float]:
+        """Returns the arithmetic and the bytes that no direct method can do without."""
+        return self.flops(), self.bytes_moved()
+
+    def allowing(self, math: Math) -> Self:
+        """Returns the problem that a kernel with its own `math` is checked on."""
+        allowed = loosest(math, self.math)
+        return self if allowed == self.math else self.model_copy(update={"math": allowed})
+
+    def by_output(self, values: Each | dict[str, Each]) -> dict[str, Each]:
+        """Whatever is given for each output comes by name where there are several, and may come bare for one."""
+        return values if isinstance(values, dict) else dict.fromkeys(self.output_names, values)
+
+    @property
+    def product_type(self) -> DType:
+        """The type of the operands of its multiplications."""
+        return self.dtype
+
+    @property
+    def sum_type(self) -> DType:
+        """The narrowest type that its float operands and sums may have."""
+        return SUM_TYPES[self.math] if self.dtype.is_float else FLOAT32

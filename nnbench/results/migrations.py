@@ -1,0 +1,93 @@
+"""The one place that knows the files of earlier releases. Each is brought up to date as it is read.
+
+Format 1 was written by nnbench 0.1, and format 2 from 0.2 on.
+"""
+
+import hashlib
+import json
+import statistics
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+from nnbench.support.errors import InputError
+
+if TYPE_CHECKING:
+    from nnbench.kernels.user.file import UserKernel
+
+FORMAT = 2
+
+_READINGS = ("clock_mhz", "throttled", "unheld", "contended", "temperature_c", "hot", "emulated")
+_RELEASED_KERNELS = "a4e65b1d08b5"
+"""The `source` of 0.1.0's own kernels. Its winners hold only while the tests find those kernels unchanged."""
+
+
+def require_known(format_: object, path: object) -> None:
+    if format_ not in (None, *range(1, FORMAT + 1)):
+        raise InputError(f"{path} has format {format_}, and this nnbench reads formats up to {FORMAT}; upgrade nnbench")
+
+
+class JournalUpgrade:
+    """It upgrades one journal's lines in their order, given the first."""
+
+    def __init__(self, start: dict[str, Any]) -> None:
+        self._start, self._old = start, start.get("format", 1) == 1
+        self._rounds = defaultdict[tuple[int, int], list[str]](list)
+
+    def line(self, text: str) -> str:
+        if not self._old:
+            return text
+        record = json.loads(text)
+        if samples := record.get("samples"):
+            samples["readings"] = {key: value for key in _READINGS if (value := samples.pop(key, None)) is not None}
+        if record.get("type") == "round":
+            self._rounds[record["case"], record["target"]].append(record.get("status", "ok"))
+            times = samples and samples["device_us" if samples["timer_agrees"] else "wall_us"]
+            if times and (least := record.get("least_us")) and statistics.median(times) < least:
+                doubt = {"impossible": f"the stored peaks allow no less than {least:.3g} us"}
+                record["warnings"] = record.get("warnings", {}) | doubt
+        return json.dumps(record)
+
+    def last_lines(self) -> list[str]:
+        """The earliest journals have no line that marks the end, so their rounds must show that they are whole."""
+        start = self._start
+        if not self._old or start.get("marks_end") or start.get("command", "run") != "run":
+            return []
+        planned = 1 if start["settings"]["check_only"] else start["settings"]["rounds"]
+        begun = {case for case, _ in self._rounds}
+        short = any(len(each) < planned and each[-1] == "ok" for each in self._rounds.values())
+        return ['{"type": "end"}'] * (len(begun) == len(start["cases"]) and not short)
+
+
+def stored_line(record: dict[str, Any], path: object) -> dict[str, Any]:
+    """Upgrades a line of a tuning cache or of the peaks."""
+    require_known(record.get("format"), path)
+    if isinstance(key := record.pop("question", None), dict):
+        if key.get("source") == _RELEASED_KERNELS:  # only the winners of the user's kernels depend on it now
+            key["conditions"] = key["conditions"].replace(" strict=True", "")
+        record |= {"key": key, "format": FORMAT}
+    return record
+
+
+def earlier_source(kernel: "UserKernel | None") -> str:
+    """Returns the `source` under which format 1 kept this kernel's winners, unless that left some of it out."""
+    if not kernel:
+        return _RELEASED_KERNELS
+    header, function = kernel.header, kernel.function
+    keys = ("name", "description", "backend", "op", "when", "dtypes", "tune", "constraints", "scratch")
+    if header.input_limit or (function and any(each.path for each in function.dependencies)):
+        return ""
+    if function:
+        code = hashlib.sha256(function.code.source + function.pickled).hexdigest()
+        rest = ", ".join(map(repr, (header.math, function.entry, function.prepare, code)))
+        text = f"({_spelt('FunctionHeader', header, keys)}, {rest})"
+    else:
+        steps = ("source", "entry", "items", "local", "buffers", "options")
+        groups = kernel.prepare, kernel.launches
+        listed = (", ".join(f"({_spelt('Step', x.step, steps)}, {x.code!r})" for x in each) for each in groups)
+        text = "({}, [[{}], [{}]])".format(_spelt("Header", header, keys), *listed) + header.math.removeprefix("strict")
+        text += "".join(launch.step.shared_bytes for each in groups for launch in each)
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _spelt(kind: str, value: object, keys: tuple[str, ...]) -> str:
+    return f"{kind}({', '.join(f'{key}={getattr(value, key)!r}' for key in keys)})"

@@ -1,0 +1,150 @@
+"""The work that a run does ahead of its rounds, on cores that would be idle: starting, compiling and references.
+
+All of it only saves time, so a failure is left for the row's own trial to meet and report.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain, zip_longest
+from typing import NamedTuple
+
+import threadpoolctl
+
+from nnbench.backends.registry import registered
+from nnbench.checking.inputs import hard_passes, passes
+from nnbench.checking.oracle import Oracle
+from nnbench.kernels.launch import Settings
+from nnbench.problems.blocks import LEAST_ROOM, is_whole
+from nnbench.problems.case import Case
+from nnbench.results.records import Round
+from nnbench.runner.job import Job
+from nnbench.runner.scheduler import Scheduler, Task
+from nnbench.runner.targets import Target
+from nnbench.runner.workers import caches
+from nnbench.runner.workers.pool import WORKER_COPIES, Pool, memory_budget
+from nnbench.runner.workers.process import START_SECONDS, Failure, Worker
+from nnbench.runner.workers.service import Service
+from nnbench.support import disk_cache, host
+from nnbench.support.device import Device
+from nnbench.support.errors import Unsupported
+from nnbench.version import __version__
+
+Row = tuple[int, int]
+"""The numbers of a case and a target."""
+
+_ROWS_A_TASK = 4
+_MOST_WORKERS = 8
+"""More on one device cost more than they save, since a GPU's driver opens it for one process at a time."""
+_MOST_BYTES = 2**27
+"""Beside the work on a case with larger tensors, compiling takes no time worth saving."""
+
+
+class CompileTimes(NamedTuple):
+    build_seconds: float
+    launch_seconds: float
+
+    def charge(self, record: Round) -> None:
+        """The row's own build found a warm cache, which would hide what compiling costs."""
+        if record.compile_ms is not None:
+            record.compile_ms = max(record.compile_ms, self.build_seconds * 1e3)
+        if record.first_run_us is not None:
+            record.first_run_us += self.launch_seconds * 1e6
+
+
+def prepare(
+    job: Job,
+    pool: Pool[Service],
+    workers: Mapping[Device, int],
+    rows: Mapping[Row, Target],
+    oracles: Sequence[Oracle],
+) -> dict[Row, CompileTimes]:
+    """Leaves that many spare `workers` in the pool, the `rows` in their drivers' caches, and the `oracles` filled."""
+    largest = max((job.cases[case].problem.bytes_moved() for case, _ in rows), default=0)
+    budget = memory_budget(job.options, *(_memory(pool, device) for device in workers)) - WORKER_COPIES * largest
+    cores, times = min(host.usable_cpus(), job.machine.cpus), dict[Row, CompileTimes]()
+    scheduler, references = Scheduler(pool, cores, budget, _MOST_WORKERS), list(reference_tasks(oracles))
+    scheduler.add(_interleaved([start_tasks(device, count) for device, count in workers.items()]))
+    scheduler.add(_interleaved([references, *(compile_tasks(job, device, rows, times) for device in workers)]))
+    with threadpoolctl.threadpool_limits(max(1, cores // max(1, len(references)))):
+        scheduler.barrier()
+    pool.keep_spares(workers)
+    return times
+
+
+def start_tasks(device: Device, count: int) -> list[Task]:
+    """Each round needs a process of its own, and loading a backend takes only one core."""
+    return [Task(_warm_up, device, new_worker=number > 0) for number in range(count)]
+
+
+def compile_tasks(job: Job, device: Device, rows: Mapping[Row, Target], times: dict[Row, CompileTimes]) -> list[Task]:
+    """A user's kernel is not compiled ahead, since nothing of it may run unchecked."""
+    registration, options = registered()[device.backend], job.options
+    orders = {
+        row: (case, job.pinned(case, target))
+        for row, target in rows.items()
+        if target.device == device and not target.kernel
+        if 0 < (case := job.cases[row[0]]).problem.bytes_moved() <= _MOST_BYTES
+    }
+    # The entry only says that this was done. If the driver has since lost its code, each row compiles its own.
+    listed = [(case.id, dict(wanted)) for case, wanted in orders.values()]
+    key = repr((__version__, device, options.remote, options.threads, options.device_env, caches.places(), listed))
+    keeps_code = registration.language or registration.caches_code
+    if not keeps_code or len(orders) <= _ROWS_A_TASK or disk_cache.load("precompiled", key.encode()) is not None:
+        return []
+    batches = [list(orders)[at : at + _ROWS_A_TASK] for at in range(0, len(orders), _ROWS_A_TASK)]
+    finished = []
+
+    def done(batch: list[Row], seconds: list[tuple[float, float]] | Failure) -> None:
+        if not isinstance(seconds, Failure):
+            times.update(zip(batch, map(CompileTimes._make, seconds), strict=True))
+            finished.append(batch)
+        if len(finished) == len(batches):
+            disk_cache.store("precompiled", key.encode(), b"")
+
+    def task(batch: list[Row]) -> Task:
+        nbytes = WORKER_COPIES * max(orders[row][0].problem.bytes_moved() for row in batch)
+        return Task(
+            partial(_compile, [orders[row] for row in batch], options.seed), device, partial(done, batch), nbytes
+        )
+
+    return list(map(task, batches))
+
+
+def reference_tasks(oracles: Sequence[Oracle]) -> Iterator[Task]:
+    """A case that is computed in blocks keeps every core busy by itself."""
+    for oracle in oracles:
+        case = oracle.case
+        if case.problem.reference_runs_in == "any thread" and oracle.kept_bytes and is_whole(case.tensor_problem):
+            kept = oracle.kept_bytes * len(passes(case) + hard_passes(case))
+            yield Task(partial(_compute, oracle), nbytes=LEAST_ROOM, kept_bytes=kept)
+
+
+def _memory(pool: Pool[Service], device: Device) -> int | None:
+    try:
+        return pool.worker(device, device).call(Service.device_memory)
+    except Failure:
+        return None
+    finally:
+        pool.release(device)
+
+
+def _warm_up(worker: Worker[Service]) -> None:
+    worker.submit(Service.warm_up).result(START_SECONDS)
+
+
+def _compile(orders: list[tuple[Case, Settings]], seed: int, worker: Worker[Service]) -> list[tuple[float, float]]:
+    return worker.call(Service.precompile, orders, seed)
+
+
+def _compute(oracle: Oracle) -> None:
+    wanted = passes(oracle.case) + hard_passes(oracle.case)
+    with suppress(Unsupported, MemoryError):
+        oracle.require_reference()
+        for which in wanted:
+            oracle.comparator(which)
+    oracle.keep_only(wanted)  # which frees the inputs
+
+
+def _interleaved(lists: Sequence[Sequence[Task]]) -> Iterator[Task]:
+    return filter(None, chain.from_iterable(zip_longest(*lists)))

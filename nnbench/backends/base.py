@@ -16,6 +16,8 @@ from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Op
 from nnbench.support import host
 from nnbench.support.device import Device
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.dtypes import DType
 from nnbench.tensors.tensor import Array, Arrays
 
 if TYPE_CHECKING:
@@ -133,6 +135,10 @@ class Backend(ABC):
         """In bytes, if the device says."""
         return None
 
+    def takes(self, dtype: DType) -> bool:
+        """Says whether `build` may be given an op with a tensor of this type, for the backend's own kernels."""
+        return dtype.kind != "block"
+
     def warm_up(self) -> None:
         """Does slow set-up ahead of the first case, beside other work. It need never be called."""
 
@@ -151,6 +157,8 @@ class Backend(ABC):
         if isinstance(problem, Model):
             return self.build_model(problem)
         assert isinstance(problem, Op)
+        if not kernel and (dtype := next((x.dtype for x in problem.all_tensors() if not self.takes(x.dtype)), None)):
+            raise Unsupported(f"{self.name} is given no tensors of {dtype}")
         return self.build(problem, kernel, wanted) if wanted else self.build(problem, kernel)
 
     def build_probe(self, op: Op) -> Program:

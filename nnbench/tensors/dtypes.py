@@ -3,37 +3,40 @@
 from functools import cache, cached_property
 from importlib import import_module
 from types import ModuleType
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import PlainValidator
 
 from nnbench.support.errors import shown
 from nnbench.support.schema import word
 
+Array: TypeAlias = NDArray[Any]
 Number = Literal["float", "int"]
 
 
 class DType(str):
     """One element type. It is also its own name, so it compares with text and goes into a file as text."""
 
-    kind: Number
+    kind: Number | Literal["block"]
     scalar: str
+    spellings: tuple[str, ...]
 
-    def __new__(cls, name: str, kind: Number, scalar: str = "") -> Self:
-        """`scalar` is its name in NumPy or ml_dtypes, if that differs."""
+    def __new__(cls, name: str, kind: Number | Literal["block"], spellings: str = "", scalar: str = "") -> Self:
+        """`spellings` lists its names in other tools. `scalar` is its name in NumPy or ml_dtypes, if that differs."""
         self = super().__new__(cls, name)
-        self.kind, self.scalar = kind, scalar or name
+        self.kind, self.scalar, self.spellings = kind, scalar or name, tuple(spellings.split())
         return self
 
-    def __getnewargs__(self) -> tuple[Any, ...]:
-        return self.name, self.kind, self.scalar
+    def __reduce__(self) -> tuple[Any, ...]:
+        return named, (self.name,)
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        """How the host holds one element. One of less than a byte gets a whole byte."""
+        """How the host holds one element."""
         scalar: type[np.generic] = getattr(self._library, self.scalar)
-        return np.dtype(np.int8 if self.bits < 8 else scalar)
+        return np.dtype(scalar)
 
     @cached_property
     def _info(self) -> Any:
@@ -43,9 +46,6 @@ class DType(str):
     def _library(self) -> ModuleType:
         """A worker loads ml_dtypes only if it needs one of its types."""
         return np if hasattr(np, self.scalar) else import_module("ml_dtypes")
-
-    def __getstate__(self) -> None:
-        """What made it is all that a worker needs."""
 
     @property
     def name(self) -> str:
@@ -87,61 +87,86 @@ class DType(str):
         """Whether it is stored with less precision than float32, in which kernels compute."""
         return self.is_float and self.bits < 32
 
+    @property
+    def is_native(self) -> bool:
+        """Whether NumPy itself has it, so that any library that takes an array can be given it."""
+        return hasattr(np, self.name)
+
     def nbytes(self, elements: int) -> int:
-        """On a device, where elements of less than a byte are packed."""
+        """Returns the size of so many elements on a device."""
         return -(-elements * self.bits // 8)
 
+    def to_bytes(self, elements: Array) -> Array:
+        """Returns a flat array as a device's memory holds it."""
+        return elements.view(np.uint8)
 
-FLOAT32 = DType("float32", "float")
-FLOAT16 = DType("float16", "float")
-BFLOAT16 = DType("bfloat16", "float")
-FLOAT8 = DType("float8_e4m3", "float", "float8_e4m3fn")
-"""It has no infinity. A result beyond ±448 saturates, as in ONNX."""
-INT4 = DType("int4", "int")
-UINT8 = DType("uint8", "int")
-INT8 = DType("int8", "int")
+    def from_bytes(self, data: Array) -> Array:
+        return data.view(self.numpy)
+
+    def dequantise(self, stored: Array) -> Array:
+        """Returns the numbers that the elements hold."""
+        return stored
+
+
+class PackedType(DType):
+    """Several elements share a byte on a device, with the first in the lowest bits. The host gives each a byte."""
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        """Integers are held as NumPy's own, which every library takes."""
+        return super().numpy if self.is_float else np.dtype(np.int8 if self.limits[0] else np.uint8)
+
+    def to_bytes(self, elements: Array) -> Array:
+        codes, count = elements.view(np.uint8) & (2**self.bits - 1), 8 // self.bits
+        data: Array = codes[::count].copy()
+        for place in range(1, count):
+            data[: codes[place::count].size] |= codes[place::count] << place * self.bits
+        return data
+
+    def from_bytes(self, data: Array) -> Array:
+        highest = np.stack([data << shift for shift in range(8 - self.bits, -1, -self.bits)], 1).reshape(-1)
+        return (highest.view(np.uint8 if self.is_float else self.numpy) >> 8 - self.bits).view(self.numpy)
+
+
+DTYPES = (
+    FLOAT32 := DType("float32", "float", "fp32 f32 float single"),
+    FLOAT16 := DType("float16", "float", "fp16 f16 half"),
+    BFLOAT16 := DType("bfloat16", "float", "bf16 bfp16"),
+    # It has no infinity. A result beyond ±448 saturates, as in ONNX.
+    FLOAT8 := DType("float8_e4m3", "float", "fp8 f8 float8 e4m3 f8_e4m3 fp8_e4m3 float8e4m3fn", "float8_e4m3fn"),
+    UINT8 := DType("uint8", "int", "u8 ui8 uchar quint8 qasymm8"),
+    INT8 := DType("int8", "int", "s8 i8 qint8 qasymm8_signed"),
+)
+"""The types that a case may ask for."""
+WEIGHT_TYPES = (*DTYPES, INT4 := PackedType("int4", "int", "s4 i4"))
 INT32 = DType("int32", "int")
-
-DTYPES = (FLOAT32, FLOAT16, BFLOAT16, FLOAT8, UINT8, INT8)
-"""Those that a case may ask for."""
 FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
-"""Those that every op has."""
+"""The types that every op has."""
 QUANTISED = tuple(each for each in DTYPES if not each.is_float)
-_SPELLINGS = {
-    FLOAT32: ("fp32", "f32", "float", "single"),
-    FLOAT16: ("fp16", "f16", "half"),
-    BFLOAT16: ("bf16", "bfp16"),
-    FLOAT8: ("fp8", "f8", "float8", "e4m3", "f8_e4m3", "fp8_e4m3", "float8_e4m3fn", "float8e4m3fn"),
-    INT4: ("s4", "i4"),
-    UINT8: ("u8", "ui8", "uchar", "quint8", "qasymm8"),
-    INT8: ("s8", "i8", "qint8", "qasymm8_signed"),
-}
 
 
 @cache
 def named(name: str) -> DType:
-    """One of `DTYPES`, or any other type that NumPy knows."""
-    for each in (*DTYPES, INT4):
-        if each == name:
-            return each
+    """Returns one of `WEIGHT_TYPES`, or any other type that NumPy knows."""
+    if name in WEIGHT_TYPES:
+        return WEIGHT_TYPES[WEIGHT_TYPES.index(name)]
     native = np.dtype(name)
     return DType(native.name, "float" if native.kind == "f" else "int")
 
 
 def usual_name(value: object) -> str:
-    """Of a type as other tools spell it, such as `fp16` or `torch.float32`."""
+    """Returns nnbench's name for a type as other tools spell it, such as `fp16` or `torch.float32`."""
     name = word(value).rpartition(".")[2]
-    return next((each for each, others in _SPELLINGS.items() if name in others), name)
+    return next((each for each in WEIGHT_TYPES if name in (each.scalar, *each.spellings)), name)
 
 
 def parse(value: object, among: tuple[DType, ...] = DTYPES) -> DType:
     if (name := usual_name(value)) not in among:
         meant = f" means {name}, which" if name != word(value) else ""
         raise ValueError(f"{shown(value)}{meant} is not one of {', '.join(among)}")
-    return named(name)
+    return among[among.index(name)]
 
 
 TypeName = Annotated[DType, PlainValidator(lambda value: parse(value))]
 """A field that takes a type as the user wrote it."""
 OptionalType = Annotated[DType | None, PlainValidator(lambda value: value and parse(value))]
-WeightType = Annotated[DType | None, PlainValidator(lambda value: value and parse(value, (*DTYPES, INT4)))]

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from nnbench.support import host
 from nnbench.tensors import quant
-from nnbench.tensors.dtypes import FLOAT16, INT32
+from nnbench.tensors.dtypes import FLOAT16, FLOAT32, INT32
+from nnbench.tensors.formats import BlockFormat
 from nnbench.tensors.tensor import Array, Tensor
 
 INTEGER_PEAK = 3
@@ -18,6 +20,9 @@ _BLOCK = 2**21
 
 def reals(tensor: Tensor, seed: Sequence[int]) -> Array:
     """Draws values evenly about zero, or over the whole range of an integer tensor."""
+    if isinstance(tensor.dtype, BlockFormat):
+        values = replace(tensor, dtype=FLOAT32, shape=tensor.dtype.value_shape(tensor.shape))
+        return tensor.dtype.quantise(reals(values, seed))
 
     def draw(random: np.random.Generator, size: int) -> Array:
         if tensor.quant:
@@ -39,6 +44,8 @@ def small_integers(tensor: Tensor, seed: Sequence[int], exact: bool, density: fl
 
     Unless they must be `exact`, weights keep their usual size, or a recurrent op would amplify every rounding error.
     """
+    if isinstance(tensor.dtype, BlockFormat):  # its scales would not keep them whole
+        return reals(tensor, seed)
     step = 1.0 if exact or not tensor.constant else max(tensor.spread / 2, FLOAT16.smallest_normal)
     if tensor.dtype.saturates:
         step = max(step, tensor.dtype.smallest_normal)

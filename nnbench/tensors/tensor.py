@@ -3,15 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
+from nnbench.tensors.dtypes import Array as Array
 from nnbench.tensors.dtypes import DType, named
 from nnbench.tensors.quant import Quant
 
-Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = dict[str, Array]
 Index: TypeAlias = tuple[slice, ...]
 
@@ -20,7 +19,7 @@ Index: TypeAlias = tuple[slice, ...]
 class Tensor:
     name: str
     shape: tuple[int, ...]
-    """In logical order: NCHW for images, whatever the layout."""
+    """It is in logical order, with the channels of an image on axis 1 whatever the layout."""
     dtype: DType
     channels_last: bool = False
     constant: bool = False
@@ -36,7 +35,8 @@ class Tensor:
     """The least and the greatest value of plain integers, such as indices."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "dtype", named(self.dtype))  # a plug-in may give a type's name
+        if not isinstance(given := cast(str, self.dtype), DType):  # a plug-in may give a type's name
+            object.__setattr__(self, "dtype", named(given))
 
     @property
     def size(self) -> int:
@@ -47,32 +47,36 @@ class Tensor:
         return self.dtype.nbytes(self.size)
 
     @property
+    def device_axes(self) -> tuple[int, ...]:
+        """The logical axes in the order in which memory holds them, from the outermost."""
+        rank = len(self.shape)
+        return (0, *range(2, rank), 1) if self.channels_last else tuple(range(rank))
+
+    @property
+    def logical_axes(self) -> tuple[int, ...]:
+        """The permutation that undoes `device_axes`."""
+        return tuple(map(self.device_axes.index, range(len(self.shape))))
+
+    @property
     def device_shape(self) -> tuple[int, ...]:
-        return tuple(self.shape[axis] for axis in (0, 2, 3, 1)) if self.channels_last else self.shape
+        return tuple(self.shape[axis] for axis in self.device_axes)
 
     def to_device(self, logical: Array) -> Array:
-        return np.ascontiguousarray(logical.transpose(0, 2, 3, 1) if self.channels_last else logical)
+        return np.ascontiguousarray(logical.transpose(self.device_axes) if self.channels_last else logical)
 
     def to_logical(self, stored: Array) -> Array:
-        shaped = stored.reshape(self.device_shape)
-        return shaped.transpose(0, 3, 1, 2) if self.channels_last else shaped
+        return stored.reshape(self.device_shape).transpose(self.logical_axes)
 
     def to_bytes(self, logical: Array) -> Array:
-        """The tensor as a device's memory holds it."""
-        data: Array = self.to_device(logical).reshape(-1).view(np.uint8)
-        if self.dtype.bits == 4:  # two to a byte, the first in the low half
-            data, high = data[::2] & 15, data[1::2] << 4
-            data[: high.size] |= high
-        return data
+        """Returns the tensor as a device's memory holds it."""
+        return self.dtype.to_bytes(self.to_device(logical).reshape(-1))
 
     def from_bytes(self, data: Array) -> Array:
-        if self.dtype.bits == 4:
-            data = np.stack([data << 4, data], 1).reshape(-1)[: self.size].view(np.int8) >> 4
-        return self.to_logical(data.view(self.dtype.numpy))
+        return self.to_logical(self.dtype.from_bytes(data)[: self.size])
 
     def real(self, stored: Array, part: Index = ()) -> Array:
-        """What the stored values stand for, in float64."""
-        values = np.asarray(stored[part]).astype(np.float64)
+        """Returns what the stored values stand for, in float64."""
+        values = self.dtype.dequantise(np.asarray(stored[part])).astype(np.float64)
         if self.quant:
             values -= self.quant.zero_point
             scales = self.quant.scales[part[0]] if part and len(self.quant.scales) > 1 else self.quant.scales

@@ -20,6 +20,7 @@ from nnbench.kernels.user.file import UserKernel
 from nnbench.measure.resources import Resources
 from nnbench.measure.sampling import Span
 from nnbench.problems.ops import Op
+from nnbench.tensors.dtypes import DType
 from nnbench.tensors.tensor import Array
 
 Buffer = TypeVar("Buffer")
@@ -81,6 +82,10 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
 
     @abstractmethod
     def release(self, buffers: Sequence[Buffer], kernels: Sequence[Kernel]) -> None: ...
+
+    def takes(self, dtype: DType) -> bool:
+        """The planner refuses a type that the language's prelude lacks."""
+        return True
 
     def build(self, op: Op, kernel: UserKernel | None, wanted: Settings = DEFAULTS) -> Program:
         """A compiled kernel may allow smaller groups than its device does. nnbench's own are then planned again."""

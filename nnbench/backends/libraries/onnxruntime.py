@@ -26,7 +26,7 @@ from nnbench.problems.ops import Deconv, Op, Pool
 from nnbench.problems.ops.conv import Convolution
 from nnbench.support.device import Device, Kind
 from nnbench.support.errors import CompileError, Unsupported
-from nnbench.tensors.dtypes import BFLOAT16, FLOAT8, FLOAT32
+from nnbench.tensors.dtypes import FLOAT32, INT4, DType
 from nnbench.tensors.tensor import Arrays, Tensor
 
 if TYPE_CHECKING:
@@ -67,6 +67,9 @@ class OnnxRuntime(Backend):
     def __init__(self, device: Device) -> None:
         self._device = device
 
+    def takes(self, dtype: DType) -> bool:
+        return dtype.is_native or dtype == INT4
+
     def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
         if isinstance(op, Pool) and any(pad >= op.kernel[side % 2] for side, pad in enumerate(op.pad)):
             raise Unsupported("ONNX Runtime needs a pool's padding to be smaller than its kernel")
@@ -74,8 +77,6 @@ class OnnxRuntime(Backend):
             raise Unsupported("ONNX Runtime's quantised average has no dilation")
         if isinstance(op, Deconv) and any(pad >= step for pad, step in zip(op.output_pad, op.stride, strict=True)):
             raise Unsupported("ONNX Runtime needs a deconv's output_pad to be smaller than its stride")
-        if foreign := next((each.dtype for each in op.all_tensors() if each.dtype in (BFLOAT16, FLOAT8)), None):
-            raise Unsupported(f"ONNX Runtime takes no {foreign} from NumPy, and on a CPU has few kernels for it")
         return SessionProgram(op, self._device, self.threads, self._is_native(op, wanted))
 
     def _is_native(self, op: Op, wanted: Mapping[str, str]) -> bool:

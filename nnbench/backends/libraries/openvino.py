@@ -22,7 +22,7 @@ from nnbench.problems.ops.conv import Convolution
 from nnbench.support import host
 from nnbench.support.device import Device, Kind
 from nnbench.support.errors import CompileError, Unsupported
-from nnbench.tensors.dtypes import BFLOAT16, FLOAT8
+from nnbench.tensors.dtypes import INT4, DType
 from nnbench.tensors.tensor import Arrays, Tensor
 
 if TYPE_CHECKING:
@@ -56,9 +56,10 @@ class OpenVINO(Backend):
     def __init__(self, device: Device) -> None:
         self._target = _core().available_devices[device.index]
 
+    def takes(self, dtype: DType) -> bool:
+        return dtype.is_native or dtype == INT4
+
     def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
-        if foreign := next((each.dtype for each in op.all_tensors() if each.dtype in (BFLOAT16, FLOAT8)), None):
-            raise Unsupported(f"nnbench hands OpenVINO no tensors of {foreign}")
         return RequestProgram(op, self._target, self._properties(op), self._is_native(op, wanted))
 
     def _is_native(self, op: Op, wanted: Mapping[str, str]) -> bool:

@@ -8,6 +8,7 @@ from nnbench.kernels.builtin.attention import planner as attention
 from nnbench.kernels.builtin.conv import deconv, direct, winograd
 from nnbench.kernels.builtin.core.builder import Builder, Ways, preferring
 from nnbench.kernels.builtin.core.epilogue import weighted_epilogue
+from nnbench.kernels.builtin.core.templates import types_of
 from nnbench.kernels.builtin.gemm import planner as gemm
 from nnbench.kernels.builtin.gemm import scaled
 from nnbench.kernels.builtin.gemm.product import conv_product, dense_product, matmul_product
@@ -64,13 +65,15 @@ def plan(op: Op, limits: Limits, wanted: Settings = DEFAULTS) -> Plan:
     """Where the user's settings do not suit the likeliest variant, they choose among the others."""
     if reason := op.unsupported_reason():
         raise Unsupported(reason)
+    if dtype := next((each.dtype for each in op.all_tensors() if each.dtype not in types_of(limits.language)), None):
+        raise Unsupported(f"nnbench's kernels cannot load {dtype}")
     builder = Builder(op, limits, wanted)
     try:
         return _plan(builder)
     except Unsupported:
         for variant in builder.plan.offered.get("variant", []) if wanted and "variant" not in wanted else []:
             with suppress(Unsupported):
-                return _plan(Builder(op, limits, {"variant": variant, **(wanted)}))
+                return _plan(Builder(op, limits, {"variant": variant, **wanted}))
         raise
 
 

@@ -84,7 +84,7 @@ class Op(Quantisable):
         return values
 
     def _plain(self) -> dict[str, Any]:
-        return {key: value.name if type(value) is DType else value for key, value in vars(self).items()}
+        return {key: value.name if isinstance(value, DType) else value for key, value in vars(self).items()}
 
 
 class ImageOp(Op):

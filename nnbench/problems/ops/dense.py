@@ -14,6 +14,7 @@ from nnbench.problems.ops.weighted import Weighted
 from nnbench.support import schema
 from nnbench.support.schema import Conflict, Size
 from nnbench.tensors.dtypes import FLOAT32, FLOATS, INT8, UINT8, DType
+from nnbench.tensors.formats import BlockFormat
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _LEVELS = UINT8.limits[1]
@@ -60,7 +61,16 @@ class Dense(Weighted):
     @property
     def scaled_weights(self) -> bool:
         """Whether w holds plain integers, which stand for `(w - w_offset) * w_scales`."""
-        return self.dtype in FLOATS and not self.dtype_of("w").is_float
+        return self.dtype in FLOATS and self.dtype_of("w").kind == "int"
+
+    @property
+    def w_format(self) -> BlockFormat | None:
+        """The format of weights that hold their own scales."""
+        return self.w_dtype if self.dtype in FLOATS and isinstance(self.w_dtype, BlockFormat) else None
+
+    @property
+    def compressed_weights(self) -> bool:
+        return bool(self.scaled_weights or self.w_format)
 
     @property
     def w_offset(self) -> int:
@@ -84,10 +94,12 @@ class Dense(Weighted):
     def unsupported_reason(self) -> str:
         if self.dynamic and (self.group_size or self.dtype_of("w") not in (INT8, UINT8)):
             return "dynamic quantisation takes 8-bit weights, with one scale for each row"
-        return ProductOp.unsupported_reason(self) if self.scaled_weights else super().unsupported_reason()
+        return ProductOp.unsupported_reason(self) if self.compressed_weights else super().unsupported_reason()
 
     def inputs(self) -> list[Tensor]:
         x, (w, *bias) = self.tensor("x", self.batch, self.channels), self.constants(self.channels)
+        if self.w_format:
+            w = replace(w, shape=self.w_format.stored_shape(w.shape))
         if not self.scaled_weights:
             return [x, w, *bias]
         shape = self.out_channels, self.channels // self.group_length
@@ -129,7 +141,7 @@ class Dense(Weighted):
         return np.asarray(size + slip / (SUM_ERROR * FLOAT32.unit_roundoff))
 
     def staged(self, values: Arrays, y: Array) -> Array | float:
-        if not self.scaled_weights:
+        if not self.compressed_weights:
             return super().staged(values, y)
         # A library may round each weight to x's type once it is scaled. Those errors are independent.
         operands = self._operands(values)
@@ -137,7 +149,7 @@ class Dense(Weighted):
         return np.asarray(super().staged(values, y) + _DEVIATIONS * spread)
 
     def exact_on_integers(self) -> bool:
-        return not self.scaled_weights and super().exact_on_integers()
+        return not self.compressed_weights and super().exact_on_integers()
 
     def _operands(self, values: Arrays) -> Arrays:
         if not self.scaled_weights:
@@ -164,6 +176,8 @@ class Dense(Weighted):
         if self.channels % self.group_length:
             message = f"group_size ({self.group_size}) must divide channels ({self.channels})"
             raise Conflict(message, "group_size", "channels")
+        if self.w_format and self.channels % (size := self.w_format.block_size):
+            raise Conflict(f"{self.w_format} needs a multiple of {size} channels", "w_dtype", "channels")
         return self
 
 

@@ -21,7 +21,8 @@ from nnbench.problems.ops.product import ProductOp
 from nnbench.problems.ops.quantisation import QuantisedXY
 from nnbench.support.schema import Conflict, Flag, choice
 from nnbench.tensors import quant
-from nnbench.tensors.dtypes import INT32, QUANTISED, WeightType
+from nnbench.tensors.dtypes import INT32, QUANTISED
+from nnbench.tensors.formats import WeightType
 from nnbench.tensors.generate import INTEGER_PEAK
 from nnbench.tensors.quant import Quant, Range, Scales, ZeroPoint
 from nnbench.tensors.tensor import Array, Arrays, Tensor

@@ -22,7 +22,7 @@ from nnbench.problems.ops import Attention, Op, Reshape, Resize, Rope
 from nnbench.support import host
 from nnbench.support.device import Device
 from nnbench.support.errors import CompileError, Unsupported
-from nnbench.tensors.dtypes import BFLOAT16, FLOAT8
+from nnbench.tensors.dtypes import DType
 from nnbench.tensors.tensor import Array, Arrays
 
 if TYPE_CHECKING:
@@ -67,9 +67,10 @@ class Iree(Backend):
         self._driver, driver, info = _found()[device.index]
         self._device, self._cpu = driver.create_device(info), device.kind == "cpu"
 
+    def takes(self, dtype: DType) -> bool:
+        return dtype.is_native
+
     def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
-        if foreign := next((each.dtype for each in op.all_tensors() if each.dtype in (BFLOAT16, FLOAT8)), None):
-            raise Unsupported(f"nnbench hands IREE no tensors of {foreign}")
         if isinstance(op, Reshape):
             raise Unsupported("IREE makes a reshape a view, which leaves nothing to time")
         if isinstance(op, Attention | Rope):

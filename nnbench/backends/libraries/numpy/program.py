@@ -18,6 +18,8 @@ from nnbench.measure.sampling import Span
 from nnbench.problems.ops import Op
 from nnbench.support import host
 from nnbench.support.device import Device
+from nnbench.tensors.dtypes import DType
+from nnbench.tensors.formats import BlockFormat
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 if TYPE_CHECKING:
@@ -38,6 +40,9 @@ class NumpyBackend(Backend):
 
     def __init__(self, device: Device) -> None:
         pass
+
+    def takes(self, dtype: DType) -> bool:
+        return True
 
     def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
         host.require_memory(op.bytes_moved(), "NumPy")
@@ -80,6 +85,10 @@ class NumpyProgram(FencedProgram):
         stored, steps = self._stored[tensor.name], self._steps
         if stored.dtype == steps.dtype or (tensor.bounds and not tensor.constant):  # indices stay integers
             return stored
+        if isinstance(tensor.dtype, BlockFormat):
+            decoded = steps.array(*tensor.dtype.value_shape(tensor.shape))
+            steps.once(lambda: np.copyto(decoded, tensor.dtype.dequantise(stored)))
+            return decoded
         wide, add = steps.array(*stored.shape), steps.once if tensor.constant else steps.add
         add(np.copyto, wide, stored)
         if tensor.quant and tensor.quant.zero_point:

@@ -58,7 +58,7 @@ def _dense(op: Dense, steps: Steps, y: Array, x: Array, w: Array, **constants: A
         steps.add(_round_to_own_range, x, x := steps.array(*x.shape))
     steps.add(np.matmul, x, w.T, out=y)
     _finish(op, steps, y, constants.get("bias"), (-1,))
-    return "widened weights" if op.scaled_weights else "matmul"
+    return "widened weights" if op.compressed_weights else "matmul"
 
 
 def _round_to_own_range(x: Array, out: Array) -> None:

@@ -35,10 +35,7 @@ def _goes_to_nnpack(op: Convolution, x: torch.Tensor, w: torch.Tensor, bias: tor
 
 
 def view(flat: torch.Tensor, tensor: Tensor) -> torch.Tensor:
-    shaped = flat.view(torch.int8 if tensor.dtype.bits < 8 else getattr(torch, tensor.dtype.scalar)).view(
-        tensor.device_shape
-    )
-    return shaped.permute(0, 3, 1, 2) if tensor.channels_last else shaped
+    return flat.view(getattr(torch, tensor.dtype.numpy.name)).view(tensor.device_shape).permute(tensor.logical_axes)
 
 
 def from_host(values: Array) -> torch.Tensor:

@@ -1,7 +1,7 @@
 """Renders a kernel's Jinja template, and gives templates their few helpers for writing C."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import fields
 from functools import cache
 from typing import Any
@@ -10,6 +10,7 @@ import jinja2
 import numpy as np
 
 from nnbench.kernels.builtin.core.frame import Frame, Kernel
+from nnbench.kernels.language import Language
 from nnbench.kernels.launch import WGMMA_PREFIX, Feature
 from nnbench.kernels.sizes import ceil_div
 from nnbench.problems.ops.activations import GELU_CUBIC
@@ -61,3 +62,9 @@ def environment() -> jinja2.Environment:
     made.globals.update(ceil_div=ceil_div, lane=_lane, lanes=_lanes, weighted_sum=_weighted_sum)
     made.globals.update(Feature=Feature, GELU_CUBIC=GELU_CUBIC, WGMMA_PREFIX=WGMMA_PREFIX)
     return made
+
+
+def types_of(language: Language) -> Collection[str]:
+    """Returns the types for which that language's prelude has loads."""
+    types: Collection[str] = vars(environment().get_template(language.prelude).module)["TYPES"]
+    return types

@@ -1,15 +1,15 @@
 """Digests say whether stored tunings and results are of the kernels at hand."""
 
-import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from nnbench.kernels import planning
 from nnbench.kernels.language import OPENCL_C
 from nnbench.kernels.user import planner as user
 from nnbench.kernels.user.file import read_kernel_file
 from nnbench.problems.ops import Elementwise
+from nnbench.results import migrations
 
 KERNEL_FILE = """
 name: twice
@@ -28,44 +28,33 @@ prepare: [{entry: clear, buffers: [spare]}]
 
 
 @pytest.fixture
-def copy(tmp_path):
-    ignore = shutil.ignore_patterns("__pycache__")
-    return shutil.copytree(Path(planning.__file__).parent, tmp_path / "kernels", ignore=ignore)
-
-
-@pytest.fixture
 def users_kernel():
     Path("twice.cl").write_text("__kernel void twice() {}\n")
     Path("twice.yaml").write_text(KERNEL_FILE)
     return read_kernel_file(Path("twice.yaml"), {"opencl": OPENCL_C})
 
 
-def test_the_builtin_digest_is_of_the_whole_folder_wherever_it_lies(copy):
-    assert planning.folder_digest(copy) == planning.source_digest(None)
-
-
-def test_a_change_to_any_template_or_planner_changes_the_digest(copy):
-    files = [file for file in copy.rglob("*") if file.is_file()]
-    assert {file.suffix for file in files} >= {".j2", ".py"}
-    before = planning.folder_digest(copy)
-    for file in files:
-        content = file.read_bytes()
-        file.write_bytes(content + b"\n")
-        assert planning.folder_digest(copy) != before, file
-        file.write_bytes(content)
-
-
-def test_pythons_caches_do_not_change_the_digest(copy):
-    (copy / "gemm/__pycache__").mkdir()
-    (copy / "gemm/__pycache__/tiled.pyc").write_bytes(b"compiled")
-    assert planning.folder_digest(copy) == planning.source_digest(None)
-
-
-def test_a_users_kernel_has_the_digest_that_was_released(users_kernel):
+def test_a_users_kernel_is_known_by_its_digest_of_format_1(users_kernel):
     """Their stored tunings are found by it."""
-    assert planning.source_digest(users_kernel) == "8a2fd5769f0e"
+    assert migrations.earlier_source(users_kernel) == "8a2fd5769f0e"
 
 
-def test_a_users_plan_has_the_digest_that_was_released(users_kernel):
-    """It is the `kernel_hash` of their stored results."""
-    assert user.plan(users_kernel, Elementwise(channels=16, fn="relu")).digest() == "1922c3d724ab"
+def test_a_users_kernel_and_its_plan_keep_their_digests(users_kernel):
+    """They are the `source` of stored tunings and the `kernel_hash` of stored results."""
+    assert users_kernel.digest() == "cd660710275e"
+    assert user.plan(users_kernel, Elementwise(channels=16, fn="relu")).digest() == "f8781ced662b"
+
+
+@pytest.mark.parametrize(
+    ("source", "same"),
+    [
+        ("// Doubles x.\n  __kernel void twice() {} /* Nothing yet. */\n\n", True),
+        ("__kernel void twice() { ; }\n", False),
+        ('__kernel void twice() {}\n#include "// not a comment"', False),
+    ],
+)
+def test_only_code_changes_a_plans_digest(users_kernel, source, same):
+    plan = user.plan(users_kernel, Elementwise(channels=16, fn="relu"))
+    before, (launch,) = plan.digest(), plan.launches
+    plan.launches = [replace(launch, source=launch.source.replace("__kernel void twice() {}\n", source))]
+    assert (plan.digest() == before) == same

@@ -7,15 +7,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
-from support import INSTANT, ROOT
+from support import INSTANT
 
 import nnbench
-from nnbench.results import store
-from nnbench.results.journal import Journal
-from nnbench.results.peaks import Peak
-from nnbench.results.rows import table
 from nnbench.results.sheet import read_sheet
-from nnbench.results.tuning_cache import TuningCache
 
 NAMES = ["=1+1", "../x", "-2", "@sum", "'quoted", "NA", "007", 'a,"b"\nc', "a\rb", "é[red]\x1b[0m"]
 
@@ -122,13 +117,3 @@ def test_any_cells_are_read_as_the_csv_module_wrote_them():
             writer.writerows([["a", "op", "b"], *([a, "x", b] for a, b in rows)])
         columns = read_sheet("r.csv", "op", "").columns
         assert [list(pair) for pair in zip(columns["a"], columns["b"], strict=True)] == rows
-
-
-def test_stored_files_of_format_1_open_whole():
-    stored = ROOT / "tests/stored"
-    rows = nnbench.read_results(stored / "format1.csv")
-    derived = table(Journal._parse((stored / "format1.jsonl").read_bytes(), stored, None))
-    pd.testing.assert_frame_equal(derived[rows.columns], rows)
-    assert set(nnbench.compare(stored / "format1.csv", derived)["verdict"]) == {"same"}
-    assert len(TuningCache(stored / "tuning1.jsonl").winners) == 3
-    assert [each.gflops["float32"] for each in store.read_all(stored / "peaks1.jsonl", Peak, "")][-1] == 51536

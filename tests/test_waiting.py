@@ -73,7 +73,7 @@ def test_backends_share_a_large_reference_if_there_is_memory_to_spare(pocl, work
     computed, compute = [], ExpectedBlock.__init__
     monkeypatch.setattr(oracle, "_MOST_KEPT", 0)
     # As if the backends' outputs differed in some bit, so that each must be judged.
-    monkeypatch.setattr(oracle.Oracle, "for_target", lambda own, _: (own.passed.clear(), own)[1])
+    monkeypatch.setattr(oracle.Oracle, "for_kernel", lambda own, *_: (own.passed.clear(), own)[1])
     monkeypatch.setattr(host, "spare_memory", lambda: spare)
     monkeypatch.setattr(
         ExpectedBlock,

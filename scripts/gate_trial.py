@@ -1,4 +1,4 @@
-"""Counts how often the regression gate trips on identical runs, and on a kernel that was made slower.
+"""Counts how often a regression is found in identical runs, and in a kernel that was made slower.
 
 Runs use the default config and alternate: plain, slowed, plain, ... Each plain run is compared with the next plain
 one, and with the slowed one between them. With --ab, each pair is a test of its own by `nnbench ab`. The slowed
@@ -145,7 +145,7 @@ def main() -> None:
             alarms += any(identical["verdict"].isin(REGRESSIONS))
             caught += any(slowed.query("implementation == 'naive'")["verdict"] == "slower")
             print(f"{pair}: identical {describe(identical)}; slowed {describe(slowed)}", flush=True)
-    print(f"identical runs tripped the gate in {alarms} of {options.pairs} pairs")
+    print(f"identical runs had a false regression in {alarms} of {options.pairs} pairs")
     print(f"{options.factor:g} times the work was caught in {caught} of {options.pairs}")
     print(f"{time.monotonic() - start:.0f} s")
 

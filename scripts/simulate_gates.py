@@ -1,4 +1,4 @@
-"""Counts how often `ab` and `history` err on simulated times, and times `history` on a year of nightly files."""
+"""Counts how often the gates err on simulated times, and times `history` on a year of nightly files."""
 
 import argparse
 import subprocess
@@ -6,13 +6,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import nnbench
-from nnbench.analysis.history import THRESHOLD
+from nnbench.analysis import verdicts
+from nnbench.analysis.changes import changes
+from nnbench.analysis.gate import ON_REGRESSION
+from nnbench.analysis.history import THRESHOLD, history_of
+from nnbench.analysis.history.runs import Runs, read_runs
 from nnbench.analysis.history.steps import Step, find_steps
 from nnbench.analysis.noise import Floats
 from nnbench.analysis.ratios import judge_times
@@ -77,11 +82,41 @@ def history_trial(
     return [[step for step in each.steps if step.lasting] for each in timelines]
 
 
+@cache
+def example() -> pd.DataFrame:
+    return nnbench.read_results(EXAMPLE)
+
+
+def h100_run(random: np.random.Generator, factor: float = 1) -> pd.DataFrame:
+    """The H100 example, run again with each row's own spread between rounds. One row is slowed by `factor`."""
+    logs = np.log([list(map(float, rounds.split())) for rounds in example()["round_medians_us"]])
+    times = random.lognormal(logs.mean(axis=1), logs.std(axis=1, ddof=1), logs.T.shape).T
+    times[random.integers(len(times))] *= factor
+    rounds = [" ".join(map(str, each)) for each in times]
+    return example().assign(median_us=np.median(times, axis=1), round_medians_us=rounds)
+
+
+def h100_trial(random: np.random.Generator, factor: float) -> bool:
+    """Whether two such runs pass `compare --fail-on-regression`."""
+    return not ON_REGRESSION.reasons(
+        changes(h100_run(random), h100_run(random, factor), verdicts.THRESHOLD, None)
+    ).any()
+
+
+def nights_trial(random: np.random.Generator, runs: Runs, noise: Noise, factor: float) -> bool:
+    """Whether the runs pass `history --fail-on-regression` with 1% noise. The latest time of one row is slowed."""
+    times = 100 * np.exp(0.01 * noise(random, (len(runs.latest), len(runs.paths))))
+    times[0, -1] *= factor
+    rows = runs.rows.assign(median_us=times[runs.rows["series"], runs.rows["run"]])
+    found = history_of(runs._replace(rows=rows, latest=runs.latest.assign(median_us=times[:, -1])))
+    return not ON_REGRESSION.reasons(found.standing).any()
+
+
 def write_nights(folder: Path, nights: int, size: int) -> None:
     """The H100 example's rows, with 1% noise. From two thirds of the way, a new driver makes the first 5% slower."""
-    example, random = nnbench.read_results(EXAMPLE), np.random.default_rng(0)
-    copy, row = np.divmod(np.arange(size), len(example))
-    rows = example.iloc[row].reset_index(drop=True)
+    random = np.random.default_rng(0)
+    copy, row = np.divmod(np.arange(size), len(example()))
+    rows = example().iloc[row].reset_index(drop=True)
     rows["workload"] = [f"net-{each + 1}" for each in copy]
     for night, day in enumerate(pd.date_range("2026-01-01 02:00", periods=nights, tz="UTC")):
         late, scale = night >= 2 * nights // 3, random.lognormal(0, 0.01, size)
@@ -106,6 +141,16 @@ def main() -> None:
             alarms = np.mean([any(steps[1:]) for steps, _ in found])
             dated = np.mean([[step.at for step in steps[0]] == [night] for steps, night in found])
             print(f"history, {shape[0]} rows, {shape[1]} runs, {name}: {alarms:.1%} false alarms; {dated:.1%} dated")
+    for factor in (1, 1.25):
+        failed = np.mean([not h100_trial(random, factor) for _ in trials])
+        print(f"compare's gate, H100, one row at {factor:g} times its time: failed {failed:.1%}")
+    with tempfile.TemporaryDirectory() as folder:
+        write_nights(Path(folder), 30, 20)
+        runs = read_runs([folder])
+    for name, noise in (NOISES | {"lingering": lingering}).items():
+        alarms = np.mean([not nights_trial(random, runs, noise, 1) for _ in trials])
+        caught = np.mean([not nights_trial(random, runs, noise, 1.3) for _ in trials])
+        print(f"history's gate, {name}: {alarms:.1%} false alarms; 30% on the latest night caught in {caught:.1%}")
     with tempfile.TemporaryDirectory() as folder:
         write_nights(Path(folder), 365, 200)
         start = time.monotonic()

@@ -5,16 +5,20 @@ import statistics
 import zlib
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 from click.testing import CliRunner
 from support import ROOT
 
 from nnbench.cli import main
+from nnbench.cli.render.table import show_results
 from nnbench.results.csv_file import write_results
 
 H100 = str(ROOT / "results" / "example-h100-resnet50.csv")
 STEADY = (0.999, 1, 1.001)
+MISSING = "missing"
+"""In place of a time, for a night that lacks the row."""
 
 
 def row(case, time=None, rounds=STEADY, **more):
@@ -40,15 +44,28 @@ def file(name, *rows):
     return name
 
 
+def day(number):
+    return (datetime(2026, 1, 1, tzinfo=UTC) + timedelta(number)).isoformat()
+
+
 def nights(series, conditions=lambda night: {}):
     """A folder of `1.csv`, `2.csv` and so on, from each case's times or statuses. The times get 0.5% of noise."""
     noise = random.Random(0)
     Path("nights").mkdir()
     for night, times in enumerate(zip(*series.values(), strict=True), 1):
-        run = {"started": (datetime(2026, 1, 1, tzinfo=UTC) + timedelta(night)).isoformat()} | conditions(night)
-        times = [time if isinstance(time, str) else round(time * noise.gauss(1, 0.005), 3) for time in times]
-        file(f"nights/{night}.csv", *(row(case, time, **run) for case, time in zip(series, times, strict=True)))
+        run = {"started": day(night)} | conditions(night)
+        times = [time if isinstance(time, str | None) else round(time * noise.gauss(1, 0.005), 3) for time in times]
+        rows = (row(case, time, **run) for case, time in zip(series, times, strict=True) if time != MISSING)
+        file(f"nights/{night}.csv", *rows)
     return "nights"
+
+
+def run_table(rows, capsys):
+    cases = [
+        SimpleNamespace(workload="net", name=each["case"], id=each["case_id"], label=each["case"]) for each in rows
+    ]
+    show_results(frame(*rows), cases)
+    return capsys.readouterr().out
 
 
 def invoke(*arguments):

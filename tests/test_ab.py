@@ -14,6 +14,8 @@ from support import INSTANT, ROOT, cli, newer_mesa
 
 import nnbench
 from nnbench.analysis.pairs import LOOKS
+from nnbench.tools.ab.paths import require_paths
+from nnbench.tools.ab.sides import prepare_sides
 
 SIMULATION = runpy.run_path(str(ROOT / "scripts/simulate_gates.py"))
 SOURCE = """
@@ -66,6 +68,7 @@ def test_the_sides_take_turns_on_each_case_and_swap_places(ab):
 @pytest.mark.slow
 def test_a_slowdown_fails_the_gate_and_compare_says_the_same(ab):
     flags = ["--kernel-file", "mine.yaml", "--after", "DELAY=0.02", "--rounds", "6", "--budget", "0"]
+    flags += ["--require-sensitivity", "10000"]  # so that a busy machine fails no other row
     done = ab(*flags, "--threshold", "200", "--fail-on-regression", "--format", "json", "--junit", "t.xml")
     assert done.returncode == 1
     found = json.loads(done.stdout)
@@ -90,7 +93,6 @@ def test_two_kernel_files_are_paired_whatever_their_names(ab):
 def test_only_undecided_rows_get_more_rounds_and_they_stop_at_a_look(ab):
     from nnbench.runner.observer import Observer
     from nnbench.tools.ab import execute
-    from nnbench.tools.ab.sides import prepare_sides
 
     def undecided(_, after):
         return ((after["case"] == "b") & (after["rounds"] < 5)).tolist()
@@ -136,6 +138,13 @@ def test_two_real_drivers(require):
         (["--after", "OMP_NUM_THREADS=1"], "use NNBENCH_THREADS"),
         (["--after", "NNBENCH_SEED=1", "--seed", "2"], "--seed would overrule --after NNBENCH_SEED"),
         (["--after", "CK_IN_SHAPE_C=5"], "both sides must run the same cases"),
+        (["--after", "VK_ICD_FILENAMES=new.json"], "--after VK_ICD_FILENAMES: 'new.json' does not exist"),
+        (["--before", "PYTHONPATH=nightly"], "--before PYTHONPATH: 'nightly' does not exist"),
+        (["--after", "LD_LIBRARY_PATH=.:build/lib"], "'build/lib' does not exist"),
+        (["--after", "LD_PRELOAD=libnew.so"], "'libnew.so' does not exist"),
+        (["--after", "MY_DRIVER=./new"], "'./new' does not exist"),
+        (["--after", "NNBENCH_DEVICE_ENV=OCL_ICD_VENDORS=new"], "'new' does not exist"),
+        (["--after", "NNBENCH_KERNEL_FILE=new.yaml"], "new.yaml"),
         (["--resume"], "name its folder with -o"),
         (["--junit", "t.txt"], "must end in .xml"),
     ],
@@ -145,6 +154,24 @@ def test_sides_that_would_mislead_are_refused(flags, message):
     assert done.exit_code == 2
     assert message in done.stderr
     assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "variable",
+    [
+        "POCL_CACHE_DIR=new",
+        "MESA_LOG_FILE=a.log",
+        "TOKEN=/x9",
+        "TZ=Europe/Paris",
+        "PYTHONPATH=.:/old",
+        "A_PATH=0",
+        "A=",
+    ],
+)
+def test_a_value_that_names_no_missing_input_is_accepted(variable):
+    jobs = prepare_sides(["conv"], [], {}, {}, ([], [variable]))
+    require_paths(jobs, {"PYTHONPATH": "/old"})
+    assert jobs[1].options.device_env == (variable,)
 
 
 def test_pairs_cancel_the_drift_that_blinds_separate_runs():

@@ -94,15 +94,15 @@ def test_shapes():
     assert shapes_of(load(file("a.csv", *rows))) == list(expected)
 
 
-def test_a_blind_gate_says_so_first_and_can_be_made_to_fail():
-    before, after = file("a.csv", row("a", 10, NOISY)), file("b.csv", row("a", 24, NOISY))
+def test_a_blind_comparison_says_so_first_and_fails_the_gate():
+    before, after = file("a.csv", row("a", 10, NOISY)), file("b.csv", row("a", 12, NOISY))
     done = invoke("compare", before, after, "--fail-on-regression")
-    assert done.exit_code == 0
+    assert done.exit_code == 1
     assert done.stdout.startswith("This comparison could not have seen a slowdown of 5% in 1 of 1 row")
     assert "could not have seen" in invoke("compare", before, after, "--format", "csv").stderr
     done = invoke("compare", before, after, "--require-sensitivity", "50")
     assert done.exit_code == 1
-    assert "a slowdown of 50% could hide in 1 of the rows" in done.stderr
+    assert "a slowdown of 50% could hide in 1 row (a on opencl)" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -88,11 +88,11 @@ def test_every_verdict():
     assert verdicts(before[:1], after[:1], threshold=25) == [("slower", "same")]
 
 
-def test_a_total_weighs_both_runs_by_one_count():
+def test_each_side_of_a_total_has_its_own_counts():
     before = frame(row("a", 10), row("b", 10), row("c", 10))
     after = frame(row("a", 12, count=9), row("b", 10), row("c", "crashed"))
     total = compare(before, after).query("scope == 'total'").iloc[0]
-    assert list(total[["before_us", "after_us", "verdict", "point"]]) == [100, 118, "slower", "2 of 3 cases"]
+    assert list(total[["before_us", "after_us", "verdict", "point"]]) == [20, 118, "slower", "2 of 3 cases"]
 
 
 def test_one_round_borrows_its_noise_or_is_unsure():
@@ -101,7 +101,7 @@ def test_one_round_borrows_its_noise_or_is_unsure():
     assert verdicts([row("a", 10, [1]), row("b", 5)], [*lone, row("b", 5)]) == [("a", "slower"), ("b", "same")]
     done = invoke("compare", file("a.csv", row("a", 10, [1])), file("b.csv", *lone), "--fail-on-regression")
     assert "unsure (a on opencl): one round cannot show the noise" in done.stdout
-    assert "the gate cannot see a slowdown" in done.stderr
+    assert (done.exit_code, "add --rounds to both runs" in done.stderr) == (1, True)
 
 
 @pytest.mark.parametrize(
@@ -132,12 +132,12 @@ def test_devices_hosts_and_implementations_are_not_confused():
 
 
 def test_the_gate_and_what_else_differs():
-    before = file("a.csv", row("a", 10, driver="1.0", cache="warm"), row("b", 10))
-    after = file("b.csv", row("a", 13, driver="1.1", cache="cold"), row("b", 10))
+    before = file("a.csv", row("a", 10, driver="1.0", seed=1), row("b", 10))
+    after = file("b.csv", row("a", 13, driver="1.1", seed=2), row("b", 10))
     other = file("c.csv", row("a", 10, backend="gles"))
     done = invoke("compare", before, after, "-o", "out/c.csv")
     assert (done.exit_code, list(pd.read_csv("out/c.csv")["verdict"])) == (0, ["slower", "same", "slower"])
-    for line in ("driver differs: 1.0 -> 1.1", "cache differs: warm -> cold", "opencl: could detect a slowdown of 6%"):
+    for line in ("driver differs: 1.0 -> 1.1", "seed differs: 1 -> 2", "opencl: could detect a slowdown of 6%"):
         assert line in done.output
     for arguments, status in [
         ((before, after, "--fail-on-regression"), 1),

@@ -8,8 +8,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from made import file, invoke, nights, row
+from made import MISSING, file, invoke, nights, row
 from support import ROOT
+
+from nnbench.analysis.history.runs import read_runs
 
 SIMULATION = runpy.run_path(str(ROOT / "scripts/simulate_gates.py"))
 
@@ -39,7 +41,20 @@ def test_a_step_is_dated_beside_what_changed_then():
     [
         ([100] * 20, [], 0),
         ([100] * 9 + [300] + [100] * 10, [], 0),
-        ([100] * 19 + [130], [("20.csv", "unsure")], 0),
+        ([100] * 19 + [120], [("20.csv", "unsure")], 0),
+        ([100] * 19 + [130], [("20.csv", "unsure")], 1),
+        ([100] * 19 + [30], [("20.csv", "unsure")], 0),
+        ([100] * 19 + [None], [], 1),
+        (["unsupported"] * 15 + ["wrong"] * 5, [("16.csv", "broken")], 1),
+        (["unsupported"] * 9 + ["wrong"] * 3 + ["unsupported"] * 8, [("10.csv", "broken")], 0),
+        (["wrong"] * 9 + [100] + ["wrong"] * 10, [("10.csv", "fixed"), ("11.csv", "broken")], 1),
+        ([100] * 9 + ["unsupported"] * 5 + ["crashed"] * 6, [("10.csv", "broken"), ("15.csv", "broken")], 1),
+        ([100] * 15 + [MISSING] * 5, [("16.csv", "removed")], 1),
+        ([100] * 9 + [MISSING] * 3 + [100] * 8, [], 0),
+        ([MISSING] * 9 + ["wrong"] * 11, [("10.csv", "broken")], 1),
+        ([MISSING] * 9 + [100] * 11, [], 0),
+        ([100] + [300] * 19, [], 1),
+        ([300] + [100] * 19, [], 0),
         ([100] * 15 + [130] * 5, [("16.csv", "slower")], 1),
         ([100] * 15 + [70] * 5, [("16.csv", "faster")], 0),
         ([100] * 7 + [130] * 6 + [100] * 7, [("8.csv", "slower"), ("14.csv", "faster")], 0),
@@ -129,6 +144,14 @@ def test_five_per_cent_in_one_per_cent_noise_is_dated_to_the_night(shape):
         for at in random.integers(5, shape[1] - 5, 100)
     ]
     assert np.mean([[step.at for step in steps] == [at] for at, steps in found]) >= 0.9
+
+
+@pytest.mark.slow
+def test_the_gate_seldom_fails_on_rows_of_unlike_noise_and_sees_a_slow_latest_night():
+    SIMULATION["write_nights"](Path(), 30, 20)
+    random, runs, noise = np.random.default_rng(0), read_runs(["."]), SIMULATION["NOISES"]["unlike rows"]
+    assert np.mean([SIMULATION["nights_trial"](random, runs, noise, 1) for _ in range(60)]) >= 0.95
+    assert not any(SIMULATION["nights_trial"](random, runs, noise, 1.5) for _ in range(10))
 
 
 def test_slow_spells_are_not_taken_for_changes():

@@ -154,6 +154,19 @@ def test_two_runs_get_verdicts(opened):
     verdicts = {each["case"]: each["verdict"] for each in table(page, "verdict-table")}
     assert verdicts == {"a": "same", MARKUP: "slower", "c": "broken", "d": "same", "total of 3 of 4 cases": "slower"}
     assert texts(page, "#layers .legend button") == ["opencl"]
+    gate = invoke("compare", before, "new.csv", "--fail-on-regression")
+    assert texts(page, ".gate") == gate.stderr.splitlines() != []
+
+
+def test_an_unchecked_time_is_marked_and_is_no_best_setting(opened):
+    rows = [row("swept", 9, case_id="c1", m=1), row("swept", 2, case_id="c2", m=2, status="unchecked")]
+    rows += [row("swept", 18, case_id=f"c{m}", m=m, backend="gles") for m in (1, 2)]
+    page = opened(file("a.csv", *rows), file("b.csv", *rows))
+    assert [each["time"] for each in table(page, "row-table")] == ["9 us", "?2 us", "18 us", "18 us"]
+    assert [(each["best setting"], each["time"]) for each in table(page, "best-table")] == [("m=1", "9 us")]
+    assert sorted(traces(page, "layers", "text")[0][0]) == ["", "?"]
+    assert [each["after"] for each in table(page, "verdict-table") if each["verdict"] == "unsure"] == ["?2 us"]
+    assert texts(page, ".answer .winner td")[0] == "gles"
 
 
 @pytest.mark.parametrize("command", ["report", "history"])

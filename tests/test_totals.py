@@ -2,15 +2,13 @@
 
 import random
 from pathlib import Path
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-from made import file, frame, invoke, row
+from made import file, frame, invoke, row, run_table
 
 import nnbench
 from nnbench.analysis.totals import target_names
-from nnbench.cli.render.table import show_results
 
 TIMES = {"a": 343, "b": 300, "c": 173}
 
@@ -24,14 +22,6 @@ def split(hosts="xyy", **more):
 
 def totals(rows):
     return nnbench.compare(frame(*rows)).query("scope == 'total'").set_index("target")["median_us"].to_dict()
-
-
-def run_table(rows, capsys):
-    cases = [
-        SimpleNamespace(workload="net", name=each["case"], id=each["case_id"], label=each["case"]) for each in rows
-    ]
-    show_results(frame(*rows), cases)
-    return capsys.readouterr().out
 
 
 def test_hosts_that_split_a_run_have_one_total(capsys):
@@ -79,5 +69,5 @@ def test_a_target_with_a_wrong_row_wins_in_no_table(capsys):
 def test_a_programs_name_heads_its_column_unless_a_backend_has_it():
     names = ["mine", "NumPy", "other"]
     rows = pd.DataFrame({"backend": "program", "device": names, "device_index": range(3)})
-    rows = rows.assign(host="h", implementation="builtin", math="strict")
+    rows = rows.assign(host="h", implementation="builtin", math="strict", input_limit=None)
     assert target_names(rows) == ["mine", "program:1", "other"]

@@ -1,8 +1,8 @@
 """Before and after: a verdict for each row of two runs, and for each workload's total."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,27 +13,39 @@ from nnbench.analysis.matching import match
 from nnbench.analysis.pairs import took_turns
 from nnbench.analysis.ratios import judge_times
 from nnbench.analysis.settings import settings_of
-from nnbench.analysis.totals import coverage_of, is_layer
+from nnbench.analysis.totals import coverage_of, is_layer, model_changed
+from nnbench.analysis.verdicts import absent, status_verdicts
 
 _NAMES = [*CASE, "point", "count", "target", *TARGET]
 _TEXTS = ["scope", "case", "case_id", "point", "before_status", "after_status", "verdict", "note", "differences"]
+_TEXTS += ["incomparable"]
 _COLUMNS = [
     *("scope", *_NAMES, "before_status", "after_status", "before_us", "after_us", "ratio", "ratio_low", "ratio_high"),
     *("verdict", "note", "detectable", "drift", "drift_limit", "differences", "coverage"),
+    *("work_unknown", "ruled_out", "incomparable"),
 ]
 
 
 @dataclass(frozen=True)
 class Changes:
     rows: pd.DataFrame
-    matched: int
     threshold: float
     differences: dict[str, list[str]]
     """Each condition that differs within some pair, with its distinct values before and after."""
     unfinished: list[str]
-    """A sentence for each of the two runs that was cut short."""
-    paired: bool
-    """Whether the runs took turns."""
+    """A sentence for each run that was cut short."""
+    method: Literal["compare", "ab", "history"]
+    """With `ab`, the runs took turns."""
+
+    @property
+    def matched(self) -> int:
+        return int(((self.rows["before_status"] != "") & (self.rows["after_status"] != "")).sum())
+
+
+class Total(NamedTuple):
+    names: dict[Any, Any]
+    rows: "pd.Index[int]"
+    """Those that it sums. A row that is in one run only counts on that side."""
 
 
 def changes(first: Source, second: Source, threshold: float, drift: float | None) -> Changes:
@@ -45,71 +57,94 @@ def between(before: pd.DataFrame, after: pd.DataFrame, threshold: float, drift: 
     after, paired = labels.labelled(after), took_turns(before, after)
     partners = match(before, after, paired)
     matched = partners >= 0
-    old, new = before.iloc[partners[matched]].set_axis(after.index[matched]), after[matched]
-    named = labels.labelled(before) if len(new) < len(before) else before.assign(point="", target="")  # it is slow
-    added, removed = after[~matched], named.drop(partners[matched])
-    cases, totals = _pairs(old, new, threshold, drift, paired)
-    cases["differences"], differences = conditions.differences(old, new)
-    present = pd.concat([cases, _alone(added, "added", "after")]).sort_index()
-    rows = pd.concat([present, _alone(removed, "removed", "before")]).assign(scope="case")
-    rows = pd.concat([rows, *totals], ignore_index=True).reindex(columns=_COLUMNS)
-    rows = rows.astype(dict.fromkeys(_TEXTS, object) | {"count": "Int64"}).fillna(dict.fromkeys(_TEXTS, ""))
-    return Changes(rows, len(new), threshold, differences, unfinished(before) + unfinished(after), paired)
+    old = before.iloc[partners[matched]].set_axis(after.index[matched])
+    differing, differences = conditions.differences(old, after[matched])
+    if not matched.all():
+        old = pd.concat([old, absent(after[~matched])]).sort_index()
+    new = after
+    if len(gone := np.setdiff1d(before.index, partners)):
+        named = labels.labelled(before)  # it is slow
+        # A workload or a target may go by another name in the later run.
+        for key in ("workload", "target"):
+            renamed = dict(zip(named[key].iloc[partners[matched]], after[key][matched], strict=True))
+            named[key] = named[key].replace(renamed)
+        old, new = (
+            pd.concat(sides, ignore_index=True) for sides in ((old, named.loc[gone]), (new, absent(named.loc[gone])))
+        )
+    rows = judge(old, new, threshold, drift, paired, list(_totals(old, new)))
+    rows.loc[after.index[matched], "differences"] = differing
+    return Changes(rows, threshold, differences, unfinished(before) + unfinished(after), "ab" if paired else "compare")
 
 
-def _pairs(
-    old: pd.DataFrame, new: pd.DataFrame, threshold: float, drift: float | None, paired: bool
-) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
-    was, now = old["status"] == "ok", new["status"] == "ok"
-    timed, once = (old["median_us"].notna() & new["median_us"].notna()), old["median_us"].fillna(new["median_us"])
-    outcomes = [
-        (was & ~now, "broken", _reasons(new)),
-        (now & ~was, "fixed", "was " + old["status"]),
-        (~now & (old["status"] == new["status"]), "same", "still " + new["status"]),
-        (~now, "same", "was " + old["status"] + ", now " + new["status"]),
-        (once.notna(), "unsure", "only one of the runs timed it; repeat the other without --check-only"),
-    ]
-    tests, verdicts, notes = zip(*outcomes, strict=True)
-    cases = new[_NAMES].assign(
-        before_status=old["status"],
-        after_status=new["status"],
-        before_us=old["median_us"],
-        after_us=new["median_us"],
-        verdict=np.select(tests, verdicts, "same"),
-        note=np.select(tests, notes, "checked, not timed"),
-    )
-    if not timed.any():
-        return cases, []
-    totals = list(_totals(new, timed))
-    old, new, place = old[timed], new[timed], (timed.cumsum() - 1).to_dict()
-    devices = new.groupby(DEVICE, sort=False).ngroup().to_numpy().astype(np.intp)
-    summed = [np.array([place[row] for row in rows], np.intp) for _, rows in totals]
-    pairs, sums = judge_times(old, new, devices, summed, threshold, drift, paired)
-    judged = pd.concat([cases[timed].drop(columns=pairs.columns, errors="ignore"), pairs.set_axis(new.index)], axis=1)
-    named = [pd.DataFrame([names for names, _ in totals]).join(sums)] if totals else []
-    return pd.concat([judged, cases[~timed]]).sort_index(), named
+def judge(
+    old: pd.DataFrame,
+    new: pd.DataFrame,
+    threshold: float,
+    drift: float | None = None,
+    paired: bool = False,
+    totals: Sequence[Total] = (),
+) -> pd.DataFrame:
+    """A row for each pair, then one for each total. `new` is labelled, and either side of a pair may be `absent`."""
+    timed, once = _timed(old) & _timed(new), _timed(old) ^ _timed(new)
+    cases, sums = new[_NAMES].assign(scope="case", verdict=np.where(once, "unsure", "same")), list[pd.DataFrame]()
+    cases["note"] = np.where(once, "only one of the runs timed it", "checked, not timed")
+    if (measured := timed | new.index.isin(np.concatenate([[], *(total.rows for total in totals)]))).any():
+        # A row of one run stands in for its own partner, with no weight on that side.
+        first, second = (
+            one[measured] if measured.equals(timed) else _weighed(one[measured], other[measured])
+            for one, other in ((old, new), (new, old))
+        )
+        devices = second.groupby(DEVICE, sort=False).ngroup().to_numpy().astype(np.intp)
+        summed = [second.index.get_indexer(total.rows) for total in totals]
+        pairs, summary = judge_times(first, second, devices, summed, threshold, drift, paired)
+        pairs = pairs.set_axis(second.index)[timed[measured]]
+        cases = pd.concat([cases[timed].drop(columns=["verdict", "note"]).join(pairs), cases[~timed]]).sort_index()
+        sums = [pd.DataFrame([total.names for total in totals]).join(summary)] * bool(totals)
+    decided = status_verdicts(old, new).query("verdict != ''")
+    cases.loc[decided.index, ["verdict", "note"]] = decided
+    cases = cases.assign(before_status=old["status"], after_status=new["status"], before_us=old["median_us"])
+    cases = cases.assign(after_us=new["median_us"], incomparable=conditions.incomparable(old, new))
+    rows = pd.concat([cases, *sums], ignore_index=True).reindex(columns=_COLUMNS)
+    kinds = dict.fromkeys(_TEXTS, object) | {"count": "Int64", "work_unknown": "boolean"}
+    return rows.astype(kinds).fillna(dict.fromkeys(_TEXTS, ""))
 
 
-def _totals(rows: pd.DataFrame, timed: "pd.Series[bool]") -> Iterator[tuple[dict[Any, Any], "pd.Index[int]"]]:
-    """Each with the timed rows that it sums. One row alone has no total."""
-    layers = rows[is_layer(rows)].assign(host=rows["hosts"], timed=timed)
+def _timed(rows: pd.DataFrame) -> "pd.Series[bool]":
+    return (rows["status"] == "ok") & rows["median_us"].notna()
+
+
+def _weighed(side: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+    return pd.concat([side[_timed(side)], other[~_timed(side)].assign(count=0)]).sort_index()
+
+
+def _totals(old: pd.DataFrame, new: pd.DataFrame) -> Iterator[Total]:
+    """Each covers the layers that both runs timed, and those that a model has gained or lost.
+
+    One row alone has no total, unless its count changed.
+    """
+    was, now = _timed(old), _timed(new)
+    layers = new[is_layer(new)].assign(host=new["hosts"])
     for _, workload in layers.groupby("workload", sort=False):
-        for setting, own in (settings_of(workload) or {"": np.ones(len(workload), bool)}).items():
-            for _, part in workload[own].groupby("target", sort=False):
-                if len(summed := part.index[part["timed"]]) > 1:
-                    scope = f"{len(summed):,} of " * (len(summed) < len(part)) + f"{len(part):,} cases"
-                    names = part.loc[summed[0], ["workload", "target", *TARGET]].to_dict()
-                    point = f"{scope} with {setting}" if setting else scope
-                    yield (
-                        names | {"scope": "total", "point": point, "coverage": coverage_of(part, part["timed"])},
-                        summed,
-                    )
+        sides = [side[side["status"] != ""] for side in (old.loc[workload.index], workload)]
+        before, after = (
+            {name: side.index[own] for name, own in settings_of(side).items()} or {"": side.index} for side in sides
+        )
+        changed = before.keys() == after.keys() and model_changed(pd.concat(sides, keys=(0, 1), names=["run"]))
+        for setting, own in after.items():
+            own = own.union(before[setting]) if changed else own
+            for _, part in workload.loc[own].groupby("target", sort=False):
+                lost, gained = part["status"] == "", old["status"][part.index] == ""
+                timed = (was[part.index] | (gained & changed)) & (now[part.index] | (lost & changed))
+                recounted = (old["count"][part.index] != part["count"])[timed].any()
+                if (timed & ~lost).any() and (timed & ~gained).any() and (timed.sum() > 1 or recounted):
+                    yield Total(_total_names(part[~lost], timed[~lost], setting), part.index[timed])
 
 
-def _reasons(rows: pd.DataFrame) -> "pd.Series[str]":
-    return (rows["status"] + ": " + rows["message"]).str.removesuffix(": ")
-
-
-def _alone(rows: pd.DataFrame, verdict: str, side: str) -> pd.DataFrame:
-    outcome = {f"{side}_status": rows["status"], f"{side}_us": rows["median_us"]}
-    return rows[_NAMES].assign(**outcome, verdict=verdict, note=_reasons(rows).where(rows["status"] != "ok", ""))
+def _total_names(rows: pd.DataFrame, summed: "pd.Series[bool]", setting: str) -> dict[Any, Any]:
+    scope = f"{summed.sum():,} of " * (not summed.all()) + f"{len(rows):,} case" + "s" * (len(rows) > 1)
+    return rows[["workload", "target", *TARGET]][summed].iloc[0].to_dict() | {
+        "scope": "total",
+        "point": f"{scope} with {setting}" if setting else scope,
+        "coverage": coverage_of(rows, summed),
+        "work_unknown": rows["work_unknown"].max(),
+    }

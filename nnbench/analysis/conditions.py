@@ -1,6 +1,6 @@
 """What differs between two rows of one case besides their results, and so may explain a change."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -8,6 +8,7 @@ import pandas as pd
 KEYS = (
     *("label", "host", "backend", "device", "driver", "nnbench_version", "config", "threads", "seed", "cache", "timer"),
     *("tolerance", "count", "implementation", "variant", "settings", "tuned", "kernel_hash", "math", "result_warnings"),
+    *("input_limit", "case_id"),
 )
 
 
@@ -20,6 +21,22 @@ def differences(old: pd.DataFrame, new: pd.DataFrame) -> tuple[list[str], dict[s
     return [each.strip() for each in names], values
 
 
+def incomparable(old: pd.DataFrame, new: pd.DataFrame) -> list[str]:
+    """For each pair, the conditions that differ and so could hide a slower or a worse result."""
+    timed = old["median_us"].notna() & new["median_us"].notna()
+    matters = {
+        "math": new["status"] == "ok",
+        "tolerance": new["tolerance"].str.contains("atol="),  # a derived one follows the algorithm
+        "cache": timed,
+        "threads": timed & (new["device_kind"] != "gpu"),
+        "timer": timed & (old["backend"] == new["backend"]),
+    }
+    names = np.full(len(new), "", dtype=object)
+    for key, pairs, _ in _differing(old, new, matters):
+        names[pairs] += np.where(matters[key].to_numpy()[pairs], f" {key}", "").astype(object)
+    return [each.strip() for each in names]
+
+
 def described(old: pd.DataFrame, new: pd.DataFrame) -> list[str]:
     """For each pair, such as `label: 1f0c -> 9b2e; driver: 580.1 -> 580.2`."""
     texts = [list[str]() for _ in range(len(new))]
@@ -29,11 +46,15 @@ def described(old: pd.DataFrame, new: pd.DataFrame) -> list[str]:
     return ["; ".join(each) for each in texts]
 
 
-def _differing(old: pd.DataFrame, new: pd.DataFrame) -> Iterator[tuple[str, list[int], list[str]]]:
-    for key in KEYS:
+def _differing(
+    old: pd.DataFrame, new: pd.DataFrame, keys: Iterable[str] = KEYS
+) -> Iterator[tuple[str, list[int], list[str]]]:
+    for key in keys:
         a, b = old[key].to_numpy(), new[key].to_numpy()
         if key in ("result_warnings", "label"):
             a, b = (np.where((side[key] == "") & (side["status"] == "ok"), "none", side[key]) for side in (old, new))
+        if key == "input_limit":
+            a, b = np.nan_to_num(a, nan=np.inf), np.nan_to_num(b, nan=np.inf)
         differs = np.flatnonzero(a != b)
         for side in (a, b):  # a failed row has no timer, and that is no news
             differs = differs[pd.notna(side[differs]) & (side[differs].astype(object) != "")]
@@ -43,4 +64,6 @@ def _differing(old: pd.DataFrame, new: pd.DataFrame) -> Iterator[tuple[str, list
 
 
 def _spelt(key: str, value: object) -> str:
+    if key == "input_limit":
+        return "none" if value == np.inf else f"{value:g}"
     return str(bool(value)).lower() if key == "tuned" else f"{value:.0f}" if isinstance(value, float) else str(value)

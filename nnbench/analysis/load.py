@@ -9,9 +9,10 @@ import pandas as pd
 
 from nnbench.measure.summary import RESULT_ADVICE
 from nnbench.problems.arithmetic import MATHS, STRICT
+from nnbench.problems.models.model import Model
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, COLUMNS, PARAMETER_COLUMNS, own_parameters
 from nnbench.results.csv_file import read_by_line
-from nnbench.results.records import Status
+from nnbench.results.records import COMPLETED, Status
 from nnbench.support import schema
 from nnbench.support.columns import REAL, TEXT
 from nnbench.support.errors import InputError, shown
@@ -25,8 +26,9 @@ OWN = "own "
 """Before the name of a parameter of the user's op, which may be one that the analysis uses too."""
 
 _SOURCE = "read from"
+_FRAME = "the DataFrame"
 _NEEDED = ("case", "case_id", "count", "backend", "status", "median_us")
-_COMPARED = {"median_us", "ci_low_us", "ci_high_us", "coverage", "work_share"}
+_COMPARED = {"median_us", "ci_low_us", "ci_high_us", "coverage", "work_share", "input_limit"}
 _DETAILS = {key for key, kind in AFTER_PARAMETERS.items() if kind == REAL} - _COMPARED
 _KINDS = (
     BEFORE_PARAMETERS | AFTER_PARAMETERS | {"dtype": TEXT, "math": TEXT, "seed": TEXT}
@@ -34,12 +36,12 @@ _KINDS = (
 
 
 def load(source: Source, *needed: str, details: bool = False) -> pd.DataFrame:
-    """Adds `result_warnings`, and for messages `source`, `line` and `unfinished`. Only an `ok` row keeps its time.
+    """Adds `result_warnings`, whether a row is `correct`, and for messages `source`, `line` and `unfinished`.
 
     Without `details`, the figures that only a report shows are left empty, which halves the time of reading.
     """
     if isinstance(source, pd.DataFrame):
-        return _prepared(_named(source.reset_index(drop=True), "the DataFrame", needed))
+        return _prepared(_named(source.reset_index(drop=True), _FRAME, needed))
     return _prepared(_named(read_by_line(source, () if details else _DETAILS), str(source), needed))
 
 
@@ -73,10 +75,17 @@ def _prepared(read: pd.DataFrame) -> pd.DataFrame:
     }
     rows["result_warnings"] = rows["warnings"].map(doubts).astype(object)
     rows["device_index"] = rows["device_index"].fillna(0).astype(int)
-    rows.loc[rows["status"] != "ok", ["median_us", "ci_low_us", "ci_high_us", "gflops", "gb_per_s"]] = np.nan
+    # Release 0.1.0 left these rows `ok`, although no check vouches for their results.
+    rows.loc[(rows["status"] == "ok") & has_warning(rows, "vacuous", "impossible"), "status"] = "unchecked"
+    rows["correct"] = (rows["status"] == "ok") & ~has_warning(rows, "fragile")
+    rows.loc[~rows["status"].isin(COMPLETED), ["median_us", "ci_low_us", "ci_high_us", "gflops", "gb_per_s"]] = np.nan
     rows["unfinished"] = _unfinished(rows)
     _check(rows)
     return rows.astype({"count": int})
+
+
+def has_warning(rows: pd.DataFrame, *names: str) -> "pd.Series[bool]":
+    return rows["warnings"].isin([cell for cell in rows["warnings"].unique() if set(names) & set(cell.split())])
 
 
 def unfinished(rows: pd.DataFrame) -> list[str]:
@@ -92,7 +101,28 @@ def _unfinished(rows: pd.DataFrame) -> "pd.Series[str]":
         if begun < planned:
             has = f"it has only {begun:,} of {planned:,.0f} cases"
         texts[short.index] = f"{name} is from an unfinished run: {has}. To finish it, repeat its command with --resume"
+    whole = rows[(rows["run_finished"] == 1) & rows["run_cases"].notna() & (rows["source"] != _FRAME)]
+    for name in _truncated(whole):
+        fix = "Restore it, or give the journal (.jsonl) of its run"
+        texts[rows["source"] == name] = f"{name} was cut short: it lacks rows that its run had. {fix}"
     return texts
+
+
+def _truncated(rows: pd.DataFrame) -> list[str]:
+    """The files of finished runs that lack whole cases, or whose last case lacks rows.
+
+    In a run, every device has a row for each layer, and every kernel has one for each case of its op.
+    """
+
+    def number(*keys: str) -> "pd.Series[int]":
+        return rows.groupby(list(keys), sort=False).ngroup()
+
+    runs, cases = number("source", "run_id"), number(*CASE)
+    short = cases.groupby(runs).nunique() < rows["run_cases"].groupby(runs).max()
+    last, ops = cases == cases.groupby(runs).transform("last"), rows["op"].groupby(runs).transform("last")
+    for targets, due in ((number(*DEVICE[1:]), ops != Model.name), (number(*TARGET[1:]), rows["op"] == ops)):
+        short |= targets.where(last).groupby(runs).nunique() < targets.where(due).groupby(runs).nunique()
+    return list(rows["source"][runs.isin(short.index[short])].unique())
 
 
 def refuse(rows: pd.DataFrame, bad: "pd.Series[bool]", key: str, fix: str) -> None:
@@ -119,7 +149,7 @@ def _check(rows: pd.DataFrame) -> None:
     refuse(rows, rows["backend"] == "", "backend", "restore it")
     refuse(rows, ~(rows["count"] >= 1), "count", "it must be 1 or more")
     refuse(rows, (times <= 0) | np.isinf(times), "median_us", "it must be above 0; save it with all its digits")
-    erased = (rows["status"] == "ok") & times.isna() & (rows["round_medians_us"] != "")
+    erased = rows["status"].isin(COMPLETED) & times.isna() & (rows["round_medians_us"] != "")
     refuse(rows, erased, "median_us", "the row was timed, so restore it")
     moved = pd.Series(list(map(_far_from_rounds, times.tolist(), rows["round_medians_us"].tolist())))
     refuse(rows, moved, "median_us", "that is far from its rounds; a spreadsheet may have misread the decimal point")

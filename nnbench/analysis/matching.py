@@ -7,7 +7,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nnbench.analysis.load import CASE, TARGET
+from nnbench.analysis.totals import is_layer
 
+MATCHED_BY = [*CASE, *TARGET, "device_kind", "op", "math"]
 _DEVICES: tuple[list[str], ...] = (
     ["host", "device", "device_index"],
     ["host", "device"],
@@ -20,9 +22,14 @@ _DEVICES: tuple[list[str], ...] = (
     [],
 )
 """Ever looser ways to be the same device: a driver may rename or renumber one, and CI's hosts come and go."""
-_CASES = (CASE, ["case", "case_id"], ["workload", "case_id"], ["case_id"])
+_CASES = (CASE, ["case", "case_id"], ["workload", "case_id"], ["case_id"], ["workload", "role"], ["role"])
 """A workload or a case may have been renamed."""
 _CODE: tuple[list[str], ...] = (["backend", "implementation"], ["backend"], ["implementation"], [])
+
+
+def roles(rows: pd.DataFrame) -> "pd.Series[str]":
+    """Each row's `case_id`, except that a whole model stays the same case when its file, and so its id, changes."""
+    return rows["case_id"].where(is_layer(rows), rows["math"])
 
 
 def match(before: pd.DataFrame, after: pd.DataFrame, rivals: bool = False) -> NDArray[np.intp]:
@@ -30,8 +37,8 @@ def match(before: pd.DataFrame, after: pd.DataFrame, rivals: bool = False) -> ND
 
     Runs that are `rivals` were made to be compared, and may differ in their kernel's name or their backend.
     """
-    keys = [*CASE, *TARGET, "device_kind"]
-    both = pd.concat([before[keys], after[keys]], ignore_index=True)
+    both = pd.concat([before[MATCHED_BY], after[MATCHED_BY]], ignore_index=True)
+    both["role"], keys = roles(both), [*MATCHED_BY, "role"]
     left = pd.DataFrame({key: pd.factorize(both[key])[0] for key in keys})
     partners, start = np.full(len(after), -1, np.intp), len(before)
     unshared = {key for key in keys if set(left[key][:start]).isdisjoint(left[key][start:])}

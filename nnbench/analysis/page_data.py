@@ -28,18 +28,18 @@ PHASES = {
 _CHARTED = [
     *("number", "target", "status", "message", "variant", "warnings", "median_us", "ci_low_us", "ci_high_us"),
     *("speedup", "err_ratio", "gflops", "gb_per_s", "peak_gflops", "peak_gb_per_s", "launch_floor_us"),
-    *("roofline_share", "bound"),
+    *("roofline_share", "bound", "correct"),
 ]
 _DESCRIBED = ["op", "dtype", "layout", "batch", "count"]
 _JUDGED = ["workload", "case", "op", "shape", "dtype", "target", "verdict", "before_us", "after_us", "ratio"]
-_JUDGED += ["ratio_low", "ratio_high", "note"]
+_JUDGED += ["ratio_low", "ratio_high", "note", "before_status", "after_status"]
 _DATED = ["series", "run", "verdict", "stands", "before_us", "after_us", "ratio", "differences", "note"]
 _RUN = ["source", "run_id", "started", "nnbench_version", "config", "cache", "threads", "seed", "label"]
 
 
 def chart_data(ranking: Ranking) -> dict[str, Any]:
     rows, cases = ranking.rows.assign(warnings=shown_warnings(ranking.rows)), ranking.cases
-    timed = rows[rows["median_us"].notna()].assign(compile_us=rows["compile_ms"] * 1e3)
+    timed = rows.assign(compile_us=rows["compile_ms"] * 1e3)[rows["median_us"].notna() & (rows["status"] == "ok")]
     phases = timed.groupby("target", sort=False)[list(PHASES.values())].median()
     leader = ranking.leader
     return {
@@ -77,7 +77,7 @@ def timeline_data(found: History) -> dict[str, Any]:
     runs = rows.drop_duplicates("run")
     return {
         "runs": _columns(runs, ["source", "started", "label"]),
-        "series": _columns(series, ["workload", "op", "target", "noise"])
+        "series": _columns(series, ["workload", "op", "target", "noise", "status"])
         | {
             "case": labels.case_labels(series),
             "times": [_plain(times) for _, times in grid.iterrows()],

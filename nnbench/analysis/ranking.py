@@ -8,14 +8,13 @@ from numpy.typing import NDArray
 
 from nnbench.analysis.load import TARGET, unfinished
 from nnbench.analysis.settings import settings_of
-from nnbench.analysis.totals import TIMES, is_layer, totals_of
+from nnbench.analysis.totals import TIMES, coverage_unknown, is_layer, totals_of
 from nnbench.problems.coverage import ENOUGH
-from nnbench.results.records import PASSING
 from nnbench.support.errors import InputError, shown, suggest
 
 _NAMES = ["workload", "case", "case_id", "point", "count", "target", *TARGET]
 _COLUMNS = ["scope", *_NAMES, "status", "median_us", "ci_low_us", "ci_high_us", "baseline", "speedup", "fastest"]
-_COLUMNS += ["in_total", "coverage", "clearly_fastest"]
+_COLUMNS += ["in_total", "coverage", "clearly_fastest", "work_unknown"]
 _MODEL = [""]
 """The scope of a whole model's time. No layer has that name."""
 _UNSEEN_NOISE = 0.1
@@ -29,7 +28,10 @@ class Ranking:
     rows: pd.DataFrame
     """The workload's results, with `number` for the case, `speedup`, `fastest`, `clearly_fastest` and `counted`."""
     totals: pd.DataFrame
-    """By target, fastest first: the times, `speedup`, `geomean`, and how many of its rows `failed`."""
+    """By target, fastest first: the times, `speedup`, `geomean`, how many of its rows `failed`, and a `status`.
+
+    A row that ran and is not correct counts as failed. The status is `unchecked` if such a time is part of the sum.
+    """
     best: dict[str, float]
     """As in `Totals`."""
     coverage: float
@@ -96,6 +98,10 @@ class Ranking:
         return self.coverage < ENOUGH or bool((self.rows["work_unknown"] == 1).any())
 
     @property
+    def coverage_unknown(self) -> bool:
+        return coverage_unknown(self.rows)
+
+    @property
     def total_winner(self) -> str | None:
         return self.winner if self.models.empty else None
 
@@ -156,14 +162,17 @@ def _ranking(workload: str, rows: pd.DataFrame, candidates: list[str]) -> Rankin
     baseline = max(candidates, key=lambda target: timed.get(target, -1))
     reference = times.reindex(columns=[baseline])[baseline].to_numpy()
     totals, covered, best, coverage = totals_of(rows, baseline)
+    correct_us = rows["median_us"].where(rows["correct"])
     rows = rows.assign(
         speedup=reference[rows["number"]] / rows["median_us"],
-        fastest=rows["median_us"] == times.min(axis=1).to_numpy()[rows["number"]],
+        fastest=correct_us == correct_us.groupby(rows["number"]).transform("min"),
         counted=covered[rows["number"]],
     )
     rows["clearly_fastest"] = _clearly_fastest(rows)
     summed = rows["counted"] & rows["target"].isin(totals.index)
-    failed = (~rows["status"].isin(PASSING)).groupby(rows["target"]).sum()
+    failed = (~rows["correct"] & (rows["status"] != "unsupported")).groupby(rows["target"]).sum()
+    unchecked = rows["target"][summed & (rows["status"] == "unchecked")]
+    totals = totals.assign(status=pd.Series("unchecked", unchecked.unique(), dtype=object))
     geomean = np.exp(rows["speedup"][summed].map(np.log).groupby(rows["target"]).mean())
     whole = rows[~is_layer(rows) & rows["median_us"].notna()]
     first = whole[whole["number"] == whole["number"].min()]
@@ -174,7 +183,7 @@ def _ranking(workload: str, rows: pd.DataFrame, candidates: list[str]) -> Rankin
             failed=failed.reindex(each.index),
             rounds=rows.groupby("target")["rounds"].min().reindex(each.index),
         )
-        for each in (totals, first.set_index("target")[TIMES].sort_values("median_us"))
+        for each in (totals, first.set_index("target")[[*TIMES, "status"]].sort_values("median_us"))
     )
     ranking = Ranking(workload, baseline, rows, totals, best, coverage, models)
     if ranking.correct.empty or unfinished(rows) or (ranking.too_partial and models.empty):
@@ -189,8 +198,8 @@ def _level(times: pd.DataFrame) -> list[str]:
 
 
 def _clearly_fastest(rows: pd.DataFrame) -> "pd.Series[bool]":
-    """A row with no rival is ahead of nothing."""
-    timed = rows.loc[rows["median_us"].notna(), ["number", "rounds", *TIMES]].sort_values("median_us")
+    """A row with no correct rival is ahead of nothing."""
+    timed = rows.loc[rows["median_us"].notna() & rows["correct"], ["number", "rounds", *TIMES]].sort_values("median_us")
     behind = timed["number"].duplicated()
     firsts, others = timed[~behind], timed[behind]
     ahead = _clearly_ahead(firsts.set_index("number").loc[others["number"]], others)
@@ -217,7 +226,7 @@ def table(workloads: list[Ranking]) -> pd.DataFrame:
         scopes = [("case", cases), *(scope for part in each.parts for scope in _summed(part))]
         parts += [part.assign(scope=scope, baseline=each.baseline) for scope, part in scopes if len(part)]
     kinds = {"count": "Int64", "device_index": "Int64"}
-    kinds |= dict.fromkeys(("fastest", "in_total", "clearly_fastest"), "boolean")
+    kinds |= dict.fromkeys(("fastest", "in_total", "clearly_fastest", "work_unknown"), "boolean")
     return pd.concat(parts, ignore_index=True).reindex(columns=_COLUMNS).astype(kinds)
 
 
@@ -226,9 +235,10 @@ def _summed(each: Ranking) -> list[tuple[str, pd.DataFrame]]:
     totals = names.join(each.totals, on="target", how="inner")
     won, starred = (totals["target"] == target for target in (each.total_winner, each.starred))
     best = pd.DataFrame({"workload": each.workload, "host": list(each.best), "median_us": list(each.best.values())})
+    covers = {"coverage": each.coverage, "work_unknown": each.rows["work_unknown"].max()}
     scopes = {
-        "total": totals.assign(fastest=won, clearly_fastest=starred, coverage=each.coverage),
-        "geomean": totals[list(names)].assign(speedup=totals["geomean"]),
-        "best": best.assign(speedup=each.baseline_us / best["median_us"], coverage=each.coverage),
+        "total": totals.assign(fastest=won, clearly_fastest=starred, **covers),
+        "geomean": totals[[*names, "status"]].assign(speedup=totals["geomean"]),
+        "best": best.assign(speedup=each.baseline_us / best["median_us"], **covers),
     }
     return [(scope, part.assign(point=each.setting) if each.setting else part) for scope, part in scopes.items()]

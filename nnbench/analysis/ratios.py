@@ -13,11 +13,13 @@ from nnbench.analysis.pairs import CHANCES, differences
 
 CONFIDENCE = 0.95
 """That no interval of a comparison starts too high; and likewise that none ends too low."""
+_RULING_OUT = 0.99
+"""A gate passes only if every row rules a slowdown out, so the number of rows adds nothing to that risk."""
 _DRIFT_SPREADS = 2.5
 """Runs are minutes or days apart, so all of one may be off by as much as an unusual round is."""
 _MOST_DRIFT = 1.4
 """However noisy the rounds, a doubling must not be explained away."""
-_QUARTILE, _NINE_IN_TEN = 0.674, 1.28
+_QUARTILE, NINE_IN_TEN = 0.674, 1.28
 """In standard errors."""
 
 ONE_ROUND = "one round cannot show the noise; run both with --rounds 3"
@@ -60,26 +62,28 @@ def judge_times(
     shared = np.clip(_shared(change, noise.variance, devices), -limit, limit)
     pairs = _Estimates(*times, ratio, change, noise.variance, noise.freedom, shared, limit)
 
-    count = after["count"].to_numpy()  # for both runs, so that a changed count is no slowdown
-    sums = [_total(pairs, rows, count[rows], np.exp(old.mean[rows]), moves) for rows in totals]
+    counts = np.array([before["count"], after["count"]], float)
+    sums = [_total(pairs, rows, counts[:, rows], np.exp(old.mean[rows]), moves) for rows in totals]
     summed = _Estimates(*np.reshape(sums, (-1, len(_Estimates._fields))).T)
     tests = (len(change) + len(totals)) * (CHANCES if paired else 1)
     noisy = OUT_OF_TIME if paired else NOISY
     return _judged(pairs, tests, threshold, noisy), _judged(summed, tests, threshold, noisy)
 
 
-def _total(pairs: _Estimates, rows: Indices, count: Floats, means: Floats, moves: list[csr_array]) -> list[Any]:
+def _total(pairs: _Estimates, rows: Indices, counts: Floats, means: Floats, moves: list[csr_array]) -> list[Any]:
     """Its variance allows for how it moved between rounds, since a busy moment slows many rows at once."""
     own = _Estimates(*(each[rows] for each in pairs))
-    old, new = count * means, count * means * np.exp(own.change)
-    share = (old / old.sum() + new / new.sum()) / 2
-    variance = np.maximum(share**2 @ own.variance, sum(((share @ each[rows]) ** 2).sum() for each in moves))
-    before_us, change = count @ own.before_us, np.log(new.sum() / old.sum())
+    old, new = counts[0] * means, counts[1] * means * np.exp(own.change)
+    shares = np.array([old / old.sum(), new / new.sum()])
+    weights = shares if len(moves) > 1 else shares.mean(axis=0, keepdims=True)
+    together = sum(((weight @ each[rows]) ** 2).sum() for weight, each in zip(weights, moves, strict=True))
+    variance = np.maximum((shares**2).mean(axis=0) @ own.variance, together)
+    before_us, change = counts[0] @ own.before_us, np.log(new.sum() / old.sum())
     averages = (each.mean() for each in (own.freedom, own.drift, own.drift_limit))
     return [
         before_us,
-        count @ own.after_us,
-        count @ (own.before_us * own.ratio) / before_us,
+        counts[1] @ own.after_us,
+        counts[1] @ (own.before_us * own.ratio) / before_us,
         change,
         variance,
         *averages,
@@ -106,6 +110,7 @@ def _judged(rows: _Estimates, tests: int, threshold: float, noisy: str) -> pd.Da
     # A verdict must hold for the medians too, and whether or not what the device's rows share is drift.
     measured = np.minimum(rows.change - reach, np.log(ratio)), np.maximum(rows.change + reach, np.log(ratio))
     low, high = measured[0] - up, measured[1] - down
+    margin = np.minimum(reach, error * stdtrit(rows.freedom, _RULING_OUT))
     clear = [low > least, high < -least, (low >= -least) & (high <= least)]
     verdict = np.select(clear, ["slower", "faster", "same"], "unsure")
     drifted = (measured[0] > least) | (measured[1] < -least) | (np.abs(rows.drift) > reach)
@@ -119,7 +124,8 @@ def _judged(rows: _Estimates, tests: int, threshold: float, noisy: str) -> pd.Da
                 "ratio_high": np.exp(high),
                 "verdict": verdict,
                 "note": np.select([verdict != "unsure", np.isnan(reach), drifted], ["", ONE_ROUND, DRIFTED], noisy),
-                "detectable": np.exp(least + reach + _NINE_IN_TEN * error + up),
+                "detectable": np.exp(least + reach + NINE_IN_TEN * error + up),
+                "ruled_out": np.exp(np.maximum(rows.change + margin, np.log(ratio)) - down),
                 "drift": np.exp(rows.drift),
                 "drift_limit": np.exp(rows.drift_limit),
             }

@@ -1,7 +1,6 @@
 """Decides what a report is of: backends side by side, a run before and one after, or a history."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
@@ -9,11 +8,12 @@ import pandas as pd
 from nnbench.analysis import labels
 from nnbench.analysis.changes import Changes, between
 from nnbench.analysis.history import History, history
-from nnbench.analysis.history.runs import names_of
 from nnbench.analysis.load import CASE, TARGET, load, load_many
+from nnbench.analysis.order import distinct, in_order, names_of
 from nnbench.analysis.verdicts import THRESHOLD
 
-_IDENTITY = {*CASE, *TARGET, "format", "device_kind", "count", "status", "median_us", "run_id", "paired_with"}
+_ROW = [*CASE, *TARGET]
+_IDENTITY = {*_ROW, "format", "started", "device_kind", "count", "status", "median_us", "run_id", "paired_with"}
 
 
 class Report(NamedTuple):
@@ -21,33 +21,35 @@ class Report(NamedTuple):
     """The latest of each row, labelled."""
     changes: Changes | None = None
     """If rows were run twice."""
-    earlier: pd.DataFrame | None = None
-    """The rows that `changes` starts from."""
+    sides: Sequence[pd.DataFrame] = ()
+    """The rows before and after, which `changes` compares."""
     history: History | None = None
     """If they were run more often."""
+    notes: Sequence[str] = ()
 
 
 def gather(paths: Sequence[str]) -> Report:
-    paths = list({Path(path).resolve(): path for path in paths}.values())
-    if len(paths) == 1:
-        return Report(_side_by_side(_loaded(paths)))
-    before, after, most = _repeats(load_many(paths, _IDENTITY))
+    if len(paths := distinct(paths)) == 1:
+        return Report(_latest(_loaded(paths)))
+    identities = load_many(paths, _IDENTITY)
+    paths, notes = in_order(identities, paths)
+    before, after, most = _repeats(identities.sort_values("source", key=lambda own: own.map(paths.index)))
     if most > 2 or set(before) & set(after):
         runs = [path for path in paths if path in (*before, *after)]
         return of_history(history(runs), [path for path in paths if path not in runs])
     rows = _loaded(paths)
+    if not before:
+        return Report(_latest(rows))
     old, new = (rows[rows["path"].isin(side)].reset_index(drop=True) for side in (before, after))
-    latest = _side_by_side(rows[~rows["path"].isin(before)].reset_index(drop=True))
-    return Report(latest, between(old, new, THRESHOLD, None), old) if before else Report(latest)
+    return Report(_latest(rows), between(old, new, THRESHOLD, None), (old, new), notes=notes)
 
 
 def of_history(found: History, others: Sequence[str] = ()) -> Report:
-    """Each workload is shown on each target as it last ran there."""
-    series, keys = found.series, ["path", *CASE, *TARGET]
-    last = series[series["run"] == series.groupby(["workload", "target"])["run"].transform("max")]
-    rows = _loaded([*last["source"].unique(), *others])
-    wanted = pd.MultiIndex.from_frame(rows[keys]).isin(last.assign(path=last["source"])[keys].to_numpy().tolist())
-    return Report(_side_by_side(rows[wanted | rows["path"].isin(others)].reset_index(drop=True)), history=found)
+    """Only some runs are read again: the last of each row, and the last that had the most cases of each workload."""
+    sizes = found.runs.rows.groupby(["workload", "run"])["case_id"].nunique().sort_values(kind="stable")
+    runs = {*found.series["run"], *sizes.reset_index().drop_duplicates("workload", keep="last")["run"]}
+    paths = [path for run, path in enumerate(found.runs.paths.values()) if run in runs]
+    return Report(_latest(_loaded([*paths, *others])), history=found)
 
 
 def _repeats(rows: pd.DataFrame) -> tuple[list[str], list[str], int]:
@@ -74,18 +76,31 @@ def _loaded(paths: Sequence[str]) -> pd.DataFrame:
     return rows.assign(path=rows["source"], source=rows["source"].map(names_of(paths)))
 
 
-def _side_by_side(rows: pd.DataFrame) -> pd.DataFrame:
-    """Runs of one workload at two batch sizes have two totals, each named after its first file."""
-    rows = rows.copy()
-    for workload, part in rows.groupby("workload"):
-        groups: list[tuple[set[str], list[str]]] = []
-        for source, own in part.groupby("source", sort=False):
-            ids = set(own["case_id"])
-            if alike := [sources for cases, sources in groups if ids <= cases or cases <= ids]:
-                alike[0].append(str(source))
-            else:
-                groups.append((ids, [str(source)]))
-        for _, sources in groups if len(groups) > 1 else ():
-            name = f"{workload} ({sources[0].removesuffix('.csv')})"
-            rows.loc[part.index[part["source"].isin(sources)], "workload"] = name
-    return labels.labelled(rows)
+def _latest(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each row as it last ran, labelled. The files are in order.
+
+    Runs of one workload at two batch sizes have two totals, each named after its first file.
+    """
+    parts = []
+    for workload, part in rows.assign(repeated=rows.duplicated(_ROW, keep="last")).groupby("workload", sort=False):
+        groups = [part[part["source"].isin(sources)].drop_duplicates(_ROW, keep="last") for sources in _alike(part)]
+        groups = [own for own in groups if not own["repeated"].all()]
+        for own in groups:
+            first = own["source"].iloc[0].removesuffix(".csv")
+            parts.append(own.assign(workload=f"{workload} ({first})") if len(groups) > 1 else own)
+    return labels.labelled(pd.concat(parts).sort_index().reset_index(drop=True))
+
+
+def _alike(rows: pd.DataFrame) -> list[list[str]]:
+    """Groups of one workload's files. The first of each has all the cases of the others, and is of the same model."""
+    cases = {
+        str(source): set(zip(own["case_id"], own["work_share"].fillna(0), strict=True))
+        for source, own in rows.groupby("source", sort=False)
+    }
+    groups: list[list[str]] = []
+    for source in sorted(cases, key=lambda source: len(cases[source]))[::-1]:
+        if wider := [group for group in groups if cases[source] <= cases[group[0]]]:
+            wider[0].append(source)
+        else:
+            groups.append([source])
+    return groups

@@ -45,7 +45,7 @@ def _sharing_hosts(run: pd.DataFrame) -> list[list[str]]:
 
 
 def target_names(rows: pd.DataFrame) -> list[str]:
-    """Such as `opencl`, `opencl:1 winograd`, `opencl @node2` or `opencl mine math=float16`."""
+    """Such as `opencl`, `opencl:1 winograd`, `opencl @node2` or `opencl mine math=float16 input_limit=80`."""
     keys = list(zip(*(rows[key].tolist() for key in TARGET), strict=True))
     devices: dict[tuple[str, str], set[tuple[str, int]]] = {}
     for host, backend, device, index, _ in set(keys):
@@ -68,6 +68,8 @@ def target_names(rows: pd.DataFrame) -> list[str]:
     names = {key: name(*key) for key in set(keys)}
     looser = np.flatnonzero(rows["math"] != case_maths(rows))
     names |= {keys[at]: f"{name(*keys[at])} math={rows['math'].iloc[at]}" for at in looser}
+    limits = {keys[at]: rows["input_limit"].iloc[at] for at in np.flatnonzero(rows["input_limit"].notna())}
+    names |= {key: f"{names[key]} input_limit={limit:g}" for key, limit in limits.items()}
     return [names[key] for key in keys]
 
 
@@ -90,9 +92,9 @@ class Totals(NamedTuple):
     covered: NDArray[np.bool_]
     """By case: whether it is in the totals."""
     best: dict[str, float]
-    """By `hosts`: the total if each case took the fastest target there."""
+    """By `hosts`: the total if each case took the fastest correct target there."""
     coverage: float
-    """The share of their model's work that the totals stand for. It is NaN for a written workload."""
+    """The share of their model's work that the totals stand for. It is NaN if unknown, or for a written workload."""
 
 
 def is_layer(rows: pd.DataFrame) -> "pd.Series[bool]":
@@ -100,12 +102,29 @@ def is_layer(rows: pd.DataFrame) -> "pd.Series[bool]":
     return rows["op"] != Model.name
 
 
+def coverage_unknown(rows: pd.DataFrame) -> bool:
+    """Whether the rows stand for a share of a model that nobody knows. A written workload has no model."""
+    return bool((rows["coverage"].isna() & (rows["work_unknown"] == 1)).any())
+
+
 def coverage_of(rows: pd.DataFrame, summed: "pd.Series[bool] | NDArray[np.bool_]") -> float:
     """Of a total that has the `summed` ones among a workload's rows. A layer's sweep counts only if all of it is."""
-    if rows["coverage"].isna().all():
+    if rows["coverage"].isna().all() or coverage_unknown(rows):
         return np.nan
     layers = rows.assign(summed=summed).groupby("case").agg({"summed": "all", "work_share": "max"})
     return round(float(layers["work_share"][layers["summed"]].sum()), 4)
+
+
+def model_changed(layers: pd.DataFrame) -> bool:
+    """Whether the runs of one imported workload, which the index names `run`, are of models with other layers.
+
+    Runs that select other cases of one model differ in their coverage, and agree on each layer's share of the work.
+    """
+    if layers["coverage"].isna().all() and not coverage_unknown(layers):
+        return False
+    cases = layers.groupby(["coverage", "run"], dropna=False)["case_id"].agg(frozenset)
+    other_cases = cases.groupby(level="coverage", dropna=False).nunique().max() > 1
+    return bool(other_cases or layers.groupby(["case", "case_id"])["work_share"].nunique(dropna=False).max() > 1)
 
 
 def totals_of(rows: pd.DataFrame, baseline: str) -> Totals:
@@ -132,6 +151,6 @@ def totals_of(rows: pd.DataFrame, baseline: str) -> Totals:
     # Files that share a workload may disagree on a count, and every target must be weighed alike.
     weighted = rows[TIMES].mul(rows.groupby("number")["count"].transform("first"), axis=0)[covered[rows["number"]]]
     times = weighted[rows["target"][weighted.index].isin(totalled)].groupby(rows["target"]).sum(min_count=1)
-    least = weighted["median_us"].groupby([rows["hosts"], rows["number"]]).min().dropna()
+    least = weighted["median_us"].where(rows["correct"]).groupby([rows["hosts"], rows["number"]]).min().dropna()
     best = {str(hosts): part.sum() for hosts, part in least.groupby(level=0) if len(part) == covered.sum()}
     return Totals(times.sort_values("median_us"), covered, best, share(covered))

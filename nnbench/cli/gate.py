@@ -1,4 +1,4 @@
-"""The flags and the ending that `compare` and `ab` share."""
+"""The flags and the ending that `compare`, `ab` and `history` share."""
 
 import sys
 from collections.abc import Callable
@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from nnbench.cli.render.text import printable
-from nnbench.support.errors import NnbenchError
 
 if TYPE_CHECKING:
     from nnbench.analysis.changes import Changes
@@ -24,16 +23,20 @@ format_option = click.option(
     help="Of what is printed. Default: table.",
 )
 junit_option = click.option("--junit", metavar="FILE.xml", help="Also write each row as a test, for a CI server.")
+threshold_option = click.option("--threshold", metavar="PERCENT", help="The least change that counts. Default: 5.")
+drift_option = click.option(
+    "--drift",
+    metavar="PERCENT",
+    help="The most that a whole run may drift against another. Default: judged from the noise, and 0 in turns.",
+)
 _GATE_OPTIONS = (
-    click.option("--threshold", metavar="PERCENT", help="The least change that counts. Default: 5."),
+    click.option("--fail-on", multiple=True, metavar="VERDICT,...", help="Exit 1 on these, or for want of evidence."),
+    click.option("--fail-on-regression", is_flag=True, help="The same as --fail-on slower,broken,removed."),
     click.option(
-        "--drift",
+        "--require-sensitivity",
         metavar="PERCENT",
-        help="The most that a whole run may drift against another. Default: judged from the noise, and 0 in turns.",
+        help="Exit 1 if a slowdown this large could go unseen. Default: 25 where the gate fails on slower.",
     ),
-    click.option("--fail-on", multiple=True, metavar="VERDICT,...", help="Exit 1 on these, or if nothing matched."),
-    click.option("--fail-on-regression", is_flag=True, help="The same as --fail-on slower,broken."),
-    click.option("--require-sensitivity", metavar="PERCENT", help="Exit 1 if a slowdown this large could go unseen."),
     format_option,
 )
 
@@ -55,7 +58,10 @@ def show(text: str, form: str, warnings: list[str]) -> None:
 
 
 def enforce(changes: "Changes", gate: "Gate") -> None:
-    if fault := gate.fault(changes):
-        raise NnbenchError(fault)
-    if "slower" in gate.failing and changes.rows["detectable"].isna().all():
-        click.echo("warning: no pair was timed in several rounds, so the gate cannot see a slowdown", err=True)
+    from nnbench.cli.render.gate import gate_lines
+
+    if gate and (lines := gate_lines(changes, gate)):
+        click.echo("\n".join(map(printable, lines)), err=True)
+        raise click.exceptions.Exit(1)
+    if gate.judges_time and changes.rows["ratio"].isna().all():
+        click.echo("warning: no row was timed on both sides, so the gate has judged only the results", err=True)

@@ -99,7 +99,9 @@ def _read(
             if not any(map(str.strip, row := record(number, line))):
                 continue
             if len(row) < width or any(row[len(names) :]):
-                raise InputError(f"{path}:{number}: {len(row)} cells under {width} columns; mend or remove the row")
+                cut = len(row) < width and not line.endswith(("\r", "\n"))
+                fix = "the file may have been cut short, so restore it" if cut else "mend or remove the row"
+                raise InputError(f"{path}:{number}: {len(row)} cells under {width} columns; {fix}")
             others[len(lines)], line = row[:width], "-" + separator * (width - 1)
         plain.append(line.rstrip("\r\n"))
         lines.append(number)

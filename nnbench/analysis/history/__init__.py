@@ -1,23 +1,23 @@
 """Many runs in order: each row's timeline, and its lasting changes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nnbench.analysis import conditions
-from nnbench.analysis.history.runs import Runs, read_runs
-from nnbench.analysis.history.steps import Step, Timeline, find_steps
+from nnbench.analysis.changes import Changes
+from nnbench.analysis.history.runs import TOTAL, Runs, read_runs
+from nnbench.analysis.history.standing import RECENT, standing
+from nnbench.analysis.history.steps import Step, find_steps
 from nnbench.analysis.load import CASE, DEVICE, TARGET
 from nnbench.analysis.noise import members
-from nnbench.analysis.verdicts import REGRESSIONS
+from nnbench.analysis.verdicts import REGRESSIONS, absent, states, status_verdicts
 
 THRESHOLD = 2.0
 """Per cent."""
-RECENT = "it is too recent to tell from a bad night; see whether it lasts"
 
 NAMES = [*CASE, "point", "target", *TARGET]
 COLUMNS = [*NAMES, "first_run", "started", "verdict", "ratio", "before_us", "after_us", "stands", "noise"]
@@ -28,24 +28,18 @@ COLUMNS += ["differences", "note"]
 class History:
     runs: Runs
     series: pd.DataFrame
-    """The latest row of each series, with its `noise` and the ratio that is `detectable` in it."""
-    timelines: list[Timeline]
+    """The latest row of each series, with the figures of its `Timeline` as ratios, and its `level_us`."""
     changes: pd.DataFrame
     """`COLUMNS`, with the numbers of the `series` and the `run`, in order of time."""
+    standing: Changes
+    """By series: its latest row against the earlier ones."""
     passing_failures: int
-    """Rows that failed in one run, and were ok in those on either side."""
+    """Rows that failed in one run, and not in those on either side."""
     threshold: float
 
     @property
     def regressions(self) -> pd.DataFrame:
         return self.changes[self.changes["verdict"].isin(REGRESSIONS) & self.changes["stands"]]
-
-    @property
-    def fault(self) -> str:
-        """Why a gate fails, or nothing if it passes."""
-        counts = self.regressions["verdict"].value_counts()
-        reasons = self.runs.unfinished or [f"{count:,} {verdict}" for verdict, count in counts.items()]
-        return f"the gate fails: {', '.join(reasons)}" if reasons else ""
 
 
 def history(paths: Sequence[str], threshold: float = THRESHOLD) -> History:
@@ -54,20 +48,25 @@ def history(paths: Sequence[str], threshold: float = THRESHOLD) -> History:
 
 def history_of(runs: Runs, threshold: float = THRESHOLD) -> History:
     rows, latest = runs.rows, runs.latest
-    logs, ok = np.log(rows["median_us"].to_numpy()), (rows["status"] == "ok").to_numpy()
-    every = members(rows["series"].to_numpy())
-    timed = [each[~np.isnan(logs[each])] for each in every]
+    logs = np.log(rows["median_us"].where(rows["status"] == "ok").to_numpy())
+    timed = [each[~np.isnan(logs[each])] for each in members(rows["series"].to_numpy())]
     devices = latest.groupby(DEVICE, sort=False).ngroup().to_numpy().astype(np.intp)
     timelines = find_steps([logs[each] for each in timed], devices, threshold)
-    found, passing = list[dict[str, Any]](), 0
-    for own, times, timeline in zip(every, timed, timelines, strict=True):
-        found += [_slowdown(step) | {"last": times[step.at - 1], "first": times[step.at]} for step in timeline.steps]
-        found += [change | {"last": own[at - 1], "first": own[at]} for at, change in _failures(ok[own])]
-        passing += int((ok[own][:-2] & ~ok[own][1:-1] & ok[own][2:]).sum())
-    series = latest.assign(
-        noise=[np.expm1(each.noise) for each in timelines], detectable=[np.exp(each.detectable) for each in timelines]
+    steps = pd.DataFrame(
+        _slowdown(step) | {"last": times[step.at - 1], "first": times[step.at]}
+        for times, timeline in zip(timed, timelines, strict=True)
+        for step in timeline.steps
     )
-    return History(runs, series, timelines, _table(found, rows, series), passing, threshold)
+    series = latest.assign(
+        noise=[np.expm1(each.noise) for each in timelines],
+        detectable=[np.exp(each.detectable) for each in timelines],
+        margin=[np.exp(each.margin) for each in timelines],
+        visible=[np.exp(each.visible) for each in timelines],
+        level_us=[np.exp(each.level) for each in timelines],
+    )
+    failures, passing = _status_changes(rows)
+    changes = _table([steps, failures, _removals(rows, series)], rows, series)
+    return History(runs, series, changes, standing(runs, series, changes, threshold), passing, threshold)
 
 
 def _slowdown(step: Step) -> dict[str, Any]:
@@ -80,31 +79,55 @@ def _slowdown(step: Step) -> dict[str, Any]:
     return times | {"verdict": verdict, "stands": step.stands, "note": "" if step.lasting else RECENT}
 
 
-def _failures(ok: Sequence[bool] | np.ndarray[Any, Any]) -> Iterator[tuple[int, dict[str, Any]]]:
-    """A status lasts if two runs in a row have it, or the latest does. The first one is where the row starts."""
-    starts, at = list[int](), 0
-    for value, stretch in groupby(ok):
-        length = len(list(stretch))
-        if not starts or (value != ok[starts[-1]] and (length > 1 or at + length == len(ok))):
-            starts.append(at)
-        at += length
-    for start in starts[1:]:
-        yield start, {"verdict": "fixed" if ok[start] else "broken", "stands": start == starts[-1]}
+def _status_changes(rows: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+    """Where rows broke or were fixed, and how many failures are passed over since they lasted for one run only."""
+    state = states(rows)
+    before, after = (state.groupby(rows["series"]).shift(step) for step in (1, -1))
+    passing = (state != "ok") & (before == after) & (state != before)
+    kept = rows[~passing]
+    at = kept.index.to_series()
+    last = at.groupby(kept["series"]).shift().fillna(-1).astype(int)
+    # Until some row runs again, the first night is not over, and no row is new.
+    new = (last < 0) & (kept["run"] >= rows["run"][before.notna()].min())
+    moved = new | (last >= 0)
+    found = pd.DataFrame({"series": kept["series"], "last": last, "first": at})[moved]
+    found = found.join(_verdicts(rows, found["last"], found["first"]))
+    found = found[found["verdict"].isin(("broken", "fixed"))]
+    latest = found["series"].map(at.groupby(kept["series"]).max())
+    opposed = found["verdict"].groupby(found["series"]).transform(_followed_by_another)
+    holds = _verdicts(rows, found["last"], latest)["verdict"] == found["verdict"]
+    return found.assign(stands=holds & ~opposed.astype(bool)).drop(columns="series"), int(passing.sum())
 
 
-def _table(found: list[dict[str, Any]], rows: pd.DataFrame, series: pd.DataFrame) -> pd.DataFrame:
-    changes = pd.DataFrame(
-        found, columns=["last", "first", "verdict", "ratio", "before_us", "after_us", "stands", "note"]
-    )
-    old, new = (rows.iloc[changes[key].to_numpy(int)].reset_index(drop=True) for key in ("last", "first"))
-    failure = (new["status"] + ": " + new["message"]).str.removesuffix(": ").where(new["status"] != "ok")
+def _followed_by_another(verdicts: "pd.Series[str]") -> "pd.Series[bool]":
+    return (verdicts != verdicts.iloc[-1])[::-1].cummax()[::-1]
+
+
+def _verdicts(rows: pd.DataFrame, earlier: "pd.Series[int]", later: "pd.Series[int]") -> pd.DataFrame:
+    """Of the rows at those places. An earlier one of -1 is absent."""
+    old, new = (rows.iloc[each.to_numpy(int)].set_axis(each.index) for each in (earlier, later))
+    return status_verdicts(pd.concat([old[earlier >= 0], absent(new[earlier < 0])]).sort_index(), new)
+
+
+def _removals(rows: pd.DataFrame, series: pd.DataFrame) -> pd.DataFrame:
+    """Each is dated by the run after its last."""
+    last = rows.drop_duplicates("series", keep="last")
+    last = last[last["series"].map(series["ended"]) & (last["case_id"] != TOTAL)]
+    following = rows["run"].searchsorted(last["run"], "right")
+    return pd.DataFrame({"last": last.index, "first": following, "verdict": "removed", "stands": True, "note": ""})
+
+
+def _table(found: list[pd.DataFrame], rows: pd.DataFrame, series: pd.DataFrame) -> pd.DataFrame:
+    keys = ["last", "first", "verdict", "ratio", "before_us", "after_us", "stands", "note"]
+    changes = pd.DataFrame([each for part in found for each in part.to_dict("records")], columns=keys)
+    last, first = changes["last"].where(changes["last"] >= 0, changes["first"]), changes["first"]
+    old, new = (rows.iloc[each.to_numpy(int)].reset_index(drop=True) for each in (last, first))
     changes = changes.assign(
-        series=new["series"],
+        series=old["series"],
         run=new["run"],
         first_run=new["source"],
         started=new["started"],
-        differences=conditions.described(old, new),
-        note=changes["note"].where(changes["note"].notna(), failure.where(failure.notna(), "was " + old["status"])),
+        differences=np.where(old["series"] == new["series"], conditions.described(old, new), ""),
     )
     changes = changes.join(series[[*NAMES, "noise"]], on="series").sort_values(["run", "series"], ignore_index=True)
     kinds = dict.fromkeys(("ratio", "before_us", "after_us"), "float64") | {"stands": "bool"}

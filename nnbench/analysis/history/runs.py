@@ -1,105 +1,125 @@
 """Reads many runs, puts them in order, and follows each row from one to the next."""
 
-import os
-import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from nnbench.analysis import conditions
+from nnbench.analysis.history.folder import is_latest, list_runs
 from nnbench.analysis.labels import labelled
 from nnbench.analysis.load import CASE, TARGET, load_many, unfinished
-from nnbench.analysis.matching import match
-from nnbench.analysis.totals import with_targets
-from nnbench.support import document
+from nnbench.analysis.matching import MATCHED_BY, match, roles
+from nnbench.analysis.order import distinct, in_order, names_of, start_times
+from nnbench.analysis.totals import is_layer, model_changed, with_targets
 from nnbench.support.errors import InputError
 
-_NEEDED = {*CASE, *TARGET, *conditions.KEYS, "op", "device_kind", "status", "message", "median_us", "warnings"}
-_NEEDED |= {"format", "started", "round_medians_us", "run_cases", "run_finished"}
-_HEADER = re.compile(rb"^(?=.*\bformat\b)(?=.*\bcase[_ -]id\b).*", re.IGNORECASE | re.MULTILINE)
+TOTAL = "total"
+"""The name, and the `case_id`, of a series that sums a workload's layers."""
+_NEEDED = {*MATCHED_BY, *conditions.KEYS, "status", "message", "median_us", "warnings", "format", "run_id", "started"}
+_NEEDED |= {"round_medians_us", "run_cases", "run_finished", "coverage", "work_share", "work_unknown"}
+_OVERDUE = 0.9
+"""Of the usual time between a row's runs."""
 
 
 class Runs(NamedTuple):
     rows: pd.DataFrame
     """In order of their `run`, which counts from 0. A `series` is one case on one target, through the runs."""
     latest: pd.DataFrame
-    """By series, its last row, labelled."""
+    """By series, its last row, labelled, and whether it has `ended`."""
     paths: dict[str, str]
     """By the runs' names, in order."""
     notes: list[str]
-
-    @property
-    def unfinished(self) -> list[str]:
-        """Of the latest run."""
-        return unfinished(self.rows[self.rows["run"] == len(self.paths) - 1])
+    unfinished: list[str]
+    """A sentence for each of the latest runs that was cut short."""
 
 
 def read_runs(paths: Sequence[str]) -> Runs:
-    notes = list[str]()
-    files = list({os.path.realpath(file): file for path in paths for file in _files(path, notes)}.values())
-    if len(files) < 2:
+    listing = list_runs(paths)
+    if len(files := distinct(listing.results)) < 2:
         raise InputError("a history needs several runs; give their CSV files, or the folder that holds them")
     rows = load_many(files, _NEEDED)
-    started = pd.to_datetime(
-        rows.groupby("source")["started"].min()[files], format="ISO8601", errors="coerce", utc=True
-    )
-    if started.notna().all():
-        files = started.sort_values(kind="stable").index.tolist()
-    else:
-        notes.append(
-            f"{started.index[started.isna()][0]} does not say when it started, so the runs are in the order given."
-        )
+    files, notes = in_order(rows, files)
     rows["run"] = rows["source"].map({file: number for number, file in enumerate(files)})
-    rows = rows.sort_values("run", kind="stable", ignore_index=True)
+    rows = pd.concat([rows, *_totals(rows)]).sort_values("run", kind="stable", ignore_index=True)
     rows["series"] = _followed(rows)
     latest = _labelled(rows.drop_duplicates("series", keep="last").set_index("series").sort_index())
+    latest["ended"] = _ended(rows, latest)
+    faults, left_out = unfinished(latest[~latest["ended"]]), list(listing.others)
+    for path, started in listing.aborted.items():
+        if is_latest(path, started, files, rows["started"].iloc[-1]):
+            faults.append(f"{path} is all that the latest run left. To finish it, repeat its command with --resume")
+        else:
+            left_out.append(path)
+    notes += [f"{path} is left out, since it is not a CSV with results of `nnbench run`." for path in left_out]
     names = names_of(files)
     rows["source"] = rows["source"].map(names)
-    return Runs(rows, latest, {name: file for file, name in names.items()}, notes)
+    return Runs(rows, latest, {name: file for file, name in names.items()}, notes, faults)
 
 
-def names_of(files: Sequence[str]) -> dict[str, str]:
-    """A file's name alone, unless two have the same."""
-    names = {file: Path(file).name for file in files}
-    return names if len(set(names.values())) == len(files) else {file: file for file in files}
-
-
-def _files(path: str, notes: list[str]) -> Iterator[str]:
-    if not os.path.isdir(path):
-        yield path
-        return
-    found = (file for file in Path(path).rglob("*") if file.suffix.lower() == ".csv" and file.is_file())
-    for file in sorted(found, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file))):
-        if _holds_results(file):
-            yield str(file)
-        else:
-            notes.append(f"{file} is left out, since it holds no results of `nnbench run`.")
-
-
-def _holds_results(file: Path) -> bool:
-    """A folder may also hold comparisons, or a run that was stopped before its first row."""
-    parts = _HEADER.split(document.head(file), maxsplit=1)
-    return len(parts) > 1 and bool(parts[1].strip())
+def _totals(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """A workload can slow down while none of its layers does, if it gains layers or their counts rise."""
+    timed = (rows["status"] == "ok") & rows["median_us"].notna()
+    ever = timed.groupby([rows[key] for key in (*CASE, "backend", "implementation")]).transform("any")
+    for _, layers in rows[is_layer(rows) & ever & (rows["unfinished"] == "")].groupby("workload", sort=False):
+        if not model_changed(layers.set_index("run")):
+            if (layers.groupby(CASE)["count"].nunique() == 1).all():
+                continue
+            ends = (set(layers["case_id"][layers["run"] == run]) for run in layers["run"].agg(["min", "max"]))
+            layers = layers[layers["case_id"].isin(set.intersection(*ends))]
+        layers = with_targets(layers).assign(host=lambda own: own["hosts"]).drop(columns=["hosts", "target"])
+        costs = (layers["median_us"] * layers["count"]).where(timed, np.inf)
+        totals = layers.assign(median_us=costs.groupby([layers[key] for key in ("run", *TARGET)]).transform("sum"))
+        totals = totals[np.isfinite(totals["median_us"])].drop_duplicates(["run", *TARGET])
+        blank = dict.fromkeys(("op", "round_medians_us", "warnings", "variant", "settings", "kernel_hash"), "")
+        yield totals.assign(case=TOTAL, case_id=TOTAL, count=1, **blank)
 
 
 def _followed(rows: pd.DataFrame) -> "pd.Series[int]":
-    """A row that appears goes on from one that has gone for good, if `compare` would pair them."""
-    keys = rows.groupby([*CASE, *TARGET], sort=False).ngroup()
-    firsts = rows[[*CASE, *TARGET, "device_kind", "run"]][~keys.duplicated()].reset_index(drop=True)
+    """A row that appears goes on from one that has gone for good, if `compare` would pair them.
+
+    A row that only stood in for another for a while, as a fallback driver does, belongs to that one's series.
+    """
+    names = rows[["workload", "case", *TARGET]].assign(role=roles(rows))
+    kinds = names.groupby(list(names), sort=False).ngroup()
+    keys = kinds.groupby([kinds, kinds.groupby([kinds, rows["run"]]).cumcount()], sort=False).ngroup()
+    firsts = rows[[*MATCHED_BY, "run"]][~keys.duplicated()].reset_index(drop=True)
     ends, series = rows["run"].groupby(keys).max().to_numpy(), np.arange(len(firsts))
-    open_ended = np.ones(len(firsts), bool)
+    open_ended, runs = np.ones(len(firsts), bool), rows["run"].to_numpy()
     for run, new in firsts.groupby("run"):
         if len(gone := firsts[open_ended & (ends < run)]):
             partners = match(gone, new)
             continued = gone.index[partners[partners >= 0]]
             series[new.index[partners >= 0]], open_ended[continued] = series[continued], False
-    return pd.Series(pd.factorize(series)[0][keys], rows.index)
+    own = series[keys]
+    spans = rows["run"].groupby(own).agg(["min", "max"])
+    for (start, end), brief in spans[(spans["min"] > 0) & (spans["max"] < runs[-1])].groupby(["min", "max"]):
+        away = np.intersect1d(own[runs < start], own[runs > end])
+        if len(away := np.setdiff1d(away, own[(start <= runs) & (runs <= end)])):
+            partners = match(firsts.loc[away], firsts.loc[brief.index])
+            merged = dict(zip(brief.index[partners >= 0], away[partners[partners >= 0]], strict=True))
+            own = pd.Series(own).replace(merged).to_numpy()
+    return pd.Series(pd.factorize(own)[0], rows.index)
+
+
+def _ended(rows: pd.DataFrame, latest: pd.DataFrame) -> "pd.Series[bool]":
+    """A night may have a file for each workload or machine, so a row need not be in the last file of all.
+
+    It has ended if a row from its last file has run again without it, or if it is overdue.
+    """
+    seen_until = rows["series"].map(latest["run"]).groupby(rows["run"]).max()
+    starts = start_times(rows.drop_duplicates("run"))
+    clock = (starts - starts.min()).dt.total_seconds().to_numpy()
+    clock = clock if np.isfinite(clock).all() and clock[-1] > 0 else np.arange(len(clock), dtype=float)
+    gaps = pd.Series(clock[rows["run"]]).groupby(rows["series"]).diff()
+    usual = gaps.groupby(rows["series"]).median().fillna(gaps.mean())
+    waited = clock[-1] - clock[latest["run"]]
+    overdue: pd.Series[bool] = (_OVERDUE * usual <= waited) & (waited > 0)
+    return overdue | (latest["run"].map(seen_until) > latest["run"])
 
 
 def _labelled(latest: pd.DataFrame) -> pd.DataFrame:
     """Only the files that end a series are read for their parameters."""
     described = labelled(load_many(latest["source"].unique().tolist()).drop_duplicates(CASE))
-    return with_targets(latest).join(described.set_index(CASE)["point"], on=CASE)
+    return with_targets(latest).join(described.set_index(CASE)["point"], on=CASE).fillna({"point": ""})

@@ -7,7 +7,7 @@ from scipy.ndimage import median_filter
 from scipy.special import ndtri, stdtrit
 
 from nnbench.analysis.noise import Floats, Indices, members, pooled_by_device
-from nnbench.analysis.ratios import CONFIDENCE
+from nnbench.analysis.ratios import CONFIDENCE, NINE_IN_TEN
 
 _LEAST_NOISE = 0.001
 _MEDIAN_SIZE = 0.6745
@@ -33,10 +33,16 @@ class Step(NamedTuple):
 
 class Timeline(NamedTuple):
     steps: list[Step]
+    level: float
+    """Of the latest stretch. One run is never a stretch of its own."""
     noise: float
     """The standard deviation between runs. Like `detectable`, it is NaN if there are too few runs to tell."""
     detectable: float
     """A step of this size would be found once it had lasted for four runs."""
+    margin: float
+    """A single run's true level is unlikely to be further than this above its time."""
+    visible: float
+    """A slowdown of this size in a single run would stand out from the noise nine times in ten."""
 
 
 def find_steps(series: list[Floats], devices: Indices, threshold: float) -> list[Timeline]:
@@ -50,16 +56,20 @@ def find_steps(series: list[Floats], devices: Indices, threshold: float) -> list
     quantile = 1 - (1 - CONFIDENCE) / 2 / max(1, lengths.sum())
     critical, deviations = ndtri(quantile), np.sqrt(noise.variance)
     scales, caps = deviations * stdtrit(noise.freedom, quantile) / critical, np.empty(len(series))
+    errors = deviations.copy()
     for rows in members(devices):
         correlation = _correlation([moves[row] for row in rows], np.sqrt(own[rows]))
         scales[rows] *= np.sqrt(1 + correlation) / (1 - correlation)  # from differences to the mean of a stretch
+        errors[rows] /= np.sqrt(1 - correlation)  # and to a single run
         caps[rows] = _outlier_cost([series[row] for row in rows], deviations[rows])
     least, penalty = np.log1p(threshold / 100), critical**2 / 2
+    margins = errors * stdtrit(noise.freedom, CONFIDENCE)
+    figures = deviations, np.maximum(least, (critical + 1.3) * scales / 2), margins, margins + NINE_IN_TEN * errors
     return [
-        Timeline(_steps(logs, scale, penalty, cap, least), deviation, max(least, (critical + 1.3) * scale / 2))
+        Timeline(*_steps(logs, scale, penalty, cap, least), *own)
         if len(logs) > 2 and np.isfinite(scale)
-        else Timeline([], np.nan, np.nan)
-        for logs, deviation, scale, cap in zip(series, deviations, scales, caps, strict=True)
+        else Timeline([], *[np.nan] * 5)
+        for logs, scale, cap, *own in zip(series, scales, caps, *figures, strict=True)
     ]
 
 
@@ -97,8 +107,8 @@ def _outlier_cost(series: list[Floats], deviations: Floats) -> float:
     return float(np.clip(-np.log(share + 1e-9), *_OUTLIER_COSTS))
 
 
-def _steps(logs: Floats, scale: float, penalty: float, cap: float, least: float) -> list[Step]:
-    """Steps under the threshold add up, so that a slow creep is reported each time that it passes it."""
+def _steps(logs: Floats, scale: float, penalty: float, cap: float, least: float) -> tuple[list[Step], float]:
+    """The steps and the latest level. Steps under the threshold add up, so that a slow creep is reported too."""
     starts = _partition(logs / scale, penalty, min(cap, 0.8 * penalty))  # one run is never a stretch of its own
     levels = np.array([np.median(each) for each in np.split(logs, starts[1:])])
     steps, before = [], levels[0]
@@ -112,7 +122,7 @@ def _steps(logs: Floats, scale: float, penalty: float, cap: float, least: float)
         level = np.median(logs[-recent:])
         if recent * ((level - levels[-1]) / scale) ** 2 / 2 > penalty:
             steps.append(Step(len(logs) - recent, levels[-1], level, False, True))
-    return steps
+    return steps, levels[-1]
 
 
 def _partition(values: Floats, penalty: float, cap: float) -> list[int]:

@@ -9,7 +9,7 @@ import click
 
 from nnbench.cli.commands.run import set_option, show_notes
 from nnbench.cli.flags import WithOptions, given
-from nnbench.cli.gate import enforce, gate_options, show
+from nnbench.cli.gate import drift_option, enforce, gate_options, show, threshold_option
 from nnbench.cli.render.text import printable
 from nnbench.support.errors import InputError
 from nnbench.support.threads import SHORT_SPIN
@@ -31,6 +31,8 @@ _LEFT_OUT = ("output", "dry_run", "cluster", "split", "host", "max_rounds", "int
     metavar="SECONDS",
     help="Give unsure rows more rounds until the command has run this long. Default: 100.",
 )
+@threshold_option
+@drift_option
 @gate_options
 @set_option
 def ab(
@@ -61,12 +63,14 @@ def ab(
     from nnbench.cli.render.forms import warnings_of, written
     from nnbench.cli.render.progress import Progress
     from nnbench.tools.ab import execute
+    from nnbench.tools.ab.paths import require_paths
     from nnbench.tools.ab.sides import prepare_sides
 
     gate, limits = Gate.parse(fail_on, fail_on_regression, require_sensitivity), margins(threshold, drift)
     if flags["resume"] and not folder:
         raise InputError("--resume needs the test to continue; name its folder with -o")
     jobs = prepare_sides(workloads, assignments, given(flags), os.environ, (before, after), _LEFT_OUT)
+    require_paths(jobs, os.environ)
     xml.check(jobs[0].options.junit)
     show_notes(*jobs)
     place = Path(folder or f"results/ab-{time.strftime('%Y%m%d-%H%M%S')}")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from nnbench.cli.gate import FORMATS, enforce, gate_options, junit_option, show
+from nnbench.cli.gate import FORMATS, drift_option, enforce, gate_options, junit_option, show, threshold_option
 from nnbench.support.errors import InputError
 
 
@@ -12,6 +12,8 @@ from nnbench.support.errors import InputError
 @click.argument("results", metavar="A.csv")
 @click.argument("after", metavar="[B.csv]", required=False)
 @click.option("--baseline", metavar="BACKEND", help="With one file: what speed-ups are over, as its column is headed.")
+@threshold_option
+@drift_option
 @gate_options
 @click.option("-o", "--output", metavar="FILE", type=Path, help="Also write a .csv, .json, .md or .txt file.")
 @junit_option

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import click
 
-from nnbench.cli.gate import FORMATS, format_option, junit_option, show
-from nnbench.support.errors import NnbenchError
+from nnbench.cli.gate import FORMATS, enforce, gate_options, junit_option, show
 
 _PAGES = (".html", ".htm")
 
@@ -13,14 +12,15 @@ _PAGES = (".html", ".htm")
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE.csv|DIR...")
 @click.option("--threshold", metavar="PERCENT", help="The least change that counts. Default: 2.")
-@click.option("--fail-on-regression", is_flag=True, help="Exit 1 if a row became slower or broken, and still is.")
-@format_option
+@gate_options
 @click.option("-o", "--output", metavar="FILE", type=Path, help="Also write an .html, .csv, .json, .md or .txt file.")
 @junit_option
 def history(
     files: tuple[str, ...],
     threshold: str | None,
+    fail_on: tuple[str, ...],
     fail_on_regression: bool,
+    require_sensitivity: str | None,
     form: str,
     output: Path | None,
     junit: str | None,
@@ -28,12 +28,14 @@ def history(
     """Find the lasting changes in many runs, and the first run with each."""
     from nnbench.analysis import history as analysis
     from nnbench.analysis.compare import per_cent
+    from nnbench.analysis.gate import Gate
     from nnbench.cli.render import junit as xml
     from nnbench.cli.render import junit_verdicts
     from nnbench.cli.render.forms import warnings_of, written
     from nnbench.cli.render.output import check_output, write_output
     from nnbench.support.document import collector_paused
 
+    gate = Gate.parse(fail_on, fail_on_regression, require_sensitivity)
     least = analysis.THRESHOLD if threshold is None else per_cent("threshold", threshold)
     if output:
         check_output(output, files, [*_PAGES, *FORMATS])
@@ -44,10 +46,9 @@ def history(
         from nnbench.analysis.report import of_history
         from nnbench.cli.render.page import render
 
-        write_output(output, render(of_history(found), None))
+        write_output(output, render(of_history(found), None, gate))
     elif output:
-        write_output(output, written(found, FORMATS[output.suffix.lower()]))
-    show(written(found, form), form, warnings_of(found))
-    xml.write(junit, "history", junit_verdicts.of_history(found))
-    if fail_on_regression and (fault := found.fault):
-        raise NnbenchError(fault)
+        write_output(output, written(found, FORMATS[output.suffix.lower()], gate))
+    show(written(found, form, gate), form, warnings_of(found))
+    xml.write(junit, "history", junit_verdicts.of_history(found, gate))
+    enforce(found.standing, gate)

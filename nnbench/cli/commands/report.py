@@ -25,6 +25,7 @@ def report(files: tuple[str, ...], output: Path | None, baseline: str | None) ->
     output = output or Path(files[0]).with_suffix(".html")
     check_output(output, files, [".html", ".htm"])
     write_output(output, render(found, baseline))
-    for line in found.changes.unfinished if found.changes else unfinished(found.rows):
+    compared = found.history.standing if found.history else found.changes
+    for line in dict.fromkeys([*found.notes, *(compared.unfinished if compared else ()), *unfinished(found.rows)]):
         click.echo(f"warning: {printable(line)}", err=True)
     click.echo(f"Report: {printable(str(output))}")

@@ -10,9 +10,16 @@ from nnbench.analysis.gate import blind
 from nnbench.analysis.ratios import CONFIDENCE
 from nnbench.analysis.verdicts import VERDICTS
 from nnbench.cli.render.output import MOST_ROWS, Block, Table, listing
-from nnbench.cli.render.text import counted, duration
+from nnbench.cli.render.ranking import UNCHECKED
+from nnbench.cli.render.text import counted, marked_duration
 from nnbench.problems.coverage import percent
 
+SHARPER = {
+    "compare": "stop other work, add --rounds to both runs, or use `nnbench ab`",
+    "ab": "stop other work, or raise --budget",
+    "history": "stop other work, and add --rounds or more runs",
+}
+"""By the command that compared."""
 _HEADER = ["case", "backend", "before", "after", "ratio", "interval", "verdict"]
 _MOST_NOTES = 20
 _LONGEST_NOTE = 200
@@ -49,19 +56,23 @@ def answer(changes: Changes) -> list[str]:
 
 
 def blindness(changes: Changes) -> list[str]:
-    if (rows := blind(changes)).empty:
+    if (rows := changes.rows[blind(changes)]).empty:
         return []
     cases = rows[rows["scope"] == "case"]
     least = (cases if len(cases) else rows)["detectable"].astype(float).fillna(math.inf).median() - 1
     where = f"{len(cases):,} of {counted(changes.matched, 'row')}" if len(cases) else counted(len(rows), "total")
     size = f"it would typically take {least:.0%} to show" if least < _ENDLESS else "hardly any slowdown would show"
-    fix = "Raise --budget, or stop other work." if changes.paired else "Use `nnbench ab`, or add --rounds to both runs."
+    fix = f"{SHARPER[changes.method][0].upper()}{SHARPER[changes.method][1:]}."
     return [f"This comparison could not have seen a slowdown of {changes.threshold:g}% in {where}, where {size}. {fix}"]
 
 
 def remarks(changes: Changes) -> list[str]:
     differing = [f"{key} differs: {listing(values, 3)}" for key, values in changes.differences.items()]
-    return [*differing, *_sensitivity(changes)]
+    rows = changes.rows
+    if keys := list(dict.fromkeys(" ".join(rows["incomparable"]).split())):
+        differing.append(f"Rows that differ in {' or '.join(keys)} are no evidence for a gate, whatever their verdict.")
+    unchecked = any(rows[f"{side}_us"][rows[f"{side}_status"] == "unchecked"].any() for side in ("before", "after"))
+    return [*differing, *[UNCHECKED] * unchecked, *_sensitivity(changes)]
 
 
 def row_name(row: dict[Any, Any], steady: bool = False) -> str:
@@ -70,7 +81,9 @@ def row_name(row: dict[Any, Any], steady: bool = False) -> str:
         return f"{row['case']} {row['point']}".strip()
     if steady:
         return "total" + "".join(row["point"].partition(" with ")[1:])
-    return f"total of {row['point']}" + (f" ({percent(row['coverage'])} of the model)" if row["coverage"] >= 0 else "")
+    if row["coverage"] >= 0:
+        return f"total of {row['point']} ({percent(row['coverage'])} of the model)"
+    return f"total of {row['point']}" + " (unknown coverage)" * (row["work_unknown"] is True)
 
 
 def _name(row: dict[Any, Any], several: bool) -> str:
@@ -79,8 +92,8 @@ def _name(row: dict[Any, Any], several: bool) -> str:
 
 def _cells(row: dict[Any, Any], several: bool) -> list[str]:
     sides = [
-        row[f"{side}_status"] if math.isnan(row[f"{side}_us"]) else duration(row[f"{side}_us"])
-        for side in ("before", "after")
+        status if math.isnan(time) else marked_duration(time, status)
+        for time, status in ((row[f"{side}_us"], row[f"{side}_status"]) for side in ("before", "after"))
     ]
     ratio = "" if math.isnan(row["ratio"]) else f"{row['ratio']:.3f}"
     interval = "" if math.isnan(row["ratio_low"]) else f"{row['ratio_low']:.3f} to {row['ratio_high']:.3f}"
@@ -110,9 +123,10 @@ def _sensitivity(changes: Changes) -> list[str]:
     for _, (target, own) in zip(range(_MOST_NOTES), tested.groupby("target", sort=False), strict=False):
         least = own.groupby("scope")["detectable"].median()
         drift, limit = own["drift"].median(), own["drift_limit"].median()
-        line = f"{target}: could detect a slowdown of {_size(least['case'])} in a typical case"
+        sizes = [f"of {_size(least['case'])} in a typical case"] if "case" in least else []
         if "total" in least:
-            line += f", and of {_size(least['total'] / max(drift, 1) * limit)} in the whole run"
+            sizes.append(f"of {_size(least['total'] / max(drift, 1) * limit)} in the whole run")
+        line = f"{target}: could detect a slowdown {', and '.join(sizes)}"
         if abs(drift - 1) >= 0.01:
             line += f"; the {drift - 1:+.0%} that its device's rows share may be drift"
         lines.append(f"{line}.")

@@ -14,6 +14,7 @@ from nnbench.analysis.gate import Gate, blind
 from nnbench.analysis.history import History
 from nnbench.analysis.ranking import Ranking, table
 from nnbench.cli.render.changes import blindness, change_blocks
+from nnbench.cli.render.gate import gate_lines
 from nnbench.cli.render.history import history_blocks
 from nnbench.cli.render.output import as_markdown, as_text
 from nnbench.cli.render.ranking import ranking_blocks
@@ -33,6 +34,8 @@ def written(found: Found, form: str, gate: Gate | None = None) -> str:
         blocks = [block for ranking in found for block in ranking_blocks(ranking, width)]
     else:
         blocks = change_blocks(found, markdown) if isinstance(found, Changes) else history_blocks(found)
+        if gate and markdown:  # it is read apart from the log, where the gate has its say
+            blocks = [*(gate_lines(_judged(found), gate) or ["The gate passes."]), *blocks]
     return (as_markdown if markdown else as_text)(blocks) + "\n"
 
 
@@ -50,13 +53,18 @@ def _rows(found: Found) -> pd.DataFrame:
 
 def _facts(found: Found, gate: Gate) -> dict[str, Any]:
     facts: dict[str, Any] = {"warnings": warnings_of(found)}
+    if isinstance(found, list):
+        return facts
+    failures = gate_lines(_judged(found), gate) if gate else []
+    facts |= {"threshold": found.threshold, "passed": not failures if gate else None, "failures": failures}
     if isinstance(found, History):
-        return facts | {"threshold": found.threshold, "runs": list(found.runs.paths)}
-    if isinstance(found, Changes):
-        facts |= {"threshold": found.threshold, "paired": found.paired, "too_noisy": len(blind(found))}
-        facts |= {"passed": not gate.fault(found) if gate else None, "differences": found.differences}
-        facts |= {"verdicts": found.rows["verdict"].value_counts().to_dict()}
-    return facts
+        return facts | {"runs": list(found.runs.paths)}
+    facts |= {"paired": found.method == "ab", "too_noisy": int(blind(found).sum()), "differences": found.differences}
+    return facts | {"verdicts": found.rows["verdict"].value_counts().to_dict()}
+
+
+def _judged(found: Changes | History) -> Changes:
+    return found.standing if isinstance(found, History) else found
 
 
 def _records(rows: pd.DataFrame) -> list[dict[Any, Any]]:

@@ -62,7 +62,8 @@ def change_sentence(change: dict[Any, Any]) -> str:
 
 
 def summary(history: History) -> list[str]:
-    changes, standing = history.changes, history.regressions["series"].nunique()
+    changes, removed = history.changes, history.regressions["verdict"] == "removed"
+    standing = len(set(history.regressions["series"]) - set(history.regressions["series"][removed]))
     size = f"{counted(len(history.runs.paths), 'run')} of {counted(len(history.series), 'row')}"
     counts = changes["verdict"].value_counts()
     tally = ", ".join(f"{counts[each]:,} {each}" for each in VERDICTS if each in counts)
@@ -77,7 +78,7 @@ def remarks(history: History) -> list[str]:
     if count := history.passing_failures:
         lines.append(f"{counted(count, 'failure')} lasted for one run only; -o FILE.html shows where.")
     if series["noise"].isna().all():
-        return [*lines, "No change in time could have been found, since no row was timed in three runs."]
+        return [*lines, "No lasting change in time could have been found, since no row was timed in three runs."]
     for target, own in series[series["noise"].notna()].groupby("target", sort=False):
         noise, least = own["noise"].median(), own["detectable"].median() - 1
         lines.append(

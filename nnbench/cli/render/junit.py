@@ -43,7 +43,9 @@ def of_results(frame: pd.DataFrame) -> Iterator[Test]:
 
 def of_rows(rows: pd.DataFrame) -> Iterator[Test]:
     for name, target, row in zip(case_labels(rows), target_names(rows), rows.to_dict("records"), strict=True):
-        outcome = duration(row["median_us"]) if row["median_us"] > 0 else row["status"]
+        outcome = row["status"]
+        if row["median_us"] > 0:
+            outcome = f"{outcome}, " * (outcome != "ok") + duration(row["median_us"])
         yield Test(row["workload"], target, name, _outcome_of(row["status"]), message_of(outcome, row["message"]))
 
 

@@ -1,44 +1,37 @@
 """The verdicts on changes between runs, as JUnit's tests."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nnbench.analysis.changes import Changes
-from nnbench.analysis.gate import Gate
+from nnbench.analysis.gate import ON_REGRESSION, Gate
 from nnbench.analysis.history import History
-from nnbench.analysis.labels import case_labels
-from nnbench.analysis.verdicts import REGRESSIONS
 from nnbench.cli.render.changes import row_name
+from nnbench.cli.render.gate import cause
 from nnbench.cli.render.history import change_sentence
 from nnbench.cli.render.junit import Outcome, Test, message_of
 
 
-def of_changes(changes: Changes, gate: Gate) -> Iterator[Test]:
-    """With no gate, a regression is a failure. An unsure row is skipped, since it has not been shown to pass."""
-    failing = gate.failing or REGRESSIONS
-    for row, coarse in zip(changes.rows.to_dict("records"), gate.too_coarse(changes.rows), strict=True):
-        outcome: Outcome = "skipped" if row["verdict"] in ("unsure", "removed") else "passed"
+def of_changes(changes: Changes, gate: Gate, stories: Mapping[Any, str] | None = None) -> Iterator[Test]:
+    """A test fails if its row fails the gate. One that passes only for want of a verdict or a result is skipped."""
+    gate = gate or ON_REGRESSION
+    for (at, row), reason in zip(changes.rows.to_dict("index").items(), gate.reasons(changes), strict=True):
+        proven = row["verdict"] != "unsure" and (row["after_status"] == "ok" or row["scope"] == "total")
+        outcome: Outcome = "failure" if reason else "passed" if proven else "skipped"
         ratio = f" at {row['ratio']:.3f} times the time" if row["ratio"] > 0 else ""
-        hidden = f"a slowdown of {gate.sensitivity:g}% could hide in it" if coarse else ""
-        message = message_of(row["verdict"] + ratio, "; ".join(filter(None, [hidden, row["note"]])))
-        failed = coarse or row["verdict"] in failing
-        yield Test(
-            row["workload"], row["target"], row_name(row, steady=True), "failure" if failed else outcome, message
+        why = (
+            cause(reason, row["incomparable"], gate.sensitivity(changes)) if reason not in ("", row["verdict"]) else ""
         )
-    yield from _faults([*changes.unfinished, *["nothing matched"] * (not changes.matched)])
+        details = "; ".join(filter(None, [why, (stories or {}).get(at, row["note"])]))
+        name = row_name(row, steady=True)
+        yield Test(row["workload"], row["target"], name, outcome, message_of(row["verdict"] + ratio, details))
+    if faults := gate.faults(changes):
+        yield Test("nnbench", "nnbench", "the runs can be compared", "error", "; ".join(faults))
 
 
-def of_history(history: History) -> Iterator[Test]:
-    said: dict[Any, list[str]] = {}
+def of_history(history: History, gate: Gate) -> Iterator[Test]:
+    said = defaultdict[Any, list[str]](list)
     for change in history.changes.to_dict("records"):
-        said.setdefault(change["series"], []).append(change_sentence(change))
-    failed, rows = set(history.regressions["series"]), history.series
-    for number, (name, row) in enumerate(zip(case_labels(rows), rows.to_dict("records"), strict=True)):
-        outcome: Outcome = "failure" if number in failed else "passed"
-        yield Test(row["workload"], row["target"], name, outcome, " ".join(said.get(number, [])))
-    yield from _faults(history.runs.unfinished)
-
-
-def _faults(lines: list[str]) -> Iterator[Test]:
-    if lines:
-        yield Test("nnbench", "nnbench", "the runs can be compared", "error", "; ".join(lines))
+        said[change["series"]].append(change_sentence(change))
+    return of_changes(history.standing, gate, {series: " ".join(lines) for series, lines in said.items()})

@@ -11,13 +11,15 @@ from nnbench.analysis.ranking import Ranking
 from nnbench.analysis.shapes import shapes_of
 from nnbench.analysis.totals import is_layer
 from nnbench.cli.render.output import MOST_ROWS, Block, Table, listing
-from nnbench.cli.render.text import counted, duration
+from nnbench.cli.render.text import counted, duration, marked_duration
 from nnbench.problems.coverage import ENOUGH, percent
+from nnbench.results.records import COMPLETED
 
 _LEAST_NAME_WIDTH = 24
 _CELL_WIDTH = 17
 _COSTLIEST = 5
 STAR = "* marks one that is clearly the fastest."
+UNCHECKED = "? marks an unchecked time: no check could tell a right result from a wrong one."
 WEIGHTS = "A total counts each case n times."
 
 
@@ -31,7 +33,7 @@ def ranking_blocks(ranking: Ranking, width: int | None) -> list[Block]:
     targets = sorted(ranking.rows["target"].unique(), key=lambda target: target != ranking.baseline)
     shown = ranking.rows[ranking.rows["number"] < MOST_ROWS]
     cells = {
-        (number, target): status if math.isnan(time) else _cell(time, speedup, starred)
+        (number, target): status if math.isnan(time) else _cell(time, status, speedup, starred)
         for number, target, status, time, speedup, starred in zip(
             *(shown[key].tolist() for key in ("number", "target", "status", "median_us", "speedup", "clearly_fastest")),
             strict=True,
@@ -41,7 +43,8 @@ def ranking_blocks(ranking: Ranking, width: int | None) -> list[Block]:
     names = [[label, str(count)] for label, count in zip(case_labels(listed), listed["count"], strict=True)]
     for part in totalled(ranking):
         for target, total in part.totals.iterrows():
-            cells[len(names), target] = _cell(total["median_us"], total["speedup"], target == part.starred)
+            starred = target == part.starred
+            cells[len(names), target] = _cell(total["median_us"], total["status"], total["speedup"], starred)
             cells[len(names) + 1, target] = times(total["geomean"]) + " "
         names += [[total_name(part), ""], ["geometric mean", ""]]
     step = max(1, (width - _LEAST_NAME_WIDTH) // _CELL_WIDTH) if width else len(targets)
@@ -56,8 +59,8 @@ def ranking_blocks(ranking: Ranking, width: int | None) -> list[Block]:
     return [*blocks, *remarks(ranking)]
 
 
-def _cell(time: float, speedup: float, starred: bool) -> str:
-    return f"{duration(time)} {times(speedup):>6}".rstrip() + ("*" if starred else " ")
+def _cell(time: float, status: str, speedup: float, starred: bool) -> str:
+    return f"{marked_duration(time, status)} {times(speedup):>6}".rstrip() + ("*" if starred else " ")
 
 
 def totalled(ranking: Ranking) -> list[Ranking]:
@@ -73,10 +76,10 @@ def costliest_blocks(ranking: Ranking) -> list[Block]:
     names = [
         " ".join(word for word in name.split(" ") if word not in part.setting.split()) for name in case_labels(top)
     ]
-    columns = names, top["op"], shapes_of(top), top["count"], top["median_us"], top["share"]
+    columns = names, top["op"], shapes_of(top), top["count"], top["median_us"], top["status"], top["share"]
     lines = [
-        [name, op, shape, str(count), duration(time), f"{share:.0%}"]
-        for name, op, shape, count, time, share in zip(*columns, strict=True)
+        [name, op, shape, str(count), marked_duration(time, status), f"{share:.0%}"]
+        for name, op, shape, count, time, status, share in zip(*columns, strict=True)
     ]
     heading = f"The costliest layers on {target}{part.setting and f' with {part.setting}'}:"
     return ["", heading, Table(["layer", "op", "shape", "n", "time", "share"], lines, range(3, 6))]
@@ -87,12 +90,13 @@ def answer(whole: Ranking) -> str:
     if lines := unfinished(rows):
         return f"No backend is named fastest, since {lines[0]}."
     if all(part.deciding.empty for part in whole.parts):
-        return f"Nothing was timed; {(rows['status'] == 'ok').sum():,} of {counted(len(rows), 'row')} passed the check."
+        return f"Nothing was timed; {rows['correct'].sum():,} of {counted(len(rows), 'row')} passed the check."
     if ranking.too_partial and ranking.models.empty:
         why = f"cover under {percent(ENOUGH)} of the model" if ranking.coverage < ENOUGH else "lack a heavy layer"
+        why = "cover an unknown share of the model" if ranking.coverage_unknown else why
         return f"No backend is named fastest, since the totals {why}."
     if ranking.winner is None:
-        return "No backend is fastest: each of those in the totals has a failed row."
+        return "No backend is fastest: each of those in the totals has a row that failed, or is unchecked or fragile."
     total, cases = ranking.deciding.to_dict("index")[ranking.winner], ranking.layers["counted"]
     text = f"Fastest correct: {ranking.winner}{ranking.setting and f' with {ranking.setting}'}, "
     text += duration(total["median_us"])
@@ -109,6 +113,7 @@ def answer(whole: Ranking) -> str:
 
 def total_name(ranking: Ranking) -> str:
     name = f"sum of layers ({percent(ranking.coverage)})" if ranking.coverage >= 0 else "total"
+    name = "sum of layers (unknown coverage)" if ranking.coverage_unknown else name
     return f"{name} {ranking.setting}".rstrip()
 
 
@@ -138,28 +143,37 @@ def uncompared(ranking: Ranking) -> list[str]:
 
 def about_the_model(ranking: Ranking) -> list[str]:
     """How much of an imported model the totals stand for, and its real latency beside each."""
-    lines, totals = [], ranking.totals["median_us"].to_dict()
-    if ranking.coverage >= 0 and totals:
-        omitted = "; ".join(filter(None, ranking.rows["left_out"].unique()))
+    lines, omitted = [], "; ".join(filter(None, ranking.rows["left_out"].unique()))
+    totals, models = (
+        {target: marked_duration(each["median_us"], each["status"]) for target, each in times.iterrows()}
+        for times in (ranking.totals, ranking.models)
+    )
+    if ranking.coverage_unknown and totals:
+        lines.append(f"The sums of layers cover an unknown share of the model's work{omitted and f': {omitted}'}.")
+    elif ranking.coverage >= 0 and totals:
         lines.append(
             f"The sums of layers cover an estimated {percent(ranking.coverage)} of the model's work."
             + (omitted and f" These have no case: {omitted}.")
         )
-    for target, real in ranking.models["median_us"].items():
-        beside = f", and its layers sum to {duration(totals[target])}" if target in totals else ""
-        lines.append(f"On {target} the whole model takes {duration(real)}{beside}.")
+    for target, real in models.items():
+        beside = f", and its layers sum to {totals[target]}" if target in totals else ""
+        lines.append(f"On {target} the whole model takes {real}{beside}.")
     return lines
 
 
 def remarks(ranking: Ranking) -> list[str]:
-    return [*for_each_setting(ranking, _remarks), *uncompared(ranking)]
+    return [*[UNCHECKED] * has_unchecked_time(ranking), *for_each_setting(ranking, _remarks), *uncompared(ranking)]
+
+
+def has_unchecked_time(ranking: Ranking) -> bool:
+    return bool(ranking.rows["median_us"][ranking.rows["status"] == "unchecked"].notna().any())
 
 
 def _remarks(ranking: Ranking) -> list[str]:
     """What the totals leave out, and what choosing for each layer would give."""
     rows, cases, totals, lines = ranking.rows, ranking.layers, ranking.totals, about_the_model(ranking)
     for host, total in ranking.best.items():
-        there = rows[(rows["hosts"] == host) & rows["counted"] & rows["median_us"].notna()]
+        there = rows[(rows["hosts"] == host) & rows["counted"] & rows["correct"]]
         if there["target"].nunique() > 1:
             where = f" on {host}" if rows["hosts"].nunique() > 1 else ""
             gain = f", {times(ranking.baseline_us / total)} the speed of {ranking.baseline}"
@@ -171,11 +185,12 @@ def _remarks(ranking: Ranking) -> list[str]:
             f"Left out: {listing(case_labels(left))}."
         )
     for target, own in rows.groupby("target", sort=False):
-        failed = own["status"][~own["status"].isin(("ok", "unsupported"))].value_counts()
+        failed = own["status"][~own["correct"] & (own["status"] != "unsupported")]
+        failed = failed.replace("ok", "fragile").value_counts()
         if len(failed):
             statuses = ", ".join(f"{count:,} {status}" for status, count in failed.items())
             lines.append(f"{target} cannot win: {statuses}.")
-        doubted = own[(own["status"] == "ok") & (own["result_warnings"] != "")]
+        doubted = own[own["status"].isin(COMPLETED) & (own["result_warnings"] != "")]
         for warnings, alike in doubted.groupby("result_warnings"):
             lines.append(
                 f"{target} has the warning {' and '.join(str(warnings).split())} on {listing(case_labels(alike))}."

@@ -18,10 +18,10 @@ from nnbench.analysis.totals import target_names
 from nnbench.analysis.warnings import shown_warnings
 from nnbench.cli.render import ranking as words
 from nnbench.cli.render.output import listing
-from nnbench.cli.render.text import counted, duration, printable
+from nnbench.cli.render.text import counted, marked_duration, printable
 from nnbench.measure.summary import ADVICE, RESULT_ADVICE
 from nnbench.problems.case import Case
-from nnbench.results.records import PASSING
+from nnbench.results.records import COMPLETED, PASSING
 
 Row = dict[Any, Any]
 Cells = dict[str, Row]
@@ -57,10 +57,11 @@ def show_results(frame: pd.DataFrame, cases: Sequence[Case]) -> None:
     _show_warnings(console, rows)
     _show_reasons(console, "Notes", [row for row in rows if row["status"] == "ok" and row["message"]])
     _show_reasons(console, "Unsupported", [row for row in rows if row["status"] == "unsupported"])
-    _show_reasons(console, "Failed", [row for row in rows if row["status"] not in PASSING])
-    statuses = frame["status"].value_counts()
+    _show_reasons(console, "Unchecked", [row for row in rows if row["status"] == "unchecked"])
+    _show_reasons(console, "Failed", [row for row in rows if row["status"] not in (*PASSING, *COMPLETED)])
+    statuses = Counter(row["status"] for row in rows).most_common()
     doubts = Counter(name for row in rows if row["status"] == "ok" for name in row["result_warnings"].split())
-    tally = ", ".join(f"{n:,} {status}" for status, n in statuses.items())
+    tally = ", ".join(f"{n:,} {status}" for status, n in statuses)
     warned = ", ".join(f"{n:,} {name}" for name, n in doubts.items())
     console.print(f"{counted(len(rows), 'row')}: {tally}" + (f"; of those that are ok, {warned}" if warned else ""))
 
@@ -89,7 +90,7 @@ def _show_workload(console: Console, ranking: Ranking, cases: list[Cells]) -> No
     targets = list(dict.fromkeys(target for cells in sorted(cases, key=len, reverse=True) for target in cells))
     body = [(_any(cells)["title"], str(_any(cells)["count"]), _cells(cells)) for cells in cases]
     for part in words.totalled(ranking):
-        totals = {str(name): _marked(time, name == part.starred) for name, time in part.totals["median_us"].items()}
+        totals = {str(name): _marked(each, name == part.starred) for name, each in part.totals.to_dict("index").items()}
         body.append((printable(words.total_name(part)), "", totals))
     for page in _pages(targets, [cells for _, _, cells in body], console.width):
         table = _table()
@@ -112,7 +113,8 @@ def _explain(console: Console, ranking: Ranking) -> None:
         "These are median times.": parts,
         words.STAR: rows["clearly_fastest"].any() or any(part.starred for part in parts),
         "~ marks an unsteady one.": rows["warnings"].str.contains("|".join(_UNSTEADY)).any(),
-        "! marks a result that is in doubt.": rows["result_warnings"].any(),
+        "! marks a result that is in doubt.": rows["result_warnings"][rows["status"] == "ok"].any(),
+        words.UNCHECKED: words.has_unchecked_time(ranking),
         words.WEIGHTS: parts and (rows["count"] > 1).any(),
     }
     lines = [text for text, shown in marks.items() if shown]
@@ -136,17 +138,18 @@ def _cells(cells: Cells) -> dict[str, Text]:
         doubt = Text("!" if row["status"] == "ok" and row["result_warnings"] else "", "bold yellow")
         if row["median_us"]:
             unsteady = any(warning in _UNSTEADY for warning in (row["warnings"] or "").split())
-            text = Text("~" if unsteady else "") + _marked(row["median_us"], row["clearly_fastest"])
+            text = Text("~" if unsteady else "") + _marked(row, row["clearly_fastest"])
         else:
             text = Text(row["status"], "" if row["status"] in PASSING else "bold red")
         texts[target] = Text.assemble(doubt, text)
     return texts
 
 
-def _marked(time: float, fastest: bool) -> Text:
+def _marked(row: Row, fastest: bool) -> Text:
+    time = marked_duration(row["median_us"], row["status"])
     # The space that keeps the others in line is a no-break one, or rich would trim it.
     pad = "\xa0".encode(sys.stdout.encoding or "utf-8", "ignore").decode(sys.stdout.encoding or "utf-8")
-    return Text(duration(time) + "*", "bold green") if fastest else Text(duration(time) + pad)
+    return Text(time + "*", "bold green") if fastest else Text(time + pad)
 
 
 def _pages(targets: list[str], body: list[dict[str, Text]], columns: int) -> list[dict[str, int]]:

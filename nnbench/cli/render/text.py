@@ -19,6 +19,10 @@ def duration(microseconds: float) -> str:
     raise AssertionError(microseconds)
 
 
+def marked_duration(microseconds: float, status: object = "ok") -> str:
+    return "?" * (status == "unchecked") + duration(microseconds)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -11,6 +11,7 @@ from plotly.offline import get_plotlyjs
 
 from nnbench.analysis import page_data
 from nnbench.analysis.changes import Changes
+from nnbench.analysis.gate import ON_REGRESSION, Gate
 from nnbench.analysis.labels import case_labels
 from nnbench.analysis.ranking import rankings
 from nnbench.analysis.report import Report
@@ -19,8 +20,9 @@ from nnbench.analysis.warnings import shown_warnings
 from nnbench.cli.render import changes as change_words
 from nnbench.cli.render import history as history_words
 from nnbench.cli.render import ranking as words
+from nnbench.cli.render.gate import gate_lines
 from nnbench.cli.render.output import listing
-from nnbench.cli.render.text import counted, duration
+from nnbench.cli.render.text import counted, marked_duration
 from nnbench.measure.summary import ADVICE, RESULT_ADVICE
 from nnbench.results.records import PASSING
 from nnbench.version import __version__
@@ -29,20 +31,21 @@ _MOST_FAILURES = 50
 _COLOURS = ("#3b78f0", "#ea7a17", "#0f9d74", "#9353d3", "#c9a100", "#d6478f", "#17a2c4", "#a8734f", "#7c8aa0")
 
 
-def render(report: Report, baseline: str | None) -> str:
+def render(report: Report, baseline: str | None, gate: Gate | None = None) -> str:
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    pages.filters |= {"duration": duration, "times": words.times, "counted": counted, "whole": _whole}
+    pages.filters |= {"duration": marked_duration, "times": words.times, "counted": counted, "whole": _whole}
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     rows, changes, history = report.rows, report.changes, report.history
-    every = rows if report.earlier is None else pd.concat([report.earlier, rows], ignore_index=True)
+    every = pd.concat([*report.sides, rows], ignore_index=True).drop_duplicates(["source", "line"])
     workloads, (runs, targets) = rankings(rows, baseline), page_data.provenance(every, rows)
     colours = dict(zip(rows["target"].unique(), cycle(_COLOURS)))
     warned = shown_warnings(rows).str.split().explode().value_counts()
+    judged = history.standing if history else changes
     data = {
         "workloads": list(map(page_data.chart_data, workloads)),
         "colours": list(colours.items()),
@@ -55,10 +58,11 @@ def render(report: Report, baseline: str | None) -> str:
         title=listing([each.workload for each in workloads], 3),
         devices=listing(rows.drop_duplicates("device")["device"].tolist(), 3),
         statuses=rows["status"].value_counts().to_dict(),
-        latest=listing(rows["source"].unique().tolist(), 3),
-        earlier="" if report.earlier is None else listing(report.earlier["source"].unique().tolist(), 3),
+        sides=[listing(side["source"].unique().tolist(), 3) for side in report.sides],
         changes=changes and (change_words.answer(changes), change_words.remarks(changes)),
         history=history and (history_words.summary(history), history_words.remarks(history)),
+        gate=judged and gate_lines(judged, gate or ON_REGRESSION),
+        notes=list(report.notes),
         workloads=workloads,
         words=words,
         colours=colours,

@@ -1,11 +1,11 @@
 // The verdicts of two runs, and the timelines of more.
 
-const TONES = { slower: "bad", broken: "bad", faster: "good", fixed: "good" };
+const TONES = { slower: "bad", broken: "bad", removed: "bad", faster: "good", fixed: "good" };
 const RATIO_COLUMNS = [
   { key: "verdict" },
   { key: "ratio", format: thousandths },
-  { key: "before_us", title: "before", format: duration },
-  { key: "after_us", title: "after", format: duration },
+  timeColumn("before_us", "before", "before_status"),
+  timeColumn("after_us", "after", "after_status"),
 ];
 const workloadColumn = (rows) => (new Set(rows.map((row) => row.workload)).size > 1 ? [{ key: "workload" }] : []);
 
@@ -51,10 +51,10 @@ function spark(row) {
   // Noise that filled the whole height would look like news.
   const span = 1.1 * Math.max(high - low, 0.2);
   const svg = make("svg", { class: "spark", viewBox: `-0.5 0 ${row.times.length} 1`, preserveAspectRatio: "none" });
-  const mark = (run, tone) => make("line", { x1: run, x2: run, y1: 0, y2: 1, class: tone });
+  const upright = (run, tone) => make("line", { x1: run, x2: run, y1: 0, y2: 1, class: tone });
   svg.append(make("polyline", { points: logs.map(([run, log]) => `${run},${0.5 - (log - (low + high) / 2) / span}`).join(" ") }));
-  svg.append(...row.changes.map((change) => mark(change.run - 0.5, TONES[change.verdict] ?? "quiet")));
-  svg.append(...row.failures.map(([run]) => mark(run, "bad")));
+  svg.append(...row.changes.map((change) => upright(change.run - 0.5, TONES[change.verdict] ?? "quiet")));
+  svg.append(...row.failures.map(([run]) => upright(run, "bad")));
   return svg;
 }
 
@@ -71,7 +71,7 @@ function showHistory(past, choose) {
     ...named,
     { key: "changed", title: "timeline", format: String, cell: spark },
     { key: "op" },
-    { key: "latest", format: duration },
+    timeColumn("latest", "latest"),
     { key: "noise", title: "noise between runs", format: (share) => `${(100 * share).toFixed(1)}%` },
   ]);
   const several = workloadColumn(past.series).length;

@@ -14,7 +14,8 @@ function aboveRoofline(row) {
 function timeOf(row, weight = 1) {
   if (!row.median_us) return row.status;
   const once = duration(row.median_us) + (row.ci_low_us ? ` (${duration(row.ci_low_us)} to ${duration(row.ci_high_us)})` : "");
-  return weight === 1 ? once : `${duration(weight * row.median_us)} = ${weight} × ${once}`;
+  const time = weight === 1 ? once : `${duration(weight * row.median_us)} = ${weight} × ${once}`;
+  return row.status === "ok" ? time : `${row.status}: ${time}`;
 }
 
 const described = (row) => [row.op, row.shape, row.dtype].filter(Boolean).join(" ");
@@ -57,7 +58,8 @@ function layers(workload) {
     longest = Math.max(longest, ...x);
     const y = rows.map((row) => numbers.indexOf(row.number));
     const hovertext = rows.map((row) => lines(...heading(row), timeOf(row, weight(row)), row.variant));
-    return series(target, [], { type: "bar", orientation: "h", x, y, hovertext, error_x: intervals(rows, weight) });
+    const text = rows.map((row) => mark(row.status));
+    return series(target, [], { type: "bar", orientation: "h", x, y, text, textposition: "outside", hovertext, error_x: intervals(rows, weight) });
   });
   const most = narrow() ? 22 : 48;
   const ticktext = numbers.map((number) => {
@@ -78,16 +80,16 @@ function layers(workload) {
 function speedups(workload) {
   if (workload.byTarget.size < 2) return null;
   const { numbers, name } = layerPage(workload);
-  const marks = { ok: "", unsupported: "–" };
+  const marks = { ok: "", unchecked: "?", unsupported: "–" };
   function cell(row) {
     if (!row?.speedup) return row ? { textContent: marks[row.status] ?? "✗", title: row.status } : "";
     const strength = Math.min(Math.abs(Math.log2(row.speedup)) / 4, 0.5);
     const style = `background: rgb(var(--${row.speedup > 1 ? "gain" : "loss"}) / ${strength})`;
-    return { textContent: times(row.speedup), title: timeOf(row), style };
+    return { textContent: mark(row.status) + times(row.speedup), title: timeOf(row), style };
   }
   const targets = [...workload.byTarget.values()];
   const rows = numbers.map((number) => [name(number), ...targets.map((byCase) => cell(byCase.get(number)))]);
-  const caption = `The speed of the same layers over ${workload.baseline}. Blue is faster; ✗ failed, – unsupported.`;
+  const caption = `The speed of the same layers over ${workload.baseline}. Blue is faster; ✗ failed, ? unchecked, – unsupported.`;
   return { table: plainTable(["layer", ...workload.byTarget.keys()], rows, 1), caption };
 }
 
@@ -178,7 +180,7 @@ function bestSettings(workload) {
   return workload.sweeps.flatMap((sweep, index) => {
     const numbers = sweep.curves.flatMap(([, points]) => points.map(([, number]) => number));
     const rows = [...workload.byTarget.values()].flatMap((byCase) => numbers.map((number) => byCase.get(number)));
-    const timed = rows.filter((row) => row?.median_us);
+    const timed = rows.filter((row) => row?.median_us && row.correct);
     const speed = timed.every((row) => row.gflops > 0) ? (row) => row.gflops : (row) => 1 / row.median_us;
     const best = timed.reduce((one, other) => (speed(other) > speed(one) ? other : one), timed[0]);
     return best ? [{ ...best, words: null, index, layer: sweep.name, setting: best.case.slice(sweep.name.length + 1) }] : [];

@@ -68,7 +68,7 @@ function showRows(rows) {
     { key: "case" },
     { key: "target", title: "backend" },
     { key: "status" },
-    { key: "median_us", title: "time", format: duration },
+    timeColumn("median_us", "time"),
     { key: "speedup", title: baselines.length > 1 ? "speed-up" : `speed-up over ${baselines[0]}`, format: times },
     ...(baselines.length > 1 ? [{ key: "baseline", title: "over" }] : []),
     { key: "op" },

@@ -15,6 +15,10 @@ function duration(us) {
   return `${digits(us / size)} ${unit}`;
 }
 
+const mark = (status) => (status === "unchecked" ? "?" : "");
+// A table's column of times, where an unchecked one has its mark.
+const timeColumn = (key, title, status = "status") => ({ key, title, format: duration, cell: (row) => mark(row[status]) + duration(row[key]) });
+
 // Plotly reads tags and entities in any text that it draws.
 const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 const lines = (...texts) => texts.filter(Boolean).map(plain).join("<br>");

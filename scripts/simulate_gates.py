@@ -18,10 +18,10 @@ from nnbench.analysis.changes import changes
 from nnbench.analysis.gate import ON_REGRESSION
 from nnbench.analysis.history import THRESHOLD, history_of
 from nnbench.analysis.history.runs import Runs, read_runs
-from nnbench.analysis.history.steps import Step, find_steps
-from nnbench.analysis.noise import Floats
-from nnbench.analysis.ratios import judge_times
+from nnbench.analysis.rounds import judge_times
 from nnbench.results.csv_file import write_results
+from nnbench.stats.noise import Floats
+from nnbench.stats.steps import Step, find_steps
 from nnbench.tools.ab.turns import is_look
 
 EXAMPLE = Path(__file__).parent.parent / "results" / "example-h100-resnet50.csv"

@@ -13,7 +13,7 @@ from made import file, invoke, row
 from support import INSTANT, ROOT, cli, newer_mesa
 
 import nnbench
-from nnbench.analysis.pairs import LOOKS
+from nnbench.stats.pairs import LOOKS
 from nnbench.tools.ab.paths import require_paths
 from nnbench.tools.ab.sides import prepare_sides
 

@@ -8,9 +8,10 @@ import pytest
 from support import ROOT, cases_of, example, failures, page
 
 import nnbench
+from nnbench.analysis.warnings import RESULT_ADVICE
 from nnbench.backends.registry import BACKENDS
 from nnbench.kernels.variants import SETTINGS, VARIANTS
-from nnbench.measure.summary import ADVICE, RESULT_ADVICE
+from nnbench.measure.summary import ADVICE
 from nnbench.options import Config
 from nnbench.problems.arithmetic import MATHS
 from nnbench.problems.ops import OPS

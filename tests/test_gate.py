@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nnbench.analysis.ratios import DRIFTED, judge_times
+from nnbench.analysis.rounds import judge_times
+from nnbench.stats.ratios import DRIFTED
 
 
 def run(times):
@@ -127,3 +128,29 @@ def test_swapping_the_runs_inverts_every_figure():
         assert one["ratio_low"].to_numpy() == pytest.approx(1 / other["ratio_high"].to_numpy())
         assert list(one["verdict"].replace("slower", "faster")) == list(other["verdict"])
         assert one["ratio"].between(one["ratio_low"], one["ratio_high"]).all()
+
+
+def with_launches(random, work, costs):
+    """Rows of one and of three launches, whose rounds had contexts with these costs."""
+    launches = np.resize([1, 3], len(work))
+    times = (work[:, None] + launches[:, None] * costs) * random.lognormal(0, 0.003, (len(work), len(costs)))
+    return run(times).assign(launch_count=launches, round_launch_us=" ".join(map(str, costs)))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "slowed", "verdict"),
+    [
+        ((2.03, 2.03, 2.04), (2.32, 2.31, 2.32), 0, "same"),
+        ((2.03, 2.32, 2.2), (2.3, 2.05, 2.1), 0, "same"),
+        ((2.03, 2.32, 2.2), (2.3, 2.05, 2.1), 0.08, "slower"),
+        ((2.32, 2.31, 2.32), (2.03, 2.03, 2.04), 0.08, "slower"),
+        ((2.03, 2.32, 2.2), (4.1, 4.6, 4.4), 0, "slower"),
+    ],
+)
+def test_a_contexts_luck_neither_makes_nor_hides_a_change_but_a_dearer_launch_is_one(before, after, slowed, verdict):
+    random, work = np.random.default_rng(0), np.linspace(1, 20, 20)
+    longer = work + slowed * (work + 2.2) * (np.arange(20) == 0)
+    sides = with_launches(random, work, np.array(before)), with_launches(random, longer, np.array(after))
+    cases, _ = judge_times(*sides, np.zeros(20, np.intp), [], 5, None)
+    assert cases["verdict"][0] == verdict
+    assert cases["before_us"].equals(sides[0]["median_us"])

@@ -10,8 +10,7 @@ import pandas as pd
 from nnbench.analysis import conditions, labels
 from nnbench.analysis.load import CASE, DEVICE, TARGET, Source, load, unfinished
 from nnbench.analysis.matching import match
-from nnbench.analysis.pairs import took_turns
-from nnbench.analysis.ratios import judge_times
+from nnbench.analysis.rounds import judge_times, took_turns
 from nnbench.analysis.settings import settings_of
 from nnbench.analysis.totals import coverage_of, is_layer, model_changed
 from nnbench.analysis.verdicts import absent, status_verdicts

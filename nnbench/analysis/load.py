@@ -7,11 +7,12 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
-from nnbench.measure.summary import RESULT_ADVICE
+from nnbench.analysis.warnings import RESULT_ADVICE
 from nnbench.problems.arithmetic import MATHS, STRICT
 from nnbench.problems.models.model import Model
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, COLUMNS, PARAMETER_COLUMNS, own_parameters
 from nnbench.results.csv_file import read_by_line
+from nnbench.results.migrations import UNCHECKED_WARNINGS
 from nnbench.results.records import COMPLETED, Status
 from nnbench.support import schema
 from nnbench.support.columns import REAL, TEXT
@@ -75,8 +76,7 @@ def _prepared(read: pd.DataFrame) -> pd.DataFrame:
     }
     rows["result_warnings"] = rows["warnings"].map(doubts).astype(object)
     rows["device_index"] = rows["device_index"].fillna(0).astype(int)
-    # Release 0.1.0 left these rows `ok`, although no check vouches for their results.
-    rows.loc[(rows["status"] == "ok") & has_warning(rows, "vacuous", "impossible"), "status"] = "unchecked"
+    rows.loc[(rows["status"] == "ok") & has_warning(rows, *UNCHECKED_WARNINGS), "status"] = "unchecked"
     rows["correct"] = (rows["status"] == "ok") & ~has_warning(rows, "fragile")
     rows.loc[~rows["status"].isin(COMPLETED), ["median_us", "ci_low_us", "ci_high_us", "gflops", "gb_per_s"]] = np.nan
     rows["unfinished"] = _unfinished(rows)

@@ -1,20 +1,13 @@
 """When a round has enough samples."""
 
 import bisect
-import math
 
 from nnbench.options import Config
+from nnbench.stats.intervals import median_interval
 
 MAX_SAMPLES = 10_000
 _LEAST_WALL_SECONDS = 0.025
 """The wall clock also sees the host's short slow spells, in which a few samples agree closely and are all too long."""
-
-
-def median_interval(ordered: list[float]) -> tuple[float, float]:
-    """A 95% interval for the median, from order statistics, so that it assumes no distribution."""
-    count = len(ordered)
-    rank = max(0, math.floor((count - 1.96 * math.sqrt(count) + 1) / 2) - 1)
-    return ordered[rank], ordered[count - 1 - rank]
 
 
 class StoppingRule:

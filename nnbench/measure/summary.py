@@ -1,15 +1,13 @@
 """From the raw samples of several rounds to one time, its interval and its warnings."""
 
-import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Annotated
 
 from nnbench.measure import meters
 from nnbench.measure.sampling import Samples
-from nnbench.measure.stopping import median_interval
+from nnbench.stats.intervals import geometric_mean_interval, median_interval
 from nnbench.support.columns import Column, spaced, warnings_of
 
 NOISY = 0.10
@@ -18,15 +16,6 @@ DRIFT = 0.05
 _DRIFT_SAMPLES = 4
 """In each third of a round, at least."""
 
-RESULT_ADVICE = {
-    "fragile": "The result is right on ordinary inputs, but wrong on hard ones. Without --no-strict, the row fails.",
-    "biased": "The rounding errs in one direction, which adds up over a network. Without --no-strict, the row fails.",
-    "vacuous": "An output of zeros would pass this tolerance. Tighten --atol and --rtol, or your op's `magnitude`.",
-    "wrong_candidate": "Some of the kernel's tuning values give wrong results. Without --no-strict, the row fails.",
-    "impossible": "The time is shorter than the stored peaks allow. See that the kernel does its work, "
-    "or run `nnbench peak` again.",
-}
-"""For the warnings that cast doubt on a result. A row's `message` has the details."""
 ADVICE = {
     "noisy": f"Repeated measurements differ by more than {NOISY:.0%}. Stop other work on the machine, or add --rounds.",
     "drift": "The time kept rising or falling while it was measured. Let the device settle, or raise --warmup.",
@@ -63,7 +52,7 @@ def summarise(rounds: Sequence[Samples]) -> Summary:
     low, high = median_interval(sorted(time for each in times for time in each))
     spread = max(high - low, max(medians) - min(medians))
     if len(rounds) > 1:
-        between = _between_rounds(medians)
+        between = geometric_mean_interval(medians)  # samples within a process are not independent
         low, high = min(low, between[0]), max(high, between[1])
     low, high = min(low, median), max(high, median)
     raised = {
@@ -76,21 +65,6 @@ def summarise(rounds: Sequence[Samples]) -> Summary:
     warnings = [name for name in ADVICE if raised.get(name) or any(each.readings.get(name) for each in rounds)]
     fastest, count, timer = min(map(min, times)), sum(map(len, times)), "device" if device else "wall"
     return Summary(median, low, high, fastest, count, len(rounds), spaced(medians), timer, launch, warnings)
-
-
-def _between_rounds(medians: list[float]) -> tuple[float, float]:
-    """Samples within a process are not independent, so each round counts as one observation."""
-    logs = [math.log(max(median, 1e-9)) for median in medians]
-    reach = _student(len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))
-    centre = statistics.fmean(logs)
-    return math.exp(centre - reach), math.exp(centre + reach)
-
-
-@cache
-def _student(freedom: int) -> float:
-    from scipy.special import stdtrit  # slow to import, and a dry run never needs it
-
-    return float(stdtrit(freedom, 0.975))
 
 
 def _drifts(times: list[list[float]], medians: list[float]) -> bool:

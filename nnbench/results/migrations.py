@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 
 FORMAT = 2
 
+UNCHECKED_WARNINGS = {
+    "vacuous": "An output of zeros would have passed this tolerance. Run the case again.",
+    "impossible": "The time is shorter than the stored peaks allowed. Run the case again.",
+}
+"""Format 1 left a row `ok` with one of these, although no check vouched for it. It is judged as `unchecked`."""
+
 _READINGS = ("clock_mhz", "throttled", "unheld", "contended", "temperature_c", "hot", "emulated")
 _RELEASED_KERNELS = "a4e65b1d08b5"
 """The `source` of 0.1.0's own kernels. Its winners hold only while the tests find those kernels unchanged."""

@@ -11,10 +11,10 @@ from nnbench.analysis import conditions
 from nnbench.analysis.changes import Changes
 from nnbench.analysis.history.runs import TOTAL, Runs, read_runs
 from nnbench.analysis.history.standing import RECENT, standing
-from nnbench.analysis.history.steps import Step, find_steps
 from nnbench.analysis.load import CASE, DEVICE, TARGET
-from nnbench.analysis.noise import members
 from nnbench.analysis.verdicts import REGRESSIONS, absent, states, status_verdicts
+from nnbench.stats.noise import members
+from nnbench.stats.steps import Step, find_steps
 
 THRESHOLD = 2.0
 """Per cent."""

@@ -7,12 +7,12 @@ import pandas as pd
 
 from nnbench.analysis.changes import Changes
 from nnbench.analysis.gate import blind
-from nnbench.analysis.ratios import CONFIDENCE
 from nnbench.analysis.verdicts import VERDICTS
 from nnbench.cli.render.output import MOST_ROWS, Block, Table, listing
 from nnbench.cli.render.ranking import UNCHECKED
 from nnbench.cli.render.text import counted, marked_duration
 from nnbench.problems.coverage import percent
+from nnbench.stats.ratios import CONFIDENCE
 
 SHARPER = {
     "compare": "stop other work, add --rounds to both runs, or use `nnbench ab`",

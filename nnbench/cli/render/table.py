@@ -15,11 +15,11 @@ from nnbench.analysis.labels import labelled
 from nnbench.analysis.load import load
 from nnbench.analysis.ranking import Ranking, rankings
 from nnbench.analysis.totals import target_names
-from nnbench.analysis.warnings import shown_warnings
+from nnbench.analysis.warnings import RESULT_ADVICE, shown_warnings
 from nnbench.cli.render import ranking as words
 from nnbench.cli.render.output import listing
 from nnbench.cli.render.text import counted, marked_duration, printable
-from nnbench.measure.summary import ADVICE, RESULT_ADVICE
+from nnbench.measure.summary import ADVICE
 from nnbench.problems.case import Case
 from nnbench.results.records import COMPLETED, PASSING
 

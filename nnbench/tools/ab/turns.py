@@ -9,7 +9,6 @@ from typing import NamedTuple
 import pandas as pd
 
 from nnbench.analysis.matching import match
-from nnbench.analysis.pairs import LOOKS, MOST_ROUNDS
 from nnbench.checking.inputs import passes
 from nnbench.checking.oracle import Oracle
 from nnbench.results.journal import Journal
@@ -19,6 +18,7 @@ from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
 from nnbench.runner.rounds import Rounds
 from nnbench.runner.targets import Target
+from nnbench.stats.pairs import LOOKS, MOST_ROUNDS
 
 Undecided = Callable[[pd.DataFrame, pd.DataFrame], Sequence[bool]]
 """Given the results so far, before and after, it says for each row after whether more rounds are wanted."""

@@ -16,14 +16,14 @@ from nnbench.analysis.labels import case_labels
 from nnbench.analysis.ranking import rankings
 from nnbench.analysis.report import Report
 from nnbench.analysis.shapes import shapes_of
-from nnbench.analysis.warnings import shown_warnings
+from nnbench.analysis.warnings import RESULT_ADVICE, shown_warnings
 from nnbench.cli.render import changes as change_words
 from nnbench.cli.render import history as history_words
 from nnbench.cli.render import ranking as words
 from nnbench.cli.render.gate import gate_lines
 from nnbench.cli.render.output import listing
 from nnbench.cli.render.text import counted, marked_duration
-from nnbench.measure.summary import ADVICE, RESULT_ADVICE
+from nnbench.measure.summary import ADVICE
 from nnbench.results.records import PASSING
 from nnbench.version import __version__
 

@@ -8,8 +8,8 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.special import stdtrit
 
-from nnbench.analysis.noise import Floats, Indices, members, pooled_noise, read_rounds
-from nnbench.analysis.pairs import CHANCES, differences
+from nnbench.stats.noise import Floats, Indices, Rounds, members, pooled_noise
+from nnbench.stats.pairs import CHANCES, differences
 
 CONFIDENCE = 0.95
 """That no interval of a comparison starts too high; and likewise that none ends too low."""
@@ -40,29 +40,27 @@ class _Estimates(NamedTuple):
     drift_limit: Floats
 
 
-def judge_times(
-    before: pd.DataFrame,
-    after: pd.DataFrame,
+def judge_rounds(
+    old: Rounds,
+    new: Rounds,
+    counts: Floats,
     devices: Indices,
     totals: Sequence[Indices],
     threshold: float,
     drift: float | None,
-    paired: bool = False,
+    paired: bool,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A row for each pair, and one for each total. `devices` numbers the pairs' groups, and `totals` lists them."""
-    old, new = read_rounds(before), read_rounds(after)
-    times = before["median_us"].to_numpy(), after["median_us"].to_numpy()
+    """`counts` has each side's weights for the `totals`, which list the pairs that they sum."""
     if paired:
         change, noise, moved = differences(old, new, devices)
         moves, usual, ratio = [moved], np.zeros(len(change)), np.exp(change)
     else:
         change, noise, moves = new.mean - old.mean, pooled_noise(old, new, devices), [old.moves(), new.moves()]
-        usual, ratio = np.minimum(_DRIFT_SPREADS * noise.spread, np.log(_MOST_DRIFT)), times[1] / times[0]
+        usual, ratio = np.minimum(_DRIFT_SPREADS * noise.spread, np.log(_MOST_DRIFT)), new.median_us / old.median_us
     limit = usual if drift is None else np.full(len(change), np.log1p(drift / 100))
     shared = np.clip(_shared(change, noise.variance, devices), -limit, limit)
-    pairs = _Estimates(*times, ratio, change, noise.variance, noise.freedom, shared, limit)
+    pairs = _Estimates(old.reported_us, new.reported_us, ratio, change, noise.variance, noise.freedom, shared, limit)
 
-    counts = np.array([before["count"], after["count"]], float)
     sums = [_total(pairs, rows, counts[:, rows], np.exp(old.mean[rows]), moves) for rows in totals]
     summed = _Estimates(*np.reshape(sums, (-1, len(_Estimates._fields))).T)
     tests = (len(change) + len(totals)) * (CHANCES if paired else 1)

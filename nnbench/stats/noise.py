@@ -1,15 +1,12 @@
 """How far a ratio of two times can be trusted, from the variation between rounds. All in logarithms."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.special import digamma, fdtri, polygamma
-
-from nnbench.analysis.load import refuse
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -25,8 +22,11 @@ _KNEES = np.linspace(0, 0.75, 7)
 
 @dataclass(frozen=True)
 class Rounds:
-    """Of timed rows: the first three have a member for each row, the others for each round."""
+    """The first five arrays have a member for each row, and the others one for each round."""
 
+    reported_us: Floats
+    median_us: Floats
+    """It is the reported time, with the rounds' corrections."""
     count: Indices
     mean: Floats
     variance: Floats
@@ -34,32 +34,31 @@ class Rounds:
     number: Indices
     residual: Floats
 
+    @classmethod
+    def of(cls, medians_us: Floats, count: Indices, logs: Floats, corrections: Floats) -> Self:
+        """The level of each row comes from its median, since a spreadsheet may retype a lone round."""
+        row, starts = np.repeat(np.arange(len(count)), count), np.cumsum(count) - count
+
+        def median(values: Floats) -> Floats:
+            ordered = values[np.lexsort((values, row))]
+            return np.asarray(ordered[starts + (count - 1) // 2] + ordered[starts + count // 2]) / 2
+
+        logs = logs + (np.log(medians_us) - median(logs))[row]
+        corrected = logs + corrections
+        mean = np.bincount(row, corrected, len(count)) / count
+        residual = corrected - mean[row]
+        variance = np.bincount(row, residual**2, len(count)) / np.maximum(count - 1, 1)
+        middle = medians_us * np.exp(median(corrected) - median(logs))
+        return cls(medians_us, middle, count, mean, variance, row, np.arange(len(row)) - starts[row], residual)
+
     def logs(self) -> list[Floats]:
-        """For each row."""
+        """Returns each row's rounds."""
         return np.split(self.mean[self.row] + self.residual, np.cumsum(self.count)[:-1])
 
     def moves(self) -> csr_array:
         """By row and round. The squares of a row's add up to the variance of its mean."""
         count = self.count[self.row]
         return csr_array((self.residual / np.sqrt(count * np.maximum(count - 1, 1)), (self.row, self.number)))
-
-
-def read_rounds(rows: pd.DataFrame) -> Rounds:
-    cells = [text.replace(",", ".").split() or ["1"] for text in rows["round_medians_us"]]
-    count = np.array([len(each) for each in cells], np.intp)
-    row, starts = np.repeat(np.arange(len(rows)), count), np.cumsum(count) - count
-    times = np.asarray(pd.to_numeric([cell for each in cells for cell in each], errors="coerce"), float)
-    unusable = np.bincount(row, ~(np.isfinite(times) & (times > 0)), len(rows)) > 0
-    refuse(rows, pd.Series(unusable, rows.index), "round_medians_us", "it must be times, separated by spaces")
-    logs = np.log(times)
-    mean = np.bincount(row, logs, len(rows)) / count
-    residual = logs - mean[row]
-    variance = np.bincount(row, residual**2, len(rows)) / np.maximum(count - 1, 1)
-    # The level is median_us's, since a spreadsheet may retype a lone round.
-    ordered = residual[np.lexsort((residual, row))]
-    median = (ordered[starts + (count - 1) // 2] + ordered[starts + count // 2]) / 2
-    level = np.log(rows["median_us"].to_numpy()) - median
-    return Rounds(count, level, variance, row, np.arange(len(row)) - starts[row], residual)
 
 
 class Noise(NamedTuple):

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.ndimage import median_filter
 from scipy.special import ndtri, stdtrit
 
-from nnbench.analysis.noise import Floats, Indices, members, pooled_by_device
-from nnbench.analysis.ratios import CONFIDENCE, NINE_IN_TEN
+from nnbench.stats.noise import Floats, Indices, members, pooled_by_device
+from nnbench.stats.ratios import CONFIDENCE, NINE_IN_TEN
 
 _LEAST_NOISE = 0.001
 _MEDIAN_SIZE = 0.6745

@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import csr_array
 
-from nnbench.analysis.noise import Floats, Indices, Noise, Rounds, pooled_by_device
+from nnbench.stats.noise import Floats, Indices, Noise, Rounds, pooled_by_device
 
 LOOKS = (4, 6, 10, 14, 20, 30, 46, 70, 100)
 """The numbers of rounds after which a row may stop for its verdict. They are even, so each side has led as often."""
@@ -15,11 +14,6 @@ CHANCES = len(LOOKS) + 1
 """A row is judged at each look and once at the end, and they share the chance of a false alarm."""
 _TRIMMED = 0.2
 """Of the ratios at each end. A busy moment may double one round and spare its partner."""
-
-
-def took_turns(before: pd.DataFrame, after: pd.DataFrame) -> bool:
-    sides = (before, after), (after, before)
-    return all(set(one["paired_with"]) == set(other["run_id"]) != {""} for one, other in sides)
 
 
 class Differences(NamedTuple):

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nnbench.results.claim import claimed
-from nnbench.results.journal import Journal
 from nnbench.results.records import End
 from nnbench.runner.files import make_folders
 from nnbench.runner.job import Job
@@ -38,7 +37,8 @@ def execute(job: Job, observer: Observer, save: bool = True) -> "Finished":
                 Rounds(job, targets, journal, observer, pool).run(recorded)
                 journal.add(End())
 
-            return _concluded(saving(work, lambda: table(journal), csv, observer.note), job, journal, observer)
+            finished = saving(work, lambda: table(journal), csv, observer.note)
+            return finished.concluded(journal, job.options.strict, observer.note)
 
 
 def _on_cluster(job: Job, observer: Observer, csv: Path | None) -> "Finished":
@@ -50,10 +50,4 @@ def _on_cluster(job: Job, observer: Observer, csv: Path | None) -> "Finished":
         journal = job.journal(job.start_record([]), csv)
         dispatch = Dispatch(cluster, job, members, journal, observer)
         finished = saving(dispatch.run, lambda: table(journal), csv, observer.note)
-        return _concluded(finished._replace(whole=dispatch.whole), job, journal, observer)
-
-
-def _concluded(finished: "Finished", job: Job, journal: Journal, observer: Observer) -> "Finished":
-    for line in (idle := journal.never_ran()):
-        observer.note(line)
-    return finished._replace(whole=finished.whole and not idle, strict=job.options.strict)
+        return finished._replace(whole=dispatch.whole).concluded(journal, job.options.strict, observer.note)

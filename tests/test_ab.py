@@ -53,6 +53,13 @@ def sides():
 
 
 @pytest.mark.slow
+def test_a_kernel_that_ran_on_no_case_fails_the_test(ab):
+    done = ab("--kernel-file", "mine.yaml", "-s", "dtype=float16", "--after", "SIDE=new", "--budget", "0")
+    assert done.returncode == 1
+    assert "mine on numpy ran on no case" in done.stderr
+
+
+@pytest.mark.slow
 def test_the_sides_take_turns_on_each_case_and_swap_places(ab):
     done = ab("--kernel-file", "mine.yaml", "--before", "SIDE=old", "--after", "SIDE=new", "--budget", "0")
     assert done.returncode == 0
@@ -60,9 +67,9 @@ def test_the_sides_take_turns_on_each_case_and_swap_places(ab):
     assert turns == ["old 2", "new 2", "new 3", "old 3", "new 2", "old 2", "old 3", "new 3"]
     before, after = sides()
     assert set(before["paired_with"]) == set(after["run_id"])
-    assert set(after["label"]) == {"SIDE=new"}
+    assert after["label"].str.fullmatch("SIDE=#[0-9a-f]{8}").all()
     assert set(after["rounds"]) == {2}
-    assert "label differs: SIDE=old -> SIDE=new" in done.stdout
+    assert f"label differs: {before['label'][0]} -> {after['label'][0]}" in done.stdout
 
 
 @pytest.mark.slow

@@ -142,7 +142,7 @@ def test_two_runs_on_one_device_are_both_warned(quick, workload):
     try:
         wait_for(rounds)
         cli(*quick, "-o", "beside.csv")
-        assert any(each["samples"]["contended"] for each in rounds())
+        assert any(each["samples"]["readings"].get("contended") for each in rounds())
     finally:
         long.kill()
         long.communicate()

@@ -187,7 +187,7 @@ def test_a_spreadsheet_changes_no_answer():
         ([row("a", 21.104, median_us=21104)], [], "misread the decimal point"),
         ([row("a", 1), row("a", 2)], [], "a.csv:3: case is 'a'; an earlier row has the same"),
         ([row("a", 1, round_medians_us="1 x")], ["a.csv"], "a.csv:2: round_medians_us is '1 x'"),
-        ([row("a", 1, format=2)], [], "has format 2"),
+        ([row("a", 1, format=3)], [], "has format 3"),
         ([row("a", 1)], ["--baseline", "opencc"], "did you mean opencl?"),
         ([row("a", 1)], ["--fail-on-regression"], "needs two runs"),
         ([row("a", 1)], ["a.csv", "--fail-on", "slow"], "did you mean slower?"),

@@ -55,7 +55,7 @@ def printed_command(done):
 )
 def test_saved_evidence_replays_truly(op, sizes, fault, suffix, pocl, workload):
     files = [kernel(op, each) for each in (SOUND, fault)]
-    row = rows(op, sizes, files, pocl, save_tensors="saved")[fault]
+    row = rows(op, sizes, files, pocl, save_tensors="saved", strict=False)[fault]
     assert "got" not in np.load(f"saved/{row.case_id}.opencl.{SOUND}.npz")
     saved = np.load(path := f"saved/{row.case_id}.opencl.{fault}{suffix}.npz")
     index = tuple(map(int, row.message.partition("first y[")[2].partition("]")[0].split(",")))

@@ -15,7 +15,6 @@ from nnbench.checking.comparator import Leeway
 from nnbench.checking.expected import Expected
 from nnbench.checking.hard import HARD
 from nnbench.checking.inputs import make_inputs
-from nnbench.checking.oracle import Oracle
 from nnbench.checking.places import error_map, where
 from nnbench.plugin import Backend, Program, Span
 from nnbench.problems.case import Case
@@ -146,7 +145,7 @@ def test_only_a_device_that_rounds_toward_zero_excuses_it(everywhere, monkeypatc
     def submit(method, *arguments):
         return SimpleNamespace(result=lambda _: method(served, *arguments))
 
-    checker = Checker(SimpleNamespace(submit=submit), Oracle(job.cases[0], job), job.options)
+    checker = Checker(SimpleNamespace(submit=submit), job.oracle(job.cases[0]), job.options)
     if everywhere:
         checker.ordinary()
     else:

@@ -238,7 +238,7 @@ def test_every_truncation_is_refused_and_no_damage_gives_a_traceback():
 )
 def test_a_missing_package_names_the_extra(name, package, module, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
-    monkeypatch.delitem(sys.modules, f"nnbench.importers.{module}", raising=False)
+    monkeypatch.delitem(sys.modules, f"nnbench.workload.importers.{module}", raising=False)
     Path(name).write_bytes(b"model")
     with pytest.raises(InputError, match=f"install nnbench's {extra} extra"):
         imported(name)

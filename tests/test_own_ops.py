@@ -107,8 +107,7 @@ def test_a_fault_in_any_output_is_wrong(right, wrong, found, backward, pocl):
 def test_a_variance_from_the_squared_mean_is_fragile(backward, pocl):
     plant("(x[i] - mean) * (x[i] - mean)", "x[i] * x[i] - mean * mean")
     row = nnbench.run("norm_backward", backend=pocl, check_only=True, **MINE).iloc[1]
-    assert row["status"] == "ok"
-    assert row["warnings"] == "fragile"
+    assert (row["status"], row["warnings"]) == ("wrong", "fragile")
 
 
 @pytest.mark.slow
@@ -279,7 +278,7 @@ def test_the_default_allowance_passes_float32_and_not_float16(name):
             key: x.astype(np.float16) if x.dtype.kind == "f" else x for key, x in make_inputs(case, "real", 0).items()
         }
         assert check(kernel(**halves), expected := Expected(case, "real", 0)).message
-    assert not zeros_pass(expected)
+    assert not zeros_pass(case.op.output(), [expected])
 
 
 def test_a_magnitude_sharpens_the_allowance():

@@ -44,7 +44,7 @@ def test_a_hold_is_lengthened_up_to_50_ms_and_its_span_is_used_only_if_it_held(t
     Queue.__abstractmethods__ = frozenset()
     device, calls = Queue(None), [None]
     assert device.measure(calls, 10, cold=False).device == (1.0 if needed < 0.05 else 2.0)
-    assert (device.unheld is calls) == (needed > 0.05)
+    assert (device.host_bound is calls) == (needed > 0.05)
     assert max(holds) <= 0.0501
 
 
@@ -75,34 +75,19 @@ def test_a_hold_is_as_short_as_its_batch_allows_and_recovers_from_a_stall():
 
 
 @slow
-@pytest.mark.parametrize(("room", "best"), [(9, 4), (3, 1)])
-def test_nvidias_opencl_is_timed_in_the_context_whose_launches_cost_least(room, best, pocl, in_workers, workload):
+def test_each_rounds_cost_of_a_launch_is_recorded_on_a_gpu(pocl, in_workers, workload):
     in_workers(
-        "import pyopencl as cl\n"
-        "from nnbench.backends.compute.opencl import device\n"
-        "made, new, opened, build = [], device._with_queue, device.OpenCL.__init__, device.OpenCL.build\n"
-        "def with_queue(context):\n"
-        f"    if len(made) == {room}:\n"
-        "        cl.Context([])\n"
-        "    made.append(new(context))\n"
-        "    return made[-1]\n"
+        "from dataclasses import replace\n"
+        "from nnbench.backends.compute.opencl.device import OpenCL\n"
+        "opened = OpenCL.__init__\n"
         "def init(self, each):\n"
         "    opened(self, each)\n"
-        "    self._untried = device.nvidia.CONTEXTS - 1\n"
-        "def cost(self):\n"
-        "    assert 0 < device.QueuedDevice.launch_cost(self) < 1\n"
-        "    return [5, 3, 6, 4, 2, 7][made.index((self._context, self._queue))]\n"
-        "def build(self, *given):\n"
-        "    program = build(self, *given)\n"
-        "    program.variant = f'context {made.index((self._context, self._queue))} of {len(made)}'\n"
-        "    return program\n"
-        "device._with_queue, device.OpenCL.__init__ = with_queue, init\n"
-        "device.OpenCL.launch_cost, device.OpenCL.build = cost, build\n"
+        "    self.limits = replace(self.limits, cpu=False, lanes=4)\n"
+        "OpenCL.__init__ = init\n"
     )
-    timed = nnbench.run(["softmax", "norm"], backend=pocl, config=workload(INSTANT, "c.yaml"))
-    assert failures(timed) == []
-    assert set(timed["variant"]) == {f"context {best} of {min(room, 6)}"}
-    assert nnbench.run("softmax", backend=pocl, check_only=True)["variant"].item() == "context 0 of 1"
+    row = nnbench.run("elementwise", backend=pocl, config=workload(INSTANT, "c.yaml"), set={"height": 1}).iloc[0]
+    assert (row["status"], row["launch_count"]) == ("ok", 1)
+    assert [float(each) > 0 for each in row["round_launch_us"].split()] == [True, True]
 
 
 @slow

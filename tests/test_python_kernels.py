@@ -102,7 +102,7 @@ def line_of(text):
 VERDICTS = {
     "softmax": ("ok", ""),
     "fills": ("ok", ""),
-    "naive": ("ok", "is nan"),
+    "naive": ("wrong", "is nan"),
     "in_place": ("wrong", "it changed its input x"),
     "adds": ("wrong", "it depends on what y held before the run"),
     "past_the_end": ("wrong", "wrote past the end of y"),

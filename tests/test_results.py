@@ -94,7 +94,7 @@ def test_a_csv_as_spreadsheets_save_it(written):
     ("text", "message"),
     [
         ("a,b\n1,2\n", "no header row"),
-        ("format,case,case_id,backend,status\n2,a,c1,numpy,ok\n", "has format 2.*upgrade"),
+        ("format,case,case_id,backend,status\n3,a,c1,numpy,ok\n", "has format 3.*upgrade"),
         ("format,case,case_id,backend,status,median_us\n1,a,c1,numpy,ok,fast\n", r"r.csv:2: median_us is 'fast'"),
         ('format,case,case_id,backend,status,median_us\n1,a,c1,numpy,ok,"1,234"\n', r"r.csv:2: median_us is '1,234'"),
         ("format;case;case_id;backend;status;m\n1;a;c1;numpy;ok;1.000\n", "r.csv:2: m is '1.000'"),

@@ -79,7 +79,7 @@ def test_further_ops_and_types(name, who, share, require, workload, sampled):
     every = every_further_kind(name)
     some = sampled(every, 3)
     cases = [each for each in every if each in some or each.get("dtype", "float32") == "float32"]
-    frame = nnbench.run(workload(cases), backend=require(name), check_only=True)
+    frame = nnbench.run(workload(cases), backend=require(name), check_only=True, strict=False)
     frame = frame.query(f"not (backend == 'torch' and status == 'wrong' and {MAY_MEET_A_FAULT_OF_TORCH})")
     assert failures(frame, ("ok", "unsupported")) == []
     assert frame.query("status == 'unsupported'")["message"].str.contains(who).all()

@@ -108,7 +108,7 @@ def test_shapes_kept_by_hand(workload):
         ("name,op,channels\na,softmax,4\na,softmax,4\n", "w.csv:3: case 'a' repeats"),
         ('op,channels,epsilon\nnorm,4,"1,234"\n', "w.csv:2: epsilon: expected a number"),
         ('op,channels,name\nsoftmax,4,"a\nsoftmax,5,b\n', "w.csv:2: a quotation mark is never closed"),
-        ("format,case_id,op\n2,c1,conv\n", "has format 2"),
+        ("format,case_id,op\n3,c1,conv\n", "has format 3"),
     ],
 )
 def test_a_bad_table_names_the_cause(text, message, workload):

@@ -51,7 +51,7 @@ def relu(workload):
 
 def test_a_search_skips_what_fails_and_its_winner_is_kept(pocl, relu, workload):
     run = ("run", workload([CASE]), "-b", pocl, "-c", workload(INSTANT, "c.yaml"), "--kernel-file", relu, "--force")
-    run += ("--settings", "width=4", "--tune", "--tune-time", "600", "-o", "r.csv")
+    run += ("--settings", "width=4", "--tune", "--tune-time", "600", "-o", "r.csv", "--no-strict")
     done = cli(*run, "--tune-cache", "t.jsonl", "-v")
     assert done.returncode == 0
     for waste, status in enumerate(("wrong", "crashed", "compile_error")):
@@ -150,7 +150,7 @@ def test_bad_choices_are_refused(flags, environ, message):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("case,status\n", "t.jsonl:1: not a line of a tuning cache"), ('{"format": 2}\n', "upgrade nnbench")],
+    [("case,status\n", "t.jsonl:1: not a line of a tuning cache"), ('{"format": 3}\n', "upgrade nnbench")],
 )
 def test_another_file_is_not_taken_for_a_cache(content, message):
     Path("t.jsonl").write_text(content)

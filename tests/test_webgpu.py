@@ -80,7 +80,7 @@ native.GPUDevice.create_bind_group = create_noting
 encoder.set_bind_group = lambda self, at, group: held.update({at: group.storage}) or bind(self, at, group)
 encoder.dispatch_workgroups = lambda *given: dispatches.append(set().union(*held.values())) or dispatch(*given)
 program = backend(backend.devices()[0]).build(Elementwise(channels=8, fn="relu"), None)
-program.run_in_turn([program.another()], cold=False)
+program.run_in_turn([program.clone()], cold=False)
 print(len(dispatches), len(set.intersection(*dispatches)))
 """
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from nnbench.results.csv_file import write_results
-from nnbench.results.journal import storing
+from nnbench.results.journal import Journal, storing
 from nnbench.results.records import COMPLETED
 from nnbench.support.errors import Disconnected
 from nnbench.support.interrupts import interrupted_once
@@ -26,6 +26,12 @@ class Finished(NamedTuple):
     whole: bool = True
     """False if a lost host left cases that no other could take, or if the user's own code ran on no case."""
     strict: bool = True
+
+    def concluded(self, journal: Journal, strict: bool, note: Callable[[str], None]) -> "Finished":
+        """Adds what only the journal knows, and tells the user of their code that ran on no case."""
+        for line in (idle := journal.never_ran()):
+            note(line)
+        return self._replace(whole=self.whole and not idle, strict=strict)
 
     @property
     def exit_status(self) -> int:

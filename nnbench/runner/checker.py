@@ -107,7 +107,7 @@ class Checker:
 
     def vacuous(self) -> str:
         """Why the passes so far could not have told an output of zeros from the right one, if they could not."""
-        ordinary = list(map(self._oracle.comparator, self.outputs))
+        ordinary = list(map(self._oracle.comparator, reversed(self.outputs)))  # the last is likeliest to be kept
         return ordinary[0].vacuous(ordinary, map(self._oracle.comparator, self._hard_passes))
 
     def _refill(self) -> None:

@@ -1,6 +1,7 @@
 """`nnbench ab`."""
 
 import os
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -81,3 +82,4 @@ def ab(
     click.echo(printable(f"Results: {old.csv} and {new.csv}"), err=form != "table")
     xml.write(jobs[0].options.junit, "ab", junit_verdicts.of_changes(found, gate))
     enforce(found, gate)
+    sys.exit(0 if old.whole and new.whole else 1)

@@ -40,4 +40,5 @@ def execute(
             sides.append(Side(job, own, journal, Rounds(job, own, journal, observer, pool)))
         work: Callable[[Callable[[], None]], None] = partial(Turns(sides, observer).run, undecided, deadline)
         outputs = [(partial(table, side.journal), side.journal.csv) for side in sides]
-        return saving_all(work, outputs, folder, observer.note)
+        finished = zip(saving_all(work, outputs, folder, observer.note), sides, strict=True)
+        return [each.concluded(side.journal, side.job.options.strict, observer.note) for each, side in finished]

@@ -131,8 +131,7 @@ def test_compiling_ahead_does_not_hide_what_compiling_costs():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", ["os.abort()", "PlanProgram.guard_violation = lambda _: 'wrote past the end'"])
-def test_a_fault_while_compiling_ahead_costs_no_row(fault, pocl, workload, in_workers, monkeypatch):
-    monkeypatch.setenv("CUDA_CACHE_PATH", os.path.abspath("cache"))  # so that no earlier run counts
+def test_a_fault_while_compiling_ahead_costs_no_row(fault, pocl, workload, in_workers):
     in_workers(
         "import os\n"
         "from nnbench.backends.compute.program import PlanProgram\n"

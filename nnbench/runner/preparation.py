@@ -21,21 +21,17 @@ from nnbench.results.records import Round
 from nnbench.runner.job import Job
 from nnbench.runner.scheduler import Scheduler, Task
 from nnbench.runner.targets import Target
-from nnbench.runner.workers import caches
-from nnbench.runner.workers.pool import WORKER_COPIES, Pool, memory_budget
+from nnbench.runner.workers.pool import WORKER_COPIES, Pool, memory_budget, most_workers
 from nnbench.runner.workers.process import START_SECONDS, Failure, Worker
 from nnbench.runner.workers.service import Service
-from nnbench.support import disk_cache, host
+from nnbench.support import host
 from nnbench.support.device import Device
 from nnbench.support.errors import Unsupported
-from nnbench.version import __version__
 
 Row = tuple[int, int]
 """The numbers of a case and a target."""
 
 _ROWS_A_TASK = 4
-_MOST_WORKERS = 8
-"""More on one device cost more than they save, since a GPU's driver opens it for one process at a time."""
 _MOST_BYTES = 2**27
 """Beside the work on a case with larger tensors, compiling takes no time worth saving."""
 
@@ -63,7 +59,7 @@ def prepare(
     largest = max((job.cases[case].problem.bytes_moved() for case, _ in rows), default=0)
     budget = memory_budget(job.options, *(_memory(pool, device) for device in workers)) - WORKER_COPIES * largest
     cores, times = min(host.usable_cpus(), job.machine.cpus), dict[Row, CompileTimes]()
-    scheduler, references = Scheduler(pool, cores, budget, _MOST_WORKERS), list(reference_tasks(oracles))
+    scheduler, references = Scheduler(pool, cores, budget, most_workers(job.options)), list(reference_tasks(oracles))
     scheduler.add(_interleaved([start_tasks(device, count) for device, count in workers.items()]))
     scheduler.add(_interleaved([references, *(compile_tasks(job, device, rows, times) for device in workers)]))
     with threadpoolctl.threadpool_limits(max(1, cores // max(1, len(references)))):
@@ -86,21 +82,13 @@ def compile_tasks(job: Job, device: Device, rows: Mapping[Row, Target], times: d
         if target.device == device and not target.kernel
         if 0 < (case := job.cases[row[0]]).problem.bytes_moved() <= _MOST_BYTES
     }
-    # The entry only says that this was done. If the driver has since lost its code, each row compiles its own.
-    listed = [(case.id, dict(wanted)) for case, wanted in orders.values()]
-    key = repr((__version__, device, options.remote, options.threads, options.device_env, caches.places(), listed))
-    keeps_code = registration.language or registration.caches_code
-    if not keeps_code or len(orders) <= _ROWS_A_TASK or disk_cache.load("precompiled", key.encode()) is not None:
+    if not (registration.language or registration.caches_code) or len(orders) <= _ROWS_A_TASK:
         return []
     batches = [list(orders)[at : at + _ROWS_A_TASK] for at in range(0, len(orders), _ROWS_A_TASK)]
-    finished = []
 
     def done(batch: list[Row], seconds: list[tuple[float, float]] | Failure) -> None:
         if not isinstance(seconds, Failure):
             times.update(zip(batch, map(CompileTimes._make, seconds), strict=True))
-            finished.append(batch)
-        if len(finished) == len(batches):
-            disk_cache.store("precompiled", key.encode(), b"")
 
     def task(batch: list[Row]) -> Task:
         nbytes = WORKER_COPIES * max(orders[row][0].problem.bytes_moved() for row in batch)

@@ -22,7 +22,7 @@ _MOST_SECONDS = 0.05
 """Of a hold. It is far below any GPU's watchdog."""
 _TRIAL_SECONDS = 0.004
 _TRIES_AT_THE_MOST = 3
-_HELD_LAUNCHES, _COST_TRIALS = 128, 5
+_HELD_LAUNCHES, _COST_TRIALS, _COST_BUFFERS = 128, 5, 32
 
 
 class QueuedDevice(ComputeDevice[Buffer, Kernel]):
@@ -60,10 +60,13 @@ class QueuedDevice(ComputeDevice[Buffer, Kernel]):
         return super().measure(calls, count, cold)
 
     def launch_cost(self) -> float | None:
+        """Where a buffer lies in memory moves the cost a little, so the launches take turns on several."""
         if self.limits.cpu:
             return None
-        calls = [self._hold_for(0)]
-        spans = [self.measure(calls, _HELD_LAUNCHES, False) for _ in range(_COST_TRIALS)]
+        buffers = [self.allocate(2 * GUARD_BYTES) for _ in range(_COST_BUFFERS)]
+        calls = [self._hold_for(0)._replace(buffers=(each,)) for each in buffers]
+        spans = [self.measure(calls, _HELD_LAUNCHES // _COST_BUFFERS, False) for _ in range(_COST_TRIALS)]
+        self.release(buffers, [])
         times = [each.device for each in spans if each.device and calls is not self.host_bound]
         return statistics.median(times) / _HELD_LAUNCHES if times else None
 

@@ -20,11 +20,6 @@ def variables() -> dict[str, str]:
     return dict.fromkeys(_MOVING, _private[0].name) if _private else {}
 
 
-def places() -> list[str | None]:
-    """What decides where the workers' drivers keep their caches."""
-    return [variables().get(name, os.environ.get(name)) for name in _MOVING]
-
-
 def avoid_if_unwritable(note: Note) -> None:
     """PoCL hides its device if it cannot write its cache."""
     for folder in _folders() if not _private else ():

@@ -9,6 +9,7 @@ from nnbench.results.records import End
 from nnbench.runner.files import make_folders
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
+from nnbench.runner.preparation import load_libraries
 from nnbench.runner.rounds import Rounds
 from nnbench.runner.workers.pool import Pool
 from nnbench.runner.workers.service import Service
@@ -27,6 +28,7 @@ def execute(job: Job, observer: Observer, save: bool = True) -> "Finished":
         if job.options.cluster:
             return _on_cluster(job, observer, csv)
         with Pool(Service, job.options, observer.printed) as pool:
+            load_libraries(job, pool)
             targets = job.targets(observer.note, pool, observer.absent)
             from nnbench.results.rows import table  # with pandas, which the workers need not wait for
             from nnbench.results.saving import saving

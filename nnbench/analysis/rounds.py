@@ -11,6 +11,8 @@ from nnbench.stats.ratios import judge_rounds
 
 _LUCK = 0.1
 """A context's cost of a launch lies within this share of the usual one. What lies beyond is a change in the driver."""
+_SHOWN = 0.8
+"""So much of a difference in that cost shows in a row's time, on an H100 and on an H200."""
 
 
 def took_turns(before: pd.DataFrame, after: pd.DataFrame) -> bool:
@@ -51,7 +53,7 @@ class _RoundTimes:
     def at(self, cost: Floats) -> Rounds:
         """Returns the rounds as they would be, had each row's launches cost that. NaN leaves a row as it is."""
         luck = np.clip(self._costs - cost[self._row], -_LUCK * cost[self._row], _LUCK * cost[self._row])
-        share = np.clip(np.nan_to_num(self._launches[self._row] * luck / self._times), -_LUCK, _LUCK)
+        share = np.clip(np.nan_to_num(_SHOWN * self._launches[self._row] * luck / self._times), -_LUCK, _LUCK)
         return Rounds.of(self._medians, self._count, np.log(self._times), np.log1p(-share))
 
 

@@ -21,7 +21,7 @@ from nnbench.results.records import Round
 from nnbench.runner.job import Job
 from nnbench.runner.scheduler import Scheduler, Task
 from nnbench.runner.targets import Target
-from nnbench.runner.workers.pool import WORKER_COPIES, Pool, memory_budget, most_workers
+from nnbench.runner.workers.pool import WORKER_BYTES, WORKER_COPIES, Pool, memory_budget, most_workers
 from nnbench.runner.workers.process import START_SECONDS, Failure, Worker
 from nnbench.runner.workers.service import Service
 from nnbench.support import host
@@ -31,7 +31,8 @@ from nnbench.support.errors import Unsupported
 Row = tuple[int, int]
 """The numbers of a case and a target."""
 
-_ROWS_A_TASK = 4
+_ROWS_A_TASK = {"cpu": 4, "gpu": 12}
+"""A task must be worth a worker, and a GPU's driver takes long to open it for one process after another."""
 _MOST_BYTES = 2**27
 """Beside the work on a case with larger tensors, compiling takes no time worth saving."""
 
@@ -46,6 +47,15 @@ class CompileTimes(NamedTuple):
             record.compile_ms = max(record.compile_ms, self.build_seconds * 1e3)
         if record.first_run_us is not None:
             record.first_run_us += self.launch_seconds * 1e6
+
+
+def load_libraries(job: Job, pool: Pool[Service]) -> None:
+    """A library takes seconds to import, so idle cores do that for the later rounds while the devices are found."""
+    backends = dict.fromkeys(request.backend for request in job.requests)
+    room = min(host.usable_cpus(), memory_budget(job.options) // WORKER_BYTES) // max(1, len(backends))
+    for backend in backends if not (job.options.sanitize or job.options.remote) else ():
+        for _ in range(1, 0 if registered()[backend].language else min(job.rounds, room)):
+            pool.load(backend)
 
 
 def prepare(
@@ -82,9 +92,10 @@ def compile_tasks(job: Job, device: Device, rows: Mapping[Row, Target], times: d
         if target.device == device and not target.kernel
         if 0 < (case := job.cases[row[0]]).problem.bytes_moved() <= _MOST_BYTES
     }
-    if not (registration.language or registration.caches_code) or len(orders) <= _ROWS_A_TASK:
+    if not (registration.language or registration.caches_code) or len(orders) <= _ROWS_A_TASK["cpu"]:
         return []
-    batches = [list(orders)[at : at + _ROWS_A_TASK] for at in range(0, len(orders), _ROWS_A_TASK)]
+    size = _ROWS_A_TASK["cpu" if device.kind == "cpu" else "gpu"]
+    batches = [list(orders)[at : at + size] for at in range(0, len(orders), size)]
 
     def done(batch: list[Row], seconds: list[tuple[float, float]] | Failure) -> None:
         if not isinstance(seconds, Failure):

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Generic, Self
+from dataclasses import dataclass, field
+from typing import Any, Generic, Self
 
 from nnbench.backends.registry import sanitizer_of
 from nnbench.backends.remote.machine import machine_of
@@ -45,7 +45,7 @@ class OpenFailure(Failure):
 class _Slot(Generic[Served]):
     worker: Worker[Served]
     device: Device | None = None
-    opening: Reply[None] | None = None
+    opening: list[Reply[Any]] = field(default_factory=list)
     open_failure: OpenFailure | None = None
 
 
@@ -63,12 +63,18 @@ class Pool(Generic[Served]):
         self._service, self._config, self._printed, self._watch = service, config, printed, watch
         self._slots: dict[Hashable, _Slot[Served]] = {}
         self._spares = defaultdict[Device, list[_Slot[Served]]](list)
+        self._loading = defaultdict[str, list[_Slot[Served]]](list)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def load(self, backend: str) -> None:
+        """Starts a worker that imports a backend meanwhile. It serves the next start on any of its devices."""
+        reply = self.start(key := object()).submit(Service.devices, backend, self._config)
+        self._loading[backend].append(_Slot(self._slots.pop(key).worker, opening=[reply]))
 
     def worker(self, key: Hashable, device: Device | None = None) -> Worker[Served]:
         """With the device open, if one is given. Raises OpenFailure."""
@@ -87,8 +93,9 @@ class Pool(Generic[Served]):
         self, key: Hashable, device: Device | None = None, sanitizer: Sanitizer | None = None, new: bool = False
     ) -> Worker[Served]:
         """Takes a spare unless it must be `new`, and returns at once. On Linux, a worker dies with its starter."""
-        if key not in self._slots and device and self._spares[device] and not new:
-            self._slots[key] = self._spares[device].pop()
+        started = device and ((not new and self._spares[device]) or self._loading[device.backend])
+        if started and key not in self._slots:
+            self._slots[key] = started.pop()
         slot, config = self._slots.get(key), self._config
         if not slot or (slot.worker.closed and not slot.open_failure):
             sanitizer = sanitizer_of(device) if device and config.sanitize else sanitizer
@@ -97,17 +104,17 @@ class Pool(Generic[Served]):
             worker = Worker(self._service, config.threads or 1, timeout, self._printed, sanitizer, self._watch, own)
             slot = self._slots[key] = _Slot(worker)
         if device and not slot.device:
-            slot.device, slot.opening = device, slot.worker.submit(Service.open, device, config)
+            slot.device = device
+            slot.opening.append(slot.worker.submit(Service.open, device, config))
             slot.worker.temporary_files.append(presence.announce(device, config.remote))
         return slot.worker
 
     def ready(self, key: Hashable) -> Worker[Served]:
         """Waits for a worker that was started. Raises OpenFailure."""
         slot = self._slots[key]
-        if opening := slot.opening:
-            slot.opening = None
+        while slot.opening and not slot.open_failure:
             try:
-                opening.result(max(START_SECONDS, self._config.timeout))
+                slot.opening.pop(0).result(max(START_SECONDS, self._config.timeout))
             except Failure as failure:
                 slot.open_failure = OpenFailure(failure)
                 slot.worker.close()
@@ -128,9 +135,10 @@ class Pool(Generic[Served]):
         return len(self._spares[device])
 
     def keep_spares(self, counts: Mapping[Device, int]) -> None:
-        """Ends all but that many on each device."""
+        """Ends all but that many on each device, and any worker that was loaded in vain."""
         extra = [each.pop() for device, each in self._spares.items() for _ in each[counts.get(device, 0) :]]
-        _end(extra)
+        _end(extra + [slot for each in self._loading.values() for slot in each])
+        self._loading.clear()
 
     def end(self, key: Hashable) -> None:
         if slot := self._slots.pop(key, None):

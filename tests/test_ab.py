@@ -17,7 +17,7 @@ from nnbench.stats.pairs import LOOKS
 from nnbench.tools.ab.paths import require_paths
 from nnbench.tools.ab.sides import prepare_sides
 
-SIMULATION = runpy.run_path(str(ROOT / "scripts/simulate_gates.py"))
+SIMULATION = runpy.run_path(str(ROOT / "benchmarks/gates.py"))
 SOURCE = """
 import os, time
 import numpy as np

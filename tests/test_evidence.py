@@ -16,7 +16,7 @@ from support import ROOT, cli
 import nnbench
 from nnbench.results.csv_file import write_results
 
-SIMULATION = runpy.run_path(str(ROOT / "scripts/simulate_gates.py"))
+SIMULATION = runpy.run_path(str(ROOT / "benchmarks/gates.py"))
 GATE = "--fail-on-regression"
 NOISY = (0.7, 1, 1.4)
 MINE = {"implementation": "mine"}

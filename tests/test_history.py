@@ -13,7 +13,7 @@ from support import ROOT
 
 from nnbench.analysis.history.runs import read_runs
 
-SIMULATION = runpy.run_path(str(ROOT / "scripts/simulate_gates.py"))
+SIMULATION = runpy.run_path(str(ROOT / "benchmarks/gates.py"))
 
 
 def changes(*arguments):

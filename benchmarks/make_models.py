@@ -1,6 +1,6 @@
-"""Makes the ONNX models that scripts/against_models.py measures.
+"""Makes the ONNX models that `models` measures.
 
-Usage: python scripts/make_models.py FOLDER
+Usage: python -m benchmarks make_models FOLDER
 
 It needs `pip install transformers timm onnxscript`, and downloads MiniLM from Hugging Face. The others have random
 weights, which take as long as trained ones.

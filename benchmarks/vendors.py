@@ -1,6 +1,6 @@
 """Prints the table of nnbench's kernels against the vendors' libraries, as ratios of speed.
 
-Usage: python scripts/against_vendors.py gpu|cpu FOLDER [--tune] [PART...]
+Usage: python -m benchmarks vendors gpu|cpu FOLDER [--tune] [PART...]
 
 Each run's CSV is kept in FOLDER and is not repeated, so the parts can be run one at a time. A run that was cut short
 is resumed. The parts in narrow types are untuned. With --tune, each line is followed by the same work tuned.

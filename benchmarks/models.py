@@ -1,8 +1,8 @@
 """Sets what nnbench says of ONNX models beside what ONNX Runtime does with them, on one thread.
 
-Usage: python scripts/against_models.py FOLDER [NAME...]
+Usage: python -m benchmarks models FOLDER [NAME...]
 
-scripts/make_models.py fills such a folder. Sequences have 128 tokens.
+The command `make_models` fills such a folder. Sequences have 128 tokens.
 """
 
 import json

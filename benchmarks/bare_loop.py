@@ -1,6 +1,6 @@
 """Sets nnbench's time for each runtime beside a bare loop over the runtime's own API, in alternation.
 
-Usage: python scripts/against_bare_loop.py BACKEND [WORKLOAD]    (onnxruntime, litert, iree or clblast)
+Usage: python -m benchmarks bare_loop BACKEND [WORKLOAD]    (onnxruntime, litert, iree or clblast)
 """
 
 import ctypes
@@ -123,4 +123,4 @@ def main(name: str, workload: str = "quickstart") -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*sys.argv[1:]) if sys.argv[1:] else sys.exit(__doc__)

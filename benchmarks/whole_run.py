@@ -1,8 +1,8 @@
 """Times a whole run, with cold caches or warm, in this checkout and in another commit, and compares their results.
 
-Usage: python scripts/time_run.py [--warm] COMMIT PAIRS RUN-ARGUMENTS...
+Usage: python -m benchmarks whole_run [--warm] COMMIT PAIRS RUN-ARGUMENTS...
 
-For example: python scripts/time_run.py 6cdf8fb 3 resnet50 -b numpy -b opencl
+For example: python -m benchmarks whole_run main 3 resnet50 -b numpy -b opencl
 COMMIT may also be a folder that holds another checkout. With --warm, each side keeps its caches, which an
 untimed run fills.
 """

@@ -1,6 +1,6 @@
 """Sets the PyTorch CUDA rows of a results file beside the kernel time that PyTorch's profiler reports.
 
-Usage: python scripts/against_profiler.py RESULTS.csv
+Usage: python -m benchmarks profiler RESULTS.csv
 """
 
 import sys
@@ -50,4 +50,4 @@ def main(path: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1]) if sys.argv[1:] else sys.exit(__doc__)

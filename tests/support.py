@@ -55,7 +55,10 @@ def own_rows(frame):
 
 
 def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text("utf-8")
+    """With a heading after `#`, as in a link, the text from there on."""
+    name, _, anchor = name.partition("#")
+    text = (ROOT / "docs" / f"{name}.md").read_text("utf-8")
+    return text[re.search(f"(?im)^#+ {anchor.replace('-', ' ')}$", text).start() :] if anchor else text
 
 
 def example(name, language):

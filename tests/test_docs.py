@@ -3,22 +3,24 @@
 import re
 import runpy
 from pathlib import Path
+from typing import get_args
 
 import pytest
-from support import ROOT, cases_of, example, failures, page
+from support import ROOT, cases_of, example, failures, flags_of, page
 
 import nnbench
+from nnbench.analysis.verdicts import VERDICTS
 from nnbench.analysis.warnings import RESULT_ADVICE
 from nnbench.backends.registry import BACKENDS
+from nnbench.cli import main
 from nnbench.kernels.variants import SETTINGS, VARIANTS
-from nnbench.measure.summary import ADVICE
-from nnbench.options import Config
 from nnbench.problems.arithmetic import MATHS
 from nnbench.problems.ops import OPS
-from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS
+from nnbench.results.records import Status
 from nnbench.support import host
 from nnbench.tensors.dtypes import DTYPES, FLOATS, QUANTISED
 
+REFRESH = runpy.run_path(str(ROOT / "scripts/refresh_docs.py"))
 WORDS = {"all": DTYPES, "floats": FLOATS, "8-bit": QUANTISED, "none": ()}
 SMALL = {
     "deconv": {"channels": 1, "stride": 4, "pad": 0, "bias": False},  # no sums, which PyTorch keeps in float16
@@ -70,29 +72,33 @@ def test_the_support_table(name, require, workload, sampled):
     assert list(zip(frame["op"], frame["dtype"], frame["status"], strict=True)) == expected
 
 
-def test_every_name_is_documented():
+def test_the_generated_tables_are_up_to_date():
+    """`python scripts/refresh_docs.py` rewrites them."""
+    pages = [path.read_text("utf-8") for path in ROOT.glob("docs/*.md")]
+    assert [each for each in REFRESH["TABLES"] if f"<!-- generated: {each} -->" not in "".join(pages)] == []
+    assert list(map(REFRESH["with_tables"], pages)) == pages
+
+
+def test_every_other_name_is_documented():
     names = {
-        "ops": [key for key in OPS.parameters if not re.fullmatch(r"(x2?|[wabcy])_(scale|zero_point|range)", key)],
-        "results": [
-            *BEFORE_PARAMETERS,
-            *AFTER_PARAMETERS,
-            *(name for name in nnbench.__all__ if name.endswith("Error")),
-        ],
-        "workloads": [path.stem for path in ROOT.glob("workloads/*")],
-        "options": set(Config.model_fields) - {"description"},
-        "timing": ADVICE,
-        "checking": [*RESULT_ADVICE, *MATHS],
+        "results": [*get_args(Status), *(name for name in nnbench.__all__ if name.endswith("Error"))],
+        "checking": [*set(RESULT_ADVICE) - {"vacuous"}, *MATHS],
         "tuning": [*VARIANTS, *set(SETTINGS) - {"variant"}],
+        "backends": BACKENDS,
+        "compare": VERDICTS,
     }
     assert [(name, key) for name, keys in names.items() for key in keys if f"`{key}`" not in page(name)] == []
 
 
-def test_the_examples_run(pocl, workload):
+def test_every_flag_in_the_manual_exists():
+    known = {flag for name in main.commands for each in flags_of(name) for flag in (*each.opts, *each.secondary_opts)}
+    for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")):
+        for command in re.findall(r"\bnnbench [a-z]+ [^`|#;\n]*", path.read_text("utf-8")):
+            assert set(re.findall(r" (--[a-z-]+)", re.sub(r"\$\(.*?\)", "", command))) <= known, (path, command)
+
+
+def test_the_examples_run(workload):
     assert len(cases_of(workload(example("workloads", "yaml")))) == 6
-    Path("gemm.cl").write_text(example("kernels", "c"))
-    kernel = workload(example("kernels", "yaml"), "gemm.yaml")
-    frame = nnbench.run("matmul", backend=pocl, set={"m": 9, "n": 17}, kernel_file=kernel, check_only=True)
-    assert list(frame["status"]) == ["ok", "ok"]
     exec(example("results", "python"), scope := {})
     assert list(scope["rows"]["m"]) == [64, 128]
 
@@ -101,22 +107,20 @@ def test_the_examples_run(pocl, workload):
 @pytest.mark.parametrize(
     ("name", "facts"),
     [
-        ("runtime", ["sum of layers (100%)", "17 rows: 17 ok", "Fastest correct: "]),
-        ("kernel", ["4 rows: 3 ok, 1 wrong", "2 rows: 2 ok"]),
-        ("driver", ["driver", "exit status"]),
+        ("models", ["sum of layers (100%)", "11 rows: 11 ok", "Fastest correct: "]),
+        ("kernels", ["4 rows: 3 ok, 1 wrong", "2 rows: 2 ok"]),
+        ("compare", ["driver differs", "exit status"]),
     ],
 )
-def test_the_guides_run(name, facts):
-    guide = page(f"guides/{name}")
-    fresh = runpy.run_path(str(ROOT / "scripts/refresh_guides.py"))["refreshed"](guide, Path.cwd())
-    for text in (guide, fresh):
+def test_the_commands_whose_output_is_shown_run(name, facts):
+    for text in (page(name), REFRESH["with_output"](page(name), Path.cwd())):
         printed = "".join(re.findall(r"```console\n(.*?)```", text, re.DOTALL))
         assert [fact for fact in facts if fact not in printed] == []
         assert not re.search("Error|Traceback|exit status 2", printed)
 
 
 def test_links_lead_somewhere():
-    for path in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")):
+    for path in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", path.read_text("utf-8")):
             target = path.parent / file if file else path
             assert target.exists(), (path, file)

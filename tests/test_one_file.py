@@ -1,4 +1,7 @@
-"""An op, a block format and a meter are each one new file in a copy of the package, and nothing else is edited."""
+"""An op, a block format and a meter are each one new file in a copy of the package, and nothing else is edited.
+
+The op's kernel is one new folder.
+"""
 
 import os
 import shutil
@@ -9,8 +12,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import INSTANT, ROOT
+from support import INSTANT, ROOT, cli, failures
 
+from nnbench.backends import registry
+from nnbench.problems.ops import OPS
 from nnbench.tensors.dtypes import DType, PackedType
 from nnbench.tensors.tensor import Tensor
 
@@ -67,6 +72,61 @@ class FanMeter(Meter):
     def after(self):
         return self.Readings(max(self.speeds), True)
 """
+BUILT_IN_OP = '''
+import numpy as np
+
+from nnbench.problems.ops.base import Op
+from nnbench.support.schema import Size
+
+
+class Square(Op):
+    """The square of each element."""
+
+    name = "square"
+    rows: Size = 2
+    length: Size = 100
+
+    def inputs(self):
+        return [self.tensor("x", self.rows, self.length)]
+
+    def output(self):
+        return self.tensor("y", self.rows, self.length)
+
+    def reference(self, values):
+        return np.square(values["x"])
+
+    def magnitude(self, values, y):
+        return y
+'''
+PLANNER = """
+from dataclasses import dataclass
+
+from nnbench.kernels.builtin.core.binding import bind
+from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core.registry import implements
+from nnbench.problems.ops.square import Square
+
+
+@dataclass(frozen=True)
+class SquareKernel(Kernel):
+    template = "square/square.j2"
+
+
+@implements(Square, "plain")
+def plan(builder, op):
+    builder.launch_items(SquareKernel(), [bind(each) for each in op.all_tensors()], op.output().size)
+"""
+TEMPLATE = """
+% import "core/kernel.j2" as kernel
+% macro source(frame)
+{{ kernel.prelude(frame) }}
+% call kernel.main(frame)
+    int at = GLOBAL_ID;
+    if (at >= {{ frame.items }} || SPARE_GROUP) return;
+    store_y(at, load_x(at) * load_x(at));
+% endcall
+% endmacro
+"""
 OP = """
 import os
 
@@ -98,6 +158,10 @@ def package(tmp_path_factory):
         shutil.copytree(ROOT / folder, top / folder)
     (top / "nnbench/tensors/formats/toy.py").write_text(FORMAT)
     (top / "nnbench/measure/meters/fan.py").write_text(METER)
+    (top / "nnbench/problems/ops/square.py").write_text(BUILT_IN_OP)
+    (folder := top / "nnbench/kernels/builtin/square").mkdir()
+    (folder / "__init__.py").write_text(PLANNER)
+    (folder / "square.j2").write_text(TEMPLATE)
     return top
 
 
@@ -116,6 +180,27 @@ def run(package, workload):
         return pd.read_csv("r.csv"), said, own.pid
 
     return start
+
+
+@pytest.mark.slow
+def test_a_built_in_op(run, pocl, findings):
+    libraries = findings.query("available")["backend"].drop_duplicates()
+    libraries = libraries[~libraries.isin(registry.languages())]
+    rows, _, _ = run("square", "-s", "length=7,300", "-b", pocl, *(f"-b{each}" for each in libraries))
+    own = rows.query("backend == 'opencl'")
+    assert own[["length", "variant", "status"]].to_numpy().tolist() == [[7, "plain", "ok"], [300, "plain", "ok"]]
+    assert failures(rows.drop(own.index), ["unsupported"]) == []
+    assert set(rows["backend"]) == {"opencl", *libraries}
+
+
+@pytest.mark.slow
+def test_a_built_in_op_is_listed_after_the_others_and_fuzzed(package, pocl):
+    env = {"PYTHONPATH": str(package)}
+    listed = [line.split()[0] for line in cli("ops", env=env).stdout.splitlines() if line.strip()]
+    assert [name for name in listed if name in (*OPS, "square")] == [*OPS, "square"]
+    assert "NNBENCH_SQUARE_LENGTH" in cli("ops", "square", env=env).stdout
+    done = cli("fuzz", "square", "-b", pocl, "--cases", "3", "-o", "found", env=env)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.slow

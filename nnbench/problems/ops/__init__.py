@@ -1,4 +1,10 @@
-"""The ops, each with its parameters, its tensors and its reference."""
+"""The ops. Every module in this folder is searched for them, so a new one needs no other edit."""
+
+# mypy: implicit-reexport
+
+import pkgutil
+from collections.abc import Iterator
+from importlib import import_module
 
 from nnbench.problems.ops.attention import Attention
 from nnbench.problems.ops.base import Op
@@ -19,36 +25,19 @@ from nnbench.problems.ops.resize import Resize
 from nnbench.problems.ops.rope import Rope
 from nnbench.problems.ops.softmax import Softmax
 
-BUILT_IN: tuple[type[Op], ...] = (
+_FIRST: tuple[type[Op], ...] = (
     *(Conv, Depthwise, Pool, Matmul, Dense, Softmax, Elementwise, Reshape, Resize, Norm, Lstm),
     *(Attention, Rope, Deconv, Reduce, Transpose, Concat, Slice, Pad, Gather, Cast),
 )
-OPS = Catalogue(BUILT_IN)
+"""The order of the results' columns rests on these. Any other op follows them, in the order of its file's name."""
 
-__all__ = [
-    "BUILT_IN",
-    "OPS",
-    "Attention",
-    "Cast",
-    "Catalogue",
-    "Concat",
-    "Conv",
-    "Deconv",
-    "Dense",
-    "Depthwise",
-    "Elementwise",
-    "Gather",
-    "Lstm",
-    "Matmul",
-    "Norm",
-    "Op",
-    "Pad",
-    "Pool",
-    "Reduce",
-    "Reshape",
-    "Resize",
-    "Rope",
-    "Slice",
-    "Softmax",
-    "Transpose",
-]
+
+def _in_this_folder() -> Iterator[type[Op]]:
+    for module in pkgutil.iter_modules(__path__):
+        for each in vars(import_module(f"{__name__}.{module.name}")).values():
+            if isinstance(each, type) and issubclass(each, Op) and "name" in vars(each):
+                yield each
+
+
+BUILT_IN = tuple(dict.fromkeys((*_FIRST, *_in_this_folder())))
+OPS = Catalogue(BUILT_IN)

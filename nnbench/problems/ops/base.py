@@ -18,8 +18,8 @@ Layout = Literal["NCHW", "NHWC"]
 class Op(Quantisable):
     """Its fields are its parameters, and each becomes a YAML key, a variable and a column."""
 
-    example: ClassVar[dict[str, Any]]
-    """The sizes that `nnbench run OP` takes."""
+    example: ClassVar[dict[str, Any]] = {}
+    """`nnbench run OP` takes these values. They must include each parameter that has no default."""
     takes_float8: ClassVar[bool] = False
     choices: ClassVar[dict[str, tuple[Any, ...]]] = {}
     """What `fuzz` draws from, for the parameters whose type does not say."""

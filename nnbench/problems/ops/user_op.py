@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from types import FunctionType
-from typing import Any, ClassVar, Literal, Self, get_args, get_origin
+from typing import Any, Literal, Self, get_args, get_origin
 
 import numpy as np
 from pydantic import ValidationInfo, field_validator, model_validator
@@ -38,7 +38,6 @@ _PARSERS: dict[object, Callable[[object], object]] = {bool: schema.boolean, int:
 class UserOp(Op):
     """Its annotated attributes are its parameters. docs/own-ops.md has an example."""
 
-    example: ClassVar[dict[str, Any]] = {}
     axis_names = ()
     estimated = True
     reference_runs_in = "main thread"

@@ -6,6 +6,7 @@ from nnbench.kernels.builtin.attention import cores
 from nnbench.kernels.builtin.attention.division import Division, divide, merge, task_bindings
 from nnbench.kernels.builtin.core.builder import Builder, ItemTile, Ways, near, preferring
 from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core.registry import variants_of
 from nnbench.kernels.sizes import power_of_two
 from nnbench.problems.ops import Attention
 from nnbench.support.errors import Unsupported
@@ -29,6 +30,7 @@ class TiledKernel(Kernel):
     division: Division
 
 
+@variants_of(Attention)
 def ways(builder: Builder, op: Attention) -> Ways:
     """The kernel for CPUs writes a whole head out. A long one, or any on a software GPU, takes minutes to compile."""
     unrolled = builder.limits.cpu_vectors and op.head_size // builder.width(op.head_size) <= _MOST_VECTORS

@@ -7,6 +7,7 @@ from nnbench.kernels.builtin.core.binding import bind
 from nnbench.kernels.builtin.core.builder import Builder
 from nnbench.kernels.builtin.core.epilogue import Epilogue, weighted_epilogue
 from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core.registry import implements
 from nnbench.kernels.builtin.gemm import planner as gemm
 from nnbench.kernels.builtin.gemm.product import conv_product
 from nnbench.problems.ops import Conv, Deconv
@@ -22,6 +23,7 @@ class AddTapsKernel(Kernel):
     epilogue: Epilogue
 
 
+@implements(Deconv, "col2im")
 def plan(builder: Builder, op: Deconv) -> None:
     """A 1x1 convolution gives what each pixel adds through each tap. Each pixel of y then gathers its share."""
     (x, w), taps = op.inputs()[:2], math.prod(op.kernel)

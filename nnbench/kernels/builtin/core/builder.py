@@ -48,6 +48,9 @@ class Builder:
         """How much of a streaming kernel's work makes one work item worth starting."""
         for tensor in self.tensors.values():
             self.require_indexable(tensor.name, tensor.size)
+        if isinstance(op, WindowOp):
+            high, wide = (axis.before + axis.size + axis.after + axis.stride for axis in op.axes())
+            self.require_indexable("a padded image", high * wide * (op.channels if op.channels_last else 1))
 
     def require_indexable(self, name: str, size: int) -> None:
         if size > MAX_INDEX:

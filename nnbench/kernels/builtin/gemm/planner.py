@@ -4,16 +4,23 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from nnbench.kernels.builtin.core.builder import Builder, Ways, preferring
+from nnbench.kernels.builtin.core.registry import variants_of
 from nnbench.kernels.builtin.gemm import cores as gemm_cores
 from nnbench.kernels.builtin.gemm import gemv, packed_dot
 from nnbench.kernels.builtin.gemm import register as gemm_register
 from nnbench.kernels.builtin.gemm import tiled as gemm_tiled
 from nnbench.kernels.builtin.gemm.core_tiles import MatrixCoreTile
-from nnbench.kernels.builtin.gemm.product import Product
+from nnbench.kernels.builtin.gemm.product import Product, matmul_product
 from nnbench.kernels.launch import Option
+from nnbench.problems.ops import Matmul
 
 _WORTH_TRYING = 1.5
 """How many times slower than its best a cost model may think a choice, and the tuner still be offered it."""
+
+
+@variants_of(Matmul)
+def matmul(builder: Builder, op: Matmul) -> Ways:
+    return ways(builder, matmul_product(op))
 
 
 def ways(builder: Builder, product: Product, plain: str = "gemm") -> Ways:

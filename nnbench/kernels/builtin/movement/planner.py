@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from nnbench.kernels.builtin.core.binding import bind
 from nnbench.kernels.builtin.core.builder import Builder
 from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core.registry import implements
 from nnbench.kernels.builtin.core.strides import Walk, strides_of, walk
 from nnbench.kernels.sizes import ceil_div
 from nnbench.problems.ops import Concat, Gather, Pad, Slice, Transpose
@@ -62,6 +63,7 @@ class GatherKernel(Kernel):
     scales: dict[str, float]
 
 
+@implements(Transpose, "gather")
 def transpose(builder: Builder, op: Transpose) -> None:
     x, y = op.all_tensors()
     permute(builder, x, x.shape, op.order, y, builder.scales())
@@ -87,6 +89,7 @@ def permute(
     builder.launch_items(kernel, [bind(x, width, "x"), bind(y, width, "y")], math.prod(sizes), builder.choose_group())
 
 
+@implements(Slice, "gather")
 def slice_(builder: Builder, op: Slice) -> None:
     x, y = op.all_tensors()
     along = list(zip(op.index, strides_of(x.shape), strict=True))
@@ -94,6 +97,7 @@ def slice_(builder: Builder, op: Slice) -> None:
     _copy(builder, x, source, y, walk(y.shape, strides_of(y.shape)), builder.scales())
 
 
+@implements(Concat, "gather")
 def concat(builder: Builder, op: Concat) -> None:
     strides, start = strides_of(op.output().shape), 0
     for each in op.inputs():
@@ -111,6 +115,7 @@ def _copy(builder: Builder, x: Tensor, source: Walk, y: Tensor, target: Walk, sc
     builder.launch_items(kernel, bindings, ceil_div(target.size, each), builder.choose_group())
 
 
+@implements(Pad, "gather")
 def pad(builder: Builder, op: Pad) -> None:
     x, y = op.all_tensors()
     axes = [(size, *margins) for size, margins in zip(op.shape, op.margins, strict=True)]
@@ -131,6 +136,7 @@ def add_margins(
     builder.launch_items(kernel, bindings, ceil_div(y.size, each), builder.choose_group())
 
 
+@implements(Gather, "gather")
 def gather(builder: Builder, op: Gather) -> None:
     x, indices, y = op.all_tensors()
     width = builder.choose_width(inner := strides_of(op.shape)[op.axis])

@@ -6,9 +6,10 @@ from typing import Any
 from nnbench.kernels.builtin.core.binding import Binding, bind
 from nnbench.kernels.builtin.core.builder import Builder, Ways
 from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core.registry import implements, variants_of
 from nnbench.kernels.builtin.core.strides import Walk, strides_of, walk
 from nnbench.kernels.sizes import ceil_div
-from nnbench.problems.ops import Op, Reshape, Resize, Rope
+from nnbench.problems.ops import Cast, Elementwise, Op, Reshape, Resize, Rope
 from nnbench.problems.ops.elementwise import GATES
 from nnbench.problems.ops.resize import Sampling
 from nnbench.tensors.tensor import Tensor
@@ -65,9 +66,12 @@ class RopeKernel(Kernel):
     """The pairs of one work item."""
 
 
-def stream(builder: Builder, op: Op, fn: str) -> None:
+@implements(Elementwise, "stream")
+@implements(Cast, "stream")
+def stream(builder: Builder, op: Op) -> None:
     """Element i of y is a function of element i of x, and of the other inputs."""
     (x, *rest), y = op.inputs(), op.output()
+    fn = op.fn if isinstance(op, Elementwise) else "copy"
     others = {each.name: _in_step(each, x) for each in rest}
     # A vector must lie within one run of each other input, or within one of its repeats.
     repeats = {name: each.axes[-1][1] == 0 for name, each in others.items()}
@@ -91,6 +95,7 @@ def _in_step(other: Tensor, x: Tensor) -> Walk:
     return walk(x.device_shape, (stride * (size > 1) for size, stride in zip(shape, strides_of(shape), strict=True)))
 
 
+@implements(Rope, "stream")
 def rope(builder: Builder, op: Rope) -> None:
     half = op.head_size // 2
     width = builder.choose_width(half)
@@ -99,6 +104,7 @@ def rope(builder: Builder, op: Rope) -> None:
     builder.launch_items(RopeKernel(op, each), bindings, op.output().size // 2 // each, builder.choose_group())
 
 
+@variants_of(Reshape)
 def reshapes(builder: Builder, op: Reshape) -> Ways:
     def in_nchw_order(channels: int, pixels: int) -> bool:
         return not op.channels_last or channels == 1 or pixels == 1
@@ -107,7 +113,7 @@ def reshapes(builder: Builder, op: Reshape) -> Ways:
         op.out_channels, op.out_height * op.out_width
     )
     if unmoved or op.channels == op.out_channels:
-        return {"stream": lambda: stream(builder, op, "copy")}
+        return {"stream": lambda: stream(builder, op)}
     return {"gather": lambda: _reorder(builder, op)}
 
 
@@ -120,6 +126,7 @@ def _reorder(builder: Builder, op: Reshape) -> None:
     builder.launch_items(kernel, bindings, ceil_div(y.size, each), builder.choose_group())
 
 
+@implements(Resize, "gather")
 def resize(builder: Builder, op: Resize) -> None:
     rows, columns = op.samplings()
     for axis in (rows, columns):

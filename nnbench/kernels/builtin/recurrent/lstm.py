@@ -9,6 +9,7 @@ from nnbench.kernels.builtin.core.builder import Builder
 from nnbench.kernels.builtin.core.epilogue import SPARE_CHANNELS, Epilogue
 from nnbench.kernels.builtin.core.frame import Kernel
 from nnbench.kernels.builtin.core.reduction import Reduction, reduction_group, reduction_items
+from nnbench.kernels.builtin.core.registry import implements
 from nnbench.kernels.builtin.gemm import planner as gemm
 from nnbench.kernels.builtin.gemm.product import dense_product
 from nnbench.kernels.sizes import ceil_div
@@ -35,6 +36,7 @@ class LstmStepKernel(Kernel):
     batch_blocks: int
 
 
+@implements(Lstm, "stepwise")
 def plan(builder: Builder, op: Lstm) -> None:
     if op.steps * op.layers > MAX_LAUNCHES:
         raise Unsupported(f"steps times layers is more than the {MAX_LAUNCHES:,} launches that one run may have")

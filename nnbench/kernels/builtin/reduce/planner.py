@@ -9,6 +9,7 @@ from nnbench.kernels.builtin.core.binding import bind
 from nnbench.kernels.builtin.core.builder import Builder, near
 from nnbench.kernels.builtin.core.frame import Kernel
 from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items, reduction_group, reduction_items
+from nnbench.kernels.builtin.core.registry import implements
 from nnbench.kernels.builtin.core.strides import Walk, strides_of, walk
 from nnbench.kernels.sizes import ceil_div
 from nnbench.problems.ops import Norm, Reduce
@@ -46,6 +47,7 @@ class NormaliseKernel(Kernel):
     epsilon: float
 
 
+@implements(Reduce, "tree")
 def reduce(builder: Builder, op: Reduce) -> None:
     x, y = op.all_tensors()
     factor = 1 / op.terms() if op.fn == "mean" else 1.0

@@ -8,6 +8,8 @@ from nnbench.kernels.builtin.core.binding import bind
 from nnbench.kernels.builtin.core.builder import Builder, Ways, near, preferring
 from nnbench.kernels.builtin.core.frame import Kernel
 from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items, reduction_items
+from nnbench.kernels.builtin.core.registry import variants_of
+from nnbench.kernels.builtin.reduce.planner import normalise_images
 from nnbench.kernels.sizes import ceil_div, power_of_two
 from nnbench.problems.ops import Norm, Softmax
 from nnbench.tensors.dtypes import FLOAT32
@@ -68,6 +70,7 @@ class NormKernel(Kernel):
     epsilon: float
 
 
+@variants_of(Softmax)
 def softmax(builder: Builder, op: Softmax) -> Ways:
     pixels = op.height * op.width
     # In NCHW a row's elements are an image apart, so a vector holds neighbouring rows instead.
@@ -97,7 +100,10 @@ def _split_rows(builder: Builder, op: Softmax, rows: int, length: int, width: in
     builder.launch(kernel, [bind(x, width), bind(totals), bind(y, width)], reduction.groups, items)
 
 
+@variants_of(Norm)
 def norm(builder: Builder, op: Norm) -> Ways:
+    if op.on_images:
+        return {"moments": partial(normalise_images, builder, op)}
     width, kernel = builder.width(op.channels), partial(NormKernel, centred=op.form == "layer", epsilon=op.epsilon)
     return _ways(builder, kernel, op.batch, op.channels // width, width, 1)
 

@@ -7,6 +7,7 @@ from nnbench.kernels.builtin.core.builder import Builder, ItemTile, Ways, prefer
 from nnbench.kernels.builtin.core.epilogue import Epilogue, weighted_epilogue
 from nnbench.kernels.builtin.core.frame import Kernel
 from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items, reduction_group, reduction_items
+from nnbench.kernels.builtin.core.registry import variants_of
 from nnbench.kernels.builtin.window.kernels import (
     Window,
     WindowRowsKernel,
@@ -15,7 +16,7 @@ from nnbench.kernels.builtin.window.kernels import (
     WindowVectorsKernel,
 )
 from nnbench.kernels.sizes import ceil_div
-from nnbench.problems.ops import Pool
+from nnbench.problems.ops import Depthwise, Pool
 from nnbench.problems.ops.conv import Convolution
 from nnbench.problems.ops.window import Axis
 from nnbench.tensors.dtypes import INT32
@@ -24,6 +25,7 @@ from nnbench.tensors.tensor import Array, Arrays
 _MAX_UNROLLED_TAPS = 49
 
 
+@variants_of(Depthwise, Pool)
 def ways(builder: Builder, op: Convolution | Pool) -> Ways:
     window, (rows, columns) = _WindowPlanner(builder, op), op.axes()
     found: Ways = {}

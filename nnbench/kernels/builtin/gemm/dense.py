@@ -1,4 +1,4 @@
-"""Dense layers whose x is of floats and whose weights are integers with scales."""
+"""Dense layers, also those whose x is of floats and whose weights are integers with scales."""
 
 from dataclasses import dataclass, replace
 
@@ -8,6 +8,7 @@ from nnbench.kernels.builtin.core.binding import Binding, bind
 from nnbench.kernels.builtin.core.builder import Builder, Ways
 from nnbench.kernels.builtin.core.epilogue import Epilogue, weighted_epilogue
 from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core.registry import variants_of
 from nnbench.kernels.builtin.gemm import planner as gemm
 from nnbench.kernels.builtin.gemm.product import dense_product
 from nnbench.kernels.builtin.reduce.planner import fold
@@ -35,15 +36,19 @@ class DequantiseKernel(Kernel):
     epilogue: Epilogue
 
 
+@variants_of(Dense)
 def ways(builder: Builder, op: Dense) -> Ways:
-    """The weights stay packed in memory, and are scaled as each kernel loads them. Matrix cores get a scaled copy."""
-    x, w, scales = op.inputs()[:3]
-    product = dense_product(x, w, weighted_epilogue(builder, op))
+    """Scaled weights stay packed in memory, and are scaled as each kernel loads them. Matrix cores get a copy."""
+    if op.dynamic:
+        return {"dynamic": lambda: _dynamic(builder, op)}
+    product = dense_product(builder.tensors["x"], builder.tensors["w"], weighted_epilogue(builder, op))
+    if not (scales := builder.tensors.get("w_scales")):
+        return gemm.ways(builder, product)
     a, b = (replace(each, run=op.group_length) for each in (product.a, product.b))
     return gemm.ways(builder, replace(product, a=a, b=replace(b, scales=scales), weights=None))
 
 
-def dynamic(builder: Builder, op: Dense) -> None:
+def _dynamic(builder: Builder, op: Dense) -> None:
     """Finds the range of x, quantises it, multiplies integers, and takes x's zero point off the sums afterwards."""
     (x, w, scales), size = op.inputs()[:3], op.batch * op.channels
     ends = [builder.scratch(name, FLOAT32, 1) for name in ("least", "greatest")]

@@ -53,6 +53,28 @@ def test_equal_layers_merge_and_the_rest_is_listed():
     ]
 
 
+@pytest.mark.parametrize(
+    ("kind", "quantised", "expected"),
+    [
+        ("Relu", False, [("float32", "relu")]),
+        ("Relu", True, [("int8", "relu")]),
+        ("Sigmoid", False, [("float32", "sigmoid")]),
+        ("Sigmoid", True, [("float32", "sigmoid")]),
+        ("Abs", False, [("float32", "none"), ("float32", None)]),
+    ],
+)
+def test_a_clamp_joins_a_layer_of_any_type_and_an_approximation_joins_none(kind, quantised, expected):
+    net = Net()
+    x, w = net.input(values=np.ones((1, 4, 5, 5), "int8" if quantised else "float32")), net.draw(4, 4, 1, 1)
+    if quantised:
+        x, w = (net.DequantizeLinear(each, 0.5) for each in (x, w.astype("int8")))
+    y = getattr(net, kind)(net.Conv(x, w))
+    if quantised:
+        net.QuantizeLinear(y, 0.5, np.int8(0))
+    ops = [case.op for case in imported(net.save())[0] if case.op.name != "cast"]
+    assert [(op.dtype, getattr(op, "activation", None)) for op in ops] == expected
+
+
 def test_nothing_is_fused_over_a_tensor_that_something_else_reads():
     net = Net()
     net.Relu(y := conv(net, net.input(1, 3, 8, 8)))

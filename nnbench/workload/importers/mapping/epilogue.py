@@ -1,11 +1,12 @@
 """What a convolution or a product takes in of the nodes after it, as runtimes do when they load a model."""
 
-from nnbench.problems.ops import Elementwise, Op
-from nnbench.problems.ops.activations import ACTIVATIONS
-from nnbench.problems.ops.weighted import Weighted
-from nnbench.workload.importers.mapping import pointwise
+from contextlib import suppress
+
+from nnbench.problems.ops.activations import ACTIVATIONS, CLAMPS
+from nnbench.support.errors import Unsupported
+from nnbench.workload.importers.mapping import pointwise, storage
 from nnbench.workload.importers.mapping.findings import build
-from nnbench.workload.importers.mapping.graph import Edge, Layer, Node
+from nnbench.workload.importers.mapping.graph import FLOATS, Edge, Layer, Node
 
 
 def weighted(layer: Layer, axis: int) -> Layer:
@@ -21,27 +22,34 @@ def weighted(layer: Layer, axis: int) -> Layer:
             break
         values["bias"] = values["bias"] or node.kind != "Mul"
         layer.take(node)
-    if (node := layer.y.follower("Relu", "Clip")) and (activation := pointwise.clamp(node)):
-        values["activation"] = activation
-        layer.take(node)
+    _fuse_activation(layer)
     if layer.inputs["w"].producer and not layer.inputs["w"].constant:
         layer.form.approximate("its weights are constants, though the model computes them at run time")
     return layer
 
 
-def fuse_activations(layers: dict[Node, tuple[Layer, Op]]) -> None:
-    """Joins each float activation to the convolution or product before it, so that a runtime may fuse the two."""
-    writers = {layer.y: node for node, (layer, op) in layers.items() if isinstance(op, Weighted)}
-    for node, (layer, op) in list(layers.items()):
-        if not isinstance(op, Elementwise) or op.fn not in ACTIVATIONS or layer.form.notes:
-            continue
-        if (x := layer.inputs["x"]) not in writers or x.is_output or not {*x.users} <= {*layer.nodes}:
-            continue
-        first, before = layers[writers[x]]
-        if before.parameters()["activation"] == "none" and op.dtype.is_float and before.dtype == op.dtype:
-            values = first.form.values | {"activation": op.fn, "slope": layer.form.values.get("slope")}
-            layers[writers[x]] = first, build(first.form.op, values)
-            del layers[node]
+def _fuse_activation(layer: Layer) -> None:
+    """A clamp joins a layer of any type. Another activation joins one that computes in floats, if its case is exact."""
+    if not (after := _layer_after(layer.y)) or (fn := after.form.values.get("fn")) not in ACTIVATIONS:
+        return
+    if fn in CLAMPS and after.nodes[0].kind in ("Relu", "Clip"):
+        layer.y = after.y  # so that the layer may also take in a quantisation of the clamped values
+    elif after.form.notes or layer.y.dtype not in FLOATS or storage.real_input(layer).dtype != layer.y.dtype:
+        return
+    layer.form.values |= {"activation": fn, "slope": after.form.values.get("slope")}
+    layer.nodes += after.nodes
+
+
+def _layer_after(y: Edge) -> Layer | None:
+    """Returns the function that alone reads y. An earlier pass has found any that is written out as arithmetic."""
+    if y.users and not y.is_output and (found := y.users[0].taken_by):
+        return found if {*y.users} <= {*found.nodes} else None
+    with suppress(Unsupported, ValueError):  # the node's own pass reports it
+        if node := y.follower(*pointwise.FUNCTIONS):
+            found = pointwise.elementwise(node)
+            build(found.form.op, found.form.values)
+            return found
+    return None
 
 
 def dequantisation(layer: Layer) -> None:

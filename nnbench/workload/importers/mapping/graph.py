@@ -57,13 +57,13 @@ class Edge:
             return None
         user = self.users[0]
         unrounded = self.dtype not in ("uint8", "int8", "int16") or user.fused
-        return user if user.kind in kinds and unrounded and not user.taken else None
+        return user if user.kind in kinds and unrounded and not user.taken_by else None
 
     def leader(self, *kinds: str) -> "Node | None":
         """The node that writes this tensor, if the one case that reads it could take that node in."""
         node = self.producer
         private = len(self.users) == 1 and not self.is_output
-        return node if node and node.kind in kinds and private and not node.taken else None
+        return node if node and node.kind in kinds and private and not node.taken_by else None
 
 
 @dataclass(eq=False)
@@ -81,7 +81,8 @@ class Node:
     """It is the activation of the source's node before it."""
     inner: int = 0
     """Nodes in its subgraphs."""
-    taken: bool = False
+    taken_by: "Layer | None" = field(default=None, repr=False)
+    """The layer that stands for it, once there is one."""
     read: set[str] = field(default_factory=set)
     """The inputs and outputs that have been looked up, such as `input 2`."""
     notes: list[str] = field(default_factory=list)

@@ -11,7 +11,6 @@ from nnbench.support.errors import InputError, Unsupported, shown
 from nnbench.tensors.dtypes import named
 from nnbench.workload.importers.mapping import (
     attention,
-    epilogue,
     movement,
     omissions,
     patterns,
@@ -55,31 +54,30 @@ def findings(path: Path, format: str, sizes: Sequence[str], nodes: Sequence[Node
     found = Findings(path, f"The distinct layers of the {format} model {path.name}{at}", whole=True)
     working = link(nodes)
     weights = omissions.weights(working)
-    layers: dict[Node, tuple[Layer, Op]] = {}
+    ops: dict[Node, Op] = {}
     reasons: dict[Node, str] = {}
     for mappers in _PASSES:
         for node in working:
-            if node.taken or node.kind not in mappers:
+            if node.taken_by or node.kind not in mappers:
                 continue
             try:
                 if omissions.moves_nothing(node):
                     continue
                 if layer := mappers[node.kind](node):
-                    layers[node] = layer, _claim(layer)
+                    ops[node] = _claim(layer)
             except Unsupported as error:
                 reasons[node] = str(error)
             except MALFORMED as error:
                 raise InputError(
                     f"{path}: node {shown(node.name)} is not a valid {node.label}: {error}; export the model again"
                 ) from None
-    epilogue.fuse_activations(layers)
     for node in working:
-        if node in layers:
-            layer, op = layers[node]
+        if (layer := node.taken_by) and node is layer.nodes[0]:
+            op = ops[node]
             found.add(name := _name(node, layer), op, f"{path}: node {shown(node.name)}", layer.count, merge=True)
             for verdict, reason in dict.fromkeys(layer.form.notes):
                 found.note(verdict, op.name, name, reason)
-        elif node.taken:
+        elif node.taken_by:
             found.folded[node.label] += 1
         elif omissions.moves_nothing(node):
             found.views[node.label] += 1
@@ -90,7 +88,7 @@ def findings(path: Path, format: str, sizes: Sequence[str], nodes: Sequence[Node
             )
     stored = (node for node in nodes if node.kind == "DequantizeLinear" and node.y.constant)
     for node in (*working, *stored):
-        stood_for = node.taken or node.y.constant or omissions.moves_nothing(node)
+        stood_for = node.taken_by or node.y.constant or omissions.moves_nothing(node)
         for reason in node.notes + (unread.reasons(node) if stood_for else []):
             found.note("approximated", node.label, _name(node), reason)
     return found
@@ -131,7 +129,7 @@ def _claim(layer: Layer) -> Op:
     if op.output().size * layer.count != math.prod(layer.y.shape):
         raise Unsupported(f"the model states an output of {list(layer.y.shape)}, which its parameters do not give")
     for node in (*layer.nodes, *conversions):
-        node.taken = True
+        node.taken_by = layer
     return op
 
 

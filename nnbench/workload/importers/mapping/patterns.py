@@ -73,7 +73,7 @@ class _Region:
         self._epsilon = 0.0
 
     def grow(self, node: Node) -> bool:
-        if node.kind not in KINDS or node.taken or node.y in self.nodes:
+        if node.kind not in KINDS or node.taken_by or node.y in self.nodes:
             return False
         if node.y.dtype not in FLOATS or not node.y.sizes or node.fused:
             return False

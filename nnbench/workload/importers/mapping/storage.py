@@ -37,14 +37,14 @@ def give_types(layer: Layer) -> list[Node]:
     if first.kind.endswith("Integer"):
         for index, (name, edge) in enumerate(layer.inputs.items(), 2):
             tensors[name] = _Stored(edge.dtype, True, None, _data(first.optional(index)))
-        quantiser, to_floats = first.x.producer, layer.y.dtype in FLOATS
-        if form.op is Dense and to_floats and quantiser and quantiser.kind == "DynamicQuantizeLinear":
+        if quantiser := _dynamic_quantiser(layer):
             form.values |= {"dtype": quantiser.x.dtype, "dynamic": True, "w_dtype": tensors["w"].dtype}
             form.values["w_reduced"] = layer.inputs["w"].reduced_range
             return [quantiser]
         _quantise(layer, tensors)
         form.values["y_dtype"] = "float32"
-        form.approximate("its scales are nnbench's" + ", and it gives floats for int32 sums" * (not to_floats))
+        widened = ", and it gives floats for int32 sums" * (layer.y.dtype not in FLOATS)
+        form.approximate(f"its scales are nnbench's{widened}")
         return []
     y = _written(layer.y)
     every = [*tensors.values(), y]
@@ -72,6 +72,18 @@ def give_types(layer: Layer) -> list[Node]:
     elif narrow := {each.dtype for each in tensors.values() if each.dtype not in FLOATS}:
         form.approximate(f"it runs in {x.dtype}, though the model stores an input as {' or '.join(sorted(narrow))}")
     return []
+
+
+def real_input(layer: Layer) -> Edge:
+    """Returns the layer's x, from before any quantisation that its case does at run time."""
+    return quantiser.x if (quantiser := _dynamic_quantiser(layer)) else layer.inputs["x"]
+
+
+def _dynamic_quantiser(layer: Layer) -> Node | None:
+    first, to_floats = layer.nodes[0], layer.y.dtype in FLOATS
+    if not (layer.form.op is Dense and first.kind.endswith("Integer") and to_floats):
+        return None
+    return source if (source := first.x.producer) and source.kind == "DynamicQuantizeLinear" else None
 
 
 def _scale_weights(layer: Layer, weights: _Stored) -> None:

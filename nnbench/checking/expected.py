@@ -10,13 +10,13 @@ import threadpoolctl
 from nnbench.checking.comparator import Leeway, Tolerance
 from nnbench.checking.hard import is_hard
 from nnbench.checking.inputs import Pass, make_inputs
-from nnbench.problems.arithmetic import SUM_ERROR
+from nnbench.problems.arithmetic import SUM_ERROR, SUM_TYPES
 from nnbench.problems.blocks import Block, blocks
 from nnbench.problems.case import Case
 from nnbench.problems.tensor_problem import Sizes, TensorProblem
 from nnbench.support import host
 from nnbench.support.errors import Unsupported
-from nnbench.tensors.dtypes import BFLOAT16, FLOAT32, DType
+from nnbench.tensors.dtypes import FLOAT32, DType, coarsest
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 U = FLOAT32.unit_roundoff
@@ -139,7 +139,7 @@ class ExpectedBlock:
         if self.tolerance:
             allowed = self.tolerance.atol + self.tolerance.rtol * np.abs(self.values[output.name])
             if is_hard(self.which):  # a tolerance is chosen for ordinary sizes, and says nothing of the arithmetic
-                allowed = np.maximum(allowed, self._derived(output, leeway, BFLOAT16))
+                allowed = np.maximum(allowed, self._derived(output, leeway, coarsest(SUM_TYPES.values())))
         else:
             allowed = np.asarray(self._derived(output, leeway, self.op.sum_type))
         return np.where(undefined, UNCHECKED, allowed) if np.any(undefined := self._undefined[output.name]) else allowed
@@ -167,9 +167,9 @@ class ExpectedBlock:
         op, dtype, value = self.op, output.dtype, self.values[output.name]
         if output.quant:
             return 0.0 if op.copies else 1.0
-        if not dtype.is_float:  # an index or a count
+        if dtype.is_integer:  # an index or a count
             return 0.0
-        kept = max(dtype, sums, key=lambda each: each.unit_roundoff)
+        kept = coarsest((dtype, sums))
         ulp, tiny = 2 * kept.unit_roundoff, max(dtype.smallest_normal, sums.smallest_normal)
         if dtype.saturates:  # no device has arithmetic that flushes it
             tiny *= ulp

@@ -5,12 +5,16 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import Field
 
-from nnbench.problems.arithmetic import STRICT, SUM_TYPES, Math, MathName, loosest
+from nnbench.problems.arithmetic import MATHS, STRICT, SUM_TYPES, Math, MathName, loosest
 from nnbench.support.schema import Schema
 from nnbench.tensors.dtypes import DTYPES, FLOAT32, DType, TypeName
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 Each = TypeVar("Each")
+
+
+def _one_of(names: tuple[str, ...]) -> str:
+    return f"{', '.join(names[:-1])} or {names[-1]}"
 
 
 class Part(NamedTuple):
@@ -39,10 +43,8 @@ class Problem(Schema):
     fills_caches: ClassVar[bool] = False
     """Whether one run displaces its own tensors from the caches, so that no copies of it need take turns."""
 
-    dtype: TypeName = Field(FLOAT32, description=f"{', '.join(DTYPES[:-1])} or {DTYPES[-1]}")
-    math: MathName = Field(
-        STRICT, description="the least precise arithmetic allowed: strict, tf32, float16 or bfloat16"
-    )
+    dtype: TypeName = Field(FLOAT32, description=_one_of(DTYPES))
+    math: MathName = Field(STRICT, description=f"the least precise arithmetic allowed: {_one_of(MATHS)}")
 
     @abstractmethod
     def inputs(self) -> list[Tensor]: ...

@@ -1,5 +1,6 @@
 """The types that a tensor's elements may have."""
 
+from collections.abc import Iterable
 from functools import cache, cached_property
 from importlib import import_module
 from types import ModuleType
@@ -54,6 +55,11 @@ class DType(str):
     @property
     def is_float(self) -> bool:
         return self.kind == "float"
+
+    @property
+    def is_integer(self) -> bool:
+        """A block format is neither an integer type nor a float type."""
+        return self.kind == "int"
 
     @cached_property
     def bits(self) -> int:
@@ -142,7 +148,7 @@ WEIGHT_TYPES = (*DTYPES, INT4 := PackedType("int4", "int", "s4 i4"))
 INT32 = DType("int32", "int")
 FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
 """The types that every op has."""
-QUANTISED = tuple(each for each in DTYPES if not each.is_float)
+QUANTISED = tuple(each for each in DTYPES if each.is_integer)
 
 
 @cache
@@ -152,6 +158,11 @@ def named(name: str) -> DType:
         return WEIGHT_TYPES[WEIGHT_TYPES.index(name)]
     native = np.dtype(name)
     return DType(native.name, "float" if native.kind == "f" else "int")
+
+
+def coarsest(dtypes: Iterable[DType]) -> DType:
+    """Returns the float type with the fewest digits among these, or float32 if there are none."""
+    return max(dtypes, key=lambda each: each.unit_roundoff, default=FLOAT32)
 
 
 def usual_name(value: object) -> str:

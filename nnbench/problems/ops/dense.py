@@ -61,7 +61,7 @@ class Dense(Weighted):
     @property
     def scaled_weights(self) -> bool:
         """Whether w holds plain integers, which stand for `(w - w_offset) * w_scales`."""
-        return self.dtype in FLOATS and self.dtype_of("w").kind == "int"
+        return self.dtype in FLOATS and self.dtype_of("w").is_integer
 
     @property
     def w_format(self) -> BlockFormat | None:

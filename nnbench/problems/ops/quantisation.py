@@ -44,7 +44,7 @@ class Quantisable(TensorProblem):
 
     @property
     def quantised(self) -> bool:
-        return not self.dtype.is_float and bool(quantised_tensors(type(self)))
+        return self.dtype.is_integer and bool(quantised_tensors(type(self)))
 
     def dtype_of(self, name: str) -> DType:
         """An op's `w_dtype` and `y_dtype`, if it has them, give those tensors another type than x."""
@@ -52,7 +52,7 @@ class Quantisable(TensorProblem):
         return own or self.dtype
 
     def is_quantised(self, name: str) -> bool:
-        return not self.dtype_of(name).is_float and name in quantised_tensors(type(self))
+        return self.dtype_of(name).is_integer and name in quantised_tensors(type(self))
 
     def quant(self, name: str) -> Quant:
         """A tensor's quantisation: what the user gave, completed by the defaults."""

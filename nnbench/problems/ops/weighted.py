@@ -70,7 +70,7 @@ class Weighted(QuantisedXY, ProductOp):
 
     def is_quantised(self, name: str) -> bool:
         """Integer weights under a float x have their scales in a tensor."""
-        return not self.dtype.is_float and super().is_quantised(name)
+        return self.dtype.is_integer and super().is_quantised(name)
 
     def unsupported_reason(self) -> str:
         if self.w_dtype and not (self.quantised and self.w_dtype in QUANTISED):

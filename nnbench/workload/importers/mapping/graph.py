@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nnbench.support.errors import Unsupported
+from nnbench.tensors import dtypes
 from nnbench.tensors.tensor import Array
 from nnbench.workload.importers.mapping.forms import Form
 
-FLOATS = ("float32", "float16", "bfloat16", "float64")
+FLOATS = (*dtypes.FLOATS, "float64")
 MAX_KEPT = 2**16
 """The most elements of a constant that are read: enough for shapes, bounds and scales, and no weights."""
 

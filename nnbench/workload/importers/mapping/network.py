@@ -8,7 +8,7 @@ from pathlib import Path
 from nnbench.problems.models.model import Feed, Format, Model
 from nnbench.problems.ops import Matmul, Op
 from nnbench.support.errors import InputError, Unsupported, shown
-from nnbench.tensors.dtypes import named
+from nnbench.tensors.dtypes import FLOATS, INT8, coarsest
 from nnbench.workload.importers.mapping import (
     attention,
     movement,
@@ -106,8 +106,8 @@ def whole_model(
         or any("Quantize" in node.kind for node in nodes)
         or any(node.y.quant for node in nodes if node.outputs)
     )
-    dtype = "int8" if quantised else next((each for each in ("bfloat16", "float16") if each in types), "float32")
-    return Model(file=str(path), format=format, dim=tuple(sizes), feeds=feeds, dtype=named(dtype))
+    dtype = INT8 if quantised else coarsest(each for each in FLOATS if each in types)
+    return Model(file=str(path), format=format, dim=tuple(sizes), feeds=feeds, dtype=dtype)
 
 
 def _table_length(edge: Edge) -> int:

@@ -16,7 +16,7 @@ from nnbench.workload.importers.mapping.graph import FLOATS, Edge, Layer, Node
 MAX_SCALES = 16
 """A longer list would make the file unreadable, and no two layers equal."""
 _SELECTING = ("MaxPool", "Resize")
-_WEIGHTS = {"int8": "int8", "uint8": "uint8", "int4": "int4", "uint4": "int4"}
+_WEIGHTS = {each.name: each.name for each in dtypes.WEIGHT_TYPES if each.is_integer} | {"uint4": "int4"}
 
 
 class _Stored(NamedTuple):
@@ -94,7 +94,7 @@ def _scale_weights(layer: Layer, weights: _Stored) -> None:
         layer.form.approximate("its weights have no zero points")
     if block := weights.nodes and weights.nodes[0].attributes.get("block_size"):
         values["group_size"] = math.gcd(block, values["channels"])
-    elif not weights.nodes and values["w_dtype"] != "int4":
+    elif not weights.nodes and values["w_dtype"] in dtypes.QUANTISED:
         values["dynamic"] = True
 
 

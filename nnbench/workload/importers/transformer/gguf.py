@@ -8,6 +8,7 @@ from typing import Any
 
 from nnbench.support import schema
 from nnbench.support.errors import InputError, shown
+from nnbench.tensors.dtypes import coarsest, named
 from nnbench.workload.importers.dims import Dims
 from nnbench.workload.importers.fields import Fields, ignored
 from nnbench.workload.importers.mapping.findings import Findings
@@ -62,7 +63,7 @@ class _Model:
             raise InputError(f"{path}: not a language model, since it has no token_embd.weight; give the model itself")
         self._width, self._decoder = table.shape[0], bool(self._setting("attention.causal", True))
         kinds = {_FLOATS.get(each.kind, "float16") for each in self._tensors.values() if len(each.shape) > 1}
-        self._dtype = next(each for each in ("bfloat16", "float16", "float32") if each in kinds)
+        self._dtype = coarsest(map(named, kinds)).name
         self._layers = Layers(path, self._family, dims, self._dtype, self._decoder)
         self._blocks = self._size("block_count")
         self._heads = self._read_heads()

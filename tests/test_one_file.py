@@ -99,15 +99,10 @@ class Square(Op):
         return y
 '''
 PLANNER = """
-from dataclasses import dataclass
-
-from nnbench.kernels.builtin.core.binding import bind
-from nnbench.kernels.builtin.core.frame import Kernel
-from nnbench.kernels.builtin.core.registry import implements
+from nnbench.kernels.builtin.core import Kernel, bind, implements
 from nnbench.problems.ops.square import Square
 
 
-@dataclass(frozen=True)
 class SquareKernel(Kernel):
     template = "square/square.j2"
 

@@ -194,12 +194,8 @@ def _part(at: Node, fields: dict[str, Node], keys: Any) -> Node:
 
 def _launch(node: Node, backend: str, language: Language, folder: Path) -> UserLaunch:
     fields = node.fields("a launch")
-    for key in (
-        "source",
-        "global",
-        *["local"] * (not language.driver_chooses_groups),
-        *["entry"] * (not language.shader),
-    ):
+    needed = {"source": True, "global": True, "local": not language.driver_chooses_groups, "entry": not language.shader}
+    for key in filter(needed.get, needed):
         if key not in fields:
             raise node.error(f"{key} is missing; a launch on {backend} needs it")
     if "shared_bytes" in fields and not language.dynamic_shared:

@@ -1,11 +1,7 @@
 """Plans attention on matrix cores: Hopper's through PTX, or any GPU's as Vulkan's cooperative matrices."""
 
-from dataclasses import dataclass
-
 from nnbench.kernels.builtin.attention.division import Division, divide, merge, task_bindings
-from nnbench.kernels.builtin.core.binding import Binding
-from nnbench.kernels.builtin.core.builder import Builder, ItemTile
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Binding, Builder, ItemTile, Kernel
 from nnbench.kernels.builtin.gemm.chunks import ChunkedOperand, cooperative_features
 from nnbench.kernels.builtin.gemm.product import dense_operand
 from nnbench.kernels.launch import Feature, MatrixCores
@@ -26,7 +22,6 @@ _LONG_PART = 8
 """Turns from which a third stage repays its longer start."""
 
 
-@dataclass(frozen=True)
 class HopperKernel(Kernel):
     template = "attention/attention_hopper.j2"
 
@@ -37,7 +32,6 @@ class HopperKernel(Kernel):
     stages: int
 
 
-@dataclass(frozen=True)
 class CooperativeKernel(Kernel):
     template = "attention/attention_cooperative.j2"
 

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from nnbench.kernels.builtin.core.binding import Binding, bind
-from nnbench.kernels.builtin.core.builder import Builder, ItemTile, near
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Binding, Builder, ItemTile, Kernel, bind, near
 from nnbench.kernels.sizes import ceil_div
 from nnbench.problems.ops import Attention
 from nnbench.tensors.dtypes import FLOAT32
@@ -35,7 +33,6 @@ class Division:
         return self.op.batch * self.op.kv_count * self.tiles * self.splits
 
 
-@dataclass(frozen=True)
 class MergeKernel(Kernel):
     template = "attention/merge_parts.j2"
 

@@ -1,12 +1,8 @@
 """Plans attention. See `attention.j2`."""
 
-from dataclasses import dataclass
-
 from nnbench.kernels.builtin.attention import cores
 from nnbench.kernels.builtin.attention.division import Division, divide, merge, task_bindings
-from nnbench.kernels.builtin.core.builder import Builder, ItemTile, Ways, near, preferring
-from nnbench.kernels.builtin.core.frame import Kernel
-from nnbench.kernels.builtin.core.registry import variants_of
+from nnbench.kernels.builtin.core import Builder, ItemTile, Kernel, Ways, near, preferring, variants_of
 from nnbench.kernels.sizes import power_of_two
 from nnbench.problems.ops import Attention
 from nnbench.support.errors import Unsupported
@@ -16,14 +12,12 @@ _KEYS_A_TURN = 16
 """On a CPU: between two rescalings of the sums."""
 
 
-@dataclass(frozen=True)
 class RegisterKernel(Kernel):
     template = "attention/attention_register.j2"
 
     division: Division
 
 
-@dataclass(frozen=True)
 class TiledKernel(Kernel):
     template = "attention/attention_tiled.j2"
 

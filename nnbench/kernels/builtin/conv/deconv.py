@@ -1,13 +1,9 @@
 """A transposed convolution as a product and a sum, with no multiplication wasted on the zeros between pixels."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from nnbench.kernels.builtin.core.binding import bind
-from nnbench.kernels.builtin.core.builder import Builder
-from nnbench.kernels.builtin.core.epilogue import Epilogue, weighted_epilogue
-from nnbench.kernels.builtin.core.frame import Kernel
-from nnbench.kernels.builtin.core.registry import implements
+from nnbench.kernels.builtin.core import Builder, Epilogue, Kernel, bind, implements, weighted_epilogue
 from nnbench.kernels.builtin.gemm import planner as gemm
 from nnbench.kernels.builtin.gemm.product import conv_product
 from nnbench.problems.ops import Conv, Deconv
@@ -15,7 +11,6 @@ from nnbench.tensors.dtypes import FLOAT32
 from nnbench.tensors.tensor import Array, Arrays
 
 
-@dataclass(frozen=True)
 class AddTapsKernel(Kernel):
     template = "conv/add_taps.j2"
 

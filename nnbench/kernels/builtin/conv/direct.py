@@ -1,11 +1,7 @@
 """Direct convolution: a work item slides its filters along a strip of one row, and loads each input once a row."""
 
-from dataclasses import dataclass
-
-from nnbench.kernels.builtin.core.binding import bind
-from nnbench.kernels.builtin.core.builder import Builder, ItemTile
-from nnbench.kernels.builtin.core.frame import Kernel
-from nnbench.kernels.builtin.gemm import register as gemm_register
+from nnbench.kernels.builtin.core import Builder, ItemTile, Kernel, bind
+from nnbench.kernels.builtin.gemm import register
 from nnbench.kernels.builtin.gemm.product import Product, outputs, pack_weights
 from nnbench.kernels.sizes import ceil_div
 from nnbench.problems.ops import Conv
@@ -26,7 +22,6 @@ _BUSY_OUTPUTS = 2**15
 """For each unit, they give it a thousand long strips."""
 
 
-@dataclass(frozen=True)
 class DirectKernel(Kernel):
     template = "conv/direct.j2"
 
@@ -56,7 +51,7 @@ def plan(builder: Builder, op: Conv, product: Product) -> None:
     builder.require_loops((rows.kernel + 2) * (op.group_channels + 2))
     width = limits.lanes
     if limits.cpu:
-        offered = gemm_register.tiles(builder, columns.out, filters)
+        offered = register.tiles(builder, columns.out, filters)
     else:
         # In NHWC, neighbouring items have different groups' weights, which a long strip loads less often.
         long = op.channels_last and op.groups > 1 and op.output().size >= _BUSY_OUTPUTS * limits.units

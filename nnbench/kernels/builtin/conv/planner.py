@@ -1,8 +1,7 @@
 """Chooses the algorithm of a convolution."""
 
 from nnbench.kernels.builtin.conv import direct, winograd
-from nnbench.kernels.builtin.core.builder import Builder, Ways, preferring
-from nnbench.kernels.builtin.core.registry import variants_of
+from nnbench.kernels.builtin.core import Builder, Ways, preferring, variants_of
 from nnbench.kernels.builtin.gemm import planner as gemm
 from nnbench.kernels.builtin.gemm.product import conv_product
 from nnbench.kernels.builtin.window import planner as window

@@ -9,10 +9,7 @@ from functools import cache
 import numpy as np
 from numpy.polynomial import polynomial
 
-from nnbench.kernels.builtin.core.binding import Binding, bind
-from nnbench.kernels.builtin.core.builder import Builder
-from nnbench.kernels.builtin.core.epilogue import Epilogue
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Builder, Epilogue, Kernel, bind, bind_output
 from nnbench.kernels.builtin.gemm import planner as gemm
 from nnbench.kernels.builtin.gemm.product import Product, dense_operand
 from nnbench.kernels.sizes import ceil_div, round_up
@@ -58,7 +55,6 @@ class WinogradTiles:
     """Whether neighbouring work items have neighbouring channels, and not tiles."""
 
 
-@dataclass(frozen=True)
 class WinogradInKernel(Kernel):
     template = "conv/winograd_in.j2"
 
@@ -67,7 +63,6 @@ class WinogradInKernel(Kernel):
     matrix: Array
 
 
-@dataclass(frozen=True)
 class WinogradOutKernel(Kernel):
     template = "conv/winograd_out.j2"
 
@@ -115,10 +110,7 @@ def plan(builder: Builder, op: Conv, epilogue: Epilogue) -> None:
     layout = WinogradTiles(rows, columns, op.batch, op.channels_last, side, tiles, by_channel)
 
     width = builder.width(op.channels) if by_channel else 1
-    bindings = [
-        bind(builder.tensors["x"], width if op.channels_last else 1),
-        Binding("points", spread.name, FLOAT32, width, reads=False, writes=True),
-    ]
+    bindings = [bind(builder.tensors["x"], width if op.channels_last else 1), bind_output(spread, width, "points")]
     items = tiles * op.channels // width
     builder.launch_items(WinogradInKernel(layout, op.channels, matrices.inputs), bindings, items)
 

@@ -1,6 +1,6 @@
 """Buffers as kernels see them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nnbench.tensors.dtypes import DType
 from nnbench.tensors.tensor import Tensor
@@ -34,6 +34,11 @@ class Binding:
 def bind(tensor: Tensor, width: int = 1, role: str = "") -> Binding:
     zero_point, output = tensor.quant.zero_point if tensor.quant else 0, tensor.output
     return Binding(role or tensor.name, tensor.name, tensor.dtype, width, zero_point, not output, output)
+
+
+def bind_output(tensor: Tensor, width: int = 1, role: str = "") -> Binding:
+    """Binds any tensor for writing, as `bind` does an output of the op."""
+    return replace(bind(tensor, width, role), reads=False, writes=True)
 
 
 def bind_scaled(codes: Tensor, scales: Tensor, width: int, role: str) -> list[Binding]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nnbench.kernels.builtin.core.binding import Binding, bind
+from nnbench.kernels.builtin.core.binding import Binding, bind, bind_output
 from nnbench.kernels.builtin.core.builder import Builder
 from nnbench.problems.ops.activations import CLAMPS
 from nnbench.problems.ops.weighted import Weighted
@@ -36,8 +36,7 @@ class Epilogue:
     terms: list[Binding] = field(default_factory=list)
 
     def bindings(self, width: int) -> list[Binding]:
-        y = Binding("y", self.y.name, self.y.dtype, width, bind(self.y).zero_point, reads=False, writes=True)
-        return [*self.terms, *([bind(self.c, width, "c")] if self.c else []), y]
+        return [*self.terms, *([bind(self.c, width, "c")] if self.c else []), bind_output(self.y, width, "y")]
 
 
 def weighted_epilogue(builder: Builder, op: Weighted) -> Epilogue:

@@ -1,7 +1,7 @@
 """What a kernel's template is given: the frame of its launch, and its own parameters."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, dataclass_transform
 
 from nnbench.kernels.builtin.core.binding import Binding
 from nnbench.kernels.language import Language
@@ -9,12 +9,15 @@ from nnbench.kernels.launch import Feature
 from nnbench.tensors.dtypes import DType
 
 
-@dataclass(frozen=True)
+@dataclass_transform(frozen_default=True)
 class Kernel:
     """A kernel's parameters are the fields of a subclass. Its template's macro `source` takes them by name."""
 
     template: ClassVar[str]
-    """Its path under `kernels/`. The file's name is also the entry point's."""
+    """The path is relative to `kernels/builtin/`. The file's name is also the entry point's."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import fields
 from functools import cache
 from typing import Any
 
@@ -18,7 +17,7 @@ from nnbench.problems.ops.activations import GELU_CUBIC
 
 def render(kernel: Kernel, frame: Frame) -> str:
     module: Any = environment().get_template(kernel.template).module
-    source = module.source(frame, **{field.name: getattr(kernel, field.name) for field in fields(kernel)})
+    source = module.source(frame, **vars(kernel))
     return frame.language.translated(re.sub(r"\n\s*\n", "\n\n", source).strip() + "\n", frame.entry)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.kernels.builtin.core.builder import Builder
+from nnbench.kernels.builtin.core import Builder
 from nnbench.kernels.builtin.gemm.chunks import CHUNK_BITS
 from nnbench.kernels.builtin.gemm.product import Operand, Product, dense_operand
 from nnbench.kernels.builtin.movement.planner import add_margins, permute
@@ -121,7 +121,7 @@ def _padded(
     axes = [(x.size // (product.channels * inner), 0, 0), (product.channels, 0, channels - product.channels)]
     axes += [] if operand.along_k else [(inner, 0, spare)]
     copy = replace(_copy_of(x, x.dtype), shape=(math.prod(map(sum, axes)),))
-    _add(builder, copied, copy, partial(add_margins, builder, x, axes, "zeros", replace(copy, output=True), _AS_STORED))
+    _add(builder, copied, copy, partial(add_margins, builder, x, axes, "zeros", copy, _AS_STORED))
     if operand.along_k:
         return replace(operand, tensor=copy, run=channels)
     return replace(operand, tensor=copy, run=operand.run + spare, step=operand.step + spare, spare=spare)
@@ -129,7 +129,7 @@ def _padded(
 
 def _widened(builder: Builder, operand: Operand, dtype: DType, copied: Copied) -> Tensor:
     copy, width = _copy_of(operand.tensor, dtype), builder.width(operand.run if operand.scales else operand.tensor.size)
-    _add(builder, copied, copy, partial(convert, builder, operand.bindings(width, "x"), replace(copy, output=True)))
+    _add(builder, copied, copy, partial(convert, builder, operand.bindings(width, "x"), copy))
     return copy
 
 
@@ -138,8 +138,7 @@ def _turned(builder: Builder, product: Product, operand: Operand, copied: Copied
     x, op = operand.tensor, product.conv
     shape = (op.batch, op.channels, op.height * op.width) if op else (product.matrices, product.k, operand.size)
     copy = _copy_of(x, x.dtype)
-    launch = partial(permute, builder, x, shape, (0, 2, 1), replace(copy, output=True), _AS_STORED)
-    _add(builder, copied, copy, launch)
+    _add(builder, copied, copy, partial(permute, builder, x, shape, (0, 2, 1), copy, _AS_STORED))
     return Operand(copy, operand.size, True, product.channels, 1, operand.padded)
 
 

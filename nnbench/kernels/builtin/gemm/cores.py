@@ -1,10 +1,8 @@
 """The product kernel for matrix cores: floats with float32 sums, or 8-bit integers with int32 sums."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from nnbench.kernels.builtin.core.binding import Binding
-from nnbench.kernels.builtin.core.builder import Builder
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Binding, Builder, Kernel
 from nnbench.kernels.builtin.gemm import copies, tensor_maps, zero_points
 from nnbench.kernels.builtin.gemm.chunks import CHUNK_BITS, ChunkedOperand, cooperative_features
 from nnbench.kernels.builtin.gemm.core_tiles import TILES, MatrixCoreTile, nanoseconds
@@ -23,7 +21,6 @@ from nnbench.problems.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_REASON, STR
 from nnbench.tensors.dtypes import FLOAT8, FLOAT32, INT32, DType
 
 
-@dataclass(frozen=True)
 class MatrixCoresKernel(Kernel):
     template = "gemm/gemm_cores.j2"
 
@@ -81,8 +78,7 @@ def mostly_gathers(builder: Builder, product: Product) -> bool:
 
 
 def _padded(builder: Builder, product: Product) -> copies.Copied:
-    assert builder.limits.matrix_cores
-    bits = 16 if _dtype(product) == FLOAT8 and not builder.limits.matrix_cores.hopper else _dtype(product).bits
+    bits = 16 if _dtype(product) == FLOAT8 and not _cores_for(builder, product).hopper else _dtype(product).bits
     return copies.aligned(builder, product, CHUNK_BITS // bits, across=bits == 16)
 
 
@@ -99,13 +95,14 @@ def _dtype(product: Product) -> DType:
 
 
 def _takes(builder: Builder, product: Product) -> bool:
-    assert builder.limits.matrix_cores
     a, b = _dtype(product), product.b.tensor.dtype
     if a != b and (a.is_float or b.is_float):
         return False
     if a == FLOAT32 and (builder.op.math == STRICT or builder.op.dtype != FLOAT32):
         return False
-    return copies.takes_float8(builder, product) if a == FLOAT8 else {a, b} <= set(builder.limits.matrix_cores.operands)
+    return (
+        copies.takes_float8(builder, product) if a == FLOAT8 else {a, b} <= set(_cores_for(builder, product).operands)
+    )
 
 
 def _cores_for(builder: Builder, product: Product) -> MatrixCores:
@@ -140,8 +137,7 @@ def _weights_along_k(product: Product, tile: MatrixCoreTile) -> bool:
 
 
 def _operands(builder: Builder, product: Product, tile: MatrixCoreTile) -> list[ChunkedOperand]:
-    assert builder.limits.matrix_cores
-    local, found = tile.warps * builder.limits.matrix_cores.items, list[ChunkedOperand]()
+    local, found = tile.warps * _cores_for(builder, product).items, list[ChunkedOperand]()
     width = CHUNK_BITS // _dtype(product).bits
     for name, operand, extent in zip("ab", (product.a, product.b), extents(product, tile), strict=True):
         if name == "b" and product.weights:

@@ -1,14 +1,20 @@
 """Dense layers, also those whose x is of floats and whose weights are integers with scales."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from nnbench.kernels.builtin.core.binding import Binding, bind
-from nnbench.kernels.builtin.core.builder import Builder, Ways
-from nnbench.kernels.builtin.core.epilogue import Epilogue, weighted_epilogue
-from nnbench.kernels.builtin.core.frame import Kernel
-from nnbench.kernels.builtin.core.registry import variants_of
+from nnbench.kernels.builtin.core import (
+    Binding,
+    Builder,
+    Epilogue,
+    Kernel,
+    Ways,
+    bind,
+    bind_output,
+    variants_of,
+    weighted_epilogue,
+)
 from nnbench.kernels.builtin.gemm import planner as gemm
 from nnbench.kernels.builtin.gemm.product import dense_product
 from nnbench.kernels.builtin.reduce.planner import fold
@@ -19,7 +25,6 @@ from nnbench.tensors.quant import Quant
 from nnbench.tensors.tensor import Array, Arrays
 
 
-@dataclass(frozen=True)
 class QuantiseKernel(Kernel):
     template = "gemm/quantise.j2"
 
@@ -28,7 +33,6 @@ class QuantiseKernel(Kernel):
     """The elements of one work item."""
 
 
-@dataclass(frozen=True)
 class DequantiseKernel(Kernel):
     template = "gemm/dequantise.j2"
 
@@ -57,7 +61,7 @@ def _dynamic(builder: Builder, op: Dense) -> None:
 
     steps = replace(builder.scratch("steps", UINT8, size), quant=Quant((1.0,), 128))
     each = (width := builder.width(size)) * builder.vectors_each
-    bindings = [bind(x, width), *map(bind, ends), bind(replace(steps, output=True), width)]
+    bindings = [bind(x, width), *map(bind, ends), bind_output(steps, width)]
     builder.launch_items(QuantiseKernel(size, each), bindings, ceil_div(size, each))
 
     sums, builder.sum_dtype = builder.scratch("sums", FLOAT32, op.output().size), INT32

@@ -1,9 +1,6 @@
 """A product with a thin operand. Its time is that of reading the wide one, so that is read once, straight."""
 
-from dataclasses import dataclass
-
-from nnbench.kernels.builtin.core.builder import Builder, near
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Builder, Kernel, near
 from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items
 from nnbench.kernels.builtin.gemm import nibbles
 from nnbench.kernels.builtin.gemm.product import Operand, Product, add_partial_sums, least_splits, outputs
@@ -18,7 +15,6 @@ _LONG_PART = 16
 """Turns that each work item must keep for a second launch to pay."""
 
 
-@dataclass(frozen=True)
 class GemvKernel(Kernel):
     template = "gemm/gemv.j2"
 

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnbench.kernels.builtin.core.binding import Binding, bind
-from nnbench.kernels.builtin.core.builder import Builder
+from nnbench.kernels.builtin.core import Binding, Builder, bind
 from nnbench.kernels.builtin.gemm.product import Operand
 from nnbench.kernels.sizes import round_up
 from nnbench.tensors.dtypes import INT4, INT32

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnbench.kernels.builtin.core.builder import Builder
+from nnbench.kernels.builtin.core import Builder
 from nnbench.kernels.builtin.gemm import copies, tiled, zero_points
 from nnbench.kernels.builtin.gemm.product import Operand, Product
 from nnbench.tensors.dtypes import INT8, INT32, UINT8

@@ -3,12 +3,8 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from nnbench.kernels.builtin.core.builder import Builder, Ways, preferring
-from nnbench.kernels.builtin.core.registry import variants_of
-from nnbench.kernels.builtin.gemm import cores as gemm_cores
-from nnbench.kernels.builtin.gemm import gemv, packed_dot
-from nnbench.kernels.builtin.gemm import register as gemm_register
-from nnbench.kernels.builtin.gemm import tiled as gemm_tiled
+from nnbench.kernels.builtin.core import Builder, Ways, preferring, variants_of
+from nnbench.kernels.builtin.gemm import cores, gemv, packed_dot, register, tiled
 from nnbench.kernels.builtin.gemm.core_tiles import MatrixCoreTile
 from nnbench.kernels.builtin.gemm.product import Product, matmul_product
 from nnbench.kernels.launch import Option
@@ -30,10 +26,10 @@ def ways(builder: Builder, product: Product, plain: str = "gemm") -> Ways:
     if word_costs := packed_dot.costs(builder, product):
         found["packed_dot"] = partial(_follow_model, builder, product, word_costs, packed_dot.plan)
         found = preferring(found, "packed_dot") if packed_dot.likely(builder, product) else found
-    if costs := gemm_cores.costs(builder, product):
+    if costs := cores.costs(builder, product):
         found["matrix_cores"] = partial(_on_cores, builder, product, costs)
-        beaten = next(iter(found)) == "packed_dot" and gemm_cores.mostly_gathers(builder, product)
-        found = preferring(found, "matrix_cores") if gemm_cores.likely(builder, product) and not beaten else found
+        beaten = next(iter(found)) == "packed_dot" and cores.mostly_gathers(builder, product)
+        found = preferring(found, "matrix_cores") if cores.likely(builder, product) and not beaten else found
     if gemv.suits(product):
         found["gemv"] = partial(gemv.plan, builder, product)
         found = preferring(found, "gemv") if gemv.likely(builder, product) else found
@@ -41,18 +37,18 @@ def ways(builder: Builder, product: Product, plain: str = "gemm") -> Ways:
 
 
 def _tiled(builder: Builder, product: Product, plain: str) -> Ways:
-    costs = gemm_tiled.costs(builder, product)
+    costs = tiled.costs(builder, product)
     least = {tile: min(splits for other, splits in costs if other == tile) for tile in {tile for tile, _ in costs}}
-    kinds: dict[str, dict[tuple[gemm_tiled.GroupTile, int], float]] = {}
+    kinds: dict[str, dict[tuple[tiled.GroupTile, int], float]] = {}
     for (tile, splits), cost in costs.items():
         kinds.setdefault(plain if splits == least[tile] else "split_k", {})[tile, splits] = cost
-    return {name: partial(_follow_model, builder, product, each, gemm_tiled.plan) for name, each in kinds.items()}
+    return {name: partial(_follow_model, builder, product, each, tiled.plan) for name, each in kinds.items()}
 
 
 def _on_cores(builder: Builder, product: Product, costs: Mapping[tuple[MatrixCoreTile, int], float]) -> None:
-    if (aligned := gemm_cores.aligned(builder, product)) is not product:
-        costs = gemm_cores.costs(builder, aligned)
-    _follow_model(builder, aligned, costs, gemm_cores.plan)
+    if (aligned := cores.aligned(builder, product)) is not product:
+        costs = cores.costs(builder, aligned)
+    _follow_model(builder, aligned, costs, cores.plan)
 
 
 def _follow_model(
@@ -72,9 +68,9 @@ def _follow_model(
 
 
 def _in_registers(builder: Builder, product: Product, plain: str) -> Ways:
-    offered = gemm_register.splits_worth_trying(builder, product)
+    offered = register.splits_worth_trying(builder, product)
     least = min(offered)
-    found: Ways = {plain: partial(gemm_register.plan, builder, product, [least])}
+    found: Ways = {plain: partial(register.plan, builder, product, [least])}
     if more := [splits for splits in offered if splits > least]:
-        found["split_k"] = partial(gemm_register.plan, builder, product, more)
+        found["split_k"] = partial(register.plan, builder, product, more)
     return preferring(found, "split_k") if offered[0] > least else found

@@ -10,10 +10,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnbench.kernels.builtin.core.binding import Binding, bind, bind_scaled
-from nnbench.kernels.builtin.core.builder import Builder
-from nnbench.kernels.builtin.core.epilogue import Epilogue, weighted_epilogue
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import (
+    Binding,
+    Builder,
+    Epilogue,
+    Kernel,
+    bind,
+    bind_output,
+    bind_scaled,
+    weighted_epilogue,
+)
 from nnbench.kernels.sizes import ceil_div, round_up
 from nnbench.problems.ops import Conv, Matmul
 from nnbench.tensors.dtypes import UINT8
@@ -88,7 +94,6 @@ class Product:
         return (self.b.size, self.a.size) if self.y_along_m else (self.a.size, self.b.size)
 
 
-@dataclass(frozen=True)
 class AddPartialSumsKernel(Kernel):
     template = "gemm/add_partial_sums.j2"
 
@@ -102,10 +107,8 @@ def matmul_product(op: Matmul) -> Product:
     epilogue = Epilogue(y, factor=op.alpha * op.scale("a") * op.scale("b") / op.scale("y"))
     if c:
         epilogue = replace(epilogue, beta=op.beta * op.scale("c") / op.scale("y"), c=c[0])
-    left, right = (
-        dense_operand(a, op.m, op.k, not op.transpose_a),
-        dense_operand(b, op.n, op.k, op.transpose_b),
-    )
+    left = dense_operand(a, op.m, op.k, not op.transpose_a)
+    right = dense_operand(b, op.n, op.k, op.transpose_b)
     return Product(None, op.matrices, 1, op.k, left, right, epilogue, False, op.n, 1)
 
 
@@ -177,8 +180,7 @@ def outputs(builder: Builder, product: Product, splits: int, width: int) -> list
     """Where a product kernel stores: y, or with k split, one partial sum for each part."""
     if splits == 1:
         return product.epilogue.bindings(width)
-    partial = partial_sums(builder, product, splits)
-    return [Binding("partial", partial.name, partial.dtype, width, reads=False, writes=True)]
+    return [bind_output(partial_sums(builder, product, splits), width, "partial")]
 
 
 def partial_sums(builder: Builder, product: Product, splits: int) -> Tensor:

@@ -1,12 +1,10 @@
 """The CPU's product kernel: each work item keeps a tile of y in registers, and the caches do the staging."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from nnbench.kernels.builtin.core.binding import Binding, bind
-from nnbench.kernels.builtin.core.builder import Builder, ItemTile
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Binding, Builder, ItemTile, Kernel, bind, bind_output
 from nnbench.kernels.builtin.gemm.product import (
     Operand,
     Product,
@@ -24,7 +22,6 @@ _PACK_DEPTH = 64
 _LONG_SUM = 4096
 
 
-@dataclass(frozen=True)
 class RegisterKernel(Kernel):
     template = "gemm/gemm_register.j2"
 
@@ -40,7 +37,6 @@ class RegisterKernel(Kernel):
     """The terms in each of `splits` parts of k."""
 
 
-@dataclass(frozen=True)
 class PackPanelsKernel(Kernel):
     template = "gemm/pack_panels.j2"
 
@@ -51,7 +47,6 @@ class PackPanelsKernel(Kernel):
     slabs: int
 
 
-@dataclass(frozen=True)
 class WidenKernel(Kernel):
     template = "gemm/widen.j2"
 
@@ -131,10 +126,7 @@ def _pack_on_device(builder: Builder, product: Product, panel: int, width: int) 
     if not builder.has_room(size):
         return product
     packed = builder.scratch("panels of b", builder.sum_dtype, size)
-    bindings = [
-        *_bind_b(b, width),
-        Binding("panels", packed.name, packed.dtype, width, reads=False, writes=True),
-    ]
+    bindings = [*_bind_b(b, width), bind_output(packed, width, "panels")]
     panels, slabs = ceil_div(b.size, panel), ceil_div(product.k, _PACK_DEPTH)
     kernel = PackPanelsKernel(product, panel, panels, _PACK_DEPTH, slabs)
     builder.launch_items(kernel, bindings, product.matrices * slabs * panels)
@@ -146,7 +138,7 @@ def _widen_on_device(builder: Builder, product: Product) -> Product:
     if not builder.has_room(narrow.size):
         return product
     wide, width = builder.scratch(f"wide {narrow.name}", builder.sum_dtype, narrow.size), builder.width(narrow.size)
-    bindings = [bind(narrow, width, "narrow"), Binding("wide", wide.name, wide.dtype, width, reads=False, writes=True)]
+    bindings = [bind(narrow, width, "narrow"), bind_output(wide, width, "wide")]
     each = width * builder.vectors_each
     builder.launch_items(WidenKernel(narrow.size, each), bindings, ceil_div(narrow.size, each))
     return replace(product, a=replace(product.a, tensor=wide))

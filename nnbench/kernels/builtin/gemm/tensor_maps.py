@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from nnbench.kernels.builtin.core.binding import Binding
-from nnbench.kernels.builtin.core.builder import Builder
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Binding, Builder, Kernel
 from nnbench.kernels.builtin.gemm.chunks import ChunkedOperand
 from nnbench.kernels.builtin.gemm.product import Product
 from nnbench.kernels.builtin.gemm.tiling import Tiling
@@ -27,7 +25,6 @@ class TensorMap:
     """The elements in a line, the lines in a matrix, and the matrices. It reads as zeros beyond them."""
 
 
-@dataclass(frozen=True)
 class TensorMapsKernel(Kernel):
     template = "gemm/tensor_maps.j2"
 

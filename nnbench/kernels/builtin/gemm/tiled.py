@@ -1,16 +1,22 @@
 """The GPU's product kernel: a group stages tiles of both operands in shared memory."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nnbench.kernels.builtin.core.binding import Binding
-from nnbench.kernels.builtin.core.builder import Builder
-from nnbench.kernels.builtin.core.frame import Kernel
-from nnbench.kernels.builtin.gemm.cost_model import CostModel, Traits
-from nnbench.kernels.builtin.gemm.product import Product, add_partial_sums, least_splits, outputs, pack_weights
+from nnbench.kernels.builtin.core import Binding, Builder, Kernel
+from nnbench.kernels.builtin.gemm.product import (
+    Product,
+    add_partial_sums,
+    least_splits,
+    outputs,
+    pack_weights,
+    split_counts,
+)
 from nnbench.kernels.builtin.gemm.tiling import StagedOperand, Tiling, extents, tiling_of
 from nnbench.kernels.language import CUDA
-from nnbench.kernels.launch import Feature
+from nnbench.kernels.launch import Feature, Limits
+from nnbench.kernels.sizes import ceil_div
 
 
 class GroupTile(NamedTuple):
@@ -58,7 +64,6 @@ class Packing(NamedTuple):
     """Those that take off the zero points."""
 
 
-@dataclass(frozen=True)
 class TiledKernel(Kernel):
     template = "gemm/gemm_tiled.j2"
 
@@ -91,18 +96,33 @@ TILES = {
     GroupTile(64, 16, 16, 4, 4): (0.42, 0.42),
 }
 
-_MODEL = CostModel(busy_items=384, start_terms=32, launch=400_000, partial_sum=40)
+_BUSY_ITEMS = 384
+"""With fewer work items than this, a unit waits on memory."""
+_START_TERMS = 32
+"""Filling the pipeline and storing the result cost as much as this many more terms in each sum."""
+_LAUNCH, _PARTIAL_SUM = 400_000, 40
+"""A second launch costs the first of these, and writing a partial sum and reading it back costs the second."""
 
 
 def costs(builder: Builder, product: Product) -> dict[tuple[GroupTile, int], float]:
-    """Of the tiles that fit."""
-    shader = builder.limits.language.shader
-    fitting = {
-        tile: Traits(speeds[shader], tile.items, least_splits(builder, product, 1 / tile.depth))
-        for tile, speeds in TILES.items()
+    """Ranks each tile that fits with each number of parts to cut k into, cheapest first."""
+    found = {
+        (tile, splits): _cost(builder.limits, product, tile, splits)
+        for tile in TILES
         if tile.items <= builder.group and tile.shared_bytes <= builder.limits.shared_bytes
+        for splits in split_counts(builder, product, tile.depth, least_splits(builder, product, 1 / tile.depth))
     }
-    return _MODEL.ranked(builder, product, fitting)
+    return dict(sorted(found.items(), key=lambda each: each[1]))
+
+
+def _cost(limits: Limits, product: Product, tile: GroupTile, splits: int) -> float:
+    """Estimates the time, in the multiply-adds that a unit could have done."""
+    tiling = tiling_of(product, tile, splits)
+    groups = ceil_div(tiling.groups, limits.units)
+    speed = TILES[tile][limits.language.shader] * math.sqrt(min(1.0, groups * tile.items / _BUSY_ITEMS))
+    terms = tiling.steps * tile.depth + _START_TERMS
+    adding = _LAUNCH + _PARTIAL_SUM * product.epilogue.y.size * splits / limits.units if splits > 1 else 0
+    return groups * tile.rows * tile.columns * terms / speed + adding
 
 
 def plan(builder: Builder, product: Product, tile: GroupTile, splits: int, packing: Packing | None = None) -> None:

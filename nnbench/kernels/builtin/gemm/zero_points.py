@@ -3,13 +3,9 @@
 With A = a - za and B = b - zb, the sum of A * B is that of a * b, less zb * sum(A), za * sum(B) and k * za * zb.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from nnbench.kernels.builtin.core.binding import Binding, bind
-from nnbench.kernels.builtin.core.builder import Builder
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Binding, Builder, Kernel, bind, bind_output
 from nnbench.kernels.builtin.core.reduction import Reduction, reduction_group, reduction_items
 from nnbench.kernels.builtin.gemm.product import Operand, Product
 from nnbench.tensors.dtypes import INT32
@@ -19,7 +15,6 @@ _PADDING = 16
 """Bytes: one load."""
 
 
-@dataclass(frozen=True)
 class LineSumsKernel(Kernel):
     template = "gemm/line_sums.j2"
 
@@ -64,7 +59,7 @@ def _line_sums(builder: Builder, product: Product, name: str, operand: Operand) 
     count, length = (sums.size // width, product.k) if interleaved else (sums.size, product.k // width)
     items = reduction_items(builder, count, length, interleaved)
     reduction = Reduction(count, items, reduction_group(builder, items), interleaved)
-    written = Binding("y", sums.name, INT32, width if interleaved else 1, reads=False, writes=True)
+    written = bind_output(sums, width if interleaved else 1, "y")
     kernel = LineSumsKernel(product, name, operand, reduction)
     builder.launch(kernel, [bind(operand.tensor, width, "x"), written], reduction.groups, reduction.local)
     return Binding(f"{name}_sums", sums.name, INT32)

@@ -2,19 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from nnbench.kernels.builtin.core.binding import bind
-from nnbench.kernels.builtin.core.builder import Builder
-from nnbench.kernels.builtin.core.frame import Kernel
-from nnbench.kernels.builtin.core.registry import implements
+from nnbench.kernels.builtin.core import Builder, Kernel, bind, bind_output, implements
 from nnbench.kernels.builtin.core.strides import Walk, strides_of, walk
 from nnbench.kernels.sizes import ceil_div
 from nnbench.problems.ops import Concat, Gather, Pad, Slice, Transpose
 from nnbench.tensors.tensor import Tensor
 
 
-@dataclass(frozen=True)
 class CopyKernel(Kernel):
     template = "movement/copy.j2"
 
@@ -25,7 +20,6 @@ class CopyKernel(Kernel):
     scales: dict[str, float]
 
 
-@dataclass(frozen=True)
 class TransposeKernel(Kernel):
     template = "movement/transpose.j2"
 
@@ -38,7 +32,6 @@ class TransposeKernel(Kernel):
     scales: dict[str, float]
 
 
-@dataclass(frozen=True)
 class PadKernel(Kernel):
     template = "movement/pad.j2"
 
@@ -50,7 +43,6 @@ class PadKernel(Kernel):
     scales: dict[str, float]
 
 
-@dataclass(frozen=True)
 class GatherKernel(Kernel):
     template = "movement/gather.j2"
 
@@ -86,7 +78,9 @@ def permute(
     for axis in (along_x, -1):
         sizes[axis], strides[axis], targets[axis] = sizes[axis] // width, strides[axis] * width, targets[axis] * width
     kernel = TransposeKernel(walk(sizes, strides), walk(sizes, targets), *steps, scales)
-    builder.launch_items(kernel, [bind(x, width, "x"), bind(y, width, "y")], math.prod(sizes), builder.choose_group())
+    builder.launch_items(
+        kernel, [bind(x, width, "x"), bind_output(y, width, "y")], math.prod(sizes), builder.choose_group()
+    )
 
 
 @implements(Slice, "gather")
@@ -110,7 +104,7 @@ def _copy(builder: Builder, x: Tensor, source: Walk, y: Tensor, target: Walk, sc
     """Vectors are stored whole wherever y allows, and are gathered from x if they must be."""
     width = builder.width(target.run)
     each = width * builder.vectors_each
-    bindings = [bind(x, 1 if source.run % width else width, "x"), bind(y, width, "y")]
+    bindings = [bind(x, 1 if source.run % width else width, "x"), bind_output(y, width, "y")]
     kernel = CopyKernel(source, target, each, scales)
     builder.launch_items(kernel, bindings, ceil_div(target.size, each), builder.choose_group())
 
@@ -132,7 +126,7 @@ def add_margins(
     width = builder.choose_width(y.size)
     whole = not any(axes[-1][1:]) and axes[-1][0] % width == 0
     kernel = PadKernel(axes, mode, y.size, each := width * builder.vectors_each, scales)
-    bindings = [bind(x, width if whole else 1, "x"), bind(y, width, "y")]
+    bindings = [bind(x, width if whole else 1, "x"), bind_output(y, width, "y")]
     builder.launch_items(kernel, bindings, ceil_div(y.size, each), builder.choose_group())
 
 

@@ -1,12 +1,9 @@
 """Kernels in which each output stands alone: elementwise functions, rotary embeddings, reshape and resize."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from nnbench.kernels.builtin.core.binding import Binding, bind
-from nnbench.kernels.builtin.core.builder import Builder, Ways
-from nnbench.kernels.builtin.core.frame import Kernel
-from nnbench.kernels.builtin.core.registry import implements, variants_of
+from nnbench.kernels.builtin.core import Binding, Builder, Kernel, Ways, bind, bind_output, implements, variants_of
 from nnbench.kernels.builtin.core.strides import Walk, strides_of, walk
 from nnbench.kernels.sizes import ceil_div
 from nnbench.problems.ops import Cast, Elementwise, Op, Reshape, Resize, Rope
@@ -15,7 +12,6 @@ from nnbench.problems.ops.resize import Sampling
 from nnbench.tensors.tensor import Tensor
 
 
-@dataclass(frozen=True)
 class StreamKernel(Kernel):
     template = "pointwise/stream.j2"
 
@@ -32,7 +28,6 @@ class StreamKernel(Kernel):
     """The activation of a gated function."""
 
 
-@dataclass(frozen=True)
 class ReshapeKernel(Kernel):
     template = "pointwise/reshape.j2"
 
@@ -43,7 +38,6 @@ class ReshapeKernel(Kernel):
     scales: dict[str, float]
 
 
-@dataclass(frozen=True)
 class ResizeKernel(Kernel):
     template = "pointwise/resize.j2"
 
@@ -57,7 +51,6 @@ class ResizeKernel(Kernel):
     scales: dict[str, float]
 
 
-@dataclass(frozen=True)
 class RopeKernel(Kernel):
     template = "pointwise/rope.j2"
 
@@ -86,7 +79,9 @@ def convert(builder: Builder, x: list[Binding], y: Tensor) -> None:
     """Copies floats, or scaled weights, into y's type."""
     each = (width := x[0].width) * builder.vectors_each
     kernel = StreamKernel("copy", y.size, each, {}, {}, {}, "")
-    builder.launch_items(kernel, [*x, bind(y, width, "y")], ceil_div(y.size, each), builder.choose_group(usual=256))
+    builder.launch_items(
+        kernel, [*x, bind_output(y, width, "y")], ceil_div(y.size, each), builder.choose_group(usual=256)
+    )
 
 
 def _in_step(other: Tensor, x: Tensor) -> Walk:

@@ -1,13 +1,10 @@
 """The kernel that finds a device's arithmetic rate."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.kernels.builtin.core.binding import bind
-from nnbench.kernels.builtin.core.builder import Builder
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Builder, Kernel, bind
 from nnbench.kernels.launch import Limits, Plan
 from nnbench.problems.ops import Elementwise
 from nnbench.tensors.dtypes import DType
@@ -15,7 +12,6 @@ from nnbench.tensors.dtypes import DType
 _TURNS = 2048
 
 
-@dataclass(frozen=True)
 class MultiplyAddsKernel(Kernel):
     template = "probes/multiply_adds.j2"
 

@@ -1,16 +1,11 @@
 """The kernel that empties a device's caches."""
 
-from dataclasses import dataclass
-
-from nnbench.kernels.builtin.core.binding import Binding
-from nnbench.kernels.builtin.core.builder import Builder
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Binding, Builder, Kernel
 from nnbench.kernels.launch import Launch, Limits
 from nnbench.problems.ops import Matmul
 from nnbench.tensors.dtypes import INT32
 
 
-@dataclass(frozen=True)
 class EvictKernel(Kernel):
     template = "probes/evict.j2"
 

@@ -1,16 +1,11 @@
 """The kernel that holds a queue while the host fills it."""
 
-from dataclasses import dataclass
-
-from nnbench.kernels.builtin.core.binding import Binding
-from nnbench.kernels.builtin.core.builder import Builder
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Binding, Builder, Kernel
 from nnbench.kernels.launch import Launch, Limits
 from nnbench.problems.ops import Matmul
 from nnbench.tensors.dtypes import FLOAT32
 
 
-@dataclass(frozen=True)
 class HoldKernel(Kernel):
     template = "probes/hold.j2"
 

@@ -1,15 +1,12 @@
 """An LSTM layer: one product for the input's share of every step's gates, then one launch for each step."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from nnbench.kernels.builtin.core.binding import Binding, bind
-from nnbench.kernels.builtin.core.builder import Builder
-from nnbench.kernels.builtin.core.epilogue import SPARE_CHANNELS, Epilogue
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Binding, Builder, Epilogue, Kernel, bind, bind_output, implements
+from nnbench.kernels.builtin.core.epilogue import SPARE_CHANNELS
 from nnbench.kernels.builtin.core.reduction import Reduction, reduction_group, reduction_items
-from nnbench.kernels.builtin.core.registry import implements
 from nnbench.kernels.builtin.gemm import planner as gemm
 from nnbench.kernels.builtin.gemm.product import dense_product
 from nnbench.kernels.sizes import ceil_div
@@ -23,7 +20,6 @@ _MOST_REDUCTION_ITEMS = 64
 """Each holds four gates of several sequences, all of which must be combined through shared memory."""
 
 
-@dataclass(frozen=True)
 class LstmStepKernel(Kernel):
     template = "recurrent/lstm_step.j2"
 
@@ -72,7 +68,7 @@ def _steps(builder: Builder, op: Lstm, layer: int, gates: Tensor, sequence: Tens
         bind(gates, width),
         Binding("r", f"packed {r.name}", r.dtype, width),
         Binding("state", state.name, state.dtype, writes=True),
-        Binding("y", sequence.name, sequence.dtype, width, reads=False, writes=True),
+        bind_output(sequence, width, "y"),
     ]
     together = min(op.batch, 3 if builder.limits.cpu else 2)
     blocks = ceil_div(op.batch, together)

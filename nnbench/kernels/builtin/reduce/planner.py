@@ -2,14 +2,10 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
 from typing import Literal
 
-from nnbench.kernels.builtin.core.binding import bind
-from nnbench.kernels.builtin.core.builder import Builder, near
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Builder, Kernel, bind, bind_output, implements, near
 from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items, reduction_group, reduction_items
-from nnbench.kernels.builtin.core.registry import implements
 from nnbench.kernels.builtin.core.strides import Walk, strides_of, walk
 from nnbench.kernels.sizes import ceil_div
 from nnbench.problems.ops import Norm, Reduce
@@ -22,7 +18,6 @@ _LEAST_PART, _LONGEST_PART = 4096, 2**14
 """In loads. The second keeps a work item within any driver's limit on loops."""
 
 
-@dataclass(frozen=True)
 class ReduceKernel(Kernel):
     template = "reduce/reduce.j2"
 
@@ -36,7 +31,6 @@ class ReduceKernel(Kernel):
     scales: dict[str, float]
 
 
-@dataclass(frozen=True)
 class NormaliseKernel(Kernel):
     template = "reduce/normalise.j2"
 
@@ -90,7 +84,7 @@ def fold(
     target = y if splits == 1 else builder.scratch(f"parts of {y.name} {length}", FLOAT32, splits * y.size)
     out = width if interleaved else 1
     bindings = [bind(x, width, "x"), *([bind(centres, out, "centres")] if centres else [])]
-    bindings.append(bind(replace(target, output=True), out, "y"))
+    bindings.append(bind_output(target, out, "y"))
     scales = {role: each.quant.scale for role, each in (("x", x), ("y", target)) if each.quant}
     kernel = ReduceKernel(kept, folded, how, factor, reduction, splits, scales)
     builder.launch(kernel, bindings, reduction.groups, reduction.local)

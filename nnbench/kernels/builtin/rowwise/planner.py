@@ -1,14 +1,11 @@
 """Kernels that reduce a row and then rewrite it: softmax and normalisation. See `row.j2`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
-from nnbench.kernels.builtin.core.binding import bind
-from nnbench.kernels.builtin.core.builder import Builder, Ways, near, preferring
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Builder, Kernel, Ways, bind, bind_output, near, preferring, variants_of
 from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items, reduction_items
-from nnbench.kernels.builtin.core.registry import variants_of
 from nnbench.kernels.builtin.reduce.planner import normalise_images
 from nnbench.kernels.sizes import ceil_div, power_of_two
 from nnbench.problems.ops import Norm, Softmax
@@ -37,7 +34,6 @@ class Row:
     """The vectors that each work item keeps in registers; none if it reads them again on each pass."""
 
 
-@dataclass(frozen=True)
 class SoftmaxKernel(Kernel):
     template = "rowwise/softmax.j2"
 
@@ -47,7 +43,6 @@ class SoftmaxKernel(Kernel):
     scales: dict[str, float]
 
 
-@dataclass(frozen=True)
 class SoftmaxPartsKernel(Kernel):
     template = "rowwise/softmax_parts.j2"
 
@@ -60,7 +55,6 @@ class SoftmaxPartsKernel(Kernel):
     scales: dict[str, float]
 
 
-@dataclass(frozen=True)
 class NormKernel(Kernel):
     template = "rowwise/norm.j2"
 
@@ -96,7 +90,7 @@ def _split_rows(builder: Builder, op: Softmax, rows: int, length: int, width: in
     (x, y), totals = op.all_tensors(), builder.scratch("totals", FLOAT32, 2 * rows * splits)
     reduction = Reduction(rows * splits, items, items)
     kernel = SoftmaxPartsKernel(length, span, splits, reduction, op.logit_scale, builder.scales())
-    builder.launch(kernel, [bind(x, width), bind(replace(totals, output=True))], reduction.groups, items)
+    builder.launch(kernel, [bind(x, width), bind_output(totals)], reduction.groups, items)
     builder.launch(kernel, [bind(x, width), bind(totals), bind(y, width)], reduction.groups, items)
 
 

@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from nnbench.kernels.builtin.core.builder import ItemTile
-from nnbench.kernels.builtin.core.epilogue import Epilogue
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Epilogue, ItemTile, Kernel
 from nnbench.kernels.builtin.core.reduction import Reduction
 from nnbench.problems.ops.window import Axis
 
@@ -47,7 +45,6 @@ class Window:
         return sorted({(offset - self.columns.before) // width * width for offset in self.columns.offsets(width)})
 
 
-@dataclass(frozen=True)
 class WindowTileKernel(Kernel):
     template = "window/window_tile.j2"
 
@@ -55,7 +52,6 @@ class WindowTileKernel(Kernel):
     tile: ItemTile
 
 
-@dataclass(frozen=True)
 class WindowVectorsKernel(Kernel):
     template = "window/window_vectors.j2"
 
@@ -64,7 +60,6 @@ class WindowVectorsKernel(Kernel):
     """The rows of y that a work item has."""
 
 
-@dataclass(frozen=True)
 class WindowRowsKernel(Kernel):
     template = "window/window_rows.j2"
 
@@ -75,7 +70,6 @@ class WindowRowsKernel(Kernel):
     """And of each other one."""
 
 
-@dataclass(frozen=True)
 class WindowSharedKernel(Kernel):
     template = "window/window_shared.j2"
 

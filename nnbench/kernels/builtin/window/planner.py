@@ -2,12 +2,19 @@
 
 import numpy as np
 
-from nnbench.kernels.builtin.core.binding import Binding, bind
-from nnbench.kernels.builtin.core.builder import Builder, ItemTile, Ways, preferring
-from nnbench.kernels.builtin.core.epilogue import Epilogue, weighted_epilogue
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import (
+    Binding,
+    Builder,
+    Epilogue,
+    ItemTile,
+    Kernel,
+    Ways,
+    bind,
+    preferring,
+    variants_of,
+    weighted_epilogue,
+)
 from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items, reduction_group, reduction_items
-from nnbench.kernels.builtin.core.registry import variants_of
 from nnbench.kernels.builtin.window.kernels import (
     Window,
     WindowRowsKernel,

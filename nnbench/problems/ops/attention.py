@@ -181,8 +181,7 @@ class Attention(Op):
     @model_validator(mode="after")
     def _sizes_agree(self) -> Self:
         self.unset(**self.implied())
-        if self.heads % self.kv_count:
-            raise Conflict(f"kv_heads ({self.kv_heads}) must divide heads ({self.heads})", "kv_heads", "heads")
+        self.require_divides("kv_heads", "heads")
         if (self.causal or self.window) and self.key_count < self.queries:
             raise Conflict("with causal or a window, there must be at least as many keys as queries", "keys", "queries")
         return self

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.quantisation import Quantisable, quantised_tensors
-from nnbench.support.schema import Size, choice
+from nnbench.support.schema import Conflict, Size, choice
 from nnbench.tensors import quant
 from nnbench.tensors.dtypes import FLOATS, DType
 from nnbench.tensors.tensor import Tensor
@@ -51,6 +51,12 @@ class Op(Quantisable):
     def unset(self, **defaults: Any) -> None:
         """For a validator. A parameter that only says its default, or means nothing here, must not change the id."""
         vars(self).update({key: None for key, default in defaults.items() if default in (..., getattr(self, key))})
+
+    def require_divides(self, divisor: str, *keys: str) -> None:
+        """Refuses, in a validator, a parameter that is no multiple of the parameter `divisor`, if that is set."""
+        for key in keys:
+            if (by := getattr(self, divisor)) and getattr(self, key) % by:
+                raise Conflict(f"{divisor} ({by}) must divide {key} ({getattr(self, key)})", divisor, key)
 
     def implied(self) -> dict[str, Any]:
         """The values of the parameters that are unset, and whose defaults depend on others."""

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.weighted import Weighted
 from nnbench.problems.ops.window import WindowOp
-from nnbench.support.schema import Conflict, Size
+from nnbench.support.schema import Size
 from nnbench.tensors.tensor import Array, Tensor
 
 _MOST_GATHERED = 2**21
@@ -59,17 +59,8 @@ class Convolution(Weighted, WindowOp):
         return y.reshape(self.output().shape)
 
 
-class Conv(Convolution):
-    """Convolution, as ONNX's Conv."""
-
-    name = "conv"
-    example: ClassVar[dict[str, Any]] = {
-        "channels": 64,
-        "height": 56,
-        "width": 56,
-        "out_channels": 64,
-        "kernel": 3,
-    }
+class Grouped(Weighted):
+    """A convolution whose input and output channels are divided into groups."""
 
     out_channels: Size = Field(description="output channels")
     groups: Size = Field(1, description="independent groups of channels")
@@ -78,9 +69,17 @@ class Conv(Convolution):
     def fitted(cls, sizes: dict[str, Any]) -> dict[str, Any]:
         return {key: sizes[key] + -sizes[key] % sizes.get("groups", 1) for key in ("channels", "out_channels")}
 
-    @property
-    def filters(self) -> int:
-        return self.out_channels
+    @model_validator(mode="after")
+    def _groups_divide(self) -> Self:
+        self.require_divides("groups", "channels", "out_channels")
+        return self
+
+
+class Conv(Grouped, Convolution):
+    """Convolution, as ONNX's Conv."""
+
+    name = "conv"
+    example: ClassVar[dict[str, Any]] = {"channels": 64, "height": 56, "width": 56, "out_channels": 64, "kernel": 3}
 
     @property
     def group_count(self) -> int:
@@ -88,14 +87,6 @@ class Conv(Convolution):
 
     def cuts(self) -> list[Cut]:
         return super().cuts() + [self.cut("out_channels", w=0, bias=0, y=1)] * (self.groups == 1)
-
-    @model_validator(mode="after")
-    def _groups_divide(self) -> Self:
-        for key in ("channels", "out_channels"):
-            if getattr(self, key) % self.groups:
-                message = f"groups ({self.groups}) must divide {key} ({getattr(self, key)})"
-                raise Conflict(message, "groups", key)
-        return self
 
 
 class Depthwise(Convolution):

@@ -8,14 +8,14 @@ import numpy as np
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from nnbench.problems.ops.base import ImageOp
-from nnbench.problems.ops.weighted import Weighted
+from nnbench.problems.ops.conv import Grouped
 from nnbench.problems.ops.window import Axis, pads_of
 from nnbench.support import schema
-from nnbench.support.schema import Conflict, Pair, Size
+from nnbench.support.schema import Conflict, Pair
 from nnbench.tensors.tensor import Array, Tensor
 
 
-class Deconv(Weighted, ImageOp):
+class Deconv(Grouped, ImageOp):
     """Transposed convolution, as ONNX's ConvTranspose."""
 
     name = "deconv"
@@ -26,8 +26,6 @@ class Deconv(Weighted, ImageOp):
     }
     takes_float8 = False
 
-    out_channels: Size = Field(description="output channels")
-    groups: Size = Field(1, description="independent groups of channels")
     kernel: Pair = Field(description="window size")
     stride: Pair = Field((1, 1), description="step between the windows in y")
     dilation: Pair = Field((1, 1), description="step between a window's taps")
@@ -37,14 +35,6 @@ class Deconv(Weighted, ImageOp):
     pad: tuple[int, int, int, int] = Field(
         (0, 0, 0, 0), description="what is cut from the edges of y, written as for conv; same gives input * stride"
     )
-
-    @classmethod
-    def fitted(cls, sizes: dict[str, Any]) -> dict[str, Any]:
-        return {key: sizes[key] + -sizes[key] % sizes.get("groups", 1) for key in ("channels", "out_channels")}
-
-    @property
-    def filters(self) -> int:
-        return self.out_channels
 
     @property
     def per_channel(self) -> bool:
@@ -109,9 +99,6 @@ class Deconv(Weighted, ImageOp):
 
     @model_validator(mode="after")
     def _sizes_agree(self) -> Self:
-        for key in ("channels", "out_channels"):
-            if getattr(self, key) % self.groups:
-                raise Conflict(f"groups ({self.groups}) must divide {key} ({getattr(self, key)})", "groups", key)
         if any(extra >= max(s, d) for extra, s, d in zip(self.output_pad, self.stride, self.dilation, strict=True)):
             raise Conflict("output_pad must be less than the stride or the dilation", "output_pad", "stride")
         if min(self.out_size) < 1:

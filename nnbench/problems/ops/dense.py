@@ -55,10 +55,6 @@ class Dense(Weighted):
         return {"channels": sizes["channels"] + -sizes["channels"] % group}
 
     @property
-    def filters(self) -> int:
-        return self.out_channels
-
-    @property
     def scaled_weights(self) -> bool:
         """Whether w holds plain integers, which stand for `(w - w_offset) * w_scales`."""
         return self.dtype in FLOATS and self.dtype_of("w").is_integer
@@ -104,12 +100,8 @@ class Dense(Weighted):
             return [x, w, *bias]
         shape = self.out_channels, self.channels // self.group_length
         scales = self.tensor("w_scales", *shape, constant=True, domain=self._as_scales)
-        return [
-            x,
-            replace(w, bounds=(-REDUCED_RANGE, REDUCED_RANGE) if self.w_reduced else w.dtype.limits),
-            scales,
-            *bias,
-        ]
+        bounds = (-REDUCED_RANGE, REDUCED_RANGE) if self.w_reduced else w.dtype.limits
+        return [x, replace(w, bounds=bounds), scales, *bias]
 
     def output(self) -> Tensor:
         return self.tensor("y", self.batch, self.out_channels)
@@ -173,9 +165,7 @@ class Dense(Weighted):
         self.unset(dynamic=False if self.dtype in FLOATS else ...)
         self.unset(group_size=self.channels if self.scaled_weights else ..., w_dtype=INT8 if self.dynamic else None)
         self.unset(w_reduced=False if self.dynamic and self.dtype_of("w") == INT8 else ...)
-        if self.channels % self.group_length:
-            message = f"group_size ({self.group_size}) must divide channels ({self.channels})"
-            raise Conflict(message, "group_size", "channels")
+        self.require_divides("group_size", "channels")
         if self.w_format and self.channels % (size := self.w_format.block_size):
             raise Conflict(f"{self.w_format} needs a multiple of {size} channels", "w_dtype", "channels")
         return self

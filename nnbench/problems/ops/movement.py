@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from nnbench.problems.blocks import Cut
+from nnbench.problems.ops.base import Op
 from nnbench.problems.ops.shaped import MOST_AXES, AxisNumber, ShapedOp, Signed, numbers
 from nnbench.support.schema import Conflict, Size, choice
 from nnbench.tensors.dtypes import INT32
@@ -19,7 +20,9 @@ _MOST_JOINED = 32
 _AXES = tuple(range(-1, 4))
 
 
-class Movement(ShapedOp):
+class Movement(Op):
+    """An op whose every output is a copy of one input, or of its padding."""
+
     def magnitude(self, values: Arrays, y: Array) -> float:
         return 0.0
 
@@ -27,7 +30,7 @@ class Movement(ShapedOp):
         return True
 
 
-class Transpose(Movement):
+class Transpose(Movement, ShapedOp):
     """A copy with its axes in another order."""
 
     name = "transpose"
@@ -58,7 +61,7 @@ class Transpose(Movement):
         return self
 
 
-class Concat(Movement):
+class Concat(Movement, ShapedOp):
     """x, x2 and any further inputs, joined along one axis."""
 
     name = "concat"
@@ -81,19 +84,19 @@ class Concat(Movement):
         """All have the scale and zero point of x."""
         (x,) = super().inputs()
         others = enumerate(self.lengths[1:], 2)
-        return [x, *(replace(x, name=f"x{number}", shape=self._with(length)) for number, length in others)]
+        return [
+            x,
+            *(replace(x, name=f"x{number}", shape=self.shape_with(self.axis, length)) for number, length in others),
+        ]
 
     def output(self) -> Tensor:
-        return self.tensor("y", *self._with(sum(self.lengths)))
+        return self.tensor("y", *self.shape_with(self.axis, sum(self.lengths)))
 
     def cuts(self) -> list[Cut]:
         return self.along(set(range(len(self.shape))) - {self.axis}, *(each.name for each in self.inputs()))
 
     def reference(self, values: Arrays) -> Array:
         return np.concatenate([values[each.name] for each in self.inputs()], self.axis)
-
-    def _with(self, length: int) -> tuple[int, ...]:
-        return *self.shape[: self.axis], length, *self.shape[self.axis + 1 :]
 
     @model_validator(mode="after")
     def _has_the_axis(self) -> Self:
@@ -102,7 +105,7 @@ class Concat(Movement):
         return self
 
 
-class Slice(Movement):
+class Slice(Movement, ShapedOp):
     """A copy of a box within x, or of every so many of its elements."""
 
     name = "slice"
@@ -153,7 +156,7 @@ class Slice(Movement):
         return self
 
 
-class Pad(Movement):
+class Pad(Movement, ShapedOp):
     """A copy with a margin along each axis."""
 
     name = "pad"
@@ -192,7 +195,7 @@ class Pad(Movement):
         return self
 
 
-class Gather(Movement):
+class Gather(Movement, ShapedOp):
     """The slices of x that `indices` names along one axis, as in looking up embeddings."""
 
     name = "gather"
@@ -208,7 +211,7 @@ class Gather(Movement):
         return [*super().inputs(), Tensor("indices", (self.lookups,), INT32, bounds=(-length, length - 1))]
 
     def output(self) -> Tensor:
-        return self.tensor("y", *self.shape[: self.axis], self.lookups, *self.shape[self.axis + 1 :])
+        return self.tensor("y", *self.shape_with(self.axis, self.lookups))
 
     def cuts(self) -> list[Cut]:
         return [*self.along(set(range(len(self.shape))) - {self.axis}), self.cut("lookups", indices=0, y=self.axis)]

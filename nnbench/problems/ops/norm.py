@@ -9,7 +9,7 @@ from nnbench.problems.arithmetic import positive_sum_growth
 from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.base import Layout, Op
 from nnbench.support import schema
-from nnbench.support.schema import Conflict, Size, choice
+from nnbench.support.schema import Size, choice
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 Form = Literal["layer", "rms", "group", "instance"]
@@ -42,9 +42,8 @@ class Norm(Op):
 
     @classmethod
     def fitted(cls, sizes: dict[str, Any]) -> dict[str, Any]:
-        return (
-            {"channels": sizes["channels"] + -sizes["channels"] % sizes["groups"]} if sizes["form"] == "group" else {}
-        )
+        groups = sizes["groups"] if sizes["form"] == "group" else 1
+        return {"channels": sizes["channels"] + -sizes["channels"] % groups}
 
     @property
     def on_images(self) -> bool:
@@ -146,6 +145,5 @@ class Norm(Op):
             **dict.fromkeys(("height", "width", "layout", "groups"), ...)
             | {key: each or ... for key, each in self.implied().items()}
         )
-        if self.channels % self.group_count:
-            raise Conflict(f"groups ({self.groups}) must divide channels ({self.channels})", "groups", "channels")
+        self.require_divides("groups", "channels")
         return self

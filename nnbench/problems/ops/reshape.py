@@ -6,12 +6,13 @@ from typing import Any, ClassVar, Self
 from pydantic import Field, model_validator
 
 from nnbench.problems.ops.base import ImageOp
+from nnbench.problems.ops.movement import Movement
 from nnbench.problems.ops.quantisation import QuantisedXY
 from nnbench.support.schema import Conflict, Size
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 
-class Reshape(QuantisedXY, ImageOp):
+class Reshape(Movement, QuantisedXY, ImageOp):
     """A copy into another shape, with the elements in NCHW's order."""
 
     name = "reshape"
@@ -35,17 +36,8 @@ class Reshape(QuantisedXY, ImageOp):
     def output(self) -> Tensor:
         return self.image("y", self.out_channels, self.out_height, self.out_width)
 
-    def flops(self) -> int:
-        return 0
-
     def reference(self, values: Arrays) -> Array:
         return values["x"].reshape(self.batch, self.out_channels, self.out_height, self.out_width)
-
-    def magnitude(self, values: Arrays, y: Array) -> float:
-        return 0.0
-
-    def only_selects(self) -> bool:
-        return True
 
     @model_validator(mode="after")
     def _sizes_agree(self) -> Self:

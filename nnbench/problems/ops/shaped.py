@@ -46,18 +46,18 @@ class ShapedOp(QuantisedXY, Op):
     def inputs(self) -> list[Tensor]:
         return [self.tensor("x", *self.shape)]
 
-    def flops(self) -> int:
-        return 0
-
     def along(self, axes: Iterable[int], *others: str) -> list[Cut]:
         """Cuts along axes that x, y and the `others` all have in the same place."""
         return [self.cut_axis(axis, **dict.fromkeys(("y", *others), axis)) for axis in axes]
 
     def cut_axis(self, axis: int, /, **others: int) -> Cut:
         def shorter(size: int) -> Op:
-            return self.model_copy(update={"shape": (*self.shape[:axis], size, *self.shape[axis + 1 :])})
+            return self.model_copy(update={"shape": self.shape_with(axis, size)})
 
         return Cut(self.shape[axis], {"x": axis} | others, shorter)
+
+    def shape_with(self, axis: int, size: int) -> tuple[int, ...]:
+        return *self.shape[:axis], size, *self.shape[axis + 1 :]
 
     def counted_from_zero(self, key: str, *axes: int) -> tuple[int, ...]:
         """For a validator. An axis may be counted from the end, as -1."""

@@ -52,9 +52,10 @@ class Weighted(QuantisedXY, ProductOp):
     w_range: Range = None
 
     @property
-    @abstractmethod
     def filters(self) -> int:
-        """The number of output channels."""
+        """The number of output channels. An op without the parameter `out_channels` overrides this."""
+        count: int = vars(self)["out_channels"]
+        return count
 
     @abstractmethod
     def contract(self, x: Array, w: Array) -> Array:

@@ -206,8 +206,7 @@ def _cases(workload: str, entry: Entry, tensors: TensorReader) -> Iterator[Case]
     for op, values in distinct.items():
         point = " ".join(f"{key}={'x'.join(map(str, schema.listed(values[key].raw)))}" for key in varied)
         given = tensors.read(entry.tensors, op) if entry.tensors and isinstance(op, Op) else None
-        case = Case(workload, entry.name, op, entry.count, given, point)
-        case = replace(case, coverage=entry.coverage) if entry.coverage else case
+        case = Case(workload, entry.name, op, entry.count, given, point, entry.coverage)
         if case.id not in seen:
             seen.add(case.id)
             yield case

@@ -14,6 +14,7 @@ from nnbench.support import document, schema
 from nnbench.support.document import Node
 from nnbench.support.errors import InputError, shown, suggest
 from nnbench.support.schema import File, Schema, Texts
+from nnbench.workload.faults import reported_at
 
 MAX_CASES = 100_000
 CASE_KEYS = ("name", "op", "count", "tensors", "sweep")
@@ -114,10 +115,8 @@ def _entry(node: Node, index: int, ops: Catalogue, defaults: dict[type[Op], dict
         elif key not in CASE_KEYS:
             raise item.error(f"unknown key {shown(key)} for {op.name}; {suggest(key, [*parameters, *CASE_KEYS])}")
     if "count" in fields:
-        try:
+        with reported_at(f"{fields['count'].place}: count"):
             entry.count = schema.integer(fields["count"].plain(), 1)
-        except ValueError as error:
-            raise fields["count"].error(f"count: {error}") from None
     if "tensors" in fields:
         entry.tensors = Value(folder / _text(fields["tensors"], "tensors"), fields["tensors"].place)
     if "sweep" in fields:
@@ -155,7 +154,5 @@ def _value(node: Node) -> Value:
 
 
 def _text(node: Node, key: str) -> str:
-    try:
+    with reported_at(f"{node.place}: {key}"):
         return schema.text(node.value)
-    except ValueError as error:
-        raise node.error(f"{key}: {error}") from None

@@ -44,14 +44,12 @@ def _read_file(source: str, dims: Dims, ops: Catalogue) -> Workload:
     if not os.path.exists(source):
         hint = suggest(source, [*bundled.files("workloads"), *ops], "`nnbench list` and `nnbench ops` show the names")
         raise InputError(f"{shown(source, 200)} is not a file, a bundled workload or an op; {hint}")
-    if (path := Path(source)).is_dir():
+    if importers.recognises(path := Path(source)):
         return importers.read(path, dims).workload()
     if path.suffix.lower() in (".csv", ".tsv"):
         from nnbench.workload.table import read_table  # which takes pandas, and a dry run need not wait for that
 
         return read_table(path, ops)
-    if importers.recognises(path):
-        return importers.read(path, dims).workload()
     workload = read_yaml(path, ops)
     if workload.model:
         importers.require_model(Path(workload.model.file), f"{path}: model")

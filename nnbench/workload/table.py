@@ -15,6 +15,7 @@ from nnbench.support import schema
 from nnbench.support.columns import REAL, column_type
 from nnbench.support.errors import InputError, shown
 from nnbench.workload.expand import Rerun
+from nnbench.workload.faults import reported_at
 from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_cases
 
 _KEYS = ("op", "name", "case", "count", "tensors")
@@ -106,10 +107,8 @@ def _entry(cells: dict[str, str], ops: Catalogue, path: Path, line: int, index: 
     values = {key: Value(cell, place) for key, cell in cells.items() if key in ops.parameters}
     if foreign := values.keys() - op.model_fields:
         raise InputError(f"{place}: {op.name} has no parameter {min(foreign)}; clear that cell")
-    try:
+    with reported_at(f"{place}: count"):
         count = schema.integer(cells.get("count", 1), 1)
-    except ValueError as error:
-        raise InputError(f"{place}: count: {error}") from None
     name = cells.get("case") or cells.get("name") or f"{op.name}-{index}"
     tensors = Value(_tensor_file(path.parent, cells["tensors"]), place) if "tensors" in cells else None
     if not results:
@@ -122,15 +121,13 @@ def _entry(cells: dict[str, str], ops: Catalogue, path: Path, line: int, index: 
 
 
 def _coverage(cells: dict[str, str], place: str) -> Coverage | None:
-    try:
+    with reported_at(f"{place}: coverage"):
         if schema.boolean(cells.get("work_unknown", False)):  # older results hold a guess beside it
             return Coverage.unknown(cells.get("left_out", ""))
         if not {"coverage", "work_share"} <= cells.keys():
             return None
         whole, own = (schema.number(cells[key].replace(",", "."), 0, 1) for key in ("coverage", "work_share"))
         return Coverage(whole, own, cells.get("left_out", ""), False)
-    except ValueError as error:
-        raise InputError(f"{place}: coverage: {error}") from None
 
 
 def _tensor_file(folder: Path, text: str) -> Path:

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -18,21 +18,18 @@ from nnbench.problems.ops import Op
 from nnbench.support import document
 from nnbench.support.errors import InputError, shown, suggest
 from nnbench.tensors.tensor import Array, Arrays, Tensor
+from nnbench.workload.faults import reported_at
 from nnbench.workload.reader import Value
 
 _RELATIVE = "; the path is relative to the workload"
 _NO_ARRAY = "holds something that is no array; save it again with numpy.savez"
 _MAX_HEADER = 2**14
+_Header = tuple[tuple[int, ...], np.dtype[Any]]
 
 
 def got_name(output: str) -> str:
     """Where a failure's file keeps what the faulty program gave. A case that replays the file ignores it."""
     return "got" if output == "y" else f"got_{output}"
-
-
-class _Header(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
 
 
 class TensorReader:
@@ -47,7 +44,7 @@ class TensorReader:
         """Nothing is unpacked until its header fits the case."""
         path: Path = named.raw
         document.require_regular(path, named.place)
-        try:
+        with reported_at(f"{named.place}: {path}"):
             if path != self._path:
                 self._headers, self._arrays, self._path = _headers(path), {}, path
             tensors, digest = _fitting(self._headers, op), hashlib.sha256()
@@ -58,8 +55,6 @@ class TensorReader:
                 digest.update(tensor.name.encode() + _stored(self._arrays[tensor.name], tensor).tobytes())
             outputs = tuple(name for name in op.output_names if name in self._headers)
             return TensorFile(path.resolve(), digest.hexdigest(), outputs)
-        except ValueError as error:
-            raise InputError(f"{named.place}: {path}: {error}") from None
 
 
 def require_feeds(path: Path, feeds: Sequence[Feed]) -> None:
@@ -107,7 +102,7 @@ def _headers(path: Path) -> dict[str, _Header]:
                 raise ValueError(_NO_ARRAY) from None
             if not name.endswith(".npy"):
                 raise ValueError(_NO_ARRAY)
-            headers[name.removesuffix(".npy")] = _Header(shape, dtype)
+            headers[name.removesuffix(".npy")] = shape, dtype
     return headers
 
 

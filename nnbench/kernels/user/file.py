@@ -24,6 +24,7 @@ from nnbench.support.document import Node
 from nnbench.support.errors import InputError, shown
 from nnbench.support.schema import Schema, Text, Texts
 from nnbench.tensors.dtypes import FLOAT32, TypeName
+from nnbench.workload.faults import reported_at
 
 MAX_SETTINGS = 100_000
 TUNED_OPTIONS = "options"
@@ -227,10 +228,8 @@ def _source(file: Path, at: Node) -> str:
 
 
 def _options(text: str, language: Language, at: Node) -> tuple[str, ...]:
-    try:
+    with reported_at(f"{at.place}: options"):
         options = tuple(shlex.split(text))
-    except ValueError as error:
-        raise at.error(f"options: {error}") from None
     if language.shader and not all(re.fullmatch(r"-D[A-Za-z_]\w*(=[^\n\\]*)?", option) for option in options):
         raise at.error("a shader takes only -DNAME and -DNAME=VALUE as options")
     if any(option_values(options, "-include", "--pre-include")):

@@ -16,6 +16,7 @@ from nnbench.kernels.user.expression import evaluate
 from nnbench.kernels.user.file import TUNED_OPTIONS, UserKernel, UserLaunch
 from nnbench.problems.ops import Op
 from nnbench.support.errors import InputError, Unsupported, shown, suggest
+from nnbench.workload.faults import reported_at
 
 _VERSION_LINE = re.compile(r"^[ \t]*#[ \t]*version\b.*\n", re.MULTILINE)
 
@@ -171,7 +172,5 @@ def _size(expression: str, values: dict[str, Any], place: str) -> int:
 
 
 def _evaluate(expression: str, values: dict[str, Any], place: str) -> Any:
-    try:
+    with reported_at(place):
         return evaluate(expression, values)
-    except ValueError as error:
-        raise InputError(f"{place}: {error}") from None

@@ -5,22 +5,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from nnbench.problems.base import Problem
-from nnbench.problems.ops import (
-    Conv,
-    Dense,
-    Depthwise,
-    Elementwise,
-    Lstm,
-    Matmul,
-    Norm,
-    Op,
-    Pool,
-    Reshape,
-    Resize,
-    Softmax,
-)
+from nnbench.problems.ops import Dense, Op, Pool
 from nnbench.support import schema
 from nnbench.support.errors import InputError, shown
+from nnbench.workload.faults import reported_at
 
 PREFIX = "CK_"
 OPTIONS = {"CK_SEED": "seed", "CK_ABS_DIFF_THRESHOLD": "atol"}
@@ -40,22 +28,22 @@ def _named(prefix: str, *keys: str) -> dict[str, str]:
     return {f"CK_{prefix}_{key.upper()}": key for key in keys}
 
 
-_PARAMETERS: dict[type[Problem], dict[str, str]] = {
-    Conv: _IMAGE | {"CK_OUT_SHAPE_C": "out_channels"} | _named("CONV", "kernel", "stride", "pad"),
-    Depthwise: _IMAGE
+_PARAMETERS: dict[str, dict[str, str]] = {
+    "conv": _IMAGE | {"CK_OUT_SHAPE_C": "out_channels"} | _named("CONV", "kernel", "stride", "pad"),
+    "depthwise": _IMAGE
     | _named("DEPTHWISE", "kernel", "stride", "pad")
     | {"CK_DEPTHWISE_DEPTH_MULTIPLIER": "multiplier"},
-    Pool: _IMAGE
+    "pool": _IMAGE
     | _named("POOL", "kernel", "stride", "pad")
     | {"CK_POOL_PAD_SCHEME": "pad", "CK_EXCLUDE_PADDING": "count_pad"},
-    Matmul: _named("GEMM", "m", "n", "k", "alpha", "beta"),
-    Dense: {"CK_IN_SHAPE_N": "batch"} | {prefix + axis: key for key, prefix in _FLATTENED.items() for axis in "CHW"},
-    Softmax: _IMAGE | {"CK_BETA": "logit_scale"},
-    Elementwise: _IMAGE,
-    Reshape: _IMAGE | OUT_SHAPE,
-    Resize: _IMAGE | {"CK_OUT_SHAPE_H": "out_height", "CK_OUT_SHAPE_W": "out_width"},
-    Norm: _ROWS,
-    Lstm: {
+    "matmul": _named("GEMM", "m", "n", "k", "alpha", "beta"),
+    "dense": {"CK_IN_SHAPE_N": "batch"} | {prefix + axis: key for key, prefix in _FLATTENED.items() for axis in "CHW"},
+    "softmax": _IMAGE | {"CK_BETA": "logit_scale"},
+    "elementwise": _IMAGE,
+    "reshape": _IMAGE | OUT_SHAPE,
+    "resize": _IMAGE | {"CK_OUT_SHAPE_H": "out_height", "CK_OUT_SHAPE_W": "out_width"},
+    "norm": _ROWS,
+    "lstm": {
         "CK_LSTM_BATCH_SIZE": "batch",
         "CK_LSTM_LOGIT_COUNT": "steps",
         "CK_LSTM_INPUT_WIDTH": "input_size",
@@ -93,7 +81,7 @@ def tuner(environ: Mapping[str, str]) -> Tuner | None:
 
 def variables(op: type[Problem]) -> dict[str, str]:
     """The parameter that each one sets."""
-    return _PARAMETERS.get(op, {})
+    return _PARAMETERS.get(op.name, {})
 
 
 def read(op: type[Problem], environ: Mapping[str, str]) -> Values:
@@ -127,10 +115,8 @@ def _flattened(environ: Mapping[str, str]) -> Values:
 
 
 def _size(environ: Mapping[str, str], variable: str) -> int:
-    try:
+    with reported_at(variable, " (dense multiplies it into its channels)"):
         return schema.integer(environ.get(variable, 1), 1)
-    except ValueError as error:
-        raise InputError(f"{variable}: {error} (dense multiplies it into its channels)") from None
 
 
 def _pool_padding(environ: Mapping[str, str]) -> Values:
@@ -142,8 +128,6 @@ def _pool_padding(environ: Mapping[str, str]) -> Values:
         if scheme == "2" and "CK_POOL_PAD" in environ:
             values["pad"] = "CK_POOL_PAD", environ["CK_POOL_PAD"]
     if (exclude := environ.get("CK_EXCLUDE_PADDING")) is not None:
-        try:
+        with reported_at("CK_EXCLUDE_PADDING"):
             values["count_pad"] = "CK_EXCLUDE_PADDING", schema.spell(not schema.boolean(exclude))
-        except ValueError as error:
-            raise InputError(f"CK_EXCLUDE_PADDING: {error}") from None
     return values

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from nnbench.support import document
 from nnbench.support.errors import InputError
+from nnbench.workload.faults import reading
 from nnbench.workload.importers import writer
 from nnbench.workload.importers.benchdnn import batch as benchdnn
 from nnbench.workload.importers.ck import datasets as ck
@@ -30,29 +30,6 @@ _Reader = Callable[[Path, Dims], Findings]
 _ONNX_START = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
 """A model's first field, which is its version, and the tag of another."""
 _WORKLOAD = re.compile(rb"""(?:^(?:\xef\xbb\xbf)? *|[{,] *)["']?cases["']? *:\s*[-\[#&]""", re.I | re.M)
-
-
-@dataclass
-class _Model:
-    """A format whose reader needs an optional package."""
-
-    module: str
-    package: str
-    extra: str
-
-    def __call__(self, path: Path, dims: Dims) -> Findings:
-        try:
-            reader: _Reader = import_module(f"{__name__}.{self.module}").read
-        except ImportError as error:
-            raise InputError(
-                f"{path}: reading it needs {self.package} ({error}); install nnbench's {self.extra} extra, "
-                f"or: pip install {self.package}"
-            ) from None
-        return reader(path, dims)
-
-
-_ONNX = _Model("onnx.reader", "onnx", "onnx")
-_LITERT = _Model("litert.reader", "ai-edge-litert", "litert")
 
 
 def import_workload(
@@ -89,8 +66,8 @@ def convert(source: Path, output: Path, dims: Iterable[str], force: bool) -> Wor
 
 def recognises(path: Path) -> bool:
     """Whether a file is for an importer rather than a workload."""
-    if path.suffix.lower() in (".yaml", ".yml") or not path.is_file():  # a pipe can be read only once
-        return False
+    if path.suffix.lower() in (".yaml", ".yml", ".csv", ".tsv") or not path.is_file():  # a pipe can be read only once
+        return path.is_dir()
     return _reader(path) is not None
 
 
@@ -115,13 +92,10 @@ def read(path: Path, dims: Dims) -> Findings:
 
 def _reader(path: Path) -> _Reader | None:
     if os.path.isdir(path):
-        return partial(_without_dims, ck.read)
+        return lambda path, _: ck.read(path)
     document.require_regular(path)
-    try:
-        with path.open("rb") as file:
-            head = file.read(2**16)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    with reading(path), path.open("rb") as file:
+        head = file.read(2**16)
     if not head.strip():
         raise InputError(f"{path}: the file is empty")
     if model := _model_reader(path, head):
@@ -133,17 +107,23 @@ def _reader(path: Path) -> _Reader | None:
     if _WORKLOAD.search(head):
         return None
     if logs.recognises(path):  # first, since a program may print anything, even its config
-        return partial(_without_dims, logs.read)
+        return lambda path, _: logs.read(path)
     if (hugging_face.SIGN.search(head) and not head.count(0)) or path.name.lower() == "config.json":
         return hugging_face.read
-    return partial(_without_dims, benchdnn.read) if benchdnn.recognises(head) else None
+    return (lambda path, _: benchdnn.read(path)) if benchdnn.recognises(head) else None
 
 
-def _model_reader(path: Path, head: bytes) -> _Model | None:
+def _model_reader(path: Path, head: bytes) -> _Reader | None:
     if head[4:8] == b"TFL3" or path.suffix.lower() == ".tflite":
-        return _LITERT
-    return _ONNX if _ONNX_START.match(head) or path.suffix.lower() == ".onnx" else None
+        return partial(_read_model, "litert", "ai-edge-litert")
+    return partial(_read_model, "onnx", "onnx") if _ONNX_START.match(head) or path.suffix.lower() == ".onnx" else None
 
 
-def _without_dims(read: Callable[[Path], Findings], path: Path, dims: Dims) -> Findings:
-    return read(path)
+def _read_model(format: str, package: str, path: Path, dims: Dims) -> Findings:
+    """The reader needs an optional package, whose extra is named after the format."""
+    try:
+        reader: _Reader = import_module(f"{__name__}.{format}.reader").read
+    except ImportError as error:
+        fix = f"install nnbench's {format} extra, or: pip install {package}"
+        raise InputError(f"{path}: reading it needs {package} ({error}); {fix}") from None
+    return reader(path, dims)

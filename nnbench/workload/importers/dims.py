@@ -7,6 +7,7 @@ from pathlib import Path
 
 from nnbench.support import schema
 from nnbench.support.errors import InputError, shown, suggest
+from nnbench.workload.faults import reported_at
 
 _BATCH = re.compile(r".*batch.*|n|b|bs|unk__\d+|none|s\d+", re.I)
 
@@ -20,10 +21,8 @@ class Dims:
             name, _, typed = (part.strip() for part in text.rpartition("="))
             if not name:
                 raise InputError(f"--dim {text}: expected NAME=N, such as batch=1")
-            try:
+            with reported_at(f"--dim {text}"):
                 size = schema.integer(typed)  # 0 is the length of an empty cache
-            except ValueError as error:
-                raise InputError(f"--dim {text}: {error}") from None
             if self.given.setdefault(name, size) != size:
                 raise InputError(f"--dim {text}: {name} is already {self.given[name]}; keep one")
 

@@ -7,7 +7,8 @@ import re
 from pathlib import Path
 
 from nnbench.support import document, schema
-from nnbench.support.errors import InputError, Unsupported, shown
+from nnbench.support.errors import Unsupported, shown
+from nnbench.workload.faults import reported_at
 from nnbench.workload.importers.benchdnn import descriptors
 from nnbench.workload.importers.benchdnn.words import COMMAND, split
 from nnbench.workload.importers.mapping.findings import Findings, build
@@ -55,15 +56,13 @@ class _Batch:
             raise too_many_cases(words[-1][0])
         self._words = total
         for place, word in words:
-            try:
+            with reported_at(place if depth else f"{place}: {shown(word)}"):
                 if word.startswith("--batch="):
                     self.include(_included(path, word.partition("=")[2], place, depth), depth + 1)
                 elif word.startswith("--"):
                     self._option(word, place if depth else word)
                 else:
                     self._problem(word, place, not depth or descriptors.well_formed(_NAME.split(word)[0]))
-            except ValueError as error:
-                raise InputError(f"{place}: {'' if depth else f'{shown(word)}: '}{error}") from None
 
     def _option(self, word: str, label: str) -> None:
         key, _, text = word[2:].lower().partition("=")

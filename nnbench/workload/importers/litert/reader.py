@@ -10,6 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
 
 from nnbench.support.errors import InputError
+from nnbench.workload.faults import reading
 from nnbench.workload.importers.dims import Dims
 from nnbench.workload.importers.litert import nodes as litert_nodes
 from nnbench.workload.importers.litert import shapes as litert_shapes
@@ -31,7 +32,7 @@ _MAX_SHARING, _TABLE_BYTES = 2, 16
 
 def read(path: Path, dims: Dims) -> Findings:
     try:
-        with path.open("rb") as file:
+        with reading(path), path.open("rb") as file:
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         if data[4:8] != b"TFL3":
             raise InputError(f"{path}: not a LiteRT model, as it lacks the mark TFL3; convert or copy it again")
@@ -40,8 +41,6 @@ def read(path: Path, dims: Dims) -> Findings:
         if any(buffer.offset + buffer.size > len(data) for buffer in model.buffers or ()):
             raise ValueError("a buffer lies past the end")
         return _findings(path, model, root.Subgraphs(0), dims)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     except (*network.MALFORMED, struct.error):
         raise InputError(f"{path}: a LiteRT model that is damaged or was cut short; convert or copy it again") from None
 

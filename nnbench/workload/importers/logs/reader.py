@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from nnbench.support.errors import InputError, Unsupported
+from nnbench.support.errors import Unsupported
+from nnbench.workload.faults import reading
 from nnbench.workload.importers.logs import miopen, onednn
 from nnbench.workload.importers.mapping.findings import Findings, build
 from nnbench.workload.reader import MAX_CASES, too_many_cases
@@ -46,14 +47,11 @@ def read(path: Path) -> Findings:
 
 def _lines(path: Path) -> Iterator[str]:
     """Yields only the end of a very long line, which is where a call would be."""
-    try:
-        with path.open(encoding="utf-8", errors="replace") as file:
-            line = ""
-            while piece := file.readline(_PIECE):
-                line = line[-_PIECE:] + piece
-                if line.endswith("\n"):
-                    yield line
-                    line = ""
-            yield line
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    with reading(path), path.open(encoding="utf-8", errors="replace") as file:
+        line = ""
+        while piece := file.readline(_PIECE):
+            line = line[-_PIECE:] + piece
+            if line.endswith("\n"):
+                yield line
+                line = ""
+        yield line

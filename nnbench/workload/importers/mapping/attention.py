@@ -9,11 +9,12 @@ from nnbench.problems.ops import Attention
 from nnbench.problems.ops.attention import MOST_HEAD_SIZE
 from nnbench.support.errors import Unsupported
 from nnbench.workload.importers.mapping import epilogue, products
-from nnbench.workload.importers.mapping.forms import Form
+from nnbench.workload.importers.mapping.forms import Form, logit_scale
 from nnbench.workload.importers.mapping.graph import FLOATS, Edge, Layer, Node
 
 _COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 _MOST_ANCESTORS = 200
+_ROUNDING = 1e-3
 _HIDING = -1e3
 """A mask below this hides its key."""
 
@@ -38,7 +39,7 @@ def written_out(softmax: Node) -> Layer | None:
     values = {"batch": batch, "heads": heads, "kv_heads": kv_heads, "queries": shape[-2], "keys": shape[-1]}
     form = Form(Attention, values | {"head_size": q.shape[-1]})
     scale *= product.form.values["alpha"] * softmax.attributes.get("beta", 1)
-    _set_scale(form, scale)
+    form.values["logit_scale"] = logit_scale(scale, q.shape[-1], _ROUNDING)
     for mask in masks:
         _set_mask(form, mask)
     return Layer(form, nodes, {"q": q}, second.y)
@@ -54,15 +55,10 @@ def fused(node: Node) -> Layer:
     kv_heads = max(_own_heads(k, nodes), _own_heads(v, nodes)) if rank == 4 else math.prod(k.shape[-3:-2])
     values = {"batch": math.prod(q.shape[:-3]), "heads": heads, "kv_heads": kv_heads, "queries": q.shape[-2]}
     form = Form(Attention, values | {"keys": k.shape[-2], "head_size": q.shape[-1], "causal": causal})
-    _set_scale(form, node.attributes.get("scale", q.shape[-1] ** -0.5))
+    form.values["logit_scale"] = logit_scale(node.attributes.get("scale", q.shape[-1] ** -0.5), q.shape[-1], _ROUNDING)
     if mask := node.optional(3):
         _set_mask(form, mask)
     return Layer(form, nodes, {"q": q}, node.y)
-
-
-def _set_scale(form: Form, scale: float) -> None:
-    if not math.isclose(scale, form.values["head_size"] ** -0.5, rel_tol=1e-3):
-        form.values["logit_scale"] = float(f"{scale:.7g}")
 
 
 def _set_mask(form: Form, mask: Edge) -> None:

@@ -49,6 +49,11 @@ def convolution(values: Values, filters: int, groups: int) -> Form:
     return Form(Conv, values | {"out_channels": filters, "groups": groups})
 
 
+def logit_scale(scale: float, head_size: int, rounding: float = 1e-6) -> float | None:
+    """Returns None for a factor that is attention's default but for the source's `rounding`."""
+    return None if math.isclose(scale, head_size**-0.5, rel_tol=rounding) else float(f"{scale:.7g}")
+
+
 def product(a: Sequence[int], b: Sequence[int], transpose_a: bool = False, transpose_b: bool = False) -> Form:
     """`a` [..., m, k] times `b` [..., k, n], which broadcast as in NumPy. The flags say how each is stored."""
     rank, m = max(len(a), len(b)), a[-2]

@@ -31,22 +31,12 @@ def bounds(node: Node) -> tuple[float, float]:
     return shortest(max(low, -_LARGEST)), shortest(min(high, _LARGEST))
 
 
-def clamp(node: Node) -> str:
-    """relu or relu6, or "" for other bounds."""
-    if node.kind == "Relu":
-        return "relu"
-    try:
-        return {(0.0, 6.0): "relu6", (0.0, _LARGEST): "relu"}.get(bounds(node), "")
-    except Unsupported:
-        return ""
-
-
 def elementwise(node: Node) -> Layer:
     fn, attributes = FUNCTIONS[node.kind], node.attributes
     if attributes.get("training_mode"):
         raise Unsupported("it is in training mode, and takes its statistics from the batch")
     if fn == "clip":
-        fn = clamp(node) or fn
+        fn = {(0.0, 6.0): "relu6", (0.0, _LARGEST): "relu"}.get(bounds(node), fn)
     elif fn == "gelu" and attributes.get("approximate") == "tanh":
         fn = "gelu_tanh"
     layer = _binary(node, fn) if fn in _BINARY else function([node], {"x": node.x}, node.y, fn)
@@ -61,8 +51,7 @@ def elementwise(node: Node) -> Layer:
         "its offset is 0.5": fn == "hard_sigmoid" and attributes.get("beta", 0.5) != 0.5,
         "it is a case of its own, though the model fuses it into the layer before": node.fused,
     }
-    for reason in filter(differences.get, differences):
-        layer.form.approximate(reason)
+    layer.form.approximate(*filter(differences.get, differences))
     return layer
 
 

@@ -132,8 +132,7 @@ def lstm(node: Node) -> Layer:
         "its weights are floats, and the model's have 8 bits": node.label == "DynamicQuantizeLSTM",
         "its values are not clipped": attributes.get("clip"),
     }
-    for reason in filter(differences.get, differences):
-        form.approximate(reason)
+    form.approximate(*filter(differences.get, differences))
     return Layer(form, [node], {"x": node.x, "w": node.operand(1)}, node.y, count)
 
 

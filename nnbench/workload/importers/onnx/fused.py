@@ -9,7 +9,7 @@ from onnx import TensorProto
 from nnbench.problems.ops import Attention
 from nnbench.workload.importers.mapping.attention import add_mask
 from nnbench.workload.importers.mapping.findings import shortest
-from nnbench.workload.importers.mapping.forms import Form
+from nnbench.workload.importers.mapping.forms import Form, logit_scale
 from nnbench.workload.importers.mapping.graph import Edge
 from nnbench.workload.importers.onnx.steps import Steps
 
@@ -22,8 +22,8 @@ def _attention(
         form.approximate("every query sees every key, since there are fewer keys than queries")
         values.pop("window", 0)
     values["causal"] = bool(values["causal"]) and (1 < values["queries"] <= values["keys"] or "window" in values)
-    if (scale := attributes.get("scale")) and not math.isclose(scale, values["head_size"] ** -0.5, rel_tol=1e-6):
-        values["logit_scale"] = float(f"{scale:.7g}")
+    if scale := attributes.get("scale"):
+        values["logit_scale"] = logit_scale(scale, values["head_size"])
     if attributes.get("softcap"):
         form.approximate("its logits are not capped")
     for mask in filter(None, masks):

@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from nnbench.support import document
 from nnbench.support.errors import InputError
+from nnbench.workload.faults import reading
 from nnbench.workload.importers.dims import Dims
 from nnbench.workload.importers.mapping import network
 from nnbench.workload.importers.mapping.findings import Findings
@@ -37,15 +38,14 @@ def read(path: Path, dims: Dims) -> Findings:
 
 def _load(path: Path) -> onnx.ModelProto:
     damaged = f"{path}: not an ONNX model, or one that was cut short"
-    try:
+    with reading(path):
         if path.stat().st_size >= _MAX_BYTES:
             raise InputError(f"{path}: larger than ONNX's limit of 2 GiB; save its weights as external data")
         data = path.read_bytes()
-        if data.startswith(b"version https://git-lfs"):
-            raise InputError(f"{path}: only a Git LFS pointer to the model; fetch it with `git lfs pull`")
+    if data.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path}: only a Git LFS pointer to the model; fetch it with `git lfs pull`")
+    try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(data)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     except DecodeError:
         raise InputError(f"{damaged}; export or copy it again") from None
     if not model.HasField("graph") or not model.opset_import:

@@ -8,6 +8,7 @@ from typing import Any
 
 from nnbench.support import document
 from nnbench.support.errors import InputError
+from nnbench.workload.faults import reading
 from nnbench.workload.importers.dims import Dims
 from nnbench.workload.importers.mapping import network
 from nnbench.workload.importers.mapping.findings import Findings
@@ -36,7 +37,7 @@ def read(path: Path, dims: Dims) -> Findings:
 
 def _load(path: Path) -> Any:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with reading(path), zipfile.ZipFile(path) as archive:
             if not (
                 entry := next((archive.getinfo(each) for each in archive.namelist() if each.endswith(_GRAPHS)), None)
             ):
@@ -50,8 +51,6 @@ def _load(path: Path) -> Any:
                 )
             with document.open_member(archive, entry.filename) as file:
                 data = file.read(entry.file_size)  # which may be less than it really holds
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError):
         raise InputError(f"{path}: not a .pt2 archive, or one that was cut short; save or copy it again") from None
     if sum(map(data.count, b",[{")) > _MAX_MARKS:

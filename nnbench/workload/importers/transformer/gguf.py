@@ -9,11 +9,12 @@ from typing import Any
 from nnbench.support import schema
 from nnbench.support.errors import InputError, shown
 from nnbench.tensors.dtypes import coarsest, named
+from nnbench.workload.faults import reported_at
 from nnbench.workload.importers.dims import Dims
 from nnbench.workload.importers.fields import Fields, ignored
 from nnbench.workload.importers.mapping.findings import Findings
 from nnbench.workload.importers.transformer import gguf_header
-from nnbench.workload.importers.transformer.gguf_header import Header, Stored
+from nnbench.workload.importers.transformer.gguf_header import Stored
 from nnbench.workload.importers.transformer.layers import Heads, Layers, has_window
 
 _FLOATS = {0: "float32", 1: "float16", 30: "bfloat16"}
@@ -50,12 +51,13 @@ _ROPE_TABLES = "rope_freqs.weight, rope_factors_*"
 
 
 def read(path: Path, dims: Dims) -> Findings:
-    return _Model(path, gguf_header.read(path), dims).findings()
+    return _Model(path, dims).findings()
 
 
 class _Model:
-    def __init__(self, path: Path, header: Header, dims: Dims) -> None:
-        self._path, self._settings, self._tensors = path, Fields(header.settings), header.tensors
+    def __init__(self, path: Path, dims: Dims) -> None:
+        settings, self._tensors = gguf_header.read(path)
+        self._path, self._settings = path, Fields(settings)
         self._family = str(self._settings.get("general.architecture", ""))
         if self._settings.get("split.count", 1) not in (0, 1):
             raise InputError(f"{path}: only a part of the model; join the parts with `llama-gguf-split --merge`")
@@ -82,10 +84,8 @@ class _Model:
             raise InputError(f"{self._path}: {name} is not one size for all blocks; export it to ONNX") from None
 
     def _number(self, key: str) -> float:
-        try:
+        with reported_at(f"{self._path}: {key}", "; convert the model again"):
             return schema.number(self._setting(key, 0), 0)
-        except ValueError as error:
-            raise InputError(f"{self._path}: {key}: {error}; convert the model again") from None
 
     def _read_heads(self) -> Heads:
         heads = self._size("attention.head_count")

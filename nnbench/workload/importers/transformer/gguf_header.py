@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnbench.support.errors import InputError
+from nnbench.workload.faults import reading
 
 MAGIC = b"GGUF"
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
@@ -21,20 +22,16 @@ class Stored(NamedTuple):
     """ggml's number for its type."""
 
 
-class Header(NamedTuple):
-    settings: dict[str, Any]
-    """A list of texts, such as the vocabulary, and a long text are None."""
-    tensors: dict[str, Stored]
+Contents = tuple[dict[str, Any], dict[str, Stored]]
+"""The settings and the tensors. A list of texts, such as the vocabulary, and a long text are None."""
 
 
-def read(path: Path) -> Header:
+def read(path: Path) -> Contents:
     try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        with reading(path), path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             if data[:4] != MAGIC:
                 raise InputError(f"{path}: not a GGUF file; if it is a Git LFS pointer, fetch it with `git lfs pull`")
             return _Cursor(data).header()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     except (struct.error, OverflowError):
         raise InputError(f"{path}: it ends inside its header; download it again") from None
     except ValueError as error:
@@ -45,14 +42,14 @@ class _Cursor:
     def __init__(self, data: mmap.mmap) -> None:
         self._data, self._at, self._texts = data, len(MAGIC), 0
 
-    def header(self) -> Header:
+    def header(self) -> Contents:
         version, tensors, settings = self._take("IQQ")
         if version not in (2, 3):
             raise ValueError(f"has version {version}, and nnbench reads the little-endian versions 2 and 3")
         if max(tensors, settings) > _MAX_ENTRIES:
             raise ValueError(f"lists more than the limit of {_MAX_ENTRIES:,} tensors or settings")
         values = {self._text() or "": self._value(*self._take("I")) for _ in range(settings)}
-        return Header(values, {self._text() or "": self._tensor() for _ in range(tensors)})
+        return values, {self._text() or "": self._tensor() for _ in range(tensors)}
 
     def _take(self, form: str) -> tuple[Any, ...]:
         values = struct.unpack_from(f"<{form}", self._data, self._at)

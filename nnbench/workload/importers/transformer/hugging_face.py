@@ -11,6 +11,7 @@ from nnbench.problems.ops.elementwise import GATES
 from nnbench.support import document, schema
 from nnbench.support.errors import InputError, shown, suggest
 from nnbench.tensors.dtypes import FLOATS, usual_name
+from nnbench.workload.faults import reported_at
 from nnbench.workload.importers.dims import Dims
 from nnbench.workload.importers.fields import Fields, ignored
 from nnbench.workload.importers.mapping.findings import Findings
@@ -69,22 +70,16 @@ class _Config:
     def size(self, key: str, default: int | None = None, most: int = schema.MAX_SIZE) -> int:
         if (value := self.get(key, default)) is None:
             raise InputError(f"{self.path}: it has no {key}, which a {self.kind} model needs; add it")
-        try:
+        with reported_at(f"{self.path}: {key}"):
             return schema.integer(value, 1 if default is None else min(1, default), most)
-        except ValueError as error:
-            raise InputError(f"{self.path}: {key}: {error}") from None
 
     def number(self, key: str, default: float, most: float = 3e38) -> float:
-        try:
+        with reported_at(f"{self.path}: {key}"):
             return schema.number(self.get(key, default), 0, most)
-        except ValueError as error:
-            raise InputError(f"{self.path}: {key}: {error}") from None
 
     def flag(self, key: str, default: bool) -> bool:
-        try:
+        with reported_at(f"{self.path}: {key}"):
             return schema.boolean(self.get(key, default))
-        except ValueError as error:
-            raise InputError(f"{self.path}: {key}: {error}") from None
 
     def listed(self, key: str) -> list[Any]:
         return schema.listed(self.get(key, []))

@@ -1,6 +1,5 @@
 """The cases of a transformer's layers, for the tokens that `--dim` gives."""
 
-import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ from nnbench.problems.ops import Attention, Dense, Elementwise, Gather, Norm, Op
 from nnbench.support.errors import InputError, Unsupported
 from nnbench.workload.importers.dims import Dims
 from nnbench.workload.importers.mapping.findings import Findings, build, shortest
+from nnbench.workload.importers.mapping.forms import logit_scale
 
 MAX_BLOCKS = 10_000
 
@@ -89,8 +89,7 @@ class Layers:
         sizes = {"batch": batch, "heads": heads.queries, "kv_heads": heads.keys, "queries": steps, "keys": keys}
         local = {"window": window} if 0 < window < keys else {}
         name = "local_attention" if local else "attention"
-        scaled = heads.scale and not math.isclose(heads.scale, heads.size**-0.5, rel_tol=1e-6)
-        scale = float(f"{heads.scale:.7g}") if scaled else None
+        scale = logit_scale(heads.scale, heads.size) if heads.scale else None
         self.add(
             name, Attention, count, **sizes, head_size=heads.size, causal=self._decoder, logit_scale=scale, **local
         )

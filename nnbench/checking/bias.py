@@ -22,11 +22,11 @@ def bias(outputs: Arrays, expected: Expected, leeway: Leeway) -> str:
     op = expected.op
     for tensor in op.outputs():
         if tensor.quant and not op.copies:
-            found = _of_steps(outputs[tensor.name], tensor, next(iter(expected)))
+            found = _quantised_bias(outputs[tensor.name], tensor, next(iter(expected)))
         elif tensor.dtype.is_narrow_float and not (
             op.sum_type.is_narrow_float or op.only_selects() or expected.tolerance
         ):
-            found = _of_floats(outputs[tensor.name], tensor, next(iter(expected)), leeway)
+            found = _float_bias(outputs[tensor.name], tensor, next(iter(expected)), leeway)
         else:
             continue
         if found:
@@ -34,24 +34,24 @@ def bias(outputs: Arrays, expected: Expected, leeway: Leeway) -> str:
     return ""
 
 
-def _of_steps(output: Array, tensor: Tensor, expected: ExpectedBlock) -> str:
+def _quantised_bias(output: Array, tensor: Tensor, expected: ExpectedBlock) -> str:
     assert tensor.quant
     exact, got = _sample(expected.unrounded(tensor)), _sample(output[expected.parts[tensor.name]])
     low, high = tensor.dtype.limits
     inside = (exact > low) & (exact < high)
-    return _lean(exact[inside] - tensor.quant.zero_point, got[inside] - tensor.quant.zero_point)
+    return _rounding_direction(exact[inside] - tensor.quant.zero_point, got[inside] - tensor.quant.zero_point)
 
 
-def _of_floats(output: Array, tensor: Tensor, expected: ExpectedBlock, leeway: Leeway) -> str:
+def _float_bias(output: Array, tensor: Tensor, expected: ExpectedBlock, leeway: Leeway) -> str:
     dtype, exact, got = tensor.dtype, _sample(expected.unrounded(tensor)), _sample(output[expected.parts[tensor.name]])
     noise = expected.summing_error(tensor, leeway, expected.op.sum_type)
     noise = _sample(np.broadcast_to(noise, expected.values[tensor.name].shape))
     step = np.ldexp(dtype.unit_roundoff, np.frexp(exact)[1])
     clear = (np.abs(exact) > dtype.smallest_normal) & (np.abs(exact) < dtype.largest) & (noise < step / 4)
-    return _lean(exact[clear] / step[clear], got[clear] / step[clear])
+    return _rounding_direction(exact[clear] / step[clear], got[clear] / step[clear])
 
 
-def _lean(exact: Array, got: Array) -> str:
+def _rounding_direction(exact: Array, got: Array) -> str:
     """Both are in steps. It sets the share of values that were wrongly rounded up against that wrongly rounded down."""
     leans = []
     for sign, ways in ((np.sign(exact), ("toward zero", "away from zero")), (1, ("down", "up"))):

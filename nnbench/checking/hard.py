@@ -36,8 +36,8 @@ def hardened(case: Case, which: Hard, real: Arrays) -> Arrays:
 
     def fill(start: int) -> None:
         block = given.reshape(-1)[start : start + _BLOCK]
-        moved = _at_the_ends(tensor, which, block) if tensor.quant else _far_out(case, tensor, which, block)
-        values.reshape(-1)[start : start + _BLOCK] = _legal(case, tensor, moved)
+        moved = _hard_integers(tensor, which, block) if tensor.quant else _hard_floats(case, tensor, which, block)
+        values.reshape(-1)[start : start + _BLOCK] = _within_limits(case, tensor, moved)
 
     host.on_every_core(fill, range(0, tensor.size, _BLOCK))
     return real | {tensor.name: values}
@@ -50,22 +50,22 @@ def describe(case: Case, which: Hard) -> str:
     if tensor.quant:
         end = {"large": "both ends", "negative": "the low end", "offset": "the high end"}[which]
         return f"{tensor.name} at {end} of its range"
-    large = min(_LARGE, _room(case, tensor))
+    large = min(_LARGE, _largest_safe(case, tensor))
     return {
         "large": f"large {tensor.name}, up to ±{large:.4g}",
-        "negative": f"very negative {tensor.name}, near {-_room(case, tensor):.4g}",
+        "negative": f"very negative {tensor.name}, near {-_largest_safe(case, tensor):.4g}",
         "offset": f"{tensor.name} far from zero, near {large:.4g}",
     }[which]
 
 
-def _room(case: Case, tensor: Tensor) -> float:
+def _largest_safe(case: Case, tensor: Tensor) -> float:
     """The largest size that the kernel is meant for, and at which nothing overflows in a sound one."""
     op = case.tensor_problem
     types = tensor.dtype, op.sum_type, *(each.dtype for each in op.outputs() if each.dtype.is_float)
     return min(_VERY_NEGATIVE, min(each.largest for each in types) / op.gain(), case.input_limit or math.inf)
 
 
-def _legal(case: Case, tensor: Tensor, values: Array) -> Array:
+def _within_limits(case: Case, tensor: Tensor, values: Array) -> Array:
     """Moves the values into the op's domain, and within the kernel's limit even once they are rounded."""
     values = tensor.domain(values) if tensor.domain else values
     if not case.input_limit or tensor.quant:
@@ -74,9 +74,9 @@ def _legal(case: Case, tensor: Tensor, values: Array) -> Array:
     return np.asarray(np.clip(values, -limit, limit))
 
 
-def _far_out(case: Case, tensor: Tensor, which: Hard, real: Array) -> Array:
+def _hard_floats(case: Case, tensor: Tensor, which: Hard, real: Array) -> Array:
     even = real.astype(np.float32) * np.float32(1 / (math.sqrt(3) * tensor.spread))  # from -1 to 1
-    room, limit = _room(case, tensor), case.input_limit or math.inf
+    room, limit = _largest_safe(case, tensor), case.input_limit or math.inf
     large = min(_LARGE, room)
     if which == "negative":
         reach = min(16, room / 4)
@@ -89,7 +89,7 @@ def _far_out(case: Case, tensor: Tensor, which: Hard, real: Array) -> Array:
     return np.asarray(np.copysign(np.exp((np.abs(even) - 1) * decades) * np.float32(large), even))
 
 
-def _at_the_ends(tensor: Tensor, which: Hard, real: Array) -> Array:
+def _hard_integers(tensor: Tensor, which: Hard, real: Array) -> Array:
     low, high = tensor.dtype.limits
     inward = real & (_END_STEPS - 1)
     upper = real & _END_STEPS > 0 if which == "large" else which == "offset"
@@ -102,6 +102,6 @@ def _constant_rows(case: Case, tensor: Tensor, real: Array) -> Array:
         shape[axis] = 1
     if tensor.quant:
         return np.broadcast_to(real[tuple(map(slice, shape))], tensor.shape)
-    constants = np.multiply(_CONSTANTS, min(1.0, _room(case, tensor) / 32))
-    constants = _legal(case, tensor, constants).astype(tensor.dtype.numpy)
+    constants = np.multiply(_CONSTANTS, min(1.0, _largest_safe(case, tensor) / 32))
+    constants = _within_limits(case, tensor, constants).astype(tensor.dtype.numpy)
     return np.broadcast_to(np.resize(constants, shape), tensor.shape)

@@ -46,13 +46,13 @@ def distance(got: Arrays, expected: Arrays, tolerance: Tolerance) -> Verdict:
     if len(got) != len(expected):
         return Verdict(0.0, math.inf, f"it gives {len(got)} outputs, and the reference run {len(expected)}")
     each = [
-        _of_one(name, y, wanted, tolerance) for (name, wanted), y in zip(expected.items(), got.values(), strict=True)
+        _judge(name, y, wanted, tolerance) for (name, wanted), y in zip(expected.items(), got.values(), strict=True)
     ]
     worst = max(each, key=lambda one: one.err_ratio, default=Verdict(0.0, 0.0, ""))
     return replace(worst, max_abs_err=max((one.max_abs_err for one in each), default=0.0))
 
 
-def _of_one(name: str, got: Array, expected: Array, tolerance: Tolerance) -> Verdict:
+def _judge(name: str, got: Array, expected: Array, tolerance: Tolerance) -> Verdict:
     if got.size != expected.size:
         return Verdict(0.0, math.inf, f"{name} has shape {got.shape}, and in the reference run {expected.shape}")
     y, wanted = got.astype(float).ravel(), expected.astype(float).ravel()

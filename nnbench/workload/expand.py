@@ -37,7 +37,7 @@ class Expansion:
 
 
 def expand(workloads: Sequence[Workload], overrides: Overrides, only: Sequence[str] = ()) -> Expansion:
-    selected = _covering(_select(list(map(_weighed, workloads)), only))
+    selected = _with_selected_coverage(_select(list(map(_with_work_shares, workloads)), only))
     in_force = {op: overrides.for_op(op) for op in dict.fromkeys(entry.op for _, entry in selected)}
     overrides.require_matches(in_force)
     changes = [each for chosen in in_force.values() for each in chosen.values() if each.key != "math"]
@@ -54,7 +54,7 @@ def expand(workloads: Sequence[Workload], overrides: Overrides, only: Sequence[s
         entries.append((workload, entry))
         if (total := total + entry.size) > MAX_CASES:
             raise too_many_cases(entry.place)
-        if entry.coverage and (sources := _altering(before, in_force[entry.op])):
+        if entry.coverage and (sources := _overrides_that_alter(before, in_force[entry.op])):
             altered.setdefault(workload, {}).update(dict.fromkeys(sources))
 
     cases: list[Case] = []
@@ -82,7 +82,7 @@ def expand(workloads: Sequence[Workload], overrides: Overrides, only: Sequence[s
     return Expansion(cases, list(dict.fromkeys(typed)))
 
 
-def _weighed(workload: Workload) -> Workload:
+def _with_work_shares(workload: Workload) -> Workload:
     """Gives each entry of a model its share of the work, by its sizes as they were imported."""
     if workload.omissions is None:
         return workload
@@ -96,7 +96,7 @@ def _weighed(workload: Workload) -> Workload:
     return replace(workload, entries=[replace(e, coverage=x) for e, x in zip(workload.entries, shares, strict=True)])
 
 
-def _covering(selected: list[tuple[str, Entry]]) -> list[tuple[str, Entry]]:
+def _with_selected_coverage(selected: list[tuple[str, Entry]]) -> list[tuple[str, Entry]]:
     """Lowers the coverage of each model by the entries that were not selected."""
     shares: dict[str, dict[str, float]] = {}
     for workload, entry in selected:
@@ -171,7 +171,7 @@ def _overridden(entry: Entry, overrides: dict[str, Override]) -> Entry:
     return replace(entry, values=values, axes=axes)
 
 
-def _altering(entry: Entry, overrides: dict[str, Override]) -> list[str]:
+def _overrides_that_alter(entry: Entry, overrides: dict[str, Override]) -> list[str]:
     """Lists the overrides if they make other layers of the entry. `math` only says how a layer may be computed."""
     if not (others := {key: each for key, each in overrides.items() if key != "math"}):
         return []

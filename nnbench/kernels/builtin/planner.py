@@ -35,5 +35,5 @@ def plan(op: Op, limits: Limits, wanted: Settings = DEFAULTS) -> Plan:
 def _plan(builder: Builder) -> Plan:
     if not (planner := PLANNERS.get(type(builder.op))):
         raise Unsupported(f"nnbench has no kernel for {builder.op.name}")
-    builder.follow(planner(builder, builder.op))
+    builder.plan_variant(planner(builder, builder.op))
     return builder.plan

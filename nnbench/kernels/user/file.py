@@ -68,7 +68,7 @@ def _arguments(tune: object) -> object:
 Identifier = Annotated[str, BeforeValidator(_identifier)]
 
 
-class Step(Schema):
+class LaunchKeys(Schema):
     """One launch. In a list of launches, the file's own keys are each launch's defaults."""
 
     source: Text = ""
@@ -116,14 +116,14 @@ class _Entries(Schema):
     prepare: Identifier = ""
 
 
-_STEP_KEYS = tuple(field.alias or key for key, field in Step.model_fields.items())
-_KEYS = (*Header.model_fields, *_STEP_KEYS, "launches", "prepare")
+_LAUNCH_KEYS = tuple(field.alias or key for key, field in LaunchKeys.model_fields.items())
+_KEYS = (*Header.model_fields, *_LAUNCH_KEYS, "launches", "prepare")
 _FUNCTION_KEYS = (*(key for key in Header.model_fields if key != "scratch"), *_Entries.model_fields)
 
 
 @dataclass(frozen=True)
 class UserLaunch:
-    step: Step
+    step: LaunchKeys
     code: str
     options: tuple[str, ...]
     places: dict[str, str]
@@ -180,11 +180,11 @@ def read_kernel_file(path: Path, languages: Mapping[str, Language], ops: Catalog
             raise fields["tune"].error("the folders of headers cannot be tuned; move -I to the key `options`")
 
     def launch(node: Node, own: dict[str, Node]) -> UserLaunch:
-        return _launch(_part(node, fields | own, _STEP_KEYS), header.backend, language, path.parent)
+        return _launch(_part(node, fields | own, _LAUNCH_KEYS), header.backend, language, path.parent)
 
     def listed(key: str) -> tuple[UserLaunch, ...]:
         nodes = fields[key].items(key) if key in fields else []
-        return tuple(launch(node, node.fields("a launch", _STEP_KEYS)) for node in nodes)
+        return tuple(launch(node, node.fields("a launch", _LAUNCH_KEYS)) for node in nodes)
 
     return UserKernel(header, language, listed("prepare"), listed("launches") or (launch(root, {}),), places)
 
@@ -201,7 +201,7 @@ def _launch(node: Node, backend: str, language: Language, folder: Path) -> UserL
             raise node.error(f"{key} is missing; a launch on {backend} needs it")
     if "shared_bytes" in fields and not language.dynamic_shared:
         raise fields["shared_bytes"].error(f"{backend} has no dynamic shared memory; declare the array in the source")
-    step = node.validate(Step, "a launch")
+    step = node.validate(LaunchKeys, "a launch")
     if not 1 <= len(step.items) <= 3:
         raise fields["global"].error("global must list one to three sizes")
     if "local" in fields and len(step.local) != len(step.items):

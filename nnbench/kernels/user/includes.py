@@ -28,10 +28,10 @@ def search_path(options: Sequence[str]) -> list[str]:
 
 def with_headers(text: str, file: Path, folders: Sequence[Path], shader: bool) -> str:
     """A header that is in none of the folders is left to the compiler, as its own headers must be."""
-    return _Paster(folders, shader).expand(text, file, file.name)
+    return _Includer(folders, shader).expand(text, file, file.name)
 
 
-class _Paster:
+class _Includer:
     def __init__(self, folders: Sequence[Path], shader: bool) -> None:
         self._folders, self._shader, self._size = folders, shader, 0
         self._open: list[Path] = []

@@ -27,7 +27,7 @@ _FUNCTION_STATE = ("__name__", "__qualname__", "__defaults__", "__kwdefaults__",
 
 def dumps(functions: tuple[Any, ...]) -> tuple[bytes, list[ModuleType]]:
     """The pickle, and the modules that the functions use."""
-    reach = _Reach({getattr(each, "__module__", None) for each in functions})
+    reach = _Reachable({getattr(each, "__module__", None) for each in functions})
     sent = tuple(each if reach.can_send(each) or not _defining(each) else _ByName(each) for each in functions)
     attributes = reach.attributes()
     _Pickler(stream := io.BytesIO(), reach).dump((sent, attributes))
@@ -43,7 +43,7 @@ def loads(pickled: bytes) -> Any:
     return functions
 
 
-class _Reach:
+class _Reachable:
     """The modules and classes that the pickled code can reach, and the names by which it can read them."""
 
     def __init__(self, homes: set[str | None]) -> None:
@@ -103,7 +103,7 @@ class _ByName:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, stream: io.BytesIO, reach: _Reach) -> None:
+    def __init__(self, stream: io.BytesIO, reach: _Reachable) -> None:
         super().__init__(stream, pickle.HIGHEST_PROTOCOL)
         self._reach = reach
 

@@ -20,7 +20,7 @@ class Type(NamedTuple):
         return self.scalar if self.width == 1 else f"vec{self.width}<{self.scalar}>"
 
 
-class Value(NamedTuple):
+class Expression(NamedTuple):
     text: str
     type: Type
     operator: str = ""
@@ -30,11 +30,11 @@ class Value(NamedTuple):
     def enclosed(self) -> str:
         return f"({self.text})" if self.operator else self.text
 
-    def to(self, scalar: str, width: int) -> "Value":
+    def to(self, scalar: str, width: int) -> "Expression":
         value = self
         for wanted in (Type(scalar, self.type.width), Type(scalar, width)):
             if value.type[:2] != wanted[:2]:
-                value = Value(f"{wanted}({value.text})", wanted)
+                value = Expression(f"{wanted}({value.text})", wanted)
         return value
 
 
@@ -55,25 +55,25 @@ _OTHERS = {
 _TESTS = ("<", "<=", ">", ">=", "==", "!=", "&&", "||")
 
 
-def own(name: str) -> str:
+def unreserved(name: str) -> str:
     """WGSL reserves many words, and none ends like this."""
     return name + "_"
 
 
-class Expressions:
-    def __init__(self, builtins: dict[str, Value]) -> None:
-        self.names = ChainMap({"true": Value("true", BOOL), "false": Value("false", BOOL)} | builtins)
+class ExpressionWriter:
+    def __init__(self, builtins: dict[str, Expression]) -> None:
+        self.names = ChainMap({"true": Expression("true", BOOL), "false": Expression("false", BOOL)} | builtins)
         """Variables and functions, by scope."""
 
     def declare(self, name: str, type_: Type) -> str:
-        self.names[name] = Value(own(name), type_)
-        return own(name)
+        self.names[name] = Expression(unreserved(name), type_)
+        return unreserved(name)
 
-    def value(self, node: Any) -> Value:
+    def value(self, node: Any) -> Expression:
         place = self.place(node)
-        return Value(f"atomicLoad(&{place.text})", Type(place.type.scalar)) if place.type.atomic else place
+        return Expression(f"atomicLoad(&{place.text})", Type(place.type.scalar)) if place.type.atomic else place
 
-    def place(self, node: Any) -> Value:
+    def place(self, node: Any) -> Expression:
         """As `value`, but an atomic is not loaded."""
         match node:
             case c_ast.ID():
@@ -83,25 +83,25 @@ class Expressions:
             case c_ast.ArrayRef():
                 whole = self.place(node.name)
                 element = whole.type._replace(array=False) if whole.type.array else Type(whole.type.scalar)
-                return Value(f"{whole.enclosed}[{self.value(node.subscript).text}]", element)
+                return Expression(f"{whole.enclosed}[{self.value(node.subscript).text}]", element)
             case c_ast.StructRef():
                 vector, lanes = self.value(node.name), node.field.name
-                return Value(f"{vector.enclosed}.{lanes}", Type(vector.type.scalar, len(lanes)))
+                return Expression(f"{vector.enclosed}.{lanes}", Type(vector.type.scalar, len(lanes)))
             case c_ast.UnaryOp(op="-" | "!" | "~"):
                 operand = self.value(node.expr)
-                return Value(node.op + operand.enclosed, operand.type, "unary")
+                return Expression(node.op + operand.enclosed, operand.type, "unary")
             case c_ast.BinaryOp():
                 return binary(node.op, self.value(node.left), self.value(node.right))
             case c_ast.TernaryOp():  # both sides are evaluated, which is safe since WebGPU bounds every access
                 test, then, otherwise = map(self.value, (node.cond, node.iftrue, node.iffalse))
-                return Value(f"select({otherwise.text}, {then.text}, {test.text})", then.type)
+                return Expression(f"select({otherwise.text}, {then.text}, {test.text})", then.type)
             case c_ast.FuncCall():
                 return self._call(node.name.name, node.args.exprs if node.args else [])
         raise NotImplementedError(f"{node.coord}: no WGSL for this {type(node).__name__}")
 
-    def _call(self, name: str, nodes: list[Any]) -> Value:
+    def _call(self, name: str, nodes: list[Any]) -> Expression:
         if name.startswith("atomic"):
-            return Value(f"{name}(&{self.place(nodes[0]).text}, {self.value(nodes[1]).text})", VOID)
+            return Expression(f"{name}(&{self.place(nodes[0]).text}, {self.value(nodes[1]).text})", VOID)
         arguments = list(map(self.value, nodes))
         width = max((each.type.width for each in arguments), default=1)
         if name.startswith(CONSTRUCTOR):
@@ -116,22 +116,24 @@ class Expressions:
             function = f"bitcast<{(result := Type(_BITCASTS[name], width))}>"
         else:
             function, result = _OTHERS[name] if name in _OTHERS else self.names[name][:2]
-        return Value(f"{function}({', '.join(each.text for each in arguments)})", result)
+        return Expression(f"{function}({', '.join(each.text for each in arguments)})", result)
 
 
-def binary(operator: str, left: Value, right: Value) -> Value:
+def binary(operator: str, left: Expression, right: Expression) -> Expression:
     scalar, width = left.type.scalar, max(left.type.width, right.type.width)
     if operator in ("<<", ">>", "&", "|", "^"):
         left, right = left.to(scalar, width), right.to("u32" if operator in ("<<", ">>") else scalar, width)
     # A long sum would otherwise nest deeper than the compiler allows.
     first = left.text if left.operator == operator and operator in ("+", "*", "&&", "||") else left.enclosed
-    return Value(f"{first} {operator} {right.enclosed}", BOOL if operator in _TESTS else Type(scalar, width), operator)
+    return Expression(
+        f"{first} {operator} {right.enclosed}", BOOL if operator in _TESTS else Type(scalar, width), operator
+    )
 
 
-def _literal(text: str) -> Value:
+def _literal(text: str) -> Expression:
     if not (whole := re.fullmatch(r"(0x[0-9a-f]+|\d+)(u?)", text.lower())):
-        return Value(text.removesuffix("f") + "f", TYPES["float"])
-    unsigned = Value(whole[1] + "u", TYPES["uint"])
+        return Expression(text.removesuffix("f") + "f", TYPES["float"])
+    unsigned = Expression(whole[1] + "u", TYPES["uint"])
     if whole[2]:
         return unsigned
-    return unsigned.to("i32", 1) if int(whole[1], 0) >= 2**31 else Value(whole[1] + "i", TYPES["int"])
+    return unsigned.to("i32", 1) if int(whole[1], 0) >= 2**31 else Expression(whole[1] + "i", TYPES["int"])

@@ -6,8 +6,8 @@ import re
 from pcpp import Preprocessor
 from pycparser import CParser, c_ast
 
-from nnbench.kernels.wgsl.expressions import CONSTRUCTOR, TYPES, Value
-from nnbench.kernels.wgsl.statements import Statements
+from nnbench.kernels.wgsl.expressions import CONSTRUCTOR, TYPES, Expression
+from nnbench.kernels.wgsl.statements import StatementWriter
 
 _BUILTINS = {
     "gl_WorkGroupID": "workgroup_id",
@@ -30,7 +30,7 @@ def translate(glsl: str, entry: str) -> str:
     preprocessor.parse(_NEEDLESS.sub("", glsl))
     preprocessor.write(stream := io.StringIO())
     code, group = stream.getvalue(), _GROUP.findall(glsl)[0]
-    out = Statements({name: Value(builtin, TYPES["uvec3"]) for name, builtin in _BUILTINS.items()})
+    out = StatementWriter({name: Expression(builtin, TYPES["uvec3"]) for name, builtin in _BUILTINS.items()})
     for binding, qualifiers, element, name in _BUFFER.findall(code):
         type_ = TYPES[element]._replace(array=True, atomic=f"atomicOr({name}[" in code)
         access, held = (

@@ -6,13 +6,13 @@ from typing import Any
 
 from pycparser import c_ast
 
-from nnbench.kernels.wgsl.expressions import TYPES, VOID, Expressions, Type, Value, binary
+from nnbench.kernels.wgsl.expressions import TYPES, VOID, Expression, ExpressionWriter, Type, binary
 
 _INDENT = "    "
 
 
-class Statements(Expressions):
-    def __init__(self, builtins: dict[str, Value]) -> None:
+class StatementWriter(ExpressionWriter):
+    def __init__(self, builtins: dict[str, Expression]) -> None:
         super().__init__(builtins)
         self.lines: list[str] = []
 
@@ -59,11 +59,11 @@ class Statements(Expressions):
             case c_ast.Assignment():
                 self._assign(node.lvalue, node.op.removesuffix("="), self.value(node.rvalue))
             case c_ast.UnaryOp(op="++" | "p++" | "--" | "p--"):
-                self._assign(node.expr, node.op[-1], Value("1", self.value(node.expr).type))
+                self._assign(node.expr, node.op[-1], Expression("1", self.value(node.expr).type))
             case _:
                 self._line(self.value(node).text + ";")
 
-    def _assign(self, target: Any, operator: str, value: Value) -> None:
+    def _assign(self, target: Any, operator: str, value: Expression) -> None:
         place, value = self.place(target), binary(operator, self.value(target), value) if operator else value
         if place.type.atomic:
             self._line(f"atomicStore(&{place.text}, {value.text});")

@@ -7,13 +7,13 @@ import flatbuffers
 from ai_edge_litert import schema_py_generated as tflite
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from nnbench.problems.models.model import Layer, Model
+from nnbench.problems.models.model import Model, ModelLayer
 from nnbench.tensors.tensor import Arrays
 
 _OPERATORS = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
 
 
-def layers(model: Model) -> list[Layer]:
+def layers(model: Model) -> list[ModelLayer]:
     """A tensor is known by its index."""
     read, found = _read(model), []
     graph = read.subgraphs[0]
@@ -24,7 +24,7 @@ def layers(model: Model) -> list[Layer]:
             writers |= dict.fromkeys(operator.outputs, str(first))
             name = (graph.tensors[first].name or b"").decode(errors="replace").partition(";")[0] or f"tensor {first}"
             kind = _OPERATORS.get(max(code.builtinCode, code.deprecatedBuiltinCode))
-            found.append(Layer(str(first), f"{name} ({kind})", tuple(filter(None, sources))))
+            found.append(ModelLayer(str(first), f"{name} ({kind})", tuple(filter(None, sources))))
     return found
 
 

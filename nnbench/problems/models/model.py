@@ -42,7 +42,7 @@ class Feed(NamedTuple):
         return np.asarray(rng.integers(low, high, self.shape)).astype(dtype)
 
 
-class Layer(NamedTuple):
+class ModelLayer(NamedTuple):
     tensor: str
     """Its first output, at which the model can be cut off."""
     label: str
@@ -93,7 +93,7 @@ class Model(Problem):
         return outputs
 
     def parts(self) -> list[Part]:
-        layers: list[Layer] = self._reader.layers(self)
+        layers: list[ModelLayer] = self._reader.layers(self)
         at = {each.tensor: index for index, each in enumerate(layers)}
         return [
             Part(each.label, self.model_copy(update={"until": each.tensor}), tuple(at[x] for x in each.sources))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from nnbench.problems.models.model import Layer, Model
+from nnbench.problems.models.model import Model, ModelLayer
 from nnbench.tensors.tensor import Arrays
 
 
@@ -28,14 +28,14 @@ def source(model: Model) -> str | bytes:
     return read(model).SerializeToString() if model.until else model.file
 
 
-def layers(model: Model) -> list[Layer]:
+def layers(model: Model) -> list[ModelLayer]:
     graph, found = onnx.load(model.file, format="protobuf", load_external_data=False).graph, []
     writers: dict[str, str] = {each.name: "" for each in model.feeds}
     for node in graph.node:
         if (read := [writers[name] for name in node.input if name in writers]) and node.output[0]:
             writers |= dict.fromkeys(filter(None, node.output), node.output[0])
             label = f"{node.name or node.output[0]} ({node.op_type})"
-            found.append(Layer(node.output[0], label, tuple(filter(None, read))))
+            found.append(ModelLayer(node.output[0], label, tuple(filter(None, read))))
     return found
 
 

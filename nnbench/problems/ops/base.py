@@ -42,7 +42,7 @@ class Op(Quantisable):
         return {}
 
     def unsupported_reason(self) -> str:
-        if self.dtype in FLOATS or (self.quantised and self.has_steps()):
+        if self.dtype in FLOATS or (self.quantised and self.can_be_quantised()):
             return ""
         if self.dtype.is_float:
             return "" if self.takes_float8 else f"{self.dtype} is for matmul, dense, conv and cast"

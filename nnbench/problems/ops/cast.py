@@ -32,7 +32,7 @@ class Cast(ShapedOp):
         return self.tensor("y", *self.shape)
 
     def cuts(self) -> list[Cut]:
-        return self.along(range(len(self.shape)))
+        return self.cuts_along(range(len(self.shape)))
 
     def reference(self, values: Arrays) -> Array:
         return values["x"]

@@ -127,7 +127,7 @@ class Dense(Weighted):
         if not self.dynamic:
             return size
         # An element that lies on a tie may go to either step.
-        steps, step = _in_steps(values["x"])
+        steps, step = _dynamic_steps(values["x"])
         tied = np.abs(steps % 1 - 0.5) < _NEAR_A_TIE
         slip = 1.5 * step * self.contract(tied.astype(float), np.abs(operands["w"]))
         return np.asarray(size + slip / (SUM_ERROR * FLOAT32.unit_roundoff))
@@ -149,7 +149,7 @@ class Dense(Weighted):
         w = (values["w"] - self.w_offset).reshape(*values["w_scales"].shape, -1) * values["w_scales"][..., None]
         x = values["x"]
         if self.dynamic:
-            steps, step = _in_steps(x)
+            steps, step = _dynamic_steps(x)
             zero_point = np.rint(-min(steps.min(), 0))
             x = (np.clip(np.rint(steps) + zero_point, 0, _LEVELS) - zero_point) * step
         return values | {"x": x, "w": w.reshape(values["w"].shape)}
@@ -171,7 +171,7 @@ class Dense(Weighted):
         return self
 
 
-def _in_steps(x: Array) -> tuple[Array, float]:
+def _dynamic_steps(x: Array) -> tuple[Array, float]:
     """x in steps of the scale that spreads its range, and zero, over 256 levels; and that scale."""
     step = float(max(x.max(), 0) - min(x.min(), 0)) / _LEVELS or 1.0
     return x / step, step

@@ -85,7 +85,7 @@ class Elementwise(QuantisedXY, ImageOp):
     def implied(self) -> dict[str, Any]:
         return {"low": -1.0, "high": 1.0} if self.fn == "clip" else {"slope": SLOPES.get(self.fn)}
 
-    def has_steps(self) -> bool:
+    def can_be_quantised(self) -> bool:
         return self.fn not in ("div", "exp", "sqrt")
 
     def dtype_of(self, name: str) -> DType:
@@ -168,7 +168,7 @@ class Elementwise(QuantisedXY, ImageOp):
         ends = np.array([-1.0, 1.0])
         with np.errstate(all="ignore"):
             y = self.reference({"x": x[:, None], "x2": x2, "scale": ends, "bias": ends})
-        return (float(y.min()), float(y.max())) if self.has_steps() else (0.0, 1.0)
+        return (float(y.min()), float(y.max())) if self.can_be_quantised() else (0.0, 1.0)
 
     def _below_overflow(self, x: Array) -> Array:
         return np.asarray(np.minimum(x, math.log(min(self.dtype.largest, self.sum_type.largest)) - 1))

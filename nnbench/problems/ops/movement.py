@@ -57,7 +57,7 @@ class Transpose(Movement, ShapedOp):
     @model_validator(mode="after")
     def _is_a_permutation(self) -> Self:
         self.require_each_axis("order")
-        vars(self)["order"] = self.counted_from_zero("order", *self.order)
+        vars(self)["order"] = self.normalised_axes("order", *self.order)
         return self
 
 
@@ -93,14 +93,14 @@ class Concat(Movement, ShapedOp):
         return self.tensor("y", *self.shape_with(self.axis, sum(self.lengths)))
 
     def cuts(self) -> list[Cut]:
-        return self.along(set(range(len(self.shape))) - {self.axis}, *(each.name for each in self.inputs()))
+        return self.cuts_along(self.other_axes(self.axis), *(each.name for each in self.inputs()))
 
     def reference(self, values: Arrays) -> Array:
         return np.concatenate([values[each.name] for each in self.inputs()], self.axis)
 
     @model_validator(mode="after")
     def _has_the_axis(self) -> Self:
-        (vars(self)["axis"],) = self.counted_from_zero("axis", self.axis)
+        (vars(self)["axis"],) = self.normalised_axes("axis", self.axis)
         self.unset(others=(self.shape[self.axis],))
         return self
 
@@ -136,7 +136,7 @@ class Slice(Movement, ShapedOp):
         return self.tensor("y", *(len(range(each.start, each.stop, each.step)) for each in self.index))
 
     def cuts(self) -> list[Cut]:
-        return self.along(axis for axis, size in enumerate(self.output().shape) if size == self.shape[axis])
+        return self.cuts_along(axis for axis, size in enumerate(self.output().shape) if size == self.shape[axis])
 
     def bytes_moved(self) -> int:
         return 2 * self.output().nbytes
@@ -182,7 +182,7 @@ class Pad(Movement, ShapedOp):
         return self.tensor("y", *(size + sum(each) for size, each in zip(self.shape, self.margins, strict=True)))
 
     def cuts(self) -> list[Cut]:
-        return self.along(axis for axis, each in enumerate(self.margins) if not any(each))
+        return self.cuts_along(axis for axis, each in enumerate(self.margins) if not any(each))
 
     def reference(self, values: Arrays) -> Array:
         return np.pad(values["x"], self.margins, "constant" if self.pad_mode == "zeros" else self.pad_mode)
@@ -214,7 +214,7 @@ class Gather(Movement, ShapedOp):
         return self.tensor("y", *self.shape_with(self.axis, self.lookups))
 
     def cuts(self) -> list[Cut]:
-        return [*self.along(set(range(len(self.shape))) - {self.axis}), self.cut("lookups", indices=0, y=self.axis)]
+        return [*self.cuts_along(self.other_axes(self.axis)), self.cut("lookups", indices=0, y=self.axis)]
 
     def bytes_moved(self) -> int:
         x, indices = self.inputs()
@@ -225,5 +225,5 @@ class Gather(Movement, ShapedOp):
 
     @model_validator(mode="after")
     def _has_the_axis(self) -> Self:
-        (vars(self)["axis"],) = self.counted_from_zero("axis", self.axis)
+        (vars(self)["axis"],) = self.normalised_axes("axis", self.axis)
         return self

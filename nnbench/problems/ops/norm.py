@@ -91,7 +91,7 @@ class Norm(Op):
 
     def error_growth(self, values: Arrays) -> Array:
         centred = self._moments(self._rows(values["x"]))[0]
-        return self._spread_out(positive_sum_growth(np.square(centred), 1, self.sum_type))
+        return self._broadcast_to_y(positive_sum_growth(np.square(centred), 1, self.sum_type))
 
     def hard_growth(self, values: Arrays) -> Array:
         """Terms round one way once the sum's last place is wider than their spread.
@@ -101,7 +101,7 @@ class Norm(Op):
         x = self._rows(values["x"])
         last_place = self.sum_type.unit_roundoff * np.abs(x).sum(axis=1, keepdims=True)
         alike = np.minimum(1.0, last_place**2 / (x.var(axis=1, keepdims=True) + 1e-300))
-        return np.asarray(2 * self.error_growth(values) + self._spread_out(self.terms() * alike / 2))
+        return np.asarray(2 * self.error_growth(values) + self._broadcast_to_y(self.terms() * alike / 2))
 
     def flops(self) -> int:
         return (4 if self.form == "rms" else 7) * self.output().size
@@ -125,7 +125,7 @@ class Norm(Op):
         """One for each set of elements that is normalised together."""
         return x.reshape(-1, self.terms())
 
-    def _spread_out(self, each_row: Array) -> Array:
+    def _broadcast_to_y(self, each_row: Array) -> Array:
         """So that it broadcasts over y."""
         if not self.on_images:
             return each_row

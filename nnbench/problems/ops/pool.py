@@ -44,7 +44,7 @@ class Pool(QuantisedXY, WindowOp):
 
     def reference(self, values: Arrays) -> Array:
         rows, columns = self.axes()
-        y = self._folded(self._folded(values["x"], rows, 2), columns, 3)
+        y = self._pooled_along(self._pooled_along(values["x"], rows, 2), columns, 3)
         if self.mode == "avg":
             y /= np.outer(*map(self._counted, self.axes()))
         return y
@@ -55,7 +55,7 @@ class Pool(QuantisedXY, WindowOp):
     def only_selects(self) -> bool:
         return self.mode == "max"
 
-    def _folded(self, x: Array, axis: Axis, along: int) -> Array:
+    def _pooled_along(self, x: Array, axis: Axis, along: int) -> Array:
         """One axis at a time, a large window takes hundreds of steps where it has tens of thousands of taps."""
         fold, neutral = (np.maximum, -np.inf) if self.mode == "max" else (np.add, 0.0)
         y, before = np.full((*x.shape[:along], axis.out, *x.shape[along + 1 :]), neutral), (slice(None),) * along

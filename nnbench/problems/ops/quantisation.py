@@ -34,7 +34,7 @@ class Quantisable(TensorProblem):
     def copies(self) -> bool:
         return self.only_selects() and (not self.quantised or self.quant("x") == self.quant("y"))
 
-    def has_steps(self) -> bool:
+    def can_be_quantised(self) -> bool:
         """Whether an op that has scales and zero points can use them with its other parameters."""
         return True
 

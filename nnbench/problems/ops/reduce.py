@@ -39,7 +39,7 @@ class Reduce(ShapedOp):
         return self.tensor("y", *(1 if axis in self.row_axes else size for axis, size in enumerate(self.shape)))
 
     def cuts(self) -> list[Cut]:
-        return self.along(set(range(len(self.shape))) - set(self.row_axes))
+        return self.cuts_along(self.other_axes(*self.row_axes))
 
     def terms(self) -> int:
         return math.prod(self.shape[axis] for axis in self.row_axes)
@@ -71,6 +71,6 @@ class Reduce(ShapedOp):
 
     @model_validator(mode="after")
     def _has_the_axes(self) -> Self:
-        vars(self)["axes"] = tuple(sorted(self.counted_from_zero("axes", *self.row_axes)))
+        vars(self)["axes"] = tuple(sorted(self.normalised_axes("axes", *self.row_axes)))
         self.unset(**self.implied())
         return self

@@ -53,13 +53,13 @@ class Rope(Op):
         return (slice(0, None, 2), slice(1, None, 2)) if self.interleaved else (slice(half), slice(half, None))
 
     def reference(self, values: Arrays) -> Array:
-        return self._turned(values, -1)
+        return self._rotated(values, -1)
 
     def magnitude(self, values: Arrays, y: Array) -> Array:
         return np.asarray(self.staged(values, y) / 3)
 
     def staged(self, values: Arrays, y: Array) -> Array:
-        return self._turned({name: np.abs(each) for name, each in values.items()}, 1)
+        return self._rotated({name: np.abs(each) for name, each in values.items()}, 1)
 
     def gain(self) -> float:
         return 2 * super().gain()
@@ -67,7 +67,7 @@ class Rope(Op):
     def exact_on_integers(self) -> bool:
         return True
 
-    def _turned(self, values: Arrays, sign: int) -> Array:
+    def _rotated(self, values: Arrays, sign: int) -> Array:
         (first, second), x, cos, sin = self.halves(), values["x"], values["cos"][:, None], values["sin"][:, None]
         y = np.empty_like(x)
         y[..., first] = x[..., first] * cos + sign * x[..., second] * sin

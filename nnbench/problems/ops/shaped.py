@@ -46,9 +46,12 @@ class ShapedOp(QuantisedXY, Op):
     def inputs(self) -> list[Tensor]:
         return [self.tensor("x", *self.shape)]
 
-    def along(self, axes: Iterable[int], *others: str) -> list[Cut]:
+    def cuts_along(self, axes: Iterable[int], *others: str) -> list[Cut]:
         """Cuts along axes that x, y and the `others` all have in the same place."""
         return [self.cut_axis(axis, **dict.fromkeys(("y", *others), axis)) for axis in axes]
+
+    def other_axes(self, *axes: int) -> set[int]:
+        return set(range(len(self.shape))) - set(axes)
 
     def cut_axis(self, axis: int, /, **others: int) -> Cut:
         def shorter(size: int) -> Op:
@@ -59,7 +62,7 @@ class ShapedOp(QuantisedXY, Op):
     def shape_with(self, axis: int, size: int) -> tuple[int, ...]:
         return *self.shape[:axis], size, *self.shape[axis + 1 :]
 
-    def counted_from_zero(self, key: str, *axes: int) -> tuple[int, ...]:
+    def normalised_axes(self, key: str, *axes: int) -> tuple[int, ...]:
         """For a validator. An axis may be counted from the end, as -1."""
         rank = len(self.shape)
         if any(not -rank <= axis < rank for axis in axes) or len({axis % rank for axis in axes}) < len(axes):

@@ -64,19 +64,19 @@ _TUNERS: dict[str, tuple[dict[str, Any], str]] = {
 }
 
 
-class Tuner(NamedTuple):
+class TunerRequest(NamedTuple):
     options: dict[str, Any]
     source: str
     needs_settings: bool
 
 
-def tuner(environ: Mapping[str, str]) -> Tuner | None:
+def tuner(environ: Mapping[str, str]) -> TunerRequest | None:
     if not (kind := environ.get(_TUNER, "").strip().upper()):
         return None
     if kind not in _TUNERS:
         raise InputError(f"{_TUNER}: {shown(kind)} is not one of {', '.join(_TUNERS)}")
     options, remark = _TUNERS[kind]
-    return Tuner(options, f"{_TUNER}={kind}{remark}", kind == "CUSTOM")
+    return TunerRequest(options, f"{_TUNER}={kind}{remark}", kind == "CUSTOM")
 
 
 def variables(op: type[Problem]) -> dict[str, str]:

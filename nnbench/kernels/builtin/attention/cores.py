@@ -1,6 +1,6 @@
 """Plans attention on matrix cores: Hopper's through PTX, or any GPU's as Vulkan's cooperative matrices."""
 
-from nnbench.kernels.builtin.attention.division import Division, divide, merge, task_bindings
+from nnbench.kernels.builtin.attention.division import TaskDivision, divide, merge, task_bindings
 from nnbench.kernels.builtin.core import Binding, Builder, ItemTile, Kernel
 from nnbench.kernels.builtin.gemm.chunks import ChunkedOperand, cooperative_features
 from nnbench.kernels.builtin.gemm.product import dense_operand
@@ -25,7 +25,7 @@ _LONG_PART = 8
 class HopperKernel(Kernel):
     template = "attention/attention_hopper.j2"
 
-    division: Division
+    division: TaskDivision
     q: ChunkedOperand
     k: ChunkedOperand
     v: ChunkedOperand
@@ -35,7 +35,7 @@ class HopperKernel(Kernel):
 class CooperativeKernel(Kernel):
     template = "attention/attention_cooperative.j2"
 
-    division: Division
+    division: TaskDivision
     cores: MatrixCores
     k: ChunkedOperand
     v: ChunkedOperand
@@ -61,7 +61,7 @@ def plan(builder: Builder, op: Attention) -> None:
 
 
 def _fills_device(builder: Builder, op: Attention, rows: int) -> bool:
-    tall = Division(op, ItemTile(rows, 1), 1)
+    tall = TaskDivision(op, ItemTile(rows, 1), 1)
     return 2 * tall.rows > rows and tall.count >= _NEARLY_ALL * builder.limits.units
 
 
@@ -77,7 +77,7 @@ def _hopper_tiles(builder: Builder, op: Attention, cores: MatrixCores) -> list[I
     return list(filter(fits, (ItemTile(rows, each) for rows in heights for each in keys)))
 
 
-def _hopper(builder: Builder, op: Attention, cores: MatrixCores, tile: ItemTile) -> Division:
+def _hopper(builder: Builder, op: Attention, cores: MatrixCores, tile: ItemTile) -> TaskDivision:
     division = divide(builder, op, tile, builder.limits.units, 0)
     depths = (3, 2, 4) if ceil_div(op.key_count, division.splits * tile.columns) >= _LONG_PART else (2, 3, 4)
     stages = builder.choose("stages", [n for n in depths if _hopper_bytes(op, tile, n) <= cores.shared_bytes])
@@ -109,7 +109,7 @@ def _cooperative_tiles(builder: Builder, op: Attention, cores: MatrixCores) -> l
     return list(filter(fits, (ItemTile(each * cores.m, keys * cores.n) for keys in (2, 4) for each in warps)))
 
 
-def _cooperative(builder: Builder, op: Attention, cores: MatrixCores, tile: ItemTile) -> Division:
+def _cooperative(builder: Builder, op: Attention, cores: MatrixCores, tile: ItemTile) -> TaskDivision:
     division = divide(builder, op, tile, 2 * builder.limits.units, (cores.n + 1) / tile.columns)
     k, v = _cooperative_operands(op, cores, tile)
     kernel, needs = CooperativeKernel(division, cores, k, v), cooperative_features(op.dtype)
@@ -137,6 +137,6 @@ def _operands(op: Attention, tile: ItemTile, names: str, padded: int, local: int
     return found
 
 
-def _bindings(builder: Builder, division: Division) -> list[Binding]:
+def _bindings(builder: Builder, division: TaskDivision) -> list[Binding]:
     """q, k and v are moved as the words that hold them."""
     return [Binding(name, name, INT32, 4) for name in "qkv"] + task_bindings(builder, division, 4)[3:]

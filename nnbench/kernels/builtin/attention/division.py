@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from nnbench.kernels.builtin.core import Binding, Builder, ItemTile, Kernel, bind, near
+from nnbench.kernels.builtin.core import Binding, Builder, ItemTile, Kernel, around, bind
 from nnbench.kernels.sizes import ceil_div
 from nnbench.problems.ops import Attention
 from nnbench.tensors.dtypes import FLOAT32
@@ -11,7 +11,7 @@ _MOST_SPLITS = 128
 
 
 @dataclass(frozen=True)
-class Division:
+class TaskDivision:
     """Each work item or group has one `tile` of rows, against one of `splits` parts of the keys that they see."""
 
     op: Attention
@@ -36,25 +36,25 @@ class Division:
 class MergeKernel(Kernel):
     template = "attention/merge_parts.j2"
 
-    division: Division
+    division: TaskDivision
 
 
-def divide(builder: Builder, op: Attention, tile: ItemTile, enough: int, loops_a_key: float) -> Division:
+def divide(builder: Builder, op: Attention, tile: ItemTile, enough: int, loops_a_key: float) -> TaskDivision:
     """Few rows against many keys, as in decoding, fill a device only if the keys are cut into parts."""
-    whole, limit = Division(op, tile, 1), builder.limits.loop_limit
+    whole, limit = TaskDivision(op, tile, 1), builder.limits.loop_limit
     least = ceil_div(int(op.key_count * loops_a_key) + 1, limit - 4096) if limit else 1
     most = max(least, min(_MOST_SPLITS, op.key_count // max(tile.columns, 64)))
     rule = max(least, min(most, enough // whole.count))
-    return replace(whole, splits=builder.choose("splits", near(rule, least, most)))
+    return replace(whole, splits=builder.choose("splits", around(rule, least, most)))
 
 
-def task_bindings(builder: Builder, division: Division, width: int) -> list[Binding]:
+def task_bindings(builder: Builder, division: TaskDivision, width: int) -> list[Binding]:
     op = division.op
     inputs = [bind(each, 1 if each.name == "mask" else width) for each in op.inputs()]
     return inputs + (_parts(builder, division, width, True) if division.splits > 1 else [bind(op.output(), width)])
 
 
-def _parts(builder: Builder, division: Division, width: int, output: bool) -> list[Binding]:
+def _parts(builder: Builder, division: TaskDivision, width: int, output: bool) -> list[Binding]:
     """Each part leaves its weighted sums of v, and for each row its peak and the sum of its weights."""
     size = division.splits * division.op.output().size
     sums = builder.scratch("sums", FLOAT32, size)
@@ -62,7 +62,7 @@ def _parts(builder: Builder, division: Division, width: int, output: bool) -> li
     return [bind(replace(sums, output=output), width), bind(replace(totals, output=output))]
 
 
-def merge(builder: Builder, division: Division, width: int) -> None:
+def merge(builder: Builder, division: TaskDivision, width: int) -> None:
     if division.splits > 1:
         y = division.op.output()
         bindings = [*_parts(builder, division, width, False), bind(y, width)]

@@ -1,8 +1,8 @@
 """Plans attention. See `attention.j2`."""
 
 from nnbench.kernels.builtin.attention import cores
-from nnbench.kernels.builtin.attention.division import Division, divide, merge, task_bindings
-from nnbench.kernels.builtin.core import Builder, ItemTile, Kernel, Ways, near, preferring, variants_of
+from nnbench.kernels.builtin.attention.division import TaskDivision, divide, merge, task_bindings
+from nnbench.kernels.builtin.core import Builder, ItemTile, Kernel, Variants, around, preferring, variants_of
 from nnbench.kernels.sizes import power_of_two
 from nnbench.problems.ops import Attention
 from nnbench.support.errors import Unsupported
@@ -12,23 +12,23 @@ _KEYS_A_TURN = 16
 """On a CPU: between two rescalings of the sums."""
 
 
-class RegisterKernel(Kernel):
+class RegisterFlashKernel(Kernel):
     template = "attention/attention_register.j2"
 
-    division: Division
+    division: TaskDivision
 
 
-class TiledKernel(Kernel):
+class TiledFlashKernel(Kernel):
     template = "attention/attention_tiled.j2"
 
-    division: Division
+    division: TaskDivision
 
 
 @variants_of(Attention)
-def ways(builder: Builder, op: Attention) -> Ways:
+def variants(builder: Builder, op: Attention) -> Variants:
     """The kernel for CPUs writes a whole head out. A long one, or any on a software GPU, takes minutes to compile."""
     unrolled = builder.limits.cpu_vectors and op.head_size // builder.width(op.head_size) <= _MOST_VECTORS
-    found: Ways = {"flash": lambda: (_in_registers if unrolled else _tiled)(builder, op)}
+    found: Variants = {"flash": lambda: (_in_registers if unrolled else _tiled)(builder, op)}
     if cores.tiles(builder, op):
         found["flash_cores"] = lambda: cores.plan(builder, op)
     return found if builder.limits.cpu else preferring(found, "flash_cores")
@@ -37,9 +37,9 @@ def ways(builder: Builder, op: Attention) -> Ways:
 def _in_registers(builder: Builder, op: Attention) -> None:
     width, rows = builder.width(op.head_size), op.heads // op.kv_count * op.queries
     rule = max(1, min(4, rows, 32 * width // op.head_size))
-    tile = builder.choose("tile", [ItemTile(each, _KEYS_A_TURN) for each in near(rule, 1, min(4, rows))])
+    tile = builder.choose("tile", [ItemTile(each, _KEYS_A_TURN) for each in around(rule, 1, min(4, rows))])
     division = divide(builder, op, tile, 4 * builder.limits.units, 3)
-    builder.launch_items(RegisterKernel(division), task_bindings(builder, division, width), division.count)
+    builder.launch_items(RegisterFlashKernel(division), task_bindings(builder, division, width), division.count)
     merge(builder, division, width)
 
 
@@ -61,5 +61,5 @@ def _tiled(builder: Builder, op: Attention) -> None:
     tile = builder.choose("tile", fitting[:6], fitting)
     turn = op.head_size // width + tile.columns + 2 * tile.rows + 8
     division = divide(builder, op, tile, 4 * limits.units, turn / tile.columns)
-    builder.launch(TiledKernel(division), task_bindings(builder, division, width), division.count, tile.columns)
+    builder.launch(TiledFlashKernel(division), task_bindings(builder, division, width), division.count, tile.columns)
     merge(builder, division, width)

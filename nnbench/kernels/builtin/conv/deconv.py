@@ -34,7 +34,7 @@ def plan(builder: Builder, op: Deconv) -> None:
     product = conv_product(builder, pointwise)
     a, b = replace(product.a, tensor=x), replace(product.b, tensor=w)
     product = replace(product, a=a, b=b, epilogue=Epilogue(shares), weights=weights)
-    builder.follow(gemm.ways(builder, product), "product")
+    builder.plan_variant(gemm.variants(builder, product), "product")
 
     epilogue = weighted_epilogue(builder, op)
     width = builder.width(op.out_channels // op.groups) if op.channels_last else 1

@@ -125,7 +125,8 @@ def plan(builder: Builder, op: Conv, epilogue: Epilogue) -> None:
     product = Product(None, points, 1, op.channels, a, b, Epilogue(summed), False, op.filters, 1, weights)
     if not by_channel:
         product = replace(product, y_along_m=True, y_run=tiles, y_step=tiles)
-    builder.follow({name: way for name, way in gemm.ways(builder, product).items() if name != "gemv"}, "product")
+    offered = gemm.variants(builder, product)
+    builder.plan_variant({name: each for name, each in offered.items() if name != "gemv"}, "product")
 
     width = builder.width(op.filters) if by_channel else 1
     bindings = [bind(summed, width, "points"), *epilogue.bindings(width if op.channels_last else 1)]

@@ -20,7 +20,7 @@ from nnbench.tensors.tensor import Array, Arrays, Tensor
 MAX_INDEX = 2**31 - 2**20
 """Kernels index with 32-bit integers, and a tile may reach a little past a tensor's end."""
 
-Ways = dict[str, Callable[[], object]]
+Variants = dict[str, Callable[[], object]]
 """Algorithms by name, likeliest first. Calling one adds its launches to the plan."""
 
 
@@ -69,11 +69,11 @@ class Builder:
         assert name in SETTINGS
         return self.plan.choose(name, offered, self._wanted, unlikely)
 
-    def follow(self, ways: Ways, name: str = "variant") -> None:
+    def plan_variant(self, variants: Variants, name: str = "variant") -> None:
         """Choose one of these algorithms, and plan it."""
-        if (wanted := self._wanted.get(name, "")) in VARIANTS and wanted not in ways and name == "variant":
+        if (wanted := self._wanted.get(name, "")) in VARIANTS and wanted not in variants and name == "variant":
             raise Unsupported(f"{wanted} needs {VARIANTS[wanted].needs}")
-        ways[self.choose(name, list(ways))]()
+        variants[self.choose(name, list(variants))]()
         self.plan.variant = self.plan.settings.get("variant", "")
 
     def choose_width(self, *sizes: int) -> int:
@@ -164,11 +164,11 @@ class Builder:
         return launch
 
 
-def preferring(ways: Ways, name: str) -> Ways:
-    return {name: ways[name]} | ways if name in ways else ways
+def preferring(variants: Variants, name: str) -> Variants:
+    return {name: variants[name]} | variants if name in variants else variants
 
 
-def near(value: int, low: int, high: int) -> list[int]:
+def around(value: int, low: int, high: int) -> list[int]:
     """A value, then its doubles and halves within bounds: the options of a setting that a rule has estimated."""
     others = (value * 2, value // 2, value * 4, value // 4)
     return [value, *(other for other in others if low <= other <= high)]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
-from nnbench.kernels.builtin.core.builder import Builder, near
+from nnbench.kernels.builtin.core.builder import Builder, around
 from nnbench.kernels.sizes import ceil_div, power_of_two
 
 _MOST_BITS_A_LEVEL = 4
@@ -61,7 +61,7 @@ def choose_reduction_items(builder: Builder, rule: int, length: int, least: int 
     """Users know this setting as `sharers`."""
     if builder.limits.cpu:
         return rule
-    return builder.choose("sharers", near(rule, least, min(builder.largest_group, power_of_two(length))))
+    return builder.choose("sharers", around(rule, least, min(builder.largest_group, power_of_two(length))))
 
 
 def reduction_group(builder: Builder, items: int) -> int:

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from nnbench.kernels.builtin.core.builder import Builder, Ways
+from nnbench.kernels.builtin.core.builder import Builder, Variants
 from nnbench.problems.ops import Op
 
-_Chooser = TypeVar("_Chooser", bound=Callable[[Builder, Any], Ways])
+_Chooser = TypeVar("_Chooser", bound=Callable[[Builder, Any], Variants])
 _Planner = TypeVar("_Planner", bound=Callable[[Builder, Any], None])
 
-PLANNERS: dict[type[Op], Callable[[Builder, Any], Ways]] = {}
+PLANNERS: dict[type[Op], Callable[[Builder, Any], Variants]] = {}
 
 
 def variants_of(*ops: type[Op]) -> Callable[[_Chooser], _Chooser]:

@@ -72,10 +72,10 @@ def along_k(builder: Builder, product: Product, least_uses: int) -> Copied:
     """Turns over each operand that needs it, if its elements take part in so many products."""
     copied, a, b = Copied(product, []), product.a, product.b
     if not a.along_k and b.size * product.taps >= least_uses:
-        a = _turned(builder, product, a, copied)
+        a = _transposed(builder, product, a, copied)
         product = replace(product, conv=product.conv and product.conv.model_copy(update={"layout": "NHWC"}))
     if not (b.along_k or product.weights) and a.size >= least_uses:
-        b = _turned(builder, product, b, copied)
+        b = _transposed(builder, product, b, copied)
     return copied._replace(product=replace(product, a=a, b=b))
 
 
@@ -102,7 +102,7 @@ def aligned(builder: Builder, product: Product, multiple: int, across: bool = Fa
     return copied._replace(product=replace(changed, weights=padded_weights if weights else None))
 
 
-def repays(builder: Builder, product: Product, padded: Product, least_uses: int = _LEAST_USES) -> bool:
+def pays_off(builder: Builder, product: Product, padded: Product, least_uses: int = _LEAST_USES) -> bool:
     """Whether the rules choose the `padded` product. Each element that is copied must take part in so many products."""
     a, b = product.a, product.b
     uses = [b.size * product.taps] * (padded.a != a) + [a.size] * (padded.b != b)
@@ -133,7 +133,7 @@ def _widened(builder: Builder, operand: Operand, dtype: DType, copied: Copied) -
     return copy
 
 
-def _turned(builder: Builder, product: Product, operand: Operand, copied: Copied) -> Operand:
+def _transposed(builder: Builder, product: Product, operand: Operand, copied: Copied) -> Operand:
     """A matrix is transposed, and an image goes from NCHW to NHWC."""
     x, op = operand.tensor, product.conv
     shape = (op.batch, op.channels, op.height * op.width) if op else (product.matrices, product.k, operand.size)

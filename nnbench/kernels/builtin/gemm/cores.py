@@ -73,7 +73,7 @@ def likely(builder: Builder, product: Product) -> bool:
 def mostly_gathers(builder: Builder, product: Product) -> bool:
     """Whether the rules would read a an element at a time, and use each element too little to hide that."""
     padded = _padded(builder, product)
-    gathers = bool(padded.launches) and not copies.repays(builder, product, padded.product)
+    gathers = bool(padded.launches) and not copies.pays_off(builder, product, padded.product)
     return gathers and product.b.size < _COLUMNS_WORTH_GATHERING
 
 
@@ -86,7 +86,7 @@ def aligned(builder: Builder, product: Product) -> Product:
     """Plans the padding of operands that would have to be read an element at a time, if that is chosen."""
     if not (padded := _padded(builder, product)).launches:
         return product
-    likeliest = int(copies.repays(builder, product, padded.product))
+    likeliest = int(copies.pays_off(builder, product, padded.product))
     return padded.made() if builder.choose("align", (likeliest, 1 - likeliest)) else product
 
 

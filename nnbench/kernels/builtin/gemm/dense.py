@@ -9,7 +9,7 @@ from nnbench.kernels.builtin.core import (
     Builder,
     Epilogue,
     Kernel,
-    Ways,
+    Variants,
     bind,
     bind_output,
     variants_of,
@@ -41,15 +41,15 @@ class DequantiseKernel(Kernel):
 
 
 @variants_of(Dense)
-def ways(builder: Builder, op: Dense) -> Ways:
+def variants(builder: Builder, op: Dense) -> Variants:
     """Scaled weights stay packed in memory, and are scaled as each kernel loads them. Matrix cores get a copy."""
     if op.dynamic:
         return {"dynamic": lambda: _dynamic(builder, op)}
     product = dense_product(builder.tensors["x"], builder.tensors["w"], weighted_epilogue(builder, op))
     if not (scales := builder.tensors.get("w_scales")):
-        return gemm.ways(builder, product)
+        return gemm.variants(builder, product)
     a, b = (replace(each, run=op.group_length) for each in (product.a, product.b))
-    return gemm.ways(builder, replace(product, a=a, b=replace(b, scales=scales), weights=None))
+    return gemm.variants(builder, replace(product, a=a, b=replace(b, scales=scales), weights=None))
 
 
 def _dynamic(builder: Builder, op: Dense) -> None:
@@ -66,7 +66,7 @@ def _dynamic(builder: Builder, op: Dense) -> None:
 
     sums, builder.sum_dtype = builder.scratch("sums", FLOAT32, op.output().size), INT32
     codes = replace(w, quant=Quant((1.0,), op.w_offset))
-    builder.follow(gemm.ways(builder, dense_product(steps, codes, Epilogue(sums))), "product")
+    builder.plan_variant(gemm.variants(builder, dense_product(steps, codes, Epilogue(sums))), "product")
 
     def row_sums(inputs: Arrays) -> Array:
         return np.asarray(inputs["w"].sum(1, dtype=float) - op.w_offset * op.channels, FLOAT32.numpy)

@@ -1,6 +1,6 @@
 """A product with a thin operand. Its time is that of reading the wide one, so that is read once, straight."""
 
-from nnbench.kernels.builtin.core import Builder, Kernel, near
+from nnbench.kernels.builtin.core import Builder, Kernel, around
 from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items
 from nnbench.kernels.builtin.gemm import nibbles
 from nnbench.kernels.builtin.gemm.product import Operand, Product, add_partial_sums, least_splits, outputs
@@ -51,7 +51,7 @@ def plan(builder: Builder, product: Product) -> None:
     limits, (thin, wide) = builder.limits, _sides(product)
     width = builder.width(wide.run)
     # A reduction has some lines of the wide operand, which share their loads of the thin one.
-    if in_words := nibbles.suit(builder, wide):
+    if in_words := nibbles.suits(builder, wide):
         many = wide.size * builder.group >= 16 * _BUSY_ITEMS * limits.units
         lines = builder.choose("tile", (4,) if thin.size > 1 else (8, 4, 16) if many else (4, 8))
         length = product.k // nibbles.TERMS
@@ -59,7 +59,7 @@ def plan(builder: Builder, product: Product) -> None:
         length = product.k // width
         ample = power_of_two(ceil_div(product.matrices * wide.size * length, 3 * _BUSY_ITEMS * limits.units))
         rule = 4 if limits.cpu else min(ample, 4 if thin.size > 1 else 2)
-        lines = builder.choose("tile", near(min(rule, wide.size), 1, min(wide.size, 4 if thin.size > 1 else 8)))
+        lines = builder.choose("tile", around(min(rule, wide.size), 1, min(wide.size, 4 if thin.size > 1 else 8)))
     else:
         lines, length = width, product.k
     count = product.matrices * ceil_div(wide.size, lines)
@@ -74,10 +74,10 @@ def plan(builder: Builder, product: Product) -> None:
         items = choose_reduction_items(builder, rule, min(length, builder.group))
     least = least_splits(builder, product, length / product.k / items)
     most = max(least, length // (items * _LONG_PART))
-    parts = builder.choose("splits", near(max(least, min(wanted // items, most)), least, most))
+    parts = builder.choose("splits", around(max(least, min(wanted // items, most)), least, most))
     span = round_up(ceil_div(length, parts), items)
     splits = ceil_div(length, span)
-    unroll = 1 if limits.cpu else builder.choose("unroll", near(max(1, 8 // lines) if wide.along_k else 8, 2, 8))
+    unroll = 1 if limits.cpu else builder.choose("unroll", around(max(1, 8 // lines) if wide.along_k else 8, 2, 8))
 
     bindings = nibbles.bindings(builder, wide) if in_words else wide.bindings(width, "wide")
     bindings += thin.bindings(width if wide.along_k else 1, "thin")

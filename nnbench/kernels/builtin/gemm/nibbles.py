@@ -13,7 +13,7 @@ from nnbench.tensors.tensor import Array, Arrays
 TERMS, LINES = 8, 4
 
 
-def suit(builder: Builder, wide: Operand) -> bool:
+def suits(builder: Builder, wide: Operand) -> bool:
     return not builder.limits.cpu and wide.tensor.dtype == INT4 and wide.run % TERMS == 0
 
 

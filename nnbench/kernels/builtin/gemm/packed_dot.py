@@ -35,7 +35,7 @@ def costs(builder: Builder, product: Product) -> dict[tuple[tiled.GroupTile, int
 
 def likely(builder: Builder, product: Product) -> bool:
     padded = copies.aligned(builder, product, _IN_A_WORD).product
-    if padded is not product and not copies.repays(builder, product, padded, _LEAST_USES):
+    if padded is not product and not copies.pays_off(builder, product, padded, _LEAST_USES):
         return False
     turned = copies.along_k(builder, padded, _LEAST_USES).product
     return turned.a.along_k and (turned.b.along_k or bool(turned.weights))

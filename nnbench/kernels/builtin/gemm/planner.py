@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from nnbench.kernels.builtin.core import Builder, Ways, preferring, variants_of
+from nnbench.kernels.builtin.core import Builder, Variants, preferring, variants_of
 from nnbench.kernels.builtin.gemm import cores, gemv, packed_dot, register, tiled
 from nnbench.kernels.builtin.gemm.core_tiles import MatrixCoreTile
 from nnbench.kernels.builtin.gemm.product import Product, matmul_product
@@ -15,11 +15,11 @@ _WORTH_TRYING = 1.5
 
 
 @variants_of(Matmul)
-def matmul(builder: Builder, op: Matmul) -> Ways:
-    return ways(builder, matmul_product(op))
+def matmul(builder: Builder, op: Matmul) -> Variants:
+    return variants(builder, matmul_product(op))
 
 
-def ways(builder: Builder, product: Product, plain: str = "gemm") -> Ways:
+def variants(builder: Builder, product: Product, plain: str = "gemm") -> Variants:
     """`plain` names the way that leaves each sum whole, as far as the driver's limit on loops allows."""
     found = _tiled(builder, product, plain) if not builder.limits.cpu else {}
     found = found or _in_registers(builder, product, plain)
@@ -36,7 +36,7 @@ def ways(builder: Builder, product: Product, plain: str = "gemm") -> Ways:
     return found
 
 
-def _tiled(builder: Builder, product: Product, plain: str) -> Ways:
+def _tiled(builder: Builder, product: Product, plain: str) -> Variants:
     costs = tiled.costs(builder, product)
     least = {tile: min(splits for other, splits in costs if other == tile) for tile in {tile for tile, _ in costs}}
     kinds: dict[str, dict[tuple[tiled.GroupTile, int], float]] = {}
@@ -67,10 +67,10 @@ def _follow_model(
     plan(builder, product, tile, builder.choose("splits", [n for _, n in promising(own)], [n for _, n in own]))
 
 
-def _in_registers(builder: Builder, product: Product, plain: str) -> Ways:
+def _in_registers(builder: Builder, product: Product, plain: str) -> Variants:
     offered = register.splits_worth_trying(builder, product)
     least = min(offered)
-    found: Ways = {plain: partial(register.plan, builder, product, [least])}
+    found: Variants = {plain: partial(register.plan, builder, product, [least])}
     if more := [splits for splits in offered if splits > least]:
         found["split_k"] = partial(register.plan, builder, product, more)
     return preferring(found, "split_k") if offered[0] > least else found

@@ -65,12 +65,12 @@ def permute(
     builder: Builder, x: Tensor, shape: Sequence[int], order: Sequence[int], y: Tensor, scales: dict[str, float]
 ) -> None:
     """x lies in memory in this `shape`."""
-    turned = [shape[axis] for axis in order]
-    source = walk(turned, (strides_of(shape)[axis] for axis in order))
+    permuted = [shape[axis] for axis in order]
+    source = walk(permuted, (strides_of(shape)[axis] for axis in order))
     sizes, strides = map(list, zip(*source.axes, strict=True))
     along_x = strides.index(1)
     if strides[-1] == 1 or (width := builder.choose_width(sizes[along_x], sizes[-1])) == 1:
-        _copy(builder, x, source, y, walk(turned, strides_of(turned)), scales)
+        _copy(builder, x, source, y, walk(permuted, strides_of(permuted)), scales)
         return
     # Where the innermost axis changes, a work item turns a square over, so that it reads and writes whole vectors.
     targets = strides_of(sizes)

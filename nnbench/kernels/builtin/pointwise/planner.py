@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from nnbench.kernels.builtin.core import Binding, Builder, Kernel, Ways, bind, bind_output, implements, variants_of
+from nnbench.kernels.builtin.core import Binding, Builder, Kernel, Variants, bind, bind_output, implements, variants_of
 from nnbench.kernels.builtin.core.strides import Walk, strides_of, walk
 from nnbench.kernels.sizes import ceil_div
 from nnbench.problems.ops import Cast, Elementwise, Op, Reshape, Resize, Rope
@@ -65,7 +65,7 @@ def stream(builder: Builder, op: Op) -> None:
     """Element i of y is a function of element i of x, and of the other inputs."""
     (x, *rest), y = op.inputs(), op.output()
     fn = op.fn if isinstance(op, Elementwise) else "copy"
-    others = {each.name: _in_step(each, x) for each in rest}
+    others = {each.name: _walk_beside(each, x) for each in rest}
     # A vector must lie within one run of each other input, or within one of its repeats.
     repeats = {name: each.axes[-1][1] == 0 for name, each in others.items()}
     width = builder.choose_width(y.size, *(each.axes[-1][0] for each in others.values()))
@@ -84,7 +84,7 @@ def convert(builder: Builder, x: list[Binding], y: Tensor) -> None:
     )
 
 
-def _in_step(other: Tensor, x: Tensor) -> Walk:
+def _walk_beside(other: Tensor, x: Tensor) -> Walk:
     """One with a single axis has a value for each channel."""
     shape = replace(x, shape=other.shape if other.shape[1:] else (1, other.size, 1, 1)).device_shape
     return walk(x.device_shape, (stride * (size > 1) for size, stride in zip(shape, strides_of(shape), strict=True)))
@@ -100,7 +100,7 @@ def rope(builder: Builder, op: Rope) -> None:
 
 
 @variants_of(Reshape)
-def reshapes(builder: Builder, op: Reshape) -> Ways:
+def reshapes(builder: Builder, op: Reshape) -> Variants:
     def in_nchw_order(channels: int, pixels: int) -> bool:
         return not op.channels_last or channels == 1 or pixels == 1
 

@@ -39,8 +39,8 @@ def plan(builder: Builder, op: Lstm) -> None:
     sequence, y = builder.tensors["x"], builder.tensors["y"]
     for layer in range(op.layers):
         gates = builder.scratch("gates", FLOAT32, 4 * y.size)
-        w = builder.tensors[f"w{layer}"]
-        builder.follow(gemm.ways(builder, dense_product(sequence, w, _biases(builder, op, layer, gates))), "product")
+        product = dense_product(sequence, builder.tensors[f"w{layer}"], _biases(builder, op, layer, gates))
+        builder.plan_variant(gemm.variants(builder, product), "product")
         sequence = y if layer == op.layers - 1 else builder.scratch("sequence", FLOAT32, y.size)
         _steps(builder, op, layer, gates, sequence)
 

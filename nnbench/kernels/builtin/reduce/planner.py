@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Literal
 
-from nnbench.kernels.builtin.core import Builder, Kernel, bind, bind_output, implements, near
+from nnbench.kernels.builtin.core import Builder, Kernel, around, bind, bind_output, implements
 from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items, reduction_group, reduction_items
 from nnbench.kernels.builtin.core.strides import Walk, strides_of, walk
 from nnbench.kernels.sizes import ceil_div
@@ -73,7 +73,9 @@ def fold(
     wanted = limits.units * (4 if limits.cpu else 32 if interleaved else 4) * (32 if interleaved else 1) // count
     most = max(least, length // (_LEAST_PART // 16 if interleaved else _LEAST_PART))
     splits = (
-        1 if x.name.startswith("parts") else builder.choose("splits", near(max(least, min(wanted, most)), least, most))
+        1
+        if x.name.startswith("parts")
+        else builder.choose("splits", around(max(least, min(wanted, most)), least, most))
     )
     splits = ceil_div(length, span := ceil_div(length, max(splits, least)))
     items = choose_reduction_items(

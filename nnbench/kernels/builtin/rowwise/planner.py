@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from nnbench.kernels.builtin.core import Builder, Kernel, Ways, bind, bind_output, near, preferring, variants_of
+from nnbench.kernels.builtin.core import Builder, Kernel, Variants, around, bind, bind_output, preferring, variants_of
 from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items, reduction_items
 from nnbench.kernels.builtin.reduce.planner import normalise_images
 from nnbench.kernels.sizes import ceil_div, power_of_two
@@ -22,7 +22,7 @@ _NEIGHBOURS = 8
 
 
 @dataclass(frozen=True)
-class Row:
+class RowShare:
     """One row, in vectors of `width`, as the `items` work items of its reduction go over it."""
 
     length: int
@@ -37,7 +37,7 @@ class Row:
 class SoftmaxKernel(Kernel):
     template = "rowwise/softmax.j2"
 
-    row: Row
+    row: RowShare
     reduction: Reduction
     logit_scale: float
     scales: dict[str, float]
@@ -58,14 +58,14 @@ class SoftmaxPartsKernel(Kernel):
 class NormKernel(Kernel):
     template = "rowwise/norm.j2"
 
-    row: Row
+    row: RowShare
     reduction: Reduction
     centred: bool
     epsilon: float
 
 
 @variants_of(Softmax)
-def softmax(builder: Builder, op: Softmax) -> Ways:
+def softmax(builder: Builder, op: Softmax) -> Variants:
     pixels = op.height * op.width
     # In NCHW a row's elements are an image apart, so a vector holds neighbouring rows instead.
     stride = 1 if op.channels_last else pixels
@@ -74,17 +74,17 @@ def softmax(builder: Builder, op: Softmax) -> Ways:
         (op.batch * pixels // width, op.channels) if stride > 1 else (op.batch * pixels, op.channels // width)
     )
     kernel = partial(SoftmaxKernel, logit_scale=op.logit_scale, scales=builder.scales())
-    ways = _ways(builder, kernel, rows, length, width, stride)
+    variants = _row_variants(builder, kernel, rows, length, width, stride)
     if builder.limits.cpu or stride > 1 or builder.group < 2 or length < 2 * builder.group:
-        return ways
-    ways["split_row"] = partial(_split_rows, builder, op, rows, length, width)
-    return preferring(ways, "split_row") if 2 * rows <= builder.limits.units and length >= _LONG_ROW else ways
+        return variants
+    variants["split_row"] = partial(_split_rows, builder, op, rows, length, width)
+    return preferring(variants, "split_row") if 2 * rows <= builder.limits.units and length >= _LONG_ROW else variants
 
 
 def _split_rows(builder: Builder, op: Softmax, rows: int, length: int, width: int) -> None:
     items, most = builder.group, length // builder.group
     rule = min(most, ceil_div(4 * builder.limits.units, rows))
-    span = ceil_div(length, builder.choose("splits", near(rule, 1, most)))
+    span = ceil_div(length, builder.choose("splits", around(rule, 1, most)))
     splits = ceil_div(length, span)
     builder.require_loops(2 * ceil_div(span + splits, items))
     (x, y), totals = op.all_tensors(), builder.scratch("totals", FLOAT32, 2 * rows * splits)
@@ -95,16 +95,16 @@ def _split_rows(builder: Builder, op: Softmax, rows: int, length: int, width: in
 
 
 @variants_of(Norm)
-def norm(builder: Builder, op: Norm) -> Ways:
+def norm(builder: Builder, op: Norm) -> Variants:
     if op.on_images:
         return {"moments": partial(normalise_images, builder, op)}
     width, kernel = builder.width(op.channels), partial(NormKernel, centred=op.form == "layer", epsilon=op.epsilon)
-    return _ways(builder, kernel, op.batch, op.channels // width, width, 1)
+    return _row_variants(builder, kernel, op.batch, op.channels // width, width, 1)
 
 
-def _ways(
-    builder: Builder, kernel: Callable[[Row, Reduction], Kernel], rows: int, length: int, width: int, stride: int
-) -> Ways:
+def _row_variants(
+    builder: Builder, kernel: Callable[[RowShare, Reduction], Kernel], rows: int, length: int, width: int, stride: int
+) -> Variants:
     """`length` counts vectors."""
     bindings, interleaved = [bind(tensor, width) for tensor in builder.tensors.values()], stride > 1
     neighbours = min(_NEIGHBOURS, power_of_two(rows)) if interleaved else 1
@@ -119,10 +119,10 @@ def _ways(
         items = choose_reduction_items(builder, rule, min(length, largest), least if held else 1)
         local = builder.choose_group(items if builder.limits.cpu else max(items, min(items * neighbours, largest)))
         reduction = Reduction(rows, items, local, interleaved)
-        row = Row(length, width, stride if interleaved else width, items, ceil_div(length, items) if held else 0)
+        row = RowShare(length, width, stride if interleaved else width, items, ceil_div(length, items) if held else 0)
         builder.launch(kernel(row, reduction), bindings, reduction.groups, local)
 
-    ways: Ways = {"three_pass": partial(launch, held=False)}
+    variants: Variants = {"three_pass": partial(launch, held=False)}
     if not builder.limits.cpu and least * neighbours <= largest:
-        return {"one_pass": partial(launch, held=True), **ways}
-    return ways
+        return {"one_pass": partial(launch, held=True), **variants}
+    return variants

@@ -8,7 +8,7 @@ from nnbench.kernels.builtin.core import (
     Epilogue,
     ItemTile,
     Kernel,
-    Ways,
+    Variants,
     bind,
     preferring,
     variants_of,
@@ -33,9 +33,9 @@ _MAX_UNROLLED_TAPS = 49
 
 
 @variants_of(Depthwise, Pool)
-def ways(builder: Builder, op: Convolution | Pool) -> Ways:
+def variants(builder: Builder, op: Convolution | Pool) -> Variants:
     window, (rows, columns) = _WindowPlanner(builder, op), op.axes()
-    found: Ways = {}
+    found: Variants = {}
     if op.terms() <= _MAX_UNROLLED_TAPS:
         if not op.channels_last and builder.limits.cpu_vectors:
             found["window_rows"] = window.by_rows

@@ -33,12 +33,12 @@ def recognises(head: bytes) -> bool:
 
 
 def read(path: Path) -> Findings:
-    batch = _Batch(path)
+    batch = _BatchReader(path)
     batch.include(path, 0)
     return batch.findings
 
 
-class _Batch:
+class _BatchReader:
     def __init__(self, path: Path) -> None:
         self.findings = Findings(path, f"The benchdnn problems of {path.name}", named=50)
         folder = path.resolve().parent

@@ -9,7 +9,7 @@ from nnbench.problems.ops.window import Axis
 from nnbench.support import schema
 from nnbench.support.errors import Unsupported
 from nnbench.workload.importers.mapping import forms
-from nnbench.workload.importers.mapping.forms import Form
+from nnbench.workload.importers.mapping.forms import OpSpec
 
 _SHAPES = re.compile(r"\d+(?:x\d+)+(?::\d+(?:x\d+)+){0,2}")
 _KEY = re.compile(r"(g|mb|[io]c|[iokspd][dhw])(\d+)_*")
@@ -29,7 +29,7 @@ def well_formed(descriptor: str) -> bool:
     return bool(_SHAPES.fullmatch(text)) or ("ic" in text and not _KEY.sub("", text))
 
 
-def parse(descriptor: str, name: str, options: Mapping[str, str]) -> Form:
+def parse(descriptor: str, name: str, options: Mapping[str, str]) -> OpSpec:
     """Raises ValueError if it is malformed, and Unsupported if nnbench cannot express it."""
     text, batch = descriptor.lower().strip("_"), schema.integer(options.get("mb", 0))
     if _SHAPES.fullmatch(text):
@@ -51,7 +51,7 @@ def parse(descriptor: str, name: str, options: Mapping[str, str]) -> Form:
         given["w"] = given["h"] = given["h"] or given["d"]
     if "oc" in keys and "g" not in keys and all(each.keys() <= {"i"} for each in given.values()):
         channels = keys["ic"] * math.prod(each.get("i", 1) for each in given.values())
-        return Form(Dense, {"batch": batch, "channels": channels, "out_channels": keys["oc"]})
+        return OpSpec(Dense, {"batch": batch, "channels": channels, "out_channels": keys["oc"]})
     if not given["w"]:
         raise ValueError("ih and kh are missing; add them, or copy the file again if it was cut short")
     (depth, _), *cropped = (_axis(name, each) for name, each in given.items())
@@ -63,7 +63,7 @@ def parse(descriptor: str, name: str, options: Mapping[str, str]) -> Form:
         if options.get("alg", "direct") not in ("direct", "auto"):
             form.approximate("each backend chooses its own algorithm, whatever --alg says")
     else:
-        form = _pool(Form(Pool, values), name, options)
+        form = _pool(OpSpec(Pool, values), name, options)
     if any(crop for _, crop in cropped):
         form.approximate("its padding is negative, so the input is cut down to the pixels that are read")
     return form
@@ -99,7 +99,7 @@ def _axis(name: str, given: Mapping[str, int]) -> tuple[Axis, bool]:
     return axis, axis.size != given["i"]
 
 
-def _pool(form: Form, name: str, options: Mapping[str, str]) -> Form:
+def _pool(form: OpSpec, name: str, options: Mapping[str, str]) -> OpSpec:
     if not (algorithm := options.get("alg", "").removeprefix("pooling_")):
         algorithm = "avg_np" if _AVERAGE.search(name) else "max"
         why = "avg, as its name says" if algorithm != "max" else "max, as in benchdnn"
@@ -110,7 +110,7 @@ def _pool(form: Form, name: str, options: Mapping[str, str]) -> Form:
     return form
 
 
-def _matmul(a: tuple[int, ...], b: tuple[int, ...], y: tuple[int, ...] = ()) -> Form:
+def _matmul(a: tuple[int, ...], b: tuple[int, ...], y: tuple[int, ...] = ()) -> OpSpec:
     if len(a) != len(b) or a[-1] != b[-2]:
         raise ValueError("the shapes do not multiply; write [Bx]MxK:[Bx]KxN")
     if y and y != (*map(max, a[:-2], b[:-2]), a[-2], b[-1]):
@@ -118,9 +118,9 @@ def _matmul(a: tuple[int, ...], b: tuple[int, ...], y: tuple[int, ...] = ()) -> 
     return forms.product(a, b)
 
 
-def _softmax(shape: tuple[int, ...], batch: int, options: Mapping[str, str]) -> Form:
+def _softmax(shape: tuple[int, ...], batch: int, options: Mapping[str, str]) -> OpSpec:
     if "log" in options.get("alg", ""):
         raise Unsupported("nnbench has no log-softmax")
     if (axis := schema.integer(options.get("axis", 1))) >= len(shape):
         raise ValueError(f"it has no axis {axis}; change --axis")
-    return Form(Softmax, forms.along((batch or shape[0], *shape[1:]), axis))
+    return OpSpec(Softmax, forms.along((batch or shape[0], *shape[1:]), axis))

@@ -36,7 +36,7 @@ def read(path: Path, dims: Dims) -> Findings:
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         if data[4:8] != b"TFL3":
             raise InputError(f"{path}: not a LiteRT model, as it lacks the mark TFL3; convert or copy it again")
-        _spend(root := tflite.Model.GetRootAs(data), _MAX_SHARING * len(data))
+        _budget_after(root := tflite.Model.GetRootAs(data), _MAX_SHARING * len(data))
         model = tflite.ModelT.InitFromPackedBuf(data, 0)
         if any(buffer.offset + buffer.size > len(data) for buffer in model.buffers or ()):
             raise ValueError("a buffer lies past the end")
@@ -45,7 +45,7 @@ def read(path: Path, dims: Dims) -> Findings:
         raise InputError(f"{path}: a LiteRT model that is damaged or was cut short; convert or copy it again") from None
 
 
-def _spend(value: Any, budget: int) -> int:
+def _budget_after(value: Any, budget: int) -> int:
     """Returns the bytes left after unpacking a value. A small file can list one large table any number of times."""
     unpacked = getattr(tflite, f"{type(value).__name__}T", None)
     budget -= _TABLE_BYTES if unpacked else 1 + len(value) if isinstance(value, bytes) else 0
@@ -57,9 +57,9 @@ def _spend(value: Any, budget: int) -> int:
             budget -= getattr(value, f"{name}Length")() * (name != "Data")  # weights are never copied
         elif hasattr(value, f"{name}Length"):
             for index in range(getattr(value, f"{name}Length")()):
-                budget = _spend(getattr(value, name)(index), budget)
+                budget = _budget_after(getattr(value, name)(index), budget)
         else:
-            budget = _spend(getattr(value, name)(), budget)
+            budget = _budget_after(getattr(value, name)(), budget)
     return budget
 
 
@@ -88,9 +88,9 @@ def _findings(path: Path, model: Any, packed: Any, dims: Dims) -> Findings:
         by_data = not inputs or node.label in _BY_DATA
         unknown = next((edge for edge in node.inputs if edge and edge.sizes is None), None)
         for edge in dynamic.intersection(node.outputs) if by_data or unknown else ():
-            edge.sizes, edge.doubt = None, "it depends on the data"
+            edge.sizes, edge.why_unknown = None, "it depends on the data"
         if node.fused:
-            node.x.sizes, node.x.doubt = node.y.sizes, node.y.doubt
+            node.x.sizes, node.x.why_unknown = node.y.sizes, node.y.why_unknown
     findings = network.findings(path, "LiteRT", sizes, nodes)
     fed = [edges[index] for index in _listed(graph.inputs)]
     findings.model = network.whole_model(path, "litert", sizes, fed, nodes)

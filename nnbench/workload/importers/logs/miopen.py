@@ -6,7 +6,7 @@ from nnbench.support import schema
 from nnbench.support.errors import Unsupported
 from nnbench.workload.importers.fields import Fields, ignored
 from nnbench.workload.importers.mapping import forms
-from nnbench.workload.importers.mapping.forms import Form
+from nnbench.workload.importers.mapping.forms import OpSpec
 
 CALL = re.compile(r"MIOpenDriver(?:\.exe)? +(?P<call>(?P<kind>\w+) +-.*)")
 SEARCH = "[LogCmdFind"
@@ -38,7 +38,7 @@ _IRRELEVANT = "-[tiVwSsC], --time, --iter, --verify, --wall, --solution, --searc
 """These say how the driver times and checks a call, and which kernel it takes."""
 
 
-def parse(call: str) -> Form:
+def parse(call: str) -> OpSpec:
     kind, *words = call.split()
     if not kind.startswith("conv"):
         raise Unsupported("nnbench reads only MIOpen's convolutions")

@@ -6,7 +6,7 @@ from nnbench.problems.ops import Matmul
 from nnbench.support.errors import Unsupported
 from nnbench.workload.importers.benchdnn import descriptors
 from nnbench.workload.importers.fields import Fields, ignored
-from nnbench.workload.importers.mapping.forms import Form
+from nnbench.workload.importers.mapping.forms import OpSpec
 
 SIGN = re.compile(r"dnnl?_verbose,", re.I)
 CALL = re.compile(
@@ -25,7 +25,7 @@ _TRANSPOSED = ("ba", "acb", "abdc")
 _IRRELEVANT = "scratchpad*, fpmath=strict, acc-mode=strict, deterministic"
 
 
-def parse(call: str) -> Form:
+def parse(call: str) -> OpSpec:
     kind, *fields = call.removesuffix(",").split(",")
     if kind not in _KINDS:
         raise Unsupported(f"nnbench reads no {kind} calls")
@@ -46,7 +46,7 @@ def parse(call: str) -> Form:
     return form
 
 
-def _follow_tensors(form: Form, text: str) -> None:
+def _follow_tensors(form: OpSpec, text: str) -> None:
     tensors = _TENSOR.findall(text)
     dtypes, orders = ({each[0]: each[at] for each in tensors} for at in (1, 3))
     form.set_dtype(dtype := dtypes.get("src", "f32"))

@@ -9,7 +9,7 @@ from nnbench.problems.ops import Attention
 from nnbench.problems.ops.attention import MOST_HEAD_SIZE
 from nnbench.support.errors import Unsupported
 from nnbench.workload.importers.mapping import epilogue, products
-from nnbench.workload.importers.mapping.forms import Form, logit_scale
+from nnbench.workload.importers.mapping.forms import OpSpec, logit_scale
 from nnbench.workload.importers.mapping.graph import FLOATS, Edge, Layer, Node
 
 _COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
@@ -24,7 +24,7 @@ def written_out(softmax: Node) -> Layer | None:
     if not shape or len(shape) not in (3, 4) or softmax.attributes["axis"] % len(shape) != len(shape) - 1:
         return None
     scores, scale, masks = _before(softmax.x, nodes)
-    if not (first := scores.leader("MatMul")) or not (second := _after(softmax.y, nodes)):
+    if not (first := scores.sole_producer("MatMul")) or not (second := _after(softmax.y, nodes)):
         return None
     q, k, v = first.x, first.operand(1), second.operand(1)
     if q.dtype not in FLOATS or k.constant or v.constant or any(map(second.attributes.get, ("transA", "transB"))):
@@ -34,10 +34,10 @@ def written_out(softmax: Node) -> Layer | None:
     product = products.product(first, first.attributes.get("alpha", 1))
     nodes += [*product.nodes, second]
     batch, heads = shape[:2] if len(shape) == 4 else (1, shape[0])
-    keys = _unturned(product.inputs["b"], nodes)
+    keys = _untransposed(product.inputs["b"], nodes)
     kv_heads = max(_own_heads(keys, nodes), _own_heads(v, nodes)) if len(shape) == 4 else heads
     values = {"batch": batch, "heads": heads, "kv_heads": kv_heads, "queries": shape[-2], "keys": shape[-1]}
-    form = Form(Attention, values | {"head_size": q.shape[-1]})
+    form = OpSpec(Attention, values | {"head_size": q.shape[-1]})
     scale *= product.form.values["alpha"] * softmax.attributes.get("beta", 1)
     form.values["logit_scale"] = logit_scale(scale, q.shape[-1], _ROUNDING)
     for mask in masks:
@@ -54,14 +54,14 @@ def fused(node: Node) -> Layer:
     heads = math.prod(q.shape[-3:-2])
     kv_heads = max(_own_heads(k, nodes), _own_heads(v, nodes)) if rank == 4 else math.prod(k.shape[-3:-2])
     values = {"batch": math.prod(q.shape[:-3]), "heads": heads, "kv_heads": kv_heads, "queries": q.shape[-2]}
-    form = Form(Attention, values | {"keys": k.shape[-2], "head_size": q.shape[-1], "causal": causal})
+    form = OpSpec(Attention, values | {"keys": k.shape[-2], "head_size": q.shape[-1], "causal": causal})
     form.values["logit_scale"] = logit_scale(node.attributes.get("scale", q.shape[-1] ** -0.5), q.shape[-1], _ROUNDING)
     if mask := node.optional(3):
         _set_mask(form, mask)
     return Layer(form, nodes, {"q": q}, node.y)
 
 
-def _set_mask(form: Form, mask: Edge) -> None:
+def _set_mask(form: OpSpec, mask: Edge) -> None:
     """A mask that only hides later keys becomes `causal`, so that kernels may skip them."""
     values = form.values
     queries, keys = values["queries"], values["keys"]
@@ -85,7 +85,7 @@ def _set_mask(form: Form, mask: Edge) -> None:
     add_mask(form, mask)
 
 
-def add_mask(form: Form, mask: Edge) -> None:
+def add_mask(form: OpSpec, mask: Edge) -> None:
     values = form.values
     values["mask"] = True
     if mask.sizes is None or math.prod(mask.sizes) != values["batch"] * values["queries"] * values["keys"]:
@@ -95,7 +95,7 @@ def add_mask(form: Form, mask: Edge) -> None:
 def _before(edge: Edge, nodes: list[Node]) -> tuple[Edge, float, list[Edge]]:
     """Goes back from the softmax over factors and masks, and adds them to `nodes`."""
     scale, masks = 1.0, []
-    while node := edge.leader("Add", "Mul", "Div", "Where", "Cast", "Max"):
+    while node := edge.sole_producer("Add", "Mul", "Div", "Where", "Cast", "Max"):
         whole = [each for each in node.inputs if each and not each.constant and each.sizes == edge.sizes]
         if not (source := next(filter(_follows_a_product, whole), None)):
             break
@@ -123,27 +123,28 @@ def _after(edge: Edge, nodes: list[Node]) -> Node | None:
         if [user.kind for user in edge.users] == ["IsNaN", "Where"] and not edge.is_output:
             nodes += edge.users
             edge = edge.users[1].y
-        elif node := edge.follower("Cast", "Dropout", "Identity"):
+        elif node := edge.sole_user("Cast", "Dropout", "Identity"):
             nodes.append(node)
             edge = node.y
         else:
-            return node if (node := edge.follower("MatMul")) and node.x is edge else None
+            return node if (node := edge.sole_user("MatMul")) and node.x is edge else None
 
 
-def _unturned(keys: Edge, nodes: list[Node]) -> Edge:
+def _untransposed(keys: Edge, nodes: list[Node]) -> Edge:
     """PyTorch transposes the keys between two reshapes."""
-    after = keys.leader("Reshape")
-    turn = after and after.x.leader("Transpose")
-    before = turn and turn.x.leader("Reshape")
-    if not (after and turn and before and turn.attributes.get("perm") == [0, 2, 1] and len(before.x.shape) == 4):
+    after = keys.sole_producer("Reshape")
+    swap = after and after.x.sole_producer("Transpose")
+    before = swap and swap.x.sole_producer("Reshape")
+    if not (after and swap and before and swap.attributes.get("perm") == [0, 2, 1] and len(before.x.shape) == 4):
         return keys
-    nodes += [after, turn, before]
+    nodes += [after, swap, before]
     return before.x
 
 
 def _own_heads(edge: Edge, nodes: list[Node]) -> int:
     """Of keys or values, before they were repeated for each head of the queries."""
-    if (merge := edge.leader("Reshape")) and (repeat := merge.x.leader("Expand", "Tile")) and len(repeat.x.shape) == 5:
+    merge = edge.sole_producer("Reshape")
+    if merge and (repeat := merge.x.sole_producer("Expand", "Tile")) and len(repeat.x.shape) == 5:
         nodes += [merge, repeat]
         return repeat.x.shape[1]
     return edge.shape[1]

@@ -13,7 +13,7 @@ def weighted(layer: Layer, axis: int) -> Layer:
     """Scales and shifts of each output channel go into the weights and bias; then an activation."""
     values = layer.form.values
     dequantisation(layer)
-    while node := layer.y.follower("BatchNormalization", "Add", "Mul"):
+    while node := layer.y.sole_user("BatchNormalization", "Add", "Mul"):
         if node.kind == "BatchNormalization":
             fixed = all(edge and edge.constant for edge in node.inputs[1:]) and not node.attributes.get("training_mode")
             if not fixed or axis % len(layer.y.shape) != 1:
@@ -45,7 +45,7 @@ def _layer_after(y: Edge) -> Layer | None:
     if y.users and not y.is_output and (found := y.users[0].taken_by):
         return found if {*y.users} <= {*found.nodes} else None
     with suppress(Unsupported, ValueError):  # the node's own pass reports it
-        if node := y.follower(*pointwise.FUNCTIONS):
+        if node := y.sole_user(*pointwise.FUNCTIONS):
             found = pointwise.elementwise(node)
             build(found.form.op, found.form.values)
             return found
@@ -54,10 +54,10 @@ def _layer_after(y: Edge) -> Layer | None:
 
 def dequantisation(layer: Layer) -> None:
     """Dynamic quantisation casts the int32 sums and multiplies them by the scales."""
-    if not layer.nodes[0].kind.endswith("Integer") or not (cast := layer.y.follower("Cast")):
+    if not layer.nodes[0].kind.endswith("Integer") or not (cast := layer.y.sole_user("Cast")):
         return
-    if (scale := cast.y.follower("Mul")) and (sizes := scale.other(cast.y).sizes) is not None and len(sizes) < 2:
-        factors = scale.other(cast.y).leader("Mul")
+    if (scale := cast.y.sole_user("Mul")) and (sizes := scale.other(cast.y).sizes) is not None and len(sizes) < 2:
+        factors = scale.other(cast.y).sole_producer("Mul")
         layer.nodes += [factors] if factors else []
         layer.take(cast)
         layer.take(scale)

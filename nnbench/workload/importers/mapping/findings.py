@@ -29,7 +29,7 @@ _SLIGHT = 0.001
 
 
 @dataclass
-class Found:
+class ImportedCase:
     name: str
     op: Op
     count: int
@@ -57,11 +57,11 @@ class Findings:
         self._lost: dict[tuple[str, str], list[tuple[float | None, int]]] = {}
         self.named = named
         """How many things of a kind a line names: all of a list of problems, but few of a network's nodes."""
-        self.cases: list[Found] = []
+        self.cases: list[ImportedCase] = []
         self.folded: Counter[str] = Counter()
         """The kinds of node that became part of a neighbour's case."""
         self._names: Counter[str] = Counter()
-        self._first: dict[Op, Found] = {}
+        self._first: dict[Op, ImportedCase] = {}
         self.notes: dict[tuple[Treatment, str, str], list[str]] = {}
         """The names of the things that each treatment is about, by their kind and its reason."""
 
@@ -76,7 +76,7 @@ class Findings:
             self._names[stem] += 1
             name = f"{stem}-{self._names[stem]}"
         self._names[name] = 1
-        self.cases.append(found := Found(name, op, count, place))
+        self.cases.append(found := ImportedCase(name, op, count, place))
         self._first.setdefault(op, found)
 
     def note(self, treatment: Treatment, kind: str, name: str, reason: str) -> None:

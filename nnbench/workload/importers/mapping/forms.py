@@ -16,7 +16,7 @@ Values = dict[str, Any]
 
 
 @dataclass
-class Form:
+class OpSpec:
     """An op and its parameters, not yet validated, and how they differ from the source."""
 
     op: type[Op]
@@ -43,10 +43,10 @@ def window(rows: Axis, columns: Axis) -> Values:
     }
 
 
-def convolution(values: Values, filters: int, groups: int) -> Form:
+def convolution(values: Values, filters: int, groups: int) -> OpSpec:
     if groups > 1 and groups == values["channels"] and filters % groups == 0:
-        return Form(Depthwise, values | {"multiplier": filters // groups})
-    return Form(Conv, values | {"out_channels": filters, "groups": groups})
+        return OpSpec(Depthwise, values | {"multiplier": filters // groups})
+    return OpSpec(Conv, values | {"out_channels": filters, "groups": groups})
 
 
 def logit_scale(scale: float, head_size: int, rounding: float = 1e-6) -> float | None:
@@ -54,7 +54,7 @@ def logit_scale(scale: float, head_size: int, rounding: float = 1e-6) -> float |
     return None if math.isclose(scale, head_size**-0.5, rel_tol=rounding) else float(f"{scale:.7g}")
 
 
-def product(a: Sequence[int], b: Sequence[int], transpose_a: bool = False, transpose_b: bool = False) -> Form:
+def product(a: Sequence[int], b: Sequence[int], transpose_a: bool = False, transpose_b: bool = False) -> OpSpec:
     """`a` [..., m, k] times `b` [..., k, n], which broadcast as in NumPy. The flags say how each is stored."""
     rank, m = max(len(a), len(b)), a[-2]
     pairs = list(zip(*((1,) * (rank - len(each)) + tuple(each[:-2]) for each in (a, b)), strict=True))
@@ -65,7 +65,7 @@ def product(a: Sequence[int], b: Sequence[int], transpose_a: bool = False, trans
             m *= pairs.pop()[0]
     batch, *heads = [max(pair) for pair in pairs] or [1]
     values = {"batch": batch, "heads": math.prod(heads), "m": m, "n": b[-1], "k": a[-1]}
-    form = Form(Matmul, values | {"transpose_a": transpose_a, "transpose_b": transpose_b})
+    form = OpSpec(Matmul, values | {"transpose_a": transpose_a, "transpose_b": transpose_b})
     if any(left != right for left, right in pairs):
         form.approximate("an operand that is broadcast is stored once for each product")
     return form

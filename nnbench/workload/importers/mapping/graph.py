@@ -9,7 +9,7 @@ from typing import Any
 from nnbench.support.errors import Unsupported
 from nnbench.tensors import dtypes
 from nnbench.tensors.tensor import Array
-from nnbench.workload.importers.mapping.forms import Form
+from nnbench.workload.importers.mapping.forms import OpSpec
 
 FLOATS = (*dtypes.FLOATS, "float64")
 MAX_KEPT = 2**16
@@ -23,7 +23,7 @@ class Edge:
     name: str
     dtype: str = ""
     sizes: tuple[int, ...] | None = None
-    doubt: str = "the model does not state it"
+    why_unknown: str = "the model does not state it"
     """Why `sizes` is None."""
     constant: bool = False
     data: Array | None = None
@@ -38,7 +38,7 @@ class Edge:
     @property
     def shape(self) -> tuple[int, ...]:
         if self.sizes is None:
-            raise Unsupported(f"its shape is unknown, as {self.doubt}")
+            raise Unsupported(f"its shape is unknown, as {self.why_unknown}")
         if 0 in self.sizes:
             raise Unsupported("it has no elements")
         return self.sizes
@@ -52,7 +52,7 @@ class Edge:
     def scalar(self) -> float | None:
         return float(self.data.flat[0]) if self.data is not None and self.data.size == 1 else None
 
-    def follower(self, *kinds: str) -> "Node | None":
+    def sole_user(self, *kinds: str) -> "Node | None":
         """The one node that reads this tensor, if a case that writes it could take that node in."""
         if self.is_output or len(self.users) != 1:
             return None
@@ -60,7 +60,7 @@ class Edge:
         unrounded = self.dtype not in ("uint8", "int8", "int16") or user.fused
         return user if user.kind in kinds and unrounded and not user.taken_by else None
 
-    def leader(self, *kinds: str) -> "Node | None":
+    def sole_producer(self, *kinds: str) -> "Node | None":
         """The node that writes this tensor, if the one case that reads it could take that node in."""
         node = self.producer
         private = len(self.users) == 1 and not self.is_output
@@ -122,7 +122,7 @@ class Node:
 class Layer:
     """A case, and the part of the graph that it stands for."""
 
-    form: Form
+    form: OpSpec
     nodes: list[Node]
     inputs: dict[str, Edge]
     """By the op's names, as far as their types matter."""

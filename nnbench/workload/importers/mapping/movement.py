@@ -9,7 +9,7 @@ from nnbench.problems.ops import Cast, Concat, Gather, Op, Pad, Reduce, Slice, T
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.dtypes import DTYPES
 from nnbench.workload.importers.mapping import windows
-from nnbench.workload.importers.mapping.forms import Form, Values
+from nnbench.workload.importers.mapping.forms import OpSpec, Values
 from nnbench.workload.importers.mapping.graph import Edge, Layer, Node
 
 _PAD_MODES = {"constant": "zeros", "edge": "edge", "reflect": "reflect"}
@@ -17,7 +17,7 @@ _PAD_MODES = {"constant": "zeros", "edge": "edge", "reflect": "reflect"}
 
 def _layer(op: type[Op], node: Node, x: Edge | None = None, **values: object) -> Layer:
     x = x or node.x
-    return Layer(Form(op, {"shape": x.shape or (1,)} | values), [node], {"x": x}, node.y)
+    return Layer(OpSpec(op, {"shape": x.shape or (1,)} | values), [node], {"x": x}, node.y)
 
 
 def transpose(node: Node) -> Layer:
@@ -32,7 +32,7 @@ def concat(node: Node) -> Layer:
     return _layer(Concat, node, first, axis=axis, others=tuple(each.shape[axis] for each in others))
 
 
-def _box(x: tuple[int, ...], y: tuple[int, ...]) -> tuple[int, ...]:
+def _slice_shape(x: tuple[int, ...], y: tuple[int, ...]) -> tuple[int, ...]:
     """A part of x, with any axes put back that were dropped because it has one element of them."""
     sizes, box = list(y), []
     for axis, size in enumerate(x):
@@ -43,7 +43,7 @@ def _box(x: tuple[int, ...], y: tuple[int, ...]) -> tuple[int, ...]:
 
 def slice_(node: Node) -> Layer:
     """Where a box starts changes no time, so boxes of one size make one case."""
-    x, y = node.x.shape, _box(node.x.shape, node.y.shape)
+    x, y = node.x.shape, _slice_shape(node.x.shape, node.y.shape)
     every = [1] * len(x)
     steps = node.setting("steps", 4, []) if not node.channels_last else node.setting("strides", 3, [])
     for axis, step in zip(
@@ -60,7 +60,7 @@ def slice_(node: Node) -> Layer:
 def split(node: Node) -> Layer:
     x = node.operand(1) if node.label == "SPLIT" else node.x  # LiteRT gives the axis first
     equal = len({edge.shape for edge in node.outputs}) == 1
-    layer = _layer(Slice, node, x, ends=_box(x.shape, node.y.shape) if equal else x.shape)
+    layer = _layer(Slice, node, x, ends=_slice_shape(x.shape, node.y.shape) if equal else x.shape)
     layer.y, layer.count = replace(node.y, sizes=x.shape), len(node.outputs) if equal else 1
     if not equal:
         layer.form.approximate("its uneven parts are copied as one")

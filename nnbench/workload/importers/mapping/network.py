@@ -34,15 +34,16 @@ _PASSES: tuple[dict[str, _Mapper], ...] = (
     {"Conv": windows.convolution, "ConvInteger": windows.convolution, "LSTM": products.lstm}
     | {"MatMul": products.matmul, "MatMulInteger": products.matmul, "Gemm": products.gemm}
     | {"FullyConnected": products.fully_connected, "Resize": resizing.resize, "Upsample": resizing.resize}
-    | {"ConvTranspose": windows.deconvolution, "nnbench.MatMulNBits": products.few_bits}
+    | {"ConvTranspose": windows.deconvolution, "nnbench.MatMulNBits": products.matmul_nbits}
     | dict.fromkeys(("InstanceNormalization", "GroupNormalization"), pointwise.image_norm)
     | dict.fromkeys(("MaxPool", "AveragePool"), windows.pool)
     | dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax"), windows.global_pool),
     dict.fromkeys(pointwise.FUNCTIONS, pointwise.elementwise)
     | dict.fromkeys(("LayerNormalization", "RMSNormalization"), pointwise.norm)
     | dict.fromkeys(("ReduceMean", "ReduceMax", "ReduceSum"), movement.reduce)
-    | {"Softmax": pointwise.softmax, "nnbench.Case": products.stated, "Gather": movement.gather, "Pad": movement.pad}
-    | {"Transpose": movement.transpose, "Concat": movement.concat, "Slice": movement.slice_, "Split": movement.split},
+    | {"Softmax": pointwise.softmax, "nnbench.Case": products.as_stated, "Gather": movement.gather}
+    | {"Pad": movement.pad, "Transpose": movement.transpose, "Concat": movement.concat}
+    | {"Slice": movement.slice_, "Split": movement.split},
     dict.fromkeys(("Cast", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"), movement.cast),
 )
 """An earlier pass has the first claim on a node that two cases could take in."""
@@ -61,7 +62,7 @@ def findings(path: Path, format: str, sizes: Sequence[str], nodes: Sequence[Node
             if node.taken_by or node.kind not in mappers:
                 continue
             try:
-                if omissions.moves_nothing(node):
+                if omissions.is_view(node):
                     continue
                 if layer := mappers[node.kind](node):
                     ops[node] = _claim(layer)
@@ -79,7 +80,7 @@ def findings(path: Path, format: str, sizes: Sequence[str], nodes: Sequence[Node
                 found.note(verdict, op.name, name, reason)
         elif node.taken_by:
             found.folded[node.label] += 1
-        elif omissions.moves_nothing(node):
+        elif omissions.is_view(node):
             found.views[node.label] += 1
         else:
             work = omissions.work_of(node, weights)
@@ -88,7 +89,7 @@ def findings(path: Path, format: str, sizes: Sequence[str], nodes: Sequence[Node
             )
     stored = (node for node in nodes if node.kind == "DequantizeLinear" and node.y.constant)
     for node in (*working, *stored):
-        stood_for = node.taken_by or node.y.constant or omissions.moves_nothing(node)
+        stood_for = node.taken_by or node.y.constant or omissions.is_view(node)
         for reason in node.notes + (unread.reasons(node) if stood_for else []):
             found.note("approximated", node.label, _name(node), reason)
     return found
@@ -122,7 +123,7 @@ def _table_length(edge: Edge) -> int:
 
 
 def _claim(layer: Layer) -> Op:
-    conversions = storage.give_types(layer)
+    conversions = storage.assign_types(layer)
     op = build(layer.form.op, layer.form.values)
     if reason := op.unsupported_reason():
         raise Unsupported(reason)

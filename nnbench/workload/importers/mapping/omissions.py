@@ -16,7 +16,7 @@ _HEAVY_SHARE, _HEAVY_BODY = 0.01, 5
 """Of a model's weights; and the nodes in a branch."""
 
 
-def moves_nothing(node: Node) -> bool:
+def is_view(node: Node) -> bool:
     if node.kind in VIEWS:
         return True
     if node.kind not in ("Cast", "Concat", "Expand", "Slice", "Split", "Transpose") or node.y.sizes is None:

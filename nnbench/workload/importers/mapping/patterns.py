@@ -55,17 +55,17 @@ def recognise(first: Node) -> Layer | None:
     sources = {edge for edge in first.inputs if edge and not edge.constant}
     if len(sources) != 1 or (x := sources.pop()).dtype not in FLOATS or not x.sizes:
         return None
-    region, layer = _Region(x), None
+    subgraph, layer = _Subgraph(x), None
     waiting = list(x.users)
     with np.errstate(all="ignore"):
-        while waiting and len(region.nodes) < _MAX_NODES:
-            if region.grow(node := waiting.pop(0)):
+        while waiting and len(subgraph.nodes) < _MAX_NODES:
+            if subgraph.grow(node := waiting.pop(0)):
                 waiting += node.y.users
-                layer = region.match(first, node.y) or layer
+                layer = subgraph.match(first, node.y) or layer
     return layer
 
 
-class _Region:
+class _Subgraph:
     def __init__(self, x: Edge) -> None:
         self.x, self.nodes = x, dict[Edge, Node]()
         self._values: dict[Edge, Any] = {x: _PROBE}

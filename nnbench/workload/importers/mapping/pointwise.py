@@ -9,7 +9,7 @@ from nnbench.support import schema
 from nnbench.support.errors import Unsupported
 from nnbench.workload.importers.mapping import forms
 from nnbench.workload.importers.mapping.findings import shortest
-from nnbench.workload.importers.mapping.forms import Form
+from nnbench.workload.importers.mapping.forms import OpSpec
 from nnbench.workload.importers.mapping.graph import Edge, Layer, Node
 
 FUNCTIONS = {name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "Relu", "Clip", "Sigmoid", "Tanh", "Gelu")}
@@ -74,7 +74,7 @@ def _binary(node: Node, fn: str) -> Layer:
 
 
 def function(nodes: list[Node], inputs: dict[str, Edge], y: Edge, fn: str) -> Layer:
-    return Layer(Form(Elementwise, forms.image(y.shape, nodes[0].channels_last) | {"fn": fn}), nodes, inputs, y)
+    return Layer(OpSpec(Elementwise, forms.image(y.shape, nodes[0].channels_last) | {"fn": fn}), nodes, inputs, y)
 
 
 def softmax(node: Node) -> Layer:
@@ -83,7 +83,7 @@ def softmax(node: Node) -> Layer:
     if node.attributes.get("flattens"):
         shape = (*shape[:axis], math.prod(shape[axis:]))
     values = forms.along(shape, axis, node.channels_last) | {"logit_scale": shortest(node.attributes.get("beta", 1))}
-    return Layer(Form(Softmax, values), [node], {"x": node.x}, node.y)
+    return Layer(OpSpec(Softmax, values), [node], {"x": node.x}, node.y)
 
 
 def norm(node: Node) -> Layer:
@@ -97,7 +97,7 @@ def norm(node: Node) -> Layer:
 def image_norm(node: Node) -> Layer:
     """PyTorch exports a group norm as an instance norm between two reshapes, and then a scale and a shift."""
     x, nodes, groups = node.x, [node], node.attributes.get("num_groups")
-    before, after = node.x.leader("Reshape"), node.y.follower("Reshape")
+    before, after = node.x.sole_producer("Reshape"), node.y.sole_user("Reshape")
     if (
         not groups
         and before
@@ -107,11 +107,11 @@ def image_norm(node: Node) -> Layer:
     ):
         x, groups, nodes = before.x, x.shape[1], [node, before, after]
     values = forms.image(x.shape, False) | {"form": "group" if groups else "instance", "groups": groups}
-    form = Form(Norm, values | {"epsilon": shortest(max(node.attributes.get("epsilon", 1e-5), 1e-30))})
+    form = OpSpec(Norm, values | {"epsilon": shortest(max(node.attributes.get("epsilon", 1e-5), 1e-30))})
     layer = Layer(form, nodes, {"x": x}, nodes[-1].y)
     if not node.optional(2):
         form.approximate(_MORE_COMPLETE)
-    while len(nodes) > 1 and (step := layer.y.follower("Mul", "Add")) and for_each_channel(step, layer.y, 1):
+    while len(nodes) > 1 and (step := layer.y.sole_user("Mul", "Add")) and for_each_channel(step, layer.y, 1):
         layer.take(step)
     return layer
 
@@ -127,7 +127,7 @@ def for_each_channel(node: Node, y: Edge, axis: int) -> bool:
 def normalisation(nodes: list[Node], x: Edge, y: Edge, form: str, channels: int, eps: float, complete: bool) -> Layer:
     """`complete` is whether the source has a scale for each channel, and for the layer form a bias."""
     values = {"batch": math.prod(x.shape) // channels, "channels": channels, "form": form}
-    layer = Layer(Form(Norm, values | {"epsilon": shortest(max(eps, 1e-30))}), nodes, {"x": x}, y)
+    layer = Layer(OpSpec(Norm, values | {"epsilon": shortest(max(eps, 1e-30))}), nodes, {"x": x}, y)
     if eps < 1e-30:
         layer.form.approximate("its epsilon is 1e-30, the least that nnbench takes")
     if not complete:

@@ -8,7 +8,7 @@ from nnbench.problems.ops import OPS, Dense, Lstm
 from nnbench.support.errors import Unsupported
 from nnbench.workload.importers.mapping import epilogue, forms
 from nnbench.workload.importers.mapping.findings import shortest
-from nnbench.workload.importers.mapping.forms import Form
+from nnbench.workload.importers.mapping.forms import OpSpec
 from nnbench.workload.importers.mapping.graph import Edge, Layer, Node
 
 _LSTM_ACTIVATIONS = ["sigmoid", "tanh", "tanh"]
@@ -43,7 +43,7 @@ def matmul(node: Node) -> Layer:
     return _scaled(layer)
 
 
-def few_bits(node: Node) -> Layer:
+def matmul_nbits(node: Node) -> Layer:
     """ONNX Runtime's MatMulNBits."""
     attributes = node.attributes
     layer = _dense(node, channels := attributes["K"], attributes["N"], False)
@@ -55,15 +55,15 @@ def few_bits(node: Node) -> Layer:
     return layer
 
 
-def stated(node: Node) -> Layer:
+def as_stated(node: Node) -> Layer:
     """A node that a reader has worked out the case of."""
     name, values = json.loads(node.attributes["case"])
-    return Layer(Form(OPS[name], values), [node], {"x": replace(node.y, producer=None)}, node.y)
+    return Layer(OpSpec(OPS[name], values), [node], {"x": replace(node.y, producer=None)}, node.y)
 
 
 def _dense(node: Node, channels: int, filters: int, bias: bool) -> Layer:
     values = {"batch": math.prod(node.x.shape) // channels, "channels": channels, "out_channels": filters}
-    layer = Layer(Form(Dense, values | {"bias": bias}), [node], {"x": node.x, "w": node.operand(1)}, node.y)
+    layer = Layer(OpSpec(Dense, values | {"bias": bias}), [node], {"x": node.x, "w": node.operand(1)}, node.y)
     return epilogue.weighted(layer, -1)
 
 
@@ -73,9 +73,9 @@ def product(node: Node, alpha: float) -> Layer:
         edge, flipped = node.operand(index), bool(node.attributes.get(f"trans{name.upper()}"))
         shape = edge.shape if len(edge.shape) > 1 else (edge.shape[0], 1) if index else (1, edge.shape[0])
         shapes.append((*shape[:-2], shape[-1], shape[-2]) if flipped else shape)
-        edge, scale, turned = _operand(edge, nodes)
+        edge, scale, transposed = _operand(edge, nodes)
         inputs[name], alpha = edge, alpha * scale
-        stored.append(flipped != turned)
+        stored.append(flipped != transposed)
     form = forms.product(shapes[0], shapes[1], *stored)
     form.values["alpha"] = alpha
     return Layer(form, nodes, inputs, node.y)
@@ -83,8 +83,8 @@ def product(node: Node, alpha: float) -> Layer:
 
 def _operand(edge: Edge, nodes: list[Node]) -> tuple[Edge, float, bool]:
     """Goes back over the factors and transposes that a product can apply itself, and adds them to `nodes`."""
-    scale, turned = 1.0, False
-    while not edge.constant and (node := edge.leader("Mul", "Div", "Transpose")) and node not in nodes:
+    scale, transposed = 1.0, False
+    while not edge.constant and (node := edge.sole_producer("Mul", "Div", "Transpose")) and node not in nodes:
         source = node.other(node.x) if node.kind == "Mul" and node.x.constant else node.x
         if node.kind != "Transpose":
             if not (number := epilogue.factor(node, source)):
@@ -95,17 +95,17 @@ def _operand(edge: Edge, nodes: list[Node]) -> tuple[Edge, float, bool]:
             order = node.setting("perm", 1, axes[::-1])
             if len(axes) < 2 or order[-2] != axes[-1]:
                 break
-            turned = not turned
+            transposed = not transposed
             if order[:-2] != axes[:-2]:  # as for attention's keys: the rest of the move stays a node of its own
                 break
         nodes.append(node)
         edge = source
-    return edge, scale, turned
+    return edge, scale, transposed
 
 
 def _scaled(layer: Layer) -> Layer:
     values = layer.form.values
-    while (node := layer.y.follower("Mul", "Div")) and (number := epilogue.factor(node, layer.y)):
+    while (node := layer.y.sole_user("Mul", "Div")) and (number := epilogue.factor(node, layer.y)):
         values |= {key: values.get(key, 0) * number for key in ("alpha", "beta")}
         layer.take(node)
     # Seven digits, since factors that were each rounded to float32 only come near the number that was meant.
@@ -121,7 +121,7 @@ def lstm(node: Node) -> Layer:
         raise Unsupported("nnbench's LSTM has four gates, sigmoid and tanh, and no peepholes, projection or norm")
     steps, batch, features = node.x.shape
     steps, batch = (batch, steps) if attributes.get("layout") else (steps, batch)
-    form = Form(Lstm, {"batch": batch, "steps": steps, "input_size": features, "hidden_size": node.y.shape[-1]})
+    form = OpSpec(Lstm, {"batch": batch, "steps": steps, "input_size": features, "hidden_size": node.y.shape[-1]})
     states = filter(None, map(node.optional, (5, 6)))
     differences = {
         "each direction runs forward, as a case of its own": direction != "forward",

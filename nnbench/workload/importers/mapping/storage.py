@@ -19,7 +19,7 @@ _SELECTING = ("MaxPool", "Resize")
 _WEIGHTS = {each.name: each.name for each in dtypes.WEIGHT_TYPES if each.is_integer} | {"uint4": "int4"}
 
 
-class _Stored(NamedTuple):
+class _Encoding(NamedTuple):
     dtype: str
     quantised: bool = False
     scales: Array | None = None
@@ -28,7 +28,7 @@ class _Stored(NamedTuple):
     """The conversions between it and the real values."""
 
 
-def give_types(layer: Layer) -> list[Node]:
+def assign_types(layer: Layer) -> list[Node]:
     """Sets the layer's dtype and quantisation. Returns the conversions that it thereby stands for."""
     form, first = layer.form, layer.nodes[0]
     if layer.typed:
@@ -36,7 +36,7 @@ def give_types(layer: Layer) -> list[Node]:
     tensors = {name: _read(edge) for name, edge in layer.inputs.items()}
     if first.kind.endswith("Integer"):
         for index, (name, edge) in enumerate(layer.inputs.items(), 2):
-            tensors[name] = _Stored(edge.dtype, True, None, _data(first.optional(index)))
+            tensors[name] = _Encoding(edge.dtype, True, None, _data(first.optional(index)))
         if quantiser := _dynamic_quantiser(layer):
             form.values |= {"dtype": quantiser.x.dtype, "dynamic": True, "w_dtype": tensors["w"].dtype}
             form.values["w_reduced"] = layer.inputs["w"].reduced_range
@@ -86,7 +86,7 @@ def _dynamic_quantiser(layer: Layer) -> Node | None:
     return source if (source := first.x.producer) and source.kind == "DynamicQuantizeLinear" else None
 
 
-def _scale_weights(layer: Layer, weights: _Stored) -> None:
+def _scale_weights(layer: Layer, weights: _Encoding) -> None:
     """Integer weights under a float x. LiteRT quantises x as it runs such a layer."""
     values = layer.form.values
     values["w_dtype"] = _WEIGHTS[weights.dtype]
@@ -98,7 +98,7 @@ def _scale_weights(layer: Layer, weights: _Stored) -> None:
         values["dynamic"] = True
 
 
-def _quantise(layer: Layer, tensors: dict[str, _Stored]) -> None:
+def _quantise(layer: Layer, tensors: dict[str, _Encoding]) -> None:
     form, weights = layer.form, tensors.get("w")
     dtype = (weights or next(iter(tensors.values()))).dtype
     if weights and weights.zero_points is not None and weights.zero_points.any():
@@ -148,7 +148,7 @@ def _filters(layer: Layer) -> int:
     return int(values.get("out_channels") or values["channels"] * values["multiplier"])
 
 
-def _read(edge: Edge) -> _Stored:
+def _read(edge: Edge) -> _Encoding:
     node = edge.producer
     if node and node.kind == "DequantizeLinear":
         return _converted(node.x, (node,))
@@ -157,18 +157,18 @@ def _read(edge: Edge) -> _Stored:
     return _own(edge)
 
 
-def _written(edge: Edge) -> _Stored:
+def _written(edge: Edge) -> _Encoding:
     if edge.users and not edge.is_output and all(user.kind == "QuantizeLinear" for user in edge.users):
         return _converted(edge.users[0].y, tuple(edge.users[:1]))
     return _own(edge)
 
 
-def _own(edge: Edge) -> _Stored:
-    return _Stored(edge.dtype, True, *edge.quant) if edge.quant else _Stored(edge.dtype)
+def _own(edge: Edge) -> _Encoding:
+    return _Encoding(edge.dtype, True, *edge.quant) if edge.quant else _Encoding(edge.dtype)
 
 
-def _converted(stored: Edge, nodes: tuple[Node, ...]) -> _Stored:
-    return _Stored(stored.dtype, True, nodes[0].operand(1).data, _data(nodes[0].optional(2)), nodes)
+def _converted(stored: Edge, nodes: tuple[Node, ...]) -> _Encoding:
+    return _Encoding(stored.dtype, True, nodes[0].operand(1).data, _data(nodes[0].optional(2)), nodes)
 
 
 def _data(zero_points: Edge | None) -> Array | None:

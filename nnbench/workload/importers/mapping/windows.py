@@ -9,7 +9,7 @@ from nnbench.problems.ops import Deconv, Pool
 from nnbench.problems.ops.window import Axis
 from nnbench.support.errors import Unsupported
 from nnbench.workload.importers.mapping import epilogue, forms
-from nnbench.workload.importers.mapping.forms import Form, Values
+from nnbench.workload.importers.mapping.forms import OpSpec, Values
 from nnbench.workload.importers.mapping.graph import Edge, Layer, Node
 
 _STEPS = ("strides", "dilations")
@@ -59,7 +59,7 @@ def pool(node: Node) -> Layer:
     if pad and max(pads_of(pad)) >= min(kernel):
         pad = None  # a window might lie wholly in it
     values = _window(node, kernel, pad) | {"mode": "avg" if average else "max", "ceil": ceil}
-    form = Form(Pool, values | {"count_pad": (counted and padded) or (average and bool(pad))})
+    form = OpSpec(Pool, values | {"count_pad": (counted and padded) or (average and bool(pad))})
     node.read.add("output 1")
     if any(edge.users or edge.is_output for edge in node.outputs[1:2]):
         form.approximate("it does not give the indices of the maxima")
@@ -82,7 +82,7 @@ def deconvolution(node: Node) -> Layer:
         extra.append(max(0, before - cut))
     values |= forms.window(*found[-2:]) | {"output_pad": tuple(extra[-2:]), "groups": attributes.get("group", 1)}
     values |= {"out_channels": node.y.shape[-1 if last else 1], "bias": bool(node.optional(3 if last else 2))}
-    return epilogue.weighted(Layer(Form(Deconv, values), [node], {"x": x, "w": w}, node.y), -1 if last else 1)
+    return epilogue.weighted(Layer(OpSpec(Deconv, values), [node], {"x": x, "w": w}, node.y), -1 if last else 1)
 
 
 def global_pool(node: Node) -> Layer | None:
@@ -95,7 +95,7 @@ def global_pool(node: Node) -> Layer | None:
     values = forms.image(shape, last) | {"kernel": "global", "mode": "max" if "Max" in node.kind else "avg"}
     if len(shape) == 3:
         values |= {"height": 1, "width": values["height"]}
-    return Layer(Form(Pool, values), [node], {"x": node.x}, node.y)
+    return Layer(OpSpec(Pool, values), [node], {"x": node.x}, node.y)
 
 
 def split(x: Edge, last: bool) -> tuple[Values, Sequence[int]]:
@@ -122,7 +122,7 @@ def _window(node: Node, kernel: Sequence[int], pad: Node | None) -> Values:
 
 def _padding(node: Node, fill: float) -> Node | None:
     """The Pad before a window, if it adds only `fill`, and only around each image."""
-    pad = node.x.leader("Pad")
+    pad = node.x.sole_producer("Pad")
     if not pad or pad.attributes.get("mode", "constant") != "constant":
         return None
     if pad.x.dtype in ("uint8", "int8") and (not pad.x.quant or pad.optional(2)):

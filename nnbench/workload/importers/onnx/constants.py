@@ -22,7 +22,7 @@ _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _WINDOWS = ("Conv", "ConvInteger", "ConvTranspose", "Pool", "Col2Im")
 
 
-class Folder:
+class ConstantFolder:
     """Remembers its results, since each block of a network computes the same shapes."""
 
     def __init__(self, opsets: dict[str, int]) -> None:

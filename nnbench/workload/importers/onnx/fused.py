@@ -9,15 +9,15 @@ from onnx import TensorProto
 from nnbench.problems.ops import Attention
 from nnbench.workload.importers.mapping.attention import add_mask
 from nnbench.workload.importers.mapping.findings import shortest
-from nnbench.workload.importers.mapping.forms import Form, logit_scale
+from nnbench.workload.importers.mapping.forms import OpSpec, logit_scale
 from nnbench.workload.importers.mapping.graph import Edge
-from nnbench.workload.importers.onnx.steps import Steps
+from nnbench.workload.importers.onnx.decomposition import Decomposition
 
 
 def _attention(
-    steps: Steps, inputs: list[str], x: Edge, y: tuple[int, ...], masks: Sequence[Edge | None], **values: Any
+    steps: Decomposition, inputs: list[str], x: Edge, y: tuple[int, ...], masks: Sequence[Edge | None], **values: Any
 ) -> None:
-    form, attributes = Form(Attention, values), steps.attributes
+    form, attributes = OpSpec(Attention, values), steps.attributes
     if values["queries"] > values["keys"] and (values["causal"] or "window" in values):
         form.approximate("every query sees every key, since there are fewer keys than queries")
         values.pop("window", 0)
@@ -32,7 +32,7 @@ def _attention(
     steps.case("attention", inputs, x, y, values)
 
 
-def _turn(steps: Steps, x: Edge, batch: int, heads: Sequence[int], tokens: int, size: int) -> None:
+def _add_rope(steps: Decomposition, x: Edge, batch: int, heads: Sequence[int], tokens: int, size: int) -> None:
     """Adds the rotary embedding that an attention gives to the first `size` elements of its queries and keys."""
     for number in heads:
         sizes = {"batch": batch, "heads": number, "steps": tokens, "head_size": size}
@@ -40,7 +40,7 @@ def _turn(steps: Steps, x: Edge, batch: int, heads: Sequence[int], tokens: int, 
         steps.case("rope", steps.inputs(0), x, tuple(sizes.values()), sizes | {"interleaved": interleaved})
 
 
-def _standard(steps: Steps, x: Edge) -> bool | None:
+def _standard(steps: Decomposition, x: Edge) -> bool | None:
     q, k, v, attributes = x.shape, steps.shape(1), steps.shape(2), steps.attributes
     heads, kv_heads = attributes.get("q_num_heads"), attributes.get("kv_num_heads")
     heads, kv_heads = (q[1], k[1]) if len(q) == 4 else (heads, kv_heads)
@@ -63,7 +63,7 @@ def _standard(steps: Steps, x: Edge) -> bool | None:
     return None
 
 
-def _reach(steps: Steps) -> tuple[bool, int]:
+def _reach(steps: Decomposition) -> tuple[bool, int]:
     """Gives `causal` and `window`. ONNX counts the keys on each side of a query's own, and -1 is all of them."""
     left, right = (steps.attributes.get(f"{side}_window_size", -1) for side in ("left", "right"))
     if steps.attributes.get("is_causal") or right == 0:
@@ -73,7 +73,7 @@ def _reach(steps: Steps) -> tuple[bool, int]:
     return False, (left + right) // 2 + 1 if min(left, right) >= 0 else 0
 
 
-def _projecting(steps: Steps, x: Edge) -> bool | None:
+def _projecting(steps: Decomposition, x: Edge) -> bool | None:
     """It makes its own queries, keys and values. QAttention does that from 8 bits."""
     quantised, (batch, queries, _), hidden = x.dtype.endswith("int8"), x.shape, steps.shape(1)[1] // 3
     if len(set(steps.attributes.get("qkv_hidden_sizes", ()))) > 1:
@@ -86,14 +86,16 @@ def _projecting(steps: Steps, x: Edge) -> bool | None:
     masks, past = ([steps.edge(5)], 8) if quantised else ([steps.edge(3), steps.edge(5)], 4)
     heads, keys = steps.attributes["num_heads"], queries + (steps.shape(past)[3] if steps.edge(past) else 0)
     if steps.attributes.get("do_rotary"):
-        _turn(steps, x, batch, (heads, heads), queries, steps.attributes.get("rotary_embedding_dim") or hidden // heads)
+        _add_rope(
+            steps, x, batch, (heads, heads), queries, steps.attributes.get("rotary_embedding_dim") or hidden // heads
+        )
     sizes = {"batch": batch, "heads": heads, "queries": queries, "keys": keys, "head_size": hidden // heads}
     causal = steps.attributes.get("unidirectional")
     _attention(steps, [joined], x, (batch, queries, hidden), masks, **sizes, causal=causal)
     return None
 
 
-def _multi_head(steps: Steps, x: Edge) -> None:
+def _multi_head(steps: Decomposition, x: Edge) -> None:
     q, heads = x.shape, steps.attributes["num_heads"]
     size, k = q[-1] if len(q) == 5 else q[-1] // heads, steps.shape(1) if steps.edge(1) else q
     keys = k[2 if len(k) == 4 else 1] + (steps.shape(6)[2] if steps.edge(6) else 0)
@@ -104,7 +106,7 @@ def _multi_head(steps: Steps, x: Edge) -> None:
     _attention(steps, steps.inputs(0, 1, 2), x, y, masks, **sizes, causal=causal)
 
 
-def _grouped(steps: Steps, x: Edge) -> None:
+def _grouped(steps: Decomposition, x: Edge) -> None:
     (batch, queries, width), attributes = x.shape, steps.attributes
     heads, kv_heads, cache = attributes["num_heads"], attributes["kv_num_heads"], steps.edge(3)
     size = width // (heads if steps.edge(1) else heads + 2 * kv_heads)
@@ -118,7 +120,7 @@ def _grouped(steps: Steps, x: Edge) -> None:
             values = rows | {"form": "rms", "epsilon": shortest(epsilon)}
             steps.case("norm", steps.inputs(0), x, tuple(rows.values()), values)
     if attributes.get("do_rotary"):
-        _turn(steps, x, batch, (heads, kv_heads), queries, 2 * steps.shape(7)[-1] if steps.edge(7) else size)
+        _add_rope(steps, x, batch, (heads, kv_heads), queries, 2 * steps.shape(7)[-1] if steps.edge(7) else size)
     if any([steps.input(11), attributes.get("smooth_softmax", 0) == 1]):
         steps.notes.append("its softmax has no sinks")
     bits, schemes = attributes.get("kv_cache_bit_width"), {attributes.get(f"{kv}_quant_type", b"NONE") for kv in "kv"}
@@ -131,50 +133,50 @@ def _grouped(steps: Steps, x: Edge) -> None:
     _attention(steps, steps.inputs(0, 1, 2), x, y, [steps.edge(10)], **sizes, causal=causal)
 
 
-def _rope(steps: Steps, x: Edge) -> None:
+def _rope(steps: Decomposition, x: Edge) -> None:
     shape, attributes = x.shape, steps.attributes
-    turned = attributes.get("rotary_embedding_dim") or 2 * steps.shape(2)[-1]  # a cosine or a sine in both versions
+    rotated = attributes.get("rotary_embedding_dim") or 2 * steps.shape(2)[-1]  # a cosine or a sine in both versions
     heads = attributes.get("num_heads")
-    heads = shape[1] if len(shape) == 4 else heads or shape[-1] // turned
+    heads = shape[1] if len(shape) == 4 else heads or shape[-1] // rotated
     size = math.prod(shape) // (shape[0] * heads * shape[-2])
     values = {"batch": shape[0], "heads": heads, "steps": shape[-2], "head_size": size}
-    steps.notes += ["it turns the whole head, and the model a part"] * (size != turned)
+    steps.notes += ["it turns the whole head, and the model a part"] * (size != rotated)
     steps.case("rope", steps.inputs(0), x, shape, values | {"interleaved": bool(attributes.get("interleaved"))})
 
 
-def _few_bits(steps: Steps, x: Edge) -> None:
+def _matmul_nbits(steps: Decomposition, x: Edge) -> None:
     sizes = (*x.shape[:-1], steps.attributes["N"])
-    _add_bias(steps, steps.stated("MatMulNBits", steps.inputs(0, 1, 2, 3), x, sizes, **steps.attributes), 5)
+    _add_bias(steps, steps.with_shape("MatMulNBits", steps.inputs(0, 1, 2, 3), x, sizes, **steps.attributes), 5)
 
 
-def _add_bias(steps: Steps, y: str, index: int) -> None:
+def _add_bias(steps: Decomposition, y: str, index: int) -> None:
     if bias := steps.input(index):
         steps.add("Add", y, bias)
 
 
-def _integer_product(steps: Steps, a: str, b: str, a_zero: str, b_zero: str, scale: str) -> str:
+def _integer_product(steps: Decomposition, a: str, b: str, a_zero: str, b_zero: str, scale: str) -> str:
     sums = steps.add("MatMulInteger", a, b, a_zero, b_zero)
     return steps.add("Mul", steps.add("Cast", sums, to=TensorProto.FLOAT), scale)
 
 
-def _dynamic_product(steps: Steps, x: Edge) -> None:
+def _dynamic_product(steps: Decomposition, x: Edge) -> None:
     stored = steps.add("DynamicQuantizeLinear", steps.input(0))
     steps.nodes[-1].output.extend([f"{stored} scale", f"{stored} zero point"])
     _add_bias(steps, _integer_product(steps, stored, steps.input(1), f"{stored} zero point", *steps.inputs(3, 2)), 4)
 
 
-def _to_float(steps: Steps, x: Edge) -> None:
+def _to_float(steps: Decomposition, x: Edge) -> None:
     _add_bias(steps, _integer_product(steps, *steps.inputs(0, 1, 4, 5, 3)), 6)
 
 
-def _embedding(steps: Steps, x: Edge) -> None:
+def _embedding(steps: Decomposition, x: Edge) -> None:
     total = steps.add("Gather", *steps.inputs(2, 0))
     for table in filter(None, steps.inputs(3, 4)):  # positions and segments are looked up as often as words are
         total = steps.add("Add", total, steps.add("Gather", table, steps.input(0)))
     steps.add("LayerNormalization", total, *steps.inputs(5, 6), epsilon=steps.attributes.get("epsilon", 1e-12))
 
 
-def _quantised_lstm(steps: Steps, x: Edge) -> None:
+def _quantised_lstm(steps: Decomposition, x: Edge) -> None:
     floats = (steps.add("Cast", each, to=TensorProto.FLOAT) for each in steps.inputs(1, 2))
     w, r = (steps.add("Transpose", each, perm=[0, 2, 1]) for each in floats)
     steps.add("LSTM", steps.input(0), w, r, *steps.inputs(3, 4, 5, 6, 7), **steps.attributes)
@@ -182,7 +184,7 @@ def _quantised_lstm(steps: Steps, x: Edge) -> None:
 
 
 _PROJECTING = "mask_filter_value, past_present_share_buffer=0, rotary_embedding_dim, output 1"
-LOWERINGS: dict[str, tuple[Callable[[Steps, Edge], bool | None], str]] = {
+LOWERINGS: dict[str, tuple[Callable[[Decomposition, Edge], bool | None], str]] = {
     "Attention": (_standard, "qk_matmul_output_mode, softmax_precision=1"),
     "RotaryEmbedding": (_rope, "input [123]"),
     "com.microsoft.Attention": (_projecting, _PROJECTING),
@@ -193,7 +195,7 @@ LOWERINGS: dict[str, tuple[Callable[[Steps, Edge], bool | None], str]] = {
         "rotary_interleaved, qk_output=0, sliding_window_cache=0, input [45789], input 1[23], output [12]",
     ),
     "com.microsoft.RotaryEmbedding": (_rope, "scale=1, is_packed_batching=0, input [123]"),
-    "com.microsoft.MatMulNBits": (_few_bits, ""),
+    "com.microsoft.MatMulNBits": (_matmul_nbits, ""),
     "com.microsoft.DynamicQuantizeMatMul": (_dynamic_product, ""),
     "com.microsoft.MatMulIntegerToFloat": (_to_float, "input 2"),
     "com.microsoft.EmbedLayerNormalization": (_embedding, "mask_index_type, input [178], output [12]"),

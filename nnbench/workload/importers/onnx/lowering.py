@@ -9,7 +9,7 @@ from nnbench.workload.importers.fields import ignored
 from nnbench.workload.importers.mapping.graph import Edge
 from nnbench.workload.importers.onnx import fused
 from nnbench.workload.importers.onnx.constants import ELEMENTS
-from nnbench.workload.importers.onnx.steps import Steps
+from nnbench.workload.importers.onnx.decomposition import Decomposition
 
 OWN_OPSET = "nnbench_opset"
 """An attribute of a lowered node, which overrules the model's version."""
@@ -26,12 +26,12 @@ _RENAMED = {
 }
 
 
-def lower(node: NodeProto, edges: Mapping[str, Edge]) -> Steps | None:
+def lower(node: NodeProto, edges: Mapping[str, Edge]) -> Decomposition | None:
     """Gives None if the node stays as it is."""
     kind, own = node.op_type, node.domain == "com.microsoft"
     if not own and (node.domain not in ("", "ai.onnx") or kind not in (*fused.LOWERINGS, *_QUANTISED, *_RENAMED)):
         return None
-    steps = Steps(node, edges)
+    steps = Decomposition(node, edges)
     if entry := fused.LOWERINGS.get(f"{node.domain}.{kind}" if own else kind):
         rewrite, irrelevant = entry
         known = all(edges[name].sizes is not None for name in node.input if name)
@@ -55,7 +55,7 @@ def lower(node: NodeProto, edges: Mapping[str, Edge]) -> Steps | None:
         _activated(steps, kind.removeprefix("Fused"))
     elif kind == "FusedMatMul":
         flips = zip(given := steps.inputs(0, 1), (attributes.get("transA"), attributes.get("transB")), strict=True)
-        operands = (steps.turned(name, edges[name]) if flip else name for name, flip in flips)
+        operands = (steps.transposed(name, edges[name]) if flip else name for name, flip in flips)
         steps.add("Mul", steps.add("MatMul", *operands), steps.number(attributes.get("alpha", 1), edges[given[0]]))
     elif kind in _RENAMED:
         _norm(steps, kind)
@@ -64,7 +64,7 @@ def lower(node: NodeProto, edges: Mapping[str, Edge]) -> Steps | None:
     return steps.finish()
 
 
-def _defined(node: NodeProto, edges: Mapping[str, Edge]) -> Steps | None:
+def _defined(node: NodeProto, edges: Mapping[str, Edge]) -> Decomposition | None:
     """The nodes that ONNX defines the operator by."""
     if edges[node.input[0]].dtype not in ("float32", "float16") or any(node.input[6:]):  # later versions' inputs
         return None
@@ -83,13 +83,13 @@ def _defined(node: NodeProto, edges: Mapping[str, Edge]) -> Steps | None:
         step.name = node.name
         for names in (step.input, step.output):
             names[:] = [name and (outer.get(name) or f"{node.output[0]} {name}") for name in names]
-    steps = Steps(node, edges)
+    steps = Decomposition(node, edges)
     steps.nodes += function.node
     steps.notes += ignored(steps.attributes.unread(", ".join((*schema.attributes, "*_window_size=-1"))))
     return steps
 
 
-def _quantised(steps: Steps, kind: str, count: int) -> None:
+def _quantised(steps: Decomposition, kind: str, count: int) -> None:
     """Each operand comes with its scale and zero point."""
     if kind == "Concat":
         result, operands, bias = steps.inputs(0, 1), steps.inputs(*range(2, count)), ""
@@ -110,7 +110,7 @@ def _quantised(steps: Steps, kind: str, count: int) -> None:
         steps.add("QuantizeLinear", y, *result)
 
 
-def _activated(steps: Steps, kind: str) -> None:
+def _activated(steps: Decomposition, kind: str) -> None:
     attributes = steps.attributes
     activation, listed = attributes.pop("activation", b"").decode(), attributes.pop("activation_params", [])
     y = steps.add(kind, *steps.inputs(0, 1, 2), **{key: attributes[key] for key in attributes if "activ" not in key})
@@ -124,7 +124,7 @@ def _activated(steps: Steps, kind: str) -> None:
         steps.add(activation, y, **dict(zip(names, listed, strict=False)) | given)
 
 
-def _norm(steps: Steps, fused_kind: str) -> None:
+def _norm(steps: Decomposition, fused_kind: str) -> None:
     kind, x, skips = _RENAMED[fused_kind], steps.input(0), fused_kind.startswith("Skip")
     first = 2 if skips else 1
     end = first + (2 if kind == "LayerNormalization" else 1)

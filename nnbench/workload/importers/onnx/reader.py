@@ -27,7 +27,7 @@ def read(path: Path, dims: Dims) -> Findings:
     inputs = {each.name: onnx_shapes.declared(each.type) for each in model.graph.input if each.name not in stored}
     shapes, sizes = dims.bind(path, {name: shape for name, shape in inputs.items() if shape is not None})
     try:
-        walk = onnx_shapes.Walk(model, shapes, dims.given)
+        walk = onnx_shapes.ShapeInference(model, shapes, dims.given)
         findings = network.findings(path, "ONNX", sizes, walk.nodes)
         findings.model = network.whole_model(path, "onnx", sizes, [walk.edge(name) for name in inputs], walk.nodes)
         return findings

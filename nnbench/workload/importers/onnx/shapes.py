@@ -16,8 +16,8 @@ from nnbench.workload.importers.fields import Fields
 from nnbench.workload.importers.mapping import windows
 from nnbench.workload.importers.mapping.graph import Edge, Node
 from nnbench.workload.importers.onnx import lowering as onnx_lowering
-from nnbench.workload.importers.onnx.constants import DTYPES, ELEMENTS, MAX_FOLDED, Folder, attribute, constant
-from nnbench.workload.importers.onnx.steps import OWN_DOMAIN
+from nnbench.workload.importers.onnx.constants import DTYPES, ELEMENTS, MAX_FOLDED, ConstantFolder, attribute, constant
+from nnbench.workload.importers.onnx.decomposition import OWN_DOMAIN
 
 _REFUSED = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, onnx.defs.SchemaError, RuntimeError)
 _MAX_RANK = 64
@@ -33,20 +33,20 @@ def declared(kind: TypeProto) -> list[int | str] | None:
     ]
 
 
-class Walk:
+class ShapeInference:
     """Raises ValueError for a graph that cannot run."""
 
     def __init__(self, model: onnx.ModelProto, inputs: Mapping[str, Sequence[int]], dims: Mapping[str, int]) -> None:
         self.nodes: list[Node] = []
         self._dims = dims
         self._opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
-        self._folder = Folder(self._opsets)
+        self._folder = ConstantFolder(self._opsets)
         self._edges: dict[str, Edge] = {}
         self._declared: dict[str, TypeProto] = {}
         for each in model.graph.input:
             sizes = tuple(inputs[each.name]) if each.name in inputs else None
-            doubt = f"input {shown(each.name)} has none"
-            self._edges[each.name] = Edge(each.name, DTYPES.get(each.type.tensor_type.elem_type, ""), sizes, doubt)
+            dtype = DTYPES.get(each.type.tensor_type.elem_type, "")
+            self._edges[each.name] = Edge(each.name, dtype, sizes, f"input {shown(each.name)} has none")
         self._graph(model.graph)
         for each in model.graph.output:
             self.edge(each.name).is_output = True
@@ -102,7 +102,7 @@ class Walk:
         if any(len(edge.sizes or ()) > _MAX_RANK for edge in outputs):  # each Gather could double the number
             raise ValueError(f"its output has more than the limit of {_MAX_RANK} dimensions")
         self._folder.fold(proto, node)
-        _settle(node, opset)
+        _apply_opset(node, opset)
         self._edges |= {edge.name: edge for edge in outputs if edge.name}
         self.nodes.append(node)
 
@@ -110,9 +110,9 @@ class Walk:
         if any(each.name == "strides" and min(each.ints, default=1) < 1 for each in proto.attribute):
             raise ValueError("its strides must be 1 or more")  # older versions of ONNX divide by them, and die
         known, types = [edge for edge in node.inputs if edge], {}
-        doubt = f"ONNX cannot tell that of the {node.label} that it comes from"
+        why_unknown = f"ONNX cannot tell that of the {node.label} that it comes from"
         if unknown := next((edge for edge in known if edge.sizes is None), None):
-            doubt = unknown.doubt
+            why_unknown = unknown.why_unknown
         if all(edge.dtype in ELEMENTS for edge in known):
             given = {edge.name: edge for edge in known} | {name: self._edges[name] for name in proto.input if name}
             kinds = {name: helper.make_tensor_type_proto(ELEMENTS[e.dtype], e.sizes) for name, e in given.items()}
@@ -128,9 +128,9 @@ class Walk:
             except _REFUSED as error:
                 if not unknown and not node.inner and isinstance(error, onnx.shape_inference.InferenceError):
                     raise ValueError(str(error).rpartition("] ")[2].strip().rstrip(".")) from None
-                doubt = f"ONNX refuses {node.label} {shown(node.name)}: {str(error).splitlines()[0]}"
+                why_unknown = f"ONNX refuses {node.label} {shown(node.name)}: {str(error).splitlines()[0]}"
         for edge in node.outputs:
-            edge.doubt = doubt
+            edge.why_unknown = why_unknown
             for kind in filter(None, (types.get(edge.name), self._declared.get(edge.name))):
                 edge.dtype = edge.dtype or DTYPES[kind.tensor_type.elem_type].replace("undefined", "")
                 if edge.sizes is None and (shape := declared(kind)) is not None:
@@ -148,7 +148,7 @@ class Walk:
         return None
 
 
-def _settle(node: Node, opset: int) -> None:
+def _apply_opset(node: Node, opset: int) -> None:
     """Gives a node the meaning that it has at the model's version, in ONNX Runtime."""
     attributes = node.attributes
     if node.kind == "Softmax":

@@ -26,7 +26,7 @@ _DTYPES |= {12: "bool", 13: "bfloat16", 29: "float8_e4m3"}
 
 def read(path: Path, dims: Dims) -> Findings:
     try:
-        walk = _Walk(_load(path)["graph_module"])
+        walk = _GraphReader(_load(path)["graph_module"])
     except network.MALFORMED as error:
         raise InputError(f"{path}: its graph is damaged ({error!r}); save it again with torch.export.save") from None
     findings = network.findings(path, "PyTorch", (), walk.nodes)
@@ -58,7 +58,7 @@ def _load(path: Path) -> Any:
     return json.loads(data)
 
 
-class _Walk:
+class _GraphReader:
     def __init__(self, module: dict[str, Any]) -> None:
         graph, self.dynamic = module["graph"], False
         self._edges = {name: self._edge(name, meta) for name, meta in graph["tensor_values"].items()}

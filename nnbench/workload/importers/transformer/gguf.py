@@ -14,8 +14,8 @@ from nnbench.workload.importers.dims import Dims
 from nnbench.workload.importers.fields import Fields, ignored
 from nnbench.workload.importers.mapping.findings import Findings
 from nnbench.workload.importers.transformer import gguf_header
-from nnbench.workload.importers.transformer.gguf_header import Stored
-from nnbench.workload.importers.transformer.layers import Heads, Layers, has_window
+from nnbench.workload.importers.transformer.gguf_header import TensorInfo
+from nnbench.workload.importers.transformer.layers import Heads, Transformer, has_window
 
 _FLOATS = {0: "float32", 1: "float16", 30: "bfloat16"}
 _EXACT = {2: "int4", 8: "int8"}
@@ -51,22 +51,22 @@ _ROPE_TABLES = "rope_freqs.weight, rope_factors_*"
 
 
 def read(path: Path, dims: Dims) -> Findings:
-    return _Model(path, dims).findings()
+    return _GgufReader(path, dims).findings()
 
 
-class _Model:
+class _GgufReader:
     def __init__(self, path: Path, dims: Dims) -> None:
         settings, self._tensors = gguf_header.read(path)
         self._path, self._settings = path, Fields(settings)
         self._family = str(self._settings.get("general.architecture", ""))
         if self._settings.get("split.count", 1) not in (0, 1):
             raise InputError(f"{path}: only a part of the model; join the parts with `llama-gguf-split --merge`")
-        if len((table := self._tensors.get("token_embd.weight", Stored((), 0))).shape) != 2:
+        if len((table := self._tensors.get("token_embd.weight", TensorInfo((), 0))).shape) != 2:
             raise InputError(f"{path}: not a language model, since it has no token_embd.weight; give the model itself")
         self._width, self._decoder = table.shape[0], bool(self._setting("attention.causal", True))
         kinds = {_FLOATS.get(each.kind, "float16") for each in self._tensors.values() if len(each.shape) > 1}
         self._dtype = coarsest(map(named, kinds)).name
-        self._layers = Layers(path, self._family, dims, self._dtype, self._decoder)
+        self._layers = Transformer(path, self._family, dims, self._dtype, self._decoder)
         self._blocks = self._size("block_count")
         self._heads = self._read_heads()
         self._kinds = Fields(dict.fromkeys(_IN_A_BLOCK.sub("", name) for name in self._tensors))
@@ -138,7 +138,7 @@ class _Model:
         self._layers.attention(self._heads, local, window)
         self._layers.attention(self._heads, len(blocks) - local)
 
-    def _tensor(self, name: str, stored: Stored, bias: bool, count: int) -> bool:
+    def _tensor(self, name: str, stored: TensorInfo, bias: bool, count: int) -> bool:
         """Returns whether it is accounted for."""
         layers, shape = self._layers, stored.shape
         if name in _TABLES and len(shape) == 2:
@@ -173,7 +173,7 @@ class _Model:
             return "gelu_tanh"
         return "geglu_tanh" if self._family.startswith("gemma") else "swiglu"
 
-    def _storage(self, name: str, stored: Stored) -> dict[str, Any]:
+    def _storage(self, name: str, stored: TensorInfo) -> dict[str, Any]:
         if stored.kind in _FLOATS:
             if (own := _FLOATS[stored.kind]) != self._dtype:
                 self._layers.approximate("dense", name, f"its weights are {self._dtype}, and the model's are {own}")

@@ -15,14 +15,14 @@ _MAX_ENTRIES, _MAX_TEXTS, _MAX_TEXT, _MAX_RANK = 20_000, 2_000_000, 2**16, 4
 _LENGTH = struct.Struct("<Q")
 
 
-class Stored(NamedTuple):
+class TensorInfo(NamedTuple):
     shape: tuple[int, ...]
     """With the axis that is contiguous first."""
     kind: int
     """ggml's number for its type."""
 
 
-Contents = tuple[dict[str, Any], dict[str, Stored]]
+Contents = tuple[dict[str, Any], dict[str, TensorInfo]]
 """The settings and the tensors. A list of texts, such as the vocabulary, and a long text are None."""
 
 
@@ -84,9 +84,9 @@ class _Cursor:
             at += _LENGTH.size + length(data, at)[0]
         self._at = at
 
-    def _tensor(self) -> Stored:
+    def _tensor(self) -> TensorInfo:
         (rank,) = self._take("I")
         if not 1 <= rank <= _MAX_RANK:
             raise ValueError(f"has a tensor of {rank} dimensions")
         *shape, kind, _ = self._take(f"{rank}QIQ")
-        return Stored(tuple(shape), kind)
+        return TensorInfo(tuple(shape), kind)

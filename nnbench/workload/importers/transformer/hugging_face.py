@@ -16,7 +16,7 @@ from nnbench.workload.importers.dims import Dims
 from nnbench.workload.importers.fields import Fields, ignored
 from nnbench.workload.importers.mapping.findings import Findings
 from nnbench.workload.importers.transformer.families import FAMILIES, IRRELEVANT
-from nnbench.workload.importers.transformer.layers import MAX_BLOCKS, Heads, Layers, has_window
+from nnbench.workload.importers.transformer.layers import MAX_BLOCKS, Heads, Transformer, has_window
 
 SIGN = re.compile(rb'"model_type"\s*:')
 _MAX_BYTES = 2_000_000
@@ -39,7 +39,7 @@ _ACTIVATIONS |= dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), "g
 _GATES = {activation: gate for gate, activation in GATES.items()}
 
 
-class _Config:
+class _HfConfig:
     def __init__(self, path: Path) -> None:
         self.path = path
         if path.stat().st_size > _MAX_BYTES:
@@ -100,12 +100,12 @@ def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def read(path: Path, dims: Dims) -> Findings:
-    config = _Config(path)
+    config = _HfConfig(path)
     family, width = config.family, config.size("hidden_size")
     dtype = config.choice("dtype", usual_name(str(config.get("dtype", "float32"))), {str(x): str(x) for x in FLOATS})
     patches = (config.size("image_size") // config.size("patch_size")) ** 2 if config.kind == "vit" else 0
     causal = config.flag("is_causal", family.decoder and not config.flag("use_bidirectional_attention", False))
-    layers = Layers(path, config.kind, dims, dtype, causal, patches and patches + 1)
+    layers = Transformer(path, config.kind, dims, dtype, causal, patches and patches + 1)
     epsilon = config.number("layer_norm_eps", 1e-12 if family.norm == "layer" else 1e-6, 1)
     blocks = config.size("num_hidden_layers", most=MAX_BLOCKS)
     _embed(config, layers, width)
@@ -124,7 +124,7 @@ def read(path: Path, dims: Dims) -> Findings:
     return layers.findings
 
 
-def _has_logits(config: _Config, layers: Layers, usually: bool) -> bool:
+def _has_logits(config: _HfConfig, layers: Transformer, usually: bool) -> bool:
     """The name of the model's class tells which head it has, and whether it is the family's own code."""
     if not (name := "".join(map(str, config.listed("architectures")[:1]))[:100]):
         return usually
@@ -138,7 +138,7 @@ def _has_logits(config: _Config, layers: Layers, usually: bool) -> bool:
     return has_logits
 
 
-def _embed(config: _Config, layers: Layers, width: int) -> None:
+def _embed(config: _HfConfig, layers: Transformer, width: int) -> None:
     if config.kind == "vit":
         side, patch = config.size("image_size"), config.size("patch_size")
         image = {"batch": layers.batch, "channels": config.size("num_channels", 3), "height": side, "width": side}
@@ -153,7 +153,7 @@ def _embed(config: _Config, layers: Layers, width: int) -> None:
             layers.pointwise("residual", "add", width)
 
 
-def _weights(config: _Config, layers: Layers) -> dict[str, Any]:
+def _weights(config: _HfConfig, layers: Transformer) -> dict[str, Any]:
     """How the blocks' weights are stored."""
     if not (keys := [key for key in config.fields if key.startswith("quantization_config.")]):
         return {}
@@ -168,7 +168,9 @@ def _weights(config: _Config, layers: Layers) -> dict[str, Any]:
     return {"w_dtype": f"int{bits}", "group_size": None if group == -1 else group}
 
 
-def _attend(config: _Config, layers: Layers, width: int, blocks: int, epsilon: float, weights: dict[str, Any]) -> None:
+def _attend(
+    config: _HfConfig, layers: Transformer, width: int, blocks: int, epsilon: float, weights: dict[str, Any]
+) -> None:
     family, heads = config.family, config.size("num_attention_heads")
     kv_heads, size = config.size("num_key_value_heads", heads), config.size("head_dim", max(1, width // heads))
     bias = config.flag("qkv_bias", config.flag("attention_bias", "qkv" in family.biased))
@@ -189,7 +191,7 @@ def _attend(config: _Config, layers: Layers, width: int, blocks: int, epsilon: f
     layers.dense("output", heads * size, width, bias, blocks, **weights)
 
 
-def _windows(config: _Config, blocks: int) -> tuple[int, int]:
+def _windows(config: _HfConfig, blocks: int) -> tuple[int, int]:
     """Gives the window, and how many blocks have it."""
     window = config.size("sliding_window", 0) * config.flag("use_sliding_window", True)
     if config.kind == "gemma3_text" and window and config.flag("use_bidirectional_attention", False):
@@ -208,7 +210,7 @@ def _windows(config: _Config, blocks: int) -> tuple[int, int]:
     return window, local
 
 
-def _feed_forward(config: _Config, layers: Layers, width: int, blocks: int, weights: dict[str, Any]) -> None:
+def _feed_forward(config: _HfConfig, layers: Transformer, width: int, blocks: int, weights: dict[str, Any]) -> None:
     inner, sparse = config.size("intermediate_size", 4 * width if config.kind == "gpt2" else None), 0
     if experts := config.size("num_experts", 0):
         step, plain = config.size("decoder_sparse_step", 1), set(map(str, config.listed("mlp_only_layers")))
@@ -220,7 +222,7 @@ def _feed_forward(config: _Config, layers: Layers, width: int, blocks: int, weig
     _mlp(config, layers, width, inner, blocks - sparse, weights | {"batch": layers.tokens})
 
 
-def _mlp(config: _Config, layers: Layers, width: int, inner: int, count: int, values: dict[str, Any]) -> None:
+def _mlp(config: _HfConfig, layers: Transformer, width: int, inner: int, count: int, values: dict[str, Any]) -> None:
     family = config.family
     name = str(config.get("hidden_activation", "silu" if family.gated else "gelu")).strip().lower()
     fn = config.choice("activation", name, _ACTIVATIONS)

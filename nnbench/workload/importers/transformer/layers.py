@@ -30,7 +30,7 @@ def has_window(block: int, period: int) -> bool:
     return not period or (block + 1) % period != 0
 
 
-class Layers:
+class Transformer:
     """A reader calls its methods in the order of the model's layers. Equal layers become one case."""
 
     def __init__(self, path: Path, family: str, dims: Dims, dtype: str, decoder: bool, tokens: int = 0) -> None:

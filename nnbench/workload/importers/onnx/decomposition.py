@@ -14,7 +14,7 @@ OWN_DOMAIN = "nnbench"
 """Of the nodes that state their output's `sizes` and `dtype`, since ONNX cannot infer them."""
 
 
-class Steps:
+class Decomposition:
     """Whatever of the fused node is not looked up here is reported as ignored."""
 
     def __init__(self, node: NodeProto, edges: Mapping[str, Edge]) -> None:
@@ -71,13 +71,13 @@ class Steps:
         dtype = "float16" if like.dtype == "float16" else "float32"
         return self.add("Constant", value=numpy_helper.from_array(np.array(value, dtype)))
 
-    def turned(self, name: str, edge: Edge) -> str:
+    def transposed(self, name: str, edge: Edge) -> str:
         axes = list(range(len(edge.sizes or (1, 1))))
         return self.add("Transpose", name, perm=axes[:-2] + axes[:-3:-1])
 
-    def stated(self, kind: str, inputs: Sequence[str], like: Edge, sizes: Sequence[int], **attributes: Any) -> str:
+    def with_shape(self, kind: str, inputs: Sequence[str], like: Edge, sizes: Sequence[int], **attributes: Any) -> str:
         return self.add(kind, *inputs, **attributes, domain=OWN_DOMAIN, sizes=sizes, dtype=like.dtype)
 
     def case(self, op: str, inputs: Sequence[str], like: Edge, sizes: Sequence[int], values: Any) -> str:
         """Adds a node that is one case."""
-        return self.stated("Case", inputs, like, sizes, case=json.dumps([op, values]))
+        return self.with_shape("Case", inputs, like, sizes, case=json.dumps([op, values]))

@@ -14,11 +14,11 @@ _TIE = 0.02
 """Values this near a tie, or a whole step, say nothing: any rule for ties is right."""
 _FEWEST, _MOST = 12, 2**16
 _DEVIATIONS = 4.5
-"""Beyond the half of a few values that a coarser rounding on the way sends wrong by chance."""
+"""This many deviations are beyond what a coarser rounding on the way sends wrong by chance among few values."""
 
 
 def bias(outputs: Arrays, expected: Expected, leeway: Leeway) -> str:
-    """Empty if there is none. One block has enough elements to tell."""
+    """Says which way the rounding leans, if it does. One block has enough elements to tell."""
     op = expected.op
     for tensor in op.outputs():
         if tensor.quant and not op.copies:
@@ -52,7 +52,7 @@ def _float_bias(output: Array, tensor: Tensor, expected: ExpectedBlock, leeway: 
 
 
 def _rounding_direction(exact: Array, got: Array) -> str:
-    """Both are in steps. It sets the share of values that were wrongly rounded up against that wrongly rounded down."""
+    """Sets the share of values that were wrongly rounded up against that rounded down. Both arrays are in steps."""
     leans = []
     for sign, ways in ((np.sign(exact), ("toward zero", "away from zero")), (1, ("down", "up"))):
         rest, error = (exact * sign) % 1, (got - exact) * sign

@@ -10,7 +10,7 @@ from nnbench.tensors.tensor import Arrays
 
 @dataclass(frozen=True)
 class Tolerance:
-    """The user's own, which replaces the derived allowance."""
+    """The user's own tolerance, which replaces the derived allowance."""
 
     atol: float
     rtol: float
@@ -23,16 +23,16 @@ class Leeway(NamedTuple):
     """What a program or its device does that rounds more than usual."""
 
     amplification: float = 0.0
-    """How many times a direct sum's error a program declares, if it sums in a transformed domain."""
+    """A program that sums in a transformed domain declares this many times a direct sum's error."""
     truncates: bool = False
-    """Whether the device's float32 arithmetic rounds toward zero."""
+    """It says whether the device's float32 arithmetic rounds toward zero."""
 
 
 @dataclass(frozen=True)
 class Verdict:
     max_abs_err: float
     err_ratio: float
-    """The worst error over its allowance."""
+    """It is the largest ratio of an error to its allowance."""
     message: str = ""
     """It is empty if the outputs are right."""
     wrong: Arrays = field(default_factory=dict)
@@ -45,7 +45,7 @@ class Comparator(ABC):
     @property
     @abstractmethod
     def values(self) -> Arrays:
-        """The expected outputs by name. For a quantised type, they are stored steps."""
+        """It holds the expected outputs by name. For a quantised type, they are stored steps."""
 
     @abstractmethod
     def compare(self, outputs: Arrays, leeway: Leeway) -> Verdict: ...

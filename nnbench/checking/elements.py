@@ -17,7 +17,7 @@ from nnbench.support import host
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _PIECE = 2**15
-"""Small enough that its temporary arrays stay in a cache."""
+"""So few elements are compared at a time that the temporary arrays stay in a cache."""
 _PIECES_A_THREAD = 32
 _PASS_NAMES = {"integer": "integer inputs", "real": "real-valued inputs", "tensors": "the given tensors"}
 
@@ -70,7 +70,7 @@ def check(outputs: Array | Arrays, expected: Expected, amplification: float = 0.
 
 
 def zeros_pass(output: Tensor, passes: Iterable[Expected]) -> bool:
-    """Whether zeros are within the output's allowance on every pass, though they are not the right answer."""
+    """Tells whether zeros are within the output's allowance on every pass, though they are not the right answer."""
     zero, differs = output.quant.zero_point if output.quant else 0, False
     for block in (block for expected in passes for block in expected):
         with np.errstate(all="ignore"):
@@ -88,14 +88,14 @@ def pass_name(case: Case, which: Pass) -> str:
 
 
 class _Tally:
-    """Of one output, block by block."""
+    """The errors of one output, gathered block by block."""
 
     def __init__(self, tensor: Tensor, got: Array) -> None:
         self.tensor, self._got, self.wrong = tensor, got, np.zeros(tensor.shape, bool)
         self.worst = 0.0, 0.0
-        """The error, and its ratio to the allowance."""
+        """It holds the largest error, and the largest ratio of an error to its allowance."""
         self.first: tuple[tuple[int, ...], float, float] | None = None
-        """The first wrong element's index, expected value and allowance."""
+        """It holds the first wrong element's index, expected value and allowance."""
 
     def add(self, block: ExpectedBlock, leeway: Leeway) -> None:
         part, want = block.parts[self.tensor.name], block.values[self.tensor.name]

@@ -22,24 +22,24 @@ from nnbench.tensors.tensor import Array, Arrays, Tensor
 U = FLOAT32.unit_roundoff
 
 LIBRARY_AMPLIFICATION = 64 / SUM_ERROR
-"""How many times a direct sum's error to allow a library that may use Winograd or FFT, and does not say which."""
+"""A library that may use Winograd or FFT, and does not say which, is allowed this many times a direct sum's error."""
 
 _TF32_ERROR = 2 * 2.0**-10 / U
-"""Of a product whose two factors were cut to ten bits, in units of U."""
+"""It is the error of a product whose two factors were cut to ten bits, in units of U."""
 _DEVIATIONS = 6.0
 """The errors of K such products add up to less than this over the root of K, times their worst case."""
 
 UNCHECKED = -1.0
-"""In place of an allowance, for an element that may be anything."""
+"""It stands in place of an allowance, for an element that may be anything."""
 
 KEPT_BYTES = 12
-"""For each element of an output whose blocks are kept: its expected value, and what its allowance is derived from."""
+"""Each element of a kept output takes this much, for its expected value and what its allowance is derived from."""
 _COPIES = 4
-"""Of a case's tensors, that the process which checks it and a worker each may hold."""
+"""The process that checks a case, and a worker, may each hold this many copies of its tensors."""
 
 
 def require_reference(op: TensorProblem) -> None:
-    """Raise Unsupported, before anything is allocated, if the case cannot be checked."""
+    """Raises Unsupported, before anything is allocated, if the case cannot be checked."""
     if reason := op.unsupported_reason():
         raise Unsupported(reason)
     tensors = sum(each.size * each.dtype.numpy.itemsize for each in op.all_tensors())
@@ -48,7 +48,7 @@ def require_reference(op: TensorProblem) -> None:
 
 
 class Expected:
-    """Shared by every backend and round. Unless it is `kept`, each block is computed again whenever it is needed."""
+    """The results that every backend and round share. Unless they are `kept`, each block is computed at each use."""
 
     def __init__(
         self,
@@ -92,7 +92,7 @@ class Expected:
 
     @property
     def values(self) -> Arrays:
-        """By output, whole. For a quantised type, they are stored steps."""
+        """It holds each output whole. For a quantised type, the values are stored steps."""
         return self.whole(lambda block, output: block.values[output.name])
 
     def whole(self, of: Callable[["ExpectedBlock", Tensor], Sizes]) -> Arrays:
@@ -105,7 +105,6 @@ class Expected:
 
 class ExpectedBlock:
     values: Arrays
-    """By output. For a quantised type, they are stored steps."""
 
     def __init__(self, whole: Expected, block: Block, inputs: Arrays, given: Arrays) -> None:
         """`inputs` and `given`, the outputs from the user's file, are whole."""
@@ -130,7 +129,7 @@ class ExpectedBlock:
         return any(map(np.any, self._undefined.values()))
 
     def unrounded(self, output: Tensor) -> Array:
-        """In stored units, before any rounding or clamping to the output's type."""
+        """Returns the reference's result in stored units, before any rounding or clamping to the output's type."""
         reals: Arrays = self.op.by_output(self._reference)
         quant = output.quant
         return np.asarray(reals[output.name] / quant.scale + quant.zero_point) if quant else reals[output.name]
@@ -145,7 +144,7 @@ class ExpectedBlock:
         return np.where(undefined, UNCHECKED, allowed) if np.any(undefined := self._undefined[output.name]) else allowed
 
     def summing_error(self, output: Tensor, leeway: Leeway, sums: DType) -> Sizes:
-        """The part of an allowance that is not for storing the result."""
+        """Returns the part of an allowance that is not for storing the result."""
         op, (magnitudes, growth) = self.op, self._errors
         factor = SUM_ERROR + growth
         if leeway.truncates:  # each error is up to twice as large, and always against the sum so far
@@ -194,7 +193,7 @@ class ExpectedBlock:
         return self._measure(self._real(self._inputs()))
 
     def _measure(self, inputs: Arrays) -> tuple[Arrays, Sizes]:
-        """Each output's magnitude times U, which keeps it within float32, and the roundings beyond SUM_ERROR."""
+        """Returns each output's magnitude times U, which fits in float32, and the roundings beyond SUM_ERROR."""
         op, hard = self._small, is_hard(self.which)
         magnitudes: dict[str, Sizes] = op.by_output(
             (op.hard_magnitude if hard else op.magnitude)(inputs, self._reference)

@@ -13,9 +13,9 @@ Hard = Literal["large", "negative", "offset", "constant"]
 HARD: tuple[Hard, ...] = get_args(Hard)
 
 _LARGE = 1000.0
-"""Well past where exp overflows, and a size that real activations reach."""
+"""It is well past where exp overflows, and a size that real activations reach."""
 _VERY_NEGATIVE = 1e6
-"""Below the numbers that careless kernels take for minus infinity."""
+"""Its negative lies below the numbers that careless kernels take for minus infinity."""
 _CONSTANTS = (0.0, 4.0, -0.75, 0.1, -30.0)
 _END_STEPS = 8
 _BLOCK = 2**18
@@ -59,7 +59,7 @@ def describe(case: Case, which: Hard) -> str:
 
 
 def _largest_safe(case: Case, tensor: Tensor) -> float:
-    """The largest size that the kernel is meant for, and at which nothing overflows in a sound one."""
+    """Returns the largest size that the kernel is meant for, and at which nothing overflows in a sound one."""
     op = case.tensor_problem
     types = tensor.dtype, op.sum_type, *(each.dtype for each in op.outputs() if each.dtype.is_float)
     return min(_VERY_NEGATIVE, min(each.largest for each in types) / op.gain(), case.input_limit or math.inf)

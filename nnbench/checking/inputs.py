@@ -13,7 +13,7 @@ from nnbench.tensors.tensor import Arrays
 Pass = Literal["integer", "real", "tensors"] | Hard
 
 _SEVEN_DEVIATIONS = 33
-"""Seven standard deviations of a product of two of the integer pass's values."""
+"""It is seven standard deviations of a product of two of the integer pass's values."""
 
 
 def passes(case: Case) -> tuple[Pass, ...]:

@@ -13,7 +13,7 @@ from nnbench.tensors.tensor import Array, Arrays
 
 _LIMITS = {"float32": 1e-3, "strict": 1e-3, "tf32": 2e-2, "float16": 2e-2}
 _COARSE = 1e-1
-"""For bfloat16, and for 8 bits, where one value that rounds the other way moves all that follow it."""
+"""It is for types that round so coarsely that one value which goes the other way moves all that follow it."""
 
 
 class NormComparator(Comparator):

@@ -17,7 +17,7 @@ from nnbench.support import host
 from nnbench.tensors.tensor import Arrays
 
 _MOST_KEPT = 2**29
-"""The bytes that one case's references may keep, unless several targets share them. Others are computed again."""
+"""One case's references may keep this many bytes, unless several targets share them. Others are computed again."""
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Oracle:
     in_worker: Callable[["Oracle", Pass], Comparator] | None = None
     """It has a worker call `compute`, for a problem whose reference must run in one."""
     passed: dict[tuple[Pass, bytes, Leeway], Verdict] = field(default_factory=dict, init=False)
-    """Verdicts by the outputs' digest. Most outputs repeat earlier ones, from another round or another target."""
+    """It holds verdicts by the outputs' digest. Most outputs repeat those of another round or another target."""
     _comparators: dict[Pass, Comparator] = field(default_factory=dict, init=False)
     _real: Arrays = field(default_factory=dict, init=False)
     _adapted: dict[tuple[Math, float | None], "Oracle"] = field(default_factory=dict, init=False)
@@ -45,7 +45,7 @@ class Oracle:
 
     @property
     def kept_bytes(self) -> int:
-        """The memory that one pass's reference keeps, as far as that is known beforehand."""
+        """It is the memory that one pass's reference keeps, as far as that is known beforehand."""
         return KEPT_BYTES * sum(each.size for each in self.case.tensor_problem.outputs()) if self._by_element else 0
 
     def require_reference(self) -> None:

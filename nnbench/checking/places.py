@@ -11,7 +11,7 @@ _MAP_ROWS, _MAP_COLUMNS = 24, 72
 
 
 def where(wrong: Array, names: Sequence[str]) -> str:
-    """Such as `only the last column`. Empty if they show no pattern."""
+    """Describes where the wrong elements lie, as in `only the last column`, if they show a pattern."""
     names = _named(wrong, names)
     axes = range(wrong.ndim)
     found = [_along(np.asarray(wrong.any(tuple(set(axes) - {axis}))), names[axis]) for axis in axes]
@@ -21,7 +21,7 @@ def where(wrong: Array, names: Sequence[str]) -> str:
 
 
 def error_map(wrong: Array, names: Sequence[str]) -> list[str]:
-    """A picture over the last two axes that are longer than 1, in which `#` is wrong and `.` is right."""
+    """Returns a picture over the last two axes that are longer than 1, in which `#` is wrong and `.` is right."""
     names = _named(wrong, names)
     shown = sorted(sorted(range(wrong.ndim), key=lambda axis: (wrong.shape[axis] > 1, axis))[-2:])
     grid = np.atleast_2d(wrong.any(tuple(axis for axis in range(wrong.ndim) if axis not in shown)))

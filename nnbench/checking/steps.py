@@ -5,7 +5,7 @@ from typing import NamedTuple
 from nnbench.checking.inputs import Pass
 
 NAN, HIGH, LOW = 0xFF, 0x7B, 0xFB
-"""Bytes to fill memory with. As floats they are NaN, huge, and hugely negative.
+"""Memory is filled with these bytes. As floats they are NaN, huge, and hugely negative.
 
 A maximum or a comparison can swallow any one of them, but not all three.
 """
@@ -14,9 +14,9 @@ A maximum or a comparison can swallow any one of them, but not all three.
 class Step(NamedTuple):
     which: Pass
     fill: int | None
-    """For outputs, scratch and guard bands. With None, they keep what the run before left."""
+    """Outputs, scratch and guard bands are filled with it. With None, they keep what the run before left."""
     after: Pass | None = None
-    """The inputs of the run before, if only those that are not constant are to be replaced."""
+    """It names the inputs of the run before, if only those that are not constant are to be replaced."""
 
 
 def first_step(which: Pass) -> Step:
@@ -28,4 +28,4 @@ class Region(NamedTuple):
 
     buffer: str
     outside: bool
-    """Whether it is the buffer's guard bands, and not what the buffer holds before a run."""
+    """It says whether it is the buffer's guard bands, and not what the buffer holds before a run."""

@@ -10,34 +10,32 @@ from nnbench.kernels import wgsl
 class Language:
     name: str
     suffix: str
-    """Of a source file."""
     shader: bool
-    """Whether a source has one entry point and a fixed group size, and its compiler takes no options."""
+    """It says whether a source has one entry point and a fixed group size, and its compiler takes no options."""
     prelude: str
-    """The template that turns the C which the built-in kernels are written in into this language."""
+    """It is the template that turns the C which the built-in kernels are written in into this language."""
     version: str = ""
-    """What follows `#version`, in a language that has that line."""
+    """It is what follows `#version`, in a language that has that line."""
     push_constants: bool = False
-    """Whether a shader gets a launch's `step` as a push constant, and not as a uniform."""
+    """It says whether a shader gets a launch's `step` as a push constant, and not as a uniform."""
     pointers: bool = False
     inline_ptx: bool = False
-    """Whether NVIDIA's matrix cores are reached through PTX, and not as cooperative matrices."""
+    """It says whether NVIDIA's matrix cores are reached through PTX, and not as cooperative matrices."""
     entry_prefix: str = ""
-    """Keeps the built-in kernels' names apart from those of the language's own functions."""
+    """It keeps the built-in kernels' names apart from those of the language's own functions."""
     register_option: str = ""
-    """Caps the registers of a work item on NVIDIA's compiler, with the cap after it."""
+    """With a number after it, it caps the registers of a work item on NVIDIA's compiler."""
     driver_chooses_groups: bool = False
     dynamic_shared: bool = False
-    """Whether a launch can say how much shared memory a group gets."""
+    """It says whether a launch can say how much shared memory a group gets."""
     tensor_maps: bool = False
-    """Whether its compiler is new enough to write them for Hopper's copy engine."""
+    """It says whether the compiler is new enough to write tensor maps for Hopper's copy engine."""
     conversions: str = ""
-    """The template in which `conform` writes its kernels, if there is one."""
+    """It is the template in which `conform` writes its kernels, if there is one."""
     from_glsl: Callable[[str, str], str] | None = None
-    """For a language that has no preprocessor, and so no prelude of its own. Its shaders' entry points have names."""
+    """A language with no preprocessor is translated by this from GLSL. Its shaders' entry points have names."""
 
     def translated(self, source: str, entry: str) -> str:
-        """What a template wrote, in this language."""
         return self.from_glsl(source, entry) if self.from_glsl else source
 
 

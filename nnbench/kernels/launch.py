@@ -21,7 +21,7 @@ Option = TypeVar("Option")
 _STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|/\*.*?\*/|//[^\n]*', re.S)
 
 Settings = Mapping[str, str]
-"""Choices by name, spelt as in the CSV."""
+"""It holds choices by name, spelt as in the CSV."""
 DEFAULTS: Settings = MappingProxyType({})
 
 
@@ -33,13 +33,13 @@ class Feature(Enum):
     BFLOAT16_MATRIX = "bfloat16_matrix"
     """These two are further types of cooperative matrix."""
     PACKED_DOT = "packed_dot"
-    """The prelude's `add_dot(a, b, sum)`, where a and b each hold four signed bytes."""
+    """It gives the prelude `add_dot(a, b, sum)`, where a and b each hold four signed bytes."""
     WGMMA = "wgmma"
-    """Hopper's warp-group instructions. Each is written behind the prelude's macro `WGMMA`."""
+    """Each of Hopper's warp-group instructions is written behind the prelude's macro `WGMMA`."""
 
 
 WGMMA_PREFIX = "// sm_90a: "
-"""What `WGMMA` is in OpenCL, which makes the line a comment. The device removes it from the compiled PTX."""
+"""In OpenCL, `WGMMA` is this, which makes the line a comment. The device removes it from the compiled PTX."""
 
 
 class MatrixCores(NamedTuple):
@@ -48,10 +48,10 @@ class MatrixCores(NamedTuple):
     m: int
     n: int
     k: int
-    """For operands of 16 bits. With those of another size it spans as many bytes."""
+    """It holds for operands of 16 bits. With those of another size, k spans as many bytes."""
     items: int
     shared_bytes: int
-    """For their kernel, which a driver may give more than it reports."""
+    """Their kernel may use this much shared memory, which may be more than the driver reports."""
     hopper: bool = False
     operands: tuple[DType, ...] = (FLOAT16,)
     """float32 stands for TF32."""
@@ -63,27 +63,27 @@ class Limits:
     cpu: bool
     group_size: int
     group_shape: Triple
-    """The most work items along each axis of a group."""
+    """A group may have at most this many work items along each axis."""
     group_counts: Triple
     shared_bytes: int
     buffer_bytes: int
     memory_bytes: int | None
     units: int
-    """Cores or multiprocessors."""
+    """It counts cores or multiprocessors."""
     lanes: int = 4
-    """Floats in the widest vector worth writing."""
+    """The widest vector worth writing has this many floats."""
     loop_limit: int | None = None
-    """Iterations after which the driver silently ends a shader's loops."""
+    """The driver silently ends a shader's loops after this many iterations."""
     nvidia: bool = False
     matrix_cores: MatrixCores | None = None
     buffer_count: int | None = None
-    """The most buffers that one launch may bind, where that may be few."""
+    """One launch may bind at most this many buffers, where that may be few."""
     packed_dot: bool = False
-    """Whether one instruction multiplies four pairs of bytes and adds them up."""
+    """It says whether one instruction multiplies four pairs of bytes and adds them up."""
 
     @property
     def cpu_vectors(self) -> bool:
-        """Whether a work item is a plain function call, with the processor's vector registers to itself."""
+        """It says whether a work item is a plain function call, with the processor's vector registers to itself."""
         return self.cpu and not self.language.shader
 
 
@@ -92,16 +92,16 @@ class Launch:
     source: str
     entry: str
     items: Triple
-    """Work items along each axis: a multiple of `local`."""
+    """It counts the work items along each axis, and is a multiple of `local`."""
     local: Triple | None
     """None leaves the choice to the driver, which only OpenCL allows."""
     buffers: tuple[str, ...]
     options: tuple[str, ...] = ()
     step: int | None = None
-    """An integer argument, so that one compiled kernel serves every step of a sequence."""
+    """It is an integer argument, so that one compiled kernel serves every step of a sequence."""
     needs: tuple[Feature, ...] = ()
     shared_bytes: int = 0
-    """Of dynamic shared memory, in a language that has it."""
+    """It is the size of the dynamic shared memory, in a language that has that."""
 
     @property
     def groups(self) -> Triple:
@@ -122,21 +122,21 @@ class Plan:
 
     variant: str
     settings: dict[str, str] = field(default_factory=dict)
-    """Every choice, in the order that it was made."""
+    """It holds every choice, in the order in which they were made."""
     offered: dict[str, list[str]] = field(default_factory=dict)
-    """What each choice could have been after those before it, likeliest first."""
+    """It is what each choice could have been after those before it, likeliest first."""
     launches: list[Launch] = field(default_factory=list)
     prepare: list[Launch] = field(default_factory=list)
-    """Run once after each upload, untimed."""
+    """These run once after each upload, untimed."""
     scratch: dict[str, int] = field(default_factory=dict)
     packed: dict[str, Packed] = field(default_factory=dict)
     amplification: float = 0.0
-    """If it sums in a transformed domain, or coarsely: how many times a direct sum's rounding error that gives."""
+    """A plan that sums coarsely, or in a transformed domain, has this many times a direct sum's rounding error."""
     tolerance_reason: str = "transform"
-    """What the results call that."""
+    """It is what the results call the cause of the amplification."""
 
     def choose(self, name: str, offered: Sequence[Option], wanted: Settings, unlikely: Sequence[Option] = ()) -> Option:
-        """The option that `wanted` names, or else the first. The `unlikely` ones are not worth a tuner's time."""
+        """Returns the option that `wanted` names, or else the first. A tuner is not offered the `unlikely` ones."""
         spelt = {str(option): option for option in (*offered, *unlikely)}
         if name in self.settings:  # an LSTM's later layers follow its first where they can
             return spelt.get(self.settings[name], offered[0])
@@ -146,7 +146,7 @@ class Plan:
         return spelt[chosen]
 
     def describe(self) -> str:
-        """The settings as a config takes them back."""
+        """Returns the settings as a config takes them back."""
         return shlex.join(f"{name}={value}" for name, value in self.settings.items() if name != "variant")
 
     def digest(self) -> str:

@@ -25,7 +25,7 @@ def require_known(settings: Mapping[str, str], kernels: Sequence[UserKernel], op
 
 
 def pinned(settings: Mapping[str, str], op: str, names: Collection[str]) -> dict[str, str]:
-    """Those of `names` for this op, where `conv.tile` beats `tile`."""
+    """Returns the settings among `names` that hold for this op, where `conv.tile` beats `tile`."""
     found = {}
     for key in sorted(settings, key=lambda key: "." in key):
         only, _, name = key.rpartition(".")

@@ -10,5 +10,4 @@ def round_up(size: int, step: int) -> int:
 
 
 def power_of_two(size: int) -> int:
-    """The least power of two that is at least `size`."""
     return 1 << max(size - 1, 0).bit_length()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 class Variant(NamedTuple):
     ops: tuple[str, ...]
     needs: str
-    """Of a case and a device."""
+    """It says what the variant needs of a case and a device."""
 
 
 _WINDOWS = ("depthwise", "pool")
@@ -45,10 +45,9 @@ VARIANTS = {
 }
 
 MEMORY_FORMAT, NATIVE, PLAIN = "memory_format", "native", "plain"
-"""The one setting of a runtime, and its values."""
+"""A runtime has this one setting, with these two values."""
 
 SETTINGS = (
     *("variant", "product", "outputs", "align", "tile", "splits", "stages", "prefetch", "copies"),
     *("width", "group", "sharers", "unroll", "block", "registers"),
 )
-"""Described in docs/tuning.md."""

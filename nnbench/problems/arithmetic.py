@@ -12,12 +12,12 @@ from nnbench.tensors.tensor import Array
 Math = Literal["strict", "tf32", "float16", "bfloat16"]
 MathName = Annotated[Math, choice(Math), BeforeValidator(usual_name)]
 MATHS: tuple[Math, ...] = get_args(Math)
-"""From the strictest to the loosest."""
+"""They go from the strictest to the loosest."""
 STRICT: Math = "strict"
 SUM_TYPES: dict[Math, DType] = {"strict": FLOAT32, "tf32": FLOAT32, "float16": FLOAT16, "bfloat16": BFLOAT16}
 
 SUM_ERROR = 12.0
-"""The allowance for generated data, in unit roundoffs times the sum of the terms' absolute values.
+"""It is the allowance for generated data, in unit roundoffs times the sum of the terms' absolute values.
 
 Zero-mean terms keep partial sums small, so the error does not grow with their number: summed in the worst
 order, one element in a billion passes 7. Inputs rounded to TF32 give 314 at 4096 terms, and 24 at 500,000.
@@ -31,7 +31,7 @@ def loosest(*maths: Math) -> Math:
 
 
 def positive_sum_growth(terms: Array, axis: int, dtype: DType) -> Array:
-    """How many roundings a sum of positive terms may be off by, when they are added one after another.
+    """Returns how many roundings a sum of positive terms may be off by, when they are added one after another.
 
     Terms that are large beside the sum's last place round either way, so their errors add up as a square root.
     A term near that place rounds one way more often than the other, and a smaller one is lost whole.

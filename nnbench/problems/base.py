@@ -23,7 +23,7 @@ class Part(NamedTuple):
     label: str
     problem: "Problem"
     sources: tuple[int, ...]
-    """The positions of the parts whose results its last layer reads."""
+    """These are the positions of the parts whose results its last layer reads."""
 
 
 class Problem(Schema):
@@ -33,15 +33,14 @@ class Problem(Schema):
     output_names: ClassVar[tuple[str, ...]] = ()
     """It is empty where only a run can tell them."""
     comparator: ClassVar[Literal["elements", "norm"]]
-    """How its outputs are compared with those of its reference."""
     reference_runs_in: ClassVar[Literal["any thread", "main thread", "worker"]] = "any thread"
     """A reference that loads a runtime needs a worker, and one that the user wrote may not be safe in a thread."""
     takes_any_inputs: ClassVar[bool] = False
-    """Whether the checks may choose its values, as the integer pass and the hard passes do."""
+    """It says whether the checks may choose its values, as the integer pass and the hard passes do."""
     least_seconds: ClassVar[float] = 0.0
-    """The shortest warm-up, and the shortest sampling, that give its true time."""
+    """It is the shortest warm-up, and the shortest sampling, that give its true time."""
     fills_caches: ClassVar[bool] = False
-    """Whether one run displaces its own tensors from the caches, so that no copies of it need take turns."""
+    """It says whether one run displaces its own tensors from the caches, so that no copies of it need take turns."""
 
     dtype: TypeName = Field(FLOAT32, description=_one_of(DTYPES))
     math: MathName = Field(STRICT, description=f"the least precise arithmetic allowed: {_one_of(MATHS)}")
@@ -67,11 +66,11 @@ class Problem(Schema):
 
     @property
     def model_format(self) -> str:
-        """The format that a backend must be able to load, if the problem is a file."""
+        """It is the format that a backend must be able to load, if the problem is a file."""
         return ""
 
     def parts(self) -> list[Part]:
-        """Each comes after those that it reads."""
+        """Returns the problem cut off after each of its layers. Each part comes after those that it reads."""
         return []
 
     def unsupported_reason(self) -> str:
@@ -100,10 +99,10 @@ class Problem(Schema):
 
     @property
     def product_type(self) -> DType:
-        """The type of the operands of its multiplications."""
+        """It is the type of the operands of its multiplications."""
         return self.dtype
 
     @property
     def sum_type(self) -> DType:
-        """The narrowest type that its float operands and sums may have."""
+        """It is the narrowest type that its float operands and sums may have."""
         return SUM_TYPES[self.math] if self.dtype.is_float else FLOAT32

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from nnbench.problems.tensor_problem import TensorProblem
 
 _INPUT_BYTES, _OUTPUT_BYTES = 24, 64
-"""For each element, over a reference's float64 copies."""
+"""A reference's float64 copies take this many bytes for each element of an input, and of an output."""
 LEAST_ROOM = 2**28
 _WORTH_CUTTING = 0.9
 
@@ -20,19 +20,18 @@ class Cut(NamedTuple):
 
     size: int
     axes: Mapping[str, int]
-    """Of each tensor that has it, or a multiple of it. A length of 1 there is broadcast."""
+    """It gives the axis of each tensor that has the size, or a multiple of it. A length of 1 there is broadcast."""
     shorter: Callable[[int], "TensorProblem"]
-    """The op at another such size."""
+    """It returns the op at another such size."""
 
 
 class Block(NamedTuple):
     op: "TensorProblem"
-    """Good only for computing its reference and allowances, since default scales follow an op's sizes."""
+    """It serves only for its reference and allowances, since default scales follow an op's sizes."""
     parts: dict[str, Index]
-    """Of each tensor."""
 
     def nbytes(self) -> int:
-        """That computing it takes."""
+        """Returns the memory that computing it takes."""
         return sum(
             math.prod(each.stop - each.start for each in part)
             * (_OUTPUT_BYTES if name in self.op.output_names else _INPUT_BYTES)
@@ -41,14 +40,13 @@ class Block(NamedTuple):
 
 
 def blocks(op: "TensorProblem") -> Iterator[Block]:
-    """Each takes no more memory than the case's own tensors do, or than LEAST_ROOM, if the op can be cut so far."""
+    """Yields blocks that need no more memory than the case's tensors or LEAST_ROOM, if the op can be cut so far."""
     tensors = op.all_tensors()
     whole = Block(op, {each.name: tuple(slice(0, size) for size in each.shape) for each in tensors})
     return _cut_down(whole, max(LEAST_ROOM, sum(each.nbytes for each in tensors)))
 
 
 def is_whole(op: "TensorProblem") -> bool:
-    """Whether it is a single block."""
     return next(blocks(op)).op is op
 
 

@@ -25,9 +25,9 @@ class TensorFile:
 
     path: Path
     digest: str
-    """Of the arrays, so that saving them again changes no id."""
+    """It is a hash of the arrays, so that saving them again changes no id."""
     outputs: tuple[str, ...]
-    """The outputs whose expected values it holds."""
+    """The file holds the expected values of these outputs."""
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,10 @@ class Case:
     count: int = 1
     tensors: TensorFile | None = None
     point: str = ""
-    """What sets this case apart from the others of its sweep, such as `kernel=3x3`."""
+    """It is what sets this case apart from the others of its sweep, such as `kernel=3x3`."""
     coverage: Coverage | None = None
     input_limit: float | None = None
-    """The largest magnitude that the kernel under test is meant for. Hard inputs stay within it."""
+    """It is the largest magnitude that the kernel under test is meant for. Hard inputs stay within it."""
 
     @cached_property
     def id(self) -> str:
@@ -54,10 +54,10 @@ class Case:
 
     @property
     def op(self) -> Op:
-        """The problem, for code that serves only ops."""
+        """It gives the problem to code that serves only ops."""
         return cast(Op, self.problem)
 
     @property
     def tensor_problem(self) -> TensorProblem:
-        """The problem, for code that serves only those whose tensors are known."""
+        """It gives the problem to code that serves only those whose tensors are known."""
         return cast(TensorProblem, self.problem)

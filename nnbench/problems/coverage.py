@@ -14,12 +14,12 @@ from nnbench.support.schema import Flag, Schema, Size, Text
 ENOUGH = 0.9
 """With less coverage, a total says too little of the model to name a winner."""
 _FLOPS_A_BYTE = 8
-"""What a processor does in the time that it takes to move a byte."""
+"""It is what a processor does in the time that it takes to move a byte."""
 _MOST_NAMED = 3
 
 
 def work(flops: float, nbytes: float) -> float:
-    """An estimate of time, in no unit and for no one device."""
+    """Returns an estimate of time, in no unit and for no one device."""
     return flops + _FLOPS_A_BYTE * nbytes
 
 
@@ -37,9 +37,9 @@ class Omission(Schema):
     kind: Text
     count: Size = 1
     share: Annotated[float, BeforeValidator(lambda value: schema.number(value, 0, 1))] = 0.0
-    """Of the model's work, as far as that is known."""
+    """It is their share of the model's work, as far as that is known."""
     work_unknown: Flag = False
-    """Whether their work cannot be told, which leaves the model's unknown too."""
+    """It says whether their work cannot be told, which leaves the model's unknown too."""
     reason: Text = ""
 
     @property
@@ -58,7 +58,7 @@ def is_unknown(omissions: Sequence[Omission]) -> bool:
 
 
 def covered(omissions: Sequence[Omission]) -> float:
-    """The share of the known work that has cases."""
+    """Returns the share of the known work that has cases."""
     return max(0.0, 1 - sum(each.share for each in omissions))
 
 

@@ -37,7 +37,7 @@ class Code(NamedTuple):
 
     @classmethod
     def of(cls, defined: type) -> "Code | None":
-        """None for a class from an installed package."""
+        """Returns the file that defines a class, or None for one from an installed package."""
         code: Code | None = getattr(sys.modules.get(defined.__module__), "__nnbench_code__", None)
         return code
 
@@ -57,7 +57,7 @@ def module_of(code: Code) -> ModuleType:
 
 
 def describe(error: BaseException, file: str) -> str:
-    """With the last line of `file` that led to it."""
+    """Describes an error, with the last line of `file` that led to it."""
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
     text, *more = str(error).strip().split("\n")
     if more and text.endswith(":"):  # a compiler quotes the source, and ends with the reason

@@ -35,7 +35,6 @@ class DType(str):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        """How the host holds one element."""
         scalar: type[np.generic] = getattr(self._library, self.scalar)
         return np.dtype(scalar)
 
@@ -67,12 +66,11 @@ class DType(str):
 
     @cached_property
     def limits(self) -> tuple[int, int]:
-        """The least and the greatest value of an integer type."""
         return int(self._info.min), int(self._info.max)
 
     @cached_property
     def unit_roundoff(self) -> float:
-        """The largest relative error of rounding to the nearest value of a float type."""
+        """It is the largest relative error of rounding to the nearest value of a float type."""
         return float(self._info.eps) / 2
 
     @cached_property
@@ -85,17 +83,17 @@ class DType(str):
 
     @property
     def saturates(self) -> bool:
-        """Whether it is a float type with no infinity."""
+        """It says whether it is a float type with no infinity."""
         return self.scalar.endswith("fn")
 
     @property
     def is_narrow_float(self) -> bool:
-        """Whether it is stored with less precision than float32, in which kernels compute."""
+        """It says whether it is stored with less precision than float32, in which kernels compute."""
         return self.is_float and self.bits < 32
 
     @property
     def is_native(self) -> bool:
-        """Whether NumPy itself has it, so that any library that takes an array can be given it."""
+        """It says whether NumPy itself has it, so that any library that takes an array can be given it."""
         return hasattr(np, self.name)
 
     def nbytes(self, elements: int) -> int:
@@ -143,11 +141,11 @@ DTYPES = (
     UINT8 := DType("uint8", "int", "u8 ui8 uchar quint8 qasymm8"),
     INT8 := DType("int8", "int", "s8 i8 qint8 qasymm8_signed"),
 )
-"""The types that a case may ask for."""
+"""These are the types that a case may ask for."""
 WEIGHT_TYPES = (*DTYPES, INT4 := PackedType("int4", "int", "s4 i4"))
 INT32 = DType("int32", "int")
 FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
-"""The types that every op has."""
+"""These are the types that every op has."""
 QUANTISED = tuple(each for each in DTYPES if each.is_integer)
 
 
@@ -179,5 +177,5 @@ def parse(value: object, among: tuple[DType, ...] = DTYPES) -> DType:
 
 
 TypeName = Annotated[DType, PlainValidator(lambda value: parse(value))]
-"""A field that takes a type as the user wrote it."""
+"""A field of this type takes a type's name as the user wrote it."""
 OptionalType = Annotated[DType | None, PlainValidator(lambda value: value and parse(value))]

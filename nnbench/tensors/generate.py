@@ -13,7 +13,7 @@ from nnbench.tensors.formats import BlockFormat
 from nnbench.tensors.tensor import Array, Tensor
 
 INTEGER_PEAK = 3
-"""The largest magnitude among the small integers."""
+"""It is the largest magnitude among the small integers."""
 
 _BLOCK = 2**21
 

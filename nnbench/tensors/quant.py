@@ -19,7 +19,7 @@ SIGMAS = 3.0
 @dataclass(frozen=True)
 class Quant:
     scales: tuple[float, ...]
-    """One for the tensor, or one for each index of its first axis."""
+    """There is one for the tensor, or one for each index of its first axis."""
     zero_point: int
 
     @property
@@ -29,7 +29,7 @@ class Quant:
 
 
 def single(value: float) -> float:
-    """Round to float32, in which every runtime stores a scale."""
+    """Rounds to float32, in which every runtime stores a scale."""
     return float(np.float32(value))
 
 
@@ -41,7 +41,7 @@ def from_range(low: float, high: float, dtype: DType) -> Quant:
 
 
 def drawn_range(quant: Quant, dtype: DType, constant: bool) -> tuple[int, int]:
-    """The stored values that generated data covers.
+    """Returns the stored values that generated data covers.
 
     Weights are drawn evenly about their zero point where that leaves most of the range, so that long sums
     stay centred.
@@ -52,7 +52,7 @@ def drawn_range(quant: Quant, dtype: DType, constant: bool) -> tuple[int, int]:
 
 
 def product_moments(first: tuple[int, int], second: tuple[int, int], terms: int) -> tuple[float, float]:
-    """Mean and standard deviation of a sum of products of integers drawn evenly from two ranges."""
+    """Returns mean and standard deviation of a sum of products of integers drawn evenly from two ranges."""
     means = [(low + high) / 2 for low, high in (first, second)]
     variances = [((high - low + 1) ** 2 - 1) / 12 for low, high in (first, second)]
     squares = math.prod(variance + mean**2 for mean, variance in zip(means, variances, strict=True))

@@ -23,16 +23,15 @@ class Tensor:
     dtype: DType
     channels_last: bool = False
     constant: bool = False
-    """Known when a network is loaded, so a backend may repack it outside the timed region."""
+    """A constant is known when a network is loaded, so a backend may repack it outside the timed region."""
     spread: float = 1.0
-    """The standard deviation of generated values, in stored units for int32."""
+    """It is the standard deviation of generated values, in stored units for int32."""
     quant: Quant | None = None
     output: bool = False
-    """Whether the op writes it."""
     domain: Callable[[Array], Array] | None = field(default=None, compare=False, repr=False)
-    """Moves generated values to where the op is defined, as `abs` does for a square root."""
+    """It moves generated values to where the op is defined, as `abs` does for a square root."""
     bounds: tuple[int, int] | None = None
-    """The least and the greatest value of plain integers, such as indices."""
+    """These are the least and the greatest value of plain integers, such as indices."""
 
     def __post_init__(self) -> None:
         if not isinstance(given := cast(str, self.dtype), DType):  # a plug-in may give a type's name
@@ -48,13 +47,12 @@ class Tensor:
 
     @property
     def device_axes(self) -> tuple[int, ...]:
-        """The logical axes in the order in which memory holds them, from the outermost."""
+        """It lists the logical axes in the order in which memory holds them, from the outermost."""
         rank = len(self.shape)
         return (0, *range(2, rank), 1) if self.channels_last else tuple(range(rank))
 
     @property
     def logical_axes(self) -> tuple[int, ...]:
-        """The permutation that undoes `device_axes`."""
         return tuple(map(self.device_axes.index, range(len(self.shape))))
 
     @property
@@ -85,5 +83,5 @@ class Tensor:
 
 
 def portable(arrays: Arrays) -> Arrays:
-    """For an `.npz`, which has only NumPy's own types. float32 holds every value of the other floats."""
+    """Converts arrays to NumPy's own types, which are all that an `.npz` has. float32 holds any other float."""
     return {name: each if each.dtype.isbuiltin == 1 else each.astype(np.float32) for name, each in arrays.items()}

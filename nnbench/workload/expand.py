@@ -26,14 +26,14 @@ class Rerun(Entry):
 
     workload: str = ""
     case_id: str = ""
-    """What its parameters must hash to, if the file still says."""
+    """It is what its parameters must hash to, if the file still says."""
 
 
 @dataclass(frozen=True)
 class Expansion:
     cases: list[Case]
     overrides: list[str]
-    """Those in force, as the user typed them."""
+    """These overrides are in force, as the user typed them."""
 
 
 def expand(workloads: Sequence[Workload], overrides: Overrides, only: Sequence[str] = ()) -> Expansion:
@@ -182,7 +182,6 @@ def _overrides_that_alter(entry: Entry, overrides: dict[str, Override]) -> list[
 
 
 def _points(entry: Entry) -> Iterator[dict[str, Value]]:
-    """Yields the entry's values at each point of its sweep."""
     keys = [key for axis in entry.axes for key in axis.keys]
     for points in itertools.product(*(axis.points for axis in entry.axes)):
         yield entry.values | dict(zip(keys, itertools.chain.from_iterable(points), strict=True))
@@ -196,7 +195,6 @@ def _alternatives(key: str) -> tuple[str, ...]:
 
 
 def _cases(workload: str, entry: Entry, tensors: TensorReader) -> Iterator[Case]:
-    """One case for each distinct point of the entry's sweep."""
     keys = [key for axis in entry.axes for key in axis.keys]
     distinct: dict[Problem, dict[str, Value]] = {}
     for values in _points(entry):

@@ -17,7 +17,7 @@ _OUTER_COMMA = re.compile(r",(?![^\[\]]*\])")
 @dataclass(frozen=True)
 class Override:
     source: str
-    """As the user typed it: `--set batch=8`, `NNBENCH_BATCH=8`."""
+    """It is as the user typed it, such as `--set batch=8` or `NNBENCH_BATCH=8`."""
     key: str
     values: tuple[str, ...]
     op: str | None = None
@@ -27,7 +27,7 @@ class Override:
 
 
 def variables_for(op: type[Problem], key: str) -> list[str]:
-    """The variables that set a parameter, strongest first."""
+    """Returns the variables that set a parameter, strongest first."""
     own = [f"{PREFIX}{op.name}_{key}".upper(), f"{PREFIX}{key}".upper()]
     return own + [name for name, target in ck.variables(op).items() if target == key]
 
@@ -48,10 +48,10 @@ class Overrides:
         self._explicit = [
             override for group in (variables, flags) for override in sorted(group, key=lambda o: o.op is not None)
         ]
-        """Weakest first."""
+        """The weakest comes first."""
 
     def for_op(self, op: type[Problem]) -> dict[str, Override]:
-        """The strongest override of each parameter."""
+        """Returns the strongest override of each parameter."""
         chosen = {
             key: Override(f"{variable}={self._environ.get(variable, text)}", key, _split(text, variable), op.name)
             for key, (variable, text) in ck.read(op, self._environ).items()

@@ -57,11 +57,11 @@ class Workload:
     description: str
     entries: list[Entry]
     left_out: list[str] = field(default_factory=list)
-    """Lines for the user: what an imported source holds that the entries leave out or only approximate."""
+    """These lines tell the user what an imported source holds that the entries leave out or only approximate."""
     omissions: list[Omission] | None = None
-    """None unless the workload stands for a model."""
+    """It is None unless the workload stands for a model."""
     model: Model | None = None
-    """The model itself. One that a YAML file names has no `feeds` until it is read."""
+    """It is the model itself. One that a YAML file names has no `feeds` until it is read."""
 
 
 class _ModelFile(Schema):

@@ -28,7 +28,7 @@ _Header = tuple[tuple[int, ...], np.dtype[Any]]
 
 
 def got_name(output: str) -> str:
-    """Where a failure's file keeps what the faulty program gave. A case that replays the file ignores it."""
+    """Returns the name under which a failure's file keeps the faulty output. A case that replays it ignores that."""
     return "got" if output == "y" else f"got_{output}"
 
 
@@ -58,7 +58,7 @@ class TensorReader:
 
 
 def require_feeds(path: Path, feeds: Sequence[Feed]) -> None:
-    """That a file holds inputs of a whole model. Those that it lacks are generated."""
+    """Checks that a file holds inputs of a whole model. Those that it lacks are generated."""
     by_name = {each.name: each for each in feeds}
     document.require_regular(path, "--model-inputs")
     try:
@@ -107,7 +107,7 @@ def _headers(path: Path) -> dict[str, _Header]:
 
 
 def _fitting(headers: dict[str, _Header], op: Op) -> list[Tensor]:
-    """The op's tensors that the file holds, by name."""
+    """Returns the op's tensors that the file holds, in the order of their names."""
     tensors = {tensor.name: tensor for tensor in op.all_tensors()}
     if not (names := sorted(headers.keys() - map(got_name, op.output_names))):
         raise ValueError(f"holds no arrays; {op.name} takes {', '.join(tensors)}")
@@ -127,7 +127,7 @@ def _fitting(headers: dict[str, _Header], op: Op) -> list[Tensor]:
 
 
 def _stored(array: Array, tensor: Tensor) -> Array:
-    """The array in the tensor's type, if it keeps its meaning there."""
+    """Returns the array in the tensor's type, if it keeps its meaning there."""
     if np.isnan(array).any():
         raise ValueError(f"{tensor.name} holds NaN, on which backends may rightly differ; replace it")
     with np.errstate(all="ignore"):

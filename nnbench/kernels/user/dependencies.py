@@ -20,9 +20,9 @@ _INSTALLED = {"site-packages", "dist-packages"}
 
 class Dependency(NamedTuple):
     name: str
-    """Its path from the folder that it is imported from."""
+    """It is its path from the folder that it is imported from."""
     path: str
-    """Empty for an installed package."""
+    """It is empty for an installed package."""
     digest: str
 
     def has_changed(self) -> bool:
@@ -30,7 +30,7 @@ class Dependency(NamedTuple):
 
 
 def is_installed(file: str) -> bool:
-    """Whether the file belongs to Python, to an installed package or to nnbench, and not to the user."""
+    """Tells whether the file belongs to Python, to an installed package or to nnbench, and not to the user."""
     own = Path(os.__file__).parent, Path(__file__).parents[2]
     return bool(_INSTALLED & set(Path(file).parts)) or any(map(Path(file).is_relative_to, own))
 
@@ -38,7 +38,7 @@ def is_installed(file: str) -> bool:
 def dependencies(
     file: str, source: bytes, package: str = "", modules: Iterable[ModuleType] = ()
 ) -> tuple[Dependency, ...]:
-    """The modules that the source imports and the code files that it names, and any further `modules`, with theirs."""
+    """Returns the modules that the source imports, the code files that it names, any further `modules`, and theirs."""
     invalidate_caches()  # a module may be newer than the listing of its folder
     start = Path(file).absolute()
     name, roots = Path(*package.split("."), start.name), [*sys.path, str(start.parent)]
@@ -78,7 +78,7 @@ def _named_by(path: Path, name: Path, source: bytes, roots: list[str]) -> Iterat
 
 @lru_cache(maxsize=4096)
 def _mentions(source: bytes, package: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The modules that it may import, and the texts in it that look like the names of code files."""
+    """Returns the modules that the source may import, and its texts that look like the names of code files."""
     modules, files, nodes = [package], list[str](), list[ast.AST]()
     with suppress(SyntaxError, ValueError):  # running it will say so
         nodes = list(ast.walk(ast.parse(source)))
@@ -97,7 +97,7 @@ def _mentions(source: bytes, package: str) -> tuple[tuple[str, ...], tuple[str, 
 
 
 def _module_files(module: str, folders: list[str]) -> Iterator[tuple[Path, Path]]:
-    """The files of the packages above the module, and then its own, as far as they exist."""
+    """Yields the files of the packages above the module, and then its own, as far as they exist."""
     parts = module.split(".")
     for depth, part in enumerate(parts):
         spec = machinery.PathFinder.find_spec(part, folders)

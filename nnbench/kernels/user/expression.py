@@ -45,7 +45,7 @@ def evaluate(text: str, names: Mapping[str, Any]) -> Any:
 
 
 def conditions(text: str) -> list[str]:
-    """The parts of an `and`, or else the whole."""
+    """Returns the parts of an `and`, or else the whole."""
     node = _parse(text)
     joined = isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And)
     return (

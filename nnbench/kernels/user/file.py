@@ -96,7 +96,7 @@ class Header(Schema):
     scratch: dict[Identifier, Text] = Field(default_factory=dict)
 
     def fault(self) -> tuple[str, str] | None:
-        """A key whose value cannot be used, and why."""
+        """Returns a key whose value cannot be used, and why."""
         if self.name == "builtin":
             return "name", "the name builtin is nnbench's own; choose another"
         if not 0 < math.prod(map(len, self.tune.values())) <= MAX_SETTINGS:
@@ -136,9 +136,8 @@ class UserKernel:
     prepare: tuple[UserLaunch, ...]
     launches: tuple[UserLaunch, ...]
     places: dict[str, str]
-    """Where each key of the file is."""
     function: Function | None = None
-    """Of a kernel in Python, which has no launches."""
+    """Only a kernel in Python has one, and it has no launches."""
 
     @property
     def name(self) -> str:

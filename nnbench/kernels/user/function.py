@@ -20,13 +20,13 @@ class Function:
     code: Code
     entry: str
     prepare: str = ""
-    """The name of a function of the constants, which is not timed."""
+    """It names a function of the constants, which is not timed."""
     pickled: bytes = b""
-    """Both functions, if they were passed from Python. `code` then only tells where they are from."""
+    """It holds both functions, if they were passed from Python. `code` then only tells where they are from."""
     dependencies: tuple[Dependency, ...] = ()
 
     def load(self) -> Loaded:
-        """The kernel and its `prepare`. Raises CompileError."""
+        """Returns the kernel and its `prepare`, or raises CompileError."""
         return _load(self)
 
 

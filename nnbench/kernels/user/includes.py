@@ -16,7 +16,7 @@ _MOST_NESTED = 200
 
 
 def option_values(options: Sequence[str], *names: str) -> Iterator[str]:
-    """The values of a compiler's option, whether it is written `-I x`, `-Ix` or `--include-path=x`."""
+    """Yields the values of a compiler's option, whether it is written `-I x`, `-Ix` or `--include-path=x`."""
     for at, option in enumerate(options):
         for name in (each for each in names if option.startswith(each)):
             yield option.removeprefix(name).removeprefix("=") or "".join(options[at + 1 : at + 2])
@@ -36,7 +36,7 @@ class _Includer:
         self._folders, self._shader, self._size = folders, shader, 0
         self._open: list[Path] = []
         self._included: list[set[Path]] = [set()]
-        """For each open conditional, the guarded headers that it has included, which need not be pasted again."""
+        """For each open conditional, it holds the guarded headers that were included, which need no second copy."""
 
     def expand(self, text: str, file: Path, name: str) -> str:
         self._size += len(text)
@@ -64,7 +64,7 @@ class _Includer:
         return f"#ifndef {macro}\n#define {macro}{start}{text}\n#endif" if once else start + text
 
     def _directive(self, token: re.Match[str], file: Path, outside: int, moved: bool) -> str | None:
-        """What to write in its place, if anything. `moved` says whether the file's lines have shifted so far."""
+        """Returns what to write in its place, if anything. `moved` says whether the file's lines have shifted yet."""
         word, argument = token.groups()
         if word in ("else", "elif", "endif") and len(self._included) > outside:
             self._included.pop()
@@ -91,7 +91,7 @@ class _Includer:
 
 
 def _has_guard(text: str, tokens: Sequence[re.Match[str]]) -> bool:
-    """Whether one `#ifndef` spans the whole file."""
+    """Tells whether one `#ifndef` spans the whole file."""
     depth = 0
     for token in tokens[:-1]:
         depth += token[1].startswith("if") - (token[1] == "endif")

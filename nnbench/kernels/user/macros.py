@@ -55,7 +55,7 @@ def constant(value: float) -> str:
 
 
 def channel_scales(op: Op) -> tuple[float, ...]:
-    """For int8 weights, each output channel's scale: too many for macros, so they come in a buffer."""
+    """Returns each output channel's scale for int8 weights. They are too many for macros, so come in a buffer."""
     if not isinstance(op, Weighted) or not op.per_channel:
         return ()
     scales = op.quant("w").scales

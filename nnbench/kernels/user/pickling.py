@@ -26,7 +26,7 @@ _FUNCTION_STATE = ("__name__", "__qualname__", "__defaults__", "__kwdefaults__",
 
 
 def dumps(functions: tuple[Any, ...]) -> tuple[bytes, list[ModuleType]]:
-    """The pickle, and the modules that the functions use."""
+    """Returns the pickle, and the modules that the functions use."""
     reach = _Reachable({getattr(each, "__module__", None) for each in functions})
     sent = tuple(each if reach.can_send(each) or not _defining(each) else _ByName(each) for each in functions)
     attributes = reach.attributes()
@@ -75,14 +75,14 @@ class _Reachable:
         return True
 
     def attributes(self) -> list[tuple[Any, str, Any]]:
-        """One that cannot be pickled, such as a loaded library, is left as importing makes it."""
+        """Returns what to send. One that cannot be pickled, such as a loaded library, is left as importing makes it."""
         tried: dict[tuple[Any, str], bool] = {}
         while untried := [(x, name) for x in list(self.owners) for name in self._read(x) if (x, name) not in tried]:
             tried |= {(owner, name): self.can_send(vars(owner)[name]) for owner, name in untried}
         return [(owner, name, vars(owner)[name]) for (owner, name), sendable in tried.items() if sendable]
 
     def _read(self, owner: ModuleType | type) -> Iterator[str]:
-        """The attributes that the code may read. Of a library's, only those that the user has replaced matter."""
+        """Yields the attributes that the code may read. Of a library's, only those that the user replaced matter."""
         if getattr(owner, "__name__", "") == "__main__":  # which no worker imports
             return
         for name, value in list(vars(owner).items()):
@@ -144,25 +144,25 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _home(function: FunctionType) -> ModuleType | None:
-    """The module whose globals the function has."""
+    """Returns the module whose globals the function has."""
     module = sys.modules.get(function.__globals__.get("__name__", ""))
     return module if module and vars(module) is function.__globals__ else None
 
 
 def _is_importable(function: FunctionType, home: ModuleType) -> bool:
-    """Whether importing makes it. cloudpickle sends any other whole, with copies of the globals that it names."""
+    """Tells whether importing makes it. cloudpickle sends any other whole, with copies of the globals it names."""
     return home.__name__ != "__main__" and ("<" not in function.__code__.co_qualname or bool(_defining(function)))
 
 
 def _defining(value: Any, named: Any = None) -> ModuleType | None:
-    """The module that has the value under its own name, or under that of `named`, if a worker can import it."""
+    """Returns the module that has the value under its own name or that of `named`, if a worker can import it."""
     named = value if named is None else named
     module, name = sys.modules.get(str(getattr(named, "__module__", ""))), getattr(named, "__name__", None)
     return module if module and module.__name__ != "__main__" and vars(module).get(str(name)) is value else None
 
 
 def _wrapped(value: Any) -> FunctionType | None:
-    """The function inside a decorator, such as `functools.cache` or `triton.jit`."""
+    """Returns the function inside a decorator, such as `functools.cache` or `triton.jit`."""
     members = getattr(value, "__dict__", {})
     inner = None if inspect.isclass(value) else members.get("__wrapped__", members.get("fn"))
     return inner and (_wrapped(inner) or (inner if inspect.isfunction(inner) else None))
@@ -185,7 +185,7 @@ def _require_unedited(function: FunctionType) -> None:
 
 
 def _reduce_function(function: FunctionType, home: ModuleType) -> tuple[Any, ...]:
-    """By value, and yet with its module's own globals. Its state comes after it, since that may refer to it."""
+    """Sends it by value, but with its module's own globals. Its state comes after it, since that may refer to it."""
     state = {name: getattr(function, name) for name in _FUNCTION_STATE}
     held = [cell.cell_contents for cell in function.__closure__ or ()]
     return _function, (function.__code__, home), (state, held), None, None, _set_function_state
@@ -207,7 +207,7 @@ def _kind(value: object) -> str:
 
 
 def _only_by_path(module: ModuleType) -> bool:
-    """As with a C++ extension that was just built, or a test that pytest loaded."""
+    """Tells whether no import finds it, as with a C++ extension that was just built, or a test that pytest loaded."""
     top = module.__name__.partition(".")[0]
     finders = (each for each in sys.meta_path if each is machinery.PathFinder or "pytest" not in type(each).__module__)
     return bool(vars(module).get("__file__")) and not any(each.find_spec(top, None) for each in finders)

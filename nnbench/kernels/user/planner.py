@@ -26,7 +26,7 @@ class Excluded(Unsupported):
 
 
 def plan(kernel: UserKernel, op: Op, wanted: Settings = DEFAULTS) -> Plan:
-    """Needs no device, so a fault in the file (InputError) can be found before anything runs."""
+    """It needs no device, so a fault in the file (InputError) can be found before anything runs."""
     header = kernel.header
     if op.dtype not in header.dtypes:
         raise Excluded(f"the kernel's dtypes do not include {op.dtype}")
@@ -65,7 +65,7 @@ def plan(kernel: UserKernel, op: Op, wanted: Settings = DEFAULTS) -> Plan:
 
 
 def accepts(kernel: UserKernel, op: Op) -> bool:
-    """Whether the kernel's `dtypes` and `when` let the case in."""
+    """Tells whether the kernel's `dtypes` and `when` let the case in."""
     try:
         plan(kernel, op.allowing(kernel.header.math))
     except Unsupported as error:
@@ -74,13 +74,13 @@ def accepts(kernel: UserKernel, op: Op) -> bool:
 
 
 def tuning_values(kernel: UserKernel, chosen: Plan) -> dict[str, Any]:
-    """The plan's settings, each of the type that the kernel lists it in."""
+    """Returns the plan's settings, each of the type that the kernel lists it in."""
     spelt = {name: {str(each): each for each in listed} for name, listed in kernel.header.tune.items()}
     return {name: spelt[name][value] for name, value in chosen.settings.items()}
 
 
 def arguments(op: Op) -> dict[str, Any]:
-    """What a Python function can name besides tensors and tuning values."""
+    """Returns what a Python function can name besides tensors and tuning values."""
     given = dict.fromkeys(op.optional()) | macros.names(op) | op.parameters()
     tensors = [each.name for each in op.all_tensors()]
     return {name: str(each) if isinstance(each, str) else each for name, each in given.items() if name not in tensors}
@@ -92,7 +92,7 @@ def expression_names(op: Op) -> dict[str, Any]:
 
 
 def _choose(kernel: UserKernel, values: dict[str, Any], result: Plan, wanted: Settings) -> dict[str, Any]:
-    """Each setting in turn, from the values with which the later ones can still meet the constraints."""
+    """Chooses each setting in turn, from the values with which the later ones can still meet the constraints."""
     rules, place = kernel.header.constraints, kernel.places.get("constraints", "")
     pinned = {
         name: [each for each in listed if str(each) == wanted[name]]

@@ -78,14 +78,14 @@ def as_kernel(given: PythonKernel, ops: Sequence[Op], backends: Mapping[str, Seq
 
 
 def _written(function: Any) -> Any:
-    """The function that the user wrote, inside any wrappers."""
+    """Returns the function that the user wrote, inside any wrappers."""
     while isinstance(function, partial):
         function = function.func
     return inspect.unwrap(function)
 
 
 def _backend_of(function: Any, backends: Mapping[str, Sequence[str]]) -> str:
-    """By the modules that it uses, or else by those that its program has imported."""
+    """Chooses by the modules that the function uses, or else by those that its program has imported."""
     used = set(_modules(function))
     found = (name for among in (used, sys.modules) for name, each in backends.items() if any(x in among for x in each))
     return next(found)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pycparser import c_ast
 
 CONSTRUCTOR = "new_"
-"""Put before a type's name where it is called, which C does not allow."""
+"""It is put before a type's name where that is called, which C does not allow."""
 
 
 class Type(NamedTuple):
@@ -24,7 +24,7 @@ class Expression(NamedTuple):
     text: str
     type: Type
     operator: str = ""
-    """Its outermost one, if that makes it need brackets inside another."""
+    """It is the outermost operator, if that makes the expression need brackets inside another."""
 
     @property
     def enclosed(self) -> str:
@@ -63,7 +63,7 @@ def unreserved(name: str) -> str:
 class ExpressionWriter:
     def __init__(self, builtins: dict[str, Expression]) -> None:
         self.names = ChainMap({"true": Expression("true", BOOL), "false": Expression("false", BOOL)} | builtins)
-        """Variables and functions, by scope."""
+        """It holds the variables and functions, by scope."""
 
     def declare(self, name: str, type_: Type) -> str:
         self.names[name] = Expression(unreserved(name), type_)
@@ -74,7 +74,7 @@ class ExpressionWriter:
         return Expression(f"atomicLoad(&{place.text})", Type(place.type.scalar)) if place.type.atomic else place
 
     def place(self, node: Any) -> Expression:
-        """As `value`, but an atomic is not loaded."""
+        """Translates as `value` does, but does not load an atomic."""
         match node:
             case c_ast.ID():
                 return self.names[node.name]

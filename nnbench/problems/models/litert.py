@@ -14,7 +14,7 @@ _OPERATORS = {code: name for name, code in vars(tflite.BuiltinOperator).items() 
 
 
 def layers(model: Model) -> list[ModelLayer]:
-    """A tensor is known by its index."""
+    """Returns the model's layers, with each tensor named by its index."""
     read, found = _read(model), []
     graph = read.subgraphs[0]
     writers = dict.fromkeys(graph.inputs, "")
@@ -75,7 +75,7 @@ class Session:
 
 
 def reference_run(model: Model, inputs: Arrays) -> Arrays:
-    """Runs it on LiteRT's reference kernels."""
+    """Runs the model on LiteRT's reference kernels."""
     session = Session(model, inputs, None, OpResolverType.BUILTIN_REF)
     session.run(inputs)
     return session.outputs()

@@ -15,13 +15,11 @@ Format = Literal["onnx", "litert"]
 
 
 class Feed(NamedTuple):
-    """One of a model's inputs."""
-
     name: str
     dtype: str
     shape: tuple[int, ...] | None
     table: int
-    """The length of the table that its integers are looked up in, or 0."""
+    """It is the length of the table that its integers are looked up in, or 0."""
 
     @property
     def is_numeric(self) -> bool:
@@ -44,10 +42,10 @@ class Feed(NamedTuple):
 
 class ModelLayer(NamedTuple):
     tensor: str
-    """Its first output, at which the model can be cut off."""
+    """It is the layer's first output, at which the model can be cut off."""
     label: str
     sources: tuple[str, ...]
-    """The `tensor` of each layer that it reads."""
+    """It holds the `tensor` of each layer that this one reads."""
 
 
 class Model(Problem):
@@ -64,11 +62,11 @@ class Model(Problem):
     dim: tuple[str, ...] = ()
     feeds: tuple[Feed, ...] = ()
     given: str = ""
-    """An `.npz` of the user's inputs."""
+    """It is the path of an `.npz` of the user's inputs."""
     digest: str = ""
-    """A hash of both files."""
+    """It is a hash of the model's file and of the inputs' file."""
     until: str = ""
-    """A tensor inside it, at which it is cut off."""
+    """It names a tensor inside the model, at which the model is cut off."""
 
     @property
     def model_format(self) -> str:

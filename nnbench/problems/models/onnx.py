@@ -10,7 +10,7 @@ from nnbench.tensors.tensor import Arrays
 
 
 def read(model: Model) -> onnx.ModelProto:
-    """With its weights, with the sizes that its inputs were given, and cut off at `until`."""
+    """Loads the model with its weights and the sizes that its inputs were given, and cuts it off at `until`."""
     proto = onnx.load(model.file, format="protobuf")
     graph, shapes = proto.graph, {each.name: each.shape for each in model.feeds}
     for each in graph.input:
@@ -24,7 +24,7 @@ def read(model: Model) -> onnx.ModelProto:
 
 
 def source(model: Model) -> str | bytes:
-    """The file itself where it will do, since one message holds no more than 2 GiB of weights."""
+    """Returns the file itself where it will do, since one message holds no more than 2 GiB of weights."""
     return read(model).SerializeToString() if model.until else model.file
 
 
@@ -40,7 +40,7 @@ def layers(model: Model) -> list[ModelLayer]:
 
 
 def reference_run(model: Model, inputs: Arrays) -> Arrays:
-    """Runs it in ONNX Runtime on the CPU, with no graph optimisation."""
+    """Runs the model in ONNX Runtime on the CPU, with no graph optimisation."""
     import onnxruntime as ort  # which the other runtimes' workers need not load
 
     options = ort.SessionOptions()

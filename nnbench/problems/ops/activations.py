@@ -15,10 +15,10 @@ Activation = Literal[
 ACTIVATIONS: tuple[str, ...] = get_args(Activation)
 CLAMPS = {"none": (-math.inf, math.inf), "relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
 SLOPES = {"leaky_relu": 0.01, "hard_sigmoid": 0.2}
-"""The default of each function that has a slope, as in ONNX."""
+"""These are the default of each function that has a slope, as in ONNX."""
 BOUNDED = ("sigmoid", "hard_sigmoid", "tanh")
 SELF_GATED = ("silu", "hard_swish", "gelu", "gelu_tanh")
-"""Each is x times a function from 0 to 1."""
+"""Each of these is x times a function from 0 to 1."""
 GELU_CUBIC = 0.044715
 
 _OTHER_NAMES = {"swish": "silu", "hswish": "hard_swish", "batchnorm": "scale_shift", "clamp": "clip"} | {
@@ -36,7 +36,6 @@ def spelt_loosely(literal: Any) -> BeforeValidator:
 
 
 def activated(fn: str, x: Array, slope: float | None = None) -> Array:
-    """In float64."""
     slope = SLOPES.get(fn, 0.0) if slope is None else slope
     match fn:
         case "leaky_relu":

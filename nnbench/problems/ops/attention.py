@@ -15,7 +15,7 @@ from nnbench.support.schema import Conflict, Flag, Size
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _MOST_SCORES = 2**20
-"""That the reference holds at once."""
+"""The reference holds at most this many scores at once."""
 _DEVIATIONS = 6.0
 MOST_HEAD_SIZE = 1024
 
@@ -98,7 +98,7 @@ class Attention(Op):
         return [self.cut("batch", q=0, k=0, v=0, mask=0, y=0), fewer]
 
     def seen(self, first: int, end: int) -> slice:
-        """The keys that some query from `first` to before `end` sees."""
+        """Returns the keys that some query from `first` to before `end` sees."""
         return slice(max(0, first + self.reach[0]), min(self.key_count, end - 1 + self.reach[1]))
 
     def hidden(self, queries: slice, keys: slice) -> Array:
@@ -112,7 +112,7 @@ class Attention(Op):
         return 1
 
     def flops(self) -> int:
-        """Only for the keys that each query sees."""
+        """Counts only the keys that each query sees."""
         low, high = self.reach
         pairs = self._pairs_before(high) - self._pairs_before(low)
         return 4 * self.batch * self.heads * pairs * self.head_size
@@ -149,7 +149,7 @@ class Attention(Op):
         return super().gain() * max(1.0, abs(self.factor) * math.sqrt(self.head_size))
 
     def _weights(self, values: Arrays) -> Iterator[tuple[tuple[int, int, slice], Array, Array]]:
-        """For a few queries of one head at a time: their place, their weights before dividing, and the v they weigh."""
+        """Yields, for a few queries of a head at a time, their place, their undivided weights and the v they weigh."""
         step = max(1, min(_MOST_SCORES // self.key_count, 256))
         for first in range(0, self.queries, step):
             rows = slice(first, min(first + step, self.queries))
@@ -170,7 +170,7 @@ class Attention(Op):
         return by_kv_head.repeat(self.heads // self.kv_count, 1)
 
     def _pairs_before(self, offset: int) -> int:
-        """How many pairs of a query i and a key j have j < i + offset."""
+        """Returns how many pairs of a query i and a key j have j < i + offset."""
 
         def up_to(end: int) -> int:
             rising = min(max(end, 0), self.key_count)

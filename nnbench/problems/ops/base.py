@@ -22,7 +22,7 @@ class Op(Quantisable):
     """`nnbench run OP` takes these values. They must include each parameter that has no default."""
     takes_float8: ClassVar[bool] = False
     choices: ClassVar[dict[str, tuple[Any, ...]]] = {}
-    """What `fuzz` draws from, for the parameters whose type does not say."""
+    """These are what `fuzz` draws from, for the parameters whose type does not say."""
 
     @classmethod
     def summary(cls) -> str:
@@ -38,7 +38,7 @@ class Op(Quantisable):
 
     @classmethod
     def fitted(cls, sizes: dict[str, Any]) -> dict[str, Any]:
-        """What to change among randomly drawn parameters, where sizes must divide or equal each other."""
+        """Returns what to change among randomly drawn parameters, where sizes must divide or equal each other."""
         return {}
 
     def unsupported_reason(self) -> str:
@@ -49,7 +49,7 @@ class Op(Quantisable):
         return f"{self.name} has no quantised definition{' for this' * self.quantised}; it takes {', '.join(FLOATS)}"
 
     def unset(self, **defaults: Any) -> None:
-        """For a validator. A parameter that only says its default, or means nothing here, must not change the id."""
+        """Clears, in a validator, each parameter that is at its default or is given `...`, so that it changes no id."""
         vars(self).update({key: None for key, default in defaults.items() if default in (..., getattr(self, key))})
 
     def require_divides(self, divisor: str, *keys: str) -> None:
@@ -59,7 +59,7 @@ class Op(Quantisable):
                 raise Conflict(f"{divisor} ({by}) must divide {key} ({getattr(self, key)})", divisor, key)
 
     def implied(self) -> dict[str, Any]:
-        """The values of the parameters that are unset, and whose defaults depend on others."""
+        """Returns the values of the parameters that are unset, and whose defaults depend on others."""
         return {}
 
     def tensor(self, name: str, *shape: int, **details: Any) -> Tensor:
@@ -67,7 +67,7 @@ class Op(Quantisable):
         return Tensor(name, shape, self.dtype_of(name), quant=scaled, output=name in self.output_names, **details)
 
     def parameters(self) -> dict[str, Any]:
-        """Every parameter that has a value, with the default scales and zero points worked out."""
+        """Returns every parameter that has a value, with the default scales and zero points worked out."""
         values = self._plain()
         values |= {key: each for key, each in self.implied().items() if values[key] is None}
         for name in filter(self.is_quantised, quantised_tensors(type(self))):
@@ -78,7 +78,7 @@ class Op(Quantisable):
         return {key: value for key, value in values.items() if value is not None}
 
     def identity(self) -> dict[str, Any]:
-        """The parameters that are not at their defaults."""
+        """Returns the parameters that are not at their defaults."""
         defaults = _defaults(type(self))
         values = {key: value for key, value in self._plain().items() if value != defaults[key]}
         for name in filter(self.is_quantised, quantised_tensors(type(self))):
@@ -108,7 +108,7 @@ class ImageOp(Op):
         return self.layout == "NHWC"
 
     def image(self, name: str, *shape: int, **details: Any) -> Tensor:
-        """A batch of images; without `shape` (channels, height, width), of the input's size."""
+        """Describes a batch of images. Without `shape` (channels, height, width), they have the input's size."""
         shape = shape or (self.channels, self.height, self.width)
         return self.tensor(name, self.batch, *shape, channels_last=self.channels_last, **details)
 

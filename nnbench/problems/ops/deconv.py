@@ -41,7 +41,7 @@ class Deconv(Grouped, ImageOp):
         return False
 
     def axes(self) -> tuple[Axis, Axis]:
-        """Of the convolution from y to x, whose transpose this is."""
+        """Returns the axes of the convolution from y to x, whose transpose this is."""
         rows, columns = (
             Axis(self.out_size[at], self.kernel[at], self.stride[at], self.dilation[at], self.pad[at], self.pad[at + 2])
             for at in (0, 1)

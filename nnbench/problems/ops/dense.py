@@ -19,7 +19,7 @@ from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _LEVELS = UINT8.limits[1]
 _NEAR_A_TIE = 8 * _LEVELS * FLOAT32.unit_roundoff
-"""In steps: how far float32 may misplace an element of x as it is quantised."""
+"""float32 may misplace an element of x by this many steps as it is quantised."""
 _DEVIATIONS = 4.0
 REDUCED_RANGE = 64
 
@@ -56,12 +56,12 @@ class Dense(Weighted):
 
     @property
     def scaled_weights(self) -> bool:
-        """Whether w holds plain integers, which stand for `(w - w_offset) * w_scales`."""
+        """It says whether w holds plain integers, which stand for `(w - w_offset) * w_scales`."""
         return self.dtype in FLOATS and self.dtype_of("w").is_integer
 
     @property
     def w_format(self) -> BlockFormat | None:
-        """The format of weights that hold their own scales."""
+        """It is the format of weights that hold their own scales."""
         return self.w_dtype if self.dtype in FLOATS and isinstance(self.w_dtype, BlockFormat) else None
 
     @property
@@ -155,7 +155,7 @@ class Dense(Weighted):
         return values | {"x": x, "w": w.reshape(values["w"].shape)}
 
     def _as_scales(self, drawn: Array) -> Array:
-        """They differ up to fourfold, so that a neighbour's shows, and give sums of about the usual size."""
+        """Makes scales that differ up to fourfold, so that a neighbour's shows, and give sums of the usual size."""
         deviation = 2 ** self.dtype_of("w").bits / math.sqrt(12)
         usual = max(2 / math.sqrt(self.channels) / deviation, 2 * self.dtype.smallest_normal)
         return np.asarray(np.exp2(np.clip(drawn / 2, -1, 1)) * np.float32(usual))
@@ -172,6 +172,6 @@ class Dense(Weighted):
 
 
 def _dynamic_steps(x: Array) -> tuple[Array, float]:
-    """x in steps of the scale that spreads its range, and zero, over 256 levels; and that scale."""
+    """Returns x in steps of the scale that spreads its range and zero over 256 levels, and that scale."""
     step = float(max(x.max(), 0) - min(x.min(), 0)) / _LEVELS or 1.0
     return x / step, step

@@ -29,10 +29,10 @@ from nnbench.tensors.tensor import Array, Arrays, Tensor
 Binary = Literal["add", "sub", "mul", "div", "swiglu", "geglu", "geglu_tanh"]
 Function = Literal[Binary, Activation, "clip", "scale_shift", "exp", "sqrt"]
 GATES = {"swiglu": "silu", "geglu": "gelu", "geglu_tanh": "gelu_tanh"}
-"""Each is that activation of x, times x2."""
+"""Each gate is that activation of x, times x2."""
 
 _SPREAD = 4.0
-"""Wide enough to reach relu6's ceiling and the flat tails of the others."""
+"""It is wide enough to reach relu6's ceiling and the flat tails of the others."""
 _AXES = "nchw"
 _ARITHMETIC: dict[str, np.ufunc] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
 _Bound = Annotated[float | None, schema.optional(schema.number)]
@@ -79,7 +79,7 @@ class Elementwise(QuantisedXY, ImageOp):
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """Of clip."""
+        """They are the bounds of `clip`."""
         return -1.0 if self.low is None else self.low, 1.0 if self.high is None else self.high
 
     def implied(self) -> dict[str, Any]:

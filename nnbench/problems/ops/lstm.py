@@ -30,7 +30,7 @@ class Lstm(Op):
     )
 
     def inputs(self) -> list[Tensor]:
-        """x, then for each layer: w on its input, r on its state, and ONNX's two biases end to end."""
+        """x comes first. Each layer then has w on its input, r on its state, and ONNX's two biases end to end."""
         tensors, gates = [self.tensor("x", self.steps, self.batch, self.input_size)], 4 * self.hidden_size
         for layer in range(self.layers):
             fed = self.hidden_size if layer else self.input_size
@@ -74,7 +74,7 @@ class Lstm(Op):
         return sequence
 
     def magnitude(self, values: Arrays, y: Array) -> float:
-        """A typical gate's sum of absolute terms, of which about a quarter reaches y, in each layer."""
+        """Returns a typical gate's sum of absolute terms, of which about a quarter reaches y, in each layer."""
         total, size = 0.0, np.abs(values["x"]).mean()
         for layer in range(self.layers):
             w, r = (np.abs(values[f"{name}{layer}"]).sum(axis=1).mean() for name in "wr")

@@ -81,7 +81,7 @@ class Concat(Movement, ShapedOp):
         return {"others": self.lengths[1:]}
 
     def inputs(self) -> list[Tensor]:
-        """All have the scale and zero point of x."""
+        """All the inputs have the scale and zero point of x."""
         (x,) = super().inputs()
         others = enumerate(self.lengths[1:], 2)
         return [

@@ -122,11 +122,10 @@ class Norm(Op):
         return self.tensor(name, self.batch, self.channels, *image, channels_last=self.channels_last)
 
     def _rows(self, x: Array) -> Array:
-        """One for each set of elements that is normalised together."""
+        """Returns a row for each set of elements that is normalised together."""
         return x.reshape(-1, self.terms())
 
     def _broadcast_to_y(self, each_row: Array) -> Array:
-        """So that it broadcasts over y."""
         if not self.on_images:
             return each_row
         return each_row.reshape(self.batch, -1, 1, 1).repeat(self.channels // self.group_count, 1)

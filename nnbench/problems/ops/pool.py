@@ -56,7 +56,7 @@ class Pool(QuantisedXY, WindowOp):
         return self.mode == "max"
 
     def _pooled_along(self, x: Array, axis: Axis, along: int) -> Array:
-        """One axis at a time, a large window takes hundreds of steps where it has tens of thousands of taps."""
+        """Pools one axis. A large window then takes hundreds of steps, where it has tens of thousands of taps."""
         fold, neutral = (np.maximum, -np.inf) if self.mode == "max" else (np.add, 0.0)
         y, before = np.full((*x.shape[:along], axis.out, *x.shape[along + 1 :]), neutral), (slice(None),) * along
         for target, source in filter(None, map(axis.reach, range(axis.kernel))):
@@ -64,7 +64,7 @@ class Pool(QuantisedXY, WindowOp):
         return y
 
     def _counted(self, axis: Axis) -> Array:
-        """How many taps each window divides by. What overhangs the padding never counts."""
+        """Returns how many taps each window divides by. What overhangs the padding never counts."""
         low, high = (-axis.before, axis.size + axis.after) if self.count_pad else (0, axis.size)
         at = np.add.outer(np.arange(axis.out) * axis.stride, np.arange(axis.kernel) * axis.dilation)
         counts: Array = ((at - axis.before >= low) & (at - axis.before < high)).sum(axis=1)
@@ -89,7 +89,7 @@ class Pool(QuantisedXY, WindowOp):
 
 
 def _straddles(axis: Axis) -> bool:
-    """Whether some window's taps step right over an image narrower than the dilation."""
+    """Tells whether some window's taps step right over an image narrower than the dilation."""
     if axis.dilation <= axis.size:
         return False
     # Starts repeat modulo the dilation, and at most `size` of the residues fall on the image.

@@ -17,8 +17,6 @@ _INPUT_ZERO_POINT = 119
 
 
 class QuantisedXY(Schema):
-    """The quantisation parameters of an op from x to y."""
-
     x_scale: Scale = None
     x_zero_point: ZeroPoint = None
     x_range: Range = None
@@ -35,11 +33,11 @@ class Quantisable(TensorProblem):
         return self.only_selects() and (not self.quantised or self.quant("x") == self.quant("y"))
 
     def can_be_quantised(self) -> bool:
-        """Whether an op that has scales and zero points can use them with its other parameters."""
+        """Tells whether an op that has scales and zero points can use them with its other parameters."""
         return True
 
     def output_range(self) -> tuple[float, float] | None:
-        """The real values that generated inputs lead to; None where y is quantised as x is."""
+        """Returns the real values that generated inputs lead to, or None where y is quantised as x is."""
         return None
 
     @property
@@ -55,7 +53,7 @@ class Quantisable(TensorProblem):
         return self.dtype_of(name).is_integer and name in quantised_tensors(type(self))
 
     def quant(self, name: str) -> Quant:
-        """A tensor's quantisation: what the user gave, completed by the defaults."""
+        """Returns a tensor's quantisation: what the user gave, completed by the defaults."""
         scale, zero_point = getattr(self, f"{name}_scale"), getattr(self, f"{name}_zero_point")
         if scale is None or zero_point is None:
             default = self.default_quant(name)
@@ -64,7 +62,7 @@ class Quantisable(TensorProblem):
         return Quant(scale if isinstance(scale, tuple) else (scale,), zero_point)
 
     def scale(self, name: str) -> float:
-        """What one stored unit of a tensor stands for: 1 in a float type."""
+        """Returns what one stored unit of a tensor stands for, which is 1 in a float type."""
         return self.quant(name).scale if self.is_quantised(name) else 1.0
 
     def default_quant(self, name: str) -> Quant:
@@ -78,14 +76,14 @@ class Quantisable(TensorProblem):
         return quant.from_range(low, high, self.dtype_of(name))
 
     def offsets(self, name: str, constant: bool = False) -> tuple[int, int]:
-        """The range of a generated tensor's stored values, less its zero point."""
+        """Returns the range of a generated tensor's stored values, less its zero point."""
         given = self.quant(name)
         low, high = quant.drawn_range(given, self.dtype_of(name), constant)
         return low - given.zero_point, high - given.zero_point
 
     @model_validator(mode="after")
     def _resolve_quantisation(self) -> Self:
-        """Turn ranges into scales and zero points. A float type drops all three, so one sweep can mix types."""
+        """Turns ranges into scales and zero points. A float type drops all three, so one sweep can mix types."""
         values = vars(self)
         for name in quantised_tensors(type(self)):
             scale, zero_point, span = keys = [f"{name}_{suffix}" for suffix in quant.SUFFIXES]

@@ -18,7 +18,7 @@ Coords = Literal["half_pixel", "align_corners", "asymmetric"]
 
 
 class Sampling(NamedTuple):
-    """For backends: output i lies at input (i * step + start) / parts, in whole numbers so that ties are exact."""
+    """Output i lies at input (i * step + start) / parts. Backends use these whole numbers, so ties are exact."""
 
     size: int
     out: int
@@ -27,7 +27,7 @@ class Sampling(NamedTuple):
     parts: int
 
     def neighbours(self) -> tuple[Array, Array, Array]:
-        """For each output: the inputs before and after it, and the weight of the second."""
+        """Returns the inputs before and after each output, and the weight of the second."""
         before, rest = np.divmod(np.maximum(np.arange(self.out) * self.step + self.start, 0), self.parts)
         return before, np.minimum(before + 1, self.size - 1), rest / self.parts
 

@@ -48,7 +48,7 @@ class Rope(Op):
         return 3 * self.output().size
 
     def halves(self) -> tuple[slice, slice]:
-        """Where a head has the first member of each pair, and where the second."""
+        """Returns where a head has the first member of each pair, and where the second."""
         half = self.head_size // 2
         return (slice(0, None, 2), slice(1, None, 2)) if self.interleaved else (slice(half), slice(half, None))
 

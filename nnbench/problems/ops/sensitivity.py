@@ -11,12 +11,12 @@ Function = Callable[[Arrays], Arrays]
 
 _TRIALS = 6
 _NUDGE, _LONGEST_NUDGE = 2.0**-40, 2.0**-18
-"""Relative. Far above float64's rounding, and so small that the function is linear within it."""
+"""These relative changes are far above float64's rounding, and so small that the function is linear within them."""
 _PROBE, _VISIBLE = 2.0**-8, 2.0**-44
 
 
 def magnitudes(function: Function, values: Arrays, results: Arrays, varied: Collection[str]) -> Arrays:
-    """For each element y of each result, about |y| plus the sum over the inputs x of |x dy/dx|.
+    """Estimates, for each element y of each result, |y| plus the sum over the inputs x of |x dy/dx|.
 
     For a sum of products that is a small multiple of the terms' absolute values. A weighted sum of Cauchy variables is
     one Cauchy variable, scaled by the sum of the weights' absolute values, so a few nudges of all inputs at once show
@@ -36,7 +36,7 @@ def magnitudes(function: Function, values: Arrays, results: Arrays, varied: Coll
 
 
 def cancellation(exact: Array, single: Array) -> float:
-    """The magnitude that explains the errors of the same formula in float32.
+    """Returns the magnitude that explains the errors of the same formula in float32.
 
     A step such as 1 - tanh(x) loses digits that no nudge of x shows, and a kernel is likely to take the same step.
     """
@@ -44,7 +44,7 @@ def cancellation(exact: Array, single: Array) -> float:
 
 
 def fan_in(function: Function, values: Arrays, varied: Collection[str]) -> int:
-    """About how many elements of one input an element of a result depends on, at the most."""
+    """Returns about how many elements of one input an element of a result depends on, at the most."""
     results, most = function(values), 1.0
     for name in varied:
         probed = values[name].copy()
@@ -66,5 +66,5 @@ def _finite(values: Array) -> Array:
 
 
 def _typical(sizes: Array) -> float:
-    """Below the median, since the elements of some results differ widely, as a softmax's do."""
+    """Returns a size below the median, since the elements of some results differ widely, as a softmax's do."""
     return float(np.quantile(sizes[sizes > 0], 0.25)) if sizes.any() else 0.0

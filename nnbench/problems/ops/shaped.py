@@ -23,7 +23,7 @@ def _numbers(value: object, low: int, most: int) -> tuple[int, ...]:
 
 
 def numbers(low: int, most: int = MOST_AXES) -> BeforeValidator:
-    """For a field that is written as `2x12x128`."""
+    """Returns the parser of a field that is written as `2x12x128`."""
     return schema.optional(partial(_numbers, low=low, most=most))
 
 
@@ -63,7 +63,7 @@ class ShapedOp(QuantisedXY, Op):
         return *self.shape[:axis], size, *self.shape[axis + 1 :]
 
     def normalised_axes(self, key: str, *axes: int) -> tuple[int, ...]:
-        """For a validator. An axis may be counted from the end, as -1."""
+        """Checks axes in a validator, and counts from 0 those that were counted from the end."""
         rank = len(self.shape)
         if any(not -rank <= axis < rank for axis in axes) or len({axis % rank for axis in axes}) < len(axes):
             raise Conflict(f"{key} must name different axes of x, from 0 to {rank - 1}", key, "shape")

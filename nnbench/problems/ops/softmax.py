@@ -75,7 +75,7 @@ class Softmax(QuantisedXY, ImageOp):
         return Quant((2.0**-6,), default.zero_point) if name == "x" else default
 
     def output_range(self) -> tuple[float, float]:
-        """Up to the largest probability that evenly drawn logits give. Up to 1, most outputs would be step 0."""
+        """It ends at the largest probability that evenly drawn logits give. Ending at 1, most outputs would be 0."""
         span = max(1e-6, 255 * self.scale("x") * abs(self.logit_scale))
         return 0.0, min(1.0, 1.1 * span / (self.channels * -math.expm1(-span)))
 

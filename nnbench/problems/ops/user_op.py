@@ -25,7 +25,7 @@ from nnbench.tensors import dtypes, generate
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 Shapes = Mapping[str, Any]
-"""By tensor: its shape, or a dictionary of that and its details."""
+"""It gives each tensor's shape, or a dictionary of that and its details."""
 
 _DETAILS = ("shape", "dtype", "constant", "spread", "domain", "bounds")
 _TYPES = (*dtypes.FLOATS, dtypes.INT32)
@@ -36,7 +36,7 @@ _PARSERS: dict[object, Callable[[object], object]] = {bool: schema.boolean, int:
 
 
 class UserOp(Op):
-    """Its annotated attributes are its parameters. docs/own-ops.md has an example."""
+    """The base of the user's own ops. Its annotated attributes are its parameters."""
 
     axis_names = ()
     estimated = True
@@ -44,14 +44,14 @@ class UserOp(Op):
 
     @abstractmethod
     def input_shapes(self) -> Shapes:
-        """In the order in which a kernel gets them. A ValueError refuses the parameters."""
+        """Returns the inputs in the order in which a kernel gets them. A ValueError refuses the parameters."""
 
     @abstractmethod
     def output_shapes(self) -> Shapes: ...
 
     @abstractmethod
     def compute(self, *arguments: Any, **inputs: Any) -> Any:
-        """The output in float64, or a dictionary or tuple of several. Each input comes as a keyword."""
+        """Returns the output in float64, or a dictionary or tuple of several. Each input comes as a keyword."""
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -113,7 +113,7 @@ class UserOp(Op):
         return _longest_sum(self)
 
     def error_growth(self, values: Arrays) -> Sizes:
-        """As for a sum of positive terms, since it may have one."""
+        """Allows for a sum of positive terms, since the op may have one."""
         terms = self.terms()
         return min(terms, math.sqrt(terms) / 2 + terms**2 * self.sum_type.unit_roundoff)
 
@@ -198,7 +198,7 @@ class UserOp(Op):
 
 
 def parser(annotation: Any) -> Callable[[object], object] | None:
-    """For the types that a parameter may have. Free text is not among them, since parameters become macros."""
+    """Returns the parser of a type that a parameter may have. Free text has none, since parameters become macros."""
     members = get_args(annotation)
     if get_origin(annotation) is Literal and all(isinstance(x, str) and re.fullmatch(r"\w+", x) for x in members):
         return schema.choice(annotation).func  # type: ignore[return-value]

@@ -53,17 +53,17 @@ class Weighted(QuantisedXY, ProductOp):
 
     @property
     def filters(self) -> int:
-        """The number of output channels. An op without the parameter `out_channels` overrides this."""
+        """It counts the output channels. An op without the parameter `out_channels` overrides it."""
         count: int = vars(self)["out_channels"]
         return count
 
     @abstractmethod
     def contract(self, x: Array, w: Array) -> Array:
-        """The sums of products, with output channels on axis 1."""
+        """Returns the sums of products, with output channels on axis 1."""
 
     @property
     def per_channel(self) -> bool:
-        """Whether each output channel's weights have a scale of their own. Signed ones do, and are symmetric."""
+        """It says whether each output channel's weights have their own scale. Signed ones do, and are symmetric."""
         return self.is_quantised("w") and self.dtype_of("w").limits[0] < 0
 
     def implied(self) -> dict[str, Any]:
@@ -79,7 +79,7 @@ class Weighted(QuantisedXY, ProductOp):
         return super().unsupported_reason()
 
     def constants(self, *shape: int, channels_last: bool = False) -> list[Tensor]:
-        """The weights, given one filter's shape, and the bias."""
+        """Returns the weights, given one filter's shape, and the bias."""
         spread = 2 / math.sqrt(self.terms())  # sums then straddle both ends of relu6
         w = self.tensor("w", self.filters, *shape, channels_last=channels_last, constant=True, spread=spread)
         if not self.bias:
@@ -140,7 +140,7 @@ class Weighted(QuantisedXY, ProductOp):
         return super().quant_from_range(name, low, high)
 
     def multipliers(self) -> Array:
-        """For each output channel, the steps of y that one unit of the integer sum is worth."""
+        """Returns, for each output channel, the steps of y that one unit of the integer sum is worth."""
         scales = self.quant("x").scale * np.array(self.quant("w").scales) / self.scale("y")
         return np.broadcast_to(scales, self.filters)
 

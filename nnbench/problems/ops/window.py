@@ -37,7 +37,7 @@ class Axis(NamedTuple):
 
     @property
     def overhang(self) -> int:
-        """How far the last window reaches past the image; negative if it stops short."""
+        """It says how far the last window reaches past the image, and is negative if that stops short."""
         return (self.out - 1) * self.stride + self.extent - self.before - self.size
 
     @property
@@ -48,7 +48,7 @@ class Axis(NamedTuple):
         return out * self.stride + tap * self.dilation - self.before
 
     def offsets(self, outputs: int) -> dict[int, list[tuple[int, int]]]:
-        """The inputs that neighbouring outputs read, from the first one on, and the (output, tap) of each use."""
+        """Returns the inputs that neighbouring outputs read, from the first on, and the (output, tap) of each use."""
         uses: dict[int, list[tuple[int, int]]] = {}
         for out in range(outputs):
             for tap in range(self.kernel):
@@ -56,12 +56,12 @@ class Axis(NamedTuple):
         return dict(sorted(uses.items()))
 
     def always_inside(self, offset: int, outputs: int) -> bool:
-        """Whether one of `offsets(outputs)` falls on the image for every such group of outputs."""
+        """Tells whether one of `offsets(outputs)` falls on the image for every such group of outputs."""
         last = (self.out - 1) // outputs * outputs
         return offset >= self.before and self.position(last, 0) + offset < self.size
 
     def reach(self, tap: int) -> tuple[slice, slice] | None:
-        """The outputs for which a tap falls on the image, and the inputs that it falls on."""
+        """Returns the outputs for which a tap falls on the image, and the inputs that it falls on."""
         first = max(0, -(self.position(0, tap) // self.stride))
         last = min(self.out - 1, (self.size - 1 - self.position(0, tap)) // self.stride)
         if first > last:
@@ -70,7 +70,7 @@ class Axis(NamedTuple):
 
 
 def pads_of(value: object, same: list[int]) -> tuple[int, ...]:
-    """Top, left, bottom and right, from what the user wrote. `same` is that scheme's total along each axis."""
+    """Reads the user's padding as top, left, bottom and right. `same` is that scheme's total along each axis."""
     if (scheme := schema.word(value)) == "valid":
         return (0, 0, 0, 0)
     if scheme in ("same", "same_upper", "same_lower"):
@@ -113,7 +113,7 @@ class WindowOp(ImageOp):
         return self.flops() * on_image, x * read + sum(constants) * on_image + self.output().nbytes
 
     def taps(self) -> Iterator[tuple[int, int, Region, Region]]:
-        """Each tap that falls on the image: its row and column, and its regions of y and of x."""
+        """Yields each tap that falls on the image, as its row and column, and its regions of y and of x."""
         rows, columns = ([(tap, axis.reach(tap)) for tap in range(axis.kernel)] for axis in self.axes())
         whole = slice(None)
         for i, row in rows:

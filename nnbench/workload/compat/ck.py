@@ -17,7 +17,7 @@ LABELS = ("CK_PRINT_IN_TENSOR", "CK_PRINT_OUT_TENSOR", "CK_LSTM_OP_ID", "CK_LSTM
 OUT_SHAPE = {"CK_OUT_SHAPE_C": "out_channels", "CK_OUT_SHAPE_H": "out_height", "CK_OUT_SHAPE_W": "out_width"}
 
 Values = dict[str, tuple[str, str]]
-"""For each parameter that a variable sets: the variable, and the value as text."""
+"""For each parameter that a variable sets, it holds the variable, and the value as text."""
 
 _ROWS = {"CK_IN_SHAPE_N": "batch", "CK_IN_SHAPE_C": "channels"}
 _IMAGE = _ROWS | {"CK_IN_SHAPE_H": "height", "CK_IN_SHAPE_W": "width", "CK_DATA_LAYOUT": "layout"}
@@ -80,7 +80,7 @@ def tuner(environ: Mapping[str, str]) -> TunerRequest | None:
 
 
 def variables(op: type[Problem]) -> dict[str, str]:
-    """The parameter that each one sets."""
+    """Returns the parameter that each variable sets."""
     return _PARAMETERS.get(op.name, {})
 
 
@@ -92,7 +92,7 @@ def read(op: type[Problem], environ: Mapping[str, str]) -> Values:
 
 
 def write(op: Op, seed: int) -> dict[str, str]:
-    """The case in ck-nntest's variables, each of which holds one number: a pair only if its members are equal."""
+    """Writes the case as ck-nntest's variables. Each holds one number, so a pair goes in only if both are equal."""
     values = {name: getattr(op, key) for name, key in variables(type(op)).items()}
     members = {name: set(value) if isinstance(value, tuple) else {value} for name, value in values.items()}
     texts = {name: str(each.pop()) for name, each in members.items() if len(each) == 1}

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 _Reader = Callable[[Path, Dims], Findings]
 _ONNX_START = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
-"""A model's first field, which is its version, and the tag of another."""
+"""It matches a model's first field, which is its version, and the tag of another."""
 _WORKLOAD = re.compile(rb"""(?:^(?:\xef\xbb\xbf)? *|[{,] *)["']?cases["']? *:\s*[-\[#&]""", re.I | re.M)
 
 
@@ -40,7 +40,7 @@ def import_workload(
     dims: Mapping[str, int] | Iterable[str] = (),
     force: bool = False,
 ) -> list[str]:
-    """Write a model, ck-nntest folder or benchdnn file as a workload, as `nnbench import` does.
+    """Writes a model, ck-nntest folder or benchdnn file as a workload, as `nnbench import` does.
 
     `dims` sizes a model's dynamic dimensions: `{"batch": 1}`. A PyTorch module is traced on `example_inputs`.
     Returns the lines that say what was left out or approximated. Bad input raises InputError, and then nothing is
@@ -65,7 +65,7 @@ def convert(source: Path, output: Path, dims: Iterable[str], force: bool) -> Wor
 
 
 def recognises(path: Path) -> bool:
-    """Whether a file is for an importer rather than a workload."""
+    """Tells whether a file is for an importer rather than a workload."""
     if path.suffix.lower() in (".yaml", ".yml", ".csv", ".tsv") or not path.is_file():  # a pipe can be read only once
         return path.is_dir()
     return _reader(path) is not None

@@ -27,7 +27,7 @@ class Dims:
                 raise InputError(f"--dim {text}: {name} is already {self.given[name]}; keep one")
 
     def bind(self, path: Path, inputs: Mapping[str, Sequence[int | str]]) -> tuple[dict[str, list[int]], list[str]]:
-        """The shape of each input, whose dynamic dimensions are names, or "" for none; and the sizes that served."""
+        """Returns each input's shape, and the sizes that served. A dynamic dimension comes as its name, or as ""."""
         shapes: dict[str, list[int]] = {name: [] for name in inputs}
         used: dict[str, int] = {}
         missing: dict[str, str] = {}
@@ -52,7 +52,7 @@ class Dims:
         return shapes, [f"{name}={size}" for name, size in used.items()]
 
     def size(self, name: str) -> int:
-        """It is 0 if none was given."""
+        """Returns the size of that name, or 0 if none was given."""
         self._known[name] = None
         return self.given.get(name, 0)
 
@@ -62,7 +62,7 @@ class Dims:
         return self.size(name)
 
     def take_assumed(self) -> str:
-        """The name of a batch that was taken to be 1 for the last source, if any. The next one starts without it."""
+        """Returns the name of any batch that was taken to be 1 for the last source. The next one starts without it."""
         name, self._assumed = self._assumed, ""
         self.given.pop(name, None)
         return name

@@ -61,6 +61,6 @@ def _text(findings: Findings, output: Path) -> str:
 
 
 def _defaults(findings: Findings) -> dict[str, Any]:
-    """What all cases that have the parameter agree on."""
+    """Returns what all cases that have the parameter agree on."""
     seen = {key: {getattr(case.op, key) for case in findings.cases if key in vars(case.op)} for key in _SHARED}
     return {key: values.pop() for key, values in seen.items() if len(values) == 1 and None not in values}

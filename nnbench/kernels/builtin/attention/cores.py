@@ -10,16 +10,16 @@ from nnbench.problems.ops import Attention
 from nnbench.tensors.dtypes import INT32
 
 _WIDTH = 8
-"""The elements in a chunk."""
+"""A chunk has this many elements."""
 _BLOCK = 64
-"""Both the rows of one `wgmma`, and the elements in a swizzled line."""
+"""It is both the rows of one `wgmma`, and the elements in a swizzled line."""
 _MOST_HEAD_SIZE = 256
 _SPARE_REGISTERS = 40
-"""What a work item needs besides its logits, weights and sums."""
+"""It is what a work item needs besides its logits, weights and sums."""
 _NEARLY_ALL = 0.9
-"""Of the multiprocessors. Tall tiles on so many are faster than short ones on all."""
+"""Tall tiles on this share of the multiprocessors are faster than short ones on all."""
 _LONG_PART = 8
-"""Turns from which a third stage repays its longer start."""
+"""From this many turns on, a third stage repays its longer start."""
 
 
 class HopperKernel(Kernel):
@@ -42,7 +42,7 @@ class CooperativeKernel(Kernel):
 
 
 def tiles(builder: Builder, op: Attention) -> list[ItemTile]:
-    """Those that fit, likeliest first. There are none if the device or the case does not suit."""
+    """Returns the tiles that fit, likeliest first. There are none if the device or the case does not suit."""
     cores = builder.limits.matrix_cores
     if not cores or op.dtype.bits != 16 or op.dtype not in cores.operands:
         return []
@@ -122,7 +122,7 @@ def _cooperative_operands(op: Attention, cores: MatrixCores, tile: ItemTile) -> 
 
 
 def _padded(op: Attention, least: int) -> int:
-    """A head's size in shared memory, where a group's work items load whole lines."""
+    """Returns a head's size in shared memory, where a group's work items load whole lines."""
     return max(least, power_of_two(op.head_size))
 
 

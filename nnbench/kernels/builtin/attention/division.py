@@ -21,7 +21,7 @@ class TaskDivision:
 
     @property
     def rows(self) -> int:
-        """Of one problem."""
+        """It counts the rows of one problem."""
         return self.op.heads // self.op.kv_count * self.op.queries
 
     @property

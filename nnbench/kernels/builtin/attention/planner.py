@@ -9,7 +9,7 @@ from nnbench.support.errors import Unsupported
 
 _MOST_VECTORS = 128
 _KEYS_A_TURN = 16
-"""On a CPU: between two rescalings of the sums."""
+"""On a CPU, this many keys lie between two rescalings of the sums."""
 
 
 class RegisterFlashKernel(Kernel):

@@ -19,7 +19,7 @@ _GPU_TILES = (
 )
 _LONG_STRIP = ItemTile(8, 4)
 _BUSY_OUTPUTS = 2**15
-"""For each unit, they give it a thousand long strips."""
+"""This many outputs for each unit give it a thousand long strips."""
 
 
 class DirectKernel(Kernel):
@@ -28,9 +28,9 @@ class DirectKernel(Kernel):
     product: Product
     tile: ItemTile
     strips: int
-    """Along one row of y."""
+    """One row of y has this many strips."""
     panels: int
-    """Of filters, in one group."""
+    """One group has this many panels of filters."""
 
 
 def suits(op: Conv) -> bool:

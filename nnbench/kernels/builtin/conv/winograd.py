@@ -19,7 +19,7 @@ from nnbench.tensors.dtypes import FLOAT32
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _POINTS = {2: (0, 1, -1), 4: (0, 0.75, -0.75, 1.5, -1.5)}
-"""By the side of a tile of y, besides infinity. The usual 0, 1 and 2 would amplify errors 31 times, not 9."""
+"""Each side of a tile of y has these points and infinity. The usual 0, 1 and 2 would amplify errors 31 times, not 9."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Transforms:
 
     @property
     def amplification(self) -> float:
-        """The rounding error of the worst output of a tile, over that of a direct sum, for independent inputs.
+        """It is the rounding error of a tile's worst output over that of a direct sum, for independent inputs.
 
         Each point's sum errs in proportion to its terms, whose variance is that of a direct term times the squared
         lengths of its rows of B' and G. A' adds those errors up, where a direct sum adds three. Two axes square
@@ -50,9 +50,9 @@ class WinogradTiles:
     channels_last: bool
     side: int
     count: int
-    """Rounded up, if work items run along the tiles."""
+    """It is rounded up, if work items run along the tiles."""
     by_channel: bool
-    """Whether neighbouring work items have neighbouring channels, and not tiles."""
+    """It says whether neighbouring work items have neighbouring channels, and not tiles."""
 
 
 class WinogradInKernel(Kernel):

@@ -22,12 +22,12 @@ class Binding:
 
     @property
     def loaded_as(self) -> str:
-        """The C type that a load gives: floats, or integers less the zero point."""
+        """It is the C type that a load gives: floats, or integers less the zero point."""
         return f"{self.dtype.kind}{self.width}"
 
     @property
     def stored_from(self) -> str:
-        """The C type that a store takes. Narrow integers are stored from floats, in steps of the scale."""
+        """It is the C type that a store takes. Narrow integers are stored from floats, in steps of the scale."""
         return self.loaded_as if self.dtype.bits == 32 else f"float{self.width}"
 
 
@@ -42,7 +42,7 @@ def bind_output(tensor: Tensor, width: int = 1, role: str = "") -> Binding:
 
 
 def bind_scaled(codes: Tensor, scales: Tensor, width: int, role: str) -> list[Binding]:
-    """Integer weights and their scales, which `load_<role>` gives as floats. No vector may span two groups."""
+    """Binds integer weights and their scales, which `load_<role>` gives as floats. No vector may span two groups."""
     assert codes.bounds
     offset, group = (sum(codes.bounds) + 1) // 2, codes.size // scales.size
     own = Binding(f"{role}_codes", codes.name, codes.dtype, width, offset, group=group)

@@ -21,11 +21,11 @@ MAX_INDEX = 2**31 - 2**20
 """Kernels index with 32-bit integers, and a tile may reach a little past a tensor's end."""
 
 Variants = dict[str, Callable[[], object]]
-"""Algorithms by name, likeliest first. Calling one adds its launches to the plan."""
+"""It holds algorithms by name, likeliest first. Calling one adds its launches to the plan."""
 
 
 class ItemTile(NamedTuple):
-    """The outputs of one work item."""
+    """The block of outputs that one work item computes."""
 
     rows: int
     columns: int
@@ -43,9 +43,9 @@ class Builder:
         self.sum_dtype = INT32 if op.quantised and isinstance(op, ProductOp | WindowOp) else FLOAT32
         self.largest_group = power_of_two(min(limits.group_size, limits.group_shape[0]) + 1) // 2
         self.group = min(256, self.largest_group)
-        """The largest work group that the rules use."""
+        """It is the largest work group that the rules use."""
         self.vectors_each = 256 if limits.cpu_vectors else 1
-        """How much of a streaming kernel's work makes one work item worth starting."""
+        """A work item of a streaming kernel is worth starting for this many vectors."""
         for tensor in self.tensors.values():
             self.require_indexable(tensor.name, tensor.size)
         if isinstance(op, WindowOp):
@@ -57,7 +57,7 @@ class Builder:
             raise Unsupported(f"{name} has {size:,} elements, and these kernels index with 32 bits")
 
     def has_room(self, size: int) -> bool:
-        """Whether an optional buffer of this many 32-bit elements would fit with ease."""
+        """Tells whether an optional buffer of this many 32-bit elements would fit with ease."""
         return 4 * size <= min(self.limits.buffer_bytes // 2, 2**32)
 
     def require_loops(self, iterations: int) -> None:
@@ -65,12 +65,12 @@ class Builder:
             raise Unsupported(f"this driver ends a shader's loops after {self.limits.loop_limit:,} iterations")
 
     def choose(self, name: str, offered: Sequence[Option], unlikely: Sequence[Option] = ()) -> Option:
-        """A point where the tuner or the user may differ from the rule, whose choice comes first."""
+        """Makes a choice at which the tuner or the user may differ from the rule, whose option comes first."""
         assert name in SETTINGS
         return self.plan.choose(name, offered, self._wanted, unlikely)
 
     def plan_variant(self, variants: Variants, name: str = "variant") -> None:
-        """Choose one of these algorithms, and plan it."""
+        """Chooses one of these algorithms, and plans it."""
         if (wanted := self._wanted.get(name, "")) in VARIANTS and wanted not in variants and name == "variant":
             raise Unsupported(f"{wanted} needs {VARIANTS[wanted].needs}")
         variants[self.choose(name, list(variants))]()
@@ -86,18 +86,18 @@ class Builder:
         return self.choose("group", [max(size, least) for size in sizes if size <= self.largest_group])
 
     def choose_registers(self, *caps: int) -> tuple[str, ...]:
-        """Compiler options. Fewer registers for each work item let more groups share a multiprocessor."""
+        """Returns compiler options. Fewer registers for each work item let more groups share a multiprocessor."""
         if not self.limits.nvidia or not (option := self.limits.language.register_option):
             return ()
         cap = self.choose("registers", caps)
         return (f"{option}{cap}",) if cap else ()
 
     def prefetches(self, likely: bool) -> int:
-        """1 if a loop starts its loads a step earlier, for which it needs more registers, and else 0."""
+        """Returns 1 if a loop starts its loads a step earlier, for which it needs more registers, and else 0."""
         return self.choose("prefetch", (1, 0) if likely else (0, 1))
 
     def width(self, *sizes: int) -> int:
-        """The widest vector that divides every size."""
+        """Returns the widest vector that divides every size."""
         return next(w for w in (self.limits.lanes, 4, 1) if all(size % w == 0 for size in sizes))
 
     def scratch(self, name: str, dtype: DType, size: int) -> Tensor:
@@ -111,11 +111,11 @@ class Builder:
         self.plan.packed[name] = Packed(dtype.nbytes(size), make)
 
     def scales(self) -> dict[str, float]:
-        """Of the op's quantised tensors. See `scaling.j2`."""
+        """Returns the scales of the op's quantised tensors. See `scaling.j2`."""
         return {name: tensor.quant.scale for name, tensor in self.tensors.items() if tensor.quant}
 
     def launch_items(self, kernel: Kernel, bindings: Sequence[Binding], items: int, local: int = 0) -> Launch:
-        """One work item for each of `items`, which do not cooperate."""
+        """Launches one work item for each of `items`, which do not cooperate."""
         # Each item of a CPU kernel is vectorised by hand, and should not be vectorised again across items.
         local = local or (1 if self.limits.cpu_vectors else min(self.group, 128))
         return self.launch(kernel, bindings, ceil_div(items, local), local, items=items)
@@ -133,7 +133,7 @@ class Builder:
         needs: tuple[Feature, ...] = (),
         large_shared: int = 0,
     ) -> Launch:
-        """A line of groups, folded into a rectangle where it is longer than the device allows.
+        """Launches a line of groups, folded into a rectangle where it is longer than the device allows.
 
         `large_shared` is the bytes of the kernel's `LARGE_SHARED` array.
         """
@@ -169,6 +169,6 @@ def preferring(variants: Variants, name: str) -> Variants:
 
 
 def around(value: int, low: int, high: int) -> list[int]:
-    """A value, then its doubles and halves within bounds: the options of a setting that a rule has estimated."""
+    """Returns a rule's estimate of a setting, and then its doubles and halves within bounds."""
     others = (value * 2, value // 2, value * 4, value // 4)
     return [value, *(other for other in others if low <= other <= high)]

@@ -23,13 +23,13 @@ class Epilogue:
     factor: float = 1.0
     bias: bool = False
     scales_at: int | None = None
-    """Where each channel's own factor starts in the `terms` buffer, after the biases."""
+    """It is where each channel's own factor starts in the `terms` buffer, after the biases."""
     low: float = -math.inf
     high: float = math.inf
     ordered: bool = False
-    """Whether the sums are integers that stand for floats, by the kernel's own function `ordered`."""
+    """It says whether the sums are integers that stand for floats, by the kernel's own function `ordered`."""
     activation: str = ""
-    """One that is no clamp."""
+    """It is empty for a clamp, which `low` and `high` give."""
     slope: float | None = None
     beta: float = 0.0
     c: Tensor | None = None

@@ -33,23 +33,22 @@ class Frame:
     bindings: tuple[Binding, ...]
     sum_dtype: DType
     items: int
-    """The work items that have work. The last group may hold more."""
+    """It counts the work items that have work. The last group may hold more."""
     local: int
     groups: int
     grid: tuple[int, int]
-    """The columns and rows that the groups are folded into."""
+    """The groups are folded into this many columns and rows."""
     stepped: bool
     options: tuple[str, ...]
     needs: tuple[Feature, ...]
 
     @property
     def scalar(self) -> str:
-        """The C type of a sum."""
         return self.sum_dtype.kind
 
     @property
     def output_width(self) -> int:
-        """Of the last binding, through which a kernel stores."""
+        """It is the width of the last binding, through which a kernel stores."""
         return self.bindings[-1].width
 
     def binds(self, role: str) -> bool:

@@ -16,10 +16,10 @@ class Reduction:
 
     count: int
     items: int
-    """The work items that share one reduction: a power of two."""
+    """This many work items share one reduction. It is a power of two."""
     local: int
     interleaved: bool = False
-    """Whether neighbouring work items belong to neighbouring reductions, and not to the same one."""
+    """It says whether neighbouring work items belong to neighbouring reductions, and not to the same one."""
 
     @property
     def per_group(self) -> int:
@@ -31,19 +31,19 @@ class Reduction:
 
     @property
     def stride(self) -> int:
-        """From one of a reduction's work items to the next."""
+        """It is the distance from one of a reduction's work items to the next."""
         return self.per_group if self.interleaved else 1
 
     @property
     def levels(self) -> list[tuple[int, int]]:
-        """How many partial results there are before and after each level of combining them. Each costs a barrier."""
+        """It counts the partial results before and after each level of combining them. Each level costs a barrier."""
         bits = self.items.bit_length() - 1
         count = ceil_div(bits, _MOST_BITS_A_LEVEL)
         return list(pairwise([*(self.items >> (bits * level // count) for level in range(count)), 1]))
 
 
 def reduction_items(builder: Builder, count: int, length: int, interleaved: bool, loops: int = 1) -> int:
-    """How many work items should share each of `count` reductions over `length` elements, in `loops` loops."""
+    """Returns how many work items should share each of `count` reductions over `length` elements, in `loops` loops."""
     limits = builder.limits
     if limits.cpu:
         items = ceil_div(loops * length, limits.loop_limit - 64) if limits.loop_limit else 1
@@ -65,5 +65,5 @@ def choose_reduction_items(builder: Builder, rule: int, length: int, least: int 
 
 
 def reduction_group(builder: Builder, items: int) -> int:
-    """The usual work group, for reductions of `items` work items each."""
+    """Returns the usual work group, for reductions of `items` work items each."""
     return items if builder.limits.cpu_vectors else max(items, min(builder.group, 128))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 class Walk(NamedTuple):
     axes: tuple[tuple[int, int], ...]
-    """The size and the stride of each, from the outermost. A stride of 0 repeats."""
+    """Each axis has its size and its stride, from the outermost. A stride of 0 repeats."""
     start: int = 0
 
     @property
@@ -26,7 +26,7 @@ def strides_of(shape: Sequence[int]) -> list[int]:
 
 
 def walk(sizes: Iterable[int], strides: Iterable[int], start: int = 0) -> Walk:
-    """With as few axes as will do, since each costs a division."""
+    """Merges the axes into as few as will do, since each costs a division."""
     axes: list[tuple[int, int]] = []
     for size, stride in zip(sizes, strides, strict=True):
         if axes and axes[-1][1] == size * stride:

@@ -37,7 +37,7 @@ def _lane(vector: str, index: int, width: int) -> str:
 
 
 def _lanes(vectors: Iterable[str], width: int) -> list[str]:
-    """Every lane of the first vector, then of the second, and so on."""
+    """Returns every lane of the first vector, then of the second, and so on."""
     return [_lane(vector, index, width) for vector in vectors for index in range(width)]
 
 

@@ -7,7 +7,7 @@ from nnbench.kernels.launch import Feature
 from nnbench.tensors.dtypes import BFLOAT16, DType
 
 CHUNK_BITS = 128
-"""Of one load."""
+"""One load moves this many bits."""
 
 
 @dataclass(frozen=True)
@@ -15,9 +15,9 @@ class ChunkedOperand(StagedOperand):
     """In shared memory it lies in chunks of 16 bytes, the same way round as in global memory if the cores allow."""
 
     pitch: int
-    """Chunks from one line to the next."""
+    """It counts the chunks from one line to the next."""
     first_chunk: int
-    """Within a page, which holds one tile of each operand."""
+    """It is counted within a page, which holds one tile of each operand."""
 
     @property
     def chunks(self) -> int:

@@ -18,19 +18,19 @@ from nnbench.tensors.dtypes import FLOAT8, FLOAT16, DType
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _LEAST_USES = 256
-"""How many products an element must take part in, before turning it over is faster than gathering it."""
+"""An element must take part in this many products before turning it over is faster than gathering it."""
 _LEAST_WORK = 6_000_000
-"""The multiply-adds of each compute unit. In a smaller product, two more launches would be most of the time."""
+"""With fewer multiply-adds for each compute unit, two more launches would be most of the time."""
 _MOST_GROWTH = 4 / 3
 _AS_STORED = {"x": 1.0, "y": 1.0}
-"""The scales of a copy."""
+"""A copy has these scales, which change no value."""
 
 
 class Copied(NamedTuple):
     product: Product
-    """Of the copies."""
+    """It is the product of the copies."""
     launches: list[Callable[[], None]]
-    """Each adds the launch that makes one."""
+    """Each adds the launch that makes one copy."""
 
     def made(self) -> Product:
         for launch in self.launches:
@@ -103,7 +103,7 @@ def aligned(builder: Builder, product: Product, multiple: int, across: bool = Fa
 
 
 def pays_off(builder: Builder, product: Product, padded: Product, least_uses: int = _LEAST_USES) -> bool:
-    """Whether the rules choose the `padded` product. Each element that is copied must take part in so many products."""
+    """Tells whether the rules choose the `padded` product. Each copied element must be in so many products."""
     a, b = product.a, product.b
     uses = [b.size * product.taps] * (padded.a != a) + [a.size] * (padded.b != b)
     large = product.matrices * a.size * b.size * product.k >= _LEAST_WORK * builder.limits.units

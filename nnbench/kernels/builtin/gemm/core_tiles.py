@@ -11,7 +11,7 @@ from nnbench.kernels.sizes import ceil_div
 
 
 class MatrixCoreTile(NamedTuple):
-    """As `GroupTile`, where a warp has the part that one item has there."""
+    """A tile like `GroupTile`, in which a warp has the part that one item has there."""
 
     rows: int
     columns: int
@@ -24,7 +24,7 @@ class MatrixCoreTile(NamedTuple):
 
     @property
     def wgmma(self) -> bool:
-        """Whether it has the shape that Hopper's `wgmma` gives each warp."""
+        """It says whether it has the shape that Hopper's `wgmma` gives each warp."""
         return self.warp_rows == 16 and self.warp_columns == self.columns and self.rows % 64 == 0
 
     @property
@@ -77,15 +77,15 @@ class Rates(NamedTuple):
 
     multiply_add: float
     element: float
-    """Loaded into shared memory."""
+    """It is for each element that is loaded into shared memory."""
     wave: float
     load: float
-    """The wait for a tile, which the stages on their way divide among them."""
+    """It is the wait for a tile, which the stages on their way divide among them."""
     term: float
-    """The wait for one product of fragments to end before the next begins."""
+    """It is the wait for one product of fragments to end before the next begins."""
     output: float
     shared_bytes: int
-    """The most that a wave may take."""
+    """A wave may take at most this much shared memory."""
 
 
 _WGMMA = Rates(2.6e-4, 0.015, 260, 180, 0, 0.048, 227 * 1024)
@@ -93,9 +93,9 @@ _MMA = _WGMMA._replace(multiply_add=4.4e-4, term=0.46)
 _COOPERATIVE = Rates(1.1e-4, 0.027, 510, 220, 0.4, 0.0043, 96 * 1024)
 _LAUNCH, _PARTIAL_SUM = 870, 0.17
 _GATHERING, _SPILLING = 4, 1.2
-"""How many times longer an element takes if it is read alone, and a kernel if it is short of registers."""
+"""An element takes so many times longer if it is read alone, and a kernel if it is short of registers."""
 _REGISTERS, _MOST_REGISTERS = 2**16, 255
-"""Of a multiprocessor, and of a work item."""
+"""A multiprocessor has the first number of registers, and a work item at most the second."""
 
 
 def nanoseconds(

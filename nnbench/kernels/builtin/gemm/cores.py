@@ -34,23 +34,23 @@ class MatrixCoresKernel(Kernel):
     stages: int
     prefetch: int
     piece: int
-    """The columns of its sums that a warp passes through shared memory at once."""
+    """A warp passes this many columns of its sums through shared memory at once."""
     chunks: int
-    """Of shared memory in all."""
+    """The kernel has this many chunks of shared memory in all."""
 
 
 _ROWS_WORTH_A_COPY = 32
 _COLUMNS_WORTH_GATHERING = 128
 _LONG_SUM = 16
-"""Turns."""
+"""A sum is long from this many turns on."""
 _BARRIERS = 4
-"""Chunks, which hold eight."""
+"""The barriers take this many chunks, which hold eight of them."""
 _MOST_FRAGMENTS, _MOST_EMULATED = 32, 4
-"""Of a warp's sums. lavapipe writes each product out, and takes minutes to compile many, or many steps of a turn."""
+"""These limit the fragments of a warp's sums. lavapipe writes each product out, and takes minutes over many."""
 
 
 def costs(builder: Builder, product: Product) -> dict[tuple[MatrixCoreTile, int], float]:
-    """Empty where the device or the operands do not suit."""
+    """Ranks the tiles and splits, cheapest first. There are none where the device or the operands do not suit."""
     if not builder.limits.matrix_cores or not _takes(builder, product := copies.for_cores(builder, product).product):
         return {}
     cores = _cores_for(builder, product)
@@ -71,7 +71,7 @@ def likely(builder: Builder, product: Product) -> bool:
 
 
 def mostly_gathers(builder: Builder, product: Product) -> bool:
-    """Whether the rules would read a an element at a time, and use each element too little to hide that."""
+    """Tells whether the rules would read a an element at a time, and use each element too little to hide that."""
     padded = _padded(builder, product)
     gathers = bool(padded.launches) and not copies.pays_off(builder, product, padded.product)
     return gathers and product.b.size < _COLUMNS_WORTH_GATHERING
@@ -132,7 +132,7 @@ def _fits(builder: Builder, product: Product, tile: MatrixCoreTile, cores: Matri
 
 
 def _weights_along_k(product: Product, tile: MatrixCoreTile) -> bool:
-    """Whether the host lays a constant b out so, and not in panels."""
+    """Tells whether the host lays a constant b out along k, and not in panels."""
     return _dtype(product).bits != 16 or (tile.wgmma and extents(product, tile)[1] < 64)
 
 
@@ -153,7 +153,7 @@ def _operands(builder: Builder, product: Product, tile: MatrixCoreTile) -> list[
 
 
 def _stage_costs(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) -> dict[int, float]:
-    """Of each number of stages that fits. Only PTX copies in the background, and gains from more than two."""
+    """Costs each number of stages that fits. Only PTX copies in the background, and gains from more than two."""
     limits, tiling, operands = builder.limits, tiling_of(product, tile, splits), _operands(builder, product, tile)
     cores = _cores_for(builder, product)
     counts = (3, 4, 6, 5) if tile.wgmma else (3, 4, 2, 6) if limits.language.inline_ptx else (1, 2)

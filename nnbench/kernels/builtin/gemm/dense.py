@@ -30,7 +30,7 @@ class QuantiseKernel(Kernel):
 
     size: int
     span: int
-    """The elements of one work item."""
+    """One work item has this many elements."""
 
 
 class DequantiseKernel(Kernel):

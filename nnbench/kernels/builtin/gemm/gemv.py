@@ -8,11 +8,11 @@ from nnbench.kernels.sizes import ceil_div, power_of_two, round_up
 
 _THIN = 8
 _BUSY_ITEMS = 1024
-"""For each unit: enough loads in flight to draw a GPU's whole bandwidth."""
+"""This many work items for each unit keep enough loads in flight to draw a GPU's whole bandwidth."""
 _LEAST_TURNS = 4
-"""Of a work item's loop, or combining the items' sums outweighs it."""
+"""A work item's loop needs this many turns, or combining the items' sums outweighs it."""
 _LONG_PART = 16
-"""Turns that each work item must keep for a second launch to pay."""
+"""Each work item must keep this many turns for a second launch to pay."""
 
 
 class GemvKernel(Kernel):
@@ -22,11 +22,10 @@ class GemvKernel(Kernel):
     reduction: Reduction
     thin_is_a: bool
     lines: int
-    """Of the wide operand, in each reduction."""
+    """Each reduction has this many lines of the wide operand."""
     length: int
-    """The loads along a whole line."""
     span: int
-    """And along each of its `splits` parts."""
+    """A whole line takes `length` loads, and each of its `splits` parts takes `span`."""
     splits: int
     unroll: int
 

@@ -16,11 +16,11 @@ from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _IN_A_WORD = 4
 _LEAST_USES = 64
-"""How many products a byte must take part in, before turning it over pays."""
+"""A byte must take part in this many products before turning it over pays."""
 
 
 def costs(builder: Builder, product: Product) -> dict[tuple[tiled.GroupTile, int], float]:
-    """Empty where the device or the operands do not suit."""
+    """Ranks the tiles and splits, cheapest first. There are none where the device or the operands do not suit."""
     a, b = product.a, product.b
     if builder.limits.cpu or not builder.limits.packed_dot:
         return {}

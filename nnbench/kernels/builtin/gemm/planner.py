@@ -11,7 +11,7 @@ from nnbench.kernels.launch import Option
 from nnbench.problems.ops import Matmul
 
 _WORTH_TRYING = 1.5
-"""How many times slower than its best a cost model may think a choice, and the tuner still be offered it."""
+"""The tuner is offered a choice that a cost model thinks up to this many times slower than its best."""
 
 
 @variants_of(Matmul)

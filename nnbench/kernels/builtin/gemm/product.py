@@ -32,24 +32,24 @@ _MAX_SPLITS = 256
 class Operand:
     tensor: Tensor
     size: int
-    """Rows of a, or columns of b."""
+    """It counts the rows of a, or the columns of b."""
     along_k: bool
-    """Whether neighbours in memory are neighbours in k, or else along `size`."""
+    """It says whether neighbours in memory are neighbours in k, or else along `size`."""
     run: int
-    """Elements that lie side by side in memory, in aligned runs of this length."""
+    """Its elements lie side by side in memory, in aligned runs of this length."""
     step: int
-    """The distance in memory between neighbours in k, within one tap."""
+    """It is the distance in memory between neighbours in k, within one tap."""
     padded: bool = False
-    """Whether some elements are a convolution's padding, and not in memory."""
+    """It says whether some elements are a convolution's padding, and not in memory."""
     panel: int = 0
     """If set, the operand is laid out as [g, size / panel, depth, panel], filled up with zeros."""
     depth: int = 0
     scales: Tensor | None = None
     """If set, the tensor holds integers, and each run of them is multiplied by one of these as it is loaded."""
     lowered: int = 0
-    """What the kernel takes off each stored integer before it multiplies."""
+    """It is what the kernel takes off each stored integer before it multiplies."""
     spare: int = 0
-    """Further rows of a or columns of b in memory, which hold zeros. Only one that does not lie along k has any."""
+    """Memory holds this many further rows of a or columns of b, of zeros. An operand that lies along k has none."""
 
     @property
     def stored_size(self) -> int:
@@ -69,7 +69,7 @@ class Operand:
 @dataclass(frozen=True)
 class Product:
     conv: Conv | None
-    """The convolution whose windows are a's rows, if a is no plain matrix."""
+    """It is the convolution whose windows are a's rows, if a is no plain matrix."""
     matrices: int
     taps: int
     channels: int
@@ -77,12 +77,12 @@ class Product:
     b: Operand
     epilogue: Epilogue
     y_along_m: bool
-    """Whether neighbours in y's memory are rows, and not columns."""
+    """It says whether neighbours in y's memory are rows, and not columns."""
     y_run: int
     y_step: int
-    """The distance in memory between neighbouring columns of y."""
+    """It is the distance in memory between neighbouring columns of y."""
     weights: Callable[[Arrays], Array] | None = None
-    """Where b is constant: b as [g, k, n], from the inputs."""
+    """Where b is constant, it makes b as [g, k, n] from the inputs."""
 
     @property
     def k(self) -> int:
@@ -90,7 +90,7 @@ class Product:
 
     @property
     def sides(self) -> tuple[int, int]:
-        """y's sides, with the one that lies along memory last."""
+        """It gives y's sides, with the one that lies along memory last."""
         return (self.b.size, self.a.size) if self.y_along_m else (self.a.size, self.b.size)
 
 
@@ -117,7 +117,7 @@ def dense_operand(tensor: Tensor, size: int, k: int, along_k: bool) -> Operand:
 
 
 def dense_product(x: Tensor, w: Tensor, epilogue: Epilogue) -> Product:
-    """x times the transpose of a constant w."""
+    """Describes x times the transpose of a constant w."""
     n, k = w.shape
     a, b = dense_operand(x, x.size // k, k, True), dense_operand(w, n, k, True)
     return Product(None, 1, 1, k, a, b, epilogue, False, n, 1, lambda inputs: inputs[w.name].T[None])
@@ -146,7 +146,7 @@ def conv_product(builder: Builder, op: Conv) -> Product:
 
 
 def pack_weights(builder: Builder, product: Product, panel: int, depth: int, widen: bool = False) -> Product:
-    """Have the host lay a constant b out in the panels that a kernel reads; with `widen`, in the sums' type."""
+    """Has the host lay a constant b out in the panels that a kernel reads, and with `widen` in the sums' type."""
     b, weights = product.b, product.weights
     if weights is None:
         return product
@@ -167,7 +167,7 @@ def pack_weights(builder: Builder, product: Product, panel: int, depth: int, wid
 
 
 def pack_weights_along_k(builder: Builder, product: Product) -> Product:
-    """Have the host lay a constant b out as [g, n, k]."""
+    """Has the host lay a constant b out as [g, n, k]."""
     b, weights = product.b, product.weights
     if weights is None:
         return product
@@ -177,7 +177,7 @@ def pack_weights_along_k(builder: Builder, product: Product) -> Product:
 
 
 def outputs(builder: Builder, product: Product, splits: int, width: int) -> list[Binding]:
-    """Where a product kernel stores: y, or with k split, one partial sum for each part."""
+    """Binds where a product kernel stores: y, or with k split, one partial sum for each part."""
     if splits == 1:
         return product.epilogue.bindings(width)
     return [bind_output(partial_sums(builder, product, splits), width, "partial")]
@@ -197,13 +197,13 @@ def add_partial_sums(builder: Builder, product: Product, splits: int) -> None:
 
 
 def least_splits(builder: Builder, product: Product, iterations_per_term: float) -> int:
-    """Parts into which k must be cut for a driver that limits loops."""
+    """Returns the number of parts into which k must be cut for a driver that limits loops."""
     limit = builder.limits.loop_limit
     return ceil_div(int(product.k * iterations_per_term) + 1, limit - 64) if limit else 1
 
 
 def split_counts(builder: Builder, product: Product, depth: int, least: int = 1) -> list[int]:
-    """The numbers of parts worth cutting k into, where each part is a whole number of steps of `depth`."""
+    """Returns the numbers of parts worth cutting k into, where each part is a whole number of steps of `depth`."""
     steps = ceil_div(product.k, depth)
     most = min(
         steps,

@@ -17,7 +17,7 @@ from nnbench.kernels.builtin.gemm.product import (
 from nnbench.kernels.sizes import ceil_div, round_up
 
 _BLOCK_KIB = (192, 48, 768)
-"""Rows of a that meet every panel of b before the next rows are read. The first is about half of a small L2 cache."""
+"""So much of a meets every panel of b before the next rows are read. The first is about half of a small L2 cache."""
 _PACK_DEPTH = 64
 _LONG_SUM = 4096
 
@@ -31,10 +31,10 @@ class RegisterKernel(Kernel):
     panels: int
     blocks: int
     block: int
-    """The tiles down each of `blocks` blocks of rows."""
+    """Each of the `blocks` blocks of rows is this many tiles high."""
     splits: int
     span: int
-    """The terms in each of `splits` parts of k."""
+    """Each of the `splits` parts of k has this many terms."""
 
 
 class PackPanelsKernel(Kernel):
@@ -52,7 +52,7 @@ class WidenKernel(Kernel):
 
     size: int
     span: int
-    """The elements of one work item."""
+    """One work item has this many elements."""
 
 
 def tiles(builder: Builder, m: int, n: int) -> list[ItemTile]:
@@ -112,7 +112,7 @@ def _bind_b(b: Operand, width: int) -> list[Binding]:
 
 
 def _padding(builder: Builder, product: Product) -> Binding:
-    """Something for rows in the padding to point at, which spares the inner loop a test."""
+    """Binds something for rows in the padding to point at, which spares the inner loop a test."""
     a = bind(product.a.tensor)
     size = (product.channels - 1) * product.a.step + 1
     builder.pack("padding", a.dtype, size, lambda _: np.full(size, a.zero_point, a.dtype))
@@ -120,7 +120,7 @@ def _padding(builder: Builder, product: Product) -> Binding:
 
 
 def _pack_on_device(builder: Builder, product: Product, panel: int, width: int) -> Product:
-    """Copy a b that is not constant into panels, as part of the timed work."""
+    """Copies a b that is not constant into panels, as part of the timed work."""
     b = product.b
     size = product.matrices * round_up(b.size, panel) * product.k
     if not builder.has_room(size):

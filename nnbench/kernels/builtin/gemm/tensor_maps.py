@@ -10,7 +10,7 @@ from nnbench.kernels.sizes import ceil_div
 from nnbench.tensors.dtypes import INT32
 
 _WORDS = 32
-"""Of one map."""
+"""One map takes this many words."""
 _NAME = "tensor maps"
 _LEAST_STEPS, _LEAST_TILE = 8, 128 * 128
 """Reading the maps costs each group about a microsecond, which a smaller share of the work does not repay."""
@@ -22,7 +22,7 @@ _SECTOR_BITS = 256
 class TensorMap:
     staged: ChunkedOperand
     sizes: tuple[int, int, int]
-    """The elements in a line, the lines in a matrix, and the matrices. It reads as zeros beyond them."""
+    """They count the elements in a line, the lines in a matrix, and the matrices. It reads as zeros beyond them."""
 
 
 class TensorMapsKernel(Kernel):

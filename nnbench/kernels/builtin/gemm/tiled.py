@@ -46,22 +46,22 @@ class TiledOperand(StagedOperand):
 
     @property
     def pitch(self) -> int:
-        """Vectors from one line to the next. A spare one spreads a transposing store over the banks."""
+        """It counts the vectors from one line to the next. A spare one spreads a transposing store over the banks."""
         return self.extent // 4 + self.operand.along_k
 
     @property
     def by_element(self) -> bool:
-        """Whether it is stored an element at a time, and so is an array of them: GLSL would branch to store a lane."""
+        """It says whether it is stored as an array of elements, one at a time. GLSL would branch to store a lane."""
         return self.operand.along_k or self.width == 1
 
 
 class Packing(NamedTuple):
-    """For a product of words that each hold four bytes. See packed_dot.py."""
+    """What a product of words that each hold four bytes needs besides. See packed_dot.py."""
 
     product: Product
-    """Of the bytes."""
+    """It is the product of the bytes."""
     sums: list[Binding]
-    """Those that take off the zero points."""
+    """These bindings take off the zero points."""
 
 
 class TiledKernel(Kernel):

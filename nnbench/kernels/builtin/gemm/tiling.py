@@ -27,15 +27,15 @@ class Tiling:
     depth: int
     down: int
     across: int
-    """How many tiles one matrix of y has, each way."""
+    """One matrix of y is `down` tiles high and `across` tiles wide."""
     splits: int
     steps: int
-    """Of `depth` terms, in each part."""
+    """Each part has this many steps of `depth` terms."""
     groups: int
 
     @property
     def k(self) -> int:
-        """The product's, rounded up to whole steps."""
+        """It is the product's k, rounded up to whole steps."""
         return self.splits * self.steps * self.depth
 
     @property
@@ -51,13 +51,13 @@ class StagedOperand:
     name: str
     operand: Operand
     extent: int
-    """Along a side of y."""
+    """It is the tile's length along a side of y."""
     depth: int
     local: int
     width: int
-    """The elements of one load."""
+    """One load moves this many elements."""
     gathered: bool
-    """Whether they must be read one by one."""
+    """It says whether the elements of a load must be read one by one."""
 
     @property
     def lines(self) -> int:
@@ -69,16 +69,16 @@ class StagedOperand:
 
     @property
     def loads(self) -> int:
-        """Of each work item."""
+        """Each work item makes this many loads."""
         return ceil_div(self.lines * self.loads_per_line, self.local)
 
     @property
     def interleaved(self) -> bool:
-        """Whether each eight work items load two lines that are four apart, and not two neighbours."""
+        """It says whether each eight work items load two lines that are four apart, and not two neighbours."""
         return False
 
     def has_own_load(self, lid: str) -> str:
-        """A test, in C. With more work items than loads, the spare ones repeat a load and must not store it."""
+        """Returns a test, in C. With more work items than loads, the spare ones repeat a load and must not store it."""
         count = self.lines * self.loads_per_line
         return f"{lid} < {count}" if count < self.local else "true"
 
@@ -92,5 +92,5 @@ def tiling_of(product: Product, tile: Shaped, splits: int) -> Tiling:
 
 
 def extents(product: Product, tile: Shaped) -> tuple[int, int]:
-    """Of a's tile and of b's."""
+    """Returns the extents of a's tile and of b's."""
     return (tile.columns, tile.rows) if product.y_along_m else (tile.rows, tile.columns)

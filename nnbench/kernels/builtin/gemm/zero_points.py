@@ -12,7 +12,7 @@ from nnbench.tensors.dtypes import INT32
 from nnbench.tensors.tensor import Array, Arrays
 
 _PADDING = 16
-"""Bytes: one load."""
+"""It is the size of one load in bytes."""
 
 
 class LineSumsKernel(Kernel):
@@ -25,7 +25,7 @@ class LineSumsKernel(Kernel):
 
 
 def bindings(builder: Builder, product: Product) -> list[Binding]:
-    """`a_sums` and `b_sums`, each if the other operand has a zero point."""
+    """Binds `a_sums` and `b_sums`, each if the other operand has a zero point."""
     a, b, found = product.a, product.b, []
     if b.zero_point:
         found.append(_line_sums(builder, product, "a", a))
@@ -35,7 +35,7 @@ def bindings(builder: Builder, product: Product) -> list[Binding]:
 
 
 def padding(builder: Builder, a: Operand) -> list[Binding]:
-    """What a kernel copies in place of a convolution's padding, unless that is zeros."""
+    """Binds what a kernel copies in place of a convolution's padding, unless that is zeros."""
     if not (a.zero_point and a.padded):
         return []
     dtype = a.tensor.dtype

@@ -16,7 +16,7 @@ class CopyKernel(Kernel):
     from_x: Walk
     to_y: Walk
     span: int
-    """The elements of one work item."""
+    """One work item has this many elements."""
     scales: dict[str, float]
 
 
@@ -28,7 +28,7 @@ class TransposeKernel(Kernel):
     """Both go from one square of elements to the next."""
     x_step: int
     y_step: int
-    """From one vector of a square to the next."""
+    """These lead from one vector of a square to the next."""
     scales: dict[str, float]
 
 
@@ -36,7 +36,7 @@ class PadKernel(Kernel):
     template = "movement/pad.j2"
 
     axes: list[tuple[int, int, int]]
-    """The size of x along each, and its margins."""
+    """Each axis has the size of x along it, and its two margins."""
     mode: str
     size: int
     span: int
@@ -49,7 +49,7 @@ class GatherKernel(Kernel):
     length: int
     lookups: int
     inner: int
-    """The elements of one slice that lie side by side."""
+    """This many elements of one slice lie side by side."""
     size: int
     span: int
     scales: dict[str, float]
@@ -64,7 +64,7 @@ def transpose(builder: Builder, op: Transpose) -> None:
 def permute(
     builder: Builder, x: Tensor, shape: Sequence[int], order: Sequence[int], y: Tensor, scales: dict[str, float]
 ) -> None:
-    """x lies in memory in this `shape`."""
+    """Copies x, which lies in memory in this `shape`, with its axes in that `order`."""
     permuted = [shape[axis] for axis in order]
     source = walk(permuted, (strides_of(shape)[axis] for axis in order))
     sizes, strides = map(list, zip(*source.axes, strict=True))
@@ -119,7 +119,7 @@ def pad(builder: Builder, op: Pad) -> None:
 def add_margins(
     builder: Builder, x: Tensor, axes: Sequence[tuple[int, int, int]], mode: str, y: Tensor, scales: dict[str, float]
 ) -> None:
-    """`axes` are as in `PadKernel`."""
+    """Pads x. Each of `axes` has the size of x along it, and its two margins."""
     axes = list(axes)
     while axes[1:] and not any(axes[-1][1:] + axes[-2][1:]):
         axes[-2:] = [(axes[-2][0] * axes[-1][0], 0, 0)]

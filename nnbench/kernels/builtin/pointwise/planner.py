@@ -18,14 +18,13 @@ class StreamKernel(Kernel):
     fn: str
     size: int
     span: int
-    """The elements of one work item."""
+    """One work item has this many elements."""
     scales: dict[str, float]
     others: dict[str, Walk]
-    """Through each input after x, in step with it."""
+    """There is a walk through each input after x, in step with it."""
     numbers: dict[str, Any]
-    """The op's parameters."""
     gate: str
-    """The activation of a gated function."""
+    """It is the activation of a gated function."""
 
 
 class ReshapeKernel(Kernel):
@@ -34,7 +33,7 @@ class ReshapeKernel(Kernel):
     op: Reshape
     size: int
     span: int
-    """The elements of one work item."""
+    """One work item has this many elements."""
     scales: dict[str, float]
 
 
@@ -47,7 +46,7 @@ class ResizeKernel(Kernel):
     channels_last: bool
     nearest: bool
     span: int
-    """The elements of one work item."""
+    """One work item has this many elements."""
     scales: dict[str, float]
 
 
@@ -56,7 +55,7 @@ class RopeKernel(Kernel):
 
     op: Rope
     span: int
-    """The pairs of one work item."""
+    """One work item has this many pairs."""
 
 
 @implements(Elementwise, "stream")
@@ -85,7 +84,7 @@ def convert(builder: Builder, x: list[Binding], y: Tensor) -> None:
 
 
 def _walk_beside(other: Tensor, x: Tensor) -> Walk:
-    """One with a single axis has a value for each channel."""
+    """Walks through another input in step with x. One with a single axis has a value for each channel."""
     shape = replace(x, shape=other.shape if other.shape[1:] else (1, other.size, 1, 1)).device_shape
     return walk(x.device_shape, (stride * (size > 1) for size, stride in zip(shape, strides_of(shape), strict=True)))
 

@@ -23,11 +23,11 @@ class MultiplyAddsKernel(Kernel):
 
 class Probe(NamedTuple):
     op: Elementwise
-    """Gives the buffers their sizes, and means nothing."""
+    """It gives the buffers their sizes, and means nothing."""
     plan: Plan
     operations: int
     result: float
-    """Of every element of y, where x is all ones."""
+    """Every element of y has this value where x is all ones."""
 
 
 def multiply_adds(limits: Limits, dtype: DType) -> Probe:

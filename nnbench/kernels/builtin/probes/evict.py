@@ -10,11 +10,11 @@ class EvictKernel(Kernel):
     template = "probes/evict.j2"
 
     loads: int
-    """Of 16 bytes, by each work item."""
+    """Each work item makes this many loads of 16 bytes."""
 
 
 def eviction_launch(nbytes: int, limits: Limits) -> Launch:
-    """A launch that reads a whole buffer."""
+    """Returns a launch that reads a whole buffer."""
     builder = Builder(Matmul(m=1, n=1, k=1), limits)
     each, local = (1024, 1) if limits.cpu_vectors else (16, builder.group)
     memory = Binding("memory", "memory", INT32, 4, writes=True)

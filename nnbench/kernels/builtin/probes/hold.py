@@ -11,6 +11,6 @@ class HoldKernel(Kernel):
 
 
 def hold_launch(limits: Limits) -> Launch:
-    """A launch that does nothing for as many turns of a loop as its `step`."""
+    """Returns a launch that does nothing for as many turns of a loop as its `step`."""
     spun = Binding("spun", "spun", FLOAT32, reads=False, writes=True)
     return Builder(Matmul(m=1, n=1, k=1), limits).launch(HoldKernel(), [spun], 1, 1, step=0)

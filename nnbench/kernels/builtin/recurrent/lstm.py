@@ -26,9 +26,9 @@ class LstmStepKernel(Kernel):
     reduction: Reduction
     batch: int
     size: int
-    """Of the hidden state."""
+    """It is the size of the hidden state."""
     sequences: int
-    """How many of the batch one reduction has."""
+    """One reduction has this many sequences of the batch."""
     batch_blocks: int
 
 
@@ -58,7 +58,7 @@ def _steps(builder: Builder, op: Lstm, layer: int, gates: Tensor, sequence: Tens
     width = builder.width(size)
 
     def make(inputs: Arrays) -> Array:
-        """As [vector of units, k, gate, unit], the order in which a step reads it."""
+        """Lays r out as [vector of units, k, gate, unit], the order in which a step reads it."""
         return np.ascontiguousarray(inputs[r.name].reshape(4, size // width, width, size).transpose(1, 3, 0, 2))
 
     builder.pack(f"packed {r.name}", r.dtype, r.size, make)

@@ -15,7 +15,7 @@ from nnbench.tensors.tensor import Tensor
 Fold = Literal["sum", "max", "min", "squares"]
 
 _LEAST_PART, _LONGEST_PART = 4096, 2**14
-"""In loads. The second keeps a work item within any driver's limit on loops."""
+"""These count loads. The second keeps a work item within any driver's limit on loops."""
 
 
 class ReduceKernel(Kernel):
@@ -23,7 +23,7 @@ class ReduceKernel(Kernel):
 
     kept: Walk
     folded: Walk
-    """Through x: from one output to the next, and over the terms of one."""
+    """In x, `kept` walks from one output to the next, and `folded` over the terms of one."""
     fold: Fold
     factor: float
     reduction: Reduction
@@ -36,7 +36,7 @@ class NormaliseKernel(Kernel):
 
     to_row: Walk
     to_channel: Walk
-    """In step with x."""
+    """Both walks are in step with x."""
     span: int
     epsilon: float
 
@@ -95,7 +95,7 @@ def fold(
 
 
 def normalise_images(builder: Builder, op: Norm) -> None:
-    """The means, the variances about them, and then the result."""
+    """Finds the means, the variances about them, and then the result."""
     x, scale, bias, y = op.all_tensors()
     groups, each = op.group_count, op.channels // op.group_count
     sizes, rows, channels = (op.batch, groups, each, op.pixels), (groups, 1, 0, 0), (0, each, 1, 0)

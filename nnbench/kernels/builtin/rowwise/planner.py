@@ -13,12 +13,12 @@ from nnbench.tensors.dtypes import FLOAT32
 
 _PASSES = 3
 _MOST_HELD = 32
-"""Vectors of a row that one work item may keep in registers."""
+"""One work item may keep this many vectors of a row in registers."""
 _USUALLY_HELD = 8
 _LONG_ROW = 4096
-"""In vectors: one group takes longer over it than a second launch does."""
+"""One group takes longer over this many vectors than a second launch does."""
 _NEIGHBOURS = 8
-"""Interleaved reductions in a group: with fewer, their reads would not fill a cache line."""
+"""With fewer interleaved reductions in a group, their reads would not fill a cache line."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,10 @@ class RowShare:
     length: int
     width: int
     step: int
-    """The elements from one vector to the next."""
+    """It counts the elements from one vector to the next."""
     items: int
     held: int
-    """The vectors that each work item keeps in registers; none if it reads them again on each pass."""
+    """Each work item keeps this many vectors in registers. With none, it reads them again on each pass."""
 
 
 class SoftmaxKernel(Kernel):
@@ -48,7 +48,7 @@ class SoftmaxPartsKernel(Kernel):
 
     length: int
     span: int
-    """The vectors of a row, and of each of its `splits` parts."""
+    """A row has `length` vectors, and each of its `splits` parts has `span`."""
     splits: int
     reduction: Reduction
     logit_scale: float

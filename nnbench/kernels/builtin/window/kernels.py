@@ -16,12 +16,12 @@ class Window:
     columns: Axis
     x_channels: int
     channels: int
-    """Of y: a multiple of x's."""
+    """It counts the channels of y, which are a multiple of x's."""
     channels_last: bool
     reduce: Literal["dot", "max", "avg"]
     epilogue: Epilogue
     count_pad: bool = False
-    """Whether an average counts the taps that fall on padding."""
+    """It says whether an average counts the taps that fall on padding."""
 
     @property
     def weighted(self) -> bool:
@@ -37,11 +37,11 @@ class Window:
 
     @property
     def pixel_step(self) -> int:
-        """From one pixel of x to the next."""
+        """It is the distance from one pixel of x to the next."""
         return self.x_channels if self.channels_last else 1
 
     def vector_starts(self, width: int) -> list[int]:
-        """The aligned vectors of a row of x that one vector of y reads, as offsets from its own place there."""
+        """Returns the aligned vectors of a row of x that a vector of y reads, as offsets from its own place there."""
         return sorted({(offset - self.columns.before) // width * width for offset in self.columns.offsets(width)})
 
 
@@ -57,7 +57,7 @@ class WindowVectorsKernel(Kernel):
 
     window: Window
     high: int
-    """The rows of y that a work item has."""
+    """A work item has this many rows of y."""
 
 
 class WindowRowsKernel(Kernel):
@@ -65,9 +65,8 @@ class WindowRowsKernel(Kernel):
 
     window: Window
     inner: range
-    """The first column of each vector of y that touches no edge."""
     edges: list[int]
-    """And of each other one."""
+    """`inner` has the first column of each vector of y that touches no edge, and `edges` that of each other one."""
 
 
 class WindowSharedKernel(Kernel):

@@ -111,7 +111,7 @@ class _WindowPlanner:
 
 
 def _weights(builder: Builder, op: Convolution, width: int) -> Binding:
-    """As [taps, channels], whatever the layout."""
+    """Lays the weights out as [taps, channels], whatever the layout."""
     w = builder.tensors["w"]
 
     def make(inputs: Arrays) -> Array:
@@ -122,7 +122,7 @@ def _weights(builder: Builder, op: Convolution, width: int) -> Binding:
 
 
 def _cut_row(columns: Axis, lanes: int) -> tuple[range, list[int]]:
-    """Cut a row of y into vectors: those that touch no edge share a loop, and the others are written out."""
+    """Cuts a row of y into vectors: those that touch no edge share a loop, and the others are written out."""
     first = ceil_div(ceil_div(columns.before, columns.stride), lanes)
     inside = min(columns.out, (columns.size + columns.before - columns.extent) // columns.stride + 1)
     last = max(first, inside // lanes)

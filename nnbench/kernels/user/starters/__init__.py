@@ -21,7 +21,7 @@ LANGUAGES = {
 
 
 def files(op: str, language: str) -> dict[str, str]:
-    """The kernel file and then its source, by name."""
+    """Returns the kernel file and then its source, by name."""
     import jinja2
 
     templates = jinja2.Environment(

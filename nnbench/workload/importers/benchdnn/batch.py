@@ -21,7 +21,7 @@ _OTHER_DRIVERS = (
     *("binary", "bnorm", "brgemm", "concat", "deconv", "eltwise", "gnorm", "lnorm", "lrn", "prelu", "reduction"),
     *("reorder", "resampling", "rnn", "shuffle", "sum", "zeropad"),
 )
-"""Their problems can look just like those of the five."""
+"""Their problems can look just like those of the five drivers that are read."""
 _SWEPT = ("mb", "alg", "axis")
 _MAX_DEPTH = 20
 _NAME = re.compile(r"(?<=[\d_])[nN]")
@@ -109,7 +109,7 @@ class _BatchReader:
 
 
 def _named(word: str) -> tuple[str, str, int]:
-    """The descriptor, the name and the count of `ic8oc8n"name*4"`."""
+    """Returns the descriptor, the name and the count of `ic8oc8n"name*4"`."""
     if word.count('"') % 2:
         raise ValueError("the name has no closing quote; add it, or copy the file again if it was cut short")
     descriptor, *named = _NAME.split(word, maxsplit=1)

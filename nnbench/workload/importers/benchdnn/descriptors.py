@@ -75,7 +75,7 @@ def _is_stated(axis: Mapping[str, int]) -> bool:
 
 
 def _axis(name: str, given: Mapping[str, int]) -> tuple[Axis, bool]:
-    """The axis, and whether its input had to be cropped."""
+    """Returns the axis, and whether its input had to be cropped."""
     if not given:
         return Axis(1, 1, 1, 1, 0, 0), False
     for key in "iks":

@@ -7,7 +7,7 @@ from pathlib import Path
 from nnbench.support import document
 
 COMMAND = re.compile(r"^[^#\r\n]{0,500}?(?:benchdnn(?:\.exe)?|__REPRO:)(?=\s+(?:-|\\))", re.M)
-"""What stands before the options in a command, and in a line of benchdnn's own output."""
+"""It matches what stands before the options in a command, and in a line of benchdnn's own output."""
 
 _WORD = re.compile(r'(?:[^\s"#]|"[^"]*"?)+|#.*')
 _WHOLE_PROBLEM = re.compile(r"^[^-].*ic\d|^ic\d|^\d+x\d", re.I)
@@ -15,7 +15,7 @@ _SHELL = re.compile(r"\d?[>|;&]")
 
 
 def split(path: Path) -> Iterator[tuple[str, str]]:
-    """Each word with its place. A backslash joins the words on either side of it, as in benchdnn."""
+    """Yields each word with its place. A backslash joins the words on either side of it, as in benchdnn."""
     place, held, joins, in_command = "", "", False, False
     for number, line in enumerate(document.read_bytes(path).decode("utf-8-sig", "replace").splitlines(), 1):
         command = COMMAND.match(line)

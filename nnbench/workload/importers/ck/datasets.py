@@ -26,7 +26,7 @@ _OPS: dict[str, tuple[type[Op], dict[str, Any]]] = {
     "resizebilinear": (Resize, {}),
     "softmax": (Softmax, {}),
 }
-"""By a dataset's tag: the op, and what ck-nntest's program takes where a shape is silent."""
+"""A dataset's tag gives the op, and what ck-nntest's program takes where a shape is silent."""
 
 
 def read(root: Path) -> Findings:

@@ -51,7 +51,7 @@ _TRANSLATED: dict[str, Callable[[Callable[..., Any]], dict[str, Any]]] = {
 }
 """Each looks up only its own operator's options."""
 _LSTM_EXTRAS = (9, 10, 11, 16, 17, 20, 21, 22, 23)
-"""The inputs for peepholes, a projection and layer normalisation."""
+"""These inputs are for peepholes, a projection and layer normalisation."""
 _IRRELEVANT = (
     "newShape, squeezeDims, numSplits, *Mask, offset, keepDims, keepNumDims, depthMultiplier, padding, *DataType, "
     "potScaleInt16, quantizedBiasType, asymmetricQuantizeInputs, projClip"

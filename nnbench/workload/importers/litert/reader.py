@@ -25,7 +25,7 @@ _BY_DATA = ("WHERE", "UNIQUE", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5
 """The sizes of their results depend on the values of their inputs."""
 _STATEFUL = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "VAR_HANDLE")
 _MOST_NEWER = 16
-"""How many options past the known ones are looked for."""
+"""This many options past the known ones are looked for."""
 _MAX_SHARING, _TABLE_BYTES = 2, 16
 """A file may unpack to this many times its size, where each table counts as so many bytes."""
 

@@ -10,7 +10,7 @@ _TIMEOUT = 120
 
 
 def resized(path: Path, inputs: Mapping[int, list[int]], run: bool) -> dict[int, list[int]]:
-    """Each tensor's shape by its index. A model that computes shapes has to `run`, which it does on zeros."""
+    """Returns each tensor's shape by its index. A model that computes shapes has to `run`, which it does on zeros."""
     from nnbench.support.errors import InputError  # the other process runs this file, and may not find nnbench
 
     request = json.dumps([str(path), list(inputs.items()), run])

@@ -10,7 +10,7 @@ from nnbench.workload.importers.mapping.forms import OpSpec
 
 CALL = re.compile(r"MIOpenDriver(?:\.exe)? +(?P<call>(?P<kind>\w+) +-.*)")
 SEARCH = "[LogCmdFind"
-"""Marks a line that is the search for a call's kernel, and not the call."""
+"""It marks a line that is the search for a call's kernel, and not the call."""
 _FLAGS = {
     "n": ("batchsize", "100"),
     "c": ("in_channels", "3"),
@@ -33,7 +33,7 @@ _FLAGS = {
     "I": ("in_layout", "NCHW"),
     "_": ("spatial_dim", "2"),
 }
-"""Each short flag, with its long name and the driver's default."""
+"""Each short flag has its long name and the driver's default."""
 _IRRELEVANT = "-[tiVwSsC], --time, --iter, --verify, --wall, --solution, --search, --verification_cache"
 """These say how the driver times and checks a call, and which kernel it takes."""
 

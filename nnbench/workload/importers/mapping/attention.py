@@ -46,7 +46,7 @@ def written_out(softmax: Node) -> Layer | None:
 
 
 def fused(node: Node) -> Layer:
-    """PyTorch's `scaled_dot_product_attention`."""
+    """Maps PyTorch's `scaled_dot_product_attention`."""
     q, k, v, nodes = node.x, node.operand(1), node.operand(2), [node]
     causal, rank = node.attributes.get("is_causal", False), len(q.shape)
     if q.shape[-1] != v.shape[-1] or (causal and q.shape[-2] != k.shape[-2]):
@@ -118,7 +118,7 @@ def _follows_a_product(edge: Edge, depth: int = 5) -> bool:
 
 
 def _after(edge: Edge, nodes: list[Node]) -> Node | None:
-    """The product that takes the weights. PyTorch first clears those of a query that sees no key."""
+    """Returns the product that takes the weights. PyTorch first clears those of a query that sees no key."""
     while True:
         if [user.kind for user in edge.users] == ["IsNaN", "Where"] and not edge.is_output:
             nodes += edge.users
@@ -142,7 +142,7 @@ def _untransposed(keys: Edge, nodes: list[Node]) -> Edge:
 
 
 def _own_heads(edge: Edge, nodes: list[Node]) -> int:
-    """Of keys or values, before they were repeated for each head of the queries."""
+    """Counts the heads of keys or values, from before they were repeated for each head of the queries."""
     merge = edge.sole_producer("Reshape")
     if merge and (repeat := merge.x.sole_producer("Expand", "Tile")) and len(repeat.x.shape) == 5:
         nodes += [merge, repeat]
@@ -159,7 +159,7 @@ def _ancestors(mask: Edge) -> Iterator[Edge]:
 
 
 def _is_triangle(edge: Edge, keys: int) -> bool:
-    """Whether it is cut from one, compares a query's place with a key's, or is a stored square too large to read."""
+    """Tells whether it is cut from a triangle, compares a query's place with a key's, or is a large stored square."""
     if not (node := edge.producer):
         last = (edge.sizes or ())[-2:]
         if not edge.constant or len(last) < 2 or not keys <= last[0] == last[1] or math.prod(edge.shape[:-2]) > 1:

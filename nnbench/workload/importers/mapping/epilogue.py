@@ -10,7 +10,7 @@ from nnbench.workload.importers.mapping.graph import FLOATS, Edge, Layer, Node
 
 
 def weighted(layer: Layer, axis: int) -> Layer:
-    """Scales and shifts of each output channel go into the weights and bias; then an activation."""
+    """Folds the scales and shifts of each output channel into the weights and bias, and then an activation."""
     values = layer.form.values
     dequantisation(layer)
     while node := layer.y.sole_user("BatchNormalization", "Add", "Mul"):
@@ -64,7 +64,7 @@ def dequantisation(layer: Layer) -> None:
 
 
 def factor(node: Node | None, operand: Edge) -> float | None:
-    """The number that a Mul or Div applies to its operand."""
+    """Returns the number that a Mul or Div applies to its operand."""
     if not node or not (number := node.other(operand).scalar) or not 1e-30 < abs(number) < 1e30:
         return None
     if node.y.sizes != operand.sizes or operand.quant:

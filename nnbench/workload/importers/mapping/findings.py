@@ -36,7 +36,7 @@ class ImportedCase:
     place: str
 
     def values(self) -> dict[str, Any]:
-        """The parameters as a person would write them."""
+        """Returns the parameters as a person would write them."""
         op = self.op
         values = op.identity() | {key: getattr(op, key) for key in ("mode", "fn") if hasattr(op, key)}
         if isinstance(op, Pool) and op.kernel == (op.height, op.width):
@@ -51,19 +51,19 @@ class Findings:
         """With `whole`, the source is one model, so its cases have a coverage."""
         self.path, self.description, self._whole = path, _plain(description), whole
         self.model: Model | None = None
-        """The source itself, if runtimes can load it."""
+        """It is the source itself, if runtimes can load it."""
         self.views: Counter[str] = Counter()
-        """The kinds of node that need not move any data."""
+        """It counts the kinds of node that need not move any data."""
         self._lost: dict[tuple[str, str], list[tuple[float | None, int]]] = {}
         self.named = named
-        """How many things of a kind a line names: all of a list of problems, but few of a network's nodes."""
+        """A line names this many things of a kind: all of a list of problems, but few of a network's nodes."""
         self.cases: list[ImportedCase] = []
         self.folded: Counter[str] = Counter()
-        """The kinds of node that became part of a neighbour's case."""
+        """It counts the kinds of node that became part of a neighbour's case."""
         self._names: Counter[str] = Counter()
         self._first: dict[Op, ImportedCase] = {}
         self.notes: dict[tuple[Treatment, str, str], list[str]] = {}
-        """The names of the things that each treatment is about, by their kind and its reason."""
+        """It holds the names of the things that each treatment is about, by their kind and its reason."""
 
     def add(self, name: str, op: Op, place: str, count: int = 1, merge: bool = False) -> None:
         if merge and op in self._first:
@@ -88,7 +88,7 @@ class Findings:
         self._lost.setdefault((kind, reason), []).append((work, weights))
 
     def omissions(self) -> list[Omission] | None:
-        """Heaviest first. A list of problems is no model, and has none."""
+        """Returns them heaviest first. A list of problems is no model, and has none."""
         if not self._whole:
             return None
         kept = sum(work_of(case.op) * case.count for case in self.cases)
@@ -108,7 +108,7 @@ class Findings:
         return heaviest_first(found)
 
     def left_out(self) -> list[str]:
-        """One line for each kind of thing and reason. What costs next to nothing shares one."""
+        """Returns one line for each kind of thing and reason. What costs next to nothing shares one."""
         lines = {}
         for (treatment, kind, reason), names in self.notes.items():
             most = self.named if treatment == "left out" else _FEW
@@ -158,7 +158,7 @@ def build(op: type[Op], values: Mapping[str, Any]) -> Op:
 
 
 def shortest(value: Any) -> float:
-    """The number with the fewest digits that is the same in float32, so that 1e-5 reads as it was typed."""
+    """Returns the number with the fewest digits that is the same in float32, so that 1e-5 reads as it was typed."""
     return float(str(np.float32(value)))
 
 
@@ -175,5 +175,5 @@ def _short(key: str, value: Any) -> Any:
 
 
 def _plain(text: str) -> str:
-    """A source's text, unable to end a line or a comment."""
+    """Returns a source's text without any character that could end a line or a comment."""
     return text if text.isprintable() else "".join(each if each.isprintable() else "?" for each in text)

@@ -55,7 +55,7 @@ def logit_scale(scale: float, head_size: int, rounding: float = 1e-6) -> float |
 
 
 def product(a: Sequence[int], b: Sequence[int], transpose_a: bool = False, transpose_b: bool = False) -> OpSpec:
-    """`a` [..., m, k] times `b` [..., k, n], which broadcast as in NumPy. The flags say how each is stored."""
+    """Describes `a` [..., m, k] times `b` [..., k, n], broadcast as in NumPy. The flags say how each is stored."""
     rank, m = max(len(a), len(b)), a[-2]
     pairs = list(zip(*((1,) * (rank - len(each)) + tuple(each[:-2]) for each in (a, b)), strict=True))
     if any(left != right and 1 not in (left, right) for left, right in pairs):
@@ -72,7 +72,7 @@ def product(a: Sequence[int], b: Sequence[int], transpose_a: bool = False, trans
 
 
 def image(shape: Sequence[int], channels_last: bool) -> Values:
-    """A tensor of any rank as a batch of images with the same order in memory."""
+    """Describes a tensor of any rank as a batch of images with the same order in memory."""
     batch, *rest = shape if len(shape) > 1 else (1, math.prod(shape))
     channels = rest.pop(-1 if channels_last else 0)
     sizes = {"batch": batch, "channels": channels, "height": math.prod(rest[:1]), "width": math.prod(rest[1:])}
@@ -80,7 +80,7 @@ def image(shape: Sequence[int], channels_last: bool) -> Values:
 
 
 def broadcast(shape: Sequence[int], small: Sequence[int], channels_last: bool) -> Values:
-    """Images for a tensor, such that a smaller one is repeated along whole axes of theirs."""
+    """Describes a tensor as images, such that a smaller one is repeated along whole axes of theirs."""
     if math.prod(small) in (1, math.prod(shape)):
         return {"broadcast": "scalar"} if math.prod(small) == 1 else {}
     padded = (1,) * (len(shape) - len(small)) + tuple(small)
@@ -97,7 +97,7 @@ def broadcast(shape: Sequence[int], small: Sequence[int], channels_last: bool) -
 
 
 def along(shape: Sequence[int], axis: int, channels_last: bool = False) -> Values:
-    """A tensor as images whose channels are one of its axes. `channels_last` decides where either layout would do."""
+    """Describes a tensor as images whose channels are that axis. `channels_last` decides where either would do."""
     if axis == len(shape) - 1:
         return image(shape, channels_last or len(shape) > 2)
     return image((math.prod(shape[:axis]), *shape[axis:]), False)

@@ -13,24 +13,24 @@ from nnbench.workload.importers.mapping.forms import OpSpec
 
 FLOATS = (*dtypes.FLOATS, "float64")
 MAX_KEPT = 2**16
-"""The most elements of a constant that are read: enough for shapes, bounds and scales, and no weights."""
+"""A constant is read up to this many elements, which is enough for shapes, bounds and scales, and no weights."""
 
 
 @dataclass(eq=False)
 class Edge:
-    """A tensor."""
+    """A tensor of the graph."""
 
     name: str
     dtype: str = ""
     sizes: tuple[int, ...] | None = None
     why_unknown: str = "the model does not state it"
-    """Why `sizes` is None."""
+    """It says why `sizes` is None."""
     constant: bool = False
     data: Array | None = None
     quant: tuple[Array, Array] | None = None
-    """Scales and zero points, where the tensor itself carries them."""
+    """It holds the scales and zero points, where the tensor itself carries them."""
     reduced_range: bool = False
-    """Whether it is an int8 constant that `w_reduced` would allow."""
+    """It says whether it is an int8 constant that `w_reduced` would allow."""
     is_output: bool = False
     producer: "Node | None" = field(default=None, repr=False)
     users: "list[Node]" = field(default_factory=list, repr=False)
@@ -53,7 +53,7 @@ class Edge:
         return float(self.data.flat[0]) if self.data is not None and self.data.size == 1 else None
 
     def sole_user(self, *kinds: str) -> "Node | None":
-        """The one node that reads this tensor, if a case that writes it could take that node in."""
+        """Returns the one node that reads this tensor, if a case that writes it could take that node in."""
         if self.is_output or len(self.users) != 1:
             return None
         user = self.users[0]
@@ -61,7 +61,7 @@ class Edge:
         return user if user.kind in kinds and unrounded and not user.taken_by else None
 
     def sole_producer(self, *kinds: str) -> "Node | None":
-        """The node that writes this tensor, if the one case that reads it could take that node in."""
+        """Returns the node that writes this tensor, if the one case that reads it could take that node in."""
         node = self.producer
         private = len(self.users) == 1 and not self.is_output
         return node if node and node.kind in kinds and private and not node.taken_by else None
@@ -70,24 +70,24 @@ class Edge:
 @dataclass(eq=False)
 class Node:
     kind: str
-    """ONNX's name for what it does, where ONNX has one."""
+    """It is ONNX's name for what it does, where ONNX has one."""
     label: str
-    """The source's name for that."""
+    """It is the source's own name for what the node does."""
     name: str
     inputs: list[Edge | None]
     outputs: list[Edge]
     attributes: MutableMapping[str, Any] = field(default_factory=dict)
     channels_last: bool = False
     fused: bool = False
-    """It is the activation of the source's node before it."""
+    """It says whether the node is the activation of the source's node before it."""
     inner: int = 0
-    """Nodes in its subgraphs."""
+    """It counts the nodes in its subgraphs."""
     taken_by: "Layer | None" = field(default=None, repr=False)
-    """The layer that stands for it, once there is one."""
+    """It is the layer that stands for it, once there is one."""
     read: set[str] = field(default_factory=set)
-    """The inputs and outputs that have been looked up, such as `input 2`."""
+    """It holds the inputs and outputs that have been looked up, such as `input 2`."""
     notes: list[str] = field(default_factory=list)
-    """How it differs from the source's node that it was translated from."""
+    """They say how it differs from the source's node that it was translated from."""
 
     @property
     def x(self) -> Edge:
@@ -110,7 +110,7 @@ class Node:
         return self.operand(1 if self.x is edge else 0)
 
     def setting(self, name: str, index: int, default: Any = None) -> Any:
-        """What is an attribute in old versions of ONNX and an input in later ones; an input is a list."""
+        """Reads what is an attribute in old versions of ONNX and an input in later ones. An input gives a list."""
         if not (edge := self.optional(index)):
             return self.attributes.get(name, default)
         if edge.data is None:
@@ -125,14 +125,14 @@ class Layer:
     form: OpSpec
     nodes: list[Node]
     inputs: dict[str, Edge]
-    """By the op's names, as far as their types matter."""
+    """They have the op's names for them, and are listed as far as their types matter."""
     y: Edge
     count: int = 1
     typed: bool = False
-    """Whether its form already has its types."""
+    """It says whether its form already has its types."""
 
     def take(self, node: Node) -> None:
-        """Extend it over the node after it."""
+        """Extends the layer over the node after it."""
         self.nodes.append(node)
         self.y = node.y
 

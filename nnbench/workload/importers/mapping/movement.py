@@ -33,7 +33,7 @@ def concat(node: Node) -> Layer:
 
 
 def _slice_shape(x: tuple[int, ...], y: tuple[int, ...]) -> tuple[int, ...]:
-    """A part of x, with any axes put back that were dropped because it has one element of them."""
+    """Returns a part of x, with any axes put back that were dropped because it has one element of them."""
     sizes, box = list(y), []
     for axis, size in enumerate(x):
         kept = sizes and (sizes[0] == size or len(sizes) == len(x) - axis)
@@ -90,7 +90,7 @@ def reduce(node: Node) -> Layer:
 
 
 def cast(node: Node) -> Layer:
-    """Also a quantisation, or its reverse, that no neighbour took in."""
+    """Maps a cast, and also a quantisation or its reverse that no neighbour took in."""
     types: Values = {"dtype": node.x.dtype, "y_dtype": node.y.dtype}
     if foreign := next((each for each in types.values() if each not in DTYPES), None):
         raise Unsupported(f"nnbench has no {foreign or 'such'} cast")

@@ -25,7 +25,7 @@ from nnbench.workload.importers.mapping.findings import Findings, build
 from nnbench.workload.importers.mapping.graph import Edge, Layer, Node, link
 
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
-"""What reading raises when a model breaks its format's rules."""
+"""Reading raises one of these when a model breaks its format's rules."""
 
 _Mapper = Callable[[Node], Layer | None]
 _PASSES: tuple[dict[str, _Mapper], ...] = (
@@ -98,7 +98,7 @@ def findings(path: Path, format: str, sizes: Sequence[str], nodes: Sequence[Node
 def whole_model(
     path: Path, format: Format, sizes: Sequence[str], inputs: Sequence[Edge], nodes: Sequence[Node]
 ) -> Model:
-    """For nodes that `findings` has linked."""
+    """Describes the whole model. `findings` must have linked the nodes."""
     feeds = tuple(Feed(edge.name, edge.dtype, edge.sizes, _table_length(edge)) for edge in inputs)
     types = {edge.dtype for node in nodes for edge in node.inputs if edge and not edge.constant}
     in_bytes = any(node.attributes.get("accuracy_level") == 4 for node in nodes)  # MatMulNBits then quantises x
@@ -112,7 +112,7 @@ def whole_model(
 
 
 def _table_length(edge: Edge) -> int:
-    """Of the shortest table that an input's integers are looked up in."""
+    """Returns the length of the shortest table that an input's integers are looked up in."""
     lengths = []
     for user in edge.users:
         if user.kind == "Gather" and user.optional(1) is edge and user.x.sizes:
@@ -141,7 +141,7 @@ def _reason(node: Node) -> str:
 
 
 def _name(node: Node, layer: Layer | None = None) -> str:
-    """Short, and if possible the name in the network's source code, which PyTorch keeps in the weights."""
+    """Returns a short name, if possible that of the network's source code, which PyTorch keeps in the weights."""
     name = node.name.partition(";")[0].strip("/")
     w = layer.inputs.get("w") if layer else None
     if w and w.name.endswith(".weight") and "/" not in name:

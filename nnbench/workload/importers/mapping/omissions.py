@@ -13,7 +13,7 @@ _LOOKUPS = re.compile("gather|embed|slice", re.I)
 _UNTOLD = re.compile("attention|loop|scan|while", re.I)
 """The shapes of these do not tell how many keys are seen, or how many turns are made."""
 _HEAVY_SHARE, _HEAVY_BODY = 0.01, 5
-"""Of a model's weights; and the nodes in a branch."""
+"""A node is heavy above this share of a model's weights, or with more than this many nodes in a branch."""
 
 
 def is_view(node: Node) -> bool:
@@ -30,7 +30,7 @@ def is_view(node: Node) -> bool:
 
 
 def weights(nodes: Iterable[Node]) -> int:
-    """The elements of the constants that they multiply by."""
+    """Counts the elements of the constants that the nodes multiply by."""
     edges = {edge for node in nodes if not _LOOKUPS.search(node.kind) for edge in node.inputs if edge and edge.constant}
     return sum(abs(math.prod(edge.sizes)) for edge in edges if edge.sizes and len(edge.sizes) > 1)
 

@@ -46,12 +46,12 @@ _FUNCTIONS = {"Erf": "gelu", "Tanh": "gelu_tanh", "Sigmoid": "silu", "Clip": "ha
 _MAX_NODES = 20
 _ROW = np.array([-3.1, -1.3, -0.4, 0.7, 1.9, 4.3])
 _PROBE = np.outer(10.0 ** -np.arange(0, 10, 1.5), _ROW)
-"""Rows of every size, so that in one of them epsilon shows."""
+"""It has rows of every size, so that in one of them epsilon shows."""
 _SCALE, _BIAS = np.linspace(0.5, 1.5, _ROW.size), np.linspace(0.3, -0.9, _ROW.size)
 
 
 def recognise(first: Node) -> Layer | None:
-    """The longest such layer that starts with this node."""
+    """Returns the longest such layer that starts with this node."""
     sources = {edge for edge in first.inputs if edge and not edge.constant}
     if len(sources) != 1 or (x := sources.pop()).dtype not in FLOATS or not x.sizes:
         return None
@@ -141,7 +141,7 @@ class _Subgraph:
         return nodes
 
     def _equals(self, y: Edge, expected: Array) -> bool:
-        """To within the rounding of the model's constants, which some write with five digits."""
+        """Compares to within the rounding of the model's constants, which some write with five digits."""
         share = 2e-3 if y.dtype == "float16" else 1e-4
         return bool((abs(self._values[y] - expected) <= share * abs(expected).max(axis=1, keepdims=True)).all())
 

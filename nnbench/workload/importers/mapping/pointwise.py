@@ -17,7 +17,7 @@ FUNCTIONS |= {"Sum": "add", "Swish": "silu", "Exp": "exp", "Sqrt": "sqrt", "Batc
 FUNCTIONS |= {"LeakyRelu": "leaky_relu", "HardSigmoid": "hard_sigmoid", "HardSwish": "hard_swish", "Neg": "mul"}
 _STAND_INS = {"Max": "add", "Min": "add", "PRelu": "mul", "Square": "mul", "Reciprocal": "div", "Rsqrt": "sqrt"}
 _STAND_INS |= {"Abs": "relu", "Elu": "sigmoid", "Selu": "sigmoid", "Log": "exp", "SquaredDifference": "sub"}
-"""Functions of about the same cost, on the same tensors."""
+"""Each is run as a function of about the same cost, on the same tensors."""
 FUNCTIONS |= _STAND_INS
 _BINARY = ("add", "sub", "mul", "div")
 _LARGEST = 3e38
@@ -25,7 +25,7 @@ _MORE_COMPLETE = "it has a scale or bias for each channel that the model's lacks
 
 
 def bounds(node: Node) -> tuple[float, float]:
-    """Of a Clip."""
+    """Returns the bounds of a Clip."""
     given = node.setting("min", 1, -math.inf), node.setting("max", 2, math.inf)
     low, high = (float(str(schema.listed(bound)[0])) for bound in given)
     return shortest(max(low, -_LARGEST)), shortest(min(high, _LARGEST))
@@ -117,7 +117,7 @@ def image_norm(node: Node) -> Layer:
 
 
 def for_each_channel(node: Node, y: Edge, axis: int) -> bool:
-    """Whether the node's other operand is one constant for each channel of y."""
+    """Tells whether the node's other operand is one constant for each channel of y."""
     other = node.other(y)
     if not other.constant or other.sizes is None or node.y.sizes != y.sizes:
         return False

@@ -44,7 +44,7 @@ def matmul(node: Node) -> Layer:
 
 
 def matmul_nbits(node: Node) -> Layer:
-    """ONNX Runtime's MatMulNBits."""
+    """Maps ONNX Runtime's MatMulNBits."""
     attributes = node.attributes
     layer = _dense(node, channels := attributes["K"], attributes["N"], False)
     w_dtype, group = "int4" if attributes.get("bits", 4) <= 4 else "uint8", math.gcd(attributes["block_size"], channels)
@@ -56,7 +56,7 @@ def matmul_nbits(node: Node) -> Layer:
 
 
 def as_stated(node: Node) -> Layer:
-    """A node that a reader has worked out the case of."""
+    """Maps a node whose case a reader has worked out."""
     name, values = json.loads(node.attributes["case"])
     return Layer(OpSpec(OPS[name], values), [node], {"x": replace(node.y, producer=None)}, node.y)
 

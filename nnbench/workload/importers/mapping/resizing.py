@@ -11,7 +11,7 @@ from nnbench.workload.importers.mapping.windows import split
 
 _COORDS = ("half_pixel", "align_corners", "asymmetric")
 _COMPARED = 4096
-"""How many of an axis's first pixels show whether two ways to resize agree."""
+"""This many of an axis's first pixels show whether two ways to resize agree."""
 
 
 def resize(node: Node) -> Layer:
@@ -56,7 +56,7 @@ def _scales(node: Node) -> list[float]:
 
 
 def _places(size: int, out: int, scale: float, coords: str, rounding: str) -> Array:
-    """Where in the input the output's pixels lie, by ONNX's rules."""
+    """Returns where in the input the output's pixels lie, by ONNX's rules."""
     index = np.arange(min(out, _COMPARED), dtype=float)
     centred = (index + 0.5) / scale - 0.5
     places = {

@@ -25,7 +25,7 @@ class _Encoding(NamedTuple):
     scales: Array | None = None
     zero_points: Array | None = None
     nodes: tuple[Node, ...] = ()
-    """The conversions between it and the real values."""
+    """These convert between it and the real values."""
 
 
 def assign_types(layer: Layer) -> list[Node]:
@@ -87,7 +87,7 @@ def _dynamic_quantiser(layer: Layer) -> Node | None:
 
 
 def _scale_weights(layer: Layer, weights: _Encoding) -> None:
-    """Integer weights under a float x. LiteRT quantises x as it runs such a layer."""
+    """Gives a float layer its integer weights. LiteRT quantises x as it runs such a layer."""
     values = layer.form.values
     values["w_dtype"] = _WEIGHTS[weights.dtype]
     if weights.zero_points is not None and np.ptp(weights.zero_points):

@@ -16,7 +16,7 @@ _STEPS = ("strides", "dilations")
 
 
 def axes(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[Axis]:
-    """The node's window along each of the image's axes, with automatic padding worked out."""
+    """Returns the node's window along each of the image's axes, with automatic padding worked out."""
     rank, attributes = len(sizes), node.attributes
     scheme = attributes.get("auto_pad", "NOTSET")
     pads = attributes.get("pads") or [0] * 2 * rank
@@ -99,7 +99,7 @@ def global_pool(node: Node) -> Layer | None:
 
 
 def split(x: Edge, last: bool) -> tuple[Values, Sequence[int]]:
-    """The parameters that are not spatial, and the sizes that are."""
+    """Returns the parameters that are not spatial, and the sizes that are."""
     if len(x.shape) not in (3, 4):
         raise Unsupported(f"nnbench has no {len(x.shape) - 2}-D windows")
     values = {"batch": x.shape[0], "channels": x.shape[-1 if last else 1], "layout": "NHWC" if last else "NCHW"}
@@ -121,7 +121,7 @@ def _window(node: Node, kernel: Sequence[int], pad: Node | None) -> Values:
 
 
 def _padding(node: Node, fill: float) -> Node | None:
-    """The Pad before a window, if it adds only `fill`, and only around each image."""
+    """Returns the Pad before a window, if it adds only `fill`, and only around each image."""
     pad = node.x.sole_producer("Pad")
     if not pad or pad.attributes.get("mode", "constant") != "constant":
         return None
@@ -137,7 +137,7 @@ def _padding(node: Node, fill: float) -> Node | None:
 
 
 def pads_of(pad: Node) -> list[int]:
-    """Every axis's leading pad, then every trailing one."""
+    """Returns every axis's leading pad, then every trailing one."""
     pads: list[int] = pad.setting("pads", 1, [])
     if axes := pad.setting("axes", 3):
         rank, ends = len(pad.x.shape), (pads[: len(axes)], pads[len(axes) :])

@@ -11,7 +11,7 @@ from nnbench.workload.importers.fields import Fields, ignored
 from nnbench.workload.importers.mapping.graph import Edge
 
 OWN_DOMAIN = "nnbench"
-"""Of the nodes that state their output's `sizes` and `dtype`, since ONNX cannot infer them."""
+"""The nodes of this domain state their output's `sizes` and `dtype`, since ONNX cannot infer them."""
 
 
 class Decomposition:
@@ -25,7 +25,7 @@ class Decomposition:
             {f"{side} {at}": None for side, names in sides.items() for at, name in enumerate(names) if name}
         )
         self.notes: list[str] = []
-        """How the plain nodes differ from the fused one."""
+        """They say how the plain nodes differ from the fused one."""
 
     def input(self, index: int) -> str:
         """Gives an input's name, which is empty if the node lacks it."""
@@ -79,5 +79,4 @@ class Decomposition:
         return self.add(kind, *inputs, **attributes, domain=OWN_DOMAIN, sizes=sizes, dtype=like.dtype)
 
     def case(self, op: str, inputs: Sequence[str], like: Edge, sizes: Sequence[int], values: Any) -> str:
-        """Adds a node that is one case."""
         return self.with_shape("Case", inputs, like, sizes, case=json.dumps([op, values]))

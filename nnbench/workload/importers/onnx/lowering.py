@@ -12,7 +12,7 @@ from nnbench.workload.importers.onnx.constants import ELEMENTS
 from nnbench.workload.importers.onnx.decomposition import Decomposition
 
 OWN_OPSET = "nnbench_opset"
-"""An attribute of a lowered node, which overrules the model's version."""
+"""This attribute of a lowered node overrules the model's version."""
 _ATTENTION_OPSET = 23
 _QUANTISED = {
     **{f"QLinear{kind}": kind for kind in ("Conv", "MatMul", "Add", "Mul", "Sigmoid", "LeakyRelu", "Softmax")},
@@ -65,7 +65,7 @@ def lower(node: NodeProto, edges: Mapping[str, Edge]) -> Decomposition | None:
 
 
 def _defined(node: NodeProto, edges: Mapping[str, Edge]) -> Decomposition | None:
-    """The nodes that ONNX defines the operator by."""
+    """Returns the nodes that ONNX defines the operator by."""
     if edges[node.input[0]].dtype not in ("float32", "float16") or any(node.input[6:]):  # later versions' inputs
         return None
     kinds = [

@@ -18,7 +18,7 @@ from nnbench.workload.importers.onnx import shapes as onnx_shapes
 
 _MAX_BYTES = 2**31
 _MAX_INLINED, _NODE_BYTES = 20_000_000, 200
-"""The bytes that inlining may add to a model, where each node counts as at least so many."""
+"""Inlining may add this many bytes to a model, where each node counts as at least so many."""
 
 
 def read(path: Path, dims: Dims) -> Findings:

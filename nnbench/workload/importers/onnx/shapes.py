@@ -24,7 +24,7 @@ _MAX_RANK = 64
 
 
 def declared(kind: TypeProto) -> list[int | str] | None:
-    """A shape whose dynamic dimensions are their names, or "" for none."""
+    """Returns a shape whose dynamic dimensions are their names, or "" for none."""
     if not kind.tensor_type.HasField("shape"):
         return None
     return [
@@ -138,7 +138,7 @@ class ShapeInference:
                     edge.sizes = None if -1 in sizes else tuple(sizes)
 
     def _schema(self, proto: NodeProto) -> onnx.defs.OpSchema | None:
-        """At the model's version, or else the latest: ONNX Runtime had some ops first, and some had no inference."""
+        """Takes the model's version, or else the latest: ONNX Runtime had some ops first, and some had no inference."""
         domain = "" if proto.domain == "ai.onnx" else proto.domain
         for version in (self._opsets.get(domain, 1), onnx.defs.onnx_opset_version()):
             with suppress(onnx.defs.SchemaError):

@@ -46,7 +46,7 @@ _RENAMED = {
     "instance_norm": ("InstanceNormalization", {"eps": "epsilon"}),
     "scaled_dot_product_attention": ("nnbench.Attention", {"is_causal": "is_causal", "scale": "scale"}),
 }
-"""The kind, and the attribute that each argument becomes."""
+"""Each has its kind, and the attribute that each argument becomes."""
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "hardtanh": {"min": -1, "max": 1},
     "relu6": {"min": 0, "max": 6},
@@ -70,7 +70,7 @@ _IRRELEVANT = {
     "nnbench.Attention": "dropout_p=0, enable_gqa",
     "nnbench.Case": "has_biases, dropout, train=false",
 }
-"""By kind: arguments that the shapes and types follow from, or that change nothing in inference."""
+"""For each kind, these arguments follow from the shapes and types, or change nothing in inference."""
 
 
 def translate(node: Node, arguments: dict[str, Any]) -> None:

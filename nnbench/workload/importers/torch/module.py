@@ -11,7 +11,7 @@ from nnbench.support.errors import InputError
 
 @contextmanager
 def exported(source: Any, example_inputs: tuple[Any, ...] | None) -> Iterator[Path]:
-    """A `.pt2` file that lasts as long as the context."""
+    """Yields a `.pt2` file that lasts as long as the context."""
     kind = type(source).__name__
     if not hasattr(source, "state_dict"):
         raise InputError(f"cannot import a value of type {kind}; give a path, a PyTorch module or an ExportedProgram")

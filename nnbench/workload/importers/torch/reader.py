@@ -17,9 +17,9 @@ from nnbench.workload.importers.torch import aten
 
 _GRAPHS = ("/models/model.json", "serialized_exported_program.json")
 _MAX_BYTES, _MAX_MARKS = 100_000_000, 5_000_000
-"""A graph's size, and its commas and opening brackets, each of which may become an object in memory."""
+"""These limit a graph's size, and its commas and opening brackets, each of which may become an object in memory."""
 _MAX_RATIO, _SMALL = 20, 5_000_000
-"""How many times its packed size a graph may have, unless it is small. PyTorch does not compress it at all."""
+"""A graph that is not small may have this many times its packed size. PyTorch does not compress it at all."""
 _DTYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32", 8: "float64"}
 _DTYPES |= {12: "bool", 13: "bfloat16", 29: "float8_e4m3"}
 

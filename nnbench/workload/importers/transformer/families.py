@@ -19,7 +19,7 @@ class Family:
     biased: tuple[str, ...] = ()
     pooler: bool = False
     defaults: dict[str, Any] = field(default_factory=dict)
-    """What the transformers library takes for a key that a config lacks."""
+    """It is what the transformers library takes for a key that a config lacks."""
 
 
 _CLASSIC = Family(norm="layer", rope=False, gated=False, biased=("qkv", "output", "mlp"))
@@ -79,4 +79,4 @@ IRRELEVANT = (
     "rope_interleaved=false, use_mrope=false, lm_head_bias=false, is_decoder=false, "
     "interpolate_factor=1, full_attn_mod=1"
 )
-"""The keys, and the values of keys, that change no layer's work. Any other that is not read is reported."""
+"""These keys, and values of keys, change no layer's work. Any other that is not read is reported."""

@@ -19,7 +19,7 @@ from nnbench.workload.importers.transformer.layers import Heads, Transformer, ha
 
 _FLOATS = {0: "float32", 1: "float16", 30: "bfloat16"}
 _EXACT = {2: "int4", 8: "int8"}
-"""Q4_0 and Q8_0, which have one scale for 32 weights."""
+"""These are Q4_0 and Q8_0, which have one scale for 32 weights."""
 _OTHERS = {3: "Q4_1", 6: "Q5_0", 7: "Q5_1", 10: "Q2_K", 11: "Q3_K", 12: "Q4_K", 13: "Q5_K", 14: "Q6_K", 39: "MXFP4"}
 _GROUP = 32
 _IN_A_BLOCK = re.compile(r"blk\.\d+\.")
@@ -36,9 +36,9 @@ _ARCHITECTURES: dict[str, dict[str, Any]] = {
     "gpt-oss": {"attention.sliding_window_pattern": 2},
     "olmo2": {"attention.sliding_window_pattern": 4},
 }
-"""Those whose blocks nnbench knows, with the settings that llama.cpp takes where a file has none."""
+"""nnbench knows the blocks of these. Each has the settings that llama.cpp takes where a file has none."""
 _SCALED_BY_WIDTH = (("gemma2", 46), ("gemma3", 62))
-"""By their number of blocks: the models whose logits are scaled by the width for each head, which no file says."""
+"""With so many blocks, these models scale their logits by the width for each head, which no file says."""
 _IRRELEVANT = (
     "general.*, tokenizer.*, quantize.*, split.*, *.context_length, *.pooling_type, *.classifier.output_labels, "
     # The tensors' shapes give these.
@@ -70,7 +70,7 @@ class _GgufReader:
         self._blocks = self._size("block_count")
         self._heads = self._read_heads()
         self._kinds = Fields(dict.fromkeys(_IN_A_BLOCK.sub("", name) for name in self._tensors))
-        """Each kind of tensor, so that those which no case stands for are reported."""
+        """It lists each kind of tensor, so that those which no case stands for are reported."""
 
     def _setting(self, key: str, default: Any = None) -> Any:
         return self._settings.get(f"{self._family}.{key}", _ARCHITECTURES.get(self._family, {}).get(key, default))
@@ -139,7 +139,7 @@ class _GgufReader:
         self._layers.attention(self._heads, len(blocks) - local)
 
     def _tensor(self, name: str, stored: TensorInfo, bias: bool, count: int) -> bool:
-        """Returns whether it is accounted for."""
+        """Adds a tensor's cases, and returns whether it is accounted for."""
         layers, shape = self._layers, stored.shape
         if name in _TABLES and len(shape) == 2:
             layers.lookup(name, *shape[::-1])

@@ -17,13 +17,13 @@ _LENGTH = struct.Struct("<Q")
 
 class TensorInfo(NamedTuple):
     shape: tuple[int, ...]
-    """With the axis that is contiguous first."""
+    """The axis that is contiguous comes first."""
     kind: int
-    """ggml's number for its type."""
+    """It is ggml's number for its type."""
 
 
 Contents = tuple[dict[str, Any], dict[str, TensorInfo]]
-"""The settings and the tensors. A list of texts, such as the vocabulary, and a long text are None."""
+"""It holds the settings and the tensors. A list of texts, such as the vocabulary, and a long text are None."""
 
 
 def read(path: Path) -> Contents:

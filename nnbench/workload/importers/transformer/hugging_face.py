@@ -154,7 +154,7 @@ def _embed(config: _HfConfig, layers: Transformer, width: int) -> None:
 
 
 def _weights(config: _HfConfig, layers: Transformer) -> dict[str, Any]:
-    """How the blocks' weights are stored."""
+    """Returns the parameters that say how the blocks' weights are stored."""
     if not (keys := [key for key in config.fields if key.startswith("quantization_config.")]):
         return {}
     method, bits = str(config.get("quantization_config.quant_method")).lower(), config.get("quantization_config.bits")

@@ -13,16 +13,14 @@ MAX_BLOCKS = 10_000
 
 
 class Heads(NamedTuple):
-    """The heads of a model's attention."""
-
     queries: int
     keys: int
     size: int
     value_size: int
     rotary: int
-    """How many elements of a query or key the rotary embedding turns."""
+    """The rotary embedding turns this many elements of a query or key."""
     scale: float = 0.0
-    """The factor on the logits, or 0 for the usual one."""
+    """It is the factor on the logits, or 0 for the usual one."""
 
 
 def has_window(block: int, period: int) -> bool:
@@ -72,13 +70,13 @@ class Transformer:
         self.add(name, Elementwise, count, fn=fn, batch=rows or self.tokens, channels=width)
 
     def experts(self, experts: int, chosen: int) -> tuple[int, int]:
-        """How many of a block's experts work, and the rows that each gets."""
+        """Returns how many of a block's experts work, and the rows that each gets."""
         self.findings.note("assumed", "dense", "experts", "the tokens are spread evenly over the experts")
         working = min(experts, self.tokens * chosen)
         return working, -(-self.tokens * chosen // working)
 
     def attention(self, heads: Heads, count: int, window: int = 0) -> None:
-        """With what moves each head's tokens together, and back."""
+        """Adds the attention, with what moves each head's tokens together and back."""
         batch, steps, keys = self.batch, self._steps, self._past + self._steps
         query, key = ("query", heads.queries, heads.size), ("key", heads.keys, heads.size)
         if steps > 1:

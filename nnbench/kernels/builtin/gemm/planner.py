@@ -20,7 +20,7 @@ def matmul(builder: Builder, op: Matmul) -> Variants:
 
 
 def variants(builder: Builder, product: Product, plain: str = "gemm") -> Variants:
-    """`plain` names the way that leaves each sum whole, as far as the driver's limit on loops allows."""
+    """`plain` names the variant that leaves each sum whole, as far as the driver's limit on loops allows."""
     found = _tiled(builder, product, plain) if not builder.limits.cpu else {}
     found = found or _in_registers(builder, product, plain)
     if word_costs := packed_dot.costs(builder, product):

@@ -8,13 +8,13 @@ from nnbench.problems.ops import Dense, Pool, Softmax
 from nnbench.problems.ops.window import Axis
 from nnbench.support import schema
 from nnbench.support.errors import Unsupported
-from nnbench.workload.importers.mapping import forms
-from nnbench.workload.importers.mapping.forms import OpSpec
+from nnbench.workload.importers.mapping import specs
+from nnbench.workload.importers.mapping.specs import OpSpec
 
 _SHAPES = re.compile(r"\d+(?:x\d+)+(?::\d+(?:x\d+)+){0,2}")
 _KEY = re.compile(r"(g|mb|[io]c|[iokspd][dhw])(\d+)_*")
 _AXIS_KEYS = "iokspd"
-_POOLS: dict[str, forms.Values] = {
+_POOLS: dict[str, specs.Values] = {
     "max": {"mode": "max"},
     "avg_np": {"mode": "avg"},
     "avg_p": {"mode": "avg", "count_pad": True},
@@ -57,16 +57,16 @@ def parse(descriptor: str, name: str, options: Mapping[str, str]) -> OpSpec:
     (depth, _), *cropped = (_axis(name, each) for name, each in given.items())
     if (depth.size, depth.kernel, depth.out) != (1, 1, 1):
         raise Unsupported("nnbench has no 3-D windows")
-    values = {"batch": batch, "channels": keys["ic"]} | forms.window(cropped[0][0], cropped[1][0])
+    values = {"batch": batch, "channels": keys["ic"]} | specs.window(cropped[0][0], cropped[1][0])
     if "oc" in keys:
-        form = forms.convolution(values, keys["oc"], keys.get("g", 1))
+        spec = specs.convolution(values, keys["oc"], keys.get("g", 1))
         if options.get("alg", "direct") not in ("direct", "auto"):
-            form.approximate("each backend chooses its own algorithm, whatever --alg says")
+            spec.approximate("each backend chooses its own algorithm, whatever --alg says")
     else:
-        form = _pool(OpSpec(Pool, values), name, options)
+        spec = _pool(OpSpec(Pool, values), name, options)
     if any(crop for _, crop in cropped):
-        form.approximate("its padding is negative, so the input is cut down to the pixels that are read")
-    return form
+        spec.approximate("its padding is negative, so the input is cut down to the pixels that are read")
+    return spec
 
 
 def _is_stated(axis: Mapping[str, int]) -> bool:
@@ -99,15 +99,15 @@ def _axis(name: str, given: Mapping[str, int]) -> tuple[Axis, bool]:
     return axis, axis.size != given["i"]
 
 
-def _pool(form: OpSpec, name: str, options: Mapping[str, str]) -> OpSpec:
+def _pool(spec: OpSpec, name: str, options: Mapping[str, str]) -> OpSpec:
     if not (algorithm := options.get("alg", "").removeprefix("pooling_")):
         algorithm = "avg_np" if _AVERAGE.search(name) else "max"
         why = "avg, as its name says" if algorithm != "max" else "max, as in benchdnn"
-        form.notes.append(("assumed", f"with no --alg, the mode is {why}"))
+        spec.notes.append(("assumed", f"with no --alg, the mode is {why}"))
     if algorithm not in _POOLS:
         raise ValueError("its --alg is not for a pool; use max, avg_np or avg_p")
-    form.values |= _POOLS[algorithm]
-    return form
+    spec.values |= _POOLS[algorithm]
+    return spec
 
 
 def _matmul(a: tuple[int, ...], b: tuple[int, ...], y: tuple[int, ...] = ()) -> OpSpec:
@@ -115,7 +115,7 @@ def _matmul(a: tuple[int, ...], b: tuple[int, ...], y: tuple[int, ...] = ()) -> 
         raise ValueError("the shapes do not multiply; write [Bx]MxK:[Bx]KxN")
     if y and y != (*map(max, a[:-2], b[:-2]), a[-2], b[-1]):
         raise ValueError("the third shape is not that of the product; correct it, or leave it out")
-    return forms.product(a, b)
+    return specs.product(a, b)
 
 
 def _softmax(shape: tuple[int, ...], batch: int, options: Mapping[str, str]) -> OpSpec:
@@ -123,4 +123,4 @@ def _softmax(shape: tuple[int, ...], batch: int, options: Mapping[str, str]) -> 
         raise Unsupported("nnbench has no log-softmax")
     if (axis := schema.integer(options.get("axis", 1))) >= len(shape):
         raise ValueError(f"it has no axis {axis}; change --axis")
-    return OpSpec(Softmax, forms.along((batch or shape[0], *shape[1:]), axis))
+    return OpSpec(Softmax, specs.along((batch or shape[0], *shape[1:]), axis))

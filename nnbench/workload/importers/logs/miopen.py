@@ -5,8 +5,8 @@ import re
 from nnbench.support import schema
 from nnbench.support.errors import Unsupported
 from nnbench.workload.importers.fields import Fields, ignored
-from nnbench.workload.importers.mapping import forms
-from nnbench.workload.importers.mapping.forms import OpSpec
+from nnbench.workload.importers.mapping import specs
+from nnbench.workload.importers.mapping.specs import OpSpec
 
 CALL = re.compile(r"MIOpenDriver(?:\.exe)? +(?P<call>(?P<kind>\w+) +-.*)")
 SEARCH = "[LogCmdFind"
@@ -51,7 +51,7 @@ def parse(call: str) -> OpSpec:
         raise Unsupported("nnbench has only forward passes")
     if flags["m"] == "trans" or flags["_"] != "2":
         raise Unsupported("nnbench reads no transposed or 3-D convolutions")
-    values: forms.Values = {
+    values: specs.Values = {
         "batch": flags["n"],
         "channels": schema.integer(flags["c"], 1),
         "height": flags["H"],
@@ -63,8 +63,8 @@ def parse(call: str) -> OpSpec:
         "pad": flags["z"] if flags["z"] in ("same", "valid") else (flags["p"], flags["q"]),
         "bias": flags["b"] != "0",
     }
-    form = forms.convolution(values, schema.integer(flags["k"], 1), schema.integer(flags["g"], 1))
-    form.set_dtype(kind.removeprefix("conv") or "float32")
-    alike = (f"{flag}={form.values['layout']}" for flag in ("-[fO]", "--fil_layout", "--out_layout"))
-    form.approximate(*ignored(given.unread(", ".join((_IRRELEVANT, *alike)))))
-    return form
+    spec = specs.convolution(values, schema.integer(flags["k"], 1), schema.integer(flags["g"], 1))
+    spec.set_dtype(kind.removeprefix("conv") or "float32")
+    alike = (f"{flag}={spec.values['layout']}" for flag in ("-[fO]", "--fil_layout", "--out_layout"))
+    spec.approximate(*ignored(given.unread(", ".join((_IRRELEVANT, *alike)))))
+    return spec

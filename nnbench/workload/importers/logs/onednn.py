@@ -6,7 +6,7 @@ from nnbench.problems.ops import Matmul
 from nnbench.support.errors import Unsupported
 from nnbench.workload.importers.benchdnn import descriptors
 from nnbench.workload.importers.fields import Fields, ignored
-from nnbench.workload.importers.mapping.forms import OpSpec
+from nnbench.workload.importers.mapping.specs import OpSpec
 
 SIGN = re.compile(r"dnnl?_verbose,", re.I)
 CALL = re.compile(
@@ -35,35 +35,35 @@ def parse(call: str) -> OpSpec:
         raise Unsupported("nnbench has only forward passes")
     options = Fields({key.replace("_", "-"): text for key, text in _OPTION.findall(" ".join(fields[3:-1]))})
     options["alg"] = re.sub("^(convolution|softmax)_", "", options.get("alg", "direct"))
-    form = descriptors.parse(fields[-1].partition(" ")[0], "", options)
-    _follow_tensors(form, fields[2])
+    spec = descriptors.parse(fields[-1].partition(" ")[0], "", options)
+    _follow_tensors(spec, fields[2])
     if post_ops := options.get("post-ops", "").strip("';"):
-        if re.fullmatch(r"eltwise_relu(:0)?", post_ops) and "activation" in form.op.model_fields:
-            form.values["activation"] = "relu"
+        if re.fullmatch(r"eltwise_relu(:0)?", post_ops) and "activation" in spec.op.model_fields:
+            spec.values["activation"] = "relu"
         else:
-            form.approximate("its post-ops are not run")
-    form.approximate(*ignored(options.unread(_IRRELEVANT)))
-    return form
+            spec.approximate("its post-ops are not run")
+    spec.approximate(*ignored(options.unread(_IRRELEVANT)))
+    return spec
 
 
-def _follow_tensors(form: OpSpec, text: str) -> None:
+def _follow_tensors(spec: OpSpec, text: str) -> None:
     tensors = _TENSOR.findall(text)
     dtypes, orders = ({each[0]: each[at] for each in tensors} for at in (1, 3))
-    form.set_dtype(dtype := dtypes.get("src", "f32"))
+    spec.set_dtype(dtype := dtypes.get("src", "f32"))
     if {each for name, each in dtypes.items() if name != "bia"} - {dtype}:
-        form.approximate("all its tensors have the type of its input")
+        spec.approximate("all its tensors have the type of its input")
     if any("sparse" in storage for _, _, storage, _ in tensors):
-        form.approximate("none of its tensors is sparse")
+        spec.approximate("none of its tensors is sparse")
     has_bias, followed = dtypes.get("bia", "undef") != "undef", [orders.get(name, "") for name in ("src", "dst")]
-    if form.op is Matmul:
-        form.values |= {"transpose_a": followed[0] in _TRANSPOSED, "transpose_b": orders.get("wei") in _TRANSPOSED}
+    if spec.op is Matmul:
+        spec.values |= {"transpose_a": followed[0] in _TRANSPOSED, "transpose_b": orders.get("wei") in _TRANSPOSED}
         followed = [each for each in (followed[0], orders.get("wei", "")) if each not in _TRANSPOSED] + followed[1:]
         if has_bias:
-            form.approximate("its bias is not added")
-    elif "bias" in form.op.model_fields:
-        form.values["bias"] = has_bias
+            spec.approximate("its bias is not added")
+    elif "bias" in spec.op.model_fields:
+        spec.values["bias"] = has_bias
     layouts = _PLAIN
-    if "kernel" in form.values and followed[0] in _CHANNELS_LAST:
-        form.values["layout"], layouts = "NHWC", ("", *_CHANNELS_LAST)
+    if "kernel" in spec.values and followed[0] in _CHANNELS_LAST:
+        spec.values["layout"], layouts = "NHWC", ("", *_CHANNELS_LAST)
     if others := [each for each in followed if each not in layouts]:
-        form.approximate(f"its tensors are not in oneDNN's layout {others[0]}")
+        spec.approximate(f"its tensors are not in oneDNN's layout {others[0]}")

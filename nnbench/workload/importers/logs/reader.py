@@ -35,12 +35,12 @@ def read(path: Path) -> Findings:
         try:
             if not counts[key]:
                 raise Unsupported("the library searched for a kernel for it, and never ran it")
-            op = build((form := _LIBRARIES[library][1](text)).op, form.values)
+            op = build((spec := _LIBRARIES[library][1](text)).op, spec.values)
         except (Unsupported, ValueError) as error:
             findings.note("left out", kind, line, str(error))
             continue
         findings.add(op.name, op, f"{path}:{number}", counts[key], merge=True)
-        for verdict, reason in form.notes:
+        for verdict, reason in spec.notes:
             findings.note(verdict, kind, line, reason)
     return findings
 

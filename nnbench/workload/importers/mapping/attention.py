@@ -9,8 +9,8 @@ from nnbench.problems.ops import Attention
 from nnbench.problems.ops.attention import MOST_HEAD_SIZE
 from nnbench.support.errors import Unsupported
 from nnbench.workload.importers.mapping import epilogue, products
-from nnbench.workload.importers.mapping.forms import OpSpec, logit_scale
 from nnbench.workload.importers.mapping.graph import FLOATS, Edge, Layer, Node
+from nnbench.workload.importers.mapping.specs import OpSpec, logit_scale
 
 _COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 _MOST_ANCESTORS = 200
@@ -37,12 +37,12 @@ def written_out(softmax: Node) -> Layer | None:
     keys = _untransposed(product.inputs["b"], nodes)
     kv_heads = max(_own_heads(keys, nodes), _own_heads(v, nodes)) if len(shape) == 4 else heads
     values = {"batch": batch, "heads": heads, "kv_heads": kv_heads, "queries": shape[-2], "keys": shape[-1]}
-    form = OpSpec(Attention, values | {"head_size": q.shape[-1]})
-    scale *= product.form.values["alpha"] * softmax.attributes.get("beta", 1)
-    form.values["logit_scale"] = logit_scale(scale, q.shape[-1], _ROUNDING)
+    spec = OpSpec(Attention, values | {"head_size": q.shape[-1]})
+    scale *= product.spec.values["alpha"] * softmax.attributes.get("beta", 1)
+    spec.values["logit_scale"] = logit_scale(scale, q.shape[-1], _ROUNDING)
     for mask in masks:
-        _set_mask(form, mask)
-    return Layer(form, nodes, {"q": q}, second.y)
+        _set_mask(spec, mask)
+    return Layer(spec, nodes, {"q": q}, second.y)
 
 
 def fused(node: Node) -> Layer:
@@ -54,16 +54,16 @@ def fused(node: Node) -> Layer:
     heads = math.prod(q.shape[-3:-2])
     kv_heads = max(_own_heads(k, nodes), _own_heads(v, nodes)) if rank == 4 else math.prod(k.shape[-3:-2])
     values = {"batch": math.prod(q.shape[:-3]), "heads": heads, "kv_heads": kv_heads, "queries": q.shape[-2]}
-    form = OpSpec(Attention, values | {"keys": k.shape[-2], "head_size": q.shape[-1], "causal": causal})
-    form.values["logit_scale"] = logit_scale(node.attributes.get("scale", q.shape[-1] ** -0.5), q.shape[-1], _ROUNDING)
+    spec = OpSpec(Attention, values | {"keys": k.shape[-2], "head_size": q.shape[-1], "causal": causal})
+    spec.values["logit_scale"] = logit_scale(node.attributes.get("scale", q.shape[-1] ** -0.5), q.shape[-1], _ROUNDING)
     if mask := node.optional(3):
-        _set_mask(form, mask)
-    return Layer(form, nodes, {"q": q}, node.y)
+        _set_mask(spec, mask)
+    return Layer(spec, nodes, {"q": q}, node.y)
 
 
-def _set_mask(form: OpSpec, mask: Edge) -> None:
+def _set_mask(spec: OpSpec, mask: Edge) -> None:
     """A mask that only hides later keys becomes `causal`, so that kernels may skip them."""
-    values = form.values
+    values = spec.values
     queries, keys = values["queries"], values["keys"]
     if mask.data is not None and mask.data.size > 1:
         grid = mask.data
@@ -80,16 +80,16 @@ def _set_mask(form: OpSpec, mask: Edge) -> None:
     elif 1 < queries <= keys and any(_is_triangle(each, keys) for each in _ancestors(mask)):
         values["causal"] = True
         if mask.constant:
-            form.notes.append(("assumed", "it is causal, since its mask is made from a triangle"))
+            spec.notes.append(("assumed", "it is causal, since its mask is made from a triangle"))
             return
-    add_mask(form, mask)
+    add_mask(spec, mask)
 
 
-def add_mask(form: OpSpec, mask: Edge) -> None:
-    values = form.values
+def add_mask(spec: OpSpec, mask: Edge) -> None:
+    values = spec.values
     values["mask"] = True
     if mask.sizes is None or math.prod(mask.sizes) != values["batch"] * values["queries"] * values["keys"]:
-        form.approximate("its mask has one value for each query and key, and the model's has another shape")
+        spec.approximate("its mask has one value for each query and key, and the model's has another shape")
 
 
 def _before(edge: Edge, nodes: list[Node]) -> tuple[Edge, float, list[Edge]]:

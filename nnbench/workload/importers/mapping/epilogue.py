@@ -11,7 +11,7 @@ from nnbench.workload.importers.mapping.graph import FLOATS, Edge, Layer, Node
 
 def weighted(layer: Layer, axis: int) -> Layer:
     """Folds the scales and shifts of each output channel into the weights and bias, and then an activation."""
-    values = layer.form.values
+    values = layer.spec.values
     dequantisation(layer)
     while node := layer.y.sole_user("BatchNormalization", "Add", "Mul"):
         if node.kind == "BatchNormalization":
@@ -24,19 +24,19 @@ def weighted(layer: Layer, axis: int) -> Layer:
         layer.take(node)
     _fuse_activation(layer)
     if layer.inputs["w"].producer and not layer.inputs["w"].constant:
-        layer.form.approximate("its weights are constants, though the model computes them at run time")
+        layer.spec.approximate("its weights are constants, though the model computes them at run time")
     return layer
 
 
 def _fuse_activation(layer: Layer) -> None:
     """A clamp joins a layer of any type. Another activation joins one that computes in floats, if its case is exact."""
-    if not (after := _layer_after(layer.y)) or (fn := after.form.values.get("fn")) not in ACTIVATIONS:
+    if not (after := _layer_after(layer.y)) or (fn := after.spec.values.get("fn")) not in ACTIVATIONS:
         return
     if fn in CLAMPS and after.nodes[0].kind in ("Relu", "Clip"):
         layer.y = after.y  # so that the layer may also take in a quantisation of the clamped values
-    elif after.form.notes or layer.y.dtype not in FLOATS or storage.real_input(layer).dtype != layer.y.dtype:
+    elif after.spec.notes or layer.y.dtype not in FLOATS or storage.real_input(layer).dtype != layer.y.dtype:
         return
-    layer.form.values |= {"activation": fn, "slope": after.form.values.get("slope")}
+    layer.spec.values |= {"activation": fn, "slope": after.spec.values.get("slope")}
     layer.nodes += after.nodes
 
 
@@ -47,7 +47,7 @@ def _layer_after(y: Edge) -> Layer | None:
     with suppress(Unsupported, ValueError):  # the node's own pass reports it
         if node := y.sole_user(*pointwise.FUNCTIONS):
             found = pointwise.elementwise(node)
-            build(found.form.op, found.form.values)
+            build(found.spec.op, found.spec.values)
             return found
     return None
 

@@ -9,7 +9,7 @@ from typing import Any
 from nnbench.support.errors import Unsupported
 from nnbench.tensors import dtypes
 from nnbench.tensors.tensor import Array
-from nnbench.workload.importers.mapping.forms import OpSpec
+from nnbench.workload.importers.mapping.specs import OpSpec
 
 FLOATS = (*dtypes.FLOATS, "float64")
 MAX_KEPT = 2**16
@@ -122,14 +122,14 @@ class Node:
 class Layer:
     """A case, and the part of the graph that it stands for."""
 
-    form: OpSpec
+    spec: OpSpec
     nodes: list[Node]
     inputs: dict[str, Edge]
     """They have the op's names for them, and are listed as far as their types matter."""
     y: Edge
     count: int = 1
     typed: bool = False
-    """It says whether its form already has its types."""
+    """It says whether its spec already has its types."""
 
     def take(self, node: Node) -> None:
         """Extends the layer over the node after it."""

@@ -9,8 +9,8 @@ from nnbench.problems.ops import Cast, Concat, Gather, Op, Pad, Reduce, Slice, T
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.dtypes import DTYPES
 from nnbench.workload.importers.mapping import windows
-from nnbench.workload.importers.mapping.forms import OpSpec, Values
 from nnbench.workload.importers.mapping.graph import Edge, Layer, Node
+from nnbench.workload.importers.mapping.specs import OpSpec, Values
 
 _PAD_MODES = {"constant": "zeros", "edge": "edge", "reflect": "reflect"}
 
@@ -53,7 +53,7 @@ def slice_(node: Node) -> Layer:
     ends = tuple((size - 1) * step + 1 for size, step in zip(y, every, strict=True))
     layer = _layer(Slice, node, ends=ends, every=tuple(every) if max(every) > 1 else None)
     if min(steps, default=1) < 0:
-        layer.form.approximate("it steps forwards, and the model backwards")
+        layer.spec.approximate("it steps forwards, and the model backwards")
     return layer
 
 
@@ -63,7 +63,7 @@ def split(node: Node) -> Layer:
     layer = _layer(Slice, node, x, ends=_slice_shape(x.shape, node.y.shape) if equal else x.shape)
     layer.y, layer.count = replace(node.y, sizes=x.shape), len(node.outputs) if equal else 1
     if not equal:
-        layer.form.approximate("its uneven parts are copied as one")
+        layer.spec.approximate("its uneven parts are copied as one")
     return layer
 
 
@@ -74,7 +74,7 @@ def pad(node: Node) -> Layer:
     layer = _layer(Pad, node, pads=tuple(pads), pad_mode=_PAD_MODES[mode])
     fill = node.optional(2)
     if mode == "constant" and ((fill and fill.data is None) or np.any(node.setting("value", 2, 0))):
-        layer.form.approximate("it pads with zeros, and the model with another value")
+        layer.spec.approximate("it pads with zeros, and the model with another value")
     return layer
 
 
@@ -97,5 +97,5 @@ def cast(node: Node) -> Layer:
     layer = _layer(Cast, node, **types)
     layer.typed = True
     if node.kind == "DynamicQuantizeLinear":
-        layer.form.approximate("it does not search for the range that it quantises to")
+        layer.spec.approximate("it does not search for the range that it quantises to")
     return layer

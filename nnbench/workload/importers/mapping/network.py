@@ -76,7 +76,7 @@ def findings(path: Path, format: str, sizes: Sequence[str], nodes: Sequence[Node
         if (layer := node.taken_by) and node is layer.nodes[0]:
             op = ops[node]
             found.add(name := _name(node, layer), op, f"{path}: node {shown(node.name)}", layer.count, merge=True)
-            for verdict, reason in dict.fromkeys(layer.form.notes):
+            for verdict, reason in dict.fromkeys(layer.spec.notes):
                 found.note(verdict, op.name, name, reason)
         elif node.taken_by:
             found.folded[node.label] += 1
@@ -124,7 +124,7 @@ def _table_length(edge: Edge) -> int:
 
 def _claim(layer: Layer) -> Op:
     conversions = storage.assign_types(layer)
-    op = build(layer.form.op, layer.form.values)
+    op = build(layer.spec.op, layer.spec.values)
     if reason := op.unsupported_reason():
         raise Unsupported(reason)
     if op.output().size * layer.count != math.prod(layer.y.shape):
@@ -146,6 +146,6 @@ def _name(node: Node, layer: Layer | None = None) -> str:
     w = layer.inputs.get("w") if layer else None
     if w and w.name.endswith(".weight") and "/" not in name:
         name = w.name.removesuffix(".weight")
-    elif w or (layer and len(layer.nodes) > 1 and layer.form.op is not Matmul):
+    elif w or (layer and len(layer.nodes) > 1 and layer.spec.op is not Matmul):
         name = name.removesuffix(f"/{node.label}")  # what is left is the module that the whole case stands for
     return re.sub(r"^[^/]*/", "", name[-_MAX_NAME:]) if len(name) > _MAX_NAME else name or node.label

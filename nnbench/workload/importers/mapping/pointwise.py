@@ -7,10 +7,10 @@ from nnbench.problems.ops import Elementwise, Norm, Softmax
 from nnbench.problems.ops.activations import SLOPES
 from nnbench.support import schema
 from nnbench.support.errors import Unsupported
-from nnbench.workload.importers.mapping import forms
+from nnbench.workload.importers.mapping import specs
 from nnbench.workload.importers.mapping.findings import shortest
-from nnbench.workload.importers.mapping.forms import OpSpec
 from nnbench.workload.importers.mapping.graph import Edge, Layer, Node
+from nnbench.workload.importers.mapping.specs import OpSpec
 
 FUNCTIONS = {name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "Relu", "Clip", "Sigmoid", "Tanh", "Gelu")}
 FUNCTIONS |= {"Sum": "add", "Swish": "silu", "Exp": "exp", "Sqrt": "sqrt", "BatchNormalization": "scale_shift"}
@@ -40,7 +40,7 @@ def elementwise(node: Node) -> Layer:
     elif fn == "gelu" and attributes.get("approximate") == "tanh":
         fn = "gelu_tanh"
     layer = _binary(node, fn) if fn in _BINARY else function([node], {"x": node.x}, node.y, fn)
-    values = layer.form.values
+    values = layer.spec.values
     if fn == "clip":
         values["low"], values["high"] = bounds(node)
     elif fn in SLOPES:
@@ -51,7 +51,7 @@ def elementwise(node: Node) -> Layer:
         "its offset is 0.5": fn == "hard_sigmoid" and attributes.get("beta", 0.5) != 0.5,
         "it is a case of its own, though the model fuses it into the layer before": node.fused,
     }
-    layer.form.approximate(*filter(differences.get, differences))
+    layer.spec.approximate(*filter(differences.get, differences))
     return layer
 
 
@@ -65,16 +65,16 @@ def _binary(node: Node, fn: str) -> Layer:
     if swapped := math.prod(x.shape) < math.prod(x2.shape):
         x, x2 = x2, x
     layer = function([node], {"x": x, "x2": x2}, node.y, fn)
-    layer.form.values |= forms.broadcast(shape, x2.shape, node.channels_last)
+    layer.spec.values |= specs.broadcast(shape, x2.shape, node.channels_last)
     if swapped and fn in ("sub", "div"):
-        layer.form.approximate("its operands have changed places, since only the second can be broadcast")
+        layer.spec.approximate("its operands have changed places, since only the second can be broadcast")
     if math.prod(x.shape) != math.prod(shape):
-        layer.form.approximate("its first operand is stored in full, though the model broadcasts both")
+        layer.spec.approximate("its first operand is stored in full, though the model broadcasts both")
     return layer
 
 
 def function(nodes: list[Node], inputs: dict[str, Edge], y: Edge, fn: str) -> Layer:
-    return Layer(OpSpec(Elementwise, forms.image(y.shape, nodes[0].channels_last) | {"fn": fn}), nodes, inputs, y)
+    return Layer(OpSpec(Elementwise, specs.image(y.shape, nodes[0].channels_last) | {"fn": fn}), nodes, inputs, y)
 
 
 def softmax(node: Node) -> Layer:
@@ -82,7 +82,7 @@ def softmax(node: Node) -> Layer:
     axis = range(len(shape))[node.attributes["axis"]]
     if node.attributes.get("flattens"):
         shape = (*shape[:axis], math.prod(shape[axis:]))
-    values = forms.along(shape, axis, node.channels_last) | {"logit_scale": shortest(node.attributes.get("beta", 1))}
+    values = specs.along(shape, axis, node.channels_last) | {"logit_scale": shortest(node.attributes.get("beta", 1))}
     return Layer(OpSpec(Softmax, values), [node], {"x": node.x}, node.y)
 
 
@@ -106,11 +106,11 @@ def image_norm(node: Node) -> Layer:
         and before.x.shape == after.y.shape[:2] + before.x.shape[2:]
     ):
         x, groups, nodes = before.x, x.shape[1], [node, before, after]
-    values = forms.image(x.shape, False) | {"form": "group" if groups else "instance", "groups": groups}
-    form = OpSpec(Norm, values | {"epsilon": shortest(max(node.attributes.get("epsilon", 1e-5), 1e-30))})
-    layer = Layer(form, nodes, {"x": x}, nodes[-1].y)
+    values = specs.image(x.shape, False) | {"form": "group" if groups else "instance", "groups": groups}
+    spec = OpSpec(Norm, values | {"epsilon": shortest(max(node.attributes.get("epsilon", 1e-5), 1e-30))})
+    layer = Layer(spec, nodes, {"x": x}, nodes[-1].y)
     if not node.optional(2):
-        form.approximate(_MORE_COMPLETE)
+        spec.approximate(_MORE_COMPLETE)
     while len(nodes) > 1 and (step := layer.y.sole_user("Mul", "Add")) and for_each_channel(step, layer.y, 1):
         layer.take(step)
     return layer
@@ -129,7 +129,7 @@ def normalisation(nodes: list[Node], x: Edge, y: Edge, form: str, channels: int,
     values = {"batch": math.prod(x.shape) // channels, "channels": channels, "form": form}
     layer = Layer(OpSpec(Norm, values | {"epsilon": shortest(max(eps, 1e-30))}), nodes, {"x": x}, y)
     if eps < 1e-30:
-        layer.form.approximate("its epsilon is 1e-30, the least that nnbench takes")
+        layer.spec.approximate("its epsilon is 1e-30, the least that nnbench takes")
     if not complete:
-        layer.form.approximate(_MORE_COMPLETE)
+        layer.spec.approximate(_MORE_COMPLETE)
     return layer

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from nnbench.problems.ops import OPS, Dense, Lstm
 from nnbench.support.errors import Unsupported
-from nnbench.workload.importers.mapping import epilogue, forms
+from nnbench.workload.importers.mapping import epilogue, specs
 from nnbench.workload.importers.mapping.findings import shortest
-from nnbench.workload.importers.mapping.forms import OpSpec
 from nnbench.workload.importers.mapping.graph import Edge, Layer, Node
+from nnbench.workload.importers.mapping.specs import OpSpec
 
 _LSTM_ACTIVATIONS = ["sigmoid", "tanh", "tanh"]
 
@@ -27,9 +27,9 @@ def gemm(node: Node) -> Layer:
         return _dense(node, node.x.shape[1], node.y.shape[1], is_bias)
     layer = product(node, alpha)
     if c and beta:
-        layer.form.values["beta"], layer.inputs["c"] = shortest(beta), c
+        layer.spec.values["beta"], layer.inputs["c"] = shortest(beta), c
         if math.prod(c.shape) != math.prod(node.y.shape):
-            layer.form.approximate("c is a whole matrix, though the model broadcasts it")
+            layer.spec.approximate("c is a whole matrix, though the model broadcasts it")
     return _scaled(layer)
 
 
@@ -48,10 +48,10 @@ def matmul_nbits(node: Node) -> Layer:
     attributes = node.attributes
     layer = _dense(node, channels := attributes["K"], attributes["N"], False)
     w_dtype, group = "int4" if attributes.get("bits", 4) <= 4 else "uint8", math.gcd(attributes["block_size"], channels)
-    layer.form.values |= {"dtype": node.x.dtype, "w_dtype": w_dtype, "group_size": group}
+    layer.spec.values |= {"dtype": node.x.dtype, "w_dtype": w_dtype, "group_size": group}
     layer.typed = True
     if node.optional(3) or attributes.get("bits", 4) not in (4, 8) or group != attributes["block_size"]:
-        layer.form.approximate(f"its weights are {w_dtype} in groups of {group}, with no zero points")
+        layer.spec.approximate(f"its weights are {w_dtype} in groups of {group}, with no zero points")
     return layer
 
 
@@ -76,9 +76,9 @@ def product(node: Node, alpha: float) -> Layer:
         edge, scale, transposed = _operand(edge, nodes)
         inputs[name], alpha = edge, alpha * scale
         stored.append(flipped != transposed)
-    form = forms.product(shapes[0], shapes[1], *stored)
-    form.values["alpha"] = alpha
-    return Layer(form, nodes, inputs, node.y)
+    spec = specs.product(shapes[0], shapes[1], *stored)
+    spec.values["alpha"] = alpha
+    return Layer(spec, nodes, inputs, node.y)
 
 
 def _operand(edge: Edge, nodes: list[Node]) -> tuple[Edge, float, bool]:
@@ -104,7 +104,7 @@ def _operand(edge: Edge, nodes: list[Node]) -> tuple[Edge, float, bool]:
 
 
 def _scaled(layer: Layer) -> Layer:
-    values = layer.form.values
+    values = layer.spec.values
     while (node := layer.y.sole_user("Mul", "Div")) and (number := epilogue.factor(node, layer.y)):
         values |= {key: values.get(key, 0) * number for key in ("alpha", "beta")}
         layer.take(node)
@@ -121,7 +121,7 @@ def lstm(node: Node) -> Layer:
         raise Unsupported("nnbench's LSTM has four gates, sigmoid and tanh, and no peepholes, projection or norm")
     steps, batch, features = node.x.shape
     steps, batch = (batch, steps) if attributes.get("layout") else (steps, batch)
-    form = OpSpec(Lstm, {"batch": batch, "steps": steps, "input_size": features, "hidden_size": node.y.shape[-1]})
+    spec = OpSpec(Lstm, {"batch": batch, "steps": steps, "input_size": features, "hidden_size": node.y.shape[-1]})
     states = filter(None, map(node.optional, (5, 6)))
     differences = {
         "each direction runs forward, as a case of its own": direction != "forward",
@@ -132,8 +132,8 @@ def lstm(node: Node) -> Layer:
         "its weights are floats, and the model's have 8 bits": node.label == "DynamicQuantizeLSTM",
         "its values are not clipped": attributes.get("clip"),
     }
-    form.approximate(*filter(differences.get, differences))
-    return Layer(form, [node], {"x": node.x, "w": node.operand(1)}, node.y, count)
+    spec.approximate(*filter(differences.get, differences))
+    return Layer(spec, [node], {"x": node.x, "w": node.operand(1)}, node.y, count)
 
 
 def _zero(edge: Edge) -> bool:

@@ -5,8 +5,8 @@ import numpy as np
 from nnbench.problems.ops import Resize
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.tensor import Array
-from nnbench.workload.importers.mapping.forms import OpSpec
 from nnbench.workload.importers.mapping.graph import Layer, Node
+from nnbench.workload.importers.mapping.specs import OpSpec
 from nnbench.workload.importers.mapping.windows import split
 
 _COORDS = ("half_pixel", "align_corners", "asymmetric")
@@ -27,7 +27,7 @@ def resize(node: Node) -> Layer:
     if mode == "cubic" or coords == "tf_crop_and_resize" or (attributes.get("antialias") and shrinks):
         raise Unsupported("nnbench has no cubic, cropping or antialiased resize")
     values |= dict(zip(("height", "width", "out_height", "out_width"), (1, *sizes)[-2:] + (1, *outs)[-2:], strict=True))
-    form = OpSpec(Resize, values | {"interpolation": "nearest" if mode == "nearest" else "bilinear"})
+    spec = OpSpec(Resize, values | {"interpolation": "nearest" if mode == "nearest" else "bilinear"})
     rounding = attributes.get("nearest_mode", "round_prefer_floor") if mode == "nearest" else ""
     scales = _scales(node)[slice(1, -1) if last else slice(2, None)]
     wanted = [_places(*axis, coords, rounding) for axis in zip(sizes, outs, scales, strict=True)]
@@ -41,9 +41,9 @@ def resize(node: Node) -> Layer:
             break
     else:
         choice = choices[0]
-        form.approximate("it samples up to a pixel away from where the model does")
-    form.values["coords"] = choice
-    return Layer(form, [node], {"x": node.x}, node.y)
+        spec.approximate("it samples up to a pixel away from where the model does")
+    spec.values["coords"] = choice
+    return Layer(spec, [node], {"x": node.x}, node.y)
 
 
 def _scales(node: Node) -> list[float]:

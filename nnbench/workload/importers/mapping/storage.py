@@ -30,7 +30,7 @@ class _Encoding(NamedTuple):
 
 def assign_types(layer: Layer) -> list[Node]:
     """Sets the layer's dtype and quantisation. Returns the conversions that it thereby stands for."""
-    form, first = layer.form, layer.nodes[0]
+    spec, first = layer.spec, layer.nodes[0]
     if layer.typed:
         return []
     tensors = {name: _read(edge) for name, edge in layer.inputs.items()}
@@ -38,39 +38,39 @@ def assign_types(layer: Layer) -> list[Node]:
         for index, (name, edge) in enumerate(layer.inputs.items(), 2):
             tensors[name] = _Encoding(edge.dtype, True, None, _data(first.optional(index)))
         if quantiser := _dynamic_quantiser(layer):
-            form.values |= {"dtype": quantiser.x.dtype, "dynamic": True, "w_dtype": tensors["w"].dtype}
-            form.values["w_reduced"] = layer.inputs["w"].reduced_range
+            spec.values |= {"dtype": quantiser.x.dtype, "dynamic": True, "w_dtype": tensors["w"].dtype}
+            spec.values["w_reduced"] = layer.inputs["w"].reduced_range
             return [quantiser]
         _quantise(layer, tensors)
-        form.values["y_dtype"] = "float32"
+        spec.values["y_dtype"] = "float32"
         widened = ", and it gives floats for int32 sums" * (layer.y.dtype not in FLOATS)
-        form.approximate(f"its scales are nnbench's{widened}")
+        spec.approximate(f"its scales are nnbench's{widened}")
         return []
     y = _written(layer.y)
     every = [*tensors.values(), y]
-    if "y_scale" in form.op.model_fields and all(each.dtype in dtypes.QUANTISED for each in every):
+    if "y_scale" in spec.op.model_fields and all(each.dtype in dtypes.QUANTISED for each in every):
         if not all(each.quantised for each in every) and not (
-            first.kind in _SELECTING or issubclass(form.op, Movement)
+            first.kind in _SELECTING or issubclass(spec.op, Movement)
         ):
             raise Unsupported("it works on plain integers")
         if any(each.quantised and each.scales is None for each in every):
-            form.approximate("its scales are not in the model's file, so they are nnbench's")
+            spec.approximate("its scales are not in the model's file, so they are nnbench's")
         _quantise(layer, tensors | {"y": y})
         return [node for each in every for node in each.nodes]
     x = next(iter(layer.inputs.values()))
-    if form.op is Lstm and x.dtype in dtypes.QUANTISED:
-        form.approximate(f"it runs in float32, and the model in {x.dtype}")
+    if spec.op is Lstm and x.dtype in dtypes.QUANTISED:
+        spec.approximate(f"it runs in float32, and the model in {x.dtype}")
         return []
     if not all(dtype in DTYPES and named(dtype).is_float for dtype in (x.dtype, layer.y.dtype)):
         output = f" with an output of {layer.y.dtype}" if layer.y.dtype != x.dtype else ""
-        raise Unsupported(f"nnbench has no {x.dtype} {form.op.name}{output}")
-    form.values["dtype"] = x.dtype
+        raise Unsupported(f"nnbench has no {x.dtype} {spec.op.name}{output}")
+    spec.values["dtype"] = x.dtype
     if layer.y.dtype != x.dtype:
-        form.approximate(f"its output is {x.dtype}, and the model's is {layer.y.dtype}")
-    if form.op is Dense and tensors["x"].dtype in FLOATS and tensors["w"].dtype in _WEIGHTS:
+        spec.approximate(f"its output is {x.dtype}, and the model's is {layer.y.dtype}")
+    if spec.op is Dense and tensors["x"].dtype in FLOATS and tensors["w"].dtype in _WEIGHTS:
         _scale_weights(layer, tensors["w"])
     elif narrow := {each.dtype for each in tensors.values() if each.dtype not in FLOATS}:
-        form.approximate(f"it runs in {x.dtype}, though the model stores an input as {' or '.join(sorted(narrow))}")
+        spec.approximate(f"it runs in {x.dtype}, though the model stores an input as {' or '.join(sorted(narrow))}")
     return []
 
 
@@ -81,17 +81,17 @@ def real_input(layer: Layer) -> Edge:
 
 def _dynamic_quantiser(layer: Layer) -> Node | None:
     first, to_floats = layer.nodes[0], layer.y.dtype in FLOATS
-    if not (layer.form.op is Dense and first.kind.endswith("Integer") and to_floats):
+    if not (layer.spec.op is Dense and first.kind.endswith("Integer") and to_floats):
         return None
     return source if (source := first.x.producer) and source.kind == "DynamicQuantizeLinear" else None
 
 
 def _scale_weights(layer: Layer, weights: _Encoding) -> None:
     """Gives a float layer its integer weights. LiteRT quantises x as it runs such a layer."""
-    values = layer.form.values
+    values = layer.spec.values
     values["w_dtype"] = _WEIGHTS[weights.dtype]
     if weights.zero_points is not None and np.ptp(weights.zero_points):
-        layer.form.approximate("its weights have no zero points")
+        layer.spec.approximate("its weights have no zero points")
     if block := weights.nodes and weights.nodes[0].attributes.get("block_size"):
         values["group_size"] = math.gcd(block, values["channels"])
     elif not weights.nodes and values["w_dtype"] in dtypes.QUANTISED:
@@ -99,24 +99,24 @@ def _scale_weights(layer: Layer, weights: _Encoding) -> None:
 
 
 def _quantise(layer: Layer, tensors: dict[str, _Encoding]) -> None:
-    form, weights = layer.form, tensors.get("w")
+    spec, weights = layer.spec, tensors.get("w")
     dtype = (weights or next(iter(tensors.values()))).dtype
     if weights and weights.zero_points is not None and weights.zero_points.any():
         dtype = "uint8"  # nnbench's int8 weights are symmetric
     types = dict.fromkeys(tensors, dtype)
     if weights and (tensors["x"].dtype, dtype) == ("uint8", "int8"):
-        dtype, form.values["w_dtype"] = "uint8", "int8"
+        dtype, spec.values["w_dtype"] = "uint8", "int8"
         types = dict.fromkeys(tensors, dtype) | {"w": "int8"}
-    form.values["dtype"] = dtype
+    spec.values["dtype"] = dtype
     if any(each.dtype != types[name] for name, each in tensors.items()):
-        form.approximate(f"every tensor is {dtype}, with the zero points of the others moved by 128")
+        spec.approximate(f"every tensor is {dtype}, with the zero points of the others moved by 128")
     scales, many = {}, False
     for name, each in tensors.items():
         if each.zero_points is not None and each.quantised:
             if np.ptp(each.zero_points):
-                form.approximate(f"{name} has one zero point, not one for each channel")
+                spec.approximate(f"{name} has one zero point, not one for each channel")
             else:
-                form.values[f"{name}_zero_point"] = int(each.zero_points.flat[0]) - _low(each.dtype) + _low(types[name])
+                spec.values[f"{name}_zero_point"] = int(each.zero_points.flat[0]) - _low(each.dtype) + _low(types[name])
         if each.scales is None:
             continue
         listed = each.scales.ravel().tolist()
@@ -125,7 +125,7 @@ def _quantise(layer: Layer, tensors: dict[str, _Encoding]) -> None:
         elif (
             name == "w"
             and types[name] == "int8"
-            and form.op is not Deconv
+            and spec.op is not Deconv
             and len(listed) == _filters(layer) <= MAX_SCALES
         ):
             scales["w_scale"] = listed
@@ -134,9 +134,9 @@ def _quantise(layer: Layer, tensors: dict[str, _Encoding]) -> None:
         if not all(1e-18 <= scale <= 1e18 for scale in listed):
             many = True
     if many:
-        form.approximate("its scales differ by channel, so they are generated like the weights; zero points are kept")
+        spec.approximate("its scales differ by channel, so they are generated like the weights; zero points are kept")
     elif len(scales) == len(tensors):
-        form.values |= scales
+        spec.values |= scales
 
 
 def _low(dtype: str) -> int:
@@ -144,7 +144,7 @@ def _low(dtype: str) -> int:
 
 
 def _filters(layer: Layer) -> int:
-    values = layer.form.values
+    values = layer.spec.values
     return int(values.get("out_channels") or values["channels"] * values["multiplier"])
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from nnbench.problems.ops import Deconv, Pool
 from nnbench.problems.ops.window import Axis
 from nnbench.support.errors import Unsupported
-from nnbench.workload.importers.mapping import epilogue, forms
-from nnbench.workload.importers.mapping.forms import OpSpec, Values
+from nnbench.workload.importers.mapping import epilogue, specs
 from nnbench.workload.importers.mapping.graph import Edge, Layer, Node
+from nnbench.workload.importers.mapping.specs import OpSpec, Values
 
 _STEPS = ("strides", "dilations")
 
@@ -45,8 +45,8 @@ def convolution(node: Node) -> Layer:
         groups = values["channels"] if node.attributes.get("depthwise") else values["channels"] // w.shape[-1]
     elif w.shape[1] * groups != values["channels"]:
         raise ValueError(f"its weights are for {w.shape[1] * groups} channels, and its input has {values['channels']}")
-    form = forms.convolution(values, node.y.shape[channel], groups)
-    return epilogue.weighted(Layer(form, [node, *filter(None, [pad])], {"x": (pad or node).x, "w": w}, node.y), channel)
+    spec = specs.convolution(values, node.y.shape[channel], groups)
+    return epilogue.weighted(Layer(spec, [node, *filter(None, [pad])], {"x": (pad or node).x, "w": w}, node.y), channel)
 
 
 def pool(node: Node) -> Layer:
@@ -59,11 +59,11 @@ def pool(node: Node) -> Layer:
     if pad and max(pads_of(pad)) >= min(kernel):
         pad = None  # a window might lie wholly in it
     values = _window(node, kernel, pad) | {"mode": "avg" if average else "max", "ceil": ceil}
-    form = OpSpec(Pool, values | {"count_pad": (counted and padded) or (average and bool(pad))})
+    spec = OpSpec(Pool, values | {"count_pad": (counted and padded) or (average and bool(pad))})
     node.read.add("output 1")
     if any(edge.users or edge.is_output for edge in node.outputs[1:2]):
-        form.approximate("it does not give the indices of the maxima")
-    return Layer(form, [node, *filter(None, [pad])], {"x": (pad or node).x}, node.y)
+        spec.approximate("it does not give the indices of the maxima")
+    return Layer(spec, [node, *filter(None, [pad])], {"x": (pad or node).x}, node.y)
 
 
 def deconvolution(node: Node) -> Layer:
@@ -80,7 +80,7 @@ def deconvolution(node: Node) -> Layer:
         before = attributes["pads"][at] if attributes.get("pads") else max(0, cut + odd_first) // 2
         found.append(axis._replace(before=before, after=max(0, cut - before)))
         extra.append(max(0, before - cut))
-    values |= forms.window(*found[-2:]) | {"output_pad": tuple(extra[-2:]), "groups": attributes.get("group", 1)}
+    values |= specs.window(*found[-2:]) | {"output_pad": tuple(extra[-2:]), "groups": attributes.get("group", 1)}
     values |= {"out_channels": node.y.shape[-1 if last else 1], "bias": bool(node.optional(3 if last else 2))}
     return epilogue.weighted(Layer(OpSpec(Deconv, values), [node], {"x": x, "w": w}, node.y), -1 if last else 1)
 
@@ -92,7 +92,7 @@ def global_pool(node: Node) -> Layer | None:
         if len(shape) != 4 or reduced not in ([1, 2], [2, 3]):
             return None
         last = reduced == [1, 2]
-    values = forms.image(shape, last) | {"kernel": "global", "mode": "max" if "Max" in node.kind else "avg"}
+    values = specs.image(shape, last) | {"kernel": "global", "mode": "max" if "Max" in node.kind else "avg"}
     if len(shape) == 3:
         values |= {"height": 1, "width": values["height"]}
     return Layer(OpSpec(Pool, values), [node], {"x": node.x}, node.y)
@@ -117,7 +117,7 @@ def _window(node: Node, kernel: Sequence[int], pad: Node | None) -> Values:
         ]
     if any(min(axis.before, axis.after) < 0 for axis in found):
         raise Unsupported("its padding is negative")
-    return values | forms.window(*[Axis(1, 1, 1, 1, 0, 0), *found][-2:])
+    return values | specs.window(*[Axis(1, 1, 1, 1, 0, 0), *found][-2:])
 
 
 def _padding(node: Node, fill: float) -> Node | None:

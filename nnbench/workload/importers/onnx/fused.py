@@ -9,26 +9,26 @@ from onnx import TensorProto
 from nnbench.problems.ops import Attention
 from nnbench.workload.importers.mapping.attention import add_mask
 from nnbench.workload.importers.mapping.findings import shortest
-from nnbench.workload.importers.mapping.forms import OpSpec, logit_scale
 from nnbench.workload.importers.mapping.graph import Edge
+from nnbench.workload.importers.mapping.specs import OpSpec, logit_scale
 from nnbench.workload.importers.onnx.decomposition import Decomposition
 
 
 def _attention(
     steps: Decomposition, inputs: list[str], x: Edge, y: tuple[int, ...], masks: Sequence[Edge | None], **values: Any
 ) -> None:
-    form, attributes = OpSpec(Attention, values), steps.attributes
+    spec, attributes = OpSpec(Attention, values), steps.attributes
     if values["queries"] > values["keys"] and (values["causal"] or "window" in values):
-        form.approximate("every query sees every key, since there are fewer keys than queries")
+        spec.approximate("every query sees every key, since there are fewer keys than queries")
         values.pop("window", 0)
     values["causal"] = bool(values["causal"]) and (1 < values["queries"] <= values["keys"] or "window" in values)
     if scale := attributes.get("scale"):
         values["logit_scale"] = logit_scale(scale, values["head_size"])
     if attributes.get("softcap"):
-        form.approximate("its logits are not capped")
+        spec.approximate("its logits are not capped")
     for mask in filter(None, masks):
-        add_mask(form, mask)
-    steps.notes += dict.fromkeys(reason for _, reason in form.notes)
+        add_mask(spec, mask)
+    steps.notes += dict.fromkeys(reason for _, reason in spec.notes)
     steps.case("attention", inputs, x, y, values)
 
 
@@ -86,9 +86,8 @@ def _projecting(steps: Decomposition, x: Edge) -> bool | None:
     masks, past = ([steps.edge(5)], 8) if quantised else ([steps.edge(3), steps.edge(5)], 4)
     heads, keys = steps.attributes["num_heads"], queries + (steps.shape(past)[3] if steps.edge(past) else 0)
     if steps.attributes.get("do_rotary"):
-        _add_rope(
-            steps, x, batch, (heads, heads), queries, steps.attributes.get("rotary_embedding_dim") or hidden // heads
-        )
+        size = steps.attributes.get("rotary_embedding_dim") or hidden // heads
+        _add_rope(steps, x, batch, (heads, heads), queries, size)
     sizes = {"batch": batch, "heads": heads, "queries": queries, "keys": keys, "head_size": hidden // heads}
     causal = steps.attributes.get("unidirectional")
     _attention(steps, [joined], x, (batch, queries, hidden), masks, **sizes, causal=causal)

@@ -7,7 +7,7 @@ from nnbench.problems.ops import Attention, Dense, Elementwise, Gather, Norm, Op
 from nnbench.support.errors import InputError, Unsupported
 from nnbench.workload.importers.dims import Dims
 from nnbench.workload.importers.mapping.findings import Findings, build, shortest
-from nnbench.workload.importers.mapping.forms import logit_scale
+from nnbench.workload.importers.mapping.specs import logit_scale
 
 MAX_BLOCKS = 10_000
 

@@ -65,10 +65,10 @@ def product(a: Sequence[int], b: Sequence[int], transpose_a: bool = False, trans
             m *= pairs.pop()[0]
     batch, *heads = [max(pair) for pair in pairs] or [1]
     values = {"batch": batch, "heads": math.prod(heads), "m": m, "n": b[-1], "k": a[-1]}
-    form = OpSpec(Matmul, values | {"transpose_a": transpose_a, "transpose_b": transpose_b})
+    spec = OpSpec(Matmul, values | {"transpose_a": transpose_a, "transpose_b": transpose_b})
     if any(left != right for left, right in pairs):
-        form.approximate("an operand that is broadcast is stored once for each product")
-    return form
+        spec.approximate("an operand that is broadcast is stored once for each product")
+    return spec
 
 
 def image(shape: Sequence[int], channels_last: bool) -> Values:

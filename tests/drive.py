@@ -1,24 +1,65 @@
-"""Checks a workload on one device with its limits changed, so that a CPU driver runs the GPU kernels.
+"""Makes a real run on one device whose limits are changed, so that a CPU driver runs the GPU kernels.
 
-Usage: drive.py BACKEND DEVICE_NAME WORKLOAD LIMITS_AS_JSON. Prints each fault, then how many cases ran.
+Usage: drive.py BACKEND DEVICE_NAME WORKLOAD LIMITS_AS_JSON. It prints each fault, and then how many cases ran.
+Whatever a driver prints comes out on the stream that the driver chose.
 A case that is named after a variant runs that, with random settings but for those that follow, as in "gemv tile=4".
 """
 
 import json
+import os
 import random
 import sys
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
-from cuda_on_host import CudaOnHost
 from shapes import random_settings, wanted_by
 
+import nnbench
 from nnbench.backends import registry
 from nnbench.backends.base import GUARD_BYTES
-from nnbench.checking.elements import check
-from nnbench.checking.expected import Expected
-from nnbench.checking.inputs import make_inputs, passes
 from nnbench.checking.steps import first_step
-from nnbench.runner.job import prepare
+from nnbench.runner.workers import service
+
+IN_WORKERS = "import drive\ndrive.service.Service = drive.DrivenService\n"
+registry.BACKENDS["cuda-on-host"] = replace(registry.BACKENDS["cuda"], location="cuda_on_host:CudaOnHost")
+
+
+class DrivenService(service.Service):
+    """It finds the limits in the folder `DRIVE_FOLDER`, and leaves its logs there."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.folder = Path(os.environ["DRIVE_FOLDER"])
+        for number, name in enumerate(("stdout", "stderr"), 1):
+            os.dup2(os.open(self.folder / name, os.O_WRONLY | os.O_APPEND), number)
+
+    def open(self, device, config):
+        super().open(device, config)
+        self._device.limits = replace(self._device.limits, **json.loads((self.folder / "limits").read_text()))
+        if "Oclgrind" in device.name:
+            end_buffers_at_their_guard_bands(self._device)
+
+    def precompile(self, orders, seed):
+        """Some of these drivers have no cache, and would compile everything twice."""
+        return [(0.0, 0.0)] * len(orders)
+
+    def build(self, case, kernel, wanted):
+        if wanted := wanted_by(case.name):
+            wanted = random_settings(case.op, self._device.limits, random.Random(case.id), wanted)
+        with (self.folder / "built").open("a") as log:
+            print(case.id, case.name, file=log)
+        return super().build(case, kernel, wanted)
+
+    def check(self, step, seed):
+        """The first run on real values is a batch of two, which takes the path of a timed sample."""
+        if step != first_step("real"):
+            return super().check(step, seed)
+        program = self._program
+        program.run_plainly = lambda: program.run(2).wall
+        output = super().check(step, seed)
+        del program.run_plainly
+        return output
 
 
 def end_buffers_at_their_guard_bands(device):
@@ -32,28 +73,24 @@ def end_buffers_at_their_guard_bands(device):
     device.allocate = exact
 
 
-def main(name, wanted, workload, limits):
-    backend = CudaOnHost if name == "cuda-on-host" else registry.load(name)
-    backend.limit_threads(2)
-    device = backend(next(each for each in backend.devices() if wanted in each.name))
-    device.limits = replace(device.limits, **json.loads(limits))
-    if wanted == "Oclgrind":
-        end_buffers_at_their_guard_bands(device)
-    cases = prepare([workload], (), {}, {}).cases
-    for case in cases:
-        wanted = wanted_by(case.name)
-        wanted = wanted and random_settings(case.op, device.limits, random.Random(case.id), wanted)
-        program = device.build(case.op, None, wanted)
-        for which in passes(case):
-            program.upload(make_inputs(case, which, 0))
-            program.poison(first_step(which).fill)
-            program.run_plainly() if which == "integer" else program.run(2)
-            verdict = check(program.download(), Expected(case, which, 0), program.amplification)
-            if fault := program.guard_violation() or verdict.message:
-                print(case.op.identity(), case.op.name, program.variant, program.settings, fault)
-        program.close()
-    print(len(cases), "cases")
+def main(folder, backend, device, workload, limits):
+    files = {"sitecustomize.py": IN_WORKERS, "limits": limits, "stdout": "", "stderr": "", "built": ""}
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    os.environ.update(DRIVE_FOLDER=str(folder), PYTHONPATH=os.pathsep.join([str(folder), *sys.path]))
+    try:
+        rows = nnbench.run(
+            workload, backend=f"{backend}:{device}", check_only=True, strict=True, threads=2, timeout=900
+        )
+    finally:
+        sys.stdout.write((folder / "stdout").read_text())
+        sys.stderr.write((folder / "stderr").read_text())
+    for _, row in rows[rows["status"] != "ok"].iterrows():
+        print(row["case":"host"].dropna().to_dict(), *row[["variant", "settings", "status", "message"]])
+    # A worker that started without `DrivenService` would have checked other kernels, so its cases do not count.
+    print(len(set((folder / "built").read_text().splitlines())), "cases")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(temporary), *sys.argv[1:])

@@ -96,6 +96,15 @@ def test_gpu_kernels(name, limits, require, workload, request, sampled):
     assert drive(require(name), "", workload(cases), limits, env).stdout == f"{len(cases)} cases\n"
 
 
+def test_a_gpu_kernel_that_fails_only_on_hard_inputs_is_caught(pocl, workload):
+    template = shutil.copytree(ROOT / "nnbench", Path("copy/nnbench")) / "kernels/builtin/rowwise/softmax_parts.j2"
+    template.write_text(template.read_text().replace("peak = -FLT_MAX", "peak = -1e4f"))
+    shutil.copytree(ROOT / "configs", "copy/configs")
+    cases = [{"name": "split_row", "op": "softmax", "channels": 4096}]
+    said = drive("opencl", "", workload(cases), GPU, {"PYTHONPATH": str(Path("copy").resolve())}).stdout
+    assert re.search("split_row .* wrong fragile: .* on very negative x", said)
+
+
 def test_variants_on_a_cpu(pocl, workload):
     cases = variant_cases("cpu", ON_A_CPU)
     assert drive("opencl", "", workload(cases), {}).stdout == f"{len(cases)} cases\n"

@@ -1,5 +1,6 @@
 """The types that a tensor's elements may have."""
 
+from collections.abc import Iterable
 from functools import cache, cached_property
 from importlib import import_module
 from types import ModuleType
@@ -34,7 +35,6 @@ class DType(str):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        """How the host holds one element."""
         scalar: type[np.generic] = getattr(self._library, self.scalar)
         return np.dtype(scalar)
 
@@ -55,18 +55,22 @@ class DType(str):
     def is_float(self) -> bool:
         return self.kind == "float"
 
+    @property
+    def is_integer(self) -> bool:
+        """A block format is neither an integer type nor a float type."""
+        return self.kind == "int"
+
     @cached_property
     def bits(self) -> int:
         return int(self._info.bits)
 
     @cached_property
     def limits(self) -> tuple[int, int]:
-        """The least and the greatest value of an integer type."""
         return int(self._info.min), int(self._info.max)
 
     @cached_property
     def unit_roundoff(self) -> float:
-        """The largest relative error of rounding to the nearest value of a float type."""
+        """It is the largest relative error of rounding to the nearest value of a float type."""
         return float(self._info.eps) / 2
 
     @cached_property
@@ -79,17 +83,17 @@ class DType(str):
 
     @property
     def saturates(self) -> bool:
-        """Whether it is a float type with no infinity."""
+        """It says whether it is a float type with no infinity."""
         return self.scalar.endswith("fn")
 
     @property
     def is_narrow_float(self) -> bool:
-        """Whether it is stored with less precision than float32, in which kernels compute."""
+        """It says whether it is stored with less precision than float32, in which kernels compute."""
         return self.is_float and self.bits < 32
 
     @property
     def is_native(self) -> bool:
-        """Whether NumPy itself has it, so that any library that takes an array can be given it."""
+        """It says whether NumPy itself has it, so that any library that takes an array can be given it."""
         return hasattr(np, self.name)
 
     def nbytes(self, elements: int) -> int:
@@ -137,12 +141,12 @@ DTYPES = (
     UINT8 := DType("uint8", "int", "u8 ui8 uchar quint8 qasymm8"),
     INT8 := DType("int8", "int", "s8 i8 qint8 qasymm8_signed"),
 )
-"""The types that a case may ask for."""
+"""These are the types that a case may ask for."""
 WEIGHT_TYPES = (*DTYPES, INT4 := PackedType("int4", "int", "s4 i4"))
 INT32 = DType("int32", "int")
 FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
-"""The types that every op has."""
-QUANTISED = tuple(each for each in DTYPES if not each.is_float)
+"""These are the types that every op has."""
+QUANTISED = tuple(each for each in DTYPES if each.is_integer)
 
 
 @cache
@@ -152,6 +156,11 @@ def named(name: str) -> DType:
         return WEIGHT_TYPES[WEIGHT_TYPES.index(name)]
     native = np.dtype(name)
     return DType(native.name, "float" if native.kind == "f" else "int")
+
+
+def coarsest(dtypes: Iterable[DType]) -> DType:
+    """Returns the float type with the fewest digits among these, or float32 if there are none."""
+    return max(dtypes, key=lambda each: each.unit_roundoff, default=FLOAT32)
 
 
 def usual_name(value: object) -> str:
@@ -168,5 +177,5 @@ def parse(value: object, among: tuple[DType, ...] = DTYPES) -> DType:
 
 
 TypeName = Annotated[DType, PlainValidator(lambda value: parse(value))]
-"""A field that takes a type as the user wrote it."""
+"""A field of this type takes a type's name as the user wrote it."""
 OptionalType = Annotated[DType | None, PlainValidator(lambda value: value and parse(value))]

@@ -26,18 +26,18 @@ class Rerun(Entry):
 
     workload: str = ""
     case_id: str = ""
-    """What its parameters must hash to, if the file still says."""
+    """It is what its parameters must hash to, if the file still says."""
 
 
 @dataclass(frozen=True)
 class Expansion:
     cases: list[Case]
     overrides: list[str]
-    """Those in force, as the user typed them."""
+    """These overrides are in force, as the user typed them."""
 
 
 def expand(workloads: Sequence[Workload], overrides: Overrides, only: Sequence[str] = ()) -> Expansion:
-    selected = _covering(_select(list(map(_weighed, workloads)), only))
+    selected = _with_selected_coverage(_select(list(map(_with_work_shares, workloads)), only))
     in_force = {op: overrides.for_op(op) for op in dict.fromkeys(entry.op for _, entry in selected)}
     overrides.require_matches(in_force)
     changes = [each for chosen in in_force.values() for each in chosen.values() if each.key != "math"]
@@ -54,7 +54,7 @@ def expand(workloads: Sequence[Workload], overrides: Overrides, only: Sequence[s
         entries.append((workload, entry))
         if (total := total + entry.size) > MAX_CASES:
             raise too_many_cases(entry.place)
-        if entry.coverage and (sources := _altering(before, in_force[entry.op])):
+        if entry.coverage and (sources := _overrides_that_alter(before, in_force[entry.op])):
             altered.setdefault(workload, {}).update(dict.fromkeys(sources))
 
     cases: list[Case] = []
@@ -82,7 +82,7 @@ def expand(workloads: Sequence[Workload], overrides: Overrides, only: Sequence[s
     return Expansion(cases, list(dict.fromkeys(typed)))
 
 
-def _weighed(workload: Workload) -> Workload:
+def _with_work_shares(workload: Workload) -> Workload:
     """Gives each entry of a model its share of the work, by its sizes as they were imported."""
     if workload.omissions is None:
         return workload
@@ -96,7 +96,7 @@ def _weighed(workload: Workload) -> Workload:
     return replace(workload, entries=[replace(e, coverage=x) for e, x in zip(workload.entries, shares, strict=True)])
 
 
-def _covering(selected: list[tuple[str, Entry]]) -> list[tuple[str, Entry]]:
+def _with_selected_coverage(selected: list[tuple[str, Entry]]) -> list[tuple[str, Entry]]:
     """Lowers the coverage of each model by the entries that were not selected."""
     shares: dict[str, dict[str, float]] = {}
     for workload, entry in selected:
@@ -171,7 +171,7 @@ def _overridden(entry: Entry, overrides: dict[str, Override]) -> Entry:
     return replace(entry, values=values, axes=axes)
 
 
-def _altering(entry: Entry, overrides: dict[str, Override]) -> list[str]:
+def _overrides_that_alter(entry: Entry, overrides: dict[str, Override]) -> list[str]:
     """Lists the overrides if they make other layers of the entry. `math` only says how a layer may be computed."""
     if not (others := {key: each for key, each in overrides.items() if key != "math"}):
         return []
@@ -182,7 +182,6 @@ def _altering(entry: Entry, overrides: dict[str, Override]) -> list[str]:
 
 
 def _points(entry: Entry) -> Iterator[dict[str, Value]]:
-    """Yields the entry's values at each point of its sweep."""
     keys = [key for axis in entry.axes for key in axis.keys]
     for points in itertools.product(*(axis.points for axis in entry.axes)):
         yield entry.values | dict(zip(keys, itertools.chain.from_iterable(points), strict=True))
@@ -196,7 +195,6 @@ def _alternatives(key: str) -> tuple[str, ...]:
 
 
 def _cases(workload: str, entry: Entry, tensors: TensorReader) -> Iterator[Case]:
-    """One case for each distinct point of the entry's sweep."""
     keys = [key for axis in entry.axes for key in axis.keys]
     distinct: dict[Problem, dict[str, Value]] = {}
     for values in _points(entry):
@@ -206,8 +204,7 @@ def _cases(workload: str, entry: Entry, tensors: TensorReader) -> Iterator[Case]
     for op, values in distinct.items():
         point = " ".join(f"{key}={'x'.join(map(str, schema.listed(values[key].raw)))}" for key in varied)
         given = tensors.read(entry.tensors, op) if entry.tensors and isinstance(op, Op) else None
-        case = Case(workload, entry.name, op, entry.count, given, point)
-        case = replace(case, coverage=entry.coverage) if entry.coverage else case
+        case = Case(workload, entry.name, op, entry.count, given, point, entry.coverage)
         if case.id not in seen:
             seen.add(case.id)
             yield case

@@ -24,6 +24,7 @@ from nnbench.support.document import Node
 from nnbench.support.errors import InputError, shown
 from nnbench.support.schema import Schema, Text, Texts
 from nnbench.tensors.dtypes import FLOAT32, TypeName
+from nnbench.workload.faults import reported_at
 
 MAX_SETTINGS = 100_000
 TUNED_OPTIONS = "options"
@@ -67,7 +68,7 @@ def _arguments(tune: object) -> object:
 Identifier = Annotated[str, BeforeValidator(_identifier)]
 
 
-class Step(Schema):
+class LaunchKeys(Schema):
     """One launch. In a list of launches, the file's own keys are each launch's defaults."""
 
     source: Text = ""
@@ -95,7 +96,7 @@ class Header(Schema):
     scratch: dict[Identifier, Text] = Field(default_factory=dict)
 
     def fault(self) -> tuple[str, str] | None:
-        """A key whose value cannot be used, and why."""
+        """Returns a key whose value cannot be used, and why."""
         if self.name == "builtin":
             return "name", "the name builtin is nnbench's own; choose another"
         if not 0 < math.prod(map(len, self.tune.values())) <= MAX_SETTINGS:
@@ -115,14 +116,14 @@ class _Entries(Schema):
     prepare: Identifier = ""
 
 
-_STEP_KEYS = tuple(field.alias or key for key, field in Step.model_fields.items())
-_KEYS = (*Header.model_fields, *_STEP_KEYS, "launches", "prepare")
+_LAUNCH_KEYS = tuple(field.alias or key for key, field in LaunchKeys.model_fields.items())
+_KEYS = (*Header.model_fields, *_LAUNCH_KEYS, "launches", "prepare")
 _FUNCTION_KEYS = (*(key for key in Header.model_fields if key != "scratch"), *_Entries.model_fields)
 
 
 @dataclass(frozen=True)
 class UserLaunch:
-    step: Step
+    step: LaunchKeys
     code: str
     options: tuple[str, ...]
     places: dict[str, str]
@@ -135,9 +136,8 @@ class UserKernel:
     prepare: tuple[UserLaunch, ...]
     launches: tuple[UserLaunch, ...]
     places: dict[str, str]
-    """Where each key of the file is."""
     function: Function | None = None
-    """Of a kernel in Python, which has no launches."""
+    """Only a kernel in Python has one, and it has no launches."""
 
     @property
     def name(self) -> str:
@@ -179,11 +179,11 @@ def read_kernel_file(path: Path, languages: Mapping[str, Language], ops: Catalog
             raise fields["tune"].error("the folders of headers cannot be tuned; move -I to the key `options`")
 
     def launch(node: Node, own: dict[str, Node]) -> UserLaunch:
-        return _launch(_part(node, fields | own, _STEP_KEYS), header.backend, language, path.parent)
+        return _launch(_part(node, fields | own, _LAUNCH_KEYS), header.backend, language, path.parent)
 
     def listed(key: str) -> tuple[UserLaunch, ...]:
         nodes = fields[key].items(key) if key in fields else []
-        return tuple(launch(node, node.fields("a launch", _STEP_KEYS)) for node in nodes)
+        return tuple(launch(node, node.fields("a launch", _LAUNCH_KEYS)) for node in nodes)
 
     return UserKernel(header, language, listed("prepare"), listed("launches") or (launch(root, {}),), places)
 
@@ -194,17 +194,13 @@ def _part(at: Node, fields: dict[str, Node], keys: Any) -> Node:
 
 def _launch(node: Node, backend: str, language: Language, folder: Path) -> UserLaunch:
     fields = node.fields("a launch")
-    for key in (
-        "source",
-        "global",
-        *["local"] * (not language.driver_chooses_groups),
-        *["entry"] * (not language.shader),
-    ):
+    needed = {"source": True, "global": True, "local": not language.driver_chooses_groups, "entry": not language.shader}
+    for key in filter(needed.get, needed):
         if key not in fields:
             raise node.error(f"{key} is missing; a launch on {backend} needs it")
     if "shared_bytes" in fields and not language.dynamic_shared:
         raise fields["shared_bytes"].error(f"{backend} has no dynamic shared memory; declare the array in the source")
-    step = node.validate(Step, "a launch")
+    step = node.validate(LaunchKeys, "a launch")
     if not 1 <= len(step.items) <= 3:
         raise fields["global"].error("global must list one to three sizes")
     if "local" in fields and len(step.local) != len(step.items):
@@ -231,10 +227,8 @@ def _source(file: Path, at: Node) -> str:
 
 
 def _options(text: str, language: Language, at: Node) -> tuple[str, ...]:
-    try:
+    with reported_at(f"{at.place}: options"):
         options = tuple(shlex.split(text))
-    except ValueError as error:
-        raise at.error(f"options: {error}") from None
     if language.shader and not all(re.fullmatch(r"-D[A-Za-z_]\w*(=[^\n\\]*)?", option) for option in options):
         raise at.error("a shader takes only -DNAME and -DNAME=VALUE as options")
     if any(option_values(options, "-include", "--pre-include")):

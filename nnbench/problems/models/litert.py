@@ -7,14 +7,14 @@ import flatbuffers
 from ai_edge_litert import schema_py_generated as tflite
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from nnbench.problems.models.model import Layer, Model
+from nnbench.problems.models.model import Model, ModelLayer
 from nnbench.tensors.tensor import Arrays
 
 _OPERATORS = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
 
 
-def layers(model: Model) -> list[Layer]:
-    """A tensor is known by its index."""
+def layers(model: Model) -> list[ModelLayer]:
+    """Returns the model's layers, with each tensor named by its index."""
     read, found = _read(model), []
     graph = read.subgraphs[0]
     writers = dict.fromkeys(graph.inputs, "")
@@ -24,7 +24,7 @@ def layers(model: Model) -> list[Layer]:
             writers |= dict.fromkeys(operator.outputs, str(first))
             name = (graph.tensors[first].name or b"").decode(errors="replace").partition(";")[0] or f"tensor {first}"
             kind = _OPERATORS.get(max(code.builtinCode, code.deprecatedBuiltinCode))
-            found.append(Layer(str(first), f"{name} ({kind})", tuple(filter(None, sources))))
+            found.append(ModelLayer(str(first), f"{name} ({kind})", tuple(filter(None, sources))))
     return found
 
 
@@ -75,7 +75,7 @@ class Session:
 
 
 def reference_run(model: Model, inputs: Arrays) -> Arrays:
-    """Runs it on LiteRT's reference kernels."""
+    """Runs the model on LiteRT's reference kernels."""
     session = Session(model, inputs, None, OpResolverType.BUILTIN_REF)
     session.run(inputs)
     return session.outputs()

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import onnx
 
-from nnbench.problems.models.model import Layer, Model
+from nnbench.problems.models.model import Model, ModelLayer
 from nnbench.tensors.tensor import Arrays
 
 
 def read(model: Model) -> onnx.ModelProto:
-    """With its weights, with the sizes that its inputs were given, and cut off at `until`."""
+    """Loads the model with its weights and the sizes that its inputs were given, and cuts it off at `until`."""
     proto = onnx.load(model.file, format="protobuf")
     graph, shapes = proto.graph, {each.name: each.shape for each in model.feeds}
     for each in graph.input:
@@ -24,23 +24,23 @@ def read(model: Model) -> onnx.ModelProto:
 
 
 def source(model: Model) -> str | bytes:
-    """The file itself where it will do, since one message holds no more than 2 GiB of weights."""
+    """Returns the file itself where it will do, since one message holds no more than 2 GiB of weights."""
     return read(model).SerializeToString() if model.until else model.file
 
 
-def layers(model: Model) -> list[Layer]:
+def layers(model: Model) -> list[ModelLayer]:
     graph, found = onnx.load(model.file, format="protobuf", load_external_data=False).graph, []
     writers: dict[str, str] = {each.name: "" for each in model.feeds}
     for node in graph.node:
         if (read := [writers[name] for name in node.input if name in writers]) and node.output[0]:
             writers |= dict.fromkeys(filter(None, node.output), node.output[0])
             label = f"{node.name or node.output[0]} ({node.op_type})"
-            found.append(Layer(node.output[0], label, tuple(filter(None, read))))
+            found.append(ModelLayer(node.output[0], label, tuple(filter(None, read))))
     return found
 
 
 def reference_run(model: Model, inputs: Arrays) -> Arrays:
-    """Runs it in ONNX Runtime on the CPU, with no graph optimisation."""
+    """Runs the model in ONNX Runtime on the CPU, with no graph optimisation."""
     import onnxruntime as ort  # which the other runtimes' workers need not load
 
     options = ort.SessionOptions()

@@ -19,7 +19,7 @@ from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _LEVELS = UINT8.limits[1]
 _NEAR_A_TIE = 8 * _LEVELS * FLOAT32.unit_roundoff
-"""In steps: how far float32 may misplace an element of x as it is quantised."""
+"""float32 may misplace an element of x by this many steps as it is quantised."""
 _DEVIATIONS = 4.0
 REDUCED_RANGE = 64
 
@@ -55,17 +55,13 @@ class Dense(Weighted):
         return {"channels": sizes["channels"] + -sizes["channels"] % group}
 
     @property
-    def filters(self) -> int:
-        return self.out_channels
-
-    @property
     def scaled_weights(self) -> bool:
-        """Whether w holds plain integers, which stand for `(w - w_offset) * w_scales`."""
-        return self.dtype in FLOATS and self.dtype_of("w").kind == "int"
+        """It says whether w holds plain integers, which stand for `(w - w_offset) * w_scales`."""
+        return self.dtype in FLOATS and self.dtype_of("w").is_integer
 
     @property
     def w_format(self) -> BlockFormat | None:
-        """The format of weights that hold their own scales."""
+        """It is the format of weights that hold their own scales."""
         return self.w_dtype if self.dtype in FLOATS and isinstance(self.w_dtype, BlockFormat) else None
 
     @property
@@ -104,12 +100,8 @@ class Dense(Weighted):
             return [x, w, *bias]
         shape = self.out_channels, self.channels // self.group_length
         scales = self.tensor("w_scales", *shape, constant=True, domain=self._as_scales)
-        return [
-            x,
-            replace(w, bounds=(-REDUCED_RANGE, REDUCED_RANGE) if self.w_reduced else w.dtype.limits),
-            scales,
-            *bias,
-        ]
+        bounds = (-REDUCED_RANGE, REDUCED_RANGE) if self.w_reduced else w.dtype.limits
+        return [x, replace(w, bounds=bounds), scales, *bias]
 
     def output(self) -> Tensor:
         return self.tensor("y", self.batch, self.out_channels)
@@ -135,7 +127,7 @@ class Dense(Weighted):
         if not self.dynamic:
             return size
         # An element that lies on a tie may go to either step.
-        steps, step = _in_steps(values["x"])
+        steps, step = _dynamic_steps(values["x"])
         tied = np.abs(steps % 1 - 0.5) < _NEAR_A_TIE
         slip = 1.5 * step * self.contract(tied.astype(float), np.abs(operands["w"]))
         return np.asarray(size + slip / (SUM_ERROR * FLOAT32.unit_roundoff))
@@ -157,13 +149,13 @@ class Dense(Weighted):
         w = (values["w"] - self.w_offset).reshape(*values["w_scales"].shape, -1) * values["w_scales"][..., None]
         x = values["x"]
         if self.dynamic:
-            steps, step = _in_steps(x)
+            steps, step = _dynamic_steps(x)
             zero_point = np.rint(-min(steps.min(), 0))
             x = (np.clip(np.rint(steps) + zero_point, 0, _LEVELS) - zero_point) * step
         return values | {"x": x, "w": w.reshape(values["w"].shape)}
 
     def _as_scales(self, drawn: Array) -> Array:
-        """They differ up to fourfold, so that a neighbour's shows, and give sums of about the usual size."""
+        """Makes scales that differ up to fourfold, so that a neighbour's shows, and give sums of the usual size."""
         deviation = 2 ** self.dtype_of("w").bits / math.sqrt(12)
         usual = max(2 / math.sqrt(self.channels) / deviation, 2 * self.dtype.smallest_normal)
         return np.asarray(np.exp2(np.clip(drawn / 2, -1, 1)) * np.float32(usual))
@@ -173,15 +165,13 @@ class Dense(Weighted):
         self.unset(dynamic=False if self.dtype in FLOATS else ...)
         self.unset(group_size=self.channels if self.scaled_weights else ..., w_dtype=INT8 if self.dynamic else None)
         self.unset(w_reduced=False if self.dynamic and self.dtype_of("w") == INT8 else ...)
-        if self.channels % self.group_length:
-            message = f"group_size ({self.group_size}) must divide channels ({self.channels})"
-            raise Conflict(message, "group_size", "channels")
+        self.require_divides("group_size", "channels")
         if self.w_format and self.channels % (size := self.w_format.block_size):
             raise Conflict(f"{self.w_format} needs a multiple of {size} channels", "w_dtype", "channels")
         return self
 
 
-def _in_steps(x: Array) -> tuple[Array, float]:
-    """x in steps of the scale that spreads its range, and zero, over 256 levels; and that scale."""
+def _dynamic_steps(x: Array) -> tuple[Array, float]:
+    """Returns x in steps of the scale that spreads its range and zero over 256 levels, and that scale."""
     step = float(max(x.max(), 0) - min(x.min(), 0)) / _LEVELS or 1.0
     return x / step, step

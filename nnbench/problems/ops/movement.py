@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from nnbench.problems.blocks import Cut
+from nnbench.problems.ops.base import Op
 from nnbench.problems.ops.shaped import MOST_AXES, AxisNumber, ShapedOp, Signed, numbers
 from nnbench.support.schema import Conflict, Size, choice
 from nnbench.tensors.dtypes import INT32
@@ -19,7 +20,9 @@ _MOST_JOINED = 32
 _AXES = tuple(range(-1, 4))
 
 
-class Movement(ShapedOp):
+class Movement(Op):
+    """An op whose every output is a copy of one input, or of its padding."""
+
     def magnitude(self, values: Arrays, y: Array) -> float:
         return 0.0
 
@@ -27,7 +30,7 @@ class Movement(ShapedOp):
         return True
 
 
-class Transpose(Movement):
+class Transpose(Movement, ShapedOp):
     """A copy with its axes in another order."""
 
     name = "transpose"
@@ -54,11 +57,11 @@ class Transpose(Movement):
     @model_validator(mode="after")
     def _is_a_permutation(self) -> Self:
         self.require_each_axis("order")
-        vars(self)["order"] = self.counted_from_zero("order", *self.order)
+        vars(self)["order"] = self.normalised_axes("order", *self.order)
         return self
 
 
-class Concat(Movement):
+class Concat(Movement, ShapedOp):
     """x, x2 and any further inputs, joined along one axis."""
 
     name = "concat"
@@ -78,31 +81,31 @@ class Concat(Movement):
         return {"others": self.lengths[1:]}
 
     def inputs(self) -> list[Tensor]:
-        """All have the scale and zero point of x."""
+        """All the inputs have the scale and zero point of x."""
         (x,) = super().inputs()
         others = enumerate(self.lengths[1:], 2)
-        return [x, *(replace(x, name=f"x{number}", shape=self._with(length)) for number, length in others)]
+        return [
+            x,
+            *(replace(x, name=f"x{number}", shape=self.shape_with(self.axis, length)) for number, length in others),
+        ]
 
     def output(self) -> Tensor:
-        return self.tensor("y", *self._with(sum(self.lengths)))
+        return self.tensor("y", *self.shape_with(self.axis, sum(self.lengths)))
 
     def cuts(self) -> list[Cut]:
-        return self.along(set(range(len(self.shape))) - {self.axis}, *(each.name for each in self.inputs()))
+        return self.cuts_along(self.other_axes(self.axis), *(each.name for each in self.inputs()))
 
     def reference(self, values: Arrays) -> Array:
         return np.concatenate([values[each.name] for each in self.inputs()], self.axis)
 
-    def _with(self, length: int) -> tuple[int, ...]:
-        return *self.shape[: self.axis], length, *self.shape[self.axis + 1 :]
-
     @model_validator(mode="after")
     def _has_the_axis(self) -> Self:
-        (vars(self)["axis"],) = self.counted_from_zero("axis", self.axis)
+        (vars(self)["axis"],) = self.normalised_axes("axis", self.axis)
         self.unset(others=(self.shape[self.axis],))
         return self
 
 
-class Slice(Movement):
+class Slice(Movement, ShapedOp):
     """A copy of a box within x, or of every so many of its elements."""
 
     name = "slice"
@@ -133,7 +136,7 @@ class Slice(Movement):
         return self.tensor("y", *(len(range(each.start, each.stop, each.step)) for each in self.index))
 
     def cuts(self) -> list[Cut]:
-        return self.along(axis for axis, size in enumerate(self.output().shape) if size == self.shape[axis])
+        return self.cuts_along(axis for axis, size in enumerate(self.output().shape) if size == self.shape[axis])
 
     def bytes_moved(self) -> int:
         return 2 * self.output().nbytes
@@ -153,7 +156,7 @@ class Slice(Movement):
         return self
 
 
-class Pad(Movement):
+class Pad(Movement, ShapedOp):
     """A copy with a margin along each axis."""
 
     name = "pad"
@@ -179,7 +182,7 @@ class Pad(Movement):
         return self.tensor("y", *(size + sum(each) for size, each in zip(self.shape, self.margins, strict=True)))
 
     def cuts(self) -> list[Cut]:
-        return self.along(axis for axis, each in enumerate(self.margins) if not any(each))
+        return self.cuts_along(axis for axis, each in enumerate(self.margins) if not any(each))
 
     def reference(self, values: Arrays) -> Array:
         return np.pad(values["x"], self.margins, "constant" if self.pad_mode == "zeros" else self.pad_mode)
@@ -192,7 +195,7 @@ class Pad(Movement):
         return self
 
 
-class Gather(Movement):
+class Gather(Movement, ShapedOp):
     """The slices of x that `indices` names along one axis, as in looking up embeddings."""
 
     name = "gather"
@@ -208,10 +211,10 @@ class Gather(Movement):
         return [*super().inputs(), Tensor("indices", (self.lookups,), INT32, bounds=(-length, length - 1))]
 
     def output(self) -> Tensor:
-        return self.tensor("y", *self.shape[: self.axis], self.lookups, *self.shape[self.axis + 1 :])
+        return self.tensor("y", *self.shape_with(self.axis, self.lookups))
 
     def cuts(self) -> list[Cut]:
-        return [*self.along(set(range(len(self.shape))) - {self.axis}), self.cut("lookups", indices=0, y=self.axis)]
+        return [*self.cuts_along(self.other_axes(self.axis)), self.cut("lookups", indices=0, y=self.axis)]
 
     def bytes_moved(self) -> int:
         x, indices = self.inputs()
@@ -222,5 +225,5 @@ class Gather(Movement):
 
     @model_validator(mode="after")
     def _has_the_axis(self) -> Self:
-        (vars(self)["axis"],) = self.counted_from_zero("axis", self.axis)
+        (vars(self)["axis"],) = self.normalised_axes("axis", self.axis)
         return self

@@ -9,7 +9,7 @@ from nnbench.problems.arithmetic import positive_sum_growth
 from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.base import Layout, Op
 from nnbench.support import schema
-from nnbench.support.schema import Conflict, Size, choice
+from nnbench.support.schema import Size, choice
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 Form = Literal["layer", "rms", "group", "instance"]
@@ -42,9 +42,8 @@ class Norm(Op):
 
     @classmethod
     def fitted(cls, sizes: dict[str, Any]) -> dict[str, Any]:
-        return (
-            {"channels": sizes["channels"] + -sizes["channels"] % sizes["groups"]} if sizes["form"] == "group" else {}
-        )
+        groups = sizes["groups"] if sizes["form"] == "group" else 1
+        return {"channels": sizes["channels"] + -sizes["channels"] % groups}
 
     @property
     def on_images(self) -> bool:
@@ -92,7 +91,7 @@ class Norm(Op):
 
     def error_growth(self, values: Arrays) -> Array:
         centred = self._moments(self._rows(values["x"]))[0]
-        return self._spread_out(positive_sum_growth(np.square(centred), 1, self.sum_type))
+        return self._broadcast_to_y(positive_sum_growth(np.square(centred), 1, self.sum_type))
 
     def hard_growth(self, values: Arrays) -> Array:
         """Terms round one way once the sum's last place is wider than their spread.
@@ -102,7 +101,7 @@ class Norm(Op):
         x = self._rows(values["x"])
         last_place = self.sum_type.unit_roundoff * np.abs(x).sum(axis=1, keepdims=True)
         alike = np.minimum(1.0, last_place**2 / (x.var(axis=1, keepdims=True) + 1e-300))
-        return np.asarray(2 * self.error_growth(values) + self._spread_out(self.terms() * alike / 2))
+        return np.asarray(2 * self.error_growth(values) + self._broadcast_to_y(self.terms() * alike / 2))
 
     def flops(self) -> int:
         return (4 if self.form == "rms" else 7) * self.output().size
@@ -123,11 +122,10 @@ class Norm(Op):
         return self.tensor(name, self.batch, self.channels, *image, channels_last=self.channels_last)
 
     def _rows(self, x: Array) -> Array:
-        """One for each set of elements that is normalised together."""
+        """Returns a row for each set of elements that is normalised together."""
         return x.reshape(-1, self.terms())
 
-    def _spread_out(self, each_row: Array) -> Array:
-        """So that it broadcasts over y."""
+    def _broadcast_to_y(self, each_row: Array) -> Array:
         if not self.on_images:
             return each_row
         return each_row.reshape(self.batch, -1, 1, 1).repeat(self.channels // self.group_count, 1)
@@ -146,6 +144,5 @@ class Norm(Op):
             **dict.fromkeys(("height", "width", "layout", "groups"), ...)
             | {key: each or ... for key, each in self.implied().items()}
         )
-        if self.channels % self.group_count:
-            raise Conflict(f"groups ({self.groups}) must divide channels ({self.channels})", "groups", "channels")
+        self.require_divides("groups", "channels")
         return self

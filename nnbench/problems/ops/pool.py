@@ -44,7 +44,7 @@ class Pool(QuantisedXY, WindowOp):
 
     def reference(self, values: Arrays) -> Array:
         rows, columns = self.axes()
-        y = self._folded(self._folded(values["x"], rows, 2), columns, 3)
+        y = self._pooled_along(self._pooled_along(values["x"], rows, 2), columns, 3)
         if self.mode == "avg":
             y /= np.outer(*map(self._counted, self.axes()))
         return y
@@ -55,8 +55,8 @@ class Pool(QuantisedXY, WindowOp):
     def only_selects(self) -> bool:
         return self.mode == "max"
 
-    def _folded(self, x: Array, axis: Axis, along: int) -> Array:
-        """One axis at a time, a large window takes hundreds of steps where it has tens of thousands of taps."""
+    def _pooled_along(self, x: Array, axis: Axis, along: int) -> Array:
+        """Pools one axis. A large window then takes hundreds of steps, where it has tens of thousands of taps."""
         fold, neutral = (np.maximum, -np.inf) if self.mode == "max" else (np.add, 0.0)
         y, before = np.full((*x.shape[:along], axis.out, *x.shape[along + 1 :]), neutral), (slice(None),) * along
         for target, source in filter(None, map(axis.reach, range(axis.kernel))):
@@ -64,7 +64,7 @@ class Pool(QuantisedXY, WindowOp):
         return y
 
     def _counted(self, axis: Axis) -> Array:
-        """How many taps each window divides by. What overhangs the padding never counts."""
+        """Returns how many taps each window divides by. What overhangs the padding never counts."""
         low, high = (-axis.before, axis.size + axis.after) if self.count_pad else (0, axis.size)
         at = np.add.outer(np.arange(axis.out) * axis.stride, np.arange(axis.kernel) * axis.dilation)
         counts: Array = ((at - axis.before >= low) & (at - axis.before < high)).sum(axis=1)
@@ -89,7 +89,7 @@ class Pool(QuantisedXY, WindowOp):
 
 
 def _straddles(axis: Axis) -> bool:
-    """Whether some window's taps step right over an image narrower than the dilation."""
+    """Tells whether some window's taps step right over an image narrower than the dilation."""
     if axis.dilation <= axis.size:
         return False
     # Starts repeat modulo the dilation, and at most `size` of the residues fall on the image.

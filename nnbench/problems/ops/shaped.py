@@ -23,7 +23,7 @@ def _numbers(value: object, low: int, most: int) -> tuple[int, ...]:
 
 
 def numbers(low: int, most: int = MOST_AXES) -> BeforeValidator:
-    """For a field that is written as `2x12x128`."""
+    """Returns the parser of a field that is written as `2x12x128`."""
     return schema.optional(partial(_numbers, low=low, most=most))
 
 
@@ -46,21 +46,24 @@ class ShapedOp(QuantisedXY, Op):
     def inputs(self) -> list[Tensor]:
         return [self.tensor("x", *self.shape)]
 
-    def flops(self) -> int:
-        return 0
-
-    def along(self, axes: Iterable[int], *others: str) -> list[Cut]:
+    def cuts_along(self, axes: Iterable[int], *others: str) -> list[Cut]:
         """Cuts along axes that x, y and the `others` all have in the same place."""
         return [self.cut_axis(axis, **dict.fromkeys(("y", *others), axis)) for axis in axes]
 
+    def other_axes(self, *axes: int) -> set[int]:
+        return set(range(len(self.shape))) - set(axes)
+
     def cut_axis(self, axis: int, /, **others: int) -> Cut:
         def shorter(size: int) -> Op:
-            return self.model_copy(update={"shape": (*self.shape[:axis], size, *self.shape[axis + 1 :])})
+            return self.model_copy(update={"shape": self.shape_with(axis, size)})
 
         return Cut(self.shape[axis], {"x": axis} | others, shorter)
 
-    def counted_from_zero(self, key: str, *axes: int) -> tuple[int, ...]:
-        """For a validator. An axis may be counted from the end, as -1."""
+    def shape_with(self, axis: int, size: int) -> tuple[int, ...]:
+        return *self.shape[:axis], size, *self.shape[axis + 1 :]
+
+    def normalised_axes(self, key: str, *axes: int) -> tuple[int, ...]:
+        """Checks axes in a validator, and counts from 0 those that were counted from the end."""
         rank = len(self.shape)
         if any(not -rank <= axis < rank for axis in axes) or len({axis % rank for axis in axes}) < len(axes):
             raise Conflict(f"{key} must name different axes of x, from 0 to {rank - 1}", key, "shape")

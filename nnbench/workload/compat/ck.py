@@ -5,22 +5,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from nnbench.problems.base import Problem
-from nnbench.problems.ops import (
-    Conv,
-    Dense,
-    Depthwise,
-    Elementwise,
-    Lstm,
-    Matmul,
-    Norm,
-    Op,
-    Pool,
-    Reshape,
-    Resize,
-    Softmax,
-)
+from nnbench.problems.ops import Dense, Op, Pool
 from nnbench.support import schema
 from nnbench.support.errors import InputError, shown
+from nnbench.workload.faults import reported_at
 
 PREFIX = "CK_"
 OPTIONS = {"CK_SEED": "seed", "CK_ABS_DIFF_THRESHOLD": "atol"}
@@ -29,7 +17,7 @@ LABELS = ("CK_PRINT_IN_TENSOR", "CK_PRINT_OUT_TENSOR", "CK_LSTM_OP_ID", "CK_LSTM
 OUT_SHAPE = {"CK_OUT_SHAPE_C": "out_channels", "CK_OUT_SHAPE_H": "out_height", "CK_OUT_SHAPE_W": "out_width"}
 
 Values = dict[str, tuple[str, str]]
-"""For each parameter that a variable sets: the variable, and the value as text."""
+"""For each parameter that a variable sets, it holds the variable, and the value as text."""
 
 _ROWS = {"CK_IN_SHAPE_N": "batch", "CK_IN_SHAPE_C": "channels"}
 _IMAGE = _ROWS | {"CK_IN_SHAPE_H": "height", "CK_IN_SHAPE_W": "width", "CK_DATA_LAYOUT": "layout"}
@@ -40,22 +28,22 @@ def _named(prefix: str, *keys: str) -> dict[str, str]:
     return {f"CK_{prefix}_{key.upper()}": key for key in keys}
 
 
-_PARAMETERS: dict[type[Problem], dict[str, str]] = {
-    Conv: _IMAGE | {"CK_OUT_SHAPE_C": "out_channels"} | _named("CONV", "kernel", "stride", "pad"),
-    Depthwise: _IMAGE
+_PARAMETERS: dict[str, dict[str, str]] = {
+    "conv": _IMAGE | {"CK_OUT_SHAPE_C": "out_channels"} | _named("CONV", "kernel", "stride", "pad"),
+    "depthwise": _IMAGE
     | _named("DEPTHWISE", "kernel", "stride", "pad")
     | {"CK_DEPTHWISE_DEPTH_MULTIPLIER": "multiplier"},
-    Pool: _IMAGE
+    "pool": _IMAGE
     | _named("POOL", "kernel", "stride", "pad")
     | {"CK_POOL_PAD_SCHEME": "pad", "CK_EXCLUDE_PADDING": "count_pad"},
-    Matmul: _named("GEMM", "m", "n", "k", "alpha", "beta"),
-    Dense: {"CK_IN_SHAPE_N": "batch"} | {prefix + axis: key for key, prefix in _FLATTENED.items() for axis in "CHW"},
-    Softmax: _IMAGE | {"CK_BETA": "logit_scale"},
-    Elementwise: _IMAGE,
-    Reshape: _IMAGE | OUT_SHAPE,
-    Resize: _IMAGE | {"CK_OUT_SHAPE_H": "out_height", "CK_OUT_SHAPE_W": "out_width"},
-    Norm: _ROWS,
-    Lstm: {
+    "matmul": _named("GEMM", "m", "n", "k", "alpha", "beta"),
+    "dense": {"CK_IN_SHAPE_N": "batch"} | {prefix + axis: key for key, prefix in _FLATTENED.items() for axis in "CHW"},
+    "softmax": _IMAGE | {"CK_BETA": "logit_scale"},
+    "elementwise": _IMAGE,
+    "reshape": _IMAGE | OUT_SHAPE,
+    "resize": _IMAGE | {"CK_OUT_SHAPE_H": "out_height", "CK_OUT_SHAPE_W": "out_width"},
+    "norm": _ROWS,
+    "lstm": {
         "CK_LSTM_BATCH_SIZE": "batch",
         "CK_LSTM_LOGIT_COUNT": "steps",
         "CK_LSTM_INPUT_WIDTH": "input_size",
@@ -76,24 +64,24 @@ _TUNERS: dict[str, tuple[dict[str, Any], str]] = {
 }
 
 
-class Tuner(NamedTuple):
+class TunerRequest(NamedTuple):
     options: dict[str, Any]
     source: str
     needs_settings: bool
 
 
-def tuner(environ: Mapping[str, str]) -> Tuner | None:
+def tuner(environ: Mapping[str, str]) -> TunerRequest | None:
     if not (kind := environ.get(_TUNER, "").strip().upper()):
         return None
     if kind not in _TUNERS:
         raise InputError(f"{_TUNER}: {shown(kind)} is not one of {', '.join(_TUNERS)}")
     options, remark = _TUNERS[kind]
-    return Tuner(options, f"{_TUNER}={kind}{remark}", kind == "CUSTOM")
+    return TunerRequest(options, f"{_TUNER}={kind}{remark}", kind == "CUSTOM")
 
 
 def variables(op: type[Problem]) -> dict[str, str]:
-    """The parameter that each one sets."""
-    return _PARAMETERS.get(op, {})
+    """Returns the parameter that each variable sets."""
+    return _PARAMETERS.get(op.name, {})
 
 
 def read(op: type[Problem], environ: Mapping[str, str]) -> Values:
@@ -104,7 +92,7 @@ def read(op: type[Problem], environ: Mapping[str, str]) -> Values:
 
 
 def write(op: Op, seed: int) -> dict[str, str]:
-    """The case in ck-nntest's variables, each of which holds one number: a pair only if its members are equal."""
+    """Writes the case as ck-nntest's variables. Each holds one number, so a pair goes in only if both are equal."""
     values = {name: getattr(op, key) for name, key in variables(type(op)).items()}
     members = {name: set(value) if isinstance(value, tuple) else {value} for name, value in values.items()}
     texts = {name: str(each.pop()) for name, each in members.items() if len(each) == 1}
@@ -127,10 +115,8 @@ def _flattened(environ: Mapping[str, str]) -> Values:
 
 
 def _size(environ: Mapping[str, str], variable: str) -> int:
-    try:
+    with reported_at(variable, " (dense multiplies it into its channels)"):
         return schema.integer(environ.get(variable, 1), 1)
-    except ValueError as error:
-        raise InputError(f"{variable}: {error} (dense multiplies it into its channels)") from None
 
 
 def _pool_padding(environ: Mapping[str, str]) -> Values:
@@ -142,8 +128,6 @@ def _pool_padding(environ: Mapping[str, str]) -> Values:
         if scheme == "2" and "CK_POOL_PAD" in environ:
             values["pad"] = "CK_POOL_PAD", environ["CK_POOL_PAD"]
     if (exclude := environ.get("CK_EXCLUDE_PADDING")) is not None:
-        try:
+        with reported_at("CK_EXCLUDE_PADDING"):
             values["count_pad"] = "CK_EXCLUDE_PADDING", schema.spell(not schema.boolean(exclude))
-        except ValueError as error:
-            raise InputError(f"CK_EXCLUDE_PADDING: {error}") from None
     return values

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from nnbench.support import schema
 from nnbench.support.errors import InputError, shown, suggest
+from nnbench.workload.faults import reported_at
 
 _BATCH = re.compile(r".*batch.*|n|b|bs|unk__\d+|none|s\d+", re.I)
 
@@ -20,15 +21,13 @@ class Dims:
             name, _, typed = (part.strip() for part in text.rpartition("="))
             if not name:
                 raise InputError(f"--dim {text}: expected NAME=N, such as batch=1")
-            try:
+            with reported_at(f"--dim {text}"):
                 size = schema.integer(typed)  # 0 is the length of an empty cache
-            except ValueError as error:
-                raise InputError(f"--dim {text}: {error}") from None
             if self.given.setdefault(name, size) != size:
                 raise InputError(f"--dim {text}: {name} is already {self.given[name]}; keep one")
 
     def bind(self, path: Path, inputs: Mapping[str, Sequence[int | str]]) -> tuple[dict[str, list[int]], list[str]]:
-        """The shape of each input, whose dynamic dimensions are names, or "" for none; and the sizes that served."""
+        """Returns each input's shape, and the sizes that served. A dynamic dimension comes as its name, or as ""."""
         shapes: dict[str, list[int]] = {name: [] for name in inputs}
         used: dict[str, int] = {}
         missing: dict[str, str] = {}
@@ -53,7 +52,7 @@ class Dims:
         return shapes, [f"{name}={size}" for name, size in used.items()]
 
     def size(self, name: str) -> int:
-        """It is 0 if none was given."""
+        """Returns the size of that name, or 0 if none was given."""
         self._known[name] = None
         return self.given.get(name, 0)
 
@@ -63,7 +62,7 @@ class Dims:
         return self.size(name)
 
     def take_assumed(self) -> str:
-        """The name of a batch that was taken to be 1 for the last source, if any. The next one starts without it."""
+        """Returns the name of any batch that was taken to be 1 for the last source. The next one starts without it."""
         name, self._assumed = self._assumed, ""
         self.given.pop(name, None)
         return name

@@ -1,11 +1,7 @@
 """Plans attention on matrix cores: Hopper's through PTX, or any GPU's as Vulkan's cooperative matrices."""
 
-from dataclasses import dataclass
-
-from nnbench.kernels.builtin.attention.division import Division, divide, merge, task_bindings
-from nnbench.kernels.builtin.core.binding import Binding
-from nnbench.kernels.builtin.core.builder import Builder, ItemTile
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.attention.division import TaskDivision, divide, merge, task_bindings
+from nnbench.kernels.builtin.core import Binding, Builder, ItemTile, Kernel
 from nnbench.kernels.builtin.gemm.chunks import ChunkedOperand, cooperative_features
 from nnbench.kernels.builtin.gemm.product import dense_operand
 from nnbench.kernels.launch import Feature, MatrixCores
@@ -14,41 +10,39 @@ from nnbench.problems.ops import Attention
 from nnbench.tensors.dtypes import INT32
 
 _WIDTH = 8
-"""The elements in a chunk."""
+"""A chunk has this many elements."""
 _BLOCK = 64
-"""Both the rows of one `wgmma`, and the elements in a swizzled line."""
+"""It is both the rows of one `wgmma`, and the elements in a swizzled line."""
 _MOST_HEAD_SIZE = 256
 _SPARE_REGISTERS = 40
-"""What a work item needs besides its logits, weights and sums."""
+"""It is what a work item needs besides its logits, weights and sums."""
 _NEARLY_ALL = 0.9
-"""Of the multiprocessors. Tall tiles on so many are faster than short ones on all."""
+"""Tall tiles on this share of the multiprocessors are faster than short ones on all."""
 _LONG_PART = 8
-"""Turns from which a third stage repays its longer start."""
+"""From this many turns on, a third stage repays its longer start."""
 
 
-@dataclass(frozen=True)
 class HopperKernel(Kernel):
     template = "attention/attention_hopper.j2"
 
-    division: Division
+    division: TaskDivision
     q: ChunkedOperand
     k: ChunkedOperand
     v: ChunkedOperand
     stages: int
 
 
-@dataclass(frozen=True)
 class CooperativeKernel(Kernel):
     template = "attention/attention_cooperative.j2"
 
-    division: Division
+    division: TaskDivision
     cores: MatrixCores
     k: ChunkedOperand
     v: ChunkedOperand
 
 
 def tiles(builder: Builder, op: Attention) -> list[ItemTile]:
-    """Those that fit, likeliest first. There are none if the device or the case does not suit."""
+    """Returns the tiles that fit, likeliest first. There are none if the device or the case does not suit."""
     cores = builder.limits.matrix_cores
     if not cores or op.dtype.bits != 16 or op.dtype not in cores.operands:
         return []
@@ -67,7 +61,7 @@ def plan(builder: Builder, op: Attention) -> None:
 
 
 def _fills_device(builder: Builder, op: Attention, rows: int) -> bool:
-    tall = Division(op, ItemTile(rows, 1), 1)
+    tall = TaskDivision(op, ItemTile(rows, 1), 1)
     return 2 * tall.rows > rows and tall.count >= _NEARLY_ALL * builder.limits.units
 
 
@@ -83,7 +77,7 @@ def _hopper_tiles(builder: Builder, op: Attention, cores: MatrixCores) -> list[I
     return list(filter(fits, (ItemTile(rows, each) for rows in heights for each in keys)))
 
 
-def _hopper(builder: Builder, op: Attention, cores: MatrixCores, tile: ItemTile) -> Division:
+def _hopper(builder: Builder, op: Attention, cores: MatrixCores, tile: ItemTile) -> TaskDivision:
     division = divide(builder, op, tile, builder.limits.units, 0)
     depths = (3, 2, 4) if ceil_div(op.key_count, division.splits * tile.columns) >= _LONG_PART else (2, 3, 4)
     stages = builder.choose("stages", [n for n in depths if _hopper_bytes(op, tile, n) <= cores.shared_bytes])
@@ -115,7 +109,7 @@ def _cooperative_tiles(builder: Builder, op: Attention, cores: MatrixCores) -> l
     return list(filter(fits, (ItemTile(each * cores.m, keys * cores.n) for keys in (2, 4) for each in warps)))
 
 
-def _cooperative(builder: Builder, op: Attention, cores: MatrixCores, tile: ItemTile) -> Division:
+def _cooperative(builder: Builder, op: Attention, cores: MatrixCores, tile: ItemTile) -> TaskDivision:
     division = divide(builder, op, tile, 2 * builder.limits.units, (cores.n + 1) / tile.columns)
     k, v = _cooperative_operands(op, cores, tile)
     kernel, needs = CooperativeKernel(division, cores, k, v), cooperative_features(op.dtype)
@@ -128,7 +122,7 @@ def _cooperative_operands(op: Attention, cores: MatrixCores, tile: ItemTile) -> 
 
 
 def _padded(op: Attention, least: int) -> int:
-    """A head's size in shared memory, where a group's work items load whole lines."""
+    """Returns a head's size in shared memory, where a group's work items load whole lines."""
     return max(least, power_of_two(op.head_size))
 
 
@@ -143,6 +137,6 @@ def _operands(op: Attention, tile: ItemTile, names: str, padded: int, local: int
     return found
 
 
-def _bindings(builder: Builder, division: Division) -> list[Binding]:
+def _bindings(builder: Builder, division: TaskDivision) -> list[Binding]:
     """q, k and v are moved as the words that hold them."""
     return [Binding(name, name, INT32, 4) for name in "qkv"] + task_bindings(builder, division, 4)[3:]

@@ -1,12 +1,9 @@
 """A transposed convolution as a product and a sum, with no multiplication wasted on the zeros between pixels."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from nnbench.kernels.builtin.core.binding import bind
-from nnbench.kernels.builtin.core.builder import Builder
-from nnbench.kernels.builtin.core.epilogue import Epilogue, weighted_epilogue
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Builder, Epilogue, Kernel, bind, implements, weighted_epilogue
 from nnbench.kernels.builtin.gemm import planner as gemm
 from nnbench.kernels.builtin.gemm.product import conv_product
 from nnbench.problems.ops import Conv, Deconv
@@ -14,7 +11,6 @@ from nnbench.tensors.dtypes import FLOAT32
 from nnbench.tensors.tensor import Array, Arrays
 
 
-@dataclass(frozen=True)
 class AddTapsKernel(Kernel):
     template = "conv/add_taps.j2"
 
@@ -22,6 +18,7 @@ class AddTapsKernel(Kernel):
     epilogue: Epilogue
 
 
+@implements(Deconv, "col2im")
 def plan(builder: Builder, op: Deconv) -> None:
     """A 1x1 convolution gives what each pixel adds through each tap. Each pixel of y then gathers its share."""
     (x, w), taps = op.inputs()[:2], math.prod(op.kernel)
@@ -37,7 +34,7 @@ def plan(builder: Builder, op: Deconv) -> None:
     product = conv_product(builder, pointwise)
     a, b = replace(product.a, tensor=x), replace(product.b, tensor=w)
     product = replace(product, a=a, b=b, epilogue=Epilogue(shares), weights=weights)
-    builder.follow(gemm.ways(builder, product), "product")
+    builder.plan_variant(gemm.variants(builder, product), "product")
 
     epilogue = weighted_epilogue(builder, op)
     width = builder.width(op.out_channels // op.groups) if op.channels_last else 1

@@ -9,10 +9,7 @@ from functools import cache
 import numpy as np
 from numpy.polynomial import polynomial
 
-from nnbench.kernels.builtin.core.binding import Binding, bind
-from nnbench.kernels.builtin.core.builder import Builder
-from nnbench.kernels.builtin.core.epilogue import Epilogue
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Builder, Epilogue, Kernel, bind, bind_output
 from nnbench.kernels.builtin.gemm import planner as gemm
 from nnbench.kernels.builtin.gemm.product import Product, dense_operand
 from nnbench.kernels.sizes import ceil_div, round_up
@@ -22,7 +19,7 @@ from nnbench.tensors.dtypes import FLOAT32
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _POINTS = {2: (0, 1, -1), 4: (0, 0.75, -0.75, 1.5, -1.5)}
-"""By the side of a tile of y, besides infinity. The usual 0, 1 and 2 would amplify errors 31 times, not 9."""
+"""Each side of a tile of y has these points and infinity. The usual 0, 1 and 2 would amplify errors 31 times, not 9."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class Transforms:
 
     @property
     def amplification(self) -> float:
-        """The rounding error of the worst output of a tile, over that of a direct sum, for independent inputs.
+        """It is the rounding error of a tile's worst output over that of a direct sum, for independent inputs.
 
         Each point's sum errs in proportion to its terms, whose variance is that of a direct term times the squared
         lengths of its rows of B' and G. A' adds those errors up, where a direct sum adds three. Two axes square
@@ -53,12 +50,11 @@ class WinogradTiles:
     channels_last: bool
     side: int
     count: int
-    """Rounded up, if work items run along the tiles."""
+    """It is rounded up, if work items run along the tiles."""
     by_channel: bool
-    """Whether neighbouring work items have neighbouring channels, and not tiles."""
+    """It says whether neighbouring work items have neighbouring channels, and not tiles."""
 
 
-@dataclass(frozen=True)
 class WinogradInKernel(Kernel):
     template = "conv/winograd_in.j2"
 
@@ -67,7 +63,6 @@ class WinogradInKernel(Kernel):
     matrix: Array
 
 
-@dataclass(frozen=True)
 class WinogradOutKernel(Kernel):
     template = "conv/winograd_out.j2"
 
@@ -115,10 +110,7 @@ def plan(builder: Builder, op: Conv, epilogue: Epilogue) -> None:
     layout = WinogradTiles(rows, columns, op.batch, op.channels_last, side, tiles, by_channel)
 
     width = builder.width(op.channels) if by_channel else 1
-    bindings = [
-        bind(builder.tensors["x"], width if op.channels_last else 1),
-        Binding("points", spread.name, FLOAT32, width, reads=False, writes=True),
-    ]
+    bindings = [bind(builder.tensors["x"], width if op.channels_last else 1), bind_output(spread, width, "points")]
     items = tiles * op.channels // width
     builder.launch_items(WinogradInKernel(layout, op.channels, matrices.inputs), bindings, items)
 
@@ -133,7 +125,8 @@ def plan(builder: Builder, op: Conv, epilogue: Epilogue) -> None:
     product = Product(None, points, 1, op.channels, a, b, Epilogue(summed), False, op.filters, 1, weights)
     if not by_channel:
         product = replace(product, y_along_m=True, y_run=tiles, y_step=tiles)
-    builder.follow({name: way for name, way in gemm.ways(builder, product).items() if name != "gemv"}, "product")
+    offered = gemm.variants(builder, product)
+    builder.plan_variant({name: each for name, each in offered.items() if name != "gemv"}, "product")
 
     width = builder.width(op.filters) if by_channel else 1
     bindings = [bind(summed, width, "points"), *epilogue.bindings(width if op.channels_last else 1)]

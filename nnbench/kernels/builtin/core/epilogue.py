@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nnbench.kernels.builtin.core.binding import Binding, bind
+from nnbench.kernels.builtin.core.binding import Binding, bind, bind_output
 from nnbench.kernels.builtin.core.builder import Builder
 from nnbench.problems.ops.activations import CLAMPS
 from nnbench.problems.ops.weighted import Weighted
@@ -23,21 +23,20 @@ class Epilogue:
     factor: float = 1.0
     bias: bool = False
     scales_at: int | None = None
-    """Where each channel's own factor starts in the `terms` buffer, after the biases."""
+    """It is where each channel's own factor starts in the `terms` buffer, after the biases."""
     low: float = -math.inf
     high: float = math.inf
     ordered: bool = False
-    """Whether the sums are integers that stand for floats, by the kernel's own function `ordered`."""
+    """It says whether the sums are integers that stand for floats, by the kernel's own function `ordered`."""
     activation: str = ""
-    """One that is no clamp."""
+    """It is empty for a clamp, which `low` and `high` give."""
     slope: float | None = None
     beta: float = 0.0
     c: Tensor | None = None
     terms: list[Binding] = field(default_factory=list)
 
     def bindings(self, width: int) -> list[Binding]:
-        y = Binding("y", self.y.name, self.y.dtype, width, bind(self.y).zero_point, reads=False, writes=True)
-        return [*self.terms, *([bind(self.c, width, "c")] if self.c else []), y]
+        return [*self.terms, *([bind(self.c, width, "c")] if self.c else []), bind_output(self.y, width, "y")]
 
 
 def weighted_epilogue(builder: Builder, op: Weighted) -> Epilogue:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import fields
 from functools import cache
 from typing import Any
 
@@ -18,7 +17,7 @@ from nnbench.problems.ops.activations import GELU_CUBIC
 
 def render(kernel: Kernel, frame: Frame) -> str:
     module: Any = environment().get_template(kernel.template).module
-    source = module.source(frame, **{field.name: getattr(kernel, field.name) for field in fields(kernel)})
+    source = module.source(frame, **vars(kernel))
     return frame.language.translated(re.sub(r"\n\s*\n", "\n\n", source).strip() + "\n", frame.entry)
 
 
@@ -38,7 +37,7 @@ def _lane(vector: str, index: int, width: int) -> str:
 
 
 def _lanes(vectors: Iterable[str], width: int) -> list[str]:
-    """Every lane of the first vector, then of the second, and so on."""
+    """Returns every lane of the first vector, then of the second, and so on."""
     return [_lane(vector, index, width) for vector in vectors for index in range(width)]
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.kernels.builtin.core.builder import Builder
+from nnbench.kernels.builtin.core import Builder
 from nnbench.kernels.builtin.gemm.chunks import CHUNK_BITS
 from nnbench.kernels.builtin.gemm.product import Operand, Product, dense_operand
 from nnbench.kernels.builtin.movement.planner import add_margins, permute
@@ -18,19 +18,19 @@ from nnbench.tensors.dtypes import FLOAT8, FLOAT16, DType
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _LEAST_USES = 256
-"""How many products an element must take part in, before turning it over is faster than gathering it."""
+"""An element must take part in this many products before turning it over is faster than gathering it."""
 _LEAST_WORK = 6_000_000
-"""The multiply-adds of each compute unit. In a smaller product, two more launches would be most of the time."""
+"""With fewer multiply-adds for each compute unit, two more launches would be most of the time."""
 _MOST_GROWTH = 4 / 3
 _AS_STORED = {"x": 1.0, "y": 1.0}
-"""The scales of a copy."""
+"""A copy has these scales, which change no value."""
 
 
 class Copied(NamedTuple):
     product: Product
-    """Of the copies."""
+    """It is the product of the copies."""
     launches: list[Callable[[], None]]
-    """Each adds the launch that makes one."""
+    """Each adds the launch that makes one copy."""
 
     def made(self) -> Product:
         for launch in self.launches:
@@ -72,10 +72,10 @@ def along_k(builder: Builder, product: Product, least_uses: int) -> Copied:
     """Turns over each operand that needs it, if its elements take part in so many products."""
     copied, a, b = Copied(product, []), product.a, product.b
     if not a.along_k and b.size * product.taps >= least_uses:
-        a = _turned(builder, product, a, copied)
+        a = _transposed(builder, product, a, copied)
         product = replace(product, conv=product.conv and product.conv.model_copy(update={"layout": "NHWC"}))
     if not (b.along_k or product.weights) and a.size >= least_uses:
-        b = _turned(builder, product, b, copied)
+        b = _transposed(builder, product, b, copied)
     return copied._replace(product=replace(product, a=a, b=b))
 
 
@@ -102,8 +102,8 @@ def aligned(builder: Builder, product: Product, multiple: int, across: bool = Fa
     return copied._replace(product=replace(changed, weights=padded_weights if weights else None))
 
 
-def repays(builder: Builder, product: Product, padded: Product, least_uses: int = _LEAST_USES) -> bool:
-    """Whether the rules choose the `padded` product. Each element that is copied must take part in so many products."""
+def pays_off(builder: Builder, product: Product, padded: Product, least_uses: int = _LEAST_USES) -> bool:
+    """Tells whether the rules choose the `padded` product. Each copied element must be in so many products."""
     a, b = product.a, product.b
     uses = [b.size * product.taps] * (padded.a != a) + [a.size] * (padded.b != b)
     large = product.matrices * a.size * b.size * product.k >= _LEAST_WORK * builder.limits.units
@@ -121,7 +121,7 @@ def _padded(
     axes = [(x.size // (product.channels * inner), 0, 0), (product.channels, 0, channels - product.channels)]
     axes += [] if operand.along_k else [(inner, 0, spare)]
     copy = replace(_copy_of(x, x.dtype), shape=(math.prod(map(sum, axes)),))
-    _add(builder, copied, copy, partial(add_margins, builder, x, axes, "zeros", replace(copy, output=True), _AS_STORED))
+    _add(builder, copied, copy, partial(add_margins, builder, x, axes, "zeros", copy, _AS_STORED))
     if operand.along_k:
         return replace(operand, tensor=copy, run=channels)
     return replace(operand, tensor=copy, run=operand.run + spare, step=operand.step + spare, spare=spare)
@@ -129,17 +129,16 @@ def _padded(
 
 def _widened(builder: Builder, operand: Operand, dtype: DType, copied: Copied) -> Tensor:
     copy, width = _copy_of(operand.tensor, dtype), builder.width(operand.run if operand.scales else operand.tensor.size)
-    _add(builder, copied, copy, partial(convert, builder, operand.bindings(width, "x"), replace(copy, output=True)))
+    _add(builder, copied, copy, partial(convert, builder, operand.bindings(width, "x"), copy))
     return copy
 
 
-def _turned(builder: Builder, product: Product, operand: Operand, copied: Copied) -> Operand:
+def _transposed(builder: Builder, product: Product, operand: Operand, copied: Copied) -> Operand:
     """A matrix is transposed, and an image goes from NCHW to NHWC."""
     x, op = operand.tensor, product.conv
     shape = (op.batch, op.channels, op.height * op.width) if op else (product.matrices, product.k, operand.size)
     copy = _copy_of(x, x.dtype)
-    launch = partial(permute, builder, x, shape, (0, 2, 1), replace(copy, output=True), _AS_STORED)
-    _add(builder, copied, copy, launch)
+    _add(builder, copied, copy, partial(permute, builder, x, shape, (0, 2, 1), copy, _AS_STORED))
     return Operand(copy, operand.size, True, product.channels, 1, operand.padded)
 
 

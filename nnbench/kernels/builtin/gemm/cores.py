@@ -1,10 +1,8 @@
 """The product kernel for matrix cores: floats with float32 sums, or 8-bit integers with int32 sums."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from nnbench.kernels.builtin.core.binding import Binding
-from nnbench.kernels.builtin.core.builder import Builder
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Binding, Builder, Kernel
 from nnbench.kernels.builtin.gemm import copies, tensor_maps, zero_points
 from nnbench.kernels.builtin.gemm.chunks import CHUNK_BITS, ChunkedOperand, cooperative_features
 from nnbench.kernels.builtin.gemm.core_tiles import TILES, MatrixCoreTile, nanoseconds
@@ -23,7 +21,6 @@ from nnbench.problems.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_REASON, STR
 from nnbench.tensors.dtypes import FLOAT8, FLOAT32, INT32, DType
 
 
-@dataclass(frozen=True)
 class MatrixCoresKernel(Kernel):
     template = "gemm/gemm_cores.j2"
 
@@ -37,23 +34,23 @@ class MatrixCoresKernel(Kernel):
     stages: int
     prefetch: int
     piece: int
-    """The columns of its sums that a warp passes through shared memory at once."""
+    """A warp passes this many columns of its sums through shared memory at once."""
     chunks: int
-    """Of shared memory in all."""
+    """The kernel has this many chunks of shared memory in all."""
 
 
 _ROWS_WORTH_A_COPY = 32
 _COLUMNS_WORTH_GATHERING = 128
 _LONG_SUM = 16
-"""Turns."""
+"""A sum is long from this many turns on."""
 _BARRIERS = 4
-"""Chunks, which hold eight."""
+"""The barriers take this many chunks, which hold eight of them."""
 _MOST_FRAGMENTS, _MOST_EMULATED = 32, 4
-"""Of a warp's sums. lavapipe writes each product out, and takes minutes to compile many, or many steps of a turn."""
+"""These limit the fragments of a warp's sums. lavapipe writes each product out, and takes minutes over many."""
 
 
 def costs(builder: Builder, product: Product) -> dict[tuple[MatrixCoreTile, int], float]:
-    """Empty where the device or the operands do not suit."""
+    """Ranks the tiles and splits, cheapest first. There are none where the device or the operands do not suit."""
     if not builder.limits.matrix_cores or not _takes(builder, product := copies.for_cores(builder, product).product):
         return {}
     cores = _cores_for(builder, product)
@@ -74,15 +71,14 @@ def likely(builder: Builder, product: Product) -> bool:
 
 
 def mostly_gathers(builder: Builder, product: Product) -> bool:
-    """Whether the rules would read a an element at a time, and use each element too little to hide that."""
+    """Tells whether the rules would read a an element at a time, and use each element too little to hide that."""
     padded = _padded(builder, product)
-    gathers = bool(padded.launches) and not copies.repays(builder, product, padded.product)
+    gathers = bool(padded.launches) and not copies.pays_off(builder, product, padded.product)
     return gathers and product.b.size < _COLUMNS_WORTH_GATHERING
 
 
 def _padded(builder: Builder, product: Product) -> copies.Copied:
-    assert builder.limits.matrix_cores
-    bits = 16 if _dtype(product) == FLOAT8 and not builder.limits.matrix_cores.hopper else _dtype(product).bits
+    bits = 16 if _dtype(product) == FLOAT8 and not _cores_for(builder, product).hopper else _dtype(product).bits
     return copies.aligned(builder, product, CHUNK_BITS // bits, across=bits == 16)
 
 
@@ -90,7 +86,7 @@ def aligned(builder: Builder, product: Product) -> Product:
     """Plans the padding of operands that would have to be read an element at a time, if that is chosen."""
     if not (padded := _padded(builder, product)).launches:
         return product
-    likeliest = int(copies.repays(builder, product, padded.product))
+    likeliest = int(copies.pays_off(builder, product, padded.product))
     return padded.made() if builder.choose("align", (likeliest, 1 - likeliest)) else product
 
 
@@ -99,13 +95,14 @@ def _dtype(product: Product) -> DType:
 
 
 def _takes(builder: Builder, product: Product) -> bool:
-    assert builder.limits.matrix_cores
     a, b = _dtype(product), product.b.tensor.dtype
     if a != b and (a.is_float or b.is_float):
         return False
     if a == FLOAT32 and (builder.op.math == STRICT or builder.op.dtype != FLOAT32):
         return False
-    return copies.takes_float8(builder, product) if a == FLOAT8 else {a, b} <= set(builder.limits.matrix_cores.operands)
+    return (
+        copies.takes_float8(builder, product) if a == FLOAT8 else {a, b} <= set(_cores_for(builder, product).operands)
+    )
 
 
 def _cores_for(builder: Builder, product: Product) -> MatrixCores:
@@ -135,13 +132,12 @@ def _fits(builder: Builder, product: Product, tile: MatrixCoreTile, cores: Matri
 
 
 def _weights_along_k(product: Product, tile: MatrixCoreTile) -> bool:
-    """Whether the host lays a constant b out so, and not in panels."""
+    """Tells whether the host lays a constant b out along k, and not in panels."""
     return _dtype(product).bits != 16 or (tile.wgmma and extents(product, tile)[1] < 64)
 
 
 def _operands(builder: Builder, product: Product, tile: MatrixCoreTile) -> list[ChunkedOperand]:
-    assert builder.limits.matrix_cores
-    local, found = tile.warps * builder.limits.matrix_cores.items, list[ChunkedOperand]()
+    local, found = tile.warps * _cores_for(builder, product).items, list[ChunkedOperand]()
     width = CHUNK_BITS // _dtype(product).bits
     for name, operand, extent in zip("ab", (product.a, product.b), extents(product, tile), strict=True):
         if name == "b" and product.weights:
@@ -157,7 +153,7 @@ def _operands(builder: Builder, product: Product, tile: MatrixCoreTile) -> list[
 
 
 def _stage_costs(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) -> dict[int, float]:
-    """Of each number of stages that fits. Only PTX copies in the background, and gains from more than two."""
+    """Costs each number of stages that fits. Only PTX copies in the background, and gains from more than two."""
     limits, tiling, operands = builder.limits, tiling_of(product, tile, splits), _operands(builder, product, tile)
     cores = _cores_for(builder, product)
     counts = (3, 4, 6, 5) if tile.wgmma else (3, 4, 2, 6) if limits.language.inline_ptx else (1, 2)

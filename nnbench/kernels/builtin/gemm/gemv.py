@@ -1,9 +1,6 @@
 """A product with a thin operand. Its time is that of reading the wide one, so that is read once, straight."""
 
-from dataclasses import dataclass
-
-from nnbench.kernels.builtin.core.builder import Builder, near
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Builder, Kernel, around
 from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items
 from nnbench.kernels.builtin.gemm import nibbles
 from nnbench.kernels.builtin.gemm.product import Operand, Product, add_partial_sums, least_splits, outputs
@@ -11,14 +8,13 @@ from nnbench.kernels.sizes import ceil_div, power_of_two, round_up
 
 _THIN = 8
 _BUSY_ITEMS = 1024
-"""For each unit: enough loads in flight to draw a GPU's whole bandwidth."""
+"""This many work items for each unit keep enough loads in flight to draw a GPU's whole bandwidth."""
 _LEAST_TURNS = 4
-"""Of a work item's loop, or combining the items' sums outweighs it."""
+"""A work item's loop needs this many turns, or combining the items' sums outweighs it."""
 _LONG_PART = 16
-"""Turns that each work item must keep for a second launch to pay."""
+"""Each work item must keep this many turns for a second launch to pay."""
 
 
-@dataclass(frozen=True)
 class GemvKernel(Kernel):
     template = "gemm/gemv.j2"
 
@@ -26,11 +22,10 @@ class GemvKernel(Kernel):
     reduction: Reduction
     thin_is_a: bool
     lines: int
-    """Of the wide operand, in each reduction."""
+    """Each reduction has this many lines of the wide operand."""
     length: int
-    """The loads along a whole line."""
     span: int
-    """And along each of its `splits` parts."""
+    """A whole line takes `length` loads, and each of its `splits` parts takes `span`."""
     splits: int
     unroll: int
 
@@ -55,7 +50,7 @@ def plan(builder: Builder, product: Product) -> None:
     limits, (thin, wide) = builder.limits, _sides(product)
     width = builder.width(wide.run)
     # A reduction has some lines of the wide operand, which share their loads of the thin one.
-    if in_words := nibbles.suit(builder, wide):
+    if in_words := nibbles.suits(builder, wide):
         many = wide.size * builder.group >= 16 * _BUSY_ITEMS * limits.units
         lines = builder.choose("tile", (4,) if thin.size > 1 else (8, 4, 16) if many else (4, 8))
         length = product.k // nibbles.TERMS
@@ -63,7 +58,7 @@ def plan(builder: Builder, product: Product) -> None:
         length = product.k // width
         ample = power_of_two(ceil_div(product.matrices * wide.size * length, 3 * _BUSY_ITEMS * limits.units))
         rule = 4 if limits.cpu else min(ample, 4 if thin.size > 1 else 2)
-        lines = builder.choose("tile", near(min(rule, wide.size), 1, min(wide.size, 4 if thin.size > 1 else 8)))
+        lines = builder.choose("tile", around(min(rule, wide.size), 1, min(wide.size, 4 if thin.size > 1 else 8)))
     else:
         lines, length = width, product.k
     count = product.matrices * ceil_div(wide.size, lines)
@@ -78,10 +73,10 @@ def plan(builder: Builder, product: Product) -> None:
         items = choose_reduction_items(builder, rule, min(length, builder.group))
     least = least_splits(builder, product, length / product.k / items)
     most = max(least, length // (items * _LONG_PART))
-    parts = builder.choose("splits", near(max(least, min(wanted // items, most)), least, most))
+    parts = builder.choose("splits", around(max(least, min(wanted // items, most)), least, most))
     span = round_up(ceil_div(length, parts), items)
     splits = ceil_div(length, span)
-    unroll = 1 if limits.cpu else builder.choose("unroll", near(max(1, 8 // lines) if wide.along_k else 8, 2, 8))
+    unroll = 1 if limits.cpu else builder.choose("unroll", around(max(1, 8 // lines) if wide.along_k else 8, 2, 8))
 
     bindings = nibbles.bindings(builder, wide) if in_words else wide.bindings(width, "wide")
     bindings += thin.bindings(width if wide.along_k else 1, "thin")

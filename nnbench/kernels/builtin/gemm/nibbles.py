@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnbench.kernels.builtin.core.binding import Binding, bind
-from nnbench.kernels.builtin.core.builder import Builder
+from nnbench.kernels.builtin.core import Binding, Builder, bind
 from nnbench.kernels.builtin.gemm.product import Operand
 from nnbench.kernels.sizes import round_up
 from nnbench.tensors.dtypes import INT4, INT32
@@ -14,7 +13,7 @@ from nnbench.tensors.tensor import Array, Arrays
 TERMS, LINES = 8, 4
 
 
-def suit(builder: Builder, wide: Operand) -> bool:
+def suits(builder: Builder, wide: Operand) -> bool:
     return not builder.limits.cpu and wide.tensor.dtype == INT4 and wide.run % TERMS == 0
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnbench.kernels.builtin.core.builder import Builder
+from nnbench.kernels.builtin.core import Builder
 from nnbench.kernels.builtin.gemm import copies, tiled, zero_points
 from nnbench.kernels.builtin.gemm.product import Operand, Product
 from nnbench.tensors.dtypes import INT8, INT32, UINT8
@@ -16,11 +16,11 @@ from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _IN_A_WORD = 4
 _LEAST_USES = 64
-"""How many products a byte must take part in, before turning it over pays."""
+"""A byte must take part in this many products before turning it over pays."""
 
 
 def costs(builder: Builder, product: Product) -> dict[tuple[tiled.GroupTile, int], float]:
-    """Empty where the device or the operands do not suit."""
+    """Ranks the tiles and splits, cheapest first. There are none where the device or the operands do not suit."""
     a, b = product.a, product.b
     if builder.limits.cpu or not builder.limits.packed_dot:
         return {}
@@ -35,7 +35,7 @@ def costs(builder: Builder, product: Product) -> dict[tuple[tiled.GroupTile, int
 
 def likely(builder: Builder, product: Product) -> bool:
     padded = copies.aligned(builder, product, _IN_A_WORD).product
-    if padded is not product and not copies.repays(builder, product, padded, _LEAST_USES):
+    if padded is not product and not copies.pays_off(builder, product, padded, _LEAST_USES):
         return False
     turned = copies.along_k(builder, padded, _LEAST_USES).product
     return turned.a.along_k and (turned.b.along_k or bool(turned.weights))

@@ -1,12 +1,10 @@
 """The CPU's product kernel: each work item keeps a tile of y in registers, and the caches do the staging."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from nnbench.kernels.builtin.core.binding import Binding, bind
-from nnbench.kernels.builtin.core.builder import Builder, ItemTile
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Binding, Builder, ItemTile, Kernel, bind, bind_output
 from nnbench.kernels.builtin.gemm.product import (
     Operand,
     Product,
@@ -19,12 +17,11 @@ from nnbench.kernels.builtin.gemm.product import (
 from nnbench.kernels.sizes import ceil_div, round_up
 
 _BLOCK_KIB = (192, 48, 768)
-"""Rows of a that meet every panel of b before the next rows are read. The first is about half of a small L2 cache."""
+"""So much of a meets every panel of b before the next rows are read. The first is about half of a small L2 cache."""
 _PACK_DEPTH = 64
 _LONG_SUM = 4096
 
 
-@dataclass(frozen=True)
 class RegisterKernel(Kernel):
     template = "gemm/gemm_register.j2"
 
@@ -34,13 +31,12 @@ class RegisterKernel(Kernel):
     panels: int
     blocks: int
     block: int
-    """The tiles down each of `blocks` blocks of rows."""
+    """Each of the `blocks` blocks of rows is this many tiles high."""
     splits: int
     span: int
-    """The terms in each of `splits` parts of k."""
+    """Each of the `splits` parts of k has this many terms."""
 
 
-@dataclass(frozen=True)
 class PackPanelsKernel(Kernel):
     template = "gemm/pack_panels.j2"
 
@@ -51,13 +47,12 @@ class PackPanelsKernel(Kernel):
     slabs: int
 
 
-@dataclass(frozen=True)
 class WidenKernel(Kernel):
     template = "gemm/widen.j2"
 
     size: int
     span: int
-    """The elements of one work item."""
+    """One work item has this many elements."""
 
 
 def tiles(builder: Builder, m: int, n: int) -> list[ItemTile]:
@@ -117,7 +112,7 @@ def _bind_b(b: Operand, width: int) -> list[Binding]:
 
 
 def _padding(builder: Builder, product: Product) -> Binding:
-    """Something for rows in the padding to point at, which spares the inner loop a test."""
+    """Binds something for rows in the padding to point at, which spares the inner loop a test."""
     a = bind(product.a.tensor)
     size = (product.channels - 1) * product.a.step + 1
     builder.pack("padding", a.dtype, size, lambda _: np.full(size, a.zero_point, a.dtype))
@@ -125,16 +120,13 @@ def _padding(builder: Builder, product: Product) -> Binding:
 
 
 def _pack_on_device(builder: Builder, product: Product, panel: int, width: int) -> Product:
-    """Copy a b that is not constant into panels, as part of the timed work."""
+    """Copies a b that is not constant into panels, as part of the timed work."""
     b = product.b
     size = product.matrices * round_up(b.size, panel) * product.k
     if not builder.has_room(size):
         return product
     packed = builder.scratch("panels of b", builder.sum_dtype, size)
-    bindings = [
-        *_bind_b(b, width),
-        Binding("panels", packed.name, packed.dtype, width, reads=False, writes=True),
-    ]
+    bindings = [*_bind_b(b, width), bind_output(packed, width, "panels")]
     panels, slabs = ceil_div(b.size, panel), ceil_div(product.k, _PACK_DEPTH)
     kernel = PackPanelsKernel(product, panel, panels, _PACK_DEPTH, slabs)
     builder.launch_items(kernel, bindings, product.matrices * slabs * panels)
@@ -146,7 +138,7 @@ def _widen_on_device(builder: Builder, product: Product) -> Product:
     if not builder.has_room(narrow.size):
         return product
     wide, width = builder.scratch(f"wide {narrow.name}", builder.sum_dtype, narrow.size), builder.width(narrow.size)
-    bindings = [bind(narrow, width, "narrow"), Binding("wide", wide.name, wide.dtype, width, reads=False, writes=True)]
+    bindings = [bind(narrow, width, "narrow"), bind_output(wide, width, "wide")]
     each = width * builder.vectors_each
     builder.launch_items(WidenKernel(narrow.size, each), bindings, ceil_div(narrow.size, each))
     return replace(product, a=replace(product.a, tensor=wide))

@@ -2,29 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from nnbench.kernels.builtin.core.binding import bind
-from nnbench.kernels.builtin.core.builder import Builder
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Builder, Kernel, bind, bind_output, implements
 from nnbench.kernels.builtin.core.strides import Walk, strides_of, walk
 from nnbench.kernels.sizes import ceil_div
 from nnbench.problems.ops import Concat, Gather, Pad, Slice, Transpose
 from nnbench.tensors.tensor import Tensor
 
 
-@dataclass(frozen=True)
 class CopyKernel(Kernel):
     template = "movement/copy.j2"
 
     from_x: Walk
     to_y: Walk
     span: int
-    """The elements of one work item."""
+    """One work item has this many elements."""
     scales: dict[str, float]
 
 
-@dataclass(frozen=True)
 class TransposeKernel(Kernel):
     template = "movement/transpose.j2"
 
@@ -33,35 +28,34 @@ class TransposeKernel(Kernel):
     """Both go from one square of elements to the next."""
     x_step: int
     y_step: int
-    """From one vector of a square to the next."""
+    """These lead from one vector of a square to the next."""
     scales: dict[str, float]
 
 
-@dataclass(frozen=True)
 class PadKernel(Kernel):
     template = "movement/pad.j2"
 
     axes: list[tuple[int, int, int]]
-    """The size of x along each, and its margins."""
+    """Each axis has the size of x along it, and its two margins."""
     mode: str
     size: int
     span: int
     scales: dict[str, float]
 
 
-@dataclass(frozen=True)
 class GatherKernel(Kernel):
     template = "movement/gather.j2"
 
     length: int
     lookups: int
     inner: int
-    """The elements of one slice that lie side by side."""
+    """This many elements of one slice lie side by side."""
     size: int
     span: int
     scales: dict[str, float]
 
 
+@implements(Transpose, "gather")
 def transpose(builder: Builder, op: Transpose) -> None:
     x, y = op.all_tensors()
     permute(builder, x, x.shape, op.order, y, builder.scales())
@@ -70,13 +64,13 @@ def transpose(builder: Builder, op: Transpose) -> None:
 def permute(
     builder: Builder, x: Tensor, shape: Sequence[int], order: Sequence[int], y: Tensor, scales: dict[str, float]
 ) -> None:
-    """x lies in memory in this `shape`."""
-    turned = [shape[axis] for axis in order]
-    source = walk(turned, (strides_of(shape)[axis] for axis in order))
+    """Copies x, which lies in memory in this `shape`, with its axes in that `order`."""
+    permuted = [shape[axis] for axis in order]
+    source = walk(permuted, (strides_of(shape)[axis] for axis in order))
     sizes, strides = map(list, zip(*source.axes, strict=True))
     along_x = strides.index(1)
     if strides[-1] == 1 or (width := builder.choose_width(sizes[along_x], sizes[-1])) == 1:
-        _copy(builder, x, source, y, walk(turned, strides_of(turned)), scales)
+        _copy(builder, x, source, y, walk(permuted, strides_of(permuted)), scales)
         return
     # Where the innermost axis changes, a work item turns a square over, so that it reads and writes whole vectors.
     targets = strides_of(sizes)
@@ -84,9 +78,12 @@ def permute(
     for axis in (along_x, -1):
         sizes[axis], strides[axis], targets[axis] = sizes[axis] // width, strides[axis] * width, targets[axis] * width
     kernel = TransposeKernel(walk(sizes, strides), walk(sizes, targets), *steps, scales)
-    builder.launch_items(kernel, [bind(x, width, "x"), bind(y, width, "y")], math.prod(sizes), builder.choose_group())
+    builder.launch_items(
+        kernel, [bind(x, width, "x"), bind_output(y, width, "y")], math.prod(sizes), builder.choose_group()
+    )
 
 
+@implements(Slice, "gather")
 def slice_(builder: Builder, op: Slice) -> None:
     x, y = op.all_tensors()
     along = list(zip(op.index, strides_of(x.shape), strict=True))
@@ -94,6 +91,7 @@ def slice_(builder: Builder, op: Slice) -> None:
     _copy(builder, x, source, y, walk(y.shape, strides_of(y.shape)), builder.scales())
 
 
+@implements(Concat, "gather")
 def concat(builder: Builder, op: Concat) -> None:
     strides, start = strides_of(op.output().shape), 0
     for each in op.inputs():
@@ -106,11 +104,12 @@ def _copy(builder: Builder, x: Tensor, source: Walk, y: Tensor, target: Walk, sc
     """Vectors are stored whole wherever y allows, and are gathered from x if they must be."""
     width = builder.width(target.run)
     each = width * builder.vectors_each
-    bindings = [bind(x, 1 if source.run % width else width, "x"), bind(y, width, "y")]
+    bindings = [bind(x, 1 if source.run % width else width, "x"), bind_output(y, width, "y")]
     kernel = CopyKernel(source, target, each, scales)
     builder.launch_items(kernel, bindings, ceil_div(target.size, each), builder.choose_group())
 
 
+@implements(Pad, "gather")
 def pad(builder: Builder, op: Pad) -> None:
     x, y = op.all_tensors()
     axes = [(size, *margins) for size, margins in zip(op.shape, op.margins, strict=True)]
@@ -120,17 +119,18 @@ def pad(builder: Builder, op: Pad) -> None:
 def add_margins(
     builder: Builder, x: Tensor, axes: Sequence[tuple[int, int, int]], mode: str, y: Tensor, scales: dict[str, float]
 ) -> None:
-    """`axes` are as in `PadKernel`."""
+    """Pads x. Each of `axes` has the size of x along it, and its two margins."""
     axes = list(axes)
     while axes[1:] and not any(axes[-1][1:] + axes[-2][1:]):
         axes[-2:] = [(axes[-2][0] * axes[-1][0], 0, 0)]
     width = builder.choose_width(y.size)
     whole = not any(axes[-1][1:]) and axes[-1][0] % width == 0
     kernel = PadKernel(axes, mode, y.size, each := width * builder.vectors_each, scales)
-    bindings = [bind(x, width if whole else 1, "x"), bind(y, width, "y")]
+    bindings = [bind(x, width if whole else 1, "x"), bind_output(y, width, "y")]
     builder.launch_items(kernel, bindings, ceil_div(y.size, each), builder.choose_group())
 
 
+@implements(Gather, "gather")
 def gather(builder: Builder, op: Gather) -> None:
     x, indices, y = op.all_tensors()
     width = builder.choose_width(inner := strides_of(op.shape)[op.axis])

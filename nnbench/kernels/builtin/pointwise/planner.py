@@ -1,48 +1,42 @@
 """Kernels in which each output stands alone: elementwise functions, rotary embeddings, reshape and resize."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from nnbench.kernels.builtin.core.binding import Binding, bind
-from nnbench.kernels.builtin.core.builder import Builder, Ways
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Binding, Builder, Kernel, Variants, bind, bind_output, implements, variants_of
 from nnbench.kernels.builtin.core.strides import Walk, strides_of, walk
 from nnbench.kernels.sizes import ceil_div
-from nnbench.problems.ops import Op, Reshape, Resize, Rope
+from nnbench.problems.ops import Cast, Elementwise, Op, Reshape, Resize, Rope
 from nnbench.problems.ops.elementwise import GATES
 from nnbench.problems.ops.resize import Sampling
 from nnbench.tensors.tensor import Tensor
 
 
-@dataclass(frozen=True)
 class StreamKernel(Kernel):
     template = "pointwise/stream.j2"
 
     fn: str
     size: int
     span: int
-    """The elements of one work item."""
+    """One work item has this many elements."""
     scales: dict[str, float]
     others: dict[str, Walk]
-    """Through each input after x, in step with it."""
+    """There is a walk through each input after x, in step with it."""
     numbers: dict[str, Any]
-    """The op's parameters."""
     gate: str
-    """The activation of a gated function."""
+    """It is the activation of a gated function."""
 
 
-@dataclass(frozen=True)
 class ReshapeKernel(Kernel):
     template = "pointwise/reshape.j2"
 
     op: Reshape
     size: int
     span: int
-    """The elements of one work item."""
+    """One work item has this many elements."""
     scales: dict[str, float]
 
 
-@dataclass(frozen=True)
 class ResizeKernel(Kernel):
     template = "pointwise/resize.j2"
 
@@ -52,23 +46,25 @@ class ResizeKernel(Kernel):
     channels_last: bool
     nearest: bool
     span: int
-    """The elements of one work item."""
+    """One work item has this many elements."""
     scales: dict[str, float]
 
 
-@dataclass(frozen=True)
 class RopeKernel(Kernel):
     template = "pointwise/rope.j2"
 
     op: Rope
     span: int
-    """The pairs of one work item."""
+    """One work item has this many pairs."""
 
 
-def stream(builder: Builder, op: Op, fn: str) -> None:
+@implements(Elementwise, "stream")
+@implements(Cast, "stream")
+def stream(builder: Builder, op: Op) -> None:
     """Element i of y is a function of element i of x, and of the other inputs."""
     (x, *rest), y = op.inputs(), op.output()
-    others = {each.name: _in_step(each, x) for each in rest}
+    fn = op.fn if isinstance(op, Elementwise) else "copy"
+    others = {each.name: _walk_beside(each, x) for each in rest}
     # A vector must lie within one run of each other input, or within one of its repeats.
     repeats = {name: each.axes[-1][1] == 0 for name, each in others.items()}
     width = builder.choose_width(y.size, *(each.axes[-1][0] for each in others.values()))
@@ -82,15 +78,18 @@ def convert(builder: Builder, x: list[Binding], y: Tensor) -> None:
     """Copies floats, or scaled weights, into y's type."""
     each = (width := x[0].width) * builder.vectors_each
     kernel = StreamKernel("copy", y.size, each, {}, {}, {}, "")
-    builder.launch_items(kernel, [*x, bind(y, width, "y")], ceil_div(y.size, each), builder.choose_group(usual=256))
+    builder.launch_items(
+        kernel, [*x, bind_output(y, width, "y")], ceil_div(y.size, each), builder.choose_group(usual=256)
+    )
 
 
-def _in_step(other: Tensor, x: Tensor) -> Walk:
-    """One with a single axis has a value for each channel."""
+def _walk_beside(other: Tensor, x: Tensor) -> Walk:
+    """Walks through another input in step with x. One with a single axis has a value for each channel."""
     shape = replace(x, shape=other.shape if other.shape[1:] else (1, other.size, 1, 1)).device_shape
     return walk(x.device_shape, (stride * (size > 1) for size, stride in zip(shape, strides_of(shape), strict=True)))
 
 
+@implements(Rope, "stream")
 def rope(builder: Builder, op: Rope) -> None:
     half = op.head_size // 2
     width = builder.choose_width(half)
@@ -99,7 +98,8 @@ def rope(builder: Builder, op: Rope) -> None:
     builder.launch_items(RopeKernel(op, each), bindings, op.output().size // 2 // each, builder.choose_group())
 
 
-def reshapes(builder: Builder, op: Reshape) -> Ways:
+@variants_of(Reshape)
+def reshapes(builder: Builder, op: Reshape) -> Variants:
     def in_nchw_order(channels: int, pixels: int) -> bool:
         return not op.channels_last or channels == 1 or pixels == 1
 
@@ -107,7 +107,7 @@ def reshapes(builder: Builder, op: Reshape) -> Ways:
         op.out_channels, op.out_height * op.out_width
     )
     if unmoved or op.channels == op.out_channels:
-        return {"stream": lambda: stream(builder, op, "copy")}
+        return {"stream": lambda: stream(builder, op)}
     return {"gather": lambda: _reorder(builder, op)}
 
 
@@ -120,6 +120,7 @@ def _reorder(builder: Builder, op: Reshape) -> None:
     builder.launch_items(kernel, bindings, ceil_div(y.size, each), builder.choose_group())
 
 
+@implements(Resize, "gather")
 def resize(builder: Builder, op: Resize) -> None:
     rows, columns = op.samplings()
     for axis in (rows, columns):

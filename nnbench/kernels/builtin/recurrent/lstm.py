@@ -1,13 +1,11 @@
 """An LSTM layer: one product for the input's share of every step's gates, then one launch for each step."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from nnbench.kernels.builtin.core.binding import Binding, bind
-from nnbench.kernels.builtin.core.builder import Builder
-from nnbench.kernels.builtin.core.epilogue import SPARE_CHANNELS, Epilogue
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Binding, Builder, Epilogue, Kernel, bind, bind_output, implements
+from nnbench.kernels.builtin.core.epilogue import SPARE_CHANNELS
 from nnbench.kernels.builtin.core.reduction import Reduction, reduction_group, reduction_items
 from nnbench.kernels.builtin.gemm import planner as gemm
 from nnbench.kernels.builtin.gemm.product import dense_product
@@ -22,27 +20,27 @@ _MOST_REDUCTION_ITEMS = 64
 """Each holds four gates of several sequences, all of which must be combined through shared memory."""
 
 
-@dataclass(frozen=True)
 class LstmStepKernel(Kernel):
     template = "recurrent/lstm_step.j2"
 
     reduction: Reduction
     batch: int
     size: int
-    """Of the hidden state."""
+    """It is the size of the hidden state."""
     sequences: int
-    """How many of the batch one reduction has."""
+    """One reduction has this many sequences of the batch."""
     batch_blocks: int
 
 
+@implements(Lstm, "stepwise")
 def plan(builder: Builder, op: Lstm) -> None:
     if op.steps * op.layers > MAX_LAUNCHES:
         raise Unsupported(f"steps times layers is more than the {MAX_LAUNCHES:,} launches that one run may have")
     sequence, y = builder.tensors["x"], builder.tensors["y"]
     for layer in range(op.layers):
         gates = builder.scratch("gates", FLOAT32, 4 * y.size)
-        w = builder.tensors[f"w{layer}"]
-        builder.follow(gemm.ways(builder, dense_product(sequence, w, _biases(builder, op, layer, gates))), "product")
+        product = dense_product(sequence, builder.tensors[f"w{layer}"], _biases(builder, op, layer, gates))
+        builder.plan_variant(gemm.variants(builder, product), "product")
         sequence = y if layer == op.layers - 1 else builder.scratch("sequence", FLOAT32, y.size)
         _steps(builder, op, layer, gates, sequence)
 
@@ -60,7 +58,7 @@ def _steps(builder: Builder, op: Lstm, layer: int, gates: Tensor, sequence: Tens
     width = builder.width(size)
 
     def make(inputs: Arrays) -> Array:
-        """As [vector of units, k, gate, unit], the order in which a step reads it."""
+        """Lays r out as [vector of units, k, gate, unit], the order in which a step reads it."""
         return np.ascontiguousarray(inputs[r.name].reshape(4, size // width, width, size).transpose(1, 3, 0, 2))
 
     builder.pack(f"packed {r.name}", r.dtype, r.size, make)
@@ -70,7 +68,7 @@ def _steps(builder: Builder, op: Lstm, layer: int, gates: Tensor, sequence: Tens
         bind(gates, width),
         Binding("r", f"packed {r.name}", r.dtype, width),
         Binding("state", state.name, state.dtype, writes=True),
-        Binding("y", sequence.name, sequence.dtype, width, reads=False, writes=True),
+        bind_output(sequence, width, "y"),
     ]
     together = min(op.batch, 3 if builder.limits.cpu else 2)
     blocks = ceil_div(op.batch, together)

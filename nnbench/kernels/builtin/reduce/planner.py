@@ -2,12 +2,9 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
 from typing import Literal
 
-from nnbench.kernels.builtin.core.binding import bind
-from nnbench.kernels.builtin.core.builder import Builder, near
-from nnbench.kernels.builtin.core.frame import Kernel
+from nnbench.kernels.builtin.core import Builder, Kernel, around, bind, bind_output, implements
 from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items, reduction_group, reduction_items
 from nnbench.kernels.builtin.core.strides import Walk, strides_of, walk
 from nnbench.kernels.sizes import ceil_div
@@ -18,16 +15,15 @@ from nnbench.tensors.tensor import Tensor
 Fold = Literal["sum", "max", "min", "squares"]
 
 _LEAST_PART, _LONGEST_PART = 4096, 2**14
-"""In loads. The second keeps a work item within any driver's limit on loops."""
+"""These count loads. The second keeps a work item within any driver's limit on loops."""
 
 
-@dataclass(frozen=True)
 class ReduceKernel(Kernel):
     template = "reduce/reduce.j2"
 
     kept: Walk
     folded: Walk
-    """Through x: from one output to the next, and over the terms of one."""
+    """In x, `kept` walks from one output to the next, and `folded` over the terms of one."""
     fold: Fold
     factor: float
     reduction: Reduction
@@ -35,17 +31,17 @@ class ReduceKernel(Kernel):
     scales: dict[str, float]
 
 
-@dataclass(frozen=True)
 class NormaliseKernel(Kernel):
     template = "reduce/normalise.j2"
 
     to_row: Walk
     to_channel: Walk
-    """In step with x."""
+    """Both walks are in step with x."""
     span: int
     epsilon: float
 
 
+@implements(Reduce, "tree")
 def reduce(builder: Builder, op: Reduce) -> None:
     x, y = op.all_tensors()
     factor = 1 / op.terms() if op.fn == "mean" else 1.0
@@ -77,7 +73,9 @@ def fold(
     wanted = limits.units * (4 if limits.cpu else 32 if interleaved else 4) * (32 if interleaved else 1) // count
     most = max(least, length // (_LEAST_PART // 16 if interleaved else _LEAST_PART))
     splits = (
-        1 if x.name.startswith("parts") else builder.choose("splits", near(max(least, min(wanted, most)), least, most))
+        1
+        if x.name.startswith("parts")
+        else builder.choose("splits", around(max(least, min(wanted, most)), least, most))
     )
     splits = ceil_div(length, span := ceil_div(length, max(splits, least)))
     items = choose_reduction_items(
@@ -88,7 +86,7 @@ def fold(
     target = y if splits == 1 else builder.scratch(f"parts of {y.name} {length}", FLOAT32, splits * y.size)
     out = width if interleaved else 1
     bindings = [bind(x, width, "x"), *([bind(centres, out, "centres")] if centres else [])]
-    bindings.append(bind(replace(target, output=True), out, "y"))
+    bindings.append(bind_output(target, out, "y"))
     scales = {role: each.quant.scale for role, each in (("x", x), ("y", target)) if each.quant}
     kernel = ReduceKernel(kept, folded, how, factor, reduction, splits, scales)
     builder.launch(kernel, bindings, reduction.groups, reduction.local)
@@ -97,7 +95,7 @@ def fold(
 
 
 def normalise_images(builder: Builder, op: Norm) -> None:
-    """The means, the variances about them, and then the result."""
+    """Finds the means, the variances about them, and then the result."""
     x, scale, bias, y = op.all_tensors()
     groups, each = op.group_count, op.channels // op.group_count
     sizes, rows, channels = (op.batch, groups, each, op.pixels), (groups, 1, 0, 0), (0, each, 1, 0)

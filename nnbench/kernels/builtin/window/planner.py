@@ -1,21 +1,25 @@
 """Kernels for ops whose channels do not mix: depthwise convolution and pooling."""
 
+from dataclasses import dataclass
+from typing import Literal
+
 import numpy as np
 
-from nnbench.kernels.builtin.core.binding import Binding, bind
-from nnbench.kernels.builtin.core.builder import Builder, ItemTile, Ways, preferring
-from nnbench.kernels.builtin.core.epilogue import Epilogue, weighted_epilogue
-from nnbench.kernels.builtin.core.frame import Kernel
-from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items, reduction_group, reduction_items
-from nnbench.kernels.builtin.window.kernels import (
-    Window,
-    WindowRowsKernel,
-    WindowSharedKernel,
-    WindowTileKernel,
-    WindowVectorsKernel,
+from nnbench.kernels.builtin.core import (
+    Binding,
+    Builder,
+    Epilogue,
+    ItemTile,
+    Kernel,
+    Variants,
+    bind,
+    preferring,
+    variants_of,
+    weighted_epilogue,
 )
+from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items, reduction_group, reduction_items
 from nnbench.kernels.sizes import ceil_div
-from nnbench.problems.ops import Pool
+from nnbench.problems.ops import Depthwise, Pool
 from nnbench.problems.ops.conv import Convolution
 from nnbench.problems.ops.window import Axis
 from nnbench.tensors.dtypes import INT32
@@ -24,9 +28,78 @@ from nnbench.tensors.tensor import Array, Arrays
 _MAX_UNROLLED_TAPS = 49
 
 
-def ways(builder: Builder, op: Convolution | Pool) -> Ways:
+@dataclass(frozen=True)
+class Window:
+    """A window that slides over each channel of x on its own. See `window.j2`."""
+
+    rows: Axis
+    columns: Axis
+    x_channels: int
+    channels: int
+    """It counts the channels of y, which are a multiple of x's."""
+    channels_last: bool
+    reduce: Literal["dot", "max", "avg"]
+    epilogue: Epilogue
+    count_pad: bool = False
+    """It says whether an average counts the taps that fall on padding."""
+
+    @property
+    def weighted(self) -> bool:
+        return self.reduce == "dot"
+
+    @property
+    def averages(self) -> bool:
+        return self.reduce == "avg"
+
+    @property
+    def taps(self) -> int:
+        return self.rows.kernel * self.columns.kernel
+
+    @property
+    def pixel_step(self) -> int:
+        """It is the distance from one pixel of x to the next."""
+        return self.x_channels if self.channels_last else 1
+
+    def vector_starts(self, width: int) -> list[int]:
+        """Returns the aligned vectors of a row of x that a vector of y reads, as offsets from its own place there."""
+        return sorted({(offset - self.columns.before) // width * width for offset in self.columns.offsets(width)})
+
+
+class WindowTileKernel(Kernel):
+    template = "window/window_tile.j2"
+
+    window: Window
+    tile: ItemTile
+
+
+class WindowVectorsKernel(Kernel):
+    template = "window/window_vectors.j2"
+
+    window: Window
+    high: int
+    """A work item has this many rows of y."""
+
+
+class WindowRowsKernel(Kernel):
+    template = "window/window_rows.j2"
+
+    window: Window
+    inner: range
+    edges: list[int]
+    """`inner` has the first column of each vector of y that touches no edge, and `edges` that of each other one."""
+
+
+class WindowSharedKernel(Kernel):
+    template = "window/window_shared.j2"
+
+    window: Window
+    reduction: Reduction
+
+
+@variants_of(Depthwise, Pool)
+def variants(builder: Builder, op: Convolution | Pool) -> Variants:
     window, (rows, columns) = _WindowPlanner(builder, op), op.axes()
-    found: Ways = {}
+    found: Variants = {}
     if op.terms() <= _MAX_UNROLLED_TAPS:
         if not op.channels_last and builder.limits.cpu_vectors:
             found["window_rows"] = window.by_rows
@@ -102,7 +175,7 @@ class _WindowPlanner:
 
 
 def _weights(builder: Builder, op: Convolution, width: int) -> Binding:
-    """As [taps, channels], whatever the layout."""
+    """Lays the weights out as [taps, channels], whatever the layout."""
     w = builder.tensors["w"]
 
     def make(inputs: Arrays) -> Array:
@@ -113,7 +186,7 @@ def _weights(builder: Builder, op: Convolution, width: int) -> Binding:
 
 
 def _cut_row(columns: Axis, lanes: int) -> tuple[range, list[int]]:
-    """Cut a row of y into vectors: those that touch no edge share a loop, and the others are written out."""
+    """Cuts a row of y into vectors: those that touch no edge share a loop, and the others are written out."""
     first = ceil_div(ceil_div(columns.before, columns.stride), lanes)
     inside = min(columns.out, (columns.size + columns.before - columns.extent) // columns.stride + 1)
     last = max(first, inside // lanes)

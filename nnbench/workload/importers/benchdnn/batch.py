@@ -7,7 +7,8 @@ import re
 from pathlib import Path
 
 from nnbench.support import document, schema
-from nnbench.support.errors import InputError, Unsupported, shown
+from nnbench.support.errors import Unsupported, shown
+from nnbench.workload.faults import reported_at
 from nnbench.workload.importers.benchdnn import descriptors
 from nnbench.workload.importers.benchdnn.words import COMMAND, split
 from nnbench.workload.importers.mapping.findings import Findings, build
@@ -20,7 +21,7 @@ _OTHER_DRIVERS = (
     *("binary", "bnorm", "brgemm", "concat", "deconv", "eltwise", "gnorm", "lnorm", "lrn", "prelu", "reduction"),
     *("reorder", "resampling", "rnn", "shuffle", "sum", "zeropad"),
 )
-"""Their problems can look just like those of the five."""
+"""Their problems can look just like those of the five drivers that are read."""
 _SWEPT = ("mb", "alg", "axis")
 _MAX_DEPTH = 20
 _NAME = re.compile(r"(?<=[\d_])[nN]")
@@ -32,12 +33,12 @@ def recognises(head: bytes) -> bool:
 
 
 def read(path: Path) -> Findings:
-    batch = _Batch(path)
+    batch = _BatchReader(path)
     batch.include(path, 0)
     return batch.findings
 
 
-class _Batch:
+class _BatchReader:
     def __init__(self, path: Path) -> None:
         self.findings = Findings(path, f"The benchdnn problems of {path.name}", named=50)
         folder = path.resolve().parent
@@ -55,15 +56,13 @@ class _Batch:
             raise too_many_cases(words[-1][0])
         self._words = total
         for place, word in words:
-            try:
+            with reported_at(place if depth else f"{place}: {shown(word)}"):
                 if word.startswith("--batch="):
                     self.include(_included(path, word.partition("=")[2], place, depth), depth + 1)
                 elif word.startswith("--"):
                     self._option(word, place if depth else word)
                 else:
                     self._problem(word, place, not depth or descriptors.well_formed(_NAME.split(word)[0]))
-            except ValueError as error:
-                raise InputError(f"{place}: {'' if depth else f'{shown(word)}: '}{error}") from None
 
     def _option(self, word: str, label: str) -> None:
         key, _, text = word[2:].lower().partition("=")
@@ -110,7 +109,7 @@ class _Batch:
 
 
 def _named(word: str) -> tuple[str, str, int]:
-    """The descriptor, the name and the count of `ic8oc8n"name*4"`."""
+    """Returns the descriptor, the name and the count of `ic8oc8n"name*4"`."""
     if word.count('"') % 2:
         raise ValueError("the name has no closing quote; add it, or copy the file again if it was cut short")
     descriptor, *named = _NAME.split(word, maxsplit=1)

@@ -10,6 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
 
 from nnbench.support.errors import InputError
+from nnbench.workload.faults import reading
 from nnbench.workload.importers.dims import Dims
 from nnbench.workload.importers.litert import nodes as litert_nodes
 from nnbench.workload.importers.litert import shapes as litert_shapes
@@ -24,29 +25,27 @@ _BY_DATA = ("WHERE", "UNIQUE", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5
 """The sizes of their results depend on the values of their inputs."""
 _STATEFUL = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "VAR_HANDLE")
 _MOST_NEWER = 16
-"""How many options past the known ones are looked for."""
+"""This many options past the known ones are looked for."""
 _MAX_SHARING, _TABLE_BYTES = 2, 16
 """A file may unpack to this many times its size, where each table counts as so many bytes."""
 
 
 def read(path: Path, dims: Dims) -> Findings:
     try:
-        with path.open("rb") as file:
+        with reading(path), path.open("rb") as file:
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         if data[4:8] != b"TFL3":
             raise InputError(f"{path}: not a LiteRT model, as it lacks the mark TFL3; convert or copy it again")
-        _spend(root := tflite.Model.GetRootAs(data), _MAX_SHARING * len(data))
+        _budget_after(root := tflite.Model.GetRootAs(data), _MAX_SHARING * len(data))
         model = tflite.ModelT.InitFromPackedBuf(data, 0)
         if any(buffer.offset + buffer.size > len(data) for buffer in model.buffers or ()):
             raise ValueError("a buffer lies past the end")
         return _findings(path, model, root.Subgraphs(0), dims)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     except (*network.MALFORMED, struct.error):
         raise InputError(f"{path}: a LiteRT model that is damaged or was cut short; convert or copy it again") from None
 
 
-def _spend(value: Any, budget: int) -> int:
+def _budget_after(value: Any, budget: int) -> int:
     """Returns the bytes left after unpacking a value. A small file can list one large table any number of times."""
     unpacked = getattr(tflite, f"{type(value).__name__}T", None)
     budget -= _TABLE_BYTES if unpacked else 1 + len(value) if isinstance(value, bytes) else 0
@@ -58,9 +57,9 @@ def _spend(value: Any, budget: int) -> int:
             budget -= getattr(value, f"{name}Length")() * (name != "Data")  # weights are never copied
         elif hasattr(value, f"{name}Length"):
             for index in range(getattr(value, f"{name}Length")()):
-                budget = _spend(getattr(value, name)(index), budget)
+                budget = _budget_after(getattr(value, name)(index), budget)
         else:
-            budget = _spend(getattr(value, name)(), budget)
+            budget = _budget_after(getattr(value, name)(), budget)
     return budget
 
 
@@ -89,9 +88,9 @@ def _findings(path: Path, model: Any, packed: Any, dims: Dims) -> Findings:
         by_data = not inputs or node.label in _BY_DATA
         unknown = next((edge for edge in node.inputs if edge and edge.sizes is None), None)
         for edge in dynamic.intersection(node.outputs) if by_data or unknown else ():
-            edge.sizes, edge.doubt = None, "it depends on the data"
+            edge.sizes, edge.why_unknown = None, "it depends on the data"
         if node.fused:
-            node.x.sizes, node.x.doubt = node.y.sizes, node.y.doubt
+            node.x.sizes, node.x.why_unknown = node.y.sizes, node.y.why_unknown
     findings = network.findings(path, "LiteRT", sizes, nodes)
     fed = [edges[index] for index in _listed(graph.inputs)]
     findings.model = network.whole_model(path, "litert", sizes, fed, nodes)

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from nnbench.support.errors import InputError, Unsupported
+from nnbench.support.errors import Unsupported
+from nnbench.workload.faults import reading
 from nnbench.workload.importers.logs import miopen, onednn
 from nnbench.workload.importers.mapping.findings import Findings, build
 from nnbench.workload.reader import MAX_CASES, too_many_cases
@@ -34,26 +35,23 @@ def read(path: Path) -> Findings:
         try:
             if not counts[key]:
                 raise Unsupported("the library searched for a kernel for it, and never ran it")
-            op = build((form := _LIBRARIES[library][1](text)).op, form.values)
+            op = build((spec := _LIBRARIES[library][1](text)).op, spec.values)
         except (Unsupported, ValueError) as error:
             findings.note("left out", kind, line, str(error))
             continue
         findings.add(op.name, op, f"{path}:{number}", counts[key], merge=True)
-        for verdict, reason in form.notes:
+        for verdict, reason in spec.notes:
             findings.note(verdict, kind, line, reason)
     return findings
 
 
 def _lines(path: Path) -> Iterator[str]:
     """Yields only the end of a very long line, which is where a call would be."""
-    try:
-        with path.open(encoding="utf-8", errors="replace") as file:
-            line = ""
-            while piece := file.readline(_PIECE):
-                line = line[-_PIECE:] + piece
-                if line.endswith("\n"):
-                    yield line
-                    line = ""
-            yield line
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    with reading(path), path.open(encoding="utf-8", errors="replace") as file:
+        line = ""
+        while piece := file.readline(_PIECE):
+            line = line[-_PIECE:] + piece
+            if line.endswith("\n"):
+                yield line
+                line = ""
+        yield line

@@ -8,10 +8,9 @@ from pathlib import Path
 from nnbench.problems.models.model import Feed, Format, Model
 from nnbench.problems.ops import Matmul, Op
 from nnbench.support.errors import InputError, Unsupported, shown
-from nnbench.tensors.dtypes import named
+from nnbench.tensors.dtypes import FLOATS, INT8, coarsest
 from nnbench.workload.importers.mapping import (
     attention,
-    epilogue,
     movement,
     omissions,
     patterns,
@@ -26,7 +25,7 @@ from nnbench.workload.importers.mapping.findings import Findings, build
 from nnbench.workload.importers.mapping.graph import Edge, Layer, Node, link
 
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
-"""What reading raises when a model breaks its format's rules."""
+"""Reading raises one of these when a model breaks its format's rules."""
 
 _Mapper = Callable[[Node], Layer | None]
 _PASSES: tuple[dict[str, _Mapper], ...] = (
@@ -35,15 +34,16 @@ _PASSES: tuple[dict[str, _Mapper], ...] = (
     {"Conv": windows.convolution, "ConvInteger": windows.convolution, "LSTM": products.lstm}
     | {"MatMul": products.matmul, "MatMulInteger": products.matmul, "Gemm": products.gemm}
     | {"FullyConnected": products.fully_connected, "Resize": resizing.resize, "Upsample": resizing.resize}
-    | {"ConvTranspose": windows.deconvolution, "nnbench.MatMulNBits": products.few_bits}
+    | {"ConvTranspose": windows.deconvolution, "nnbench.MatMulNBits": products.matmul_nbits}
     | dict.fromkeys(("InstanceNormalization", "GroupNormalization"), pointwise.image_norm)
     | dict.fromkeys(("MaxPool", "AveragePool"), windows.pool)
     | dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax"), windows.global_pool),
     dict.fromkeys(pointwise.FUNCTIONS, pointwise.elementwise)
     | dict.fromkeys(("LayerNormalization", "RMSNormalization"), pointwise.norm)
     | dict.fromkeys(("ReduceMean", "ReduceMax", "ReduceSum"), movement.reduce)
-    | {"Softmax": pointwise.softmax, "nnbench.Case": products.stated, "Gather": movement.gather, "Pad": movement.pad}
-    | {"Transpose": movement.transpose, "Concat": movement.concat, "Slice": movement.slice_, "Split": movement.split},
+    | {"Softmax": pointwise.softmax, "nnbench.Case": products.as_stated, "Gather": movement.gather}
+    | {"Pad": movement.pad, "Transpose": movement.transpose, "Concat": movement.concat}
+    | {"Slice": movement.slice_, "Split": movement.split},
     dict.fromkeys(("Cast", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"), movement.cast),
 )
 """An earlier pass has the first claim on a node that two cases could take in."""
@@ -55,33 +55,32 @@ def findings(path: Path, format: str, sizes: Sequence[str], nodes: Sequence[Node
     found = Findings(path, f"The distinct layers of the {format} model {path.name}{at}", whole=True)
     working = link(nodes)
     weights = omissions.weights(working)
-    layers: dict[Node, tuple[Layer, Op]] = {}
+    ops: dict[Node, Op] = {}
     reasons: dict[Node, str] = {}
     for mappers in _PASSES:
         for node in working:
-            if node.taken or node.kind not in mappers:
+            if node.taken_by or node.kind not in mappers:
                 continue
             try:
-                if omissions.moves_nothing(node):
+                if omissions.is_view(node):
                     continue
                 if layer := mappers[node.kind](node):
-                    layers[node] = layer, _claim(layer)
+                    ops[node] = _claim(layer)
             except Unsupported as error:
                 reasons[node] = str(error)
             except MALFORMED as error:
                 raise InputError(
                     f"{path}: node {shown(node.name)} is not a valid {node.label}: {error}; export the model again"
                 ) from None
-    epilogue.fuse_activations(layers)
     for node in working:
-        if node in layers:
-            layer, op = layers[node]
+        if (layer := node.taken_by) and node is layer.nodes[0]:
+            op = ops[node]
             found.add(name := _name(node, layer), op, f"{path}: node {shown(node.name)}", layer.count, merge=True)
-            for verdict, reason in dict.fromkeys(layer.form.notes):
+            for verdict, reason in dict.fromkeys(layer.spec.notes):
                 found.note(verdict, op.name, name, reason)
-        elif node.taken:
+        elif node.taken_by:
             found.folded[node.label] += 1
-        elif omissions.moves_nothing(node):
+        elif omissions.is_view(node):
             found.views[node.label] += 1
         else:
             work = omissions.work_of(node, weights)
@@ -90,7 +89,7 @@ def findings(path: Path, format: str, sizes: Sequence[str], nodes: Sequence[Node
             )
     stored = (node for node in nodes if node.kind == "DequantizeLinear" and node.y.constant)
     for node in (*working, *stored):
-        stood_for = node.taken or node.y.constant or omissions.moves_nothing(node)
+        stood_for = node.taken_by or node.y.constant or omissions.is_view(node)
         for reason in node.notes + (unread.reasons(node) if stood_for else []):
             found.note("approximated", node.label, _name(node), reason)
     return found
@@ -99,7 +98,7 @@ def findings(path: Path, format: str, sizes: Sequence[str], nodes: Sequence[Node
 def whole_model(
     path: Path, format: Format, sizes: Sequence[str], inputs: Sequence[Edge], nodes: Sequence[Node]
 ) -> Model:
-    """For nodes that `findings` has linked."""
+    """Describes the whole model. `findings` must have linked the nodes."""
     feeds = tuple(Feed(edge.name, edge.dtype, edge.sizes, _table_length(edge)) for edge in inputs)
     types = {edge.dtype for node in nodes for edge in node.inputs if edge and not edge.constant}
     in_bytes = any(node.attributes.get("accuracy_level") == 4 for node in nodes)  # MatMulNBits then quantises x
@@ -108,12 +107,12 @@ def whole_model(
         or any("Quantize" in node.kind for node in nodes)
         or any(node.y.quant for node in nodes if node.outputs)
     )
-    dtype = "int8" if quantised else next((each for each in ("bfloat16", "float16") if each in types), "float32")
-    return Model(file=str(path), format=format, dim=tuple(sizes), feeds=feeds, dtype=named(dtype))
+    dtype = INT8 if quantised else coarsest(each for each in FLOATS if each in types)
+    return Model(file=str(path), format=format, dim=tuple(sizes), feeds=feeds, dtype=dtype)
 
 
 def _table_length(edge: Edge) -> int:
-    """Of the shortest table that an input's integers are looked up in."""
+    """Returns the length of the shortest table that an input's integers are looked up in."""
     lengths = []
     for user in edge.users:
         if user.kind == "Gather" and user.optional(1) is edge and user.x.sizes:
@@ -124,14 +123,14 @@ def _table_length(edge: Edge) -> int:
 
 
 def _claim(layer: Layer) -> Op:
-    conversions = storage.give_types(layer)
-    op = build(layer.form.op, layer.form.values)
+    conversions = storage.assign_types(layer)
+    op = build(layer.spec.op, layer.spec.values)
     if reason := op.unsupported_reason():
         raise Unsupported(reason)
     if op.output().size * layer.count != math.prod(layer.y.shape):
         raise Unsupported(f"the model states an output of {list(layer.y.shape)}, which its parameters do not give")
     for node in (*layer.nodes, *conversions):
-        node.taken = True
+        node.taken_by = layer
     return op
 
 
@@ -142,11 +141,11 @@ def _reason(node: Node) -> str:
 
 
 def _name(node: Node, layer: Layer | None = None) -> str:
-    """Short, and if possible the name in the network's source code, which PyTorch keeps in the weights."""
+    """Returns a short name, if possible that of the network's source code, which PyTorch keeps in the weights."""
     name = node.name.partition(";")[0].strip("/")
     w = layer.inputs.get("w") if layer else None
     if w and w.name.endswith(".weight") and "/" not in name:
         name = w.name.removesuffix(".weight")
-    elif w or (layer and len(layer.nodes) > 1 and layer.form.op is not Matmul):
+    elif w or (layer and len(layer.nodes) > 1 and layer.spec.op is not Matmul):
         name = name.removesuffix(f"/{node.label}")  # what is left is the module that the whole case stands for
     return re.sub(r"^[^/]*/", "", name[-_MAX_NAME:]) if len(name) > _MAX_NAME else name or node.label

@@ -46,26 +46,26 @@ _FUNCTIONS = {"Erf": "gelu", "Tanh": "gelu_tanh", "Sigmoid": "silu", "Clip": "ha
 _MAX_NODES = 20
 _ROW = np.array([-3.1, -1.3, -0.4, 0.7, 1.9, 4.3])
 _PROBE = np.outer(10.0 ** -np.arange(0, 10, 1.5), _ROW)
-"""Rows of every size, so that in one of them epsilon shows."""
+"""It has rows of every size, so that in one of them epsilon shows."""
 _SCALE, _BIAS = np.linspace(0.5, 1.5, _ROW.size), np.linspace(0.3, -0.9, _ROW.size)
 
 
 def recognise(first: Node) -> Layer | None:
-    """The longest such layer that starts with this node."""
+    """Returns the longest such layer that starts with this node."""
     sources = {edge for edge in first.inputs if edge and not edge.constant}
     if len(sources) != 1 or (x := sources.pop()).dtype not in FLOATS or not x.sizes:
         return None
-    region, layer = _Region(x), None
+    subgraph, layer = _Subgraph(x), None
     waiting = list(x.users)
     with np.errstate(all="ignore"):
-        while waiting and len(region.nodes) < _MAX_NODES:
-            if region.grow(node := waiting.pop(0)):
+        while waiting and len(subgraph.nodes) < _MAX_NODES:
+            if subgraph.grow(node := waiting.pop(0)):
                 waiting += node.y.users
-                layer = region.match(first, node.y) or layer
+                layer = subgraph.match(first, node.y) or layer
     return layer
 
 
-class _Region:
+class _Subgraph:
     def __init__(self, x: Edge) -> None:
         self.x, self.nodes = x, dict[Edge, Node]()
         self._values: dict[Edge, Any] = {x: _PROBE}
@@ -73,7 +73,7 @@ class _Region:
         self._epsilon = 0.0
 
     def grow(self, node: Node) -> bool:
-        if node.kind not in KINDS or node.taken or node.y in self.nodes:
+        if node.kind not in KINDS or node.taken_by or node.y in self.nodes:
             return False
         if node.y.dtype not in FLOATS or not node.y.sizes or node.fused:
             return False
@@ -141,7 +141,7 @@ class _Region:
         return nodes
 
     def _equals(self, y: Edge, expected: Array) -> bool:
-        """To within the rounding of the model's constants, which some write with five digits."""
+        """Compares to within the rounding of the model's constants, which some write with five digits."""
         share = 2e-3 if y.dtype == "float16" else 1e-4
         return bool((abs(self._values[y] - expected) <= share * abs(expected).max(axis=1, keepdims=True)).all())
 

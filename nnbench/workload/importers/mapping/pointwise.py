@@ -7,17 +7,17 @@ from nnbench.problems.ops import Elementwise, Norm, Softmax
 from nnbench.problems.ops.activations import SLOPES
 from nnbench.support import schema
 from nnbench.support.errors import Unsupported
-from nnbench.workload.importers.mapping import forms
+from nnbench.workload.importers.mapping import specs
 from nnbench.workload.importers.mapping.findings import shortest
-from nnbench.workload.importers.mapping.forms import Form
 from nnbench.workload.importers.mapping.graph import Edge, Layer, Node
+from nnbench.workload.importers.mapping.specs import OpSpec
 
 FUNCTIONS = {name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "Relu", "Clip", "Sigmoid", "Tanh", "Gelu")}
 FUNCTIONS |= {"Sum": "add", "Swish": "silu", "Exp": "exp", "Sqrt": "sqrt", "BatchNormalization": "scale_shift"}
 FUNCTIONS |= {"LeakyRelu": "leaky_relu", "HardSigmoid": "hard_sigmoid", "HardSwish": "hard_swish", "Neg": "mul"}
 _STAND_INS = {"Max": "add", "Min": "add", "PRelu": "mul", "Square": "mul", "Reciprocal": "div", "Rsqrt": "sqrt"}
 _STAND_INS |= {"Abs": "relu", "Elu": "sigmoid", "Selu": "sigmoid", "Log": "exp", "SquaredDifference": "sub"}
-"""Functions of about the same cost, on the same tensors."""
+"""Each is run as a function of about the same cost, on the same tensors."""
 FUNCTIONS |= _STAND_INS
 _BINARY = ("add", "sub", "mul", "div")
 _LARGEST = 3e38
@@ -25,20 +25,10 @@ _MORE_COMPLETE = "it has a scale or bias for each channel that the model's lacks
 
 
 def bounds(node: Node) -> tuple[float, float]:
-    """Of a Clip."""
+    """Returns the bounds of a Clip."""
     given = node.setting("min", 1, -math.inf), node.setting("max", 2, math.inf)
     low, high = (float(str(schema.listed(bound)[0])) for bound in given)
     return shortest(max(low, -_LARGEST)), shortest(min(high, _LARGEST))
-
-
-def clamp(node: Node) -> str:
-    """relu or relu6, or "" for other bounds."""
-    if node.kind == "Relu":
-        return "relu"
-    try:
-        return {(0.0, 6.0): "relu6", (0.0, _LARGEST): "relu"}.get(bounds(node), "")
-    except Unsupported:
-        return ""
 
 
 def elementwise(node: Node) -> Layer:
@@ -46,11 +36,11 @@ def elementwise(node: Node) -> Layer:
     if attributes.get("training_mode"):
         raise Unsupported("it is in training mode, and takes its statistics from the batch")
     if fn == "clip":
-        fn = clamp(node) or fn
+        fn = {(0.0, 6.0): "relu6", (0.0, _LARGEST): "relu"}.get(bounds(node), fn)
     elif fn == "gelu" and attributes.get("approximate") == "tanh":
         fn = "gelu_tanh"
     layer = _binary(node, fn) if fn in _BINARY else function([node], {"x": node.x}, node.y, fn)
-    values = layer.form.values
+    values = layer.spec.values
     if fn == "clip":
         values["low"], values["high"] = bounds(node)
     elif fn in SLOPES:
@@ -61,8 +51,7 @@ def elementwise(node: Node) -> Layer:
         "its offset is 0.5": fn == "hard_sigmoid" and attributes.get("beta", 0.5) != 0.5,
         "it is a case of its own, though the model fuses it into the layer before": node.fused,
     }
-    for reason in filter(differences.get, differences):
-        layer.form.approximate(reason)
+    layer.spec.approximate(*filter(differences.get, differences))
     return layer
 
 
@@ -76,16 +65,16 @@ def _binary(node: Node, fn: str) -> Layer:
     if swapped := math.prod(x.shape) < math.prod(x2.shape):
         x, x2 = x2, x
     layer = function([node], {"x": x, "x2": x2}, node.y, fn)
-    layer.form.values |= forms.broadcast(shape, x2.shape, node.channels_last)
+    layer.spec.values |= specs.broadcast(shape, x2.shape, node.channels_last)
     if swapped and fn in ("sub", "div"):
-        layer.form.approximate("its operands have changed places, since only the second can be broadcast")
+        layer.spec.approximate("its operands have changed places, since only the second can be broadcast")
     if math.prod(x.shape) != math.prod(shape):
-        layer.form.approximate("its first operand is stored in full, though the model broadcasts both")
+        layer.spec.approximate("its first operand is stored in full, though the model broadcasts both")
     return layer
 
 
 def function(nodes: list[Node], inputs: dict[str, Edge], y: Edge, fn: str) -> Layer:
-    return Layer(Form(Elementwise, forms.image(y.shape, nodes[0].channels_last) | {"fn": fn}), nodes, inputs, y)
+    return Layer(OpSpec(Elementwise, specs.image(y.shape, nodes[0].channels_last) | {"fn": fn}), nodes, inputs, y)
 
 
 def softmax(node: Node) -> Layer:
@@ -93,8 +82,8 @@ def softmax(node: Node) -> Layer:
     axis = range(len(shape))[node.attributes["axis"]]
     if node.attributes.get("flattens"):
         shape = (*shape[:axis], math.prod(shape[axis:]))
-    values = forms.along(shape, axis, node.channels_last) | {"logit_scale": shortest(node.attributes.get("beta", 1))}
-    return Layer(Form(Softmax, values), [node], {"x": node.x}, node.y)
+    values = specs.along(shape, axis, node.channels_last) | {"logit_scale": shortest(node.attributes.get("beta", 1))}
+    return Layer(OpSpec(Softmax, values), [node], {"x": node.x}, node.y)
 
 
 def norm(node: Node) -> Layer:
@@ -108,7 +97,7 @@ def norm(node: Node) -> Layer:
 def image_norm(node: Node) -> Layer:
     """PyTorch exports a group norm as an instance norm between two reshapes, and then a scale and a shift."""
     x, nodes, groups = node.x, [node], node.attributes.get("num_groups")
-    before, after = node.x.leader("Reshape"), node.y.follower("Reshape")
+    before, after = node.x.sole_producer("Reshape"), node.y.sole_user("Reshape")
     if (
         not groups
         and before
@@ -117,18 +106,18 @@ def image_norm(node: Node) -> Layer:
         and before.x.shape == after.y.shape[:2] + before.x.shape[2:]
     ):
         x, groups, nodes = before.x, x.shape[1], [node, before, after]
-    values = forms.image(x.shape, False) | {"form": "group" if groups else "instance", "groups": groups}
-    form = Form(Norm, values | {"epsilon": shortest(max(node.attributes.get("epsilon", 1e-5), 1e-30))})
-    layer = Layer(form, nodes, {"x": x}, nodes[-1].y)
+    values = specs.image(x.shape, False) | {"form": "group" if groups else "instance", "groups": groups}
+    spec = OpSpec(Norm, values | {"epsilon": shortest(max(node.attributes.get("epsilon", 1e-5), 1e-30))})
+    layer = Layer(spec, nodes, {"x": x}, nodes[-1].y)
     if not node.optional(2):
-        form.approximate(_MORE_COMPLETE)
-    while len(nodes) > 1 and (step := layer.y.follower("Mul", "Add")) and for_each_channel(step, layer.y, 1):
+        spec.approximate(_MORE_COMPLETE)
+    while len(nodes) > 1 and (step := layer.y.sole_user("Mul", "Add")) and for_each_channel(step, layer.y, 1):
         layer.take(step)
     return layer
 
 
 def for_each_channel(node: Node, y: Edge, axis: int) -> bool:
-    """Whether the node's other operand is one constant for each channel of y."""
+    """Tells whether the node's other operand is one constant for each channel of y."""
     other = node.other(y)
     if not other.constant or other.sizes is None or node.y.sizes != y.sizes:
         return False
@@ -138,9 +127,9 @@ def for_each_channel(node: Node, y: Edge, axis: int) -> bool:
 def normalisation(nodes: list[Node], x: Edge, y: Edge, form: str, channels: int, eps: float, complete: bool) -> Layer:
     """`complete` is whether the source has a scale for each channel, and for the layer form a bias."""
     values = {"batch": math.prod(x.shape) // channels, "channels": channels, "form": form}
-    layer = Layer(Form(Norm, values | {"epsilon": shortest(max(eps, 1e-30))}), nodes, {"x": x}, y)
+    layer = Layer(OpSpec(Norm, values | {"epsilon": shortest(max(eps, 1e-30))}), nodes, {"x": x}, y)
     if eps < 1e-30:
-        layer.form.approximate("its epsilon is 1e-30, the least that nnbench takes")
+        layer.spec.approximate("its epsilon is 1e-30, the least that nnbench takes")
     if not complete:
-        layer.form.approximate(_MORE_COMPLETE)
+        layer.spec.approximate(_MORE_COMPLETE)
     return layer

@@ -5,13 +5,13 @@ import numpy as np
 from nnbench.problems.ops import Resize
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.tensor import Array
-from nnbench.workload.importers.mapping.forms import Form
 from nnbench.workload.importers.mapping.graph import Layer, Node
+from nnbench.workload.importers.mapping.specs import OpSpec
 from nnbench.workload.importers.mapping.windows import split
 
 _COORDS = ("half_pixel", "align_corners", "asymmetric")
 _COMPARED = 4096
-"""How many of an axis's first pixels show whether two ways to resize agree."""
+"""This many of an axis's first pixels show whether two ways to resize agree."""
 
 
 def resize(node: Node) -> Layer:
@@ -27,7 +27,7 @@ def resize(node: Node) -> Layer:
     if mode == "cubic" or coords == "tf_crop_and_resize" or (attributes.get("antialias") and shrinks):
         raise Unsupported("nnbench has no cubic, cropping or antialiased resize")
     values |= dict(zip(("height", "width", "out_height", "out_width"), (1, *sizes)[-2:] + (1, *outs)[-2:], strict=True))
-    form = Form(Resize, values | {"interpolation": "nearest" if mode == "nearest" else "bilinear"})
+    spec = OpSpec(Resize, values | {"interpolation": "nearest" if mode == "nearest" else "bilinear"})
     rounding = attributes.get("nearest_mode", "round_prefer_floor") if mode == "nearest" else ""
     scales = _scales(node)[slice(1, -1) if last else slice(2, None)]
     wanted = [_places(*axis, coords, rounding) for axis in zip(sizes, outs, scales, strict=True)]
@@ -41,9 +41,9 @@ def resize(node: Node) -> Layer:
             break
     else:
         choice = choices[0]
-        form.approximate("it samples up to a pixel away from where the model does")
-    form.values["coords"] = choice
-    return Layer(form, [node], {"x": node.x}, node.y)
+        spec.approximate("it samples up to a pixel away from where the model does")
+    spec.values["coords"] = choice
+    return Layer(spec, [node], {"x": node.x}, node.y)
 
 
 def _scales(node: Node) -> list[float]:
@@ -56,7 +56,7 @@ def _scales(node: Node) -> list[float]:
 
 
 def _places(size: int, out: int, scale: float, coords: str, rounding: str) -> Array:
-    """Where in the input the output's pixels lie, by ONNX's rules."""
+    """Returns where in the input the output's pixels lie, by ONNX's rules."""
     index = np.arange(min(out, _COMPARED), dtype=float)
     centred = (index + 0.5) / scale - 0.5
     places = {

@@ -8,15 +8,15 @@ import numpy as np
 from nnbench.problems.ops import Deconv, Pool
 from nnbench.problems.ops.window import Axis
 from nnbench.support.errors import Unsupported
-from nnbench.workload.importers.mapping import epilogue, forms
-from nnbench.workload.importers.mapping.forms import Form, Values
+from nnbench.workload.importers.mapping import epilogue, specs
 from nnbench.workload.importers.mapping.graph import Edge, Layer, Node
+from nnbench.workload.importers.mapping.specs import OpSpec, Values
 
 _STEPS = ("strides", "dilations")
 
 
 def axes(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[Axis]:
-    """The node's window along each of the image's axes, with automatic padding worked out."""
+    """Returns the node's window along each of the image's axes, with automatic padding worked out."""
     rank, attributes = len(sizes), node.attributes
     scheme = attributes.get("auto_pad", "NOTSET")
     pads = attributes.get("pads") or [0] * 2 * rank
@@ -45,8 +45,8 @@ def convolution(node: Node) -> Layer:
         groups = values["channels"] if node.attributes.get("depthwise") else values["channels"] // w.shape[-1]
     elif w.shape[1] * groups != values["channels"]:
         raise ValueError(f"its weights are for {w.shape[1] * groups} channels, and its input has {values['channels']}")
-    form = forms.convolution(values, node.y.shape[channel], groups)
-    return epilogue.weighted(Layer(form, [node, *filter(None, [pad])], {"x": (pad or node).x, "w": w}, node.y), channel)
+    spec = specs.convolution(values, node.y.shape[channel], groups)
+    return epilogue.weighted(Layer(spec, [node, *filter(None, [pad])], {"x": (pad or node).x, "w": w}, node.y), channel)
 
 
 def pool(node: Node) -> Layer:
@@ -59,11 +59,11 @@ def pool(node: Node) -> Layer:
     if pad and max(pads_of(pad)) >= min(kernel):
         pad = None  # a window might lie wholly in it
     values = _window(node, kernel, pad) | {"mode": "avg" if average else "max", "ceil": ceil}
-    form = Form(Pool, values | {"count_pad": (counted and padded) or (average and bool(pad))})
+    spec = OpSpec(Pool, values | {"count_pad": (counted and padded) or (average and bool(pad))})
     node.read.add("output 1")
     if any(edge.users or edge.is_output for edge in node.outputs[1:2]):
-        form.approximate("it does not give the indices of the maxima")
-    return Layer(form, [node, *filter(None, [pad])], {"x": (pad or node).x}, node.y)
+        spec.approximate("it does not give the indices of the maxima")
+    return Layer(spec, [node, *filter(None, [pad])], {"x": (pad or node).x}, node.y)
 
 
 def deconvolution(node: Node) -> Layer:
@@ -80,9 +80,9 @@ def deconvolution(node: Node) -> Layer:
         before = attributes["pads"][at] if attributes.get("pads") else max(0, cut + odd_first) // 2
         found.append(axis._replace(before=before, after=max(0, cut - before)))
         extra.append(max(0, before - cut))
-    values |= forms.window(*found[-2:]) | {"output_pad": tuple(extra[-2:]), "groups": attributes.get("group", 1)}
+    values |= specs.window(*found[-2:]) | {"output_pad": tuple(extra[-2:]), "groups": attributes.get("group", 1)}
     values |= {"out_channels": node.y.shape[-1 if last else 1], "bias": bool(node.optional(3 if last else 2))}
-    return epilogue.weighted(Layer(Form(Deconv, values), [node], {"x": x, "w": w}, node.y), -1 if last else 1)
+    return epilogue.weighted(Layer(OpSpec(Deconv, values), [node], {"x": x, "w": w}, node.y), -1 if last else 1)
 
 
 def global_pool(node: Node) -> Layer | None:
@@ -92,14 +92,14 @@ def global_pool(node: Node) -> Layer | None:
         if len(shape) != 4 or reduced not in ([1, 2], [2, 3]):
             return None
         last = reduced == [1, 2]
-    values = forms.image(shape, last) | {"kernel": "global", "mode": "max" if "Max" in node.kind else "avg"}
+    values = specs.image(shape, last) | {"kernel": "global", "mode": "max" if "Max" in node.kind else "avg"}
     if len(shape) == 3:
         values |= {"height": 1, "width": values["height"]}
-    return Layer(Form(Pool, values), [node], {"x": node.x}, node.y)
+    return Layer(OpSpec(Pool, values), [node], {"x": node.x}, node.y)
 
 
 def split(x: Edge, last: bool) -> tuple[Values, Sequence[int]]:
-    """The parameters that are not spatial, and the sizes that are."""
+    """Returns the parameters that are not spatial, and the sizes that are."""
     if len(x.shape) not in (3, 4):
         raise Unsupported(f"nnbench has no {len(x.shape) - 2}-D windows")
     values = {"batch": x.shape[0], "channels": x.shape[-1 if last else 1], "layout": "NHWC" if last else "NCHW"}
@@ -117,12 +117,12 @@ def _window(node: Node, kernel: Sequence[int], pad: Node | None) -> Values:
         ]
     if any(min(axis.before, axis.after) < 0 for axis in found):
         raise Unsupported("its padding is negative")
-    return values | forms.window(*[Axis(1, 1, 1, 1, 0, 0), *found][-2:])
+    return values | specs.window(*[Axis(1, 1, 1, 1, 0, 0), *found][-2:])
 
 
 def _padding(node: Node, fill: float) -> Node | None:
-    """The Pad before a window, if it adds only `fill`, and only around each image."""
-    pad = node.x.leader("Pad")
+    """Returns the Pad before a window, if it adds only `fill`, and only around each image."""
+    pad = node.x.sole_producer("Pad")
     if not pad or pad.attributes.get("mode", "constant") != "constant":
         return None
     if pad.x.dtype in ("uint8", "int8") and (not pad.x.quant or pad.optional(2)):
@@ -137,7 +137,7 @@ def _padding(node: Node, fill: float) -> Node | None:
 
 
 def pads_of(pad: Node) -> list[int]:
-    """Every axis's leading pad, then every trailing one."""
+    """Returns every axis's leading pad, then every trailing one."""
     pads: list[int] = pad.setting("pads", 1, [])
     if axes := pad.setting("axes", 3):
         rank, ends = len(pad.x.shape), (pads[: len(axes)], pads[len(axes) :])

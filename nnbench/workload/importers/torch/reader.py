@@ -8,6 +8,7 @@ from typing import Any
 
 from nnbench.support import document
 from nnbench.support.errors import InputError
+from nnbench.workload.faults import reading
 from nnbench.workload.importers.dims import Dims
 from nnbench.workload.importers.mapping import network
 from nnbench.workload.importers.mapping.findings import Findings
@@ -16,16 +17,16 @@ from nnbench.workload.importers.torch import aten
 
 _GRAPHS = ("/models/model.json", "serialized_exported_program.json")
 _MAX_BYTES, _MAX_MARKS = 100_000_000, 5_000_000
-"""A graph's size, and its commas and opening brackets, each of which may become an object in memory."""
+"""These limit a graph's size, and its commas and opening brackets, each of which may become an object in memory."""
 _MAX_RATIO, _SMALL = 20, 5_000_000
-"""How many times its packed size a graph may have, unless it is small. PyTorch does not compress it at all."""
+"""A graph that is not small may have this many times its packed size. PyTorch does not compress it at all."""
 _DTYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32", 8: "float64"}
 _DTYPES |= {12: "bool", 13: "bfloat16", 29: "float8_e4m3"}
 
 
 def read(path: Path, dims: Dims) -> Findings:
     try:
-        walk = _Walk(_load(path)["graph_module"])
+        walk = _GraphReader(_load(path)["graph_module"])
     except network.MALFORMED as error:
         raise InputError(f"{path}: its graph is damaged ({error!r}); save it again with torch.export.save") from None
     findings = network.findings(path, "PyTorch", (), walk.nodes)
@@ -36,7 +37,7 @@ def read(path: Path, dims: Dims) -> Findings:
 
 def _load(path: Path) -> Any:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with reading(path), zipfile.ZipFile(path) as archive:
             if not (
                 entry := next((archive.getinfo(each) for each in archive.namelist() if each.endswith(_GRAPHS)), None)
             ):
@@ -50,8 +51,6 @@ def _load(path: Path) -> Any:
                 )
             with document.open_member(archive, entry.filename) as file:
                 data = file.read(entry.file_size)  # which may be less than it really holds
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError):
         raise InputError(f"{path}: not a .pt2 archive, or one that was cut short; save or copy it again") from None
     if sum(map(data.count, b",[{")) > _MAX_MARKS:
@@ -59,7 +58,7 @@ def _load(path: Path) -> Any:
     return json.loads(data)
 
 
-class _Walk:
+class _GraphReader:
     def __init__(self, module: dict[str, Any]) -> None:
         graph, self.dynamic = module["graph"], False
         self._edges = {name: self._edge(name, meta) for name, meta in graph["tensor_values"].items()}

@@ -8,16 +8,18 @@ from typing import Any
 
 from nnbench.support import schema
 from nnbench.support.errors import InputError, shown
+from nnbench.tensors.dtypes import coarsest, named
+from nnbench.workload.faults import reported_at
 from nnbench.workload.importers.dims import Dims
 from nnbench.workload.importers.fields import Fields, ignored
 from nnbench.workload.importers.mapping.findings import Findings
 from nnbench.workload.importers.transformer import gguf_header
-from nnbench.workload.importers.transformer.gguf_header import Header, Stored
-from nnbench.workload.importers.transformer.layers import Heads, Layers, has_window
+from nnbench.workload.importers.transformer.gguf_header import TensorInfo
+from nnbench.workload.importers.transformer.layers import Heads, Transformer, has_window
 
 _FLOATS = {0: "float32", 1: "float16", 30: "bfloat16"}
 _EXACT = {2: "int4", 8: "int8"}
-"""Q4_0 and Q8_0, which have one scale for 32 weights."""
+"""These are Q4_0 and Q8_0, which have one scale for 32 weights."""
 _OTHERS = {3: "Q4_1", 6: "Q5_0", 7: "Q5_1", 10: "Q2_K", 11: "Q3_K", 12: "Q4_K", 13: "Q5_K", 14: "Q6_K", 39: "MXFP4"}
 _GROUP = 32
 _IN_A_BLOCK = re.compile(r"blk\.\d+\.")
@@ -34,9 +36,9 @@ _ARCHITECTURES: dict[str, dict[str, Any]] = {
     "gpt-oss": {"attention.sliding_window_pattern": 2},
     "olmo2": {"attention.sliding_window_pattern": 4},
 }
-"""Those whose blocks nnbench knows, with the settings that llama.cpp takes where a file has none."""
+"""nnbench knows the blocks of these. Each has the settings that llama.cpp takes where a file has none."""
 _SCALED_BY_WIDTH = (("gemma2", 46), ("gemma3", 62))
-"""By their number of blocks: the models whose logits are scaled by the width for each head, which no file says."""
+"""With so many blocks, these models scale their logits by the width for each head, which no file says."""
 _IRRELEVANT = (
     "general.*, tokenizer.*, quantize.*, split.*, *.context_length, *.pooling_type, *.classifier.output_labels, "
     # The tensors' shapes give these.
@@ -49,25 +51,26 @@ _ROPE_TABLES = "rope_freqs.weight, rope_factors_*"
 
 
 def read(path: Path, dims: Dims) -> Findings:
-    return _Model(path, gguf_header.read(path), dims).findings()
+    return _GgufReader(path, dims).findings()
 
 
-class _Model:
-    def __init__(self, path: Path, header: Header, dims: Dims) -> None:
-        self._path, self._settings, self._tensors = path, Fields(header.settings), header.tensors
+class _GgufReader:
+    def __init__(self, path: Path, dims: Dims) -> None:
+        settings, self._tensors = gguf_header.read(path)
+        self._path, self._settings = path, Fields(settings)
         self._family = str(self._settings.get("general.architecture", ""))
         if self._settings.get("split.count", 1) not in (0, 1):
             raise InputError(f"{path}: only a part of the model; join the parts with `llama-gguf-split --merge`")
-        if len((table := self._tensors.get("token_embd.weight", Stored((), 0))).shape) != 2:
+        if len((table := self._tensors.get("token_embd.weight", TensorInfo((), 0))).shape) != 2:
             raise InputError(f"{path}: not a language model, since it has no token_embd.weight; give the model itself")
         self._width, self._decoder = table.shape[0], bool(self._setting("attention.causal", True))
         kinds = {_FLOATS.get(each.kind, "float16") for each in self._tensors.values() if len(each.shape) > 1}
-        self._dtype = next(each for each in ("bfloat16", "float16", "float32") if each in kinds)
-        self._layers = Layers(path, self._family, dims, self._dtype, self._decoder)
+        self._dtype = coarsest(map(named, kinds)).name
+        self._layers = Transformer(path, self._family, dims, self._dtype, self._decoder)
         self._blocks = self._size("block_count")
         self._heads = self._read_heads()
         self._kinds = Fields(dict.fromkeys(_IN_A_BLOCK.sub("", name) for name in self._tensors))
-        """Each kind of tensor, so that those which no case stands for are reported."""
+        """It lists each kind of tensor, so that those which no case stands for are reported."""
 
     def _setting(self, key: str, default: Any = None) -> Any:
         return self._settings.get(f"{self._family}.{key}", _ARCHITECTURES.get(self._family, {}).get(key, default))
@@ -81,10 +84,8 @@ class _Model:
             raise InputError(f"{self._path}: {name} is not one size for all blocks; export it to ONNX") from None
 
     def _number(self, key: str) -> float:
-        try:
+        with reported_at(f"{self._path}: {key}", "; convert the model again"):
             return schema.number(self._setting(key, 0), 0)
-        except ValueError as error:
-            raise InputError(f"{self._path}: {key}: {error}; convert the model again") from None
 
     def _read_heads(self) -> Heads:
         heads = self._size("attention.head_count")
@@ -137,8 +138,8 @@ class _Model:
         self._layers.attention(self._heads, local, window)
         self._layers.attention(self._heads, len(blocks) - local)
 
-    def _tensor(self, name: str, stored: Stored, bias: bool, count: int) -> bool:
-        """Returns whether it is accounted for."""
+    def _tensor(self, name: str, stored: TensorInfo, bias: bool, count: int) -> bool:
+        """Adds a tensor's cases, and returns whether it is accounted for."""
         layers, shape = self._layers, stored.shape
         if name in _TABLES and len(shape) == 2:
             layers.lookup(name, *shape[::-1])
@@ -172,7 +173,7 @@ class _Model:
             return "gelu_tanh"
         return "geglu_tanh" if self._family.startswith("gemma") else "swiglu"
 
-    def _storage(self, name: str, stored: Stored) -> dict[str, Any]:
+    def _storage(self, name: str, stored: TensorInfo) -> dict[str, Any]:
         if stored.kind in _FLOATS:
             if (own := _FLOATS[stored.kind]) != self._dtype:
                 self._layers.approximate("dense", name, f"its weights are {self._dtype}, and the model's are {own}")

@@ -1,6 +1,5 @@
 """The cases of a transformer's layers, for the tokens that `--dim` gives."""
 
-import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,21 +7,20 @@ from nnbench.problems.ops import Attention, Dense, Elementwise, Gather, Norm, Op
 from nnbench.support.errors import InputError, Unsupported
 from nnbench.workload.importers.dims import Dims
 from nnbench.workload.importers.mapping.findings import Findings, build, shortest
+from nnbench.workload.importers.mapping.specs import logit_scale
 
 MAX_BLOCKS = 10_000
 
 
 class Heads(NamedTuple):
-    """The heads of a model's attention."""
-
     queries: int
     keys: int
     size: int
     value_size: int
     rotary: int
-    """How many elements of a query or key the rotary embedding turns."""
+    """The rotary embedding turns this many elements of a query or key."""
     scale: float = 0.0
-    """The factor on the logits, or 0 for the usual one."""
+    """It is the factor on the logits, or 0 for the usual one."""
 
 
 def has_window(block: int, period: int) -> bool:
@@ -30,7 +28,7 @@ def has_window(block: int, period: int) -> bool:
     return not period or (block + 1) % period != 0
 
 
-class Layers:
+class Transformer:
     """A reader calls its methods in the order of the model's layers. Equal layers become one case."""
 
     def __init__(self, path: Path, family: str, dims: Dims, dtype: str, decoder: bool, tokens: int = 0) -> None:
@@ -72,13 +70,13 @@ class Layers:
         self.add(name, Elementwise, count, fn=fn, batch=rows or self.tokens, channels=width)
 
     def experts(self, experts: int, chosen: int) -> tuple[int, int]:
-        """How many of a block's experts work, and the rows that each gets."""
+        """Returns how many of a block's experts work, and the rows that each gets."""
         self.findings.note("assumed", "dense", "experts", "the tokens are spread evenly over the experts")
         working = min(experts, self.tokens * chosen)
         return working, -(-self.tokens * chosen // working)
 
     def attention(self, heads: Heads, count: int, window: int = 0) -> None:
-        """With what moves each head's tokens together, and back."""
+        """Adds the attention, with what moves each head's tokens together and back."""
         batch, steps, keys = self.batch, self._steps, self._past + self._steps
         query, key = ("query", heads.queries, heads.size), ("key", heads.keys, heads.size)
         if steps > 1:
@@ -89,8 +87,7 @@ class Layers:
         sizes = {"batch": batch, "heads": heads.queries, "kv_heads": heads.keys, "queries": steps, "keys": keys}
         local = {"window": window} if 0 < window < keys else {}
         name = "local_attention" if local else "attention"
-        scaled = heads.scale and not math.isclose(heads.scale, heads.size**-0.5, rel_tol=1e-6)
-        scale = float(f"{heads.scale:.7g}") if scaled else None
+        scale = logit_scale(heads.scale, heads.size) if heads.scale else None
         self.add(
             name, Attention, count, **sizes, head_size=heads.size, causal=self._decoder, logit_scale=scale, **local
         )

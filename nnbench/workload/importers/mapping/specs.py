@@ -16,7 +16,7 @@ Values = dict[str, Any]
 
 
 @dataclass
-class Form:
+class OpSpec:
     """An op and its parameters, not yet validated, and how they differ from the source."""
 
     op: type[Op]
@@ -43,14 +43,19 @@ def window(rows: Axis, columns: Axis) -> Values:
     }
 
 
-def convolution(values: Values, filters: int, groups: int) -> Form:
+def convolution(values: Values, filters: int, groups: int) -> OpSpec:
     if groups > 1 and groups == values["channels"] and filters % groups == 0:
-        return Form(Depthwise, values | {"multiplier": filters // groups})
-    return Form(Conv, values | {"out_channels": filters, "groups": groups})
+        return OpSpec(Depthwise, values | {"multiplier": filters // groups})
+    return OpSpec(Conv, values | {"out_channels": filters, "groups": groups})
 
 
-def product(a: Sequence[int], b: Sequence[int], transpose_a: bool = False, transpose_b: bool = False) -> Form:
-    """`a` [..., m, k] times `b` [..., k, n], which broadcast as in NumPy. The flags say how each is stored."""
+def logit_scale(scale: float, head_size: int, rounding: float = 1e-6) -> float | None:
+    """Returns None for a factor that is attention's default but for the source's `rounding`."""
+    return None if math.isclose(scale, head_size**-0.5, rel_tol=rounding) else float(f"{scale:.7g}")
+
+
+def product(a: Sequence[int], b: Sequence[int], transpose_a: bool = False, transpose_b: bool = False) -> OpSpec:
+    """Describes `a` [..., m, k] times `b` [..., k, n], broadcast as in NumPy. The flags say how each is stored."""
     rank, m = max(len(a), len(b)), a[-2]
     pairs = list(zip(*((1,) * (rank - len(each)) + tuple(each[:-2]) for each in (a, b)), strict=True))
     if any(left != right and 1 not in (left, right) for left, right in pairs):
@@ -60,14 +65,14 @@ def product(a: Sequence[int], b: Sequence[int], transpose_a: bool = False, trans
             m *= pairs.pop()[0]
     batch, *heads = [max(pair) for pair in pairs] or [1]
     values = {"batch": batch, "heads": math.prod(heads), "m": m, "n": b[-1], "k": a[-1]}
-    form = Form(Matmul, values | {"transpose_a": transpose_a, "transpose_b": transpose_b})
+    spec = OpSpec(Matmul, values | {"transpose_a": transpose_a, "transpose_b": transpose_b})
     if any(left != right for left, right in pairs):
-        form.approximate("an operand that is broadcast is stored once for each product")
-    return form
+        spec.approximate("an operand that is broadcast is stored once for each product")
+    return spec
 
 
 def image(shape: Sequence[int], channels_last: bool) -> Values:
-    """A tensor of any rank as a batch of images with the same order in memory."""
+    """Describes a tensor of any rank as a batch of images with the same order in memory."""
     batch, *rest = shape if len(shape) > 1 else (1, math.prod(shape))
     channels = rest.pop(-1 if channels_last else 0)
     sizes = {"batch": batch, "channels": channels, "height": math.prod(rest[:1]), "width": math.prod(rest[1:])}
@@ -75,7 +80,7 @@ def image(shape: Sequence[int], channels_last: bool) -> Values:
 
 
 def broadcast(shape: Sequence[int], small: Sequence[int], channels_last: bool) -> Values:
-    """Images for a tensor, such that a smaller one is repeated along whole axes of theirs."""
+    """Describes a tensor as images, such that a smaller one is repeated along whole axes of theirs."""
     if math.prod(small) in (1, math.prod(shape)):
         return {"broadcast": "scalar"} if math.prod(small) == 1 else {}
     padded = (1,) * (len(shape) - len(small)) + tuple(small)
@@ -92,7 +97,7 @@ def broadcast(shape: Sequence[int], small: Sequence[int], channels_last: bool) -
 
 
 def along(shape: Sequence[int], axis: int, channels_last: bool = False) -> Values:
-    """A tensor as images whose channels are one of its axes. `channels_last` decides where either layout would do."""
+    """Describes a tensor as images whose channels are that axis. `channels_last` decides where either would do."""
     if axis == len(shape) - 1:
         return image(shape, channels_last or len(shape) > 2)
     return image((math.prod(shape[:axis]), *shape[axis:]), False)

@@ -9,7 +9,7 @@ import pytest
 from support import INSTANT, ROOT, cases_of, cli, example, failures, missing
 
 import nnbench
-from nnbench.backends.libraries.armcl import ArmCL
+from nnbench.backends.libraries.armcl.device import ArmCL
 from nnbench.backends.libraries.armcl.installation import harness
 from nnbench.backends.libraries.armcl.layers import graph_of
 from nnbench.options import Config
@@ -201,7 +201,6 @@ def test_another_machine_compiles_nothing(monkeypatch):
         (Conv(**IMAGE, out_channels=4, kernel=3, dilation=2), "direct", "no dilation"),
         (Conv(**IMAGE, out_channels=4, kernel=3, dtype="uint8", activation="hard_swish"), "", "round the sums"),
         (Conv(**IMAGE, out_channels=4, kernel=3, dtype="float16"), "", "math=float16"),
-        (Conv(**IMAGE, out_channels=4, kernel=3, dtype="bfloat16"), "", "no bfloat16"),
         (Dense(channels=8, out_channels=4, w_dtype="int8"), "", "another type"),
         (Pool(**IMAGE, kernel=2, dilation=2), "", "no dilation"),
         (Pool(**IMAGE, kernel=2), "winograd", "no winograd method for pool"),
@@ -213,6 +212,11 @@ def test_another_machine_compiles_nothing(monkeypatch):
 def test_what_the_library_would_compute_differently_is_refused(op, method, reason):
     with pytest.raises(Unsupported, match=reason):
         graph_of(op, method)
+
+
+def test_a_type_that_the_library_lacks_is_refused():
+    with pytest.raises(Unsupported, match="no bfloat16"):
+        ArmCL(Device("armcl", 0, "", "cpu", "")).program_for(Softmax(channels=4, dtype="bfloat16"), None, {})
 
 
 @pytest.mark.parametrize(("math", "fast"), [("strict", 0), ("tf32", 0), ("float16", 0), ("bfloat16", 1)])

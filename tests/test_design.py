@@ -12,7 +12,7 @@ from support import ROOT, flags_of
 
 import nnbench
 from nnbench.backends.libraries.numpy import NumpyBackend
-from nnbench.backends.libraries.numpy.recipes import recipe
+from nnbench.backends.libraries.numpy.steps import lowerings
 from nnbench.checking.elements import check
 from nnbench.checking.expected import Expected
 from nnbench.checking.inputs import make_inputs
@@ -107,7 +107,7 @@ class Halves(Op):
         return {"y": abs(y["y"]), "total": abs(values["x"]).sum(axis=1)}
 
 
-@recipe.register
+@lowerings.register
 def _halves(op: Halves, steps, y, total, x):
     steps.add(np.multiply, x, 0.5, out=y)
     steps.add(np.sum, x, axis=1, out=total)

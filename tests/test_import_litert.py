@@ -12,9 +12,9 @@ from importing import assert_computes, imported, only_op
 from shapes import FIRST_OPS, random_case
 
 from nnbench import InputError
+from nnbench.backends.libraries.base import blank_constants
 from nnbench.backends.libraries.litert.flatbuffer import Model
 from nnbench.backends.libraries.litert.graph import Graph, tensors
-from nnbench.backends.libraries.litert.support import require_support
 from nnbench.problems.ops import OPS
 from nnbench.support.errors import Unsupported
 
@@ -46,7 +46,7 @@ def test_layers_in_the_converters_forms(name):
         dtype = rng.choice(["float32", "uint8", "int8"]) if name not in ("norm", "lstm") else "float32"
         source = OPS[name].model_validate(random_case(name, rng, 5, dtype=dtype, **fixed))
         try:
-            require_support(source)
+            Graph(source, blank_constants(source))
         except Unsupported:
             continue
         if name == "norm" and source.channels == 1:

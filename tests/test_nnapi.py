@@ -10,7 +10,7 @@ from support import INSTANT, cli, example, failures, missing
 
 import nnbench
 from nnbench.backends.libraries.nnapi.device import HARNESS
-from nnbench.backends.libraries.nnapi.forms import graphs
+from nnbench.backends.libraries.nnapi.graph import graphs
 from nnbench.backends.libraries.nnapi.timing import DriverTimer, Durations
 from nnbench.backends.remote.transport.toolchain import Platform, architecture_of, build
 from nnbench.problems.ops import OPS

@@ -1,5 +1,6 @@
 """What a backend must do. It has no timing policy and checks no result."""
 
+import os
 from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
@@ -91,10 +92,15 @@ class Backend(ABC):
     """An instance is one open device."""
 
     name: ClassVar[str]
+    config: ClassVar[Config] = Config()
     threads: ClassVar[int] = 1
-    """How many threads a CPU device may use. Set by `configure`."""
+    """How many threads a CPU device may use."""
+    thread_variables: ClassVar[tuple[str, ...]] = ()
+    """The environment variables from which its drivers read that number."""
     sanitize: ClassVar[bool] = False
-    """Whether a sanitizer is watching. Set by `configure`."""
+    """Whether a sanitizer is watching."""
+    dtype_refusal: ClassVar[str] = "{backend} is given no tensors of {dtype}"
+    """The message for a type that `takes` refuses."""
     probed: ClassVar[bool] = True
     """Whether a device is tried with a tiny matmul before a run."""
     pci_bus: int | None = None
@@ -106,13 +112,14 @@ class Backend(ABC):
 
     @classmethod
     def configure(cls, config: Config) -> None:
-        """Called once in each worker, before anything else."""
-        cls.threads, cls.sanitize = config.threads or 1, config.sanitize
+        """It is called once in each worker, before anything else."""
+        cls.config, cls.threads, cls.sanitize = config, config.threads or 1, config.sanitize
         cls.limit_threads(cls.threads)
 
     @classmethod
     def limit_threads(cls, threads: int) -> None:
-        """Called before `devices`, since drivers read their settings as they load."""
+        """It is called before `devices`, since drivers read their settings as they load."""
+        os.environ.update(dict.fromkeys(cls.thread_variables, str(threads)))
 
     @classmethod
     @abstractmethod
@@ -158,7 +165,7 @@ class Backend(ABC):
             return self.build_model(problem)
         assert isinstance(problem, Op)
         if not kernel and (dtype := next((x.dtype for x in problem.all_tensors() if not self.takes(x.dtype)), None)):
-            raise Unsupported(f"{self.name} is given no tensors of {dtype}")
+            raise Unsupported(self.dtype_refusal.format(backend=self.name, dtype=dtype))
         return self.build(problem, kernel, wanted) if wanted else self.build(problem, kernel)
 
     def build_probe(self, op: Op) -> Program:
@@ -168,12 +175,3 @@ class Backend(ABC):
     def reproducer(self, failing: FailingRun) -> Reproducer | None:
         """Returns what it takes to repeat a run without nnbench, if that can be done."""
         return None
-
-
-def guard_damage(name: str, before: Array, after: Array, byte: int) -> str:
-    """Describe the first damaged byte of a buffer's two guard bands."""
-    if (hits := (after != byte).nonzero()[0]).size:
-        return f"wrote past the end of {name}, from {hits[0]} bytes after it"
-    if (hits := (before != byte).nonzero()[0]).size:
-        return f"wrote before the start of {name}, from {len(before) - hits[-1]} bytes before it"
-    return ""

@@ -63,7 +63,7 @@ BACKENDS = {
         remote=f"{_REMOTE}.opencl:RemoteOpenCL",
     ),
     "vulkan": Registration(
-        f"{_COMPUTE}.vulkan:Vulkan",
+        f"{_COMPUTE}.vulkan.device:Vulkan",
         f"install the Vulkan loader ({how_to_get('vulkan loader')})",
         ("vulkan",),
         language=VULKAN_GLSL,
@@ -77,7 +77,7 @@ BACKENDS = {
         language=GLSL_ES,
         remote=f"{_REMOTE}.gles:RemoteGles",
     ),
-    "webgpu": Registration(f"{_COMPUTE}.webgpu:WebGpu", "pip install wgpu", ("wgpu",), language=WGSL),
+    "webgpu": Registration(f"{_COMPUTE}.webgpu.device:WebGpu", "pip install wgpu", ("wgpu",), language=WGSL),
     "cuda": Registration(
         f"{_COMPUTE}.cuda.device:Cuda",
         "pip install cuda-bindings 'cuda-toolkit[nvrtc,cudart,cccl,crt]'",
@@ -93,14 +93,14 @@ BACKENDS = {
         sanitizer=ComputeSanitizer(),
     ),
     "iree": Registration(
-        f"{_LIBRARIES}.iree:Iree",
+        f"{_LIBRARIES}.iree.device:Iree",
         "pip install iree-base-compiler iree-base-runtime onnx",
         ("iree-base-compiler", "iree-base-runtime", "onnx"),
         caches_code=True,
         model_format="onnx",
     ),
     "litert": Registration(
-        f"{_LIBRARIES}.litert:LiteRT",
+        f"{_LIBRARIES}.litert.device:LiteRT",
         "pip install ai-edge-litert",
         ("ai-edge-litert",),
         model_format="litert",
@@ -121,15 +121,17 @@ BACKENDS = {
         model_format="onnx",
         settings=(MEMORY_FORMAT,),
     ),
-    "ncnn": Registration(f"{_LIBRARIES}.ncnn:Ncnn", "pip install ncnn", ("ncnn",)),
+    "ncnn": Registration(f"{_LIBRARIES}.ncnn.device:Ncnn", "pip install ncnn", ("ncnn",)),
     "clblast": Registration(f"{_LIBRARIES}.clblast:CLBlast", f"install CLBlast ({how_to_get('clblast')})"),
     "armcl": Registration(
-        f"{_LIBRARIES}.armcl:ArmCL",
+        f"{_LIBRARIES}.armcl.device:ArmCL",
         "reinstall nnbench",
-        remote=f"{_LIBRARIES}.armcl:ArmCL",
+        remote=f"{_LIBRARIES}.armcl.device:ArmCL",
         variants=dict.fromkeys(("direct", "gemm", "winograd", "fft"), ("conv",)),
     ),
-    "nnapi": Registration(f"{_LIBRARIES}.nnapi:Nnapi", "reinstall nnbench", remote=f"{_LIBRARIES}.nnapi:Nnapi"),
+    "nnapi": Registration(
+        f"{_LIBRARIES}.nnapi.device:Nnapi", "reinstall nnbench", remote=f"{_LIBRARIES}.nnapi.device:Nnapi"
+    ),
     "program": Registration(
         f"{_LIBRARIES}.program:Executable",
         "reinstall nnbench",

@@ -18,10 +18,6 @@ MESA_THREAD_VARIABLE = "LP_NUM_THREADS"
 _POCL_LONG_AXIS = 65_535
 
 
-def limit_mesa_threads(threads: int) -> None:
-    os.environ[MESA_THREAD_VARIABLE] = str(threads)
-
-
 def pin_pocl_threads(threads: int) -> None:
     """PoCL's threads sleep between launches, and may then share one core for a whole round, at half the speed.
 

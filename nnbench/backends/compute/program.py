@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from nnbench.backends.base import GUARD_BYTES, Program, guard_damage
+from nnbench.backends.base import GUARD_BYTES, Program
+from nnbench.backends.common.guarded import GuardedBuffer, GuardedProgram
 from nnbench.backends.common.quirks import least_grid
-from nnbench.checking.steps import NAN, Region
+from nnbench.checking.steps import Region
 from nnbench.kernels.launch import Launch, Limits, Plan
-from nnbench.kernels.sizes import round_up
 from nnbench.measure.resources import Resources
 from nnbench.measure.sampling import Span
 from nnbench.problems.ops import Op
 from nnbench.support import host
 from nnbench.support.errors import Unsupported
-from nnbench.tensors.tensor import Array, Arrays
+from nnbench.tensors.tensor import Arrays
 
 if TYPE_CHECKING:
     from nnbench.backends.compute.device import ComputeDevice
@@ -74,7 +74,7 @@ class GroupTooLarge(Unsupported):
         self.most = most
 
 
-class PlanProgram(Repeated, Program):
+class PlanProgram(Repeated, GuardedProgram):
     def __init__(
         self, device: "ComputeDevice[Any, Any]", op: Op, plan: Plan, borrowed: Mapping[Launch, Any] | None = None
     ) -> None:
@@ -101,15 +101,14 @@ class PlanProgram(Repeated, Program):
         self.amplification, self.tolerance_reason = plan.amplification, plan.tolerance_reason
 
         # A sanitizer can see a read past a tensor's end only if the buffer ends there.
-        self._guard, step = device.guard_bytes, 1 if device.sanitize else 16
+        guard, step, written = device.guard_bytes, 1 if device.sanitize else 16, {*op.output_names, *plan.scratch}
         self._buffers = {
-            name: device.allocate(2 * self._guard + round_up(size, step)) for name, size in self._sizes.items()
+            name: GuardedBuffer(device, name, size, name in written, guard, step) for name, size in self._sizes.items()
         }
         super().__init__(device, self._bind(plan.launches))
         self._untimed: list[Call] | None = None if plan.prepare else []
         self._constants: Arrays = {}
         self._rearranged: set[str] = set()
-        self._fill_guards(dict.fromkeys(self.regions(), NAN))
 
     def launch_count(self) -> int:
         return len(self._calls)
@@ -151,37 +150,24 @@ class PlanProgram(Repeated, Program):
     def read_inputs(self) -> Arrays:
         """A `prepare` launch may rearrange a constant where it lies."""
         return {
-            each.name: each.from_bytes(self._read(each.name))
+            each.name: each.from_bytes(self._buffers[each.name].read())
             for each in self._op.inputs()
             if each.name in self._buffers and each.name not in self._rearranged
         }
 
-    def regions(self) -> list[Region]:
-        written = (name for name in self._buffers if name in self._op.output_names or name in self._plan.scratch)
-        guarded = self._buffers if self._guard else ()
-        return [*(Region(name, outside=False) for name in written), *(Region(name, outside=True) for name in guarded)]
-
     def fill(self, fills: Mapping[Region, int]) -> None:
-        self._fill_guards(fills)
-        held = {
-            name: np.full(self._sizes[name], byte, np.uint8) for (name, outside), byte in fills.items() if not outside
-        }
-        outputs = {name: held.pop(name) for name in self._op.output_names}
-        self._prepare(held | self._constants)
-        self._write(outputs)
+        """The untimed `prepare` launches then run again, as they may have made what the scratch buffers held."""
+        super().fill(fills)
+        if self._untimed:
+            self._prepare(self._constants)
+            self._write({x: np.full(self._sizes[x], fills[Region(x, False)], np.uint8) for x in self._op.output_names})
 
     def download(self) -> Arrays:
-        return {each.name: each.from_bytes(self._read(each.name)) for each in self._op.outputs()}
-
-    def guard_violation(self) -> str:
-        for name, byte in self._guards.items():
-            before, after = (self._device.read(self._buffers[name], at, self._guard) for at in self._guards_at(name))
-            if damage := guard_damage(name, before, after, byte):
-                return damage
-        return ""
+        return {each.name: each.from_bytes(self._buffers[each.name].read()) for each in self._op.outputs()}
 
     def close(self) -> None:
-        self._device.release(list(self._buffers.values()), list(self._kernels.values()) * self._owns_kernels)
+        handles = [each.handle for each in self._buffers.values()]
+        self._device.release(handles, list(self._kernels.values()) * self._owns_kernels)
 
     def _prepare(self, data: Arrays) -> None:
         self._write(data)
@@ -214,32 +200,20 @@ class PlanProgram(Repeated, Program):
         sums, effects = {name: zlib.crc32(each.data) for name, each in data.items()}, []
         for call in calls:
             self._device.launch([call], 1)
-            now = {name: zlib.crc32(self._read(name).data) for name in call.launch.buffers}
+            now = {name: zlib.crc32(self._buffers[name].read().data) for name in call.launch.buffers}
             effects.append({name: each for name, each in now.items() if each != sums[name]})
             sums |= now
         return effects
 
-    def _fill_guards(self, fills: Mapping[Region, int]) -> None:
-        self._guards = {name: byte for (name, outside), byte in fills.items() if outside}
-        for name, byte in self._guards.items():
-            for at in self._guards_at(name):
-                self._device.write(self._buffers[name], at, np.full(self._guard, byte, np.uint8))
-
-    def _guards_at(self, name: str) -> tuple[int, int]:
-        return 0, self._guard + self._sizes[name]
-
     def _bind(self, launches: list[Launch]) -> list[Call]:
         return [
-            Call(launch, self._kernels[_code(launch)], tuple(self._buffers[name] for name in launch.buffers))
+            Call(launch, self._kernels[_code(launch)], tuple(self._buffers[name].handle for name in launch.buffers))
             for launch in launches
         ]
 
     def _write(self, data: Arrays) -> None:
         for name, each in data.items():
-            self._device.write(self._buffers[name], self._guard, each)
-
-    def _read(self, name: str) -> Array:
-        return self._device.read(self._buffers[name], self._guard, self._sizes[name])
+            self._buffers[name].write(each)
 
 
 def _code(launch: Launch) -> Launch:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import pyopencl as cl
 
@@ -14,22 +14,21 @@ from nnbench.backends.base import Program
 from nnbench.backends.compute.opencl.device import OpenCL
 from nnbench.backends.compute.opencl.loader import without_event
 from nnbench.backends.compute.program import Call, PlanProgram
+from nnbench.backends.libraries.base import Library, Lowerings
 from nnbench.kernels.builtin.core.builder import Builder
 from nnbench.kernels.builtin.core.epilogue import Epilogue, weighted_epilogue
-from nnbench.kernels.builtin.gemm.product import add_partial_sums, dense_product, matmul_product, partial_sums
-from nnbench.kernels.launch import DEFAULTS, Launch, Settings
+from nnbench.kernels.builtin.gemm.product import Product, add_partial_sums, dense_product, matmul_product, partial_sums
+from nnbench.kernels.launch import Launch, Settings
 from nnbench.problems.ops import Dense, Matmul, Op
 from nnbench.support.device import Device
-from nnbench.support.errors import Unsupported
 from nnbench.tensors.dtypes import FLOAT32, UINT8
-
-if TYPE_CHECKING:
-    from nnbench.kernels.user.file import UserKernel
 
 _NAME = ctypes.util.find_library("clblast") or "libclblast.so.1"
 _LIBRARY = ctypes.CDLL(_NAME)
 _ROW_MAJOR, _AS_STORED, _TRANSPOSED = 101, 111, 112
 _Size, _Pointer = ctypes.c_size_t, ctypes.c_void_p
+
+lowerings = Lowerings[tuple[Product, "Gemm"]]("CLBlast is run for matmul and dense only")
 
 
 class Gemm(NamedTuple):
@@ -54,29 +53,37 @@ def _call(routine: str, *arguments: Any) -> None:
         raise RuntimeError(f"{routine} failed with status {status}")
 
 
-class CLBlast(OpenCL):
+@lowerings.register
+def _matmul(builder: Builder, op: Matmul) -> tuple[Product, Gemm]:
+    product = matmul_product(op)
+    gemm = Gemm(op.matrices, op.m, op.n, op.k, op.transpose_a, op.transpose_b, op.alpha)
+    return replace(product, epilogue=replace(product.epilogue, factor=1.0)), gemm
+
+
+@lowerings.register
+def _dense(builder: Builder, op: Dense) -> tuple[Product, Gemm]:
+    x, w = op.inputs()[:2]
+    gemm = Gemm(1, op.batch, op.out_channels, op.channels, False, True, 1.0)
+    return dense_product(x, w, weighted_epilogue(builder, op)), gemm
+
+
+class CLBlast(Library, OpenCL):
     """A plan's first launch stands for the library's call. Any bias, activation or c is one kernel after it."""
 
-    name = "clblast"
+    name, lowerings = "clblast", lowerings
+    dtypes = (FLOAT32,)
+    dtype_refusal = "CLBlast has no 8-bit types, and keeps float16 sums in float16"
 
     @classmethod
     def devices(cls) -> list[Device]:
         return [replace(device, driver=f"{device.driver}, {_library_file()}") for device in super().devices()]
 
-    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
-        if not isinstance(op, Matmul | Dense):
-            raise Unsupported("CLBlast is run for matmul and dense only")
-        if any(each.dtype != FLOAT32 for each in op.all_tensors()):
-            raise Unsupported("CLBlast has no 8-bit types, and keeps float16 sums in float16")
-        builder = Builder(op, self.limits)
-        a, b = op.inputs()[:2]
-        if isinstance(op, Matmul):
-            product = matmul_product(op)
-            product = replace(product, epilogue=replace(product.epilogue, factor=1.0))
-            self._gemm = Gemm(op.matrices, op.m, op.n, op.k, op.transpose_a, op.transpose_b, op.alpha)
-        else:
-            product = dense_product(a, b, weighted_epilogue(builder, op))
-            self._gemm = Gemm(1, op.batch, op.out_channels, op.channels, False, True, 1.0)
+    def __init__(self, device: Device) -> None:
+        OpenCL.__init__(self, device)
+
+    def lower(self, op: Op, wanted: Settings) -> Program:
+        builder, (a, b, *_) = Builder(op, self.limits), op.inputs()
+        product, self._gemm = lowerings.find(op)(builder, op)
         plain = product.epilogue == Epilogue(op.output())
         buffers = [a.name, b.name, "y" if plain else partial_sums(builder, product, 1).name]
         if size := self._workspace_bytes():
@@ -88,8 +95,8 @@ class CLBlast(OpenCL):
         return PlanProgram(self, op, builder.plan)
 
     def build_probe(self, op: Op) -> Program:
-        """With nnbench's own kernel, since the library compiles all of its products at once, which takes seconds."""
-        return super().build(op, None, {})
+        """It uses nnbench's own kernel, since the library takes seconds to compile all of its products at once."""
+        return OpenCL.build(self, op, None)
 
     def compile(self, launch: Launch) -> tuple[Any, str]:
         return (None, "") if launch.entry == "clblast" else super().compile(launch)

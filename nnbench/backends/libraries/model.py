@@ -3,45 +3,47 @@
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from typing import Generic, TypeVar
 
 from nnbench.backends.base import NO_EVICTION, Program
 from nnbench.backends.common.eviction import evict_host
+from nnbench.backends.libraries.base import Library, layout_setting
 from nnbench.kernels.variants import MEMORY_FORMAT, NATIVE, PLAIN
 from nnbench.measure.sampling import Span
 from nnbench.problems.models.model import Model, refusal
 from nnbench.problems.ops import Op
 from nnbench.support import host
 from nnbench.support.errors import Unsupported, shown
-from nnbench.tensors.tensor import Arrays
+from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _MODEL_BYTES = 2**31 - 2**24
 """Both protobuf and FlatBuffers address a message with 31 bits."""
 NATIVE_SETTING = f"{MEMORY_FORMAT}={NATIVE}"
 
+Runtime = TypeVar("Runtime", bound=Library)
+
 
 def wants_native(wanted: Mapping[str, str]) -> bool:
-    """Whether images are to be handed over as the runtime keeps them between the layers of a network."""
+    """Says whether images are to be handed over as the runtime keeps them between the layers of a network."""
     if (value := wanted.get(MEMORY_FORMAT, PLAIN)) not in (NATIVE, PLAIN):
         raise Unsupported(f"{MEMORY_FORMAT} cannot be {shown(value)}; it can be {NATIVE} or {PLAIN}")
     return value == NATIVE
 
 
-class RuntimeProgram(Program):
+class RuntimeProgram(Program, Generic[Runtime]):
     """A model that a runtime has loaded, timed by the wall clock around the runtime's own blocking call."""
 
     invoke: Callable[[], object]
-    """That call, with everything bound."""
-
-    def __init__(self, cpu: bool) -> None:
-        self._cpu = cpu
+    """The runtime's call, with everything bound."""
+    runtime: Runtime
 
     @abstractmethod
     def load(self, inputs: Arrays) -> None:
-        """Build, compile and load the model, with the constants among `inputs`."""
+        """Builds, compiles and loads the model, with the constants among `inputs`."""
 
     @abstractmethod
     def feed(self, inputs: Arrays) -> None:
-        """Hand over the other inputs, and set `invoke`."""
+        """Hands over the inputs that are not constant, and sets `invoke`."""
 
     def upload(self, inputs: Arrays) -> None:
         start = time.perf_counter()
@@ -56,21 +58,37 @@ class RuntimeProgram(Program):
         return Span(time.perf_counter() - start, None)
 
     def run_cold(self) -> Span:
-        if not self._cpu:
+        if self.runtime.device.kind != "cpu":
             raise Unsupported(NO_EVICTION)
         evict_host()
         return self.run(1)
 
+    def close(self) -> None:
+        vars(self).clear()  # the runtime's threads end with it
 
-class ModelProgram(RuntimeProgram):
+
+class ModelProgram(RuntimeProgram[Runtime]):
     """One op as a small model, whose constants are its weights."""
 
-    def __init__(self, op: Op, cpu: bool = True) -> None:
-        super().__init__(cpu)
-        self.op, constants = op, sum(tensor.nbytes for tensor in op.inputs() if tensor.constant)
+    def __init__(self, op: Op, runtime: Runtime, tensors: dict[str, Tensor], variant: str = "") -> None:
+        """`tensors` are the op's, as the model lays them out."""
+        self.op, self.runtime, self.tensors, self.variant = op, runtime, tensors, variant
+        self.settings = layout_setting(op, tensors[op.output().name])
+        self.operands = [each.name for each in op.inputs() if not each.constant]
+        constants = sum(each.nbytes for each in op.inputs() if each.constant)
         if constants > _MODEL_BYTES:
             raise Unsupported(f"{host.size_text(constants)} of weights do not fit in one model file")
         host.require_memory(op.bytes_moved() + 4 * constants, "the runtime")
+
+    @abstractmethod
+    def read(self, name: str) -> Array:
+        """Returns a copy of an operand or an output, as the model lays it out."""
+
+    def read_inputs(self) -> Arrays:
+        return {name: self.tensors[name].to_logical(self.read(name)) for name in self.operands}
+
+    def download(self) -> Arrays:
+        return {name: self.tensors[name].to_logical(self.read(name)) for name in self.op.output_names}
 
     def precompile(self, passes: Iterable[Arrays]) -> float:
         seconds = []
@@ -81,18 +99,14 @@ class ModelProgram(RuntimeProgram):
         return 0.0
 
 
-class WholeModel(RuntimeProgram):
+class WholeModel(RuntimeProgram[Runtime]):
     """The user's own model. The runtime allocates its outputs."""
 
-    def __init__(self, model: Model, cpu: bool = True) -> None:
-        super().__init__(cpu)
-        self.model = model
+    def __init__(self, model: Model, runtime: Runtime, variant: str = "") -> None:
+        self.model, self.runtime, self.variant = model, runtime, variant
 
     def upload(self, inputs: Arrays) -> None:
         try:
             super().upload(inputs)
         except Exception as error:  # each runtime has exceptions of its own
             raise refusal(error) from None
-
-    def close(self) -> None:
-        vars(self).clear()  # the runtime's threads end with it

@@ -1,39 +1,18 @@
 """One case as an ONNX model, for the runtimes that read ONNX. 8-bit types take the QDQ form, which they fuse."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper
 
-from nnbench.problems.ops import (
-    Attention,
-    Cast,
-    Concat,
-    Deconv,
-    Dense,
-    Elementwise,
-    Gather,
-    Lstm,
-    Matmul,
-    Norm,
-    Op,
-    Pad,
-    Pool,
-    Reduce,
-    Reshape,
-    Resize,
-    Rope,
-    Slice,
-    Softmax,
-    Transpose,
-)
+from nnbench.backends.libraries.base import Lowerings, in_nchw
+from nnbench.problems import ops
+from nnbench.problems.ops import Op
 from nnbench.problems.ops.activations import SLOPES
 from nnbench.problems.ops.conv import Convolution
 from nnbench.problems.ops.elementwise import GATES
-from nnbench.problems.ops.shaped import ShapedOp
 from nnbench.problems.ops.weighted import Weighted
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.dtypes import FLOAT32, DType
@@ -42,27 +21,29 @@ from nnbench.tensors.tensor import Arrays, Tensor
 _OPSET, _IR_VERSION = 20, 9
 _LATER_OPSET, _LATER = 23, ("Attention", "RotaryEmbedding")
 
+lowerings = Lowerings[str | dict[str, str]]("nnbench has no ONNX form of {op}")
+
 
 def tensors(op: Op) -> dict[str, Tensor]:
-    """As the model lays them out. ONNX has only NCHW, though the axis of a softmax is free."""
-    keep = isinstance(op, Softmax | Elementwise)
-    return {each.name: each if keep else replace(each, channels_last=False) for each in op.all_tensors()}
-
-
-def settings(op: Op) -> str:
-    return "layout=NCHW" if op.output() != tensors(op)[op.output().name] else ""
+    """Returns them as the model lays them out. ONNX has only NCHW, though the axis of a softmax is free."""
+    return {x.name: x for x in op.all_tensors()} if isinstance(op, ops.Softmax | ops.Elementwise) else in_nchw(op)
 
 
 def model(op: Op, inputs: Arrays, contrib: bool = False) -> onnx.ModelProto:
     """With `contrib`, it may use ONNX Runtime's own operators."""
-    return _Graph(op, contrib).model(inputs)
+    return _OnnxGraph(op, inputs, contrib).model()
 
 
-class _Graph:
-    def __init__(self, op: Op, contrib: bool) -> None:
-        self._op, self._contrib = op, contrib
+class _OnnxGraph:
+    """A lowering takes the names of the op's inputs, as real numbers, and returns the name of each output."""
+
+    def __init__(self, op: Op, inputs: Arrays, contrib: bool) -> None:
+        self._op, self._values, self._contrib = op, inputs, contrib
         # ONNX leaves it open in what type these ops sum halves, so the model says it with casts.
-        folds = isinstance(op, Norm | Softmax | Resize | Pool | Reduce | Attention) and not op.only_selects()
+        folds = (
+            isinstance(op, ops.Norm | ops.Softmax | ops.Resize | ops.Pool | ops.Reduce | ops.Attention)
+            and not op.only_selects()
+        )
         mixed = op.dtype.is_float and (
             op.dtype.saturates or op.dtype_of("y") != op.dtype or not op.product_type.is_float
         )
@@ -70,14 +51,13 @@ class _Graph:
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
 
-    def model(self, inputs: Arrays) -> onnx.ModelProto:
-        op, laid_out = self._op, tensors(self._op).values()
+    def model(self) -> onnx.ModelProto:
+        op, inputs, laid_out = self._op, self._values, tensors(self._op).values()
         sources, outputs = [each for each in laid_out if not each.output], [each for each in laid_out if each.output]
-        self._values = inputs
         sources = [each for each in sources if not (each.constant and each.bounds)]  # integer weights are packed later
         names = {each.name: self._constant(inputs[each.name]) if each.constant else each.name for each in sources}
-        real = {each.name: self._convert("DequantizeLinear", names[each.name], each) for each in sources}
-        computed = op.by_output(self._compute(op, real))
+        real = [self._convert("DequantizeLinear", names[each.name], each) for each in sources]
+        computed = op.by_output(lowerings.find(op)(self, op, *real))
         for each in outputs:
             self._rename(self._convert("QuantizeLinear", computed[each.name], each), each.name)
         fed = [_value(each) for each in sources if not each.constant]
@@ -119,7 +99,7 @@ class _Graph:
 
     def _convert(self, kind: str, value: str, tensor: Tensor) -> str:
         if not tensor.quant:
-            if tensor.bounds or (tensor.dtype == self._real_type and not isinstance(self._op, Cast)):
+            if tensor.bounds or (tensor.dtype == self._real_type and not isinstance(self._op, ops.Cast)):
                 return value
             return self._node("Cast", value, to=_element(tensor.dtype if tensor.output else self._real_type))
         scales = np.squeeze(tensor.quant.scales)
@@ -127,62 +107,66 @@ class _Graph:
         axis = {"axis": 0} if scales.ndim else {}
         return self._node(kind, value, self._constant(scales, FLOAT32), zero_points, **axis)
 
-    def _compute(self, op: Op, inputs: dict[str, str]) -> str | dict[str, str]:
-        node, given = self._node, list(inputs.values())
-        x = given[0]
-        match op:
-            case Convolution():
-                y = node("Conv", *given, group=op.group_count, dilations=op.dilation, **_window(op))
-            case Deconv():
-                options = {"group": op.groups, "dilations": op.dilation, "output_padding": op.output_pad}
-                y = node("ConvTranspose", *given, **options, **_window(op))
-            case Dense() if op.scaled_weights:
-                y = self._dynamic(op, x) if op.dynamic else self._scaled_weights(op, x, inputs["w_scales"])
-                y = node("Add", y, inputs["bias"]) if op.bias else y
-            case Dense():
-                y = node("Gemm", *given, transB=1)
-            case Pool() if op.kernel == (op.height, op.width) and not any(op.pad) and op.mode == "avg":
-                y = node("GlobalAveragePool", x)
-            case Pool():
-                options = {"count_include_pad": int(op.count_pad)} if op.mode == "avg" else {}
-                dilated = {"dilations": op.dilation} if op.dilation != (1, 1) else {}
-                kind = "MaxPool" if op.mode == "max" else "AveragePool"
-                y = node(kind, x, ceil_mode=int(op.ceil), **_window(op), **options, **dilated)
-            case Matmul():
-                flips = zip(given, (op.transpose_a, op.transpose_b), strict=False)
-                a, b = (node("Transpose", each, perm=(0, 2, 1)) if flip else each for each, flip in flips)
-                y = self._scaled(node("MatMul", a, b), op.alpha)
-                y = node("Add", y, self._scaled(inputs["c"], op.beta)) if op.beta else y
-            case Softmax():
-                y = node("Softmax", self._scaled(x, op.logit_scale), axis=3 if op.channels_last else 1)
-            case Elementwise():
-                y = self._elementwise(op, *given)
-            case Reshape():
-                y = node("Reshape", x, self._constant(op.output().shape, "int64"))
-            case Resize():
-                sizes, mode = self._constant(op.output().shape, "int64"), op.interpolation.removeprefix("bi")
-                y = node("Resize", x, "", "", sizes, mode=mode, coordinate_transformation_mode=op.coords)
-            case Norm(form="instance"):
-                y = node("InstanceNormalization", *given, epsilon=op.epsilon)
-            case Norm(form="group"):
-                y = self._groups(op, *given)
-            case Norm(form="layer"):
-                y = node("LayerNormalization", *given, epsilon=op.epsilon)
-            case Norm():
-                y = self._rms(op, x, inputs["scale"])
-            case Lstm():
-                y = self._lstm(op, inputs)
-            case Attention():
-                y = self._attention(op, *given)
-            case Rope():
-                y = node("RotaryEmbedding", *given, interleaved=int(op.interleaved))
-            case ShapedOp():
-                y = self._shaped(op, *given)
-            case _:
-                raise Unsupported(f"nnbench has no ONNX form of {op.name}")
-        return self._function(op.activation, y) if isinstance(op, Weighted) and op.activation != "none" else y
+    def _activated(self, op: Weighted, y: str) -> str:
+        return y if op.activation == "none" else self._function(op.activation, y)
 
-    def _elementwise(self, op: Elementwise, x: str, *others: str) -> str:
+    @lowerings.register
+    def _convolution(self, op: ops.Conv | ops.Depthwise, *given: str) -> str:
+        return self._activated(op, self._node("Conv", *given, group=op.group_count, **_window(op)))
+
+    @lowerings.register
+    def _deconv(self, op: ops.Deconv, *given: str) -> str:
+        y = self._node("ConvTranspose", *given, group=op.groups, output_padding=op.output_pad, **_window(op))
+        return self._activated(op, y)
+
+    @lowerings.register
+    def _dense(self, op: ops.Dense, x: str, *constants: str) -> str:
+        if not op.scaled_weights:
+            return self._activated(op, self._node("Gemm", x, *constants, transB=1))
+        scales, *bias = constants
+        y = self._dynamic(op, x) if op.dynamic else self._scaled_weights(op, x, scales)
+        return self._activated(op, self._node("Add", y, *bias) if op.bias else y)
+
+    @lowerings.register
+    def _pool(self, op: ops.Pool, x: str) -> str:
+        if op.mode == "max":
+            return self._node("MaxPool", x, ceil_mode=int(op.ceil), **_window(op))
+        if op.kernel == (op.height, op.width) and not any(op.pad):
+            return self._node("GlobalAveragePool", x)
+        return self._node("AveragePool", x, ceil_mode=int(op.ceil), count_include_pad=int(op.count_pad), **_window(op))
+
+    @lowerings.register
+    def _matmul(self, op: ops.Matmul, a: str, b: str, c: str = "") -> str:
+        flips = (a, op.transpose_a), (b, op.transpose_b)
+        a, b = (self._node("Transpose", each, perm=(0, 2, 1)) if flip else each for each, flip in flips)
+        y = self._scaled(self._node("MatMul", a, b), op.alpha)
+        return self._node("Add", y, self._scaled(c, op.beta)) if op.beta else y
+
+    @lowerings.register
+    def _softmax(self, op: ops.Softmax, x: str) -> str:
+        return self._node("Softmax", self._scaled(x, op.logit_scale), axis=op.output().logical_axes[1])
+
+    @lowerings.register
+    def _reshape(self, op: ops.Reshape, x: str) -> str:
+        return self._node("Reshape", x, self._integers(op.output().shape))
+
+    @lowerings.register
+    def _resize(self, op: ops.Resize, x: str) -> str:
+        sizes, mode = self._integers(op.output().shape), op.interpolation.removeprefix("bi")
+        return self._node("Resize", x, "", "", sizes, mode=mode, coordinate_transformation_mode=op.coords)
+
+    @lowerings.register
+    def _norm(self, op: ops.Norm, *given: str) -> str:
+        if op.form in ("instance", "layer"):
+            return self._node(f"{op.form.title()}Normalization", *given, epsilon=op.epsilon)
+        return self._groups(op, *given) if op.form == "group" else self._rms(op, *given)
+
+    @lowerings.register
+    def _rope(self, op: ops.Rope, *given: str) -> str:
+        return self._node("RotaryEmbedding", *given, interleaved=int(op.interleaved))
+
+    @lowerings.register
+    def _elementwise(self, op: ops.Elementwise, x: str, *others: str) -> str:
         if op.fn == "clip":
             return self._node("Clip", x, *map(self._number, op.bounds))
         if op.fn in GATES:
@@ -193,25 +177,33 @@ class _Graph:
             return self._node("Add", self._node("Mul", x, scale), bias)
         return self._function(op.fn, x, *others)
 
-    def _shaped(self, op: ShapedOp, x: str, *others: str) -> str:
-        node, integers = self._node, self._integers
-        match op:
-            case Transpose():
-                return node("Transpose", x, perm=op.order)
-            case Concat():
-                return node("Concat", x, *others, axis=op.axis)
-            case Slice():
-                starts, ends, steps = zip(*((each.start, each.stop, each.step) for each in op.index), strict=True)
-                return node("Slice", x, *map(integers, (starts, ends, range(len(op.shape)), steps)))
-            case Pad():
-                return node("Pad", x, integers(op.pads), mode=op.pad_mode.replace("zeros", "constant"))
-            case Gather():
-                return node("Gather", x, *others, axis=op.axis)
-            case Reduce():
-                return node(f"Reduce{op.fn.capitalize()}", x, integers(op.row_axes))
-        return x  # a cast is all in the conversions
+    @lowerings.register
+    def _transpose(self, op: ops.Transpose, x: str) -> str:
+        return self._node("Transpose", x, perm=op.order)
 
-    def _attention(self, op: Attention, q: str, k: str, v: str, *masks: str) -> str:
+    @lowerings.register
+    def _along_axis(self, op: ops.Concat | ops.Gather, *given: str) -> str:
+        return self._node(op.name.title(), *given, axis=op.axis)
+
+    @lowerings.register
+    def _slice(self, op: ops.Slice, x: str) -> str:
+        starts, ends, steps = zip(*((each.start, each.stop, each.step) for each in op.index), strict=True)
+        return self._node("Slice", x, *map(self._integers, (starts, ends, range(len(op.shape)), steps)))
+
+    @lowerings.register
+    def _pad(self, op: ops.Pad, x: str) -> str:
+        return self._node("Pad", x, self._integers(op.pads), mode=op.pad_mode.replace("zeros", "constant"))
+
+    @lowerings.register
+    def _reduce(self, op: ops.Reduce, x: str) -> str:
+        return self._node(f"Reduce{op.fn.capitalize()}", x, self._integers(op.row_axes))
+
+    @lowerings.register
+    def _cast(self, op: ops.Cast, x: str) -> str:
+        return x  # it is all in the conversions
+
+    @lowerings.register
+    def _attention(self, op: ops.Attention, q: str, k: str, v: str, *masks: str) -> str:
         """ONNX's causal mask starts at the first key, and it takes the root of the scale."""
         causal = op.causal and not op.window and op.queries == op.key_count
         if not causal and (hidden := op.hidden(slice(0, op.queries), slice(0, op.key_count))).any():
@@ -221,18 +213,17 @@ class _Graph:
             return self._node("Attention", self._scaled(q, op.factor), k, v, *masks, is_causal=int(causal), scale=1.0)
         return self._node("Attention", q, k, v, *masks, is_causal=int(causal), scale=op.factor)
 
-    def _groups(self, op: Norm, x: str, scale: str, bias: str) -> str:
-        """As exporters write it."""
+    def _groups(self, op: ops.Norm, x: str, scale: str, bias: str) -> str:
+        """It takes the form that exporters write."""
         node, count = self._node, op.group_count
         plain = (self._constant(np.full(count, each), self._real_type.numpy) for each in (1, 0))
         y = node("Reshape", x, self._integers([op.batch, count, -1]))
-        y = node(
-            "Reshape", node("InstanceNormalization", y, *plain, epsilon=op.epsilon), self._integers(op.output().shape)
-        )
+        y = node("InstanceNormalization", y, *plain, epsilon=op.epsilon)
+        y = node("Reshape", y, self._integers(op.output().shape))
         scale, bias = (node("Reshape", each, self._integers([-1, 1, 1])) for each in (scale, bias))
         return node("Add", node("Mul", y, scale), bias)
 
-    def _scaled_weights(self, op: Dense, x: str, scales: str) -> str:
+    def _scaled_weights(self, op: ops.Dense, x: str, scales: str) -> str:
         length, bits = op.group_length, op.dtype_of("w").bits
         if not self._contrib or length < 16 or length > 256 or length & (length - 1):
             who = "ONNX Runtime's MatMulNBits needs groups of 16, 32, 64, 128 or 256 weights"
@@ -243,8 +234,8 @@ class _Graph:
         sizes = {"K": op.channels, "N": op.out_channels, "bits": bits, "block_size": length}
         return self._node("MatMulNBits", x, w, scales, **sizes, domain="com.microsoft")
 
-    def _dynamic(self, op: Dense, x: str) -> str:
-        """As ONNX Runtime's quantiser writes it."""
+    def _dynamic(self, op: ops.Dense, x: str) -> str:
+        """It takes the form that ONNX Runtime's quantiser writes."""
         node, w = self._node, self._values["w"]
         steps, step, zero_point = names = [f"dynamic{number}" for number in range(3)]
         self._nodes.append(helper.make_node("DynamicQuantizeLinear", [x], names))
@@ -263,25 +254,25 @@ class _Graph:
             return self._node("Gelu", x, approximate="tanh")
         return self._node(fn.title().replace("_", ""), x, *others)
 
-    def _rms(self, op: Norm, x: str, scale: str) -> str:
-        """As exporters write it."""
+    def _rms(self, op: ops.Norm, x: str, scale: str) -> str:
+        """It takes the form that exporters write."""
         node = self._node
-        mean = node("ReduceMean", node("Pow", x, self._number(2)), self._constant([-1], "int64"))
+        mean = node("ReduceMean", node("Pow", x, self._number(2)), self._integers([-1]))
         return node("Mul", node("Div", x, node("Sqrt", node("Add", mean, self._number(op.epsilon)))), scale)
 
-    def _lstm(self, op: Lstm, inputs: dict[str, str]) -> str:
-        y = inputs["x"]
+    @lowerings.register
+    def _lstm(self, op: ops.Lstm, y: str, *weights: str) -> str:
         for constant in self._constants:
             constant.dims.insert(0, 1)  # the one direction
         for layer in range(op.layers):
-            weights = (inputs[f"{name}{layer}"] for name in ("w", "r", "bias"))
-            y = self._node("LSTM", y, *weights, hidden_size=op.hidden_size)
-            y = self._node("Squeeze", y, self._constant([1], "int64"))
+            y = self._node("LSTM", y, *weights[3 * layer : 3 * layer + 3], hidden_size=op.hidden_size)
+            y = self._node("Squeeze", y, self._integers([1]))
         return y
 
 
-def _window(op: Convolution | Deconv | Pool) -> dict[str, Any]:
-    return {"kernel_shape": op.kernel, "strides": op.stride, "pads": op.pad}
+def _window(op: Convolution | ops.Deconv | ops.Pool) -> dict[str, Any]:
+    dilations = None if isinstance(op, ops.Pool) and op.dilation == (1, 1) else op.dilation
+    return {"kernel_shape": op.kernel, "strides": op.stride, "pads": op.pad, "dilations": dilations}
 
 
 def _value(tensor: Tensor) -> onnx.ValueInfoProto:

@@ -1,22 +1,22 @@
 """ONNX Runtime. Its devices are its execution providers."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import onnxruntime as ort
 
-from nnbench.backends.base import Backend, Program
+from nnbench.backends.base import Program
 from nnbench.backends.common import quirks
 from nnbench.backends.common.fence import FencedProgram
 from nnbench.backends.libraries import onnx_blocked, onnx_graph
+from nnbench.backends.libraries.base import COMMON_DTYPES, Library
 from nnbench.backends.libraries.model import NATIVE_SETTING, ModelProgram, WholeModel, wants_native
 from nnbench.backends.reproducer import FailingRun, Reproducer, model_reproducer
 from nnbench.checking.expected import LIBRARY_AMPLIFICATION
 from nnbench.checking.steps import Region
-from nnbench.kernels.launch import DEFAULTS, Settings
+from nnbench.kernels.launch import Settings
 from nnbench.options import Config
 from nnbench.problems.arithmetic import STRICT
 from nnbench.problems.base import Problem
@@ -26,11 +26,8 @@ from nnbench.problems.ops import Deconv, Op, Pool
 from nnbench.problems.ops.conv import Convolution
 from nnbench.support.device import Device, Kind
 from nnbench.support.errors import CompileError, Unsupported
-from nnbench.tensors.dtypes import FLOAT32, INT4, DType
-from nnbench.tensors.tensor import Arrays, Tensor
-
-if TYPE_CHECKING:
-    from nnbench.kernels.user.file import UserKernel
+from nnbench.tensors.dtypes import FLOAT32, INT4
+from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _CPU = "CPUExecutionProvider"
 _REMOTE = "AzureExecutionProvider"
@@ -39,20 +36,18 @@ _ON_CUDA = _CUDA, _TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvide
 """The providers whose tensors live in CUDA's memory."""
 
 
-class _Threads:
-    shared = False
+class OnnxRuntime(Library):
+    name, lowerings = "onnxruntime", onnx_graph.lowerings
+    dtypes, dtype_refusal = (*COMMON_DTYPES, INT4), "ONNX Runtime is given no tensors of {dtype}"
+    shares_threads = False
     """Whether the sessions share one pool. With one each, the copies of a rotation would spin against each other."""
-
-
-class OnnxRuntime(Backend):
-    name = "onnxruntime"
 
     @classmethod
     def configure(cls, config: Config) -> None:
         super().configure(config)
-        if config.cache == "rotate" and not _Threads.shared:
+        if config.cache == "rotate" and not cls.shares_threads:
             ort.capi._pybind_state.set_global_thread_pool_sizes(cls.threads, 1)
-            _Threads.shared = True
+            OnnxRuntime.shares_threads = True
 
     @classmethod
     def devices(cls) -> list[Device]:
@@ -64,30 +59,24 @@ class OnnxRuntime(Backend):
             for index, name in enumerate(providers)
         ]
 
-    def __init__(self, device: Device) -> None:
-        self._device = device
-
-    def takes(self, dtype: DType) -> bool:
-        return dtype.is_native or dtype == INT4
-
-    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
+    def lower(self, op: Op, wanted: Settings) -> Program:
         if isinstance(op, Pool) and any(pad >= op.kernel[side % 2] for side, pad in enumerate(op.pad)):
             raise Unsupported("ONNX Runtime needs a pool's padding to be smaller than its kernel")
         if isinstance(op, Pool) and op.quantised and op.mode == "avg" and op.dilation != (1, 1):
             raise Unsupported("ONNX Runtime's quantised average has no dilation")
         if isinstance(op, Deconv) and any(pad >= step for pad, step in zip(op.output_pad, op.stride, strict=True)):
             raise Unsupported("ONNX Runtime needs a deconv's output_pad to be smaller than its stride")
-        return SessionProgram(op, self._device, self.threads, self._is_native(op, wanted))
+        return SessionProgram(op, self, self._is_native(op, wanted))
 
     def _is_native(self, op: Op, wanted: Mapping[str, str]) -> bool:
-        blocks = self._device.name == _CPU and isinstance(op, Convolution | Pool) and op.dtype == FLOAT32
+        blocks = self.device.name == _CPU and isinstance(op, Convolution | Pool) and op.dtype == FLOAT32
         return wants_native(wanted) and blocks
 
     def build_model(self, model: Model) -> Program:
-        return WholeSession(model, self._device, self.threads)
+        return WholeSession(model, self, self.device.name)
 
     def reproducer(self, failing: FailingRun) -> Reproducer:
-        op, provider, native = failing.op, self._device.name, self._is_native(failing.op, failing.wanted)
+        op, provider, native = failing.op, self.device.name, self._is_native(failing.op, failing.wanted)
         model, tensors = _model(op, failing.inputs, self.threads, native)
         facts = {"provider": provider, "options": provider_options(provider, op), "native": native}
         facts["unsigned_weights"] = str(int(quirks.ort_needs_unsigned_weights(op)))
@@ -99,7 +88,7 @@ def _kind(provider: str) -> Kind:
 
 
 def provider_options(provider: str, op: Problem) -> dict[str, str]:
-    """Those that let a provider use the arithmetic that the case allows, and no looser."""
+    """Returns the options that let a provider use the arithmetic that the case allows, and no looser."""
     if provider == _CUDA:
         return {"use_tf32": str(int(op.math != STRICT))}
     return {"trt_fp16_enable": "True"} if provider == _TENSORRT and op.sum_type.is_narrow_float else {}
@@ -115,7 +104,7 @@ def session_options(op: Op, threads: int, provider: str) -> ort.SessionOptions:
 
 def _usual_options(threads: int) -> ort.SessionOptions:
     options = ort.SessionOptions()
-    if _Threads.shared:
+    if OnnxRuntime.shares_threads:
         options.use_per_session_threads = False
     else:
         options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
@@ -129,7 +118,7 @@ def block_size() -> int:
 
 
 def _model(op: Op, inputs: Arrays, threads: int, native: bool) -> tuple[bytes, dict[str, Tensor]]:
-    """With its tensors as they lie. A native one has been optimised already."""
+    """Returns the model, and its tensors as it lays them out. A native model has been optimised already."""
     model, tensors = onnx_graph.model(op, inputs, contrib=True).SerializeToString(), onnx_graph.tensors(op)
     if not native:
         return model, tensors
@@ -149,15 +138,12 @@ def _session(model: str | bytes, options: ort.SessionOptions, provider: str, op:
     return session
 
 
-class WholeSession(WholeModel):
+class WholeSession(WholeModel[OnnxRuntime]):
     """It runs as an application would run it: with the default options, and from the host's arrays."""
 
-    def __init__(self, model: Model, device: Device, threads: int) -> None:
-        super().__init__(model, device.kind == "cpu")
-        self.variant, self._options = device.name, _usual_options(threads)
-
     def load(self, inputs: Arrays) -> None:
-        self._session = _session(onnx_file.source(self.model), self._options, self.variant, self.model)
+        options = _usual_options(self.runtime.threads)
+        self._session = _session(onnx_file.source(self.model), options, self.variant, self.model)
 
     def feed(self, inputs: Arrays) -> None:
         def invoke() -> None:
@@ -169,28 +155,28 @@ class WholeSession(WholeModel):
         return onnx_file.numeric_outputs(self._session, self._results)
 
 
-class SessionProgram(FencedProgram, ModelProgram):
-    def __init__(self, op: Op, device: Device, threads: int, native: bool = False) -> None:
-        super().__init__(op, device.kind == "cpu")
-        self._provider, self._threads, self._native = device.name, threads, native
-        self.settings = onnx_graph.settings(op)
-        self._memory = "cuda" if device.name in _ON_CUDA else "cpu"
+class SessionProgram(FencedProgram, ModelProgram[OnnxRuntime]):
+    def __init__(self, op: Op, runtime: OnnxRuntime, native: bool) -> None:
+        super().__init__(op, runtime, onnx_graph.tensors(op))
+        self._native = native
+        self._memory = "cuda" if runtime.device.name in _ON_CUDA else "cpu"
         self.amplification = LIBRARY_AMPLIFICATION * (self._memory == "cuda" and quirks.cudnn_may_transform(op))
-        self._hold(onnx_graph.tensors(op))
+        self._hold(self.tensors)
 
     def _hold(self, tensors: dict[str, Tensor]) -> None:
-        self._tensors = tensors
+        self.tensors = tensors
         self._arrays = self.fence_arrays(each for each in tensors.values() if not each.constant)
         self._values = {
             name: ort.OrtValue.ortvalue_from_numpy(each, self._memory) for name, each in self._arrays.items()
         }
 
     def load(self, inputs: Arrays) -> None:
-        (model, tensors), provider = _model(self.op, inputs, self._threads, self._native), self._provider
-        options = session_options(self.op, self._threads, provider)
+        provider, threads = self.runtime.device.name, self.runtime.threads
+        model, tensors = _model(self.op, inputs, threads, self._native)
+        options = session_options(self.op, threads, provider)
         if self._native:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-            if tensors != self._tensors:
+            if tensors != self.tensors:
                 self.settings = NATIVE_SETTING
                 self._hold(tensors)
         self._session = _session(model, options, provider, self.op)
@@ -202,7 +188,7 @@ class SessionProgram(FencedProgram, ModelProgram):
             if name in self.op.output_names:
                 binding.bind_ortvalue_output(name, value)
             else:
-                self._arrays[name][...] = self._tensors[name].to_device(inputs[name])
+                self._arrays[name][...] = self.tensors[name].to_device(inputs[name])
                 self._send(name)
                 binding.bind_ortvalue_input(name, value)
         self.invoke = partial(self._session.run_with_iobinding, binding)
@@ -212,18 +198,9 @@ class SessionProgram(FencedProgram, ModelProgram):
         for name in self.op.output_names:
             self._send(name)
 
-    def read_inputs(self) -> Arrays:
-        return self._read(self._values.keys() - self.op.output_names)
-
-    def download(self) -> Arrays:
-        return self._read(self.op.output_names)
+    def read(self, name: str) -> Array:
+        return np.array(self._values[name].numpy())
 
     def _send(self, name: str) -> None:
         if self._memory != "cpu":
             self._values[name].update_inplace(self._arrays[name])
-
-    def _read(self, names: Iterable[str]) -> Arrays:
-        return {name: self._tensors[name].to_logical(np.array(self._values[name].numpy())) for name in names}
-
-    def close(self) -> None:
-        vars(self).clear()  # the session's threads end with it

@@ -4,16 +4,17 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from nnbench.backends.base import Backend, Program
+from nnbench.backends.base import Program
 from nnbench.backends.common.fence import FencedProgram
 from nnbench.backends.libraries import onnx_graph
+from nnbench.backends.libraries.base import COMMON_DTYPES, Library
 from nnbench.backends.libraries.model import NATIVE_SETTING, ModelProgram, WholeModel, wants_native
 from nnbench.backends.reproducer import FailingRun, Reproducer, model_reproducer
-from nnbench.kernels.launch import DEFAULTS, Settings
+from nnbench.kernels.launch import Settings
 from nnbench.problems.base import Problem
 from nnbench.problems.models import onnx as onnx_file
 from nnbench.problems.models.model import Model
@@ -22,18 +23,15 @@ from nnbench.problems.ops.conv import Convolution
 from nnbench.support import host
 from nnbench.support.device import Device, Kind
 from nnbench.support.errors import CompileError, Unsupported
-from nnbench.tensors.dtypes import INT4, DType
-from nnbench.tensors.tensor import Arrays, Tensor
-
-if TYPE_CHECKING:
-    from nnbench.kernels.user.file import UserKernel
+from nnbench.tensors.dtypes import INT4
+from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or importing OpenVINO reports to a server
 import openvino as ov  # noqa: E402
 
 _KINDS: dict[str, Kind] = {"CPU": "cpu", "GPU": "gpu"}
 _PRECISIONS = {"float16": ("FP16", "f16"), "bfloat16": ("BF16", "bf16")}
-"""By `math`: what a device says that it can do, and the hint that asks for it."""
+"""Each `math` has the capability that a device must list for it, and the hint that asks for it."""
 
 
 @cache
@@ -41,8 +39,9 @@ def _core() -> Any:
     return ov.Core()
 
 
-class OpenVINO(Backend):
-    name = "openvino"
+class OpenVINO(Library):
+    name, lowerings = "openvino", onnx_graph.lowerings
+    dtypes, dtype_refusal = (*COMMON_DTYPES, INT4), "OpenVINO is given no tensors of {dtype}"
 
     @classmethod
     def devices(cls) -> list[Device]:
@@ -54,19 +53,17 @@ class OpenVINO(Backend):
         return found
 
     def __init__(self, device: Device) -> None:
+        super().__init__(device)
         self._target = _core().available_devices[device.index]
 
-    def takes(self, dtype: DType) -> bool:
-        return dtype.is_native or dtype == INT4
-
-    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
-        return RequestProgram(op, self._target, self._properties(op), self._is_native(op, wanted))
+    def lower(self, op: Op, wanted: Settings) -> Program:
+        return RequestProgram(op, self, self._precision(op), self._is_native(op, wanted))
 
     def _is_native(self, op: Op, wanted: Mapping[str, str]) -> bool:
         return wants_native(wanted) and self._target == "CPU" and isinstance(op, Convolution)
 
     def build_model(self, model: Model) -> Program:
-        return WholeRequest(model, self._target, self._properties(model))
+        return WholeRequest(model, self, self._precision(model))
 
     def reproducer(self, failing: FailingRun) -> Reproducer:
         op, native = failing.op, self._is_native(failing.op, failing.wanted)
@@ -85,23 +82,27 @@ class OpenVINO(Backend):
         known = _core().get_property(self._target, "SUPPORTED_PROPERTIES")
         return {key: value for key, value in properties.items() if key in known}
 
+    def _precision(self, op: Problem) -> str:
+        return self._properties(op).get("INFERENCE_PRECISION_HINT", "")
 
-def _request(source: str | bytes, target: str, properties: dict[str, str], inputs: Arrays, nhwc: bool = False) -> Any:
-    try:
-        model = _core().read_model(source)
-    except Exception as error:  # its exceptions share no other base
-        reason = [line.strip(" -") for line in str(error).splitlines() if line.strip()][-2:]
-        raise Unsupported(f"OpenVINO cannot read it: {' '.join(reason)}") from None
-    try:
-        if model.is_dynamic():
-            model.reshape({name: list(each.shape) for name, each in inputs.items()})
-        return _core().compile_model(_in_nhwc(model) if nhwc else model, target, properties).create_infer_request()
-    except RuntimeError as error:
-        raise CompileError(str(error)) from None
+    def request(self, source: str | bytes, op: Problem, inputs: Arrays, nhwc: bool = False) -> Any:
+        """Compiles a model, whose free sizes are taken from the inputs, and returns a request to run it."""
+        try:
+            model = _core().read_model(source)
+        except Exception as error:  # its exceptions share no other base
+            reason = [line.strip(" -") for line in str(error).splitlines() if line.strip()][-2:]
+            raise Unsupported(f"OpenVINO cannot read it: {' '.join(reason)}") from None
+        try:
+            if model.is_dynamic():
+                model.reshape({name: list(each.shape) for name, each in inputs.items()})
+            compiled = _core().compile_model(_in_nhwc(model) if nhwc else model, self._target, self._properties(op))
+            return compiled.create_infer_request()
+        except RuntimeError as error:
+            raise CompileError(str(error)) from None
 
 
 def _in_nhwc(model: Any) -> Any:
-    """Its convolutions on a CPU work in that order, so it then has nothing to convert."""
+    """OpenVINO's convolutions on a CPU work in NHWC, so it then has nothing to convert."""
     steps = ov.preprocess.PrePostProcessor(model)
     for end in (steps.input(), steps.output()):
         end.tensor().set_layout(ov.Layout("NHWC"))
@@ -115,23 +116,21 @@ def _tensors(op: Op, native: bool) -> dict[str, Tensor]:
 
 
 def _infer(request: Any) -> Any:
-    """The binding's own `infer`, without the wrapper that sorts out inputs and copies outputs."""
+    """Returns the binding's own `infer`, without the wrapper that sorts out inputs and copies outputs."""
     return partial(ov._pyopenvino.InferRequest.infer, request, {}, share_outputs=True, decode_strings=False)
 
 
-class RequestProgram(FencedProgram, ModelProgram):
-    def __init__(self, op: Op, target: str, properties: dict[str, str], native: bool) -> None:
-        super().__init__(op, target == "CPU")
-        self._target, self._properties, self._native = target, properties, native
-        self._tensors = _tensors(op, native)
-        self.variant, self.settings = properties.get("INFERENCE_PRECISION_HINT", ""), onnx_graph.settings(op)
+class RequestProgram(FencedProgram, ModelProgram[OpenVINO]):
+    def __init__(self, op: Op, runtime: OpenVINO, variant: str, native: bool) -> None:
+        super().__init__(op, runtime, _tensors(op, native), variant)
+        self._native = native
         if native:
             self.settings = NATIVE_SETTING
-        self._arrays = self.fence_arrays(each for each in self._tensors.values() if not each.constant)
+        self._arrays = self.fence_arrays(each for each in self.tensors.values() if not each.constant)
 
     def load(self, inputs: Arrays) -> None:
         model = onnx_graph.model(self.op, inputs, contrib=True).SerializeToString()
-        self._request = _request(model, self._target, self._properties, {}, self._native)
+        self._request = self.runtime.request(model, self.op, {}, self._native)
         for name, array in self._arrays.items():
             if (shape := tuple(self._request.get_tensor(name).shape)) != array.shape:
                 raise Unsupported(f"OpenVINO gives {name} the shape {shape}, where ONNX gives it {array.shape}")
@@ -139,28 +138,16 @@ class RequestProgram(FencedProgram, ModelProgram):
         self.invoke = _infer(self._request)
 
     def feed(self, inputs: Arrays) -> None:
-        for name in self._arrays.keys() - self.op.output_names:
-            self._arrays[name][...] = self._tensors[name].to_device(inputs[name])
+        for name in self.operands:
+            self._arrays[name][...] = self.tensors[name].to_device(inputs[name])
 
-    def read_inputs(self) -> Arrays:
-        names = self._arrays.keys() - self.op.output_names
-        return {name: self._tensors[name].to_logical(self._arrays[name].copy()) for name in names}
-
-    def download(self) -> Arrays:
-        return {name: self._tensors[name].to_logical(self._arrays[name].copy()) for name in self.op.output_names}
-
-    def close(self) -> None:
-        vars(self).clear()
+    def read(self, name: str) -> Array:
+        return self._arrays[name].copy()
 
 
-class WholeRequest(WholeModel):
-    def __init__(self, model: Model, target: str, properties: dict[str, str]) -> None:
-        super().__init__(model, target == "CPU")
-        self._target, self._properties = target, properties
-        self.variant = properties.get("INFERENCE_PRECISION_HINT", "")
-
+class WholeRequest(WholeModel[OpenVINO]):
     def load(self, inputs: Arrays) -> None:
-        self._request = _request(onnx_file.source(self.model), self._target, self._properties, inputs)
+        self._request = self.runtime.request(onnx_file.source(self.model), self.model, inputs)
         self.invoke = _infer(self._request)
 
     def feed(self, inputs: Arrays) -> None:

@@ -4,7 +4,7 @@ import math
 import shlex
 import signal
 import sys
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -37,16 +37,10 @@ _OVERSIZE, _SLACK_BYTES = 8, 2**20
 class Executable(Backend):
     name = "program"
     probed = False  # it is given only the cases that its user chose
-    _config: ClassVar[Config]
-
-    @classmethod
-    def configure(cls, config: Config) -> None:
-        super().configure(config)
-        cls._config = config
 
     @classmethod
     def devices(cls) -> list[Device]:
-        if not (programs := cls._config.programs):
+        if not (programs := cls.config.programs):
             raise Unavailable("none is named; list yours under `programs` in a config")
         return [
             Device(cls.name, index, name, "other", shlex.join(arguments))
@@ -54,10 +48,10 @@ class Executable(Backend):
         ]
 
     def __init__(self, device: Device) -> None:
-        self._arguments = self._config.programs[device.name]
+        self._arguments = self.config.programs[device.name]
 
     def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
-        return ExecutableProgram(op, self._folder(), build_digest(self._arguments), self._config)
+        return ExecutableProgram(op, self._folder(), build_digest(self._arguments), self.config)
 
     def _folder(self) -> Folder:
         return LocalFolder(self._arguments)

@@ -67,10 +67,7 @@ def _raise_errors(doing: str) -> None:
 
 class Gles(QueuedDevice[Buffer, int]):
     name, repro = "gles", traits.REPRO
-
-    @classmethod
-    def limit_threads(cls, threads: int) -> None:
-        quirks.limit_mesa_threads(threads)
+    thread_variables = (quirks.MESA_THREAD_VARIABLE,)
 
     @classmethod
     def devices(cls) -> list[Device]:

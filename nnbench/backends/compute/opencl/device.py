@@ -1,6 +1,5 @@
 """OpenCL, through pyopencl."""
 
-import os
 import time
 import warnings
 from collections.abc import Sequence
@@ -42,11 +41,11 @@ def _all_devices() -> list[cl.Device]:
 
 class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
     name, repro = "opencl", "compute/opencl/repro.c.j2"
+    thread_variables = quirks.OPENCL_THREAD_VARIABLES
 
     @classmethod
     def limit_threads(cls, threads: int) -> None:
-        for variable in quirks.OPENCL_THREAD_VARIABLES:
-            os.environ[variable] = str(threads)
+        super().limit_threads(threads)
         quirks.pin_pocl_threads(threads)
 
     @classmethod

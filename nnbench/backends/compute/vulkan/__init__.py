@@ -1,5 +1,1 @@
 """Vulkan compute, through the `vulkan` package."""
-
-from nnbench.backends.compute.vulkan.device import Vulkan
-
-__all__ = ["Vulkan"]

@@ -45,10 +45,7 @@ class Recording(NamedTuple):
 
 class Vulkan(ComputeDevice[Buffer, Pipeline]):
     name, repro = "vulkan", "compute/vulkan/repro.py.j2"
-
-    @classmethod
-    def limit_threads(cls, threads: int) -> None:
-        quirks.limit_mesa_threads(threads)
+    thread_variables = (quirks.MESA_THREAD_VARIABLE,)
 
     @classmethod
     def devices(cls) -> list[Device]:

@@ -40,10 +40,7 @@ class Pipeline(NamedTuple):
 
 class WebGpu(ComputeDevice[Any, Pipeline]):
     name, repro = "webgpu", "compute/webgpu/repro.py.j2"
-
-    @classmethod
-    def limit_threads(cls, threads: int) -> None:
-        quirks.limit_mesa_threads(threads)
+    thread_variables = (quirks.MESA_THREAD_VARIABLE,)
 
     @classmethod
     def devices(cls) -> list[Device]:

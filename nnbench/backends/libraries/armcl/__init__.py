@@ -1,5 +1,1 @@
 """Arm Compute Library, through a harness that is built against the user's copy. Its devices are NEON and OpenCL."""
-
-from nnbench.backends.libraries.armcl.device import ArmCL
-
-__all__ = ["ArmCL"]

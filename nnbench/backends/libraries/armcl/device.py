@@ -2,30 +2,31 @@
 
 import platform
 import re
-from typing import TYPE_CHECKING
 
 from nnbench.backends.base import Program
+from nnbench.backends.libraries.armcl.graph import TYPES
 from nnbench.backends.libraries.armcl.installation import NEON, harness
-from nnbench.backends.libraries.armcl.layers import graph_of
+from nnbench.backends.libraries.armcl.layers import graph_of, lowerings
 from nnbench.backends.libraries.armcl.program import Engine, GraphProgram
+from nnbench.backends.libraries.base import (
+    Library,
+)
 from nnbench.backends.remote.devices.base import OnAgent
 from nnbench.backends.remote.transport.toolchain import Sources
-from nnbench.kernels.launch import DEFAULTS, Settings
+from nnbench.kernels.launch import Settings
 from nnbench.problems.ops import Op
 from nnbench.support.address import LOCAL, parse
 from nnbench.support.device import Device
 from nnbench.support.errors import Unavailable
 
-if TYPE_CHECKING:
-    from nnbench.kernels.user.file import UserKernel
-
 _NEON_INDEX, _OPENCL_INDEX = 0, 1
 _COPIES = 3
-"""Of a case's tensors, counting the library's repacked weights and its workspace."""
+"""A case takes this many times the memory of its tensors, with the library's repacked weights and its workspace."""
 
 
-class ArmCL(OnAgent):
-    name = "armcl"
+class ArmCL(Library, OnAgent):
+    name, lowerings = "armcl", lowerings
+    dtypes, dtype_refusal = TYPES, "the backend takes float32, float16, uint8 and int8, and no {dtype}"
 
     @classmethod
     def sources(cls) -> Sources:
@@ -57,7 +58,7 @@ class ArmCL(OnAgent):
             self.agent.call("acl_opencl")
         self._engine = Engine(opencl, opencl and self.config.tune, self.threads)
 
-    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
+    def lower(self, op: Op, wanted: Settings) -> Program:
         graph = graph_of(op, wanted.get("variant", ""))
         self.require_memory(_COPIES * op.bytes_moved())
         return GraphProgram(self.agent, self._engine, graph)

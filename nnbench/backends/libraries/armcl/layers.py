@@ -3,9 +3,14 @@
 import math
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 
-from nnbench.backends.libraries.armcl.graph import ABSENT, Argument, Graph
-from nnbench.backends.libraries.armcl.lstm import lstm
+import numpy as np
+
+from nnbench.backends.libraries.armcl.graph import ABSENT, AclGraph, Argument, axes
+from nnbench.backends.libraries.base import (
+    Lowerings,
+)
 from nnbench.problems.ops import Conv, Dense, Depthwise, Elementwise, Lstm, Matmul, Op, Pool, Reshape, Resize, Softmax
 from nnbench.problems.ops.activations import CLAMPS, SLOPES
 from nnbench.problems.ops.weighted import Weighted
@@ -13,7 +18,7 @@ from nnbench.problems.ops.window import WindowOp
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.dtypes import FLOAT16
 from nnbench.tensors.quant import Quant
-from nnbench.tensors.tensor import Tensor
+from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 METHODS = ("direct", "gemm", "winograd", "fft")
 
@@ -30,37 +35,16 @@ _ACTIVATIONS = {
 }
 _TO_NCHW, _TO_NHWC = (1, 2, 0), (2, 0, 1)
 _SOFTMAX_SCALE = 1 / 256
+_GATES = 4
+
+lowerings = Lowerings[None]("the backend has no {op}")
 
 
-def graph_of(op: Op, method: str = "") -> Graph:
-    """Without a `method`, the library chooses a convolution's."""
+def graph_of(op: Op, method: str = "") -> AclGraph:
     if method and not (isinstance(op, Conv) and method in METHODS):
         raise Unsupported(f"the library has no {method} method for {op.name}")
     _require_arithmetic(op)
-    graph = Graph()
-    match op:
-        case Conv():
-            _conv(graph, op, method)
-        case Depthwise():
-            graph.call("depthwise", *_weighted(graph, op), *_window(op), *op.dilation, *_fused(op), op.multiplier)
-        case Dense():
-            graph.call("dense", *_weighted(graph, op), *_fused(op), _fast_math(op))
-        case Matmul():
-            _matmul(graph, op)
-        case Pool():
-            _pool(graph, op)
-        case Softmax():
-            _softmax(graph, op)
-        case Resize():
-            _resize(graph, op)
-        case Reshape():
-            _reshape(graph, op)
-        case Elementwise():
-            _elementwise(graph, op)
-        case Lstm():
-            lstm(graph, op)
-        case _:
-            raise Unsupported(f"the backend has no {op.name}")
+    lowerings.find(op)(graph := AclGraph(method), op)
     return graph
 
 
@@ -80,7 +64,7 @@ def _fast_math(op: Op) -> bool:
     return op.dtype.is_float and (op.math == "bfloat16" or op.dtype == FLOAT16)
 
 
-def _own(graph: Graph, op: Op) -> list[int]:
+def _own(graph: AclGraph, op: Op) -> list[int]:
     return [graph.own(each) for each in op.all_tensors()]
 
 
@@ -102,7 +86,7 @@ def _fused(op: Weighted) -> tuple[str, float, float]:
     return _activation(op.activation, op.slope)
 
 
-def _weighted(graph: Graph, op: Weighted) -> list[int]:
+def _weighted(graph: AclGraph, op: Weighted) -> list[int]:
     x, w, *bias = op.inputs()
     per_channel = op.per_channel and (len(set(op.quant("w").scales)) > 1 or w.dtype != x.dtype)
     if w.quant:
@@ -116,14 +100,26 @@ def _weighted(graph: Graph, op: Weighted) -> list[int]:
     return [graph.own(x), weights, graph.own(bias[0]) if bias else ABSENT, graph.own(op.output())]
 
 
-def _conv(graph: Graph, op: Conv, method: str) -> None:
-    if method not in ("", "gemm") and (op.groups > 1 or op.dilation != (1, 1)):
+@lowerings.register
+def _depthwise(graph: AclGraph, op: Depthwise) -> None:
+    graph.call("depthwise", *_weighted(graph, op), *_window(op), *op.dilation, *_fused(op), op.multiplier)
+
+
+@lowerings.register
+def _dense(graph: AclGraph, op: Dense) -> None:
+    graph.call("dense", *_weighted(graph, op), *_fused(op), _fast_math(op))
+
+
+@lowerings.register
+def _conv(graph: AclGraph, op: Conv) -> None:
+    if (method := graph.method) not in ("", "gemm") and (op.groups > 1 or op.dilation != (1, 1)):
         raise Unsupported(f"the library's {method} method has no groups and no dilation")
     operands = _weighted(graph, op)
     graph.call("conv", *operands, *_window(op), *op.dilation, *_fused(op), op.groups, _fast_math(op), method)
 
 
-def _matmul(graph: Graph, op: Matmul) -> None:
+@lowerings.register
+def _matmul(graph: AclGraph, op: Matmul) -> None:
     if op.matrices > 1 or op.transpose_a or op.transpose_b:
         if op.alpha != 1 or op.beta:
             raise Unsupported("the library has no alpha or beta for batches and transposed operands")
@@ -135,7 +131,7 @@ def _matmul(graph: Graph, op: Matmul) -> None:
         graph.call("gemm", a, b, *(c or [ABSENT]), y, float(op.alpha), float(op.beta), _fast_math(op))
 
 
-def _gemm_lowp(graph: Graph, op: Matmul) -> None:
+def _gemm_lowp(graph: AclGraph, op: Matmul) -> None:
     """Unlike every other function, it adds its operands' zero points."""
     if op.beta or op.alpha <= 0:
         raise Unsupported("the library's 8-bit product has no beta, and only a positive alpha")
@@ -148,7 +144,8 @@ def _gemm_lowp(graph: Graph, op: Matmul) -> None:
     graph.call("gemm_lowp", a, b, ABSENT, graph.own(op.output()), multiplier, -exponent, *op.dtype.limits)
 
 
-def _pool(graph: Graph, op: Pool) -> None:
+@lowerings.register
+def _pool(graph: AclGraph, op: Pool) -> None:
     if op.dilation != (1, 1):
         raise Unsupported("the library's pool has no dilation")
     # The library would keep a last window that starts in the padding, so it rounds up only where that adds one.
@@ -157,8 +154,9 @@ def _pool(graph: Graph, op: Pool) -> None:
     graph.call("pool", *_own(graph, op), op.mode == "avg", *op.kernel, *_window(op, ceil), exclude_padding)
 
 
-def _softmax(graph: Graph, op: Softmax) -> None:
-    """The library's runs along the fastest axis."""
+@lowerings.register
+def _softmax(graph: AclGraph, op: Softmax) -> None:
+    """The library's softmax runs along the fastest axis."""
     if op.quantised and op.quant("y") != Quant((_SOFTMAX_SCALE,), low := op.dtype.limits[0]):
         raise Unsupported(f"the library's {op.dtype} softmax has only y_scale={_SOFTMAX_SCALE} and y_zero_point={low}")
     if op.logit_scale <= 0:
@@ -174,7 +172,8 @@ def _softmax(graph: Graph, op: Softmax) -> None:
     graph.call("permute", after, graph.own(y), *_TO_NCHW)
 
 
-def _resize(graph: Graph, op: Resize) -> None:
+@lowerings.register
+def _resize(graph: AclGraph, op: Resize) -> None:
     if op.interpolation == "nearest":
         for each in op.samplings():
             if _nearest(each.size, each.out, op.coords) != each.nearest().tolist():
@@ -184,14 +183,15 @@ def _resize(graph: Graph, op: Resize) -> None:
 
 
 def _nearest(size: int, out: int, coords: str) -> list[int]:
-    """The pixels that the library picks."""
+    """Returns the pixels that the library picks."""
     half = Fraction(1, 2)
     if coords == "align_corners":
         return [math.floor(Fraction(index * (size - 1), max(out - 1, 1)) + half) for index in range(out)]
     return [math.floor((index + half * (coords == "half_pixel")) * size / out) for index in range(out)]
 
 
-def _reshape(graph: Graph, op: Reshape) -> None:
+@lowerings.register
+def _reshape(graph: AclGraph, op: Reshape) -> None:
     """The library keeps the order in memory, so NHWC goes by way of NCHW where the two differ."""
     x, y = op.all_tensors()
     source, target = graph.own(x), graph.own(y)
@@ -212,7 +212,8 @@ def _interleaved(image: Tensor) -> bool:
     return image.channels_last and channels > 1 and height * width > 1
 
 
-def _elementwise(graph: Graph, op: Elementwise) -> None:
+@lowerings.register
+def _elementwise(graph: AclGraph, op: Elementwise) -> None:
     if op.fn in ("add", "sub", "mul"):
         graph.call("binary", *_own(graph, op), op.fn)
     elif op.fn == "clip":
@@ -220,3 +221,51 @@ def _elementwise(graph: Graph, op: Elementwise) -> None:
     else:
         function = _activation(op.fn, op.slope)
         graph.call("activation", *_own(graph, op), *function)
+
+
+@lowerings.register
+def _lstm(graph: AclGraph, op: Lstm) -> None:
+    """The library's function is one step of one layer, so a run calls each many times."""
+    x, y, state = op.inputs()[0], op.output(), (op.batch, op.hidden_size)
+    sequence, result = graph.own(x), graph.own(y)
+    zeros = graph.derived(Tensor("zeros", state, op.dtype, constant=True), lambda _: np.zeros(state, op.dtype.numpy))
+    first = fed = graph.temporary(x, op.batch, op.input_size)
+    step = []
+    for layer in range(op.layers):
+        hidden, cell, next_hidden, next_cell, output = (graph.temporary(y, *state) for _ in range(5))
+        scratch = graph.temporary(y, op.batch, _GATES * op.hidden_size)
+        graph.call("copy", zeros, hidden)
+        graph.call("copy", zeros, cell)
+        weights = _gate_weights(graph, op, layer)
+        step += [
+            graph.define("lstm", fed, *weights, hidden, cell, scratch, next_hidden, next_cell, output),
+            graph.define("copy", next_hidden, hidden),
+            graph.define("copy", next_cell, cell),
+        ]
+        fed = output
+    outputs = [graph.temporary(y, *state) for _ in range(op.steps)] if op.steps > 1 else [result]
+    for time, output in enumerate(outputs):
+        if op.steps > 1:
+            graph.call("slice", sequence, first, *axes(time, 0, 0), *axes(time + 1, op.batch, op.input_size))
+        else:
+            graph.call("copy", sequence, first)
+        graph.schedule += step
+        graph.call("copy", fed, output)
+    if op.steps > 1:
+        graph.call("stack", result, op.steps, *outputs)
+
+
+def _gate_weights(graph: AclGraph, op: Lstm, layer: int) -> list[int]:
+    """The library has a tensor for each gate."""
+    return [
+        graph.derived(replace(whole, shape=(op.hidden_size, *whole.shape[1:])), partial(_of_gate, whole.name, gate))
+        for whole in op.inputs()[1 + 3 * layer : 4 + 3 * layer]
+        for gate in range(_GATES)
+    ]
+
+
+def _of_gate(name: str, gate: int, inputs: Arrays) -> Array:
+    values = inputs[name]
+    if values.ndim == 1:  # ONNX's two biases
+        values = np.add(*np.split(values, 2))
+    return np.split(values, _GATES)[gate]

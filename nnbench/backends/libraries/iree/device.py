@@ -2,34 +2,31 @@
 
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx.version_converter
 from iree import runtime as rt
 
-from nnbench.backends.base import Backend, Program
+from nnbench.backends.base import Program
 from nnbench.backends.common import quirks
 from nnbench.backends.libraries import onnx_graph
+from nnbench.backends.libraries.base import COMMON_DTYPES, Library
 from nnbench.backends.libraries.iree.compiler import TARGETS, VERSION, compile_model, flags_for
 from nnbench.backends.libraries.model import ModelProgram, WholeModel
 from nnbench.backends.reproducer import FailingRun, Reproducer, model_reproducer
-from nnbench.kernels.launch import DEFAULTS, Settings
+from nnbench.kernels.launch import Settings
 from nnbench.problems.models import onnx as onnx_file
 from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Attention, Op, Reshape, Resize, Rope
 from nnbench.support import host
 from nnbench.support.device import Device
 from nnbench.support.errors import CompileError, Unsupported
-from nnbench.tensors.dtypes import DType
 from nnbench.tensors.tensor import Array, Arrays
 
-if TYPE_CHECKING:
-    from nnbench.kernels.user.file import UserKernel
-
 _LEAST_OPSET = 17
-"""That IREE's importer takes."""
+"""IREE's importer takes no older model."""
 _HOST_MEMORY = int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE)
 _STAGING = int(rt.BufferUsage.TRANSFER | rt.BufferUsage.MAPPING_SCOPED)
 
@@ -46,12 +43,13 @@ def _found() -> list[tuple[str, Any, dict[str, Any]]]:
     return found
 
 
-class Iree(Backend):
-    name = "iree"
+class Iree(Library):
+    name, lowerings, thread_variables = "iree", onnx_graph.lowerings, (quirks.MESA_THREAD_VARIABLE,)
+    dtypes, dtype_refusal = COMMON_DTYPES, "IREE is given no tensors of {dtype}"
 
     @classmethod
     def limit_threads(cls, threads: int) -> None:
-        quirks.limit_mesa_threads(threads)
+        super().limit_threads(threads)
         rt.flags.parse_flags(f"--task_topology_group_count={threads}")
 
     @classmethod
@@ -64,26 +62,24 @@ class Iree(Backend):
         return devices
 
     def __init__(self, device: Device) -> None:
-        self._driver, driver, info = _found()[device.index]
-        self._device, self._cpu = driver.create_device(info), device.kind == "cpu"
+        super().__init__(device)
+        self.driver, driver, info = _found()[device.index]
+        self.native = driver.create_device(info)
 
-    def takes(self, dtype: DType) -> bool:
-        return dtype.is_native
-
-    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
+    def lower(self, op: Op, wanted: Settings) -> Program:
         if isinstance(op, Reshape):
             raise Unsupported("IREE makes a reshape a view, which leaves nothing to time")
         if isinstance(op, Attention | Rope):
             raise Unsupported(f"IREE does not compile ONNX's {op.name} operator")
         if isinstance(op, Resize) and (op.interpolation, op.coords) == ("nearest", "align_corners"):
             raise Unsupported("IREE has no nearest resize with align_corners")
-        return ModuleProgram(op, self._driver, self._device, self._cpu)
+        return ModuleProgram(op, self, onnx_graph.tensors(op), self.driver)
 
     def build_model(self, model: Model) -> Program:
-        return WholeModule(model, self._driver, self._device, self._cpu)
+        return WholeModule(model, self, self.driver)
 
     def reproducer(self, failing: FailingRun) -> Reproducer:
-        model, driver = onnx_graph.model(failing.op, failing.inputs), self._driver
+        model, driver = onnx_graph.model(failing.op, failing.inputs), self.driver
         files = {"model.onnx": model.SerializeToString()}
         with suppress(CompileError):  # the program then shows that
             files["model.vmfb"] = compile_model(model, driver)
@@ -96,10 +92,10 @@ class Iree(Backend):
 class _Module:
     """A compiled model on a device."""
 
-    def __init__(self, model: onnx.ModelProto, driver: str, device: Any) -> None:
-        binary, instance, self._device = compile_model(model, driver), rt.VmInstance(), device
+    def __init__(self, model: onnx.ModelProto, runtime: Iree) -> None:
+        binary, instance, self._device = compile_model(model, runtime.driver), rt.VmInstance(), runtime.native
         module = rt.VmModule.copy_buffer(instance, binary)
-        self._context = rt.VmContext(instance, [rt.create_hal_module(instance, device), module])
+        self._context = rt.VmContext(instance, [rt.create_hal_module(instance, self._device), module])
         self._function, self._results = module.lookup_function("main"), rt.VmVariantList(1)
 
     def feed(self, inputs: Arrays) -> None:
@@ -112,8 +108,8 @@ class _Module:
         self._results = rt.VmVariantList(1)
         self._context.invoke(self._function, self._arguments, self._results)
 
-    def inputs(self) -> Arrays:
-        return {name: self._read(view) for name, view in self._fed.items()}
+    def input(self, name: str) -> Array:
+        return self._read(self._fed[name])
 
     def outputs(self) -> list[Array]:
         return [self._read(self._results.get_as_object(at, rt.HalBufferView)) for at in range(len(self._results))]
@@ -125,7 +121,7 @@ class _Module:
         return np.array(staging.map().asarray(view.shape, rt.HalElementType.map_to_dtype(view.element_type)))
 
     def _resident(self, values: Array) -> Any:
-        """Through a staging buffer: `asdevicearray` imports the host's memory, which lavapipe refuses unaligned."""
+        """It stages the values, since `asdevicearray` imports the host's memory, which lavapipe refuses unaligned."""
         allocator = self._device.allocator
         staging = allocator.allocate_buffer(_HOST_MEMORY, _STAGING, values.nbytes)
         mapping = staging.map()
@@ -142,41 +138,27 @@ class _Module:
         after.wait()
 
 
-class ModuleProgram(ModelProgram):
-    def __init__(self, op: Op, driver: str, device: Any, cpu: bool) -> None:
-        super().__init__(op, cpu)
-        self.variant, self._device = driver, device
-        self._tensors, self.settings = onnx_graph.tensors(op), onnx_graph.settings(op)
-
+class ModuleProgram(ModelProgram[Iree]):
     def load(self, inputs: Arrays) -> None:
-        self._module = _Module(onnx_graph.model(self.op, inputs), self.variant, self._device)
+        self._module = _Module(onnx_graph.model(self.op, inputs), self.runtime)
         self.invoke = self._module.invoke
 
     def feed(self, inputs: Arrays) -> None:
-        tensors = (self._tensors[name] for name in inputs)
-        self._module.feed({each.name: each.to_device(inputs[each.name]) for each in tensors if not each.constant})
+        self._module.feed({name: self.tensors[name].to_device(inputs[name]) for name in self.operands})
 
-    def read_inputs(self) -> Arrays:
-        return self._logical(self._module.inputs())
-
-    def download(self) -> Arrays:
-        return self._logical(dict(zip(self.op.output_names, self._module.outputs(), strict=True)))
-
-    def _logical(self, stored: Arrays) -> Arrays:
-        return {name: self._tensors[name].from_bytes(each.reshape(-1).view(np.uint8)) for name, each in stored.items()}
+    def read(self, name: str) -> Array:
+        names, module = self.op.output_names, self._module
+        stored = module.outputs()[names.index(name)] if name in names else module.input(name)
+        return stored.view(self.tensors[name].dtype.numpy)  # IREE's integers have no sign
 
 
-class WholeModule(WholeModel):
-    def __init__(self, model: Model, driver: str, device: Any, cpu: bool) -> None:
-        super().__init__(model, cpu)
-        self.variant, self._device = driver, device
-
+class WholeModule(WholeModel[Iree]):
     def load(self, inputs: Arrays) -> None:
         model = onnx_file.read(self.model)
         model.graph.name = "main"
         if max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx")) < _LEAST_OPSET:
             model = onnx.version_converter.convert_version(model, _LEAST_OPSET)
-        self._module = _Module(onnx.shape_inference.infer_shapes(model, data_prop=True), self.variant, self._device)
+        self._module = _Module(onnx.shape_inference.infer_shapes(model, data_prop=True), self.runtime)
         self.invoke = self._module.invoke
 
     def feed(self, inputs: Arrays) -> None:

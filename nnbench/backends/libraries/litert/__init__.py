@@ -1,5 +1,3 @@
 """LiteRT's interpreter, with XNNPACK, on a model that is built in memory."""
 
-from nnbench.backends.libraries.litert.device import LiteRT
-
-__all__ = ["LiteRT"]
+from nnbench.backends.libraries.litert import layers  # noqa: F401 - it registers the lowerings

@@ -2,66 +2,55 @@
 
 from functools import partial
 from importlib import metadata
-from typing import TYPE_CHECKING
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from nnbench.backends.base import Backend, Program
-from nnbench.backends.libraries.litert.graph import Graph, tensors
-from nnbench.backends.libraries.litert.support import require_support
+from nnbench.backends.base import Program
+from nnbench.backends.libraries.base import Library, blank_constants
+from nnbench.backends.libraries.litert.graph import Graph, lowerings
 from nnbench.backends.libraries.model import ModelProgram, WholeModel
 from nnbench.backends.reproducer import FailingRun, Reproducer, model_reproducer
-from nnbench.kernels.launch import DEFAULTS, Settings
+from nnbench.kernels.launch import Settings
 from nnbench.problems.models.litert import Session
 from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Lstm, Op
 from nnbench.support import host
 from nnbench.support.device import Device
 from nnbench.support.errors import CompileError
-from nnbench.tensors.tensor import Arrays
-
-if TYPE_CHECKING:
-    from nnbench.kernels.user.file import UserKernel
+from nnbench.tensors.dtypes import FLOAT32, INT8, INT32, UINT8
+from nnbench.tensors.tensor import Array, Arrays
 
 
-class LiteRT(Backend):
-    name = "litert"
+class LiteRT(Library):
+    name, lowerings = "litert", lowerings
+    dtypes, dtype_refusal = (FLOAT32, UINT8, INT8, INT32), "LiteRT is given no {dtype} tensors on the CPU"
 
     @classmethod
     def devices(cls) -> list[Device]:
         return [Device(cls.name, 0, host.cpu_name(), "cpu", f"LiteRT {metadata.version('ai-edge-litert')}")]
 
-    def __init__(self, device: Device) -> None:
-        pass
-
-    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
-        require_support(op)
-        return InterpreterProgram(op, self.threads)
+    def lower(self, op: Op, wanted: Settings) -> Program:
+        program = InterpreterProgram(op, self, Graph(op, blank_constants(op)).tensors)
+        if self.threads > 1:  # each interpreter has threads of its own, and those of its copies would spin against them
+            program.max_copies = 1
+        return program
 
     def build_model(self, model: Model) -> Program:
-        return WholeInterpreter(model, self.threads)
+        return WholeInterpreter(model, self)
 
     def reproducer(self, failing: FailingRun) -> Reproducer:
         graph = Graph(failing.op, failing.inputs)
         files = {"model.tflite": bytes(graph.serialise())}
         facts = {"threads": self.threads, "fed": graph.fed, "results": list(graph.outputs.values())}
-        return model_reproducer("libraries/litert/repro.py.j2", failing, tensors(failing.op), files, **facts)
+        return model_reproducer("libraries/litert/repro.py.j2", failing, graph.tensors, files, **facts)
 
 
-class InterpreterProgram(ModelProgram):
-    def __init__(self, op: Op, threads: int) -> None:
-        super().__init__(op)
-        self._threads, self._tensors = threads, tensors(op)
-        if threads > 1:  # each interpreter has threads of its own, and those of its copies would spin against them
-            self.max_copies = 1
-        if (y := self._tensors["y"]) != op.output():
-            self.settings = f"layout={'NHWC' if y.channels_last else 'NCHW'}"
-
+class InterpreterProgram(ModelProgram[LiteRT]):
     def load(self, inputs: Arrays) -> None:
         self._graph = Graph(self.op, inputs)
         try:
-            self._interpreter = Interpreter(model_content=self._graph.serialise(), num_threads=self._threads)
+            self._interpreter = Interpreter(model_content=self._graph.serialise(), num_threads=self.runtime.threads)
             self._interpreter.allocate_tensors()
         except (RuntimeError, ValueError) as error:
             raise CompileError(str(error)) from None
@@ -78,7 +67,7 @@ class InterpreterProgram(ModelProgram):
     def feed(self, inputs: Arrays) -> None:
         interpreter = self._interpreter
         for name, index in self._graph.fed.items():
-            interpreter.set_tensor(index, self._tensors[name].to_device(inputs[name]))
+            interpreter.set_tensor(index, self.tensors[name].to_device(inputs[name]))
 
         def from_a_zero_state() -> None:
             interpreter.reset_all_variables()
@@ -90,25 +79,13 @@ class InterpreterProgram(ModelProgram):
         for index in self._graph.outputs.values():
             self._interpreter.tensor(index)().view(np.uint8)[...] = byte
 
-    def read_inputs(self) -> Arrays:
-        read = self._interpreter.get_tensor
-        return {name: self._tensors[name].to_logical(read(index)) for name, index in self._graph.fed.items()}
-
-    def download(self) -> Arrays:
-        read = self._interpreter.get_tensor
-        return {name: self._tensors[name].to_logical(read(index)) for name, index in self._graph.outputs.items()}
-
-    def close(self) -> None:
-        vars(self).clear()  # the interpreter's threads end with it
+    def read(self, name: str) -> Array:
+        return np.asarray(self._interpreter.get_tensor((self._graph.fed | self._graph.outputs)[name]))
 
 
-class WholeInterpreter(WholeModel):
-    def __init__(self, model: Model, threads: int) -> None:
-        super().__init__(model)
-        self._threads = threads
-
+class WholeInterpreter(WholeModel[LiteRT]):
     def load(self, inputs: Arrays) -> None:
-        self._session = Session(self.model, inputs, self._threads)
+        self._session = Session(self.model, inputs, self.runtime.threads)
 
     def feed(self, inputs: Arrays) -> None:
         self.invoke = partial(self._session.run, inputs)

@@ -25,7 +25,7 @@ class Model:
 
     def __init__(self) -> None:
         self._tensors: list[Any] = []
-        self._buffers = [_table("Buffer")]  # the first stands for no data
+        self._constants: list[Array] = []
         self._codes: list[Any] = []
         self._operators: list[Any] = []
 
@@ -42,8 +42,8 @@ class Model:
         return len(self._tensors) - 1
 
     def constant(self, values: Array, quant: Quant | None = None, axis: int = 0) -> int:
-        self._buffers.append(_table("Buffer", data=np.frombuffer(values.tobytes(), np.uint8)))
-        return self.tensor(values.shape, values.dtype.name, quant, axis, buffer=len(self._buffers) - 1)
+        self._constants.append(values)
+        return self.tensor(values.shape, values.dtype.name, quant, axis, buffer=len(self._constants))
 
     def operator(self, name: str, inputs: Sequence[int], output: int, options: str = "", **fields: Any) -> int:
         code = getattr(tflite.BuiltinOperator, name)
@@ -59,9 +59,9 @@ class Model:
         graph = _table(
             "SubGraph", tensors=self._tensors, inputs=list(inputs), outputs=list(outputs), operators=self._operators
         )
-        model = _table(
-            "Model", version=_SCHEMA_VERSION, operatorCodes=self._codes, subgraphs=[graph], buffers=self._buffers
-        )
+        buffers = [_table("Buffer")]  # the first stands for no data
+        buffers += [_table("Buffer", data=np.frombuffer(each.tobytes(), np.uint8)) for each in self._constants]
+        model = _table("Model", version=_SCHEMA_VERSION, operatorCodes=self._codes, subgraphs=[graph], buffers=buffers)
         builder = flatbuffers.Builder(2**16)
         builder.Finish(model.Pack(builder), b"TFL3")
         return bytes(builder.Output())

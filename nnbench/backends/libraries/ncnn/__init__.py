@@ -1,5 +1,1 @@
 """ncnn: each case is a small network of its layers. Its devices are the CPU and each Vulkan device."""
-
-from nnbench.backends.libraries.ncnn.device import Ncnn
-
-__all__ = ["Ncnn"]

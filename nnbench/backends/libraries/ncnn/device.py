@@ -1,77 +1,70 @@
 """Loads a case's network on the CPU or a Vulkan device, and runs it."""
 
 import tempfile
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ncnn
 import numpy as np
 
-from nnbench.backends.base import Backend, Program
+from nnbench.backends.base import Program
 from nnbench.backends.common import quirks
+from nnbench.backends.libraries.base import Library, in_nchw
 from nnbench.backends.libraries.model import ModelProgram
-from nnbench.backends.libraries.ncnn.layers import Layers, fed, shape_of
+from nnbench.backends.libraries.ncnn.layers import CaseNetwork, fed, lowerings, shape_of
 from nnbench.backends.libraries.ncnn.network import Network
 from nnbench.backends.reproducer import FailingRun, Reproducer
-from nnbench.kernels.launch import DEFAULTS, Settings
+from nnbench.kernels.launch import Settings
 from nnbench.problems.ops import Conv, Gather, Lstm, Op
 from nnbench.support import host
-from nnbench.support.device import Device
+from nnbench.support.device import Device, Kind
 from nnbench.support.errors import CompileError, Unsupported
-from nnbench.tensors.dtypes import FLOAT32
+from nnbench.tensors.dtypes import FLOAT32, INT32
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
-if TYPE_CHECKING:
-    from nnbench.kernels.user.file import UserKernel
-
 _PLAIN, _AS_STORED = 0, 1
-"""How a tensor is extracted: as float32 in logical order, or packed and in the type that the next layer would get."""
+"""A tensor is extracted as float32 in logical order, or packed and in the type that the next layer would get."""
 _VULKAN_CPU = 3
 _WINOGRAD_AMPLIFICATION = 32.0
 """Its tiles give up to 6x6 outputs."""
 
 
-class Ncnn(Backend):
-    name = "ncnn"
-
-    @classmethod
-    def limit_threads(cls, threads: int) -> None:
-        quirks.limit_mesa_threads(threads)
+class Ncnn(Library):
+    name, lowerings, thread_variables = "ncnn", lowerings, (quirks.MESA_THREAD_VARIABLE,)
+    dtypes = (FLOAT32, INT32)
+    dtype_refusal = "ncnn takes float32 tensors; with math=float16 or bfloat16 it stores them in that type"
 
     @classmethod
     def devices(cls) -> list[Device]:
         version = f"ncnn {ncnn.__version__}"
         found = [Device(cls.name, 0, host.cpu_name(), "cpu", version)]
         for info in map(ncnn.get_gpu_info, range(ncnn.get_gpu_count() if hasattr(ncnn, "get_gpu_count") else 0)):
-            kind = info.type() == _VULKAN_CPU
-            found.append(
-                Device(cls.name, len(found), info.device_name(), "cpu" if kind else "gpu", f"{version} vulkan")
-            )
+            kind: Kind = "cpu" if info.type() == _VULKAN_CPU else "gpu"
+            found.append(Device(cls.name, len(found), info.device_name(), kind, f"{version} vulkan"))
         return found
 
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    @property
+    def gpu(self) -> int | None:
+        """ncnn's number for the Vulkan device, or None on the CPU."""
+        return self.device.index - 1 if self.device.index else None
 
     def reproducer(self, failing: FailingRun) -> Reproducer:
-        op, network = failing.op, Layers(failing.op, failing.inputs)
+        op, network = failing.op, CaseNetwork(failing.op, failing.inputs)
         files = {"model.param": network.text.encode(), "model.bin": bytes(network.weights)}
         blobs = {each.name: _blobs(op, each, failing.inputs[each.name]) for each in fed(op)}
         files |= {f"data/{name}.bin": each.tobytes() for name, each in blobs.items()}
         facts = {
-            "gpu": self._device.index - 1 if self._device.index else None,
-            "options": _options(op, self.threads, bool(self._device.index)),
+            "gpu": self.gpu,
+            "options": _options(op, self.threads, self.gpu is not None),
             "blobs": blobs,
             "output": network.output,
             "count": shape_of(op, op.output())[0],
             "axis": int(isinstance(op, Lstm)),
         }
-        return Reproducer("libraries/ncnn/repro.py.j2", {"y": replace(op.output(), channels_last=False)}, files, facts)
+        return Reproducer("libraries/ncnn/repro.py.j2", in_nchw(op), files, facts)
 
-    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
-        if any(each.dtype != FLOAT32 and not (isinstance(op, Gather) and each.bounds) for each in op.all_tensors()):
-            raise Unsupported("ncnn takes float32 tensors; with math=float16 or bfloat16 it stores them in that type")
-        return NetProgram(op, self._device, self.threads)
+    def lower(self, op: Op, wanted: Settings) -> Program:
+        return NetProgram(op, self)
 
 
 def _options(op: Op, threads: int, vulkan: bool) -> dict[str, int]:
@@ -88,13 +81,11 @@ def _blobs(op: Op, tensor: Tensor, values: Array) -> Array:
     return np.ascontiguousarray(ordered).reshape(shape_of(op, tensor))
 
 
-class NetProgram(ModelProgram):
-    def __init__(self, op: Op, device: Device, threads: int) -> None:
-        super().__init__(op, device.kind == "cpu")
-        self._gpu, self._threads = device.index - 1 if device.index else None, threads
-        self.variant = "vulkan, with copies" if device.index else "cpu"
-        self.note = "its times include the copies to and from the device" if device.index else ""
-        self.settings = "layout=NCHW" if op.output().channels_last else ""
+class NetProgram(ModelProgram[Ncnn]):
+    def __init__(self, op: Op, runtime: Ncnn) -> None:
+        self._gpu = runtime.gpu
+        super().__init__(op, runtime, in_nchw(op), "cpu" if self._gpu is None else "vulkan, with copies")
+        self.note = "" if self._gpu is None else "its times include the copies to and from the device"
         if isinstance(op, Conv) and (op.kernel, op.stride, op.dilation) == ((3, 3), (1, 1), (1, 1)):
             self.amplification = _WINOGRAD_AMPLIFICATION
         converter = Network()
@@ -103,7 +94,7 @@ class NetProgram(ModelProgram):
 
     def _net(self, network: Network, gpu: int | None) -> Any:
         net = ncnn.Net()
-        for name, value in _options(self.op, self._threads, gpu is not None).items():
+        for name, value in _options(self.op, self.runtime.threads, gpu is not None).items():
             setattr(net.opt, name, value)
         if gpu is not None:
             net.set_vulkan_device(gpu)
@@ -116,7 +107,7 @@ class NetProgram(ModelProgram):
         return net
 
     def load(self, inputs: Arrays) -> None:
-        network = Layers(self.op, inputs)
+        network = CaseNetwork(self.op, inputs)
         self._loaded, self._output = self._net(network, self._gpu), network.output
         self._table = inputs["x"] if isinstance(self.op, Gather) else None
 
@@ -148,7 +139,11 @@ class NetProgram(ModelProgram):
         extractor.input("x", mat)
         return extractor.extract(self._converted, form)[1]
 
-    def download(self) -> Array:
+    def read_inputs(self) -> Arrays:
+        """ncnn has packed copies of them, which are not read back."""
+        return {}
+
+    def read(self, name: str) -> Array:
         y = np.stack([np.array(self._convert(each, _PLAIN)) for each in self._results])
         return (y.swapaxes(0, 1) if isinstance(self.op, Lstm) else y).reshape(self.op.output().shape)
 

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from nnbench.backends.libraries.base import (
+    Lowerings,
+    lstm_gates,
+)
 from nnbench.backends.libraries.ncnn.network import Network
 from nnbench.problems import ops
 from nnbench.problems.ops import Op
-from nnbench.problems.ops.conv import Convolution
 from nnbench.problems.ops.elementwise import GATES
 from nnbench.problems.ops.shaped import ShapedOp
 from nnbench.problems.ops.weighted import Weighted
@@ -19,13 +22,13 @@ from nnbench.tensors.tensor import Arrays, Tensor
 _BINARY = {"add": 0, "sub": 1, "mul": 2, "div": 3}
 _PAD_MODES = {"zeros": 0, "edge": 1, "reflect": 2}
 _REDUCTIONS = {"sum": 0, "mean": 3, "max": 4}
-_GATE_ORDER = [0, 2, 1, 3]
-"""ncnn's input, forget, output and cell gates, by their places in ONNX's order."""
 _MOST_AXES = 4
+
+lowerings = Lowerings[str]("ncnn has no such {op}")
 
 
 def shape_of(op: Op, tensor: Tensor) -> tuple[int, ...]:
-    """With the turns of the loop first."""
+    """Returns the shape in which ncnn is given a tensor, with the turns of the loop first."""
     shape = tensor.shape
     if isinstance(op, ShapedOp) and not isinstance(op, ops.Gather):
         return (1, *shape[_unit_axes(op) :])
@@ -39,12 +42,15 @@ def shape_of(op: Op, tensor: Tensor) -> tuple[int, ...]:
 
 
 def _unit_axes(op: ShapedOp) -> int:
-    """The leading axes of length 1 that the op leaves alone. Without them, ncnn can pack the channels."""
+    """Counts the leading axes of length 1 that the op leaves alone. Without them, ncnn can pack the channels."""
     order = op.order if isinstance(op, ops.Transpose) else range(len(op.shape))
     shapes = [each.shape for each in op.all_tensors()]
     idle = (order[axis] == axis and {each[axis] for each in shapes} == {1} for axis in range(len(op.shape) - 1))
     count = sum(1 for _ in itertools.takewhile(bool, idle))
-    return min(count, *op.row_axes) if isinstance(op, ops.Reduce) else count
+    count = min(count, *op.row_axes) if isinstance(op, ops.Reduce) else count
+    if len(op.shape) - count > _MOST_AXES:
+        raise Unsupported(f"ncnn's tensors have at most {_MOST_AXES} axes")
+    return count
 
 
 def fed(op: Op) -> list[Tensor]:
@@ -52,47 +58,28 @@ def fed(op: Op) -> list[Tensor]:
     return [each for each in op.inputs()[isinstance(op, ops.Gather) :] if not each.constant]
 
 
-class Layers(Network):
+class CaseNetwork(Network):
+    """A lowering takes the names of the operands' blobs, and returns the name of the output's."""
+
     def __init__(self, op: Op, inputs: Arrays) -> None:
         super().__init__()
         self._op, self._values = op, inputs
-        self.output = self._compute(op, *(self.layer("Input", name=each.name) for each in fed(op)))
+        self.output = lowerings.find(op)(self, op, *(self.layer("Input", name=each.name) for each in fed(op)))
 
-    def _compute(self, op: Op, x: str, *others: str) -> str:
-        match op:
-            case Convolution() | ops.Deconv():
-                return self._convolution(op, x)
-            case ops.Dense():
-                return self._dense(op, x)
-            case ops.Pool():
-                return self._pool(op, x)
-            case ops.Matmul():
-                a = self.layer("Permute", [x], {0: 1}) if op.transpose_a else x
-                y = self._scaled(self.layer("MatMul", [a, others[0]], {0: op.transpose_b}), op.alpha)
-                return self._function("add", y, self._scaled(others[1], op.beta)) if op.beta else y
-            case ops.Softmax():
-                axis = len(shape_of(op, op.output())) == 3
-                return self.layer("Softmax", [self._scaled(x, op.logit_scale)], {0: axis, 1: 1})
-            case ops.Elementwise():
-                return self._elementwise(op, x, *others)
-            case ops.Reshape() if not op.channels_last:
-                return self.layer("Flatten", [x])
-            case ops.Resize():
-                return self._resize(op, x)
-            case ops.Norm():
-                return self._norm(op, x)
-            case ops.Lstm():
-                return self._lstm(op, x)
-            case ops.Attention():
-                return self._attention(op, x, *others)
-            case ops.Rope():
-                return self.layer("RotaryEmbed", [x, *others], {0: op.interleaved})
-            case ops.Gather() if op.axis == 0 and len(op.shape) == 2:
-                self.store(self._values["x"], tagged=True)
-                return self.layer("Embed", [x], {0: op.shape[1], 1: op.shape[0], 3: math.prod(op.shape)})
-            case ops.Transpose() | ops.Concat() | ops.Slice() | ops.Pad() | ops.Reduce():
-                return self._shaped(op, x, *others)
-        raise Unsupported(f"ncnn has no such {op.name}")
+    @lowerings.register
+    def _matmul(self, op: ops.Matmul, a: str, b: str, c: str = "") -> str:
+        a = self.layer("Permute", [a], {0: 1}) if op.transpose_a else a
+        y = self._scaled(self.layer("MatMul", [a, b], {0: op.transpose_b}), op.alpha)
+        return self._function("add", y, self._scaled(c, op.beta)) if op.beta else y
+
+    @lowerings.register
+    def _softmax(self, op: ops.Softmax, x: str) -> str:
+        axis = len(shape_of(op, op.output())) == 3
+        return self.layer("Softmax", [self._scaled(x, op.logit_scale)], {0: axis, 1: 1})
+
+    @lowerings.register
+    def _rope(self, op: ops.Rope, *operands: str) -> str:
+        return self.layer("RotaryEmbed", operands, {0: op.interleaved})
 
     def _scaled(self, x: str, factor: float) -> str:
         return x if factor == 1 else self.layer("BinaryOp", [x], {0: _BINARY["mul"], 1: 1, 2: float(factor)})
@@ -131,7 +118,8 @@ class Layers(Network):
         y = self.layer(kind, [x], settings | fusable.get(op.activation, {}))
         return y if op.activation in fusable else self._function(op.activation, y)
 
-    def _convolution(self, op: Convolution | ops.Deconv, x: str) -> str:
+    @lowerings.register
+    def _convolution(self, op: ops.Conv | ops.Depthwise | ops.Deconv, x: str) -> str:
         w, (top, left, bottom, right) = self._values["w"], op.pad
         settings = {0: op.output().shape[1], 4: left, 14: top, 15: right, 16: bottom, 5: op.bias, 6: w.size}
         for key, (rows, columns) in ((1, op.kernel), (2, op.dilation), (3, op.stride)):
@@ -142,8 +130,9 @@ class Layers(Network):
             w = w.reshape(groups, -1, *w.shape[1:]).swapaxes(1, 2)
         return self._weighted(op, kind + "DepthWise" * (groups > 1), x, settings | {7: groups}, w)
 
+    @lowerings.register
     def _dense(self, op: ops.Dense, x: str) -> str:
-        """As ncnn's converter chooses."""
+        """It takes the layer that ncnn's converter would choose."""
         w = self._values["w"]
         if op.batch == 1:
             return self._weighted(op, "InnerProduct", x, {0: op.out_channels, 1: op.bias, 2: w.size}, w)
@@ -151,6 +140,7 @@ class Layers(Network):
         y = self.layer("Gemm", [x], {3: 1, 5: 1, 6: 1, 8: op.out_channels, 9: op.channels, 10: 4 if op.bias else -1})
         return y if op.activation == "none" else self._function(op.activation, y)
 
+    @lowerings.register
     def _pool(self, op: ops.Pool, x: str) -> str:
         (rows, columns), average = op.axes(), op.mode == "avg"
         if op.kernel == (op.height, op.width) and not any(op.pad):
@@ -163,6 +153,7 @@ class Layers(Network):
         window = {1: columns.kernel, 11: rows.kernel, 2: columns.stride, 12: rows.stride}
         return self.layer("Pooling", [x], {0: average, 5: 1, 6: counted} | window | pads)
 
+    @lowerings.register
     def _elementwise(self, op: ops.Elementwise, x: str, *others: str) -> str:
         if op.fn == "clip":
             return self.layer("Clip", [x], dict(enumerate(np.clip(op.bounds, -3.4e38, 3.4e38).tolist())))
@@ -179,6 +170,7 @@ class Layers(Network):
         self.store(array := np.atleast_2d(self._values[values] if isinstance(values, str) else values))
         return self.layer("MemoryData", [], dict(enumerate(array.shape[::-1])))
 
+    @lowerings.register
     def _resize(self, op: ops.Resize, x: str) -> str:
         if op.interpolation != "nearest" and op.coords == "asymmetric":
             raise Unsupported("ncnn has no bilinear resize with asymmetric")
@@ -189,19 +181,21 @@ class Layers(Network):
         kind, (*_, rows, columns) = 1 + (op.interpolation != "nearest"), op.output().shape
         return self.layer("Interp", [x], {0: kind, 3: rows, 4: columns, 6: op.coords == "align_corners" and kind > 1})
 
+    @lowerings.register
     def _norm(self, op: ops.Norm, x: str) -> str:
         self.store(*(self._values[each.name] for each in op.inputs()[1:]))
         settings = [op.group_count] * (op.form == "group") + [op.channels, float(op.epsilon), 1]
         return self.layer(f"{'RMS' if op.form == 'rms' else op.form.title()}Norm", [x], dict(enumerate(settings)))
 
+    @lowerings.register
     def _lstm(self, op: ops.Lstm, x: str) -> str:
         for layer in range(op.layers):
-            w, r, bias = (self._values[f"{name}{layer}"] for name in ("w", "r", "bias"))
-            parts = (w, bias.reshape(2, -1).sum(0), r)
-            self.store(*(each.reshape(4, -1)[_GATE_ORDER] for each in parts), tagged=True)
+            w, r, bias = map(np.concatenate, lstm_gates(self._values, layer, "ifoc"))
+            self.store(w, bias, r, tagged=True)
             x = self.layer("LSTM", [x], {0: op.hidden_size, 1: w.size})
         return x
 
+    @lowerings.register
     def _attention(self, op: ops.Attention, *operands: str) -> str:
         sources, masks = list(operands[:3]), list(operands[3:])
         if (hidden := op.hidden(slice(0, op.queries), slice(0, op.key_count))).any():
@@ -211,24 +205,44 @@ class Layers(Network):
             raise Unsupported("ncnn takes a logit_scale of 0 to mean the usual one")
         return self.layer("SDPA", sources + masks, {5: bool(masks), 6: float(op.factor)})
 
-    def _shaped(self, op: ShapedOp, x: str, *others: str) -> str:
-        first, whole = _unit_axes(op), len(op.shape)
-        if (rank := whole - first) > _MOST_AXES:
-            raise Unsupported(f"ncnn's tensors have at most {_MOST_AXES} axes")
-        match op:
-            case ops.Transpose():
-                orders = list(itertools.permutations(range(first, whole)))
-                return self.layer("Permute", [x], {0: orders.index(tuple(op.order[first:]))})
-            case ops.Concat():
-                return self.layer("Concat", [x, *others], {0: op.axis % whole - first})
-            case ops.Reduce():
-                axes = [axis - first for axis in op.row_axes]
-                return self.layer("Reduction", [x], {0: _REDUCTIONS[op.fn], 1: 0, 3: axes, 4: 1, 5: 1})
-            case ops.Slice() if all(each.step == 1 for each in op.index):
-                starts, ends = zip(*((each.start, each.stop) for each in op.index[first:]), strict=True)
-                return self.layer("Crop", [x], {9: starts, 10: ends, 11: list(range(rank))})
-            case ops.Pad() if not any(op.pads[:whole][:-3] + op.pads[whole:][:-3]):
-                before, after = ((0, 0, *each)[-3:] for each in (op.pads[:whole], op.pads[whole:]))
-                pads = dict(zip((7, 0, 2, 8, 1, 3), before + after, strict=True))
-                return self.layer("Padding", [x], pads | {4: _PAD_MODES[op.pad_mode]})
-        raise Unsupported(f"ncnn has no such {op.name}")
+    @lowerings.register
+    def _reshape(self, op: ops.Reshape, x: str) -> str:
+        if op.channels_last:
+            raise Unsupported("ncnn has no reshape in NHWC")
+        return self.layer("Flatten", [x])
+
+    @lowerings.register
+    def _gather(self, op: ops.Gather, indices: str) -> str:
+        if op.axis or len(op.shape) != 2:
+            raise Unsupported("ncnn gathers only the rows of a matrix")
+        self.store(self._values["x"], tagged=True)
+        return self.layer("Embed", [indices], {0: op.shape[1], 1: op.shape[0], 3: math.prod(op.shape)})
+
+    @lowerings.register
+    def _transpose(self, op: ops.Transpose, x: str) -> str:
+        order = tuple(op.order[_unit_axes(op) :])
+        return self.layer("Permute", [x], {0: list(itertools.permutations(sorted(order))).index(order)})
+
+    @lowerings.register
+    def _concat(self, op: ops.Concat, *parts: str) -> str:
+        return self.layer("Concat", parts, {0: op.axis % len(op.shape) - _unit_axes(op)})
+
+    @lowerings.register
+    def _reduce(self, op: ops.Reduce, x: str) -> str:
+        axes = [axis - _unit_axes(op) for axis in op.row_axes]
+        return self.layer("Reduction", [x], {0: _REDUCTIONS[op.fn], 1: 0, 3: axes, 4: 1, 5: 1})
+
+    @lowerings.register
+    def _slice(self, op: ops.Slice, x: str) -> str:
+        if any(each.step != 1 for each in op.index):
+            raise Unsupported("ncnn has no slice with steps")
+        starts, ends = zip(*((each.start, each.stop) for each in op.index[_unit_axes(op) :]), strict=True)
+        return self.layer("Crop", [x], {9: starts, 10: ends, 11: list(range(len(starts)))})
+
+    @lowerings.register
+    def _pad(self, op: ops.Pad, x: str) -> str:
+        if any(map(any, op.margins[_unit_axes(op) : -3])):
+            raise Unsupported("ncnn pads only the last three axes")
+        before, after = zip(*[(0, 0), (0, 0), *op.margins][-3:], strict=True)
+        pads = dict(zip((7, 0, 2, 8, 1, 3), before + after, strict=True))
+        return self.layer("Padding", [x], pads | {4: _PAD_MODES[op.pad_mode]})

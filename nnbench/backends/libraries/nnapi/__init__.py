@@ -1,5 +1,3 @@
 """Android's Neural Networks API, through a harness on the device."""
 
-from nnbench.backends.libraries.nnapi.device import Nnapi
-
-__all__ = ["Nnapi"]
+from nnbench.backends.libraries.nnapi import functions, layers, weighted  # noqa: F401 - they register the lowerings

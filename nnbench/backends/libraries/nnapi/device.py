@@ -2,28 +2,28 @@
 
 import ctypes
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-import numpy as np
 
 from nnbench.backends.base import Program
-from nnbench.backends.libraries.nnapi import codes, forms
+from nnbench.backends.libraries.base import (
+    Library,
+    blank_constants,
+)
+from nnbench.backends.libraries.nnapi import codes
+from nnbench.backends.libraries.nnapi.graph import graphs, lowerings
 from nnbench.backends.libraries.nnapi.program import Accelerator, NnapiProgram
 from nnbench.backends.remote.devices.base import OnAgent
 from nnbench.backends.remote.transport.toolchain import Sources
-from nnbench.kernels.launch import DEFAULTS, Settings
+from nnbench.kernels.launch import Settings
 from nnbench.problems.ops import Op
 from nnbench.support.device import Device
 from nnbench.support.errors import Unavailable
 
-if TYPE_CHECKING:
-    from nnbench.kernels.user.file import UserKernel
-
 HARNESS = Sources("NNAPI harness", Path(__file__).parent / "harness")
 
 
-class Nnapi(OnAgent):
-    name = "nnapi"
+class Nnapi(Library, OnAgent):
+    name, lowerings = "nnapi", lowerings
+    dtypes, dtype_refusal = codes.TENSORS, "NNAPI has no {dtype} tensors"
     probed = False  # few drivers take a matmul as it is, so one that fails says nothing of their other operations
 
     @classmethod
@@ -52,10 +52,8 @@ class Nnapi(OnAgent):
     def __init__(self, device: Device) -> None:
         self._accelerator = self._accelerators()[device.index]
 
-    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
-        constants = [each for each in op.inputs() if each.constant]
-        blanks = {each.name: np.broadcast_to(np.zeros((), each.dtype.numpy), each.shape) for each in constants}
-        forms.graphs(op, blanks, self._accelerator.level)  # to refuse it before anything is allocated
+    def lower(self, op: Op, wanted: Settings) -> Program:
+        graphs(op, blank_constants(op), self._accelerator.level)  # to refuse it before anything is allocated
         # The runtime copies every tensor into memory that it shares with the driver.
         self.require_memory(2 * sum(each.nbytes for each in op.all_tensors()))
         return NnapiProgram(op, self.agent, self._accelerator)

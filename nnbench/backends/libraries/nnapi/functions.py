@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from nnbench.backends.libraries.nnapi.codes import FUSED
-from nnbench.backends.libraries.nnapi.graph import Graph
-from nnbench.backends.libraries.nnapi.model import Operand, constant
+from nnbench.backends.libraries.nnapi.graph import NnapiGraph, lowerings
+from nnbench.backends.libraries.nnapi.model import NnapiOperand, constant
 from nnbench.problems.ops import Cast, Elementwise
 from nnbench.problems.ops.activations import GELU_CUBIC
 from nnbench.problems.ops.elementwise import GATES
@@ -18,7 +18,8 @@ _IN_STEPS = ("silu", "gelu_tanh", "hard_sigmoid")
 """NNAPI has no operation for these, so they are made of several."""
 
 
-def elementwise(graph: Graph, op: Elementwise) -> None:
+@lowerings.register
+def elementwise(graph: NnapiGraph, op: Elementwise) -> None:
     x, y = graph.input("x"), graph.y()
     if op.fn in GATES:
         graph.require_float(op.fn)
@@ -36,7 +37,7 @@ def elementwise(graph: Graph, op: Elementwise) -> None:
         activated(graph, op.fn, x, y)
 
 
-def activated(graph: Graph, fn: str, x: Operand, y: Operand | None = None) -> Operand:
+def activated(graph: NnapiGraph, fn: str, x: NnapiOperand, y: NnapiOperand | None = None) -> NnapiOperand:
     slope, y = graph.op.parameters().get("slope", 0.0), y or x
     if fn in _IN_STEPS:
         graph.require_float(fn)
@@ -66,22 +67,23 @@ def activated(graph: Graph, fn: str, x: Operand, y: Operand | None = None) -> Op
     return graph.add(fn.upper(), x, like=y)
 
 
-def _clipped(graph: Graph, x: Operand, low: float, high: float) -> Operand:
+def _clipped(graph: NnapiGraph, x: NnapiOperand, low: float, high: float) -> NnapiOperand:
     if (low, high) == (-1, 1) and x.quant == graph.y().quant:
         return graph.add("RELU1", x)
     graph.require_float("clip, except to -1 and 1 at one scale")
     return graph.add("MINIMUM", graph.add("MAXIMUM", x, graph.number(low)), graph.number(high))
 
 
-def _quantised_number(x: Operand, value: float) -> Operand:
+def _quantised_number(x: NnapiOperand, value: float) -> NnapiOperand:
     """It is one step from its zero point, or none, so it is exact."""
     scale = single(abs(value)) or (x.quant.scale if x.quant else 1.0)
     return constant(np.array([1 + np.sign(value)], x.dtype.numpy), Quant((scale,), 1))
 
 
-def cast(graph: Graph, op: Cast) -> None:
+@lowerings.register
+def cast(graph: NnapiGraph, op: Cast) -> None:
     shape = op.shape if len(op.shape) <= 4 else (math.prod(op.shape),)
     x, y = graph.input("x", *shape), graph.y(*shape)
     if x.quant and y.quant:
-        x = graph.add("DEQUANTIZE", x, like=Operand(shape, FLOAT32))
+        x = graph.add("DEQUANTIZE", x, like=NnapiOperand(shape, FLOAT32))
     graph.add("QUANTIZE" if y.quant else "DEQUANTIZE" if x.quant else "CAST", x, like=y)

@@ -20,7 +20,7 @@ _MOST_BYTES = 2**32 - 1
 
 
 @dataclass(frozen=True, eq=False)
-class Operand:
+class NnapiOperand:
     shape: tuple[int, ...]
     """Empty for a scalar. An optional operand that is left out has zeros."""
     dtype: DType
@@ -38,22 +38,22 @@ class Operand:
         return bool(self.quant and len(self.quant.scales) > 1)
 
     @property
-    def code(self) -> codes.Code:
+    def code(self) -> codes.Enumerator:
         if self.value is not None and not self.shape:
             return codes.SCALARS[self.value.dtype.name]
         return codes.PER_CHANNEL if self.per_channel else codes.TENSORS[self.dtype]
 
 
-Argument: TypeAlias = Operand | bool | int | float | Sequence[int] | Sequence[Sequence[int]]
+Argument: TypeAlias = NnapiOperand | bool | int | float | Sequence[int] | Sequence[Sequence[int]]
 
 
 class Operation(NamedTuple):
     name: str
-    inputs: list[Operand]
-    output: Operand
+    inputs: list[NnapiOperand]
+    output: NnapiOperand
 
 
-class Place(NamedTuple):
+class BufferRange(NamedTuple):
     """Some bytes of one of the agent's buffers."""
 
     buffer: int
@@ -61,15 +61,15 @@ class Place(NamedTuple):
     size: int
 
 
-def constant(value: Array, quant: Quant | None = None, channel_axis: int = 0) -> Operand:
-    return Operand(value.shape, named(value.dtype.name), quant, value, channel_axis)
+def constant(value: Array, quant: Quant | None = None, channel_axis: int = 0) -> NnapiOperand:
+    return NnapiOperand(value.shape, named(value.dtype.name), quant, value, channel_axis)
 
 
-class Model:
+class NnapiModel:
     """The last operation's output is the model's."""
 
     def __init__(self) -> None:
-        self.inputs: dict[str, Operand] = {}
+        self.inputs: dict[str, NnapiOperand] = {}
         self.operations: list[Operation] = []
         self.level, self.newest = 1, ""
         """The feature level that it needs, and what needs that."""
@@ -79,8 +79,13 @@ class Model:
             self.level, self.newest = level, what
 
     def add(
-        self, name: str, x: Operand, *others: Argument, like: Operand | None = None, shape: tuple[int, ...] = ()
-    ) -> Operand:
+        self,
+        name: str,
+        x: NnapiOperand,
+        *others: Argument,
+        like: NnapiOperand | None = None,
+        shape: tuple[int, ...] = (),
+    ) -> NnapiOperand:
         """The output is `like` an operand, by default x. Numbers become scalars, and sequences tensors of int32."""
         like = like or x
         output = replace(like, shape=shape or like.shape, value=None)
@@ -97,10 +102,10 @@ class Model:
         self.operations.append(Operation(name, inputs, output))
         return output
 
-    def operands(self) -> list[Operand]:
+    def operands(self) -> list[NnapiOperand]:
         return list(dict.fromkeys(each for _, inputs, output in self.operations for each in (*inputs, output)))
 
-    def constants(self) -> tuple[Array, dict[Operand, int]]:
+    def constants(self) -> tuple[Array, dict[NnapiOperand, int]]:
         """All their bytes, and the offset of each."""
         offsets, size = {}, 0
         for each in self.operands():
@@ -111,7 +116,7 @@ class Model:
             data[offset : offset + each.nbytes] = np.ascontiguousarray(each.value).reshape(-1).view(np.uint8)
         return data, offsets
 
-    def fields(self, places: dict[Operand, Place]) -> Iterator[Field]:
+    def fields(self, places: dict[NnapiOperand, BufferRange]) -> Iterator[Field]:
         """`places` has each input, each constant and the output."""
         numbers = {each: number for number, each in enumerate(self.operands())}
         yield len(numbers)
@@ -130,17 +135,17 @@ class Model:
             yield from (field for each in arguments for field in places[each])
 
 
-def _as_operand(argument: Argument, x: Operand) -> Operand:
-    if isinstance(argument, Operand):
+def _as_operand(argument: Argument, x: NnapiOperand) -> NnapiOperand:
+    if isinstance(argument, NnapiOperand):
         return argument
     if isinstance(argument, bool):
-        return Operand((), named("uint8"), value=np.array(argument))
+        return NnapiOperand((), named("uint8"), value=np.array(argument))
     if isinstance(argument, float):
         return constant(np.array(argument, np.float16 if x.dtype == FLOAT16 else np.float32))
     return constant(np.array(argument, np.int32))
 
 
-def _type_fields(operand: Operand) -> Iterator[Field]:
+def _type_fields(operand: NnapiOperand) -> Iterator[Field]:
     yield from (operand.code.number, len(operand.shape), *operand.shape)
     if not operand.quant:
         yield from (0.0, 0, b"")

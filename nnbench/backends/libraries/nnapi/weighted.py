@@ -6,11 +6,10 @@ import numpy as np
 
 from nnbench.backends.libraries.nnapi.codes import FUSED
 from nnbench.backends.libraries.nnapi.functions import activated
-from nnbench.backends.libraries.nnapi.graph import Graph
-from nnbench.backends.libraries.nnapi.images import padded, window
-from nnbench.backends.libraries.nnapi.model import Argument, Operand, constant
-from nnbench.problems.ops import Deconv, Dense, Matmul
-from nnbench.problems.ops.conv import Convolution
+from nnbench.backends.libraries.nnapi.graph import NnapiGraph, lowerings
+from nnbench.backends.libraries.nnapi.layers import padded, window
+from nnbench.backends.libraries.nnapi.model import Argument, NnapiOperand, constant
+from nnbench.problems.ops import Conv, Deconv, Dense, Depthwise, Matmul
 from nnbench.problems.ops.weighted import Weighted
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.dtypes import INT32, UINT8
@@ -18,7 +17,8 @@ from nnbench.tensors.quant import Quant, single
 from nnbench.tensors.tensor import Array
 
 
-def convolution(graph: Graph, op: Convolution) -> None:
+@lowerings.register
+def convolution(graph: NnapiGraph, op: Conv | Depthwise) -> None:
     layout, x, w = graph.layout(), graph.input("x"), graph.values["w"]
     margins = [(axis.before, max(axis.overhang, 0)) for axis in op.axes()]
     # Android's own code refuses a window that lies wholly in the padding.
@@ -37,7 +37,8 @@ def convolution(graph: Graph, op: Convolution) -> None:
         raise Unsupported("NNAPI has no dilation in a grouped convolution")
 
 
-def deconv(graph: Graph, op: Deconv) -> None:
+@lowerings.register
+def deconv(graph: NnapiGraph, op: Deconv) -> None:
     top, left, bottom, right = op.pad
     margins = [(top, bottom - op.output_pad[0]), (left, right - op.output_pad[1])]
     if op.groups > 1 or op.dilation != (1, 1):
@@ -48,7 +49,8 @@ def deconv(graph: Graph, op: Deconv) -> None:
     _layer(graph, op, "TRANSPOSE_CONV_2D", graph.input("x"), w, window(margins, op.stride), [nchw])
 
 
-def dense(graph: Graph, op: Dense) -> None:
+@lowerings.register
+def dense(graph: NnapiGraph, op: Dense) -> None:
     w, quant = graph.values["w"], graph.tensors["w"].quant
     if op.scaled_weights:
         raise Unsupported("NNAPI has no integer weights under a float x")
@@ -60,14 +62,14 @@ def dense(graph: Graph, op: Dense) -> None:
 
 
 def _layer(
-    graph: Graph,
+    graph: NnapiGraph,
     op: Weighted,
     name: str,
-    x: Operand,
+    x: NnapiOperand,
     weights: Array,
     before: list[int],
     after: list[int] | list[bool],
-    y: Operand | None = None,
+    y: NnapiOperand | None = None,
 ) -> None:
     """`before` and `after` are the operands either side of the fused activation."""
     w = constant(weights, graph.tensors["w"].quant, 3 if name == "DEPTHWISE_CONV_2D" else 0)
@@ -80,7 +82,7 @@ def _layer(
         activated(graph, op.activation, y)
 
 
-def _in_type_of(x: Operand, w: Operand, weights: Array) -> Operand:
+def _in_type_of(x: NnapiOperand, w: NnapiOperand, weights: Array) -> NnapiOperand:
     """int8 and uint8 stand for the same numbers, if the zero point moves with the values."""
     if not w.quant or w.dtype == x.dtype:
         return w
@@ -88,7 +90,7 @@ def _in_type_of(x: Operand, w: Operand, weights: Array) -> Operand:
     return constant((weights.view(np.uint8) ^ 128).view(x.dtype.numpy), quant)
 
 
-def _bias(graph: Graph, x: Operand, w: Operand, filters: int) -> Operand:
+def _bias(graph: NnapiGraph, x: NnapiOperand, w: NnapiOperand, filters: int) -> NnapiOperand:
     """NNAPI always takes one. Under per-channel weights it has no scale of its own."""
     values = graph.values.get("bias", np.zeros(filters, (INT32 if x.quant else x.dtype).numpy))
     if not (x.quant and w.quant) or w.per_channel:
@@ -98,7 +100,8 @@ def _bias(graph: Graph, x: Operand, w: Operand, filters: int) -> Operand:
     return constant(values, Quant((scale,), 0))
 
 
-def matmul(graph: Graph, op: Matmul) -> None:
+@lowerings.register
+def matmul(graph: NnapiGraph, op: Matmul) -> None:
     if op.alpha != 1 or op.beta:
         graph.require_float("alpha or beta")
     if op.alpha != 1 or op.beta not in (0, 1):
@@ -116,10 +119,10 @@ def matmul(graph: Graph, op: Matmul) -> None:
         graph.binary("ADD", y, c if op.beta == 1 else graph.binary("MUL", c, op.beta))
 
 
-def _fully_connected(graph: Graph, op: Matmul) -> Operand:
+def _fully_connected(graph: NnapiGraph, op: Matmul) -> NnapiOperand:
     """Its weights are an input of the model."""
 
-    def in_rows(name: str, rows: int, transposed: bool) -> Operand:
+    def in_rows(name: str, rows: int, transposed: bool) -> NnapiOperand:
         if not transposed:
             return graph.input(name, rows, op.k)
         return graph.add("TRANSPOSE", graph.input(name, op.k, rows), (1, 0), shape=(rows, op.k))

@@ -1,12 +1,9 @@
-"""NumPy recipes for the ops that are not built on a window or a single product."""
+"""NumPy's lowerings of the ops that are not built on a window or a single product."""
 
 import numpy as np
 
-from nnbench.backends.libraries.numpy.activations import activate, logistic
-from nnbench.backends.libraries.numpy.recipes import recipe
-from nnbench.backends.libraries.numpy.steps import Steps
-from nnbench.problems.ops import Attention, Elementwise, Lstm, Norm, Reshape, Resize, Rope, Softmax
-from nnbench.problems.ops.base import ImageOp
+from nnbench.backends.libraries.numpy.steps import Steps, activate, logistic, lowerings
+from nnbench.problems import ops
 from nnbench.problems.ops.elementwise import GATES
 from nnbench.tensors.tensor import Array
 
@@ -14,13 +11,9 @@ _UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divi
 _MOST_SCORES = 2**20
 
 
-def _logical(op: ImageOp, image: Array) -> Array:
-    return image.transpose(0, 3, 1, 2) if op.channels_last else image
-
-
-@recipe.register
-def _softmax(op: Softmax, steps: Steps, y: Array, x: Array) -> str:
-    axis = 3 if op.channels_last else 1
+@lowerings.register
+def _softmax(op: ops.Softmax, steps: Steps, y: Array, x: Array) -> str:
+    axis = op.output().logical_axes[1]
     folded = steps.array(*(1 if index == axis else size for index, size in enumerate(x.shape)))
     steps.add(np.max if op.logit_scale >= 0 else np.min, x, axis, out=folded, keepdims=True)
     steps.add(np.subtract, x, folded, out=y)
@@ -32,8 +25,8 @@ def _softmax(op: Softmax, steps: Steps, y: Array, x: Array) -> str:
     return "ufuncs"
 
 
-@recipe.register
-def _elementwise(op: Elementwise, steps: Steps, y: Array, x: Array, x2: Array | None = None, **terms: Array) -> str:
+@lowerings.register
+def _elementwise(op: ops.Elementwise, steps: Steps, y: Array, x: Array, x2: Array | None = None, **terms: Array) -> str:
     steps.scale(x, op.scale("x"))  # a widened copy, if there is anything to scale
     if x2 is not None:
         steps.scale(x2, op.scale("x2"))
@@ -53,23 +46,22 @@ def _elementwise(op: Elementwise, steps: Steps, y: Array, x: Array, x2: Array | 
     return "ufuncs"
 
 
-@recipe.register
-def _reshape(op: Reshape, steps: Steps, y: Array, x: Array) -> str:
-    source, target = _logical(op, x), _logical(op, y)
+@lowerings.register
+def _reshape(op: ops.Reshape, steps: Steps, y: Array, x: Array) -> str:
+    source, target = op.inputs()[0].to_logical(x), op.output().to_logical(y)
     if op.channels == op.out_channels:
         source, target = x, y
     if not source.flags.c_contiguous:
         steps.add(np.copyto, ordered := steps.array(*source.shape), source)
         source = ordered
     steps.add(np.copyto, target, source.reshape(target.shape))
-    steps.scale(y, op.scale("x") / op.scale("y"))
-    return "copy"
+    return _rescaled(op, steps, y)
 
 
-@recipe.register
-def _resize(op: Resize, steps: Steps, y: Array, x: Array) -> str:
+@lowerings.register
+def _resize(op: ops.Resize, steps: Steps, y: Array, x: Array) -> str:
     rows, columns = op.samplings()
-    row_axis = 1 if op.channels_last else 2
+    row_axis = op.output().logical_axes[2]
     # Gathering along a row is the slow part, so it comes first, while an enlarged image is still small.
     wider = steps.array(*(columns.out if axis == row_axis + 1 else size for axis, size in enumerate(x.shape)))
     for sampling, axis, source, target in ((columns, row_axis + 1, x, wider), (rows, row_axis, wider, y)):
@@ -82,12 +74,11 @@ def _resize(op: Resize, steps: Steps, y: Array, x: Array) -> str:
             steps.add(np.take, source, indices, axis, part, "clip")
             steps.scale(part, factor)
         steps.add(np.add, target, second, out=target)
-    steps.scale(y, op.scale("x") / op.scale("y"))
-    return "take"
+    return _rescaled(op, steps, y, "take")
 
 
-@recipe.register
-def _norm(op: Norm, steps: Steps, y: Array, x: Array, scale: Array, bias: Array | None = None) -> str:
+@lowerings.register
+def _norm(op: ops.Norm, steps: Steps, y: Array, x: Array, scale: Array, bias: Array | None = None) -> str:
     if op.on_images:
         assert bias is not None
         return _normalise_images(op, steps, y, x, scale, bias)
@@ -110,7 +101,7 @@ def _norm(op: Norm, steps: Steps, y: Array, x: Array, scale: Array, bias: Array 
     return "ufuncs"
 
 
-def _normalise_images(op: Norm, steps: Steps, y: Array, x: Array, scale: Array, bias: Array) -> str:
+def _normalise_images(op: ops.Norm, steps: Steps, y: Array, x: Array, scale: Array, bias: Array) -> str:
     shape = (op.pixels, op.group_count, -1) if op.channels_last else (op.group_count, -1, op.pixels)
     axes, terms = ((1, 3), (op.group_count, -1)) if op.channels_last else ((2, 3), (op.group_count, -1, 1))
     x, y = (each.reshape(op.batch, *shape) for each in (x, y))
@@ -127,8 +118,8 @@ def _normalise_images(op: Norm, steps: Steps, y: Array, x: Array, scale: Array, 
     return "ufuncs"
 
 
-@recipe.register
-def _rope(op: Rope, steps: Steps, y: Array, x: Array, cos: Array, sin: Array) -> str:
+@lowerings.register
+def _rope(op: ops.Rope, steps: Steps, y: Array, x: Array, cos: Array, sin: Array) -> str:
     first, second = op.halves()
     other = steps.array(*x[..., first].shape)
     for own, partner, combine in ((first, second, np.subtract), (second, first, np.add)):
@@ -138,8 +129,10 @@ def _rope(op: Rope, steps: Steps, y: Array, x: Array, cos: Array, sin: Array) ->
     return "ufuncs"
 
 
-@recipe.register
-def _attention(op: Attention, steps: Steps, y: Array, q: Array, k: Array, v: Array, mask: Array | None = None) -> str:
+@lowerings.register
+def _attention(
+    op: ops.Attention, steps: Steps, y: Array, q: Array, k: Array, v: Array, mask: Array | None = None
+) -> str:
     """The heads that share a head of k go through each product together, a few queries at a time."""
     q, y = (each.reshape(op.batch, op.kv_count, -1, op.queries, op.head_size) for each in (q, y))
     each = max(1, min(op.queries, _MOST_SCORES // (q.shape[2] * op.key_count)))
@@ -164,14 +157,11 @@ def _attention(op: Attention, steps: Steps, y: Array, q: Array, k: Array, v: Arr
     return "blocks"
 
 
-@recipe.register
-def _lstm(op: Lstm, steps: Steps, y: Array, x: Array, **weights: Array) -> str:
+@lowerings.register
+def _lstm(op: ops.Lstm, steps: Steps, y: Array, x: Array, **weights: Array) -> str:
     size = op.hidden_size
-    fed, gates, cell = (
-        steps.array(op.steps, op.batch, 4 * size),
-        steps.array(op.batch, 4 * size),
-        steps.array(op.batch, size),
-    )
+    fed = steps.array(op.steps, op.batch, 4 * size)
+    gates, cell = steps.array(op.batch, 4 * size), steps.array(op.batch, size)
     keep_input, keep_output, keep_cell, new = np.split(gates, 4, axis=1)
 
     def recur(r: Array) -> None:
@@ -190,3 +180,60 @@ def _lstm(op: Lstm, steps: Steps, y: Array, x: Array, **weights: Array) -> str:
         steps.add(np.add, fed, bias, out=fed)
         steps.add(recur, weights[f"r{layer}"].T)
     return "stepwise"
+
+
+def _rescaled(op: ops.Op, steps: Steps, y: Array, method: str = "copy") -> str:
+    steps.scale(y, op.scale("x") / op.scale("y"))
+    return method
+
+
+@lowerings.register
+def _transpose(op: ops.Transpose, steps: Steps, y: Array, x: Array) -> str:
+    steps.add(np.copyto, y, x.transpose(op.order))
+    return _rescaled(op, steps, y)
+
+
+@lowerings.register
+def _slice(op: ops.Slice, steps: Steps, y: Array, x: Array) -> str:
+    steps.add(np.copyto, y, x[op.index])
+    return _rescaled(op, steps, y)
+
+
+@lowerings.register
+def _cast(op: ops.Cast, steps: Steps, y: Array, x: Array) -> str:
+    steps.add(np.copyto, y, x)
+    return _rescaled(op, steps, y)
+
+
+@lowerings.register
+def _concat(op: ops.Concat, steps: Steps, y: Array, **inputs: Array) -> str:
+    steps.add(np.concatenate, list(inputs.values()), op.axis, y)
+    return _rescaled(op, steps, y)
+
+
+@lowerings.register
+def _gather(op: ops.Gather, steps: Steps, y: Array, x: Array, indices: Array) -> str:
+    steps.add(np.take, x, indices, op.axis, y, "wrap")
+    return _rescaled(op, steps, y, "take")
+
+
+@lowerings.register
+def _pad(op: ops.Pad, steps: Steps, y: Array, x: Array) -> str:
+    """Each axis's margins are filled from what is already in y, so that the corners come right."""
+    inner = tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, op.margins, strict=True))
+    steps.add(np.copyto, y[inner], x)
+    zero = op.quant("x").zero_point if op.quantised and op.copies else 0
+    for axis, (before, after) in enumerate(op.margins):
+        whole = np.moveaxis(y[(slice(None),) * (axis + 1) + inner[axis + 1 :]], axis, 0)
+        for line, margin in ((whole, before), (whole[::-1], after)):
+            sources = {"zeros": zero, "edge": line[margin : margin + 1], "reflect": line[2 * margin : margin : -1]}
+            if margin:
+                steps.add(np.copyto, line[:margin], sources[op.pad_mode], casting="unsafe")
+    return _rescaled(op, steps, y)
+
+
+@lowerings.register
+def _reduce(op: ops.Reduce, steps: Steps, y: Array, x: Array) -> str:
+    steps.add((np.maximum if op.fn == "max" else np.add).reduce, x, op.row_axes, out=y, keepdims=True)
+    steps.scale(y, 1 / op.terms() if op.fn == "mean" else 1)
+    return _rescaled(op, steps, y, "reduce")

@@ -1,33 +1,34 @@
-"""Holds a case's arrays, and widens and narrows the types that NumPy cannot compute in."""
+"""Runs a lowering, whose types NumPy must be able to compute in, or a user's function on a case's arrays."""
 
 import time
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import threadpoolctl
 
-from nnbench.backends.base import Backend, Program
-from nnbench.backends.common.eviction import evict_host
-from nnbench.backends.common.fence import FencedProgram
-from nnbench.backends.libraries.numpy.function import NumpyFunction
-from nnbench.backends.libraries.numpy.recipes import recipe
-from nnbench.backends.libraries.numpy.steps import Steps
+from nnbench.backends.base import Program
+from nnbench.backends.common.fence import CallProgram
+from nnbench.backends.common.function_call import FunctionCall, lines_run
+from nnbench.backends.libraries.base import (
+    COMMON_DTYPES,
+    Library,
+)
+from nnbench.backends.libraries.numpy.steps import Steps, lowerings
 from nnbench.backends.reproducer import FailingRun, Reproducer
-from nnbench.kernels.launch import DEFAULTS, Settings
+from nnbench.kernels.launch import Settings
+from nnbench.kernels.user.file import UserKernel
 from nnbench.measure.sampling import Span
 from nnbench.problems.ops import Op
 from nnbench.support import host
 from nnbench.support.device import Device
-from nnbench.tensors.dtypes import DType
+from nnbench.tensors.dtypes import BFLOAT16, FLOAT8, INT4, DType
 from nnbench.tensors.formats import BlockFormat
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
-if TYPE_CHECKING:
-    from nnbench.kernels.user.file import UserKernel
 
-
-class NumpyBackend(Backend):
-    name = "numpy"
+class NumpyBackend(Library):
+    name, lowerings = "numpy", lowerings
+    dtypes = (*COMMON_DTYPES, BFLOAT16, FLOAT8, INT4)
 
     @classmethod
     def limit_threads(cls, threads: int) -> None:
@@ -38,35 +39,36 @@ class NumpyBackend(Backend):
         libraries = [f"{each['internal_api']} {each['version']}" for each in threadpoolctl.threadpool_info()]
         return [Device(cls.name, 0, host.cpu_name(), "cpu", ", ".join([f"NumPy {np.__version__}", *libraries]))]
 
-    def __init__(self, device: Device) -> None:
-        pass
-
     def takes(self, dtype: DType) -> bool:
-        return True
+        """A block format brings its own way to decode it."""
+        return super().takes(dtype) or isinstance(dtype, BlockFormat)
 
-    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
-        host.require_memory(op.bytes_moved(), "NumPy")
-        return NumpyFunction(op, kernel, wanted) if kernel else NumpyProgram(op)
+    def lower(self, op: Op, wanted: Settings) -> Program:
+        return NumpyProgram(op)
+
+    def build_function(self, op: Op, kernel: UserKernel, wanted: Settings) -> Program:
+        return NumpyFunction(op, kernel, wanted)
 
     def reproducer(self, failing: FailingRun) -> Reproducer | None:
         if not failing.kernel:
             return None
-        return NumpyFunction(failing.op, failing.kernel, failing.wanted).call.reproducer(
-            "libraries/numpy/repro.py.j2", failing
-        )
+        call = NumpyFunction(failing.op, failing.kernel, failing.wanted).call
+        return call.reproducer("libraries/numpy/repro.py.j2", failing)
 
 
-class NumpyProgram(FencedProgram):
+class NumpyProgram(CallProgram):
     def __init__(self, op: Op) -> None:
-        self._op = op
-        self._stored, self._steps = self.fence_arrays(op.all_tensors()), Steps(op)
+        host.require_memory(op.bytes_moved(), "NumPy")
+        super().__init__(op)
+        self._steps, views = Steps(op), self._inputs | self._outputs
+        self._stored: Arrays = {each.name: views[each.name].transpose(each.device_axes) for each in op.all_tensors()}
         inputs = {tensor.name: self._widened(tensor) for tensor in op.inputs()}
         outputs = {
             name: stored if stored.dtype == self._steps.dtype else self._steps.array(*stored.shape)
             for name, stored in self._stored.items()
             if name in op.output_names
         }
-        self.variant = recipe(op, self._steps, *outputs.values(), **inputs)
+        self.variant = lowerings.find(op)(op, self._steps, *outputs.values(), **inputs)
         for tensor in op.outputs():
             self._narrow(tensor, outputs[tensor.name])
 
@@ -95,22 +97,9 @@ class NumpyProgram(FencedProgram):
             add(np.subtract, wide, tensor.quant.zero_point, out=wide)
         return wide
 
-    def upload(self, inputs: Arrays) -> None:
-        self._store(inputs, constant=True)
-        self.feed(inputs)
+    def _load(self) -> None:
         for step in self._steps.setup:
             step()
-
-    def feed(self, inputs: Arrays) -> None:
-        self._store(inputs, constant=False)
-
-    def _store(self, inputs: Arrays, constant: bool) -> None:
-        for tensor in self._op.inputs():
-            if tensor.constant == constant:
-                self._stored[tensor.name][...] = tensor.to_device(inputs[tensor.name])
-
-    def read_inputs(self) -> Arrays:
-        return {each.name: each.to_logical(self._stored[each.name]) for each in self._op.inputs()}
 
     def run(self, count: int) -> Span:
         steps = self._steps.timed
@@ -121,9 +110,35 @@ class NumpyProgram(FencedProgram):
                     step()
             return Span(time.perf_counter() - start, None)
 
-    def run_cold(self) -> Span:
-        evict_host()
-        return self.run(1)
 
-    def download(self) -> Arrays:
-        return {each.name: each.to_logical(self._stored[each.name].copy()) for each in self._op.outputs()}
+class NumpyCall(FunctionCall):
+    def as_tensor(self, result: Any) -> Array | None:
+        return np.asarray(result) if hasattr(result, "__array__") else None
+
+    def is_finished(self, result: Any, like: Array, inputs: list[Array]) -> bool:
+        if type(result) is not np.ndarray or not result.flags.writeable:
+            return False
+        in_order = result.squeeze().strides == like.squeeze().strides
+        return in_order and not any(np.may_share_memory(result, each) for each in inputs)
+
+    def copy(self, source: Array, target: Array) -> None:
+        np.copyto(target, source)
+
+
+class NumpyFunction(CallProgram):
+    call: NumpyCall
+
+    def __init__(self, op: Op, kernel: UserKernel, wanted: Settings) -> None:
+        host.require_memory(op.bytes_moved(), "NumPy")
+        super().__init__(op)
+        self.call = NumpyCall(op, kernel, wanted, self._inputs | self._outputs)
+        self.call.label(self)
+
+    def run(self, count: int) -> Span:
+        with np.errstate(all="ignore"):
+            span = super().run(count)
+        self.note = self.call.note
+        return span
+
+    def host_steps(self) -> int:
+        return lines_run(self.run_plainly)

@@ -1,4 +1,8 @@
-"""A NumPy program as a list of calls on arrays that already exist."""
+"""A NumPy program as a list of calls on arrays that already exist.
+
+A lowering adds the steps that compute an op's outputs from its inputs, and returns the name of its method. Arrays are
+in the device's layout. For 8-bit types, inputs arrive less their zero points, and y is left in steps of its scale.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,10 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from nnbench.backends.common.aligned import aligned_bytes
+from nnbench.backends.common.fence import aligned_bytes
+from nnbench.backends.libraries.base import (
+    Lowerings,
+)
 from nnbench.problems.ops import Op
+from nnbench.problems.ops.activations import CLAMPS, GELU_CUBIC, SELF_GATED
 from nnbench.support import host
 from nnbench.tensors.tensor import Array
+
+lowerings = Lowerings[str]("the NumPy backend has no {op}")
 
 
 class Steps:
@@ -31,7 +41,7 @@ class Steps:
         self.timed.append(partial(function, *arguments, **keywords))
 
     def once(self, function: Callable[..., object], *arguments: Any, **keywords: Any) -> None:
-        """For constants: run after each upload, untimed."""
+        """Adds an untimed step on constants, which runs after each upload."""
         self.setup.append(partial(function, *arguments, **keywords))
 
     def scale(self, y: Array, factor: Any) -> None:
@@ -39,7 +49,46 @@ class Steps:
             self.add(np.multiply, y, np.asarray(factor, self.dtype), out=y)
 
     def constant(self, view: Array) -> Array:
-        """A contiguous copy of a view of a constant."""
+        """Returns a contiguous copy of a view of a constant."""
         copy = self.array(*view.shape)
         self.once(np.copyto, copy, view)
         return copy
+
+
+def logistic(x: Array, out: Array) -> None:
+    np.negative(x, out=out)
+    np.exp(out, out=out)
+    out += 1
+    np.reciprocal(out, out=out)
+
+
+def activate(steps: Steps, fn: str, slope: float, x: Array, y: Array) -> None:
+    """x and y must be two arrays."""
+    if fn in CLAMPS:
+        steps.add(np.clip, x, *CLAMPS[fn], out=y)  # faster than maximum with a scalar
+    elif fn == "leaky_relu":
+        steps.add(np.multiply, x, slope, out=y)
+        steps.add(np.maximum, x, y, out=y)
+    elif fn in ("hard_sigmoid", "hard_swish"):
+        steps.add(np.multiply, x, slope if fn == "hard_sigmoid" else 1 / 6, out=y)
+        steps.add(np.add, y, 0.5, out=y)
+        steps.add(np.clip, y, 0, 1, out=y)
+    elif fn == "tanh":
+        steps.add(np.tanh, x, out=y)
+    elif fn == "gelu":
+        from scipy.special import erf  # NumPy has none
+
+        steps.add(np.multiply, x, math.sqrt(0.5), out=y)
+        steps.add(erf, y, out=y)
+        steps.add(np.add, y, 1, out=y)
+        steps.scale(y, 0.5)
+    elif fn == "gelu_tanh":
+        steps.add(np.square, x, out=y)
+        steps.scale(y, GELU_CUBIC * math.sqrt(8 / math.pi))
+        steps.add(np.add, y, math.sqrt(8 / math.pi), out=y)
+        steps.add(np.multiply, y, x, out=y)
+        steps.add(logistic, y, y)
+    else:
+        steps.add(logistic, x, y)
+    if fn in SELF_GATED:
+        steps.add(np.multiply, y, x, out=y)

@@ -1,6 +1,6 @@
 """PyTorch at its best: true float32, cuDNN's autotuning, and on CUDA, replayed graphs."""
 
-from nnbench.backends.libraries.torch import attention, layers, shaped  # noqa: F401 - they register their recipes
+from nnbench.backends.libraries.torch import attention, layers  # noqa: F401 - they register lowerings
 from nnbench.backends.libraries.torch.device import Torch
 
 __all__ = ["Torch"]

@@ -1,4 +1,4 @@
-"""PyTorch recipes for attention and rotary embeddings."""
+"""PyTorch's lowerings of attention and rotary embeddings."""
 
 import warnings
 from contextlib import suppress
@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from nnbench.backends.libraries.torch.recipes import Call, recipe
+from nnbench.backends.libraries.torch.products import Call, lowerings
 from nnbench.problems.ops import Attention, Rope
 from nnbench.support.errors import Unsupported
 
@@ -16,7 +16,7 @@ _FUSED = (SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFF
 _TRIAL_RUNS = 8
 
 
-class _Attention:
+class _FusedAttention:
     """On CUDA it takes the fastest of the fused backends that run the case, as cuDNN's autotuning would."""
 
     def __init__(self, op: Attention, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> None:
@@ -70,12 +70,12 @@ class _Attention:
         return float(first.elapsed_time(last))
 
 
-@recipe.register
+@lowerings.register
 def _attention(op: Attention, y: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Call:
-    return _Attention(op, q, k, v, mask)
+    return _FusedAttention(op, q, k, v, mask)
 
 
-@recipe.register
+@lowerings.register
 def _rope(op: Rope, y: Tensor, x: Tensor, cos: Tensor, sin: Tensor) -> Call:
     (first, second), cos, sin = op.halves(), cos[:, None], sin[:, None]
 

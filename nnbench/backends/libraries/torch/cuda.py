@@ -1,4 +1,4 @@
-"""Runs a recipe as a CUDA graph, so that neither Python nor the dispatcher is in the time."""
+"""Runs a lowering as a CUDA graph, so that neither Python nor the dispatcher is in the time."""
 
 import time
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ import torch
 
 from nnbench.backends.common import quirks
 from nnbench.backends.common.eviction import eviction_bytes
+from nnbench.backends.libraries.torch.products import Call, Result
 from nnbench.backends.libraries.torch.program import EagerProgram
-from nnbench.backends.libraries.torch.recipes import Call, Result
 from nnbench.checking.expected import LIBRARY_AMPLIFICATION
 from nnbench.measure.cuda_contexts import switch_context
 from nnbench.measure.sampling import Span
@@ -121,7 +121,7 @@ class CudaProgram(EagerProgram):
     def close(self) -> None:
         self._graphs.close()
         self._cycle = None
-        del self._graphs, self.call, self._inputs, self._result, self._fenced
+        del self._graphs, self.call, self._inputs, self._outputs, self._result, self._fenced
         torch.cuda.empty_cache()
 
 

@@ -9,7 +9,8 @@ import torch
 
 from nnbench.backends.libraries.torch.cuda import CudaProgram, evict, replay
 from nnbench.backends.libraries.torch.function import TorchFunction
-from nnbench.backends.libraries.torch.recipes import Result
+from nnbench.backends.libraries.torch.products import Result
+from nnbench.backends.libraries.torch.program import as_integers
 from nnbench.measure.sampling import Span
 from nnbench.problems.user_code import CodeFault
 from nnbench.tensors.tensor import Arrays
@@ -49,8 +50,7 @@ class CudaFunction(TorchFunction):
 
         def put(shifted: bool) -> None:
             for name, each in operands.items():
-                words = each.view(getattr(torch, f"int{8 * each.element_size()}"))
-                self._inputs[name].copy_(words.roll(1).view(each.dtype) if shifted else each)
+                self._inputs[name].copy_(as_integers(each).roll(1).view(each.dtype) if shifted else each)
 
         put(shifted=True)
         self._eagerly()

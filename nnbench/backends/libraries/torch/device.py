@@ -2,50 +2,52 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
 from operator import attrgetter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 
-from nnbench.backends.base import Backend, Program
+from nnbench.backends.base import Program
+from nnbench.backends.libraries.base import (
+    COMMON_DTYPES,
+    Library,
+    in_nchw,
+)
 from nnbench.backends.libraries.torch import quantised
 from nnbench.backends.libraries.torch.cuda import CudaProgram
 from nnbench.backends.libraries.torch.cuda_function import CudaFunction
 from nnbench.backends.libraries.torch.function import SynchronisedFunction, TorchFunction
-from nnbench.backends.libraries.torch.program import EagerProgram, QuantisedProgram, SynchronisedProgram
-from nnbench.backends.libraries.torch.trace import traced
+from nnbench.backends.libraries.torch.products import lowerings
+from nnbench.backends.libraries.torch.program import EagerProgram, QuantisedProgram, SynchronisedProgram, traced
 from nnbench.backends.reproducer import FailingRun, Reproducer
-from nnbench.kernels.launch import DEFAULTS, Settings
+from nnbench.kernels.launch import Settings
+from nnbench.kernels.user.file import UserKernel
 from nnbench.problems.arithmetic import STRICT
 from nnbench.problems.ops import Cast, Conv, Dense, Matmul, Op
 from nnbench.support import host
 from nnbench.support.device import Device, Kind
 from nnbench.support.errors import Unsupported
-from nnbench.tensors.dtypes import BFLOAT16
-
-if TYPE_CHECKING:
-    from nnbench.kernels.user.file import UserKernel
+from nnbench.tensors.dtypes import BFLOAT16, FLOAT8, INT4
 
 
-class _Place(NamedTuple):
+class _TorchDevice(NamedTuple):
     name: str
-    """PyTorch's own, such as cuda:0."""
+    """PyTorch's name for it, such as cuda:0."""
     chip: str
     kind: Kind
     driver: str
 
 
-def _places() -> list[_Place]:
+def _torch_devices() -> list[_TorchDevice]:
     version = f"PyTorch {torch.__version__}"
-    places = [_Place("cpu", host.cpu_name(), "cpu", version)]
+    places = [_TorchDevice("cpu", host.cpu_name(), "cpu", version)]
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
         driver = f"{version}, CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}"
-        places.append(_Place(f"cuda:{index}", torch.cuda.get_device_name(index), "gpu", driver))
+        places.append(_TorchDevice(f"cuda:{index}", torch.cuda.get_device_name(index), "gpu", driver))
     for index in range(torch.xpu.device_count() if hasattr(torch, "xpu") and torch.xpu.is_available() else 0):
-        places.append(_Place(f"xpu:{index}", torch.xpu.get_device_name(index), "gpu", f"{version}, XPU"))
+        places.append(_TorchDevice(f"xpu:{index}", torch.xpu.get_device_name(index), "gpu", f"{version}, XPU"))
     if torch.backends.mps.is_available():
-        places.append(_Place("mps", f"{host.cpu_name()} GPU", "gpu", f"{version}, MPS"))
+        places.append(_TorchDevice("mps", f"{host.cpu_name()} GPU", "gpu", f"{version}, MPS"))
     return places
 
 
@@ -65,8 +67,9 @@ def _set(switches: Mapping[str, object]) -> None:
         setattr(attrgetter(owner)(torch.backends), name, value)
 
 
-class Torch(Backend):
-    name = "torch"
+class Torch(Library):
+    name, lowerings = "torch", lowerings
+    dtypes, dtype_refusal = (*COMMON_DTYPES, BFLOAT16, FLOAT8, INT4), "PyTorch is given no tensors of {dtype}"
 
     @classmethod
     def limit_threads(cls, threads: int) -> None:
@@ -74,12 +77,14 @@ class Torch(Backend):
 
     @classmethod
     def devices(cls) -> list[Device]:
-        return [Device(cls.name, index, each.chip, each.kind, each.driver) for index, each in enumerate(_places())]
+        return [
+            Device(cls.name, index, each.chip, each.kind, each.driver) for index, each in enumerate(_torch_devices())
+        ]
 
     def __init__(self, device: Device) -> None:
-        self._place = place = torch.device(_places()[device.index].name)
+        self._place = place = torch.device(_torch_devices()[device.index].name)
         self._cuda = place.type == "cuda"
-        self._theirs: dict[str, object] = {}
+        self._user_switches: dict[str, object] = {}
         torch.set_grad_enabled(False)
         if self._cuda:
             self.pci_bus = getattr(torch.cuda.get_device_properties(place), "pci_bus_id", None)
@@ -95,9 +100,7 @@ class Torch(Backend):
             for op in (Conv(channels=8, height=8, width=8, out_channels=8, kernel=3), Matmul(m=8, n=8, k=8)):
                 self.build(op, None).close()
 
-    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
-        if kernel:
-            return self._build_function(op, kernel, wanted)
+    def lower(self, op: Op, wanted: Settings) -> Program:
         _set(self._switches(op))
         _require_kernel(op, self._place.type)
         self._require_room(op)
@@ -108,13 +111,13 @@ class Torch(Backend):
         # A graph cannot be captured without PyTorch's allocator, which a sanitizer turns off.
         return EagerProgram(op, "cuda") if self.sanitize else CudaProgram(op)
 
-    def _build_function(self, op: Op, kernel: "UserKernel", wanted: Settings) -> TorchFunction:
+    def build_function(self, op: Op, kernel: UserKernel, wanted: Settings) -> TorchFunction:
         """A switch that the user's module sets as it loads stays set, so that the check sees what it does."""
         assert kernel.function
         _set(ours := self._switches(op))
         kernel.function.load()
-        self._theirs |= {path: now for path in ours if (now := attrgetter(path)(torch.backends)) != ours[path]}
-        _set(self._theirs)
+        self._user_switches |= {path: now for path in ours if (now := attrgetter(path)(torch.backends)) != ours[path]}
+        _set(self._user_switches)
         if "torch._dynamo" in sys.modules:  # or torch.compile would turn to dynamic shapes, and in the end to eager
             torch.compiler.reset()
         self._require_room(op)
@@ -132,16 +135,14 @@ class Torch(Backend):
     def reproducer(self, failing: FailingRun) -> Reproducer | None:
         op, device = failing.op, self._place.type
         if failing.kernel:
-            call = self._build_function(op, failing.kernel, failing.wanted).call
+            call = self.build_function(op, failing.kernel, failing.wanted).call
             return call.reproducer("libraries/torch/function.py.j2", failing, switches=self._switches(op), place=device)
-        layout = {each.name: replace(each, channels_last=False) for each in op.all_tensors()}
         facts = {"switches": self._switches(op), "lowest": op.dtype.limits[0] if quantised.serves(op, device) else 0}
-        return Reproducer(
-            "libraries/torch/repro.py.j2", layout, {"model.pt": traced(op, failing.inputs, device)}, facts
-        )
+        files = {"model.pt": traced(op, failing.inputs, device)}
+        return Reproducer("libraries/torch/repro.py.j2", in_nchw(op), files, facts)
 
     def _switches(self, op: Op) -> dict[str, object]:
-        """Under `torch.backends`. They let it use the arithmetic that the case allows, and no looser."""
+        """Returns the settings of `torch.backends` that allow the arithmetic that the case does, and no looser."""
         if self._cuda:
             return {
                 "cudnn.benchmark": True,

@@ -1,6 +1,5 @@
 """Runs a user's Python function on PyTorch's tensors."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -40,8 +39,8 @@ class TorchFunction(EagerProgram):
         self._kernel, self._wanted = kernel, wanted
         super().__init__(op, device)
 
-    def _make_call(self, outputs: Mapping[str, torch.Tensor]) -> TorchCall:
-        call = TorchCall(self._op, self._kernel, self._wanted, {**self._inputs, **outputs})
+    def _make_call(self) -> TorchCall:
+        call = TorchCall(self._op, self._kernel, self._wanted, self._inputs | self._outputs)
         call.label(self)
         return call
 

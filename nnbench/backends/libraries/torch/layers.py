@@ -1,4 +1,4 @@
-"""PyTorch recipes for the ops that are not built on a window or a single product."""
+"""PyTorch's lowerings of the ops that are not built on a window or a single product."""
 
 from functools import partial
 from typing import Any
@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nnbench.backends.libraries.torch.activations import activation
-from nnbench.backends.libraries.torch.recipes import Call, recipe
-from nnbench.problems.ops import Elementwise, Lstm, Norm, Reshape, Resize, Softmax
+from nnbench.backends.libraries.torch.products import Call, activation, lowerings
+from nnbench.problems import ops
 from nnbench.problems.ops.elementwise import GATES
+from nnbench.support.errors import Unsupported
 
 _TO_TORCH_GATES = [0, 2, 3, 1]
 """ONNX's gates are i, o, f, c; PyTorch's are i, f, c, o."""
 
 
-@recipe.register
-def _softmax(op: Softmax, y: Tensor, x: Tensor) -> Call:
-    order, axis = ((0, 2, 3, 1), 3) if op.channels_last else ((0, 1, 2, 3), 1)
+@lowerings.register
+def _softmax(op: ops.Softmax, y: Tensor, x: Tensor) -> Call:
+    order, axis = op.output().device_axes, op.output().logical_axes[1]
     logits, out = x.permute(order), y.permute(order)
 
     def call() -> Tensor:
@@ -28,8 +28,8 @@ def _softmax(op: Softmax, y: Tensor, x: Tensor) -> Call:
     return call
 
 
-@recipe.register
-def _elementwise(op: Elementwise, y: Tensor, x: Tensor, **others: Tensor) -> Call:
+@lowerings.register
+def _elementwise(op: ops.Elementwise, y: Tensor, x: Tensor, **others: Tensor) -> Call:
     if op.fn in ("add", "sub", "mul", "div", "exp", "sqrt"):
         return partial(getattr(torch, op.fn), x, *others.values(), out=y)
     if op.fn == "clip":
@@ -40,13 +40,13 @@ def _elementwise(op: Elementwise, y: Tensor, x: Tensor, **others: Tensor) -> Cal
     return (lambda: activate().mul_(others["x2"])) if op.binary else activate
 
 
-@recipe.register
-def _reshape(op: Reshape, y: Tensor, x: Tensor) -> Call:
+@lowerings.register
+def _reshape(op: ops.Reshape, y: Tensor, x: Tensor) -> Call:
     return lambda: y.copy_(x.reshape(y.shape))
 
 
-@recipe.register
-def _resize(op: Resize, y: Tensor, x: Tensor) -> Call:
+@lowerings.register
+def _resize(op: ops.Resize, y: Tensor, x: Tensor) -> Call:
     if settings := interpolation(op):
         return partial(functional.interpolate, x, y.shape[2:], **settings)
     rows, columns = op.samplings()
@@ -65,12 +65,11 @@ def _resize(op: Resize, y: Tensor, x: Tensor) -> Call:
     return call
 
 
-def interpolation(op: Resize) -> dict[str, Any] | None:
-    """Settings with which `interpolate` samples as ONNX does, if it has any."""
+def interpolation(op: ops.Resize) -> dict[str, Any] | None:
+    """Returns settings with which `interpolate` samples as ONNX does, if it has any."""
     if op.interpolation == "bilinear":
-        return (
-            None if op.coords == "asymmetric" else {"mode": "bilinear", "align_corners": op.coords == "align_corners"}
-        )
+        settings = {"mode": "bilinear", "align_corners": op.coords == "align_corners"}
+        return None if op.coords == "asymmetric" else settings
     for mode in ("nearest", "nearest-exact"):
         # At a tie PyTorch's choice rests on float32 rounding, which differs between its kernels.
         if all(_picks(axis.size, axis.out, mode) == axis.nearest().tolist() for axis in op.samplings()):
@@ -84,8 +83,8 @@ def _picks(size: int, out: int, mode: str) -> list[int] | None:
     return None if tied else [place // (2 * out) for place in places]
 
 
-@recipe.register
-def _norm(op: Norm, y: Tensor, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> Call:
+@lowerings.register
+def _norm(op: ops.Norm, y: Tensor, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> Call:
     if op.on_images:
         return lambda: torch.group_norm(x, op.group_count, scale, bias, op.epsilon)
     if op.form == "rms":
@@ -93,8 +92,8 @@ def _norm(op: Norm, y: Tensor, x: Tensor, scale: Tensor, bias: Tensor | None = N
     return lambda: functional.layer_norm(x, [op.channels], scale, bias, op.epsilon)
 
 
-class _Lstm:
-    def __init__(self, op: Lstm, x: Tensor, weights: dict[str, Tensor]) -> None:
+class _LstmModule:
+    def __init__(self, op: ops.Lstm, x: Tensor, weights: dict[str, Tensor]) -> None:
         self._x, self._weights = x, weights
         self._module = torch.nn.LSTM(op.input_size, op.hidden_size, op.layers, device=x.device, dtype=x.dtype)
         self._module.eval().requires_grad_(False)
@@ -110,6 +109,61 @@ class _Lstm:
         return y
 
 
-@recipe.register
-def _lstm(op: Lstm, y: Tensor, x: Tensor, **weights: Tensor) -> Call:
-    return _Lstm(op, x, weights)
+@lowerings.register
+def _lstm(op: ops.Lstm, y: Tensor, x: Tensor, **weights: Tensor) -> Call:
+    return _LstmModule(op, x, weights)
+
+
+@lowerings.register
+def _transpose(op: ops.Transpose, y: Tensor, x: Tensor) -> Call:
+    return partial(y.copy_, x.permute(op.order))
+
+
+@lowerings.register
+def _slice(op: ops.Slice, y: Tensor, x: Tensor) -> Call:
+    return partial(y.copy_, x[op.index])
+
+
+@lowerings.register
+def _concat(op: ops.Concat, y: Tensor, **inputs: Tensor) -> Call:
+    return partial(torch.cat, list(inputs.values()), op.axis, out=y)
+
+
+@lowerings.register
+def _gather(op: ops.Gather, y: Tensor, x: Tensor, indices: Tensor) -> Call:
+    """`index_select` takes no negative index."""
+    return lambda: torch.index_select(x, op.axis, indices % op.shape[op.axis], out=y)
+
+
+@lowerings.register
+def _pad(op: ops.Pad, y: Tensor, x: Tensor) -> Call:
+    margins = op.margins
+    while margins[1:] and not any(margins[0]):
+        margins = margins[1:]
+    pads = [each for margin in reversed(margins) for each in margin]
+    if op.pad_mode == "zeros":
+        return partial(functional.pad, x, pads)
+    if len(margins) > 3:
+        raise Unsupported("PyTorch repeats or reflects along the last three axes only")
+    stacked = x.reshape(-1, *x.shape[-len(margins) :])
+    return partial(functional.pad, stacked, pads, "replicate" if op.pad_mode == "edge" else "reflect")
+
+
+@lowerings.register
+def _cast(op: ops.Cast, y: Tensor, x: Tensor) -> Call:
+    target = op.output()
+    if not (target.quant or target.dtype.saturates or op.quantised):
+        return partial(y.copy_, x)
+
+    def call() -> Tensor:
+        real = (x.float() - op.quant("x").zero_point).mul_(op.scale("x")) if op.quantised else x.float()
+        if quant := target.quant:
+            return y.copy_(real.div(quant.scale).round_().add_(quant.zero_point).clamp_(*target.dtype.limits))
+        return y.copy_(real.clamp(-target.dtype.largest, target.dtype.largest) if target.dtype.saturates else real)
+
+    return call
+
+
+@lowerings.register
+def _reduce(op: ops.Reduce, y: Tensor, x: Tensor) -> Call:
+    return partial(torch.amax if op.fn == "max" else getattr(torch, op.fn), x, op.row_axes, keepdim=True, out=y)

@@ -14,7 +14,7 @@ _INNER_TILES = 8
 
 
 def float8_sums(a: Tensor, b: Tensor, dtype: torch.dtype) -> Callable[[], Tensor]:
-    """a @ b, for one matrix. `_scaled_mm` takes only a b whose columns lie along memory, so any other is copied."""
+    """It multiplies one pair of matrices. `_scaled_mm` needs the columns of b along memory, so any other is copied."""
     if a.is_cuda and (a.shape[1] % 16 or b.shape[1] % 16):
         raise Unsupported("on CUDA, PyTorch multiplies float8 only where k and n are multiples of 16")
     one = torch.ones((), device=a.device)
@@ -22,7 +22,7 @@ def float8_sums(a: Tensor, b: Tensor, dtype: torch.dtype) -> Callable[[], Tensor
 
 
 def int8_sums(op: Matmul | Dense, a: Tensor, b: Tensor, names: str) -> Callable[[], Tensor]:
-    """In real values, as float32. `names` are those of the two operands."""
+    """The function returns real values, as float32. `names` are those of the two operands."""
     if {a.dtype, b.dtype} != {torch.int8} or a.shape[0] <= 16 or a.shape[1] % 8 or b.shape[1] % 8:
         raise Unsupported("on a GPU, PyTorch multiplies only int8, with over 16 rows, and k and n multiples of 8")
     first, second = (op.quant(name) for name in names)
@@ -40,16 +40,16 @@ def int8_sums(op: Matmul | Dense, a: Tensor, b: Tensor, names: str) -> Callable[
 
 
 class ScaledWeights:
-    """x @ w.T, where w is packed as PyTorch's kernels for language models want it."""
+    """It computes x @ w.T, where w is packed as PyTorch's kernels for language models want it."""
 
     def __init__(self, op: Dense, x: Tensor, w: Tensor, scales: Tensor) -> None:
         self._op, self._x, self._w, self._scales = op, x, w, scales
-        if reason := self._lack():
+        if reason := self._unsupported_reason():
             raise Unsupported(f"PyTorch {reason}")
         self._packed = self._pack()
 
     def load(self) -> None:
-        """In place, since a graph may hold their addresses."""
+        """It packs them in place, since a graph may hold their addresses."""
         for held, new in zip(self._packed, self._pack(), strict=True):
             held.copy_(new)
 
@@ -60,7 +60,7 @@ class ScaledWeights:
         multiply = torch._weight_int4pack_mm if w.is_cuda else torch._weight_int4pack_mm_for_cpu
         return multiply(self._x, w, self._op.group_length, scales)
 
-    def _lack(self) -> str:
+    def _unsupported_reason(self) -> str:
         op = self._op
         if op.dynamic:
             return "quantises x at run time in another way than ONNX does"

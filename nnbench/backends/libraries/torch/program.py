@@ -1,71 +1,51 @@
-"""Runs a recipe eagerly."""
+"""Runs a lowering eagerly."""
 
+import io
 import time
+import warnings
 from collections.abc import Mapping
 
-import numpy as np
 import torch
 
-from nnbench.backends.common.eviction import evict_host
-from nnbench.backends.common.fence import FencedProgram
+from nnbench.backends.common.fence import CallProgram
 from nnbench.backends.libraries.torch import quantised
-from nnbench.backends.libraries.torch.recipes import Call, Result, recipe
+from nnbench.backends.libraries.torch.products import Call, lowerings, padding
 from nnbench.checking.steps import Region
 from nnbench.measure.sampling import Span
 from nnbench.problems.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_REASON
 from nnbench.problems.ops import Op
 from nnbench.problems.ops.conv import Convolution
 from nnbench.support.errors import Unsupported
-from nnbench.tensors.dtypes import BFLOAT16, FLOAT8
+from nnbench.tensors import dtypes
+from nnbench.tensors.dtypes import FLOAT8
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
-_NOT_NUMPYS = {torch.bfloat16: BFLOAT16, torch.float8_e4m3fn: FLOAT8}
 _NNPACK_AMPLIFICATION = 32.0
-"""Of its F(6, 3), by the formula in docs/checking.md."""
+"""It is that of NNPACK's F(6, 3)."""
 
 
 def _goes_to_nnpack(op: Convolution, x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None = None) -> bool:
     """Without oneDNN, PyTorch sends large batches to NNPACK, which uses Winograd and FFT unannounced."""
-    top, left, bottom, right = op.pad
-    if (top, left) != (bottom, right):
-        x, top, left = torch.nn.functional.pad(x, (left, right, top, bottom)), 0, 0
-    settings = op.stride, (top, left), op.dilation, False, (0, 0), op.group_count
+    own, pads = padding(op)
+    x = torch.nn.functional.pad(x, pads) if pads else x
+    settings = op.stride, own, op.dilation, False, (0, 0), op.group_count
     chosen = torch._C._select_conv_backend(x, w, bias, *settings)
     return chosen.name in ("NnpackSpatial", "Winograd3x3Depthwise") and op.kernel != (1, 1)
 
 
-def view(flat: torch.Tensor, tensor: Tensor) -> torch.Tensor:
-    return flat.view(getattr(torch, tensor.dtype.numpy.name)).view(tensor.device_shape).permute(tensor.logical_axes)
+def as_integers(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.view(getattr(torch, f"int{8 * tensor.itemsize}"))
 
 
-def from_host(values: Array) -> torch.Tensor:
-    """PyTorch takes only NumPy's own types, so the others cross as their bits."""
-    if values.dtype.isbuiltin == 1:
-        return torch.from_numpy(values)
-    return torch.from_numpy(values.view(f"i{values.itemsize}")).view(getattr(torch, values.dtype.name))
-
-
-def to_host(tensor: torch.Tensor, copy: bool = False) -> Array:
-    if tensor.dtype not in _NOT_NUMPYS:
-        return tensor.to("cpu", copy=copy).numpy()
-    bits = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.int8)
-    return to_host(bits, copy).view(_NOT_NUMPYS[tensor.dtype].numpy)
-
-
-class EagerProgram(FencedProgram):
-    variant = "eager"
-
+class EagerProgram(CallProgram):
     def __init__(self, op: Op, device: str) -> None:
-        self._op, self._device = op, device
-        memory = self.fence(op.all_tensors())
-        self._inputs = {each.name: view(memory[each.name], each) for each in op.inputs()}
-        outputs = {each.name: view(memory[each.name], each) for each in op.outputs()}
-        self._result: Result = outputs
-        self.call: Call = self._make_call(outputs)
+        self._device = device
+        super().__init__(op)
+        self.call = self._make_call()
 
-    def _make_call(self, outputs: Mapping[str, torch.Tensor]) -> Call:
+    def _make_call(self) -> Call:
         op, device = self._op, self._device
-        call = recipe(op, *outputs.values(), **self._inputs)
+        call = lowerings.find(op)(op, *self._outputs.values(), **self._inputs)
         self.variant = getattr(call, "variant", self.variant)
         if op.multiplies and op.dtype == FLOAT8 and device != "cpu":
             self.amplification, self.tolerance_reason = FLOAT8_AMPLIFICATION, FLOAT8_REASON
@@ -73,53 +53,23 @@ class EagerProgram(FencedProgram):
             self.variant, self.amplification = "nnpack", _NNPACK_AMPLIFICATION
         return call
 
-    def upload(self, inputs: Arrays) -> None:
-        self._store(inputs, constant=True)
-        if load := getattr(self.call, "load", None):
-            load()
-        self.feed(inputs)
-
-    def feed(self, inputs: Arrays) -> None:
-        self._store(inputs, constant=False)
-
-    def _store(self, inputs: Arrays, constant: bool) -> None:
-        for each in self._op.inputs():
-            if each.constant == constant:
-                self._inputs[each.name].copy_(from_host(inputs[each.name]))
-
-    def read_inputs(self) -> Arrays:
-        return {name: self._on_host(tensor) for name, tensor in self._inputs.items()}
-
-    def fill(self, fills: Mapping[Region, int]) -> None:
-        super().fill(fills)
-        # An output that PyTorch allocates has no guard bands, but the next run often gets the same memory.
-        for name, result in self._op.by_output(self._result).items():
-            bits = np.full(result.element_size(), fills[Region(name, outside=False)], np.uint8)
-            word = torch.from_numpy(bits.view(f"i{bits.size}"))
-            result.view(word.dtype).fill_(word.item())
-
     def _allocate(self, nbytes: int) -> torch.Tensor:
         return torch.zeros(nbytes, dtype=torch.uint8, device=self._device)
 
-    def _on_host(self, memory: torch.Tensor) -> Array:
-        return to_host(memory)
+    def _view(self, memory: torch.Tensor, tensor: Tensor) -> torch.Tensor:
+        elements = memory.view(getattr(torch, tensor.dtype.numpy.name))
+        return elements.view(tensor.device_shape).permute(tensor.logical_axes)
 
-    def run(self, count: int) -> Span:
-        call = self.call
-        self._result = {}
-        start = time.perf_counter()
-        for _ in range(count - 1):
-            call()
-        self._result = call()
-        return Span(time.perf_counter() - start, None)
+    def _assign(self, target: torch.Tensor, values: Array) -> None:
+        """PyTorch exchanges only NumPy's own types with it, so elements cross as their bits."""
+        target.copy_(torch.from_numpy(values.view(f"i{values.itemsize}")).view(getattr(torch, values.dtype.name)))
 
-    def run_cold(self) -> Span:
-        evict_host()
-        return self.run(1)
+    def _on_host(self, memory: torch.Tensor, copy: bool = False) -> Array:
+        dtype = dtypes.named(dtypes.usual_name(str(memory.dtype)))
+        return as_integers(memory).to("cpu", copy=copy).numpy().view(dtype.numpy)
 
-    def download(self) -> Array | Arrays:
-        results = self._op.by_output(self._result)
-        return {each.name: to_host(results[each.name], copy=True).reshape(each.shape) for each in self._op.outputs()}
+    def _fill_result(self, result: torch.Tensor, element_bytes: Array) -> None:
+        as_integers(result).fill_(element_bytes.view(f"i{element_bytes.size}").item())
 
 
 class SynchronisedProgram(EagerProgram):
@@ -159,3 +109,25 @@ class QuantisedProgram(EagerProgram):
 
     def download(self) -> Array:
         return quantised.stored(self._op, self._op.by_output(self._result)["y"])
+
+
+class _Traced(torch.nn.Module):
+    def __init__(self, op: Op, inputs: Arrays, device: str) -> None:
+        super().__init__()
+        self._op = op
+        if quantised.serves(op, device):
+            self._call: Call = lambda: quantised.load(op, inputs)()  # a trace cannot hold weights packed before it
+        else:
+            program = EagerProgram(op, device)
+            program.upload(inputs)
+            self._call = program.call
+
+    def forward(self) -> tuple[torch.Tensor, ...]:
+        return tuple(self._op.by_output(self._call()).values())
+
+
+def traced(op: Op, inputs: Arrays, device: str) -> bytes:
+    """Returns the case as a TorchScript file, with the inputs among its constants, which runs without nnbench."""
+    with warnings.catch_warnings(action="ignore"):
+        torch.jit.save(torch.jit.trace(_Traced(op, inputs, device), (), check_trace=False), file := io.BytesIO())
+    return file.getvalue()

@@ -1,13 +1,16 @@
 """What every backend that works through an agent shares."""
 
+from abc import abstractmethod
+from collections.abc import Sequence
 from functools import cache, cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import Self
 
-from nnbench.backends.base import Backend
+from nnbench.backends.base import NO_EVICTION, Backend
+from nnbench.backends.common.guarded import GuardedProgram
 from nnbench.backends.remote.transport.connection import Agent
 from nnbench.backends.remote.transport.toolchain import Sources
-from nnbench.options import Config
+from nnbench.measure.sampling import Span
 from nnbench.support.address import LOCAL
 from nnbench.support.errors import Unsupported
 from nnbench.support.host import Machine, size_text
@@ -20,13 +23,6 @@ _started = cache(Agent)
 
 class OnAgent(Backend):
     """Without `remote`, the agent runs on this machine."""
-
-    config: ClassVar[Config] = Config()
-
-    @classmethod
-    def configure(cls, config: Config) -> None:
-        cls.config = config
-        super().configure(config)
 
     @classmethod
     def sources(cls) -> Sources:
@@ -51,3 +47,31 @@ class OnAgent(Backend):
 
     def read_files(self, *patterns: str) -> dict[str, str]:
         return self.agent.read_files(*patterns)
+
+
+class HarnessProgram(GuardedProgram):
+    """A library's program whose buffers lie in the ordinary memory of an agent."""
+
+    _agent: Agent
+    _on_cpu: bool
+
+    @abstractmethod
+    def _run_cycles(self, cycles: int, others: Sequence[Self]) -> Span:
+        """Runs itself and then each of the others, so many times over."""
+
+    def run(self, count: int) -> Span:
+        return self._run_cycles(count, ())
+
+    def run_cold(self) -> Span:
+        return self.run_in_turn((), cold=True)
+
+    def run_in_turn(self, others: Sequence[Self], cold: bool) -> Span:
+        if cold and not self._on_cpu:
+            raise Unsupported(NO_EVICTION)
+        if cold:
+            self._agent.evict()
+        return self._run_cycles(1, others)
+
+    def close(self) -> None:
+        self._agent.release([each.handle for each in self._buffers.values()])
+        self._buffers = {}

@@ -21,14 +21,14 @@ class Manner(IntEnum):
 
 class RemoteDevice(OnAgent, ComputeDevice[int, int]):
     remote = True
+    thread_variables = (quirks.MESA_THREAD_VARIABLE,)  # which the planner reads on this machine too
     tick_bits, tick_nanoseconds = 64, 1.0
 
     @classmethod
     def limit_threads(cls, threads: int) -> None:
-        quirks.limit_mesa_threads(threads)  # the planner reads it here
-        agent = cls.connect()
+        super().limit_threads(threads)
         for name in (*quirks.OPENCL_THREAD_VARIABLES, quirks.MESA_THREAD_VARIABLE):
-            agent.set_variable(name, str(threads))
+            cls.connect().set_variable(name, str(threads))
 
     def allocate(self, nbytes: int) -> int:
         return self.agent.allocate(nbytes, self.guard_bytes)

@@ -7,7 +7,8 @@ from typing import Any
 
 import vulkan as vk
 
-from nnbench.backends.compute.vulkan import Vulkan, spirv
+from nnbench.backends.compute.vulkan import spirv
+from nnbench.backends.compute.vulkan.device import Vulkan
 from nnbench.backends.compute.vulkan.physical import Physical, describe
 from nnbench.backends.remote.devices.device import RemoteDevice
 from nnbench.backends.remote.transport.connection import Agent

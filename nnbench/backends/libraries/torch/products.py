@@ -1,34 +1,33 @@
-"""Each op as PyTorch calls. Tensors have their logical shapes; NHWC is the `channels_last` memory format."""
+"""PyTorch's lowerings of the ops that are built on a window or a single product.
+
+A lowering returns a function that returns the outputs: those given where PyTorch can write into them, or else new
+tensors. Tensors have their logical shapes, and NHWC is the `channels_last` memory format.
+"""
 
 from collections.abc import Callable
-from functools import singledispatch
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nnbench.backends.libraries.torch.activations import activation
+from nnbench.backends.libraries.base import (
+    Lowerings,
+)
 from nnbench.backends.libraries.torch.narrow import ScaledWeights, float8_sums, int8_sums
-from nnbench.problems.ops import Deconv, Dense, Matmul, Op, Pool
-from nnbench.problems.ops.conv import Convolution
+from nnbench.problems.ops import Conv, Deconv, Dense, Depthwise, Matmul, Op, Pool
 from nnbench.problems.ops.weighted import Weighted
 from nnbench.problems.ops.window import WindowOp
 from nnbench.support.errors import Unsupported
 
 Result = Tensor | dict[str, Tensor]
 Call = Callable[[], Result]
+_aten = torch.ops.aten
+
+lowerings = Lowerings[Call]("the PyTorch backend has no {op}")
 
 
-@singledispatch
-def recipe(op: Op, *outputs: Tensor, **inputs: Tensor) -> Call:
-    """A function that returns the outputs: those given where PyTorch can write into them, or else new tensors.
-
-    If the function has a `load` method, that is called after each upload, to take in the constants.
-    """
-    raise Unsupported(f"the PyTorch backend has no {op.name}")
-
-
-@recipe.register
+@lowerings.register
 def _matmul(op: Matmul, y: Tensor, a: Tensor, b: Tensor, c: Tensor | None = None) -> Call:
     a, b = a.mT if op.transpose_a else a, b.mT if op.transpose_b else b
     if op.quantised or op.dtype.saturates:
@@ -41,30 +40,33 @@ def _matmul(op: Matmul, y: Tensor, a: Tensor, b: Tensor, c: Tensor | None = None
     return lambda: scaled(y if c is None else c, a, b, beta=op.beta, alpha=op.alpha, out=y)
 
 
-@recipe.register
-def _convolution(op: Convolution, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Call:
+def padding(op: WindowOp | Deconv) -> tuple[tuple[int, int], tuple[int, ...] | None]:
+    """Returns what PyTorch's function pads by, and what a copy must be padded by, since it takes only even padding."""
     top, left, bottom, right = op.pad
-    even = (top, left) == (bottom, right)  # otherwise PyTorch needs a padded copy
-    settings = op.stride, (top, left) if even else (0, 0), op.dilation, op.group_count
-    activate, pads = fused(op), (left, right, top, bottom)
-    return lambda: activate(functional.conv2d(x if even else functional.pad(x, pads), w, bias, *settings))
+    return ((top, left), None) if (top, left) == (bottom, right) else ((0, 0), (left, right, top, bottom))
 
 
-@recipe.register
+@lowerings.register
+def _conv(op: Conv | Depthwise, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Call:
+    activate, (own, pads) = fused(op), padding(op)
+    settings = op.stride, own, op.dilation, op.group_count
+    return lambda: activate(functional.conv2d(functional.pad(x, pads) if pads else x, w, bias, *settings))
+
+
+@lowerings.register
 def _deconv(op: Deconv, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Call:
-    top, left, bottom, right = op.pad
-    even = (top, left) == (bottom, right)  # otherwise all of y is computed, and then cut
-    settings = op.stride, (top, left) if even else (0, 0), op.output_pad, op.groups, op.dilation
-    activate, cut = fused(op), (-left, -right, -top, -bottom)
+    """Under uneven padding all of y is computed, and then cut."""
+    activate, (own, pads) = fused(op), padding(op)
+    settings, cut = (op.stride, own, op.output_pad, op.groups, op.dilation), [-each for each in pads or ()]
 
     def call() -> Tensor:
         whole = functional.conv_transpose2d(x, w, bias, *settings)
-        return activate(whole if even else functional.pad(whole, cut))
+        return activate(functional.pad(whole, cut) if cut else whole)
 
     return call
 
 
-@recipe.register
+@lowerings.register
 def _dense(op: Dense, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None = None, **scales: Tensor) -> Call:
     activate = fused(op)
     if op.scaled_weights:
@@ -72,9 +74,8 @@ def _dense(op: Dense, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None = Non
     elif op.quantised:
         sums = int8_sums(op, x, w.T, "xw")
     elif op.dtype.saturates:
-        sums = float8_sums(
-            x, w.T, y.dtype if bias is None and op.activation == "none" and op.y_dtype else torch.float32
-        )
+        finished = bias is None and op.activation == "none" and op.y_dtype
+        sums = float8_sums(x, w.T, y.dtype if finished else torch.float32)
     else:
         w = w.T
         return lambda: activate(torch.mm(x, w, out=y) if bias is None else torch.addmm(bias, x, w, out=y))
@@ -106,40 +107,44 @@ def _stored(op: Op, real: Tensor, y: Tensor) -> Tensor:
 
 
 def fused(op: Weighted) -> Callable[[Tensor], Tensor]:
-    """In place."""
+    """Returns a function that applies the op's activation in place."""
     if op.activation in ("none", "relu"):
         return torch.relu_ if op.activation == "relu" else lambda y: y
     activate = activation(op.activation, op.parameters().get("slope"))
     return lambda y: activate(y, out=y)
 
 
-@recipe.register
+@lowerings.register
 def _pool(op: Pool, y: Tensor, x: Tensor) -> Call:
-    top, left, bottom, right = op.pad
     if op.kernel == (op.height, op.width) and op.dilation == (1, 1) and not any(op.pad):
         fold = torch.amax if op.mode == "max" else torch.mean
         return lambda: fold(x, (2, 3), keepdim=True, out=y)
-    native = (top, left) == (bottom, right) and 2 * top <= op.kernel[0] and 2 * left <= op.kernel[1]
+    if pool := native_pool(op):
+        return partial(pool, x)
+    if op.mode == "avg":
+        return _summed_windows(op, x)
+    pads, settings = _reach(op), (op.kernel, op.stride, 0, op.dilation)
+    return lambda: functional.max_pool2d(functional.pad(x, pads, value=-torch.inf), *settings)
+
+
+def native_pool(op: Pool) -> Callable[[Tensor], Tensor] | None:
+    """Returns PyTorch's own function, unless the padding is uneven or wide, or an average is dilated."""
+    own, pads = padding(op)
+    if pads or 2 * own[0] > op.kernel[0] or 2 * own[1] > op.kernel[1] or (op.mode == "avg" and op.dilation != (1, 1)):
+        return None
     if op.mode == "max":
-        if native:
-            return lambda: functional.max_pool2d(x, op.kernel, op.stride, (top, left), op.dilation, op.ceil)
-        pads = _reach(op)
-        return lambda: functional.max_pool2d(
-            functional.pad(x, pads, value=-torch.inf), op.kernel, op.stride, 0, op.dilation
-        )
-    if native and op.dilation == (1, 1):
-        return lambda: functional.avg_pool2d(x, op.kernel, op.stride, (top, left), op.ceil, op.count_pad)
-    return _summed_windows(op, x)
+        return lambda x: functional.max_pool2d(x, op.kernel, op.stride, own, op.dilation, op.ceil)
+    return lambda x: functional.avg_pool2d(x, op.kernel, op.stride, own, op.ceil, op.count_pad)
 
 
 def _reach(op: WindowOp) -> tuple[int, int, int, int]:
-    """The padding, in PyTorch's order, after which the last window ends exactly at the edge."""
+    """Returns the padding, in PyTorch's order, after which the last window ends exactly at the edge."""
     rows, columns = op.axes()
     return columns.before, columns.overhang, rows.before, rows.overhang
 
 
 def _summed_windows(op: Pool, x: Tensor) -> Call:
-    """An average with uneven or wide padding, or dilation, none of which avg_pool2d takes."""
+    """Computes an average with uneven or wide padding, or dilation, none of which avg_pool2d takes."""
     (rows, columns), pads = op.axes(), _reach(op)
 
     def sums(padded: Tensor) -> Tensor:
@@ -150,3 +155,25 @@ def _summed_windows(op: Pool, x: Tensor) -> Call:
     counted = functional.pad(torch.ones_like(x[:1, :1]), own, value=float(op.count_pad))
     counts = sums(functional.pad(counted, [wanted - given for wanted, given in zip(pads, own, strict=True)]))
     return lambda: sums(functional.pad(x, pads)).div_(counts).to(x.dtype)
+
+
+def activation(fn: str, slope: float | None) -> Callable[..., Tensor]:
+    """Returns a function that takes x, and the keyword `out`, which may be x."""
+    functions: dict[str, Callable[..., Tensor]] = {
+        "relu": partial(torch.clamp, min=0),
+        "relu6": partial(torch.clamp, min=0, max=6),
+        "leaky_relu": partial(_aten.leaky_relu.out, negative_slope=slope),
+        "sigmoid": torch.sigmoid,
+        "hard_sigmoid": _aten.hardsigmoid.out if slope == 1 / 6 else partial(_hard_sigmoid, slope or 0.0),
+        "tanh": torch.tanh,
+        "silu": _aten.silu.out,
+        "hard_swish": _aten.hardswish.out,
+        "gelu": functional.gelu,
+        "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    }
+    return functions[fn]
+
+
+def _hard_sigmoid(slope: float, x: Tensor, out: Tensor) -> Tensor:
+    """PyTorch's own function has a slope of 1/6."""
+    return torch.clamp(x.float().mul(slope).add_(0.5).to(out.dtype), 0, 1, out=out)

@@ -1,35 +1,23 @@
-"""Each op as NumPy calls. Arrays are in the device's layout.
-
-For 8-bit types, inputs arrive less their zero points, and y is left in steps of its scale.
-"""
+"""NumPy's lowerings of the ops that are built on a window or a single product."""
 
 import math
-from functools import singledispatch
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nnbench.backends.libraries.numpy.activations import activate
-from nnbench.backends.libraries.numpy.steps import Steps
-from nnbench.problems.ops import Deconv, Dense, Matmul, Op, Pool
+from nnbench.backends.libraries.numpy.steps import Steps, activate, lowerings
+from nnbench.problems.ops import Conv, Deconv, Dense, Depthwise, Matmul, Pool
 from nnbench.problems.ops.activations import CLAMPS
 from nnbench.problems.ops.conv import Convolution
 from nnbench.problems.ops.weighted import Weighted
 from nnbench.problems.ops.window import Axis, WindowOp
-from nnbench.support.errors import Unsupported
 from nnbench.tensors.tensor import Array
 
 _UNFOLDED_BYTES = 32 * 2**20
 """Images are unfolded a few at a time, so that a large batch needs no more memory than a small one."""
 
 
-@singledispatch
-def recipe(op: Op, steps: Steps, *outputs: Array, **inputs: Array) -> str:
-    """Add the steps that compute the outputs, and name the method."""
-    raise Unsupported(f"the NumPy backend has no {op.name}")
-
-
-@recipe.register
+@lowerings.register
 def _matmul(op: Matmul, steps: Steps, y: Array, a: Array, b: Array, c: Array | None = None) -> str:
     steps.add(np.matmul, a.swapaxes(1, 2) if op.transpose_a else a, b.swapaxes(1, 2) if op.transpose_b else b, out=y)
     steps.scale(y, op.alpha * op.scale("a") * op.scale("b") / op.scale("y"))
@@ -40,15 +28,15 @@ def _matmul(op: Matmul, steps: Steps, y: Array, a: Array, b: Array, c: Array | N
     return "matmul"
 
 
-@recipe.register
-def _convolution(op: Convolution, steps: Steps, y: Array, x: Array, w: Array, bias: Array | None = None) -> str:
+@lowerings.register
+def _conv(op: Conv | Depthwise, steps: Steps, y: Array, x: Array, w: Array, bias: Array | None = None) -> str:
     method = _tap_by_tap if op.group_channels == 1 and op.group_count > 1 else _unfold_and_multiply
     variant = method(op, steps, y, _windows(op, steps, x, 0.0), w)
-    _finish(op, steps, y, bias, (-1,) if op.channels_last else (-1, 1, 1))
+    _finish(op, steps, y, bias)
     return variant
 
 
-@recipe.register
+@lowerings.register
 def _dense(op: Dense, steps: Steps, y: Array, x: Array, w: Array, **constants: Array) -> str:
     if op.scaled_weights:  # BLAS has no such product, so the weights are kept as floats
         groups, scales = w.reshape(*constants["w_scales"].shape, -1), constants["w_scales"][..., None]
@@ -57,7 +45,7 @@ def _dense(op: Dense, steps: Steps, y: Array, x: Array, w: Array, **constants: A
     if op.dynamic:
         steps.add(_round_to_own_range, x, x := steps.array(*x.shape))
     steps.add(np.matmul, x, w.T, out=y)
-    _finish(op, steps, y, constants.get("bias"), (-1,))
+    _finish(op, steps, y, constants.get("bias"))
     return "widened weights" if op.compressed_weights else "matmul"
 
 
@@ -69,40 +57,39 @@ def _round_to_own_range(x: Array, out: Array) -> None:
     out *= step
 
 
-@recipe.register
+@lowerings.register
 def _deconv(op: Deconv, steps: Steps, y: Array, x: Array, w: Array, bias: Array | None = None) -> str:
     """One product gives what each pixel adds through each tap."""
+    x, w, out = (each.transpose(op.output().logical_axes) for each in (x, w, y))
     if op.channels_last:
-        x, w, out = (each.transpose(0, 3, 1, 2) for each in (x, w, y))
         steps.add(np.copyto, ordered := steps.array(*x.shape), x)
-    else:
-        ordered, out = x, y
+        x = ordered
     each = op.channels // op.groups
     filters = steps.constant(w).reshape(op.groups, each, -1).swapaxes(1, 2)
     shares = steps.array(op.batch, op.out_channels, *op.kernel, op.height, op.width)
     products = shares.reshape(op.batch, op.groups, filters.shape[1], -1)
-    steps.add(np.matmul, filters, ordered.reshape(op.batch, op.groups, each, -1), out=products)
+    steps.add(np.matmul, filters, x.reshape(op.batch, op.groups, each, -1), out=products)
     steps.add(np.copyto, y, 0)
     rows, columns = op.axes()
     for i, j in np.ndindex(*op.kernel):
         if (down := _reached(rows, i, op.height)) and (across := _reached(columns, j, op.width)):
             target = out[:, :, down[1], across[1]]
             steps.add(np.add, target, shares[:, :, i, j, down[0], across[0]], out=target)
-    _finish(op, steps, y, bias, (-1,) if op.channels_last else (-1, 1, 1))
+    _finish(op, steps, y, bias)
     return "col2im"
 
 
 def _reached(axis: Axis, tap: int, inputs: int) -> tuple[slice, slice] | None:
-    """The inputs whose tap falls on y, and where it falls."""
+    """Returns the inputs whose tap falls on y, and where it falls."""
     kept = [each for each in range(inputs) if 0 <= axis.position(each, tap) < axis.size]
     if not kept:
         return None
-    return slice(kept[0], kept[-1] + 1), slice(
-        axis.position(kept[0], tap), axis.position(kept[-1], tap) + 1, axis.stride
-    )
+    first, last = kept[0], kept[-1]
+    return slice(first, last + 1), slice(axis.position(first, tap), axis.position(last, tap) + 1, axis.stride)
 
 
-def _finish(op: Weighted, steps: Steps, y: Array, bias: Array | None, channel_shape: tuple[int, ...]) -> None:
+def _finish(op: Weighted, steps: Steps, y: Array, bias: Array | None) -> None:
+    channel_shape = (-1,) + (1,) * (y.ndim - 1 - op.output().logical_axes[1])
     if bias is not None:
         steps.add(np.add, y, bias.reshape(channel_shape), out=y)
     if op.quantised:
@@ -116,9 +103,9 @@ def _finish(op: Weighted, steps: Steps, y: Array, bias: Array | None, channel_sh
 
 
 def _windows(op: WindowOp, steps: Steps, x: Array, fill: float) -> Array:
-    """A view of every window, as [batch, channel, row, column, tap row, tap column] whatever the layout."""
+    """Returns a view of every window, as [batch, channel, row, column, tap row, tap column] whatever the layout."""
     rows, columns = op.axes()
-    order = (0, 3, 1, 2) if op.channels_last else (0, 1, 2, 3)
+    order = op.output().logical_axes
     x = x.transpose(order)
     if rows.padded or columns.padded:
         size = [axis.before + axis.size + max(axis.overhang, 0) for axis in (rows, columns)]
@@ -165,22 +152,18 @@ def _tap_by_tap(op: Convolution, steps: Steps, y: Array, windows: Array, w: Arra
     out = y.reshape(op.batch, op.channels, -1, *op.out_size)
     products = steps.array(*out.shape)
     for i, j in np.ndindex(*op.kernel):
-        steps.add(
-            np.multiply,
-            windows[:, :, None, ..., i, j],
-            filters[i, j, ..., None, None],
-            out=products if i or j else out,
-        )
+        pixels, weights = windows[:, :, None, ..., i, j], filters[i, j, ..., None, None]
+        steps.add(np.multiply, pixels, weights, out=products if i or j else out)
         if i or j:
             steps.add(np.add, out, products, out=out)
     return "taps"
 
 
-@recipe.register
+@lowerings.register
 def _pool(op: Pool, steps: Steps, y: Array, x: Array) -> str:
     lowest = -np.inf if op.dtype.is_float or steps.dtype.kind == "f" else op.dtype.limits[0]
     fold, fill = (np.maximum, lowest) if op.mode == "max" else (np.add, 0.0)
-    windows, out = _windows(op, steps, x, fill), y.transpose(0, 3, 1, 2) if op.channels_last else y
+    windows, out = _windows(op, steps, x, fill), op.output().to_logical(y)
     if reducing := op.terms() >= math.prod(op.out_size):
         steps.add(fold.reduce, windows, axis=(4, 5), out=out)
     else:

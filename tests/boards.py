@@ -81,7 +81,7 @@ class Machine:
         listed = psutil.process_iter(["cmdline"])
         return [each for each in listed if each.info["cmdline"] and each.info["cmdline"][0].startswith(str(self.home))]
 
-    def leavings(self):
+    def leftovers(self):
         return [*self.agents(), *self.home.glob(".cache/nnbench/device/scratch-*")]
 
 

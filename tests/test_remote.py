@@ -61,7 +61,7 @@ def test_the_edge_cases_are_right_on_every_api(machine, require, sampled):
     assert failures(frame) == []
     assert set(frame["backend"]) == set(APIS)
     assert set(frame["host"]) == {machine.name}
-    wait_until(lambda: not machine.leavings())
+    wait_until(lambda: not machine.leftovers())
 
 
 @both
@@ -78,14 +78,19 @@ def test_conform_agrees_with_a_local_run(machine, pocl, require):
 
 
 @pytest.mark.parametrize("cache", ["warm", "cold", "rotate"])
-def test_times_are_the_devices_however_slow_the_link(cache, machine, require, workload, monkeypatch):
+def test_times_are_the_devices_with_nothing_of_the_link(cache, machine, require, workload, monkeypatch):
+    """The device says that each launch took exactly a quarter of a second."""
     Path("sitecustomize.py").write_text(
-        "import sys, time\n"
+        "import sys\n"
         "if '-c' in sys.argv:\n"
+        "    from nnbench.backends.remote.transport import wire\n"
         "    from nnbench.backends.remote.transport.connection import Agent\n"
-        "    def call(self, name, *rest, call=Agent.call):\n"
-        "        time.sleep(0.1 * (name == 'launch'))\n"
-        "        return call(self, name, *rest)\n"
+        "    def call(self, name, *fields, call=Agent.call):\n"
+        "        reply = call(self, name, *fields)\n"
+        "        if name != 'launch':\n"
+        "            return reply\n"
+        "        _, launches, repeats = fields[:3]\n"
+        "        return wire.Reply(wire.request(0, 0.25 * launches * repeats, True, False, 0, 0)[4:])\n"
         "    Agent.call = call\n"
     )
     monkeypatch.setenv("PYTHONPATH", os.getcwd(), prepend=os.pathsep)
@@ -93,8 +98,7 @@ def test_times_are_the_devices_however_slow_the_link(cache, machine, require, wo
     name = require(APIS[["warm", "cold", "rotate"].index(cache)])
     (row,) = nnbench.run("matmul", set=SMALL, backend=name, config=config, cache=cache, **reach(machine)).itertuples()
     assert row.status == "ok"
-    assert 0 < row.median_us < 100_000
-    assert 0 < row.wall_us < 100_000
+    assert row.median_us == row.wall_us == 250_000 * row.launch_count
     assert "emulated" not in row.warnings
 
 
@@ -113,7 +117,7 @@ def test_a_users_kernel_is_tuned_and_its_faults_are_found(machine, require):
     assert "nonsense" in frame["message"][2]
     assert "the agent on the device was killed by SIGSEGV" in frame["message"][3]
     assert "no kernel named other; it has: run" in frame["message"][4]
-    wait_until(lambda: not machine.leavings())
+    wait_until(lambda: not machine.leftovers())
 
 
 @both
@@ -125,7 +129,7 @@ def test_each_way_for_a_program_to_fail_has_its_status(machine, workload):
         assert rows.loc[name, "status"] == status, (name, rows.loc[name, "message"])
         assert message in str(rows.loc[name, "message"]), name
     assert "the device cannot run no-such-command" in rows.loc["absent", "message"]
-    wait_until(lambda: not machine.leavings())
+    wait_until(lambda: not machine.leftovers())
     assert not any(each.info["cmdline"] == ["sleep", "86399"] for each in psutil.process_iter(["cmdline"]))
 
 
@@ -187,11 +191,11 @@ def test_a_pulled_cable_is_noticed_at_both_ends(machine, monkeypatch):
     with Agent(machine.url, NATIVE) as agent:
         assert agent.call("execute", "log", 2, "sleep", "4", 0).integer() == 0  # a long launch is no silence
         servers = machine.servers()
-        assert machine.leavings()
+        assert machine.leftovers()
         threading.Timer(0.5, lambda: [each.suspend() for each in servers]).start()
         with pytest.raises(Disconnected, match="was lost: it has been silent for 3 s"):
             agent.call("execute", "log", 2, "sleep", "86398", 0)
-        wait_until(lambda: not machine.leavings())
+        wait_until(lambda: not machine.leftovers())
         assert not any(each.info["cmdline"] == ["sleep", "86398"] for each in psutil.process_iter(["cmdline"]))
     for each in servers:
         with suppress(psutil.Error):
@@ -205,7 +209,7 @@ def test_no_agent_outlives_a_killed_nnbench(machine, workload):
     wait_until((machine.home / "began").exists, 120)
     run.send_signal(signal.SIGKILL)
     run.wait()
-    wait_until(lambda: not machine.leavings())
+    wait_until(lambda: not machine.leftovers())
 
 
 def test_scratch_that_a_reboot_left_is_removed(machine):

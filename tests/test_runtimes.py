@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
+from library_support import sums_taps_in_16_bits, surprises
 from shapes import every_further_kind, every_kind
 from support import INSTANT, cli, failures
 
@@ -15,7 +16,7 @@ import nnbench
 from nnbench.backends.common import quirks
 from nnbench.checking.inputs import make_inputs
 from nnbench.problems.case import Case
-from nnbench.problems.ops import Conv, Dense
+from nnbench.problems.ops import Conv, Deconv, Dense
 from nnbench.support import host
 
 pytestmark = pytest.mark.slow
@@ -37,15 +38,6 @@ KNOWN_FAULTS = [
     ("iree", "conv", "groups=2 stride=2 height=1 pad=1x1x2x3"),
 ]
 """As the docs list them. Once a library is mended, its test here fails, and the docs must drop the line."""
-MAY_MEET_A_FAULT = (
-    "dtype in ('uint8', 'int8')"
-    " and ((op == 'pool' and ceil) or (op == 'matmul' and (alpha != 1 or (transpose_a and beta != 0))))"
-)
-MAY_MEET_A_FAULT_OF_TORCH = (
-    "((dtype == 'bfloat16' and layout == 'NHWC' and (multiplier > 1 or groups > 1))"
-    " or (dtype in ('float16', 'bfloat16') and op == 'deconv'))"
-)
-"""Both are in the docs, and depend on the processor."""
 
 
 @pytest.mark.xfail(raises=AssertionError, reason="a known fault of the library")
@@ -62,41 +54,35 @@ def test_known_faults(name, op, parameters, require):
     assert frame["status"].item() not in ("wrong", "compile_error")
 
 
-@pytest.mark.parametrize(("name", "who"), [("litert", "LiteRT"), ("onnxruntime", "ONNX Runtime")])
-def test_random_and_edge_cases(name, who, require, workload):
-    frame = nnbench.run([workload(every_kind(name)), "edge-cases"], backend=require(name), check_only=True)
-    frame = frame.query(f"not (backend == 'onnxruntime' and status == 'wrong' and {MAY_MEET_A_FAULT})")
-    assert failures(frame, ("ok", "unsupported")) == []
-    assert frame.query("status == 'unsupported'")["message"].str.startswith(who).all()
-    assert (frame.query("dtype == 'float32'")["status"] == "ok").mean() > 0.9
+@pytest.mark.parametrize("name", ["litert", "onnxruntime"])
+def test_random_and_edge_cases(name, require, workload):
+    assert surprises(require(name), workload(every_kind(name)), "edge-cases") == []
 
 
-@pytest.mark.parametrize(
-    ("name", "who", "share"),
-    [("torch", "PyTorch", 0.8), ("litert", "LiteRT", 0.3), ("onnxruntime", "ONNX Runtime", 0.8)],
-)
-def test_further_ops_and_types(name, who, share, require, workload, sampled):
+@pytest.mark.parametrize("name", ["torch", "litert", "onnxruntime"])
+def test_further_ops_and_types(name, require, workload, sampled):
     every = every_further_kind(name)
     some = sampled(every, 3)
     cases = [each for each in every if each in some or each.get("dtype", "float32") == "float32"]
-    frame = nnbench.run(workload(cases), backend=require(name), check_only=True, strict=False)
-    frame = frame.query(f"not (backend == 'torch' and status == 'wrong' and {MAY_MEET_A_FAULT_OF_TORCH})")
-    assert failures(frame, ("ok", "unsupported")) == []
-    assert frame.query("status == 'unsupported'")["message"].str.contains(who).all()
-    assert (frame.query("dtype == 'float32'")["status"] == "ok").mean() > share
+    assert surprises(require(name), workload(cases)) == []
 
 
-@pytest.mark.parametrize(("name", "share"), [("openvino", 0.9), ("ncnn:0", 0.7), ("ncnn:vulkan", 0.6)])
-def test_float_layers_on_the_runtimes_that_lower_their_precision(name, share, require, workload):
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_pytorchs_deconv_is_right_unless_it_sums_taps_and_math_forbids_that(dtype, require, workload):
+    layer = {"dtype": dtype, "channels": 16, "height": 9, "width": 7, "out_channels": 4, "kernel": 3}
+    apart, overlapping = layer | {"stride": 3}, layer | {"stride": 2, "math": dtype}
+    assert [sums_taps_in_16_bits(Deconv(**each)) for each in (apart, overlapping)] == [False, True]
+    cases = [{"op": "deconv", "sweep": {"layout": ["NCHW", "NHWC"]}} | each for each in (apart, overlapping)]
+    assert failures(nnbench.run(workload(cases), backend=require("torch"), check_only=True)) == []
+
+
+@pytest.mark.parametrize("name", ["openvino", "ncnn:0", "ncnn:vulkan"])
+def test_float_layers_on_the_runtimes_that_lower_their_precision(name, require, workload):
     """Their known faults depend on the processor, so these are the layers of real networks, and not the oddest."""
     require(name.partition(":")[0])
     cases = [each for each in every_kind(1) + every_further_kind(1) if each.get("dtype", "float32") == "float32"]
     cases = [each for each in cases if "gelu" not in each.values() and "geglu" not in each.values()]
-    frame = nnbench.run(
-        workload(each for each in cases if int(each.get("batch", 1)) < 9), backend=name, check_only=True
-    )
-    assert failures(frame, ("ok", "unsupported")) == []
-    assert (frame["status"] == "ok").mean() > share
+    assert surprises(name, workload(each for each in cases if int(each.get("batch", 1)) < 9)) == []
 
 
 def test_ncnn_narrows_its_tensors_only_where_math_allows(require):

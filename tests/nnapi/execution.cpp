@@ -158,8 +158,8 @@ int ANeuralNetworksExecution_setMeasureTiming(Execution* execution, bool measure
     });
 }
 
-// Its faults: `runtime_us` and `hardware_us` add time outside and inside the device, `overrun` writes past the output,
-// `scribble` changes an input, and `idle` computes nothing.
+// Its faults: `runtime_us` and `hardware_us` add time outside and inside the device, `reported_us` is the time that the
+// device claims, `overrun` writes past the output, `scribble` changes an input, and `idle` computes nothing.
 int ANeuralNetworksExecution_compute(Execution* execution) {
     return api(__func__, [&] {
         Model& model = *preparing(execution).compilation->model;
@@ -172,7 +172,7 @@ int ANeuralNetworksExecution_compute(Execution* execution) {
         uint64_t start = nanoseconds_now();
         if (has_fault("hardware_us", &amount)) usleep(amount);
         if (!has_fault("idle")) evaluate(model, *execution);
-        execution->nanoseconds = nanoseconds_now() - start;
+        execution->nanoseconds = has_fault("reported_us", &amount) ? amount * 1000 : nanoseconds_now() - start;
         if (has_fault("overrun"))
             static_cast<char*>(execution->outputs[0])[model.operands[model.outputs[0]].bytes()] = 1;
         if (has_fault("scribble")) ++*static_cast<char*>(execution->inputs[0]);

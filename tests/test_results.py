@@ -1,7 +1,9 @@
 import csv
 import io
 import itertools
+import os
 import random
+import subprocess
 from pathlib import Path
 
 import pandas as pd
@@ -10,7 +12,7 @@ import yaml
 from support import INSTANT
 
 import nnbench
-from nnbench.results.sheet import read_sheet
+from nnbench.results import sheet
 
 NAMES = ["=1+1", "../x", "-2", "@sum", "'quoted", "NA", "007", 'a,"b"\nc', "a\rb", "é[red]\x1b[0m"]
 
@@ -98,7 +100,15 @@ def test_a_csv_as_spreadsheets_save_it(written):
         ("format,case,case_id,backend,status,median_us\n1,a,c1,numpy,ok,fast\n", r"r.csv:2: median_us is 'fast'"),
         ('format,case,case_id,backend,status,median_us\n1,a,c1,numpy,ok,"1,234"\n', r"r.csv:2: median_us is '1,234'"),
         ("format;case;case_id;backend;status;m\n1;a;c1;numpy;ok;1.000\n", "r.csv:2: m is '1.000'"),
-        ("format,case,case_id,backend,status\n1,a,c1\n", "r.csv:2: 3 cells under 5 columns"),
+        ("format,case,case_id,backend,status\n1,a,c1\n", "r.csv:2: 3 cells under 5 columns; mend"),
+        ("format,case,case_id\n1,a,c1\n\n1,a,c2,more\n", "r.csv:4: 4 cells under 3 columns; mend"),
+        ("format,case,case_id\n1,a\n1,a,c2", "r.csv:2: 2 cells under 3 columns; mend"),
+        (
+            'title\nformat,case,case_id\n1,"a\nb",c1\n1,a',
+            "r.csv:5: 2 cells under 3 columns; .* cut short",
+        ),
+        ('format,case,case_id\n1,a,c1\n1,a,"c2\n1,a,c3\n', "r.csv:3: a quotation mark is never closed"),
+        ('format,case,case_id\n1,a,"', "r.csv:2: a quotation mark is never closed"),
     ],
 )
 def test_a_bad_csv_names_the_cause(text, message):
@@ -115,5 +125,33 @@ def test_any_cells_are_read_as_the_csv_module_wrote_them():
         with open("r.csv", "w", newline="", encoding="utf-8") as file:
             writer = csv.writer(file, delimiter=separator, quoting=quoting)
             writer.writerows([["a", "op", "b"], *([a, "x", b] for a, b in rows)])
-        columns = read_sheet("r.csv", "op", "").columns
+        columns = sheet.read_sheet("r.csv", "op", "").columns
         assert [list(pair) for pair in zip(columns["a"], columns["b"], strict=True)] == rows
+
+
+def test_a_cell_may_be_longer_than_the_csv_module_allows_by_default():
+    Path("r.csv").write_text(f"format,case,case_id,backend,status\n1,{'a' * 200_000},c1,numpy,ok\n")
+    assert len(nnbench.read_results("r.csv")["case"][0]) == 200_000
+
+
+def test_a_csv_over_the_limit_is_refused():
+    Path("r.csv").touch()
+    os.truncate("r.csv", sheet.MAX_BYTES + 1)
+    with pytest.raises(nnbench.InputError, match=r"r\.csv: larger than the limit of 500 MB"):
+        nnbench.read_results("r.csv")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs /dev")
+def test_a_pipe_is_read_unless_it_never_ends_and_a_device_is_refused(written, monkeypatch):
+    def piped(*command):
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as writer:
+            return nnbench.read_results(f"/dev/fd/{writer.stdout.fileno()}")
+
+    monkeypatch.setattr(sheet, "MAX_BYTES", 10**6)
+    pd.testing.assert_frame_equal(piped("cat", written[1]), written[0])
+    with pytest.raises(nnbench.InputError, match="larger than the limit of 1 MB"):
+        piped("yes")
+    for name in ("zero.csv", "zero.jsonl"):
+        os.symlink("/dev/zero", name)
+        with pytest.raises(nnbench.InputError, match=f"{name}: is a device"):
+            nnbench.read_results(name)

@@ -81,11 +81,11 @@ def _column(sheet: Sheet, name: str, kind: str) -> Any:
         filled, numbers = sheet.columns[name].astype(bool), np.full(len(sheet.lines), np.nan)
         with suppress(ValueError):  # decimal commas and faults take the long way
             numbers[filled] = sheet.columns[name][filled].astype(float)
-            return pd.Series(numbers).array
+            return numbers
     # Most other columns repeat a few values, so each is parsed once.
     codes, cells = pd.factorize(sheet.columns[name])
     if kind == TEXT:
-        values: list[object] = [cell.removeprefix("'") if cell else None for cell in cells]
+        values: list[Any] = [cell.removeprefix("'") if cell else None for cell in cells]
     else:
         parse, values = _parser(kind, kind == REAL and sheet.decimal_commas(cells)), []
         try:
@@ -94,7 +94,7 @@ def _column(sheet: Sheet, name: str, kind: str) -> Any:
         except ValueError:
             wanted = "true or false" if kind == FLAG else "a plain number, with no thousands marks or units"
             raise InputError(f"{sheet.place(name, cell)}: {name} is {shown(cell)}; it must be {wanted}") from None
-    return pd.Series(values, dtype=kind).array.take(codes)
+    return pd.array(values, dtype=kind).take(codes)  # type: ignore[call-overload]
 
 
 def _parser(kind: str, decimal_commas: bool) -> Callable[[str], object]:

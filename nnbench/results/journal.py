@@ -25,6 +25,7 @@ from nnbench.results.records import (
     RunEntry,
     Start,
 )
+from nnbench.support import document
 from nnbench.support.errors import InputError, StorageError, shown
 
 First = TypeVar("First", bound=Start)
@@ -192,6 +193,7 @@ def storing(path: Path) -> Iterator[None]:
 
 
 def _whole_lines(path: Path) -> bytes:
+    document.require_regular(path)
     try:
         data = path.read_bytes() if path.exists() else b""
     except OSError as error:

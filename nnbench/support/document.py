@@ -118,15 +118,15 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: not text at byte {error.start} ({error.reason}); save it as UTF-8") from None
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most: int = MAX_BYTES) -> bytes:
+    """A pipe or a device has no size, so it is refused once it has given more than `most` bytes."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            if os.fstat(file.fileno()).st_size <= most and len(data := file.read(most + 1)) <= most:
+                return data
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 10**6} MB; split it")
-    return data
+    raise InputError(f"{path}: larger than the limit of {most // 10**6} MB; split it")
 
 
 def load(path: Path) -> Node:

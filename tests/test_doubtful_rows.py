@@ -113,9 +113,11 @@ def test_another_limit_is_a_listed_difference(before, after, said):
     assert list(nnbench.compare(files[1], files[1])["differences"]) == [""]
 
 
-def test_unknown_coverage_is_said_everywhere_and_names_no_winner(capsys, monkeypatch):
+@pytest.mark.parametrize("guess", [None, 1.0], ids=["format 2", "format 1"])
+def test_unknown_coverage_is_said_everywhere_and_names_no_winner(guess, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     rows = [row(case, time, backend=name, **UNKNOWN) for case in "ab" for name, time in (("opencl", 1), ("gles", 2))]
+    rows = [each | {"coverage": guess} for each in rows]
     for text in everywhere(rows, capsys):
         assert "No backend is named fastest, since the totals cover an unknown share of the model." in text
         assert "sum of layers (unknown coverage)" in text

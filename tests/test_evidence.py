@@ -216,6 +216,16 @@ def test_a_csv_that_was_cut_short_fails_on_either_side(lost):
     assert gate("compare", "whole.csv", "whole.csv", GATE) is None
 
 
+def test_a_csv_that_lost_only_a_whole_models_row_was_cut_short_too():
+    run = {"format": 2, "run_finished": True, "run_cases": 2, "run_rows": 4}
+    cases = layer("a", 9, 1), model(9, "c1")
+    rows = [each | run | {"backend": name} for each in cases for name in ("iree", "litert")]
+    whole, cut = file("whole.csv", *rows), file("cut.csv", *rows[:-1])
+    for command in ("compare", "history"):
+        assert "cut.csv was cut short" in gate(command, cut, whole, "--fail-on", "broken")
+    assert gate("compare", whole, whole, "--fail-on", "broken") is None
+
+
 def test_a_csv_that_was_cut_within_a_line_is_bad_input():
     Path("cut.csv").write_bytes(Path(H100).read_bytes()[:-200])
     done = invoke("compare", H100, "cut.csv", GATE)

@@ -99,6 +99,7 @@ def test_the_h100_example(opened):
     assert page.locator("#layers .point").count() == 4 * 15
     assert "the measured ceilings" in page.inner_text("#roofline p")
     assert "NVIDIA CUDA 580.178.04" in page.inner_text("#provenance")
+    assert all(each in page.inner_text("#provenance") for each in ("clock_mhz", "1980"))
     page.fill("#row-table input", "POOL1 ok")
     page.click("#row-table th >> text=time")
     assert [each["backend"] for each in table(page, "row-table")] == ["opencl", "vulkan", "gles", "torch"]

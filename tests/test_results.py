@@ -40,6 +40,7 @@ def test_every_type_comes_back(written):
     frame, path = written
     pd.testing.assert_frame_equal(nnbench.read_results(path), frame)
     assert list(frame["case"][:-1]) == NAMES
+    assert set(frame["run_rows"]) == {len(frame)}
     assert (frame["kernel"][0], frame["pad"][0], frame["height"][0], frame["seed"][0]) == (
         "3x3",
         "0x0x0x0",

@@ -14,6 +14,7 @@ import re
 import socket
 from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -160,11 +161,13 @@ def test_a_tolerance_that_zeros_pass_is_unchecked(atol, zeros, builtin, pocl):
 
 def test_an_unchecked_row_is_timed_and_fails_the_run_unless_it_is_not_strict(workload):
     command = "run", "softmax", "-b", "numpy", "--atol", "10", "-c", workload(INSTANT, "c.yaml"), "-o", "r.csv"
-    assert cli(*command).returncode == 1
+    assert cli(*command, "--junit", "strict.xml").returncode == 1
     (row,) = nnbench.read_results("r.csv").itertuples()
     assert (row.status, row.rounds, row.median_us > 0) == ("unchecked", 2, True)
     assert row.message == "zeros would pass as y within atol=10 rtol=0; tighten --atol and --rtol"
-    assert cli(*command, "--force", "--no-strict").returncode == 0
+    assert cli(*command, "--force", "--no-strict", "--junit", "lenient.xml").returncode == 0
+    outcomes = [ElementTree.parse(f"{name}.xml").find(".//testcase/*").tag for name in ("strict", "lenient")]
+    assert outcomes == ["error", "skipped"]
 
 
 def test_a_derived_allowance_that_zeros_pass_is_unchecked_too():

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from nnbench.analysis.warnings import RESULT_ADVICE
-from nnbench.problems.arithmetic import MATHS, STRICT
-from nnbench.problems.models.model import Model
+from nnbench.problems.arithmetic import MATHS
+from nnbench.results import migrations
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, COLUMNS, PARAMETER_COLUMNS, own_parameters
 from nnbench.results.csv_file import read_by_line
-from nnbench.results.migrations import UNCHECKED_WARNINGS
 from nnbench.results.records import COMPLETED, Status
 from nnbench.support import schema
 from nnbench.support.columns import REAL, TEXT
@@ -31,9 +30,8 @@ _FRAME = "the DataFrame"
 _NEEDED = ("case", "case_id", "count", "backend", "status", "median_us")
 _COMPARED = {"median_us", "ci_low_us", "ci_high_us", "coverage", "work_share", "input_limit"}
 _DETAILS = {key for key, kind in AFTER_PARAMETERS.items() if kind == REAL} - _COMPARED
-_KINDS = (
-    BEFORE_PARAMETERS | AFTER_PARAMETERS | {"dtype": TEXT, "math": TEXT, "seed": TEXT}
-)  # a seed is too long for a float
+_KINDS = BEFORE_PARAMETERS | AFTER_PARAMETERS | {"dtype": TEXT, "math": TEXT, "seed": TEXT}
+"""A seed is too long for a float."""
 
 
 def load(source: Source, *needed: str, details: bool = False) -> pd.DataFrame:
@@ -70,13 +68,12 @@ def _prepared(read: pd.DataFrame) -> pd.DataFrame:
     for key in ("case_id", "backend", "status", "math"):
         rows[key] = rows[key].map({cell: cell.strip().lower() for cell in rows[key].unique()}).astype(object)
     rows["implementation"] = rows["implementation"].replace("", "builtin")
-    rows["math"] = rows["math"].replace("", STRICT)
+    migrations.upgrade_rows(rows)
     doubts = {
         cell: " ".join(word for word in cell.split() if word in RESULT_ADVICE) for cell in rows["warnings"].unique()
     }
     rows["result_warnings"] = rows["warnings"].map(doubts).astype(object)
     rows["device_index"] = rows["device_index"].fillna(0).astype(int)
-    rows.loc[(rows["status"] == "ok") & has_warning(rows, *UNCHECKED_WARNINGS), "status"] = "unchecked"
     rows["correct"] = (rows["status"] == "ok") & ~has_warning(rows, "fragile")
     rows.loc[~rows["status"].isin(COMPLETED), ["median_us", "ci_low_us", "ci_high_us", "gflops", "gb_per_s"]] = np.nan
     rows["unfinished"] = _unfinished(rows)
@@ -84,8 +81,8 @@ def _prepared(read: pd.DataFrame) -> pd.DataFrame:
     return rows.astype({"count": int})
 
 
-def has_warning(rows: pd.DataFrame, *names: str) -> "pd.Series[bool]":
-    return rows["warnings"].isin([cell for cell in rows["warnings"].unique() if set(names) & set(cell.split())])
+def has_warning(rows: pd.DataFrame, name: str) -> "pd.Series[bool]":
+    return rows["warnings"].isin([cell for cell in rows["warnings"].unique() if name in cell.split()])
 
 
 def unfinished(rows: pd.DataFrame) -> list[str]:
@@ -109,20 +106,9 @@ def _unfinished(rows: pd.DataFrame) -> "pd.Series[str]":
 
 
 def _truncated(rows: pd.DataFrame) -> list[str]:
-    """The files of finished runs that lack whole cases, or whose last case lacks rows.
-
-    In a run, every device has a row for each layer, and every kernel has one for each case of its op.
-    """
-
-    def number(*keys: str) -> "pd.Series[int]":
-        return rows.groupby(list(keys), sort=False).ngroup()
-
-    runs, cases = number("source", "run_id"), number(*CASE)
-    short = cases.groupby(runs).nunique() < rows["run_cases"].groupby(runs).max()
-    last, ops = cases == cases.groupby(runs).transform("last"), rows["op"].groupby(runs).transform("last")
-    for targets, due in ((number(*DEVICE[1:]), ops != Model.name), (number(*TARGET[1:]), rows["op"] == ops)):
-        short |= targets.where(last).groupby(runs).nunique() < targets.where(due).groupby(runs).nunique()
-    return list(rows["source"][runs.isin(short.index[short])].unique())
+    """Returns the files that have fewer rows than their finished runs had."""
+    short = rows.groupby(["source", "run_id"])["case"].transform("size") < rows["run_rows"]
+    return [*rows["source"][short].unique(), *migrations.truncated(rows[rows["run_rows"].isna()])]
 
 
 def refuse(rows: pd.DataFrame, bad: "pd.Series[bool]", key: str, fix: str) -> None:

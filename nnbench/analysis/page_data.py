@@ -14,8 +14,10 @@ from nnbench.analysis.ranking import Ranking
 from nnbench.analysis.shapes import shapes_of
 from nnbench.analysis.verdicts import VERDICTS
 from nnbench.analysis.warnings import shown_warnings
+from nnbench.measure import meters
 from nnbench.results.records import PASSING
 from nnbench.support import schema
+from nnbench.support.columns import REAL, columns_of
 
 PHASES = {
     "compile": "compile_us",
@@ -130,10 +132,16 @@ def _sweeps(cases: pd.DataFrame) -> list[dict[str, Any]]:
     return found
 
 
+def readings(rows: pd.DataFrame) -> list[str]:
+    """Returns the meters' columns that have a figure for some row."""
+    columns = columns_of(*meters.reading_types())
+    return [name for name, each in columns.items() if each.type == REAL and rows[name].notna().any()]
+
+
 def provenance(every: pd.DataFrame, rows: pd.DataFrame) -> tuple[list[dict[Any, Any]], list[dict[Any, Any]]]:
-    """The runs among `every` row, and the targets of the `rows` that are ranked."""
+    """Returns the runs among `every` row, and the targets of the ranked `rows` with their median readings."""
     runs = every.groupby(_RUN, sort=False, dropna=False)["rounds"].agg(["size", "min", "max"]).reset_index()
-    targets = rows.groupby(["target", "host", "device", "device_kind", "driver"], sort=False).agg(
-        timer=("timer", lambda timers: ", ".join(filter(None, timers.unique()))), clock_mhz=("clock_mhz", "median")
-    )
+    groups = rows.groupby(["target", "host", "device", "device_kind", "driver"], sort=False)
+    timers = groups["timer"].agg(lambda own: ", ".join(filter(None, own.unique())))
+    targets = groups[readings(rows)].median().assign(timer=timers)
     return runs.to_dict("records"), targets.reset_index().to_dict("records")

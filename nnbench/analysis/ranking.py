@@ -95,7 +95,7 @@ class Ranking:
     @property
     def too_partial(self) -> bool:
         """Whether the totals say too little of their model to name a winner by."""
-        return self.coverage < ENOUGH or bool((self.rows["work_unknown"] == 1).any())
+        return self.coverage < ENOUGH or self.coverage_unknown
 
     @property
     def coverage_unknown(self) -> bool:

@@ -104,7 +104,7 @@ def is_layer(rows: pd.DataFrame) -> "pd.Series[bool]":
 
 def coverage_unknown(rows: pd.DataFrame) -> bool:
     """Whether the rows stand for a share of a model that nobody knows. A written workload has no model."""
-    return bool((rows["coverage"].isna() & (rows["work_unknown"] == 1)).any())
+    return bool((rows["work_unknown"] == 1).any())
 
 
 def coverage_of(rows: pd.DataFrame, summed: "pd.Series[bool] | NDArray[np.bool_]") -> float:

@@ -20,6 +20,7 @@ class RunColumns(NamedTuple):
     cache: Annotated[str, Column("`warm`, `cold` or `rotate`.")]
     run_cases: Annotated[int, Column("How many cases the run was to have.")]
     run_finished: Annotated[bool, Column("Whether the run got to its end.")]
+    run_rows: Annotated[int, Column("How many rows the file was written with.")]
 
 
 class DeviceColumns(NamedTuple):

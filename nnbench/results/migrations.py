@@ -9,9 +9,12 @@ import statistics
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
+from nnbench.problems.arithmetic import STRICT
 from nnbench.support.errors import InputError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from nnbench.kernels.user.file import UserKernel
 
 FORMAT = 2
@@ -21,6 +24,9 @@ UNCHECKED_WARNINGS = {
     "impossible": "The time is shorter than the stored peaks allowed. Run the case again.",
 }
 """Format 1 left a row `ok` with one of these, although no check vouched for it. It is judged as `unchecked`."""
+
+NO_HASH = ""
+"""Format 1 kept no hash of a winner's kernels."""
 
 _READINGS = ("clock_mhz", "throttled", "unheld", "contended", "temperature_c", "hot", "emulated")
 _RELEASED_KERNELS = "a4e65b1d08b5"
@@ -64,13 +70,40 @@ class JournalUpgrade:
         return ['{"type": "end"}'] * (len(begun) == len(start["cases"]) and not short)
 
 
+def upgrade_rows(rows: "pd.DataFrame") -> None:
+    """Upgrades a table that has every column, with its absent text empty."""
+    rows["math"] = rows["math"].replace("", STRICT)
+    doubted = [cell for cell in rows["warnings"].unique() if UNCHECKED_WARNINGS.keys() & cell.split()]
+    rows.loc[(rows["status"] == "ok") & rows["warnings"].isin(doubted), "status"] = "unchecked"
+    rows.loc[rows["work_unknown"] == 1, ["coverage", "work_share"]] = float("nan")  # format 1 held guesses there
+
+
+def truncated(rows: "pd.DataFrame") -> list[str]:
+    """Returns the files of finished runs that lack whole cases, or whose last case lacks rows.
+
+    Format 1 does not say how many rows its run had. But every device has a row for each layer, and every kernel has
+    one for each case of its op.
+    """
+
+    def number(*keys: str) -> "pd.Series[int]":
+        return rows.groupby(list(keys), sort=False).ngroup()
+
+    runs, cases = number("source", "run_id"), number("workload", "case", "case_id")
+    short = cases.groupby(runs).nunique() < rows["run_cases"].groupby(runs).max()
+    last, ops = cases == cases.groupby(runs).transform("last"), rows["op"].groupby(runs).transform("last")
+    device = "backend", "device", "device_index"
+    for targets, due in ((number(*device), ops != "model"), (number(*device, "implementation"), rows["op"] == ops)):
+        short |= targets.where(last).groupby(runs).nunique() < targets.where(due).groupby(runs).nunique()
+    return list(rows["source"][runs.isin(short.index[short])].unique())
+
+
 def stored_line(record: dict[str, Any], path: object) -> dict[str, Any]:
     """Upgrades a line of a tuning cache or of the peaks."""
     require_known(record.get("format"), path)
     if isinstance(key := record.pop("question", None), dict):
         if key.get("source") == _RELEASED_KERNELS:  # only the winners of the user's kernels depend on it now
             key["conditions"] = key["conditions"].replace(" strict=True", "")
-        record |= {"key": key, "format": FORMAT}
+        record = {"kernel_hash": NO_HASH, "candidates": []} | record | {"key": key, "format": FORMAT}
     return record
 
 

@@ -60,9 +60,10 @@ def _declared(record: Record) -> dict[str, Any]:
 def _identity(journal: Journal, case: CaseRecord, target: TargetRecord) -> dict[str, Any]:
     start, settings = journal.start, journal.start.settings
     threads = journal.hosts[target.host].threads if start.cluster else settings["threads"]
+    progress = len(start.cases), journal.finished, len(journal.rounds)
     return {
         **_declared(start),
-        **RunColumns(threads, settings["seed"], settings["cache"], len(start.cases), journal.finished)._asdict(),
+        **RunColumns(threads, settings["seed"], settings["cache"], *progress)._asdict(),
         **_declared(case),
         **case.parameters,
         **(_rounded(asdict(case.coverage)) if case.coverage else {}),

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict
 
 from nnbench.results import store
 from nnbench.results.records import Record, Tried
@@ -31,7 +31,7 @@ class Winner(store.Stored):
     """What to ask the planner for."""
     variant: str
     settings: str
-    kernel_hash: str = ""
+    kernel_hash: str
     """The winner holds only while planning it gives kernels with this hash."""
     speed_up: float | None
     """Over the rules' choice, during the search. None if that failed."""
@@ -39,7 +39,7 @@ class Winner(store.Stored):
     failed: int
     budget: float | None
     """The search's seconds, or None if it tried everything."""
-    candidates: list[Tried] = Field(default_factory=list)
+    candidates: list[Tried]
 
 
 class TuningCache:

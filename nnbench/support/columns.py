@@ -23,7 +23,7 @@ def spaced(values: Sequence[float]) -> str:
 
 @dataclass(frozen=True)
 class Column:
-    """Write it as in `clock_mhz: Annotated[float, Column("The clock.", statistics.median)]`."""
+    """Write it as in `upload_us: Annotated[float, Column("The time of the upload.", statistics.median)]`."""
 
     meaning: str
     combine: Callable[[Sequence[Any]], Any] = first

@@ -19,7 +19,7 @@ TOTAL = "total"
 """The name, and the `case_id`, of a series that sums a workload's layers."""
 _NEEDED = {*MATCHED_BY, *conditions.KEYS, "status", "message", "median_us", "warnings", "format", "run_id", "started"}
 _NEEDED |= {"round_medians_us", "run_cases", "run_finished", "coverage", "work_share", "work_unknown"}
-_NEEDED |= {"launch_count", "round_launch_us"}
+_NEEDED |= {"run_rows", "launch_count", "round_launch_us"}
 _OVERDUE = 0.9
 """Of the usual time between a row's runs."""
 

@@ -69,7 +69,7 @@ def _show(job: "Job", finished: "Finished") -> None:
     if job.has_model and not job.options.whole_model and not job.options.check_only:
         hints.once("A sum of layers is not the model's latency. To measure that too, add --whole-model.")
     click.echo(f"Results: {printable(str(finished.csv))}")
-    junit.write(job.options.junit, "run", junit.of_results(finished.frame))
+    junit.write(job.options.junit, "run", junit.of_results(finished.frame, job.options.strict))
 
 
 def show_notes(*jobs: "Job") -> None:

@@ -37,16 +37,17 @@ def write(path: str | None, command: str, tests: Iterable[Test]) -> None:
         write_output(Path(path), _xml(command, tests))
 
 
-def of_results(frame: pd.DataFrame) -> Iterator[Test]:
-    yield from of_rows(labelled(load(frame))) if len(frame) else ()
+def of_results(frame: pd.DataFrame, strict: bool) -> Iterator[Test]:
+    yield from of_rows(labelled(load(frame)), strict) if len(frame) else ()
 
 
-def of_rows(rows: pd.DataFrame) -> Iterator[Test]:
+def of_rows(rows: pd.DataFrame, strict: bool = True) -> Iterator[Test]:
     for name, target, row in zip(case_labels(rows), target_names(rows), rows.to_dict("records"), strict=True):
         outcome = row["status"]
         if row["median_us"] > 0:
             outcome = f"{outcome}, " * (outcome != "ok") + duration(row["median_us"])
-        yield Test(row["workload"], target, name, _outcome_of(row["status"]), message_of(outcome, row["message"]))
+        message = message_of(outcome, row["message"])
+        yield Test(row["workload"], target, name, _outcome_of(row["status"], strict), message)
 
 
 def of_conversions(frame: pd.DataFrame) -> Iterator[Test]:
@@ -62,9 +63,9 @@ def message_of(outcome: str, message: str) -> str:
     return f"{outcome}: {message}" if message else outcome
 
 
-def _outcome_of(status: str) -> Outcome:
+def _outcome_of(status: str, strict: bool = True) -> Outcome:
     known: dict[str, Outcome] = {"ok": "passed", "wrong": "failure", "unsupported": "skipped"}
-    return known.get(status, "error")
+    return "skipped" if status == "unchecked" and not strict else known.get(status, "error")
 
 
 def _xml(command: str, tests: Iterable[Test]) -> str:

@@ -92,9 +92,8 @@ def answer(whole: Ranking) -> str:
     if all(part.deciding.empty for part in whole.parts):
         return f"Nothing was timed; {rows['correct'].sum():,} of {counted(len(rows), 'row')} passed the check."
     if ranking.too_partial and ranking.models.empty:
-        why = f"cover under {percent(ENOUGH)} of the model" if ranking.coverage < ENOUGH else "lack a heavy layer"
-        why = "cover an unknown share of the model" if ranking.coverage_unknown else why
-        return f"No backend is named fastest, since the totals {why}."
+        share = "an unknown share" if ranking.coverage_unknown else f"under {percent(ENOUGH)}"
+        return f"No backend is named fastest, since the totals cover {share} of the model."
     if ranking.winner is None:
         return "No backend is fastest: each of those in the totals has a row that failed, or is unchecked or fragile."
     total, cases = ranking.deciding.to_dict("index")[ranking.winner], ranking.layers["counted"]

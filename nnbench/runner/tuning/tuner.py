@@ -91,7 +91,7 @@ class Tuner:
             with suppress(Unsupported, InputError):
                 if winner := self._cache.find(key.model_copy(update={"source": source}), self._job.options.tune_time):
                     plan = planner(winner.wanted)
-                    if plan.describe() == winner.settings and winner.kernel_hash in ("", plan.digest()):
+                    if plan.describe() == winner.settings and winner.kernel_hash in (migrations.NO_HASH, plan.digest()):
                         return winner
         return None
 

@@ -72,6 +72,7 @@ def render(report: Report, baseline: str | None, gate: Gate | None = None) -> st
         above_roofline=(rows["roofline_share"] >= 1.005).any(),
         runs=runs,
         targets=targets,
+        readings=page_data.readings(rows),
         version=__version__,
         data=data,
         plotly=get_plotlyjs(),

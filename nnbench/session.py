@@ -30,8 +30,7 @@ def execute(job: Job, observer: Observer, save: bool = True) -> "Finished":
         with Pool(Service, job.options, observer.printed) as pool:
             load_libraries(job, pool)
             targets = job.targets(observer.note, pool, observer.absent)
-            from nnbench.results.rows import table  # with pandas, which the workers need not wait for
-            from nnbench.results.saving import saving
+            from nnbench.results.saving import saving_runs  # with pandas, which the workers need not wait for
 
             journal = job.journal(job.start_record(targets), csv)
 
@@ -39,17 +38,14 @@ def execute(job: Job, observer: Observer, save: bool = True) -> "Finished":
                 Rounds(job, targets, journal, observer, pool).run(recorded)
                 journal.add(End())
 
-            finished = saving(work, lambda: table(journal), csv, observer.note)
-            return finished.concluded(journal, job.options.strict, observer.note)
+            return saving_runs(work, [journal], csv, job.options.strict, observer.note)[0]
 
 
 def _on_cluster(job: Job, observer: Observer, csv: Path | None) -> "Finished":
-    from nnbench.results.rows import table
-    from nnbench.results.saving import saving
+    from nnbench.results.saving import saving_runs
 
     with connect(job.options.cluster) as cluster:
         members = enlist(cluster, job, observer.note)
         journal = job.journal(job.start_record([]), csv)
         dispatch = Dispatch(cluster, job, members, journal, observer)
-        finished = saving(dispatch.run, lambda: table(journal), csv, observer.note)
-        return finished._replace(whole=dispatch.whole).concluded(journal, job.options.strict, observer.note)
+        return saving_runs(dispatch.run, [journal], csv, job.options.strict, observer.note)[0]

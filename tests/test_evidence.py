@@ -221,8 +221,8 @@ def test_a_csv_that_lost_only_a_whole_models_row_was_cut_short_too():
     cases = layer("a", 9, 1), model(9, "c1")
     rows = [each | run | {"backend": name} for each in cases for name in ("iree", "litert")]
     whole, cut = file("whole.csv", *rows), file("cut.csv", *rows[:-1])
-    for command in ("compare", "history"):
-        assert "cut.csv was cut short" in gate(command, cut, whole, "--fail-on", "broken")
+    for command in (("compare", cut, whole), ("history", whole, cut)):
+        assert "cut.csv was cut short" in gate(*command, "--fail-on", "broken")
     assert gate("compare", whole, whole, "--fail-on", "broken") is None
 
 

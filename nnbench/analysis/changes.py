@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nnbench.analysis import conditions, labels
-from nnbench.analysis.load import CASE, DEVICE, TARGET, Source, load, unfinished
+from nnbench.analysis.load import CASE, DEVICE, TARGET, Source, is_timed, load, unfinished
 from nnbench.analysis.matching import match
 from nnbench.analysis.rounds import judge_times, took_turns
 from nnbench.analysis.settings import settings_of
@@ -84,7 +84,7 @@ def judge(
     totals: Sequence[Total] = (),
 ) -> pd.DataFrame:
     """A row for each pair, then one for each total. `new` is labelled, and either side of a pair may be `absent`."""
-    timed, once = _timed(old) & _timed(new), _timed(old) ^ _timed(new)
+    timed, once = is_timed(old) & is_timed(new), is_timed(old) ^ is_timed(new)
     cases, sums = new[_NAMES].assign(scope="case", verdict=np.where(once, "unsure", "same")), list[pd.DataFrame]()
     cases["note"] = np.where(once, "only one of the runs timed it", "checked, not timed")
     if (measured := timed | new.index.isin(np.concatenate([[], *(total.rows for total in totals)]))).any():
@@ -108,12 +108,8 @@ def judge(
     return rows.astype(kinds).fillna(dict.fromkeys(_TEXTS, ""))
 
 
-def _timed(rows: pd.DataFrame) -> "pd.Series[bool]":
-    return (rows["status"] == "ok") & rows["median_us"].notna()
-
-
 def _weighed(side: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
-    return pd.concat([side[_timed(side)], other[~_timed(side)].assign(count=0)]).sort_index()
+    return pd.concat([side[is_timed(side)], other[~is_timed(side)].assign(count=0)]).sort_index()
 
 
 def _totals(old: pd.DataFrame, new: pd.DataFrame) -> Iterator[Total]:
@@ -121,7 +117,7 @@ def _totals(old: pd.DataFrame, new: pd.DataFrame) -> Iterator[Total]:
 
     One row alone has no total, unless its count changed.
     """
-    was, now = _timed(old), _timed(new)
+    was, now = is_timed(old), is_timed(new)
     layers = new[is_layer(new)].assign(host=new["hosts"])
     for _, workload in layers.groupby("workload", sort=False):
         sides = [side[side["status"] != ""] for side in (old.loc[workload.index], workload)]

@@ -81,6 +81,11 @@ def _prepared(read: pd.DataFrame) -> pd.DataFrame:
     return rows.astype({"count": int})
 
 
+def is_timed(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """An `unchecked` row's time does not count."""
+    return (rows["status"] == "ok") & rows["median_us"].notna()
+
+
 def has_warning(rows: pd.DataFrame, name: str) -> "pd.Series[bool]":
     return rows["warnings"].isin([cell for cell in rows["warnings"].unique() if name in cell.split()])
 

@@ -10,6 +10,7 @@ import pandas as pd
 from nnbench.analysis import labels
 from nnbench.analysis.changes import Changes
 from nnbench.analysis.history import History
+from nnbench.analysis.load import is_timed
 from nnbench.analysis.ranking import Ranking
 from nnbench.analysis.shapes import shapes_of
 from nnbench.analysis.verdicts import VERDICTS
@@ -41,7 +42,7 @@ _RUN = ["source", "run_id", "started", "nnbench_version", "config", "cache", "th
 
 def chart_data(ranking: Ranking) -> dict[str, Any]:
     rows, cases = ranking.rows.assign(warnings=shown_warnings(ranking.rows)), ranking.cases
-    timed = rows.assign(compile_us=rows["compile_ms"] * 1e3)[rows["median_us"].notna() & (rows["status"] == "ok")]
+    timed = rows.assign(compile_us=rows["compile_ms"] * 1e3)[is_timed(rows)]
     phases = timed.groupby("target", sort=False)[list(PHASES.values())].median()
     leader = ranking.leader
     return {
@@ -57,7 +58,7 @@ def chart_data(ranking: Ranking) -> dict[str, Any]:
             }
             for part in sorted(ranking.parts, key=lambda part: part.setting != leader.setting)
         ],
-        "phases": [(target, _plain(times)) for target, times in phases.iterrows()],
+        "phases": [(target, json_values(times)) for target, times in phases.iterrows()],
         "sweeps": _sweeps(cases),
     }
 
@@ -82,7 +83,7 @@ def timeline_data(found: History) -> dict[str, Any]:
         "series": _columns(series, ["workload", "op", "target", "noise", "status"])
         | {
             "case": labels.case_labels(series),
-            "times": [_plain(times) for _, times in grid.iterrows()],
+            "times": [json_values(times) for _, times in grid.iterrows()],
             "failures": [failures.get(number, []) for number in series.index],
         },
         "changes": _columns(found.changes, _DATED),
@@ -90,10 +91,10 @@ def timeline_data(found: History) -> dict[str, Any]:
 
 
 def _columns(rows: pd.DataFrame, keys: Sequence[str]) -> dict[str, list[Any]]:
-    return {key: _plain(rows[key]) for key in keys if key in rows}
+    return {key: json_values(rows[key]) for key in keys if key in rows}
 
 
-def _plain(column: pd.Series) -> list[Any]:
+def json_values(column: pd.Series) -> list[Any]:
     """JSON has no NaN and no infinity."""
     if pd.api.types.is_float_dtype(column):
         return [float(f"{value:.6g}") if math.isfinite(value) else None for value in column.tolist()]

@@ -20,10 +20,11 @@ from nnbench.cli.commands.peak import peak
 from nnbench.cli.commands.report import report
 from nnbench.cli.commands.run import run
 from nnbench.cli.commands.tuned import tuned
-from nnbench.cli.render.text import printable
+from nnbench.cli.render.text import say
 from nnbench.cli.streams import guarded
 from nnbench.support.errors import InputError, NnbenchError
 from nnbench.support.interrupts import interrupted_once
+from nnbench.support.threads import SHORT_SPIN
 from nnbench.version import __version__
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -44,16 +45,13 @@ class _Commands(click.Group):
             try:
                 return super().invoke(ctx)
             except NnbenchError as error:
-                _complain(f"error: {error}")
+                say(f"error: {error}", err=True)
                 ctx.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
             except KeyboardInterrupt as interrupt:
                 csv = getattr(interrupt, "csv", None)
-                _complain("interrupted" + (f"; to go on, run the same command with: -o {csv} --resume" if csv else ""))
+                fix = f"; to go on, run the same command with: -o {csv} --resume" if csv else ""
+                say(f"interrupted{fix}", err=True)
                 ctx.exit(INTERRUPTED)
-
-
-def _complain(text: str) -> None:
-    click.echo(printable(text), err=True)
 
 
 @click.group(
@@ -64,3 +62,4 @@ def _complain(text: str) -> None:
 @click.version_option(__version__, prog_name="nnbench")
 def main() -> None:
     """Check and time neural-network layers on every backend of a device."""
+    os.environ.update(SHORT_SPIN)  # for the references; NumPy is not loaded yet

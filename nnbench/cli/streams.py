@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, suppress
 from typing import IO, Any, cast
 
-import click
-
-from nnbench.cli.render.text import printable
+from nnbench.cli.render.text import say
 
 
 class _Forgiving:
@@ -39,7 +37,7 @@ def guarded(status: int) -> Iterator[None]:
             yield
         except OSError as error:  # nnbench's own files have their own messages
             place = error.filename or "the output cannot be written"
-            click.echo(printable(f"error: {place}: {error.strerror or error}"), err=True)
+            say(f"error: {place}: {error.strerror or error}", err=True)
             _discard(sys.stdout)
             sys.exit(status)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from nnbench.options import Options
-from nnbench.support.errors import InputError
+from nnbench.support.errors import InputError, writing
 from nnbench.support.file_names import file_name
 
 
@@ -33,18 +33,17 @@ def claimed(options: Options, name: str, save: bool = True, sources: Sequence[st
     stem = f"results/{file_name(name)}-{time.strftime('%Y%m%d-%H%M%S')}"
     names = [output] if output else (f"{stem}{f'-{n}' if n > 1 else ''}.csv" for n in itertools.count(1))
     for csv in map(Path, names):
-        try:
+        with writing(csv):
             csv.parent.mkdir(parents=True, exist_ok=True)
             if csv.is_dir():
                 raise InputError(f"{csv} is a folder; name a file")
             lock = FileLock(csv.with_suffix(".lock"), timeout=0)
-            lock.acquire()
-        except Timeout:
-            if output:
+            try:
+                lock.acquire()
+            except Timeout:
+                if not output:
+                    continue
                 raise InputError(f"{csv}: another run is writing it; wait for that, or choose another -o") from None
-            continue
-        except OSError as error:
-            raise InputError(f"{csv}: cannot be written: {error.strerror}; choose another -o") from None
         try:
             taken = next((path for path in (csv, csv.with_suffix(".jsonl")) if path.exists()), None)
             if taken and output and not overwrite:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -12,12 +13,18 @@ import pandas as pd
 from nnbench.results.csv_file import write_results
 from nnbench.results.journal import Journal, storing
 from nnbench.results.records import COMPLETED
+from nnbench.results.rows import table
 from nnbench.support.errors import Disconnected
 from nnbench.support.interrupts import interrupted_once
 
 _SAVE_SECONDS = 2.0
 _SAVE_SHARE = 0.02
 """The CSV is rewritten as the run goes, but never so often that it takes more than this share of the time."""
+
+Work = Callable[[Callable[[], None]], None]
+"""It is given what to call after each record."""
+Rows = Callable[[], pd.DataFrame]
+Note = Callable[[str], None]
 
 
 class Finished(NamedTuple):
@@ -26,12 +33,6 @@ class Finished(NamedTuple):
     whole: bool = True
     """False if a lost host left cases that no other could take, or if the user's own code ran on no case."""
     strict: bool = True
-
-    def concluded(self, journal: Journal, strict: bool, note: Callable[[str], None]) -> "Finished":
-        """Adds what only the journal knows, and tells the user of their code that ran on no case."""
-        for line in (idle := journal.never_ran()):
-            note(line)
-        return self._replace(whole=self.whole and not idle, strict=strict)
 
     @property
     def exit_status(self) -> int:
@@ -46,23 +47,20 @@ class Interrupted(KeyboardInterrupt):
         self.csv = csv
 
 
-def saving(
-    work: Callable[[Callable[[], None]], None],
-    rows: Callable[[], pd.DataFrame],
-    csv: Path | None,
-    note: Callable[[str], None],
-) -> Finished:
-    """Does the work, and leaves the CSV up to date however that ends. `work` is given what to call after a record."""
-    return saving_all(work, [(rows, csv)], csv, note)[0]
-
-
-def saving_all(
-    work: Callable[[Callable[[], None]], None],
-    outputs: Sequence[tuple[Callable[[], pd.DataFrame], Path | None]],
-    place: Path | None,
-    note: Callable[[str], None],
+def saving_runs(
+    work: Work, journals: Sequence[Journal], place: Path | None, strict: bool, note: Note
 ) -> list[Finished]:
-    """For work that fills several files. `place` is what `-o` must name for it to go on."""
+    """Saves each run's table as `saving` does, and tells the user of their code that ran on no case."""
+    saved, finished = saving(work, [(partial(table, each), each.csv) for each in journals], place, note), []
+    for journal, each in zip(journals, saved, strict=True):
+        for line in (idle := journal.never_ran()):
+            note(line)
+        finished.append(each._replace(whole=journal.finished and not idle, strict=strict))
+    return finished
+
+
+def saving(work: Work, outputs: Sequence[tuple[Rows, Path | None]], place: Path | None, note: Note) -> list[Finished]:
+    """Does the work, and leaves each CSV up to date however that ends. `place` is what `-o` must name to go on."""
     savers = [_Saver(rows, csv, note) for rows, csv in outputs]
 
     def recorded() -> None:
@@ -86,7 +84,7 @@ def saving_all(
 
 
 class _Saver:
-    def __init__(self, rows: Callable[[], pd.DataFrame], csv: Path | None, note: Callable[[str], None]) -> None:
+    def __init__(self, rows: Rows, csv: Path | None, note: Note) -> None:
         self._rows, self._csv, self._note, self._next = rows, csv, note, time.monotonic() + _SAVE_SECONDS
 
     def now(self) -> None:

@@ -1,11 +1,13 @@
 """The winners of earlier searches."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from pydantic import ConfigDict
 
 from nnbench.results import store
 from nnbench.results.records import Record, Tried
+from nnbench.support.errors import StorageError
 
 
 class TuningKey(Record):
@@ -56,3 +58,10 @@ class TuningCache:
     def add(self, *winners: Winner) -> None:
         self.winners |= {winner.key: winner for winner in winners}
         store.append(self.path, *winners)
+
+    def keep(self, winner: Winner, note: Callable[[str], None]) -> None:
+        """Adds a winner in the middle of a run, which a file that cannot be written must not stop."""
+        try:
+            self.add(winner)
+        except StorageError as error:
+            note(f"{error}; the winner serves this run only")

@@ -54,13 +54,7 @@ class Evidence(NamedTuple):
 class Checker:
     """Its methods raise Failure at the first fault, and `evidence` then shows it."""
 
-    def __init__(
-        self,
-        worker: Worker[Service],
-        oracle: Oracle,
-        config: Config,
-        timeout: float | None = None,
-    ) -> None:
+    def __init__(self, worker: Worker[Service], oracle: Oracle, config: Config, timeout: float | None = None) -> None:
         self._worker, self._oracle, self._config, self._timeout = worker, oracle, config, timeout
         self._problem, self._timed = oracle.case.problem, passes(oracle.case)[-1]
         self.outputs: dict[Pass, Output] = {}
@@ -83,9 +77,8 @@ class Checker:
                 self.outputs[which] = self.outputs[which]._replace(values={})
 
     def after_timing(self, output: Output) -> None:
-        self.evidence = Evidence(
-            (first_step(self._timed), Step(self._timed, None, self._timed)), output.values, {}, True
-        )
+        steps = first_step(self._timed), Step(self._timed, None, self._timed)
+        self.evidence = Evidence(steps, output.values, {}, repeated=True)
         self._require_right(output, "after repeated runs, ")
 
     def in_depth(self, timed: bool) -> None:

@@ -3,7 +3,7 @@
 import os
 import platform
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -133,11 +133,7 @@ class Job:
         settings["op_file"] = sorted(digest_of([code.digest, contents(dependencies(*code))]) for code in codes if code)
         settings["device_env"] = list(map(redacted, self.options.device_env))
         return Start(
-            nnbench_version=__version__,
-            run_id="r" + uuid.uuid4().hex[:12],
-            started=datetime.now(UTC).isoformat(timespec="seconds"),
-            provenance=provenance(self.options),
-            config=self.options.config,
+            **run_identity(self.options),
             settings=settings | {"threads": self.options.threads if self.options.cluster else self.threads},
             overrides=self.overrides,
             targets=[_target_record(target, self.options) for target in targets],
@@ -169,9 +165,8 @@ def prepare(
             raise InputError(f"--{key} is for a cluster's hosts; add --cluster ADDRESS")
     require_no_thread_variable("device_env", options.device_env)
     requests = [discovery.parse_request(text) for text in options.backend]
-    sources = list(dict.fromkeys(map(os.path.expanduser, workloads))) or [
-        str(bundled.files("workloads")[DEFAULT_WORKLOAD])
-    ]
+    default = str(bundled.files("workloads")[DEFAULT_WORKLOAD])
+    sources = list(dict.fromkeys(map(os.path.expanduser, workloads))) or [default]
     read = with_models(read_workloads(sources, options.dim, ops), options)
     expansion = expand(read, overrides, options.only)
     left_out = [*notes, *broken_ops, *(line for workload in read for line in workload.left_out)]
@@ -215,21 +210,13 @@ def require_no_thread_variable(place: str, assignments: Sequence[str]) -> None:
             raise InputError(f"{place}: nnbench sets {name} itself; use NNBENCH_THREADS or --threads")
 
 
-def _read_kernels(
-    files: Sequence[str], functions: Sequence[PythonKernel], cases: list[Case], known: Catalogue
-) -> Iterator[tuple[str, UserKernel]]:
-    """Each with its place."""
-    for file in dict.fromkeys(files):
-        yield file, read_kernel_file(Path(file), user_languages(), known)
-    for function in functions:
-        yield "kernel", as_kernel(function, [case.op for case in cases], function_backends())
-
-
 def _kernels(
     files: Sequence[str], functions: Sequence[PythonKernel], cases: list[Case], known: Catalogue
 ) -> list[UserKernel]:
+    read = [(file, read_kernel_file(Path(file), user_languages(), known)) for file in dict.fromkeys(files)]
+    read += [("kernel", as_kernel(each, [case.op for case in cases], function_backends())) for each in functions]
     kernels: dict[tuple[str, str], UserKernel] = {}
-    for file, kernel in _read_kernels(files, functions, cases, known):
+    for file, kernel in read:
         header = kernel.header
         if kernels.setdefault((header.backend, kernel.name), kernel) is not kernel:
             raise InputError(f"{file}: another {header.backend} kernel is named {shown(kernel.name)}; rename one")
@@ -273,7 +260,18 @@ def _target_record(target: Target, options: Options) -> TargetRecord:
     )
 
 
-def provenance(options: Config) -> dict[str, Any]:
+def run_identity(options: Options) -> dict[str, Any]:
+    """Returns the fields that any command's journal starts with."""
+    return {
+        "nnbench_version": __version__,
+        "run_id": "r" + uuid.uuid4().hex[:12],
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "provenance": _provenance(options),
+        "config": options.config,
+    }
+
+
+def _provenance(options: Config) -> dict[str, Any]:
     versions, machine = {}, machine_of(options)
     for package in (package for each in registered().values() for package in each.packages):
         with suppress(metadata.PackageNotFoundError):

@@ -1,11 +1,12 @@
 """What a run tells whoever is watching. The default tells no one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from nnbench.problems.case import Case
 from nnbench.results.journal import Journal
 from nnbench.results.tuning_cache import Winner
 from nnbench.runner.targets import Target
+from nnbench.support.device import Device
 from nnbench.tensors.tensor import Array
 
 
@@ -21,8 +22,10 @@ class Observer:
     def begin(self, targets: Sequence[Target], steps: int, done: int) -> None:
         """A step is one round of one case on one target. `done` were finished by an earlier run."""
 
-    def preparing(self) -> None:
-        """Workers are being started, and kernels compiled, ahead of the rounds."""
+    def start(self, devices: Iterable[Device], headline: str, steps: int, done: int) -> None:
+        """It takes the place of `begin` in a command that has no cases or targets."""
+
+    def doing(self, heading: str) -> None: ...
 
     def working(self, case: Case, target: Target, round_: int) -> None: ...
 

@@ -106,7 +106,7 @@ class Rounds:
         # A search compiles its own candidates side by side.
         rows = {row: target for row in first if not self._tuner.covers(target := self._targets[row[1]])}
         plain = {case for case, index in first if not self._targets[index].adapts_the_check}
-        self._observer.preparing()
+        self._observer.doing("starting workers and compiling")
         references = [oracle for case, oracle in oracles.items() if case in plain]
         self._compile_times |= preparation.prepare(job, self._pools[0], +workers, rows, references)
 
@@ -190,9 +190,8 @@ class Rounds:
         return self._targets[target].runs(self._job.cases[case])
 
     def rounds_left(self, case: int, target: int) -> int:
-        return (
-            rounds_left(self._job, self._journal.rounds.get((case, target), [])) if self._applies(case, target) else 0
-        )
+        done = self._journal.rounds.get((case, target), [])
+        return rounds_left(self._job, done) if self._applies(case, target) else 0
 
     def _due(self, case: int, target: int, round_: int) -> bool:
         done = self._journal.rounds.get((case, target), [])

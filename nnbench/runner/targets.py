@@ -51,11 +51,6 @@ class Target:
         return self.device.backend in languages()
 
     @property
-    def has_settings(self) -> bool:
-        """Whether there may be something to tune."""
-        return self.has_kernels or bool(self.kernel)
-
-    @property
     def setting_names(self) -> Collection[str]:
         if self.kernel:
             return self.kernel.header.tune

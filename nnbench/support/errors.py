@@ -1,6 +1,7 @@
 """The ways in which input, a driver or a kernel can fail."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -38,6 +39,15 @@ class Crashed(NnbenchError):
 
 class Disconnected(NnbenchError):
     """A remote device cannot be reached. That is no fault of the row that was running."""
+
+
+@contextmanager
+def writing(output: object, kind: type[NnbenchError] = InputError) -> Iterator[None]:
+    """Turns an OSError into a message about the output that `-o` names."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"{output}: cannot be written: {error.strerror}; choose another -o") from None
 
 
 def shown(value: object, limit: int = 60) -> str:

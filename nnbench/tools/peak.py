@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.compute.program import PlanProgram
 from nnbench.kernels.builtin.probes.arithmetic import multiply_adds
 from nnbench.measure.sampling import sample
@@ -37,9 +38,11 @@ _SAMPLING = {"rounds": 1, "warmup": 0.05, "min_time": 0.1, "max_time": 0.5}
 
 
 class ArithmeticService(Service):
+    _device: ComputeDevice[Any, Any]
+
     def gflops(self, number: Number, config: Config) -> float:
-        probe = multiply_adds(self._compute_device.limits, FLOAT32 if number == "float" else INT32)
-        program = PlanProgram(self._compute_device, probe.op, probe.plan)
+        probe = multiply_adds(self._device.limits, FLOAT32 if number == "float" else INT32)
+        program = PlanProgram(self._device, probe.op, probe.plan)
         program.upload({"x": np.ones(probe.op.output().shape, np.float32)})
         program.poison(0xFF)
         best = min(sample(program, config, self._alive).times_us)

@@ -71,11 +71,8 @@ def history_of(runs: Runs, threshold: float = THRESHOLD) -> History:
 
 def _slowdown(step: Step) -> dict[str, Any]:
     verdict = "unsure" if not step.lasting else "slower" if step.after > step.before else "faster"
-    times = {
-        "before_us": np.exp(step.before),
-        "after_us": np.exp(step.after),
-        "ratio": np.exp(step.after - step.before),
-    }
+    logs = {"before_us": step.before, "after_us": step.after, "ratio": step.after - step.before}
+    times = {key: np.exp(log) for key, log in logs.items()}
     return times | {"verdict": verdict, "stands": step.stands, "note": "" if step.lasting else RECENT}
 
 

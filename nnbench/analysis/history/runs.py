@@ -9,7 +9,7 @@ import pandas as pd
 from nnbench.analysis import conditions
 from nnbench.analysis.history.folder import is_latest, list_runs
 from nnbench.analysis.labels import labelled
-from nnbench.analysis.load import CASE, TARGET, load_many, unfinished
+from nnbench.analysis.load import CASE, TARGET, is_timed, load_many, unfinished
 from nnbench.analysis.matching import MATCHED_BY, match, roles
 from nnbench.analysis.order import distinct, in_order, names_of, start_times
 from nnbench.analysis.totals import is_layer, model_changed, with_targets
@@ -61,7 +61,7 @@ def read_runs(paths: Sequence[str]) -> Runs:
 
 def _totals(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
     """A workload can slow down while none of its layers does, if it gains layers or their counts rise."""
-    timed = (rows["status"] == "ok") & rows["median_us"].notna()
+    timed = is_timed(rows)
     ever = timed.groupby([rows[key] for key in (*CASE, "backend", "implementation")]).transform("any")
     for _, layers in rows[is_layer(rows) & ever & (rows["unfinished"] == "")].groupby("workload", sort=False):
         if not model_changed(layers.set_index("run")):

@@ -6,6 +6,7 @@ import pandas as pd
 from nnbench.analysis import conditions
 from nnbench.analysis.changes import Changes, judge
 from nnbench.analysis.history.runs import TOTAL, Runs
+from nnbench.analysis.load import is_timed
 from nnbench.analysis.verdicts import THRESHOLD, VERDICTS, absent
 
 RECENT = "it is too recent to tell from a bad night; see whether it lasts"
@@ -16,7 +17,7 @@ _FEWEST_RUNS = 5
 def standing(runs: Runs, series: pd.DataFrame, changes: pd.DataFrame, threshold: float) -> Changes:
     """A row for each series, with the verdict of its most pressing change that still stands."""
     earlier = runs.rows[runs.rows["series"].duplicated(keep="last")]
-    timed = earlier[(earlier["status"] == "ok") & earlier["median_us"].notna()]
+    timed = earlier[is_timed(earlier)]
     times = timed.groupby("series")["median_us"]
     middle = timed[times.rank(method="first") == (times.transform("size") + 1) // 2]
     ended, threshold = series["ended"], max(threshold, THRESHOLD)

@@ -4,16 +4,18 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from nnbench.cli.commands.run import set_option, show_notes
 from nnbench.cli.flags import WithOptions, given
-from nnbench.cli.gate import drift_option, enforce, gate_options, show, threshold_option
-from nnbench.cli.render.text import printable
+from nnbench.cli.gate import drift_option, gate_options, threshold_option
+from nnbench.cli.render.text import say
 from nnbench.support.errors import InputError
-from nnbench.support.threads import SHORT_SPIN
+
+if TYPE_CHECKING:
+    from nnbench.analysis.gate import Gate
 
 _LEFT_OUT = ("output", "dry_run", "cluster", "split", "host", "max_rounds", "interval")
 
@@ -44,9 +46,7 @@ def ab(
     budget: float,
     threshold: str | None,
     drift: str | None,
-    fail_on: tuple[str, ...],
-    fail_on_regression: bool,
-    require_sensitivity: str | None,
+    gate: "Gate",
     form: str,
     assignments: tuple[str, ...],
     **flags: Any,
@@ -55,31 +55,26 @@ def ab(
 
     VAR is a driver's own variable, such as VK_ICD_FILENAMES, or an option's, such as NNBENCH_KERNEL_FILE.
     """
-    os.environ.update(SHORT_SPIN)
     from nnbench.analysis.changes import changes
     from nnbench.analysis.compare import margins
-    from nnbench.analysis.gate import Gate
-    from nnbench.cli.render import junit as xml
-    from nnbench.cli.render import junit_verdicts
-    from nnbench.cli.render.forms import warnings_of, written
+    from nnbench.cli.render import forms, junit
     from nnbench.cli.render.progress import Progress
     from nnbench.tools.ab import execute
     from nnbench.tools.ab.paths import require_paths
     from nnbench.tools.ab.sides import prepare_sides
 
-    gate, limits = Gate.parse(fail_on, fail_on_regression, require_sensitivity), margins(threshold, drift)
+    limits = margins(threshold, drift)
     if flags["resume"] and not folder:
         raise InputError("--resume needs the test to continue; name its folder with -o")
     jobs = prepare_sides(workloads, assignments, given(flags), os.environ, (before, after), _LEFT_OUT)
     require_paths(jobs, os.environ)
-    xml.check(jobs[0].options.junit)
+    junit.check(jobs[0].options.junit)
     show_notes(*jobs)
     place = Path(folder or f"results/ab-{time.strftime('%Y%m%d-%H%M%S')}")
     with Progress(jobs[0]) as progress:
         old, new = execute(jobs, place, lambda a, b: gate.undecided(changes(a, b, *limits)), budget, progress)
     found = changes(old.frame, new.frame, *limits)
-    show(written(found, form, gate), form, warnings_of(found))
-    click.echo(printable(f"Results: {old.csv} and {new.csv}"), err=form != "table")
-    xml.write(jobs[0].options.junit, "ab", junit_verdicts.of_changes(found, gate))
-    enforce(found, gate)
+    forms.show(found, form, gate)
+    say(f"Results: {old.csv} and {new.csv}", err=form != "table")
+    forms.conclude("ab", found, gate, jobs[0].options.junit)
     sys.exit(0 if old.whole and new.whole else 1)

@@ -1,11 +1,15 @@
 """`nnbench compare`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from nnbench.cli.gate import FORMATS, drift_option, enforce, gate_options, junit_option, show, threshold_option
+from nnbench.cli.gate import FORMATS, drift_option, gate_options, junit_option, threshold_option
 from nnbench.support.errors import InputError
+
+if TYPE_CHECKING:
+    from nnbench.analysis.gate import Gate
 
 
 @click.command()
@@ -23,9 +27,7 @@ def compare(
     baseline: str | None,
     threshold: str | None,
     drift: str | None,
-    fail_on: tuple[str, ...],
-    fail_on_regression: bool,
-    require_sensitivity: str | None,
+    gate: "Gate",
     form: str,
     output: Path | None,
     junit: str | None,
@@ -35,14 +37,11 @@ def compare(
     With two runs, each row and each total is faster, slower, same, unsure, broken, fixed, added or removed.
     """
     from nnbench.analysis.compare import analyse
-    from nnbench.analysis.gate import Gate
+    from nnbench.cli.render import forms
     from nnbench.cli.render import junit as xml
-    from nnbench.cli.render import junit_verdicts
-    from nnbench.cli.render.forms import warnings_of, written
     from nnbench.cli.render.output import check_output, write_output
     from nnbench.support.document import collector_paused
 
-    gate = Gate.parse(fail_on, fail_on_regression, require_sensitivity)
     if gate and after is None:
         raise InputError("the gate needs two runs; give the file before and the file after")
     if output:
@@ -51,10 +50,6 @@ def compare(
     with collector_paused():
         found = analyse(results, after, baseline, threshold, drift)
     if output:
-        write_output(output, written(found, FORMATS[output.suffix.lower()], gate))
-    show(written(found, form, gate), form, warnings_of(found))
-    if isinstance(found, list):
-        xml.write(junit, "compare", (test for each in found for test in xml.of_rows(each.rows)))
-    else:
-        xml.write(junit, "compare", junit_verdicts.of_changes(found, gate))
-        enforce(found, gate)
+        write_output(output, forms.written(found, FORMATS[output.suffix.lower()], gate))
+    forms.show(found, form, gate)
+    forms.conclude("compare", found, gate, junit)

@@ -1,12 +1,13 @@
 """`nnbench conform`."""
 
 import os
+import sys
 from typing import Any
 
 import click
 
 from nnbench.cli.flags import WithOptions, given
-from nnbench.cli.render.text import printable
+from nnbench.cli.render.text import say
 
 _OPTIONS = {
     "backend": "A backend that compiles kernels. DEVICE is as for run. Default: each of them, on its best device.",
@@ -32,8 +33,7 @@ _OPTIONS = {
 @click.option("--exhaustive", is_flag=True, help="Try all 2^32 inputs of a 32-bit source.")
 @click.option("--ftz", is_flag=True, help="Build with -cl-denorms-are-zero, and let denormals become zero.")
 @click.option("--time", is_flag=True, help="Also measure the throughput of the rows that pass.")
-@click.pass_context
-def conform(ctx: click.Context, /, names: tuple[str, ...], listing: bool, **flags: Any) -> None:
+def conform(names: tuple[str, ...], listing: bool, **flags: Any) -> None:
     """Check a device's type conversions.
 
     NAME is <to>[_sat][_rte|_rtp|_rtn|_rtz]_<from>, such as char_sat_rte_float, or a glob. The default is all of them.
@@ -43,10 +43,9 @@ def conform(ctx: click.Context, /, names: tuple[str, ...], listing: bool, **flag
     own = {key: flags.pop(key) for key in ("widths", "samples", "exhaustive", "ftz", "time")}
     request = prepare(names, given(flags), os.environ, **own)
     if listing:
-        click.echo("".join(f"{name}\n" for name in request.names()), nl=False)
+        say(*request.names())
         return
-    for override in request.overrides:
-        click.echo(f"override: {printable(override)}", err=True)
+    say(*(f"override: {each}" for each in request.overrides), err=True)
 
     from nnbench.cli.render import junit
     from nnbench.cli.render.conform_summary import show_summary
@@ -57,6 +56,6 @@ def conform(ctx: click.Context, /, names: tuple[str, ...], listing: bool, **flag
     with ProgressBar(request.options.verbose) as bar:
         finished = execute(request, bar)
     show_summary(finished.frame)
-    click.echo(f"Results: {printable(str(finished.csv))}")
+    say(f"Results: {finished.csv}")
     junit.write(request.options.junit, "conform", junit.of_conversions(finished.frame))
-    ctx.exit(finished.exit_status)
+    sys.exit(finished.exit_status)

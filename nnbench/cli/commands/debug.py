@@ -1,6 +1,7 @@
 """`nnbench debug` and `nnbench fuzz`."""
 
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -8,7 +9,6 @@ import click
 from nnbench.cli.commands.run import set_option
 from nnbench.cli.flags import WithOptions, given
 from nnbench.support.errors import InputError
-from nnbench.support.threads import SHORT_SPIN
 
 if TYPE_CHECKING:
     from nnbench.tools.debug.folder import Folder
@@ -24,16 +24,7 @@ _force_option = click.option("--force", "replace", is_flag=True, help="Replace w
 @_folder_option
 @_force_option
 @set_option
-@click.pass_context
-def debug(
-    ctx: click.Context,
-    /,
-    workloads: tuple[str, ...],
-    folder: str,
-    replace: bool,
-    assignments: tuple[str, ...],
-    **flags: Any,
-) -> None:
+def debug(workloads: tuple[str, ...], folder: str, replace: bool, assignments: tuple[str, ...], **flags: Any) -> None:
     """Find the first failure, shrink it, and write it up for a bug report.
 
     The exit status is 1 if there is one.
@@ -42,7 +33,7 @@ def debug(
     from nnbench.cli.render.hunt import hunt
     from nnbench.runner.job import prepare
 
-    ctx.exit(hunt(prepare(workloads, assignments, given(flags), os.environ), place))
+    sys.exit(hunt(prepare(workloads, assignments, given(flags), os.environ), place))
 
 
 @click.command(cls=WithOptions, without=(*_LEFT_OUT, "dim"))
@@ -51,16 +42,8 @@ def debug(
 @_folder_option
 @_force_option
 @set_option
-@click.pass_context
 def fuzz(
-    ctx: click.Context,
-    /,
-    ops: tuple[str, ...],
-    cases: int,
-    folder: str,
-    replace: bool,
-    assignments: tuple[str, ...],
-    **flags: Any,
+    ops: tuple[str, ...], cases: int, folder: str, replace: bool, assignments: tuple[str, ...], **flags: Any
 ) -> None:
     """Check random cases, and debug the first that fails.
 
@@ -70,11 +53,10 @@ def fuzz(
     from nnbench.cli.render.hunt import hunt
     from nnbench.tools.debug.fuzz import random_job
 
-    ctx.exit(hunt(random_job(ops, cases, assignments, given(flags), os.environ, place), place))
+    sys.exit(hunt(random_job(ops, cases, assignments, given(flags), os.environ, place), place))
 
 
 def _begin(folder: str, replace: bool, inputs: tuple[str, ...] = ()) -> "Folder":
-    os.environ.update(SHORT_SPIN)
     from nnbench.tools.debug.folder import Folder
 
     if os.environ.get("NNBENCH_CLUSTER", "").strip():

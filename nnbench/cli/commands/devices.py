@@ -3,12 +3,13 @@
 import json
 import os
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import click
 
 from nnbench.cli.flags import WithOptions, given
-from nnbench.cli.render.text import echo_columns, printable
+from nnbench.cli.render.text import echo_columns, say
 from nnbench.support.errors import InputError
 
 
@@ -21,16 +22,17 @@ def devices(as_json: bool, cluster: str | None, globs: tuple[str, ...], **flags:
     from nnbench.runner.config import reaching
 
     config = reaching(given(flags | {"cluster": cluster}), os.environ)
+    note = partial(say, err=True)
     if globs and not cluster:
         raise InputError("--host is for a cluster's hosts; add --cluster ADDRESS")
     if cluster:
         from nnbench.tools.cluster.members import survey_hosts
 
-        hosts = survey_hosts(cluster, globs, _note)
+        hosts = survey_hosts(cluster, globs, note)
     else:
         from nnbench.runner.workers.survey import survey
 
-        hosts = {"": survey(_note, config)}
+        hosts = {"": survey(note, config)}
     findings = [(host, each) for host, found in hosts.items() for each in found]
     if as_json:
         click.echo(json.dumps([({"host": host} if host else {}) | asdict(each) for host, each in findings], indent=2))
@@ -46,8 +48,4 @@ def devices(as_json: bool, cluster: str | None, globs: tuple[str, ...], **flags:
             problems.setdefault(f"{name} {fault}: {each.message}", []).append(host)
     echo_columns(rows if cluster else [row[1:] for row in rows])
     for problem, names in problems.items():
-        click.echo(printable(f"{', '.join(names)}: {problem}" if cluster else problem))
-
-
-def _note(text: str) -> None:
-    click.echo(printable(text), err=True)
+        say(f"{', '.join(names)}: {problem}" if cluster else problem)

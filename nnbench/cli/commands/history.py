@@ -1,10 +1,14 @@
 """`nnbench history`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from nnbench.cli.gate import FORMATS, enforce, gate_options, junit_option, show
+from nnbench.cli.gate import FORMATS, gate_options, junit_option
+
+if TYPE_CHECKING:
+    from nnbench.analysis.gate import Gate
 
 _PAGES = (".html", ".htm")
 
@@ -16,26 +20,16 @@ _PAGES = (".html", ".htm")
 @click.option("-o", "--output", metavar="FILE", type=Path, help="Also write an .html, .csv, .json, .md or .txt file.")
 @junit_option
 def history(
-    files: tuple[str, ...],
-    threshold: str | None,
-    fail_on: tuple[str, ...],
-    fail_on_regression: bool,
-    require_sensitivity: str | None,
-    form: str,
-    output: Path | None,
-    junit: str | None,
+    files: tuple[str, ...], threshold: str | None, gate: "Gate", form: str, output: Path | None, junit: str | None
 ) -> None:
     """Find the lasting changes in many runs, and the first run with each."""
     from nnbench.analysis import history as analysis
     from nnbench.analysis.compare import per_cent
-    from nnbench.analysis.gate import Gate
+    from nnbench.cli.render import forms
     from nnbench.cli.render import junit as xml
-    from nnbench.cli.render import junit_verdicts
-    from nnbench.cli.render.forms import warnings_of, written
     from nnbench.cli.render.output import check_output, write_output
     from nnbench.support.document import collector_paused
 
-    gate = Gate.parse(fail_on, fail_on_regression, require_sensitivity)
     least = analysis.THRESHOLD if threshold is None else per_cent("threshold", threshold)
     if output:
         check_output(output, files, [*_PAGES, *FORMATS])
@@ -48,7 +42,6 @@ def history(
 
         write_output(output, render(of_history(found), None, gate))
     elif output:
-        write_output(output, written(found, FORMATS[output.suffix.lower()], gate))
-    show(written(found, form, gate), form, warnings_of(found))
-    xml.write(junit, "history", junit_verdicts.of_history(found, gate))
-    enforce(found.standing, gate)
+        write_output(output, forms.written(found, FORMATS[output.suffix.lower()], gate))
+    forms.show(found, form, gate)
+    forms.conclude("history", found, gate, junit)

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from nnbench.cli.flags import WithOptions
-from nnbench.cli.render.text import counted, printable
+from nnbench.cli.render.text import counted, say
 
 
 @click.command("import", cls=WithOptions, options={"dim": "", "force": ""})
@@ -21,11 +21,10 @@ def import_(source: str, output: str, dim: tuple[str, ...], force: bool) -> None
     from nnbench.workload.importers import convert
 
     workload = convert(Path(source), Path(output), dim, force)
-    for line in workload.left_out:
-        click.echo(line, err=True)
+    say(*workload.left_out, err=True)
     layers = counted(sum(entry.count for entry in workload.entries), "layer")
     if is_unknown(workload.omissions or ()):
         layers += "; their coverage of the model's work is unknown"
     elif workload.omissions is not None:
         layers += f", which are an estimated {percent(covered(workload.omissions))} of the model's work"
-    click.echo(f"Wrote {printable(output)}: {counted(len(workload.entries), 'case')} for {layers}")
+    say(f"Wrote {output}: {counted(len(workload.entries), 'case')} for {layers}")

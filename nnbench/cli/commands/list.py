@@ -3,7 +3,7 @@
 import click
 
 from nnbench.cli.flags import WithOptions
-from nnbench.cli.render.text import counted, echo_columns, printable
+from nnbench.cli.render.text import counted, echo_columns, say
 
 
 @click.command("list", cls=WithOptions, options={"dim": "", "op_file": ""})
@@ -24,10 +24,9 @@ def list_(workload: str | None, dim: tuple[str, ...], op_file: tuple[str, ...]) 
         ops, notes = op_files.catalogue(op_file)
         read = read_workload(workload, dim, ops)
         cases = expand([read], Overrides((), {}, ())).cases
-        for line in notes + read.left_out:
-            click.echo(line, err=True)
+        say(*notes, *read.left_out, err=True)
         if read.description:
-            click.echo(printable(read.description.strip()))
+            say(read.description.strip())
         show_cases(cases)
         return
     if dim:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from nnbench.cli.render.text import printable
+from nnbench.cli.render.text import say
 from nnbench.kernels.user import starters
 from nnbench.support import atomic
-from nnbench.support.errors import InputError, StorageError
+from nnbench.support.errors import InputError, StorageError, writing
 
 
 @click.command()
@@ -22,17 +22,14 @@ def new(op: str, language: str, output: str, force: bool) -> None:
     OP is matmul, conv, softmax or elementwise.
     """
     files = {Path(output, name): text for name, text in starters.files(op, language).items()}
-    try:
+    with writing(output, StorageError):
         if not force and (taken := next((path for path in files if path.exists()), None)):
             raise InputError(f"{taken} exists; choose another -o, or add --force to replace it")
         Path(output).mkdir(parents=True, exist_ok=True)
         for path, text in files.items():
             atomic.write(path, text.encode())
-    except OSError as error:
-        raise StorageError(f"{output}: cannot be written: {error.strerror}; choose another -o") from None
     kernel, source = map(str, files)
     command = shlex.join(["nnbench", "run", op, "-b", starters.LANGUAGES[language].backend, "--kernel-file", kernel])
-    click.echo(printable(f"Wrote {source} and {kernel}. To check and time the kernel, run:"))
-    click.echo(f"  {printable(command)}")
+    say(f"Wrote {source} and {kernel}. To check and time the kernel, run:", f"  {command}")
     if language == "triton":
         click.echo("Triton needs a GPU. With TRITON_INTERPRET=1 it runs small cases on a CPU.")

@@ -3,7 +3,7 @@
 import click
 
 from nnbench.cli.flags import WithOptions
-from nnbench.cli.render.text import echo_columns, printable
+from nnbench.cli.render.text import echo_columns, say
 
 
 @click.command(cls=WithOptions, options={"op_file": ""})
@@ -17,8 +17,7 @@ def ops(name: str | None, op_file: tuple[str, ...]) -> None:
     from nnbench.workload.overrides import variables_for
 
     known, notes = op_files.catalogue(op_file)
-    for line in notes:
-        click.echo(printable(line), err=True)
+    say(*notes, err=True)
     if not name:
         echo_columns([(op.name, op.summary()) for op in known.values()])
         click.echo("\n`nnbench ops OP` lists an op's parameters and variables.")

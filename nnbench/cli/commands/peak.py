@@ -2,24 +2,22 @@
 
 import json
 import os
+import sys
 from typing import Any
 
 import click
 
 from nnbench.cli.flags import WithOptions, given
 from nnbench.cli.render.text import duration, echo_columns
-from nnbench.support.threads import SHORT_SPIN
 
 
 @click.command(cls=WithOptions, options=dict.fromkeys(("backend", "threads", "remote", "device_env", "armcl_root"), ""))
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, with the bandwidth at every size.")
-@click.pass_context
-def peak(ctx: click.Context, /, as_json: bool, **flags: Any) -> None:
+def peak(as_json: bool, **flags: Any) -> None:
     """Measure each device's bandwidth, arithmetic rates and launch floor.
 
     They are kept, and later runs give each row's share of the roofline.
     """
-    os.environ.update(SHORT_SPIN)
     from nnbench.cli.render.progress import Progress, ProgressBar
     from nnbench.results.peaks import RATED, keep
     from nnbench.tools.peak import jobs_by_kind, measure, prepare_peak
@@ -43,4 +41,4 @@ def peak(ctx: click.Context, /, as_json: bool, **flags: Any) -> None:
             rows.append((f"{each.device.backend}:{each.device.index}", *figures, launch))
         echo_columns(rows)
     keep(peaks)
-    ctx.exit(0 if any(each.gb_per_s or each.gflops for each in peaks) else 1)
+    sys.exit(0 if any(each.gb_per_s or each.gflops for each in peaks) else 1)

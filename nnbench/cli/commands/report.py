@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from nnbench.cli.render.text import printable
+from nnbench.cli.render.text import say, warn
 
 
 @click.command()
@@ -26,6 +26,5 @@ def report(files: tuple[str, ...], output: Path | None, baseline: str | None) ->
     check_output(output, files, [".html", ".htm"])
     write_output(output, render(found, baseline))
     compared = found.history.standing if found.history else found.changes
-    for line in dict.fromkeys([*found.notes, *(compared.unfinished if compared else ()), *unfinished(found.rows)]):
-        click.echo(f"warning: {printable(line)}", err=True)
-    click.echo(f"Report: {printable(str(output))}")
+    warn(*dict.fromkeys([*found.notes, *(compared.unfinished if compared else ()), *unfinished(found.rows)]))
+    say(f"Report: {output}")

@@ -1,13 +1,13 @@
 """`nnbench run`."""
 
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from nnbench.cli.flags import WithOptions, given
-from nnbench.cli.render.text import printable
-from nnbench.support.threads import SHORT_SPIN
+from nnbench.cli.render.text import say
 
 if TYPE_CHECKING:
     from nnbench.results.saving import Finished
@@ -26,14 +26,12 @@ set_option = click.option(
 @click.command(cls=WithOptions)
 @click.argument("workloads", nargs=-1, metavar="[WORKLOAD]...")
 @set_option
-@click.pass_context
-def run(ctx: click.Context, /, workloads: tuple[str, ...], assignments: tuple[str, ...], **flags: Any) -> None:
+def run(workloads: tuple[str, ...], assignments: tuple[str, ...], **flags: Any) -> None:
     """Check and time workloads.
 
     WORKLOAD is a bundled name (see `nnbench list`), an op's name, a YAML or CSV file, or whatever `nnbench import`
     takes. The default is quickstart.
     """
-    os.environ.update(SHORT_SPIN)  # for the reference; NumPy is not loaded yet
     from nnbench.runner.job import prepare
 
     job = prepare(workloads, assignments, given(flags), os.environ)
@@ -54,7 +52,7 @@ def run(ctx: click.Context, /, workloads: tuple[str, ...], assignments: tuple[st
     with Progress(job) as progress:
         finished = execute(job, progress)
     _show(job, finished)
-    ctx.exit(finished.exit_status)
+    sys.exit(finished.exit_status)
 
 
 def _show(job: "Job", finished: "Finished") -> None:
@@ -68,11 +66,10 @@ def _show(job: "Job", finished: "Finished") -> None:
         hints.once("For each row's share of the roofline, run `nnbench peak` once.")
     if job.has_model and not job.options.whole_model and not job.options.check_only:
         hints.once("A sum of layers is not the model's latency. To measure that too, add --whole-model.")
-    click.echo(f"Results: {printable(str(finished.csv))}")
+    say(f"Results: {finished.csv}")
     junit.write(job.options.junit, "run", junit.of_results(finished.frame, job.options.strict))
 
 
 def show_notes(*jobs: "Job") -> None:
     lines = [line for job in jobs for line in (*job.left_out, *(f"override: {each}" for each in job.overrides))]
-    for line in dict.fromkeys(lines):
-        click.echo(printable(line), err=True)
+    say(*dict.fromkeys(lines), err=True)

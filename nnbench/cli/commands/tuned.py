@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from nnbench.cli.render.text import counted, echo_columns, printable
+from nnbench.cli.render.text import counted, echo_columns, say
 from nnbench.support.errors import InputError
 
 
@@ -31,7 +31,7 @@ def tuned(file: str, output: str | None, candidates: str | None) -> None:
     if output:
         target = TuningCache(output)
         target.add(*(winner for winner in winners if target.winners.get(winner.key) != winner))
-        click.echo(printable(f"{counted(len(winners), 'winner')} exported to {output}"))
+        say(f"{counted(len(winners), 'winner')} exported to {output}")
         return
     rows = [("case", "case_id", "backend", "device", "speed-up", "winner")]
     for each in winners:
@@ -39,7 +39,7 @@ def tuned(file: str, output: str | None, candidates: str | None) -> None:
         rows.append((each.case, asked.case_id, asked.backend, asked.device, gain, f"{each.variant} {each.settings}"))
     if winners:
         echo_columns(rows)
-    click.echo(printable(f"{counted(len(winners), 'winner')} in {cache.path}"))
+    say(f"{counted(len(winners), 'winner')} in {cache.path}")
 
 
 def _export_candidates(file: str, path: Path) -> None:
@@ -52,4 +52,4 @@ def _export_candidates(file: str, path: Path) -> None:
     from_run = Path(file).suffix.lower() == ".csv"
     frame = candidates.of_run(Path(file)) if from_run else candidates.of_cache(TuningCache(file))
     write_output(path, derived_csv(frame))
-    click.echo(printable(f"{counted(len(frame), 'candidate')} written to {path}"))
+    say(f"{counted(len(frame), 'candidate')} written to {path}")

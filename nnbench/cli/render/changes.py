@@ -22,7 +22,7 @@ SHARPER = {
 """By the command that compared."""
 _HEADER = ["case", "backend", "before", "after", "ratio", "interval", "verdict"]
 _MOST_NOTES = 20
-_LONGEST_NOTE = 200
+LONGEST_NOTE = 200
 _SCREENFUL = 30
 _ENDLESS = 9.0
 """A tenfold slowdown. Larger figures only say that there were too few rounds."""
@@ -106,7 +106,7 @@ def _notes(rows: pd.DataFrame, several: bool) -> list[str]:
     for _, ((verdict, note), alike) in zip(range(_MOST_NOTES), groups, strict=False):
         first = alike[:1].to_dict("records")[0]
         which = f"{_name(first, several)} on {first['target']}" if len(alike) == 1 else counted(len(alike), "row")
-        lines.append(f"{verdict} ({which}): {str(note)[:_LONGEST_NOTE]}")
+        lines.append(f"{verdict} ({which}): {str(note)[:LONGEST_NOTE]}")
     if groups.ngroups > _MOST_NOTES:
         lines.append(f"And {groups.ngroups - _MOST_NOTES:,} more notes, which -o FILE.csv has.")
     return lines
@@ -143,7 +143,10 @@ def _summary(changes: Changes) -> str:
     parts = []
     for scope, noun in (("case", "row"), ("total", "total")):
         if len(verdicts := changes.rows["verdict"][changes.rows["scope"] == scope]):
-            counts = verdicts.value_counts()
-            found = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if verdict in counts)
-            parts.append(f"{counted(len(verdicts), noun)}: {found}.")
+            parts.append(f"{counted(len(verdicts), noun)}: {verdict_counts(verdicts)}.")
     return " ".join(parts)
+
+
+def verdict_counts(verdicts: "pd.Series[str]") -> str:
+    counts = verdicts.value_counts()
+    return ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if verdict in counts)

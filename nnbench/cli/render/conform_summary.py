@@ -7,7 +7,7 @@ from typing import Any
 import click
 import pandas as pd
 
-from nnbench.cli.render.text import counted, echo_columns, printable
+from nnbench.cli.render.text import counted, echo_columns, say
 from nnbench.results.records import PASSING
 from nnbench.tools.conform.cases import spell_width
 
@@ -21,13 +21,13 @@ def show_summary(frame: pd.DataFrame) -> None:
         rows = part.astype(object).where(part.notna(), None).to_dict("records")
         statuses = ", ".join(f"{count:,} {status}" for status, count in part["status"].value_counts().items())
         sizes = f"{counted(part['case'].nunique(), 'conversion')}, {counted(len(rows), 'row')}"
-        click.echo(printable(f"{backend}:{index} ({device}): {sizes}: {statuses}"))
+        say(f"{backend}:{index} ({device}): {sizes}: {statuses}")
         _show("Failed", rows, _failure)
         _show("NaN under _sat should give 0 (this fails no row)", rows, _nan)
         _show("The driver's choices", rows, _choices)
         _show_throughput([row for row in rows if row["median_us"]])
         for reason, count in Counter(row["message"] for row in rows if row["status"] == "unsupported").items():
-            click.echo(f"  Unsupported, {counted(count, 'row')}: {printable(reason)}")
+            say(f"  Unsupported, {counted(count, 'row')}: {reason}")
         click.echo()
 
 

@@ -1,9 +1,7 @@
 """What `debug` and `fuzz` show as they find a failure and shrink it."""
 
-import click
-
 from nnbench.cli.render.progress import Progress, row_name
-from nnbench.cli.render.text import counted, printable
+from nnbench.cli.render.text import counted, say
 from nnbench.results.records import COMPLETED
 from nnbench.runner.files import make_folders
 from nnbench.runner.job import Job
@@ -28,9 +26,9 @@ def hunt(job: Job, folder: Folder) -> int:
                 search.shrink()
                 program = search.program()
     if not failed:
-        _say(f"No row failed: {', '.join(f'{count:,} {name}' for name, count in passed.items())}.", *gaps)
+        say(f"No row failed: {', '.join(f'{count:,} {name}' for name, count in passed.items())}.", *gaps)
         if passed.keys() & {"fragile", "biased", "wrong_candidate"}:
-            _say("To debug a row that has such a warning, leave out --no-strict.")
+            say("To debug a row that has such a warning, leave out --no-strict.")
         return 0 if passed.keys() & set(COMPLETED) and not gaps else 1
 
     trial, how = search.smallest, write_up.how_to_run(program)
@@ -41,17 +39,12 @@ def hunt(job: Job, folder: Folder) -> int:
     folder.write(write_up.write_up(trial, program, rerun("case.yaml")), replacing=True)
     op = trial.case.op
     sizes = " ".join(f"{key}={schema.spell(value)}" for key, value in op.identity().items())
-    _say(f"The smallest failing case, after {counted(search.tries, 'trial')}: {op.name} {sizes}", _fault(trial))
-    _say(*write_up.maps(trial), "")
-    _say(f"Wrote {folder.path}. To see the fault again:", f"  {rerun(folder.path / 'case.yaml')}")
-    _say(f"  {how}   (in that folder, without nnbench)" if how else "There is no stand-alone program.")
+    say(f"The smallest failing case, after {counted(search.tries, 'trial')}: {op.name} {sizes}", _fault(trial))
+    say(*write_up.maps(trial), "")
+    say(f"Wrote {folder.path}. To see the fault again:", f"  {rerun(folder.path / 'case.yaml')}")
+    say(f"  {how}   (in that folder, without nnbench)" if how else "There is no stand-alone program.")
     return 1
 
 
 def _fault(trial: Trial) -> str:
     return f"{trial.record.status}: {trial.record.message}"
-
-
-def _say(*lines: str) -> None:
-    for line in lines:
-        click.echo(printable(line))

@@ -16,6 +16,7 @@ from nnbench.cli.render.text import duration, printable
 from nnbench.tools.conform.cases import spell_width
 
 Outcome = Literal["passed", "failure", "error", "skipped"]
+_TOTALS: dict[Outcome, str] = {"failure": "failures", "error": "errors", "skipped": "skipped"}
 
 
 class Test(NamedTuple):
@@ -52,10 +53,8 @@ def of_rows(rows: pd.DataFrame, strict: bool = True) -> Iterator[Test]:
 
 def of_conversions(frame: pd.DataFrame) -> Iterator[Test]:
     for row in frame.fillna({"message": ""}).to_dict("records"):
-        name, device = (
-            f"{row['case']} width={spell_width(row['vector_width'])}",
-            f"{row['backend']}:{row['device_index']}",
-        )
+        name = f"{row['case']} width={spell_width(row['vector_width'])}"
+        device = f"{row['backend']}:{row['device_index']}"
         yield Test("conform", device, name, _outcome_of(row["status"]), message_of(row["status"], row["message"]))
 
 
@@ -78,22 +77,16 @@ def _xml(command: str, tests: Iterable[Test]) -> str:
         suite = ElementTree.SubElement(root, "testsuite", _tally(name, own))
         for test in own:
             case = ElementTree.SubElement(suite, "testcase", classname=printable(test.group), name=printable(test.name))
+            message = printable(test.message)
             if test.outcome != "passed":
-                ElementTree.SubElement(case, test.outcome, message=printable(test.message)).text = printable(
-                    test.message
-                )
-            elif test.message:
-                ElementTree.SubElement(case, "system-out").text = printable(test.message)
+                ElementTree.SubElement(case, test.outcome, message=message).text = message
+            elif message:
+                ElementTree.SubElement(case, "system-out").text = message
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n"
 
 
 def _tally(name: str, tests: list[Test]) -> dict[str, str]:
     counts = Counter(test.outcome for test in tests)
-    numbers = {
-        "tests": len(tests),
-        "failures": counts["failure"],
-        "errors": counts["error"],
-        "skipped": counts["skipped"],
-    }
-    return {"name": printable(name)} | {key: str(number) for key, number in numbers.items()}
+    totals = {total: str(counts[outcome]) for outcome, total in _TOTALS.items()}
+    return {"name": printable(name), "tests": str(len(tests))} | totals

@@ -1,7 +1,7 @@
 """The verdicts on changes between runs, as JUnit's tests."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from nnbench.analysis.changes import Changes
@@ -13,9 +13,12 @@ from nnbench.cli.render.history import change_sentence
 from nnbench.cli.render.junit import Outcome, Test, message_of
 
 
-def of_changes(changes: Changes, gate: Gate, stories: Mapping[Any, str] | None = None) -> Iterator[Test]:
+def of_verdicts(found: Changes | History, gate: Gate) -> Iterator[Test]:
     """A test fails if its row fails the gate. One that passes only for want of a verdict or a result is skipped."""
-    gate = gate or ON_REGRESSION
+    gate, changes = gate or ON_REGRESSION, found.standing if isinstance(found, History) else found
+    sentences = defaultdict[Any, list[str]](list)
+    for change in found.changes.to_dict("records") if isinstance(found, History) else ():
+        sentences[change["series"]].append(change_sentence(change))
     for (at, row), reason in zip(changes.rows.to_dict("index").items(), gate.reasons(changes), strict=True):
         proven = row["verdict"] != "unsure" and (row["after_status"] == "ok" or row["scope"] == "total")
         outcome: Outcome = "failure" if reason else "passed" if proven else "skipped"
@@ -23,15 +26,8 @@ def of_changes(changes: Changes, gate: Gate, stories: Mapping[Any, str] | None =
         why = (
             cause(reason, row["incomparable"], gate.sensitivity(changes)) if reason not in ("", row["verdict"]) else ""
         )
-        details = "; ".join(filter(None, [why, (stories or {}).get(at, row["note"])]))
+        details = "; ".join(filter(None, [why, " ".join(sentences[at]) or row["note"]]))
         name = row_name(row, steady=True)
         yield Test(row["workload"], row["target"], name, outcome, message_of(row["verdict"] + ratio, details))
     if faults := gate.faults(changes):
         yield Test("nnbench", "nnbench", "the runs can be compared", "error", "; ".join(faults))
-
-
-def of_history(history: History, gate: Gate) -> Iterator[Test]:
-    said = defaultdict[Any, list[str]](list)
-    for change in history.changes.to_dict("records"):
-        said[change["series"]].append(change_sentence(change))
-    return of_changes(history.standing, gate, {series: " ".join(lines) for series, lines in said.items()})

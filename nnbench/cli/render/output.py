@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nnbench.cli.render.text import printable
 from nnbench.support import atomic
-from nnbench.support.errors import InputError
+from nnbench.support.errors import InputError, writing
 
 MOST_ROWS = 300
 """Of a table. More would pass the size of a pull request's comment."""
@@ -70,13 +70,10 @@ def listing(names: Sequence[str], most: int = 5, separator: str = ", ") -> str:
 def check_output(path: Path, inputs: Sequence[str], suffixes: Sequence[str]) -> None:
     if path.suffix.lower() not in suffixes:
         raise InputError(f"{path}: the output's name must end in {' or '.join(suffixes)}")
-    try:
-        results = path.suffix.lower() == ".csv" and path.exists() and _is_results(path, inputs)
+    with writing(path):
+        if path.suffix.lower() == ".csv" and path.exists() and _is_results(path, inputs):
+            raise InputError(f"{path} holds a run's results, which would be lost; choose another -o")
         path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}; choose another -o") from None
-    if results:
-        raise InputError(f"{path} holds a run's results, which would be lost; choose another -o")
 
 
 def _is_results(path: Path, inputs: Sequence[str]) -> bool:
@@ -85,7 +82,5 @@ def _is_results(path: Path, inputs: Sequence[str]) -> bool:
 
 
 def write_output(path: Path, text: str) -> None:
-    try:
+    with writing(path):
         atomic.write(path, text.encode())
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}; choose another -o") from None

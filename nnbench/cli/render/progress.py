@@ -115,9 +115,6 @@ class Progress(ProgressBar):
     def adding_rounds(self, pairs: int, seconds_left: float) -> None:
         self.now_and_then(f"Adding rounds to {counted(pairs, 'unsure row')}, for up to {seconds_left:.0f} s more.")
 
-    def preparing(self) -> None:
-        self.doing("starting workers and compiling")
-
     def working(self, case: Case, target: Target, round_: int) -> None:
         self.doing(f"round {round_ + 1}: {row_name(case, target)}")
 

@@ -12,6 +12,15 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
 
 
+def say(*lines: str, err: bool = False) -> None:
+    for line in lines:
+        click.echo(printable(line), err=err)
+
+
+def warn(*lines: str) -> None:
+    say(*(f"warning: {line}" for line in lines), err=True)
+
+
 def duration(microseconds: float) -> str:
     for unit, size in (("s", 1e6), ("ms", 1e3), ("us", 1.0)):
         if (value := microseconds / size) >= 0.9995 or size == 1:

@@ -23,7 +23,7 @@ from nnbench.runner.tuning.race import CandidateService, Race
 from nnbench.runner.tuning.search import Candidate, Search
 from nnbench.runner.workers.pool import Pool
 from nnbench.runner.workers.process import Failure
-from nnbench.support.errors import InputError, StorageError, Unsupported
+from nnbench.support.errors import InputError, Unsupported
 
 _FINALISTS, _FINAL_TURNS = 3, 3
 """The fastest few meet again, taking turns, since the machine may have been busier for some than for others."""
@@ -41,9 +41,8 @@ class Choice(NamedTuple):
         """The candidates that were wrong or crashed, if any were."""
         if not (bad := [each for each in self.candidates if each.faulty]):
             return ""
-        listed = ", ".join(f"[{each.settings}]" for each in bad[:_MOST_LISTED]) + " and more" * (
-            len(bad) > _MOST_LISTED
-        )
+        listed = ", ".join(f"[{each.settings}]" for each in bad[:_MOST_LISTED])
+        listed += " and more" * (len(bad) > _MOST_LISTED)
         return f"{len(bad)} of {len(self.candidates)} candidates failed: {listed}; the first: {bad[0].message}"
 
 
@@ -54,7 +53,7 @@ class Tuner:
         self._pool = Pool(CandidateService, job.options)
 
     def covers(self, target: Target) -> bool:
-        return bool(self._cache) and target.has_settings and target.variant != UNTUNED
+        return bool(self._cache) and (target.has_kernels or bool(target.kernel)) and target.variant != UNTUNED
 
     def choose(self, oracle: Oracle, target: Target, limits: Callable[[], Limits | None]) -> Choice:
         """`limits` asks the device for its own, and raises Failure if it cannot."""
@@ -74,10 +73,7 @@ class Tuner:
             if not winner:
                 return Choice(pinned, False, [each.record() for each in tried])
             self._observer.tuned(case, target, winner)
-            try:
-                self._cache.add(winner)
-            except StorageError as error:
-                self._observer.note(f"{error}; the winner serves this run only")
+            self._cache.keep(winner, self._observer.note)
         return Choice(winner.wanted, True, winner.candidates)
 
     def rest(self) -> None:

@@ -50,6 +50,8 @@ class Failure(Exception):
     def __init__(self, status: Status, detail: str) -> None:
         super().__init__(detail)
         self.status, self.detail = status, detail
+        self.kind: str = status
+        """Two failures of one kind may have one cause."""
 
     @property
     def line(self) -> str:
@@ -57,11 +59,6 @@ class Failure(Exception):
         lines = [line.strip() for line in self.detail.splitlines() if line.strip()]
         errors = [line for line in lines if "error:" in line.lower()] if self.status == "compile_error" else []
         return (errors or lines or [self.status])[0][:500]
-
-    @property
-    def kind(self) -> str:
-        """Two failures of one kind may have one cause."""
-        return self.status
 
     @property
     def fatal(self) -> bool:
@@ -72,11 +69,7 @@ class Failure(Exception):
 class Wrong(Failure):
     def __init__(self, kind: WrongKind, detail: str) -> None:
         super().__init__("wrong", detail)
-        self._kind = kind
-
-    @property
-    def kind(self) -> str:
-        return self._kind
+        self.kind = kind
 
 
 def _inherited() -> dict[str, str]:

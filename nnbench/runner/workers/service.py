@@ -107,11 +107,6 @@ class Service:
     def limits(self) -> Limits | None:
         return self._device.limits if isinstance(self._device, ComputeDevice) else None
 
-    @property
-    def _compute_device(self) -> ComputeDevice[Any, Any]:
-        assert isinstance(self._device, ComputeDevice)
-        return self._device
-
     def probe(self) -> None:
         """Some drivers list a device and then cannot compile for it."""
         if not self._device.probed:
@@ -199,10 +194,10 @@ class Service:
 
     def shortcut(self) -> str:
         """On the inputs of the last check. The next must hand over its own."""
-        cpu, program = self._described.kind == "cpu", self._program
-        return (
-            diagnosis.shortcut(program, self._case.problem, self._handed, cpu, self._alive) if program.resident else ""
-        )
+        if not self._program.resident:
+            return ""
+        cpu = self._described.kind == "cpu"
+        return diagnosis.shortcut(self._program, self._case.problem, self._handed, cpu, self._alive)
 
     def truncates(self, dtype: DType) -> bool:
         """A library that truncates what it stores has no excuse, so only a compute device is asked about that."""
@@ -221,10 +216,8 @@ class Service:
     def sample(self, config: Config) -> tuple[Samples, Output | None]:
         """Also returns the output after the last timed run, unless it is the one that was checked."""
         program, problem, machine = self._program, self._case.problem, self._device.machine
-        with meters.metering(self._meters(), program, self._alive, min(1.0, config.timeout / 10)) as (
-            between,
-            readings,
-        ):
+        alive_seconds = min(1.0, config.timeout / 10)
+        with meters.metering(self._meters(), program, self._alive, alive_seconds) as (between, readings):
             if config.cache == "rotate" and not problem.fills_caches:
                 needed = eviction_bytes(self._described.kind == "cpu", machine)
                 with closing(Rotation(program, problem, needed, self._copy)) as rotation:

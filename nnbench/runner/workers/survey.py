@@ -14,7 +14,7 @@ from nnbench.options import Config
 from nnbench.runner.workers import caches, presence
 from nnbench.runner.workers.discovery import Lister
 from nnbench.runner.workers.pool import Pool
-from nnbench.runner.workers.process import START_SECONDS, Failure, ignore
+from nnbench.runner.workers.process import START_SECONDS, Failure
 from nnbench.runner.workers.service import Service
 from nnbench.support import host
 from nnbench.support.device import Device
@@ -80,7 +80,7 @@ def _faultless(config: Config) -> Found:
     return found
 
 
-def survey(note: Callable[[str], None] = ignore, config: Config | None = None) -> list[Finding]:
+def survey(note: Callable[[str], None], config: Config | None = None) -> list[Finding]:
     """A backend with a fault is tried again with a worker for each device, which tells what the fault is.
 
     `config` says how devices are reached.

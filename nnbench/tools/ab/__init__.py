@@ -1,14 +1,13 @@
 """Runs one workload in two environments, in turns, and leaves two runs that `compare` takes in pairs."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 from nnbench.results.claim import claimed
-from nnbench.results.rows import table
-from nnbench.results.saving import Finished, saving_all
+from nnbench.results.saving import Finished, saving_runs
 from nnbench.runner.files import make_folders
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
@@ -38,7 +37,5 @@ def execute(
             make_folders(job.options)
             journal = job.journal(start.model_copy(update={"paired_with": other.run_id}), csv)
             sides.append(Side(job, own, journal, Rounds(job, own, journal, observer, pool)))
-        work: Callable[[Callable[[], None]], None] = partial(Turns(sides, observer).run, undecided, deadline)
-        outputs = [(partial(table, side.journal), side.journal.csv) for side in sides]
-        finished = zip(saving_all(work, outputs, folder, observer.note), sides, strict=True)
-        return [each.concluded(side.journal, side.job.options.strict, observer.note) for each, side in finished]
+        work = partial(Turns(sides, observer).run, undecided, deadline)
+        return saving_runs(work, [side.journal for side in sides], folder, jobs[1].options.strict, observer.note)

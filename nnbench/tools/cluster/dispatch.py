@@ -15,7 +15,7 @@ from urllib.parse import quote
 from nnbench.options import FOLDERS
 from nnbench.results.journal import Journal, storing
 from nnbench.results.records import End, Round
-from nnbench.results.tuning_cache import TuningCache, Winner
+from nnbench.results.tuning_cache import TuningCache
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
 from nnbench.support import atomic
@@ -51,7 +51,6 @@ class Dispatch:
         self._tries: Counter[str] = Counter()
         self._noted: set[str] = set()
         self._stop = threading.Event()
-        self.whole = False
 
     def run(self, recorded: Callable[[], None]) -> None:
         self._introduce()
@@ -81,8 +80,7 @@ class Dispatch:
 
     def _conclude(self) -> None:
         left = {", ".join(group.hosts): len(self._assignment.unfinished(group)) for group in self._assignment.groups}
-        self.whole = not any(left.values())
-        if self.whole:
+        if not any(left.values()):
             self._journal.add(End())
         csv, total = self._journal.csv, len(self._job.cases)
         fix = f"; to go on, bring it back and run the same command with: -o {csv} --resume" if csv else ""
@@ -164,7 +162,8 @@ class Dispatch:
                 observer.working(self._job.cases[chunk.cases[case]], chunk.member.targets[target], round_)
             case "tuned", (case, target, winner):
                 observer.tuned(self._job.cases[chunk.cases[case]], chunk.member.targets[target], winner)
-                self._keep(winner)
+                if self._cache:
+                    self._cache.keep(winner, observer.note)
             case "note", (text,) if (line := f"{name}: {text}") not in self._noted:
                 self._noted.add(line)
                 observer.note(line)
@@ -181,13 +180,6 @@ class Dispatch:
         if kind in ("ended", "lost"):
             del self._busy[name]
             self._hand_out()
-
-    def _keep(self, winner: Winner) -> None:
-        try:
-            if self._cache:
-                self._cache.add(winner)
-        except StorageError as error:
-            self._observer.note(f"{error}; the winner serves this run only")
 
     def _lose(self, chunk: _Chunk, error: Exception, found: Host | None) -> None:
         name = chunk.member.host.name

@@ -41,15 +41,8 @@ def kernel(rows: Sequence[Row], limits: Limits, ftz: bool) -> Launch:
         poison=hex(_POISON),
     )
     options = ("-cl-denorms-are-zero",) if ftz and not shader else ()
-    return Launch(
-        limits.language.translated(source, "conform"),
-        "conform",
-        (_LINE, 1, 1),
-        (local, 1, 1),
-        ("xs", "ys"),
-        options,
-        step=0,
-    )
+    source = limits.language.translated(source, "conform")
+    return Launch(source, "conform", (_LINE, 1, 1), (local, 1, 1), ("xs", "ys"), options, step=0)
 
 
 @cache

@@ -4,24 +4,24 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
-from typing import Any, Protocol
+from typing import Any
 
 from nnbench.backends.registry import languages
 from nnbench.measure.sampling import Samples
 from nnbench.options import Config
 from nnbench.results.claim import claimed
 from nnbench.results.saving import Finished, saving
+from nnbench.runner.observer import Observer
 from nnbench.runner.scheduler import Scheduler, Task
 from nnbench.runner.workers.pool import OpenFailure, Pool, memory_budget, most_workers
 from nnbench.runner.workers.process import Failure, Worker
 from nnbench.support import host
-from nnbench.support.device import Device
 from nnbench.tools.conform.cases import Conversion, Row, in_shaders
 from nnbench.tools.conform.inputs import Depth
 from nnbench.tools.conform.journal import Journal, Outcome
 from nnbench.tools.conform.judge import Tally
 from nnbench.tools.conform.request import Request
-from nnbench.tools.conform.rows import Table
+from nnbench.tools.conform.rows import table
 from nnbench.tools.conform.service import Converter
 
 _PART_CHUNKS = 8
@@ -34,36 +34,24 @@ _Call = Callable[[Worker[Converter], Rows], Sequence[Tally | Samples]]
 """One call to a worker, which answers with one value for each row."""
 
 
-class Watcher(Protocol):
-    def note(self, text: str) -> None: ...
-
-    def printed(self, text: str) -> None: ...
-
-    def start(self, devices: Iterable[Device], headline: str, steps: int, done: int) -> None: ...
-
-    def doing(self, heading: str) -> None: ...
-
-    def advance(self, steps: int) -> None: ...
-
-
-def execute(request: Request, watcher: Watcher, service: type[Converter] = Converter) -> Finished:
+def execute(request: Request, observer: Observer, service: type[Converter] = Converter) -> Finished:
     with claimed(request.options, "conform") as csv:
-        plan = request.plan(request.devices(watcher.note))
+        plan = request.plan(request.devices(observer.note))
         journal = Journal.resume(plan, csv) if csv and request.options.resume else Journal.create(plan, csv)
-        targets = [_DeviceRun(request, journal, index, watcher, service) for index in range(len(plan.targets))]
+        targets = [_DeviceRun(request, journal, index, observer, service) for index in range(len(plan.targets))]
 
         def work(recorded: Callable[[], None]) -> None:
             steps, left = sum(each.steps() for each in targets), sum(each.steps_left() for each in targets)
             headline = _headline({row.conversion for each in targets for row in each.rows}, request.depth)
-            watcher.start((each.device for each in plan.targets), headline, steps, steps - left)
+            observer.start((each.device for each in plan.targets), headline, steps, steps - left)
             for target in targets:
                 target.check(recorded)
             for round_ in range(request.rounds):
                 for target in targets:
                     target.time(round_, recorded)
 
-        table = Table(journal)
-        return saving(work, lambda: table.frame(not any(each.steps_left() for each in targets)), csv, watcher.note)
+        outputs = [(lambda: table(journal, not any(each.steps_left() for each in targets)), csv)]
+        return saving(work, outputs, csv, observer.note)[0]
 
 
 def _headline(conversions: set[Conversion], depth: Depth) -> str:
@@ -77,8 +65,8 @@ def _headline(conversions: set[Conversion], depth: Depth) -> str:
 class _DeviceRun:
     """One device's share of the run. A step is one part of a row's check, or one round of its timing."""
 
-    def __init__(self, request: Request, journal: Journal, index: int, watcher: Watcher, service: type[Converter]):
-        self._request, self._journal, self._index, self._watcher = request, journal, index, watcher
+    def __init__(self, request: Request, journal: Journal, index: int, observer: Observer, service: type[Converter]):
+        self._request, self._journal, self._index, self._observer = request, journal, index, observer
         self._device = journal.start.targets[index].device
         self.rows = request.rows_on(self._device.backend)
         self._service = service
@@ -114,17 +102,17 @@ class _DeviceRun:
         def done(call: _Call, rows: Rows, answers: dict[Row, Tally | Samples] | Failure) -> None:
             rows = tuple(filter(self._left, rows))
             if isinstance(answers, Failure) and (pieces := _pieces(rows, answers)):
-                self._watcher.note(f"{self._label(rows)}: {answers.status}; splitting the batch")
+                self._observer.note(f"{self._label(rows)}: {answers.status}; splitting the batch")
                 scheduler.add((task(call, each) for each in pieces), first=True)
                 return
             if isinstance(answers, Failure) and answers.status == "compile_error":
-                self._watcher.printed(answers.detail)
+                self._observer.printed(answers.detail)
             for row in rows:
                 self._answered(row, answers if isinstance(answers, Failure) else answers[row])
             recorded()
 
         most = cores if self._device.kind == "cpu" and not config.remote else most_workers(config)
-        with Pool(self._service, config, self._watcher.printed) as pool:
+        with Pool(self._service, config, self._observer.printed) as pool:
             scheduler = Scheduler(pool, cores, memory_budget(config), most)
             scheduler.add(task(*each) for each in batches)
             scheduler.barrier()
@@ -133,7 +121,7 @@ class _DeviceRun:
         """A row that has failed in another part is not tried again."""
         if not (rows := tuple(filter(self._left, rows))):
             return {}
-        self._watcher.doing(self._label(rows))
+        self._observer.doing(self._label(rows))
         return dict(zip(rows, call(worker, rows), strict=True))
 
     def _label(self, rows: Rows) -> str:
@@ -165,7 +153,7 @@ class _DeviceRun:
             self._parts_done[row] += 1
             if self._parts_done[row] == len(self._parts(row)):
                 self._record(row, status="wrong" if tally.first else "ok", tally=tally)
-        self._watcher.advance(left - self._left(row))
+        self._observer.advance(left - self._left(row))
 
     def _record(self, row: Row, **outcome: Any) -> None:
         self._journal.add(Outcome(case=row.case, width=row.width, target=self._index, **outcome))

@@ -1,9 +1,7 @@
 """Everything that a conformance run is asked to do, read and checked before any driver is loaded."""
 
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any
 
 from nnbench.backends.registry import languages, reachable
@@ -12,7 +10,7 @@ from nnbench.kernels.language import Language
 from nnbench.options import Options
 from nnbench.results.records import TargetRecord
 from nnbench.runner import config
-from nnbench.runner.job import provenance
+from nnbench.runner.job import run_identity
 from nnbench.runner.workers import discovery
 from nnbench.support import schema
 from nnbench.support.device import Device
@@ -22,7 +20,6 @@ from nnbench.tools.conform import cases
 from nnbench.tools.conform.cases import Row, in_shaders
 from nnbench.tools.conform.inputs import Depth
 from nnbench.tools.conform.journal import Plan
-from nnbench.version import __version__
 
 DEFAULT_SAMPLES = 2**18
 """As many as the Khronos suite's quick mode takes."""
@@ -65,11 +62,7 @@ class Request:
         settings |= {"time": self.rounds > 0} | options.model_dump(include=_TIMING if self.rounds else set())
         settings["device_env"] = list(map(redacted, options.device_env))
         return Plan(
-            nnbench_version=__version__,
-            run_id="r" + uuid.uuid4().hex[:12],
-            started=datetime.now(UTC).isoformat(timespec="seconds"),
-            provenance=provenance(options),
-            config=options.config,
+            **run_identity(options),
             settings=settings,
             overrides=self.overrides,
             targets=[

@@ -8,7 +8,7 @@ import pandas as pd
 from nnbench.measure.summary import summarise
 from nnbench.results.rows import target_columns, typed_frame
 from nnbench.support.columns import FLAG, REAL, TEXT, WHOLE
-from nnbench.tools.conform.cases import CONVERSIONS, Conversion, Row
+from nnbench.tools.conform.cases import CONVERSIONS, Conversion
 from nnbench.tools.conform.inputs import Depth
 from nnbench.tools.conform.journal import Journal, Outcome
 from nnbench.tools.conform.judge import Tally
@@ -43,37 +43,31 @@ _REMARKS = {
 }
 
 
-class Table:
-    def __init__(self, journal: Journal) -> None:
-        self._journal, start = journal, journal.start
-        self._depth = Depth(*(start.settings[key] for key in ("samples", "exhaustive", "seed")))
-        self._run = start.model_dump(include={"format", "nnbench_version", "run_id", "started"})
-        self._run |= {key: start.settings.get(key) for key in ("seed", "ftz", "cache", "threads")}
+def table(journal: Journal, finished: bool) -> pd.DataFrame:
+    start, order, rows = journal.start, {name: index for index, name in enumerate(CONVERSIONS)}, []
+    depth = Depth(*(start.settings[key] for key in ("samples", "exhaustive", "seed")))
+    run = start.model_dump(include={"format", "nnbench_version", "run_id", "started"}) | {"run_finished": finished}
+    run |= {key: start.settings.get(key) for key in ("seed", "ftz", "cache", "threads")}
+    for row, target in sorted(journal.outcomes, key=lambda key: (key[1], order[key[0].case], key[0].width)):
+        names = {"case": row.case, "vector_width": row.width} | target_columns(start.targets[target])
+        rows.append(run | names | _outcome(row.conversion, depth, journal.outcomes[row, target]))
+    return typed_frame(rows, COLUMNS)
 
-    def frame(self, finished: bool) -> pd.DataFrame:
-        order, outcomes = {name: index for index, name in enumerate(CONVERSIONS)}, self._journal.outcomes
-        keys = sorted(outcomes, key=lambda key: (key[1], order[key[0].case], key[0].width))
-        rows = [self._identity(*key) | self._outcome(key[0].conversion, outcomes[key]) for key in keys]
-        return typed_frame([row | {"run_finished": finished} for row in rows], COLUMNS)
 
-    def _identity(self, row: Row, index: int) -> dict[str, Any]:
-        own = {"case": row.case, "vector_width": row.width}
-        return self._run | own | target_columns(self._journal.start.targets[index])
-
-    def _outcome(self, conversion: Conversion, outcomes: list[Outcome]) -> dict[str, Any]:
-        check, last = outcomes[0], outcomes[-1]
-        row: dict[str, Any] = {"status": last.status}
-        if check.tally:
-            row |= findings(conversion, check.tally) | {"exhaustive": self._depth.covers(conversion.source)}
-        if last.message:
-            row["message"] = last.message
-        if last.samples:
-            summary = summarise([each.samples for each in outcomes if each.samples])
-            figures = {key: getattr(summary, key) for key in ("median_us", "ci_low_us", "ci_high_us")}
-            figures["throughput_gelem_per_s"] = TIMED_INPUTS / summary.median_us / 1e3
-            row |= {key: float(f"{value:.6g}") for key, value in figures.items()}
-            row |= {"timer": summary.timer, "warnings": " ".join(summary.warnings) or None}
-        return row
+def _outcome(conversion: Conversion, depth: Depth, outcomes: list[Outcome]) -> dict[str, Any]:
+    check, last = outcomes[0], outcomes[-1]
+    row: dict[str, Any] = {"status": last.status}
+    if check.tally:
+        row |= findings(conversion, check.tally) | {"exhaustive": depth.covers(conversion.source)}
+    if last.message:
+        row["message"] = last.message
+    if last.samples:
+        summary = summarise([each.samples for each in outcomes if each.samples])
+        figures = {key: getattr(summary, key) for key in ("median_us", "ci_low_us", "ci_high_us")}
+        figures["throughput_gelem_per_s"] = TIMED_INPUTS / summary.median_us / 1e3
+        row |= {key: float(f"{value:.6g}") for key, value in figures.items()}
+        row |= {"timer": summary.timer, "warnings": " ".join(summary.warnings) or None}
+    return row
 
 
 def findings(conversion: Conversion, tally: Tally) -> dict[str, Any]:

@@ -62,10 +62,8 @@ UCHAR, CHAR = Scalar("uchar", 8, signed=False), Scalar("char", 8)
 USHORT, SHORT = Scalar("ushort", 16, signed=False), Scalar("short", 16)
 UINT, INT = Scalar("uint", 32, signed=False), Scalar("int", 32)
 ULONG, LONG = Scalar("ulong", 64, signed=False), Scalar("long", 64)
-HALF, FLOAT, DOUBLE = (
-    Scalar("half", 16, fraction=10),
-    Scalar("float", 32, fraction=23),
-    Scalar("double", 64, fraction=52),
-)
+HALF = Scalar("half", 16, fraction=10)
+FLOAT = Scalar("float", 32, fraction=23)
+DOUBLE = Scalar("double", 64, fraction=52)
 
 SCALARS = (UCHAR, CHAR, USHORT, SHORT, UINT, INT, HALF, FLOAT, DOUBLE, ULONG, LONG)

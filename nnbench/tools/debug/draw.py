@@ -35,9 +35,8 @@ class Drawer:
         self._random = random.Random(f"{seed} {op.name} {kernel and kernel.name}")
         when = kernel.header.when if kernel else ""
         try:
-            self._conditions, self._named = (
-                (expression.conditions(when), expression.numbers(when)) if when else ([], [])
-            )
+            self._conditions = expression.conditions(when) if when else []
+            self._named = expression.numbers(when) if when else []
         except ValueError as error:
             raise InputError(f"{kernel and kernel.places['when']}: {error}") from None
         plain = (key for key, field in op.model_fields.items() if field.default is not None and key != "math")

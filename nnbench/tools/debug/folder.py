@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from nnbench.support import atomic
-from nnbench.support.errors import InputError, StorageError
+from nnbench.support.errors import InputError, StorageError, writing
 
 _PROGRAM = ("repro.c", "repro.py", "model.onnx", "model.vmfb", "model.tflite", "model.pt")
 _OWN = ("README.md", "cases.yaml", "case.yaml", "tensors.npz", "sources", "data", *_PROGRAM)
@@ -17,12 +17,10 @@ class Folder:
         if not name:
             raise InputError("name a folder for what is found, with -o DIR")
         self.path = Path(name)
-        try:
+        with writing(name):
             if self.path.exists() and not self.path.is_dir():
                 raise InputError(f"{name} is a file; name a folder with -o")
             taken = next((each for each in _OWN if (self.path / each).exists()), None)
-        except OSError as error:
-            raise InputError(f"{name}: cannot be written: {error.strerror}; choose another -o") from None
         for each in inputs if taken else ():
             if any(os.path.realpath(each) == os.path.realpath(self.path / own) for own in _OWN):
                 raise InputError(f"{each} is an input, and would be replaced; choose another -o")
@@ -31,14 +29,12 @@ class Folder:
 
     def write(self, files: Mapping[str, bytes], replacing: bool = False) -> None:
         """With `replacing`, an earlier failure's files go first, so that none passes for part of this one."""
-        try:
+        with writing(self.path, StorageError):
             for stale in self._earlier() if replacing else ():
                 stale.unlink()
             for name, data in files.items():
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 atomic.write(self.path / name, data)
-        except OSError as error:
-            raise StorageError(f"{self.path}: cannot be written: {error.strerror}; choose another -o") from None
 
     def _earlier(self) -> list[Path]:
         """Only files with names that nnbench gives, since the folder may be one of the user's own."""

@@ -100,11 +100,8 @@ class Hunt(ExitStack):
     def _fails(self, case: Case, any_kind: bool = False) -> bool:
         if time.monotonic() > self._end:
             return False
-        job, target, before = (
-            self._job.with_options(check_only=not self.timed),
-            self.smallest.target,
-            self.smallest.failure,
-        )
+        job = self._job.with_options(check_only=not self.timed)
+        target, before = self.smallest.target, self.smallest.failure
         files = RowFiles(job.options, case, target, [target])
         trial = Trial(job, job.oracle(case), target, Round(case=0, target=0, round=0), Observer(), files)
         self._observer.working(case, target, 0)

@@ -56,9 +56,8 @@ class Shrinker:
             passing = size
         while value - passing > 1:
             middle = (value + passing) // 2
-            value, passing = (
-                (middle, passing) if self._take(self._with(dict.fromkeys(slots, middle))) else (value, middle)
-            )
+            fails = self._take(self._with(dict.fromkeys(slots, middle)))
+            value, passing = (middle, passing) if fails else (value, middle)
 
     def _divide_pairs(self) -> None:
         """For sizes that are tied to each other, as a reshape's are."""

@@ -10,7 +10,6 @@ import pandas as pd
 from plotly.offline import get_plotlyjs
 
 from nnbench.analysis import page_data
-from nnbench.analysis.changes import Changes
 from nnbench.analysis.gate import ON_REGRESSION, Gate
 from nnbench.analysis.labels import case_labels
 from nnbench.analysis.ranking import rankings
@@ -46,12 +45,13 @@ def render(report: Report, baseline: str | None, gate: Gate | None = None) -> st
     colours = dict(zip(rows["target"].unique(), cycle(_COLOURS)))
     warned = shown_warnings(rows).str.split().explode().value_counts()
     judged = history.standing if history else changes
+    names = list(map(change_words.row_name, changes.rows.to_dict("records"))) if changes else []
     data = {
         "workloads": list(map(page_data.chart_data, workloads)),
         "colours": list(colours.items()),
         "palette": _COLOURS,
         "phases": list(page_data.PHASES),
-        "verdicts": changes and page_data.verdict_data(changes, every, _names(changes)),
+        "verdicts": changes and page_data.verdict_data(changes, every, names),
         "history": history and page_data.timeline_data(history),
     }
     return pages.get_template("page.html").render(
@@ -77,10 +77,6 @@ def render(report: Report, baseline: str | None, gate: Gate | None = None) -> st
         data=data,
         plotly=get_plotlyjs(),
     )
-
-
-def _names(changes: Changes) -> list[str]:
-    return [change_words.row_name(row) for row in changes.rows.to_dict("records")]
 
 
 def _failures(rows: pd.DataFrame) -> list[dict[Any, Any]]:

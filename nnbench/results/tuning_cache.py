@@ -1,11 +1,13 @@
 """The winners of earlier searches."""
 
+from collections.abc import Callable
 from pathlib import Path
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict
 
 from nnbench.results import store
 from nnbench.results.records import Record, Tried
+from nnbench.support.errors import StorageError
 
 
 class TuningKey(Record):
@@ -31,7 +33,7 @@ class Winner(store.Stored):
     """What to ask the planner for."""
     variant: str
     settings: str
-    kernel_hash: str = ""
+    kernel_hash: str
     """The winner holds only while planning it gives kernels with this hash."""
     speed_up: float | None
     """Over the rules' choice, during the search. None if that failed."""
@@ -39,7 +41,7 @@ class Winner(store.Stored):
     failed: int
     budget: float | None
     """The search's seconds, or None if it tried everything."""
-    candidates: list[Tried] = Field(default_factory=list)
+    candidates: list[Tried]
 
 
 class TuningCache:
@@ -56,3 +58,10 @@ class TuningCache:
     def add(self, *winners: Winner) -> None:
         self.winners |= {winner.key: winner for winner in winners}
         store.append(self.path, *winners)
+
+    def keep(self, winner: Winner, note: Callable[[str], None]) -> None:
+        """Adds a winner in the middle of a run, which a file that cannot be written must not stop."""
+        try:
+            self.add(winner)
+        except StorageError as error:
+            note(f"{error}; the winner serves this run only")

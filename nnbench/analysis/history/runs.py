@@ -9,7 +9,7 @@ import pandas as pd
 from nnbench.analysis import conditions
 from nnbench.analysis.history.folder import is_latest, list_runs
 from nnbench.analysis.labels import labelled
-from nnbench.analysis.load import CASE, TARGET, load_many, unfinished
+from nnbench.analysis.load import CASE, TARGET, is_timed, load_many, unfinished
 from nnbench.analysis.matching import MATCHED_BY, match, roles
 from nnbench.analysis.order import distinct, in_order, names_of, start_times
 from nnbench.analysis.totals import is_layer, model_changed, with_targets
@@ -19,7 +19,7 @@ TOTAL = "total"
 """The name, and the `case_id`, of a series that sums a workload's layers."""
 _NEEDED = {*MATCHED_BY, *conditions.KEYS, "status", "message", "median_us", "warnings", "format", "run_id", "started"}
 _NEEDED |= {"round_medians_us", "run_cases", "run_finished", "coverage", "work_share", "work_unknown"}
-_NEEDED |= {"launch_count", "round_launch_us"}
+_NEEDED |= {"run_rows", "launch_count", "round_launch_us"}
 _OVERDUE = 0.9
 """Of the usual time between a row's runs."""
 
@@ -61,7 +61,7 @@ def read_runs(paths: Sequence[str]) -> Runs:
 
 def _totals(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
     """A workload can slow down while none of its layers does, if it gains layers or their counts rise."""
-    timed = (rows["status"] == "ok") & rows["median_us"].notna()
+    timed = is_timed(rows)
     ever = timed.groupby([rows[key] for key in (*CASE, "backend", "implementation")]).transform("any")
     for _, layers in rows[is_layer(rows) & ever & (rows["unfinished"] == "")].groupby("workload", sort=False):
         if not model_changed(layers.set_index("run")):

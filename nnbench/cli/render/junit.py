@@ -16,6 +16,7 @@ from nnbench.cli.render.text import duration, printable
 from nnbench.tools.conform.cases import spell_width
 
 Outcome = Literal["passed", "failure", "error", "skipped"]
+_TOTALS: dict[Outcome, str] = {"failure": "failures", "error": "errors", "skipped": "skipped"}
 
 
 class Test(NamedTuple):
@@ -37,24 +38,23 @@ def write(path: str | None, command: str, tests: Iterable[Test]) -> None:
         write_output(Path(path), _xml(command, tests))
 
 
-def of_results(frame: pd.DataFrame) -> Iterator[Test]:
-    yield from of_rows(labelled(load(frame))) if len(frame) else ()
+def of_results(frame: pd.DataFrame, strict: bool) -> Iterator[Test]:
+    yield from of_rows(labelled(load(frame)), strict) if len(frame) else ()
 
 
-def of_rows(rows: pd.DataFrame) -> Iterator[Test]:
+def of_rows(rows: pd.DataFrame, strict: bool = True) -> Iterator[Test]:
     for name, target, row in zip(case_labels(rows), target_names(rows), rows.to_dict("records"), strict=True):
         outcome = row["status"]
         if row["median_us"] > 0:
             outcome = f"{outcome}, " * (outcome != "ok") + duration(row["median_us"])
-        yield Test(row["workload"], target, name, _outcome_of(row["status"]), message_of(outcome, row["message"]))
+        message = message_of(outcome, row["message"])
+        yield Test(row["workload"], target, name, _outcome_of(row["status"], strict), message)
 
 
 def of_conversions(frame: pd.DataFrame) -> Iterator[Test]:
     for row in frame.fillna({"message": ""}).to_dict("records"):
-        name, device = (
-            f"{row['case']} width={spell_width(row['vector_width'])}",
-            f"{row['backend']}:{row['device_index']}",
-        )
+        name = f"{row['case']} width={spell_width(row['vector_width'])}"
+        device = f"{row['backend']}:{row['device_index']}"
         yield Test("conform", device, name, _outcome_of(row["status"]), message_of(row["status"], row["message"]))
 
 
@@ -62,9 +62,9 @@ def message_of(outcome: str, message: str) -> str:
     return f"{outcome}: {message}" if message else outcome
 
 
-def _outcome_of(status: str) -> Outcome:
+def _outcome_of(status: str, strict: bool = True) -> Outcome:
     known: dict[str, Outcome] = {"ok": "passed", "wrong": "failure", "unsupported": "skipped"}
-    return known.get(status, "error")
+    return "skipped" if status == "unchecked" and not strict else known.get(status, "error")
 
 
 def _xml(command: str, tests: Iterable[Test]) -> str:
@@ -77,22 +77,16 @@ def _xml(command: str, tests: Iterable[Test]) -> str:
         suite = ElementTree.SubElement(root, "testsuite", _tally(name, own))
         for test in own:
             case = ElementTree.SubElement(suite, "testcase", classname=printable(test.group), name=printable(test.name))
+            message = printable(test.message)
             if test.outcome != "passed":
-                ElementTree.SubElement(case, test.outcome, message=printable(test.message)).text = printable(
-                    test.message
-                )
-            elif test.message:
-                ElementTree.SubElement(case, "system-out").text = printable(test.message)
+                ElementTree.SubElement(case, test.outcome, message=message).text = message
+            elif message:
+                ElementTree.SubElement(case, "system-out").text = message
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n"
 
 
 def _tally(name: str, tests: list[Test]) -> dict[str, str]:
     counts = Counter(test.outcome for test in tests)
-    numbers = {
-        "tests": len(tests),
-        "failures": counts["failure"],
-        "errors": counts["error"],
-        "skipped": counts["skipped"],
-    }
-    return {"name": printable(name)} | {key: str(number) for key, number in numbers.items()}
+    totals = {total: str(counts[outcome]) for outcome, total in _TOTALS.items()}
+    return {"name": printable(name), "tests": str(len(tests))} | totals

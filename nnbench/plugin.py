@@ -1,4 +1,4 @@
-"""What a package needs to add a backend or an op. docs/extending.md and docs/own-ops.md show how."""
+"""What a package needs to add a backend or an op. docs/contributing.md and docs/kernels.md show how."""
 
 from nnbench.backends.base import Backend, Program
 from nnbench.measure.sampling import Span

@@ -78,7 +78,12 @@ def test_the_oldest_allowed_dependencies(require):
     assert list(nnbench.read_results("r.csv")["status"]) == ["ok"] * len(backends)
     tools = "pytest", "markdown-it-py"
     call(*UV, "pip", "install", "--python", "env/bin/python", *tools)
-    tests = [str(ROOT / "tests" / f"test_{name}.py") for name in ("import_onnx_graphs", "compare", "results", "totals")]
+    tests = [
+        str(path)
+        for name in ("onnx_graphs", "compare", "results", "totals")
+        for path in ROOT.glob(f"tests/**/test_{name}.py")
+    ]
+    assert len(tests) == 4
     call("env/bin/python", "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests)
     call(command, "report", "r.csv", "-o", "r.html")
 

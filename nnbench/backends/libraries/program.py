@@ -1,4 +1,4 @@
-"""Any executable, through files, variables and an exit status. docs/programs.md has the protocol."""
+"""Any executable, through files, variables and an exit status. docs/kernels.md has the protocol."""
 
 import math
 import shlex

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from fast_paths import core_attention_cases, int4_row_cases, long_row_cases, small_group_cases, unaligned_cases
 from gpus import GPU, ON_A_CPU, ON_A_GPU, SMALLEST_GPU, drive
-from shapes import every_further_kind, every_kind, variant_cases
+from shapes import every_further_kind, every_kind, further_failures, variant_cases
 from support import INSTANT, ROOT, cases_of, cli, failures, missing, newer_mesa
 
 import nnbench
@@ -46,10 +46,7 @@ def test_further_ops_and_types_have_no_fault_and_are_not_fragile(name, require, 
     cases = every_further_kind(name)
     if name in COMPILED:
         cases = sampled(cases, 12, COMPILED.index(name))
-    frame = nnbench.run(workload(cases), backend=require(name), check_only=True)
-    # The allowance grows with each layer, until bfloat16 has too few digits to tell anything.
-    deep = frame.query("op == 'lstm' and dtype == 'bfloat16' and layers > 16") if "layers" in frame else frame[:0]
-    assert failures(deep, ("ok", "unchecked")) + failures(frame.drop(deep.index)) == []
+    assert further_failures(nnbench.run(workload(cases), backend=require(name), check_only=True)) == []
 
 
 @pytest.mark.full

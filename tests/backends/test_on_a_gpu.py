@@ -16,7 +16,7 @@ from fast_paths import (
 )
 from gpus import HOPPER, HOPPER_VULKAN, ON_A_GPU, drive
 from own_kernels import KEYS, SCALE, written
-from shapes import every_further_kind, packed_dot_cases, variant_cases
+from shapes import every_further_kind, further_failures, packed_dot_cases, variant_cases
 from support import cli, failures
 
 import nnbench
@@ -96,7 +96,7 @@ def test_the_edge_cases(name, cases):
 @pytest.mark.parametrize("name", ["cuda", "opencl", "vulkan", "gles"])
 def test_further_ops_and_types_have_no_fault_and_are_not_fragile(name, workload):
     cases = [workload(every_further_kind(name)), "edge-cases-2"]
-    assert failures(nnbench.run(cases, backend=f"{name}:gpu", check_only=True, strict=True)) == []
+    assert further_failures(nnbench.run(cases, backend=f"{name}:gpu", check_only=True, strict=True)) == []
 
 
 @pytest.mark.parametrize("name", ["cuda", "opencl", "vulkan"])

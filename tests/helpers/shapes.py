@@ -4,6 +4,7 @@ import random
 from typing import get_args
 
 from pydantic import ValidationError
+from support import failures
 
 from nnbench.kernels.builtin import planner as builtin
 from nnbench.kernels.variants import VARIANTS
@@ -132,6 +133,12 @@ def every_further_kind(seed, most_bytes=2**18):
         {"name": f"further{at}", "op": op.name} | {key: spell(each) for key, each in op.identity().items()}
         for at, op in enumerate(ops)
     ]
+
+
+def further_failures(frame):
+    """An LSTM's allowance grows with each layer, until bfloat16 has too few digits to tell anything."""
+    deep = frame.query("op == 'lstm' and dtype == 'bfloat16' and layers > 16") if "layers" in frame else frame[:0]
+    return failures(deep, ("ok", "unchecked")) + failures(frame.drop(deep.index))
 
 
 def variant_cases(seed, variants, largest=40, each=2):

@@ -17,6 +17,7 @@ from support import INSTANT, ROOT, cases_of, cli, failures, missing, newer_mesa
 
 import nnbench
 from nnbench.backends.remote.devices.base import NATIVE
+from nnbench.backends.remote.devices.vulkan import RemoteQueries
 from nnbench.backends.remote.transport import startup, toolchain, wire
 from nnbench.backends.remote.transport.connection import Agent
 from nnbench.backends.remote.transport.toolchain import Platform
@@ -251,9 +252,8 @@ def test_the_agent_builds_for_each_architecture(architecture):
     assert toolchain.architecture_of(toolchain.build(NATIVE, Platform(architecture))) == architecture
 
 
-@slow
-@pytest.mark.parametrize("architecture", ARM_DRIVERS)
-def test_an_arm_agent_runs_under_qemu_and_its_times_are_marked(architecture, workload, monkeypatch, sampled):
+def emulated_mesa(architecture, monkeypatch):
+    """Returns the variables with which an agent under qemu finds Mesa's drivers."""
     if not ((root := ARM_DRIVERS[architecture]).exists() and shutil.which(f"qemu-{architecture}")):
         missing(f"qemu-user and Mesa for {architecture}, which scripts/test installs")
     variables = {"VK_ICD_FILENAMES": next(root.glob("usr/share/vulkan/icd.d/lvp_icd.*.json"))}
@@ -263,6 +263,13 @@ def test_an_arm_agent_runs_under_qemu_and_its_times_are_marked(architecture, wor
         (root / "proc").mkdir(exist_ok=True)
         (root / "proc/cpuinfo").write_text(CORTEX_A72)
     monkeypatch.setenv("QEMU_LD_PREFIX", str(root))
+    return variables
+
+
+@slow
+@pytest.mark.parametrize("architecture", ARM_DRIVERS)
+def test_an_arm_agent_runs_under_qemu_and_its_times_are_marked(architecture, workload, monkeypatch, sampled):
+    variables = emulated_mesa(architecture, monkeypatch)
     cases = [{"op": "softmax", "channels": 9}, {"op": "matmul", "m": 5, "n": 7, "k": 3, "dtype": "int8"}]
     options = {"config": workload(INSTANT.replace("rounds: 2", "rounds: 1"), "c.yaml"), "device_env": variables}
     backends = sampled(["vulkan", "gles"], 2)
@@ -270,6 +277,16 @@ def test_an_arm_agent_runs_under_qemu_and_its_times_are_marked(architecture, wor
     assert failures(frame) == []
     assert frame["warnings"].str.contains("emulated").all()
     assert frame["host"].str.endswith(f"-emulated-{architecture}").all()
+
+
+@slow
+@pytest.mark.parametrize("architecture", ARM_DRIVERS)
+def test_vulkans_timer_is_read_right_on_arm(architecture, monkeypatch):
+    """`timestampPeriod` follows a `size_t`, so it lies at byte 712 on 32 bits, and at 720 on 64."""
+    variables = [f"{name}={value}" for name, value in emulated_mesa(architecture, monkeypatch).items()]
+    with Agent(f"qemu://{architecture}", NATIVE, variables) as agent:
+        assert agent.call("vulkan devices").integer() == 1
+        assert RemoteQueries(agent, 0).properties.limits.timestampPeriod == 1
 
 
 def test_a_missing_compiler_is_one_line_that_says_how_to_get_it(monkeypatch):

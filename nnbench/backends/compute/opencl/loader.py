@@ -9,9 +9,10 @@ import pyopencl as cl
 from nnbench.kernels.launch import Launch
 
 _POINTER, _COUNT = ctypes.c_void_p, ctypes.c_uint
+ENQUEUE_ARGUMENTS = (_POINTER, _POINTER, _COUNT, _POINTER, _POINTER, _POINTER, _COUNT, _POINTER, _POINTER)
 _LOADER = ctypes.CDLL(cl._cl.__file__)
 if _ENQUEUE := getattr(_LOADER, "clEnqueueNDRangeKernel", None):
-    _ENQUEUE.argtypes = (_POINTER, _POINTER, _COUNT, _POINTER, _POINTER, _POINTER, _COUNT, _POINTER, _POINTER)
+    _ENQUEUE.argtypes = ENQUEUE_ARGUMENTS
 
 
 def without_event(queue: cl.CommandQueue, kernel: cl.Kernel, launch: Launch) -> Callable[[], object]:

@@ -11,6 +11,7 @@ from nnbench.backends.compute.vulkan import spirv
 from nnbench.backends.compute.vulkan.device import Vulkan
 from nnbench.backends.compute.vulkan.physical import Physical, describe
 from nnbench.backends.remote.devices.device import RemoteDevice
+from nnbench.backends.remote.devices.vulkan_abi import Abi
 from nnbench.backends.remote.transport.connection import Agent
 from nnbench.backends.remote.transport.wire import Malformed
 from nnbench.kernels.launch import Launch
@@ -18,47 +19,38 @@ from nnbench.support.device import Device
 from nnbench.support.errors import Unavailable
 
 _MOST_DEVICES = 64
-_HEADER_BYTES = vk.ffi.sizeof("VkBaseOutStructure")
-"""A chained struct's type and pointer, which differ in size from one machine to another, and so never cross."""
 
 
-def _body(struct: Any) -> Any:
-    return vk.ffi.buffer(vk.ffi.addressof(struct))[_HEADER_BYTES:]
-
-
-def _fill(struct: Any, data: bytes, start: int = _HEADER_BYTES) -> Any:
-    memory = vk.ffi.buffer(vk.ffi.addressof(struct))
-    memory[start:] = data[: len(memory) - start].ljust(len(memory) - start, b"\0")
-    return struct
-
-
-def _plain(kind: str, data: bytes) -> Any:
-    return _fill(vk.ffi.new(f"{kind}*")[0], data, 0)
+def _flags(features: Any) -> Any:
+    """Returns what follows the type and the pointer of a struct of features. It lies the same on every machine."""
+    return vk.ffi.buffer(vk.ffi.addressof(features))[vk.ffi.sizeof("VkBaseOutStructure") :]
 
 
 class RemoteQueries:
     def __init__(self, agent: Agent, index: int) -> None:
         self._agent, self.handle, reply = agent, index, agent.call("vulkan describe", index)
-        self.properties = vk.StrWrap(_plain("VkPhysicalDeviceProperties", reply.bytes()))
-        self.memory = _plain("VkPhysicalDeviceMemoryProperties", reply.bytes())
+        self._abi = Abi(reply.integer(4, 8), reply.integer(4, 8))
+        self.properties = vk.StrWrap(self._new("VkPhysicalDeviceProperties", reply.bytes()))
+        self.memory = self._new("VkPhysicalDeviceMemoryProperties", reply.bytes())
         if self.memory.memoryTypeCount > len(self.memory.memoryTypes):
             raise Malformed("it lists too many types of memory")
         listed, size = reply.bytes(), vk.ffi.sizeof(kind := "VkQueueFamilyProperties")
-        self.families: Sequence[Any] = [_plain(kind, listed[at : at + size]) for at in range(0, len(listed), size)]
-        self.extensions = frozenset(iter(lambda: reply.text() if reply else None, None))
+        self.families: Sequence[Any] = [self._new(kind, listed[at : at + size]) for at in range(0, len(listed), size)]
+        self.extensions = frozenset(reply.each(reply.text))
+
+    def _new(self, kind: str, data: bytes) -> Any:
+        return self._abi.read(vk.ffi.new(f"{kind}*")[0], data)
 
     def extended(self, struct: Any, features: bool = False) -> Any:
-        return _fill(struct, self._agent.call("vulkan query", self.handle, features, struct.sType).bytes())
+        return self._abi.read(struct, self._agent.call("vulkan query", self.handle, features, struct.sType).bytes())
 
     def fill_features(self, chain: Sequence[Any]) -> None:
         for link in chain:
             self.extended(link, features=True)
 
     def matrices(self) -> Sequence[Any]:
-        reply, listed = self._agent.call("vulkan matrices", self.handle), []
-        while reply:
-            listed.append(_fill(vk.ffi.new("VkCooperativeMatrixPropertiesKHR*")[0], reply.bytes()))
-        return listed
+        reply = self._agent.call("vulkan matrices", self.handle)
+        return [self._new("VkCooperativeMatrixPropertiesKHR", data) for data in reply.each(reply.bytes)]
 
 
 @cache
@@ -82,7 +74,7 @@ class RemoteVulkan(RemoteDevice):
         self.limits = physical.limits
         self.tick_bits, self.tick_nanoseconds = physical.timestamp_bits, physical.timestamp_period
         extensions, features = physical.to_enable()
-        links = chain(*((link.sType, _body(link)) for link in features))
+        links = chain(*((link.sType, _flags(link)) for link in features))
         queue = physical.handle, physical.family, bool(physical.timestamp_bits)
         self.agent.call("vulkan open", *queue, len(extensions), *extensions, len(features), *links)
 

@@ -8,7 +8,8 @@ a reply with an outcome. An empty message is a heartbeat.
 import builtins
 import math
 import struct
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from nnbench.support.errors import CompileError, Unavailable, Unsupported
 
@@ -19,6 +20,7 @@ LENGTH = struct.Struct("<I")
 HEARTBEAT = LENGTH.pack(0)
 
 Field = int | float | str | bytes | memoryview
+Item = TypeVar("Item")
 
 _REFUSALS = (Unsupported, CompileError, Unavailable, RuntimeError)
 _MOST_TEXT = 2**17
@@ -72,6 +74,11 @@ class Reply:
 
     def text(self) -> str:
         return self.bytes()[:_MOST_TEXT].decode(errors="replace")
+
+    def each(self, take: Callable[[], Item]) -> Iterator[Item]:
+        """Calls `take` for as long as fields are left."""
+        while self._rest:
+            yield take()
 
     def _field(self, kind: builtins.bytes, layout: str) -> Any:
         if self._take(1) != kind:

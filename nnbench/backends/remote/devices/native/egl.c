@@ -28,7 +28,7 @@ enum {
     EGL_CONTEXT_MAJOR_VERSION = 0x3098,
     EGL_OPENGL_ES_API = 0x30A0,
     EGL_CONTEXT_MINOR_VERSION = 0x30FB,
-    EGL_PLATFORM_DEVICE = 0x313F,
+    EGL_PLATFORM_DEVICE_EXT = 0x313F,
     MOST_DISPLAYS = 64,
 };
 
@@ -40,18 +40,19 @@ int find_displays(void) {
     if (!library) return -1;
     FUNCTIONS(LOAD)
     gles = open_library((const char* const[]){"libGLESv2.so.2", "libGLESv3.so", "libGLESv2.so", NULL});
-    unsigned (*query)(int, Object*, int*) = eglGetProcAddress("eglQueryDevicesEXT");
-    Object (*display_of)(unsigned, Object, const int*) = eglGetProcAddress("eglGetPlatformDisplayEXT");
+    unsigned (*eglQueryDevicesEXT)(int, Object*, int*) = eglGetProcAddress("eglQueryDevicesEXT");
+    Object (*eglGetPlatformDisplayEXT)(unsigned, Object, const int*) = eglGetProcAddress("eglGetPlatformDisplayEXT");
     int count = 0;
 #ifdef __ANDROID__
-    query = NULL; /* its loader has one display, and passes on no other */
+    eglQueryDevicesEXT = NULL; /* its loader has one display, and passes on no other */
 #endif
-    if (!query || !display_of || !query(MOST_DISPLAYS, displays, &count) || !count) {
+    if (!eglQueryDevicesEXT || !eglGetPlatformDisplayEXT || !eglQueryDevicesEXT(MOST_DISPLAYS, displays, &count) ||
+        !count) {
         displays[0] = eglGetDisplay(NULL);
         return 1;
     }
     for (int index = 0; index < count; ++index)
-        displays[index] = display_of(EGL_PLATFORM_DEVICE, displays[index], NULL);
+        displays[index] = eglGetPlatformDisplayEXT(EGL_PLATFORM_DEVICE_EXT, displays[index], NULL);
     return count;
 }
 

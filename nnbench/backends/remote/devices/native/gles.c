@@ -48,13 +48,13 @@ enum {
     GL_EXTENSIONS = 0x1F03,
     GL_SHADER_STORAGE_BARRIER_BIT = 0x2000,
     GL_QUERY_RESULT = 0x8866,
-    GL_TIME_ELAPSED = 0x88BF,
+    GL_TIME_ELAPSED_EXT = 0x88BF,
     GL_STREAM_READ = 0x88E1,
     GL_STATIC_DRAW = 0x88E4,
     GL_LINK_STATUS = 0x8B82,
     GL_COPY_READ_BUFFER = 0x8F36,
     GL_COPY_WRITE_BUFFER = 0x8F37,
-    GL_GPU_DISJOINT = 0x8FBB,
+    GL_GPU_DISJOINT_EXT = 0x8FBB,
     GL_SHADER_STORAGE_BUFFER = 0x90D2,
     GL_SYNC_GPU_COMMANDS_COMPLETE = 0x9117,
     GL_TIMEOUT_EXPIRED = 0x911B,
@@ -195,9 +195,9 @@ static Span launch(const Batch* batch) {
         glFlush();
     }
     double start = now();
-    if (query) glBeginQuery(GL_TIME_ELAPSED, query);
+    if (query) glBeginQuery(GL_TIME_ELAPSED_EXT, query);
     dispatch(batch->calls, batch->call_count, batch->repeats);
-    if (query) glEndQuery(GL_TIME_ELAPSED);
+    if (query) glEndQuery(GL_TIME_ELAPSED_EXT);
     glFlush();
     if (holding) {
         span.held = glClientWaitSync(holding, 0, 0) == GL_TIMEOUT_EXPIRED;
@@ -211,7 +211,7 @@ static Span launch(const Batch* batch) {
     if (query) {
         int64_t disjoint = 0;
         glGetQueryObjectui64vEXT(query, GL_QUERY_RESULT, &span.last_tick);
-        glGetInteger64v(GL_GPU_DISJOINT, &disjoint);
+        glGetInteger64v(GL_GPU_DISJOINT_EXT, &disjoint);
         if (disjoint) span.last_tick = 0; /* the reading is void, and zero fails the timer's check */
     }
     return span;

@@ -44,6 +44,7 @@ FUNCTIONS(DECLARE)
 
 enum {
     CL_COMPLETE = 0,
+    CL_TRUE = 1,
     CL_MEM_READ_WRITE = 1,
     CL_QUEUE_PROFILING_ENABLE = 2,
     CL_CONTEXT_PLATFORM = 0x1084,
@@ -59,6 +60,9 @@ enum {
     CL_PROFILING_COMMAND_END = 0x1283,
     MOST_DEVICES = 64,
 };
+static const uint64_t CL_DEVICE_TYPE_ALL = 0xFFFFFFFF;
+
+typedef struct { size_t origin, size; } cl_buffer_region;
 
 typedef struct {
     Object whole, inner;
@@ -99,7 +103,7 @@ static void list_devices(void) {
     device_count = 0;
     for (Count index = 0; index < platform_count && index < MOST_DEVICES; ++index) {
         Count room = (Count)(MOST_DEVICES - device_count);
-        if (clGetDeviceIDs(found[index], UINT32_MAX, room, devices + device_count, &count)) continue;
+        if (clGetDeviceIDs(found[index], CL_DEVICE_TYPE_ALL, room, devices + device_count, &count)) continue;
         for (count = count < room ? count : room; count; --count) platforms[device_count++] = found[index];
     }
     put_integer(device_count);
@@ -132,24 +136,24 @@ static void open_device(void) {
 
 static void* allocate(size_t size, size_t guard) {
     int status;
-    size_t region[] = {guard, size - guard};
+    cl_buffer_region region = {guard, size - guard};
     Object whole = clCreateBuffer(context, CL_MEM_READ_WRITE, size, NULL, &status);
     if (status) return NULL;
     Memory* memory = zeroed(1, sizeof *memory);
-    *memory = (Memory){whole, clCreateSubBuffer(whole, 0, CL_BUFFER_CREATE_TYPE_REGION, region, &status)};
+    *memory = (Memory){whole, clCreateSubBuffer(whole, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, &status)};
     check(status, "allocating");
     return memory;
 }
 
 static void write_buffer(const Buffer* buffer, size_t offset, const void* data, size_t size) {
     const Memory* memory = buffer->native;
-    check(clEnqueueWriteBuffer(queue, memory->whole, 1, offset, size, data, 0, NULL, NULL), "uploading");
+    check(clEnqueueWriteBuffer(queue, memory->whole, CL_TRUE, offset, size, data, 0, NULL, NULL), "uploading");
     check(clFinish(queue), "uploading");
 }
 
 static void read_buffer(const Buffer* buffer, size_t offset, void* data, size_t size) {
     const Memory* memory = buffer->native;
-    check(clEnqueueReadBuffer(queue, memory->whole, 1, offset, size, data, 0, NULL, NULL), "downloading");
+    check(clEnqueueReadBuffer(queue, memory->whole, CL_TRUE, offset, size, data, 0, NULL, NULL), "downloading");
 }
 
 static void release_buffer(void* native) {

@@ -1,4 +1,5 @@
-/* As much of Vulkan's binary interface as the agent uses, so that it builds with no SDK. */
+/* As much of Vulkan's binary interface as the agent uses, so that it builds with no SDK. Structs, members, constants
+   and functions have Khronos's names, by which a test compares each with Khronos's header. */
 #ifndef NNBENCH_VULKAN_API_H
 #define NNBENCH_VULKAN_API_H
 
@@ -7,112 +8,124 @@
 
 typedef uint32_t U32;
 typedef uint64_t U64;
-typedef void* Owner; /* an instance, a device, a queue or a command buffer */
-typedef U64 Handle;  /* any other object */
+typedef void* Object; /* a dispatchable handle: an instance, a device, a queue or a command buffer */
+typedef U64 Handle;   /* any other handle */
 
-/* Every struct that is passed to a function begins with these. */
-#define LINK U32 type; const void* next
+/* Each name is followed by the struct's sType, and by the members that come after pNext. */
+#define STRUCTS(S)                                                                                                    \
+    S(VkApplicationInfo, 0, const char* pApplicationName; U32 applicationVersion; const char* pEngineName;            \
+      U32 engineVersion, apiVersion)                                                                                  \
+    S(VkInstanceCreateInfo, 1, U32 flags; const void* pApplicationInfo; U32 enabledLayerCount;                        \
+      const void* ppEnabledLayerNames; U32 enabledExtensionCount; const void* ppEnabledExtensionNames)                \
+    S(VkDeviceQueueCreateInfo, 2, U32 flags, queueFamilyIndex, queueCount; const float* pQueuePriorities)             \
+    S(VkDeviceCreateInfo, 3, U32 flags, queueCreateInfoCount; const void* pQueueCreateInfos; U32 enabledLayerCount;   \
+      const void* ppEnabledLayerNames; U32 enabledExtensionCount; const void *ppEnabledExtensionNames,                \
+      *pEnabledFeatures)                                                                                              \
+    S(VkSubmitInfo, 4, U32 waitSemaphoreCount; const void *pWaitSemaphores, *pWaitDstStageMask;                       \
+      U32 commandBufferCount; const Object* pCommandBuffers; U32 signalSemaphoreCount; const void* pSignalSemaphores) \
+    S(VkMemoryAllocateInfo, 5, U64 allocationSize; U32 memoryTypeIndex)                                               \
+    S(VkFenceCreateInfo, 8, U32 flags)                                                                                \
+    S(VkQueryPoolCreateInfo, 11, U32 flags, queryType, queryCount, pipelineStatistics)                                \
+    S(VkBufferCreateInfo, 12, U32 flags; U64 size; U32 usage, sharingMode, queueFamilyIndexCount;                     \
+      const U32* pQueueFamilyIndices)                                                                                 \
+    S(VkShaderModuleCreateInfo, 16, U32 flags; size_t codeSize; const void* pCode)                                    \
+    S(VkPipelineShaderStageCreateInfo, 18, U32 flags, stage; Handle module; const void *pName, *pSpecializationInfo)  \
+    S(VkComputePipelineCreateInfo, 29, U32 flags; VkPipelineShaderStageCreateInfo stage;                              \
+      Handle layout, basePipelineHandle; int32_t basePipelineIndex)                                                   \
+    S(VkPipelineLayoutCreateInfo, 30, U32 flags, setLayoutCount; const Handle* pSetLayouts;                           \
+      U32 pushConstantRangeCount; const void* pPushConstantRanges)                                                    \
+    S(VkDescriptorSetLayoutCreateInfo, 32, U32 flags, bindingCount; const void* pBindings)                            \
+    S(VkDescriptorPoolCreateInfo, 33, U32 flags, maxSets, poolSizeCount; const void* pPoolSizes)                      \
+    S(VkDescriptorSetAllocateInfo, 34, Handle descriptorPool; U32 descriptorSetCount; const Handle* pSetLayouts)      \
+    S(VkWriteDescriptorSet, 35, Handle dstSet; U32 dstBinding, dstArrayElement, descriptorCount, descriptorType;      \
+      const void *pImageInfo, *pBufferInfo, *pTexelBufferView)                                                        \
+    S(VkCommandPoolCreateInfo, 39, U32 flags, queueFamilyIndex)                                                       \
+    S(VkCommandBufferAllocateInfo, 40, Handle commandPool; U32 level, commandBufferCount)                             \
+    S(VkCommandBufferBeginInfo, 42, U32 flags; const void* pInheritanceInfo)                                          \
+    S(VkMemoryBarrier, 46, U32 srcAccessMask, dstAccessMask)                                                          \
+    S(VkCooperativeMatrixPropertiesKHR, 1000506001, U32 MSize, NSize, KSize, AType, BType, CType, ResultType,         \
+      saturatingAccumulation, scope)
 
-/* Each is named as in the specification, less its "Vk", and is followed by the number of its type. */
-#define STRUCTS(S)                                                                                                  \
-    S(ApplicationInfo, 0, const char* name; U32 version; const char* engine; U32 engine_version, api_version)       \
-    S(InstanceCreateInfo, 1, U32 flags; const void* application; U32 layer_count; const void* layers;               \
-      U32 extension_count; const void* extensions)                                                                  \
-    S(DeviceQueueCreateInfo, 2, U32 flags, family, count; const float* priorities)                                  \
-    S(DeviceCreateInfo, 3, U32 flags, queue_count; const void* queues; U32 layer_count; const void* layers;         \
-      U32 extension_count; const char* const* extensions; const void* features)                                     \
-    S(SubmitInfo, 4, U32 wait_count; const void *waits, *stages; U32 count; const Owner* commands;                  \
-      U32 signal_count; const void* signals)                                                                        \
-    S(MemoryAllocateInfo, 5, U64 size; U32 memory_type)                                                             \
-    S(FenceCreateInfo, 8, U32 flags)                                                                                \
-    S(QueryPoolCreateInfo, 11, U32 flags, query_type, count, statistics)                                            \
-    S(BufferCreateInfo, 12, U32 flags; U64 size; U32 usage, sharing, family_count; const void* families)            \
-    S(ShaderModuleCreateInfo, 16, U32 flags; size_t size; const void* code)                                         \
-    S(PipelineShaderStageCreateInfo, 18, U32 flags, stage; Handle module; const char* entry; const void* constants) \
-    S(ComputePipelineCreateInfo, 29, U32 flags; PipelineShaderStageCreateInfo stage; Handle layout, base;           \
-      int32_t base_index)                                                                                           \
-    S(PipelineLayoutCreateInfo, 30, U32 flags, set_count; const Handle* sets; U32 range_count; const void* ranges)  \
-    S(DescriptorSetLayoutCreateInfo, 32, U32 flags, count; const void* bindings)                                    \
-    S(DescriptorPoolCreateInfo, 33, U32 flags, most_sets, size_count; const void* sizes)                            \
-    S(DescriptorSetAllocateInfo, 34, Handle pool; U32 count; const Handle* layouts)                                 \
-    S(WriteDescriptorSet, 35, Handle set; U32 binding, element, count, descriptor_type;                             \
-      const void *images, *buffers, *views)                                                                         \
-    S(CommandPoolCreateInfo, 39, U32 flags, family)                                                                 \
-    S(CommandBufferAllocateInfo, 40, Handle pool; U32 level, count)                                                 \
-    S(CommandBufferBeginInfo, 42, U32 flags; const void* inheritance)                                               \
-    S(MemoryBarrier, 46, U32 written, accessed)
-
-#define DEFINE_STRUCT(name, number, ...)        \
-    typedef struct { LINK; __VA_ARGS__; } name; \
+#define DEFINE_STRUCT(name, number, ...)                                \
+    typedef struct { U32 sType; const void* pNext; __VA_ARGS__; } name; \
     enum { TYPE_##name = number };
 STRUCTS(DEFINE_STRUCT)
-#define INFO(name, ...) ((name){.type = TYPE_##name, __VA_ARGS__})
+#define INFO(name, ...) ((name){.sType = TYPE_##name, __VA_ARGS__})
 
-/* Any such struct, whose members the host reads and writes. */
-typedef struct { LINK; U64 body[512]; } Chained;
-enum { TYPE_FEATURES_2 = 1000059000, TYPE_PROPERTIES_2 = 1000059001, TYPE_COOPERATIVE_MATRIX = 1000506001 };
+/* It has room for any struct of properties or features, whose members only the host reads and writes. */
+typedef struct { U32 sType; const void* pNext; U64 body[512]; } Chained;
+enum { TYPE_VkPhysicalDeviceFeatures2 = 1000059000, TYPE_VkPhysicalDeviceProperties2 = 1000059001 };
 
-typedef struct { LINK; U32 body[9]; } CooperativeMatrixPropertiesKHR;
-typedef struct { char name[256]; U32 version; } ExtensionProperties;
-typedef struct { U32 flags, count, timestamp_bits, granularity[3]; } QueueFamilyProperties;
-typedef struct { U32 type_count; struct { U32 flags, heap; } types[32]; U32 heap_count; U64 heaps[16][2]; }
-    PhysicalDeviceMemoryProperties;
-typedef struct { U64 size, alignment; U32 memory_types; } MemoryRequirements;
-typedef struct { U32 binding, descriptor_type, count, stages; const void* samplers; } DescriptorSetLayoutBinding;
-typedef struct { U32 stages, offset, size; } PushConstantRange;
-typedef struct { U32 descriptor_type, count; } DescriptorPoolSize;
-typedef struct { Handle buffer; U64 offset, size; } DescriptorBufferInfo;
-typedef struct { U64 from, to, size; } BufferCopy;
+typedef struct { char extensionName[256]; U32 specVersion; } VkExtensionProperties;
+typedef struct { U32 width, height, depth; } VkExtent3D;
+typedef struct { U32 queueFlags, queueCount, timestampValidBits; VkExtent3D minImageTransferGranularity; }
+    VkQueueFamilyProperties;
+typedef struct { U32 propertyFlags, heapIndex; } VkMemoryType;
+typedef struct { U64 size; U32 flags; } VkMemoryHeap;
+typedef struct { U32 memoryTypeCount; VkMemoryType memoryTypes[32]; U32 memoryHeapCount; VkMemoryHeap memoryHeaps[16]; }
+    VkPhysicalDeviceMemoryProperties;
+typedef struct { U64 size, alignment; U32 memoryTypeBits; } VkMemoryRequirements;
+typedef struct { U32 binding, descriptorType, descriptorCount, stageFlags; const Handle* pImmutableSamplers; }
+    VkDescriptorSetLayoutBinding;
+typedef struct { U32 stageFlags, offset, size; } VkPushConstantRange;
+typedef struct { U32 type, descriptorCount; } VkDescriptorPoolSize;
+typedef struct { Handle buffer; U64 offset, range; } VkDescriptorBufferInfo;
+typedef struct { U64 srcOffset, dstOffset, size; } VkBufferCopy;
 
 enum {
-    API_VERSION_1_2 = 1 << 22 | 2 << 12,
-    MEMORY_DEVICE_LOCAL = 0x1, MEMORY_HOST_VISIBLE = 0x2, MEMORY_HOST_COHERENT = 0x4, MEMORY_HOST_CACHED = 0x8,
-    USAGE_TRANSFER = 0x3, USAGE_STORAGE = 0x20,
-    STAGE_COMPUTE = 0x800, STAGE_TRANSFER = 0x1000, STAGE_BOTTOM = 0x2000, STAGE_HOST = 0x4000,
-    ACCESS_SHADER = 0x60, ACCESS_TRANSFER = 0x1800, ACCESS_HOST_READ = 0x2000,
-    SHADER_COMPUTE = 0x20, REQUIRE_FULL_SUBGROUPS = 0x2, BIND_COMPUTE = 1, DESCRIPTOR_STORAGE_BUFFER = 7,
-    QUERY_TIMESTAMP = 2, QUERY_64_BITS = 0x1, QUERY_WAIT = 0x2,
+    VK_API_VERSION_1_2 = 1 << 22 | 2 << 12,
+    VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT = 0x1, VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT = 0x2,
+    VK_MEMORY_PROPERTY_HOST_COHERENT_BIT = 0x4, VK_MEMORY_PROPERTY_HOST_CACHED_BIT = 0x8,
+    VK_BUFFER_USAGE_TRANSFER_SRC_BIT = 0x1, VK_BUFFER_USAGE_TRANSFER_DST_BIT = 0x2,
+    VK_BUFFER_USAGE_STORAGE_BUFFER_BIT = 0x20,
+    VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT = 0x800, VK_PIPELINE_STAGE_TRANSFER_BIT = 0x1000,
+    VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT = 0x2000, VK_PIPELINE_STAGE_HOST_BIT = 0x4000,
+    VK_ACCESS_SHADER_READ_BIT = 0x20, VK_ACCESS_SHADER_WRITE_BIT = 0x40, VK_ACCESS_TRANSFER_READ_BIT = 0x800,
+    VK_ACCESS_TRANSFER_WRITE_BIT = 0x1000, VK_ACCESS_HOST_READ_BIT = 0x2000,
+    VK_SHADER_STAGE_COMPUTE_BIT = 0x20, VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT = 0x2,
+    VK_PIPELINE_BIND_POINT_COMPUTE = 1, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER = 7,
+    VK_QUERY_TYPE_TIMESTAMP = 2, VK_QUERY_RESULT_64_BIT = 0x1, VK_QUERY_RESULT_WAIT_BIT = 0x2,
 };
 
-#define CREATES(F, name) F(int, vkCreate##name, Owner, const void*, void*, Handle*)
-#define DESTROYS(F, name) F(void, vkDestroy##name, Owner, Handle, void*)
+#define CREATES(F, name) F(int, vkCreate##name, Object, const void*, void*, Handle*)
+#define DESTROYS(F, name) F(void, vkDestroy##name, Object, Handle, void*)
 #define FUNCTIONS(F)                                                                                            \
-    F(int, vkEnumeratePhysicalDevices, Owner, U32*, Owner*)                                                     \
-    F(int, vkEnumerateDeviceExtensionProperties, Owner, const char*, U32*, ExtensionProperties*)                \
-    F(void, vkGetPhysicalDeviceProperties, Owner, void*)                                                        \
-    F(void, vkGetPhysicalDeviceProperties2, Owner, Chained*)                                                    \
-    F(void, vkGetPhysicalDeviceFeatures2, Owner, Chained*)                                                      \
-    F(void, vkGetPhysicalDeviceQueueFamilyProperties, Owner, U32*, QueueFamilyProperties*)                      \
-    F(void, vkGetPhysicalDeviceMemoryProperties, Owner, PhysicalDeviceMemoryProperties*)                        \
-    F(int, vkCreateDevice, Owner, const void*, void*, Owner*)                                                   \
-    F(void, vkGetDeviceQueue, Owner, U32, U32, Owner*)                                                          \
+    F(int, vkEnumeratePhysicalDevices, Object, U32*, Object*)                                                   \
+    F(int, vkEnumerateDeviceExtensionProperties, Object, const char*, U32*, VkExtensionProperties*)             \
+    F(void, vkGetPhysicalDeviceProperties, Object, void*)                                                       \
+    F(void, vkGetPhysicalDeviceProperties2, Object, void*)                                                      \
+    F(void, vkGetPhysicalDeviceFeatures2, Object, void*)                                                        \
+    F(void, vkGetPhysicalDeviceQueueFamilyProperties, Object, U32*, VkQueueFamilyProperties*)                   \
+    F(void, vkGetPhysicalDeviceMemoryProperties, Object, VkPhysicalDeviceMemoryProperties*)                     \
+    F(int, vkCreateDevice, Object, const void*, void*, Object*)                                                 \
+    F(void, vkGetDeviceQueue, Object, U32, U32, Object*)                                                        \
     CREATES(F, CommandPool) CREATES(F, Fence) CREATES(F, QueryPool) CREATES(F, Buffer) CREATES(F, ShaderModule) \
     CREATES(F, DescriptorSetLayout) CREATES(F, PipelineLayout) CREATES(F, DescriptorPool)                       \
     DESTROYS(F, Buffer) DESTROYS(F, ShaderModule) DESTROYS(F, DescriptorSetLayout) DESTROYS(F, PipelineLayout)  \
     DESTROYS(F, DescriptorPool) DESTROYS(F, Pipeline)                                                           \
-    F(int, vkCreateComputePipelines, Owner, Handle, U32, const void*, void*, Handle*)                           \
-    F(void, vkGetBufferMemoryRequirements, Owner, Handle, MemoryRequirements*)                                  \
-    F(int, vkAllocateMemory, Owner, const void*, void*, Handle*)                                                \
-    F(void, vkFreeMemory, Owner, Handle, void*)                                                                 \
-    F(int, vkBindBufferMemory, Owner, Handle, Handle, U64)                                                      \
-    F(int, vkMapMemory, Owner, Handle, U64, U64, U32, void**)                                                   \
-    F(int, vkAllocateDescriptorSets, Owner, const void*, Handle*)                                               \
-    F(void, vkUpdateDescriptorSets, Owner, U32, const void*, U32, const void*)                                  \
-    F(int, vkAllocateCommandBuffers, Owner, const void*, Owner*)                                                \
-    F(void, vkFreeCommandBuffers, Owner, Handle, U32, const Owner*)                                             \
-    F(int, vkBeginCommandBuffer, Owner, const void*)                                                            \
-    F(int, vkEndCommandBuffer, Owner)                                                                           \
-    F(void, vkCmdPipelineBarrier, Owner, U32, U32, U32, U32, const void*, U32, const void*, U32, const void*)   \
-    F(void, vkCmdCopyBuffer, Owner, Handle, Handle, U32, const BufferCopy*)                                     \
-    F(void, vkCmdResetQueryPool, Owner, Handle, U32, U32)                                                       \
-    F(void, vkCmdWriteTimestamp, Owner, U32, Handle, U32)                                                       \
-    F(void, vkCmdBindPipeline, Owner, U32, Handle)                                                              \
-    F(void, vkCmdBindDescriptorSets, Owner, U32, Handle, U32, U32, const Handle*, U32, const U32*)              \
-    F(void, vkCmdPushConstants, Owner, Handle, U32, U32, U32, const void*)                                      \
-    F(void, vkCmdDispatch, Owner, U32, U32, U32)                                                                \
-    F(int, vkResetFences, Owner, U32, const Handle*)                                                            \
-    F(int, vkQueueSubmit, Owner, U32, const void*, Handle)                                                      \
-    F(int, vkWaitForFences, Owner, U32, const Handle*, U32, U64)                                                \
-    F(int, vkGetQueryPoolResults, Owner, Handle, U32, U32, size_t, void*, U64, U32)
+    F(int, vkCreateComputePipelines, Object, Handle, U32, const void*, void*, Handle*)                          \
+    F(void, vkGetBufferMemoryRequirements, Object, Handle, VkMemoryRequirements*)                               \
+    F(int, vkAllocateMemory, Object, const void*, void*, Handle*)                                               \
+    F(void, vkFreeMemory, Object, Handle, void*)                                                                \
+    F(int, vkBindBufferMemory, Object, Handle, Handle, U64)                                                     \
+    F(int, vkMapMemory, Object, Handle, U64, U64, U32, void**)                                                  \
+    F(int, vkAllocateDescriptorSets, Object, const void*, Handle*)                                              \
+    F(void, vkUpdateDescriptorSets, Object, U32, const void*, U32, const void*)                                 \
+    F(int, vkAllocateCommandBuffers, Object, const void*, Object*)                                              \
+    F(void, vkFreeCommandBuffers, Object, Handle, U32, const Object*)                                           \
+    F(int, vkBeginCommandBuffer, Object, const void*)                                                           \
+    F(int, vkEndCommandBuffer, Object)                                                                          \
+    F(void, vkCmdPipelineBarrier, Object, U32, U32, U32, U32, const void*, U32, const void*, U32, const void*)  \
+    F(void, vkCmdCopyBuffer, Object, Handle, Handle, U32, const VkBufferCopy*)                                  \
+    F(void, vkCmdResetQueryPool, Object, Handle, U32, U32)                                                      \
+    F(void, vkCmdWriteTimestamp, Object, U32, Handle, U32)                                                      \
+    F(void, vkCmdBindPipeline, Object, U32, Handle)                                                             \
+    F(void, vkCmdBindDescriptorSets, Object, U32, Handle, U32, U32, const Handle*, U32, const U32*)             \
+    F(void, vkCmdPushConstants, Object, Handle, U32, U32, U32, const void*)                                     \
+    F(void, vkCmdDispatch, Object, U32, U32, U32)                                                               \
+    F(int, vkResetFences, Object, U32, const Handle*)                                                           \
+    F(int, vkQueueSubmit, Object, U32, const void*, Handle)                                                     \
+    F(int, vkWaitForFences, Object, U32, const Handle*, U32, U64)                                               \
+    F(int, vkGetQueryPoolResults, Object, Handle, U32, U32, size_t, void*, U64, U32)
 
 #endif

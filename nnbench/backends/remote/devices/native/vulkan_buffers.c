@@ -19,18 +19,18 @@ static void release_buffer(void* native) {
 
 static VulkanBuffer* make_buffer(size_t size, U32 flags) {
     VulkanBuffer* made = zeroed(1, sizeof *made);
-    BufferCreateInfo info = INFO(BufferCreateInfo, .size = size, .usage = USAGE_STORAGE | USAGE_TRANSFER);
-    if (vk.vkCreateBuffer(vk.device, &info, NULL, &made->buffer)) {
+    U32 uses = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT;
+    if (vk.vkCreateBuffer(vk.device, &INFO(VkBufferCreateInfo, .size = size, .usage = uses), NULL, &made->buffer)) {
         free(made);
         return NULL;
     }
-    MemoryRequirements needs;
+    VkMemoryRequirements needs;
     vk.vkGetBufferMemoryRequirements(vk.device, made->buffer, &needs);
     U32 type = 0;
-    for (; type < vk.memory.type_count; ++type)
-        if (needs.memory_types >> type & 1 && (vk.memory.types[type].flags & flags) == flags) break;
-    MemoryAllocateInfo wanted = INFO(MemoryAllocateInfo, .size = needs.size, .memory_type = type);
-    if (type == vk.memory.type_count || vk.vkAllocateMemory(vk.device, &wanted, NULL, &made->memory)) {
+    for (; type < vk.memory.memoryTypeCount; ++type)
+        if (needs.memoryTypeBits >> type & 1 && (vk.memory.memoryTypes[type].propertyFlags & flags) == flags) break;
+    VkMemoryAllocateInfo wanted = INFO(VkMemoryAllocateInfo, .allocationSize = needs.size, .memoryTypeIndex = type);
+    if (type == vk.memory.memoryTypeCount || vk.vkAllocateMemory(vk.device, &wanted, NULL, &made->memory)) {
         made->memory = 0;
         release_buffer(made);
         return NULL;
@@ -40,9 +40,9 @@ static VulkanBuffer* make_buffer(size_t size, U32 flags) {
 }
 
 void open_staging(void) {
-    U32 visible = MEMORY_HOST_VISIBLE | MEMORY_HOST_COHERENT;
+    U32 visible = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
     void* address;
-    staging = make_buffer(STAGING_BYTES, visible | MEMORY_HOST_CACHED);
+    staging = make_buffer(STAGING_BYTES, visible | VK_MEMORY_PROPERTY_HOST_CACHED_BIT);
     if (!staging && !(staging = make_buffer(STAGING_BYTES, visible))) die("the device has no room for transfers");
     check_vulkan(vk.vkMapMemory(vk.device, staging->memory, 0, STAGING_BYTES, 0, &address), "mapping memory");
     mapped = address;
@@ -50,14 +50,15 @@ void open_staging(void) {
 
 static void* allocate(size_t size, size_t guard) {
     (void)guard;
-    return make_buffer(size, MEMORY_DEVICE_LOCAL);
+    return make_buffer(size, VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT);
 }
 
-static void copy(const VulkanBuffer* from, const VulkanBuffer* to, BufferCopy region) {
-    Owner commands = begin_commands();
-    barrier(commands, STAGE_COMPUTE | STAGE_TRANSFER, ACCESS_SHADER | ACCESS_TRANSFER, STAGE_TRANSFER, ACCESS_TRANSFER);
+static void copy(const VulkanBuffer* from, const VulkanBuffer* to, VkBufferCopy region) {
+    Object commands = begin_commands();
+    barrier(commands, COMPUTE | TRANSFER, SHADER_ACCESS | TRANSFER_ACCESS, TRANSFER, TRANSFER_ACCESS);
     vk.vkCmdCopyBuffer(commands, from->buffer, to->buffer, 1, &region);
-    barrier(commands, STAGE_TRANSFER, ACCESS_TRANSFER, STAGE_HOST, ACCESS_HOST_READ); /* a fence alone would not do */
+    /* A fence alone does not make the copy visible to the host. */
+    barrier(commands, TRANSFER, TRANSFER_ACCESS, VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
     check_vulkan(vk.vkEndCommandBuffer(commands), "copying");
     submit(commands);
     vk.vkFreeCommandBuffers(vk.device, vk.pool, 1, &commands);
@@ -68,13 +69,13 @@ static size_t part(size_t left) { return left < STAGING_BYTES ? left : STAGING_B
 static void write_buffer(const Buffer* buffer, size_t offset, const void* data, size_t size) {
     for (size_t at = 0; at < size; at += STAGING_BYTES) {
         memcpy(mapped, (const char*)data + at, part(size - at));
-        copy(staging, buffer->native, (BufferCopy){0, offset + at, part(size - at)});
+        copy(staging, buffer->native, (VkBufferCopy){0, offset + at, part(size - at)});
     }
 }
 
 static void read_buffer(const Buffer* buffer, size_t offset, void* data, size_t size) {
     for (size_t at = 0; at < size; at += STAGING_BYTES) {
-        copy(buffer->native, staging, (BufferCopy){offset + at, 0, part(size - at)});
+        copy(buffer->native, staging, (VkBufferCopy){offset + at, 0, part(size - at)});
         memcpy((char*)data + at, mapped, part(size - at));
     }
 }

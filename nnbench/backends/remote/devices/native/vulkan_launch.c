@@ -13,39 +13,42 @@ typedef struct {
 typedef struct {
     Call* calls;
     size_t call_count, repeats;
-    Owner commands;
+    Object commands;
     Handle descriptors;
 } Recording;
+
+enum { STORAGE = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, STAGE = VK_SHADER_STAGE_COMPUTE_BIT };
 
 static Recording recordings[8];
 static size_t oldest;
 
 void compile_pipeline(void) {
     require_open(&VULKAN);
-    U32 count = (U32)take_integer(0, MOST_BINDINGS), flags = take_integer(0, 1) ? REQUIRE_FULL_SUBGROUPS : 0;
+    U32 count = (U32)take_integer(0, MOST_BINDINGS);
+    U32 flags = take_integer(0, 1) ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0;
     size_t size;
     const void* given = take_bytes(&size);
     void* code = memcpy(zeroed(size, 1), given, size); /* which aligns it */
     Handle module;
-    ShaderModuleCreateInfo shader = INFO(ShaderModuleCreateInfo, .size = size, .code = code);
+    VkShaderModuleCreateInfo shader = INFO(VkShaderModuleCreateInfo, .codeSize = size, .pCode = code);
     check_vulkan(vk.vkCreateShaderModule(vk.device, &shader, NULL, &module), "loading a shader");
     free(code);
 
     Pipeline* made = zeroed(1, sizeof *made);
     made->buffer_count = count;
-    DescriptorSetLayoutBinding bindings[MOST_BINDINGS];
-    for (U32 index = 0; index < count; ++index)
-        bindings[index] = (DescriptorSetLayoutBinding){index, DESCRIPTOR_STORAGE_BUFFER, 1, SHADER_COMPUTE, NULL};
-    DescriptorSetLayoutCreateInfo set = INFO(DescriptorSetLayoutCreateInfo, .count = count, .bindings = bindings);
+    VkDescriptorSetLayoutBinding bindings[MOST_BINDINGS];
+    for (U32 at = 0; at < count; ++at) bindings[at] = (VkDescriptorSetLayoutBinding){at, STORAGE, 1, STAGE, NULL};
+    VkDescriptorSetLayoutCreateInfo set =
+        INFO(VkDescriptorSetLayoutCreateInfo, .bindingCount = count, .pBindings = bindings);
     check_vulkan(vk.vkCreateDescriptorSetLayout(vk.device, &set, NULL, &made->set_layout), "laying out buffers");
-    PushConstantRange step = {SHADER_COMPUTE, 0, sizeof(int32_t)};
-    PipelineLayoutCreateInfo layout =
-        INFO(PipelineLayoutCreateInfo, .set_count = 1, .sets = &made->set_layout, .range_count = 1, .ranges = &step);
+    VkPushConstantRange step = {STAGE, 0, sizeof(int32_t)};
+    VkPipelineLayoutCreateInfo layout = INFO(VkPipelineLayoutCreateInfo, .setLayoutCount = 1,
+        .pSetLayouts = &made->set_layout, .pushConstantRangeCount = 1, .pPushConstantRanges = &step);
     check_vulkan(vk.vkCreatePipelineLayout(vk.device, &layout, NULL, &made->layout), "laying out a pipeline");
 
-    ComputePipelineCreateInfo info = INFO(ComputePipelineCreateInfo, .layout = made->layout);
-    info.stage = INFO(PipelineShaderStageCreateInfo, .flags = flags, .stage = SHADER_COMPUTE, .module = module);
-    info.stage.entry = "main";
+    VkComputePipelineCreateInfo info = INFO(VkComputePipelineCreateInfo, .layout = made->layout);
+    info.stage = INFO(VkPipelineShaderStageCreateInfo, .flags = flags, .stage = STAGE, .module = module);
+    info.stage.pName = "main";
     int result = vk.vkCreateComputePipelines(vk.device, 0, 1, &info, NULL, &made->pipeline);
     vk.vkDestroyShaderModule(vk.device, module, NULL);
     if (!result) put_kernel(made);
@@ -61,22 +64,23 @@ void release_pipeline(void* kernel) {
     free(pipeline);
 }
 
-Owner begin_commands(void) {
-    Owner commands;
-    CommandBufferAllocateInfo info = INFO(CommandBufferAllocateInfo, .pool = vk.pool, .count = 1);
+Object begin_commands(void) {
+    Object commands;
+    VkCommandBufferAllocateInfo info =
+        INFO(VkCommandBufferAllocateInfo, .commandPool = vk.pool, .commandBufferCount = 1);
     check_vulkan(vk.vkAllocateCommandBuffers(vk.device, &info, &commands), "making a command buffer");
-    check_vulkan(vk.vkBeginCommandBuffer(commands, &INFO(CommandBufferBeginInfo)), "recording");
+    check_vulkan(vk.vkBeginCommandBuffer(commands, &INFO(VkCommandBufferBeginInfo)), "recording");
     return commands;
 }
 
-void barrier(Owner commands, U32 after, U32 written, U32 before, U32 accessed) {
-    MemoryBarrier memory = INFO(MemoryBarrier, .written = written, .accessed = accessed);
+void barrier(Object commands, U32 after, U32 written, U32 before, U32 accessed) {
+    VkMemoryBarrier memory = INFO(VkMemoryBarrier, .srcAccessMask = written, .dstAccessMask = accessed);
     vk.vkCmdPipelineBarrier(commands, after, before, 0, 1, &memory, 0, NULL, 0, NULL);
 }
 
-double submit(Owner commands) {
+double submit(Object commands) {
     vk.vkResetFences(vk.device, 1, &vk.fence);
-    SubmitInfo info = INFO(SubmitInfo, .count = 1, .commands = &commands);
+    VkSubmitInfo info = INFO(VkSubmitInfo, .commandBufferCount = 1, .pCommandBuffers = &commands);
     double start = now();
     check_vulkan(vk.vkQueueSubmit(vk.queue, 1, &info, vk.fence), "running");
     check_vulkan(vk.vkWaitForFences(vk.device, 1, &vk.fence, 1, UINT64_MAX), "running");
@@ -99,14 +103,14 @@ static Handle describe_buffers(const Call* call, Handle pool) {
     const Pipeline* pipeline = call->kernel;
     if (call->buffer_count != pipeline->buffer_count) die("malformed request: a kernel has another number of buffers");
     Handle set;
-    DescriptorSetAllocateInfo info =
-        INFO(DescriptorSetAllocateInfo, .pool = pool, .count = 1, .layouts = &pipeline->set_layout);
+    VkDescriptorSetAllocateInfo info = INFO(VkDescriptorSetAllocateInfo, .descriptorPool = pool,
+                                            .descriptorSetCount = 1, .pSetLayouts = &pipeline->set_layout);
     check_vulkan(vk.vkAllocateDescriptorSets(vk.device, &info, &set), "binding buffers");
     for (U32 binding = 0; binding < call->buffer_count; ++binding) {
         const Buffer* each = call->buffers[binding];
-        DescriptorBufferInfo range = {((VulkanBuffer*)each->native)->buffer, each->guard, each->size - each->guard};
-        WriteDescriptorSet write = INFO(WriteDescriptorSet, .set = set, .binding = binding, .count = 1,
-                                        .descriptor_type = DESCRIPTOR_STORAGE_BUFFER, .buffers = &range);
+        VkDescriptorBufferInfo range = {((VulkanBuffer*)each->native)->buffer, each->guard, each->size - each->guard};
+        VkWriteDescriptorSet write = INFO(VkWriteDescriptorSet, .dstSet = set, .dstBinding = binding,
+                                          .descriptorCount = 1, .descriptorType = STORAGE, .pBufferInfo = &range);
         vk.vkUpdateDescriptorSets(vk.device, 1, &write, 0, NULL);
     }
     return set;
@@ -116,32 +120,33 @@ static Recording record(const Batch* batch) {
     size_t count = batch->call_count;
     Recording made = {memcpy(zeroed(count, sizeof(Call)), batch->calls, count * sizeof(Call)), count, batch->repeats,
                       begin_commands(), 0};
-    DescriptorPoolSize size = {DESCRIPTOR_STORAGE_BUFFER, 1};
-    for (size_t index = 0; index < count; ++index) size.count += made.calls[index].buffer_count;
-    DescriptorPoolCreateInfo pool =
-        INFO(DescriptorPoolCreateInfo, .most_sets = (U32)count, .size_count = 1, .sizes = &size);
+    VkDescriptorPoolSize size = {STORAGE, 1};
+    for (size_t index = 0; index < count; ++index) size.descriptorCount += made.calls[index].buffer_count;
+    VkDescriptorPoolCreateInfo pool =
+        INFO(VkDescriptorPoolCreateInfo, .maxSets = (U32)count, .poolSizeCount = 1, .pPoolSizes = &size);
     check_vulkan(vk.vkCreateDescriptorPool(vk.device, &pool, NULL, &made.descriptors), "binding buffers");
     Handle* sets = zeroed(count, sizeof *sets);
     for (size_t index = 0; index < count; ++index) sets[index] = describe_buffers(&made.calls[index], made.descriptors);
 
-    Owner commands = made.commands;
-    barrier(commands, STAGE_COMPUTE | STAGE_TRANSFER, ACCESS_SHADER | ACCESS_TRANSFER, STAGE_COMPUTE, ACCESS_SHADER);
+    Object commands = made.commands;
+    barrier(commands, COMPUTE | TRANSFER, SHADER_ACCESS | TRANSFER_ACCESS, COMPUTE, SHADER_ACCESS);
     if (vk.queries) {
         vk.vkCmdResetQueryPool(commands, vk.queries, 0, 2);
-        vk.vkCmdWriteTimestamp(commands, STAGE_COMPUTE, vk.queries, 0);
+        vk.vkCmdWriteTimestamp(commands, COMPUTE, vk.queries, 0);
     }
     for (size_t index = 0; index < count * made.repeats; ++index) {
         const Call* call = &made.calls[index % count];
         const Pipeline* pipeline = call->kernel;
-        if (index) barrier(commands, STAGE_COMPUTE, ACCESS_SHADER, STAGE_COMPUTE, ACCESS_SHADER);
+        if (index) barrier(commands, COMPUTE, SHADER_ACCESS, COMPUTE, SHADER_ACCESS);
         if (!index || count > 1) {
-            vk.vkCmdBindPipeline(commands, BIND_COMPUTE, pipeline->pipeline);
-            vk.vkCmdBindDescriptorSets(commands, BIND_COMPUTE, pipeline->layout, 0, 1, &sets[index % count], 0, NULL);
-            vk.vkCmdPushConstants(commands, pipeline->layout, SHADER_COMPUTE, 0, sizeof call->step, &call->step);
+            U32 point = VK_PIPELINE_BIND_POINT_COMPUTE;
+            vk.vkCmdBindPipeline(commands, point, pipeline->pipeline);
+            vk.vkCmdBindDescriptorSets(commands, point, pipeline->layout, 0, 1, &sets[index % count], 0, NULL);
+            vk.vkCmdPushConstants(commands, pipeline->layout, STAGE, 0, sizeof call->step, &call->step);
         }
         vk.vkCmdDispatch(commands, call->groups[0], call->groups[1], call->groups[2]);
     }
-    if (vk.queries) vk.vkCmdWriteTimestamp(commands, STAGE_BOTTOM, vk.queries, 1);
+    if (vk.queries) vk.vkCmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, vk.queries, 1);
     check_vulkan(vk.vkEndCommandBuffer(commands), "recording");
     free(sets);
     return made;
@@ -162,7 +167,7 @@ Span launch_pipelines(const Batch* batch) {
     Span span = {.wall = submit(recording_of(batch)->commands), .timed = vk.queries != 0};
     U64 ticks[2];
     if (!span.timed) return span;
-    U32 flags = QUERY_64_BITS | QUERY_WAIT;
+    U32 flags = VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT;
     int result = vk.vkGetQueryPoolResults(vk.device, vk.queries, 0, 2, sizeof ticks, ticks, sizeof *ticks, flags);
     check_vulkan(result, "reading the timer");
     span.first_tick = ticks[0], span.last_tick = ticks[1];

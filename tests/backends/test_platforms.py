@@ -146,20 +146,27 @@ def test_the_memory_model_comes_with_its_device_scope(require):
 
 @slow
 def test_pytorchs_other_gpus_are_listed_and_waited_for(require, in_workers, workload):
+    """Each run takes a quarter of a second on the program's clock, which moves only as the GPU is waited for."""
     in_workers(
         "import sys\n"
         "if '-c' in sys.argv:\n"
-        "    import time, torch\n"
+        "    import types, torch\n"
         "    from nnbench.backends.libraries.torch import program\n"
         "    torch.backends.mps.is_available = torch.xpu.is_available = lambda: True\n"
         "    torch.xpu.device_count, torch.xpu.get_device_name = lambda: 1, lambda index: 'Arc'\n"
-        "    torch.mps.synchronize = torch.xpu.synchronize = lambda *place: time.sleep(0.01)\n"
+        "    runs = {'queued': 0, 'done': 0}\n"
+        "    def run(self, count, run=program.EagerProgram.run):\n"
+        "        runs['queued'] += count\n"
+        "        return run(self, count)\n"
+        "    program.EagerProgram.run = run\n"
+        "    torch.mps.synchronize = torch.xpu.synchronize = lambda *place: runs.update(done=runs['queued'])\n"
+        "    program.time = types.SimpleNamespace(perf_counter=lambda: runs['done'] / 4)\n"
         "    program.EagerProgram._allocate = lambda self, nbytes: torch.zeros(nbytes, dtype=torch.uint8)\n"
     )
     frame = nnbench.run("norm", backend=require("torch") + ":all", config=workload(INSTANT, "c.yaml"), rounds=1)
     assert [driver.rpartition(" ")[2] for driver in frame["driver"][-2:]] == ["XPU", "MPS"]
     assert failures(frame) == []
-    assert (frame["median_us"][-2:] >= 10_000).all()
+    assert list(frame["median_us"][-2:]) == [250_000, 250_000]
 
 
 def test_coreml_is_used_only_by_name():

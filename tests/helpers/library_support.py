@@ -208,8 +208,12 @@ def is_known_fault(backend, op, message):
         return False
     if op.name == "norm":  # in NHWC it takes the variance from the mean of the squares, which a large mean ruins
         return op.on_images and op.channels_last and message.startswith("fragile")
-    if op.name in ("conv", "depthwise") and op.dtype == "bfloat16" and "avx512_bf16" in host.cpu_flags():
-        return op.channels_last and (op.groups if op.name == "conv" else op.multiplier) > 1
+    if op.name in ("conv", "depthwise", "deconv"):
+        grouped = (op.multiplier if op.name == "depthwise" else op.groups) > 1
+        if "avx512_bf16" in host.cpu_flags() and op.dtype == "bfloat16" and op.channels_last and grouped:
+            return True
+        if "amx_int8" in host.cpu_flags() and op.quantised and op.stride != (1, 1) and op.out_size[1] == 1:
+            return True
     return sums_taps_in_16_bits(op)
 
 

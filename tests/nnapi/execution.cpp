@@ -158,8 +158,8 @@ int ANeuralNetworksExecution_setMeasureTiming(Execution* execution, bool measure
     });
 }
 
-// Its faults: `runtime_us` and `hardware_us` add time outside and inside the device, `reported_us` is the time that the
-// device claims, `overrun` writes past the output, `scribble` changes an input, and `idle` computes nothing.
+// Its faults: `reported_us` is the time that the device claims, `overrun` writes past the output, `scribble` changes an
+// input, and `idle` computes nothing.
 int ANeuralNetworksExecution_compute(Execution* execution) {
     return api(__func__, [&] {
         Model& model = *preparing(execution).compilation->model;
@@ -168,9 +168,7 @@ int ANeuralNetworksExecution_compute(Execution* execution) {
         execution->started = true;
         model.require_values_kept();
         double amount;
-        if (has_fault("runtime_us", &amount)) usleep(amount);
         uint64_t start = nanoseconds_now();
-        if (has_fault("hardware_us", &amount)) usleep(amount);
         if (!has_fault("idle")) evaluate(model, *execution);
         execution->nanoseconds = has_fault("reported_us", &amount) ? amount * 1000 : nanoseconds_now() - start;
         if (has_fault("overrun"))
@@ -180,7 +178,7 @@ int ANeuralNetworksExecution_compute(Execution* execution) {
     });
 }
 
-// Drivers count whole microseconds. STANDIN_TIMER is a factor by which this one's are wrong.
+// Drivers count whole microseconds.
 int ANeuralNetworksExecution_getDuration(const Execution* execution, int32_t code, uint64_t* duration) {
     return api(__func__, [&] {
         given(duration) = UINT64_MAX;
@@ -188,9 +186,8 @@ int ANeuralNetworksExecution_getDuration(const Execution* execution, int32_t cod
         require(0 <= code && code <= 3, "the duration's code is unknown");
         if (!execution->measured) return;
         const Device& device = *execution->compilation->devices[0];
-        const char* factor = getenv("STANDIN_TIMER");
         if (code % 2 ? device.times_driver : device.times_hardware)
-            *duration = uint64_t(ceil(execution->nanoseconds * (factor ? atof(factor) : 1) / 1000)) * 1000;
+            *duration = uint64_t(ceil(execution->nanoseconds / 1000.0)) * 1000;
     });
 }
 

@@ -16,6 +16,7 @@ from nnbench.plugin import Backend, Unsupported, UserOp
 from nnbench.problems.ops import OPS, Cast, Conv, Dense, Depthwise, Softmax, Transpose
 from nnbench.problems.ops.conv import Convolution
 from nnbench.problems.ops.movement import Movement
+from nnbench.problems.ops.shaped import ShapedOp
 from nnbench.tensors.dtypes import INT32, WEIGHT_TYPES, DType, PackedType
 
 EVERY_OP = set(OPS)
@@ -54,7 +55,7 @@ open("answers", "wb").write(pickle.dumps(answers))
 """It loads a library in a process of its own, as a worker does, and opens no device."""
 
 
-class Flip(Movement):
+class Flip(Movement, ShapedOp):
     """A new op in a family whose other members the libraries have."""
 
     name: ClassVar = "flip"
@@ -111,7 +112,6 @@ def test_a_library_lowers_only_its_own_ops_and_types(name, require, monkeypatch,
 
 
 def test_every_library_is_asked():
-
     assert set(LOWERED) == {name for name, each in BACKENDS.items() if not each.language} - {"program"}
 
 

@@ -1,7 +1,8 @@
 """The NNAPI backend, on the stand-in in nnapi/."""
 
-from itertools import islice
+import itertools
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from nnapi.standin import compiled, library
@@ -13,6 +14,9 @@ from nnbench.backends.libraries.nnapi.device import HARNESS
 from nnbench.backends.libraries.nnapi.graph import graphs
 from nnbench.backends.libraries.nnapi.timing import DriverTimer, Durations
 from nnbench.backends.remote.transport.toolchain import Platform, architecture_of, build
+from nnbench.measure.sampling import sample
+from nnbench.measure.summary import summarise
+from nnbench.options import Config
 from nnbench.problems.ops import OPS
 from nnbench.support.errors import Unavailable, Unsupported
 from nnbench.support.schema import spell
@@ -108,7 +112,7 @@ def test_random_cases(backend, run, pytestconfig):
     for name in sorted(set(OPS) - {"attention", "rope"}):
         for dtype in ("float32", "float16", "uint8", "int8"):
             if not OPS[name](**OPS[name].example, dtype=dtype).unsupported_reason():
-                ops = islice(fuzzed(name, f"{backend} {dtype}", 2**15, dtype=[dtype]), count)
+                ops = itertools.islice(fuzzed(name, f"{backend} {dtype}", 2**15, dtype=[dtype]), count)
                 cases += [{"op": name} | {key: spell(each) for key, each in op.identity().items()} for op in ops]
     assert_sound(run(cases, backend), len(cases) // 8)
 
@@ -241,20 +245,44 @@ def test_a_faulty_driver_is_caught(fault, sign, run):
     assert sign in frame["message"][0]
 
 
-def test_the_drivers_time_leaves_out_the_runtimes(run):
-    frame = run([DENSE], [NPU, GPU, DSP], timed=True, STANDIN_FAULT="runtime_us=500")
+def test_the_drivers_time_leaves_out_the_runtimes(run, in_workers):
+    """The runtime is allowed an hour of its own, so that the driver is believed however busy this machine is."""
+    in_workers(
+        "import sys\n"
+        "if '-c' in sys.argv:\n"
+        "    from nnbench.backends.libraries.nnapi import timing\n"
+        "    timing._RUNTIME_SECONDS = 3600\n"
+    )
+    frame = run([DENSE], [NPU, GPU, DSP], timed=True, STANDIN_FAULT="reported_us=1")
     assert list(frame["timer"]) == ["device", "device", "wall"]
-    assert list(frame["median_us"] > 500) == [False, False, True]
-    assert (frame["wall_us"] > 500).all()
+    assert list(frame["median_us"] == 1) == [True, True, False]
+    assert (frame["wall_us"] != 1).all()
     assert list(frame["message"].str.contains("driver's own work", na=False)) == [False, True, False]
 
 
+def test_a_driver_that_claims_an_impossible_time_is_not_believed(run):
+    frame = run([DENSE], timed=True, STANDIN_FAULT="reported_us=3600000000")
+    assert (frame["status"][0], frame["timer"][0]) == ("ok", "wall")
+    assert "timer_mismatch" in frame["warnings"][0]
+
+
 @pytest.mark.parametrize(("factor", "timer"), [(1, "device"), (0.001, "wall"), (3, "wall")])
-def test_a_drivers_time_is_held_to_the_clock(factor, timer, run):
-    frame = run([DENSE], timed=True, STANDIN_FAULT="hardware_us=10000", STANDIN_TIMER=factor)
-    assert frame["timer"][0] == timer
-    assert frame["median_us"][0] >= 10000
-    assert ("timer_mismatch" in frame["warnings"][0]) == (timer == "wall")
+def test_a_drivers_time_is_held_to_the_clock(factor, timer):
+    """Each execution takes 10 ms on the hardware and 1 ms in the runtime, by a clock that is scripted."""
+    driver = DriverTimer(0)
+
+    def executed(count):
+        return Durations(count, 0.011 * count, 0.01 * factor * count, None)
+
+    def run_plainly():
+        driver.compare(executed(1))
+        return executed(1).wall
+
+    program = SimpleNamespace(max_batch=64, run_plainly=run_plainly, run=lambda count: driver.span(executed(count)))
+    summary = summarise([sample(program, Config(), clock=itertools.count().__next__)])
+    assert (summary.timer, summary.median_us) == (timer, 10_000 if timer == "device" else 11_000)
+    assert ("timer_mismatch" in summary.warnings) == (timer == "wall")
+    assert driver.trusted == (timer == "device")
 
 
 @pytest.mark.parametrize("later", [None, 0.0, 0.5])

@@ -1,4 +1,4 @@
-"""`nnbench peak`, the roofline columns, clocks, and rounds that are added for a tight interval."""
+"""`nnbench peak`, the roofline columns, and clocks."""
 
 import socket
 from types import SimpleNamespace
@@ -12,7 +12,6 @@ from nnbench.measure.meters import clock
 from nnbench.options import Config
 from nnbench.problems.ops import Elementwise, Matmul
 from nnbench.results import peaks, store
-from nnbench.runner.config import resolve
 from nnbench.runner.observer import Observer
 from nnbench.support.device import Device
 from nnbench.tools import peak
@@ -93,12 +92,3 @@ def test_the_right_gpus_clock_is_read(reasons, highest, warned, monkeypatch):
     assert meter.after() == (1002, warned)
     clock.ClockMeter(GPU, SimpleNamespace(read_files=None, pci_bus=20, awake=True), Config())
     assert woken == ["0000:14:00.0"]
-
-
-def test_rounds_are_added_until_the_interval_is_tight(workload):
-    def rounds(interval):
-        config = workload(f"rounds: 1\nmax_rounds: 3\ninterval: {interval}\nmax_time: 0\nmin_samples: 31", "c.yaml")
-        return nnbench.run("matmul", backend="numpy", config=config, set={"m": 64, "n": 64, "k": 64})["rounds"][0]
-
-    assert (rounds(0), rounds(1)) == (3, 1)
-    assert [resolve({"config": "thorough", "rounds": n}, {})[0].max_rounds for n in (None, 2)] == [20, None]

@@ -10,7 +10,7 @@ import pandas as pd
 from nnbench.analysis.compare import compare
 from nnbench.keywords import KEYWORDS, File, Function, Logged, job_of
 from nnbench.results.csv_file import read_results
-from nnbench.runner.config import reaching
+from nnbench.runner.config import remote_options
 from nnbench.runner.workers.survey import survey
 from nnbench.session import execute
 from nnbench.support import schema
@@ -56,7 +56,9 @@ def devices(
     armcl_root: File | None = None,
 ) -> pd.DataFrame:
     """One row for each device, and one for each backend that has none, as `nnbench devices --json` has."""
-    config = reaching({"cluster": cluster, "remote": remote, "device_env": device_env, "armcl_root": armcl_root}, {})
+    config = remote_options(
+        {"cluster": cluster, "remote": remote, "device_env": device_env, "armcl_root": armcl_root}, {}
+    )
     if cluster:
         hosts = survey_hosts(cluster, list(map(str, schema.listed(host))), Logged().note)
         rows = [{"host": name} | asdict(each) for name, found in hosts.items() for each in found]

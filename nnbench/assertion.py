@@ -14,7 +14,7 @@ from nnbench.runner.files import make_folders
 from nnbench.runner.job import Job
 from nnbench.runner.rounds import Rounds
 from nnbench.runner.workers.discovery import Request
-from nnbench.runner.workers.pool import Pool
+from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.service import Service
 from nnbench.support import schema
 
@@ -68,7 +68,7 @@ def _rows(job: Job) -> list[tuple[Case, Round]]:
     requests = [each for each in job.requests if each.backend == backend] or [Request(backend)]
     job = replace(job, requests=requests)
     make_folders(job.options)
-    with Pool(Service, job.options) as pool:
+    with WorkerPool(Service, job.options) as pool:
         targets = [each for each in job.targets(observer.note, pool) if each.kernel]
         journal = Journal(job.start_record(targets))
         Rounds(job, targets, journal, observer, pool).run(lambda: None)

@@ -11,7 +11,7 @@ from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
 from nnbench.runner.preparation import load_libraries
 from nnbench.runner.rounds import Rounds
-from nnbench.runner.workers.pool import Pool
+from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.service import Service
 from nnbench.tools.cluster.connection import connect
 from nnbench.tools.cluster.dispatch import Dispatch
@@ -27,15 +27,15 @@ def execute(job: Job, observer: Observer, save: bool = True) -> "Finished":
         make_folders(job.options)
         if job.options.cluster:
             return _on_cluster(job, observer, csv)
-        with Pool(Service, job.options, observer.printed) as pool:
+        with WorkerPool(Service, job.options, observer.printed) as pool:
             load_libraries(job, pool)
             targets = job.targets(observer.note, pool, observer.absent)
             from nnbench.results.saving import saving_runs  # with pandas, which the workers need not wait for
 
             journal = job.journal(job.start_record(targets), csv)
 
-            def work(recorded: Callable[[], None]) -> None:
-                Rounds(job, targets, journal, observer, pool).run(recorded)
+            def work(after_record: Callable[[], None]) -> None:
+                Rounds(job, targets, journal, observer, pool).run(after_record)
                 journal.add(End())
 
             return saving_runs(work, [journal], csv, job.options.strict, observer.note)[0]

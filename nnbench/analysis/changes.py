@@ -90,7 +90,7 @@ def judge(
     if (measured := timed | new.index.isin(np.concatenate([[], *(total.rows for total in totals)]))).any():
         # A row of one run stands in for its own partner, with no weight on that side.
         first, second = (
-            one[measured] if measured.equals(timed) else _weighed(one[measured], other[measured])
+            one[measured] if measured.equals(timed) else _with_weightless_stand_ins(one[measured], other[measured])
             for one, other in ((old, new), (new, old))
         )
         devices = second.groupby(DEVICE, sort=False).ngroup().to_numpy().astype(np.intp)
@@ -108,7 +108,7 @@ def judge(
     return rows.astype(kinds).fillna(dict.fromkeys(_TEXTS, ""))
 
 
-def _weighed(side: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+def _with_weightless_stand_ins(side: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([side[is_timed(side)], other[~is_timed(side)].assign(count=0)]).sort_index()
 
 

@@ -58,7 +58,7 @@ class Gate:
         timed = rows["before_us"].notna(), rows["after_us"].notna()
         measured = judged & timed[0] & timed[1]
         # Where not one row of a backend could be decided, a narrow interval among them may be luck.
-        unseen = ~(rows["detectable"] <= most) & _all_blind(changes)
+        unseen = ~(rows["detectable"] <= most) & _whole_target_too_noisy(changes)
         tests = {name: verdict == name for name in self.failing}
         tests["added"] = (rows["scope"] == "case") & (was == "") & ("added" in self.failing)
         tests["unchecked"] = (now == "unchecked") & (self.judges_time or "broken" in self.failing)
@@ -81,7 +81,7 @@ ON_REGRESSION = Gate.parse((), True, None)
 """What `--fail-on-regression` asks for. JUnit and the report go by it where no gate is asked for."""
 
 
-def blind(changes: Changes) -> "pd.Series[bool]":
+def too_noisy(changes: Changes) -> "pd.Series[bool]":
     """The pairs and totals that are too noisy for their threshold: they would be unsure even had nothing changed."""
     rows = changes.rows
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -90,7 +90,7 @@ def blind(changes: Changes) -> "pd.Series[bool]":
     return (rows["verdict"] == "unsure") & rows["ratio"].notna() & ~sharp
 
 
-def _all_blind(changes: Changes) -> "pd.Series[bool]":
+def _whole_target_too_noisy(changes: Changes) -> "pd.Series[bool]":
     rows = changes.rows
-    seeing = (rows["scope"] == "case") & rows["ratio"].notna() & ~blind(changes)
+    seeing = (rows["scope"] == "case") & rows["ratio"].notna() & ~too_noisy(changes)
     return ~rows["target"].isin(rows["target"][seeing])

@@ -32,17 +32,17 @@ def roles(rows: pd.DataFrame) -> "pd.Series[str]":
     return rows["case_id"].where(is_layer(rows), rows["math"])
 
 
-def match(before: pd.DataFrame, after: pd.DataFrame, rivals: bool = False) -> NDArray[np.intp]:
+def match(before: pd.DataFrame, after: pd.DataFrame, paired: bool = False) -> NDArray[np.intp]:
     """For each row after, the position of its row before, or -1. A pair is made only where there is no choice.
 
-    Runs that are `rivals` were made to be compared, and may differ in their kernel's name or their backend.
+    Runs that are `paired` were made to be compared, and may differ in their kernel's name or their backend.
     """
     both = pd.concat([before[MATCHED_BY], after[MATCHED_BY]], ignore_index=True)
     both["role"], keys = roles(both), [*MATCHED_BY, "role"]
     left = pd.DataFrame({key: pd.factorize(both[key])[0] for key in keys})
     partners, start = np.full(len(after), -1, np.intp), len(before)
     unshared = {key for key in keys if set(left[key][:start]).isdisjoint(left[key][start:])}
-    for code, device, case in itertools.product(_CODE if rivals else _CODE[:1], _DEVICES, _CASES):
+    for code, device, case in itertools.product(_CODE if paired else _CODE[:1], _DEVICES, _CASES):
         late = left.index >= start
         if late.all() or not late.any():
             break

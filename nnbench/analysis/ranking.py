@@ -39,8 +39,8 @@ class Ranking:
     models: pd.DataFrame
     """As `totals`, for the runs of the whole model."""
     winner: str | None = None
-    """The fastest by `deciding` of the targets with no failed row. An unfinished run has none."""
-    level: list[str] = field(default_factory=list)
+    """The fastest by `ranked_times` of the targets with no failed row. An unfinished run has none."""
+    tied: list[str] = field(default_factory=list)
     """The other such targets that it is not clearly ahead of."""
     settings: list["Ranking"] = field(default_factory=list)
     """In a sweep over type or layout, one for each setting. They have the totals, and this has none."""
@@ -51,7 +51,7 @@ class Ranking:
         return self.settings or [self]
 
     @property
-    def rivals(self) -> list["Ranking"]:
+    def comparable(self) -> list["Ranking"]:
         """The parts that have a winner and can be set against each other, since they cover the same layers."""
         decided = [part for part in self.parts if part.winner]
         widest = max((part.scope for part in decided), key=lambda scope: (scope == _MODEL, len(scope)), default=None)
@@ -59,12 +59,12 @@ class Ranking:
 
     @property
     def leader(self) -> "Ranking":
-        """The part with the fastest winner, or else the first. Its `level` reaches across the settings."""
-        if not (self.settings and (rivals := self.rivals)):
+        """The part with the fastest winner, or else the first. Its `tied` reaches across the settings."""
+        if not (self.settings and (comparable := self.comparable)):
             return self.parts[0]
-        named = [part.correct.set_axis(part.correct.index + f" with {part.setting}") for part in rivals]
-        best = min(rivals, key=lambda part: part.correct["median_us"].iloc[0])
-        return replace(best, level=_level(pd.concat(named).sort_values("median_us", kind="stable")))
+        named = [part.correct.set_axis(part.correct.index + f" with {part.setting}") for part in comparable]
+        best = min(comparable, key=lambda part: part.correct["median_us"].iloc[0])
+        return replace(best, tied=_tied(pd.concat(named).sort_values("median_us", kind="stable")))
 
     @property
     def scope(self) -> list[str]:
@@ -72,7 +72,7 @@ class Ranking:
 
     @property
     def correct(self) -> pd.DataFrame:
-        return self.deciding[self.deciding["failed"] == 0]
+        return self.ranked_times[self.ranked_times["failed"] == 0]
 
     @property
     def costliest(self) -> pd.DataFrame:
@@ -85,10 +85,10 @@ class Ranking:
     @property
     def starred(self) -> str | None:
         """The winner of the totals, if it has a rival and is clearly ahead."""
-        return self.total_winner if len(self.totals) > 1 and not self.level else None
+        return self.total_winner if len(self.totals) > 1 and not self.tied else None
 
     @property
-    def deciding(self) -> pd.DataFrame:
+    def ranked_times(self) -> pd.DataFrame:
         """A model's real latency outranks the sum of its layers."""
         return self.totals if self.models.empty else self.models
 
@@ -188,10 +188,10 @@ def _ranking(workload: str, rows: pd.DataFrame, candidates: list[str]) -> Rankin
     ranking = Ranking(workload, baseline, rows, totals, best, coverage, models)
     if ranking.correct.empty or unfinished(rows) or (ranking.too_partial and models.empty):
         return ranking
-    return replace(ranking, winner=ranking.correct.index[0], level=_level(ranking.correct))
+    return replace(ranking, winner=ranking.correct.index[0], tied=_tied(ranking.correct))
 
 
-def _level(times: pd.DataFrame) -> list[str]:
+def _tied(times: pd.DataFrame) -> list[str]:
     """Those that the first is not clearly ahead of."""
     others = times[1:]
     return others.index[~_clearly_ahead(times.iloc[[0] * len(others)], others)].tolist()

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from nnbench.analysis.load import refuse
-from nnbench.stats.noise import Floats, Indices, Rounds
+from nnbench.stats.noise import Floats, Indices, RoundLogs
 from nnbench.stats.ratios import judge_rounds
 
-_LUCK = 0.1
+_JITTER = 0.1
 """A context's cost of a launch lies within this share of the usual one. What lies beyond is a change in the driver."""
-_SHOWN = 0.8
+_VISIBLE = 0.8
 """So much of a difference in that cost shows in a row's time, on an H100 and on an H200."""
 
 
@@ -50,11 +50,15 @@ class _RoundTimes:
         self._launches = launches["launch_count"].to_numpy(float)
         self.mean_cost = np.bincount(self._row, self._costs, len(rows)) / self._count
 
-    def at(self, cost: Floats) -> Rounds:
+    def at(self, cost: Floats) -> RoundLogs:
         """Returns the rounds as they would be, had each row's launches cost that. NaN leaves a row as it is."""
-        luck = np.clip(self._costs - cost[self._row], -_LUCK * cost[self._row], _LUCK * cost[self._row])
-        share = np.clip(np.nan_to_num(_SHOWN * self._launches[self._row] * luck / self._times), -_LUCK, _LUCK)
-        return Rounds.of(self._medians, self._count, np.log(self._times), np.log1p(-share))
+        excess = np.clip(self._costs - cost[self._row], -_JITTER * cost[self._row], _JITTER * cost[self._row])
+        share = np.clip(
+            np.nan_to_num(_VISIBLE * self._launches[self._row] * excess / self._times),
+            -_JITTER,
+            _JITTER,
+        )
+        return RoundLogs.of(self._medians, self._count, np.log(self._times), np.log1p(-share))
 
 
 def _numbers(cells: list[list[str]]) -> Floats:

@@ -27,7 +27,7 @@ _PHRASES = (
     (", {fn}", ", {mode}", ", {form}"),
 )
 """Of each set, the first is used whose parameters the case has."""
-_UNSAID = {"stride": "1x1", "groups": 1}
+_OMITTED_DEFAULTS = {"stride": "1x1", "groups": 1}
 
 
 def shapes_of(rows: pd.DataFrame) -> list[str]:
@@ -44,7 +44,7 @@ def _fields(phrase: str) -> frozenset[str]:
 
 
 def _described(cells: dict[str, Any]) -> str:
-    unsaid = _UNSAID | ({"heads": 1} if cells.get("m") else {})
+    unsaid = _OMITTED_DEFAULTS | ({"heads": 1} if cells.get("m") else {})
     given = {key: schema.spell(value) for key, value in cells.items() if value not in (None, "", unsaid.get(key))}
     down, _, across = given.get("stride", "").partition("x")
     if down and down == across:

@@ -21,7 +21,7 @@ from nnbench.cli.commands.report import report
 from nnbench.cli.commands.run import run
 from nnbench.cli.commands.tuned import tuned
 from nnbench.cli.render.text import say
-from nnbench.cli.streams import guarded
+from nnbench.cli.streams import output_errors_handled
 from nnbench.support.errors import InputError, NnbenchError
 from nnbench.support.interrupts import interrupted_once
 from nnbench.support.threads import SHORT_SPIN
@@ -33,7 +33,7 @@ _HOME = re.compile(r"^(--[\w-]+=|-\w|)~(?=[/\\])")
 
 class _Commands(click.Group):
     def main(self, *arguments: Any, **keywords: Any) -> Any:
-        with guarded(FAILED):
+        with output_errors_handled(FAILED):
             return super().main(*arguments, **keywords)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

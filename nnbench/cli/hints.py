@@ -8,21 +8,21 @@ from nnbench.results import store
 from nnbench.support.errors import StorageError
 
 
-class _Told(store.Stored):
+class _ShownHint(store.Stored):
     topic: str
     state: str
 
 
-def is_news(topic: str, state: str) -> bool:
+def changed(topic: str, state: str) -> bool:
     """Whether the topic's state differs from when this was last asked."""
     path = store.in_cache_folder("hints.jsonl")
-    if {each.topic: each.state for each in store.read_all(path, _Told)}.get(topic) == state:
+    if {each.topic: each.state for each in store.read_all(path, _ShownHint)}.get(topic) == state:
         return False
     with suppress(StorageError):
-        store.append(path, _Told(topic=topic, state=state))
+        store.append(path, _ShownHint(topic=topic, state=state))
     return True
 
 
 def once(text: str) -> None:
-    if is_news(text, "told"):
+    if changed(text, "told"):
         click.echo(text, err=True)

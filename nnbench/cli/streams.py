@@ -10,7 +10,7 @@ from typing import IO, Any, cast
 from nnbench.cli.render.text import say
 
 
-class _Forgiving:
+class _IgnoringErrors:
     """Messages that cannot be shown are no reason to stop measuring."""
 
     def __init__(self, stream: IO[str]) -> None:
@@ -28,11 +28,11 @@ class _Forgiving:
 
 
 @contextmanager
-def guarded(status: int) -> Iterator[None]:
+def output_errors_handled(status: int) -> Iterator[None]:
     """Exits with `status` if the output cannot be written."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may lie outside its code page
-    with redirect_stderr(cast(IO[str], _Forgiving(sys.stderr))):
+    with redirect_stderr(cast(IO[str], _IgnoringErrors(sys.stderr))):
         try:
             yield
         except OSError as error:  # nnbench's own files have their own messages

@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from nnbench.results.journal import Journal
-from nnbench.results.records import Round, Tried
+from nnbench.results.records import CandidateRecord, Round
 from nnbench.results.rows import target_columns
 from nnbench.results.tuning_cache import TuningCache, Winner
 
-_COLUMNS = ["case", "case_id", "backend", "device", "implementation", *Tried.model_fields, "winner"]
+_COLUMNS = ["case", "case_id", "backend", "device", "implementation", *CandidateRecord.model_fields, "winner"]
 
 
 def of_cache(cache: TuningCache) -> pd.DataFrame:

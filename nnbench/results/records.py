@@ -111,7 +111,7 @@ class Ceiling(Record):
     launch_floor_us: Annotated[float | None, Column("The time of the backend's smallest launch.")]
 
 
-class Tried(Record):
+class CandidateRecord(Record):
     """One of a search's candidates."""
 
     variant: str
@@ -159,7 +159,7 @@ class Round(Record):
     note: str = ""
     warnings: dict[str, str] = Field(default_factory=dict)
     """Those about its results, each with its details."""
-    candidates: list[Tried] = Field(default_factory=list)
+    candidates: list[CandidateRecord] = Field(default_factory=list)
 
 
 RunEntry = Round | HostRecord | Dropped | Retried | End

@@ -63,13 +63,13 @@ def saving(work: Work, outputs: Sequence[tuple[Rows, Path | None]], place: Path 
     """Does the work, and leaves each CSV up to date however that ends. `place` is what `-o` must name to go on."""
     savers = [_Saver(rows, csv, note) for rows, csv in outputs]
 
-    def recorded() -> None:
+    def after_record() -> None:
         for saver in savers:
             saver.now_and_then()
 
     with interrupted_once("SIGINT"):
         try:
-            work(recorded)
+            work(after_record)
             return [saver.last() for saver in savers]
         except KeyboardInterrupt:
             for saver in savers:

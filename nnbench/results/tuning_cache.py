@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import ConfigDict
 
 from nnbench.results import store
-from nnbench.results.records import Record, Tried
+from nnbench.results.records import CandidateRecord, Record
 from nnbench.support.errors import StorageError
 
 
@@ -41,7 +41,7 @@ class Winner(store.Stored):
     failed: int
     budget: float | None
     """The search's seconds, or None if it tried everything."""
-    candidates: list[Tried]
+    candidates: list[CandidateRecord]
 
 
 class TuningCache:

@@ -17,14 +17,14 @@ from nnbench.checking.oracle import Oracle
 from nnbench.checking.steps import HIGH, LOW, Step, first_step
 from nnbench.options import Config
 from nnbench.problems.base import Part
-from nnbench.runner.workers.diagnosis import UNSTEADY
+from nnbench.runner.workers.diagnosis import NONDETERMINISTIC
 from nnbench.runner.workers.process import Failure, Worker, Wrong, WrongKind
 from nnbench.runner.workers.service import Output, Service
 from nnbench.tensors.dtypes import FLOAT32, DType
 from nnbench.tensors.tensor import Arrays
 from nnbench.workload.tensors import got_name
 
-_TURNS_TO_EXPLAIN, _TURNS_TO_ACCUSE = 2, 8
+_TURNS_TO_EXPLAIN, _TURNS_TO_FAIL = 2, 8
 
 
 class Evidence(NamedTuple):
@@ -88,7 +88,7 @@ class Checker:
         if not self._problem.takes_any_inputs:
             return
         self._refill()
-        self._look_at_rounding()
+        self._check_bias()
         if timed and (found := self._worker.submit(Service.shortcut).result(self._timeout)):
             raise self._wrong("remembers", f"it remembers results between launches: {found}")
         before: Pass = "real"
@@ -108,11 +108,11 @@ class Checker:
         output = self._run(Step("real", LOW, "real" if self._timed == "real" else None))
         self._require_right(output)
         if output.digest != self.outputs["real"].digest:
-            causes = self._worker.submit(Service.dependences, LOW, _TURNS_TO_ACCUSE).result(self._timeout)
-            if causes and causes != [UNSTEADY]:
+            causes = self._worker.submit(Service.dependences, LOW, _TURNS_TO_FAIL).result(self._timeout)
+            if causes and causes != [NONDETERMINISTIC]:
                 raise self._wrong("depends", f"its output is within the allowance, but {', and '.join(causes)}")
 
-    def _look_at_rounding(self) -> None:
+    def _check_bias(self) -> None:
         if not (found := self._oracle.comparator("real").bias(self.outputs["real"].values, self.leeway)):
             return
         dtype = self._oracle.case.tensor_problem.output().dtype
@@ -138,9 +138,9 @@ class Checker:
             self.evidence = stale
             text = "it remembers something between launches, since it fails only straight after a run on other inputs"
             raise self._wrong("remembers", f"{text}: {verdict.message}", verdict)
-        self._found_fragile(again.message + self._least_breaking(which, again), again)
+        self._found_fragile(again.message + self._smallest_failing_input(which, again), again)
 
-    def _least_breaking(self, which: Hard, verdict: Verdict) -> str:
+    def _smallest_failing_input(self, which: Hard, verdict: Verdict) -> str:
         if (
             not self._oracle.case.tensor_problem.pointwise
             or (first := self._problem.inputs()[0]).quant

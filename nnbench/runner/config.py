@@ -35,7 +35,7 @@ def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Resolved:
     for name, key in (ck.OPTIONS | VARIABLES).items():
         if text := environ.get(name, "").strip():
             values[key] = [part.strip() for part in text.split(",")] if declared()[key].repeatable else text
-            sources[key] = recorded(f"{name}={text}")
+            sources[key] = without_secrets(f"{name}={text}")
     for key, value in flags.items():
         if value is not None:
             values[key], sources[key] = value, flag(key)
@@ -69,7 +69,7 @@ def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Resolved:
     return Resolved(options, [source for source in sources.values() if not source.startswith("--")], notes)
 
 
-def recorded(assignment: str) -> str:
+def without_secrets(assignment: str) -> str:
     """A variable as results and messages may show it. Only an option's value or a driver's is known to be no secret."""
     name, _, text = assignment.partition("=")
     if (key := (ck.OPTIONS | VARIABLES).get(name)) == "device_env":
@@ -77,7 +77,7 @@ def recorded(assignment: str) -> str:
     return assignment if key else redacted(assignment)
 
 
-def reaching(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Options:
+def remote_options(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Options:
     """For a command that heeds only the options that say how devices are reached."""
     return resolve(flags, {name: text for name, text in environ.items() if VARIABLES.get(name) in REMOTE}).options
 

@@ -38,7 +38,7 @@ from nnbench.runner.models import require_runtimes, with_models
 from nnbench.runner.targets import Target, forceable, on_device, parse_variants
 from nnbench.runner.workers import discovery
 from nnbench.runner.workers.discovery import Request
-from nnbench.runner.workers.pool import Pool
+from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.process import Failure
 from nnbench.runner.workers.service import Service
 from nnbench.support import bundled, host, schema
@@ -106,7 +106,7 @@ class Job:
     def targets(
         self,
         note: Callable[[str], None],
-        spares: Pool[Service] | None = None,
+        spares: WorkerPool[Service] | None = None,
         absent: discovery.Absent | None = None,
     ) -> list[Target]:
         """The workers that tried the devices are left in `spares`."""
@@ -196,7 +196,7 @@ def prepare(
 
 def _reference_in_worker(config: Config, oracle: Oracle, which: Pass) -> Comparator:
     """The worker opens no device, and ends before anything is timed."""
-    with Pool(Service, config) as pool:
+    with WorkerPool(Service, config) as pool:
         try:
             return pool.worker(0).call(Service.reference, oracle, which)
         except Failure as failure:

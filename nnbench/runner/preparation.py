@@ -21,7 +21,7 @@ from nnbench.results.records import Round
 from nnbench.runner.job import Job
 from nnbench.runner.scheduler import Scheduler, Task
 from nnbench.runner.targets import Target
-from nnbench.runner.workers.pool import WORKER_BYTES, WORKER_COPIES, Pool, memory_budget, most_workers
+from nnbench.runner.workers.pool import WORKER_BYTES, WORKER_COPIES, WorkerPool, memory_budget, most_workers
 from nnbench.runner.workers.process import START_SECONDS, Failure, Worker
 from nnbench.runner.workers.service import Service
 from nnbench.support import host
@@ -49,7 +49,7 @@ class CompileTimes(NamedTuple):
             record.first_run_us += self.launch_seconds * 1e6
 
 
-def load_libraries(job: Job, pool: Pool[Service]) -> None:
+def load_libraries(job: Job, pool: WorkerPool[Service]) -> None:
     """A library takes seconds to import, so idle cores do that for the later rounds while the devices are found."""
     backends = dict.fromkeys(request.backend for request in job.requests)
     room = min(host.usable_cpus(), memory_budget(job.options) // WORKER_BYTES) // max(1, len(backends))
@@ -60,7 +60,7 @@ def load_libraries(job: Job, pool: Pool[Service]) -> None:
 
 def prepare(
     job: Job,
-    pool: Pool[Service],
+    pool: WorkerPool[Service],
     workers: Mapping[Device, int],
     rows: Mapping[Row, Target],
     oracles: Sequence[Oracle],
@@ -119,7 +119,7 @@ def reference_tasks(oracles: Sequence[Oracle]) -> Iterator[Task]:
             yield Task(partial(_compute, oracle), nbytes=LEAST_ROOM, kept_bytes=kept)
 
 
-def _memory(pool: Pool[Service], device: Device) -> int | None:
+def _memory(pool: WorkerPool[Service], device: Device) -> int | None:
     try:
         return pool.worker(device, device).call(Service.device_memory)
     except Failure:

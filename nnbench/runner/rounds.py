@@ -20,8 +20,8 @@ from nnbench.runner.preparation import CompileTimes, Row
 from nnbench.runner.targets import Target
 from nnbench.runner.trial import Trial, pools_for
 from nnbench.runner.tuning.tuner import Choice, Tuner
-from nnbench.runner.workers.caches import past_a_bad_cache
-from nnbench.runner.workers.pool import Pool
+from nnbench.runner.workers.caches import retry_without_cache
+from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.process import Failure, Wrong
 from nnbench.runner.workers.service import Service
 from nnbench.support import host
@@ -38,7 +38,7 @@ class Rounds:
         targets: Sequence[Target],
         journal: Journal,
         observer: Observer,
-        pool: Pool[Service] | None = None,
+        pool: WorkerPool[Service] | None = None,
         peaks: Sequence[Peak] | None = None,
     ) -> None:
         """`pool` may hold workers that the first round can use. Times are held against `peaks`, or the stored ones."""
@@ -52,8 +52,8 @@ class Rounds:
         peaks = stored() if peaks is None else peaks
         self._rooflines = [Roofline(target.device, job.threads, peaks, job.machine.name) for target in targets]
 
-    def run(self, recorded: Callable[[], None]) -> None:
-        """`recorded` is called after each line of the journal, while every worker is idle."""
+    def run(self, after_record: Callable[[], None]) -> None:
+        """`after_record` is called after each line of the journal, while every worker is idle."""
         pairs = self.rows()
         steps = len(pairs) * self._job.rounds
         self._observer.begin(self._targets, steps, steps - sum(self.rounds_left(*pair) for pair in pairs))
@@ -62,8 +62,8 @@ class Rounds:
                 oracles = {case: self._job.oracle(self._job.cases[case], len(self._targets) > 1) for case in group}
                 self.prepare(group, oracles)
                 for round_ in range(self._job.most_rounds):
-                    self._round(round_, oracles, recorded)
-                    self.rest()
+                    self._round(round_, oracles, after_record)
+                    self.end_workers()
                     if round_ == 0 and self._only_first_rounds(group):
                         self._observer.provisional(self._journal, sum(self.rounds_left(*pair) for pair in pairs))
         finally:
@@ -83,14 +83,14 @@ class Rounds:
         self._journal.add(self._trial(oracle, Round(case=case, target=target, round=round_)))
         self._observer.advance(left - self.rounds_left(case, target))
 
-    def rest(self) -> None:
+    def end_workers(self) -> None:
         """Ends every worker that has been used, so that the next round has fresh ones."""
-        self._tuner.rest()
+        self._tuner.end_workers()
         for pool in self._pools:
             pool.end_all()
 
     def close(self) -> None:
-        self._tuner.rest()
+        self._tuner.end_workers()
         for pool in self._pools:
             pool.close()
 
@@ -105,7 +105,7 @@ class Rounds:
         first = [(case, index) for case in group for index in range(len(self._targets)) if self._due(case, index, 0)]
         # A search compiles its own candidates side by side.
         rows = {row: target for row in first if not self._tuner.covers(target := self._targets[row[1]])}
-        plain = {case for case, index in first if not self._targets[index].adapts_the_check}
+        plain = {case for case, index in first if not self._targets[index].needs_own_references}
         self._observer.doing("starting workers and compiling")
         references = [oracle for case, oracle in oracles.items() if case in plain]
         self._compile_times |= preparation.prepare(job, self._pools[0], +workers, rows, references)
@@ -128,7 +128,7 @@ class Rounds:
             kept += size
         yield group
 
-    def _round(self, round_: int, oracles: dict[int, Oracle], recorded: Callable[[], None]) -> None:
+    def _round(self, round_: int, oracles: dict[int, Oracle], after_record: Callable[[], None]) -> None:
         targets = range(len(self._targets))
         due = {case: [target for target in targets if self._due(case, target, round_)] for case in oracles}
         self.open(target for waiting in due.values() for target in waiting)
@@ -137,7 +137,7 @@ class Rounds:
             turn = (case + round_) % max(1, len(waiting))
             for target in waiting[turn:] + waiting[:turn]:
                 self.measure(oracles[case], case, target)
-                recorded()
+                after_record()
             again = any(self._due(case, target, round_ + 1) for target in targets)
             oracles[case].keep_only(passes(self._job.cases[case])[-1:] if again else ())
 
@@ -160,7 +160,7 @@ class Rounds:
                 self.close()
             return trial
 
-        self.latest = trial = past_a_bad_cache(attempt(False), attempt, Trial.may_blame_a_cache, self._observer.note)
+        self.latest = trial = retry_without_cache(attempt(False), attempt, Trial.suspects_cache, self._observer.note)
         record = trial.record
         if record.samples:
             self._scatters[index].add(record.case, statistics.median(record.samples.times_us))

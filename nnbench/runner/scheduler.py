@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
-from nnbench.runner.workers.pool import WORKER_BYTES, OpenFailure, Pool
+from nnbench.runner.workers.pool import WORKER_BYTES, OpenFailure, WorkerPool
 from nnbench.runner.workers.process import Failure, ignore
 from nnbench.support.device import Device
 
@@ -26,7 +26,7 @@ class Task(NamedTuple):
 class Scheduler:
     """Tasks take the pool's spare workers, or start new ones, and leave them there as spares."""
 
-    def __init__(self, pool: Pool[Any], cores: int, budget: int, most_workers: int) -> None:
+    def __init__(self, pool: WorkerPool[Any], cores: int, budget: int, most_workers: int) -> None:
         """`most_workers` is for each device."""
         self._pool, self._cores, self._free, self._most_workers = pool, cores, budget, most_workers
         self._waiting, self._running = deque[Task](), dict[Future[object], tuple[object, Task]]()

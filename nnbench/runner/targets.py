@@ -41,7 +41,7 @@ class Target:
         return self.kernel.header.input_limit if self.kernel else None
 
     @property
-    def adapts_the_check(self) -> bool:
+    def needs_own_references(self) -> bool:
         """Whether it may need references of its own."""
         return self.math != STRICT or bool(self.input_limit)
 

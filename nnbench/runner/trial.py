@@ -15,7 +15,7 @@ from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
 from nnbench.runner.targets import Target
 from nnbench.runner.workers import presence
-from nnbench.runner.workers.pool import Pool
+from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.process import Failure, Worker
 from nnbench.runner.workers.service import Built, Output, Service
 from nnbench.support import host
@@ -28,15 +28,15 @@ _HARMLESS = ("values", "fragile", "biased")
 
 
 def pools_for(
-    job: Job, targets: Sequence[Target], observer: Observer, first: Pool[Service] | None = None
-) -> list[Pool[Service]]:
+    job: Job, targets: Sequence[Target], observer: Observer, first: WorkerPool[Service] | None = None
+) -> list[WorkerPool[Service]]:
     """One, unless a sanitizer has several tools, each of which needs its own workers."""
-    count = max((_watches(job, target) for target in targets), default=1)
-    pools = [Pool(Service, job.options, observer.printed, watch) for watch in range(count)]
+    count = max((_tool_count(job, target) for target in targets), default=1)
+    pools = [WorkerPool(Service, job.options, observer.printed, tool) for tool in range(count)]
     return [first, *pools[1:]] if first else pools
 
 
-def _watches(job: Job, target: Target) -> int:
+def _tool_count(job: Job, target: Target) -> int:
     sanitizer = sanitizer_of(target.device) if job.options.sanitize else None
     return len(sanitizer.watches()) if sanitizer else 1
 
@@ -51,15 +51,15 @@ class Trial:
         self.failure: Failure | None = None
         self.built: Built | None = None
 
-    def run(self, pools: Sequence[Pool[Service]], wanted: Settings, trusting: bool = False) -> None:
-        """A fault may spoil a worker for the next case. Only a `trusting` trial keeps one after wrong values."""
+    def run(self, pools: Sequence[WorkerPool[Service]], wanted: Settings, keep_worker: bool = False) -> None:
+        """A fault may spoil a worker for the next case. Only a `keep_worker` trial keeps one after wrong values."""
         worker = None
         try:
-            for pool in pools[: _watches(self._job, self.target)]:
+            for pool in pools[: _tool_count(self._job, self.target)]:
                 worker = pool.worker(self.record.target, self.target.device)
                 self.oracle.require_reference()
                 building = worker.submit(Service.build, self.oracle.case, self.target.kernel, wanted)
-                self._check_and_time(worker, building.result(heard=self._files.emit_source))
+                self._check_and_time(worker, building.result(on_message=self._files.emit_source))
                 self._unload(worker)
         except Unsupported as error:
             self.fail(Failure("unsupported", str(error)))
@@ -71,7 +71,7 @@ class Trial:
             self.fail(failure)
         if self.failure and self.built and worker:
             with suppress(Failure):
-                self._unload(worker) if trusting and self.failure.kind in _HARMLESS else worker.close()
+                self._unload(worker) if keep_worker and self.failure.kind in _HARMLESS else worker.close()
         if self.checker:
             self._conclude(self.checker)
 
@@ -80,7 +80,7 @@ class Trial:
         if record.status in COMPLETED:  # the first fault is the one to report
             record.status, record.message, record.samples, self.failure = failure.status, failure.line, None, failure
 
-    def may_blame_a_cache(self) -> bool:
+    def suspects_cache(self) -> bool:
         """Whether it broke down while it was built or first launched, with no line of its source to show for it."""
         if not (failure := self.failure) or not self.target.has_kernels or (self.checker and self.checker.outputs):
             return False

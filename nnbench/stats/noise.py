@@ -21,7 +21,7 @@ _KNEES = np.linspace(0, 0.75, 7)
 
 
 @dataclass(frozen=True)
-class Rounds:
+class RoundLogs:
     """The first five arrays have a member for each row, and the others one for each round."""
 
     reported_us: Floats
@@ -71,7 +71,7 @@ class Noise(NamedTuple):
     """The standard deviation between rounds that is usual on its device."""
 
 
-def pooled_noise(before: Rounds, after: Rounds, devices: Indices) -> Noise:
+def pooled_noise(before: RoundLogs, after: RoundLogs, devices: Indices) -> Noise:
     m, n = before.count, after.count
     scale = 1 / m + 1 / n
     # Welch's variance, which holds if one run was noisier. A lone round is taken to be as noisy as the other run's.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from nnbench.stats.noise import Floats, Indices, Noise, Rounds, pooled_by_device
+from nnbench.stats.noise import Floats, Indices, Noise, RoundLogs, pooled_by_device
 
 LOOKS = (4, 6, 10, 14, 20, 30, 46, 70, 100)
 """The numbers of rounds after which a row may stop for its verdict. They are even, so each side has led as often."""
@@ -20,10 +20,10 @@ class Differences(NamedTuple):
     change: Floats
     noise: Noise
     moves: csr_array
-    """As those of `Rounds`."""
+    """As those of `RoundLogs`."""
 
 
-def differences(before: Rounds, after: Rounds, devices: Indices) -> Differences:
+def differences(before: RoundLogs, after: RoundLogs, devices: Indices) -> Differences:
     """The trimmed mean of each row's log ratios, with its variance from the winsorised ones (Tukey and McLaughlin)."""
     count = np.minimum(before.count, after.count)
     cut = (_TRIMMED * count).astype(np.intp)

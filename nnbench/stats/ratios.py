@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.special import stdtrit
 
-from nnbench.stats.noise import Floats, Indices, Rounds, members, pooled_noise
+from nnbench.stats.noise import Floats, Indices, RoundLogs, members, pooled_noise
 from nnbench.stats.pairs import CHANCES, differences
 
 CONFIDENCE = 0.95
@@ -41,8 +41,8 @@ class _Estimates(NamedTuple):
 
 
 def judge_rounds(
-    old: Rounds,
-    new: Rounds,
+    old: RoundLogs,
+    new: RoundLogs,
     counts: Floats,
     devices: Indices,
     totals: Sequence[Indices],

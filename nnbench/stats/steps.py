@@ -22,7 +22,7 @@ _CLEAR = 2.5
 _LEVELS_IN_A_DEVIATION = 4
 
 
-class Step(NamedTuple):
+class ChangePoint(NamedTuple):
     at: int
     before: float
     after: float
@@ -31,8 +31,11 @@ class Step(NamedTuple):
     """Whether the series has stayed away from `before` since."""
 
 
+Step = ChangePoint  # benchmarks/gates.py imports it by this name
+
+
 class Timeline(NamedTuple):
-    steps: list[Step]
+    steps: list[ChangePoint]
     level: float
     """Of the latest stretch. One run is never a stretch of its own."""
     noise: float
@@ -107,7 +110,7 @@ def _outlier_cost(series: list[Floats], deviations: Floats) -> float:
     return float(np.clip(-np.log(share + 1e-9), *_OUTLIER_COSTS))
 
 
-def _steps(logs: Floats, scale: float, penalty: float, cap: float, least: float) -> tuple[list[Step], float]:
+def _steps(logs: Floats, scale: float, penalty: float, cap: float, least: float) -> tuple[list[ChangePoint], float]:
     """The steps and the latest level. Steps under the threshold add up, so that a slow creep is reported too."""
     starts = _partition(logs / scale, penalty, min(cap, 0.8 * penalty))  # one run is never a stretch of its own
     levels = np.array([np.median(each) for each in np.split(logs, starts[1:])])
@@ -115,13 +118,13 @@ def _steps(logs: Floats, scale: float, penalty: float, cap: float, least: float)
     for number, level in enumerate(levels):
         if number and abs(level - before) >= least:
             stands = np.all((levels[number:] - before) * np.sign(level - before) >= least)
-            steps.append(Step(starts[number], before, level, True, bool(stands)))
+            steps.append(ChangePoint(starts[number], before, level, True, bool(stands)))
             before = level
     away = (logs[starts[-1] :] - levels[-1]) * np.sign(logs[-1] - levels[-1])
     if recent := int(np.argmin(away[::-1] > max(least, _OUTLYING * scale))):
         level = np.median(logs[-recent:])
         if recent * ((level - levels[-1]) / scale) ** 2 / 2 > penalty:
-            steps.append(Step(len(logs) - recent, levels[-1], level, False, True))
+            steps.append(ChangePoint(len(logs) - recent, levels[-1], level, False, True))
     return steps, levels[-1]
 
 

@@ -27,8 +27,8 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(slots=True)
-class Node:
-    value: "str | list[Node] | dict[str, Node]"
+class YamlNode:
+    value: "str | list[YamlNode] | dict[str, YamlNode]"
     file: str
     line: int
     quoted: bool = False
@@ -52,17 +52,17 @@ class Node:
             return {key: item.plain() for key, item in self.value.items()}
         return self.value
 
-    def items(self, what: str) -> "list[Node]":
+    def items(self, what: str) -> "list[YamlNode]":
         """A list's members, without its empty rows."""
         if not isinstance(self.value, list):
             raise self.error(f"{what} must be a list, with `- ` before each member")
         return [item for item in self.value if not item.empty]
 
-    def fields(self, what: str, known: Iterable[str] | None = None) -> "dict[str, Node]":
+    def fields(self, what: str, known: Iterable[str] | None = None) -> "dict[str, YamlNode]":
         """A mapping's values by key, whatever the keys' letter case. A key with no value is left out."""
         if not isinstance(self.value, dict):
             raise self.error(f"{what} must be a mapping of `key: value` pairs, got {shown(self.plain())}")
-        fields: dict[str, Node] = {}
+        fields: dict[str, YamlNode] = {}
         for typed, item in self.value.items():
             key = schema.word(typed)
             if key in fields:
@@ -79,6 +79,9 @@ class Node:
         except ValidationError as error:
             message, keys = schema.explain(error.errors()[0], model)
             raise next((fields[key] for key in keys if key in fields), self).error(message) from None
+
+
+Node = YamlNode  # the readers of workloads and kernel files import it by this name
 
 
 def require_regular(path: Path, place: str = "") -> None:
@@ -129,13 +132,13 @@ def read_bytes(path: Path, most: int = MAX_BYTES) -> bytes:
     raise InputError(f"{path}: larger than the limit of {most // 10**6} MB; split it")
 
 
-def load(path: Path) -> Node:
+def load(path: Path) -> YamlNode:
     return parse(read_bytes(path), str(path))
 
 
-def parse(data: bytes, file: str) -> Node:
+def parse(data: bytes, file: str) -> YamlNode:
     try:
-        return _Builder(data, file).document()
+        return _TreeBuilder(data, file).document()
     except yaml.MarkedYAMLError as error:
         marks = [mark.line + 1 for mark in (error.problem_mark, error.context_mark) if mark]
         context = f" ({error.context}, from line {marks[-1]})" if error.context else ""
@@ -159,18 +162,18 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-class _Builder:
+class _TreeBuilder:
     """Builds nodes from the parser's events, so that depth and aliases are limited as they arrive."""
 
     def __init__(self, data: bytes, file: str) -> None:
         self._next = _Loader(data).get_event
         self._file = file
-        self._anchors: dict[str, tuple[Node, int, int]] = {}
+        self._anchors: dict[str, tuple[YamlNode, int, int]] = {}
         self._values = 0
         self._aliased = 0
         self._deepest = 0
 
-    def document(self) -> Node:
+    def document(self) -> YamlNode:
         roots = []
         while not isinstance(event := self._next(), yaml.StreamEndEvent):
             if isinstance(event, yaml.NodeEvent) and not (root := self._node(event, 0)).empty:
@@ -181,12 +184,12 @@ class _Builder:
             raise InputError(f"{self._file}: the file is empty")
         return roots[0]
 
-    def _node(self, event: Any, depth: int) -> Node:
+    def _node(self, event: Any, depth: int) -> YamlNode:
         line = event.start_mark.line + 1
         if type(event) is yaml.ScalarEvent and not event.anchor:  # nearly every event, so worth a short cut
             self._values += 1
-            return Node(event.value, self._file, line, bool(event.style))
-        node = Node("", self._file, line)
+            return YamlNode(event.value, self._file, line, bool(event.style))
+        node = YamlNode("", self._file, line)
         kind, before, deepest = type(event), self._values, self._deepest
         self._values += 1
         self._deepest = depth
@@ -209,7 +212,7 @@ class _Builder:
         self._deepest = max(deepest, self._deepest)
         return node
 
-    def _expand(self, node: Node, anchor: str, depth: int) -> None:
+    def _expand(self, node: YamlNode, anchor: str, depth: int) -> None:
         if anchor not in self._anchors:
             raise node.error(f"*{anchor} refers to no earlier, finished &{anchor}; quote it if it is text")
         target, size, height = self._anchors[anchor]
@@ -222,8 +225,8 @@ class _Builder:
             raise node.error(f"aliases nest more than the limit of {MAX_DEPTH} levels deep; flatten them")
         node.value = target.value
 
-    def _mapping(self, depth: int) -> dict[str, Node]:
-        own: dict[str, Node] = {}
+    def _mapping(self, depth: int) -> dict[str, YamlNode]:
+        own: dict[str, YamlNode] = {}
         while type(event := self._next()) is not yaml.MappingEndEvent:
             key = self._node(event, depth)
             if not isinstance(key.value, str):

@@ -12,12 +12,12 @@ _GRACE_SECONDS = 30.0
 @contextmanager
 def interrupted_once(*names: str) -> Iterator[None]:
     """Each named signal raises KeyboardInterrupt, unless it is ignored, as under `nohup`, or handled already."""
-    deaf_until = 0.0
+    ignored_until = 0.0
 
     def handle(*_: object) -> None:
-        nonlocal deaf_until
-        if time.monotonic() >= deaf_until:
-            deaf_until = time.monotonic() + _GRACE_SECONDS
+        nonlocal ignored_until
+        if time.monotonic() >= ignored_until:
+            ignored_until = time.monotonic() + _GRACE_SECONDS
             raise KeyboardInterrupt
 
     numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]

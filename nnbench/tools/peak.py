@@ -22,7 +22,7 @@ from nnbench.runner.job import Job, prepare
 from nnbench.runner.observer import Observer
 from nnbench.runner.rounds import Rounds
 from nnbench.runner.targets import Target
-from nnbench.runner.workers.pool import Pool
+from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.process import Failure
 from nnbench.runner.workers.service import Service
 from nnbench.support import host
@@ -115,7 +115,7 @@ def _cases(cpu: bool, machine: host.Machine) -> list[Case]:
 def _bare_rates(job: Job, device: Device, observer: Observer) -> dict[str, float]:
     """Without matrix cores, our kernels multiply float16 as float32, and 8 bits as 32."""
     rates: dict[str, float] = {}
-    with Pool(ArithmeticService, job.options, observer.printed) as pool:
+    with WorkerPool(ArithmeticService, job.options, observer.printed) as pool:
         for number in get_args(Number):
             names = (each.name for each in RATED if each.kind == number)
             try:

@@ -94,7 +94,7 @@ def test_choosing_devices(monkeypatch):
     monkeypatch.setattr(discovery.Lister, "__init__", lambda *_: None)
     monkeypatch.setattr(discovery.Lister, "devices", lambda *_: devices)
     monkeypatch.setattr(discovery.Lister, "probe", lambda _, device: "broken" if device.index in broken else "")
-    monkeypatch.setattr(discovery.Lister, "past_a_bad_cache", lambda _, device, fault, note: fault)
+    monkeypatch.setattr(discovery.Lister, "retry_without_cache", lambda _, device, fault, note: fault)
     notes = []
 
     def chosen(text):

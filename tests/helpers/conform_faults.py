@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nnbench.runner.workers.service import Service
 from nnbench.tools.conform.scalars import DOUBLE, ULONG
-from nnbench.tools.conform.service import Converter
+from nnbench.tools.conform.service import ConformService
 
 FAULTS = {
     "convert_int_rte(": "(int)round(x)",
@@ -19,7 +19,7 @@ FAULTS = {
 }
 
 
-class Planted(Converter):
+class Planted(ConformService):
     """Spoils the scalar form of some conversions. The device has no `ulong`."""
 
     def kernel(self, rows, ftz):
@@ -31,8 +31,8 @@ class Planted(Converter):
 
     def traits(self, ftz):
         traits = super().traits(ftz)
-        assert DOUBLE not in traits.lacks
-        return replace(traits, lacks={ULONG: "cles_khr_int64"})
+        assert DOUBLE not in traits.missing_types
+        return replace(traits, missing_types={ULONG: "cles_khr_int64"})
 
 
 class Driverless(Service):

@@ -21,8 +21,8 @@ from nnbench.runner.job import prepare
 from nnbench.runner.observer import Observer
 from nnbench.runner.preparation import CompileTimes
 from nnbench.runner.scheduler import Scheduler, Task
-from nnbench.runner.workers.pool import WORKER_BYTES, Pool
-from nnbench.runner.workers.process import Worker
+from nnbench.runner.workers.pool import WORKER_BYTES, WorkerPool
+from nnbench.runner.workers.process import Reply, Worker
 from nnbench.session import execute
 from nnbench.support import host
 from nnbench.support.device import Device
@@ -43,7 +43,7 @@ def test_tasks_stay_within_the_cores_and_the_budget_and_all_end_before_the_barri
         running.remove(size)
         return size
 
-    scheduler = Scheduler(Pool(Driverless, Config()), cores, 100, 1)
+    scheduler = Scheduler(WorkerPool(Driverless, Config()), cores, 100, 1)
     scheduler.add(Task(partial(work, size), done=results.append, nbytes=size) for size in sizes)
     scheduler.barrier()
     assert max(map(len, peaks)) <= cores
@@ -54,7 +54,7 @@ def test_tasks_stay_within_the_cores_and_the_budget_and_all_end_before_the_barri
 
 def test_tasks_run_side_by_side_and_may_add_others():
     together, results = threading.Barrier(3), []
-    scheduler = Scheduler(Pool(Driverless, Config()), 3, 100, 1)
+    scheduler = Scheduler(WorkerPool(Driverless, Config()), 3, 100, 1)
     later = Task(lambda: "later", done=results.append)
     scheduler.add([Task(partial(together.wait, 60), done=lambda _: scheduler.add([later]))] * 3)
     scheduler.barrier()
@@ -62,7 +62,7 @@ def test_tasks_run_side_by_side_and_may_add_others():
 
 
 def test_what_tasks_keep_counts_against_the_budget():
-    results, scheduler = [], Scheduler(Pool(Driverless, Config()), 2, 100, 1)
+    results, scheduler = [], Scheduler(WorkerPool(Driverless, Config()), 2, 100, 1)
     scheduler.add([Task(lambda: "ran", done=results.append, kept_bytes=30)] * 5)
     scheduler.barrier()
     assert [getattr(each, "status", each) for each in results] == ["ran"] * 3 + ["unsupported"] * 2
@@ -71,7 +71,7 @@ def test_what_tasks_keep_counts_against_the_budget():
 def answers(admitted, cores, widths, budget=2**40):
     """Gives a process's number or a status for each width, on a device that admits only so many processes."""
     found, device = {}, Device("opencl", 0, str(admitted), "gpu", "")
-    with Pool(Driverless, Config(timeout=1)) as pool:
+    with WorkerPool(Driverless, Config(timeout=1)) as pool:
         scheduler = Scheduler(pool, cores, budget, 8)
         for width in widths:
             ask = partial(lambda width, worker: worker.call(Driverless.answer, width), width)
@@ -161,7 +161,7 @@ def test_references_are_computed_once_and_ahead_only_with_memory_to_spare(memory
 
 @pytest.mark.parametrize("cpus", [1, 16])
 def test_each_round_has_a_process_of_its_own_and_nothing_else_runs_while_it_is_timed(cpus, workload, monkeypatch):
-    asked, answered, timed, submit, wait = [], [], [], Worker.submit, Worker._wait
+    asked, answered, timed, submit, wait = [], [], [], Worker.submit, Reply.result
 
     def recording(worker, method, *arguments):
         if method.__name__ == "sample":
@@ -172,7 +172,7 @@ def test_each_round_has_a_process_of_its_own_and_nothing_else_runs_while_it_is_t
     job = prepare([workload(CASES[:2])], [], {"backend": "numpy", "config": "quick", "rounds": 3, "threads": 1}, {})
     monkeypatch.setattr(host, "usable_cpus", lambda: cpus)
     monkeypatch.setattr(Worker, "submit", recording)
-    monkeypatch.setattr(Worker, "_wait", lambda *given: (wait(*given), answered.append(given))[0])
+    monkeypatch.setattr(Reply, "result", lambda *given, **named: (wait(*given, **named), answered.append(given))[0])
     assert execute(job, Observer(), save=False).frame["rounds"].tolist() == [3, 3]
     assert len({worker for worker, _ in timed}) == 3
     assert {unanswered for _, unanswered in timed} == {0}

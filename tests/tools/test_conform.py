@@ -19,7 +19,7 @@ from nnbench.tools.conform import execute as running
 from nnbench.tools.conform import rows as table
 from nnbench.tools.conform.cases import CONVERSIONS
 from nnbench.tools.conform.inputs import CHUNK, special
-from nnbench.tools.conform.request import Request, prepare
+from nnbench.tools.conform.job import ConformJob, prepare
 from nnbench.tools.conform.scalars import INT, SHORT
 from nnbench.tools.conform.service import TIMED_INPUTS
 
@@ -42,7 +42,7 @@ def known_devices(findings, monkeypatch):
             for backend, index, _ in request.backends
         ]
 
-    monkeypatch.setattr(Request, "devices", devices)
+    monkeypatch.setattr(ConformJob, "devices", devices)
 
 
 def test_the_names():

@@ -14,7 +14,7 @@ from nnbench.analysis.history.standing import RECENT, standing
 from nnbench.analysis.load import CASE, DEVICE, TARGET
 from nnbench.analysis.verdicts import REGRESSIONS, absent, states, status_verdicts
 from nnbench.stats.noise import members
-from nnbench.stats.steps import Step, find_steps
+from nnbench.stats.steps import ChangePoint, find_steps
 
 THRESHOLD = 2.0
 """Per cent."""
@@ -69,7 +69,7 @@ def history_of(runs: Runs, threshold: float = THRESHOLD) -> History:
     return History(runs, series, changes, standing(runs, series, changes, threshold), passing, threshold)
 
 
-def _slowdown(step: Step) -> dict[str, Any]:
+def _slowdown(step: ChangePoint) -> dict[str, Any]:
     verdict = "unsure" if not step.lasting else "slower" if step.after > step.before else "faster"
     logs = {"before_us": step.before, "after_us": step.after, "ratio": step.after - step.before}
     times = {key: np.exp(log) for key, log in logs.items()}

@@ -57,7 +57,7 @@ def ab(
     """
     from nnbench.analysis.changes import changes
     from nnbench.analysis.compare import margins
-    from nnbench.cli.render import forms, junit
+    from nnbench.cli.render import formats, junit
     from nnbench.cli.render.progress import Progress
     from nnbench.tools.ab import execute
     from nnbench.tools.ab.paths import require_paths
@@ -74,7 +74,7 @@ def ab(
     with Progress(jobs[0]) as progress:
         old, new = execute(jobs, place, lambda a, b: gate.undecided(changes(a, b, *limits)), budget, progress)
     found = changes(old.frame, new.frame, *limits)
-    forms.show(found, form, gate)
+    formats.show(found, form, gate)
     say(f"Results: {old.csv} and {new.csv}", err=form != "table")
-    forms.conclude("ab", found, gate, jobs[0].options.junit)
+    formats.conclude("ab", found, gate, jobs[0].options.junit)
     sys.exit(0 if old.whole and new.whole else 1)

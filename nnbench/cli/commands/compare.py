@@ -37,7 +37,7 @@ def compare(
     With two runs, each row and each total is faster, slower, same, unsure, broken, fixed, added or removed.
     """
     from nnbench.analysis.compare import analyse
-    from nnbench.cli.render import forms
+    from nnbench.cli.render import formats
     from nnbench.cli.render import junit as xml
     from nnbench.cli.render.output import check_output, write_output
     from nnbench.support.document import collector_paused
@@ -50,6 +50,6 @@ def compare(
     with collector_paused():
         found = analyse(results, after, baseline, threshold, drift)
     if output:
-        write_output(output, forms.written(found, FORMATS[output.suffix.lower()], gate))
-    forms.show(found, form, gate)
-    forms.conclude("compare", found, gate, junit)
+        write_output(output, formats.written(found, FORMATS[output.suffix.lower()], gate))
+    formats.show(found, form, gate)
+    formats.conclude("compare", found, gate, junit)

@@ -38,24 +38,24 @@ def conform(names: tuple[str, ...], listing: bool, **flags: Any) -> None:
 
     NAME is <to>[_sat][_rte|_rtp|_rtn|_rtz]_<from>, such as char_sat_rte_float, or a glob. The default is all of them.
     """
-    from nnbench.tools.conform.request import prepare
+    from nnbench.tools.conform.job import prepare
 
     own = {key: flags.pop(key) for key in ("widths", "samples", "exhaustive", "ftz", "time")}
-    request = prepare(names, given(flags), os.environ, **own)
+    job = prepare(names, given(flags), os.environ, **own)
     if listing:
-        say(*request.names())
+        say(*job.names())
         return
-    say(*(f"override: {each}" for each in request.overrides), err=True)
+    say(*(f"override: {each}" for each in job.overrides), err=True)
 
     from nnbench.cli.render import junit
     from nnbench.cli.render.conform_summary import show_summary
     from nnbench.cli.render.progress import ProgressBar
     from nnbench.tools.conform.execute import execute
 
-    junit.check(request.options.junit)
-    with ProgressBar(request.options.verbose) as bar:
-        finished = execute(request, bar)
+    junit.check(job.options.junit)
+    with ProgressBar(job.options.verbose) as bar:
+        finished = execute(job, bar)
     show_summary(finished.frame)
     say(f"Results: {finished.csv}")
-    junit.write(request.options.junit, "conform", junit.of_conversions(finished.frame))
+    junit.write(job.options.junit, "conform", junit.of_conversions(finished.frame))
     sys.exit(finished.exit_status)

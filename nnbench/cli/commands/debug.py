@@ -11,7 +11,7 @@ from nnbench.cli.flags import WithOptions, given
 from nnbench.support.errors import InputError
 
 if TYPE_CHECKING:
-    from nnbench.tools.debug.folder import Folder
+    from nnbench.tools.debug.folder import DebugFolder
 
 _LEFT_OUT: tuple[str, ...] = ("output", "force", "resume", "retry_failed", "dry_run", "cluster", "split", "host")
 _LEFT_OUT += ("whole_model", "model_inputs", "junit", "label")
@@ -30,10 +30,10 @@ def debug(workloads: tuple[str, ...], folder: str, replace: bool, assignments: t
     The exit status is 1 if there is one.
     """
     place = _begin(folder, replace, workloads)
-    from nnbench.cli.render.hunt import hunt
+    from nnbench.cli.render.debug import debug_first_failure
     from nnbench.runner.job import prepare
 
-    sys.exit(hunt(prepare(workloads, assignments, given(flags), os.environ), place))
+    sys.exit(debug_first_failure(prepare(workloads, assignments, given(flags), os.environ), place))
 
 
 @click.command(cls=WithOptions, without=(*_LEFT_OUT, "dim"))
@@ -50,15 +50,15 @@ def fuzz(
     The same --seed draws the same cases. They meet the `when` of a --kernel-file, and keep whatever --set fixes.
     """
     place = _begin(folder, replace)
-    from nnbench.cli.render.hunt import hunt
+    from nnbench.cli.render.debug import debug_first_failure
     from nnbench.tools.debug.fuzz import random_job
 
-    sys.exit(hunt(random_job(ops, cases, assignments, given(flags), os.environ, place), place))
+    sys.exit(debug_first_failure(random_job(ops, cases, assignments, given(flags), os.environ, place), place))
 
 
-def _begin(folder: str, replace: bool, inputs: tuple[str, ...] = ()) -> "Folder":
-    from nnbench.tools.debug.folder import Folder
+def _begin(folder: str, replace: bool, inputs: tuple[str, ...] = ()) -> "DebugFolder":
+    from nnbench.tools.debug.folder import DebugFolder
 
     if os.environ.get("NNBENCH_CLUSTER", "").strip():
         raise InputError("NNBENCH_CLUSTER is set, and this command works on one machine; run it on the host that fails")
-    return Folder(folder, replace, inputs)
+    return DebugFolder(folder, replace, inputs)

@@ -19,9 +19,9 @@ from nnbench.support.errors import InputError
 @click.option("--host", "globs", multiple=True, metavar="GLOB", help="With --cluster, only such hosts. Repeatable.")
 def devices(as_json: bool, cluster: str | None, globs: tuple[str, ...], **flags: Any) -> None:
     """List every device, and say how to get each missing backend."""
-    from nnbench.runner.config import reaching
+    from nnbench.runner.config import remote_options
 
-    config = reaching(given(flags | {"cluster": cluster}), os.environ)
+    config = remote_options(given(flags | {"cluster": cluster}), os.environ)
     note = partial(say, err=True)
     if globs and not cluster:
         raise InputError("--host is for a cluster's hosts; add --cluster ADDRESS")

@@ -25,7 +25,7 @@ def history(
     """Find the lasting changes in many runs, and the first run with each."""
     from nnbench.analysis import history as analysis
     from nnbench.analysis.compare import per_cent
-    from nnbench.cli.render import forms
+    from nnbench.cli.render import formats
     from nnbench.cli.render import junit as xml
     from nnbench.cli.render.output import check_output, write_output
     from nnbench.support.document import collector_paused
@@ -42,6 +42,6 @@ def history(
 
         write_output(output, render(of_history(found), None, gate))
     elif output:
-        write_output(output, forms.written(found, FORMATS[output.suffix.lower()], gate))
-    forms.show(found, form, gate)
-    forms.conclude("history", found, gate, junit)
+        write_output(output, formats.written(found, FORMATS[output.suffix.lower()], gate))
+    formats.show(found, form, gate)
+    formats.conclude("history", found, gate, junit)

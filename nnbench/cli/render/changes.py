@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from nnbench.analysis.changes import Changes
-from nnbench.analysis.gate import blind
+from nnbench.analysis.gate import too_noisy
 from nnbench.analysis.verdicts import VERDICTS
 from nnbench.cli.render.output import MOST_ROWS, Block, Table, listing
 from nnbench.cli.render.ranking import UNCHECKED
@@ -14,7 +14,7 @@ from nnbench.cli.render.text import counted, marked_duration
 from nnbench.problems.coverage import percent
 from nnbench.stats.ratios import CONFIDENCE
 
-SHARPER = {
+NOISE_ADVICE = {
     "compare": "stop other work, add --rounds to both runs, or use `nnbench ab`",
     "ab": "stop other work, or raise --budget",
     "history": "stop other work, and add --rounds or more runs",
@@ -24,7 +24,7 @@ _HEADER = ["case", "backend", "before", "after", "ratio", "interval", "verdict"]
 _MOST_NOTES = 20
 LONGEST_NOTE = 200
 _SCREENFUL = 30
-_ENDLESS = 9.0
+_MOST_SHOWN = 9.0
 """A tenfold slowdown. Larger figures only say that there were too few rounds."""
 
 
@@ -52,17 +52,17 @@ def change_blocks(changes: Changes, markdown: bool) -> list[Block]:
 
 
 def answer(changes: Changes) -> list[str]:
-    return [*blindness(changes), *(f"{line}." for line in changes.unfinished), _summary(changes)]
+    return [*noise_warnings(changes), *(f"{line}." for line in changes.unfinished), _summary(changes)]
 
 
-def blindness(changes: Changes) -> list[str]:
-    if (rows := changes.rows[blind(changes)]).empty:
+def noise_warnings(changes: Changes) -> list[str]:
+    if (rows := changes.rows[too_noisy(changes)]).empty:
         return []
     cases = rows[rows["scope"] == "case"]
     least = (cases if len(cases) else rows)["detectable"].astype(float).fillna(math.inf).median() - 1
     where = f"{len(cases):,} of {counted(changes.matched, 'row')}" if len(cases) else counted(len(rows), "total")
-    size = f"it would typically take {least:.0%} to show" if least < _ENDLESS else "hardly any slowdown would show"
-    fix = f"{SHARPER[changes.method][0].upper()}{SHARPER[changes.method][1:]}."
+    size = f"it would typically take {least:.0%} to show" if least < _MOST_SHOWN else "hardly any slowdown would show"
+    fix = f"{NOISE_ADVICE[changes.method][0].upper()}{NOISE_ADVICE[changes.method][1:]}."
     return [f"This comparison could not have seen a slowdown of {changes.threshold:g}% in {where}, where {size}. {fix}"]
 
 
@@ -75,11 +75,11 @@ def remarks(changes: Changes) -> list[str]:
     return [*differing, *[UNCHECKED] * unchecked, *_sensitivity(changes)]
 
 
-def row_name(row: dict[Any, Any], steady: bool = False) -> str:
-    """A `steady` name leaves out what a total covers, which may change from run to run."""
+def row_name(row: dict[Any, Any], stable: bool = False) -> str:
+    """A `stable` name leaves out what a total covers, which may change from run to run."""
     if row["scope"] != "total":
         return f"{row['case']} {row['point']}".strip()
-    if steady:
+    if stable:
         return "total" + "".join(row["point"].partition(" with ")[1:])
     if row["coverage"] >= 0:
         return f"total of {row['point']} ({percent(row['coverage'])} of the model)"
@@ -134,7 +134,7 @@ def _sensitivity(changes: Changes) -> list[str]:
 
 
 def _size(ratio: float) -> str:
-    return f"{ratio - 1:.0%}" if ratio - 1 < _ENDLESS else f"over {_ENDLESS:.0%}"
+    return f"{ratio - 1:.0%}" if ratio - 1 < _MOST_SHOWN else f"over {_MOST_SHOWN:.0%}"
 
 
 def _summary(changes: Changes) -> str:

@@ -6,7 +6,7 @@ import pandas as pd
 from nnbench.analysis.changes import Changes
 from nnbench.analysis.gate import Gate
 from nnbench.analysis.verdicts import VERDICTS
-from nnbench.cli.render.changes import SHARPER, row_name
+from nnbench.cli.render.changes import NOISE_ADVICE, row_name
 from nnbench.cli.render.output import listing
 from nnbench.cli.render.text import counted
 
@@ -44,7 +44,7 @@ def _remedy(reason: str, rows: pd.DataFrame, changes: Changes, gate: Gate) -> st
     def without(verdict: str) -> str:
         return f"--fail-on {','.join(each for each in gate.failing if each != verdict) or 'broken'}"
 
-    history, sharper = changes.method == "history", SHARPER[changes.method]
+    history, sharper = changes.method == "history", NOISE_ADVICE[changes.method]
     accept = "leave out the runs before the change" if history else "make the later run your baseline"
     untimed = f"To gate on the results alone, give only {without('slower')}."
     enough = 100 * (np.max(rows[["ruled_out", "detectable"]].to_numpy(float)) - 1)

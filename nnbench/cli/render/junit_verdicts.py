@@ -27,7 +27,7 @@ def of_verdicts(found: Changes | History, gate: Gate) -> Iterator[Test]:
             cause(reason, row["incomparable"], gate.sensitivity(changes)) if reason not in ("", row["verdict"]) else ""
         )
         details = "; ".join(filter(None, [why, " ".join(sentences[at]) or row["note"]]))
-        name = row_name(row, steady=True)
+        name = row_name(row, stable=True)
         yield Test(row["workload"], row["target"], name, outcome, message_of(row["verdict"] + ratio, details))
     if faults := gate.faults(changes):
         yield Test("nnbench", "nnbench", "the runs can be compared", "error", "; ".join(faults))

@@ -104,7 +104,7 @@ class Progress(ProgressBar):
         self.start((target.device for target in targets), headline, steps, done)
 
     def absent(self, reasons: Mapping[str, str]) -> None:
-        news = hints.is_news(f"absent {self._job.options.remote}", " ".join(reasons))
+        news = hints.changed(f"absent {self._job.options.remote}", " ".join(reasons))
         if self._verbose:
             super().absent(reasons)
         elif news and reasons:

@@ -89,14 +89,14 @@ def answer(whole: Ranking) -> str:
     ranking, rows = whole.leader, whole.rows
     if lines := unfinished(rows):
         return f"No backend is named fastest, since {lines[0]}."
-    if all(part.deciding.empty for part in whole.parts):
+    if all(part.ranked_times.empty for part in whole.parts):
         return f"Nothing was timed; {rows['correct'].sum():,} of {counted(len(rows), 'row')} passed the check."
     if ranking.too_partial and ranking.models.empty:
         share = "an unknown share" if ranking.coverage_unknown else f"under {percent(ENOUGH)}"
         return f"No backend is named fastest, since the totals cover {share} of the model."
     if ranking.winner is None:
         return "No backend is fastest: each of those in the totals has a row that failed, or is unchecked or fragile."
-    total, cases = ranking.deciding.to_dict("index")[ranking.winner], ranking.layers["counted"]
+    total, cases = ranking.ranked_times.to_dict("index")[ranking.winner], ranking.layers["counted"]
     text = f"Fastest correct: {ranking.winner}{ranking.setting and f' with {ranking.setting}'}, "
     text += duration(total["median_us"])
     if not ranking.models.empty:
@@ -107,7 +107,7 @@ def answer(whole: Ranking) -> str:
         text += " as a sum of layers"
     if ranking.winner != ranking.baseline and pd.notna(total["speedup"]):
         text += f", {times(total['speedup'])} the speed of {ranking.baseline}"
-    return f"{text}." + (f" Not clearly ahead of {listing(ranking.level, 3)}." if ranking.level else "")
+    return f"{text}." + (f" Not clearly ahead of {listing(ranking.tied, 3)}." if ranking.tied else "")
 
 
 def total_name(ranking: Ranking) -> str:
@@ -134,9 +134,9 @@ def for_each_setting(ranking: Ranking, say: Callable[[Ranking], list[str]]) -> l
     return common + [f"{setting}: {line}" for setting, lines in said for line in lines if line not in common]
 
 
-def uncompared(ranking: Ranking) -> list[str]:
-    rivals = {part.setting for part in ranking.rivals}
-    others = [part.setting for part in ranking.settings if part.winner and part.setting not in rivals]
+def excluded_settings(ranking: Ranking) -> list[str]:
+    comparable = {part.setting for part in ranking.comparable}
+    others = [part.setting for part in ranking.settings if part.winner and part.setting not in comparable]
     return [f"These settings cover other layers, and so cannot win: {listing(others)}."] if others else []
 
 
@@ -161,7 +161,11 @@ def about_the_model(ranking: Ranking) -> list[str]:
 
 
 def remarks(ranking: Ranking) -> list[str]:
-    return [*[UNCHECKED] * has_unchecked_time(ranking), *for_each_setting(ranking, _remarks), *uncompared(ranking)]
+    return [
+        *[UNCHECKED] * has_unchecked_time(ranking),
+        *for_each_setting(ranking, _remarks),
+        *excluded_settings(ranking),
+    ]
 
 
 def has_unchecked_time(ranking: Ranking) -> bool:

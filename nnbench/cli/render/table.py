@@ -120,7 +120,7 @@ def _explain(console: Console, ranking: Ranking) -> None:
     lines = [text for text, shown in marks.items() if shown]
     lines += words.for_each_setting(ranking, lambda part: _covered(part) + words.about_the_model(part))
     if lines:
-        console.print(printable(" ".join(lines + words.uncompared(ranking))))
+        console.print(printable(" ".join(lines + words.excluded_settings(ranking))))
 
 
 def _covered(ranking: Ranking) -> list[str]:

@@ -15,14 +15,14 @@ from nnbench.runner.checker import Checker
 from nnbench.runner.job import Job
 from nnbench.runner.targets import Target
 from nnbench.runner.tuning.search import Candidate
-from nnbench.runner.workers.pool import WORKER_BYTES, WORKER_COPIES, Pool, memory_budget, most_workers
+from nnbench.runner.workers.pool import WORKER_BYTES, WORKER_COPIES, WorkerPool, memory_budget, most_workers
 from nnbench.runner.workers.process import START_SECONDS, Answer, Failure, Reply, Worker
 from nnbench.runner.workers.service import Service
 from nnbench.support import host
 
 _LEAST_LANES = 3
 """Even on one core, a final needs a few candidates loaded at once."""
-_LEAST_TIMEOUT, _PATIENCE = 20.0, 10
+_LEAST_TIMEOUT, _TIMEOUT_FACTOR = 20.0, 10
 
 _HOPELESS = 3.0
 """A candidate whose first run is this many times the best is not run again."""
@@ -52,7 +52,11 @@ class Race:
     """The lanes, each a worker, in which one device's candidates for one kernel file meet."""
 
     def __init__(
-        self, job: Job, pool: Pool[CandidateService], target: Target, skipped: Callable[[Candidate, Failure], None]
+        self,
+        job: Job,
+        pool: WorkerPool[CandidateService],
+        target: Target,
+        skipped: Callable[[Candidate, Failure], None],
     ) -> None:
         self._job, self._pool, self._target, self._skipped = job, pool, target, skipped
         self._timeout = job.options.timeout
@@ -97,7 +101,7 @@ class Race:
 
     def _limit_wait(self, enough: float) -> None:
         """Once some candidate has worked within `enough` seconds, one that hangs need not cost a whole time-out."""
-        self._timeout = min(self._job.options.timeout, max(_LEAST_TIMEOUT, _PATIENCE * enough))
+        self._timeout = min(self._job.options.timeout, max(_LEAST_TIMEOUT, _TIMEOUT_FACTOR * enough))
 
     def _passes(self, oracle: Oracle, lane: Worker[CandidateService]) -> bool:
         candidate = self._running[lane]

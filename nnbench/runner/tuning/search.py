@@ -12,7 +12,7 @@ from itertools import count, repeat
 from typing import NamedTuple
 
 from nnbench.kernels.launch import Plan, Settings
-from nnbench.results.records import Tried
+from nnbench.results.records import CandidateRecord
 from nnbench.runner.workers.process import Failure
 from nnbench.support.errors import InputError, Unsupported
 
@@ -36,9 +36,9 @@ class Candidate:
     """Its time, which a failure does not erase."""
     failure: Failure | None = None
 
-    def record(self) -> Tried:
+    def record(self) -> CandidateRecord:
         failure, plan = self.failure, self.plan
-        return Tried(
+        return CandidateRecord(
             variant=plan.variant,
             settings=plan.describe(),
             status=failure.status if failure else "ok" if self.checked else "unchecked",

@@ -14,14 +14,14 @@ from nnbench.kernels import planning
 from nnbench.kernels.launch import Limits, Plan, Settings, digest_of
 from nnbench.problems.case import Case
 from nnbench.results import migrations
-from nnbench.results.records import Tried
+from nnbench.results.records import CandidateRecord
 from nnbench.results.tuning_cache import TuningCache, TuningKey, Winner
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
 from nnbench.runner.targets import UNTUNED, Target
 from nnbench.runner.tuning.race import CandidateService, Race
 from nnbench.runner.tuning.search import Candidate, Search
-from nnbench.runner.workers.pool import Pool
+from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.process import Failure
 from nnbench.support.errors import InputError, Unsupported
 
@@ -35,7 +35,7 @@ Planner = Callable[[Settings], Plan]
 class Choice(NamedTuple):
     wanted: Settings
     tuned: bool
-    candidates: Sequence[Tried] = ()
+    candidates: Sequence[CandidateRecord] = ()
 
     def faulty(self) -> str:
         """The candidates that were wrong or crashed, if any were."""
@@ -50,7 +50,7 @@ class Tuner:
     def __init__(self, job: Job, observer: Observer) -> None:
         self._job, self._observer = job, observer
         self._cache = TuningCache(job.options.tune_cache) if job.options.tune else None
-        self._pool = Pool(CandidateService, job.options)
+        self._pool = WorkerPool(CandidateService, job.options)
 
     def covers(self, target: Target) -> bool:
         return bool(self._cache) and (target.has_kernels or bool(target.kernel)) and target.variant != UNTUNED
@@ -76,7 +76,7 @@ class Tuner:
             self._cache.keep(winner, self._observer.note)
         return Choice(winner.wanted, True, winner.candidates)
 
-    def rest(self) -> None:
+    def end_workers(self) -> None:
         """End the search's workers."""
         self._pool.close()
 

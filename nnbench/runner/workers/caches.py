@@ -30,18 +30,18 @@ def avoid_if_unwritable(note: Note) -> None:
         except OSError as error:
             reason = str(error.strerror)
         if reason:
-            _go_private()
+            _use_private_cache()
             note(f"The cache folder {folder} cannot be written ({reason}), so kernels are compiled afresh.")
             return
 
 
-def past_a_bad_cache(
+def retry_without_cache(
     first: Outcome, again: Callable[[], Outcome], failed: Callable[[Outcome], bool], note: Note
 ) -> Outcome:
     """`again` repeats in new workers what gave `first`. A cache is blamed only if the failure comes back with it."""
     if _private or not failed(first):
         return first
-    _go_private()
+    _use_private_cache()
     try:
         without = again()
     finally:
@@ -54,7 +54,7 @@ def past_a_bad_cache(
     return without
 
 
-def _go_private() -> None:
+def _use_private_cache() -> None:
     _private.append(tempfile.TemporaryDirectory(prefix="nnbench-", ignore_cleanup_errors=True))
 
 

@@ -16,7 +16,7 @@ from nnbench.problems.ops import Elementwise
 from nnbench.tensors.dtypes import DType
 from nnbench.tensors.tensor import Array, Arrays
 
-UNSTEADY = "its result changes from one run to the next, as a race would make it"
+NONDETERMINISTIC = "its result changes from one run to the next, as a race would make it"
 
 _PAIRS, _COUNTED_PAIRS = 32, 16
 _OUTVOTING_PAIRS = 3
@@ -68,7 +68,7 @@ def dependences(program: Program, op: Problem, fill: int, turns: int, alive: Cal
             continue
         for _ in range(turns):
             if digest(run(region, fill)) != digest(first) or digest(run(region, byte)) != digest(varied[byte]):
-                return [UNSTEADY]
+                return [NONDETERMINISTIC]
         causes += _causes(region, varied | {fill: first})
     return causes
 

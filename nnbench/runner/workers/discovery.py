@@ -7,7 +7,7 @@ from nnbench.backends.registry import registered, sanitizer_of
 from nnbench.backends.sanitizers import Sanitizer
 from nnbench.options import Config
 from nnbench.runner.workers import caches
-from nnbench.runner.workers.pool import OpenFailure, Pool
+from nnbench.runner.workers.pool import OpenFailure, WorkerPool
 from nnbench.runner.workers.process import START_SECONDS, Failure
 from nnbench.runner.workers.service import Service
 from nnbench.support.device import Device, Kind
@@ -40,7 +40,11 @@ class Lister:
     """Lists the backends' devices side by side. The worker that listed them also serves its backend's first probe."""
 
     def __init__(
-        self, pool: Pool[Service], backends: Iterable[str], config: Config, spares: Pool[Service] | None = None
+        self,
+        pool: WorkerPool[Service],
+        backends: Iterable[str],
+        config: Config,
+        spares: WorkerPool[Service] | None = None,
     ) -> None:
         for name in (backends := dict.fromkeys(backends)):
             pool.start(name, sanitizer=_simulator(name, config))
@@ -60,7 +64,7 @@ class Lister:
     def all(self) -> dict[str, list[Device] | str]:
         return {backend: self.devices(backend) for backend in [*self._found, *self._replies]}
 
-    def past_a_bad_cache(self, device: Device, fault: str, note: Callable[[str], None]) -> str:
+    def retry_without_cache(self, device: Device, fault: str, note: Callable[[str], None]) -> str:
         """What is left of a probe's fault."""
         if not fault or not registered()[device.backend].language:
             return fault
@@ -72,7 +76,7 @@ class Lister:
             with self._pool:
                 return self.probe(device)
 
-        return caches.past_a_bad_cache(fault, again, bool, note)
+        return caches.retry_without_cache(fault, again, bool, note)
 
     def probe(self, device: Device) -> str:
         """Why the device cannot run the smallest kernel, or nothing if it can."""
@@ -94,7 +98,7 @@ def select(
     requests: Sequence[Request],
     config: Config,
     note: Callable[[str], None],
-    spares: Pool[Service] | None = None,
+    spares: WorkerPool[Service] | None = None,
     absent: Absent | None = None,
 ) -> list[Device]:
     """Starting a worker may take seconds, so `spares` is given each one that has tried a device."""
@@ -102,7 +106,7 @@ def select(
     missing: dict[str, str] = {}
     if any(registered()[request.backend].language for request in requests):
         caches.avoid_if_unwritable(note)
-    with Pool(Service, config) as pool:
+    with WorkerPool(Service, config) as pool:
         lister = Lister(pool, (request.backend for request in requests), config, None if config.sanitize else spares)
         for request in requests:
             devices, sanitizer = lister.devices(request.backend), registered()[request.backend].sanitizer
@@ -154,7 +158,7 @@ def _best(request: Request, devices: list[Device]) -> list[Device]:
 
 def _first_working(devices: list[Device], lister: Lister, note: Callable[[str], None]) -> list[Device] | str:
     for device in devices:
-        if not (fault := lister.past_a_bad_cache(device, lister.probe(device), note)):
+        if not (fault := lister.retry_without_cache(device, lister.probe(device), note)):
             return [device]
         reason = f"{device.backend}:{device.index} ({device.name}) cannot run a kernel: {fault}"
         if device is not devices[-1]:

@@ -49,7 +49,7 @@ class _Slot(Generic[Served]):
     open_failure: OpenFailure | None = None
 
 
-class Pool(Generic[Served]):
+class WorkerPool(Generic[Served]):
     """Keeps one worker under each key. It starts when first wanted, and is replaced after a fatal failure.
 
     A spare has its device open and has timed nothing, so any key that wants that device may take it.
@@ -57,10 +57,10 @@ class Pool(Generic[Served]):
     """
 
     def __init__(
-        self, service: type[Served], config: Config, printed: Callable[[str], None] = ignore, watch: int = 0
+        self, service: type[Served], config: Config, printed: Callable[[str], None] = ignore, tool: int = 0
     ) -> None:
-        """Under `sanitize`, `watch` picks one of each sanitizer's."""
-        self._service, self._config, self._printed, self._watch = service, config, printed, watch
+        """Under `sanitize`, `tool` picks one of each sanitizer's."""
+        self._service, self._config, self._printed, self._tool = service, config, printed, tool
         self._slots: dict[Hashable, _Slot[Served]] = {}
         self._spares = defaultdict[Device, list[_Slot[Served]]](list)
         self._loading = defaultdict[str, list[_Slot[Served]]](list)
@@ -101,7 +101,7 @@ class Pool(Generic[Served]):
             sanitizer = sanitizer_of(device) if device and config.sanitize else sanitizer
             timeout = config.timeout * (_SANITIZER_SLOWNESS if sanitizer else 1)
             own = () if config.remote else config.device_env
-            worker = Worker(self._service, config.threads or 1, timeout, self._printed, sanitizer, self._watch, own)
+            worker = Worker(self._service, config.threads or 1, timeout, self._printed, sanitizer, self._tool, own)
             slot = self._slots[key] = _Slot(worker)
         if device and not slot.device:
             slot.device = device
@@ -122,7 +122,7 @@ class Pool(Generic[Served]):
             raise slot.open_failure
         return slot.worker
 
-    def release(self, key: Hashable, to: "Pool[Served] | None" = None) -> bool:
+    def release(self, key: Hashable, to: "WorkerPool[Served] | None" = None) -> bool:
         """Makes an idle worker a spare, of this pool or of another. Returns false if it has ended."""
         to, slot = to or self, self._slots.pop(key)
         if alive := not slot.worker.closed:

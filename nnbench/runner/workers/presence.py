@@ -21,7 +21,7 @@ _VISIBLE = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES
 
 class _Use(NamedTuple):
     pid: str
-    born: str
+    start_time: str
     """When the process began, since its number is used again."""
     chip: str
     backend: str
@@ -57,7 +57,10 @@ def contended(device: Device, remote: str = "") -> bool:
 
 def _running(use: _Use, path: Path) -> psutil.Process | None:
     with suppress(psutil.Error, ValueError):
-        if _born(process := psutil.Process(int(use.pid))) == use.born and process.status() != psutil.STATUS_ZOMBIE:
+        if (
+            _start_time(process := psutil.Process(int(use.pid))) == use.start_time
+            and process.status() != psutil.STATUS_ZOMBIE
+        ):
             return None if process.status() == psutil.STATUS_STOPPED else process
     with suppress(OSError):
         path.unlink()  # its process was killed
@@ -80,10 +83,10 @@ def _use(device: Device, remote: str) -> _Use:
     if _elsewhere(remote):  # a phone's processors share its memory and its heat
         chip, place = remote, ""
     digests = (hashlib.sha256(each.encode()).hexdigest()[:8] for each in (chip, device.backend, place))
-    return _Use(str(os.getpid()), _born(psutil.Process()), *digests)
+    return _Use(str(os.getpid()), _start_time(psutil.Process()), *digests)
 
 
-def _born(process: psutil.Process) -> str:
+def _start_time(process: psutil.Process) -> str:
     return f"{process.create_time():.0f}"
 
 

@@ -33,7 +33,7 @@ _BOOT = (
 """The first call imports a backend, and no garbage is collected until it has been answered."""
 _MAC_PREFIXES = ("/opt/homebrew", "/usr/local", "/usr")
 _OUTPUT_BYTES, _PIPE_BYTES = 64 * 1024, 2**20
-_LOOK_SECONDS, _FEWEST_LOOKS = 0.25, 10
+_POLL_SECONDS, _FEWEST_POLLS = 0.25, 10
 _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
 """A runtime must reach no address that the user did not give, unless the user has set its variable."""
 
@@ -82,7 +82,7 @@ def _inherited() -> dict[str, str]:
     return inherited
 
 
-def _widen(pipe: IO[bytes] | None) -> None:
+def _enlarge(pipe: IO[bytes] | None) -> None:
     """Outputs cross it, and each time that it fills, one process must wake the other. Linux may refuse."""
     if sys.platform == "linux" and pipe:
         import fcntl
@@ -101,9 +101,9 @@ class Reply(Generic[Answer]):
     def __init__(self, worker: "Worker[Any]") -> None:
         self._worker = worker
 
-    def result(self, timeout: float | None = None, heard: Callable[[Any], None] = ignore) -> Answer:
-        """Raises Failure or Disconnected. `heard` is given any news that the worker sends before it answers."""
-        answer: Answer = self._worker._wait(timeout or self._worker.timeout, heard)
+    def result(self, timeout: float | None = None, on_message: Callable[[Any], None] = ignore) -> Answer:
+        """Raises Failure or Disconnected. `on_message` is given any news that the worker sends before it answers."""
+        answer: Answer = self._worker._wait(timeout or self._worker.timeout, on_message)
         return answer
 
 
@@ -117,22 +117,22 @@ class Worker(Generic[Served]):
         timeout: float,
         printed: Callable[[str], None],
         sanitizer: Sanitizer | None = None,
-        watch: int = 0,
+        tool: int = 0,
         assignments: Sequence[str] = (),
     ) -> None:
-        """`printed` is given what drivers and kernels print. `watch` picks one of the sanitizer's.
+        """`printed` is given what drivers and kernels print. `tool` picks one of the sanitizer's.
 
         The user's `assignments` of variables overrule nnbench's own.
         """
         self._sanitizer, self.temporary_files = sanitizer, list[Path]()
         """Files to remove when it ends."""
-        command, watching = sanitizer.watches()[watch] if sanitizer else ((), {})
+        command, tool_variables = sanitizer.watches()[tool] if sanitizer else ((), {})
         self.timeout, self.printed, self._closing = timeout, printed, threading.Lock()
         self._scratch = tempfile.TemporaryDirectory(prefix="nnbench-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - closed by `close`
         asked = dict(each.split("=", 1) for each in assignments)
         path = [*filter(None, asked.get("PYTHONPATH", "").split(os.pathsep)), *sys.path]
-        own = variables(threads) | watching | caches.variables() | {"TMPDIR": self._scratch.name}
+        own = variables(threads) | tool_variables | caches.variables() | {"TMPDIR": self._scratch.name}
         self._process = subprocess.Popen(
             [*command, sys.executable, "-c", _BOOT, f"{service.__module__}:{service.__qualname__}", *path],
             stdin=subprocess.PIPE,
@@ -141,7 +141,7 @@ class Worker(Generic[Served]):
             env=_inherited() | own | asked,
             start_new_session=True,  # Ctrl-C is the parent's to handle
         )
-        _widen(self._process.stdout)
+        _enlarge(self._process.stdout)
         self._replies: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()
         arguments = self._process.stdout, self._replies, lambda: self._replies.put(("crashed", None))
         self._reader = threading.Thread(target=receive, args=arguments, daemon=True)
@@ -174,13 +174,13 @@ class Worker(Generic[Served]):
             self._process.stdin.flush()
         return Reply(self)
 
-    def _wait(self, timeout: float, heard: Callable[[Any], None]) -> Any:
+    def _wait(self, timeout: float, on_message: Callable[[Any], None]) -> Any:
         """The time-out starts again at each sign of life, so it limits one step and not a whole call."""
         kind: Any = "alive"
         while kind == "alive":
             kind, value = self._next(timeout)
             if kind == "alive" and value is not None:
-                heard(value)
+                on_message(value)
         output = self._output()
         if self._sanitizer and (report := self._sanitizer.report(output)):
             self.close()
@@ -190,7 +190,7 @@ class Worker(Generic[Served]):
         if kind == "disconnected":
             self.close()
             raise Disconnected(value)
-        failure = Failure(kind, self._death(output) if value is None else value)
+        failure = Failure(kind, self._exit_message(output) if value is None else value)
         if failure.fatal:
             self.close()
         raise failure
@@ -200,11 +200,11 @@ class Worker(Generic[Served]):
 
         A sanitizer is slow, so its first report ends the wait.
         """
-        looks = max(_FEWEST_LOOKS, math.ceil(timeout / _LOOK_SECONDS))
+        polls = max(_FEWEST_POLLS, math.ceil(timeout / _POLL_SECONDS))
         reported = False
-        for _ in range(looks):
+        for _ in range(polls):
             with suppress(queue.Empty):
-                return self._replies.get(timeout=timeout / looks)
+                return self._replies.get(timeout=timeout / polls)
             if reported:  # by the look before, so it is now written in full
                 break
             if self._sanitizer:
@@ -250,7 +250,7 @@ class Worker(Generic[Served]):
             self.printed(text[:_OUTPUT_BYTES])
         return text
 
-    def _death(self, output: str) -> str:
+    def _exit_message(self, output: str) -> str:
         try:
             code = self._process.wait(10)
         except subprocess.TimeoutExpired:

@@ -70,9 +70,9 @@ class Service:
     _build: Callable[[], Program]
     _case: Case
 
-    def __init__(self, tell: Callable[[object], None]) -> None:
-        """`tell` sends the parent news during a call, and None is just a sign of life."""
-        self._tell, self._alive = tell, partial(tell, None)
+    def __init__(self, send: Callable[[object], None]) -> None:
+        """`send` sends the parent news during a call, and None is just a sign of life."""
+        self._send, self._alive = send, partial(send, None)
         self._checked = b""
         self._handed: Arrays = {}
         """Copies of the inputs, which a program may keep and must not change."""
@@ -91,7 +91,7 @@ class Service:
         self._device, self._described = self._backend(device), device
         self._meters = cache(lambda: [kind(device, self._device, config) for kind in meters.installed()])
         if isinstance(self._device, ComputeDevice):
-            self._device.compiling = self._tell
+            self._device.compiling = self._send
 
     def device_memory(self) -> int | None:
         return self._device.device_memory()
@@ -140,7 +140,7 @@ class Service:
         """Its news is each launch that is about to be compiled."""
         start, self._case = time.perf_counter(), case
         if kernel and kernel.function:
-            self._tell(user.plan(kernel, case.op, wanted).launches[0])
+            self._send(user.plan(kernel, case.op, wanted).launches[0])
         self._build = partial(self._device.program_for, case.problem, kernel, wanted)
         self._program = self._build()
         self._build_seconds = time.perf_counter() - start

@@ -13,7 +13,7 @@ from nnbench.backends.remote.machine import machine_of
 from nnbench.options import Config
 from nnbench.runner.workers import caches, presence
 from nnbench.runner.workers.discovery import Lister
-from nnbench.runner.workers.pool import Pool
+from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.process import START_SECONDS, Failure
 from nnbench.runner.workers.service import Service
 from nnbench.support import host
@@ -46,7 +46,7 @@ class SurveyService(Service):
             return
         try:
             host.die_with_parent()
-            self._tell({backend: self._working_devices(backend, config)})
+            self._send({backend: self._working_devices(backend, config)})
         finally:
             os._exit(0)
 
@@ -63,19 +63,21 @@ class SurveyService(Service):
         return devices
 
 
-def _faultless(config: Config) -> Found:
+def _survey_in_forks(config: Config) -> Found:
     """Only Linux allows a fork to load drivers."""
     found: Found = {}
 
-    def heard(news: object) -> None:
-        if isinstance(news, dict):
-            found.update(news)
+    def on_message(message: object) -> None:
+        if isinstance(message, dict):
+            found.update(message)
 
     def try_backend(backend: str) -> None:
         with suppress(Failure):
-            pool.worker(get_ident()).submit(SurveyService.try_backend, backend, config).result(START_SECONDS, heard)
+            pool.worker(get_ident()).submit(SurveyService.try_backend, backend, config).result(
+                START_SECONDS, on_message
+            )
 
-    with Pool(SurveyService, config) as pool, ThreadPoolExecutor(config.threads) as threads:
+    with WorkerPool(SurveyService, config) as pool, ThreadPoolExecutor(config.threads) as threads:
         list(threads.map(try_backend, registered() if sys.platform == "linux" else ()))
     return found
 
@@ -88,12 +90,12 @@ def survey(note: Callable[[str], None], config: Config | None = None) -> list[Fi
     config = config or Config()
     config, findings = config.model_copy(update={"threads": machine_of(config).cpus}), []
     caches.avoid_if_unwritable(note)
-    found = {} if config.remote else _faultless(config)
-    with Pool(Service, config) as pool, ThreadPoolExecutor(config.threads) as threads:
+    found = {} if config.remote else _survey_in_forks(config)
+    with WorkerPool(Service, config) as pool, ThreadPoolExecutor(config.threads) as threads:
         lister = Lister(pool, (backend for backend in reachable(config.remote) if backend not in found), config)
         devices = [device for each in lister.all().values() if not isinstance(each, str) for device in each]
         faults = dict(zip(devices, threads.map(lister.probe, devices), strict=True))
-        faults = {device: lister.past_a_bad_cache(device, fault, note) for device, fault in faults.items()}
+        faults = {device: lister.retry_without_cache(device, fault, note) for device, fault in faults.items()}
     for backend in reachable(config.remote):
         if isinstance(each := (found | lister.all())[backend], str):
             findings.append(Finding(backend, False, each))

@@ -12,7 +12,7 @@ from nnbench.runner.files import make_folders
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
 from nnbench.runner.rounds import Rounds
-from nnbench.runner.workers.pool import Pool
+from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.service import Service
 from nnbench.support.errors import InputError
 from nnbench.tools.ab.sides import NAMES
@@ -29,7 +29,7 @@ def execute(
     with ExitStack() as stack:
         jobs = [job.with_options(output=str(folder / f"{name}.csv")) for job, name in zip(jobs, NAMES, strict=True)]
         files = [stack.enter_context(claimed(job.options, job.name, True, job.sources)) for job in jobs]
-        pools = [stack.enter_context(Pool(Service, job.options, observer.printed)) for job in jobs]
+        pools = [stack.enter_context(WorkerPool(Service, job.options, observer.printed)) for job in jobs]
         targets = [job.targets(observer.note, pool, observer.absent) for job, pool in zip(jobs, pools, strict=True)]
         starts = [job.start_record(own) for job, own in zip(jobs, targets, strict=True)]
         sides = []

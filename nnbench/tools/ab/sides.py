@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nnbench import options
-from nnbench.runner.config import VARIABLES, recorded
+from nnbench.runner.config import VARIABLES, without_secrets
 from nnbench.runner.job import Job, prepare, require_no_thread_variable
 from nnbench.support.errors import InputError, shown, suggest
 
@@ -30,7 +30,9 @@ def prepare_sides(
             raise InputError("ab works on one machine; unset NNBENCH_CLUSTER")
         drivers = [f"{key}={value}" for key, value in own.items() if key not in VARIABLES]
         folders = {key: os.path.join(folder, name) for key in options.FOLDERS if (folder := getattr(job.options, key))}
-        label = " ".join(filter(None, [job.options.label, *map(recorded, () if "NNBENCH_LABEL" in own else typed)]))
+        label = " ".join(
+            filter(None, [job.options.label, *map(without_secrets, () if "NNBENCH_LABEL" in own else typed)])
+        )
         jobs.append(job.with_options(device_env=(*job.options.device_env, *drivers), label=label, **folders))
     if [case.id for case in jobs[0].cases] != [case.id for case in jobs[1].cases]:
         raise InputError("both sides must run the same cases; to compare two parameters, use `nnbench run` and --set")

@@ -47,7 +47,7 @@ class Turns:
         self._sides, self._observer, self._job = sides, observer, sides[0].job
         self._oracles: dict[tuple[object, ...], Oracle] = {}
         old, new = (side.rounds.rows() for side in sides)
-        partners = match(identities(sides[0].journal, old), identities(sides[1].journal, new), rivals=True).tolist()
+        partners = match(identities(sides[0].journal, old), identities(sides[1].journal, new), paired=True).tolist()
         turns = [
             Turn(case, {0: old[at][1], 1: own} if at >= 0 else {1: own})
             for (case, own), at in zip(new, partners, strict=True)
@@ -55,7 +55,7 @@ class Turns:
         turns += [Turn(old[at][0], {0: old[at][1]}) for at in sorted(set(range(len(old))) - set(partners))]
         self._turns = sorted(turns, key=lambda turn: turn.case)
 
-    def run(self, undecided: Undecided, deadline: float, recorded: Callable[[], None]) -> None:
+    def run(self, undecided: Undecided, deadline: float, after_record: Callable[[], None]) -> None:
         steps = sum(len(turn.targets) for turn in self._turns) * self._job.rounds
         left = sum(map(self._left, self._turns))
         self._observer.begin([target for side in self._sides for target in side.targets], steps, steps - left)
@@ -63,13 +63,13 @@ class Turns:
             for side in self._sides:
                 side.rounds.prepare(sorted({turn.case for turn in group}), {})
             while due := [(turn, sides) for turn in group if (sides := self._planned(turn))]:
-                self._round(due, inf, recorded)
-        groups = self._groups(self._open(self._turns, undecided))
+                self._round(due, inf, after_record)
+        groups = self._groups(self._undecided(self._turns, undecided))
         for number, group in enumerate(groups):
             end = time.monotonic() + (deadline - time.monotonic()) / (len(groups) - number)
-            while time.monotonic() < end and (turns := self._open(group, undecided)):
+            while time.monotonic() < end and (turns := self._undecided(group, undecided)):
                 self._observer.adding_rounds(len(turns), deadline - time.monotonic())
-                self._round([(turn, self._behind(turn, list(turn.targets))) for turn in turns], end, recorded)
+                self._round([(turn, self._behind(turn, list(turn.targets))) for turn in turns], end, after_record)
         for side in self._sides:
             side.journal.add(End())
 
@@ -93,7 +93,7 @@ class Turns:
         """An interruption may have left one side a round ahead."""
         return [side for side in sides if self._count(turn, side) == min(self._count(turn, each) for each in sides)]
 
-    def _open(self, turns: Sequence[Turn], undecided: Undecided) -> list[Turn]:
+    def _undecided(self, turns: Sequence[Turn], undecided: Undecided) -> list[Turn]:
         """A pair stops only at a look, so that peeking at it raises no more false alarms than its interval allows."""
         turns = [turn for turn in turns if self._can_go_on(turn)]
         looked = [
@@ -111,7 +111,7 @@ class Turns:
         rows = [self._sides[side].journal.rounds[turn.case, target] for side, target in turn.targets.items()]
         return len(rows) == 2 and all(each[-1].samples for each in rows) and min(map(len, rows)) < MOST_ROUNDS
 
-    def _round(self, due: list[tuple[Turn, list[int]]], deadline: float, recorded: Callable[[], None]) -> None:
+    def _round(self, due: list[tuple[Turn, list[int]]], deadline: float, after_record: Callable[[], None]) -> None:
         cases = {turn.case for turn, _ in due}
         self._oracles = {key: oracle for key, oracle in self._oracles.items() if key[0] in cases}
         try:
@@ -126,12 +126,12 @@ class Turns:
                     # Who goes first changes with each round, so that going second favours neither.
                     for side in sorted(sides, reverse=bool((case + self._count(turn, sides[0])) % 2)):
                         self._sides[side].rounds.measure(self._oracle(case, side), case, turn.targets[side])
-                    recorded()
+                    after_record()
                 for side in range(len(self._sides)):
                     self._oracle(case, side).keep_only(passes(self._job.cases[case])[-1:])
         finally:
             for each in self._sides:
-                each.rounds.rest()
+                each.rounds.end_workers()
 
     def _oracle(self, case: int, side: int) -> Oracle:
         job = self._sides[side].job

@@ -29,7 +29,7 @@ class Assignment:
         self._job, self._journal, self._present = job, journal, set(present)
         groups: dict[Hashable, HostGroup] = {}
         for name, record in journal.hosts.items():
-            groups.setdefault(_likeness(record) if job.options.split else name, HostGroup()).hosts.append(name)
+            groups.setdefault(_hardware(record) if job.options.split else name, HostGroup()).hosts.append(name)
         self.groups = list(groups.values())
         self._group = {name: group for group in self.groups for name in group.hosts}
         self._begun: dict[str, list[int]] = {name: [] for name in journal.hosts}
@@ -102,6 +102,6 @@ class Assignment:
         )
 
 
-def _likeness(host: HostRecord) -> Hashable:
+def _hardware(host: HostRecord) -> Hashable:
     targets = tuple((each.device, each.implementation) for each in host.targets)
     return targets if all(device.kind == "gpu" for device, _ in targets) else (targets, host.processor, host.threads)

@@ -22,16 +22,16 @@ from nnbench.runner.workers import survey as surveys
 from nnbench.support import host
 from nnbench.support.errors import InputError
 from nnbench.tensors.tensor import Array
-from nnbench.tools.cluster.runner import PIECE_BYTES, Tell
+from nnbench.tools.cluster.runner import PIECE_BYTES, Send
 
 
-def survey(tell: Tell) -> list[surveys.Finding]:
-    return surveys.survey(partial(tell, "note"))
+def survey(send: Send) -> list[surveys.Finding]:
+    return surveys.survey(partial(send, "note"))
 
 
-def describe(tell: Tell, job: Job, name: str) -> tuple[HostRecord, list[Target]]:
+def describe(send: Send, job: Job, name: str) -> tuple[HostRecord, list[Target]]:
     job = job.here()
-    targets = [replace(target, host=name) for target in job.targets(partial(tell, "note"))]
+    targets = [replace(target, host=name) for target in job.targets(partial(send, "note"))]
     for device in (target.device for target in targets):
         listed = registered()[device.backend].devices_option
         if listed and not shutil.which(command := getattr(job.options, listed)[device.name][0]):
@@ -48,7 +48,7 @@ def describe(tell: Tell, job: Job, name: str) -> tuple[HostRecord, list[Target]]
     return record, targets
 
 
-def measure(tell: Tell, job: Job, targets: list[Target], earlier: list[Round], winners: list[Winner]) -> None:
+def measure(send: Send, job: Job, targets: list[Target], earlier: list[Round], winners: list[Winner]) -> None:
     """`winners` are those of the client's `tune_cache`, if it names one."""
     saved = Path(tempfile.mkdtemp())
     own = {option: str(saved / option) for option in (*FOLDERS, "tune_cache")}
@@ -58,47 +58,47 @@ def measure(tell: Tell, job: Job, targets: list[Target], earlier: list[Round], w
     job = replace(job, options=options).here()
     if options.tune_cache:
         TuningCache(options.tune_cache).add(*winners)
-    journal = _RelayedJournal(job.start_record(targets), tell, saved)
+    journal = _RelayedJournal(job.start_record(targets), send, saved)
     for record in earlier:
         journal.remember(record)
-    Rounds(job, targets, journal, _Relay(tell, job, targets)).run(lambda: None)
+    Rounds(job, targets, journal, _Relay(send, job, targets)).run(lambda: None)
 
 
 class _RelayedJournal(Journal):
-    def __init__(self, start: Start, tell: Tell, saved: Path) -> None:
+    def __init__(self, start: Start, send: Send, saved: Path) -> None:
         super().__init__(start)
-        self._tell, self._saved = tell, saved
+        self._send, self._saved = send, saved
 
     def append(self, record: Start | RunEntry) -> None:
         """The files go first, so that a round in the client's journal has them."""
         for path in self._saved.glob("*/*"):
             with path.open("rb") as file:
                 for offset in range(0, path.stat().st_size + 1, PIECE_BYTES):
-                    self._tell("piece", path.parent.name, path.name, offset, file.read(PIECE_BYTES))
+                    self._send("piece", path.parent.name, path.name, offset, file.read(PIECE_BYTES))
             path.unlink()
-        self._tell("round", record.model_dump_json())
+        self._send("round", record.model_dump_json())
 
 
 class _Relay(Observer):
-    def __init__(self, tell: Tell, job: Job, targets: list[Target]) -> None:
-        self._tell, self._verbose, self._targets = tell, job.options.verbose, targets
+    def __init__(self, send: Send, job: Job, targets: list[Target]) -> None:
+        self._send, self._verbose, self._targets = send, job.options.verbose, targets
         self._cases = {id(case): index for index, case in enumerate(job.cases)}
 
     def note(self, text: str) -> None:
-        self._tell("note", text)
+        self._send("note", text)
 
     def working(self, case: Case, target: Target, round_: int) -> None:
-        self._tell("working", self._cases[id(case)], self._targets.index(target), round_)
+        self._send("working", self._cases[id(case)], self._targets.index(target), round_)
 
     def tuned(self, case: Case, target: Target, winner: Winner) -> None:
-        self._tell("tuned", self._cases[id(case)], self._targets.index(target), winner)
+        self._send("tuned", self._cases[id(case)], self._targets.index(target), winner)
 
     def printed(self, text: str) -> None:
         if self._verbose and text:
-            self._tell("printed", text)
+            self._send("printed", text)
 
     def tensor(self, name: str, values: Array) -> None:
-        self._tell("tensor", name, values)
+        self._send("tensor", name, values)
 
 
 def _processor() -> str:

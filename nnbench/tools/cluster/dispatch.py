@@ -52,15 +52,15 @@ class Dispatch:
         self._noted: set[str] = set()
         self._stop = threading.Event()
 
-    def run(self, recorded: Callable[[], None]) -> None:
-        self._introduce()
+    def run(self, after_record: Callable[[], None]) -> None:
+        self._announce_hosts()
         try:
             self._hand_out()
             while self._busy:
                 chunk, kind, values = self._inbox.get()
                 self._receive(chunk, kind, values)
                 if self._inbox.empty():
-                    recorded()
+                    after_record()
         finally:
             self._stop.set()
             deadline = time.monotonic() + _STOP_SECONDS
@@ -68,7 +68,7 @@ class Dispatch:
                 thread.join(max(0, deadline - time.monotonic()))
         self._conclude()
 
-    def _introduce(self) -> None:
+    def _announce_hosts(self) -> None:
         for name, member in self._members.items():
             for device in dict.fromkeys(target.device for target in member.targets):
                 self._observer.note(f"{name}: {device.backend}:{device.index} is {device.name} ({device.driver})")
@@ -92,11 +92,11 @@ class Dispatch:
         for name, member in self._members.items():
             if name not in self._busy and (cases := self._assignment.take(name, self._pace.get(name))):
                 chunk = _Chunk(member, cases)
-                thread = threading.Thread(target=self._attend, args=(chunk, self._order(chunk)), daemon=True)
+                thread = threading.Thread(target=self._run_chunk, args=(chunk, self._arguments(chunk)), daemon=True)
                 thread.start()
                 self._busy[name] = thread
 
-    def _order(self, chunk: _Chunk) -> tuple[Any, ...]:
+    def _arguments(self, chunk: _Chunk) -> tuple[Any, ...]:
         """A host sees a job of the chunk's cases alone, and numbers them and its targets from 0."""
         record, cases = chunk.member.record, [self._job.cases[case] for case in chunk.cases]
         job = replace(self._job, cases=cases, options=self._job.options.model_copy(update={"threads": record.threads}))
@@ -109,18 +109,18 @@ class Dispatch:
         ids, known = {case.id for case in cases}, self._cache.winners.values() if self._cache else ()
         return job, chunk.member.targets, earlier, [each for each in known if each.key.case_id in ids]
 
-    def _attend(self, chunk: _Chunk, order: tuple[Any, ...]) -> None:
+    def _run_chunk(self, chunk: _Chunk, arguments: tuple[Any, ...]) -> None:
         host = chunk.member.host
         ending: remote_call.Message = "ended", ()
         try:
             with tempfile.TemporaryDirectory(prefix="nnbench-") as spool:
-                for kind, values in remote_call.run(self._cluster, host, self._stop, calls.measure, *order):
+                for kind, values in remote_call.run(self._cluster, host, self._stop, calls.measure, *arguments):
                     if kind == "piece":  # not through the inbox, where tensors could pile up
                         self._save(host, spool, *values)
                     else:
                         self._inbox.put((chunk, kind, values))
         except Lost as lost:
-            ending = "lost", self._search(host, lost)
+            ending = "lost", self._find_again(host, lost)
         except StorageError as error:
             ending = "fatal", (error,)
         except NnbenchError as error:
@@ -129,7 +129,7 @@ class Dispatch:
             ending = "fatal", (error,)
         self._inbox.put((chunk, *ending))
 
-    def _search(self, host: Host, lost: Lost) -> tuple[Lost, Host | None]:
+    def _find_again(self, host: Host, lost: Lost) -> tuple[Lost, Host | None]:
         try:
             return lost, None if self._stop.is_set() else self._cluster.find_again(host)
         except Lost as scheduler:
@@ -189,6 +189,6 @@ class Dispatch:
             chunk.member.host = found
             self._observer.note(f"{name} was cut off ({error}), and goes on through {found.worker}")
         else:
-            heirs = ", ".join(self._assignment.leave(name))
+            successors = ", ".join(self._assignment.leave(name))
             del self._members[name]
-            self._observer.note(f"{name} is lost: {error}{f'; its cases go to {heirs}' if heirs else ''}")
+            self._observer.note(f"{name} is lost: {error}{f'; its cases go to {successors}' if successors else ''}")

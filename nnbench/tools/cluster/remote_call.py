@@ -12,7 +12,7 @@ from typing import IO, Any
 from nnbench.support.errors import InputError
 from nnbench.tools.cluster import agent
 from nnbench.tools.cluster.connection import Cluster, Host, Lost
-from nnbench.tools.cluster.runner import ORDER, PIECE_BYTES
+from nnbench.tools.cluster.runner import CALL_FILE, PIECE_BYTES
 from nnbench.version import __version__
 
 LEASE_SECONDS = 10.0
@@ -22,7 +22,7 @@ _END_SECONDS = 1.0
 Message = tuple[str, tuple[Any, ...]]
 
 
-class _Order(pickle.Pickler):
+class _CallPickler(pickle.Pickler):
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file)
         self.files: dict[Path, str] = {}
@@ -37,8 +37,8 @@ def run(
     """The last message is `done`, with the result. Each Path among the arguments travels as a file."""
     token, data = uuid.uuid4().hex, io.BytesIO()
     pickle.dump(__version__, data)
-    order = _Order(data)
-    order.dump((function, arguments))
+    pickler = _CallPickler(data)
+    pickler.dump((function, arguments))
     data.seek(0)
 
     def call(step: Callable[..., object], *given: object) -> Any:
@@ -52,8 +52,8 @@ def run(
 
     try:
         call(agent.begin, LEASE_SECONDS)
-        put(ORDER, data)
-        for path, name in order.files.items():
+        put(CALL_FILE, data)
+        for path, name in pickler.files.items():
             try:
                 with path.open("rb") as file:
                     put(name, file)

@@ -16,16 +16,16 @@ from filelock import FileLock, Timeout
 from nnbench.support.errors import InputError, NnbenchError
 from nnbench.version import __version__
 
-ORDER = "order"
+CALL_FILE = "order"
 """The file that holds the client's version, then a function and its arguments."""
 PIECE_BYTES = 2**20
-_PATIENCE_SECONDS, _RETRY_SECONDS, _WATCH_SECONDS = 5.0, 0.1, 0.5
+_QUIET_WAIT_SECONDS, _RETRY_SECONDS, _WATCH_SECONDS = 5.0, 0.1, 0.5
 
-Tell = Callable[..., None]
+Send = Callable[..., None]
 """Sends the client a kind of message, and its values."""
 
 
-class _Order(pickle.Unpickler):
+class _CallUnpickler(pickle.Unpickler):
     folder: Path
 
     def persistent_load(self, name: str) -> Path:
@@ -38,25 +38,25 @@ def main(folder: str, lock: str, agent: str) -> None:
     os.dup2(2, 1)
     threading.Thread(target=_die_with_agent, args=(psutil.Process(int(agent)), folder), daemon=True).start()
 
-    def tell(kind: str, *values: object) -> None:
+    def send(kind: str, *values: object) -> None:
         pickle.dump(pickle.dumps((kind, values)), messages)
         messages.flush()
 
     try:
         # Even loading NumPy would disturb whatever another runner is timing.
-        with _lock(lock, tell), Path(folder, ORDER).open("rb") as file:
+        with _lock(lock, send), Path(folder, CALL_FILE).open("rb") as file:
             if (version := pickle.load(file)) != __version__:  # upgraded since its Dask worker started
                 raise InputError(f"it now has nnbench {__version__}, and this is nnbench {version}; install the same")
             _forget_overrides()
-            order = _Order(file)
-            order.folder = Path(folder)
-            function, arguments = order.load()
-            tell("done", function(tell, *arguments))
+            unpickler = _CallUnpickler(file)
+            unpickler.folder = Path(folder)
+            function, arguments = unpickler.load()
+            send("done", function(send, *arguments))
     except NnbenchError as error:
-        tell("error", error if isinstance(error, InputError) else NnbenchError(str(error)))
+        send("error", error if isinstance(error, InputError) else NnbenchError(str(error)))
     except Exception as error:
         traceback.print_exc()
-        tell("error", NnbenchError(f"{type(error).__name__}: {error}; its Dask worker's log has more"))
+        send("error", NnbenchError(f"{type(error).__name__}: {error}; its Dask worker's log has more"))
     os._exit(0)
 
 
@@ -68,13 +68,13 @@ def _forget_overrides() -> None:
         del os.environ[name]
 
 
-def _lock(path: str, tell: Tell) -> FileLock:
+def _lock(path: str, send: Send) -> FileLock:
     lock = FileLock(path, mode=0o666)
     try:
         try:
-            lock.acquire(_PATIENCE_SECONDS, _RETRY_SECONDS)
+            lock.acquire(_QUIET_WAIT_SECONDS, _RETRY_SECONDS)
         except Timeout:
-            tell("note", "waiting for other work on its machine")
+            send("note", "waiting for other work on its machine")
             lock.acquire(-1, _RETRY_SECONDS)
     except OSError as error:
         fix = "let its Dask worker write there, or name another file in DASK_NNBENCH__LOCK"

@@ -13,16 +13,16 @@ from nnbench.results.claim import claimed
 from nnbench.results.saving import Finished, saving
 from nnbench.runner.observer import Observer
 from nnbench.runner.scheduler import Scheduler, Task
-from nnbench.runner.workers.pool import OpenFailure, Pool, memory_budget, most_workers
+from nnbench.runner.workers.pool import OpenFailure, WorkerPool, memory_budget, most_workers
 from nnbench.runner.workers.process import Failure, Worker
 from nnbench.support import host
 from nnbench.tools.conform.cases import Conversion, Row, in_shaders
 from nnbench.tools.conform.inputs import Depth
-from nnbench.tools.conform.journal import Journal, Outcome
-from nnbench.tools.conform.judge import Tally
-from nnbench.tools.conform.request import Request
+from nnbench.tools.conform.job import ConformJob
+from nnbench.tools.conform.journal import ConformJournal, ConformRound
+from nnbench.tools.conform.judge import ConversionTally
 from nnbench.tools.conform.rows import table
-from nnbench.tools.conform.service import Converter
+from nnbench.tools.conform.service import ConformService
 
 _PART_CHUNKS = 8
 """A deep check is dealt out to the workers in parts of this many chunks."""
@@ -30,25 +30,25 @@ _BATCH_BYTES = 2**29
 _NOT_IN_SHADERS = "shaders are tested only at widths 1 to 4, on what `nnbench conform --list -b vulkan` prints"
 
 Rows = tuple[Row, ...]
-_Call = Callable[[Worker[Converter], Rows], Sequence[Tally | Samples]]
+_Call = Callable[[Worker[ConformService], Rows], Sequence[ConversionTally | Samples]]
 """One call to a worker, which answers with one value for each row."""
 
 
-def execute(request: Request, observer: Observer, service: type[Converter] = Converter) -> Finished:
-    with claimed(request.options, "conform") as csv:
-        plan = request.plan(request.devices(observer.note))
-        journal = Journal.resume(plan, csv) if csv and request.options.resume else Journal.create(plan, csv)
-        targets = [_DeviceRun(request, journal, index, observer, service) for index in range(len(plan.targets))]
+def execute(job: ConformJob, observer: Observer, service: type[ConformService] = ConformService) -> Finished:
+    with claimed(job.options, "conform") as csv:
+        start = job.start_record(job.devices(observer.note))
+        journal = ConformJournal.resume(start, csv) if csv and job.options.resume else ConformJournal.create(start, csv)
+        targets = [_DeviceRun(job, journal, index, observer, service) for index in range(len(start.targets))]
 
-        def work(recorded: Callable[[], None]) -> None:
+        def work(after_record: Callable[[], None]) -> None:
             steps, left = sum(each.steps() for each in targets), sum(each.steps_left() for each in targets)
-            headline = _headline({row.conversion for each in targets for row in each.rows}, request.depth)
-            observer.start((each.device for each in plan.targets), headline, steps, steps - left)
+            headline = _headline({row.conversion for each in targets for row in each.rows}, job.depth)
+            observer.start((each.device for each in start.targets), headline, steps, steps - left)
             for target in targets:
-                target.check(recorded)
-            for round_ in range(request.rounds):
+                target.check(after_record)
+            for round_ in range(job.rounds):
                 for target in targets:
-                    target.time(round_, recorded)
+                    target.time(round_, after_record)
 
         outputs = [(lambda: table(journal, not any(each.steps_left() for each in targets)), csv)]
         return saving(work, outputs, csv, observer.note)[0]
@@ -65,41 +65,43 @@ def _headline(conversions: set[Conversion], depth: Depth) -> str:
 class _DeviceRun:
     """One device's share of the run. A step is one part of a row's check, or one round of its timing."""
 
-    def __init__(self, request: Request, journal: Journal, index: int, observer: Observer, service: type[Converter]):
-        self._request, self._journal, self._index, self._observer = request, journal, index, observer
+    def __init__(
+        self, job: ConformJob, journal: ConformJournal, index: int, observer: Observer, service: type[ConformService]
+    ):
+        self._job, self._journal, self._index, self._observer = job, journal, index, observer
         self._device = journal.start.targets[index].device
-        self.rows = request.rows_on(self._device.backend)
+        self.rows = job.rows_on(self._device.backend)
         self._service = service
-        self._tallies: dict[Row, Tally] = {}
+        self._tallies: dict[Row, ConversionTally] = {}
         self._parts_done = Counter[Row]()
 
     def steps(self) -> int:
-        return sum(len(self._parts(row)) + self._request.rounds for row in self.rows)
+        return sum(len(self._parts(row)) + self._job.rounds for row in self.rows)
 
     def steps_left(self) -> int:
         return sum(map(self._left, self.rows))
 
-    def check(self, recorded: Callable[[], None]) -> None:
-        options = self._request.options
+    def check(self, after_record: Callable[[], None]) -> None:
+        options = self._job.options
         for row in self.rows:
             if languages()[self._device.backend].shader and not in_shaders(row) and not self._outcomes(row):
                 self._answered(row, Failure("unsupported", _NOT_IN_SHADERS))
         cores = min(options.threads or 1, host.usable_cpus()) if options.remote else options.threads or 1
         batches = self._checks([row for row in self.rows if not self._outcomes(row)])
-        self._run(batches, options.model_copy(update={"threads": 1}), cores, recorded)
+        self._run(batches, options.model_copy(update={"threads": 1}), cores, after_record)
 
-    def time(self, round_: int, recorded: Callable[[], None]) -> None:
+    def time(self, round_: int, after_record: Callable[[], None]) -> None:
         """One core is given to the tasks, so each is timed alone."""
-        due = [row for row in self.rows if self._left(row) == self._request.rounds - round_]
-        self._run(((self._time, rows) for rows in _batches(due, _types)), self._request.options, 1, recorded)
+        due = [row for row in self.rows if self._left(row) == self._job.rounds - round_]
+        self._run(((self._time, rows) for rows in _batches(due, _types)), self._job.options, 1, after_record)
 
     def _run(
-        self, batches: Iterable[tuple[_Call, Rows]], config: Config, cores: int, recorded: Callable[[], None]
+        self, batches: Iterable[tuple[_Call, Rows]], config: Config, cores: int, after_record: Callable[[], None]
     ) -> None:
         def task(call: _Call, rows: Rows) -> Task:
             return Task(partial(self._call, call, rows), self._device, partial(done, call, rows), _BATCH_BYTES)
 
-        def done(call: _Call, rows: Rows, answers: dict[Row, Tally | Samples] | Failure) -> None:
+        def done(call: _Call, rows: Rows, answers: dict[Row, ConversionTally | Samples] | Failure) -> None:
             rows = tuple(filter(self._left, rows))
             if isinstance(answers, Failure) and (pieces := _pieces(rows, answers)):
                 self._observer.note(f"{self._label(rows)}: {answers.status}; splitting the batch")
@@ -109,15 +111,15 @@ class _DeviceRun:
                 self._observer.printed(answers.detail)
             for row in rows:
                 self._answered(row, answers if isinstance(answers, Failure) else answers[row])
-            recorded()
+            after_record()
 
         most = cores if self._device.kind == "cpu" and not config.remote else most_workers(config)
-        with Pool(self._service, config, self._observer.printed) as pool:
+        with WorkerPool(self._service, config, self._observer.printed) as pool:
             scheduler = Scheduler(pool, cores, memory_budget(config), most)
             scheduler.add(task(*each) for each in batches)
             scheduler.barrier()
 
-    def _call(self, call: _Call, rows: Rows, worker: Worker[Converter]) -> dict[Row, Tally | Samples]:
+    def _call(self, call: _Call, rows: Rows, worker: Worker[ConformService]) -> dict[Row, ConversionTally | Samples]:
         """A row that has failed in another part is not tried again."""
         if not (rows := tuple(filter(self._left, rows))):
             return {}
@@ -130,45 +132,45 @@ class _DeviceRun:
 
     def _checks(self, rows: list[Row]) -> Iterator[tuple[_Call, Rows]]:
         """A deep check has a kernel to itself, so that conversions reach the journal one after another."""
-        depth = self._request.depth
+        depth = self._job.depth
         for batch in _batches(rows, lambda row: row.case if len(self._parts(row)) > 1 else _types(row)):
             chunks = range(depth.chunks(batch[0].conversion.source))
             for first in self._parts(batch[0]):
                 yield partial(self._tally, chunks[first : first + _PART_CHUNKS]), batch
 
-    def _tally(self, chunks: range, worker: Worker[Converter], rows: Sequence[Row]) -> list[Tally]:
-        return worker.call(Converter.tally, rows, chunks, self._request.depth, self._request.ftz)
+    def _tally(self, chunks: range, worker: Worker[ConformService], rows: Sequence[Row]) -> list[ConversionTally]:
+        return worker.call(ConformService.tally, rows, chunks, self._job.depth, self._job.ftz)
 
-    def _time(self, worker: Worker[Converter], rows: Sequence[Row]) -> list[Samples]:
-        return worker.call(Converter.time, rows, self._request.options, self._request.ftz)
+    def _time(self, worker: Worker[ConformService], rows: Sequence[Row]) -> list[Samples]:
+        return worker.call(ConformService.time, rows, self._job.options, self._job.ftz)
 
-    def _answered(self, row: Row, answer: Tally | Samples | Failure) -> None:
+    def _answered(self, row: Row, answer: ConversionTally | Samples | Failure) -> None:
         left = self._left(row)
         if isinstance(answer, Failure):
             self._record(row, status=answer.status, message=answer.line)
         elif isinstance(answer, Samples):
             self._record(row, samples=answer)
         else:
-            self._tallies[row] = tally = self._tallies.get(row, Tally()) + answer
+            self._tallies[row] = tally = self._tallies.get(row, ConversionTally()) + answer
             self._parts_done[row] += 1
             if self._parts_done[row] == len(self._parts(row)):
                 self._record(row, status="wrong" if tally.first else "ok", tally=tally)
         self._observer.advance(left - self._left(row))
 
     def _record(self, row: Row, **outcome: Any) -> None:
-        self._journal.add(Outcome(case=row.case, width=row.width, target=self._index, **outcome))
+        self._journal.add(ConformRound(case=row.case, width=row.width, target=self._index, **outcome))
 
     def _parts(self, row: Row) -> range:
         """Each one's first chunk."""
-        return range(0, self._request.depth.chunks(row.conversion.source), _PART_CHUNKS)
+        return range(0, self._job.depth.chunks(row.conversion.source), _PART_CHUNKS)
 
-    def _outcomes(self, row: Row) -> list[Outcome]:
+    def _outcomes(self, row: Row) -> list[ConformRound]:
         return self._journal.outcomes.get((row, self._index), [])
 
     def _left(self, row: Row) -> int:
         if outcomes := self._outcomes(row):
-            return self._request.rounds + 1 - len(outcomes) if outcomes[-1].status == "ok" else 0
-        return len(self._parts(row)) - self._parts_done[row] + self._request.rounds
+            return self._job.rounds + 1 - len(outcomes) if outcomes[-1].status == "ok" else 0
+        return len(self._parts(row)) - self._parts_done[row] + self._job.rounds
 
 
 def _pieces(rows: Rows, failure: Failure) -> list[Rows]:

@@ -9,16 +9,16 @@ from nnbench.measure.sampling import Samples
 from nnbench.results.journal import BaseJournal
 from nnbench.results.records import Record, Start, Status
 from nnbench.tools.conform.cases import CONVERSIONS, Row, spell_width
-from nnbench.tools.conform.judge import Tally
+from nnbench.tools.conform.judge import ConversionTally
 
 
-class Plan(Start):
+class ConformStart(Start):
     command: Literal["conform"] = "conform"
     conversions: list[str]
     widths: list[int]
 
 
-class Outcome(Record):
+class ConformRound(Record):
     """A row's first is its check, over all its inputs. Each later one is a round of timing."""
 
     type: Literal["outcome"] = "outcome"
@@ -27,25 +27,25 @@ class Outcome(Record):
     target: int
     status: Status = "ok"
     message: str = ""
-    tally: Tally | None = None
+    tally: ConversionTally | None = None
     samples: Samples | None = None
 
 
-class Journal(BaseJournal[Plan, Outcome]):
-    command, lines = "conform", TypeAdapter(Annotated[Plan | Outcome, Field(discriminator="type")])
+class ConformJournal(BaseJournal[ConformStart, ConformRound]):
+    command, lines = "conform", TypeAdapter(Annotated[ConformStart | ConformRound, Field(discriminator="type")])
 
-    def __init__(self, start: Plan, csv: Path | None = None) -> None:
+    def __init__(self, start: ConformStart, csv: Path | None = None) -> None:
         super().__init__(start, csv)
-        self.outcomes: dict[tuple[Row, int], list[Outcome]] = {}
+        self.outcomes: dict[tuple[Row, int], list[ConformRound]] = {}
         """By row and target."""
 
-    def remember(self, record: Outcome) -> None:
+    def remember(self, record: ConformRound) -> None:
         known = record.case in CONVERSIONS and record.width in CONVERSIONS[record.case].widths
         if not known or record.target not in range(len(self.start.targets)):
             raise ValueError(record)
         self.outcomes.setdefault((Row(record.case, record.width), record.target), []).append(record)
 
-    def other_cases(self, new: Plan) -> str:
+    def other_cases(self, new: ConformStart) -> str:
         old = self.start
         if old.widths != new.widths:
             return f"--vector-width {','.join(map(spell_width, old.widths))}"

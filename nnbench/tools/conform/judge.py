@@ -13,7 +13,7 @@ from nnbench.tools.conform.cases import Conversion
 from nnbench.tools.conform.traits import Traits
 
 
-class Miss(NamedTuple):
+class Mismatch(NamedTuple):
     chunk: int
     position: int
     input: int
@@ -21,15 +21,15 @@ class Miss(NamedTuple):
     actual: int
 
 
-class Tally(Record):
+class ConversionTally(Record):
     """What some of one row's inputs showed. Tallies add up in any order."""
 
     counts: dict[str, int] = Field(default_factory=dict)
-    first: Miss | None = None
-    first_nan: Miss | None = None
+    first: Mismatch | None = None
+    first_nan: Mismatch | None = None
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
+    def __add__(self, other: "ConversionTally") -> "ConversionTally":
+        return ConversionTally(
             counts=Counter(self.counts) + Counter(other.counts),
             first=min(filter(None, (self.first, other.first)), default=None),
             first_nan=min(filter(None, (self.first_nan, other.first_nan)), default=None),
@@ -45,7 +45,7 @@ class Judge:
         exact = reference.convert(inputs, source, to, traits.rounding(conversion), conversion.saturates)
         self._expected, nothing = exact.patterns, np.zeros(len(inputs), bool)
         self._defined = exact.in_range if source.floating and not conversion.saturates else ~nothing
-        self._nan = self._infinite = self._flushable = self._telling = nothing
+        self._nan = self._infinite = self._flushable = self._shows_flushing = nothing
         self._choices: dict[str, Array] = {}
         if traits.shader and to.floating and (source.fraction or source.bits) > to.fraction:
             self._choices = {mode: reference.convert(inputs, source, to, mode).patterns for mode in reference.MODES}
@@ -58,9 +58,9 @@ class Judge:
             flushing = [each for each in (source, to) if traits.may_flush(conversion, each)]
             if normal := max((source.power(1 - each.bias) for each in flushing), default=0):
                 self._flushable = (size > 0) & (size < normal) & self._defined
-                self._telling = self._flushable & ~self._zero(self._choices.get("rtz", self._expected))
+                self._shows_flushing = self._flushable & ~self._zero(self._choices.get("rtz", self._expected))
 
-    def tally(self, actual: Array) -> Tally:
+    def tally(self, actual: Array) -> ConversionTally:
         to, defined = self._conversion.to, _count(self._defined)
         counts = {"inputs": defined, "undefined": len(actual) - defined}
         bad, first_nan = (actual != self._expected) & self._defined, None
@@ -68,19 +68,19 @@ class Judge:
             if to.floating:
                 bad &= ~(self._nan & (to.unsigned(actual) > to.infinity))
             if self._shader or not to.floating:
-                astray = bad & self._nan
-                counts |= {"nan_inputs": _count(self._nan), "nan_mismatches": _count(astray)}
-                bad, first_nan = bad & ~astray, self._first(astray, actual)
+                bad_nans = bad & self._nan
+                counts |= {"nan_inputs": _count(self._nan), "nan_mismatches": _count(bad_nans)}
+                bad, first_nan = bad & ~bad_nans, self._first(bad_nans, actual)
         if self._flushable.any():
             zero = self._zero(actual)
-            counts |= {"flushed": _count(self._telling & zero), "kept": _count(self._telling & ~zero)}
+            counts |= {"flushed": _count(self._shows_flushing & zero), "kept": _count(self._shows_flushing & ~zero)}
             bad &= ~(self._flushable & zero)
         if self._shader:
-            bad = self._less_liberties(bad, actual, counts)
+            bad = self._without_allowed_choices(bad, actual, counts)
         counts["mismatches"] = _count(bad)
-        return Tally(counts=counts, first=self._first(bad, actual), first_nan=first_nan)
+        return ConversionTally(counts=counts, first=self._first(bad, actual), first_nan=first_nan)
 
-    def _less_liberties(self, bad: Array, actual: Array, counts: dict[str, int]) -> Array:
+    def _without_allowed_choices(self, bad: Array, actual: Array, counts: dict[str, int]) -> Array:
         """Counts what a shader's driver chose to do, and excuses it."""
         zero = self._zero(actual)
         signs, infinities = bad & zero & self._zero(self._expected), bad & self._infinite
@@ -99,10 +99,10 @@ class Judge:
         zero: Array = (to.unsigned(results) if to.floating else results) == 0
         return zero
 
-    def _first(self, bad: Array, actual: Array) -> Miss | None:
+    def _first(self, bad: Array, actual: Array) -> Mismatch | None:
         if not bad[at := int(bad.argmax())]:
             return None
-        return Miss(self._chunk, at, int(self._inputs[at]), int(self._expected[at]), int(actual[at]))
+        return Mismatch(self._chunk, at, int(self._inputs[at]), int(self._expected[at]), int(actual[at]))
 
 
 def _count(mask: Array) -> int:

@@ -25,7 +25,7 @@ class Exact(NamedTuple):
     """False where an integer result had to be clamped or wrapped, or came from a NaN."""
 
 
-class _Value(NamedTuple):
+class _Decoded(NamedTuple):
     """significand * 2^exponent. For infinities and NaNs those two mean nothing."""
 
     negative: Array
@@ -44,16 +44,16 @@ def convert(patterns: Array, source: Scalar, to: Scalar, mode: str, saturate: bo
     return result
 
 
-def _decode(patterns: Array, source: Scalar) -> _Value:
+def _decode(patterns: Array, source: Scalar) -> _Decoded:
     wide = patterns.astype(np.uint64)
     negative = patterns >= source.sign if source.signed else np.zeros(len(wide), bool)
     if not source.floating:
         magnitude = _negated(wide, negative) & np.uint64(2 * source.sign - 1)
-        return _Value(negative, magnitude, np.zeros(len(wide), np.int64))
+        return _Decoded(negative, magnitude, np.zeros(len(wide), np.int64))
     fraction = np.uint64(source.fraction)
     wide = source.unsigned(wide)
     steps = np.maximum(wide >> fraction, _ONE) - _ONE  # denormals have the least normal exponent, and no leading 1
-    return _Value(negative, wide - (steps << fraction), steps.view(np.int64) + (1 - source.bias - source.fraction))
+    return _Decoded(negative, wide - (steps << fraction), steps.view(np.int64) + (1 - source.bias - source.fraction))
 
 
 def _negated(values: Array, where: Array) -> Array:
@@ -63,7 +63,7 @@ def _negated(values: Array, where: Array) -> Array:
     return negated
 
 
-def _scaled(value: _Value, exponent: Array, mode: str) -> Array:
+def _scaled(value: _Decoded, exponent: Array, mode: str) -> Array:
     """The magnitude of significand * 2^exponent, rounded to a whole number.
 
     Only floating-point sources are shifted further right than 63 places, and they have too few bits for that to matter.

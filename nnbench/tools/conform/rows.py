@@ -10,8 +10,8 @@ from nnbench.results.rows import target_columns, typed_frame
 from nnbench.support.columns import FLAG, REAL, TEXT, WHOLE
 from nnbench.tools.conform.cases import CONVERSIONS, Conversion
 from nnbench.tools.conform.inputs import Depth
-from nnbench.tools.conform.journal import Journal, Outcome
-from nnbench.tools.conform.judge import Tally
+from nnbench.tools.conform.journal import ConformJournal, ConformRound
+from nnbench.tools.conform.judge import ConversionTally
 from nnbench.tools.conform.reference import MODES
 from nnbench.tools.conform.service import TIMED_INPUTS
 
@@ -43,7 +43,7 @@ _REMARKS = {
 }
 
 
-def table(journal: Journal, finished: bool) -> pd.DataFrame:
+def table(journal: ConformJournal, finished: bool) -> pd.DataFrame:
     start, order, rows = journal.start, {name: index for index, name in enumerate(CONVERSIONS)}, []
     depth = Depth(*(start.settings[key] for key in ("samples", "exhaustive", "seed")))
     run = start.model_dump(include={"format", "nnbench_version", "run_id", "started"}) | {"run_finished": finished}
@@ -54,7 +54,7 @@ def table(journal: Journal, finished: bool) -> pd.DataFrame:
     return typed_frame(rows, COLUMNS)
 
 
-def _outcome(conversion: Conversion, depth: Depth, outcomes: list[Outcome]) -> dict[str, Any]:
+def _outcome(conversion: Conversion, depth: Depth, outcomes: list[ConformRound]) -> dict[str, Any]:
     check, last = outcomes[0], outcomes[-1]
     row: dict[str, Any] = {"status": last.status}
     if check.tally:
@@ -70,7 +70,7 @@ def _outcome(conversion: Conversion, depth: Depth, outcomes: list[Outcome]) -> d
     return row
 
 
-def findings(conversion: Conversion, tally: Tally) -> dict[str, Any]:
+def findings(conversion: Conversion, tally: ConversionTally) -> dict[str, Any]:
     counts, source, to = Counter(tally.counts), conversion.source, conversion.to
     row: dict[str, Any] = {key: counts[key] for key in ("inputs", "mismatches", "undefined")}
     remarks = [f"{text}: {counts[key]:,}" for key, text in _REMARKS.items() if counts[key]]

@@ -16,21 +16,21 @@ from nnbench.support.errors import Unsupported
 from nnbench.tools.conform.batch import Batch, kernel, padded
 from nnbench.tools.conform.cases import CONVERSIONS, Row
 from nnbench.tools.conform.inputs import CHUNK, Depth
-from nnbench.tools.conform.judge import Judge, Tally
+from nnbench.tools.conform.judge import ConversionTally, Judge
 from nnbench.tools.conform.traits import Traits, traits_of
 
 TIMED_INPUTS = padded(CHUNK)
 
 
-class Converter(Service):
+class ConformService(Service):
     _device: ComputeDevice[Any, Any]
     _batch: Batch | None = None
 
-    def tally(self, rows: Sequence[Row], chunks: range, depth: Depth, ftz: bool) -> list[Tally]:
+    def tally(self, rows: Sequence[Row], chunks: range, depth: Depth, ftz: bool) -> list[ConversionTally]:
         traits, conversion = self.traits(ftz), rows[0].conversion
         if missing := traits.missing(conversion):
             raise Unsupported(missing)
-        batch, tallies = self._compiled(rows, ftz), dict.fromkeys(rows, Tally())
+        batch, tallies = self._compiled(rows, ftz), dict.fromkeys(rows, ConversionTally())
         for chunk in chunks:
             batch.upload(inputs := depth.chunk(conversion.source, conversion.to, chunk))
             for case, widths in groupby(rows, lambda row: row.case):

@@ -23,7 +23,7 @@ _FEW = (1, 1, 1, 1, 2, 2, 3, 4)
 _WINDOWS, _PADS = (1, 2, 3, 3, 3, 4, 5, 7), (0, 0, 1, 1, 1, 2, 3)
 _FACTORS = (0.0, 1.0, 0.5, -1.0, 2.0, 0.125)
 _MOST_FLOPS, _MOST_BYTES = 2e7, 2**21
-_STEPS, _PATIENCE = 3000, 300
+_STEPS, _STEPS_FOR_A_SMALL_CASE = 3000, 300
 
 
 class Drawer:
@@ -43,7 +43,7 @@ class Drawer:
         # An optional parameter is a feature of its own, which a kernel takes on by naming it.
         unasked = [key for key in op.optional() if kernel and key not in when]
         self._keys = list(dict.fromkeys([*plain, *op.choices]))
-        self._left = dict.fromkeys(unasked)
+        self._unset = dict.fromkeys(unasked)
         self._refusal = ""
 
     def draw(self) -> Op:
@@ -51,7 +51,7 @@ class Drawer:
         best, op = self._score(values)
         for step in range(_STEPS):
             # A case that the user's sizes make large is taken once no smaller one has turned up.
-            if op and (best[1] == -1 or step > _PATIENCE):
+            if op and (best[1] == -1 or step > _STEPS_FOR_A_SMALL_CASE):
                 break
             changed = self._random.sample(list(values), self._random.choice((1, 1, 2, 3)))
             other = values | {key: self._value(key, values) for key in changed}
@@ -101,7 +101,7 @@ class Drawer:
         pick, chance = self._random.choice, self._random.random()
         if key in self._fixed:
             return pick(self._fixed[key])
-        if key in self._left:
+        if key in self._unset:
             return None
         if key in self._op.choices:
             named = [each for each in self._named if values and type(self._op.choices[key][-1]) is int]

@@ -11,7 +11,7 @@ _PROGRAM = ("repro.c", "repro.py", "model.onnx", "model.vmfb", "model.tflite", "
 _OWN = ("README.md", "cases.yaml", "case.yaml", "tensors.npz", "sources", "data", *_PROGRAM)
 
 
-class Folder:
+class DebugFolder:
     def __init__(self, name: str, force: bool, inputs: Iterable[str] = ()) -> None:
         """Nothing is made or removed before the first write."""
         if not name:

@@ -13,7 +13,7 @@ from nnbench.problems.ops import Catalogue, Op
 from nnbench.runner import config
 from nnbench.runner.job import Job, prepare
 from nnbench.tools.debug.draw import Drawer
-from nnbench.tools.debug.folder import Folder
+from nnbench.tools.debug.folder import DebugFolder
 from nnbench.workload import op_files
 from nnbench.workload.compat import ck
 from nnbench.workload.overrides import Overrides, is_override
@@ -30,7 +30,7 @@ def random_job(
     assignments: Sequence[str],
     flags: Mapping[str, Any],
     environ: Mapping[str, str],
-    folder: Folder,
+    folder: DebugFolder,
 ) -> Job:
     """`count` is for each op. The cases are also left in the folder, as a workload."""
     options = config.resolve(flags, environ).options

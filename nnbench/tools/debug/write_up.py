@@ -19,7 +19,7 @@ from nnbench.runner.checker import Evidence
 from nnbench.runner.job import Job
 from nnbench.runner.targets import UNTUNED
 from nnbench.runner.trial import Trial
-from nnbench.runner.workers.pool import Pool
+from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.service import Service
 from nnbench.support import redaction
 from nnbench.tensors.tensor import portable
@@ -31,7 +31,7 @@ _REPEATS = 200
 """Of a run that failed only once it had been timed."""
 _PASSED_ON = ("strict", "sanitize", "seed", "atol", "rtol", "timeout", "cache", "remote", "armcl_root")
 _HOW = {"repro.c": "cc repro.c -o repro -lOpenCL -lm && ./repro", "repro.py": "python repro.py"}
-_UNSEEN = {
+_HINTS_BY_KIND = {
     "sanitizer": "The values may well be right, so run it under the sanitizer.",
     "biased": "Each value is within its allowance; `y` and `got` in tensors.npz show the lean.",
     "depends": "The values are within their allowance, and change with the byte that fills the buffers.",
@@ -39,7 +39,7 @@ _UNSEEN = {
 }
 
 
-def stand_alone(trial: Trial, wanted: Settings, pool: Pool[Service]) -> dict[str, bytes]:
+def stand_alone(trial: Trial, wanted: Settings, pool: WorkerPool[Service]) -> dict[str, bytes]:
     """The program with its sources and data, if the backend has one. Raises Failure if it cannot be made."""
     oracle, evidence, op = trial.oracle, _evidence(trial), trial.oracle.case.op
     expected, leeway = oracle.comparator(evidence.which), trial.checker.leeway if trial.checker else Leeway()
@@ -98,7 +98,7 @@ def _readme(trial: Trial, program: dict[str, bytes], rerun: str, case: str) -> s
     parts = [f"# A {trial.case.op.name} that fails on {device.backend}", _verbatim(facts)]
     parts += [_verbatim(f"{failure.status}: {failure.detail}".splitlines()), _verbatim(maps(trial))]
     if how := how_to_run(program):
-        unseen = _UNSEEN.get(failure.kind, "")
+        unseen = _HINTS_BY_KIND.get(failure.kind, "")
         parts += [f"This program needs no nnbench, and exits with 1 if the result is wrong. {unseen}", _verbatim([how])]
     parts += ["With nnbench, this fails in the same way:", _verbatim([rerun])]
     outputs = trial.case.op.output_names

@@ -27,7 +27,7 @@ _REPEATS = 3
 """For a failure that comes and goes."""
 
 
-class Outcome(NamedTuple):
+class FirstFailure(NamedTuple):
     failed: Trial | None
     passed: Counter[str]
     """How many rows before it had each status and each warning."""
@@ -35,29 +35,29 @@ class Outcome(NamedTuple):
     """What went unchecked though no row failed."""
 
 
-class _Found(Exception):
+class _RowFailed(Exception):
     pass
 
 
-def first_failure(job: Job, observer: Observer) -> Outcome:
+def first_failure(job: Job, observer: Observer) -> FirstFailure:
     targets, passed, gaps = job.targets(observer.note), Counter[str](), list[str]()
     rounds = Rounds(job, targets, journal := Journal(job.start_record(targets)), observer)
 
-    def recorded() -> None:
+    def after_record() -> None:
         assert rounds.latest
         if (record := rounds.latest.record).status not in (*COMPLETED, "unsupported"):
-            raise _Found
+            raise _RowFailed
         passed.update([record.status, *record.warnings])
         if record.status == "unchecked" and job.options.strict:
             gaps.append(f"{rounds.latest.case.label} is unchecked: {record.message}")
 
-    with suppress(_Found):
-        rounds.run(recorded)
-        return Outcome(None, passed, [*dict.fromkeys(gaps), *journal.never_ran()])
-    return Outcome(rounds.latest, passed, [])
+    with suppress(_RowFailed):
+        rounds.run(after_record)
+        return FirstFailure(None, passed, [*dict.fromkeys(gaps), *journal.never_ran()])
+    return FirstFailure(rounds.latest, passed, [])
 
 
-class Hunt(ExitStack):
+class Reducer(ExitStack):
     """`smallest` is the best trial so far, and is never one that passed."""
 
     def __init__(self, job: Job, failed: Trial, observer: Observer) -> None:
@@ -106,7 +106,7 @@ class Hunt(ExitStack):
         trial = Trial(job, job.oracle(case), target, Round(case=0, target=0, round=0), Observer(), files)
         self._observer.working(case, target, 0)
         with suppress(InputError):  # the user's reference may fail on sizes that the user never asked for
-            trial.run(self._pools, self.wanted, trusting=True)
+            trial.run(self._pools, self.wanted, keep_worker=True)
         self.tries += 1
         if same := bool(trial.failure and before and (any_kind or trial.failure.kind == before.kind)):
             self.smallest = trial

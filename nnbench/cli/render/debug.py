@@ -8,11 +8,11 @@ from nnbench.runner.job import Job
 from nnbench.runner.trial import Trial
 from nnbench.support import schema
 from nnbench.tools.debug import write_up
-from nnbench.tools.debug.folder import Folder
-from nnbench.tools.debug.hunt import Hunt, first_failure
+from nnbench.tools.debug.folder import DebugFolder
+from nnbench.tools.debug.reducer import Reducer, first_failure
 
 
-def hunt(job: Job, folder: Folder) -> int:
+def debug_first_failure(job: Job, folder: DebugFolder) -> int:
     """The exit status."""
     make_folders(job.options)
     with Progress(job := job.with_options(rounds=1, max_rounds=None)) as progress:
@@ -22,24 +22,24 @@ def hunt(job: Job, folder: Folder) -> int:
         if failed:
             progress.note(f"{row_name(failed.case, failed.target)}: {_fault(failed)}")
             progress.note("Shrinking it.")
-            with Hunt(job, failed, progress) as search:
-                search.shrink()
-                program = search.program()
+            with Reducer(job, failed, progress) as reducer:
+                reducer.shrink()
+                program = reducer.program()
     if not failed:
         say(f"No row failed: {', '.join(f'{count:,} {name}' for name, count in passed.items())}.", *gaps)
         if passed.keys() & {"fragile", "biased", "wrong_candidate"}:
             say("To debug a row that has such a warning, leave out --no-strict.")
         return 0 if passed.keys() & set(COMPLETED) and not gaps else 1
 
-    trial, how = search.smallest, write_up.how_to_run(program)
+    trial, how = reducer.smallest, write_up.how_to_run(program)
 
     def rerun(workload: object) -> str:
-        return write_up.command(job, trial, search.wanted, search.timed, str(workload))
+        return write_up.command(job, trial, reducer.wanted, reducer.timed, str(workload))
 
     folder.write(write_up.write_up(trial, program, rerun("case.yaml")), replacing=True)
     op = trial.case.op
     sizes = " ".join(f"{key}={schema.spell(value)}" for key, value in op.identity().items())
-    say(f"The smallest failing case, after {counted(search.tries, 'trial')}: {op.name} {sizes}", _fault(trial))
+    say(f"The smallest failing case, after {counted(reducer.tries, 'trial')}: {op.name} {sizes}", _fault(trial))
     say(*write_up.maps(trial), "")
     say(f"Wrote {folder.path}. To see the fault again:", f"  {rerun(folder.path / 'case.yaml')}")
     say(f"  {how}   (in that folder, without nnbench)" if how else "There is no stand-alone program.")

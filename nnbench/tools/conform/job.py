@@ -19,7 +19,7 @@ from nnbench.support.redaction import redacted
 from nnbench.tools.conform import cases
 from nnbench.tools.conform.cases import Row, in_shaders
 from nnbench.tools.conform.inputs import Depth
-from nnbench.tools.conform.journal import Plan
+from nnbench.tools.conform.journal import ConformStart
 
 DEFAULT_SAMPLES = 2**18
 """As many as the Khronos suite's quick mode takes."""
@@ -28,7 +28,7 @@ _TIMING = {"threads", "rounds", "cache", "warmup", "min_time", "max_time", "min_
 
 
 @dataclass(frozen=True)
-class Request:
+class ConformJob:
     rows: list[Row]
     named: frozenset[str]
     """Conversions that were asked for by their full names."""
@@ -55,13 +55,13 @@ class Request:
             raise NnbenchError(f"none of {', '.join(_languages())} is available; `nnbench devices` says how to get one")
         return devices
 
-    def plan(self, devices: Sequence[Device]) -> Plan:
+    def start_record(self, devices: Sequence[Device]) -> ConformStart:
         options, depth, host = self.options, self.depth, machine_of(self.options).name
         settings: dict[str, object] = {"seed": depth.seed, "samples": depth.samples, "exhaustive": depth.exhaustive}
         settings["ftz"] = self.ftz
         settings |= {"time": self.rounds > 0} | options.model_dump(include=_TIMING if self.rounds else set())
         settings["device_env"] = list(map(redacted, options.device_env))
-        return Plan(
+        return ConformStart(
             **run_identity(options),
             settings=settings,
             overrides=self.overrides,
@@ -85,7 +85,7 @@ def prepare(
     exhaustive: bool = False,
     ftz: bool = False,
     time: bool = False,
-) -> Request:
+) -> ConformJob:
     """`flags` are those that `run` has too."""
     patterns = [name.strip().lower() for name in names]
     rows = cases.select(patterns, cases.parse_widths(widths))
@@ -105,7 +105,7 @@ def prepare(
     usual = (name for name in _languages() if name in reachable(options.remote))
     backends = backends or [discovery.Request(name, required=False) for name in usual]
     depth, rounds = Depth(count, exhaustive, options.seed), options.rounds if time else 0
-    return Request(rows, frozenset(patterns), backends, options, [*overrides, *notes], depth, ftz, rounds)
+    return ConformJob(rows, frozenset(patterns), backends, options, [*overrides, *notes], depth, ftz, rounds)
 
 
 def _languages() -> dict[str, Language]:

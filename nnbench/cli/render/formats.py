@@ -11,12 +11,12 @@ import pandas as pd
 from nnbench.analysis import history
 from nnbench.analysis.changes import Changes
 from nnbench.analysis.compare import unfinished_in
-from nnbench.analysis.gate import Gate, blind
+from nnbench.analysis.gate import Gate, too_noisy
 from nnbench.analysis.history import History
 from nnbench.analysis.page_data import json_values
 from nnbench.analysis.ranking import Ranking, table
 from nnbench.cli.render import junit, junit_verdicts
-from nnbench.cli.render.changes import blindness, change_blocks
+from nnbench.cli.render.changes import change_blocks, noise_warnings
 from nnbench.cli.render.gate import gate_lines
 from nnbench.cli.render.history import history_blocks
 from nnbench.cli.render.output import as_markdown, as_text
@@ -69,7 +69,7 @@ def written(found: Found, form: str, gate: Gate) -> str:
 def _warnings(found: Found) -> list[str]:
     if isinstance(found, History):
         return [*found.runs.notes, *found.runs.unfinished]
-    return [*(blindness(found) if isinstance(found, Changes) else ()), *unfinished_in(found)]
+    return [*(noise_warnings(found) if isinstance(found, Changes) else ()), *unfinished_in(found)]
 
 
 def _rows(found: Found) -> pd.DataFrame:
@@ -86,7 +86,11 @@ def _facts(found: Found, gate: Gate) -> dict[str, Any]:
     facts |= {"threshold": found.threshold, "passed": not failures if gate else None, "failures": failures}
     if isinstance(found, History):
         return facts | {"runs": list(found.runs.paths)}
-    facts |= {"paired": found.method == "ab", "too_noisy": int(blind(found).sum()), "differences": found.differences}
+    facts |= {
+        "paired": found.method == "ab",
+        "too_noisy": int(too_noisy(found).sum()),
+        "differences": found.differences,
+    }
     return facts | {"verdicts": found.rows["verdict"].value_counts().to_dict()}
 
 

@@ -83,7 +83,8 @@ def test_gpu_kernels(name, limits, require, workload, request, sampled):
 def test_a_gpu_kernel_that_fails_only_on_hard_inputs_is_caught(pocl, workload):
     template = shutil.copytree(ROOT / "nnbench", Path("copy/nnbench")) / "kernels/builtin/rowwise/softmax_parts.j2"
     template.write_text(template.read_text().replace("peak = -FLT_MAX", "peak = -1e4f"))
-    shutil.copytree(ROOT / "configs", "copy/configs")
+    for bundled in ("configs", "workloads"):
+        shutil.copytree(ROOT / bundled, Path("copy", bundled))
     cases = [{"name": "split_row", "op": "softmax", "channels": 4096}]
     said = drive("opencl", "", workload(cases), GPU, {"PYTHONPATH": str(Path("copy").resolve())}).stdout
     assert re.search("split_row .* wrong fragile: .* on very negative x", said)

@@ -86,6 +86,11 @@ class Limits:
         """It says whether a work item is a plain function call, with the processor's vector registers to itself."""
         return self.cpu and not self.language.shader
 
+    @property
+    def streamed_vectors(self) -> int:
+        """A work item of a streaming kernel is worth starting for this many vectors."""
+        return 256 if self.cpu_vectors else 1
+
 
 @dataclass(frozen=True)
 class Launch:

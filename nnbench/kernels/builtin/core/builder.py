@@ -44,8 +44,6 @@ class Builder:
         self.largest_group = power_of_two(min(limits.group_size, limits.group_shape[0]) + 1) // 2
         self.group = min(256, self.largest_group)
         """It is the largest work group that the rules use."""
-        self.vectors_each = 256 if limits.cpu_vectors else 1
-        """A work item of a streaming kernel is worth starting for this many vectors."""
         for tensor in self.tensors.values():
             self.require_indexable(tensor.name, tensor.size)
         if isinstance(op, WindowOp):
@@ -114,6 +112,10 @@ class Builder:
         """Returns the scales of the op's quantised tensors. See `scaling.j2`."""
         return {name: tensor.quant.scale for name, tensor in self.tensors.items() if tensor.quant}
 
+    def launch_stream(self, kernel: Kernel, bindings: Sequence[Binding], size: int, local: int = 0) -> None:
+        """Launches one work item for each `Frame.span` of the `size` elements that the last binding stores."""
+        self.launch_items(kernel, bindings, ceil_div(size, bindings[-1].width * self.limits.streamed_vectors), local)
+
     def launch_items(self, kernel: Kernel, bindings: Sequence[Binding], items: int, local: int = 0) -> Launch:
         """Launches one work item for each of `items`, which do not cooperate."""
         # Each item of a CPU kernel is vectorised by hand, and should not be vectorised again across items.
@@ -143,10 +145,7 @@ class Builder:
         columns = ceil_div(groups, rows)
         frame = Frame(
             entry=entry,
-            language=limits.language,
-            cpu=limits.cpu,
-            cpu_vectors=limits.cpu_vectors,
-            nvidia=limits.nvidia,
+            limits=limits,
             bindings=tuple(bindings),
             sum_dtype=self.sum_dtype,
             items=items or groups * local,

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar, dataclass_transform
 
 from nnbench.kernels.builtin.core.binding import Binding
-from nnbench.kernels.language import Language
-from nnbench.kernels.launch import Feature
+from nnbench.kernels.launch import Feature, Limits
 from nnbench.tensors.dtypes import DType
 
 
@@ -25,11 +24,7 @@ class Frame:
     """What is said of every launch, whatever its kernel. See `kernel.j2`."""
 
     entry: str
-    language: Language
-    cpu: bool
-    cpu_vectors: bool
-    nvidia: bool
-    """These three are as in `Limits`."""
+    limits: Limits
     bindings: tuple[Binding, ...]
     sum_dtype: DType
     items: int
@@ -50,6 +45,11 @@ class Frame:
     def output_width(self) -> int:
         """It is the width of the last binding, through which a kernel stores."""
         return self.bindings[-1].width
+
+    @property
+    def span(self) -> int:
+        """Each work item of a streaming kernel has this many elements."""
+        return self.output_width * self.limits.streamed_vectors
 
     def binds(self, role: str) -> bool:
         return any(binding.role == role for binding in self.bindings)

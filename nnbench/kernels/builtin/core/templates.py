@@ -18,7 +18,7 @@ from nnbench.problems.ops.activations import GELU_CUBIC
 def render(kernel: Kernel, frame: Frame) -> str:
     module: Any = environment().get_template(kernel.template).module
     source = module.source(frame, **vars(kernel))
-    return frame.language.translated(re.sub(r"\n\s*\n", "\n\n", source).strip() + "\n", frame.entry)
+    return frame.limits.language.translated(re.sub(r"\n\s*\n", "\n\n", source).strip() + "\n", frame.entry)
 
 
 def literal(value: float) -> str:

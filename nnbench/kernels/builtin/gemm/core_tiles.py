@@ -5,66 +5,43 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nnbench.kernels.builtin.gemm.chunks import ChunkedOperand
-from nnbench.kernels.builtin.gemm.tiling import Tiling
+from nnbench.kernels.builtin.gemm.tiling import GroupTile, Tiling
 from nnbench.kernels.launch import Limits
 from nnbench.kernels.sizes import ceil_div
 
-
-class MatrixCoreTile(NamedTuple):
-    """A tile like `GroupTile`, in which a warp has the part that one item has there."""
-
-    rows: int
-    columns: int
-    depth: int
-    warp_rows: int
-    warp_columns: int
-
-    def __str__(self) -> str:
-        return f"{self.rows}x{self.columns}x{self.depth}/{self.warp_rows}x{self.warp_columns}"
-
-    @property
-    def wgmma(self) -> bool:
-        """It says whether it has the shape that Hopper's `wgmma` gives each warp."""
-        return self.warp_rows == 16 and self.warp_columns == self.columns and self.rows % 64 == 0
-
-    @property
-    def warps(self) -> int:
-        return self.rows // self.warp_rows * self.columns // self.warp_columns
-
-
 TILES = (
-    MatrixCoreTile(192, 256, 64, 16, 256),
-    MatrixCoreTile(128, 256, 64, 16, 256),
-    MatrixCoreTile(256, 128, 64, 16, 128),
-    MatrixCoreTile(192, 128, 64, 16, 128),
-    MatrixCoreTile(64, 256, 64, 16, 256),
-    MatrixCoreTile(128, 128, 64, 16, 128),
-    MatrixCoreTile(256, 64, 64, 16, 64),
-    MatrixCoreTile(64, 128, 64, 16, 128),
-    MatrixCoreTile(128, 64, 64, 16, 64),
-    MatrixCoreTile(64, 64, 64, 16, 64),
-    MatrixCoreTile(64, 64, 128, 16, 64),
-    MatrixCoreTile(64, 32, 128, 16, 32),
-    MatrixCoreTile(64, 16, 128, 16, 16),
-    MatrixCoreTile(128, 256, 32, 64, 64),
-    MatrixCoreTile(128, 256, 64, 64, 64),
-    MatrixCoreTile(256, 128, 32, 64, 64),
-    MatrixCoreTile(192, 128, 64, 96, 32),
-    MatrixCoreTile(160, 128, 64, 80, 32),
-    MatrixCoreTile(256, 64, 64, 64, 32),
-    MatrixCoreTile(128, 128, 32, 64, 64),
-    MatrixCoreTile(128, 128, 32, 64, 32),
-    MatrixCoreTile(128, 128, 64, 64, 32),
-    MatrixCoreTile(128, 128, 64, 64, 64),
-    MatrixCoreTile(96, 128, 64, 48, 32),
-    MatrixCoreTile(64, 128, 32, 32, 64),
-    MatrixCoreTile(128, 64, 32, 64, 32),
-    MatrixCoreTile(64, 64, 32, 32, 32),
-    MatrixCoreTile(64, 64, 64, 32, 32),
-    MatrixCoreTile(64, 64, 128, 32, 32),
-    MatrixCoreTile(32, 64, 64, 16, 32),
-    MatrixCoreTile(32, 32, 32, 16, 16),
-    MatrixCoreTile(32, 32, 128, 16, 16),
+    GroupTile(192, 256, 64, 16, 256),
+    GroupTile(128, 256, 64, 16, 256),
+    GroupTile(256, 128, 64, 16, 128),
+    GroupTile(192, 128, 64, 16, 128),
+    GroupTile(64, 256, 64, 16, 256),
+    GroupTile(128, 128, 64, 16, 128),
+    GroupTile(256, 64, 64, 16, 64),
+    GroupTile(64, 128, 64, 16, 128),
+    GroupTile(128, 64, 64, 16, 64),
+    GroupTile(64, 64, 64, 16, 64),
+    GroupTile(64, 64, 128, 16, 64),
+    GroupTile(64, 32, 128, 16, 32),
+    GroupTile(64, 16, 128, 16, 16),
+    GroupTile(128, 256, 32, 64, 64),
+    GroupTile(128, 256, 64, 64, 64),
+    GroupTile(256, 128, 32, 64, 64),
+    GroupTile(192, 128, 64, 96, 32),
+    GroupTile(160, 128, 64, 80, 32),
+    GroupTile(256, 64, 64, 64, 32),
+    GroupTile(128, 128, 32, 64, 64),
+    GroupTile(128, 128, 32, 64, 32),
+    GroupTile(128, 128, 64, 64, 32),
+    GroupTile(128, 128, 64, 64, 64),
+    GroupTile(96, 128, 64, 48, 32),
+    GroupTile(64, 128, 32, 32, 64),
+    GroupTile(128, 64, 32, 64, 32),
+    GroupTile(64, 64, 32, 32, 32),
+    GroupTile(64, 64, 64, 32, 32),
+    GroupTile(64, 64, 128, 32, 32),
+    GroupTile(32, 64, 64, 16, 32),
+    GroupTile(32, 32, 32, 16, 16),
+    GroupTile(32, 32, 128, 16, 16),
 )
 """Each depth is for 16-bit operands. Heights between the powers of two leave fewer multiprocessors idle."""
 
@@ -98,11 +75,9 @@ _REGISTERS, _MOST_REGISTERS = 2**16, 255
 """A multiprocessor has the first number of registers, and a work item at most the second."""
 
 
-def nanoseconds(
-    limits: Limits, tile: MatrixCoreTile, tiling: Tiling, operands: Sequence[ChunkedOperand], stages: int, chunks: int
-) -> float:
+def nanoseconds(limits: Limits, tiling: Tiling, operands: Sequence[ChunkedOperand], stages: int, chunks: int) -> float:
     """`chunks` are those of a group's shared memory."""
-    copies, local = limits.language.inline_ptx, operands[0].local
+    tile, copies, local = tiling.tile, limits.language.inline_ptx, operands[0].local
     rates = _WGMMA if tile.wgmma else _MMA if copies else _COOPERATIVE
     held = [each for each in operands if each.gathered or not copies]
     area, terms = tile.rows * tile.columns, tiling.steps * tile.depth * 8 // operands[0].width

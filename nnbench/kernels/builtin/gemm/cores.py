@@ -5,7 +5,7 @@ from dataclasses import replace
 from nnbench.kernels.builtin.core import Binding, Builder, Kernel
 from nnbench.kernels.builtin.gemm import copies, tensor_maps, zero_points
 from nnbench.kernels.builtin.gemm.chunks import CHUNK_BITS, ChunkedOperand, cooperative_features
-from nnbench.kernels.builtin.gemm.core_tiles import TILES, MatrixCoreTile, nanoseconds
+from nnbench.kernels.builtin.gemm.core_tiles import TILES, nanoseconds
 from nnbench.kernels.builtin.gemm.product import (
     Product,
     add_partial_sums,
@@ -15,7 +15,7 @@ from nnbench.kernels.builtin.gemm.product import (
     pack_weights_along_k,
     split_counts,
 )
-from nnbench.kernels.builtin.gemm.tiling import Tiling, extents, tiling_of
+from nnbench.kernels.builtin.gemm.tiling import Costs, GroupTile, Tiling, extents, tiling_of
 from nnbench.kernels.launch import Feature, MatrixCores
 from nnbench.problems.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_REASON, STRICT
 from nnbench.tensors.dtypes import FLOAT8, FLOAT32, INT32, DType
@@ -26,7 +26,6 @@ class MatrixCoresKernel(Kernel):
 
     product: Product
     cores: MatrixCores
-    tile: MatrixCoreTile
     tiling: Tiling
     a: ChunkedOperand
     b: ChunkedOperand
@@ -49,7 +48,7 @@ _MOST_FRAGMENTS, _MOST_EMULATED = 32, 4
 """These limit the fragments of a warp's sums. lavapipe writes each product out, and takes minutes over many."""
 
 
-def costs(builder: Builder, product: Product) -> dict[tuple[MatrixCoreTile, int], float]:
+def costs(builder: Builder, product: Product) -> Costs:
     """Ranks the tiles and splits, cheapest first. There are none where the device or the operands do not suit."""
     if not builder.limits.matrix_cores or not _takes(builder, product := copies.for_cores(builder, product).product):
         return {}
@@ -111,7 +110,7 @@ def _cores_for(builder: Builder, product: Product) -> MatrixCores:
     return cores._replace(k=cores.k * 16 // _dtype(product).bits)
 
 
-def _fits(builder: Builder, product: Product, tile: MatrixCoreTile, cores: MatrixCores) -> bool:
+def _fits(builder: Builder, product: Product, tile: GroupTile, cores: MatrixCores) -> bool:
     operands = _operands(builder, product, tile)
     if tile.wgmma:
         # Its swizzle needs lines of 128 bytes. A group of float8 has registers for two sets of sums.
@@ -122,22 +121,22 @@ def _fits(builder: Builder, product: Product, tile: MatrixCoreTile, cores: Matri
     return (
         suits
         and all(each.local % each.loads_per_line == 0 or each.loads_per_line % each.local == 0 for each in operands)
-        and tile.warp_rows % cores.m == tile.warp_columns % cores.n == tile.depth % (2 * cores.k) == 0
-        and tile.warp_rows * tile.warp_columns
+        and tile.part_rows % cores.m == tile.part_columns % cores.n == tile.depth % (2 * cores.k) == 0
+        and tile.part_rows * tile.part_columns
         <= (_MOST_EMULATED if builder.limits.cpu else _MOST_FRAGMENTS) * cores.m * cores.n
         and not (builder.limits.cpu and tile.depth > _MOST_EMULATED * cores.k)
-        and tile.warps * cores.items <= builder.largest_group
+        and tile.parts * cores.items <= builder.largest_group
         and cores.items <= cores.m * _piece(cores, tile) // 4
     )
 
 
-def _weights_along_k(product: Product, tile: MatrixCoreTile) -> bool:
+def _weights_along_k(product: Product, tile: GroupTile) -> bool:
     """Tells whether the host lays a constant b out along k, and not in panels."""
     return _dtype(product).bits != 16 or (tile.wgmma and extents(product, tile)[1] < 64)
 
 
-def _operands(builder: Builder, product: Product, tile: MatrixCoreTile) -> list[ChunkedOperand]:
-    local, found = tile.warps * _cores_for(builder, product).items, list[ChunkedOperand]()
+def _operands(builder: Builder, product: Product, tile: GroupTile) -> list[ChunkedOperand]:
+    local, found = tile.parts * _cores_for(builder, product).items, list[ChunkedOperand]()
     width = CHUNK_BITS // _dtype(product).bits
     for name, operand, extent in zip("ab", (product.a, product.b), extents(product, tile), strict=True):
         if name == "b" and product.weights:
@@ -152,35 +151,35 @@ def _operands(builder: Builder, product: Product, tile: MatrixCoreTile) -> list[
     return found
 
 
-def _stage_costs(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) -> dict[int, float]:
+def _stage_costs(builder: Builder, product: Product, tile: GroupTile, splits: int) -> dict[int, float]:
     """Costs each number of stages that fits. Only PTX copies in the background, and gains from more than two."""
     limits, tiling, operands = builder.limits, tiling_of(product, tile, splits), _operands(builder, product, tile)
     cores = _cores_for(builder, product)
     counts = (3, 4, 6, 5) if tile.wgmma else (3, 4, 2, 6) if limits.language.inline_ptx else (1, 2)
     sizes = {n: _shared_chunks(cores, tile, tiling, operands, n) for n in counts}
     fitting = {n: chunks for n, chunks in sizes.items() if 16 * chunks <= cores.shared_bytes}
-    return {n: nanoseconds(limits, tile, tiling, operands, n, chunks) for n, chunks in fitting.items()}
+    return {n: nanoseconds(limits, tiling, operands, n, chunks) for n, chunks in fitting.items()}
 
 
-def _piece(cores: MatrixCores, tile: MatrixCoreTile) -> int:
-    return min(tile.warp_columns, 64, max(cores.n, 4 * cores.items))
+def _piece(cores: MatrixCores, tile: GroupTile) -> int:
+    return min(tile.part_columns, 64, max(cores.n, 4 * cores.items))
 
 
 def _shared_chunks(
-    cores: MatrixCores, tile: MatrixCoreTile, tiling: Tiling, operands: list[ChunkedOperand], stages: int
+    cores: MatrixCores, tile: GroupTile, tiling: Tiling, operands: list[ChunkedOperand], stages: int
 ) -> int:
     """The same memory holds the operands' tiles, and then a piece of each warp's sums. The pages' barriers follow."""
-    sums = tile.warps * cores.m * (_piece(cores, tile) // 4 + 2)
+    sums = tile.parts * cores.m * (_piece(cores, tile) // 4 + 2)
     return max(min(stages, tiling.steps) * sum(each.chunks for each in operands), sums) + _BARRIERS * tile.wgmma
 
 
-def _needs(builder: Builder, tile: MatrixCoreTile, dtype: DType) -> tuple[Feature, ...]:
+def _needs(builder: Builder, tile: GroupTile, dtype: DType) -> tuple[Feature, ...]:
     if builder.limits.language.inline_ptx:
         return (Feature.WGMMA,) if tile.wgmma else ()
     return cooperative_features(dtype)
 
 
-def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) -> None:
+def plan(builder: Builder, product: Product, tile: GroupTile, splits: int) -> None:
     product = copies.for_cores(builder, product).made()
     cores, tiling, dtype = _cores_for(builder, product), tiling_of(product, tile, splits), _dtype(product)
     if _weights_along_k(product, tile):
@@ -205,7 +204,7 @@ def plan(builder: Builder, product: Product, tile: MatrixCoreTile, splits: int) 
     # The largest tiles have a multiprocessor to themselves, so the registers that they take displace no other group.
     gains = tile.rows * tile.columns >= 128 * 256 and tiling.steps >= _LONG_SUM and not (a.gathered or b.gathered)
     prefetch = 0 if builder.limits.language.inline_ptx else builder.prefetches(gains)
-    kernel = MatrixCoresKernel(product, cores, tile, tiling, a, b, maps, stages, prefetch, _piece(cores, tile), chunks)
+    kernel = MatrixCoresKernel(product, cores, tiling, a, b, maps, stages, prefetch, _piece(cores, tile), chunks)
     needs = _needs(builder, tile, dtype)
     builder.launch(kernel, bindings, tiling.groups, a.local, needs=needs, large_shared=16 * chunks)
     if splits > 1:

@@ -18,7 +18,6 @@ from nnbench.kernels.builtin.core import (
 from nnbench.kernels.builtin.gemm import planner as gemm
 from nnbench.kernels.builtin.gemm.product import dense_product
 from nnbench.kernels.builtin.reduce.planner import fold
-from nnbench.kernels.sizes import ceil_div
 from nnbench.problems.ops import Dense
 from nnbench.tensors.dtypes import FLOAT32, INT32, UINT8
 from nnbench.tensors.quant import Quant
@@ -29,8 +28,6 @@ class QuantiseKernel(Kernel):
     template = "gemm/quantise.j2"
 
     size: int
-    span: int
-    """One work item has this many elements."""
 
 
 class DequantiseKernel(Kernel):
@@ -60,9 +57,9 @@ def _dynamic(builder: Builder, op: Dense) -> None:
     fold(builder, x, (size,), (0,), ends[1], "max")
 
     steps = replace(builder.scratch("steps", UINT8, size), quant=Quant((1.0,), 128))
-    each = (width := builder.width(size)) * builder.vectors_each
+    width = builder.width(size)
     bindings = [bind(x, width), *map(bind, ends), bind_output(steps, width)]
-    builder.launch_items(QuantiseKernel(size, each), bindings, ceil_div(size, each))
+    builder.launch_stream(QuantiseKernel(size), bindings, size)
 
     sums, builder.sum_dtype = builder.scratch("sums", FLOAT32, op.output().size), INT32
     codes = replace(w, quant=Quant((1.0,), op.w_offset))

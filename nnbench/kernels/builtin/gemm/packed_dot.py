@@ -11,6 +11,7 @@ import numpy as np
 from nnbench.kernels.builtin.core import Builder
 from nnbench.kernels.builtin.gemm import copies, tiled, zero_points
 from nnbench.kernels.builtin.gemm.product import Operand, Product
+from nnbench.kernels.builtin.gemm.tiling import Costs, GroupTile
 from nnbench.tensors.dtypes import INT8, INT32, UINT8
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
@@ -19,7 +20,7 @@ _LEAST_USES = 64
 """A byte must take part in this many products before turning it over pays."""
 
 
-def costs(builder: Builder, product: Product) -> dict[tuple[tiled.GroupTile, int], float]:
+def costs(builder: Builder, product: Product) -> Costs:
     """Ranks the tiles and splits, cheapest first. There are none where the device or the operands do not suit."""
     a, b = product.a, product.b
     if builder.limits.cpu or not builder.limits.packed_dot:
@@ -41,7 +42,7 @@ def likely(builder: Builder, product: Product) -> bool:
     return turned.a.along_k and (turned.b.along_k or bool(turned.weights))
 
 
-def plan(builder: Builder, product: Product, tile: tiled.GroupTile, splits: int) -> None:
+def plan(builder: Builder, product: Product, tile: GroupTile, splits: int) -> None:
     product = copies.aligned(builder, product, _IN_A_WORD).made()
     product = copies.along_k(builder, product, 0).made()
     product = replace(product, a=product.a.signed(), b=product.b.signed())

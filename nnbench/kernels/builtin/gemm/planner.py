@@ -1,13 +1,12 @@
 """Chooses the kernel for a product."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 
 from nnbench.kernels.builtin.core import Builder, Variants, preferring, variants_of
 from nnbench.kernels.builtin.gemm import cores, gemv, packed_dot, register, tiled
-from nnbench.kernels.builtin.gemm.core_tiles import MatrixCoreTile
 from nnbench.kernels.builtin.gemm.product import Product, matmul_product
-from nnbench.kernels.launch import Option
+from nnbench.kernels.builtin.gemm.tiling import Costs, GroupTile
 from nnbench.problems.ops import Matmul
 
 _WORTH_TRYING = 1.5
@@ -39,27 +38,22 @@ def variants(builder: Builder, product: Product, plain: str = "gemm") -> Variant
 def _tiled(builder: Builder, product: Product, plain: str) -> Variants:
     costs = tiled.costs(builder, product)
     least = {tile: min(splits for other, splits in costs if other == tile) for tile in {tile for tile, _ in costs}}
-    kinds: dict[str, dict[tuple[tiled.GroupTile, int], float]] = {}
+    kinds: dict[str, Costs] = {}
     for (tile, splits), cost in costs.items():
         kinds.setdefault(plain if splits == least[tile] else "split_k", {})[tile, splits] = cost
     return {name: partial(_follow_model, builder, product, each, tiled.plan) for name, each in kinds.items()}
 
 
-def _on_cores(builder: Builder, product: Product, costs: Mapping[tuple[MatrixCoreTile, int], float]) -> None:
+def _on_cores(builder: Builder, product: Product, costs: Costs) -> None:
     if (aligned := cores.aligned(builder, product)) is not product:
         costs = cores.costs(builder, aligned)
     _follow_model(builder, aligned, costs, cores.plan)
 
 
 def _follow_model(
-    builder: Builder,
-    product: Product,
-    costs: Mapping[tuple[Option, int], float],
-    plan: Callable[[Builder, Product, Option, int], None],
+    builder: Builder, product: Product, costs: Costs, plan: Callable[[Builder, Product, GroupTile, int], None]
 ) -> None:
-    """`costs` is by tile and number of splits, cheapest first."""
-
-    def promising(choices: list[tuple[Option, int]]) -> list[tuple[Option, int]]:
+    def promising(choices: list[tuple[GroupTile, int]]) -> list[tuple[GroupTile, int]]:
         return [each for each in choices if costs[each] <= _WORTH_TRYING * costs[choices[0]]]
 
     tile = builder.choose("tile", [tile for tile, _ in promising(list(costs))], [tile for tile, _ in costs])

@@ -51,8 +51,6 @@ class WidenKernel(Kernel):
     template = "gemm/widen.j2"
 
     size: int
-    span: int
-    """One work item has this many elements."""
 
 
 def tiles(builder: Builder, m: int, n: int) -> list[ItemTile]:
@@ -139,6 +137,5 @@ def _widen_on_device(builder: Builder, product: Product) -> Product:
         return product
     wide, width = builder.scratch(f"wide {narrow.name}", builder.sum_dtype, narrow.size), builder.width(narrow.size)
     bindings = [bind(narrow, width, "narrow"), bind_output(wide, width, "wide")]
-    each = width * builder.vectors_each
-    builder.launch_items(WidenKernel(narrow.size, each), bindings, ceil_div(narrow.size, each))
+    builder.launch_stream(WidenKernel(narrow.size), bindings, narrow.size)
     return replace(product, a=replace(product.a, tensor=wide))

@@ -35,7 +35,7 @@ def chosen(builder: Builder, product: Product, tiling: Tiling, operands: list[Ch
     if not builder.limits.language.tensor_maps or not (maps := _possible(product, operands)):
         return ()
     ragged = any(each.sizes[0] * each.staged.operand.tensor.dtype.bits % _SECTOR_BITS for each in maps)
-    likely = tiling.steps >= _LEAST_STEPS and (ragged or tiling.rows * tiling.columns >= _LEAST_TILE)
+    likely = tiling.steps >= _LEAST_STEPS and (ragged or tiling.tile.rows * tiling.tile.columns >= _LEAST_TILE)
     return maps if builder.choose("copies", ("tile", "chunk") if likely else ("chunk", "tile")) == "tile" else ()
 
 

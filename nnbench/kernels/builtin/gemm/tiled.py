@@ -13,31 +13,10 @@ from nnbench.kernels.builtin.gemm.product import (
     pack_weights,
     split_counts,
 )
-from nnbench.kernels.builtin.gemm.tiling import StagedOperand, Tiling, extents, tiling_of
+from nnbench.kernels.builtin.gemm.tiling import Costs, GroupTile, StagedOperand, Tiling, extents, tiling_of
 from nnbench.kernels.language import CUDA
 from nnbench.kernels.launch import Feature, Limits
 from nnbench.kernels.sizes import ceil_div
-
-
-class GroupTile(NamedTuple):
-    """Columns run along y's contiguous axis."""
-
-    rows: int
-    columns: int
-    depth: int
-    item_rows: int
-    item_columns: int
-
-    def __str__(self) -> str:
-        return f"{self.rows}x{self.columns}x{self.depth}/{self.item_rows}x{self.item_columns}"
-
-    @property
-    def items(self) -> int:
-        return self.rows // self.item_rows * self.columns // self.item_columns
-
-    @property
-    def shared_bytes(self) -> int:
-        return 2 * self.depth * (self.rows + self.columns + 8) * 4
 
 
 @dataclass(frozen=True)
@@ -68,7 +47,6 @@ class TiledKernel(Kernel):
     template = "gemm/gemm_tiled.j2"
 
     product: Product
-    tile: GroupTile
     tiling: Tiling
     a: TiledOperand
     b: TiledOperand
@@ -104,22 +82,25 @@ _LAUNCH, _PARTIAL_SUM = 400_000, 40
 """A second launch costs the first of these, and writing a partial sum and reading it back costs the second."""
 
 
-def costs(builder: Builder, product: Product) -> dict[tuple[GroupTile, int], float]:
-    """Ranks each tile that fits with each number of parts to cut k into, cheapest first."""
+def costs(builder: Builder, product: Product) -> Costs:
     found = {
         (tile, splits): _cost(builder.limits, product, tile, splits)
         for tile in TILES
-        if tile.items <= builder.group and tile.shared_bytes <= builder.limits.shared_bytes
+        if tile.parts <= builder.group and _shared_bytes(tile) <= builder.limits.shared_bytes
         for splits in split_counts(builder, product, tile.depth, least_splits(builder, product, 1 / tile.depth))
     }
     return dict(sorted(found.items(), key=lambda each: each[1]))
+
+
+def _shared_bytes(tile: GroupTile) -> int:
+    return 2 * tile.depth * (tile.rows + tile.columns + 8) * 4
 
 
 def _cost(limits: Limits, product: Product, tile: GroupTile, splits: int) -> float:
     """Estimates the time, in the multiply-adds that a unit could have done."""
     tiling = tiling_of(product, tile, splits)
     groups = ceil_div(tiling.groups, limits.units)
-    speed = TILES[tile][limits.language.shader] * math.sqrt(min(1.0, groups * tile.items / _BUSY_ITEMS))
+    speed = TILES[tile][limits.language.shader] * math.sqrt(min(1.0, groups * tile.parts / _BUSY_ITEMS))
     terms = tiling.steps * tile.depth + _START_TERMS
     adding = _LAUNCH + _PARTIAL_SUM * product.epilogue.y.size * splits / limits.units if splits > 1 else 0
     return groups * tile.rows * tile.columns * terms / speed + adding
@@ -129,21 +110,21 @@ def plan(builder: Builder, product: Product, tile: GroupTile, splits: int, packi
     tiling, (a_extent, b_extent) = tiling_of(product, tile, splits), extents(product, tile)
     product = pack_weights(builder, product, b_extent, tiling.k)
     a, b = (
-        TiledOperand(name, operand, extent, tile.depth, tile.items, 1 if operand.run % 4 else 4, gathered=False)
+        TiledOperand(name, operand, extent, tile.depth, tile.parts, 1 if operand.run % 4 else 4, gathered=False)
         for name, operand, extent in (("a", product.a, a_extent), ("b", product.b, b_extent))
     )
     bindings = [*a.operand.bindings(a.width, a.name), *b.operand.bindings(b.width, b.name)]
     bindings += packing.sums if packing else []
     bindings += outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
     # Two groups of 256 fit one of NVIDIA's multiprocessors only at 128 registers an item or fewer.
-    sums = tile.item_rows * tile.item_columns
-    caps = (128, 0) if tile.items == 256 else (168, 0, 128)
+    sums = tile.part_rows * tile.part_columns
+    caps = (128, 0) if tile.parts == 256 else (168, 0, 128)
     options = builder.choose_registers(*(caps if sums == 64 else (0,)))
     # Only the largest tiles gain by it. CUDA's compiler then spends more on any address that is not a plain matrix's.
     lean = builder.limits.language != CUDA or (not product.conv and a.width == b.width == 4)
-    gains = builder.limits.nvidia and lean and sums * tile.items >= 2**14 and not packing
-    kernel = TiledKernel(product, tile, tiling, a, b, packing.product if packing else None, builder.prefetches(gains))
+    gains = builder.limits.nvidia and lean and sums * tile.parts >= 2**14 and not packing
+    kernel = TiledKernel(product, tiling, a, b, packing.product if packing else None, builder.prefetches(gains))
     needs = (Feature.PACKED_DOT,) if packing else ()
-    builder.launch(kernel, bindings, tiling.groups, tile.items, options=options, needs=needs)
+    builder.launch(kernel, bindings, tiling.groups, tile.parts, options=options, needs=needs)
     if splits > 1:
         add_partial_sums(builder, product, splits)

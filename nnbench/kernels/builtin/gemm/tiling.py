@@ -1,30 +1,43 @@
 """How the kernels that stage tiles in shared memory divide a product among groups and work items. See `tiles.j2`."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
 from nnbench.kernels.builtin.gemm.product import Operand, Product
 from nnbench.kernels.sizes import ceil_div
 
 
-class Shaped(Protocol):
-    @property
-    def rows(self) -> int: ...
-
-    @property
-    def columns(self) -> int: ...
-
-    @property
-    def depth(self) -> int: ...
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """Each group has a tile of y, whose columns lie along memory, and one of `splits` parts of k."""
+class GroupTile(NamedTuple):
+    """A group's tile of y, whose columns lie along memory. Each work item, or on matrix cores each warp, has a part."""
 
     rows: int
     columns: int
     depth: int
+    part_rows: int
+    part_columns: int
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.columns}x{self.depth}/{self.part_rows}x{self.part_columns}"
+
+    @property
+    def parts(self) -> int:
+        return self.rows // self.part_rows * self.columns // self.part_columns
+
+    @property
+    def wgmma(self) -> bool:
+        """It says whether its parts have the shape that Hopper's `wgmma` gives each warp."""
+        return self.part_rows == 16 and self.part_columns == self.columns and self.rows % 64 == 0
+
+
+Costs = dict[tuple[GroupTile, int], float]
+"""It holds the estimated time of each tile with each number of parts to cut k into, cheapest first."""
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Each group has a tile of y, and one of `splits` parts of k."""
+
+    tile: GroupTile
     down: int
     across: int
     """One matrix of y is `down` tiles high and `across` tiles wide."""
@@ -36,7 +49,7 @@ class Tiling:
     @property
     def k(self) -> int:
         """It is the product's k, rounded up to whole steps."""
-        return self.splits * self.steps * self.depth
+        return self.splits * self.steps * self.tile.depth
 
     @property
     def band(self) -> int:
@@ -83,14 +96,14 @@ class StagedOperand:
         return f"{lid} < {count}" if count < self.local else "true"
 
 
-def tiling_of(product: Product, tile: Shaped, splits: int) -> Tiling:
+def tiling_of(product: Product, tile: GroupTile, splits: int) -> Tiling:
     rows, columns = product.sides
     down, across = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
     steps = ceil_div(ceil_div(product.k, tile.depth), splits)
     groups = product.matrices * splits * down * across
-    return Tiling(tile.rows, tile.columns, tile.depth, down, across, splits, steps, groups)
+    return Tiling(tile, down, across, splits, steps, groups)
 
 
-def extents(product: Product, tile: Shaped) -> tuple[int, int]:
+def extents(product: Product, tile: GroupTile) -> tuple[int, int]:
     """Returns the extents of a's tile and of b's."""
     return (tile.columns, tile.rows) if product.y_along_m else (tile.rows, tile.columns)

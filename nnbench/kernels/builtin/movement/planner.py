@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from nnbench.kernels.builtin.core import Builder, Kernel, bind, bind_output, implements
 from nnbench.kernels.builtin.core.strides import Walk, strides_of, walk
-from nnbench.kernels.sizes import ceil_div
 from nnbench.problems.ops import Concat, Gather, Pad, Slice, Transpose
 from nnbench.tensors.tensor import Tensor
 
@@ -15,8 +14,6 @@ class CopyKernel(Kernel):
 
     from_x: Walk
     to_y: Walk
-    span: int
-    """One work item has this many elements."""
     scales: dict[str, float]
 
 
@@ -39,7 +36,6 @@ class PadKernel(Kernel):
     """Each axis has the size of x along it, and its two margins."""
     mode: str
     size: int
-    span: int
     scales: dict[str, float]
 
 
@@ -51,7 +47,6 @@ class GatherKernel(Kernel):
     inner: int
     """This many elements of one slice lie side by side."""
     size: int
-    span: int
     scales: dict[str, float]
 
 
@@ -78,9 +73,8 @@ def permute(
     for axis in (along_x, -1):
         sizes[axis], strides[axis], targets[axis] = sizes[axis] // width, strides[axis] * width, targets[axis] * width
     kernel = TransposeKernel(walk(sizes, strides), walk(sizes, targets), *steps, scales)
-    builder.launch_items(
-        kernel, [bind(x, width, "x"), bind_output(y, width, "y")], math.prod(sizes), builder.choose_group()
-    )
+    bindings = [bind(x, width, "x"), bind_output(y, width, "y")]
+    builder.launch_items(kernel, bindings, math.prod(sizes), builder.choose_group())
 
 
 @implements(Slice, "gather")
@@ -103,10 +97,8 @@ def concat(builder: Builder, op: Concat) -> None:
 def _copy(builder: Builder, x: Tensor, source: Walk, y: Tensor, target: Walk, scales: dict[str, float]) -> None:
     """Vectors are stored whole wherever y allows, and are gathered from x if they must be."""
     width = builder.width(target.run)
-    each = width * builder.vectors_each
     bindings = [bind(x, 1 if source.run % width else width, "x"), bind_output(y, width, "y")]
-    kernel = CopyKernel(source, target, each, scales)
-    builder.launch_items(kernel, bindings, ceil_div(target.size, each), builder.choose_group())
+    builder.launch_stream(CopyKernel(source, target, scales), bindings, target.size, builder.choose_group())
 
 
 @implements(Pad, "gather")
@@ -125,16 +117,14 @@ def add_margins(
         axes[-2:] = [(axes[-2][0] * axes[-1][0], 0, 0)]
     width = builder.choose_width(y.size)
     whole = not any(axes[-1][1:]) and axes[-1][0] % width == 0
-    kernel = PadKernel(axes, mode, y.size, each := width * builder.vectors_each, scales)
     bindings = [bind(x, width if whole else 1, "x"), bind_output(y, width, "y")]
-    builder.launch_items(kernel, bindings, ceil_div(y.size, each), builder.choose_group())
+    builder.launch_stream(PadKernel(axes, mode, y.size, scales), bindings, y.size, builder.choose_group())
 
 
 @implements(Gather, "gather")
 def gather(builder: Builder, op: Gather) -> None:
     x, indices, y = op.all_tensors()
     width = builder.choose_width(inner := strides_of(op.shape)[op.axis])
-    each = width * builder.vectors_each
-    kernel = GatherKernel(op.shape[op.axis], op.lookups, inner, y.size, each, builder.scales())
+    kernel = GatherKernel(op.shape[op.axis], op.lookups, inner, y.size, builder.scales())
     bindings = [bind(x, width), bind(indices), bind(y, width)]
-    builder.launch_items(kernel, bindings, ceil_div(y.size, each), builder.choose_group())
+    builder.launch_stream(kernel, bindings, y.size, builder.choose_group())

@@ -5,7 +5,6 @@ from typing import Any
 
 from nnbench.kernels.builtin.core import Binding, Builder, Kernel, Variants, bind, bind_output, implements, variants_of
 from nnbench.kernels.builtin.core.strides import Walk, strides_of, walk
-from nnbench.kernels.sizes import ceil_div
 from nnbench.problems.ops import Cast, Elementwise, Op, Reshape, Resize, Rope
 from nnbench.problems.ops.elementwise import GATES
 from nnbench.problems.ops.resize import Sampling
@@ -17,8 +16,6 @@ class StreamKernel(Kernel):
 
     fn: str
     size: int
-    span: int
-    """One work item has this many elements."""
     scales: dict[str, float]
     others: dict[str, Walk]
     """There is a walk through each input after x, in step with it."""
@@ -32,8 +29,6 @@ class ReshapeKernel(Kernel):
 
     op: Reshape
     size: int
-    span: int
-    """One work item has this many elements."""
     scales: dict[str, float]
 
 
@@ -68,19 +63,15 @@ def stream(builder: Builder, op: Op) -> None:
     # A vector must lie within one run of each other input, or within one of its repeats.
     repeats = {name: each.axes[-1][1] == 0 for name, each in others.items()}
     width = builder.choose_width(y.size, *(each.axes[-1][0] for each in others.values()))
-    each = width * builder.vectors_each
     bindings = [bind(tensor, 1 if repeats.get(tensor.name) else width) for tensor in (x, *rest, y)]
-    kernel = StreamKernel(fn, y.size, each, builder.scales(), others, op.parameters(), GATES.get(fn, ""))
-    builder.launch_items(kernel, bindings, ceil_div(y.size, each), builder.choose_group(usual=256))
+    kernel = StreamKernel(fn, y.size, builder.scales(), others, op.parameters(), GATES.get(fn, ""))
+    builder.launch_stream(kernel, bindings, y.size, builder.choose_group(usual=256))
 
 
 def convert(builder: Builder, x: list[Binding], y: Tensor) -> None:
     """Copies floats, or scaled weights, into y's type."""
-    each = (width := x[0].width) * builder.vectors_each
-    kernel = StreamKernel("copy", y.size, each, {}, {}, {}, "")
-    builder.launch_items(
-        kernel, [*x, bind_output(y, width, "y")], ceil_div(y.size, each), builder.choose_group(usual=256)
-    )
+    kernel = StreamKernel("copy", y.size, {}, {}, {}, "")
+    builder.launch_stream(kernel, [*x, bind_output(y, x[0].width, "y")], y.size, builder.choose_group(usual=256))
 
 
 def _walk_beside(other: Tensor, x: Tensor) -> Walk:
@@ -100,13 +91,11 @@ def rope(builder: Builder, op: Rope) -> None:
 
 @variants_of(Reshape)
 def reshapes(builder: Builder, op: Reshape) -> Variants:
-    def in_nchw_order(channels: int, pixels: int) -> bool:
-        return not op.channels_last or channels == 1 or pixels == 1
+    def in_nchw_order(image: Tensor) -> bool:
+        _, channels, height, width = image.shape
+        return not op.channels_last or channels == 1 or height * width == 1
 
-    unmoved = in_nchw_order(op.channels, op.height * op.width) and in_nchw_order(
-        op.out_channels, op.out_height * op.out_width
-    )
-    if unmoved or op.channels == op.out_channels:
+    if all(map(in_nchw_order, op.all_tensors())) or op.channels == op.out_channels:
         return {"stream": lambda: stream(builder, op)}
     return {"gather": lambda: _reorder(builder, op)}
 
@@ -114,10 +103,8 @@ def reshapes(builder: Builder, op: Reshape) -> Variants:
 def _reorder(builder: Builder, op: Reshape) -> None:
     y = builder.tensors["y"]
     width = builder.choose_width(y.size)
-    each = width * builder.vectors_each
     bindings = [bind(builder.tensors["x"]), bind(y, width)]
-    kernel = ReshapeKernel(op, y.size, each, builder.scales())
-    builder.launch_items(kernel, bindings, ceil_div(y.size, each), builder.choose_group())
+    builder.launch_stream(ReshapeKernel(op, y.size, builder.scales()), bindings, y.size, builder.choose_group())
 
 
 @implements(Resize, "gather")

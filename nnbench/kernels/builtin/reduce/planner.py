@@ -37,7 +37,6 @@ class NormaliseKernel(Kernel):
     to_row: Walk
     to_channel: Walk
     """Both walks are in step with x."""
-    span: int
     epsilon: float
 
 
@@ -110,5 +109,4 @@ def normalise_images(builder: Builder, op: Norm) -> None:
     by_row, by_channel = (width if each.axes[-1][1] else 1 for each in walks)
     bindings = [bind(x, width), *(bind(tensor, by_row) for tensor in (means, variances))]
     bindings += [bind(scale, by_channel), bind(bias, by_channel), bind(y, width)]
-    kernel = NormaliseKernel(walks[0], walks[1], span := width * builder.vectors_each, op.epsilon)
-    builder.launch_items(kernel, bindings, ceil_div(y.size, span), builder.choose_group())
+    builder.launch_stream(NormaliseKernel(walks[0], walks[1], op.epsilon), bindings, y.size, builder.choose_group())

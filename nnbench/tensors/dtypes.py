@@ -91,11 +91,6 @@ class DType(str):
         """It says whether it is stored with less precision than float32, in which kernels compute."""
         return self.is_float and self.bits < 32
 
-    @property
-    def is_native(self) -> bool:
-        """It says whether NumPy itself has it, so that any library that takes an array can be given it."""
-        return hasattr(np, self.name)
-
     def nbytes(self, elements: int) -> int:
         """Returns the size of so many elements on a device."""
         return -(-elements * self.bits // 8)

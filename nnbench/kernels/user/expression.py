@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
+from nnbench.kernels.sizes import ceil_div
 from nnbench.support.errors import shown, suggest
 
 MAX_LENGTH = 500
@@ -32,7 +33,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "max": max,
     "ceil": math.ceil,
     "floor": math.floor,
-    "ceil_div": lambda size, step: -(-size // step),
+    "ceil_div": ceil_div,
 }
 
 
@@ -46,11 +47,10 @@ def evaluate(text: str, names: Mapping[str, Any]) -> Any:
 
 def conditions(text: str) -> list[str]:
     """Returns the parts of an `and`, or else the whole."""
-    node = _parse(text)
-    joined = isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And)
-    return (
-        [part for each in getattr(node, "values", ()) for part in conditions(ast.unparse(each))] if joined else [text]
-    )
+    match _parse(text):
+        case ast.BoolOp(op=ast.And(), values=values):
+            return [part for each in values for part in conditions(ast.unparse(each))]
+    return [text]
 
 
 def numbers(text: str) -> list[float]:

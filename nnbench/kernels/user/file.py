@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,14 +42,6 @@ def _setting(value: object) -> int | float:
     return schema.integer(value, -(2**31)) if re.fullmatch(r"[+-]?\d+", str(value)) else schema.number(value)
 
 
-def _values(listed: object, name: str) -> tuple[int | float | str, ...]:
-    return tuple(dict.fromkeys(map(schema.text if name == TUNED_OPTIONS else _setting, schema.listed(listed))))
-
-
-def _space(tune: object) -> object:
-    return {name: _values(listed, name) for name, listed in tune.items()} if isinstance(tune, dict) else tune
-
-
 def _argument(value: object) -> object:
     """A function's tuning value may also be a truth value or a word."""
     if (truth := schema.word(value)) in ("true", "false"):
@@ -59,13 +52,16 @@ def _argument(value: object) -> object:
         return schema.text(value)
 
 
-def _arguments(tune: object) -> object:
-    if not isinstance(tune, dict):
-        return tune
-    return {name: tuple(dict.fromkeys(map(_argument, schema.listed(listed)))) for name, listed in tune.items()}
+def _space(tune: object, *, of_function: bool = False) -> object:
+    def values(name: str, listed: object) -> tuple[object, ...]:
+        parse = _argument if of_function else schema.text if name == TUNED_OPTIONS else _setting
+        return tuple(dict.fromkeys(map(parse, schema.listed(listed))))
+
+    return {name: values(name, listed) for name, listed in tune.items()} if isinstance(tune, dict) else tune
 
 
 Identifier = Annotated[str, BeforeValidator(_identifier)]
+_Space = dict[Identifier, tuple[bool | int | float | str, ...]]
 
 
 class LaunchKeys(Schema):
@@ -89,9 +85,7 @@ class Header(Schema):
     dtypes: Annotated[tuple[TypeName, ...], BeforeValidator(schema.listed)] = (FLOAT32,)
     math: MathName = STRICT
     input_limit: Annotated[float | None, schema.optional(lambda value: schema.number(value, 1))] = None
-    tune: Annotated[dict[Identifier, tuple[int | float | str, ...]], BeforeValidator(_space)] = Field(
-        default_factory=dict
-    )
+    tune: Annotated[_Space, BeforeValidator(_space)] = Field(default_factory=dict)
     constraints: Texts = ()
     scratch: dict[Identifier, Text] = Field(default_factory=dict)
 
@@ -105,9 +99,7 @@ class Header(Schema):
 
 
 class FunctionHeader(Header):
-    tune: Annotated[dict[Identifier, tuple[bool | int | float | str, ...]], BeforeValidator(_arguments)] = Field(
-        default_factory=dict
-    )
+    tune: Annotated[_Space, BeforeValidator(partial(_space, of_function=True))] = Field(default_factory=dict)
 
 
 class _Entries(Schema):

@@ -25,29 +25,25 @@ class Function:
     """It holds both functions, if they were passed from Python. `code` then only tells where they are from."""
     dependencies: tuple[Dependency, ...] = ()
 
+    @cache  # noqa: B019 - a worker keeps each function that it has loaded
     def load(self) -> Loaded:
         """Returns the kernel and its `prepare`, or raises CompileError."""
-        return _load(self)
-
-
-@cache
-def _load(function: Function) -> Loaded:
-    file = function.code.file
-    if changed := next((each.path for each in function.dependencies if each.has_changed()), None):
-        raise CompileError(f"error: {changed} is missing here, or has changed since the run began; run it again")
-    if function.pickled:
+        file = self.code.file
+        if changed := next((each.path for each in self.dependencies if each.has_changed()), None):
+            raise CompileError(f"error: {changed} is missing here, or has changed since the run began; run it again")
+        if self.pickled:
+            try:
+                loaded: Loaded = pickling.loads(self.pickled)
+            except Exception as error:
+                raise CompileError(f"error: a worker could not load the function: {describe(error, file)}") from error
+            return loaded
+        sys.path.append(str(Path(file).resolve().parent))  # for the modules beside it
         try:
-            loaded: Loaded = pickling.loads(function.pickled)
-        except Exception as error:
-            raise CompileError(f"error: a worker could not load the function: {describe(error, file)}") from error
-        return loaded
-    sys.path.append(str(Path(file).resolve().parent))  # for the modules beside it
-    try:
-        names = vars(module_of(function.code))
-    except CodeFault as fault:
-        raise CompileError(str(fault)) from None
-    for name in filter(None, (function.entry, function.prepare)):
-        if not callable(names.get(name)):
-            known = [key for key, each in names.items() if callable(each)]
-            raise CompileError(f"{file}: no function is named {name}; {suggest(name, known, 'define it')}")
-    return names[function.entry], names.get(function.prepare)
+            names = vars(module_of(self.code))
+        except CodeFault as fault:
+            raise CompileError(str(fault)) from None
+        for name in filter(None, (self.entry, self.prepare)):
+            if not callable(names.get(name)):
+                known = [key for key, each in names.items() if callable(each)]
+                raise CompileError(f"{file}: no function is named {name}; {suggest(name, known, 'define it')}")
+        return names[self.entry], names.get(self.prepare)

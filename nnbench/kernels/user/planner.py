@@ -115,11 +115,7 @@ def _choose(kernel: UserKernel, values: dict[str, Any], result: Plan, wanted: Se
 
 
 def _launch(
-    kernel: UserKernel,
-    written: UserLaunch,
-    values: dict[str, Any],
-    defined: dict[str, str],
-    buffers: list[str],
+    kernel: UserKernel, written: UserLaunch, values: dict[str, Any], defined: dict[str, str], buffers: list[str]
 ) -> Launch:
     step, places = written.step, written.places
     items = _triple(step.items, values, places["global"])
@@ -132,27 +128,21 @@ def _launch(
     for name in bound:
         if name not in buffers:
             raise InputError(f"{places['buffers']}: unknown buffer {shown(name)}; {suggest(name, buffers)}")
+    launch = Launch(written.code, step.entry, items, local, tuple(bound))
     if not kernel.language.shader:
-        source = _with_macros(written.code, defined, 0)
         shared = _size(step.shared_bytes, values, places["shared_bytes"]) if step.shared_bytes else 0
-        return Launch(source, step.entry, items, local, tuple(bound), written.options, shared_bytes=shared)
+        return replace(launch, source=_with_macros(written.code, defined), options=written.options, shared_bytes=shared)
     given = {name: value or "1" for name, _, value in (option[2:].partition("=") for option in written.options)}
     if kernel.language.from_glsl:  # constants come last, where they move no line and follow any `enable`
         constants = "".join(f"const {name} = {value};\n" for name, value in (defined | given).items())
-        return Launch(f"{written.code}\n{constants}", step.entry, items, local, tuple(bound))
+        return replace(launch, source=f"{written.code}\n{constants}")
     # A shader has one entry point, so a source that serves several launches tells them apart by a macro.
     defined = defined | {f"NN_ENTRY_{step.entry.upper()}": "1"} | given
     version = _VERSION_LINE.search(written.code)
-    return Launch(
-        _with_macros(written.code, defined, version.end() if version else 0),
-        "main",
-        items,
-        local,
-        tuple(bound),
-    )
+    return replace(launch, source=_with_macros(written.code, defined, version.end() if version else 0), entry="main")
 
 
-def _with_macros(code: str, defined: dict[str, str], at: int) -> str:
+def _with_macros(code: str, defined: dict[str, str], at: int = 0) -> str:
     """`#line` keeps the compiler's messages in step with the user's file."""
     lines = "".join(f"#define {name} {value}\n" for name, value in defined.items())
     line = code.count("\n", 0, at) + 1

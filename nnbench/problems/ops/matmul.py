@@ -68,9 +68,6 @@ class Matmul(ProductOp):
             self.cut("n", b=2 - self.transpose_b, c=2, y=2),
         ]
 
-    def flops(self) -> int:
-        return 2 * self.matrices * self.m * self.n * self.k
-
     def reference(self, values: Arrays) -> Array:
         y = self._product(values["a"], values["b"], self.alpha)
         return y + self.beta * values["c"] if self.beta else y

@@ -1,4 +1,4 @@
-"""What the ops that multiply two tensors share: an output of another type."""
+"""What the ops that multiply two tensors share, such as an output of another type."""
 
 from typing import Any, ClassVar, Self
 
@@ -19,6 +19,9 @@ class ProductOp(Op):
         if name in ("bias", "c") and self.dtype.saturates:
             return self.y_dtype or BFLOAT16
         return super().dtype_of(name)
+
+    def flops(self) -> int:
+        return 2 * self.output().size * self.terms()
 
     def unsupported_reason(self) -> str:
         if self.y_dtype and self.y_dtype not in FLOATS:

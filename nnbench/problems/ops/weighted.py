@@ -91,9 +91,6 @@ class Weighted(QuantisedXY, ProductOp):
         spread = min(self._sum_moments()[1] / 4, 2**28)
         return [w, Tensor("bias", (self.filters,), INT32, constant=True, spread=spread, quant=scales)]
 
-    def flops(self) -> int:
-        return 2 * self.output().size * self.terms()
-
     def reference(self, values: Arrays) -> Array:
         y = self.contract(values["x"], values["w"])
         y += self._bias(values, y)

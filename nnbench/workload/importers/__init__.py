@@ -84,7 +84,9 @@ def read(path: Path, dims: Dims) -> Findings:
             "a benchdnn problem file or a log of oneDNN or MIOpen saved as UTF-8; or a folder of ck-nntest datasets"
         )
     findings = reader(path, dims)
-    findings.require_cases()
+    if not findings.cases:
+        reasons = "".join(f"; {line}" for line in findings.left_out()[:5])
+        raise InputError(f"{path}: holds nothing that nnbench can run{reasons}")
     if name := dims.take_assumed():
         findings.note("assumed", "batch", name, f"it is 1; for another, add --dim {shlex.quote(f'{name}=N')}")
     return findings

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nnbench.support import atomic, document
-from nnbench.support.errors import InputError
+from nnbench.support.errors import InputError, writing
 from nnbench.workload.importers.mapping.findings import Findings
 from nnbench.workload.writer import mapping, scalar
 
@@ -29,11 +29,9 @@ def write(findings: Findings, output: Path) -> None:
     data = _text(findings, output).encode()
     if len(data) > document.MAX_BYTES:
         raise InputError(f"{findings.path}: makes a workload over the limit of {document.MAX_BYTES:,} bytes; split it")
-    try:
+    with writing(output):
         output.parent.mkdir(parents=True, exist_ok=True)
         atomic.write(output, data)
-    except OSError as error:
-        raise InputError(f"{output}: cannot be written: {error.strerror}; choose another place") from None
 
 
 def _text(findings: Findings, output: Path) -> str:

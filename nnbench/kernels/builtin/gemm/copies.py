@@ -29,11 +29,12 @@ _AS_STORED = {"x": 1.0, "y": 1.0}
 class Copied(NamedTuple):
     product: Product
     """It is the product of the copies."""
-    launches: list[Callable[[], None]]
-    """Each adds the launch that makes one copy."""
+    launches: dict[Tensor, Callable[[], None]]
+    """For each copy, it holds the function that adds the launch which makes it."""
 
-    def made(self) -> Product:
-        for launch in self.launches:
+    def made(self, builder: Builder) -> Product:
+        for copy, launch in self.launches.items():
+            builder.scratch(copy.name, copy.dtype, copy.size)
             launch()
         return self.product
 
@@ -43,7 +44,7 @@ def for_cores(builder: Builder, product: Product) -> Copied:
 
     float8 is widened, unless it suits Hopper's own instructions.
     """
-    copied, a, b = Copied(product, []), product.a, product.b
+    copied, a, b = Copied(product, {}), product.a, product.b
     if not builder.has_room(max(a.tensor.size, b.tensor.size)):
         return copied
     if b.scales:
@@ -70,7 +71,7 @@ def _in_whole_chunks(product: Product) -> bool:
 
 def along_k(builder: Builder, product: Product, least_uses: int) -> Copied:
     """Turns over each operand that needs it, if its elements take part in so many products."""
-    copied, a, b = Copied(product, []), product.a, product.b
+    copied, a, b = Copied(product, {}), product.a, product.b
     if not a.along_k and b.size * product.taps >= least_uses:
         a = _transposed(builder, product, a, copied)
         product = replace(product, conv=product.conv and product.conv.model_copy(update={"layout": "NHWC"}))
@@ -84,11 +85,11 @@ def aligned(builder: Builder, product: Product, multiple: int, across: bool = Fa
 
     With `across`, so are the lines of a matrix that does not lie along k, since it will be read as it lies.
     """
-    more, copied, weights = -product.channels % multiple, Copied(product, []), product.weights
+    more, copied, weights = -product.channels % multiple, Copied(product, {}), product.weights
     a = _padded(builder, product, product.a, multiple, across, copied)
     b = product.b if weights else _padded(builder, product, product.b, multiple, across, copied)
     if b.scales or not copied.launches or not builder.has_room(max(a.tensor.size, b.tensor.size)):
-        return Copied(product, [])
+        return Copied(product, {})
 
     def padded_weights(inputs: Arrays) -> Array:
         assert weights
@@ -121,7 +122,7 @@ def _padded(
     axes = [(x.size // (product.channels * inner), 0, 0), (product.channels, 0, channels - product.channels)]
     axes += [] if operand.along_k else [(inner, 0, spare)]
     copy = replace(_copy_of(x, x.dtype), shape=(math.prod(map(sum, axes)),))
-    _add(builder, copied, copy, partial(add_margins, builder, x, axes, "zeros", copy, _AS_STORED))
+    copied.launches[copy] = partial(add_margins, builder, x, axes, "zeros", copy, _AS_STORED)
     if operand.along_k:
         return replace(operand, tensor=copy, run=channels)
     return replace(operand, tensor=copy, run=operand.run + spare, step=operand.step + spare, spare=spare)
@@ -129,7 +130,7 @@ def _padded(
 
 def _widened(builder: Builder, operand: Operand, dtype: DType, copied: Copied) -> Tensor:
     copy, width = _copy_of(operand.tensor, dtype), builder.width(operand.run if operand.scales else operand.tensor.size)
-    _add(builder, copied, copy, partial(convert, builder, operand.bindings(width, "x"), copy))
+    copied.launches[copy] = partial(convert, builder, operand.bindings(width, "x"), copy)
     return copy
 
 
@@ -138,17 +139,9 @@ def _transposed(builder: Builder, product: Product, operand: Operand, copied: Co
     x, op = operand.tensor, product.conv
     shape = (op.batch, op.channels, op.height * op.width) if op else (product.matrices, product.k, operand.size)
     copy = _copy_of(x, x.dtype)
-    _add(builder, copied, copy, partial(permute, builder, x, shape, (0, 2, 1), copy, _AS_STORED))
+    copied.launches[copy] = partial(permute, builder, x, shape, (0, 2, 1), copy, _AS_STORED)
     return Operand(copy, operand.size, True, product.channels, 1, operand.padded)
 
 
 def _copy_of(tensor: Tensor, dtype: DType) -> Tensor:
     return Tensor(f"copy of {tensor.name}", (tensor.size,), dtype, quant=tensor.quant)
-
-
-def _add(builder: Builder, copied: Copied, copy: Tensor, launch: Callable[[], None]) -> None:
-    def allocate_and_launch() -> None:
-        builder.scratch(copy.name, copy.dtype, copy.size)
-        launch()
-
-    copied.launches.append(allocate_and_launch)

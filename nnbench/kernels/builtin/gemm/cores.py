@@ -86,7 +86,7 @@ def aligned(builder: Builder, product: Product) -> Product:
     if not (padded := _padded(builder, product)).launches:
         return product
     likeliest = int(copies.pays_off(builder, product, padded.product))
-    return padded.made() if builder.choose("align", (likeliest, 1 - likeliest)) else product
+    return padded.made(builder) if builder.choose("align", (likeliest, 1 - likeliest)) else product
 
 
 def _dtype(product: Product) -> DType:
@@ -180,7 +180,7 @@ def _needs(builder: Builder, tile: GroupTile, dtype: DType) -> tuple[Feature, ..
 
 
 def plan(builder: Builder, product: Product, tile: GroupTile, splits: int) -> None:
-    product = copies.for_cores(builder, product).made()
+    product = copies.for_cores(builder, product).made(builder)
     cores, tiling, dtype = _cores_for(builder, product), tiling_of(product, tile, splits), _dtype(product)
     if _weights_along_k(product, tile):
         product = pack_weights_along_k(builder, product)

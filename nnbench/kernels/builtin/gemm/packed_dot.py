@@ -43,8 +43,8 @@ def likely(builder: Builder, product: Product) -> bool:
 
 
 def plan(builder: Builder, product: Product, tile: GroupTile, splits: int) -> None:
-    product = copies.aligned(builder, product, _IN_A_WORD).made()
-    product = copies.along_k(builder, product, 0).made()
+    product = copies.aligned(builder, product, _IN_A_WORD).made(builder)
+    product = copies.along_k(builder, product, 0).made(builder)
     product = replace(product, a=product.a.signed(), b=product.b.signed())
     packing = tiled.Packing(product, zero_points.bindings(builder, product))
     tiled.plan(builder, _in_words(product), tile, splits, packing)

@@ -13,7 +13,7 @@ from nnbench.problems.coverage import Omission, heaviest_first, percent, work_of
 from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Op, Pool
 from nnbench.support import schema
-from nnbench.support.errors import InputError, Unsupported
+from nnbench.support.errors import Unsupported
 from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_cases
 
 Treatment = Literal["left out", "approximated", "assumed"]
@@ -132,11 +132,6 @@ class Findings:
             kinds = ", ".join(f"{kind}{f' x{count}' * (count > 1)}" for kind, count in groups[why].items())
             ranked.append(_plain(f"left out, {why}: {kinds}"))
         return ranked + sorted(lines.values(), key=lambda line: not line.startswith("left out"))
-
-    def require_cases(self) -> None:
-        if not self.cases:
-            reasons = "".join(f"; {line}" for line in self.left_out()[:5])
-            raise InputError(f"{self.path}: holds nothing that nnbench can run{reasons}")
 
     def workload(self) -> Workload:
         entries = []

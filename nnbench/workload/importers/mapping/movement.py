@@ -46,9 +46,8 @@ def slice_(node: Node) -> Layer:
     x, y = node.x.shape, _slice_shape(node.x.shape, node.y.shape)
     every = [1] * len(x)
     steps = node.setting("steps", 4, []) if not node.channels_last else node.setting("strides", 3, [])
-    for axis, step in zip(
-        (steps and not node.channels_last and node.setting("axes", 3)) or range(len(x)), steps, strict=False
-    ):
+    axes = node.setting("axes", 3) if steps and not node.channels_last else None
+    for axis, step in zip(axes or range(len(x)), steps, strict=False):
         every[axis] = abs(step)
     ends = tuple((size - 1) * step + 1 for size, step in zip(y, every, strict=True))
     layer = _layer(Slice, node, ends=ends, every=tuple(every) if max(every) > 1 else None)

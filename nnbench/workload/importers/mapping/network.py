@@ -83,10 +83,9 @@ def findings(path: Path, format: str, sizes: Sequence[str], nodes: Sequence[Node
         elif omissions.is_view(node):
             found.views[node.label] += 1
         else:
+            usual = "what runs in its subgraphs depends on the data" if node.inner else "nnbench has no such op"
             work = omissions.work_of(node, weights)
-            found.leave_out(
-                node.label, _name(node), reasons.get(node) or _reason(node), work, omissions.weights([node])
-            )
+            found.leave_out(node.label, _name(node), reasons.get(node) or usual, work, omissions.weights([node]))
     stored = (node for node in nodes if node.kind == "DequantizeLinear" and node.y.constant)
     for node in (*working, *stored):
         stood_for = node.taken_by or node.y.constant or omissions.is_view(node)
@@ -102,12 +101,8 @@ def whole_model(
     feeds = tuple(Feed(edge.name, edge.dtype, edge.sizes, _table_length(edge)) for edge in inputs)
     types = {edge.dtype for node in nodes for edge in node.inputs if edge and not edge.constant}
     in_bytes = any(node.attributes.get("accuracy_level") == 4 for node in nodes)  # MatMulNBits then quantises x
-    quantised = (
-        in_bytes
-        or any("Quantize" in node.kind for node in nodes)
-        or any(node.y.quant for node in nodes if node.outputs)
-    )
-    dtype = INT8 if quantised else coarsest(each for each in FLOATS if each in types)
+    quantised = any("Quantize" in node.kind or (node.outputs and node.y.quant) for node in nodes)
+    dtype = INT8 if in_bytes or quantised else coarsest(each for each in FLOATS if each in types)
     return Model(file=str(path), format=format, dim=tuple(sizes), feeds=feeds, dtype=dtype)
 
 
@@ -132,12 +127,6 @@ def _claim(layer: Layer) -> Op:
     for node in (*layer.nodes, *conversions):
         node.taken_by = layer
     return op
-
-
-def _reason(node: Node) -> str:
-    if node.inner:
-        return "what runs in its subgraphs depends on the data"
-    return "nnbench has no such op"
 
 
 def _name(node: Node, layer: Layer | None = None) -> str:

@@ -98,13 +98,7 @@ def image_norm(node: Node) -> Layer:
     """PyTorch exports a group norm as an instance norm between two reshapes, and then a scale and a shift."""
     x, nodes, groups = node.x, [node], node.attributes.get("num_groups")
     before, after = node.x.sole_producer("Reshape"), node.y.sole_user("Reshape")
-    if (
-        not groups
-        and before
-        and after
-        and len(x.shape) == 3
-        and before.x.shape == after.y.shape[:2] + before.x.shape[2:]
-    ):
+    if not groups and before and after and len(x.shape) == 3 and before.x.shape[:2] == after.y.shape[:2]:
         x, groups, nodes = before.x, x.shape[1], [node, before, after]
     values = specs.image(x.shape, False) | {"form": "group" if groups else "instance", "groups": groups}
     spec = OpSpec(Norm, values | {"epsilon": shortest(max(node.attributes.get("epsilon", 1e-5), 1e-30))})

@@ -122,12 +122,7 @@ def _quantise(layer: Layer, tensors: dict[str, _Encoding]) -> None:
         listed = each.scales.ravel().tolist()
         if len(set(listed)) == 1:
             scales[f"{name}_scale"] = listed[0]
-        elif (
-            name == "w"
-            and types[name] == "int8"
-            and spec.op is not Deconv
-            and len(listed) == _filters(layer) <= MAX_SCALES
-        ):
+        elif name == "w" and types[name] == "int8" and len(listed) == _scaled_channels(layer) <= MAX_SCALES:
             scales["w_scale"] = listed
         else:
             many = True
@@ -143,7 +138,10 @@ def _low(dtype: str) -> int:
     return dtypes.named(dtype).limits[0]
 
 
-def _filters(layer: Layer) -> int:
+def _scaled_channels(layer: Layer) -> int:
+    """Counts the output channels whose int8 weights may each have a scale."""
+    if layer.spec.op is Deconv:
+        return 0
     values = layer.spec.values
     return int(values.get("out_channels") or values["channels"] * values["multiplier"])
 

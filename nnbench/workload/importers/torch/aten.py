@@ -170,10 +170,8 @@ def _pad(node: Node, given: Fields) -> None:
     """PyTorch lists the two ends of the last axis first."""
     pads = (given["pad"] + [0] * 2 * len(node.x.shape))[: 2 * len(node.x.shape)]
     mode = given.get("mode", "constant").replace("replicate", "edge")
-    node.kind, node.attributes = (
-        "Pad",
-        {"pads": pads[-2::-2] + pads[::-2], "mode": mode, "value": given.get("value", 0)},
-    )
+    node.kind = "Pad"
+    node.attributes = {"pads": pads[-2::-2] + pads[::-2], "mode": mode, "value": given.get("value", 0)}
 
 
 def _resize(node: Node, given: Fields) -> None:

@@ -38,9 +38,8 @@ def read(path: Path, dims: Dims) -> Findings:
 def _load(path: Path) -> Any:
     try:
         with reading(path), zipfile.ZipFile(path) as archive:
-            if not (
-                entry := next((archive.getinfo(each) for each in archive.namelist() if each.endswith(_GRAPHS)), None)
-            ):
+            entry = next((archive.getinfo(each) for each in archive.namelist() if each.endswith(_GRAPHS)), None)
+            if not entry:
                 raise InputError(f"{path}: holds no exported program; save one with torch.export.save")
             if entry.file_size > _MAX_BYTES:
                 raise InputError(f"{path}: its graph is over the limit of {_MAX_BYTES // 10**6} MB; export a part")

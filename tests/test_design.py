@@ -1,8 +1,8 @@
 """The rules that keep a new type, op, backend or option to one place."""
 
+import ast
 import inspect
 import re
-from dataclasses import fields
 from pathlib import Path
 from typing import ClassVar
 
@@ -17,7 +17,6 @@ from nnbench.checking.elements import check
 from nnbench.checking.expected import Expected
 from nnbench.checking.inputs import make_inputs
 from nnbench.checking.steps import NAN
-from nnbench.kernels.builtin.core.frame import Kernel
 from nnbench.kernels.builtin.core.templates import environment
 from nnbench.options import declared, flag
 from nnbench.problems.case import Case
@@ -37,11 +36,22 @@ def test_templates_can_be_read_from_top_to_bottom():
         assert not re.search(r"with context|% *(extends|include)", text), path
 
 
-def test_a_template_takes_its_kernels_fields_and_nothing_else():
-    assert len(Kernel.__subclasses__()) > 15
-    for kernel in Kernel.__subclasses__():
-        source = environment().get_template(kernel.template).module.source
-        assert set(source.arguments) == {"frame", *(field.name for field in fields(kernel))}, kernel
+def test_a_template_takes_its_kernels_arguments_and_nothing_else():
+    calls = {}
+    for path in (PACKAGE / "kernels/builtin").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            match node:
+                case ast.Call(func=ast.Name("Kernel"), args=[template, *given]):
+                    calls[node] = template.value, given
+                case ast.Call(func=ast.Name("partial"), args=[ast.Name("Kernel"), template]):
+                    calls[node] = template.value, ["row", "reduction"]
+    kernels = {f"{path.parent.name}/{path.name}" for path in TEMPLATES if "macro source(" in path.read_text("utf-8")}
+    assert {template for template, _ in calls.values()} == kernels
+    for call, (template, given) in calls.items():
+        frame, *names = environment().get_template(template).module.source.arguments
+        assert frame == "frame"
+        assert len(given) + len(call.keywords) == len(names), template
+        assert {each.arg for each in call.keywords} == set(names[len(given) :]), template
 
 
 @pytest.mark.parametrize("prelude", ["opencl", "glsl", "cuda"])

@@ -103,18 +103,13 @@ from nnbench.kernels.builtin.core import Kernel, bind, implements
 from nnbench.problems.ops.square import Square
 
 
-class SquareKernel(Kernel):
-    template = "square/square.j2"
-
-
 @implements(Square, "plain")
 def plan(builder, op):
-    builder.launch_items(SquareKernel(), [bind(each) for each in op.all_tensors()], op.output().size)
+    builder.launch_items(Kernel("square/square.j2"), [bind(each) for each in op.all_tensors()], op.output().size)
 """
 TEMPLATE = """
 % import "core/kernel.j2" as kernel
 % macro source(frame)
-{{ kernel.prelude(frame) }}
 % call kernel.main(frame)
     int at = GLOBAL_ID;
     if (at >= {{ frame.items }} || SPARE_GROUP) return;

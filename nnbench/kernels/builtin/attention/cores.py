@@ -22,25 +22,6 @@ _LONG_PART = 8
 """From this many turns on, a third stage repays its longer start."""
 
 
-class HopperKernel(Kernel):
-    template = "attention/attention_hopper.j2"
-
-    division: TaskDivision
-    q: ChunkedOperand
-    k: ChunkedOperand
-    v: ChunkedOperand
-    stages: int
-
-
-class CooperativeKernel(Kernel):
-    template = "attention/attention_cooperative.j2"
-
-    division: TaskDivision
-    cores: MatrixCores
-    k: ChunkedOperand
-    v: ChunkedOperand
-
-
 def tiles(builder: Builder, op: Attention) -> list[ItemTile]:
     """Returns the tiles that fit, likeliest first. There are none if the device or the case does not suit."""
     cores = builder.limits.matrix_cores
@@ -82,8 +63,8 @@ def _hopper(builder: Builder, op: Attention, cores: MatrixCores, tile: ItemTile)
     depths = (3, 2, 4) if ceil_div(op.key_count, division.splits * tile.columns) >= _LONG_PART else (2, 3, 4)
     stages = builder.choose("stages", [n for n in depths if _hopper_bytes(op, tile, n) <= cores.shared_bytes])
     q, k, v = _hopper_operands(op, tile)
-    kernel, shared = HopperKernel(division, q, k, v, stages), _hopper_bytes(op, tile, stages)
-    bindings = _bindings(builder, division)
+    kernel = Kernel("attention/attention_hopper.j2", division, q, k, v, stages)
+    bindings, shared = _bindings(builder, division), _hopper_bytes(op, tile, stages)
     builder.launch(kernel, bindings, division.count, q.local, needs=(Feature.WGMMA,), large_shared=shared)
     return division
 
@@ -112,8 +93,8 @@ def _cooperative_tiles(builder: Builder, op: Attention, cores: MatrixCores) -> l
 def _cooperative(builder: Builder, op: Attention, cores: MatrixCores, tile: ItemTile) -> TaskDivision:
     division = divide(builder, op, tile, 2 * builder.limits.units, (cores.n + 1) / tile.columns)
     k, v = _cooperative_operands(op, cores, tile)
-    kernel, needs = CooperativeKernel(division, cores, k, v), cooperative_features(op.dtype)
-    builder.launch(kernel, _bindings(builder, division), division.count, k.local, needs=needs)
+    kernel = Kernel("attention/attention_cooperative.j2", division, cores, k, v)
+    builder.launch(kernel, _bindings(builder, division), division.count, k.local, needs=cooperative_features(op.dtype))
     return division
 
 

@@ -33,12 +33,6 @@ class TaskDivision:
         return self.op.batch * self.op.kv_count * self.tiles * self.splits
 
 
-class MergeKernel(Kernel):
-    template = "attention/merge_parts.j2"
-
-    division: TaskDivision
-
-
 def divide(builder: Builder, op: Attention, tile: ItemTile, enough: int, loops_a_key: float) -> TaskDivision:
     """Few rows against many keys, as in decoding, fill a device only if the keys are cut into parts."""
     whole, limit = TaskDivision(op, tile, 1), builder.limits.loop_limit
@@ -66,4 +60,4 @@ def merge(builder: Builder, division: TaskDivision, width: int) -> None:
     if division.splits > 1:
         y = division.op.output()
         bindings = [*_parts(builder, division, width, False), bind(y, width)]
-        builder.launch_items(MergeKernel(division), bindings, y.size // width)
+        builder.launch_items(Kernel("attention/merge_parts.j2", division), bindings, y.size // width)

@@ -1,7 +1,7 @@
 """Plans attention. See `attention.j2`."""
 
 from nnbench.kernels.builtin.attention import cores
-from nnbench.kernels.builtin.attention.division import TaskDivision, divide, merge, task_bindings
+from nnbench.kernels.builtin.attention.division import divide, merge, task_bindings
 from nnbench.kernels.builtin.core import Builder, ItemTile, Kernel, Variants, around, preferring, variants_of
 from nnbench.kernels.sizes import power_of_two
 from nnbench.problems.ops import Attention
@@ -10,18 +10,6 @@ from nnbench.support.errors import Unsupported
 _MOST_VECTORS = 128
 _KEYS_A_TURN = 16
 """On a CPU, this many keys lie between two rescalings of the sums."""
-
-
-class RegisterFlashKernel(Kernel):
-    template = "attention/attention_register.j2"
-
-    division: TaskDivision
-
-
-class TiledFlashKernel(Kernel):
-    template = "attention/attention_tiled.j2"
-
-    division: TaskDivision
 
 
 @variants_of(Attention)
@@ -39,7 +27,8 @@ def _in_registers(builder: Builder, op: Attention) -> None:
     rule = max(1, min(4, rows, 32 * width // op.head_size))
     tile = builder.choose("tile", [ItemTile(each, _KEYS_A_TURN) for each in around(rule, 1, min(4, rows))])
     division = divide(builder, op, tile, 4 * builder.limits.units, 3)
-    builder.launch_items(RegisterFlashKernel(division), task_bindings(builder, division, width), division.count)
+    kernel = Kernel("attention/attention_register.j2", division)
+    builder.launch_items(kernel, task_bindings(builder, division, width), division.count)
     merge(builder, division, width)
 
 
@@ -61,5 +50,6 @@ def _tiled(builder: Builder, op: Attention) -> None:
     tile = builder.choose("tile", fitting[:6], fitting)
     turn = op.head_size // width + tile.columns + 2 * tile.rows + 8
     division = divide(builder, op, tile, 4 * limits.units, turn / tile.columns)
-    builder.launch(TiledFlashKernel(division), task_bindings(builder, division, width), division.count, tile.columns)
+    kernel = Kernel("attention/attention_tiled.j2", division)
+    builder.launch(kernel, task_bindings(builder, division, width), division.count, tile.columns)
     merge(builder, division, width)

@@ -11,13 +11,6 @@ from nnbench.tensors.dtypes import FLOAT32
 from nnbench.tensors.tensor import Array, Arrays
 
 
-class AddTapsKernel(Kernel):
-    template = "conv/add_taps.j2"
-
-    op: Deconv
-    epilogue: Epilogue
-
-
 @implements(Deconv, "col2im")
 def plan(builder: Builder, op: Deconv) -> None:
     """A 1x1 convolution gives what each pixel adds through each tap. Each pixel of y then gathers its share."""
@@ -40,4 +33,5 @@ def plan(builder: Builder, op: Deconv) -> None:
     width = builder.width(op.out_channels // op.groups) if op.channels_last else 1
     builder.require_loops(taps + op.kernel[0])
     bindings = [bind(shares, width), *epilogue.bindings(width)]
-    builder.launch_items(AddTapsKernel(op, epilogue), bindings, op.output().size // width, builder.choose_group())
+    kernel = Kernel("conv/add_taps.j2", op, epilogue)
+    builder.launch_items(kernel, bindings, op.output().size // width, builder.choose_group())

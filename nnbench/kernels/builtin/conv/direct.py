@@ -22,17 +22,6 @@ _BUSY_OUTPUTS = 2**15
 """This many outputs for each unit give it a thousand long strips."""
 
 
-class DirectKernel(Kernel):
-    template = "conv/direct.j2"
-
-    product: Product
-    tile: ItemTile
-    strips: int
-    """One row of y has this many strips."""
-    panels: int
-    """One group has this many panels of filters."""
-
-
 def suits(op: Conv) -> bool:
     return op.kernel[1] <= _WIDEST_KERNEL
 
@@ -65,4 +54,5 @@ def plan(builder: Builder, op: Conv, product: Product) -> None:
     bindings = [bind(product.a.tensor, 1, "a"), bind(product.b.tensor, width, "b")]
     bindings += outputs(builder, product, 1, width if not product.y_along_m and filters % width == 0 else 1)
     items = op.groups * op.batch * rows.out * strips * panels
-    builder.launch_items(DirectKernel(product, tile, strips, panels), bindings, items, builder.choose_group())
+    kernel = Kernel("conv/direct.j2", product, tile, strips, panels)
+    builder.launch_items(kernel, bindings, items, builder.choose_group())

@@ -55,23 +55,6 @@ class WinogradTiles:
     """It says whether neighbouring work items have neighbouring channels, and not tiles."""
 
 
-class WinogradInKernel(Kernel):
-    template = "conv/winograd_in.j2"
-
-    tiles: WinogradTiles
-    channels: int
-    matrix: Array
-
-
-class WinogradOutKernel(Kernel):
-    template = "conv/winograd_out.j2"
-
-    tiles: WinogradTiles
-    channels: int
-    matrix: Array
-    epilogue: Epilogue
-
-
 @cache
 def transforms(outputs: int) -> Transforms:
     points = np.array(_POINTS[outputs], np.float64)
@@ -112,7 +95,7 @@ def plan(builder: Builder, op: Conv, epilogue: Epilogue) -> None:
     width = builder.width(op.channels) if by_channel else 1
     bindings = [bind(builder.tensors["x"], width if op.channels_last else 1), bind_output(spread, width, "points")]
     items = tiles * op.channels // width
-    builder.launch_items(WinogradInKernel(layout, op.channels, matrices.inputs), bindings, items)
+    builder.launch_items(Kernel("conv/winograd_in.j2", layout, op.channels, matrices.inputs), bindings, items)
 
     def weights(inputs: Arrays) -> Array:
         both = np.kron(matrices.weights, matrices.weights)
@@ -131,4 +114,5 @@ def plan(builder: Builder, op: Conv, epilogue: Epilogue) -> None:
     width = builder.width(op.filters) if by_channel else 1
     bindings = [bind(summed, width, "points"), *epilogue.bindings(width if op.channels_last else 1)]
     items = tiles * op.filters // width
-    builder.launch_items(WinogradOutKernel(layout, op.filters, matrices.outputs, epilogue), bindings, items)
+    kernel = Kernel("conv/winograd_out.j2", layout, op.filters, matrices.outputs, epilogue)
+    builder.launch_items(kernel, bindings, items)

@@ -1,22 +1,18 @@
 """What a kernel's template is given: the frame of its launch, and its own parameters."""
 
 from dataclasses import dataclass
-from typing import ClassVar, dataclass_transform
 
 from nnbench.kernels.builtin.core.binding import Binding
 from nnbench.kernels.launch import Feature, Limits
 from nnbench.tensors.dtypes import DType
 
 
-@dataclass_transform(frozen_default=True)
 class Kernel:
-    """A kernel's parameters are the fields of a subclass. Its template's macro `source` takes them by name."""
+    """A template, and the arguments that its macro `source` takes after the frame."""
 
-    template: ClassVar[str]
-    """The path is relative to `kernels/builtin/`. The file's name is also the entry point's."""
-
-    def __init_subclass__(cls) -> None:
-        dataclass(frozen=True)(cls)
+    def __init__(self, template: str, *arguments: object, **keywords: object) -> None:
+        """The path is relative to `kernels/builtin/`. The file's name is also the entry point's."""
+        self.template, self.arguments, self.keywords = template, arguments, keywords
 
 
 @dataclass(frozen=True)

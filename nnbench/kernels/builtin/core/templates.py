@@ -16,8 +16,8 @@ from nnbench.problems.ops.activations import GELU_CUBIC
 
 
 def render(kernel: Kernel, frame: Frame) -> str:
-    module: Any = environment().get_template(kernel.template).module
-    source = module.source(frame, **vars(kernel))
+    prelude = _module("core/kernel.j2").prelude(frame)
+    source = prelude + "\n" + _module(kernel.template).source(frame, *kernel.arguments, **kernel.keywords)
     return frame.limits.language.translated(re.sub(r"\n\s*\n", "\n\n", source).strip() + "\n", frame.entry)
 
 
@@ -65,5 +65,8 @@ def environment() -> jinja2.Environment:
 
 def types_of(language: Language) -> Collection[str]:
     """Returns the types for which that language's prelude has loads."""
-    types: Collection[str] = vars(environment().get_template(language.prelude).module)["TYPES"]
-    return types
+    return set(_module(language.prelude).TYPES)
+
+
+def _module(template: str) -> Any:
+    return environment().get_template(template).module

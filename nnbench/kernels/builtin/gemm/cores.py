@@ -20,24 +20,6 @@ from nnbench.kernels.launch import Feature, MatrixCores
 from nnbench.problems.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_REASON, STRICT
 from nnbench.tensors.dtypes import FLOAT8, FLOAT32, INT32, DType
 
-
-class MatrixCoresKernel(Kernel):
-    template = "gemm/gemm_cores.j2"
-
-    product: Product
-    cores: MatrixCores
-    tiling: Tiling
-    a: ChunkedOperand
-    b: ChunkedOperand
-    maps: tuple[tensor_maps.TensorMap, ...]
-    stages: int
-    prefetch: int
-    piece: int
-    """A warp passes this many columns of its sums through shared memory at once."""
-    chunks: int
-    """The kernel has this many chunks of shared memory in all."""
-
-
 _ROWS_WORTH_A_COPY = 32
 _COLUMNS_WORTH_GATHERING = 128
 _LONG_SUM = 16
@@ -194,7 +176,7 @@ def plan(builder: Builder, product: Product, tile: GroupTile, splits: int) -> No
     maps = tensor_maps.chosen(builder, product, tiling, [a, b]) if tile.wgmma else ()
     stage_costs = _stage_costs(builder, product, tile, splits)
     stages = builder.choose("stages", sorted(stage_costs, key=stage_costs.__getitem__))
-    chunks = _shared_chunks(cores, tile, tiling, [a, b], stages)
+    piece, chunks = _piece(cores, tile), _shared_chunks(cores, tile, tiling, [a, b], stages)
     # Elements are moved as the words that hold them.
     bindings = [Binding(each.name, each.operand.tensor.name, INT32, 1 if each.gathered else 4) for each in (a, b)]
     bindings += [tensor_maps.binding(builder, maps)] if maps else []
@@ -204,7 +186,7 @@ def plan(builder: Builder, product: Product, tile: GroupTile, splits: int) -> No
     # The largest tiles have a multiprocessor to themselves, so the registers that they take displace no other group.
     gains = tile.rows * tile.columns >= 128 * 256 and tiling.steps >= _LONG_SUM and not (a.gathered or b.gathered)
     prefetch = 0 if builder.limits.language.inline_ptx else builder.prefetches(gains)
-    kernel = MatrixCoresKernel(product, cores, tiling, a, b, maps, stages, prefetch, _piece(cores, tile), chunks)
+    kernel = Kernel("gemm/gemm_cores.j2", product, cores, tiling, a, b, maps, stages, prefetch, piece, chunks)
     needs = _needs(builder, tile, dtype)
     builder.launch(kernel, bindings, tiling.groups, a.local, needs=needs, large_shared=16 * chunks)
     if splits > 1:

@@ -24,19 +24,6 @@ from nnbench.tensors.quant import Quant
 from nnbench.tensors.tensor import Array, Arrays
 
 
-class QuantiseKernel(Kernel):
-    template = "gemm/quantise.j2"
-
-    size: int
-
-
-class DequantiseKernel(Kernel):
-    template = "gemm/dequantise.j2"
-
-    columns: int
-    epilogue: Epilogue
-
-
 @variants_of(Dense)
 def variants(builder: Builder, op: Dense) -> Variants:
     """Scaled weights stay packed in memory, and are scaled as each kernel loads them. Matrix cores get a copy."""
@@ -59,7 +46,7 @@ def _dynamic(builder: Builder, op: Dense) -> None:
     steps = replace(builder.scratch("steps", UINT8, size), quant=Quant((1.0,), 128))
     width = builder.width(size)
     bindings = [bind(x, width), *map(bind, ends), bind_output(steps, width)]
-    builder.launch_stream(QuantiseKernel(size), bindings, size)
+    builder.launch_stream(Kernel("gemm/quantise.j2", size), bindings, size)
 
     sums, builder.sum_dtype = builder.scratch("sums", FLOAT32, op.output().size), INT32
     codes = replace(w, quant=Quant((1.0,), op.w_offset))
@@ -77,5 +64,5 @@ def _dynamic(builder: Builder, op: Dense) -> None:
         Binding("row_sums", "row sums", FLOAT32, width),
         bind(scales, width),
     ]
-    kernel = DequantiseKernel(op.out_channels, epilogue)
+    kernel = Kernel("gemm/dequantise.j2", op.out_channels, epilogue)
     builder.launch_items(kernel, bindings + epilogue.bindings(width), sums.size // width)

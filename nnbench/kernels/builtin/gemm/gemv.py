@@ -15,21 +15,6 @@ _LONG_PART = 16
 """Each work item must keep this many turns for a second launch to pay."""
 
 
-class GemvKernel(Kernel):
-    template = "gemm/gemv.j2"
-
-    product: Product
-    reduction: Reduction
-    thin_is_a: bool
-    lines: int
-    """Each reduction has this many lines of the wide operand."""
-    length: int
-    span: int
-    """A whole line takes `length` loads, and each of its `splits` parts takes `span`."""
-    splits: int
-    unroll: int
-
-
 def suits(product: Product) -> bool:
     return not product.conv and not product.y_along_m and _sides(product)[0].size <= _THIN
 
@@ -83,7 +68,8 @@ def plan(builder: Builder, product: Product) -> None:
     bindings += outputs(builder, product, splits, 1)
     local = 1 if limits.cpu_vectors else max(items, min(builder.group, 128 if wide.along_k else max(32, 8 * items)))
     reduction = Reduction(count * splits, items, local, interleaved=not wide.along_k)
-    kernel = GemvKernel(product, reduction, thin is product.a, lines, length, span, splits, min(unroll, span // items))
+    unroll = min(unroll, span // items)
+    kernel = Kernel("gemm/gemv.j2", product, reduction, thin is product.a, lines, length, span, splits, unroll)
     builder.launch(kernel, bindings, reduction.groups, local)
     if splits > 1:
         add_partial_sums(builder, product, splits)

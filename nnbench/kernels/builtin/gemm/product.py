@@ -94,13 +94,6 @@ class Product:
         return (self.b.size, self.a.size) if self.y_along_m else (self.a.size, self.b.size)
 
 
-class AddPartialSumsKernel(Kernel):
-    template = "gemm/add_partial_sums.j2"
-
-    product: Product
-    splits: int
-
-
 def matmul_product(op: Matmul) -> Product:
     a, b, *c = op.inputs()
     y = op.output()
@@ -193,7 +186,8 @@ def add_partial_sums(builder: Builder, product: Product, splits: int) -> None:
     builder.require_loops(splits)
     bindings = [bind(partial_sums(builder, product, splits), width, "partial")]
     bindings += product.epilogue.bindings(width)
-    builder.launch_items(AddPartialSumsKernel(product, splits), bindings, product.epilogue.y.size // width)
+    kernel = Kernel("gemm/add_partial_sums.j2", product, splits)
+    builder.launch_items(kernel, bindings, product.epilogue.y.size // width)
 
 
 def least_splits(builder: Builder, product: Product, iterations_per_term: float) -> int:

@@ -22,37 +22,6 @@ _PACK_DEPTH = 64
 _LONG_SUM = 4096
 
 
-class RegisterKernel(Kernel):
-    template = "gemm/gemm_register.j2"
-
-    product: Product
-    tile: ItemTile
-    width: int
-    panels: int
-    blocks: int
-    block: int
-    """Each of the `blocks` blocks of rows is this many tiles high."""
-    splits: int
-    span: int
-    """Each of the `splits` parts of k has this many terms."""
-
-
-class PackPanelsKernel(Kernel):
-    template = "gemm/pack_panels.j2"
-
-    product: Product
-    panel: int
-    panels: int
-    depth: int
-    slabs: int
-
-
-class WidenKernel(Kernel):
-    template = "gemm/widen.j2"
-
-    size: int
-
-
 def tiles(builder: Builder, m: int, n: int) -> list[ItemTile]:
     """Twelve sums, two vectors of b and a broadcast element of a fill AVX2's sixteen registers."""
     width = builder.limits.lanes
@@ -99,7 +68,7 @@ def plan(builder: Builder, product: Product, offered_splits: list[int]) -> None:
         bindings.append(_padding(builder, product))
     vector_y = not product.y_along_m and n % width == 0
     bindings += outputs(builder, product, splits, width if vector_y else 1)
-    kernel = RegisterKernel(product, ItemTile(rows, panel), width, panels, blocks, block, splits, span)
+    kernel = Kernel("gemm/gemm_register.j2", product, ItemTile(rows, panel), width, panels, blocks, block, splits, span)
     builder.launch_items(kernel, bindings, product.matrices * splits * blocks * panels * block)
     if splits > 1:
         add_partial_sums(builder, product, splits)
@@ -126,7 +95,7 @@ def _pack_on_device(builder: Builder, product: Product, panel: int, width: int) 
     packed = builder.scratch("panels of b", builder.sum_dtype, size)
     bindings = [*_bind_b(b, width), bind_output(packed, width, "panels")]
     panels, slabs = ceil_div(b.size, panel), ceil_div(product.k, _PACK_DEPTH)
-    kernel = PackPanelsKernel(product, panel, panels, _PACK_DEPTH, slabs)
+    kernel = Kernel("gemm/pack_panels.j2", product, panel, panels, _PACK_DEPTH, slabs)
     builder.launch_items(kernel, bindings, product.matrices * slabs * panels)
     return replace(product, b=Operand(packed, b.size, False, panel, panel, panel=panel, depth=product.k))
 
@@ -137,5 +106,5 @@ def _widen_on_device(builder: Builder, product: Product) -> Product:
         return product
     wide, width = builder.scratch(f"wide {narrow.name}", builder.sum_dtype, narrow.size), builder.width(narrow.size)
     bindings = [bind(narrow, width, "narrow"), bind_output(wide, width, "wide")]
-    builder.launch_stream(WidenKernel(narrow.size), bindings, narrow.size)
+    builder.launch_stream(Kernel("gemm/widen.j2", narrow.size), bindings, narrow.size)
     return replace(product, a=replace(product.a, tensor=wide))

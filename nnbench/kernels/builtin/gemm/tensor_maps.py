@@ -25,12 +25,6 @@ class TensorMap:
     """They count the elements in a line, the lines in a matrix, and the matrices. It reads as zeros beyond them."""
 
 
-class TensorMapsKernel(Kernel):
-    template = "gemm/tensor_maps.j2"
-
-    maps: tuple[TensorMap, ...]
-
-
 def chosen(builder: Builder, product: Product, tiling: Tiling, operands: list[ChunkedOperand]) -> tuple[TensorMap, ...]:
     if not builder.limits.language.tensor_maps or not (maps := _possible(product, operands)):
         return ()
@@ -62,6 +56,6 @@ def binding(builder: Builder, maps: tuple[TensorMap, ...]) -> Binding:
     builder.scratch(_NAME, INT32, 2 * _WORDS)
     bindings = [Binding(each.staged.name, each.staged.operand.tensor.name, INT32) for each in maps]
     written = Binding("maps", _NAME, INT32, reads=False, writes=True)
-    builder.launch(TensorMapsKernel(maps), [*bindings, written], 1, 1)
+    builder.launch(Kernel("gemm/tensor_maps.j2", maps), [*bindings, written], 1, 1)
     builder.plan.prepare.append(builder.plan.launches.pop())
     return Binding("maps", _NAME, INT32)

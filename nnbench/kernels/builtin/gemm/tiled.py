@@ -13,7 +13,7 @@ from nnbench.kernels.builtin.gemm.product import (
     pack_weights,
     split_counts,
 )
-from nnbench.kernels.builtin.gemm.tiling import Costs, GroupTile, StagedOperand, Tiling, extents, tiling_of
+from nnbench.kernels.builtin.gemm.tiling import Costs, GroupTile, StagedOperand, extents, tiling_of
 from nnbench.kernels.language import CUDA
 from nnbench.kernels.launch import Feature, Limits
 from nnbench.kernels.sizes import ceil_div
@@ -41,17 +41,6 @@ class Packing(NamedTuple):
     """It is the product of the bytes."""
     sums: list[Binding]
     """These bindings take off the zero points."""
-
-
-class TiledKernel(Kernel):
-    template = "gemm/gemm_tiled.j2"
-
-    product: Product
-    tiling: Tiling
-    a: TiledOperand
-    b: TiledOperand
-    of_bytes: Product | None
-    prefetch: int
 
 
 # Each tile's speed on a full device, in OpenCL and as a shader. Shader compilers spill a deep tile's prefetch.
@@ -123,7 +112,8 @@ def plan(builder: Builder, product: Product, tile: GroupTile, splits: int, packi
     # Only the largest tiles gain by it. CUDA's compiler then spends more on any address that is not a plain matrix's.
     lean = builder.limits.language != CUDA or (not product.conv and a.width == b.width == 4)
     gains = builder.limits.nvidia and lean and sums * tile.parts >= 2**14 and not packing
-    kernel = TiledKernel(product, tiling, a, b, packing.product if packing else None, builder.prefetches(gains))
+    of_bytes = packing.product if packing else None
+    kernel = Kernel("gemm/gemm_tiled.j2", product, tiling, a, b, of_bytes, builder.prefetches(gains))
     needs = (Feature.PACKED_DOT,) if packing else ()
     builder.launch(kernel, bindings, tiling.groups, tile.parts, options=options, needs=needs)
     if splits > 1:

@@ -15,15 +15,6 @@ _PADDING = 16
 """It is the size of one load in bytes."""
 
 
-class LineSumsKernel(Kernel):
-    template = "gemm/line_sums.j2"
-
-    product: Product
-    name: str
-    operand: Operand
-    reduction: Reduction
-
-
 def bindings(builder: Builder, product: Product) -> list[Binding]:
     """Binds `a_sums` and `b_sums`, each if the other operand has a zero point."""
     a, b, found = product.a, product.b, []
@@ -60,6 +51,6 @@ def _line_sums(builder: Builder, product: Product, name: str, operand: Operand) 
     items = reduction_items(builder, count, length, interleaved)
     reduction = Reduction(count, items, reduction_group(builder, items), interleaved)
     written = bind_output(sums, width if interleaved else 1, "y")
-    kernel = LineSumsKernel(product, name, operand, reduction)
+    kernel = Kernel("gemm/line_sums.j2", product, name, operand, reduction)
     builder.launch(kernel, [bind(operand.tensor, width, "x"), written], reduction.groups, reduction.local)
     return Binding(f"{name}_sums", sums.name, INT32)

@@ -9,47 +9,6 @@ from nnbench.problems.ops import Concat, Gather, Pad, Slice, Transpose
 from nnbench.tensors.tensor import Tensor
 
 
-class CopyKernel(Kernel):
-    template = "movement/copy.j2"
-
-    from_x: Walk
-    to_y: Walk
-    scales: dict[str, float]
-
-
-class TransposeKernel(Kernel):
-    template = "movement/transpose.j2"
-
-    from_x: Walk
-    to_y: Walk
-    """Both go from one square of elements to the next."""
-    x_step: int
-    y_step: int
-    """These lead from one vector of a square to the next."""
-    scales: dict[str, float]
-
-
-class PadKernel(Kernel):
-    template = "movement/pad.j2"
-
-    axes: list[tuple[int, int, int]]
-    """Each axis has the size of x along it, and its two margins."""
-    mode: str
-    size: int
-    scales: dict[str, float]
-
-
-class GatherKernel(Kernel):
-    template = "movement/gather.j2"
-
-    length: int
-    lookups: int
-    inner: int
-    """This many elements of one slice lie side by side."""
-    size: int
-    scales: dict[str, float]
-
-
 @implements(Transpose, "gather")
 def transpose(builder: Builder, op: Transpose) -> None:
     x, y = op.all_tensors()
@@ -69,10 +28,10 @@ def permute(
         return
     # Where the innermost axis changes, a work item turns a square over, so that it reads and writes whole vectors.
     targets = strides_of(sizes)
-    steps = strides[-1], targets[along_x]
+    x_step, y_step = strides[-1], targets[along_x]
     for axis in (along_x, -1):
         sizes[axis], strides[axis], targets[axis] = sizes[axis] // width, strides[axis] * width, targets[axis] * width
-    kernel = TransposeKernel(walk(sizes, strides), walk(sizes, targets), *steps, scales)
+    kernel = Kernel("movement/transpose.j2", walk(sizes, strides), walk(sizes, targets), x_step, y_step, scales)
     bindings = [bind(x, width, "x"), bind_output(y, width, "y")]
     builder.launch_items(kernel, bindings, math.prod(sizes), builder.choose_group())
 
@@ -98,7 +57,8 @@ def _copy(builder: Builder, x: Tensor, source: Walk, y: Tensor, target: Walk, sc
     """Vectors are stored whole wherever y allows, and are gathered from x if they must be."""
     width = builder.width(target.run)
     bindings = [bind(x, 1 if source.run % width else width, "x"), bind_output(y, width, "y")]
-    builder.launch_stream(CopyKernel(source, target, scales), bindings, target.size, builder.choose_group())
+    kernel = Kernel("movement/copy.j2", source, target, scales)
+    builder.launch_stream(kernel, bindings, target.size, builder.choose_group())
 
 
 @implements(Pad, "gather")
@@ -118,13 +78,14 @@ def add_margins(
     width = builder.choose_width(y.size)
     whole = not any(axes[-1][1:]) and axes[-1][0] % width == 0
     bindings = [bind(x, width if whole else 1, "x"), bind_output(y, width, "y")]
-    builder.launch_stream(PadKernel(axes, mode, y.size, scales), bindings, y.size, builder.choose_group())
+    kernel = Kernel("movement/pad.j2", axes, mode, y.size, scales)
+    builder.launch_stream(kernel, bindings, y.size, builder.choose_group())
 
 
 @implements(Gather, "gather")
 def gather(builder: Builder, op: Gather) -> None:
     x, indices, y = op.all_tensors()
     width = builder.choose_width(inner := strides_of(op.shape)[op.axis])
-    kernel = GatherKernel(op.shape[op.axis], op.lookups, inner, y.size, builder.scales())
+    kernel = Kernel("movement/gather.j2", op.shape[op.axis], op.lookups, inner, y.size, builder.scales())
     bindings = [bind(x, width), bind(indices), bind(y, width)]
     builder.launch_stream(kernel, bindings, y.size, builder.choose_group())

@@ -1,56 +1,12 @@
 """Kernels in which each output stands alone: elementwise functions, rotary embeddings, reshape and resize."""
 
 from dataclasses import replace
-from typing import Any
 
 from nnbench.kernels.builtin.core import Binding, Builder, Kernel, Variants, bind, bind_output, implements, variants_of
 from nnbench.kernels.builtin.core.strides import Walk, strides_of, walk
 from nnbench.problems.ops import Cast, Elementwise, Op, Reshape, Resize, Rope
 from nnbench.problems.ops.elementwise import GATES
-from nnbench.problems.ops.resize import Sampling
 from nnbench.tensors.tensor import Tensor
-
-
-class StreamKernel(Kernel):
-    template = "pointwise/stream.j2"
-
-    fn: str
-    size: int
-    scales: dict[str, float]
-    others: dict[str, Walk]
-    """There is a walk through each input after x, in step with it."""
-    numbers: dict[str, Any]
-    gate: str
-    """It is the activation of a gated function."""
-
-
-class ReshapeKernel(Kernel):
-    template = "pointwise/reshape.j2"
-
-    op: Reshape
-    size: int
-    scales: dict[str, float]
-
-
-class ResizeKernel(Kernel):
-    template = "pointwise/resize.j2"
-
-    rows: Sampling
-    columns: Sampling
-    pixel_step: int
-    channels_last: bool
-    nearest: bool
-    span: int
-    """One work item has this many elements."""
-    scales: dict[str, float]
-
-
-class RopeKernel(Kernel):
-    template = "pointwise/rope.j2"
-
-    op: Rope
-    span: int
-    """One work item has this many pairs."""
 
 
 @implements(Elementwise, "stream")
@@ -64,13 +20,13 @@ def stream(builder: Builder, op: Op) -> None:
     repeats = {name: each.axes[-1][1] == 0 for name, each in others.items()}
     width = builder.choose_width(y.size, *(each.axes[-1][0] for each in others.values()))
     bindings = [bind(tensor, 1 if repeats.get(tensor.name) else width) for tensor in (x, *rest, y)]
-    kernel = StreamKernel(fn, y.size, builder.scales(), others, op.parameters(), GATES.get(fn, ""))
+    kernel = Kernel("pointwise/stream.j2", fn, y.size, builder.scales(), others, op.parameters(), GATES.get(fn, ""))
     builder.launch_stream(kernel, bindings, y.size, builder.choose_group(usual=256))
 
 
 def convert(builder: Builder, x: list[Binding], y: Tensor) -> None:
     """Copies floats, or scaled weights, into y's type."""
-    kernel = StreamKernel("copy", y.size, {}, {}, {}, "")
+    kernel = Kernel("pointwise/stream.j2", "copy", y.size, scales={}, others={}, numbers={}, gate="")
     builder.launch_stream(kernel, [*x, bind_output(y, x[0].width, "y")], y.size, builder.choose_group(usual=256))
 
 
@@ -86,7 +42,8 @@ def rope(builder: Builder, op: Rope) -> None:
     width = builder.choose_width(half)
     each = half if builder.limits.cpu_vectors else width
     bindings = [bind(tensor, width) for tensor in op.all_tensors()]
-    builder.launch_items(RopeKernel(op, each), bindings, op.output().size // 2 // each, builder.choose_group())
+    kernel = Kernel("pointwise/rope.j2", op, each)
+    builder.launch_items(kernel, bindings, op.output().size // 2 // each, builder.choose_group())
 
 
 @variants_of(Reshape)
@@ -104,7 +61,8 @@ def _reorder(builder: Builder, op: Reshape) -> None:
     y = builder.tensors["y"]
     width = builder.choose_width(y.size)
     bindings = [bind(builder.tensors["x"]), bind(y, width)]
-    builder.launch_stream(ReshapeKernel(op, y.size, builder.scales()), bindings, y.size, builder.choose_group())
+    kernel = Kernel("pointwise/reshape.j2", op, y.size, builder.scales())
+    builder.launch_stream(kernel, bindings, y.size, builder.choose_group())
 
 
 @implements(Resize, "gather")
@@ -118,5 +76,5 @@ def resize(builder: Builder, op: Resize) -> None:
     each = line if builder.limits.cpu_vectors else width
     bindings = [bind(builder.tensors["x"], width if op.channels_last else 1), bind(y, width)]
     pixel_step, nearest = op.channels if op.channels_last else 1, op.interpolation == "nearest"
-    kernel = ResizeKernel(rows, columns, pixel_step, op.channels_last, nearest, each, builder.scales())
+    kernel = Kernel("pointwise/resize.j2", rows, columns, pixel_step, op.channels_last, nearest, each, builder.scales())
     builder.launch_items(kernel, bindings, y.size // each, builder.choose_group())

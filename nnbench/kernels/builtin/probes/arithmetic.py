@@ -12,15 +12,6 @@ from nnbench.tensors.dtypes import DType
 _TURNS = 2048
 
 
-class MultiplyAddsKernel(Kernel):
-    template = "probes/multiply_adds.j2"
-
-    dtype: DType
-    width: int
-    chains: int
-    turns: int
-
-
 class Probe(NamedTuple):
     op: Elementwise
     """It gives the buffers their sizes, and means nothing."""
@@ -38,7 +29,7 @@ def multiply_adds(limits: Limits, dtype: DType) -> Probe:
     op, width = Elementwise(channels=items, fn="relu"), limits.lanes
     builder = Builder(op, limits)
     bindings = [bind(tensor) for tensor in builder.tensors.values()]
-    builder.launch_items(MultiplyAddsKernel(dtype, width, chains, _TURNS), bindings, items)
+    builder.launch_items(Kernel("probes/multiply_adds.j2", dtype, width, chains, _TURNS), bindings, items)
 
     sums = np.arange(chains * width, dtype=np.uint32).reshape(chains, width)
     if dtype.is_float:

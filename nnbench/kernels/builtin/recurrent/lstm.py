@@ -20,18 +20,6 @@ _MOST_REDUCTION_ITEMS = 64
 """Each holds four gates of several sequences, all of which must be combined through shared memory."""
 
 
-class LstmStepKernel(Kernel):
-    template = "recurrent/lstm_step.j2"
-
-    reduction: Reduction
-    batch: int
-    size: int
-    """It is the size of the hidden state."""
-    sequences: int
-    """One reduction has this many sequences of the batch."""
-    batch_blocks: int
-
-
 @implements(Lstm, "stepwise")
 def plan(builder: Builder, op: Lstm) -> None:
     if op.steps * op.layers > MAX_LAUNCHES:
@@ -76,6 +64,6 @@ def _steps(builder: Builder, op: Lstm, layer: int, gates: Tensor, sequence: Tens
     items = min(reduction_items(builder, count, size, interleaved=False), _MOST_REDUCTION_ITEMS)
     builder.require_loops(ceil_div(size, items))
     reduction = Reduction(count, items, reduction_group(builder, items))
-    kernel = LstmStepKernel(reduction, op.batch, size, together, blocks)
+    kernel = Kernel("recurrent/lstm_step.j2", reduction, op.batch, size, together, blocks)
     first = builder.launch(kernel, bindings, reduction.groups, reduction.local, step=0)
     builder.plan.launches += [replace(first, step=step) for step in range(1, op.steps)]

@@ -6,7 +6,7 @@ from typing import Literal
 
 from nnbench.kernels.builtin.core import Builder, Kernel, around, bind, bind_output, implements
 from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items, reduction_group, reduction_items
-from nnbench.kernels.builtin.core.strides import Walk, strides_of, walk
+from nnbench.kernels.builtin.core.strides import strides_of, walk
 from nnbench.kernels.sizes import ceil_div
 from nnbench.problems.ops import Norm, Reduce
 from nnbench.tensors.dtypes import FLOAT32
@@ -16,28 +16,6 @@ Fold = Literal["sum", "max", "min", "squares"]
 
 _LEAST_PART, _LONGEST_PART = 4096, 2**14
 """These count loads. The second keeps a work item within any driver's limit on loops."""
-
-
-class ReduceKernel(Kernel):
-    template = "reduce/reduce.j2"
-
-    kept: Walk
-    folded: Walk
-    """In x, `kept` walks from one output to the next, and `folded` over the terms of one."""
-    fold: Fold
-    factor: float
-    reduction: Reduction
-    splits: int
-    scales: dict[str, float]
-
-
-class NormaliseKernel(Kernel):
-    template = "reduce/normalise.j2"
-
-    to_row: Walk
-    to_channel: Walk
-    """Both walks are in step with x."""
-    epsilon: float
 
 
 @implements(Reduce, "tree")
@@ -87,7 +65,7 @@ def fold(
     bindings = [bind(x, width, "x"), *([bind(centres, out, "centres")] if centres else [])]
     bindings.append(bind_output(target, out, "y"))
     scales = {role: each.quant.scale for role, each in (("x", x), ("y", target)) if each.quant}
-    kernel = ReduceKernel(kept, folded, how, factor, reduction, splits, scales)
+    kernel = Kernel("reduce/reduce.j2", kept, folded, how, factor, reduction, splits, scales)
     builder.launch(kernel, bindings, reduction.groups, reduction.local)
     if splits > 1:
         fold(builder, target, (splits, y.size), (0,), y, "sum" if how == "squares" else how)
@@ -109,4 +87,5 @@ def normalise_images(builder: Builder, op: Norm) -> None:
     by_row, by_channel = (width if each.axes[-1][1] else 1 for each in walks)
     bindings = [bind(x, width), *(bind(tensor, by_row) for tensor in (means, variances))]
     bindings += [bind(scale, by_channel), bind(bias, by_channel), bind(y, width)]
-    builder.launch_stream(NormaliseKernel(walks[0], walks[1], op.epsilon), bindings, y.size, builder.choose_group())
+    kernel = Kernel("reduce/normalise.j2", walks[0], walks[1], op.epsilon)
+    builder.launch_stream(kernel, bindings, y.size, builder.choose_group())

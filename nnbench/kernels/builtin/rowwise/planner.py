@@ -34,36 +34,6 @@ class RowShare:
     """Each work item keeps this many vectors in registers. With none, it reads them again on each pass."""
 
 
-class SoftmaxKernel(Kernel):
-    template = "rowwise/softmax.j2"
-
-    row: RowShare
-    reduction: Reduction
-    logit_scale: float
-    scales: dict[str, float]
-
-
-class SoftmaxPartsKernel(Kernel):
-    template = "rowwise/softmax_parts.j2"
-
-    length: int
-    span: int
-    """A row has `length` vectors, and each of its `splits` parts has `span`."""
-    splits: int
-    reduction: Reduction
-    logit_scale: float
-    scales: dict[str, float]
-
-
-class NormKernel(Kernel):
-    template = "rowwise/norm.j2"
-
-    row: RowShare
-    reduction: Reduction
-    centred: bool
-    epsilon: float
-
-
 @variants_of(Softmax)
 def softmax(builder: Builder, op: Softmax) -> Variants:
     pixels = op.height * op.width
@@ -73,7 +43,7 @@ def softmax(builder: Builder, op: Softmax) -> Variants:
     rows, length = (
         (op.batch * pixels // width, op.channels) if stride > 1 else (op.batch * pixels, op.channels // width)
     )
-    kernel = partial(SoftmaxKernel, logit_scale=op.logit_scale, scales=builder.scales())
+    kernel = partial(Kernel, "rowwise/softmax.j2", logit_scale=op.logit_scale, scales=builder.scales())
     variants = _row_variants(builder, kernel, rows, length, width, stride)
     if builder.limits.cpu or stride > 1 or builder.group < 2 or length < 2 * builder.group:
         return variants
@@ -89,7 +59,7 @@ def _split_rows(builder: Builder, op: Softmax, rows: int, length: int, width: in
     builder.require_loops(2 * ceil_div(span + splits, items))
     (x, y), totals = op.all_tensors(), builder.scratch("totals", FLOAT32, 2 * rows * splits)
     reduction = Reduction(rows * splits, items, items)
-    kernel = SoftmaxPartsKernel(length, span, splits, reduction, op.logit_scale, builder.scales())
+    kernel = Kernel("rowwise/softmax_parts.j2", length, span, splits, reduction, op.logit_scale, builder.scales())
     builder.launch(kernel, [bind(x, width), bind_output(totals)], reduction.groups, items)
     builder.launch(kernel, [bind(x, width), bind(totals), bind(y, width)], reduction.groups, items)
 
@@ -98,7 +68,8 @@ def _split_rows(builder: Builder, op: Softmax, rows: int, length: int, width: in
 def norm(builder: Builder, op: Norm) -> Variants:
     if op.on_images:
         return {"moments": partial(normalise_images, builder, op)}
-    width, kernel = builder.width(op.channels), partial(NormKernel, centred=op.form == "layer", epsilon=op.epsilon)
+    width = builder.width(op.channels)
+    kernel = partial(Kernel, "rowwise/norm.j2", centred=op.form == "layer", epsilon=op.epsilon)
     return _row_variants(builder, kernel, op.batch, op.channels // width, width, 1)
 
 

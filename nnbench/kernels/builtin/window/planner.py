@@ -65,37 +65,6 @@ class Window:
         return sorted({(offset - self.columns.before) // width * width for offset in self.columns.offsets(width)})
 
 
-class WindowTileKernel(Kernel):
-    template = "window/window_tile.j2"
-
-    window: Window
-    tile: ItemTile
-
-
-class WindowVectorsKernel(Kernel):
-    template = "window/window_vectors.j2"
-
-    window: Window
-    high: int
-    """A work item has this many rows of y."""
-
-
-class WindowRowsKernel(Kernel):
-    template = "window/window_rows.j2"
-
-    window: Window
-    inner: range
-    edges: list[int]
-    """`inner` has the first column of each vector of y that touches no edge, and `edges` that of each other one."""
-
-
-class WindowSharedKernel(Kernel):
-    template = "window/window_shared.j2"
-
-    window: Window
-    reduction: Reduction
-
-
 @variants_of(Depthwise, Pool)
 def variants(builder: Builder, op: Convolution | Pool) -> Variants:
     window, (rows, columns) = _WindowPlanner(builder, op), op.axes()
@@ -131,13 +100,14 @@ class _WindowPlanner:
 
     def by_rows(self) -> None:
         lanes = self._builder.choose("width", (self._builder.limits.lanes, 4))
-        kernel = WindowRowsKernel(self._window, *_cut_row(self._columns, lanes))
+        inner, edges = _cut_row(self._columns, lanes)
+        kernel = Kernel("window/window_rows.j2", self._window, inner, edges)
         self._launch(kernel, lanes, self._planes * self._rows.out)
 
     def by_vectors(self) -> None:
         tile = self._choose_tile(ItemTile(2, 4), [ItemTile(high, 4) for high in (1, 4, 2, 8)])
         items = self._planes * ceil_div(self._rows.out, tile.rows) * self._columns.out // 4
-        self._launch(WindowVectorsKernel(self._window, tile.rows), 4, items)
+        self._launch(Kernel("window/window_vectors.j2", self._window, tile.rows), 4, items)
 
     def by_tiles(self) -> None:
         others = [ItemTile(*each) for each in ((4, 2), (2, 2), (4, 1), (2, 1), (1, 2), (8, 1), (2, 4), (1, 1))]
@@ -146,14 +116,14 @@ class _WindowPlanner:
         usual = ItemTile(4, 1) if not self._op.channels_last else ItemTile(1, 1) if strided else ItemTile(2, 2)
         tile = self._choose_tile(usual, others)
         items = self._planes * ceil_div(self._rows.out, tile.rows) * ceil_div(self._columns.out, tile.columns)
-        self._launch(WindowTileKernel(self._window, tile), self._width, items)
+        self._launch(Kernel("window/window_tile.j2", self._window, tile), self._width, items)
 
     def by_reductions(self) -> None:
         builder, taps, windows = self._builder, self._op.terms(), self._planes * self._rows.out * self._columns.out
         rule = reduction_items(builder, windows, taps, interleaved=self._op.channels_last, loops=3)
         items = choose_reduction_items(builder, rule, min(taps, builder.group))
         reduction = Reduction(windows, items, reduction_group(builder, items), self._op.channels_last)
-        kernel = WindowSharedKernel(self._window, reduction)
+        kernel = Kernel("window/window_shared.j2", self._window, reduction)
         builder.launch(kernel, self._bindings(self._width), reduction.groups, reduction.local)
 
     def _choose_tile(self, usual: ItemTile, others: list[ItemTile]) -> ItemTile:

@@ -8,16 +8,9 @@ from nnbench.problems.ops import Conv
 
 _WIDEST_KERNEL = 16
 """A row of the kernel is unrolled."""
-_GPU_TILES = (
-    ItemTile(4, 8),
-    ItemTile(4, 16),
-    ItemTile(8, 8),
-    ItemTile(2, 16),
-    ItemTile(2, 8),
-    ItemTile(4, 4),
-    ItemTile(1, 4),
-)
-_LONG_STRIP = ItemTile(8, 4)
+_GPU_TILES = ((4, 8), (4, 16), (8, 8), (2, 16), (2, 8), (4, 4), (1, 4))
+"""Each has the pixels of a strip, and the filters."""
+_LONG_STRIP = (8, 4)
 _BUSY_OUTPUTS = 2**15
 """This many outputs for each unit give it a thousand long strips."""
 

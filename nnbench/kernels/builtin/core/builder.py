@@ -104,9 +104,10 @@ class Builder:
         self.plan.scratch[name] = max(tensor.nbytes, self.plan.scratch.get(name, 0))
         return tensor
 
-    def pack(self, name: str, dtype: DType, size: int, make: Callable[[Arrays], Array]) -> None:
+    def pack(self, name: str, dtype: DType, size: int, make: Callable[[Arrays], Array]) -> Tensor:
         self.require_indexable(name, size)
         self.plan.packed[name] = Packed(dtype.nbytes(size), make)
+        return Tensor(name, (size,), dtype)
 
     def scales(self) -> dict[str, float]:
         """Returns the scales of the op's quantised tensors. See `scaling.j2`."""

@@ -1,7 +1,7 @@
 """What happens to a sum before it is stored: bias, scale, activation, and the added matrix."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,10 +33,11 @@ class Epilogue:
     slope: float | None = None
     beta: float = 0.0
     c: Tensor | None = None
-    terms: list[Binding] = field(default_factory=list)
+    terms: Tensor | None = None
 
     def bindings(self, width: int) -> list[Binding]:
-        return [*self.terms, *([bind(self.c, width, "c")] if self.c else []), bind_output(self.y, width, "y")]
+        terms = [bind(self.terms, 1, "terms")] if self.terms else []
+        return [*terms, *([bind(self.c, width, "c")] if self.c else []), bind_output(self.y, width, "y")]
 
 
 def weighted_epilogue(builder: Builder, op: Weighted) -> Epilogue:
@@ -54,6 +55,5 @@ def weighted_epilogue(builder: Builder, op: Weighted) -> Epilogue:
             terms[1, : op.filters] = op.multipliers().astype(np.float32).view(np.int32)
         return terms
 
-    builder.pack("terms", builder.sum_dtype, 2 * room, make)
-    terms = [Binding("terms", "terms", builder.sum_dtype)]
+    terms = builder.pack("terms", builder.sum_dtype, 2 * room, make)
     return replace(plain, bias=op.bias, scales_at=room if op.quantised else None, terms=terms)

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from nnbench.kernels.builtin.core import (
-    Binding,
     Builder,
     Epilogue,
     Kernel,
@@ -56,13 +55,8 @@ def _dynamic(builder: Builder, op: Dense) -> None:
         return np.asarray(inputs["w"].sum(1, dtype=float) - op.w_offset * op.channels, FLOAT32.numpy)
 
     builder.sum_dtype = FLOAT32
-    builder.pack("row sums", FLOAT32, op.out_channels, row_sums)
+    rows = builder.pack("row sums", FLOAT32, op.out_channels, row_sums)
     epilogue, width = weighted_epilogue(builder, op), builder.width(op.out_channels)
-    bindings = [
-        bind(sums, width),
-        *map(bind, ends),
-        Binding("row_sums", "row sums", FLOAT32, width),
-        bind(scales, width),
-    ]
+    bindings = [bind(sums, width), *map(bind, ends), bind(rows, width, "row_sums"), bind(scales, width)]
     kernel = Kernel("gemm/dequantise.j2", op.out_channels, epilogue)
     builder.launch_items(kernel, bindings + epilogue.bindings(width), sums.size // width)

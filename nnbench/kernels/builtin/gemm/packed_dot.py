@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnbench.kernels.builtin.core import Builder
-from nnbench.kernels.builtin.gemm import copies, tiled, zero_points
+from nnbench.kernels.builtin.gemm import copies, tiled
 from nnbench.kernels.builtin.gemm.product import Operand, Product
 from nnbench.kernels.builtin.gemm.tiling import Costs, GroupTile
 from nnbench.tensors.dtypes import INT8, INT32, UINT8
@@ -46,8 +46,7 @@ def plan(builder: Builder, product: Product, tile: GroupTile, splits: int) -> No
     product = copies.aligned(builder, product, _IN_A_WORD).made(builder)
     product = copies.along_k(builder, product, 0).made(builder)
     product = replace(product, a=product.a.signed(), b=product.b.signed())
-    packing = tiled.Packing(product, zero_points.bindings(builder, product))
-    tiled.plan(builder, _in_words(product), tile, splits, packing)
+    tiled.plan(builder, _in_words(product), tile, splits, of_bytes=product)
 
 
 def _in_words(product: Product) -> Product:

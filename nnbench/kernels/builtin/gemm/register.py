@@ -45,22 +45,20 @@ def splits_worth_trying(builder: Builder, product: Product) -> list[int]:
 
 def plan(builder: Builder, product: Product, offered_splits: list[int]) -> None:
     limits, m, n = builder.limits, product.a.size, product.b.size
-    width, (rows, columns) = limits.lanes, builder.choose("tile", tiles(builder, m, n))
-    vectors = columns // width
-    panel, row_tiles = width * vectors, ceil_div(m, rows)
-    panels = ceil_div(n, panel)
+    width, tile = limits.lanes, builder.choose("tile", tiles(builder, m, n))
+    row_tiles, panels = ceil_div(m, tile.rows), ceil_div(n, tile.columns)
 
     # An operand that is read many times is converted once, which keeps the inner loop to multiplying.
-    product = pack_weights(builder, product, panel, product.k, widen=row_tiles > 2)
+    product = pack_weights(builder, product, tile.columns, product.k, widen=row_tiles > 2)
     if not product.b.panel and row_tiles > 2:
-        product = _pack_on_device(builder, product, panel, width)
+        product = _pack_on_device(builder, product, tile.columns, width)
     if product.a.tensor.dtype != builder.sum_dtype and panels > 2 and row_tiles > 2:
         product = _widen_on_device(builder, product)
 
     span = ceil_div(product.k, builder.choose("splits", offered_splits))
     splits = ceil_div(product.k, span)
     block_bytes = 1024 * builder.choose("block", _BLOCK_KIB)
-    blocks = ceil_div(row_tiles, max(1, block_bytes // (4 * rows * min(product.channels, span))))
+    blocks = ceil_div(row_tiles, max(1, block_bytes // (4 * tile.rows * min(product.channels, span))))
     block = ceil_div(row_tiles, blocks)
 
     bindings = [bind(product.a.tensor, 1, "a"), *_bind_b(product.b, width)]
@@ -68,10 +66,9 @@ def plan(builder: Builder, product: Product, offered_splits: list[int]) -> None:
         bindings.append(_padding(builder, product))
     vector_y = not product.y_along_m and n % width == 0
     bindings += outputs(builder, product, splits, width if vector_y else 1)
-    kernel = Kernel("gemm/gemm_register.j2", product, ItemTile(rows, panel), width, panels, blocks, block, splits, span)
+    kernel = Kernel("gemm/gemm_register.j2", product, tile, width, panels, blocks, block, splits, span)
     builder.launch_items(kernel, bindings, product.matrices * splits * blocks * panels * block)
-    if splits > 1:
-        add_partial_sums(builder, product, splits)
+    add_partial_sums(builder, product, splits)
 
 
 def _bind_b(b: Operand, width: int) -> list[Binding]:

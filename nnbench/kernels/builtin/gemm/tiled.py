@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from nnbench.kernels.builtin.core import Binding, Builder, Kernel
+from nnbench.kernels.builtin.core import Builder, Kernel
+from nnbench.kernels.builtin.gemm import zero_points
 from nnbench.kernels.builtin.gemm.product import (
     Product,
     add_partial_sums,
@@ -32,15 +32,6 @@ class TiledOperand(StagedOperand):
     def by_element(self) -> bool:
         """It says whether it is stored as an array of elements, one at a time. GLSL would branch to store a lane."""
         return self.operand.along_k or self.width == 1
-
-
-class Packing(NamedTuple):
-    """What a product of words that each hold four bytes needs besides. See packed_dot.py."""
-
-    product: Product
-    """It is the product of the bytes."""
-    sums: list[Binding]
-    """These bindings take off the zero points."""
 
 
 # Each tile's speed on a full device, in OpenCL and as a shader. Shader compilers spill a deep tile's prefetch.
@@ -95,7 +86,9 @@ def _cost(limits: Limits, product: Product, tile: GroupTile, splits: int) -> flo
     return groups * tile.rows * tile.columns * terms / speed + adding
 
 
-def plan(builder: Builder, product: Product, tile: GroupTile, splits: int, packing: Packing | None = None) -> None:
+def plan(builder: Builder, product: Product, tile: GroupTile, splits: int, of_bytes: Product | None = None) -> None:
+    """Where each element is a word of four bytes, `of_bytes` is the product of those. See packed_dot.py."""
+    line_sums = zero_points.bindings(builder, of_bytes) if of_bytes else []
     tiling, (a_extent, b_extent) = tiling_of(product, tile, splits), extents(product, tile)
     product = pack_weights(builder, product, b_extent, tiling.k)
     a, b = (
@@ -103,18 +96,15 @@ def plan(builder: Builder, product: Product, tile: GroupTile, splits: int, packi
         for name, operand, extent in (("a", product.a, a_extent), ("b", product.b, b_extent))
     )
     bindings = [*a.operand.bindings(a.width, a.name), *b.operand.bindings(b.width, b.name)]
-    bindings += packing.sums if packing else []
-    bindings += outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
+    bindings += line_sums + outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
     # Two groups of 256 fit one of NVIDIA's multiprocessors only at 128 registers an item or fewer.
     sums = tile.part_rows * tile.part_columns
     caps = (128, 0) if tile.parts == 256 else (168, 0, 128)
     options = builder.choose_registers(*(caps if sums == 64 else (0,)))
     # Only the largest tiles gain by it. CUDA's compiler then spends more on any address that is not a plain matrix's.
     lean = builder.limits.language != CUDA or (not product.conv and a.width == b.width == 4)
-    gains = builder.limits.nvidia and lean and sums * tile.parts >= 2**14 and not packing
-    of_bytes = packing.product if packing else None
+    gains = builder.limits.nvidia and lean and sums * tile.parts >= 2**14 and not of_bytes
     kernel = Kernel("gemm/gemm_tiled.j2", product, tiling, a, b, of_bytes, builder.prefetches(gains))
-    needs = (Feature.PACKED_DOT,) if packing else ()
+    needs = (Feature.PACKED_DOT,) if of_bytes else ()
     builder.launch(kernel, bindings, tiling.groups, tile.parts, options=options, needs=needs)
-    if splits > 1:
-        add_partial_sums(builder, product, splits)
+    add_partial_sums(builder, product, splits)

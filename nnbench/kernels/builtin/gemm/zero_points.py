@@ -40,8 +40,7 @@ def _weight_sums(builder: Builder, product: Product) -> Binding:
         sums = product.weights(inputs).sum(1, np.int64) - product.k * bind(product.b.tensor).zero_point
         return np.asarray(sums.astype(np.int32))
 
-    builder.pack("sums of b", INT32, product.matrices * product.b.size, make)
-    return Binding("b_sums", "sums of b", INT32)
+    return bind(builder.pack("sums of b", INT32, product.matrices * product.b.size, make), 1, "b_sums")
 
 
 def _line_sums(builder: Builder, product: Product, name: str, operand: Operand) -> Binding:
@@ -53,4 +52,4 @@ def _line_sums(builder: Builder, product: Product, name: str, operand: Operand) 
     written = bind_output(sums, width if interleaved else 1, "y")
     kernel = Kernel("gemm/line_sums.j2", product, name, operand, reduction)
     builder.launch(kernel, [bind(operand.tensor, width, "x"), written], reduction.groups, reduction.local)
-    return Binding(f"{name}_sums", sums.name, INT32)
+    return bind(sums, 1, f"{name}_sums")

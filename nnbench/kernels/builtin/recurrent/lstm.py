@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnbench.kernels.builtin.core import Binding, Builder, Epilogue, Kernel, bind, bind_output, implements
+from nnbench.kernels.builtin.core import Builder, Epilogue, Kernel, bind, bind_output, implements
 from nnbench.kernels.builtin.core.epilogue import SPARE_CHANNELS
 from nnbench.kernels.builtin.core.reduction import Reduction, reduction_group, reduction_items
 from nnbench.kernels.builtin.gemm import planner as gemm
@@ -37,8 +37,8 @@ def _biases(builder: Builder, op: Lstm, layer: int, gates: Tensor) -> Epilogue:
     def make(inputs: Arrays) -> Array:
         return np.pad(inputs[f"bias{layer}"].reshape(2, -1).sum(axis=0, dtype=np.float32), (0, SPARE_CHANNELS))
 
-    builder.pack(name := f"summed bias{layer}", FLOAT32, 4 * op.hidden_size + SPARE_CHANNELS, make)
-    return Epilogue(gates, bias=True, terms=[Binding("terms", name, FLOAT32)])
+    terms = builder.pack(f"summed bias{layer}", FLOAT32, 4 * op.hidden_size + SPARE_CHANNELS, make)
+    return Epilogue(gates, bias=True, terms=terms)
 
 
 def _steps(builder: Builder, op: Lstm, layer: int, gates: Tensor, sequence: Tensor) -> None:
@@ -49,15 +49,11 @@ def _steps(builder: Builder, op: Lstm, layer: int, gates: Tensor, sequence: Tens
         """Lays r out as [vector of units, k, gate, unit], the order in which a step reads it."""
         return np.ascontiguousarray(inputs[r.name].reshape(4, size // width, width, size).transpose(1, 3, 0, 2))
 
-    builder.pack(f"packed {r.name}", r.dtype, r.size, make)
+    packed = builder.pack(f"packed {r.name}", r.dtype, r.size, make)
     # The state stays in float32: the cell, and two hidden states that take turns to be read and written.
     state = builder.scratch("state", FLOAT32, 3 * op.batch * size)
-    bindings = [
-        bind(gates, width),
-        Binding("r", f"packed {r.name}", r.dtype, width),
-        Binding("state", state.name, state.dtype, writes=True),
-        bind_output(sequence, width, "y"),
-    ]
+    bindings = [bind(gates, width), bind(packed, width, "r"), replace(bind(state), writes=True)]
+    bindings.append(bind_output(sequence, width, "y"))
     together = min(op.batch, 3 if builder.limits.cpu else 2)
     blocks = ceil_div(op.batch, together)
     count = size // width * blocks

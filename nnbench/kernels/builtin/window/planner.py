@@ -1,6 +1,6 @@
 """Kernels for ops whose channels do not mix: depthwise convolution and pooling."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -151,8 +151,7 @@ def _weights(builder: Builder, op: Convolution, width: int) -> Binding:
     def make(inputs: Arrays) -> Array:
         return np.ascontiguousarray(inputs["w"].reshape(op.filters, -1).T)
 
-    builder.pack("packed w", w.dtype, w.size, make)
-    return Binding("w", "packed w", w.dtype, width, bind(w).zero_point)
+    return bind(replace(builder.pack("packed w", w.dtype, w.size, make), quant=w.quant), width, "w")
 
 
 def _cut_row(columns: Axis, lanes: int) -> tuple[range, list[int]]:

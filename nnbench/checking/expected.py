@@ -65,9 +65,7 @@ class Expected:
         self.inputs = inputs or partial(make_inputs, case, which, seed)
         self.from_file = case.tensors.outputs if case.tensors and which == "tensors" else ()
         self._file = case.tensors.path if case.tensors and self.from_file else None
-        self._kept: list[ExpectedBlock] = []
-        if kept:
-            self._kept = self._compute_all(room)
+        self._kept = self._compute_all(room) if kept else []
 
     def __iter__(self) -> Iterator["ExpectedBlock"]:
         return iter(self._kept) if self._kept else map(self._computer(), blocks(self.op))

@@ -27,15 +27,13 @@ def read_workloads(sources: Iterable[str], dims: Iterable[str] = (), ops: Catalo
 
 
 def _read(source: str, dims: Dims, ops: Catalogue) -> Workload:
-    path, op = bundled.named("workloads", source), ops.get(source.lower())
-    if not (path or op):
-        return _read_file(source, dims, ops)
-    if path:
+    if path := bundled.named("workloads", source):
         workload = read_yaml(path, ops)
-    else:
-        assert op
+    elif op := ops.get(source.lower()):
         values = {key: Value(raw, f"the example {op.name}") for key, raw in op.example.items()}
         workload = Workload(op.name, op.summary(), [Entry(op.name, op, op.name, values)])
+    else:
+        return _read_file(source, dims, ops)
     workload.left_out[:0] = bundled.passed_over(source, f"the {'bundled workload' if path else 'op'} {source}")
     return workload
 

@@ -24,10 +24,10 @@ class Attention(Op):
     """softmax(logit_scale * q @ k.T + mask) @ v, for each head."""
 
     name = "attention"
-    example: ClassVar[dict[str, Any]] = {"heads": 12, "queries": 512, "head_size": 64}
+    example: ClassVar = {"heads": 12, "queries": 512, "head_size": 64}
     axis_names = ("sequence", "head", "query", "column")
     multiplies = True
-    choices: ClassVar[dict[str, tuple[Any, ...]]] = {
+    choices: ClassVar = {
         "heads": (1, 1, 2, 3, 4, 8),
         "kv_heads": (1, 1, 2, 3),
         "keys": (1, 7, 16, 31, 33, 64, 65, 129, 257, 1025),

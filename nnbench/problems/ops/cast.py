@@ -16,9 +16,9 @@ class Cast(ShapedOp):
     """A copy into another type. To or from uint8 or int8, it quantises or dequantises."""
 
     name = "cast"
-    example: ClassVar[dict[str, Any]] = {"shape": "1024x4096"}
+    example: ClassVar = {"shape": "1024x4096"}
     pointwise = takes_float8 = True
-    choices: ClassVar[dict[str, tuple[Any, ...]]] = ShapedOp.choices | {"y_dtype": DTYPES}
+    choices: ClassVar = ShapedOp.choices | {"y_dtype": DTYPES}
 
     y_dtype: OptionalType = Field(None, description="float16 from float32, and float32 from any other")
 

@@ -79,7 +79,7 @@ class Conv(Grouped, Convolution):
     """Convolution, as ONNX's Conv."""
 
     name = "conv"
-    example: ClassVar[dict[str, Any]] = {"channels": 64, "height": 56, "width": 56, "out_channels": 64, "kernel": 3}
+    example: ClassVar = {"channels": 64, "height": 56, "width": 56, "out_channels": 64, "kernel": 3}
 
     @property
     def group_count(self) -> int:
@@ -93,7 +93,7 @@ class Depthwise(Convolution):
     """Convolution of each channel by its own filters."""
 
     name = "depthwise"
-    example: ClassVar[dict[str, Any]] = {"channels": 128, "height": 56, "width": 56, "kernel": 3}
+    example: ClassVar = {"channels": 128, "height": 56, "width": 56, "kernel": 3}
 
     multiplier: Size = Field(1, description="filters for each input channel")
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
@@ -19,11 +19,7 @@ class Deconv(Grouped, ImageOp):
     """Transposed convolution, as ONNX's ConvTranspose."""
 
     name = "deconv"
-    example: ClassVar[dict[str, Any]] = {"channels": 128, "height": 28, "width": 28} | {
-        "out_channels": 64,
-        "kernel": 2,
-        "stride": 2,
-    }
+    example: ClassVar = {"channels": 128, "height": 28, "width": 28, "out_channels": 64, "kernel": 2, "stride": 2}
     takes_float8 = False
 
     kernel: Pair = Field(description="window size")

@@ -28,8 +28,8 @@ class Dense(Weighted):
     """A fully connected layer: y = activation(x @ w.T + bias)."""
 
     name = "dense"
-    example: ClassVar[dict[str, Any]] = {"channels": 2048, "out_channels": 1000}
-    choices: ClassVar[dict[str, tuple[Any, ...]]] = Weighted.choices | {
+    example: ClassVar = {"channels": 2048, "out_channels": 1000}
+    choices: ClassVar = Weighted.choices | {
         "w_dtype": (None, None, None, "int8", "uint8", "int4", "int4"),
         "group_size": (None, 1, 3, 8, 16, 32, 32, 64),
         "dynamic": (None, None, None, True),

@@ -49,9 +49,9 @@ class Elementwise(QuantisedXY, ImageOp):
     """A function of each element of x, or of x and x2."""
 
     name = "elementwise"
-    example: ClassVar[dict[str, Any]] = {"channels": 256, "height": 56, "width": 56}
+    example: ClassVar = {"channels": 256, "height": 56, "width": 56}
     pointwise = True
-    choices: ClassVar[dict[str, tuple[Any, ...]]] = {
+    choices: ClassVar = {
         "broadcast": (None, None, "nhw", "hw", "c", "nchw", "n", "w", "nch"),
         "slope": (None, 0.1, -0.5),
         "low": (None, -2.5, 0),

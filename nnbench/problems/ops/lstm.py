@@ -1,7 +1,7 @@
 """A stack of LSTM layers."""
 
 import math
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import BeforeValidator, Field
@@ -17,7 +17,7 @@ class Lstm(Op):
     """Forward LSTM layers from a zero state, as ONNX's LSTM: the gates are in the order i, o, f, c."""
 
     name = "lstm"
-    example: ClassVar[dict[str, Any]] = {"steps": 32, "input_size": 320, "hidden_size": 320}
+    example: ClassVar = {"steps": 32, "input_size": 320, "hidden_size": 320}
     axis_names = ("step", "sequence", "unit")
     multiplies = True
 

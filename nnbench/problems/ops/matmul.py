@@ -1,7 +1,7 @@
 """Batched matrix multiplication."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -19,7 +19,7 @@ class Matmul(ProductOp):
     """y = alpha * a @ b + beta * c, for batch * heads matrices."""
 
     name = "matmul"
-    example: ClassVar[dict[str, Any]] = {"m": 1024, "n": 1024, "k": 1024}
+    example: ClassVar = {"m": 1024, "n": 1024, "k": 1024}
     axis_names = ("matrix", "row", "column")
 
     batch: Size = Field(1, description="independent products")

@@ -13,7 +13,6 @@ from nnbench.support.schema import Conflict, Size, choice
 from nnbench.tensors.dtypes import INT32
 from nnbench.tensors.tensor import Array, Arrays, Index, Tensor
 
-Choices = dict[str, tuple[Any, ...]]
 PadMode = Literal["zeros", "edge", "reflect"]
 
 _MOST_JOINED = 32
@@ -34,8 +33,8 @@ class Transpose(Movement, ShapedOp):
     """A copy with its axes in another order."""
 
     name = "transpose"
-    example: ClassVar[dict[str, Any]] = {"shape": "8x128x12x64", "order": "0x2x1x3"}
-    choices: ClassVar[Choices] = ShapedOp.choices | {
+    example: ClassVar = {"shape": "8x128x12x64", "order": "0x2x1x3"}
+    choices: ClassVar = ShapedOp.choices | {
         "order": ((1, 0, 2, 3, 4), (0, 2, 1, 3, 4), (0, 2, 3, 1, 4), (0, 3, 1, 2, 4), (4, 3, 2, 1, 0), (0, 1, 3, 2, 4))
     }
 
@@ -65,8 +64,8 @@ class Concat(Movement, ShapedOp):
     """x, x2 and any further inputs, joined along one axis."""
 
     name = "concat"
-    example: ClassVar[dict[str, Any]] = {"shape": "1x64x56x56", "axis": 1}
-    choices: ClassVar[Choices] = ShapedOp.choices | {"axis": _AXES, "others": (None, (1,), (8, 4), (3, 16, 5))}
+    example: ClassVar = {"shape": "1x64x56x56", "axis": 1}
+    choices: ClassVar = ShapedOp.choices | {"axis": _AXES, "others": (None, (1,), (8, 4), (3, 16, 5))}
 
     axis: AxisNumber = Field(0, description="along which they are joined")
     others: Annotated[tuple[int, ...] | None, numbers(1, _MOST_JOINED)] = Field(
@@ -83,11 +82,8 @@ class Concat(Movement, ShapedOp):
     def inputs(self) -> list[Tensor]:
         """All the inputs have the scale and zero point of x."""
         (x,) = super().inputs()
-        others = enumerate(self.lengths[1:], 2)
-        return [
-            x,
-            *(replace(x, name=f"x{number}", shape=self.shape_with(self.axis, length)) for number, length in others),
-        ]
+        shapes = (self.shape_with(self.axis, length) for length in self.lengths[1:])
+        return [x, *(replace(x, name=f"x{number}", shape=shape) for number, shape in enumerate(shapes, 2))]
 
     def output(self) -> Tensor:
         return self.tensor("y", *self.shape_with(self.axis, sum(self.lengths)))
@@ -109,8 +105,8 @@ class Slice(Movement, ShapedOp):
     """A copy of a box within x, or of every so many of its elements."""
 
     name = "slice"
-    example: ClassVar[dict[str, Any]] = {"shape": "8x128x2304", "starts": "0x0x768", "ends": "8x128x1536"}
-    choices: ClassVar[Choices] = ShapedOp.choices | {
+    example: ClassVar = {"shape": "8x128x2304", "starts": "0x0x768", "ends": "8x128x1536"}
+    choices: ClassVar = ShapedOp.choices | {
         "starts": (None, (0, 1, 0, 0, 0), (0, 0, 4, 4, 1), (1, 0, 1, 3, 0), (-3, 0, 0, -4, 0)),
         "ends": (None, (99, -1, 99, 8, 4), (2, 32, 12, 99, 99)),
         "every": (None, None, (1, 2, 1, 2, 1), (3, 1, 2, 1, 2)),
@@ -160,8 +156,8 @@ class Pad(Movement, ShapedOp):
     """A copy with a margin along each axis."""
 
     name = "pad"
-    example: ClassVar[dict[str, Any]] = {"shape": "1x64x112x112", "pads": "0x0x1x1x0x0x1x1"}
-    choices: ClassVar[Choices] = ShapedOp.choices | {
+    example: ClassVar = {"shape": "1x64x112x112", "pads": "0x0x1x1x0x0x1x1"}
+    choices: ClassVar = ShapedOp.choices | {
         "pads": ((0, 0, 1, 1, 0, 0, 1, 1, 2, 0), (0, 4, 0, 0, 4, 0, 0, 0, 1, 1), (1, 0, 2, 3, 0, 1, 0, 2, 0, 0))
     }
 
@@ -199,8 +195,8 @@ class Gather(Movement, ShapedOp):
     """The slices of x that `indices` names along one axis, as in looking up embeddings."""
 
     name = "gather"
-    example: ClassVar[dict[str, Any]] = {"shape": "30522x768", "lookups": 128}
-    choices: ClassVar[Choices] = ShapedOp.choices | {"axis": _AXES}
+    example: ClassVar = {"shape": "30522x768", "lookups": 128}
+    choices: ClassVar = ShapedOp.choices | {"axis": _AXES}
 
     axis: AxisNumber = Field(0, description="along which the indices count")
     lookups: Size = Field(description="how many indices there are")

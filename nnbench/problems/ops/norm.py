@@ -19,8 +19,8 @@ class Norm(Op):
     """Normalisation of each row or, in the group and instance forms, of each group of an image's channels."""
 
     name = "norm"
-    example: ClassVar[dict[str, Any]] = {"channels": 4096}
-    choices: ClassVar[dict[str, tuple[Any, ...]]] = {
+    example: ClassVar = {"channels": 4096}
+    choices: ClassVar = {
         "height": (1, 2, 5, 8, 17),
         "width": (1, 3, 4, 16, 33),
         "layout": ("NCHW", "NHWC"),

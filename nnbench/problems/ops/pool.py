@@ -1,6 +1,6 @@
 """Maximum and average pooling."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, ValidationInfo, field_validator, model_validator
@@ -19,7 +19,7 @@ class Pool(QuantisedXY, WindowOp):
     """Pooling, as ONNX's MaxPool and AveragePool."""
 
     name = "pool"
-    example: ClassVar[dict[str, Any]] = {"channels": 64, "height": 112, "width": 112, "kernel": 3}
+    example: ClassVar = {"channels": 64, "height": 112, "width": 112, "kernel": 3}
 
     kernel: tuple[int, int] = Field(description="window size, or global")
     mode: Annotated[Mode, choice(Mode)] = Field("max", description="max or avg")

@@ -1,6 +1,6 @@
 """What the ops that multiply two tensors share, such as an output of another type."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -10,7 +10,7 @@ from nnbench.tensors.dtypes import BFLOAT16, FLOATS, DType, OptionalType
 
 class ProductOp(Op):
     multiplies = takes_float8 = True
-    choices: ClassVar[dict[str, tuple[Any, ...]]] = {"y_dtype": (*[None] * 9, *FLOATS)}
+    choices: ClassVar = {"y_dtype": (*[None] * 9, *FLOATS)}
 
     y_dtype: OptionalType = Field(None, description="a float type for y, if it is not that of the inputs")
 

@@ -20,10 +20,8 @@ class Reduce(ShapedOp):
     """The sum, mean or maximum over some axes, which y keeps with a length of 1."""
 
     name = "reduce"
-    example: ClassVar[dict[str, Any]] = {"shape": "8x512x768", "axes": -1}
-    choices: ClassVar[dict[str, tuple[Any, ...]]] = ShapedOp.choices | {
-        "axes": (None, (0,), (-1,), (-1,), (1,), (0, 2), (1, 2), (2, 3), (1, 3))
-    }
+    example: ClassVar = {"shape": "8x512x768", "axes": -1}
+    choices: ClassVar = ShapedOp.choices | {"axes": (None, (0,), (-1,), (-1,), (1,), (0, 2), (1, 2), (2, 3), (1, 3))}
 
     axes: Annotated[tuple[int, ...] | None, Signed] = Field(None, description="those that are reduced (all)")
     fn: Annotated[Fold, choice(Fold)] = Field("sum", description="sum, mean or max")

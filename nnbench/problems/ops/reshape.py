@@ -16,7 +16,7 @@ class Reshape(Movement, QuantisedXY, ImageOp):
     """A copy into another shape, with the elements in NCHW's order."""
 
     name = "reshape"
-    example: ClassVar[dict[str, Any]] = {"channels": 256, "height": 28, "width": 28} | {
+    example: ClassVar = {"channels": 256, "height": 28, "width": 28} | {
         "out_channels": 64,
         "out_height": 56,
         "out_width": 56,

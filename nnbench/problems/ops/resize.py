@@ -2,7 +2,7 @@
 
 import math
 from fractions import Fraction
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -40,7 +40,7 @@ class Resize(QuantisedXY, ImageOp):
     """Resizing, as ONNX's Resize: no antialiasing, and nearest rounds a tie down."""
 
     name = "resize"
-    example: ClassVar[dict[str, Any]] = {"channels": 64, "height": 56, "width": 56, "out_height": 112, "out_width": 112}
+    example: ClassVar = {"channels": 64, "height": 56, "width": 56, "out_height": 112, "out_width": 112}
 
     out_height: Size = Field(description="output height")
     out_width: Size = Field(description="output width")

@@ -15,7 +15,7 @@ class Rope(Op):
     """Turns each pair of a head's elements by an angle of its step, as ONNX's RotaryEmbedding."""
 
     name = "rope"
-    example: ClassVar[dict[str, Any]] = {"heads": 32, "steps": 512, "head_size": 128}
+    example: ClassVar = {"heads": 32, "steps": 512, "head_size": 128}
     axis_names = ("sequence", "head", "step", "column")
 
     batch: Size = Field(1, description="sequences")

@@ -1,8 +1,7 @@
 """What the ops share whose x has any number of axes."""
 
 from collections.abc import Iterable
-from functools import partial
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import BeforeValidator, Field
 
@@ -16,32 +15,31 @@ from nnbench.tensors.tensor import Tensor
 MOST_AXES = 8
 
 
-def _numbers(value: object, low: int, most: int) -> tuple[int, ...]:
-    if len(members := schema.parts(value)) > most:
-        raise ValueError(f"has {len(members)} numbers, and may have at most {most}")
-    return tuple(schema.integer(each, low) for each in members)
-
-
 def numbers(low: int, most: int = MOST_AXES) -> BeforeValidator:
     """Returns the parser of a field that is written as `2x12x128`."""
-    return schema.optional(partial(_numbers, low=low, most=most))
+
+    def parse(value: object) -> tuple[int, ...]:
+        if len(members := schema.parts(value)) > most:
+            raise ValueError(f"has {len(members)} numbers, and may have at most {most}")
+        return tuple(schema.integer(each, low) for each in members)
+
+    return schema.optional(parse)
 
 
-Sizes = Annotated[tuple[int, ...], numbers(1)]
 AxisNumber = Annotated[int, BeforeValidator(lambda value: schema.integer(value, -MOST_AXES, MOST_AXES))]
 Signed = numbers(-MAX_SIZE)
 
 
 class ShapedOp(QuantisedXY, Op):
     axis_names = ()
-    choices: ClassVar[dict[str, tuple[Any, ...]]] = {
+    choices: ClassVar = {
         "shape": (
             *((7,), (4097,), (1, 33), (16, 64), (65, 3), (257, 4), (2, 3, 5), (4, 8, 16), (3, 1, 32), (2, 129, 8)),
             *((2, 3, 8, 16), (1, 4, 7, 9), (2, 12, 4, 4), (2, 3, 2, 4, 5)),
         )
     }
 
-    shape: Sizes = Field(description="of x, such as 2x12x128x64")
+    shape: Annotated[tuple[int, ...], numbers(1)] = Field(description="of x, such as 2x12x128x64")
 
     def inputs(self) -> list[Tensor]:
         return [self.tensor("x", *self.shape)]

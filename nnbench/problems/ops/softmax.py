@@ -1,7 +1,7 @@
 """Softmax over channels."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -19,7 +19,7 @@ class Softmax(QuantisedXY, ImageOp):
     """Softmax of logit_scale * x, over channels."""
 
     name = "softmax"
-    example: ClassVar[dict[str, Any]] = {"channels": 1000}
+    example: ClassVar = {"channels": 1000}
     row_axes = (1,)
 
     height: Size = Field(1, description="input height")

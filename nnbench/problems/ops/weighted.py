@@ -35,7 +35,7 @@ _SCALE_CYCLE = (1.0, 0.625, 0.875, 0.5, 0.75)
 
 
 class Weighted(QuantisedXY, ProductOp):
-    choices: ClassVar[dict[str, tuple[Any, ...]]] = ProductOp.choices | {
+    choices: ClassVar = ProductOp.choices | {
         "activation": (*["none", "relu", "relu6"] * 4, *ACTIVATIONS),
         "slope": (None, 0.1),
         "w_dtype": (None, None, None, "int8", "uint8"),

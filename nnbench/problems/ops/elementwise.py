@@ -79,7 +79,7 @@ class Elementwise(QuantisedXY, ImageOp):
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """They are the bounds of `clip`."""
+        """It holds `low` and `high` for `clip`, with their defaults filled in."""
         return -1.0 if self.low is None else self.low, 1.0 if self.high is None else self.high
 
     def implied(self) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from nnbench.kernels.builtin.gemm.core_tiles import TILES, nanoseconds
 from nnbench.kernels.builtin.gemm.product import (
     Product,
     add_partial_sums,
-    least_splits,
     outputs,
     pack_weights,
     pack_weights_along_k,
@@ -40,7 +39,7 @@ def costs(builder: Builder, product: Product) -> Costs:
         (tile, splits): min(each.values())
         for tile in tiles
         if _fits(builder, product, tile, cores)
-        for splits in split_counts(builder, product, tile.depth, least_splits(builder, product, 1))
+        for splits in split_counts(builder, product, tile.depth, 1)
         if (each := _stage_costs(builder, product, tile, splits))
     }
     return dict(sorted(found.items(), key=lambda each: each[1]))

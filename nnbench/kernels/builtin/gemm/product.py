@@ -198,14 +198,10 @@ def least_splits(builder: Builder, product: Product, iterations_per_term: float)
     return ceil_div(int(product.k * iterations_per_term) + 1, limit - 64) if limit else 1
 
 
-def split_counts(builder: Builder, product: Product, depth: int, least: int = 1) -> list[int]:
+def split_counts(builder: Builder, product: Product, depth: int, iterations_per_term: float) -> list[int]:
     """Returns the numbers of parts worth cutting k into, where each part is a whole number of steps of `depth`."""
-    steps = ceil_div(product.k, depth)
-    most = min(
-        steps,
-        _MAX_SPLITS,
-        builder.limits.buffer_bytes // (8 * product.epilogue.y.size),
-        2**28 // product.epilogue.y.size,
-    )
+    steps, size = ceil_div(product.k, depth), product.epilogue.y.size
+    least = least_splits(builder, product, iterations_per_term)
+    most = min(steps, _MAX_SPLITS, builder.limits.buffer_bytes // (8 * size), 2**28 // size)
     counts = {n for shift in range(_MAX_SPLITS.bit_length()) for n in (1 << shift, 3 << shift) if least < n <= most}
     return sorted({ceil_div(steps, ceil_div(steps, count)) for count in (least, *counts)})

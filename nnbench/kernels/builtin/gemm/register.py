@@ -38,9 +38,11 @@ def splits_worth_trying(builder: Builder, product: Product) -> list[int]:
     tile = tiles(builder, m, n)[0]
     count = product.matrices * ceil_div(m, tile.rows) * ceil_div(n, tile.columns)
     # A driver's loop limit counts the loop over taps, and each tap's last test, as well as the terms.
-    least = least_splits(builder, product, 1 + 2 / product.channels)
-    best = max(least, min(4 * builder.limits.units // count, product.k // _LONG_SUM))
-    return [best, *split_counts(builder, product, 1, least)[:4]]
+    iterations = 1 + 2 / product.channels
+    best = max(
+        least_splits(builder, product, iterations), min(4 * builder.limits.units // count, product.k // _LONG_SUM)
+    )
+    return [best, *split_counts(builder, product, 1, iterations)[:4]]
 
 
 def plan(builder: Builder, product: Product, offered_splits: list[int]) -> None:

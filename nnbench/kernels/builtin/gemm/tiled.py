@@ -5,14 +5,7 @@ from dataclasses import dataclass
 
 from nnbench.kernels.builtin.core import Builder, Kernel
 from nnbench.kernels.builtin.gemm import zero_points
-from nnbench.kernels.builtin.gemm.product import (
-    Product,
-    add_partial_sums,
-    least_splits,
-    outputs,
-    pack_weights,
-    split_counts,
-)
+from nnbench.kernels.builtin.gemm.product import Product, add_partial_sums, outputs, pack_weights, split_counts
 from nnbench.kernels.builtin.gemm.tiling import Costs, GroupTile, StagedOperand, extents, tiling_of
 from nnbench.kernels.language import CUDA
 from nnbench.kernels.launch import Feature, Limits
@@ -67,7 +60,7 @@ def costs(builder: Builder, product: Product) -> Costs:
         (tile, splits): _cost(builder.limits, product, tile, splits)
         for tile in TILES
         if tile.parts <= builder.group and _shared_bytes(tile) <= builder.limits.shared_bytes
-        for splits in split_counts(builder, product, tile.depth, least_splits(builder, product, 1 / tile.depth))
+        for splits in split_counts(builder, product, tile.depth, 1 / tile.depth)
     }
     return dict(sorted(found.items(), key=lambda each: each[1]))
 

@@ -244,7 +244,7 @@ class LaidOutAgent:
             fields = [*struct.unpack("<II", self.bytes_of("abi")), *map(self.bytes_of, CROSSING[:3])]
         else:
             fields = [self.bytes_of("VkCooperativeMatrixPropertiesKHR" if command == "vulkan matrices" else self.asked)]
-        return wire.Reply(wire.request(0, *fields)[4:])
+        return wire.AgentReply(wire.request(0, *fields)[4:])
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,36 +14,12 @@ from nnbench.support import host
 
 class Ended(NamedTuple):
     status: int
-    """Or minus the signal that killed it."""
+    """It is the exit status, or minus the signal that killed the program."""
     seconds: float
     errors: bytes
 
 
-class Folder(ABC):
-    path: str
-
-    @abstractmethod
-    def write(self, name: str, data: bytes) -> None: ...
-
-    @abstractmethod
-    def size(self, name: str) -> int | None:
-        """None if there is no such file."""
-
-    @abstractmethod
-    def read(self, name: str, size: int) -> bytes:
-        """Its first bytes."""
-
-    @abstractmethod
-    def remove(self, name: str) -> None: ...
-
-    @abstractmethod
-    def execute(self, variables: Mapping[str, str]) -> Ended: ...
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-
-class LocalFolder(Folder):
+class LocalFolder:
     def __init__(self, arguments: Sequence[str]) -> None:
         self._arguments, self._temporary = arguments, tempfile.TemporaryDirectory(prefix="nnbench-")
         self.path = self._temporary.name

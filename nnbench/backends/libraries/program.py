@@ -4,17 +4,17 @@ import math
 import shlex
 import signal
 import sys
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.common.builds import build_digest
-from nnbench.backends.common.folder import Folder, LocalFolder
+from nnbench.backends.common.folder import LocalFolder
 from nnbench.backends.remote.devices.base import OnAgent
 from nnbench.backends.remote.devices.folder import RemoteFolder
 from nnbench.kernels.launch import DEFAULTS, Settings
 from nnbench.kernels.user import macros
+from nnbench.kernels.user.file import UserKernel
 from nnbench.measure.sampling import Span
 from nnbench.options import Config
 from nnbench.problems.ops import Op
@@ -24,8 +24,7 @@ from nnbench.support.errors import CompileError, Crashed, Unavailable, Unsupport
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 from nnbench.workload.compat import ck
 
-if TYPE_CHECKING:
-    from nnbench.kernels.user.file import UserKernel
+Folder = LocalFolder | RemoteFolder
 
 UNSUPPORTED_STATUS, COMPILE_STATUS = 3, 4
 _CALL_SECONDS, _MOST_RUNS = 0.2, 1000
@@ -50,7 +49,7 @@ class Executable(Backend):
     def __init__(self, device: Device) -> None:
         self._arguments = self.config.programs[device.name]
 
-    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
+    def build(self, op: Op, kernel: UserKernel | None, wanted: Settings = DEFAULTS) -> Program:
         return ExecutableProgram(op, self._folder(), build_digest(self._arguments), self.config)
 
     def _folder(self) -> Folder:

@@ -98,15 +98,15 @@ def test_a_backend_of_this_machine_is_refused_for_another():
 
 def test_a_reply_is_bounded_and_checked():
     good = wire.request(0, 7, 1.5, "text")[4:]
-    reply = wire.Reply(good)
+    reply = wire.AgentReply(good)
     assert (reply.integer(), reply.real(), reply.text(), bool(reply)) == (7, 1.5, "text", False)
     with pytest.raises(Unsupported, match="no room"):
-        wire.Reply(wire.request(1, "no room")[4:])
+        wire.AgentReply(wire.request(1, "no room")[4:])
     damaged = [good[:cut] for cut in range(len(good))]
     damaged += [wire.request(*each)[4:] for each in [(9, "x"), (0, 7, float("nan"), ""), (0, "7"), (0, 8, 1.5, "")]]
 
     def read(message):
-        reply = wire.Reply(message)
+        reply = wire.AgentReply(message)
         return reply.integer(0, 7), reply.real(), reply.text()
 
     for message in (*damaged, good[:-9] + b"\xff\xff\xff\xfftext\0"):

@@ -90,7 +90,7 @@ def test_times_are_the_devices_with_nothing_of_the_link(cache, machine, require,
         "        if name != 'launch':\n"
         "            return reply\n"
         "        _, launches, repeats = fields[:3]\n"
-        "        return wire.Reply(wire.request(0, 0.25 * launches * repeats, True, False, 0, 0)[4:])\n"
+        "        return wire.AgentReply(wire.request(0, 0.25 * launches * repeats, True, False, 0, 0)[4:])\n"
         "    Agent.call = call\n"
     )
     monkeypatch.setenv("PYTHONPATH", os.getcwd(), prepend=os.pathsep)

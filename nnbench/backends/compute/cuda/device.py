@@ -25,7 +25,7 @@ from nnbench.tensors.tensor import Array
 _FUNCTION = driver.CUfunction_attribute
 
 
-class Kernel(NamedTuple):
+class CudaKernel(NamedTuple):
     module: Any
     function: Any
     resources: Resources
@@ -50,7 +50,7 @@ def _driver_name() -> str:
     return f"{release}CUDA {api // 1000}.{api % 1000 // 10}, NVRTC {compiler.version()}"
 
 
-class Cuda(QueuedDevice[int, Kernel]):
+class Cuda(QueuedDevice[int, CudaKernel]):
     name, repro, replays = "cuda", "compute/cuda/repro.py.j2", True
 
     @classmethod
@@ -110,7 +110,7 @@ class Cuda(QueuedDevice[int, Kernel]):
         _call(driver.cuStreamSynchronize, self._stream)
         return data
 
-    def compile(self, launch: Launch) -> tuple[Kernel, str]:
+    def compile(self, launch: Launch) -> tuple[CudaKernel, str]:
         compiled = compiler.compile_cuda(launch, self._target)
         if (shared := compiled.resources.shared_bytes) > self._most_shared:
             sizes = host.size_text(shared), host.size_text(self._most_shared)
@@ -120,12 +120,12 @@ class Cuda(QueuedDevice[int, Kernel]):
         dynamic = _FUNCTION.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         if launch.shared_bytes:
             _call(driver.cuFuncSetAttribute, function, dynamic, launch.shared_bytes)
-        return Kernel(module, function, compiled.resources), compiled.log
+        return CudaKernel(module, function, compiled.resources), compiled.log
 
-    def largest_group(self, kernel: Kernel) -> int:
+    def largest_group(self, kernel: CudaKernel) -> int:
         return int(_call(driver.cuFuncGetAttribute, _FUNCTION.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, kernel.function))
 
-    def resources(self, kernel: Kernel) -> Resources:
+    def resources(self, kernel: CudaKernel) -> Resources:
         return kernel.resources
 
     def launch(self, calls: Sequence[Call], count: int) -> Span:
@@ -145,7 +145,7 @@ class Cuda(QueuedDevice[int, Kernel]):
         _call(driver.cuEventSynchronize, self._first)
         return self._span(time.perf_counter()), held
 
-    def release(self, buffers: Sequence[int], kernels: Sequence[Kernel]) -> None:
+    def release(self, buffers: Sequence[int], kernels: Sequence[CudaKernel]) -> None:
         while self._graphs:
             _call(driver.cuGraphExecDestroy, self._graphs.popitem()[1][0])
         for kernel in kernels:

@@ -1,8 +1,6 @@
 """Finds EGL's devices, and makes an ES context with no window on one."""
 
 import ctypes
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from OpenGL import EGL
@@ -44,16 +42,9 @@ def make_current(display: Any) -> Any:
     return context if context and EGL.eglMakeCurrent(display, EGL.EGL_NO_SURFACE, EGL.EGL_NO_SURFACE, context) else None
 
 
-@contextmanager
-def visiting(display: Any) -> Iterator[bool]:
-    """A context that lasts for one block, if the display has one."""
-    context = make_current(display)
-    try:
-        yield bool(context)
-    finally:
-        if context:
-            EGL.eglMakeCurrent(display, EGL.EGL_NO_SURFACE, EGL.EGL_NO_SURFACE, EGL.EGL_NO_CONTEXT)
-            EGL.eglDestroyContext(display, context)
+def destroy(display: Any, context: Any) -> None:
+    EGL.eglMakeCurrent(display, EGL.EGL_NO_SURFACE, EGL.EGL_NO_SURFACE, EGL.EGL_NO_CONTEXT)
+    EGL.eglDestroyContext(display, context)
 
 
 def _attributes(*values: int) -> Any:

@@ -26,25 +26,24 @@ _TIME_ELAPSED, _GPU_DISJOINT = 0x88BF, 0x8FBB  # EXT_disjoint_timer_query
 _WAIT_NANOSECONDS = 10**9
 
 
-class Buffer(NamedTuple):
+class GlesBuffer(NamedTuple):
     name: int
     nbytes: int
 
 
-class Found(NamedTuple):
-    display: Any
-    renderer: str
-    version: str
-
-
 @cache
-def _found() -> list[Found]:
+def _displays() -> list[tuple[Any, tuple[str, str]]]:
+    """Lists each display that has ES 3.1, with its renderer and version."""
     found = []
     for display in context.displays():
-        with context.visiting(display) as usable:
-            if usable:
-                found.append(Found(display, *(gl.glGetString(key).decode() for key in (gl.GL_RENDERER, gl.GL_VERSION))))
+        if made := context.make_current(display):
+            found.append((display, (_text(gl.GL_RENDERER), _text(gl.GL_VERSION))))
+            context.destroy(display, made)
     return found
+
+
+def _text(key: int) -> str:
+    return str(gl.glGetString(key).decode())
 
 
 def _integer(key: int) -> int:
@@ -65,44 +64,44 @@ def _raise_errors(doing: str) -> None:
         raise RuntimeError(f"OpenGL ES error {error:#06x} while {doing}")
 
 
-class Gles(QueuedDevice[Buffer, int]):
+class Gles(QueuedDevice[GlesBuffer, int]):
     name, repro = "gles", traits.REPRO
     thread_variables = (quirks.MESA_THREAD_VARIABLE,)
 
     @classmethod
     def devices(cls) -> list[Device]:
-        if not _found():
+        if not _displays():
             raise Unavailable(f"no OpenGL ES 3.1 driver; install your GPU's, or Mesa's ({how_to_get('gles driver')})")
-        return traits.described(cls.name, ((each.renderer, each.version) for each in _found()))
+        return traits.described(cls.name, (names for _, names in _displays()))
 
     def __init__(self, device: Device) -> None:
-        if not context.make_current(_found()[device.index].display):
+        if not context.make_current(_displays()[device.index][0]):
             raise RuntimeError("EGL refused a context")
-        self.limits = traits.limits_of(device, gl.glGetString(gl.GL_VENDOR).decode(), _integer, _triple)
+        self.limits = traits.limits_of(device, _text(gl.GL_VENDOR), _integer, _triple)
         gl.glGetError()  # from a driver that does not know one of those queries
         self._query = 0
-        if b"GL_EXT_disjoint_timer_query" in gl.glGetString(gl.GL_EXTENSIONS).split():
+        if "GL_EXT_disjoint_timer_query" in _text(gl.GL_EXTENSIONS).split():
             self._query = int(np.ravel(gl.glGenQueries(1))[0])
             self._result = context.extension(
                 "glGetQueryObjectui64vEXT", None, ctypes.c_uint, ctypes.c_uint, ctypes.c_void_p
             )
         _raise_errors("opening the device")
 
-    def allocate(self, nbytes: int) -> Buffer:
+    def allocate(self, nbytes: int) -> GlesBuffer:
         name = int(gl.glGenBuffers(1))
         gl.glBindBuffer(_STORAGE, name)
         gl.glBufferData(_STORAGE, nbytes, None, gl.GL_STATIC_DRAW)
         _raise_errors("allocating")
-        return Buffer(name, nbytes)
+        return GlesBuffer(name, nbytes)
 
-    def write(self, buffer: Buffer, offset: int, data: Array) -> None:
+    def write(self, buffer: GlesBuffer, offset: int, data: Array) -> None:
         gl.glMemoryBarrier(gl.GL_BUFFER_UPDATE_BARRIER_BIT)
         gl.glBindBuffer(_STORAGE, buffer.name)
         gl.glBufferSubData(_STORAGE, offset, data.nbytes, data)
         gl.glFinish()
         _raise_errors("uploading")
 
-    def read(self, buffer: Buffer, offset: int, nbytes: int) -> Array:
+    def read(self, buffer: GlesBuffer, offset: int, nbytes: int) -> Array:
         """Through a copy: a driver may move a buffer that is mapped into the host's memory, and leave it there."""
         data, staging = np.empty(nbytes, np.uint8), int(gl.glGenBuffers(1))
         gl.glMemoryBarrier(gl.GL_BUFFER_UPDATE_BARRIER_BIT)
@@ -119,21 +118,12 @@ class Gles(QueuedDevice[Buffer, int]):
         return data
 
     def compile(self, launch: Launch) -> tuple[int, str]:
-        text = ctypes.c_char_p(launch.source.encode())
-        create = context.extension(
-            "glCreateShaderProgramv", ctypes.c_uint, ctypes.c_uint, ctypes.c_int, ctypes.c_void_p
-        )
-        program = create(gl.GL_COMPUTE_SHADER, 1, ctypes.byref(text))
-        linked, log = (ctypes.c_int32 * 1)(), ctypes.create_string_buffer(2**16)
-        gl.glGetProgramiv(program, gl.GL_LINK_STATUS, linked)
-        pointer = ctypes.c_void_p
-        context.extension("glGetProgramInfoLog", None, ctypes.c_uint, ctypes.c_int, pointer, pointer)(
-            program, len(log), None, log
-        )
-        if not linked[0]:
+        program = gl.glCreateShaderProgramv(gl.GL_COMPUTE_SHADER, 1, [launch.source])
+        log = (gl.glGetProgramInfoLog(program) or b"").decode(errors="replace")
+        if not gl.glGetProgramiv(program, gl.GL_LINK_STATUS):
             gl.glDeleteProgram(program)
-            raise CompileError(log.value.decode(errors="replace"))
-        return program, log.value.decode(errors="replace").strip()
+            raise CompileError(log)
+        return program, log.strip()
 
     def launch(self, calls: Sequence[Call], count: int) -> Span:
         start = time.perf_counter()
@@ -152,7 +142,7 @@ class Gles(QueuedDevice[Buffer, int]):
         gl.glDeleteSync(holding)
         return span, held
 
-    def release(self, buffers: Sequence[Buffer], kernels: Sequence[int]) -> None:
+    def release(self, buffers: Sequence[GlesBuffer], kernels: Sequence[int]) -> None:
         gl.glUseProgram(0)
         for kernel in kernels:
             gl.glDeleteProgram(kernel)

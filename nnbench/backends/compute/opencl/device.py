@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -20,26 +21,21 @@ from nnbench.support.errors import CompileError, Unavailable
 from nnbench.tensors.tensor import Array
 
 
-class Buffer(NamedTuple):
+class OpenClBuffer(NamedTuple):
     whole: cl.Buffer
     inner: cl.Buffer
 
 
 def _all_devices() -> list[cl.Device]:
-    try:
-        platforms = cl.get_platforms()
-    except cl.LogicError:  # which is how a loader says that it found no driver
-        return []
     devices = []
-    for platform in platforms:
-        try:
-            devices += platform.get_devices()
-        except cl.Error:  # a driver for hardware that is not here
-            continue
+    with suppress(cl.LogicError):  # which is how a loader says that it found no driver
+        for platform in cl.get_platforms():
+            with suppress(cl.Error):  # a driver for hardware that is not here
+                devices += platform.get_devices()
     return devices
 
 
-class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
+class OpenCL(QueuedDevice[OpenClBuffer, cl.Kernel]):
     name, repro = "opencl", "compute/opencl/repro.c.j2"
     thread_variables = quirks.OPENCL_THREAD_VARIABLES
 
@@ -66,15 +62,15 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
         self.limits = traits.limits_of(native, device.kind == "cpu")
         self.awake = self.limits.nvidia
 
-    def allocate(self, nbytes: int) -> Buffer:
+    def allocate(self, nbytes: int) -> OpenClBuffer:
         whole = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
-        return Buffer(whole, whole.get_sub_region(self.guard_bytes, nbytes - self.guard_bytes))
+        return OpenClBuffer(whole, whole.get_sub_region(self.guard_bytes, nbytes - self.guard_bytes))
 
-    def write(self, buffer: Buffer, offset: int, data: Array) -> None:
+    def write(self, buffer: OpenClBuffer, offset: int, data: Array) -> None:
         cl.enqueue_copy(self._queue, buffer.whole, data, dst_offset=offset)
         self._queue.finish()
 
-    def read(self, buffer: Buffer, offset: int, nbytes: int) -> Array:
+    def read(self, buffer: OpenClBuffer, offset: int, nbytes: int) -> Array:
         data = np.empty(nbytes, np.uint8)
         cl.enqueue_copy(self._queue, data, buffer.whole, src_offset=offset)
         return data
@@ -128,7 +124,7 @@ class OpenCL(QueuedDevice[Buffer, cl.Kernel]):
         holding.wait()
         return _span(first, last, time.perf_counter()), held
 
-    def release(self, buffers: Sequence[Buffer], kernels: Sequence[cl.Kernel]) -> None:
+    def release(self, buffers: Sequence[OpenClBuffer], kernels: Sequence[cl.Kernel]) -> None:
         for buffer in buffers:
             buffer.inner.release()
             buffer.whole.release()

@@ -1,7 +1,6 @@
 """Finds out whether a device's matrix cores can be used, and what opening it then needs."""
 
 from collections.abc import Collection
-from functools import cache
 from typing import Any
 
 import vulkan as vk
@@ -9,7 +8,6 @@ import vulkan as vk
 from nnbench.backends.compute.vulkan import spirv
 from nnbench.backends.compute.vulkan.queries import Queries
 from nnbench.kernels.launch import MatrixCores
-from nnbench.support.errors import CompileError
 from nnbench.tensors.dtypes import BFLOAT16, FLOAT16, INT8, UINT8, DType
 
 EXTENSIONS = frozenset(("VK_KHR_cooperative_matrix", "VK_EXT_subgroup_size_control"))
@@ -17,6 +15,7 @@ EXTENSIONS = frozenset(("VK_KHR_cooperative_matrix", "VK_EXT_subgroup_size_contr
 CAPABILITY = 6022
 """SPIR-V's CooperativeMatrixKHR."""
 
+_TARGET = "vulkan1.2"
 BFLOAT16_EXTENSION = "VK_KHR_shader_bfloat16"
 _BFLOAT16_NUMBER = 1_000_141_000
 """Of both its component type and its struct of features, which are newer than the bindings."""
@@ -63,20 +62,12 @@ def matrix_cores(queries: Queries, subgroup: int, shared_bytes: int) -> MatrixCo
         and not each.saturatingAccumulation
     ]
     shapes = [(m, n, k) for dtype, (m, n, k) in listed if dtype == FLOAT16 and m % 8 == n % 8 == k % 8 == 0 and k <= 16]
-    if not shapes or not _compiler_knows("GL_KHR_cooperative_matrix"):
+    if not shapes or not spirv.compiler_knows("GL_KHR_cooperative_matrix", _TARGET):
         return None
     operands = [FLOAT16]
-    if (BFLOAT16, max(shapes)) in listed and BFLOAT16_EXTENSION in offered and _compiler_knows("GL_EXT_bfloat16"):
+    has_bfloat16 = (BFLOAT16, max(shapes)) in listed and BFLOAT16_EXTENSION in offered
+    if has_bfloat16 and spirv.compiler_knows("GL_EXT_bfloat16", _TARGET):
         operands.append(BFLOAT16)
     if (INT8, max(shapes)) in listed and core.shaderInt8:
         operands += [INT8, UINT8]
     return MatrixCores(*max(shapes), subgroup, shared_bytes, operands=tuple(operands))
-
-
-@cache
-def _compiler_knows(extension: str) -> bool:
-    try:
-        spirv.compile_glsl(f"#version 450\n#extension {extension} : require\nvoid main() {{}}", "vulkan1.2")
-    except CompileError:
-        return False
-    return True

@@ -14,7 +14,7 @@ from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.compute.program import Call
 from nnbench.backends.compute.vulkan import spirv
 from nnbench.backends.compute.vulkan.physical import physical_devices
-from nnbench.backends.compute.vulkan.pipeline import Pipeline, descriptor_pool
+from nnbench.backends.compute.vulkan.pipeline import VulkanPipeline, descriptor_pool
 from nnbench.kernels.launch import Launch
 from nnbench.measure.sampling import Span, ticks_between
 from nnbench.support.device import Device
@@ -24,11 +24,15 @@ from nnbench.tensors.tensor import Array
 _STAGING_BYTES = 16 * 2**20
 _FOREVER = 2**64 - 1
 _COMPUTE, _TRANSFER = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, vk.VK_PIPELINE_STAGE_TRANSFER_BIT
-_SHADER_ACCESS = vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_SHADER_WRITE_BIT
-_TRANSFER_ACCESS = vk.VK_ACCESS_TRANSFER_READ_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
+_HOST = vk.VK_PIPELINE_STAGE_HOST_BIT
+_ACCESSES = {
+    _COMPUTE: vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_SHADER_WRITE_BIT,
+    _TRANSFER: vk.VK_ACCESS_TRANSFER_READ_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT,
+    _HOST: vk.VK_ACCESS_HOST_READ_BIT,
+}
 
 
-class Buffer(NamedTuple):
+class VulkanBuffer(NamedTuple):
     handle: Any
     memory: Any
     nbytes: int
@@ -43,7 +47,7 @@ class Recording(NamedTuple):
     """Holding on to them keeps their id, by which the recording is found, from being used again."""
 
 
-class Vulkan(ComputeDevice[Buffer, Pipeline]):
+class Vulkan(ComputeDevice[VulkanBuffer, VulkanPipeline]):
     name, repro = "vulkan", "compute/vulkan/repro.py.j2"
     thread_variables = (quirks.MESA_THREAD_VARIABLE,)
 
@@ -60,10 +64,7 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=physical.family, pQueuePriorities=[1.0])
         extensions, features = physical.to_enable()
         info = vk.VkDeviceCreateInfo(
-            pNext=features[-1] if features else None,
-            pQueueCreateInfos=[queue],
-            enabledExtensionCount=len(extensions),
-            ppEnabledExtensionNames=extensions,
+            pNext=features[-1] if features else None, pQueueCreateInfos=[queue], ppEnabledExtensionNames=extensions
         )
         self._device = vk.vkCreateDevice(physical.handle, info, None)
         self._queue = vk.vkGetDeviceQueue(self._device, physical.family, 0)
@@ -77,16 +78,16 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
         self._mapped = np.frombuffer(vk.vkMapMemory(self._device, self._staging.memory, 0, _STAGING_BYTES, 0), np.uint8)
         self._recorded: dict[tuple[int, int], Recording] = {}
 
-    def allocate(self, nbytes: int) -> Buffer:
+    def allocate(self, nbytes: int) -> VulkanBuffer:
         return self._buffer(nbytes, vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
 
-    def write(self, buffer: Buffer, offset: int, data: Array) -> None:
+    def write(self, buffer: VulkanBuffer, offset: int, data: Array) -> None:
         for at in range(0, len(data), _STAGING_BYTES):
             part = data[at : at + _STAGING_BYTES]
             self._mapped[: len(part)] = part
             self._copy(self._staging, buffer, vk.VkBufferCopy(0, offset + at, len(part)))
 
-    def read(self, buffer: Buffer, offset: int, nbytes: int) -> Array:
+    def read(self, buffer: VulkanBuffer, offset: int, nbytes: int) -> Array:
         data = np.empty(nbytes, np.uint8)
         for at in range(0, nbytes, _STAGING_BYTES):
             part = data[at : at + _STAGING_BYTES]
@@ -94,10 +95,10 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
             part[:] = self._mapped[: len(part)]
         return data
 
-    def compile(self, launch: Launch) -> tuple[Pipeline, str]:
+    def compile(self, launch: Launch) -> tuple[VulkanPipeline, str]:
         binary, log = spirv.compile_glsl(launch.source, self._physical.target, lines=self.sanitize)
         full_subgroups = self._physical.needs_full_subgroups(binary)
-        return Pipeline(self._device, binary, len(launch.buffers), full_subgroups), log
+        return VulkanPipeline(self._device, binary, len(launch.buffers), full_subgroups), log
 
     def binary(self, launch: Launch) -> bytes:
         return spirv.compile_glsl(launch.source, self._physical.target)[0]
@@ -114,7 +115,7 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
         ticks = ticks_between(stamps[0], stamps[1], self._physical.timestamp_bits)
         return Span(wall, ticks * self._physical.timestamp_period * 1e-9)
 
-    def release(self, buffers: Sequence[Buffer], kernels: Sequence[Pipeline]) -> None:
+    def release(self, buffers: Sequence[VulkanBuffer], kernels: Sequence[VulkanPipeline]) -> None:
         for recording in self._recorded.values():
             vk.vkFreeCommandBuffers(self._device, self._pool, 1, [recording.commands])
             vk.vkDestroyDescriptorPool(self._device, recording.descriptor_pool, None)
@@ -125,7 +126,7 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
             vk.vkDestroyBuffer(self._device, buffer.handle, None)
             vk.vkFreeMemory(self._device, buffer.memory, None)
 
-    def _buffer(self, nbytes: int, *wanted: int) -> Buffer:
+    def _buffer(self, nbytes: int, *wanted: int) -> VulkanBuffer:
         """`wanted` lists the memory's flags, best first."""
         usage = vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
         usage |= vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
@@ -140,20 +141,14 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
         info = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=index)
         memory = vk.vkAllocateMemory(self._device, info, None)
         vk.vkBindBufferMemory(self._device, handle, memory, 0)
-        return Buffer(handle, memory, nbytes)
+        return VulkanBuffer(handle, memory, nbytes)
 
-    def _copy(self, source: Buffer, target: Buffer, region: Any) -> None:
+    def _copy(self, source: VulkanBuffer, target: VulkanBuffer, region: Any) -> None:
         with self._recording() as commands:
-            _barrier(commands, _COMPUTE | _TRANSFER, _SHADER_ACCESS | _TRANSFER_ACCESS, _TRANSFER, _TRANSFER_ACCESS)
+            _barrier(commands, _COMPUTE | _TRANSFER, _TRANSFER)
             vk.vkCmdCopyBuffer(commands, source.handle, target.handle, 1, [region])
             # A fence alone does not make the copy visible to the host.
-            _barrier(
-                commands,
-                _TRANSFER,
-                _TRANSFER_ACCESS,
-                vk.VK_PIPELINE_STAGE_HOST_BIT,
-                vk.VK_ACCESS_HOST_READ_BIT,
-            )
+            _barrier(commands, _TRANSFER, _HOST)
         self._submit(commands)
         vk.vkFreeCommandBuffers(self._device, self._pool, 1, [commands])
 
@@ -165,14 +160,14 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
             for pipeline, buffers in bindings
         }
         with self._recording() as commands:
-            _barrier(commands, _COMPUTE | _TRANSFER, _SHADER_ACCESS | _TRANSFER_ACCESS, _COMPUTE, _SHADER_ACCESS)
+            _barrier(commands, _COMPUTE | _TRANSFER, _COMPUTE)
             if self._queries:
                 vk.vkCmdResetQueryPool(commands, self._queries, 0, 2)
                 vk.vkCmdWriteTimestamp(commands, _COMPUTE, self._queries, 0)
             previous = None
             for launch, pipeline, buffers in (call for _ in range(count) for call in calls):
                 if previous:
-                    _barrier(commands, _COMPUTE, _SHADER_ACCESS, _COMPUTE, _SHADER_ACCESS)
+                    _barrier(commands, _COMPUTE, _COMPUTE)
                 if launch is not previous or len(calls) > 1:
                     pipeline.bind(commands, sets[pipeline, buffers], launch.step or 0)
                 vk.vkCmdDispatch(commands, *launch.groups)
@@ -183,9 +178,7 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
 
     @contextmanager
     def _recording(self) -> Iterator[Any]:
-        info = vk.VkCommandBufferAllocateInfo(
-            commandPool=self._pool, level=vk.VK_COMMAND_BUFFER_LEVEL_PRIMARY, commandBufferCount=1
-        )
+        info = vk.VkCommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=1)
         commands = vk.vkAllocateCommandBuffers(self._device, info)[0]
         vk.vkBeginCommandBuffer(commands, vk.VkCommandBufferBeginInfo())
         yield commands
@@ -200,6 +193,8 @@ class Vulkan(ComputeDevice[Buffer, Pipeline]):
         return time.perf_counter() - start
 
 
-def _barrier(commands: Any, after: int, written: int, before: int, accessed: int) -> None:
-    barrier = vk.VkMemoryBarrier(srcAccessMask=written, dstAccessMask=accessed)
+def _barrier(commands: Any, after: int, before: int) -> None:
+    """Orders every access of the stages `after` before those of the stage `before`."""
+    written = sum(accesses for stage, accesses in _ACCESSES.items() if stage & after)
+    barrier = vk.VkMemoryBarrier(srcAccessMask=written, dstAccessMask=_ACCESSES[before])
     vk.vkCmdPipelineBarrier(commands, after, before, 0, 1, [barrier], 0, None, 0, None)

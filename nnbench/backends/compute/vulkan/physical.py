@@ -10,8 +10,8 @@ from typing import Any
 import vulkan as vk
 
 from nnbench.backends.common import quirks
-from nnbench.backends.compute.vulkan import cooperative, dot_product, spirv
-from nnbench.backends.compute.vulkan.queries import LocalQueries, Queries
+from nnbench.backends.compute.vulkan import cooperative, spirv
+from nnbench.backends.compute.vulkan.queries import Queries
 from nnbench.backends.sanitizers import ValidationLayers
 from nnbench.kernels.language import VULKAN_GLSL
 from nnbench.kernels.launch import Limits
@@ -19,10 +19,9 @@ from nnbench.support.device import Kind
 from nnbench.support.errors import Unavailable
 
 _NVIDIA = 0x10DE
-_KINDS: dict[int, Kind] = {
-    vk.VK_PHYSICAL_DEVICE_TYPE_CPU: "cpu",
-    vk.VK_PHYSICAL_DEVICE_TYPE_OTHER: "other",
-}
+_KINDS: dict[int, Kind] = {vk.VK_PHYSICAL_DEVICE_TYPE_CPU: "cpu", vk.VK_PHYSICAL_DEVICE_TYPE_OTHER: "other"}
+_DOT_PRODUCT = "VK_KHR_shader_integer_dot_product"
+"""A device that has this extension has its feature too, though perhaps only in software."""
 
 
 @dataclass(frozen=True)
@@ -49,9 +48,10 @@ class Physical:
         if cores := self.limits.matrix_cores:
             extensions += cooperative.extensions(cores.operands)
             features = cooperative.features(cores.operands)
-        if dot_product.EXTENSION in self.extensions:
-            extensions.append(dot_product.EXTENSION)
-            features.append(dot_product.feature(features[-1] if features else None))
+        if _DOT_PRODUCT in self.extensions:
+            extensions.append(_DOT_PRODUCT)
+            last = features[-1] if features else None
+            features += [vk.VkPhysicalDeviceShaderIntegerDotProductFeatures(pNext=last, shaderIntegerDotProduct=True)]
         return extensions, features
 
     def needs_full_subgroups(self, binary: bytes) -> bool:
@@ -69,9 +69,7 @@ def instance(validated: bool) -> Any:
         pNext=checks,
         flags=vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if portable else 0,
         pApplicationInfo=application,
-        enabledLayerCount=len(layers),
         ppEnabledLayerNames=layers,
-        enabledExtensionCount=len(extensions),
         ppEnabledExtensionNames=extensions,
     )
     return vk.vkCreateInstance(info, None)
@@ -89,12 +87,12 @@ def _checks() -> Any:
     )
 
 
-def physical_devices(validated: bool = False) -> list[Physical]:
+def physical_devices(validated: bool) -> list[Physical]:
     try:
         handles = vk.vkEnumeratePhysicalDevices(instance(validated))
     except (vk.VkErrorIncompatibleDriver, vk.VkErrorInitializationFailed):  # the loader's words for no driver
         return []
-    return [device for handle in handles if (device := describe(LocalQueries(instance(validated), handle)))]
+    return [device for handle in handles if (device := describe(Queries(instance(validated), handle)))]
 
 
 def describe(queries: Queries) -> Physical | None:
@@ -105,13 +103,8 @@ def describe(queries: Queries) -> Physical | None:
     if not computing or minor < 1:
         return None
     family = max(computing, key=lambda index: families[index].timestampValidBits > 0)
-    types = tuple(
-        (
-            memory.memoryTypes[index].propertyFlags,
-            memory.memoryHeaps[memory.memoryTypes[index].heapIndex].size,
-        )
-        for index in range(memory.memoryTypeCount)
-    )
+    listed = memory.memoryTypes[0 : memory.memoryTypeCount]
+    types = tuple((each.propertyFlags, memory.memoryHeaps[each.heapIndex].size) for each in listed)
     kind, native = _KINDS.get(properties.deviceType, "gpu"), properties.limits
 
     driver = f"driver {properties.driverVersion:#x}"
@@ -140,22 +133,17 @@ def describe(queries: Queries) -> Physical | None:
         loop_limit=quirks.loop_limit(properties.deviceName),
         nvidia=properties.vendorID == _NVIDIA,
         matrix_cores=cores,
-        packed_dot=dot_product.EXTENSION in extensions
-        and dot_product.is_fast(queries.extended(vk.VkPhysicalDeviceShaderIntegerDotProductProperties())),
+        packed_dot=_DOT_PRODUCT in extensions and _has_fast_dot_product(queries),
     )
+    pci_bus = None
+    if "VK_EXT_pci_bus_info" in extensions:
+        pci_bus = queries.extended(vk.VkPhysicalDevicePCIBusInfoPropertiesEXT()).pciBus
+    name, target = properties.deviceName, f"vulkan1.{minor}"
     timestamps = families[family].timestampValidBits, native.timestampPeriod
-    return Physical(
-        queries.handle,
-        properties.deviceName,
-        kind,
-        driver,
-        f"vulkan1.{minor}",
-        extensions,
-        family,
-        *timestamps,
-        types,
-        limits,
-        queries.extended(vk.VkPhysicalDevicePCIBusInfoPropertiesEXT()).pciBus
-        if "VK_EXT_pci_bus_info" in extensions
-        else None,
-    )
+    return Physical(queries.handle, name, kind, driver, target, extensions, family, *timestamps, types, limits, pci_bus)
+
+
+def _has_fast_dot_product(queries: Queries) -> bool:
+    properties = queries.extended(vk.VkPhysicalDeviceShaderIntegerDotProductProperties())
+    accelerated = bool(properties.integerDotProduct4x8BitPackedSignedAccelerated)
+    return accelerated and spirv.compiler_knows("GL_EXT_spirv_intrinsics", "vulkan1.1")

@@ -10,7 +10,7 @@ from nnbench.support.errors import CompileError
 _STORAGE, _STAGE = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, vk.VK_SHADER_STAGE_COMPUTE_BIT
 
 
-class Pipeline:
+class VulkanPipeline:
     def __init__(self, device: Any, binary: bytes, buffers: int, full_subgroups: bool) -> None:
         self._device = device
         bindings = [vk.VkDescriptorSetLayoutBinding(index, _STORAGE, 1, _STAGE) for index in range(buffers)]
@@ -48,13 +48,7 @@ class Pipeline:
         descriptors = vk.vkAllocateDescriptorSets(self._device, info)[0]
         buffers = [vk.VkDescriptorBufferInfo(*each) for each in ranges]
         writes = [
-            vk.VkWriteDescriptorSet(
-                dstSet=descriptors,
-                dstBinding=index,
-                descriptorCount=1,
-                descriptorType=_STORAGE,
-                pBufferInfo=[buffer],
-            )
+            vk.VkWriteDescriptorSet(dstSet=descriptors, dstBinding=index, descriptorType=_STORAGE, pBufferInfo=[buffer])
             for index, buffer in enumerate(buffers)
         ]
         vk.vkUpdateDescriptorSets(self._device, len(writes), writes, 0, None)

@@ -52,6 +52,15 @@ def compile_glsl(source: str, target: str, lines: bool = False) -> tuple[bytes, 
     return cached("spirv", "\0".join((version, target + " -g" * lines, source)).encode(), make), "".join(logs)
 
 
+@cache
+def compiler_knows(extension: str, target: str) -> bool:
+    try:
+        compile_glsl(f"#version 450\n#extension {extension} : require\nvoid main() {{}}", target)
+    except CompileError:
+        return False
+    return True
+
+
 def capabilities(binary: bytes) -> set[int]:
     """Those that a module declares, which it does straight after its header."""
     found = set()

@@ -9,7 +9,7 @@ from wgpu.backends.wgpu_native import extras
 from nnbench.backends.common import quirks
 from nnbench.kernels.language import WGSL
 from nnbench.kernels.launch import Limits
-from nnbench.support.device import Kind
+from nnbench.support.device import Device
 
 _MOST_BYTES = 2**31 - 4
 """wgpu indexes a binding with 31 bits."""
@@ -22,17 +22,14 @@ def adapters() -> list[Any]:
     return list(wgpu.gpu.enumerate_adapters_sync())
 
 
-def kind_of(adapter: Any) -> Kind:
-    return "cpu" if adapter.info["adapter_type"] == "CPU" else "gpu"
-
-
-def driver_of(adapter: Any) -> str:
+def described(backend: str, index: int, adapter: Any) -> Device:
     info = adapter.info
-    return f"wgpu {wgpu.__version__}, {info['backend_type']} {info['description']}".rstrip()
+    driver = f"wgpu {wgpu.__version__}, {info['backend_type']} {info['description']}".rstrip()
+    return Device(backend, index, info["device"], "cpu" if info["adapter_type"] == "CPU" else "gpu", driver)
 
 
-def limits_of(adapter: Any) -> Limits:
-    native, cpu = adapter.limits, kind_of(adapter) == "cpu"
+def limits_of(adapter: Any, cpu: bool) -> Limits:
+    native = adapter.limits
     x, y, z = (native[f"max-compute-workgroup-size-{axis}"] for axis in "xyz")
     return Limits(
         language=WGSL,

@@ -13,7 +13,7 @@ from nnbench.backends.common import quirks
 from nnbench.backends.common.packages import how_to_get
 from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.compute.program import Call
-from nnbench.backends.compute.webgpu.adapters import adapters, driver_of, kind_of, limits_of
+from nnbench.backends.compute.webgpu.adapters import adapters, described, limits_of
 from nnbench.kernels.launch import Launch
 from nnbench.kernels.sizes import round_up
 from nnbench.measure.sampling import Span
@@ -32,13 +32,12 @@ _WRITTEN = re.compile(r"@binding\s*\(\s*(\d+)[^;]*?read_write")
 _PLACE = re.compile(r"┌─ \S*?:(\d+):(\d+)")
 
 
-class Pipeline(NamedTuple):
+class WebGpuPipeline(NamedTuple):
     native: Any
-    layout: Any
-    """Of its buffers."""
+    buffer_layout: Any
 
 
-class WebGpu(ComputeDevice[Any, Pipeline]):
+class WebGpu(ComputeDevice[Any, WebGpuPipeline]):
     name, repro = "webgpu", "compute/webgpu/repro.py.j2"
     thread_variables = (quirks.MESA_THREAD_VARIABLE,)
 
@@ -47,14 +46,11 @@ class WebGpu(ComputeDevice[Any, Pipeline]):
         if not adapters():
             fix = f"install your GPU's, or another ({how_to_get('vulkan driver')})"
             raise Unavailable(f"no Metal, Direct3D 12 or Vulkan driver; {fix}")
-        return [
-            Device(cls.name, index, each.info["device"], kind_of(each), driver_of(each))
-            for index, each in enumerate(adapters())
-        ]
+        return [described(cls.name, index, each) for index, each in enumerate(adapters())]
 
     def __init__(self, device: Device) -> None:
         adapter = adapters()[device.index]
-        self.limits = limits_of(adapter)
+        self.limits = limits_of(adapter, device.kind == "cpu")
         self._device = adapter.request_device_sync(required_features=sorted(_FEATURES & adapter.features))
         self._queue = self._device.queue
         self._queries = None
@@ -90,15 +86,14 @@ class WebGpu(ComputeDevice[Any, Pipeline]):
         start, end = offset // _WORD * _WORD, round_up(offset + nbytes, _WORD)
         return np.frombuffer(self._queue.read_buffer(buffer, start, end - start), np.uint8)[offset - start :][:nbytes]
 
-    def compile(self, launch: Launch) -> tuple[Pipeline, str]:
+    def compile(self, launch: Launch) -> tuple[WebGpuPipeline, str]:
         written = set(map(int, _WRITTEN.findall(re.sub(r"//.*|(?s:/\*.*?\*/)", "", launch.source))))
-        layout = self._layout(
-            ["storage" if at in written else "read-only-storage" for at in range(len(launch.buffers))]
-        )
+        kinds = ["storage" if at in written else "read-only-storage" for at in range(len(launch.buffers))]
+        layout = self._layout(kinds)
         try:
             stage = {"module": self._device.create_shader_module(code=launch.source), "entry_point": launch.entry}
             whole = self._device.create_pipeline_layout(bind_group_layouts=[layout, self._step_layout])
-            return Pipeline(self._device.create_compute_pipeline(layout=whole, compute=stage), layout), ""
+            return WebGpuPipeline(self._device.create_compute_pipeline(layout=whole, compute=stage), layout), ""
         except wgpu.GPUError as error:
             raise CompileError(_log(str(error))) from None
 
@@ -122,7 +117,7 @@ class WebGpu(ComputeDevice[Any, Pipeline]):
         first, last = map(int, self.read(self._stamps, 0, 16).view(np.uint64))
         return Span(wall, max(0, last - first) * self._tick)  # the sampler disbelieves a zero
 
-    def release(self, buffers: Sequence[Any], kernels: Sequence[Pipeline]) -> None:
+    def release(self, buffers: Sequence[Any], kernels: Sequence[WebGpuPipeline]) -> None:
         self._groups.clear()
         for buffer in buffers:
             buffer.destroy()
@@ -146,7 +141,7 @@ class WebGpu(ComputeDevice[Any, Pipeline]):
 
     def _buffer_group(self, call: Call) -> Any:
         if (key := (call.kernel, call.buffers)) not in self._groups:
-            self._groups[key] = self._group(call.kernel.layout, call.buffers, self.guard_bytes)
+            self._groups[key] = self._group(call.kernel.buffer_layout, call.buffers, self.guard_bytes)
         return self._groups[key]
 
     def _step_group(self, step: int) -> Any:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from nnbench.backends.remote.transport.wire import Reply
+from nnbench.backends.remote.transport.wire import AgentReply
 from nnbench.measure.sampling import Span
 
 _RUNTIME_SECONDS, _COPY_RATE = 2e-3, 1e9
@@ -19,7 +19,7 @@ class Durations(NamedTuple):
     in_driver: float | None
 
     @classmethod
-    def read(cls, reply: Reply, executions: int) -> "Durations":
+    def read(cls, reply: AgentReply, executions: int) -> "Durations":
         wall, on_hardware, in_driver = reply.real(), reply.real(), reply.real()
         return cls(executions, wall, *(None if each < 0 else each for each in (on_hardware, in_driver)))
 

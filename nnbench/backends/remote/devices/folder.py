@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from nnbench.backends.common.folder import Ended, Folder
+from nnbench.backends.common.folder import Ended
 from nnbench.backends.remote.transport.connection import Agent
 from nnbench.backends.remote.transport.toolchain import architecture_of, is_arm
 from nnbench.backends.remote.transport.wire import PART_BYTES
@@ -16,7 +16,7 @@ _ERRORS = "errors.txt"
 _MOST_SAID = 2**16
 
 
-class RemoteFolder(Folder):
+class RemoteFolder:
     """An agent runs one program at a time, so this is its scratch folder."""
 
     def __init__(self, agent: Agent, arguments: Sequence[str]) -> None:

@@ -13,11 +13,8 @@ from nnbench.support.errors import Unavailable
 @cache
 def _displays(agent: Agent) -> dict[int, tuple[str, str]]:
     """Each one's renderer and version, by the agent's number for it."""
-    reply, found = agent.call("gles devices"), {}
-    while reply:
-        display = reply.integer(0, 63)
-        found[display] = reply.text(), reply.text()
-    return found
+    reply = agent.call("gles devices")
+    return dict(reply.each(lambda: (reply.integer(0, 63), (reply.text(), reply.text()))))
 
 
 class RemoteGles(RemoteQueuedDevice):

@@ -13,7 +13,7 @@ from nnbench.backends.compute.opencl.device import OpenCL
 from nnbench.backends.compute.program import Call
 from nnbench.backends.remote.devices.device import Manner, RemoteQueuedDevice
 from nnbench.backends.remote.transport.connection import Agent
-from nnbench.backends.remote.transport.wire import Reply
+from nnbench.backends.remote.transport.wire import AgentReply
 from nnbench.kernels.launch import Feature, Launch
 from nnbench.measure.sampling import Span
 from nnbench.support.device import Device
@@ -102,7 +102,7 @@ class RemoteOpenCL(RemoteQueuedDevice):
         return self._launch(Manner.GATED, calls, count)[0]
 
 
-def _build_log(reply: Reply) -> str:
+def _build_log(reply: AgentReply) -> str:
     status, log = reply.integer(), reply.text().strip("\0 \n")
     if status:
         raise CompileError(log or f"error: clBuildProgram failed with status {status}")

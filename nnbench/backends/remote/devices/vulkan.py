@@ -10,6 +10,7 @@ import vulkan as vk
 from nnbench.backends.compute.vulkan import spirv
 from nnbench.backends.compute.vulkan.device import Vulkan
 from nnbench.backends.compute.vulkan.physical import Physical, describe
+from nnbench.backends.compute.vulkan.queries import Queries
 from nnbench.backends.remote.devices.device import RemoteDevice
 from nnbench.backends.remote.devices.vulkan_abi import Abi
 from nnbench.backends.remote.transport.connection import Agent
@@ -26,7 +27,7 @@ def _flags(features: Any) -> Any:
     return vk.ffi.buffer(vk.ffi.addressof(features))[vk.ffi.sizeof("VkBaseOutStructure") :]
 
 
-class RemoteQueries:
+class RemoteQueries(Queries):
     def __init__(self, agent: Agent, index: int) -> None:
         self._agent, self.handle, reply = agent, index, agent.call("vulkan describe", index)
         self._abi = Abi(reply.integer(4, 8), reply.integer(4, 8))
@@ -35,7 +36,7 @@ class RemoteQueries:
         if self.memory.memoryTypeCount > len(self.memory.memoryTypes):
             raise Malformed("it lists too many types of memory")
         listed, size = reply.bytes(), vk.ffi.sizeof(kind := "VkQueueFamilyProperties")
-        self.families: Sequence[Any] = [self._new(kind, listed[at : at + size]) for at in range(0, len(listed), size)]
+        self.families = [self._new(kind, listed[at : at + size]) for at in range(0, len(listed), size)]
         self.extensions = frozenset(reply.each(reply.text))
 
     def _new(self, kind: str, data: bytes) -> Any:

@@ -1,7 +1,6 @@
 """A running agent: its commands, its buffers and its machine."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Self
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from nnbench.backends.remote.transport import startup, survey, wire
 from nnbench.backends.remote.transport.toolchain import Sources
-from nnbench.backends.remote.transport.wire import PART_BYTES, Field, Malformed, Reply
+from nnbench.backends.remote.transport.wire import PART_BYTES, AgentReply, Field, Malformed
 from nnbench.support.address import parse
 from nnbench.support.errors import Disconnected
 from nnbench.support.host import Machine
@@ -32,13 +31,13 @@ class Agent:
     def __exit__(self, *_: object) -> None:
         self._link.close()
 
-    def call(self, command: str, *fields: Field) -> Reply:
+    def call(self, command: str, *fields: Field) -> AgentReply:
         self._link.send(wire.request(command, *fields))
         try:
             (size,) = wire.LENGTH.unpack(self._link.receive(wire.LENGTH.size))
             if size > wire.MOST_BYTES:
                 raise Malformed(f"it claims {size:,} bytes")
-            return Reply(self._link.receive(size))
+            return AgentReply(self._link.receive(size))
         except Disconnected as error:
             raise Disconnected(f"{self.address.url} was lost: {startup.advised(str(error))}") from None
 
@@ -80,11 +79,8 @@ class Agent:
 
     def read_files(self, *patterns: str) -> dict[str, str]:
         """The start of each readable file that matches, by its path."""
-        reply, texts = self.call("read files", len(patterns), *patterns), {}
-        while reply:
-            path = reply.text()
-            texts[path] = reply.text().strip("\0 \n")
-        return texts
+        reply = self.call("read files", len(patterns), *patterns)
+        return dict(reply.each(lambda: (reply.text(), reply.text().strip("\0 \n"))))
 
     def has_just_the_first(self, cpus: int) -> bool:
         """Whether those are all the processors that it may use."""
@@ -92,9 +88,7 @@ class Agent:
         return f"Cpus_allowed_list:\t0{f'-{cpus - 1}' * (cpus > 1)}" in status.splitlines()
 
     def available_memory(self) -> int | None:
-        with suppress(KeyError):
-            return survey.memory(self.read_files("/proc/meminfo")["/proc/meminfo"], "MemAvailable")
-        return None
+        return survey.memory(self.read_files("/proc/meminfo").get("/proc/meminfo", ""), "MemAvailable")
 
     @cached_property
     def machine(self) -> Machine:

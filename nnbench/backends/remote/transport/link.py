@@ -27,15 +27,11 @@ _LINUX_SIGNALS = {4: "SIGILL", 5: "SIGTRAP", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGF
 """The host may number them otherwise."""
 
 
-def signal_name(number: int) -> str:
-    return _LINUX_SIGNALS.get(number, f"signal {number}")
-
-
 class Link:
     """Threads do all the reading and writing, so that a caller can give up on a pipe that has stalled."""
 
     def __init__(self, address: Address, script: str) -> None:
-        self.address, command, pipe = address, address.command(script), subprocess.PIPE
+        command, pipe = address.command(script), subprocess.PIPE
         try:
             self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0)
         except FileNotFoundError:
@@ -85,7 +81,8 @@ class Link:
         self._threads[-1].join(1)  # a server that adb or ssh started may keep the pipe open
         status, lines = self._process.returncode, self._said.decode(errors="replace").strip().splitlines()
         if self._beating and (status == _GAVE_UP or _SIGNALLED < status < _SIGNALLED + signal.SIGTERM):
-            how = "exited" if status == _GAVE_UP else f"was killed by {signal_name(status - _SIGNALLED)}"
+            killer = _LINUX_SIGNALS.get(status - _SIGNALLED, f"signal {status - _SIGNALLED}")
+            how = "exited" if status == _GAVE_UP else f"was killed by {killer}"
             return Crashed(": ".join([f"the agent on the device {how}", *lines[-1:]]))
         return Disconnected(" ".join(map(str.strip, lines[-1 if self._beating else -4 :])) or "the connection closed")
 

@@ -44,7 +44,7 @@ def request(*fields: Field) -> bytes:
     return b"".join([LENGTH.pack(size), *parts])
 
 
-class Reply:
+class AgentReply:
     """Its fields are taken in order. It is true while some are left."""
 
     def __init__(self, message: builtins.bytes | bytearray) -> None:

@@ -10,7 +10,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 import nnbench
-from nnbench.backends.libraries.torch import Torch
+from nnbench.backends.libraries.torch.device import Torch
 from nnbench.checking.inputs import make_inputs
 from nnbench.problems.case import Case
 from nnbench.problems.ops import OPS

@@ -11,7 +11,7 @@ import pytest
 from support import ROOT, flags_of
 
 import nnbench
-from nnbench.backends.libraries.numpy import NumpyBackend
+from nnbench.backends.libraries.numpy.program import NumpyBackend
 from nnbench.backends.libraries.numpy.steps import lowerings
 from nnbench.checking.elements import check
 from nnbench.checking.expected import Expected

@@ -19,10 +19,10 @@ from nnbench.support.errors import Unavailable
 class Registration:
     location: str
     """The adapter's class, as `module:name`."""
-    install: str
-    """How to get what the adapter imports."""
     packages: tuple[str, ...] = ()
-    """Those whose versions a run records."""
+    """A run records the versions of these."""
+    install: str = ""
+    """It says how to get what the adapter imports, unless that is to install the `packages` with pip."""
     language: Language | None = None
     """Of the kernels that it compiles. With one, it runs nnbench's kernels and the user's, and can be tuned."""
     caches_code: bool = False
@@ -49,94 +49,76 @@ _REMOTE = "nnbench.backends.remote.devices"
 
 BACKENDS = {
     "numpy": Registration(
-        f"{_LIBRARIES}.numpy:NumpyBackend",
-        "pip install numpy",
-        ("numpy",),
-        function_modules=("numpy", "scipy", "numba"),
+        f"{_LIBRARIES}.numpy.program:NumpyBackend", ("numpy",), function_modules=("numpy", "scipy", "numba")
     ),
     "opencl": Registration(
         f"{_COMPUTE}.opencl.device:OpenCL",
-        "pip install 'pyopencl[pocl]'",
         ("pyopencl", "pocl-binary-distribution"),
+        "pip install 'pyopencl[pocl]'",
         language=OPENCL_C,
         sanitizer=Oclgrind(),
         remote=f"{_REMOTE}.opencl:RemoteOpenCL",
     ),
     "vulkan": Registration(
         f"{_COMPUTE}.vulkan.device:Vulkan",
-        f"install the Vulkan loader ({how_to_get('vulkan loader')})",
         ("vulkan",),
+        f"install the Vulkan loader ({how_to_get('vulkan loader')})",
         language=VULKAN_GLSL,
         sanitizer=ValidationLayers(),
         remote=f"{_REMOTE}.vulkan:RemoteVulkan",
     ),
     "gles": Registration(
         f"{_COMPUTE}.gles.bindings:Gles",
-        f"install them ({how_to_get('gles libraries')})",
         ("PyOpenGL",),
+        f"install them ({how_to_get('gles libraries')})",
         language=GLSL_ES,
         remote=f"{_REMOTE}.gles:RemoteGles",
     ),
-    "webgpu": Registration(f"{_COMPUTE}.webgpu.device:WebGpu", "pip install wgpu", ("wgpu",), language=WGSL),
+    "webgpu": Registration(f"{_COMPUTE}.webgpu.device:WebGpu", ("wgpu",), language=WGSL),
     "cuda": Registration(
         f"{_COMPUTE}.cuda.device:Cuda",
-        "pip install cuda-bindings 'cuda-toolkit[nvrtc,cudart,cccl,crt]'",
         ("cuda-bindings", "nvidia-cuda-nvrtc"),
+        "pip install cuda-bindings 'cuda-toolkit[nvrtc,cudart,cccl,crt]'",
         language=CUDA,
         sanitizer=ComputeSanitizer(),
     ),
     "torch": Registration(
-        f"{_LIBRARIES}.torch:Torch",
-        "pip install torch",
+        f"{_LIBRARIES}.torch.device:Torch",
         ("torch",),
         function_modules=("torch", "triton", "cupy"),
         sanitizer=ComputeSanitizer(),
     ),
     "iree": Registration(
         f"{_LIBRARIES}.iree.device:Iree",
-        "pip install iree-base-compiler iree-base-runtime onnx",
         ("iree-base-compiler", "iree-base-runtime", "onnx"),
         caches_code=True,
         model_format="onnx",
     ),
-    "litert": Registration(
-        f"{_LIBRARIES}.litert.device:LiteRT",
-        "pip install ai-edge-litert",
-        ("ai-edge-litert",),
-        model_format="litert",
-    ),
+    "litert": Registration(f"{_LIBRARIES}.litert.device:LiteRT", ("ai-edge-litert",), model_format="litert"),
     "onnxruntime": Registration(
         f"{_LIBRARIES}.onnxruntime:OnnxRuntime",
-        "pip install onnxruntime onnx",
-        ("onnx", "onnxruntime"),
+        ("onnxruntime", "onnx"),
         only_by_name=("other",),  # such as CoreML, which chooses its own chip and precision
         model_format="onnx",
         settings=(MEMORY_FORMAT,),
     ),
     "openvino": Registration(
         f"{_LIBRARIES}.openvino:OpenVINO",
-        "pip install openvino onnx",
-        ("onnx", "openvino"),
+        ("openvino", "onnx"),
         only_by_name=("other",),
         model_format="onnx",
         settings=(MEMORY_FORMAT,),
     ),
-    "ncnn": Registration(f"{_LIBRARIES}.ncnn.device:Ncnn", "pip install ncnn", ("ncnn",)),
-    "clblast": Registration(f"{_LIBRARIES}.clblast:CLBlast", f"install CLBlast ({how_to_get('clblast')})"),
+    "ncnn": Registration(f"{_LIBRARIES}.ncnn.device:Ncnn", ("ncnn",)),
+    "clblast": Registration(f"{_LIBRARIES}.clblast:CLBlast", install=f"install CLBlast ({how_to_get('clblast')})"),
     "armcl": Registration(
         f"{_LIBRARIES}.armcl.device:ArmCL",
-        "reinstall nnbench",
         remote=f"{_LIBRARIES}.armcl.device:ArmCL",
         variants=dict.fromkeys(("direct", "gemm", "winograd", "fft"), ("conv",)),
     ),
-    "nnapi": Registration(
-        f"{_LIBRARIES}.nnapi.device:Nnapi", "reinstall nnbench", remote=f"{_LIBRARIES}.nnapi.device:Nnapi"
-    ),
+    "nnapi": Registration(f"{_LIBRARIES}.nnapi.device:Nnapi", remote=f"{_LIBRARIES}.nnapi.device:Nnapi"),
     "program": Registration(
-        f"{_LIBRARIES}.program:Executable",
-        "reinstall nnbench",
-        devices_option="programs",
-        remote=f"{_LIBRARIES}.program:RemoteExecutable",
+        f"{_LIBRARIES}.program:Executable", devices_option="programs", remote=f"{_LIBRARIES}.program:RemoteExecutable"
     ),
 }
 
@@ -145,7 +127,7 @@ BACKENDS = {
 def registered() -> dict[str, Registration]:
     """The built-in backends, then those that other packages add. None can take a built-in name."""
     added = {
-        point.name.lower(): Registration(point.value, "reinstall the package that adds it")
+        point.name.lower(): Registration(point.value, install="reinstall the package that adds it")
         for point in sorted(metadata.entry_points(group="nnbench.backends"), key=lambda point: point.name)
     }
     return BACKENDS | {name: each for name, each in added.items() if name not in BACKENDS}
@@ -185,10 +167,12 @@ def reachable(remote: str) -> dict[str, Registration]:
 def load(name: str, remote: str = "") -> type[Backend]:
     if name not in reachable(remote):
         raise Unavailable(f"it runs only on this machine; with --remote, choose from {', '.join(reachable(remote))}")
-    module, _, attribute = (registered()[name].remote if remote else registered()[name].location).partition(":")
+    entry = registered()[name]
+    module, _, attribute = (entry.remote if remote else entry.location).partition(":")
     try:
         backend: type[Backend] = getattr(import_module(module), attribute)
     except (ImportError, OSError) as error:
         reason = str(error).strip().splitlines()[0].partition(". ")[0]
-        raise Unavailable(f"{reason}; {registered()[name].install}") from None
+        usual = f"pip install {' '.join(entry.packages)}" if entry.packages else "reinstall nnbench"
+        raise Unavailable(f"{reason}; {entry.install or usual}") from None
     return backend

@@ -161,9 +161,9 @@ def test_a_tensor_beyond_the_hosts_memory_is_unsupported(backend, workload):
 
 
 def test_tensors_and_scratch_arrays_on_the_host_start_on_a_page(workload):
-    """ONNX Runtime and OpenVINO get their tensors from the same `fence_arrays`."""
+    """ONNX Runtime and OpenVINO get their tensors from the same `allocate_arrays`."""
     for case in cases_of(workload(every_kind("aligned"))):
-        arrays = NumpyProgram(case.op).fence_arrays(case.op.all_tensors())
+        arrays = NumpyProgram(case.op).allocate_arrays(case.op.all_tensors())
         scratch = Steps(case.op).array(*case.op.output().shape, fill=3)
         assert {each.ctypes.data % 4096 for each in (*arrays.values(), scratch)} == {0}
         assert (scratch == 3).all()

@@ -161,7 +161,7 @@ def test_pytorchs_other_gpus_are_listed_and_waited_for(require, in_workers, work
         "    program.EagerProgram.run = run\n"
         "    torch.mps.synchronize = torch.xpu.synchronize = lambda *place: runs.update(done=runs['queued'])\n"
         "    program.time = types.SimpleNamespace(perf_counter=lambda: runs['done'] / 4)\n"
-        "    program.EagerProgram._allocate = lambda self, nbytes: torch.zeros(nbytes, dtype=torch.uint8)\n"
+        "    program.TorchMemory.allocate = lambda self, nbytes: torch.zeros(nbytes, dtype=torch.uint8)\n"
     )
     frame = nnbench.run("norm", backend=require("torch") + ":all", config=workload(INSTANT, "c.yaml"), rounds=1)
     assert [driver.rpartition(" ")[2] for driver in frame["driver"][-2:]] == ["XPU", "MPS"]

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
-from nnbench.backends.libraries.litert.flatbuffer import Model
+from nnbench.backends.libraries.litert.flatbuffer import TfliteModel
 
 PATH = Path("m.tflite")
 
 
 def small(weights="float32", activation=1, dynamic=False):
     """A strided convolution, a sum with a fused activation, and a dense layer over the pixels."""
-    model = Model()
+    model = TfliteModel()
 
     def tensor(*shape):
         signature = {"shapeSignature": [-1 if size == 1 else size for size in shape]} if dynamic else {}

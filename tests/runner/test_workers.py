@@ -53,7 +53,7 @@ def test_a_digest_tells_every_bit_and_the_type(size):
 
 PLUGIN = """
 import os
-from nnbench.backends.libraries.numpy import NumpyBackend
+from nnbench.backends.libraries.numpy.program import NumpyBackend
 from nnbench.support.device import Device
 
 class Half(NumpyBackend):

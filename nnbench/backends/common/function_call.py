@@ -2,7 +2,6 @@
 
 import inspect
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -11,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 from nnbench.backends.base import Program
+from nnbench.backends.common.arrays import ArrayMemory
 from nnbench.backends.reproducer import FailingRun, Reproducer
 from nnbench.kernels.launch import Settings
 from nnbench.kernels.user import planner
@@ -26,13 +26,15 @@ _BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_
 _MANY = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
-class FunctionCall(ABC):
+class FunctionCall:
     """Calling it runs the kernel once. `tensors` are the library's, in their logical shapes and the case's layout."""
 
-    def __init__(self, op: Op, kernel: UserKernel, wanted: Settings, tensors: Mapping[str, Any]) -> None:
+    def __init__(
+        self, op: Op, kernel: UserKernel, wanted: Settings, tensors: Mapping[str, Any], memory: ArrayMemory
+    ) -> None:
         assert kernel.function
         self._op, self._tensors, self._code, self._file = op, tensors, kernel.function, kernel.function.code.file
-        self._plan = planner.plan(kernel, op, wanted)
+        self._plan, self._memory = planner.plan(kernel, op, wanted), memory
         self._function, self._prepare = kernel.function.load()
         self._tuning = planner.tuning_values(kernel, self._plan)
         self._values = planner.arguments(op) | dict.fromkeys(_OPTIONAL) | self._tuning | dict(tensors)
@@ -41,17 +43,6 @@ class FunctionCall(ABC):
         self._copied: list[str] = []
         self._bound, self._plain = self._bind(self._function, self._values), False
         self.note = ""
-
-    @abstractmethod
-    def as_tensor(self, result: Any) -> Any:
-        """The library's own tensor, which a lazy result is worked out for. None if it is no array at all."""
-
-    @abstractmethod
-    def is_finished(self, result: Any, like: Any, inputs: list[Any]) -> bool:
-        """Whether it is a plain tensor, in the order and on the device of `like`, in memory that no input has."""
-
-    @abstractmethod
-    def copy(self, source: Any, target: Any) -> None: ...
 
     def label(self, program: Program) -> None:
         program.settings, program.kernel_hash = self._plan.describe(), self._plan.digest()
@@ -111,10 +102,10 @@ class FunctionCall(ABC):
         inputs = [self._tensors[each.name] for each in self._op.inputs()]
         for name, each in self._by_name(result).items():
             tensor = self._checked(name, each)
-            if name not in self._copied and self.is_finished(each, outputs[name], inputs):
+            if name not in self._copied and self._memory.is_finished(each, outputs[name], inputs):
                 outputs[name] = each
                 continue
-            self.copy(tensor.reshape(outputs[name].shape), outputs[name])
+            self._memory.copy(tensor.reshape(outputs[name].shape), outputs[name])
             if name not in self._copied:
                 self._copied.append(name)
                 self.note = (
@@ -136,7 +127,7 @@ class FunctionCall(ABC):
 
     def _checked(self, name: str, result: Any) -> Any:
         like = self._tensors[name]
-        if (tensor := self.as_tensor(result)) is None:
+        if (tensor := self._memory.as_tensor(result)) is None:
             what = "None" if result is None else f"a {type(result).__name__}"
             raise WrongOutput(f"it returned {what}; return {name}, or name {name} in its signature and fill it")
         if [size for size in tensor.shape if size != 1] != [size for size in like.shape if size != 1]:

@@ -35,14 +35,24 @@ class GuardedBuffer:
     def read(self) -> Array:
         return self._memory.read(self.handle, self.guard, self.size)
 
+    def fill(self, byte: int) -> None:
+        self.write(np.full(self.size, byte, np.uint8))
+
     def fill_guards(self, byte: int) -> None:
         self._byte = byte
         for offset in self._bands:
             self._memory.write(self.handle, offset, np.full(self.guard, byte, np.uint8))
 
     def guard_violation(self) -> str:
-        bands = [self._memory.read(self.handle, offset, self.guard) for offset in self._bands]
-        return guard_damage(self.name, bands[0], bands[1], self._byte) if bands else ""
+        """Describes the first damaged byte of the two guard bands, if there is one."""
+        if not self.guard:
+            return ""
+        before, after = (self._memory.read(self.handle, offset, self.guard) for offset in self._bands)
+        if (hits := np.flatnonzero(after != self._byte)).size:
+            return f"wrote past the end of {self.name}, from {hits[0]} bytes after it"
+        if (hits := np.flatnonzero(before != self._byte)).size:
+            return f"wrote before the start of {self.name}, from {self.guard - hits[-1]} bytes before it"
+        return ""
 
 
 class GuardedProgram(Program):
@@ -57,16 +67,7 @@ class GuardedProgram(Program):
         for each in self._buffers.values():
             each.fill_guards(fills.get(Region(each.name, outside=True), NAN))
             if each.written:
-                each.write(np.full(each.size, fills[Region(each.name, outside=False)], np.uint8))
+                each.fill(fills[Region(each.name, outside=False)])
 
     def guard_violation(self) -> str:
         return next(filter(None, (each.guard_violation() for each in self._buffers.values())), "")
-
-
-def guard_damage(name: str, before: Array, after: Array, byte: int) -> str:
-    """Describes the first damaged byte of a buffer's two guard bands, if there is one."""
-    if (hits := (after != byte).nonzero()[0]).size:
-        return f"wrote past the end of {name}, from {hits[0]} bytes after it"
-    if (hits := (before != byte).nonzero()[0]).size:
-        return f"wrote before the start of {name}, from {len(before) - hits[-1]} bytes before it"
-    return ""

@@ -160,7 +160,8 @@ class PlanProgram(Repeated, GuardedProgram):
         super().fill(fills)
         if self._untimed:
             self._prepare(self._constants)
-            self._write({x: np.full(self._sizes[x], fills[Region(x, False)], np.uint8) for x in self._op.output_names})
+            for name in self._op.output_names:
+                self._buffers[name].fill(fills[Region(name, outside=False)])
 
     def download(self) -> Arrays:
         return {each.name: each.from_bytes(self._buffers[each.name].read()) for each in self._op.outputs()}

@@ -3,22 +3,23 @@
 from abc import abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, get_args
+from typing import Any, ClassVar, Generic, TypeVar, get_args
 
 import numpy as np
 
 from nnbench.backends.base import Backend, Program
 from nnbench.kernels.launch import DEFAULTS, Settings
+from nnbench.kernels.user.file import UserKernel
 from nnbench.problems.ops import Op
 from nnbench.support.device import Device
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, DType
+from nnbench.tensors.quant import Quant
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
-if TYPE_CHECKING:
-    from nnbench.kernels.user.file import UserKernel
-
 COMMON_DTYPES = (FLOAT32, FLOAT16, UINT8, INT8, INT32)
+_FIXED_Y_QUANTS = {"softmax": (1 / 256, 0), "sigmoid": (1 / 256, 0), "tanh": (1 / 128, 128)}
+"""LiteRT and NNAPI give these functions only one output scale, and one zero point, which is here that of uint8."""
 
 Lowered = TypeVar("Lowered")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -58,7 +59,7 @@ class Library(Backend):
     def takes(self, dtype: DType) -> bool:
         return dtype in self.dtypes
 
-    def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:
+    def build(self, op: Op, kernel: UserKernel | None, wanted: Settings = DEFAULTS) -> Program:
         if kernel:
             return self.build_function(op, kernel, wanted)
         self.lowerings.find(op)
@@ -68,7 +69,7 @@ class Library(Backend):
     def lower(self, op: Op, wanted: Settings) -> Program:
         """Builds the program for an op that has a lowering."""
 
-    def build_function(self, op: Op, kernel: "UserKernel", wanted: Settings) -> Program:
+    def build_function(self, op: Op, kernel: UserKernel, wanted: Settings) -> Program:
         """A backend that is registered with `function_modules` has this, for the user's Python functions."""
         raise NotImplementedError
 
@@ -85,6 +86,12 @@ def in_nchw(op: Op) -> dict[str, Tensor]:
 def layout_setting(op: Op, y: Tensor) -> str:
     """Returns what the `settings` column says if the library holds the output in another layout than the case's."""
     return "" if y.channels_last == op.output().channels_last else f"layout={'NHWC' if y.channels_last else 'NCHW'}"
+
+
+def require_fixed_y_quant(library: str, op: Op, fn: str) -> None:
+    y, (scale, unsigned_zero_point) = op.output(), _FIXED_Y_QUANTS[fn]
+    if y.quant and y.quant != Quant((scale,), zero_point := unsigned_zero_point + y.dtype.limits[0]):
+        raise Unsupported(f"{library} needs a quantised {fn} to have y_scale {scale} and y_zero_point {zero_point}")
 
 
 def lstm_gates(values: Arrays, layer: int, order: str) -> list[list[Array]]:

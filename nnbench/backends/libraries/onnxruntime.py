@@ -9,7 +9,7 @@ import onnxruntime as ort
 
 from nnbench.backends.base import Program
 from nnbench.backends.common import quirks
-from nnbench.backends.common.fence import FencedProgram
+from nnbench.backends.common.arrays import ArrayProgram
 from nnbench.backends.libraries import onnx_blocked, onnx_graph
 from nnbench.backends.libraries.base import COMMON_DTYPES, Library
 from nnbench.backends.libraries.model import NATIVE_SETTING, ModelProgram, WholeModel, wants_native
@@ -155,19 +155,19 @@ class WholeSession(WholeModel[OnnxRuntime]):
         return onnx_file.numeric_outputs(self._session, self._results)
 
 
-class SessionProgram(FencedProgram, ModelProgram[OnnxRuntime]):
+class SessionProgram(ArrayProgram, ModelProgram[OnnxRuntime]):
     def __init__(self, op: Op, runtime: OnnxRuntime, native: bool) -> None:
         super().__init__(op, runtime, onnx_graph.tensors(op))
         self._native = native
-        self._memory = "cuda" if runtime.device.name in _ON_CUDA else "cpu"
-        self.amplification = LIBRARY_AMPLIFICATION * (self._memory == "cuda" and quirks.cudnn_may_transform(op))
+        self._place = "cuda" if runtime.device.name in _ON_CUDA else "cpu"
+        self.amplification = LIBRARY_AMPLIFICATION * (self._place == "cuda" and quirks.cudnn_may_transform(op))
         self._hold(self.tensors)
 
     def _hold(self, tensors: dict[str, Tensor]) -> None:
         self.tensors = tensors
-        self._arrays = self.fence_arrays(each for each in tensors.values() if not each.constant)
+        self._arrays = self.allocate_arrays([each for each in tensors.values() if not each.constant])
         self._values = {
-            name: ort.OrtValue.ortvalue_from_numpy(each, self._memory) for name, each in self._arrays.items()
+            name: ort.OrtValue.ortvalue_from_numpy(each, self._place) for name, each in self._arrays.items()
         }
 
     def load(self, inputs: Arrays) -> None:
@@ -202,5 +202,5 @@ class SessionProgram(FencedProgram, ModelProgram[OnnxRuntime]):
         return np.array(self._values[name].numpy())
 
     def _send(self, name: str) -> None:
-        if self._memory != "cpu":
+        if self._place != "cpu":
             self._values[name].update_inplace(self._arrays[name])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnbench.backends.base import Program
-from nnbench.backends.common.fence import FencedProgram
+from nnbench.backends.common.arrays import ArrayProgram
 from nnbench.backends.libraries import onnx_graph
 from nnbench.backends.libraries.base import COMMON_DTYPES, Library
 from nnbench.backends.libraries.model import NATIVE_SETTING, ModelProgram, WholeModel, wants_native
@@ -120,13 +120,13 @@ def _infer(request: Any) -> Any:
     return partial(ov._pyopenvino.InferRequest.infer, request, {}, share_outputs=True, decode_strings=False)
 
 
-class RequestProgram(FencedProgram, ModelProgram[OpenVINO]):
+class RequestProgram(ArrayProgram, ModelProgram[OpenVINO]):
     def __init__(self, op: Op, runtime: OpenVINO, variant: str, native: bool) -> None:
         super().__init__(op, runtime, _tensors(op, native), variant)
         self._native = native
         if native:
             self.settings = NATIVE_SETTING
-        self._arrays = self.fence_arrays(each for each in self.tensors.values() if not each.constant)
+        self._arrays = self.allocate_arrays([each for each in self.tensors.values() if not each.constant])
 
     def load(self, inputs: Arrays) -> None:
         model = onnx_graph.model(self.op, inputs, contrib=True).SerializeToString()

@@ -14,7 +14,7 @@ from shapes import FIRST_OPS, random_case
 
 from nnbench import InputError
 from nnbench.backends.libraries.base import blank_constants
-from nnbench.backends.libraries.litert.flatbuffer import Model
+from nnbench.backends.libraries.litert.flatbuffer import TfliteModel
 from nnbench.backends.libraries.litert.graph import Graph, tensors
 from nnbench.problems.ops import OPS
 from nnbench.support.errors import Unsupported
@@ -74,7 +74,7 @@ def test_nearest_is_exact_or_says_that_it_is_not():
     x = np.arange(24, dtype="float32").reshape(1, 4, 6, 1)
     for out in ((8, 12), (2, 3), (5, 7), (12, 18)):
         for flags in ({}, {"alignCorners": True}, {"halfPixelCenters": True}):
-            model = Model()
+            model = TfliteModel()
             inputs, y = (
                 [model.tensor(x.shape, "float32"), model.constant(np.int32(out))],
                 model.tensor((1, *out, 1), "float32"),
@@ -105,7 +105,7 @@ def test_dynamic_sizes():
 
 
 def test_a_model_is_known_by_its_content():
-    model = Model()
+    model = TfliteModel()
     x = model.tensor((2, 5), "float32")
     Path("model.bin").write_bytes(model.serialise([x], [model.operator("TANH", [x], model.tensor((2, 5), "float32"))]))
     assert only_op("model.bin").fn == "tanh"
@@ -138,7 +138,7 @@ def test_truncation_is_refused_and_no_damage_gives_a_traceback():
 
 
 def test_the_reason_names_an_output_of_another_type():
-    model = Model()
+    model = TfliteModel()
     x, y = model.tensor((1, 5), "int8"), model.tensor((1, 5), "int16")
     model.operator("SOFTMAX", [x], y, "Softmax", beta=1.0)
     PATH.write_bytes(model.serialise([x], [y]))

@@ -12,7 +12,7 @@ from litert_models import PATH
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
-from nnbench.backends.libraries.litert.flatbuffer import Model
+from nnbench.backends.libraries.litert.flatbuffer import TfliteModel
 from nnbench.workload.importers.fields import Fields, ignored
 
 
@@ -166,7 +166,7 @@ def test_attributes_and_inputs_that_a_case_can_follow():
 
 
 def dense(tensor=None, **options):
-    model = Model()
+    model = TfliteModel()
     x, w = model.tensor((2, 4), "float32", **tensor or {}), model.constant(np.ones((3, 4), "float32"))
     y = model.operator("FULLY_CONNECTED", [x, w, -1], model.tensor((2, 3), "float32"), "FullyConnected", **options)
     PATH.write_bytes(model.serialise([x], [y]))

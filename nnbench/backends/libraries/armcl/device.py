@@ -8,9 +8,7 @@ from nnbench.backends.libraries.armcl.graph import TYPES
 from nnbench.backends.libraries.armcl.installation import NEON, harness
 from nnbench.backends.libraries.armcl.layers import graph_of, lowerings
 from nnbench.backends.libraries.armcl.program import Engine, GraphProgram
-from nnbench.backends.libraries.base import (
-    Library,
-)
+from nnbench.backends.libraries.base import Library
 from nnbench.backends.remote.devices.base import OnAgent
 from nnbench.backends.remote.transport.toolchain import Sources
 from nnbench.kernels.launch import Settings

@@ -8,9 +8,7 @@ from functools import partial
 import numpy as np
 
 from nnbench.backends.libraries.armcl.graph import ABSENT, AclGraph, Argument, axes
-from nnbench.backends.libraries.base import (
-    Lowerings,
-)
+from nnbench.backends.libraries.base import Lowerings, lstm_gates
 from nnbench.problems.ops import Conv, Dense, Depthwise, Elementwise, Lstm, Matmul, Op, Pool, Reshape, Resize, Softmax
 from nnbench.problems.ops.activations import CLAMPS, SLOPES
 from nnbench.problems.ops.weighted import Weighted
@@ -219,8 +217,7 @@ def _elementwise(graph: AclGraph, op: Elementwise) -> None:
     elif op.fn == "clip":
         graph.call("activation", *_own(graph, op), "LU_BOUNDED_RELU", *map(float, reversed(op.bounds)))
     else:
-        function = _activation(op.fn, op.slope)
-        graph.call("activation", *_own(graph, op), *function)
+        graph.call("activation", *_own(graph, op), *_activation(op.fn, op.slope))
 
 
 @lowerings.register
@@ -257,15 +254,12 @@ def _lstm(graph: AclGraph, op: Lstm) -> None:
 
 def _gate_weights(graph: AclGraph, op: Lstm, layer: int) -> list[int]:
     """The library has a tensor for each gate."""
+
+    def values(kind: int, gate: int, inputs: Arrays) -> Array:
+        return lstm_gates(inputs, layer, "iofc")[kind][gate]
+
     return [
-        graph.derived(replace(whole, shape=(op.hidden_size, *whole.shape[1:])), partial(_of_gate, whole.name, gate))
-        for whole in op.inputs()[1 + 3 * layer : 4 + 3 * layer]
+        graph.derived(replace(whole, shape=(op.hidden_size, *whole.shape[1:])), partial(values, kind, gate))
+        for kind, whole in enumerate(op.inputs()[1 + 3 * layer : 4 + 3 * layer])
         for gate in range(_GATES)
     ]
-
-
-def _of_gate(name: str, gate: int, inputs: Arrays) -> Array:
-    values = inputs[name]
-    if values.ndim == 1:  # ONNX's two biases
-        values = np.add(*np.split(values, 2))
-    return np.split(values, _GATES)[gate]

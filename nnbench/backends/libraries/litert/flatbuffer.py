@@ -20,7 +20,7 @@ def _table(name: str, /, **fields: Any) -> Any:
     return table
 
 
-class Model:
+class TfliteModel:
     """Tensors are known by their indices."""
 
     def __init__(self) -> None:

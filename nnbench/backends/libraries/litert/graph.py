@@ -5,12 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from nnbench.backends.libraries.base import Lowerings
-from nnbench.backends.libraries.litert.flatbuffer import Model
+from nnbench.backends.libraries.litert.flatbuffer import TfliteModel
 from nnbench.problems.ops import Op, Pool, Reshape, Resize, Slice, Transpose
 from nnbench.problems.ops.base import ImageOp
 from nnbench.problems.ops.shaped import ShapedOp
 from nnbench.support.errors import Unsupported
-from nnbench.tensors.quant import Quant
 from nnbench.tensors.tensor import Arrays, Tensor
 
 lowerings = Lowerings[int]("LiteRT has no operator for {op}")
@@ -28,7 +27,7 @@ class Graph:
     def __init__(self, op: Op, values: Arrays) -> None:
         """`values` must hold the op's constants."""
         _require_common_limits(op)
-        self.op, self.values, self.tensors, self.model = op, values, tensors(op), Model()
+        self.op, self.values, self.tensors, self.model = op, values, tensors(op), TfliteModel()
         self.fed = {each.name: self.like(each.name) for each in op.inputs() if not each.constant}
         self.outputs = op.by_output(lowerings.find(op)(self, op, *self.fed.values()))
 
@@ -54,11 +53,6 @@ class Graph:
 
     def integers(self, *values: object) -> int:
         return self.model.constant(np.array(values, np.int32))
-
-    def require_y_quant(self, what: str, scale: float, unsigned_zero_point: int) -> None:
-        y = self.tensors["y"]
-        if y.quant and y.quant != Quant((scale,), zero_point := unsigned_zero_point + y.dtype.limits[0]):
-            raise Unsupported(f"LiteRT needs a quantised {what} to have y_scale {scale} and y_zero_point {zero_point}")
 
 
 def _require_common_limits(op: Op) -> None:

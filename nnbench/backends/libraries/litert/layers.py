@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnbench.backends.libraries.base import lstm_gates
+from nnbench.backends.libraries.base import lstm_gates, require_fixed_y_quant
 from nnbench.backends.libraries.litert.graph import Graph, lowerings
 from nnbench.problems import ops
 from nnbench.problems.ops.activations import CLAMPS
@@ -116,7 +116,7 @@ def _matmul(graph: Graph, op: ops.Matmul, a: int, b: int, c: int = _ABSENT) -> i
 
 @lowerings.register
 def _softmax(graph: Graph, op: ops.Softmax, x: int) -> int:
-    graph.require_y_quant("softmax", 1 / 256, 0)
+    require_fixed_y_quant("LiteRT", op, "softmax")
     if op.logit_scale > 0:
         return graph.add("SOFTMAX", x, options="Softmax", beta=op.logit_scale)
     if op.quantised:
@@ -146,10 +146,10 @@ def _activated(graph: Graph, fn: str, x: int) -> int:
         case "none":
             return x
         case "sigmoid":
-            graph.require_y_quant(fn, 1 / 256, 0)
+            require_fixed_y_quant("LiteRT", graph.op, fn)
             return graph.add("LOGISTIC", x)
         case "tanh":
-            graph.require_y_quant(fn, 1 / 128, 128)
+            require_fixed_y_quant("LiteRT", graph.op, fn)
         case "gelu" | "gelu_tanh":
             return graph.add("GELU", x, options="Gelu", approximate=fn == "gelu_tanh")
         case "silu":

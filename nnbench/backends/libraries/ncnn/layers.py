@@ -6,10 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnbench.backends.libraries.base import (
-    Lowerings,
-    lstm_gates,
-)
+from nnbench.backends.libraries.base import Lowerings, lstm_gates
 from nnbench.backends.libraries.ncnn.network import Network
 from nnbench.problems import ops
 from nnbench.problems.ops import Op

@@ -4,10 +4,7 @@ import ctypes
 from pathlib import Path
 
 from nnbench.backends.base import Program
-from nnbench.backends.libraries.base import (
-    Library,
-    blank_constants,
-)
+from nnbench.backends.libraries.base import Library, blank_constants
 from nnbench.backends.libraries.nnapi import codes
 from nnbench.backends.libraries.nnapi.graph import graphs, lowerings
 from nnbench.backends.libraries.nnapi.program import Accelerator, NnapiProgram
@@ -37,7 +34,10 @@ class Nnapi(Library, OnAgent):
     @classmethod
     def _accelerators(cls) -> list[Accelerator]:
         if not cls.config.remote:
-            _require_library()
+            try:
+                ctypes.CDLL("libneuralnetworks.so")
+            except OSError:
+                raise Unavailable("NNAPI is part of Android; plug in a phone, and add --remote adb://") from None
         reply, found = cls.connect().call("list devices"), list[Accelerator]()
         while reply:
             name, type_code, version, level_code = reply.text(), reply.integer(), reply.text(), reply.integer()
@@ -57,10 +57,3 @@ class Nnapi(Library, OnAgent):
         # The runtime copies every tensor into memory that it shares with the driver.
         self.require_memory(2 * sum(each.nbytes for each in op.all_tensors()))
         return NnapiProgram(op, self.agent, self._accelerator)
-
-
-def _require_library() -> None:
-    try:
-        ctypes.CDLL("libneuralnetworks.so")
-    except OSError:
-        raise Unavailable("NNAPI is part of Android; plug in a phone, and add --remote adb://") from None

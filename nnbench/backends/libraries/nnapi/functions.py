@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from nnbench.backends.libraries.base import require_fixed_y_quant
 from nnbench.backends.libraries.nnapi.codes import FUSED
 from nnbench.backends.libraries.nnapi.graph import NnapiGraph, lowerings
 from nnbench.backends.libraries.nnapi.model import NnapiOperand, constant
@@ -46,10 +47,10 @@ def activated(graph: NnapiGraph, fn: str, x: NnapiOperand, y: NnapiOperand | Non
         case "relu" | "relu6" if x.quant != y.quant:  # RELU cannot change the scale, but ADD can
             return graph.add("ADD", x, _quantised_number(x, 0.0), FUSED[fn], like=y)
         case "sigmoid":
-            graph.require_y_quant(fn, 1 / 256, 0)
+            require_fixed_y_quant("NNAPI", graph.op, fn)
             return graph.add("LOGISTIC", x, like=y)
         case "tanh":
-            graph.require_y_quant(fn, 1 / 128, 128)
+            require_fixed_y_quant("NNAPI", graph.op, fn)
             return graph.add("TANH", x, like=y)
         case "leaky_relu":
             return graph.add("PRELU", x, _quantised_number(x, slope) if x.quant else graph.number(slope), like=y)

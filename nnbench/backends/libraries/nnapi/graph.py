@@ -4,15 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnbench.backends.libraries.base import (
-    Lowerings,
-)
+from nnbench.backends.libraries.base import Lowerings
 from nnbench.backends.libraries.nnapi.codes import FUSED
 from nnbench.backends.libraries.nnapi.model import NnapiModel, NnapiOperand, constant
 from nnbench.problems.ops import Elementwise, Op
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.dtypes import FLOAT16, FLOAT32
-from nnbench.tensors.quant import Quant
 from nnbench.tensors.tensor import Arrays, Tensor
 
 lowerings = Lowerings[None]("NNAPI has no operation for {op}")
@@ -70,11 +67,6 @@ class NnapiGraph(NnapiModel):
     def require_same_quant(self) -> None:
         if self.tensors["x"].quant != self.tensors["y"].quant:
             raise Unsupported(f"NNAPI needs this {self.op.name} to give y the scale and zero point of x")
-
-    def require_y_quant(self, what: str, scale: float, unsigned_zero_point: int) -> None:
-        y = self.tensors["y"]
-        if y.quant and y.quant != Quant((scale,), zero_point := unsigned_zero_point + y.dtype.limits[0]):
-            raise Unsupported(f"NNAPI needs a quantised {what} to have y_scale {scale} and y_zero_point {zero_point}")
 
     def require_float(self, what: str) -> None:
         if self.op.quantised:

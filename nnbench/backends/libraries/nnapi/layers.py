@@ -4,26 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnbench.backends.libraries.base import (
-    lstm_gates,
-)
+from nnbench.backends.libraries.base import lstm_gates, require_fixed_y_quant
 from nnbench.backends.libraries.nnapi.codes import FUSED
 from nnbench.backends.libraries.nnapi.graph import NnapiGraph, lowerings
 from nnbench.backends.libraries.nnapi.model import NnapiOperand, constant
-from nnbench.problems.ops import (
-    Concat,
-    Gather,
-    Lstm,
-    Norm,
-    Pad,
-    Pool,
-    Reduce,
-    Reshape,
-    Resize,
-    Slice,
-    Softmax,
-    Transpose,
-)
+from nnbench.problems import ops
 from nnbench.problems.ops.resize import Coords, Sampling
 from nnbench.support.errors import Unsupported
 
@@ -38,8 +23,8 @@ _ALL_COORDS: tuple[Coords, ...] = ("asymmetric", "half_pixel", "align_corners")
 
 
 @lowerings.register
-def softmax(graph: NnapiGraph, op: Softmax) -> None:
-    graph.require_y_quant("softmax", 1 / 256, 0)
+def softmax(graph: NnapiGraph, op: ops.Softmax) -> None:
+    require_fixed_y_quant("NNAPI", op, "softmax")
     rows = (op.batch, op.channels) if op.height == op.width == 1 else ()
     axis = [1] if not rows and graph.layout() else []
     graph.needs(3 if axis else 1, "a softmax along an inner axis")
@@ -52,7 +37,7 @@ def softmax(graph: NnapiGraph, op: Softmax) -> None:
 
 
 @lowerings.register
-def reduce(graph: NnapiGraph, op: Reduce) -> None:
+def reduce(graph: NnapiGraph, op: ops.Reduce) -> None:
     if op.fn == "sum":
         graph.require_float("sum")
     graph.require_same_quant()
@@ -61,7 +46,7 @@ def reduce(graph: NnapiGraph, op: Reduce) -> None:
 
 
 @lowerings.register
-def norm(graph: NnapiGraph, op: Norm) -> None:
+def norm(graph: NnapiGraph, op: ops.Norm) -> None:
     graph.require_loose_steps("a norm")
     groups, each = op.group_count, op.channels // op.group_count
     if op.form == "instance" and not graph.portable:
@@ -77,7 +62,7 @@ def norm(graph: NnapiGraph, op: Norm) -> None:
         graph.scaled_and_shifted(_normalised(graph, op, x, (2, 3)), groups, each, 1)
 
 
-def _normalised(graph: NnapiGraph, op: Norm, x: NnapiOperand, axes: tuple[int, ...]) -> NnapiOperand:
+def _normalised(graph: NnapiGraph, op: ops.Norm, x: NnapiOperand, axes: tuple[int, ...]) -> NnapiOperand:
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     if op.form != "rms":
         x = graph.binary("SUB", x, graph.add("MEAN", x, axes, _KEEP_DIMS, shape=shape))
@@ -86,7 +71,7 @@ def _normalised(graph: NnapiGraph, op: Norm, x: NnapiOperand, axes: tuple[int, .
 
 
 @lowerings.register
-def lstm(graph: NnapiGraph, op: Lstm) -> None:
+def lstm(graph: NnapiGraph, op: ops.Lstm) -> None:
     def omitted(*ranks: int) -> list[NnapiOperand]:
         return [NnapiOperand((0,) * rank, op.dtype) for rank in ranks]
 
@@ -102,7 +87,7 @@ def lstm(graph: NnapiGraph, op: Lstm) -> None:
 
 
 @lowerings.register
-def reshape(graph: NnapiGraph, op: Reshape) -> None:
+def reshape(graph: NnapiGraph, op: ops.Reshape) -> None:
     """RESHAPE keeps the order of memory, and the op keeps that of NCHW."""
     graph.require_same_quant()
     if graph.portable:
@@ -116,20 +101,20 @@ def reshape(graph: NnapiGraph, op: Reshape) -> None:
 
 
 @lowerings.register
-def transpose(graph: NnapiGraph, op: Transpose) -> None:
+def transpose(graph: NnapiGraph, op: ops.Transpose) -> None:
     graph.require_same_quant()
     graph.add("TRANSPOSE", graph.input("x"), op.order, like=graph.y())
 
 
 @lowerings.register
-def concat(graph: NnapiGraph, op: Concat) -> None:
+def concat(graph: NnapiGraph, op: ops.Concat) -> None:
     x, *others = (graph.input(each.name) for each in op.inputs())
     graph.needs(1 if x.quant == graph.y().quant else 3, "a concat that changes the scale")
     graph.add("CONCATENATION", x, *others, op.axis, like=graph.y())
 
 
 @lowerings.register
-def slice_(graph: NnapiGraph, op: Slice) -> None:
+def slice_(graph: NnapiGraph, op: ops.Slice) -> None:
     graph.require_same_quant()
     x, y = graph.input("x"), graph.y()
     starts, ends, steps = zip(*((each.start, each.stop, each.step) for each in op.index), strict=True)
@@ -140,7 +125,7 @@ def slice_(graph: NnapiGraph, op: Slice) -> None:
 
 
 @lowerings.register
-def pad(graph: NnapiGraph, op: Pad) -> None:
+def pad(graph: NnapiGraph, op: ops.Pad) -> None:
     graph.require_same_quant()
     if op.pad_mode == "edge":
         raise Unsupported("NNAPI has no padding that repeats the edge")
@@ -149,7 +134,7 @@ def pad(graph: NnapiGraph, op: Pad) -> None:
 
 
 @lowerings.register
-def gather(graph: NnapiGraph, op: Gather) -> None:
+def gather(graph: NnapiGraph, op: ops.Gather) -> None:
     """It takes no negative index, so the program counts those from the start as it uploads them."""
     graph.require_same_quant()
     graph.add("GATHER", graph.input("x"), op.axis, graph.input("indices"), like=graph.y())
@@ -167,7 +152,7 @@ def padded(graph: NnapiGraph, x: NnapiOperand, margins: Margins) -> NnapiOperand
 
 
 @lowerings.register
-def pool(graph: NnapiGraph, op: Pool) -> None:
+def pool(graph: NnapiGraph, op: ops.Pool) -> None:
     if op.dilation != (1, 1):
         raise Unsupported("NNAPI has no dilated pooling")
     graph.require_same_quant()
@@ -181,7 +166,7 @@ def pool(graph: NnapiGraph, op: Pool) -> None:
 
 
 @lowerings.register
-def resize(graph: NnapiGraph, op: Resize) -> None:
+def resize(graph: NnapiGraph, op: ops.Resize) -> None:
     graph.require_same_quant()
     layout, bilinear = graph.layout(), op.interpolation == "bilinear"
     coords = op.coords if bilinear else _nearest_coords(op)
@@ -194,7 +179,7 @@ def resize(graph: NnapiGraph, op: Resize) -> None:
     graph.add(name, graph.input("x"), op.out_width, op.out_height, *options, like=graph.y())
 
 
-def _nearest_coords(op: Resize) -> Coords:
+def _nearest_coords(op: ops.Resize) -> Coords:
     """NNAPI rounds otherwise than ONNX, but one of its schemes may pick the same pixels. The oldest is tried first."""
     for coords in _ALL_COORDS:
         if all(_picks_the_same(axis, coords) for axis in op.samplings()):

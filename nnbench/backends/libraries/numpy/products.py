@@ -10,7 +10,7 @@ from nnbench.problems.ops import Conv, Deconv, Dense, Depthwise, Matmul, Pool
 from nnbench.problems.ops.activations import CLAMPS
 from nnbench.problems.ops.conv import Convolution
 from nnbench.problems.ops.weighted import Weighted
-from nnbench.problems.ops.window import Axis, WindowOp
+from nnbench.problems.ops.window import WindowOp
 from nnbench.tensors.tensor import Array
 
 _UNFOLDED_BYTES = 32 * 2**20
@@ -70,22 +70,16 @@ def _deconv(op: Deconv, steps: Steps, y: Array, x: Array, w: Array, bias: Array 
     products = shares.reshape(op.batch, op.groups, filters.shape[1], -1)
     steps.add(np.matmul, filters, x.reshape(op.batch, op.groups, each, -1), out=products)
     steps.add(np.copyto, y, 0)
-    rows, columns = op.axes()
+    # The rows of an output_pad could make room for a window that belongs to no pixel of x.
+    rows, columns = (
+        axis._replace(after=axis.after - extra) for axis, extra in zip(op.axes(), op.output_pad, strict=True)
+    )
     for i, j in np.ndindex(*op.kernel):
-        if (down := _reached(rows, i, op.height)) and (across := _reached(columns, j, op.width)):
+        if (down := rows.reach(i)) and (across := columns.reach(j)):
             target = out[:, :, down[1], across[1]]
             steps.add(np.add, target, shares[:, :, i, j, down[0], across[0]], out=target)
     _finish(op, steps, y, bias)
     return "col2im"
-
-
-def _reached(axis: Axis, tap: int, inputs: int) -> tuple[slice, slice] | None:
-    """Returns the inputs whose tap falls on y, and where it falls."""
-    kept = [each for each in range(inputs) if 0 <= axis.position(each, tap) < axis.size]
-    if not kept:
-        return None
-    first, last = kept[0], kept[-1]
-    return slice(first, last + 1), slice(axis.position(first, tap), axis.position(last, tap) + 1, axis.stride)
 
 
 def _finish(op: Weighted, steps: Steps, y: Array, bias: Array | None) -> None:

@@ -1,18 +1,14 @@
 """Runs a lowering, whose types NumPy must be able to compute in, or a user's function on a case's arrays."""
 
 import time
-from typing import Any
 
 import numpy as np
 import threadpoolctl
 
 from nnbench.backends.base import Program
-from nnbench.backends.common.fence import CallProgram
+from nnbench.backends.common.arrays import CallProgram
 from nnbench.backends.common.function_call import FunctionCall, lines_run
-from nnbench.backends.libraries.base import (
-    COMMON_DTYPES,
-    Library,
-)
+from nnbench.backends.libraries.base import COMMON_DTYPES, Library
 from nnbench.backends.libraries.numpy.steps import Steps, lowerings
 from nnbench.backends.reproducer import FailingRun, Reproducer
 from nnbench.kernels.launch import Settings
@@ -111,27 +107,13 @@ class NumpyProgram(CallProgram):
             return Span(time.perf_counter() - start, None)
 
 
-class NumpyCall(FunctionCall):
-    def as_tensor(self, result: Any) -> Array | None:
-        return np.asarray(result) if hasattr(result, "__array__") else None
-
-    def is_finished(self, result: Any, like: Array, inputs: list[Array]) -> bool:
-        if type(result) is not np.ndarray or not result.flags.writeable:
-            return False
-        in_order = result.squeeze().strides == like.squeeze().strides
-        return in_order and not any(np.may_share_memory(result, each) for each in inputs)
-
-    def copy(self, source: Array, target: Array) -> None:
-        np.copyto(target, source)
-
-
 class NumpyFunction(CallProgram):
-    call: NumpyCall
+    call: FunctionCall
 
     def __init__(self, op: Op, kernel: UserKernel, wanted: Settings) -> None:
         host.require_memory(op.bytes_moved(), "NumPy")
         super().__init__(op)
-        self.call = NumpyCall(op, kernel, wanted, self._inputs | self._outputs)
+        self.call = FunctionCall(op, kernel, wanted, self._inputs | self._outputs, self._memory)
         self.call.label(self)
 
     def run(self, count: int) -> Span:

@@ -11,10 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from nnbench.backends.common.fence import aligned_bytes
-from nnbench.backends.libraries.base import (
-    Lowerings,
-)
+from nnbench.backends.common.arrays import aligned_bytes
+from nnbench.backends.libraries.base import Lowerings
 from nnbench.problems.ops import Op
 from nnbench.problems.ops.activations import CLAMPS, GELU_CUBIC, SELF_GATED
 from nnbench.support import host

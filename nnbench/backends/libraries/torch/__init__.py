@@ -1,6 +1,3 @@
 """PyTorch at its best: true float32, cuDNN's autotuning, and on CUDA, replayed graphs."""
 
 from nnbench.backends.libraries.torch import attention, layers  # noqa: F401 - they register lowerings
-from nnbench.backends.libraries.torch.device import Torch
-
-__all__ = ["Torch"]

@@ -29,9 +29,8 @@ class _FusedAttention:
         if not self._causal and (op.causal or op.window) and (hidden := op.hidden(slice(0, op.queries), seen)).any():
             self._hidden = torch.zeros(hidden.shape, dtype=q.dtype).masked_fill_(torch.from_numpy(hidden), -torch.inf)
             self._hidden = self._hidden.to(q.device)
-        self._backend, self.variant = (self._fastest() if q.is_cuda else None), "sdpa"
-        if self._backend:
-            self.variant = self._backend.name.lower()
+        self._backend = self._fastest() if q.is_cuda else None
+        self.variant = self._backend.name.lower() if self._backend else "sdpa"
 
     def __call__(self) -> Tensor:
         if not self._backend:

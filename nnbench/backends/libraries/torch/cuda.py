@@ -121,7 +121,7 @@ class CudaProgram(EagerProgram):
     def close(self) -> None:
         self._graphs.close()
         self._cycle = None
-        del self._graphs, self.call, self._inputs, self._outputs, self._result, self._fenced
+        del self._graphs, self.call, self._inputs, self._outputs, self._result, self._buffers
         torch.cuda.empty_cache()
 
 

@@ -3,16 +3,11 @@
 import sys
 from collections.abc import Mapping
 from operator import attrgetter
-from typing import NamedTuple
 
 import torch
 
 from nnbench.backends.base import Program
-from nnbench.backends.libraries.base import (
-    COMMON_DTYPES,
-    Library,
-    in_nchw,
-)
+from nnbench.backends.libraries.base import COMMON_DTYPES, Library, in_nchw
 from nnbench.backends.libraries.torch import quantised
 from nnbench.backends.libraries.torch.cuda import CudaProgram
 from nnbench.backends.libraries.torch.cuda_function import CudaFunction
@@ -30,24 +25,17 @@ from nnbench.support.errors import Unsupported
 from nnbench.tensors.dtypes import BFLOAT16, FLOAT8, INT4
 
 
-class _TorchDevice(NamedTuple):
-    name: str
-    """PyTorch's name for it, such as cuda:0."""
-    chip: str
-    kind: Kind
-    driver: str
-
-
-def _torch_devices() -> list[_TorchDevice]:
+def _places() -> dict[str, tuple[str, Kind, str]]:
+    """Returns the chip, the kind and the driver of each device, by PyTorch's name for it, such as cuda:0."""
     version = f"PyTorch {torch.__version__}"
-    places = [_TorchDevice("cpu", host.cpu_name(), "cpu", version)]
+    places: dict[str, tuple[str, Kind, str]] = {"cpu": (host.cpu_name(), "cpu", version)}
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
         driver = f"{version}, CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}"
-        places.append(_TorchDevice(f"cuda:{index}", torch.cuda.get_device_name(index), "gpu", driver))
-    for index in range(torch.xpu.device_count() if hasattr(torch, "xpu") and torch.xpu.is_available() else 0):
-        places.append(_TorchDevice(f"xpu:{index}", torch.xpu.get_device_name(index), "gpu", f"{version}, XPU"))
+        places[f"cuda:{index}"] = torch.cuda.get_device_name(index), "gpu", driver
+    for index in range(torch.xpu.device_count() if torch.xpu.is_available() else 0):
+        places[f"xpu:{index}"] = torch.xpu.get_device_name(index), "gpu", f"{version}, XPU"
     if torch.backends.mps.is_available():
-        places.append(_TorchDevice("mps", f"{host.cpu_name()} GPU", "gpu", f"{version}, MPS"))
+        places["mps"] = f"{host.cpu_name()} GPU", "gpu", f"{version}, MPS"
     return places
 
 
@@ -77,12 +65,10 @@ class Torch(Library):
 
     @classmethod
     def devices(cls) -> list[Device]:
-        return [
-            Device(cls.name, index, each.chip, each.kind, each.driver) for index, each in enumerate(_torch_devices())
-        ]
+        return [Device(cls.name, index, *each) for index, each in enumerate(_places().values())]
 
     def __init__(self, device: Device) -> None:
-        self._place = place = torch.device(_torch_devices()[device.index].name)
+        self._place = place = torch.device(list(_places())[device.index])
         self._cuda = place.type == "cuda"
         self._user_switches: dict[str, object] = {}
         torch.set_grad_enabled(False)

@@ -11,9 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nnbench.backends.libraries.base import (
-    Lowerings,
-)
+from nnbench.backends.libraries.base import Lowerings
 from nnbench.backends.libraries.torch.narrow import ScaledWeights, float8_sums, int8_sums
 from nnbench.problems.ops import Conv, Deconv, Dense, Depthwise, Matmul, Op, Pool
 from nnbench.problems.ops.weighted import Weighted

@@ -4,10 +4,12 @@ import io
 import time
 import warnings
 from collections.abc import Mapping
+from typing import Any
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
-from nnbench.backends.common.fence import CallProgram
+from nnbench.backends.common.arrays import ArrayMemory, CallProgram
 from nnbench.backends.libraries.torch import quantised
 from nnbench.backends.libraries.torch.products import Call, lowerings, padding
 from nnbench.checking.steps import Region
@@ -37,9 +39,50 @@ def as_integers(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view(getattr(torch, f"int{8 * tensor.itemsize}"))
 
 
+class TorchMemory(ArrayMemory):
+    def __init__(self, device: str) -> None:
+        self._device = device
+
+    def allocate(self, nbytes: int) -> torch.Tensor:
+        return torch.zeros(nbytes, dtype=torch.uint8, device=self._device)
+
+    def view(self, buffer: torch.Tensor, tensor: Tensor) -> torch.Tensor:
+        elements = buffer.view(getattr(torch, tensor.dtype.numpy.name))
+        return elements.view(tensor.device_shape).permute(tensor.logical_axes)
+
+    def assign(self, target: torch.Tensor, values: Array) -> None:
+        """PyTorch exchanges only NumPy's own types with it, so elements cross as their bits."""
+        target.copy_(torch.from_numpy(values.view(f"i{values.itemsize}")).view(getattr(torch, values.dtype.name)))
+
+    def fill(self, target: torch.Tensor, byte: int) -> None:
+        as_integers(target).fill_(int.from_bytes([byte] * target.itemsize, signed=True))
+
+    def on_host(self, array: torch.Tensor, copy: bool = False) -> Array:
+        dtype = dtypes.named(dtypes.usual_name(str(array.dtype)))
+        return as_integers(array).to("cpu", copy=copy).numpy().view(dtype.numpy)
+
+    def as_tensor(self, result: Any) -> torch.Tensor | None:
+        if isinstance(result, torch.Tensor):
+            return result if result.layout == torch.strided else result.to_dense()
+        if hasattr(result, "__dlpack__"):  # such as CuPy's array
+            return from_dlpack(result)
+        return torch.from_numpy(result.__array__()) if hasattr(result, "__array__") else None
+
+    def is_finished(self, result: Any, like: torch.Tensor, inputs: list[torch.Tensor]) -> bool:
+        if type(result) is not torch.Tensor or result.layout != torch.strided or result.is_neg():
+            return False
+        if result.device != like.device or result.squeeze().stride() != like.squeeze().stride():
+            return False
+        storages = (each.untyped_storage() for each in inputs)
+        return not any(0 <= result.data_ptr() - each.data_ptr() < each.nbytes() for each in storages)
+
+    def copy(self, source: torch.Tensor, target: torch.Tensor) -> None:
+        target.copy_(source)
+
+
 class EagerProgram(CallProgram):
     def __init__(self, op: Op, device: str) -> None:
-        self._device = device
+        self._device, self._memory = device, TorchMemory(device)
         super().__init__(op)
         self.call = self._make_call()
 
@@ -52,24 +95,6 @@ class EagerProgram(CallProgram):
         if isinstance(op, Convolution) and device == "cpu" and _goes_to_nnpack(op, **self._inputs):
             self.variant, self.amplification = "nnpack", _NNPACK_AMPLIFICATION
         return call
-
-    def _allocate(self, nbytes: int) -> torch.Tensor:
-        return torch.zeros(nbytes, dtype=torch.uint8, device=self._device)
-
-    def _view(self, memory: torch.Tensor, tensor: Tensor) -> torch.Tensor:
-        elements = memory.view(getattr(torch, tensor.dtype.numpy.name))
-        return elements.view(tensor.device_shape).permute(tensor.logical_axes)
-
-    def _assign(self, target: torch.Tensor, values: Array) -> None:
-        """PyTorch exchanges only NumPy's own types with it, so elements cross as their bits."""
-        target.copy_(torch.from_numpy(values.view(f"i{values.itemsize}")).view(getattr(torch, values.dtype.name)))
-
-    def _on_host(self, memory: torch.Tensor, copy: bool = False) -> Array:
-        dtype = dtypes.named(dtypes.usual_name(str(memory.dtype)))
-        return as_integers(memory).to("cpu", copy=copy).numpy().view(dtype.numpy)
-
-    def _fill_result(self, result: torch.Tensor, element_bytes: Array) -> None:
-        as_integers(result).fill_(element_bytes.view(f"i{element_bytes.size}").item())
 
 
 class SynchronisedProgram(EagerProgram):
@@ -93,7 +118,7 @@ class QuantisedProgram(EagerProgram):
     def __init__(self, op: Op) -> None:
         quantised.require_kernel(op)
         self._op, self._result, self.variant = op, torch.empty(0), quantised.engine()
-        self.fence([])
+        self._buffers = {}
 
     def upload(self, inputs: Arrays) -> None:
         self.call = quantised.load(self._op, inputs)
@@ -111,23 +136,16 @@ class QuantisedProgram(EagerProgram):
         return quantised.stored(self._op, self._op.by_output(self._result)["y"])
 
 
-class _Traced(torch.nn.Module):
-    def __init__(self, op: Op, inputs: Arrays, device: str) -> None:
-        super().__init__()
-        self._op = op
-        if quantised.serves(op, device):
-            self._call: Call = lambda: quantised.load(op, inputs)()  # a trace cannot hold weights packed before it
-        else:
-            program = EagerProgram(op, device)
-            program.upload(inputs)
-            self._call = program.call
-
-    def forward(self) -> tuple[torch.Tensor, ...]:
-        return tuple(self._op.by_output(self._call()).values())
-
-
 def traced(op: Op, inputs: Arrays, device: str) -> bytes:
     """Returns the case as a TorchScript file, with the inputs among its constants, which runs without nnbench."""
+    program = QuantisedProgram(op) if quantised.serves(op, device) else EagerProgram(op, device)
+    program.upload(inputs)
+
+    def outputs() -> tuple[torch.Tensor, ...]:
+        if isinstance(program, QuantisedProgram):  # a trace cannot hold weights that were packed before it
+            program.upload(inputs)
+        return tuple(op.by_output(program.call()).values())
+
     with warnings.catch_warnings(action="ignore"):
-        torch.jit.save(torch.jit.trace(_Traced(op, inputs, device), (), check_trace=False), file := io.BytesIO())
+        torch.jit.save(torch.jit.trace(outputs, (), check_trace=False), file := io.BytesIO())
     return file.getvalue()

@@ -14,9 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nnbench.backends.libraries.base import (
-    Lowerings,
-)
+from nnbench.backends.libraries.base import Lowerings
 from nnbench.backends.libraries.torch.layers import interpolation
 from nnbench.backends.libraries.torch.products import Call, native_pool, padding
 from nnbench.problems.ops import Cast, Conv, Dense, Depthwise, Elementwise, Matmul, Op, Pool, Reshape, Resize, Softmax

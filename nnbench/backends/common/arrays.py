@@ -1,0 +1,142 @@
+"""Programs whose tensors are arrays, NumPy's or a library's, each between two guard bands."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnbench.backends.base import GUARD_BYTES
+from nnbench.backends.common.eviction import evict_host
+from nnbench.backends.common.guarded import GuardedBuffer, GuardedProgram
+from nnbench.checking.steps import NAN, Region
+from nnbench.measure.sampling import Span
+from nnbench.problems.ops import Op
+from nnbench.tensors.tensor import Array, Arrays, Tensor
+
+_PAGE_BYTES = 4096
+
+
+def aligned_bytes(nbytes: int) -> Array:
+    """Returns zeros that start on a page, so that their alignment does not depend on what was allocated before.
+
+    NumPy aligns an array only to 16 bytes. Vectors that straddle cache lines can double the time of an addition,
+    and an output that lies slightly further into its page than the input adds a third.
+    """
+    memory = np.zeros(nbytes + _PAGE_BYTES, np.uint8)
+    start = -memory.ctypes.data % _PAGE_BYTES
+    return memory[start : start + nbytes]
+
+
+class ArrayMemory:
+    """Its buffers are NumPy's arrays of bytes. A subclass has a library's arrays in their place."""
+
+    def allocate(self, nbytes: int) -> Any:
+        return aligned_bytes(nbytes)
+
+    def write(self, buffer: Any, offset: int, data: Array) -> None:
+        self.assign(buffer[offset : offset + data.size], data)
+
+    def read(self, buffer: Any, offset: int, nbytes: int) -> Array:
+        return self.on_host(buffer[offset : offset + nbytes])
+
+    def view(self, buffer: Any, tensor: Tensor) -> Any:
+        """Returns the bytes as the tensor's elements, in its logical shape."""
+        return tensor.to_logical(buffer.view(tensor.dtype.numpy))
+
+    def assign(self, target: Any, values: Array) -> None:
+        target[...] = values
+
+    def fill(self, target: Any, byte: int) -> None:
+        target[...] = np.full(target.itemsize, byte, np.uint8).view(target.dtype)
+
+    def on_host(self, array: Any, copy: bool = False) -> Array:
+        return np.array(array) if copy else np.asarray(array)
+
+    def as_tensor(self, result: Any) -> Any:
+        """Returns a function's result as the library's own array, worked out if it was lazy, or None if it is none."""
+        return np.asarray(result) if hasattr(result, "__array__") else None
+
+    def is_finished(self, result: Any, like: Any, inputs: list[Any]) -> bool:
+        """Says whether it is a plain array, in the order and on the device of `like`, in memory that no input has."""
+        if type(result) is not np.ndarray or not result.flags.writeable:
+            return False
+        in_order = result.squeeze().strides == like.squeeze().strides
+        return in_order and not any(np.may_share_memory(result, each) for each in inputs)
+
+    def copy(self, source: Any, target: Any) -> None:
+        np.copyto(target, source)
+
+
+class ArrayProgram(GuardedProgram):
+    _memory = ArrayMemory()
+
+    def allocate(self, tensors: Iterable[Tensor]) -> dict[str, Any]:
+        """Returns the bytes of each tensor. Elements of less than a byte are not packed."""
+        self._buffers = {
+            each.name: GuardedBuffer(self._memory, each.name, each.size * each.dtype.numpy.itemsize, each.output)
+            for each in tensors
+        }
+        GuardedProgram.fill(self, dict.fromkeys(self.regions(), NAN))
+        return {name: each.handle[GUARD_BYTES:-GUARD_BYTES] for name, each in self._buffers.items()}
+
+    def allocate_arrays(self, tensors: Sequence[Tensor]) -> Arrays:
+        """Returns each tensor in its type and its device's shape."""
+        memory = self.allocate(tensors)
+        return {each.name: memory[each.name].view(each.dtype.numpy).reshape(each.device_shape) for each in tensors}
+
+
+class CallProgram(ArrayProgram):
+    """It times a Python function that computes on guarded tensors, which are in their logical shapes."""
+
+    variant = "eager"
+    call: Callable[[], Any]
+    """It returns the outputs. If it has a method `load`, that is called whenever new constants are in place."""
+
+    def __init__(self, op: Op) -> None:
+        self._op, memory = op, self.allocate(op.all_tensors())
+        self._inputs = {each.name: self._memory.view(memory[each.name], each) for each in op.inputs()}
+        self._outputs = {each.name: self._memory.view(memory[each.name], each) for each in op.outputs()}
+        self._result: Any = self._outputs
+
+    def upload(self, inputs: Arrays) -> None:
+        self._store(inputs, constant=True)
+        self._load()
+        self.feed(inputs)
+
+    def _load(self) -> None:
+        if load := getattr(self.call, "load", None):
+            load()
+
+    def feed(self, inputs: Arrays) -> None:
+        self._store(inputs, constant=False)
+
+    def _store(self, inputs: Arrays, constant: bool) -> None:
+        for each in self._op.inputs():
+            if each.constant == constant:
+                self._memory.assign(self._inputs[each.name], inputs[each.name])
+
+    def read_inputs(self) -> Arrays:
+        return {name: self._memory.on_host(each) for name, each in self._inputs.items()}
+
+    def fill(self, fills: Mapping[Region, int]) -> None:
+        super().fill(fills)
+        # An output that the function allocates has no guard bands, but the next run often gets the same memory.
+        for name, result in self._op.by_output(self._result).items():
+            self._memory.fill(result, fills[Region(name, outside=False)])
+
+    def run(self, count: int) -> Span:
+        call, self._result = self.call, {}
+        start = time.perf_counter()
+        for _ in range(count - 1):
+            call()
+        self._result = call()
+        return Span(time.perf_counter() - start, None)
+
+    def run_cold(self) -> Span:
+        evict_host()
+        return self.run(1)
+
+    def download(self) -> Array | Arrays:
+        results = self._op.by_output(self._result)
+        return {x.name: self._memory.on_host(results[x.name], copy=True).reshape(x.shape) for x in self._op.outputs()}

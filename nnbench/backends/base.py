@@ -36,17 +36,17 @@ class Program(ABC):
     settings: str = ""
     kernel_hash: str = ""
     log: str = ""
-    """What the compiler said."""
+    """It is what the compiler said."""
     amplification: float = 0.0
     """How many times a direct sum's rounding error it has, if it sums coarsely or in a transformed domain."""
     tolerance_reason: str = "transform"
-    """What the `tolerance` column calls that."""
+    """It is what the `tolerance` column calls that amplification."""
     compile_seconds: float = 0.0
     """The part of the last upload that went to compiling, where weights are compiled in."""
     max_batch: int = 4096
     """The most runs that one call of `run` may be asked for."""
     note: str = ""
-    """What the user should know about how it is timed."""
+    """It is what the user should know about how it is timed."""
     group_limit: int = 0
     """The largest work group that its plan was allowed, if it has a plan."""
     resources: Resources | None = None
@@ -104,7 +104,7 @@ class Backend(ABC):
     probed: ClassVar[bool] = True
     """Whether a device is tried with a tiny matmul before a run."""
     pci_bus: int | None = None
-    """Tells equal NVIDIA GPUs apart, so that the right one's clock is read."""
+    """It tells equal NVIDIA GPUs apart, so that the right one's clock is read."""
     awake = False
     """Whether its own context holds an NVIDIA GPU at its working clock, so that no other need be opened."""
     read_files: ReadFiles | None = None
@@ -124,22 +124,22 @@ class Backend(ABC):
     @classmethod
     @abstractmethod
     def devices(cls) -> list[Device]:
-        """At least one device, or raise Unavailable with how to get one."""
+        """Returns at least one device, or raises Unavailable with how to get one."""
 
     @abstractmethod
     def __init__(self, device: Device) -> None: ...
 
     @cached_property
     def machine(self) -> host.Machine:
-        """The one that the device is in."""
+        """It is the machine that the device is in."""
         return host.machine()
 
     def require_memory(self, needed: int) -> None:
-        """Of that machine's own. Raises Unsupported."""
+        """Raises Unsupported unless that machine has so many bytes free."""
         host.require_memory(needed, "the device")
 
     def device_memory(self) -> int | None:
-        """In bytes, if the device says."""
+        """Returns its bytes, if the device says."""
         return None
 
     def takes(self, dtype: DType) -> bool:

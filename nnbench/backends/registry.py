@@ -24,7 +24,7 @@ class Registration:
     install: str = ""
     """It says how to get what the adapter imports, unless that is to install the `packages` with pip."""
     language: Language | None = None
-    """Of the kernels that it compiles. With one, it runs nnbench's kernels and the user's, and can be tuned."""
+    """A backend that compiles a language runs nnbench's kernels and the user's, and can be tuned."""
     caches_code: bool = False
     """Whether it keeps what it compiles on disk, as every backend with a `language` does."""
     function_modules: tuple[str, ...] = ()
@@ -33,15 +33,15 @@ class Registration:
     """The option in which the user lists its devices. It is left out of a run that has none, and runs on them all."""
     sanitizer: Sanitizer | None = None
     only_by_name: tuple[Kind, ...] = ()
-    """Kinds of device that are never its default."""
+    """These kinds of device are never its default."""
     model_format: Format | None = None
-    """Of the whole models that it can load."""
+    """It can load whole models of this format."""
     remote: str = ""
     """The adapter's class under `--remote`. Without one, the backend runs only on this machine."""
     variants: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """A library's algorithms that `--variant` can force, each with its ops."""
     settings: tuple[str, ...] = ()
-    """Those of `--settings` that a library takes."""
+    """A library takes only these of `--settings`."""
 
 
 _COMPUTE, _LIBRARIES = "nnbench.backends.compute", "nnbench.backends.libraries"
@@ -125,7 +125,7 @@ BACKENDS = {
 
 @cache
 def registered() -> dict[str, Registration]:
-    """The built-in backends, then those that other packages add. None can take a built-in name."""
+    """Returns the built-in backends, then those that other packages add. None can take a built-in name."""
     added = {
         point.name.lower(): Registration(point.value, install="reinstall the package that adds it")
         for point in sorted(metadata.entry_points(group="nnbench.backends"), key=lambda point: point.name)
@@ -134,17 +134,17 @@ def registered() -> dict[str, Registration]:
 
 
 def languages() -> dict[str, Language]:
-    """By backend, for those that compile kernels."""
+    """Returns the language of each backend that compiles kernels."""
     return {name: each.language for name, each in registered().items() if each.language}
 
 
 def function_backends() -> dict[str, tuple[str, ...]]:
-    """Their `function_modules`. The first in the registry comes last, since any function may use NumPy."""
+    """Returns each backend's `function_modules`. NumPy's come last, since any function may use NumPy."""
     return {name: each.function_modules for name, each in reversed(registered().items()) if each.function_modules}
 
 
 def user_languages() -> dict[str, Language]:
-    """By backend, for those that run the user's kernels."""
+    """Returns the language of each backend that runs the user's kernels."""
     return languages() | dict.fromkeys(function_backends(), PYTHON)
 
 
@@ -160,7 +160,7 @@ def sanitizer_of(device: Device) -> Sanitizer | None:
 
 
 def reachable(remote: str) -> dict[str, Registration]:
-    """The backends that can run there, or all of them if no device is named."""
+    """Returns the backends that can run there, or all of them if no device is named."""
     return {name: each for name, each in registered().items() if each.remote or not remote}
 
 

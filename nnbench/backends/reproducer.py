@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class Run(NamedTuple):
     inputs: Arrays
     fill: int | None
-    """As in a Step."""
+    """The outputs, scratch and guard bands are first filled with this byte, if there is one."""
     repeats: int = 1
 
 
@@ -32,7 +32,7 @@ class FailingRun:
     expected: Arrays
     allowed: Arrays
     group_limit: int
-    """As in a Program."""
+    """It is the `group_limit` of the program that failed."""
 
     @property
     def inputs(self) -> Arrays:
@@ -42,16 +42,16 @@ class FailingRun:
 class Reproducer(NamedTuple):
     template: str
     layout: Mapping[str, Tensor]
-    """How the program holds each tensor."""
+    """It says how the program holds each tensor."""
     files: dict[str, bytes]
     facts: dict[str, Any]
-    """For the template."""
+    """They are the template's variables."""
 
 
 def model_reproducer(
     template: str, failing: FailingRun, layout: Mapping[str, Tensor], files: dict[str, bytes], **facts: Any
 ) -> Reproducer:
-    """For a runtime that loads a model, and is then fed the operands."""
+    """It serves a runtime that loads a model, and is then fed the operands."""
     operands = [layout[each.name] for each in failing.op.inputs() if not each.constant]
     data = {
         f"data/{number}-{each.name}.bin": each.to_device(run.inputs[each.name]).tobytes()
@@ -64,7 +64,7 @@ def model_reproducer(
 
 
 def rendered(reproducer: Reproducer, failing: FailingRun, device: Device) -> dict[str, bytes]:
-    """Each file, by its path in the folder."""
+    """Returns the contents of each file, by its path in the folder."""
     outputs = [reproducer.layout[name] for name in failing.op.output_names]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("nnbench", "backends"),

@@ -12,19 +12,19 @@ from nnbench.support.errors import InputError
 
 
 class Watch(NamedTuple):
-    """How to start one worker."""
+    """It says how to start one worker."""
 
     command: tuple[str, ...]
-    """Goes before the worker's own."""
+    """It goes before the worker's own."""
     variables: dict[str, str]
 
 
 class Sanitizer(ABC):
     name: ClassVar[str]
     missing: ClassVar[str]
-    """How to get it."""
+    """It is the message for a tool that is not installed."""
     device: ClassVar[str] = ""
-    """Part of the name of the device that it simulates, if it takes the place of the drivers."""
+    """It is part of the name of the device that it simulates, if it takes the place of the drivers."""
 
     def covers(self, device: Device) -> bool:
         return True
@@ -35,7 +35,7 @@ class Sanitizer(ABC):
 
     @abstractmethod
     def report(self, printed: str) -> str:
-        """The first fault in what a worker printed, on one line. Empty if there is none."""
+        """Returns the first fault in what a worker printed, on one line, or an empty string."""
 
 
 class Oclgrind(Sanitizer):

@@ -46,7 +46,7 @@ class Samples(Schema):
     batch: int
     wall_us: list[float]
     device_us: list[float]
-    """Empty if the device has no timer."""
+    """It is empty if the device has no timer."""
     timer_agrees: bool
     launch_us: float
     """The host's time for one launch and the wait for it."""
@@ -72,7 +72,7 @@ def timer_agrees(spans: list[Span]) -> bool:
 
 
 def _may_have_waited(span: Span) -> bool:
-    """Whether a host that is slow to wake could explain why the timer read short."""
+    """Says whether a host that is slow to wake could explain why the timer read short."""
     return span.device is not None and 0 < span.wall - span.device < min(SAMPLE_SECONDS, 3 * span.device)
 
 

@@ -14,7 +14,7 @@ NOISY = 0.10
 """A spread between rounds, or an interval of the pooled samples, wider than this share of the median."""
 DRIFT = 0.05
 _DRIFT_SAMPLES = 4
-"""In each third of a round, at least."""
+"""Each third of a round needs at least so many samples to show a drift."""
 
 ADVICE = {
     "noisy": f"Repeated measurements differ by more than {NOISY:.0%}. Stop other work on the machine, or add --rounds.",
@@ -68,7 +68,7 @@ def summarise(rounds: Sequence[Samples]) -> Summary:
 
 
 def _drifts(times: list[list[float]], medians: list[float]) -> bool:
-    """Whether most rounds moved one way as they ran, or four rounds or more did one after another."""
+    """Says whether most rounds moved one way as they ran, or four rounds or more did one after another."""
     within = sum(map(_trend, times))
     steady = len(medians) >= 4 and medians in (sorted(medians), sorted(medians, reverse=True))
     return abs(within) > len(times) / 2 or (steady and max(medians) > (1 + DRIFT) * min(medians))

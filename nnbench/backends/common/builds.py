@@ -12,7 +12,7 @@ _CODE = (".py", ".sh", ".js", ".jar", ".pl", ".rb", ".so", ".dll", ".dylib", ".e
 
 
 def build_digest(arguments: Sequence[str]) -> str:
-    """Of the executable, and of each argument that is code too, such as an interpreter's script and its modules."""
+    """Hashes the executable, and each argument that is code too, such as an interpreter's script and its modules."""
     digest = hashlib.sha256()
     for each in arguments:
         if os.path.isfile(each) and (each.lower().endswith(_CODE) or os.access(each, os.X_OK)):

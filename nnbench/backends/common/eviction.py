@@ -25,6 +25,6 @@ def _sweepers() -> tuple[ThreadPoolExecutor, list[Array]]:
 
 
 def evict_host() -> None:
-    """On every core, since each has caches of its own."""
+    """It reads on every core, since each has caches of its own."""
     pool, parts = _sweepers()
     list(pool.map(np.sum, parts))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from nnbench.support import host
 
 
-class Ended(NamedTuple):
+class ProgramExit(NamedTuple):
     status: int
     """It is the exit status, or minus the signal that killed the program."""
     seconds: float
@@ -37,7 +37,7 @@ class LocalFolder:
     def remove(self, name: str) -> None:
         Path(self.path, name).unlink(missing_ok=True)
 
-    def execute(self, variables: Mapping[str, str]) -> Ended:
+    def execute(self, variables: Mapping[str, str]) -> ProgramExit:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("NNBENCH_")}
         start = time.perf_counter()
         done = subprocess.run(
@@ -47,7 +47,7 @@ class LocalFolder:
             preexec_fn=host.die_with_parent if sys.platform == "linux" else None,
             check=False,
         )
-        return Ended(done.returncode, time.perf_counter() - start, done.stderr)
+        return ProgramExit(done.returncode, time.perf_counter() - start, done.stderr)
 
     def close(self) -> None:
         self._temporary.cleanup()

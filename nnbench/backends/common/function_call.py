@@ -21,7 +21,7 @@ from nnbench.support.errors import CompileError, Unsupported, WrongOutput, sugge
 from nnbench.support.file_names import file_name
 
 _OPTIONAL = ("bias", "c", "mask", "w_scales", "x2")
-"""Inputs that a case may lack. They are then None."""
+"""A case may lack these inputs, which are then None."""
 _BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _MANY = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -48,7 +48,7 @@ class FunctionCall:
         program.settings, program.kernel_hash = self._plan.describe(), self._plan.digest()
 
     def load(self) -> None:
-        """Called once new constants are in place."""
+        """It is called once new constants are in place."""
         if self._prepare:
             self._values["prepared"] = self._guarded(self._bind(self._prepare, self._constants()))
             self._bound = self._bind(self._function, self._values)
@@ -170,7 +170,7 @@ def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]
 
 
 def lines_run(call: Callable[[], object]) -> int:
-    """How many lines of Python one call goes through."""
+    """Counts how many lines of Python one call goes through."""
     count, before = 0, sys.gettrace()
 
     def trace(frame: FrameType, event: str, argument: object) -> Any:

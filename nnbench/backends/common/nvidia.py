@@ -8,7 +8,7 @@ FIRST_WITH_DP4A = (6, 1)
 
 
 def matrix_cores(major: int, shared_bytes: int) -> MatrixCores | None:
-    """From Ampere on, which brought both the shape of `mma` and the background copies that the kernel uses."""
+    """They are used from Ampere on, which brought both the shape of `mma` and the kernel's background copies."""
     if major < 8:
         return None
     return MatrixCores(16, 16, 16, 32, shared_bytes, major == HOPPER, (FLOAT32, FLOAT16, BFLOAT16, INT8, UINT8))

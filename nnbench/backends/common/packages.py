@@ -25,7 +25,7 @@ _PACKAGES = {
 
 
 def how_to_get(what: str) -> str:
-    """Such as `apt install glslang-tools`. Where this system has no known package, it gives Debian's name."""
+    """Returns a command such as `apt install glslang-tools`, or Debian's name where this system has no package."""
     own = [sys.platform]
     with suppress(OSError):
         release = platform.freedesktop_os_release()

@@ -13,7 +13,7 @@ from pathlib import Path
 WHEEL_PLATFORM = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF, DISTRO, POCL_DEBUG"
 UNKNOWN_DEVICE = "OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-generic"
 NAME_OFFSET = 640
-"""Of `llvm_cpu`, a `char*`, in that build's `struct _cl_device_id`."""
+"""It is where `llvm_cpu`, a `char*`, lies in that build's `struct _cl_device_id`."""
 
 _ADDED_FLAGS = {
     "x86-64": "sse2",

@@ -28,7 +28,7 @@ def pin_pocl_threads(threads: int) -> None:
 
 
 def least_grid(launch: Launch) -> Launch:
-    """The fewest work groups for which a driver compiles the same code. PoCL has a version for long axes."""
+    """Keeps the fewest work groups for which a driver compiles the same code. PoCL has a version for long axes."""
     if not launch.local:
         return launch
     x, y, z = (

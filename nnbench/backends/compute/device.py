@@ -36,7 +36,7 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
     remote: ClassVar[bool] = False
     """Whether an agent does its work."""
     compiling: Callable[[Launch], None] | None = None
-    """Is told of each launch of a plan before it is compiled, since a compiler may crash."""
+    """It is told of each launch of a plan before it is compiled, since a compiler may crash."""
     host_bound: Sequence[Call] | None = None
     """The latest calls for which `measure` could not keep the host's cost of launching out of the span."""
 
@@ -49,12 +49,12 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
 
     @property
     def guard_bytes(self) -> int:
-        """On each side of a tensor. Under a sanitizer there are none, since it sees no stray access in them."""
+        """They lie on each side of a tensor. Under a sanitizer there are none, as it sees no stray access in them."""
         return 0 if self.sanitize else GUARD_BYTES
 
     @property
     def most_launches(self) -> int:
-        """In one batch."""
+        """It is the limit for one batch."""
         return 256
 
     def device_memory(self) -> int | None:
@@ -68,14 +68,14 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
 
     @abstractmethod
     def compile(self, launch: Launch) -> tuple[Kernel, str]:
-        """The kernel and the compiler's log."""
+        """Returns the kernel and the compiler's log."""
 
     @abstractmethod
     def launch(self, calls: Sequence[Call], count: int) -> Span:
-        """Make the calls `count` times over, each after the one before, and wait."""
+        """Makes the calls `count` times over, each after the one before, and waits."""
 
     def measure(self, calls: Sequence[Call], count: int, cold: bool) -> Span:
-        """As `launch`, where that keeps the host's share of launching out of the span."""
+        """Does as `launch` does, and keeps the host's share of launching out of the span where it can."""
         if cold:
             self.launch(self.eviction, 1)
         return self.launch(calls, count)
@@ -106,11 +106,10 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
         return None
 
     def largest_group(self, kernel: Kernel) -> int:
-        """How many work items a group of this kernel may have, given the registers that it takes."""
+        """Returns how many work items a group of this kernel may have, given the registers that it takes."""
         return self.limits.group_size
 
     def resources(self, kernel: Kernel) -> Resources | None:
-        """If the compiler tells them."""
         return None
 
     def reproducer(self, failing: FailingRun) -> Reproducer | None:
@@ -119,12 +118,12 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
         return plan_reproducer(self.repro, plan, failing, self.limits.language, self.guard_bytes, self.binary)
 
     def binary(self, launch: Launch) -> bytes:
-        """What the driver is given, where that is not the launch's source."""
+        """Returns what the driver is given, where that is not the launch's source."""
         return b""
 
     @cached_property
     def eviction(self) -> list[Call]:
-        """Launches that read more memory than the device's caches hold."""
+        """These launches read more memory than the device's caches hold."""
         total = eviction_bytes(self.limits.cpu, self.machine)
         each = min(total, self.limits.buffer_bytes // 2)
         launch = eviction_launch(each, self.limits)

@@ -32,7 +32,7 @@ class Call(NamedTuple):
 
 
 class Repeated:
-    """Calls, as the sampler wants them."""
+    """It presents a list of calls to the sampler."""
 
     def __init__(self, device: "ComputeDevice[Any, Any]", calls: Sequence[Call]) -> None:
         self._device, self._calls = device, calls
@@ -50,7 +50,7 @@ class Repeated:
 
 
 def buffer_sizes(op: Op, plan: Plan) -> dict[str, int]:
-    """In bytes, for each buffer that some launch binds."""
+    """Returns the bytes of each buffer that some launch binds."""
     used = {name for launch in (*plan.prepare, *plan.launches) for name in launch.buffers}
     sizes = {tensor.name: tensor.nbytes for tensor in op.all_tensors()}
     sizes |= plan.scratch | {name: packed.nbytes for name, packed in plan.packed.items()}
@@ -58,7 +58,7 @@ def buffer_sizes(op: Op, plan: Plan) -> dict[str, int]:
 
 
 def contents(op: Op, plan: Plan, inputs: Arrays, constant: bool) -> Arrays:
-    """The bytes of each buffer that the host fills: those that are constant, or the others."""
+    """Returns the bytes of each buffer that the host fills: those that are constant, or the others."""
     used = buffer_sizes(op, plan)
     given = (each for each in op.inputs() if each.constant == constant and each.name in used)
     packed = {name: each for name, each in plan.packed.items() if constant and name in used}
@@ -196,7 +196,7 @@ class PlanProgram(Repeated, GuardedProgram):
             self.note = f"its prepare launch {entries} is timed, since it reads an operand that is not constant"
 
     def _effects(self, calls: Sequence[Call], data: Arrays) -> list[dict[str, int]]:
-        """For each call, a checksum of each buffer that it changed."""
+        """Returns, for each call, a checksum of each buffer that it changed."""
         self._write(data)
         sums, effects = {name: zlib.crc32(each.data) for name, each in data.items()}, []
         for call in calls:
@@ -218,7 +218,7 @@ class PlanProgram(Repeated, GuardedProgram):
 
 
 def _code(launch: Launch) -> Launch:
-    """The launch without what may vary between the calls of one compiled kernel."""
+    """Returns the launch without what may vary between the calls of one compiled kernel."""
     return replace(launch, step=None if launch.step is None else 0)
 
 

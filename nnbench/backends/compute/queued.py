@@ -15,11 +15,11 @@ from nnbench.kernels.builtin.probes.hold import hold_launch
 from nnbench.measure.sampling import Span
 
 _FIRST_SPINS, _MOST_SPINS = 2**10, 2**30
-"""Turns of the loop that holds the queue. The first is for each launch."""
+"""They count turns of the loop that holds the queue. The first is for each launch."""
 _EASING, _GROWTH = 0.98, 1.5
 """A hold that was long enough shortens the next. One that outlasted a stall of the host lengthens it only so far."""
 _MOST_SECONDS = 0.05
-"""Of a hold. It is far below any GPU's watchdog."""
+"""It limits a hold, and is far below any GPU's watchdog."""
 _TRIAL_SECONDS = 0.004
 _TRIES_AT_THE_MOST = 3
 _HELD_LAUNCHES, _COST_TRIALS, _COST_BUFFERS = 128, 5, 32
@@ -33,12 +33,12 @@ class QueuedDevice(ComputeDevice[Buffer, Kernel]):
 
     @property
     def most_launches(self) -> int:
-        """Fewer where the host takes longer to queue a short kernel than a GPU does to run it."""
+        """They are fewer where the host takes longer to queue a short kernel than a GPU does to run it."""
         return super().most_launches if self.limits.cpu or self.replays else _HELD_LAUNCHES
 
     @abstractmethod
     def launch_behind(self, hold: Call, calls: Sequence[Call], count: int) -> tuple[Span, bool]:
-        """The span from the end of `hold`, and whether `hold` was still running once the calls were queued."""
+        """Returns the span from the end of `hold`, and whether `hold` was still running once the calls were queued."""
 
     def measure(self, calls: Sequence[Call], count: int, cold: bool) -> Span:
         """A span behind a hold that ended too soon misses some of the work, so it is never used."""
@@ -72,7 +72,7 @@ class QueuedDevice(ComputeDevice[Buffer, Kernel]):
 
     @cached_property
     def _spins(self) -> dict[int, float]:
-        """For each launch, by the power of two of the batch's size. A launch is slower to queue in a small batch."""
+        """It has the spins for a launch, by the batch's power of two, as one is slower to queue in a small batch."""
         return {}
 
     @cached_property

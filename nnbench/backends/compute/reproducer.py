@@ -11,12 +11,10 @@ from nnbench.kernels.launch import Launch, Plan
 from nnbench.support.file_names import file_name
 
 
-class Act(NamedTuple):
-    """One run."""
-
+class PlanRun(NamedTuple):
     fill: int | None
     loads: dict[str, str]
-    """The file for each buffer."""
+    """It names the file for each buffer."""
     repeats: int
 
 
@@ -27,7 +25,7 @@ def plan_reproducer(
     for number, run in enumerate(failing.runs, 1):
         data = contents(op, plan, run.inputs, constant=False)
         data |= contents(op, plan, run.inputs, constant=True) if number == 1 else {}
-        acts.append(Act(run.fill, {name: f"data/{number}-{file_name(name)}.bin" for name in data}, run.repeats))
+        acts.append(PlanRun(run.fill, {name: f"data/{number}-{file_name(name)}.bin" for name in data}, run.repeats))
         files |= {acts[-1].loads[name]: each.tobytes() for name, each in data.items()}
 
     kernels: dict[Launch, int] = {}
@@ -56,5 +54,5 @@ def plan_reproducer(
 
 
 def _numbered(launches: Iterable[Launch], kernels: dict[Launch, int]) -> list[tuple[int, Launch]]:
-    """Each with the index of its kernel, which is added to `kernels` if it is new."""
+    """Pairs each launch with the index of its kernel, which is added to `kernels` if it is new."""
     return [(kernels.setdefault(replace(each, step=None), len(kernels)), each) for each in launches]

@@ -25,7 +25,7 @@ class BlockedTensor(Tensor):
 
     @property
     def device_shape(self) -> tuple[int, ...]:
-        """As ONNX Runtime states it, which hides the blocks."""
+        """It is the shape that ONNX Runtime states, which hides the blocks."""
         batch, channels, *plane = self.shape
         return batch, channels + -channels % self.block, *plane
 
@@ -47,7 +47,7 @@ class BlockedTensor(Tensor):
 def without_reorders(
     model: bytes, options: ort.SessionOptions, tensors: Mapping[str, Tensor], block: int
 ) -> tuple[bytes, dict[str, Tensor]]:
-    """The model as the options optimise it, less the conversions at its ends; and its tensors as they then lie."""
+    """Returns the model as the options optimise it, less the conversions at its ends, and its tensors as they lie."""
     with tempfile.TemporaryDirectory() as folder:
         options.optimized_model_filepath, options.log_severity_level = str(Path(folder, "model.onnx")), _ERRORS_ONLY
         ort.InferenceSession(model, options, ["CPUExecutionProvider"])

@@ -62,7 +62,7 @@ class RemoteExecutable(OnAgent, Executable):
 
 
 def variables(op: Op, config: Config) -> dict[str, str]:
-    """The case, under the names that would set it, and with pairs also taken apart."""
+    """Returns the case, under the names that would set it, and with pairs also taken apart."""
     parameters = op.parameters() | {"op": op.name, "threads": config.threads, "seed": config.seed}
     named = {
         key: int(value) if isinstance(value, bool) else value for key, value in (macros.names(op) | parameters).items()
@@ -121,7 +121,7 @@ class ExecutableProgram(Program):
         return self._folder.read(name, min(self._folder.size(name) or 0, most + _SLACK_BYTES))
 
     def _start(self, runs: int) -> list[float]:
-        """Seconds for each run."""
+        """Starts the program, and returns the seconds of each run."""
         written = [*(f"{name}.bin" for name in self._op.output_names), "times.txt"]
         for name in written:
             self._folder.remove(name)

@@ -16,7 +16,7 @@ from nnbench.support.errors import CompileError, Unavailable
 
 _FILE = b"kernel.cu"
 _HEADERS = ("cudart", "cccl", "nvcc")
-"""The packages that have cuda_fp16.h, the standard library, and what mma.h includes."""
+"""These packages have cuda_fp16.h, the standard library, and what mma.h includes."""
 _REPORTING = ("--ptxas-options=-v", "--no-cache")
 """NVRTC's own cache would leave out the assembler's report."""
 _REPORT = re.compile(r"^(ptxas info +: (?!.*Potential Performance Loss).*|.*bytes spill stores.*)\n?", re.M)
@@ -63,7 +63,7 @@ def compile_cuda(launch: Launch, target: str) -> Compiled:
 
 
 def _compile(launch: Launch, flags: list[str]) -> bytes:
-    """The kernel's symbol, the log and the bits of each parameter, as JSON; a zero byte; and the cubin."""
+    """Returns the kernel's symbol, the log and the bits of each parameter, as JSON; a zero byte; and the cubin."""
     (program,) = _checked(nvrtc.nvrtcCreateProgram(launch.source.encode(), _FILE, 0, [], []))
     try:
         _checked(nvrtc.nvrtcAddNameExpression(program, launch.entry.encode()))

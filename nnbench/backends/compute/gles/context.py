@@ -11,13 +11,13 @@ _MOST_DEVICES = 64
 
 
 def extension(name: str, result: Any, *arguments: Any) -> Any:
-    """A function that only the driver exports, or None."""
+    """Returns a function that only the driver exports, or None."""
     address = ctypes.cast(EGL.eglGetProcAddress(name.encode()) or 0, ctypes.c_void_p).value
     return ctypes.CFUNCTYPE(result, *arguments)(address) if address else None
 
 
 def displays() -> list[Any]:
-    """One for each device; or, from an EGL that cannot list devices, its default one."""
+    """Returns one display for each device, or the default one of an EGL that cannot list devices."""
     query = extension("eglQueryDevicesEXT", ctypes.c_uint, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
     display = extension("eglGetPlatformDisplayEXT", ctypes.c_void_p, ctypes.c_uint, ctypes.c_void_p, ctypes.c_void_p)
     handles, count = (ctypes.c_void_p * _MOST_DEVICES)(), ctypes.c_int()
@@ -27,7 +27,7 @@ def displays() -> list[Any]:
 
 
 def make_current(display: Any) -> Any:
-    """The new context, or None if the display has no ES 3.1."""
+    """Returns the new context, or None if the display has no ES 3.1."""
     config, count = EGL.EGLConfig(), EGL.EGLint()
     wanted = _attributes(EGL.EGL_RENDERABLE_TYPE, _OPENGL_ES3_BIT, EGL.EGL_SURFACE_TYPE, 0)
     if not (

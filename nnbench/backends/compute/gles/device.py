@@ -102,7 +102,7 @@ class Gles(QueuedDevice[GlesBuffer, int]):
         _raise_errors("uploading")
 
     def read(self, buffer: GlesBuffer, offset: int, nbytes: int) -> Array:
-        """Through a copy: a driver may move a buffer that is mapped into the host's memory, and leave it there."""
+        """It reads a copy, since a driver may move a mapped buffer into the host's memory, and leave it there."""
         data, staging = np.empty(nbytes, np.uint8), int(gl.glGenBuffers(1))
         gl.glMemoryBarrier(gl.GL_BUFFER_UPDATE_BARRIER_BIT)
         gl.glBindBuffer(gl.GL_COPY_READ_BUFFER, buffer.name)

@@ -14,7 +14,7 @@ _SM_COUNT = 0x933B  # NV_shader_thread_group
 
 
 def described(backend: str, found: Iterable[tuple[str, str]]) -> list[Device]:
-    """From each one's renderer and version."""
+    """`found` has each device's renderer and version."""
     return [
         Device(backend, index, name, "cpu" if quirks.is_software(name) else "gpu", version)
         for index, (name, version) in enumerate(found)

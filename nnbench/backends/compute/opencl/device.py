@@ -130,7 +130,7 @@ class OpenCL(QueuedDevice[OpenClBuffer, cl.Kernel]):
             buffer.whole.release()
 
     def _enqueue(self, calls: Sequence[Call], count: int, gate: cl.Event | None = None) -> tuple[cl.Event, cl.Event]:
-        """The first launch's event and the last's. Those between have none, as each would cost a GPU 4 us."""
+        """Returns the first launch's event and the last's. Those between have none, as each would cost a GPU 4 us."""
         events, previous, total = [], None, count * len(calls)
         quiet = [loader.without_event(self._queue, call.kernel, call.launch) for call in calls]
         for index, call in enumerate(call for _ in range(count) for call in calls):

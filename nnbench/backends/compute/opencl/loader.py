@@ -16,7 +16,7 @@ if _ENQUEUE := getattr(_LOADER, "clEnqueueNDRangeKernel", None):
 
 
 def without_event(queue: cl.CommandQueue, kernel: cl.Kernel, launch: Launch) -> Callable[[], object]:
-    """What enqueues the kernel. pyopencl would make an event for every launch."""
+    """Returns a function that enqueues the kernel. pyopencl would make an event for every launch."""
     if not (native := _ENQUEUE):
         return partial(cl.enqueue_nd_range_kernel, queue, kernel, launch.items, launch.local)
     sizes = [size and (ctypes.c_size_t * 3)(*size) for size in (launch.items, launch.local)]

@@ -13,19 +13,19 @@ from nnbench.tensors.dtypes import BFLOAT16, FLOAT16, INT8, UINT8, DType
 EXTENSIONS = frozenset(("VK_KHR_cooperative_matrix", "VK_EXT_subgroup_size_control"))
 """The second lets a pipeline ask for full subgroups, which the first requires."""
 CAPABILITY = 6022
-"""SPIR-V's CooperativeMatrixKHR."""
+"""It is SPIR-V's CooperativeMatrixKHR."""
 
 _TARGET = "vulkan1.2"
 BFLOAT16_EXTENSION = "VK_KHR_shader_bfloat16"
 _BFLOAT16_NUMBER = 1_000_141_000
-"""Of both its component type and its struct of features, which are newer than the bindings."""
+"""It numbers both bfloat16's component type and its struct of features, which are newer than the bindings."""
 _SINGLE, _SIGNED = vk.VK_COMPONENT_TYPE_FLOAT32_KHR, vk.VK_COMPONENT_TYPE_SINT32_KHR
 _COMPONENTS = {
     FLOAT16: (vk.VK_COMPONENT_TYPE_FLOAT16_KHR, _SINGLE),
     BFLOAT16: (_BFLOAT16_NUMBER, _SINGLE),
     INT8: (vk.VK_COMPONENT_TYPE_SINT8_KHR, _SIGNED),
 }
-"""Those of the operands, and of the sums."""
+"""Each type has the component type of its operands, and that of its sums."""
 
 
 def extensions(operands: Collection[DType]) -> list[str]:
@@ -33,7 +33,7 @@ def extensions(operands: Collection[DType]) -> list[str]:
 
 
 def features(operands: Collection[DType] = ()) -> list[Any]:
-    """A chain for the device's creation, last link first. Each link must be held until that call returns."""
+    """Returns a chain for the device's creation, last link first. Each link must be held until that call returns."""
     # Once the memory model is on, the barriers of every other shader need its device scope.
     core = vk.VkPhysicalDeviceVulkan12Features(
         shaderFloat16=True, shaderInt8=INT8 in operands, vulkanMemoryModel=True, vulkanMemoryModelDeviceScope=True
@@ -46,7 +46,7 @@ def features(operands: Collection[DType] = ()) -> list[Any]:
 
 
 def matrix_cores(queries: Queries, subgroup: int, shared_bytes: int) -> MatrixCores | None:
-    """The largest shape that multiplies halves into floats, and the other types that have it too."""
+    """Returns the largest shape that multiplies halves into floats, and the other types that have it too."""
     offered = queries.extensions
     core, sizes, matrices, *_ = chain = features([BFLOAT16] if BFLOAT16_EXTENSION in offered else [])
     queries.fill_features(chain)

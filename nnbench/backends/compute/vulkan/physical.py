@@ -43,7 +43,7 @@ class Physical:
     pci_bus: int | None
 
     def to_enable(self) -> tuple[list[str], list[Any]]:
-        """The extensions to open it with, and a chain of features, last link first."""
+        """Returns the extensions to open it with, and a chain of features, last link first."""
         extensions, features = sorted(self.extensions & {"VK_KHR_portability_subset"}), []
         if cores := self.limits.matrix_cores:
             extensions += cooperative.extensions(cores.operands)
@@ -76,7 +76,7 @@ def instance(validated: bool) -> Any:
 
 
 def _checks() -> Any:
-    """Besides the layers' usual ones: each shader's accesses, and the order of commands."""
+    """Adds to the layers' usual checks those of each shader's accesses, and of the order of commands."""
     if all(each.layerName != ValidationLayers.LAYER for each in vk.vkEnumerateInstanceLayerProperties()):
         raise Unavailable(ValidationLayers.missing)
     return vk.VkValidationFeaturesEXT(
@@ -96,7 +96,7 @@ def physical_devices(validated: bool) -> list[Physical]:
 
 
 def describe(queries: Queries) -> Physical | None:
-    """None for a device that nnbench cannot use."""
+    """Returns None for a device that nnbench cannot use."""
     properties, families, extensions, memory = queries.properties, queries.families, queries.extensions, queries.memory
     computing = [index for index, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
     minor = min(2, vk.VK_VERSION_MINOR(properties.apiVersion))  # shaders for 1.3 need the maintenance4 feature

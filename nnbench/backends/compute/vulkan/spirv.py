@@ -25,7 +25,7 @@ _COMMANDS = {
 
 @cache
 def compiler() -> tuple[str, tuple[str, ...], str]:
-    """Its path, arguments and version."""
+    """Returns the compiler's path, arguments and version."""
     for name, arguments in _COMMANDS.items():
         if path := shutil.which(name):
             version = subprocess.run([path, "--version"], capture_output=True, text=True, check=False)
@@ -35,7 +35,7 @@ def compiler() -> tuple[str, tuple[str, ...], str]:
 
 
 def compile_glsl(source: str, target: str, lines: bool = False) -> tuple[bytes, str]:
-    """The binary and the compiler's log. `target` is an environment such as vulkan1.1; `lines` keeps the source's."""
+    """Returns the binary and the log. `target` is an environment such as vulkan1.1, and `lines` keeps the source's."""
     path, arguments, version = compiler()
     arguments, logs = ("-g",) * lines + arguments, []
 
@@ -62,7 +62,7 @@ def compiler_knows(extension: str, target: str) -> bool:
 
 
 def capabilities(binary: bytes) -> set[int]:
-    """Those that a module declares, which it does straight after its header."""
+    """Returns the capabilities that a module declares, which it does straight after its header."""
     found = set()
     for at in range(_HEADER_BYTES, len(binary) - 7, 8):
         instruction, capability = struct.unpack_from("=II", binary, at)

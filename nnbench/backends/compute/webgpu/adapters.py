@@ -17,7 +17,7 @@ _MOST_BYTES = 2**31 - 4
 
 @cache
 def adapters() -> list[Any]:
-    """Not those of OpenGL, which would list each GPU a second time."""
+    """It leaves out those of OpenGL, which would list each GPU a second time."""
     extras.set_instance_extras(backends=["Primary"])
     return list(wgpu.gpu.enumerate_adapters_sync())
 

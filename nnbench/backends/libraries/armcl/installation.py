@@ -45,7 +45,7 @@ def _library(root: Path, static: bool) -> Path | None:
 
 
 def _headers(library: Path) -> Path:
-    """The nearest to the library. A folder that is named for an architecture must be named as the library's is."""
+    """Finds those nearest to the library. A folder that is named for an architecture must match the library's."""
     for above in library.parents[:3]:
         found = [path.parents[2] for folder in _HEADER_FOLDERS for path in sorted(above.glob(f"{folder}/{_HEADER}"))]
         if found:

@@ -24,7 +24,6 @@ TARGETS = {
     "vulkan": ("--iree-hal-target-device=vulkan",),
     "cuda": ("--iree-hal-target-device=cuda",),
 }
-"""The compiler's flags for each driver."""
 
 
 def flags_for(driver: str) -> list[str]:

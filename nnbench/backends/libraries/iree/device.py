@@ -90,8 +90,6 @@ class Iree(Library):
 
 
 class _Module:
-    """A compiled model on a device."""
-
     def __init__(self, model: onnx.ModelProto, runtime: Iree) -> None:
         binary, instance, self._device = compile_model(model, runtime.driver), rt.VmInstance(), runtime.native
         module = rt.VmModule.copy_buffer(instance, binary)

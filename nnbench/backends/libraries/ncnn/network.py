@@ -30,7 +30,7 @@ class Network:
         return name
 
     def store(self, *arrays: Array, tagged: bool = False) -> None:
-        """The next layer's weights. Those that a file could hold in a narrower type are `tagged` with theirs."""
+        """Adds the next layer's weights. Those that a file could hold in a narrower type are `tagged` with theirs."""
         for each in arrays:
             self.weights += _FLOAT32_TAG * tagged + np.ascontiguousarray(each, "<f4").tobytes()
 

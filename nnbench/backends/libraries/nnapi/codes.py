@@ -74,9 +74,9 @@ OPERATIONS = {
     "MIRROR_PAD": Enumerator(104, 7),
 }
 QUANTISED_SINCE_3 = ("PAD", "RESIZE_BILINEAR", "SUB", "TANH")
-"""Older operations that had no uint8 form at first, or no defined one."""
+"""These older operations had no uint8 form at first, or no defined one."""
 ANY_RANK = ("GATHER", "MIRROR_PAD", "SLICE")
-"""Of the operations that nnbench may give more than 4 axes, those that take them."""
+"""Of the operations that nnbench may give more than 4 axes, only these take them."""
 
 
 def feature_level(code: int) -> int:

@@ -22,12 +22,12 @@ _MOST_BYTES = 2**32 - 1
 @dataclass(frozen=True, eq=False)
 class NnapiOperand:
     shape: tuple[int, ...]
-    """Empty for a scalar. An optional operand that is left out has zeros."""
+    """It is empty for a scalar. An optional operand that is left out has zeros."""
     dtype: DType
     quant: Quant | None = None
     value: Array | None = None
     channel_axis: int = 0
-    """Along which the scales lie, if there are several."""
+    """The scales lie along this axis, if there are several."""
 
     @property
     def nbytes(self) -> int:
@@ -106,7 +106,7 @@ class NnapiModel:
         return list(dict.fromkeys(each for _, inputs, output in self.operations for each in (*inputs, output)))
 
     def constants(self) -> tuple[Array, dict[NnapiOperand, int]]:
-        """All their bytes, and the offset of each."""
+        """Returns the bytes of all the constants, and the offset of each."""
         offsets, size = {}, 0
         for each in self.operands():
             if each.value is not None:

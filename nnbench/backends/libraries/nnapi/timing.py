@@ -11,7 +11,7 @@ _SHORTFALL, _EXCESS, _TICK_SECONDS = 0.85, 1.03, 1e-6
 
 
 class Durations(NamedTuple):
-    """Seconds, summed over some executions."""
+    """The times are in seconds, summed over some executions."""
 
     executions: int
     wall: float

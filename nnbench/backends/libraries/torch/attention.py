@@ -58,7 +58,7 @@ class _FusedAttention:
         return SDPBackend.MATH
 
     def _seconds(self) -> float:
-        """Behind a hold, so that Python's share stays out."""
+        """It times the runs behind a hold, so that Python's share stays out."""
         first, last = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         torch.cuda._sleep(_TRIAL_RUNS * 1_000_000)
         first.record()

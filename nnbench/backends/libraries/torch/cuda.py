@@ -36,13 +36,13 @@ class _Graphs:
         self._thread.submit(call).result()
 
     def of(self, count: int) -> tuple[torch.cuda.CUDAGraph, Result]:
-        """A graph of `count` runs, and its output."""
+        """Returns a graph of `count` runs, and its output."""
         if count not in self._captured:
             self._captured[count] = self._thread.submit(self._capture, count).result()
         return self._captured[count]
 
     def in_turn(self, calls: Sequence[Call]) -> tuple[torch.cuda.CUDAGraph, list[Result]]:
-        """A graph that makes each call once, with this tuning's choices, and their outputs."""
+        """Returns a graph that makes each call once, with this tuning's choices, and their outputs."""
 
         def capture() -> tuple[torch.cuda.CUDAGraph, list[Result]]:
             for call in calls:

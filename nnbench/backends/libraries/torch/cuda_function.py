@@ -16,9 +16,9 @@ from nnbench.problems.user_code import CodeFault
 from nnbench.tensors.tensor import Arrays
 
 _LONG_HOLD_CYCLES = 40_000_000
-"""About 20 ms, in which the host queues the function's work."""
+"""They take about 20 ms, in which the host queues the function's work."""
 _ALIKE = 0.02
-"""Of the largest output. Two runs of one function differ by less, and runs on other operands by more."""
+"""Two runs of one function differ by less than this share of the largest output, and runs on other operands by more."""
 _ELSEWHERE = "it leaves work on another stream, which is not ordered with the current one"
 
 Outputs = dict[str, torch.Tensor]

@@ -13,8 +13,8 @@ from nnbench.measure.sampling import Span, ticks_between
 from nnbench.tensors.tensor import Array
 
 
-class Manner(IntEnum):
-    """As in native/device.h."""
+class LaunchMode(IntEnum):
+    """They are numbered as in native/device.h."""
 
     PLAIN, GATED, HELD = range(3)
 
@@ -44,11 +44,11 @@ class RemoteDevice(OnAgent, ComputeDevice[int, int]):
         self.agent.release(buffers)
 
     def launch(self, calls: Sequence[Call], count: int) -> Span:
-        return self._launch(Manner.PLAIN, calls, count)[0]
+        return self._launch(LaunchMode.PLAIN, calls, count)[0]
 
-    def _launch(self, manner: Manner, calls: Sequence[Call], count: int, *hold: Call) -> tuple[Span, bool]:
+    def _launch(self, mode: LaunchMode, calls: Sequence[Call], count: int, *hold: Call) -> tuple[Span, bool]:
         """Both times are taken on the device, so the link is in neither."""
-        reply = self.agent.call("launch", manner, len(calls), count, *chain(*map(_fields, (*hold, *calls))))
+        reply = self.agent.call("launch", mode, len(calls), count, *chain(*map(_fields, (*hold, *calls))))
         wall, held, timed = reply.real(), reply.integer(0, 1), reply.integer(0, 1)
         ticks = ticks_between(reply.integer(), reply.integer(), self.tick_bits)
         return Span(max(wall, 1e-9), ticks * self.tick_nanoseconds * 1e-9 if timed else None), bool(held)
@@ -56,7 +56,7 @@ class RemoteDevice(OnAgent, ComputeDevice[int, int]):
 
 class RemoteQueuedDevice(RemoteDevice, QueuedDevice[int, int]):
     def launch_behind(self, hold: Call, calls: Sequence[Call], count: int) -> tuple[Span, bool]:
-        return self._launch(Manner.HELD, calls, count, hold)
+        return self._launch(LaunchMode.HELD, calls, count, hold)
 
 
 def _fields(call: Call) -> list[int]:

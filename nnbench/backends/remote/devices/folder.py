@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from nnbench.backends.common.folder import Ended
+from nnbench.backends.common.folder import ProgramExit
 from nnbench.backends.remote.transport.connection import Agent
 from nnbench.backends.remote.transport.toolchain import architecture_of, is_arm
 from nnbench.backends.remote.transport.wire import PART_BYTES
@@ -48,19 +48,19 @@ class RemoteFolder:
         self._made.add(name)
         self._agent.call("remove file", name)
 
-    def execute(self, variables: Mapping[str, str]) -> Ended:
+    def execute(self, variables: Mapping[str, str]) -> ProgramExit:
         assignments = [f"{name}={value}" for name, value in variables.items()]
         reply = self._agent.call("execute", _ERRORS, len(self._command), *self._command, len(assignments), *assignments)
         size = self.size(_ERRORS) or 0
         said = self.read(_ERRORS, min(size, _MOST_SAID), max(0, size - _MOST_SAID))
-        return Ended(reply.integer(-127, 255), reply.real(), said)
+        return ProgramExit(reply.integer(-127, 255), reply.real(), said)
 
     def close(self) -> None:
         for name in list(self._made):
             self.remove(name)
 
     def _push(self, file: str) -> str:
-        """Its path on the device, where it is named after its contents."""
+        """Returns the file's path on the device, where it is named after its contents."""
         data = Path(file).read_bytes()
         name = f"{hashlib.sha256(data).hexdigest()[:16]}-{re.sub(r'[^A-Za-z0-9.-]', '_', Path(file).name)[-100:]}"
         if self._agent.call("file size", True, name).integer() != len(data):

@@ -12,7 +12,7 @@ from nnbench.support.errors import Unavailable
 
 @cache
 def _displays(agent: Agent) -> dict[int, tuple[str, str]]:
-    """Each one's renderer and version, by the agent's number for it."""
+    """Returns each display's renderer and version, by the agent's number for it."""
     reply = agent.call("gles devices")
     return dict(reply.each(lambda: (reply.integer(0, 63), (reply.text(), reply.text()))))
 

@@ -11,7 +11,7 @@ import pyopencl as cl
 from nnbench.backends.compute.opencl import nvidia, traits
 from nnbench.backends.compute.opencl.device import OpenCL
 from nnbench.backends.compute.program import Call
-from nnbench.backends.remote.devices.device import Manner, RemoteQueuedDevice
+from nnbench.backends.remote.devices.device import LaunchMode, RemoteQueuedDevice
 from nnbench.backends.remote.transport.connection import Agent
 from nnbench.backends.remote.transport.wire import AgentReply
 from nnbench.kernels.launch import Feature, Launch
@@ -27,7 +27,7 @@ def _text(data: bytes) -> str:
     return data.partition(b"\0")[0].decode(errors="replace")
 
 
-class Native:
+class RemoteClDevice:
     """Answers as pyopencl's Device does. What the driver does not know is zero."""
 
     def __init__(self, agent: Agent, index: int) -> None:
@@ -48,7 +48,7 @@ class Native:
 
 @cache
 def _natives(agent: Agent) -> list[Any]:
-    return [Native(agent, index) for index in range(agent.call("opencl devices").integer(0, _MOST_DEVICES))]
+    return [RemoteClDevice(agent, index) for index in range(agent.call("opencl devices").integer(0, _MOST_DEVICES))]
 
 
 class RemoteOpenCL(RemoteQueuedDevice):
@@ -99,7 +99,7 @@ class RemoteOpenCL(RemoteQueuedDevice):
             return super().measure(calls, count, cold)
         if cold:
             self.launch(self.eviction, 1)
-        return self._launch(Manner.GATED, calls, count)[0]
+        return self._launch(LaunchMode.GATED, calls, count)[0]
 
 
 def _build_log(reply: AgentReply) -> str:

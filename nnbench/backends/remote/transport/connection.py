@@ -78,12 +78,12 @@ class Agent:
         self.call("set variable", name, value, replace)
 
     def read_files(self, *patterns: str) -> dict[str, str]:
-        """The start of each readable file that matches, by its path."""
+        """Returns the start of each readable file that matches, by its path."""
         reply = self.call("read files", len(patterns), *patterns)
         return dict(reply.each(lambda: (reply.text(), reply.text().strip("\0 \n"))))
 
     def has_just_the_first(self, cpus: int) -> bool:
-        """Whether those are all the processors that it may use."""
+        """Says whether the first `cpus` processors are all that the agent may use."""
         status = self.read_files("/proc/self/status").get("/proc/self/status", "")
         return f"Cpus_allowed_list:\t0{f'-{cpus - 1}' * (cpus > 1)}" in status.splitlines()
 

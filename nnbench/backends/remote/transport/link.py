@@ -19,7 +19,7 @@ SILENT_SECONDS = 20.0
 
 _BEATS_IN_SILENCE = 8
 _GAVE_UP, _SIGNALLED = 70, 128
-"""As in agent/core.h."""
+"""These are the exit statuses of agent/core.h."""
 _READ_BYTES, _MOST_READS_HELD = 2**18, 256
 _MOST_SAID, _MOST_PASSED_ON = 2**12, 2**20
 _TOOLS = {"ssh": "OpenSSH's client", "adb": "Android's platform tools", "sh": "a POSIX shell"}
@@ -45,7 +45,7 @@ class Link:
             thread.start()
 
     def start_beating(self) -> None:
-        """For when the agent has taken the shell's place."""
+        """It is called once the agent has taken the shell's place."""
         self._beating = True
 
     def send(self, data: bytes) -> None:
@@ -110,7 +110,7 @@ class Link:
         self._incoming.put(b"")
 
     def _listen(self, pipe: IO[bytes]) -> None:
-        """To what the device prints. A zero among it is the agent's heartbeat."""
+        """Reads what the device prints. A zero among it is the agent's heartbeat."""
         with suppress(OSError), pipe:
             while data := pipe.read(_READ_BYTES):
                 self._heard, text = time.monotonic(), data.replace(b"\0", b"")

@@ -28,7 +28,7 @@ echo nnbench: running; exec "$@"
 
 _MARK = b"nnbench: "
 _MOST_CHATTER = 2**16
-"""What a login script may print before the mark."""
+"""A login script may print so many bytes before the mark."""
 _ADVICE = {
     "Permission denied (": "set up a key, as `ssh-copy-id` does, since nnbench cannot ask for a password",
     "Host key verification failed": "connect once with ssh itself, and check its key",
@@ -80,7 +80,7 @@ def _answer(link: Link) -> list[str]:
 
 
 def _platform(words: list[str]) -> Platform:
-    """By the shell's own executable, since a 64-bit kernel often runs a 32-bit system."""
+    """It goes by the shell's own executable, since a 64-bit kernel often runs a 32-bit system."""
     header = bytes(int(word, 16) for word in words[1:] if len(word) == 2 and not word.strip("0123456789abcdef"))
     if not (architecture := architecture_of(header)):
         raise Unavailable(f"nnbench has an agent only for Linux and Android on {', '.join(ARCHITECTURES)}")

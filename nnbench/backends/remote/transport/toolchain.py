@@ -62,7 +62,7 @@ def is_arm(architecture: str) -> bool:
 
 
 def architecture_of(header: bytes) -> str | None:
-    """Of an executable, by its first 20 bytes."""
+    """`header` is an executable's first 20 bytes, or more."""
     found = (name for name, each in ARCHITECTURES.items() if header[:4] == b"\x7fELF" and header[18:20] == each.elf)
     return next(found, None)
 
@@ -108,7 +108,7 @@ def _compile(sources: Sources, files: Sequence[Path], c: list[str], cxx: list[st
 
 
 def _compilers(target: Platform, cxx: bool) -> tuple[list[str], list[str]]:
-    """For C, and for C++ if that is needed. Zig's C++ library is not the one that others' libraries are built with."""
+    """Returns those for C, and for C++ if it is needed. Others' libraries are not built with Zig's C++ library."""
     if target.android:
         return _ndk(target)
     triple = ARCHITECTURES[target.architecture].gnu

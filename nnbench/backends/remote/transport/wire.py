@@ -15,7 +15,7 @@ from nnbench.support.errors import CompileError, Unavailable, Unsupported
 
 MOST_BYTES = 2**25
 PART_BYTES = 2**23
-"""Of a buffer or a file, in one message."""
+"""One message carries at most so much of a buffer or a file."""
 LENGTH = struct.Struct("<I")
 HEARTBEAT = LENGTH.pack(0)
 

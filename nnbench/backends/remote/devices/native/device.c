@@ -32,8 +32,8 @@ static void take_call(Call* call) {
 
 static void launch(void) {
     require_open(opened);
-    Batch batch = {.manner = (Manner)take_integer(PLAIN, HELD)};
-    size_t holds = batch.manner == HELD;
+    Batch batch = {.mode = (LaunchMode)take_integer(PLAIN, HELD)};
+    size_t holds = batch.mode == HELD;
     batch.call_count = (size_t)take_integer(1, MOST_CALLS);
     batch.repeats = (size_t)take_integer(1, MOST_LAUNCHES / (int64_t)batch.call_count);
     Call* calls = zeroed(holds + batch.call_count, sizeof *calls);

@@ -22,10 +22,10 @@ typedef enum {
     PLAIN,
     GATED, /* nothing starts until all is queued */
     HELD,  /* the first call only holds the queue, and is not repeated or timed */
-} Manner;
+} LaunchMode;
 
 typedef struct {
-    Manner manner;
+    LaunchMode mode;
     const Call *hold, *calls;
     size_t call_count, repeats;
 } Batch;

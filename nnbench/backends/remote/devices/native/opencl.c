@@ -236,7 +236,7 @@ static Span launch(const Batch* batch) {
     Object gate = NULL, holding[2] = {NULL}, events[2] = {NULL};
     Span span = {0};
     int status = 0;
-    if (batch->manner == GATED) gate = clCreateUserEvent(context, &status);
+    if (batch->mode == GATED) gate = clCreateUserEvent(context, &status);
     check(status, "making a gate");
     if (batch->hold) enqueue(batch->hold, 1, 1, NULL, holding);
     double start = now();

@@ -1,6 +1,5 @@
 /* What the files of the agent's core share. */
-#ifndef NNBENCH_CORE_H
-#define NNBENCH_CORE_H
+#pragma once
 
 #include "wire.h"
 
@@ -16,5 +15,3 @@ extern const char* kept_folder;
 int supervise(double silence);
 
 int write_all(int file, const void* data, size_t size);
-
-#endif

@@ -1,12 +1,7 @@
 /* The host names buffers and kernels by numbers, which are checked before each use. */
-#ifndef NNBENCH_HANDLES_H
-#define NNBENCH_HANDLES_H
+#pragma once
 
 #include "wire.h"
-
-#ifdef __cplusplus
-extern "C" {
-#endif
 
 /* `kind` is any address that tells one kind of object from the others. */
 void put_handle(const void* kind, void* object);
@@ -35,9 +30,3 @@ extern const Storage* storage;
 
 /* It must lie in that storage. */
 const Buffer* take_buffer(const Storage* where);
-
-#ifdef __cplusplus
-}
-#endif
-
-#endif

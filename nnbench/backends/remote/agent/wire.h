@@ -1,6 +1,5 @@
 /* What a command is written with. wire.py has the host's half, and describes the format. */
-#ifndef NNBENCH_WIRE_H
-#define NNBENCH_WIRE_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -64,6 +63,4 @@ void send_reply(void);
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

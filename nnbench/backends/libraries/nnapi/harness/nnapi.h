@@ -1,6 +1,5 @@
 /* What the harness uses of Android's NeuralNetworks.h, all of it from Android 10 or before. */
-#ifndef NNBENCH_NNAPI_H
-#define NNBENCH_NNAPI_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -71,5 +70,3 @@ typedef enum { LISTING, BUILDING, COMPILING, EXECUTING } Phase;
 bool load_library(void);
 bool succeeded(Phase phase, const char* function, int result);
 #define TRY(phase, function, ...) succeeded(phase, #function, nn.function(__VA_ARGS__))
-
-#endif

@@ -1,6 +1,5 @@
 /* The thin device: what each API gives the commands that launch kernels. */
-#ifndef NNBENCH_DEVICE_H
-#define NNBENCH_DEVICE_H
+#pragma once
 
 #include "handles.h"
 
@@ -50,5 +49,3 @@ void put_kernel(void* kernel);
 /* An API's file lists its functions as F(result, name, parameters...), and gives the list each of these. */
 #define DECLARE(result, name, ...) static result (*name)(__VA_ARGS__);
 #define LOAD(result, name, ...) *(void**)&name = require_symbol(library, #name);
-
-#endif

@@ -1,6 +1,5 @@
 /* Finds EGL's devices, and makes an ES 3.1 context with no window on one, as compute/gles/context.py does. */
-#ifndef NNBENCH_EGL_H
-#define NNBENCH_EGL_H
+#pragma once
 
 /* How many displays there are, or -1 if there is no EGL. */
 int find_displays(void);
@@ -9,5 +8,3 @@ int enter_display(int index);
 void leave_display(void);
 /* It may return 0. */
 void* gl_function(const char* name);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the agent's Vulkan files share. They launch and time as compute/vulkan/device.py does. */
-#ifndef NNBENCH_VULKAN_H
-#define NNBENCH_VULKAN_H
+#pragma once
 
 #include "device.h"
 #include "vulkan_api.h"
@@ -42,5 +41,3 @@ Span launch_pipelines(const Batch* batch);
 
 /* vulkan_buffers.c */
 void open_staging(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* As much of Vulkan's binary interface as the agent uses, so that it builds with no SDK. Structs, members, constants
    and functions have Khronos's names, by which a test compares each with Khronos's header. */
-#ifndef NNBENCH_VULKAN_API_H
-#define NNBENCH_VULKAN_API_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -127,5 +126,3 @@ enum {
     F(int, vkQueueSubmit, Object, U32, const void*, Handle)                                                     \
     F(int, vkWaitForFences, Object, U32, const Handle*, U32, U64)                                               \
     F(int, vkGetQueryPoolResults, Object, Handle, U32, U32, size_t, void*, U64, U32)
-
-#endif

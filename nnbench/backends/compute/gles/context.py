@@ -1,8 +1,6 @@
 """Finds EGL's devices, and makes an ES context with no window on one."""
 
 import ctypes
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from OpenGL import EGL
@@ -13,13 +11,13 @@ _MOST_DEVICES = 64
 
 
 def extension(name: str, result: Any, *arguments: Any) -> Any:
-    """A function that only the driver exports, or None."""
+    """Returns a function that only the driver exports, or None."""
     address = ctypes.cast(EGL.eglGetProcAddress(name.encode()) or 0, ctypes.c_void_p).value
     return ctypes.CFUNCTYPE(result, *arguments)(address) if address else None
 
 
 def displays() -> list[Any]:
-    """One for each device; or, from an EGL that cannot list devices, its default one."""
+    """Returns one display for each device, or the default one of an EGL that cannot list devices."""
     query = extension("eglQueryDevicesEXT", ctypes.c_uint, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
     display = extension("eglGetPlatformDisplayEXT", ctypes.c_void_p, ctypes.c_uint, ctypes.c_void_p, ctypes.c_void_p)
     handles, count = (ctypes.c_void_p * _MOST_DEVICES)(), ctypes.c_int()
@@ -29,7 +27,7 @@ def displays() -> list[Any]:
 
 
 def make_current(display: Any) -> Any:
-    """The new context, or None if the display has no ES 3.1."""
+    """Returns the new context, or None if the display has no ES 3.1."""
     config, count = EGL.EGLConfig(), EGL.EGLint()
     wanted = _attributes(EGL.EGL_RENDERABLE_TYPE, _OPENGL_ES3_BIT, EGL.EGL_SURFACE_TYPE, 0)
     if not (
@@ -44,16 +42,9 @@ def make_current(display: Any) -> Any:
     return context if context and EGL.eglMakeCurrent(display, EGL.EGL_NO_SURFACE, EGL.EGL_NO_SURFACE, context) else None
 
 
-@contextmanager
-def visiting(display: Any) -> Iterator[bool]:
-    """A context that lasts for one block, if the display has one."""
-    context = make_current(display)
-    try:
-        yield bool(context)
-    finally:
-        if context:
-            EGL.eglMakeCurrent(display, EGL.EGL_NO_SURFACE, EGL.EGL_NO_SURFACE, EGL.EGL_NO_CONTEXT)
-            EGL.eglDestroyContext(display, context)
+def destroy(display: Any, context: Any) -> None:
+    EGL.eglMakeCurrent(display, EGL.EGL_NO_SURFACE, EGL.EGL_NO_SURFACE, EGL.EGL_NO_CONTEXT)
+    EGL.eglDestroyContext(display, context)
 
 
 def _attributes(*values: int) -> Any:

@@ -8,7 +8,6 @@ from typing import Any
 from nnbench.kernels.user import planner
 from nnbench.keywords import KEYWORDS, File, Function, Logged, job_of, wrapped
 from nnbench.problems.case import Case
-from nnbench.results.journal import Journal
 from nnbench.results.records import COMPLETED, Round
 from nnbench.runner.files import make_folders
 from nnbench.runner.job import Job
@@ -70,6 +69,5 @@ def _rows(job: Job) -> list[tuple[Case, Round]]:
     make_folders(job.options)
     with WorkerPool(Service, job.options) as pool:
         targets = [each for each in job.targets(observer.note, pool) if each.kernel]
-        journal = Journal(job.start_record(targets))
-        Rounds(job, targets, journal, observer, pool).run(lambda: None)
+        journal = Rounds(job, targets, observer, pool=pool).run()
     return [(job.cases[case], rounds[0]) for (case, _), rounds in journal.rounds.items()]

@@ -21,7 +21,7 @@ _SAVE_SECONDS = 2.0
 _SAVE_SHARE = 0.02
 """The CSV is rewritten as the run goes, but never so often that it takes more than this share of the time."""
 
-Work = Callable[[Callable[[], None]], None]
+Work = Callable[[Callable[[], None]], object]
 """It is given what to call after each record."""
 Rows = Callable[[], pd.DataFrame]
 Note = Callable[[str], None]
@@ -61,51 +61,44 @@ def saving_runs(
 
 def saving(work: Work, outputs: Sequence[tuple[Rows, Path | None]], place: Path | None, note: Note) -> list[Finished]:
     """Does the work, and leaves each CSV up to date however that ends. `place` is what `-o` must name to go on."""
-    savers = [_Saver(rows, csv, note) for rows, csv in outputs]
+    due = time.monotonic() + _SAVE_SECONDS
+
+    def save_if_possible() -> None:
+        """The journal has everything, so a CSV that cannot be written is no reason to stop."""
+        for rows, csv in outputs:
+            if csv:
+                with suppress(OSError):
+                    write_results(rows(), csv)
 
     def after_record() -> None:
-        for saver in savers:
-            saver.now_and_then()
+        nonlocal due
+        if (start := time.monotonic()) >= due:
+            save_if_possible()
+            due = time.monotonic() + max(_SAVE_SECONDS, (time.monotonic() - start) / _SAVE_SHARE)
 
     with interrupted_once("SIGINT"):
         try:
             work(after_record)
-            return [saver.last() for saver in savers]
+            return [_save_at_the_end(rows(), csv, note) for rows, csv in outputs]
         except KeyboardInterrupt:
-            for saver in savers:
-                saver.last()
+            for rows, csv in outputs:
+                _save_at_the_end(rows(), csv, note)
             raise Interrupted(place) from None
         except Exception as error:
-            for saver in savers:
-                saver.now()
+            save_if_possible()
             if place and isinstance(error, Disconnected):
                 raise Disconnected(f"{error}; to go on, run the same command with: -o {place} --resume") from None
             raise
 
 
-class _Saver:
-    def __init__(self, rows: Rows, csv: Path | None, note: Note) -> None:
-        self._rows, self._csv, self._note, self._next = rows, csv, note, time.monotonic() + _SAVE_SECONDS
-
-    def now(self) -> None:
-        """The journal has everything, so a CSV that cannot be written is no reason to stop."""
-        if self._csv:
-            with suppress(OSError):
-                write_results(self._rows(), self._csv)
-
-    def now_and_then(self) -> None:
-        if (start := time.monotonic()) >= self._next:
-            self.now()
-            self._next = time.monotonic() + max(_SAVE_SECONDS, (time.monotonic() - start) / _SAVE_SHARE)
-
-    def last(self) -> Finished:
-        frame, csv = self._rows(), self._csv
-        if csv:
-            with storing(csv):
-                try:
-                    write_results(frame, csv)
-                except PermissionError:  # on Windows, while a spreadsheet has it open
-                    csv = next(each for n in count(2) if not (each := csv.with_stem(f"{csv.stem}-{n}")).exists())
-                    write_results(frame, csv)
-                    self._note(f"{self._csv} cannot be replaced, and may be open elsewhere; the results are in {csv}")
-        return Finished(frame, csv)
+def _save_at_the_end(frame: pd.DataFrame, csv: Path | None, note: Note) -> Finished:
+    if csv:
+        with storing(csv):
+            try:
+                write_results(frame, csv)
+            except PermissionError:  # on Windows, while a spreadsheet has it open
+                other = next(each for n in count(2) if not (each := csv.with_stem(f"{csv.stem}-{n}")).exists())
+                write_results(frame, other)
+                note(f"{csv} cannot be replaced, and may be open elsewhere; the results are in {other}")
+                return Finished(frame, other)
+    return Finished(frame, csv)

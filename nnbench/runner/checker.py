@@ -1,7 +1,6 @@
 """Decides whether a loaded program is right. A run, a search and `debug` all ask it."""
 
 import math
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -185,7 +184,7 @@ class Checker:
         self.evidence = self.evidence._replace(wrong=verdict.wrong)
         if output.violation:
             self.max_abs_err = max(self.max_abs_err, verdict.max_abs_err)
-            raise self._wrong("violation", when + _joined([output.violation, verdict.message]))
+            raise self._wrong("violation", when + "; ".join(filter(None, [output.violation, verdict.message])))
         return verdict
 
     def _truncation_explains(self, output: Output, comparator: Comparator) -> bool:
@@ -207,7 +206,7 @@ class Checker:
                     causes = reply.result(self._timeout)
                 elif not when:
                     causes = self._first_wrong_layer()
-            raise Wrong("values", when + _joined([verdict.message, *causes]))
+            raise Wrong("values", when + "; ".join([verdict.message, *causes]))
 
     def _first_wrong_layer(self) -> list[str]:
         """Each try cuts the problem off after one layer, so that a runtime still fuses those before it."""
@@ -233,7 +232,3 @@ class Checker:
     def _wrong(self, kind: WrongKind, message: str, verdict: Verdict | None = None) -> Wrong:
         self._record(verdict or Verdict(0.0, math.inf))
         return Wrong(kind, message)
-
-
-def _joined(parts: Sequence[str]) -> str:
-    return "; ".join(filter(None, parts))

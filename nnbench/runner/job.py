@@ -63,14 +63,12 @@ class Job:
     overrides: list[str]
     kernels: list[UserKernel]
     requests: list[Request]
-    threads: int
-    """On this machine. For a cluster, `options.threads` stays as it was given, and each host fills it in."""
     variants: list[str]
     left_out: list[str]
     """Lines for the user: what a source holds that has no case or an inexact one, and how a name was understood."""
     sources: list[str]
     """The workloads, as the user named them."""
-    has_model: bool = False
+    has_model: bool
     """Whether `--whole-model` would have something to run."""
 
     @property
@@ -95,10 +93,13 @@ class Job:
         """The one that the devices are in."""
         return machine_of(self.options)
 
+    @property
+    def threads(self) -> int:
+        return self.options.threads or self.machine.cpus
+
     def here(self) -> "Job":
-        """As this machine runs it."""
-        threads = self.options.threads or self.machine.cpus
-        return replace(self.with_options(threads=threads), threads=threads)
+        """Returns the job as this machine runs it. On a cluster, each host fills in its own number of threads."""
+        return self.with_options(threads=self.threads)
 
     def with_options(self, **changed: Any) -> "Job":
         return replace(self, options=self.options.model_copy(update=changed))
@@ -134,7 +135,7 @@ class Job:
         settings["device_env"] = list(map(redacted, self.options.device_env))
         return Start(
             **run_identity(self.options),
-            settings=settings | {"threads": self.options.threads if self.options.cluster else self.threads},
+            settings=settings,
             overrides=self.overrides,
             targets=[_target_record(target, self.options) for target in targets],
             cases=[_case_record(case) for case in self.cases],
@@ -187,10 +188,8 @@ def prepare(
         _require_only_libraries_choices(options, requests)
     if options.tune:
         TuningCache(options.tune_cache)  # a fault in it must show before an earlier output is replaced
-    threads = options.threads or host.usable_cpus()
-    overridden = expansion.overrides + variables
-    job = Job(expansion.cases, options, overridden, kernels, requests, threads, variants, left_out, sources)
-    job = replace(job, has_model=any(workload.model for workload in read))
+    overridden, has_model = expansion.overrides + variables, any(workload.model for workload in read)
+    job = Job(expansion.cases, options, overridden, kernels, requests, variants, left_out, sources, has_model)
     return job if options.cluster or (options.remote and options.dry_run) else job.here()
 
 

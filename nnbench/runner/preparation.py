@@ -3,7 +3,7 @@
 All of it only saves time, so a failure is left for the row's own trial to meet and report.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, zip_longest
@@ -14,9 +14,7 @@ import threadpoolctl
 from nnbench.backends.registry import registered
 from nnbench.checking.inputs import hard_passes, passes
 from nnbench.checking.oracle import Oracle
-from nnbench.kernels.launch import Settings
 from nnbench.problems.blocks import LEAST_ROOM, is_whole
-from nnbench.problems.case import Case
 from nnbench.results.records import Round
 from nnbench.runner.job import Job
 from nnbench.runner.scheduler import Scheduler, Task
@@ -83,7 +81,9 @@ def start_tasks(device: Device, count: int) -> list[Task]:
     return [Task(_warm_up, device, new_worker=number > 0) for number in range(count)]
 
 
-def compile_tasks(job: Job, device: Device, rows: Mapping[Row, Target], times: dict[Row, CompileTimes]) -> list[Task]:
+def compile_tasks(
+    job: Job, device: Device, rows: Mapping[Row, Target], times: dict[Row, CompileTimes]
+) -> Iterator[Task]:
     """A user's kernel is not compiled ahead, since nothing of it may run unchecked."""
     registration, options = registered()[device.backend], job.options
     orders = {
@@ -93,21 +93,17 @@ def compile_tasks(job: Job, device: Device, rows: Mapping[Row, Target], times: d
         if 0 < (case := job.cases[row[0]]).problem.bytes_moved() <= _MOST_BYTES
     }
     if not (registration.language or registration.caches_code) or len(orders) <= _ROWS_A_TASK["cpu"]:
-        return []
+        return
     size = _ROWS_A_TASK["cpu" if device.kind == "cpu" else "gpu"]
-    batches = [list(orders)[at : at + size] for at in range(0, len(orders), size)]
 
-    def done(batch: list[Row], seconds: list[tuple[float, float]] | Failure) -> None:
-        if not isinstance(seconds, Failure):
-            times.update(zip(batch, map(CompileTimes._make, seconds), strict=True))
+    def precompile(batch: list[Row], worker: Worker[Service]) -> None:
+        seconds = worker.call(Service.precompile, [orders[row] for row in batch], options.seed)
+        times.update(zip(batch, map(CompileTimes._make, seconds), strict=True))
 
-    def task(batch: list[Row]) -> Task:
-        nbytes = WORKER_COPIES * max(orders[row][0].problem.bytes_moved() for row in batch)
-        return Task(
-            partial(_compile, [orders[row] for row in batch], options.seed), device, partial(done, batch), nbytes
-        )
-
-    return list(map(task, batches))
+    for at in range(0, len(orders), size):
+        batch = list(orders)[at : at + size]
+        largest = max(orders[row][0].problem.bytes_moved() for row in batch)
+        yield Task(partial(precompile, batch), device, nbytes=WORKER_COPIES * largest)
 
 
 def reference_tasks(oracles: Sequence[Oracle]) -> Iterator[Task]:
@@ -132,10 +128,6 @@ def _warm_up(worker: Worker[Service]) -> None:
     worker.submit(Service.warm_up).result(START_SECONDS)
 
 
-def _compile(orders: list[tuple[Case, Settings]], seed: int, worker: Worker[Service]) -> list[tuple[float, float]]:
-    return worker.call(Service.precompile, orders, seed)
-
-
 def _compute(oracle: Oracle) -> None:
     wanted = passes(oracle.case) + hard_passes(oracle.case)
     with suppress(Unsupported, MemoryError):
@@ -145,5 +137,5 @@ def _compute(oracle: Oracle) -> None:
     oracle.keep_only(wanted)  # which frees the inputs
 
 
-def _interleaved(lists: Sequence[Sequence[Task]]) -> Iterator[Task]:
+def _interleaved(lists: Sequence[Iterable[Task]]) -> Iterator[Task]:
     return filter(None, chain.from_iterable(zip_longest(*lists)))

@@ -2,18 +2,17 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 
 from nnbench.checking.inputs import passes
 from nnbench.checking.oracle import Oracle
-from nnbench.kernels.launch import Limits
 from nnbench.measure.scatter import Scatter
 from nnbench.measure.summary import summarise
 from nnbench.results.journal import Journal
 from nnbench.results.peaks import Peak, Roofline, least_us, stored
-from nnbench.results.records import COMPLETED, Round
+from nnbench.results.records import COMPLETED, End, Round
 from nnbench.runner import preparation
-from nnbench.runner.files import RowFiles
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
 from nnbench.runner.preparation import CompileTimes, Row
@@ -22,7 +21,7 @@ from nnbench.runner.trial import Trial, pools_for
 from nnbench.runner.tuning.tuner import Choice, Tuner
 from nnbench.runner.workers.caches import retry_without_cache
 from nnbench.runner.workers.pool import WorkerPool
-from nnbench.runner.workers.process import Failure, Wrong
+from nnbench.runner.workers.process import Failure, Wrong, ignore
 from nnbench.runner.workers.service import Service
 from nnbench.support import host
 from nnbench.support.device import Device
@@ -36,91 +35,98 @@ class Rounds:
         self,
         job: Job,
         targets: Sequence[Target],
-        journal: Journal,
         observer: Observer,
+        journal: Journal | None = None,
         pool: WorkerPool[Service] | None = None,
         peaks: Sequence[Peak] | None = None,
     ) -> None:
         """`pool` may hold workers that the first round can use. Times are held against `peaks`, or the stored ones."""
-        self._job, self._targets, self._journal, self._observer = job, targets, journal, observer
+        self.job, self.targets, self._observer = job, targets, observer
+        self.journal = journal or Journal(job.start_record(targets))
         self._pools = pools_for(job, targets, observer, pool)
         """By target. A user's kernel has a worker of its own, so that it cannot spoil a built-in row."""
         self._tuner = Tuner(job, observer)
-        self.latest: Trial | None = None
         self._compile_times: dict[Row, CompileTimes] = {}
         self._scatters = [Scatter() for _ in targets]
         peaks = stored() if peaks is None else peaks
         self._rooflines = [Roofline(target.device, job.threads, peaks, job.machine.name) for target in targets]
 
-    def run(self, after_record: Callable[[], None]) -> None:
-        """`after_record` is called after each line of the journal, while every worker is idle."""
+    def run(self, after_record: Callable[[], None] = ignore) -> Journal:
+        with closing(self.trials()) as trials:
+            for _ in trials:
+                after_record()
+        self.journal.add(End())
+        return self.journal
+
+    def trials(self) -> Generator[Trial, None, None]:
+        """Yields each trial once it is in the journal, while every worker is idle. Closing this ends the workers."""
         pairs = self.rows()
-        steps = len(pairs) * self._job.rounds
-        self._observer.begin(self._targets, steps, steps - sum(self.rounds_left(*pair) for pair in pairs))
+        steps = len(pairs) * self.job.rounds
+        self._observer.begin(self.targets, steps, steps - sum(self.rounds_left(*pair) for pair in pairs))
         try:
-            for group in self.groups(range(len(self._job.cases)), self._job.most_rounds > 1):
-                oracles = {case: self._job.oracle(self._job.cases[case], len(self._targets) > 1) for case in group}
+            for group in self.groups(range(len(self.job.cases)), self.job.most_rounds > 1):
+                oracles = {case: self.job.oracle(self.job.cases[case], len(self.targets) > 1) for case in group}
                 self.prepare(group, oracles)
-                for round_ in range(self._job.most_rounds):
-                    self._round(round_, oracles, after_record)
+                for round_ in range(self.job.most_rounds):
+                    yield from self._round(round_, oracles)
                     self.end_workers()
                     if round_ == 0 and self._only_first_rounds(group):
-                        self._observer.provisional(self._journal, sum(self.rounds_left(*pair) for pair in pairs))
+                        self._observer.provisional(self.journal, sum(self.rounds_left(*pair) for pair in pairs))
         finally:
             self.close()
 
     def rows(self) -> list[tuple[int, int]]:
         """By case and target."""
-        cases, targets = range(len(self._job.cases)), range(len(self._targets))
+        cases, targets = range(len(self.job.cases)), range(len(self.targets))
         return [(case, target) for case in cases for target in targets if self._applies(case, target)]
 
     def open(self, targets: Iterable[int], wait: bool = True) -> None:
-        self._pools[0].open({target: self._targets[target].device for target in targets}, wait)
+        self._pools[0].open({target: self.targets[target].device for target in targets}, wait)
 
-    def measure(self, oracle: Oracle, case: int, target: int) -> None:
-        """One more round of one row."""
-        left, round_ = self.rounds_left(case, target), self._journal.rounds.count((case, target))
-        self._journal.add(self._trial(oracle, Round(case=case, target=target, round=round_)))
+    def measure(self, oracle: Oracle, case: int, target: int) -> Trial:
+        """Gives one row one more round."""
+        left, round_ = self.rounds_left(case, target), self.journal.rounds.count((case, target))
+        trial = self._trial(oracle, Round(case=case, target=target, round=round_))
+        self.journal.add(trial.record)
         self._observer.advance(left - self.rounds_left(case, target))
+        return trial
 
     def end_workers(self) -> None:
         """Ends every worker that has been used, so that the next round has fresh ones."""
-        self._tuner.end_workers()
-        for pool in self._pools:
+        for pool in (self._tuner.pool, *self._pools):
             pool.end_all()
 
     def close(self) -> None:
-        self._tuner.end_workers()
-        for pool in self._pools:
+        for pool in (self._tuner.pool, *self._pools):
             pool.close()
 
     def prepare(self, group: Sequence[int], oracles: Mapping[int, Oracle]) -> None:
         """Does what it can ahead of these cases' rounds. A sanitizer needs workers and compilers of its own."""
-        job, workers = self._job, Counter[Device]()
+        job, workers = self.job, Counter[Device]()
         if job.options.sanitize:
             return
-        for index, target in enumerate(self._targets):
+        for index, target in enumerate(self.targets):
             left = max((self.rounds_left(case, index) for case in group), default=0)
             workers[target.device] += min(left, 1) if job.options.remote else left  # an idle agent still takes a link
-        first = [(case, index) for case in group for index in range(len(self._targets)) if self._due(case, index, 0)]
+        first = [(case, index) for case in group for index in range(len(self.targets)) if self._due(case, index, 0)]
         # A search compiles its own candidates side by side.
-        rows = {row: target for row in first if not self._tuner.covers(target := self._targets[row[1]])}
-        plain = {case for case, index in first if not self._targets[index].needs_own_references}
+        rows = {row: target for row in first if not self._tuner.covers(target := self.targets[row[1]])}
+        plain = {case for case, index in first if not self.targets[index].needs_own_references}
         self._observer.doing("starting workers and compiling")
         references = [oracle for case, oracle in oracles.items() if case in plain]
         self._compile_times |= preparation.prepare(job, self._pools[0], +workers, rows, references)
 
     def _only_first_rounds(self, group: list[int]) -> bool:
         """Whether the run's last group has had just one round. Until then, a total would lack some of its cases."""
-        rows = (self._journal.rounds.get((case, target), []) for case in group for target in range(len(self._targets)))
-        return len(self._job.cases) - 1 in group and all(len(done) <= 1 for done in rows)
+        rows = (self.journal.rounds.get((case, target), []) for case in group for target in range(len(self.targets)))
+        return len(self.job.cases) - 1 in group and all(len(done) <= 1 for done in rows)
 
     def groups(self, cases: Iterable[int], again: bool) -> Iterator[list[int]]:
         """Cases whose references fit in memory together, since each is kept if its case is to run `again`."""
         group: list[int] = []
         kept, room = 0, host.spare_memory()
         for index in cases:
-            size = self._job.oracle(self._job.cases[index]).kept_bytes if again else 0
+            size = self.job.oracle(self.job.cases[index]).kept_bytes if again else 0
             if group and (kept + size > room or len(group) == GROUP_CASES):
                 yield group
                 group, kept = [], 0
@@ -128,46 +134,44 @@ class Rounds:
             kept += size
         yield group
 
-    def _round(self, round_: int, oracles: dict[int, Oracle], after_record: Callable[[], None]) -> None:
-        targets = range(len(self._targets))
+    def _round(self, round_: int, oracles: dict[int, Oracle]) -> Iterator[Trial]:
+        targets = range(len(self.targets))
         due = {case: [target for target in targets if self._due(case, target, round_)] for case in oracles}
         self.open(target for waiting in due.values() for target in waiting)
         for case, waiting in due.items():
             # Who goes first changes with each case and round, so that drift favours no target.
             turn = (case + round_) % max(1, len(waiting))
             for target in waiting[turn:] + waiting[:turn]:
-                self.measure(oracles[case], case, target)
-                after_record()
+                yield self.measure(oracles[case], case, target)
             again = any(self._due(case, target, round_ + 1) for target in targets)
-            oracles[case].keep_only(passes(self._job.cases[case])[-1:] if again else ())
+            oracles[case].keep_only(passes(self.job.cases[case])[-1:] if again else ())
 
-    def _trial(self, oracle: Oracle, record: Round) -> Round:
-        index, target = record.target, self._targets[record.target]
+    def _trial(self, oracle: Oracle, record: Round) -> Trial:
+        index, target = record.target, self.targets[record.target]
         self._observer.working(oracle.case, target, record.round)
-        earlier = self._journal.rounds.get((record.case, index))
+        earlier = self.journal.rounds.get((record.case, index))
         choice = Choice(earlier[0].wanted, earlier[0].tuned) if earlier else self._choose(oracle, index)
         record.wanted, record.tuned = dict(choice.wanted), choice.tuned
         record.candidates = list(choice.candidates)
-        job = self._job.with_options(precision=max(self._job.options.precision, self._scatters[index].share))
+        job = self.job.with_options(precision=max(self.job.options.precision, self._scatters[index].share))
 
         def attempt(afresh: bool = True) -> Trial:
             if afresh:
                 self.close()  # the spares too were started with the cache that is in doubt
-            files = RowFiles(self._job.options, oracle.case, target, self._targets)
-            trial = Trial(job, oracle, target, record.model_copy(deep=True), self._observer, files)
+            trial = Trial(job, oracle, self.targets, record.model_copy(deep=True), self._observer)
             trial.run(self._pools, choice.wanted)
             if afresh:
                 self.close()
             return trial
 
-        self.latest = trial = retry_without_cache(attempt(False), attempt, Trial.suspects_cache, self._observer.note)
+        trial = retry_without_cache(attempt(False), attempt, Trial.suspects_cache, self._observer.note)
         record = trial.record
         if record.samples:
             self._scatters[index].add(record.case, statistics.median(record.samples.times_us))
         if times := self._compile_times.pop((record.case, index), None):
             times.charge(record)
         problem = trial.oracle.case.problem
-        record.ceiling = self._rooflines[index].ceiling(problem, self._job.options.cache != "warm")
+        record.ceiling = self._rooflines[index].ceiling(problem, self.job.options.cache != "warm")
         if record.ceiling and record.samples and trial.built and (target.kernel or self._rooflines[index].measured):
             least = least_us(problem, record.ceiling, bool(trial.built.amplification))
             if (median := statistics.median(record.samples.times_us)) < least:
@@ -176,26 +180,24 @@ class Rounds:
                 trial.fail(Wrong("impossible", f"impossible: {allowed}; {fix}"))
         if target.kernel and (faulty := choice.faulty()):
             record.warnings["wrong_candidate"] = faulty
-            if self._job.options.strict:
+            if self.job.options.strict:
                 trial.fail(Failure("wrong", f"wrong_candidate: {faulty}"))
-        return record
+        return trial
 
     def _choose(self, oracle: Oracle, index: int) -> Choice:
-        def limits() -> Limits | None:
-            return self._pools[0].worker(index, self._targets[index].device).call(Service.limits)
-
-        return self._tuner.choose(oracle, self._targets[index], limits)
+        target, pool = self.targets[index], self._pools[0]
+        return self._tuner.choose(oracle, target, lambda: pool.worker(index, target.device).call(Service.limits))
 
     def _applies(self, case: int, target: int) -> bool:
-        return self._targets[target].runs(self._job.cases[case])
+        return self.targets[target].runs(self.job.cases[case])
 
     def rounds_left(self, case: int, target: int) -> int:
-        done = self._journal.rounds.get((case, target), [])
-        return rounds_left(self._job, done) if self._applies(case, target) else 0
+        done = self.journal.rounds.get((case, target), [])
+        return rounds_left(self.job, done) if self._applies(case, target) else 0
 
     def _due(self, case: int, target: int, round_: int) -> bool:
-        done = self._journal.rounds.get((case, target), [])
-        return self._applies(case, target) and len(done) == round_ and needs_more(self._job, done)
+        done = self.journal.rounds.get((case, target), [])
+        return self._applies(case, target) and len(done) == round_ and needs_more(self.job, done)
 
 
 def rounds_left(job: Job, done: Sequence[Round]) -> int:

@@ -42,10 +42,9 @@ def _tool_count(job: Job, target: Target) -> int:
 
 
 class Trial:
-    def __init__(
-        self, job: Job, oracle: Oracle, target: Target, record: Round, observer: Observer, files: RowFiles
-    ) -> None:
-        self._job, self.target, self._observer, self._files = job, target, observer, files
+    def __init__(self, job: Job, oracle: Oracle, targets: Sequence[Target], record: Round, observer: Observer) -> None:
+        self.target = target = targets[record.target]
+        self._job, self._observer, self._files = job, observer, RowFiles(job.options, oracle.case, target, targets)
         self.case, self.oracle, self.record = oracle.case, oracle.for_kernel(target.math, target.input_limit), record
         self.checker: Checker | None = None
         self.failure: Failure | None = None
@@ -117,19 +116,8 @@ class Trial:
             worker.call(Service.unload, not self._job.options.check_only)
 
     def _conclude(self, checker: Checker) -> None:
+        """Records what was built, how long its first steps took, and what the checks found."""
         record, outputs = self.record, list(checker.outputs.values())
-        built = self._describe(outputs)
-        reasons = [built.tolerance_reason] * bool(built.amplification) + ["toward zero"] * checker.truncates
-        if outputs:
-            record.tolerance = self.oracle.comparator(next(iter(checker.outputs))).label(reasons)
-            record.max_abs_err, record.err_ratio = checker.max_abs_err, checker.err_ratio
-        record.warnings |= checker.warnings
-        if self._job.options.verbose or self._job.options.save_tensors:
-            self._keep_tensors(checker)
-
-    def _describe(self, outputs: Sequence[Output]) -> Built:
-        """Records what was built, and how long its first steps took."""
-        record = self.record
         assert self.built
         self.built = built = outputs[0].built if outputs else self.built
         record.variant, record.settings, record.kernel_hash = built.variant, built.settings, built.kernel_hash
@@ -138,7 +126,12 @@ class Trial:
         if outputs:
             record.first_run_us = outputs[0].run_seconds * 1e6
             record.upload_us, record.download_us = outputs[-1].upload_seconds * 1e6, outputs[-1].download_seconds * 1e6
-        return built
+            reasons = [built.tolerance_reason] * bool(built.amplification) + ["toward zero"] * checker.truncates
+            record.tolerance = self.oracle.comparator(next(iter(checker.outputs))).label(reasons)
+            record.max_abs_err, record.err_ratio = checker.max_abs_err, checker.err_ratio
+        record.warnings |= checker.warnings
+        if self._job.options.verbose or self._job.options.save_tensors:
+            self._keep_tensors(checker)
 
     def _keep_tensors(self, checker: Checker) -> None:
         if self.failure:

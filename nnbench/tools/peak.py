@@ -14,7 +14,6 @@ from nnbench.measure.sampling import sample
 from nnbench.options import REMOTE, Config
 from nnbench.problems.case import Case
 from nnbench.problems.ops import Elementwise, Matmul
-from nnbench.results.journal import Journal
 from nnbench.results.peaks import RATED, Peak
 from nnbench.results.rows import table
 from nnbench.runner.config import VARIABLES
@@ -73,8 +72,7 @@ def jobs_by_kind(job: Job, observer: Observer) -> list[tuple[Job, list[Target]]]
 
 def measure(job: Job, targets: Sequence[Target], observer: Observer) -> list[Peak]:
     """Copies and products go through the runner, so each is checked before it counts."""
-    journal = Journal(job.start_record(targets))
-    Rounds(job, targets, journal, observer, peaks=()).run(lambda: None)
+    journal = Rounds(job, targets, observer, peaks=()).run()
     frame, cases = table(journal), {case.name: case.op for case in job.cases}
     peaks = []
     for target in targets:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from nnbench.checking.inputs import passes
 from nnbench.checking.oracle import Oracle
@@ -13,6 +13,7 @@ from nnbench.options import Config
 from nnbench.problems.case import Case
 from nnbench.runner.checker import Checker
 from nnbench.runner.job import Job
+from nnbench.runner.observer import Observer
 from nnbench.runner.targets import Target
 from nnbench.runner.tuning.search import Candidate
 from nnbench.runner.workers.pool import WORKER_BYTES, WORKER_COPIES, WorkerPool, memory_budget, most_workers
@@ -51,14 +52,8 @@ class CandidateService(Service):
 class Race:
     """The lanes, each a worker, in which one device's candidates for one kernel file meet."""
 
-    def __init__(
-        self,
-        job: Job,
-        pool: WorkerPool[CandidateService],
-        target: Target,
-        skipped: Callable[[Candidate, Failure], None],
-    ) -> None:
-        self._job, self._pool, self._target, self._skipped = job, pool, target, skipped
+    def __init__(self, job: Job, pool: WorkerPool[CandidateService], target: Target, observer: Observer) -> None:
+        self._job, self._pool, self._target, self._observer = job, pool, target, observer
         self._timeout = job.options.timeout
         self._running: dict[Worker[CandidateService], Candidate] = {}
         self._memory = self._open(1)[0].submit(Service.device_memory).result(START_SECONDS)
@@ -128,7 +123,8 @@ class Race:
     def _drop(self, lane: Worker[CandidateService], failure: Failure) -> None:
         candidate = self._running.pop(lane)
         candidate.seconds, candidate.failure = math.inf, failure
-        self._skipped(candidate, failure)
+        plan = candidate.plan
+        self._observer.printed(f"skipped {plan.variant} {plan.describe()}: {failure.status}: {failure.line}")
 
     def _open(self, lanes: int) -> list[Worker[CandidateService]]:
         device, kernel = self._target.device, self._target.kernel

@@ -50,7 +50,7 @@ class Tuner:
     def __init__(self, job: Job, observer: Observer) -> None:
         self._job, self._observer = job, observer
         self._cache = TuningCache(job.options.tune_cache) if job.options.tune else None
-        self._pool = WorkerPool(CandidateService, job.options)
+        self.pool = WorkerPool(CandidateService, job.options)
 
     def covers(self, target: Target) -> bool:
         return bool(self._cache) and (target.has_kernels or bool(target.kernel)) and target.variant != UNTUNED
@@ -76,10 +76,6 @@ class Tuner:
             self._cache.keep(winner, self._observer.note)
         return Choice(winner.wanted, True, winner.candidates)
 
-    def end_workers(self) -> None:
-        """End the search's workers."""
-        self._pool.close()
-
     def _cached(self, key: TuningKey, target: Target, planner: Planner) -> Winner | None:
         """A winner holds while its settings still give the kernels that won."""
         assert self._cache
@@ -97,7 +93,7 @@ class Tuner:
         """Each candidate that has raced is added to `tried`."""
         case, budget = oracle.case, self._job.options.tune_time
         oracle.require_reference()
-        race = Race(self._job, self._pool, target, self._skipped)
+        race = Race(self._job, self.pool, target, self._observer)
         search = Search(planner, self._job.pinned(case, target))
         lanes = race.lanes(case.op.bytes_moved())
         candidates = search.take(lanes)
@@ -147,7 +143,3 @@ class Tuner:
             case_id=case.id,
             conditions=shlex.join(f"{name}={value}" for name, value in sorted(conditions.items()) if value),
         )
-
-    def _skipped(self, candidate: Candidate, failure: Failure) -> None:
-        plan = candidate.plan
-        self._observer.printed(f"skipped {plan.variant} {plan.describe()}: {failure.status}: {failure.line}")

@@ -173,13 +173,11 @@ class Service:
             compiled = 0.0 if step.after else program.compile_seconds
         if step.fill is not None:
             program.poison(step.fill)
-        return self._run(upload - compiled)
-
-    def _run(self, upload_seconds: float) -> Output:
+        upload_seconds = max(0.0, upload - compiled)
         run = self._launch_once()
         download, values = self._timed(self._download)
         self._checked = diagnosis.digest(values)
-        return Output(values, self._violation(), self._built(), self._checked, max(0.0, upload_seconds), run, download)
+        return Output(values, self._violation(), self._built(), self._checked, upload_seconds, run, download)
 
     def _launch_once(self) -> float:
         """The seconds that it took, without those of any link to the device."""

@@ -16,7 +16,7 @@ from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.service import Service
 from nnbench.support.errors import InputError
 from nnbench.tools.ab.sides import NAMES
-from nnbench.tools.ab.turns import Side, Turns, Undecided
+from nnbench.tools.ab.turns import Turns, Undecided
 
 
 def execute(
@@ -36,6 +36,6 @@ def execute(
         for job, own, start, other, csv, pool in zip(jobs, targets, starts, starts[::-1], files, pools, strict=True):
             make_folders(job.options)
             journal = job.journal(start.model_copy(update={"paired_with": other.run_id}), csv)
-            sides.append(Side(job, own, journal, Rounds(job, own, journal, observer, pool)))
+            sides.append(Rounds(job, own, observer, journal, pool))
         work = partial(Turns(sides, observer).run, undecided, deadline)
         return saving_runs(work, [side.journal for side in sides], folder, jobs[1].options.strict, observer.note)

@@ -11,24 +11,14 @@ import pandas as pd
 from nnbench.analysis.matching import match
 from nnbench.checking.inputs import passes
 from nnbench.checking.oracle import Oracle
-from nnbench.results.journal import Journal
 from nnbench.results.records import End
 from nnbench.results.rows import identities, table
-from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
 from nnbench.runner.rounds import Rounds
-from nnbench.runner.targets import Target
 from nnbench.stats.pairs import LOOKS, MOST_ROUNDS
 
 Undecided = Callable[[pd.DataFrame, pd.DataFrame], Sequence[bool]]
 """Given the results so far, before and after, it says for each row after whether more rounds are wanted."""
-
-
-class Side(NamedTuple):
-    job: Job
-    targets: Sequence[Target]
-    journal: Journal
-    rounds: Rounds
 
 
 class Turn(NamedTuple):
@@ -43,10 +33,10 @@ def is_look(rounds: int, planned: int) -> bool:
 
 
 class Turns:
-    def __init__(self, sides: Sequence[Side], observer: Observer) -> None:
+    def __init__(self, sides: Sequence[Rounds], observer: Observer) -> None:
         self._sides, self._observer, self._job = sides, observer, sides[0].job
         self._oracles: dict[tuple[object, ...], Oracle] = {}
-        old, new = (side.rounds.rows() for side in sides)
+        old, new = (side.rows() for side in sides)
         partners = match(identities(sides[0].journal, old), identities(sides[1].journal, new), paired=True).tolist()
         turns = [
             Turn(case, {0: old[at][1], 1: own} if at >= 0 else {1: own})
@@ -57,11 +47,11 @@ class Turns:
 
     def run(self, undecided: Undecided, deadline: float, after_record: Callable[[], None]) -> None:
         steps = sum(len(turn.targets) for turn in self._turns) * self._job.rounds
-        left = sum(map(self._left, self._turns))
+        left = sum(self._left(turn, side) for turn in self._turns for side in turn.targets)
         self._observer.begin([target for side in self._sides for target in side.targets], steps, steps - left)
         for group in self._groups(self._turns):
             for side in self._sides:
-                side.rounds.prepare(sorted({turn.case for turn in group}), {})
+                side.prepare(sorted({turn.case for turn in group}), {})
             while due := [(turn, sides) for turn in group if (sides := self._planned(turn))]:
                 self._round(due, inf, after_record)
         groups = self._groups(self._undecided(self._turns, undecided))
@@ -74,20 +64,17 @@ class Turns:
             side.journal.add(End())
 
     def _groups(self, turns: Sequence[Turn]) -> list[list[Turn]]:
-        groups = map(set, self._sides[0].rounds.groups(list(dict.fromkeys(turn.case for turn in turns)), again=True))
+        groups = map(set, self._sides[0].groups(list(dict.fromkeys(turn.case for turn in turns)), again=True))
         return [own for cases in groups if (own := [turn for turn in turns if turn.case in cases])]
 
     def _count(self, turn: Turn, side: int) -> int:
         return self._sides[side].journal.rounds.count((turn.case, turn.targets[side]))
 
-    def _left(self, turn: Turn) -> int:
-        return sum(self._sides[side].rounds.rounds_left(turn.case, target) for side, target in turn.targets.items())
+    def _left(self, turn: Turn, side: int) -> int:
+        return self._sides[side].rounds_left(turn.case, turn.targets[side])
 
     def _planned(self, turn: Turn) -> list[int]:
-        left = [
-            side for side, target in turn.targets.items() if self._sides[side].rounds.rounds_left(turn.case, target)
-        ]
-        return self._behind(turn, left)
+        return self._behind(turn, [side for side in turn.targets if self._left(turn, side)])
 
     def _behind(self, turn: Turn, sides: list[int]) -> list[int]:
         """An interruption may have left one side a round ahead."""
@@ -118,20 +105,20 @@ class Turns:
             wanted = [{turn.targets[side] for turn, sides in due if side in sides} for side in range(len(self._sides))]
             for wait in (False, True):  # both sides load at once
                 for side, targets in enumerate(wanted):
-                    self._sides[side].rounds.open(targets, wait)
+                    self._sides[side].open(targets, wait)
             for case, own in groupby(due, lambda each: each[0].case):
                 if time.monotonic() >= deadline:
                     break
                 for turn, sides in own:
                     # Who goes first changes with each round, so that going second favours neither.
                     for side in sorted(sides, reverse=bool((case + self._count(turn, sides[0])) % 2)):
-                        self._sides[side].rounds.measure(self._oracle(case, side), case, turn.targets[side])
+                        self._sides[side].measure(self._oracle(case, side), case, turn.targets[side])
                     after_record()
                 for side in range(len(self._sides)):
                     self._oracle(case, side).keep_only(passes(self._job.cases[case])[-1:])
         finally:
             for each in self._sides:
-                each.rounds.end_workers()
+                each.end_workers()
 
     def _oracle(self, case: int, side: int) -> Oracle:
         job = self._sides[side].job

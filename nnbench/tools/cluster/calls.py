@@ -3,7 +3,7 @@
 import re
 import shutil
 import tempfile
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,8 +11,7 @@ from pathlib import Path
 from nnbench.backends.registry import registered
 from nnbench.options import FOLDERS
 from nnbench.problems.case import Case
-from nnbench.results.journal import Journal
-from nnbench.results.records import HostRecord, Round, RunEntry, Start
+from nnbench.results.records import HostRecord, Round
 from nnbench.results.tuning_cache import TuningCache, Winner
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
@@ -54,29 +53,20 @@ def measure(send: Send, job: Job, targets: list[Target], earlier: list[Round], w
     own = {option: str(saved / option) for option in (*FOLDERS, "tune_cache")}
     for option in FOLDERS:
         (saved / option).mkdir()
-    options = job.options.model_copy(update={key: path for key, path in own.items() if getattr(job.options, key)})
-    job = replace(job, options=options).here()
-    if options.tune_cache:
-        TuningCache(options.tune_cache).add(*winners)
-    journal = _RelayedJournal(job.start_record(targets), send, saved)
+    job = job.with_options(**{key: path for key, path in own.items() if getattr(job.options, key)})
+    if job.options.tune_cache:
+        TuningCache(job.options.tune_cache).add(*winners)
+    rounds = Rounds(job, targets, _Relay(send, job, targets))
     for record in earlier:
-        journal.remember(record)
-    Rounds(job, targets, journal, _Relay(send, job, targets)).run(lambda: None)
-
-
-class _RelayedJournal(Journal):
-    def __init__(self, start: Start, send: Send, saved: Path) -> None:
-        super().__init__(start)
-        self._send, self._saved = send, saved
-
-    def append(self, record: Start | RunEntry) -> None:
-        """The files go first, so that a round in the client's journal has them."""
-        for path in self._saved.glob("*/*"):
-            with path.open("rb") as file:
-                for offset in range(0, path.stat().st_size + 1, PIECE_BYTES):
-                    self._send("piece", path.parent.name, path.name, offset, file.read(PIECE_BYTES))
-            path.unlink()
-        self._send("round", record.model_dump_json())
+        rounds.journal.add(record)
+    with closing(rounds.trials()) as trials:
+        for trial in trials:
+            for path in saved.glob("*/*"):  # the files go first, so that a round in the client's journal has them
+                with path.open("rb") as file:
+                    for offset in range(0, path.stat().st_size + 1, PIECE_BYTES):
+                        send("piece", path.parent.name, path.name, offset, file.read(PIECE_BYTES))
+                path.unlink()
+            send("round", trial.record.model_dump_json())
 
 
 class _Relay(Observer):

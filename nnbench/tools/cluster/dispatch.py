@@ -99,7 +99,7 @@ class Dispatch:
     def _arguments(self, chunk: _Chunk) -> tuple[Any, ...]:
         """A host sees a job of the chunk's cases alone, and numbers them and its targets from 0."""
         record, cases = chunk.member.record, [self._job.cases[case] for case in chunk.cases]
-        job = replace(self._job, cases=cases, options=self._job.options.model_copy(update={"threads": record.threads}))
+        job = replace(self._job, cases=cases).with_options(threads=record.threads)
         earlier = [
             each.model_copy(update={"case": own_case, "target": own_target})
             for own_case, case in enumerate(chunk.cases)

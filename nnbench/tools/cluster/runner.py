@@ -82,15 +82,10 @@ def _lock(path: str, send: Send) -> FileLock:
     return lock
 
 
-def _alive(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
 def _die_with_agent(agent: psutil.Process, folder: str) -> None:
     """It waits for the agent's end, and not on stdin: on Windows, a pending read there deadlocks NumPy's loading."""
-    while _alive(agent):
-        time.sleep(_WATCH_SECONDS)
+    with suppress(psutil.Error):
+        while agent.is_running() and agent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_WATCH_SECONDS)
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)

@@ -3,16 +3,14 @@
 import shlex
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from nnbench.kernels.user import planner as user
 from nnbench.problems.case import Case
 from nnbench.problems.ops import Op
-from nnbench.results.journal import Journal
 from nnbench.results.records import COMPLETED, Round
-from nnbench.runner.files import RowFiles
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
 from nnbench.runner.rounds import Rounds
@@ -35,26 +33,16 @@ class FirstFailure(NamedTuple):
     """What went unchecked though no row failed."""
 
 
-class _RowFailed(Exception):
-    pass
-
-
 def first_failure(job: Job, observer: Observer) -> FirstFailure:
-    targets, passed, gaps = job.targets(observer.note), Counter[str](), list[str]()
-    rounds = Rounds(job, targets, journal := Journal(job.start_record(targets)), observer)
-
-    def after_record() -> None:
-        assert rounds.latest
-        if (record := rounds.latest.record).status not in (*COMPLETED, "unsupported"):
-            raise _RowFailed
-        passed.update([record.status, *record.warnings])
-        if record.status == "unchecked" and job.options.strict:
-            gaps.append(f"{rounds.latest.case.label} is unchecked: {record.message}")
-
-    with suppress(_RowFailed):
-        rounds.run(after_record)
-        return FirstFailure(None, passed, [*dict.fromkeys(gaps), *journal.never_ran()])
-    return FirstFailure(rounds.latest, passed, [])
+    rounds, passed, gaps = Rounds(job, job.targets(observer.note), observer), Counter[str](), list[str]()
+    with closing(rounds.trials()) as trials:
+        for trial in trials:
+            if (record := trial.record).status not in (*COMPLETED, "unsupported"):
+                return FirstFailure(trial, passed, [])
+            passed.update([record.status, *record.warnings])
+            if record.status == "unchecked" and job.options.strict:
+                gaps.append(f"{trial.case.label} is unchecked: {record.message}")
+    return FirstFailure(None, passed, [*dict.fromkeys(gaps), *rounds.journal.never_ran()])
 
 
 class Reducer(ExitStack):
@@ -102,8 +90,7 @@ class Reducer(ExitStack):
             return False
         job = self._job.with_options(check_only=not self.timed)
         target, before = self.smallest.target, self.smallest.failure
-        files = RowFiles(job.options, case, target, [target])
-        trial = Trial(job, job.oracle(case), target, Round(case=0, target=0, round=0), Observer(), files)
+        trial = Trial(job, job.oracle(case), [target], Round(case=0, target=0, round=0), Observer())
         self._observer.working(case, target, 0)
         with suppress(InputError):  # the user's reference may fail on sizes that the user never asked for
             trial.run(self._pools, self.wanted, keep_worker=True)

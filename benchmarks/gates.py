@@ -21,7 +21,7 @@ from nnbench.analysis.history.runs import Runs, read_runs
 from nnbench.analysis.rounds import judge_times
 from nnbench.results.csv_file import write_results
 from nnbench.stats.noise import Floats
-from nnbench.stats.steps import Step, find_steps
+from nnbench.stats.steps import ChangePoint, find_steps
 from nnbench.tools.ab.turns import is_look
 
 EXAMPLE = Path(__file__).parent.parent / "results" / "example-h100-resnet50.csv"
@@ -74,7 +74,7 @@ def ab_trial(random: np.random.Generator, noise: Noise, size: float, factor: flo
 
 def history_trial(
     random: np.random.Generator, noise: Noise, shape: tuple[int, int], step_at: int = 0
-) -> list[list[Step]]:
+) -> list[list[ChangePoint]]:
     """The lasting steps that are found in 1% noise. The first row is 5% slower from `step_at`, unless that is 0."""
     logs = 0.01 * noise(random, shape)
     logs[0, step_at:] += np.log(1.05)

@@ -1,7 +1,6 @@
 """The public functions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from inspect import Parameter, signature
 from typing import Any
 
@@ -11,10 +10,9 @@ from nnbench.analysis.compare import compare
 from nnbench.keywords import KEYWORDS, File, Function, Logged, job_of
 from nnbench.results.csv_file import read_results
 from nnbench.runner.config import remote_options
-from nnbench.runner.workers.survey import survey
 from nnbench.session import execute
 from nnbench.support import schema
-from nnbench.tools.cluster.members import survey_hosts
+from nnbench.tools.cluster.members import list_devices
 from nnbench.workload.importers import import_workload
 
 __all__ = ["compare", "devices", "import_workload", "read_results", "run"]
@@ -59,9 +57,5 @@ def devices(
     config = remote_options(
         {"cluster": cluster, "remote": remote, "device_env": device_env, "armcl_root": armcl_root}, {}
     )
-    if cluster:
-        hosts = survey_hosts(cluster, list(map(str, schema.listed(host))), Logged().note)
-        rows = [{"host": name} | asdict(each) for name, found in hosts.items() for each in found]
-    else:
-        rows = list(map(asdict, survey(Logged().note, config)))
+    rows = list_devices(config, list(map(str, schema.listed(host))), Logged().note)
     return pd.DataFrame(rows).astype({"device_index": "Int64"})

@@ -4,29 +4,17 @@ import io
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from nnbench.results import migrations
 from nnbench.results.packed import PackedRounds
-from nnbench.results.records import (
-    LINE,
-    PASSING,
-    Dropped,
-    End,
-    HostRecord,
-    Record,
-    Retried,
-    Round,
-    RunEntry,
-    Start,
-)
+from nnbench.results.records import PASSING, Dropped, End, HostRecord, Record, Retried, Round, RunEntry, Start
 from nnbench.support import document
-from nnbench.support.errors import InputError, StorageError, shown
+from nnbench.support.errors import InputError, StorageError, os_errors, shown
 
 First = TypeVar("First", bound=Start)
 Entry = TypeVar("Entry", bound=Record)
@@ -125,7 +113,7 @@ class BaseJournal(ABC, Generic[First, Entry]):
 
 
 class Journal(BaseJournal[Start, RunEntry]):
-    command, lines = "run", LINE
+    command, lines = "run", TypeAdapter(Annotated[Start | RunEntry, Field(discriminator="type")])
 
     def __init__(self, start: Start, csv: Path | None = None) -> None:
         super().__init__(start, csv)
@@ -181,23 +169,15 @@ class Journal(BaseJournal[Start, RunEntry]):
         return ""
 
 
-@contextmanager
-def storing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StorageError(
-            f"{path}: cannot be written: {error.strerror}. Finished measurements are kept; "
-            "mend that, then run the same command with -o and --resume"
-        ) from None
+def storing(path: Path) -> AbstractContextManager[None]:
+    fix = ". Finished measurements are kept; mend that, then run the same command with -o and --resume"
+    return os_errors(f"{path}: cannot be written", fix, StorageError)
 
 
 def _whole_lines(path: Path) -> bytes:
     document.require_regular(path)
-    try:
+    with os_errors(f"{path}: cannot be read"):
         data = path.read_bytes() if path.exists() else b""
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     return data[: data.rfind(b"\n") + 1]  # a kill or a full disk may have torn the last line
 
 

@@ -3,7 +3,7 @@
 import statistics
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field
 
 from nnbench.measure.sampling import Samples
 from nnbench.problems.arithmetic import STRICT, Math
@@ -163,4 +163,3 @@ class Round(Record):
 
 
 RunEntry = Round | HostRecord | Dropped | Retried | End
-LINE: TypeAdapter[Start | RunEntry] = TypeAdapter(Annotated[Start | RunEntry, Field(discriminator="type")])

@@ -66,7 +66,7 @@ def _identity(journal: Journal, case: CaseRecord, target: TargetRecord) -> dict[
         **RunColumns(threads, settings["seed"], settings["cache"], *progress)._asdict(),
         **_declared(case),
         **case.parameters,
-        **(_rounded(asdict(case.coverage)) if case.coverage else {}),
+        **(rounded(asdict(case.coverage)) if case.coverage else {}),
         "math": loosest(cast(Math, case.parameters.get("math", STRICT)), target.math),
         **target_columns(target),
     }
@@ -87,10 +87,10 @@ def _outcome(case: CaseRecord, rounds: list[Round]) -> dict[str, Any]:
         row |= _roofline(case, last.ceiling, summary.median_us) if last.ceiling else {}
         warnings += summary.warnings
     row |= {"message": "; ".join(filter(None, details)) or None, "warnings": " ".join(warnings) or None}
-    return _rounded(row) | {"err_ratio": row.get("err_ratio")}  # rounding must not bring a ratio above 1 back to 1
+    return rounded(row) | {"err_ratio": row.get("err_ratio")}  # rounding must not bring a ratio above 1 back to 1
 
 
-def _rounded(row: dict[str, Any]) -> dict[str, Any]:
+def rounded(row: dict[str, Any]) -> dict[str, Any]:
     return row | {key: float(f"{value:.6g}") for key, value in row.items() if isinstance(value, float)}
 
 

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from nnbench.results import migrations
 from nnbench.results.records import Record
 from nnbench.support import document
-from nnbench.support.errors import InputError, StorageError
+from nnbench.support.errors import InputError, StorageError, os_errors
 
 
 class Stored(Record):
@@ -55,9 +55,7 @@ def read_all(path: Path, kind: type[Kept], what: str = "") -> list[Kept]:
 
 def append(path: Path, *records: Stored) -> None:
     """In one write, so that runs can share a file, and on a new line, in case the last is torn."""
-    try:
+    with os_errors(f"{path}: cannot be written", kind=StorageError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab", buffering=0) as file:
             file.write("".join(f"\n{record.model_dump_json()}" for record in records).encode())
-    except OSError as error:
-        raise StorageError(f"{path}: cannot be written: {error.strerror}") from None

@@ -14,7 +14,7 @@ from nnbench.problems.case import Case
 from nnbench.results.journal import storing
 from nnbench.runner.targets import BUILTIN, Target
 from nnbench.support import atomic
-from nnbench.support.errors import InputError
+from nnbench.support.errors import os_errors
 from nnbench.support.file_names import file_name
 from nnbench.tensors.tensor import Arrays, portable
 
@@ -54,8 +54,6 @@ def _target_name(target: Target, targets: Sequence[Target]) -> str:
 
 def make_folders(options: Options) -> None:
     for key in FOLDERS:
-        try:
-            if folder := getattr(options, key):
+        if folder := getattr(options, key):
+            with os_errors(f"{flag(key)} {folder}: cannot make the folder"):
                 Path(folder).mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{flag(key)} {folder}: cannot make the folder: {error.strerror}") from None

@@ -31,9 +31,6 @@ class ChangePoint(NamedTuple):
     """Whether the series has stayed away from `before` since."""
 
 
-Step = ChangePoint  # benchmarks/gates.py imports it by this name
-
-
 class Timeline(NamedTuple):
     steps: list[ChangePoint]
     level: float

@@ -14,7 +14,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from nnbench.support import schema
-from nnbench.support.errors import InputError, shown, suggest
+from nnbench.support.errors import InputError, os_errors, shown, suggest
 
 MAX_BYTES = 20_000_000
 MAX_DEPTH = 20
@@ -123,12 +123,9 @@ def read_text(path: Path) -> str:
 
 def read_bytes(path: Path, most: int = MAX_BYTES) -> bytes:
     """A pipe or a device has no size, so it is refused once it has given more than `most` bytes."""
-    try:
-        with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size <= most and len(data := file.read(most + 1)) <= most:
-                return data
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    with os_errors(f"{path}: cannot be read"), path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size <= most and len(data := file.read(most + 1)) <= most:
+            return data
     raise InputError(f"{path}: larger than the limit of {most // 10**6} MB; split it")
 
 

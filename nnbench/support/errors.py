@@ -1,7 +1,7 @@
 """The ways in which input, a driver or a kernel can fail."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from difflib import get_close_matches
 
 
@@ -42,12 +42,16 @@ class Disconnected(NnbenchError):
 
 
 @contextmanager
-def writing(output: object, kind: type[NnbenchError] = InputError) -> Iterator[None]:
-    """Turns an OSError into a message about the output that `-o` names."""
+def os_errors(problem: str, ending: str = "", kind: type[NnbenchError] = InputError) -> Iterator[None]:
+    """Turns an OSError into a message for the user, which has the system's reason after the problem."""
     try:
         yield
     except OSError as error:
-        raise kind(f"{output}: cannot be written: {error.strerror}; choose another -o") from None
+        raise kind(f"{problem}: {error.strerror}{ending}") from None
+
+
+def writing(output: object, kind: type[NnbenchError] = InputError) -> AbstractContextManager[None]:
+    return os_errors(f"{output}: cannot be written", "; choose another -o", kind)
 
 
 def shown(value: object, limit: int = 60) -> str:

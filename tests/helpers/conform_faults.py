@@ -6,8 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from nnbench.runner.workers.service import Service
+from nnbench.tools.conform import service
+from nnbench.tools.conform.batch import kernel
 from nnbench.tools.conform.scalars import DOUBLE, ULONG
-from nnbench.tools.conform.service import ConformService
+from nnbench.tools.conform.traits import traits_of
 
 FAULTS = {
     "convert_int_rte(": "(int)round(x)",
@@ -19,20 +21,26 @@ FAULTS = {
 }
 
 
-class Planted(ConformService):
+def faulty_kernel(*arguments):
+    launch = kernel(*arguments)
+    source = launch.source.replace("((__global uchar4*)ys)[i] =", "(void)")
+    for index, (call, fault) in enumerate(FAULTS.items()):
+        source = f"#define FAULT{index}(x) {fault}\n" + source.replace(call, f"FAULT{index}(")
+    return replace(launch, source=source)
+
+
+def traits_without_ulong(*arguments):
+    traits = traits_of(*arguments)
+    assert DOUBLE not in traits.missing_types
+    return replace(traits, missing_types={ULONG: "cles_khr_int64"})
+
+
+class Planted(service.ConformService):
     """Spoils the scalar form of some conversions. The device has no `ulong`."""
 
-    def kernel(self, rows, ftz):
-        launch = super().kernel(rows, ftz)
-        source = launch.source.replace("((__global uchar4*)ys)[i] =", "(void)")
-        for index, (call, fault) in enumerate(FAULTS.items()):
-            source = f"#define FAULT{index}(x) {fault}\n" + source.replace(call, f"FAULT{index}(")
-        return replace(launch, source=source)
-
-    def traits(self, ftz):
-        traits = super().traits(ftz)
-        assert DOUBLE not in traits.missing_types
-        return replace(traits, missing_types={ULONG: "cles_khr_int64"})
+    def __init__(self, send):
+        super().__init__(send)
+        service.kernel, service.traits_of = faulty_kernel, traits_without_ulong
 
 
 class Driverless(Service):

@@ -78,11 +78,12 @@ def test_bad_input_exits_2_and_writes_nothing(arguments, message):
 
 
 @pytest.mark.usefixtures("known_devices")
-def test_planted_faults_are_caught_and_spoil_no_other_row(pocl):
+def test_planted_faults_are_caught_and_spoil_no_other_row(pocl, monkeypatch):
+    monkeypatch.setattr(running, "ConformService", Planted)
     names = ["int_rte_float", "char_sat_rte_float", "double_float", "float_long", "uchar_uchar"]
     names += ["short_rt[enp]_int", "ulong_int"]
     flags = {"backend": pocl, "output": "r.csv", "threads": 1}
-    finished = running.execute(prepare(names, flags, {}, widths=["1,4"], samples=0), ProgressBar(False), Planted)
+    finished = running.execute(prepare(names, flags, {}, widths=["1,4"], samples=0), ProgressBar(False))
     rows = finished.frame.set_index(["case", "vector_width"])
     assert rows["status"][rows["status"] != "ok"].to_dict() == {
         **{(case, 1): "wrong" for case in names[:4]},

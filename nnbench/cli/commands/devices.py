@@ -2,7 +2,6 @@
 
 import json
 import os
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -20,32 +19,25 @@ from nnbench.support.errors import InputError
 def devices(as_json: bool, cluster: str | None, globs: tuple[str, ...], **flags: Any) -> None:
     """List every device, and say how to get each missing backend."""
     from nnbench.runner.config import remote_options
+    from nnbench.tools.cluster.members import list_devices
 
     config = remote_options(given(flags | {"cluster": cluster}), os.environ)
-    note = partial(say, err=True)
     if globs and not cluster:
         raise InputError("--host is for a cluster's hosts; add --cluster ADDRESS")
-    if cluster:
-        from nnbench.tools.cluster.members import survey_hosts
-
-        hosts = survey_hosts(cluster, globs, note)
-    else:
-        from nnbench.runner.workers.survey import survey
-
-        hosts = {"": survey(note, config)}
-    findings = [(host, each) for host, found in hosts.items() for each in found]
+    findings = list_devices(config, globs, partial(say, err=True))
     if as_json:
-        click.echo(json.dumps([({"host": host} if host else {}) | asdict(each) for host, each in findings], indent=2))
+        click.echo(json.dumps(findings, indent=2))
         return
     rows = [("host", "-b", "kind", "device", "driver")]
     problems: dict[str, list[str]] = {}
-    for host, each in findings:
-        name = each.backend if each.device_index is None else f"{each.backend}:{each.device_index}"
-        if each.available:
-            rows.append((host, name, each.device_kind or "", each.device or "", each.driver or ""))
+    for each in findings:
+        host, backend, index = each.get("host", ""), each["backend"], each["device_index"]
+        name = backend if index is None else f"{backend}:{index}"
+        if each["available"]:
+            rows.append((host, name, each["device_kind"], each["device"], each["driver"]))
         else:
-            fault = f"({each.device}) cannot run a kernel" if each.device else "is not available"
-            problems.setdefault(f"{name} {fault}: {each.message}", []).append(host)
+            fault = f"({each['device']}) cannot run a kernel" if each["device"] else "is not available"
+            problems.setdefault(f"{name} {fault}: {each['message']}", []).append(host)
     echo_columns(rows if cluster else [row[1:] for row in rows])
     for problem, names in problems.items():
         say(f"{', '.join(names)}: {problem}" if cluster else problem)

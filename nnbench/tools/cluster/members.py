@@ -3,14 +3,15 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from nnbench.options import Options
 from nnbench.results.journal import Journal
 from nnbench.results.records import HostRecord
 from nnbench.runner.job import Job
 from nnbench.runner.targets import Target
-from nnbench.runner.workers.survey import Finding
+from nnbench.runner.workers.survey import survey
 from nnbench.support.errors import InputError, NnbenchError
 from nnbench.tools.cluster import calls, remote_call
 from nnbench.tools.cluster.connection import Cluster, Host, connect
@@ -27,10 +28,13 @@ class Member:
     targets: list[Target]
 
 
-def survey_hosts(address: str, globs: Sequence[str], note: Note) -> dict[str, list[Finding]]:
-    with connect(address) as cluster:
+def list_devices(options: Options, globs: Sequence[str], note: Note) -> list[dict[str, Any]]:
+    """Returns this machine's findings, or those of a cluster's hosts, each with its `host`."""
+    if not options.cluster:
+        return list(map(asdict, survey(note, options)))
+    with connect(options.cluster) as cluster:
         found = _ask(cluster, globs, note, lambda host: (calls.survey,))
-    return {host.name: findings for host, findings in found.items()}
+    return [{"host": host.name} | asdict(each) for host, findings in found.items() for each in findings]
 
 
 def enlist(cluster: Cluster, job: Job, note: Note) -> list[Member]:

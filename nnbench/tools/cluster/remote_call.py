@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from nnbench.support.errors import InputError
+from nnbench.support.errors import os_errors
 from nnbench.tools.cluster import agent
 from nnbench.tools.cluster.connection import Cluster, Host, Lost
 from nnbench.tools.cluster.runner import CALL_FILE, PIECE_BYTES
@@ -54,11 +54,8 @@ def run(
         call(agent.begin, LEASE_SECONDS)
         put(CALL_FILE, data)
         for path, name in pickler.files.items():
-            try:
-                with path.open("rb") as file:
-                    put(name, file)
-            except OSError as error:
-                raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+            with os_errors(f"{path}: cannot be read"), path.open("rb") as file:
+                put(name, file)
         call(agent.start)
         status = None
         while status is None:

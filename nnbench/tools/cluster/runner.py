@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
-from nnbench.support.errors import InputError, NnbenchError
+from nnbench.support.errors import InputError, NnbenchError, os_errors
 from nnbench.version import __version__
 
 CALL_FILE = "order"
@@ -70,15 +70,13 @@ def _forget_overrides() -> None:
 
 def _lock(path: str, send: Send) -> FileLock:
     lock = FileLock(path, mode=0o666)
-    try:
+    fix = "; let its Dask worker write there, or name another file in DASK_NNBENCH__LOCK"
+    with os_errors(f"{path} cannot be locked", fix, NnbenchError):
         try:
             lock.acquire(_QUIET_WAIT_SECONDS, _RETRY_SECONDS)
         except Timeout:
             send("note", "waiting for other work on its machine")
             lock.acquire(-1, _RETRY_SECONDS)
-    except OSError as error:
-        fix = "let its Dask worker write there, or name another file in DASK_NNBENCH__LOCK"
-        raise NnbenchError(f"{path} cannot be locked: {error.strerror}; {fix}") from None
     return lock
 
 

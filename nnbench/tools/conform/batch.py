@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import jinja2
@@ -21,6 +20,8 @@ _LINE = 64
 _PADDING = 48 * _LINE
 """A whole number of lines at every width."""
 _POISON, _POISON_BYTES = 0xA5A5A5A5, 16
+_LOADER = jinja2.PackageLoader("nnbench.tools.conform", "source")
+_TEMPLATES = jinja2.Environment(loader=_LOADER, undefined=jinja2.StrictUndefined, line_statement_prefix="%")
 
 
 def padded(count: int) -> int:
@@ -30,7 +31,7 @@ def padded(count: int) -> int:
 def kernel(rows: Sequence[Row], limits: Limits, ftz: bool) -> Launch:
     conversion, shader = rows[0].conversion, limits.language.shader
     local = min(_LINE, power_of_two(min(limits.group_size, limits.group_shape[0]) + 1) // 2)
-    source = _template(limits.language.conversions).render(
+    source = _TEMPLATES.get_template(f"{limits.language.conversions}.j2").render(
         rows=rows,
         source=conversion.source,
         to=conversion.to,
@@ -45,19 +46,11 @@ def kernel(rows: Sequence[Row], limits: Limits, ftz: bool) -> Launch:
     return Launch(source, "conform", (_LINE, 1, 1), (local, 1, 1), ("xs", "ys"), options, step=0)
 
 
-@cache
-def _template(name: str) -> jinja2.Template:
-    loader = jinja2.PackageLoader("nnbench.tools.conform", "source")
-    templates = jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined, line_statement_prefix="%")
-    return templates.get_template(f"{name}.j2")
-
-
 class Batch:
     def __init__(self, device: ComputeDevice[Any, Any], rows: Sequence[Row], launch: Launch) -> None:
         self.rows, self._device, self._launch = rows, device, launch
         self._kernel, self.log = device.compile(launch)
         conversion, shader = rows[0].conversion, device.limits.language.shader
-        self._result = conversion.to.storage
         self._stored = [np.dtype("uint32" if shader else each.storage) for each in (conversion.source, conversion.to)]
         self._buffers: tuple[Any, ...] = ()
         self._count = self._room = 0
@@ -79,7 +72,7 @@ class Batch:
         self._device.launch([poison, self.call(row)], 1)
         data = self._device.read(self._buffers[1], GUARD_BYTES, self._count * stored.itemsize)
         self._device.release([], [])  # Vulkan's recorded commands
-        return data.view(stored).astype(self._result, copy=False)
+        return data.view(stored).astype(row.conversion.to.storage, copy=False)
 
     def call(self, row: Row) -> Call:
         return self._call(self.rows.index(row), padded(self._count) // max(1, row.width))

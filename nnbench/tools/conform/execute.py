@@ -1,7 +1,7 @@
 """The order of a conformance run: on each device, checks on all cores, then any timing with one worker."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -30,15 +30,16 @@ _BATCH_BYTES = 2**29
 _NOT_IN_SHADERS = "shaders are tested only at widths 1 to 4, on what `nnbench conform --list -b vulkan` prints"
 
 Rows = tuple[Row, ...]
-_Call = Callable[[Worker[ConformService], Rows], Sequence[ConversionTally | Samples]]
-"""One call to a worker, which answers with one value for each row."""
+_Answers = Mapping[Row, ConversionTally | Samples]
+_Chunks = range | None
+"""A batch of rows is checked on these chunks of its inputs. With None, it is timed."""
 
 
-def execute(job: ConformJob, observer: Observer, service: type[ConformService] = ConformService) -> Finished:
+def execute(job: ConformJob, observer: Observer) -> Finished:
     with claimed(job.options, "conform") as csv:
         start = job.start_record(job.devices(observer.note))
         journal = ConformJournal.resume(start, csv) if csv and job.options.resume else ConformJournal.create(start, csv)
-        targets = [_DeviceRun(job, journal, index, observer, service) for index in range(len(start.targets))]
+        targets = [_DeviceRun(job, journal, index, observer) for index in range(len(start.targets))]
 
         def work(after_record: Callable[[], None]) -> None:
             steps, left = sum(each.steps() for each in targets), sum(each.steps_left() for each in targets)
@@ -65,13 +66,10 @@ def _headline(conversions: set[Conversion], depth: Depth) -> str:
 class _DeviceRun:
     """One device's share of the run. A step is one part of a row's check, or one round of its timing."""
 
-    def __init__(
-        self, job: ConformJob, journal: ConformJournal, index: int, observer: Observer, service: type[ConformService]
-    ):
+    def __init__(self, job: ConformJob, journal: ConformJournal, index: int, observer: Observer) -> None:
         self._job, self._journal, self._index, self._observer = job, journal, index, observer
         self._device = journal.start.targets[index].device
         self.rows = job.rows_on(self._device.backend)
-        self._service = service
         self._tallies: dict[Row, ConversionTally] = {}
         self._parts_done = Counter[Row]()
 
@@ -93,19 +91,19 @@ class _DeviceRun:
     def time(self, round_: int, after_record: Callable[[], None]) -> None:
         """One core is given to the tasks, so each is timed alone."""
         due = [row for row in self.rows if self._left(row) == self._job.rounds - round_]
-        self._run(((self._time, rows) for rows in _batches(due, _types)), self._job.options, 1, after_record)
+        self._run(((rows, None) for rows in _batches(due, _types)), self._job.options, 1, after_record)
 
     def _run(
-        self, batches: Iterable[tuple[_Call, Rows]], config: Config, cores: int, after_record: Callable[[], None]
+        self, batches: Iterable[tuple[Rows, _Chunks]], config: Config, cores: int, after_record: Callable[[], None]
     ) -> None:
-        def task(call: _Call, rows: Rows) -> Task:
-            return Task(partial(self._call, call, rows), self._device, partial(done, call, rows), _BATCH_BYTES)
+        def task(rows: Rows, chunks: _Chunks) -> Task:
+            return Task(partial(self._call, rows, chunks), self._device, partial(done, rows, chunks), _BATCH_BYTES)
 
-        def done(call: _Call, rows: Rows, answers: dict[Row, ConversionTally | Samples] | Failure) -> None:
+        def done(rows: Rows, chunks: _Chunks, answers: _Answers | Failure) -> None:
             rows = tuple(filter(self._left, rows))
             if isinstance(answers, Failure) and (pieces := _pieces(rows, answers)):
                 self._observer.note(f"{self._label(rows)}: {answers.status}; splitting the batch")
-                scheduler.add((task(call, each) for each in pieces), first=True)
+                scheduler.add((task(each, chunks) for each in pieces), first=True)
                 return
             if isinstance(answers, Failure) and answers.status == "compile_error":
                 self._observer.printed(answers.detail)
@@ -114,35 +112,30 @@ class _DeviceRun:
             after_record()
 
         most = cores if self._device.kind == "cpu" and not config.remote else most_workers(config)
-        with WorkerPool(self._service, config, self._observer.printed) as pool:
+        with WorkerPool(ConformService, config, self._observer.printed) as pool:
             scheduler = Scheduler(pool, cores, memory_budget(config), most)
             scheduler.add(task(*each) for each in batches)
             scheduler.barrier()
 
-    def _call(self, call: _Call, rows: Rows, worker: Worker[ConformService]) -> dict[Row, ConversionTally | Samples]:
+    def _call(self, rows: Rows, chunks: _Chunks, worker: Worker[ConformService]) -> _Answers:
         """A row that has failed in another part is not tried again."""
         if not (rows := tuple(filter(self._left, rows))):
             return {}
         self._observer.doing(self._label(rows))
-        return dict(zip(rows, call(worker, rows), strict=True))
+        if chunks is None:
+            return worker.call(ConformService.time, rows, self._job.options, self._job.ftz)
+        return worker.call(ConformService.tally, rows, chunks, self._job.depth, self._job.ftz)
 
     def _label(self, rows: Rows) -> str:
         first, *others = dict.fromkeys(row.case for row in rows)
         return f"{first}{f' and {len(others)} more' * bool(others)} on {self._device.backend}"
 
-    def _checks(self, rows: list[Row]) -> Iterator[tuple[_Call, Rows]]:
+    def _checks(self, rows: list[Row]) -> Iterator[tuple[Rows, range]]:
         """A deep check has a kernel to itself, so that conversions reach the journal one after another."""
-        depth = self._job.depth
         for batch in _batches(rows, lambda row: row.case if len(self._parts(row)) > 1 else _types(row)):
-            chunks = range(depth.chunks(batch[0].conversion.source))
+            chunks = range(self._job.depth.chunks(batch[0].conversion.source))
             for first in self._parts(batch[0]):
-                yield partial(self._tally, chunks[first : first + _PART_CHUNKS]), batch
-
-    def _tally(self, chunks: range, worker: Worker[ConformService], rows: Sequence[Row]) -> list[ConversionTally]:
-        return worker.call(ConformService.tally, rows, chunks, self._job.depth, self._job.ftz)
-
-    def _time(self, worker: Worker[ConformService], rows: Sequence[Row]) -> list[Samples]:
-        return worker.call(ConformService.time, rows, self._job.options, self._job.ftz)
+                yield batch, chunks[first : first + _PART_CHUNKS]
 
     def _answered(self, row: Row, answer: ConversionTally | Samples | Failure) -> None:
         left = self._left(row)
@@ -161,7 +154,7 @@ class _DeviceRun:
         self._journal.add(ConformRound(case=row.case, width=row.width, target=self._index, **outcome))
 
     def _parts(self, row: Row) -> range:
-        """Each one's first chunk."""
+        """Returns the first chunk of each part."""
         return range(0, self._job.depth.chunks(row.conversion.source), _PART_CHUNKS)
 
     def _outcomes(self, row: Row) -> list[ConformRound]:

@@ -6,7 +6,8 @@ from typing import Any
 import pandas as pd
 
 from nnbench.measure.summary import summarise
-from nnbench.results.rows import target_columns, typed_frame
+from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS
+from nnbench.results.rows import rounded, target_columns, typed_frame
 from nnbench.support.columns import FLAG, REAL, TEXT, WHOLE
 from nnbench.tools.conform.cases import CONVERSIONS, Conversion
 from nnbench.tools.conform.inputs import Depth
@@ -15,27 +16,16 @@ from nnbench.tools.conform.judge import ConversionTally
 from nnbench.tools.conform.reference import MODES
 from nnbench.tools.conform.service import TIMED_INPUTS
 
-COLUMNS = {
-    "case": TEXT,
-    "vector_width": WHOLE,
-    **dict.fromkeys(("backend", "device", "status"), TEXT),
-    **dict.fromkeys(("inputs", "mismatches"), WHOLE),
-    **dict.fromkeys(("first_bad_input", "expected", "actual", "message"), TEXT),
-    "undefined": WHOLE,
-    "exhaustive": FLAG,
-    **dict.fromkeys(("nan_inputs", "nan_mismatches"), WHOLE),
-    **dict.fromkeys(("first_bad_nan", "nan_actual", "rounding", "denormals"), TEXT),
-    **dict.fromkeys(("throughput_gelem_per_s", "median_us", "ci_low_us", "ci_high_us"), REAL),
-    **dict.fromkeys(("timer", "cache", "warnings"), TEXT),
-    "threads": WHOLE,
-    "host": TEXT,
-    "device_index": WHOLE,
-    **dict.fromkeys(("device_kind", "driver"), TEXT),
-    "format": WHOLE,
-    **dict.fromkeys(("nnbench_version", "run_id", "started"), TEXT),
-    "seed": WHOLE,
-    **dict.fromkeys(("ftz", "run_finished"), FLAG),
-}
+_NAMES = (
+    *("case", "vector_width", "backend", "device", "status", "inputs", "mismatches", "first_bad_input", "expected"),
+    *("actual", "message", "undefined", "exhaustive", "nan_inputs", "nan_mismatches", "first_bad_nan", "nan_actual"),
+    *("rounding", "denormals", "throughput_gelem_per_s", "median_us", "ci_low_us", "ci_high_us", "timer", "cache"),
+    *("warnings", "threads", "host", "device_index", "device_kind", "driver", "format", "nnbench_version", "run_id"),
+    *("started", "seed", "ftz", "run_finished"),
+)
+_TYPES = dict.fromkeys(("vector_width", "inputs", "mismatches", "undefined", "nan_inputs", "nan_mismatches"), WHOLE)
+_TYPES |= {"exhaustive": FLAG, "ftz": FLAG, "throughput_gelem_per_s": REAL} | BEFORE_PARAMETERS | AFTER_PARAMETERS
+COLUMNS = {name: _TYPES.get(name, TEXT) for name in _NAMES}
 _REMARKS = {
     "nan_mismatches": "NaNs with another result",
     "zero_signs": "zeros with the other sign",
@@ -63,10 +53,8 @@ def _outcome(conversion: Conversion, depth: Depth, outcomes: list[ConformRound])
         row["message"] = last.message
     if last.samples:
         summary = summarise([each.samples for each in outcomes if each.samples])
-        figures = {key: getattr(summary, key) for key in ("median_us", "ci_low_us", "ci_high_us")}
-        figures["throughput_gelem_per_s"] = TIMED_INPUTS / summary.median_us / 1e3
-        row |= {key: float(f"{value:.6g}") for key, value in figures.items()}
-        row |= {"timer": summary.timer, "warnings": " ".join(summary.warnings) or None}
+        row |= rounded(vars(summary) | {"throughput_gelem_per_s": TIMED_INPUTS / summary.median_us / 1e3})
+        row["warnings"] = " ".join(summary.warnings) or None
     return row
 
 

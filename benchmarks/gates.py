@@ -16,7 +16,7 @@ import nnbench
 from nnbench.analysis import verdicts
 from nnbench.analysis.changes import changes
 from nnbench.analysis.gate import ON_REGRESSION
-from nnbench.analysis.history import THRESHOLD, history_of
+from nnbench.analysis.history import THRESHOLD_PERCENT, history_of
 from nnbench.analysis.history.runs import Runs, read_runs
 from nnbench.analysis.rounds import judge_times
 from nnbench.results.csv_file import write_results
@@ -78,7 +78,7 @@ def history_trial(
     """The lasting steps that are found in 1% noise. The first row is 5% slower from `step_at`, unless that is 0."""
     logs = 0.01 * noise(random, shape)
     logs[0, step_at:] += np.log(1.05)
-    timelines = find_steps(list(logs), np.zeros(shape[0], np.intp), THRESHOLD)
+    timelines = find_steps(list(logs), np.zeros(shape[0], np.intp), THRESHOLD_PERCENT)
     return [[step for step in each.steps if step.lasting] for each in timelines]
 
 
@@ -99,7 +99,7 @@ def h100_run(random: np.random.Generator, factor: float = 1) -> pd.DataFrame:
 def h100_trial(random: np.random.Generator, factor: float) -> bool:
     """Whether two such runs pass `compare --fail-on-regression`."""
     return not ON_REGRESSION.reasons(
-        changes(h100_run(random), h100_run(random, factor), verdicts.THRESHOLD, None)
+        changes(h100_run(random), h100_run(random, factor), verdicts.THRESHOLD_PERCENT, None)
     ).any()
 
 

@@ -1,5 +1,3 @@
-"""The public functions."""
-
 from collections.abc import Mapping, Sequence
 from inspect import Parameter, signature
 from typing import Any

@@ -62,7 +62,6 @@ def check(
 
 
 def _rows(job: Job) -> list[tuple[Case, Round]]:
-    """The rows of the function alone."""
     backend, observer = job.kernels[0].header.backend, Logged()
     requests = [each for each in job.requests if each.backend == backend] or [Request(backend)]
     job = replace(job, requests=requests)

@@ -24,7 +24,7 @@ def _arguments(value: object) -> object:
 
 
 def _settings(value: object) -> object:
-    """A mapping, or the text of a row's `settings` cell."""
+    """The value is a mapping, or the text of a row's `settings` cell."""
     if not isinstance(value, str):
         return value
     pairs = [word.partition("=") for word in shlex.split(value)]
@@ -38,7 +38,7 @@ def _url(value: object) -> str:
 
 
 def variables(value: object) -> list[str]:
-    """A mapping, or assignments."""
+    """Returns NAME=VALUE assignments, given either those or a mapping."""
     pairs = [f"{name}={text}" for name, text in value.items()] if isinstance(value, Mapping) else schema.listed(value)
     if bad := [each for each in pairs if not re.fullmatch(r"[A-Za-z_]\w*=[^\n\0]*", str(each), re.ASCII)]:
         raise ValueError(f"expected NAME=VALUE on one line, got {shown(str(bad[0]).partition('=')[0])}")
@@ -160,7 +160,6 @@ class Declaration(NamedTuple):
 
 @cache
 def declared() -> dict[str, Declaration]:
-    """The options that have a flag and a variable."""
     return {
         key: Declaration(field.description or "", get_origin(field.annotation) is tuple, **extra)  # type: ignore[arg-type]
         for key, field in Options.model_fields.items()

@@ -32,7 +32,7 @@ class Changes:
     differences: dict[str, list[str]]
     """Each condition that differs within some pair, with its distinct values before and after."""
     unfinished: list[str]
-    """A sentence for each run that was cut short."""
+    """It has a sentence for each run that was cut short."""
     method: Literal["compare", "ab", "history"]
     """With `ab`, the runs took turns."""
 
@@ -44,7 +44,7 @@ class Changes:
 class Total(NamedTuple):
     names: dict[Any, Any]
     rows: "pd.Index[int]"
-    """Those that it sums. A row that is in one run only counts on that side."""
+    """These are the rows that it sums. A row that is in one run only counts on that side."""
 
 
 def changes(first: Source, second: Source, threshold: float, drift: float | None) -> Changes:
@@ -52,7 +52,7 @@ def changes(first: Source, second: Source, threshold: float, drift: float | None
 
 
 def between(before: pd.DataFrame, after: pd.DataFrame, threshold: float, drift: float | None) -> Changes:
-    """Of rows as `load` returns them."""
+    """Compares rows as `load` returns them."""
     after, paired = labels.labelled(after), took_turns(before, after)
     partners = match(before, after, paired)
     matched = partners >= 0

@@ -1,5 +1,3 @@
-"""The public `compare`."""
-
 import logging
 
 import pandas as pd
@@ -8,7 +6,7 @@ from nnbench.analysis.changes import Changes, changes
 from nnbench.analysis.labels import labelled
 from nnbench.analysis.load import Source, load, unfinished
 from nnbench.analysis.ranking import Ranking, rankings, table
-from nnbench.analysis.verdicts import THRESHOLD
+from nnbench.analysis.verdicts import THRESHOLD_PERCENT
 from nnbench.support import schema
 from nnbench.support.errors import InputError
 
@@ -51,7 +49,7 @@ def analyse(
 
 
 def margins(threshold: object, drift: object) -> tuple[float, float | None]:
-    least = THRESHOLD if threshold is None else per_cent("threshold", threshold)
+    least = THRESHOLD_PERCENT if threshold is None else per_cent("threshold", threshold)
     return least, None if drift is None else per_cent("drift", drift)
 
 

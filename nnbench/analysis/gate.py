@@ -11,14 +11,13 @@ from nnbench.analysis.compare import per_cent
 from nnbench.analysis.verdicts import REGRESSIONS, VERDICTS
 from nnbench.support.errors import InputError, shown, suggest
 
-SENSITIVITY = 25.0
-"""Per cent."""
+SENSITIVITY_PERCENT = 25.0
 
 
 @dataclass(frozen=True)
 class Gate:
     failing: tuple[str, ...] = ()
-    """Verdicts."""
+    """A row fails if it has one of these verdicts."""
     required: float | None = None
     """The sensitivity that the user named."""
 
@@ -36,7 +35,7 @@ class Gate:
 
     def sensitivity(self, changes: Changes) -> float:
         """In per cent: the slowdown that must be ruled out. By default, one below the threshold need not be."""
-        return max(SENSITIVITY, changes.threshold) if self.required is None else self.required
+        return max(SENSITIVITY_PERCENT, changes.threshold) if self.required is None else self.required
 
     @property
     def judges_time(self) -> bool:

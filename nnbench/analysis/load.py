@@ -45,7 +45,7 @@ def load(source: Source, *needed: str, details: bool = False) -> pd.DataFrame:
 
 
 def load_many(paths: Sequence[str], only: Collection[str] = COLUMNS) -> pd.DataFrame:
-    """As `load`, and far quicker for many small files. Columns outside `only` are left empty."""
+    """Loads many small files far faster than `load` does. Columns outside `only` are left empty."""
     skipped = COLUMNS.keys() - only
     return _prepared(pd.concat([_named(read_by_line(path, skipped), path, ()) for path in paths]))
 

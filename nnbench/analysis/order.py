@@ -8,7 +8,7 @@ import pandas as pd
 
 
 def distinct(paths: Sequence[str]) -> list[str]:
-    """Each run once. A journal holds the same run as the CSV beside it."""
+    """Keeps one file for each run. A journal holds the same run as the CSV beside it."""
     files = {os.path.realpath(path): path for path in paths}
     return [path for real, path in files.items() if not (real.endswith(".jsonl") and f"{real[:-6]}.csv" in files)]
 

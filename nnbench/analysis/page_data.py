@@ -64,7 +64,7 @@ def chart_data(ranking: Ranking) -> dict[str, Any]:
 
 
 def verdict_data(changes: Changes, rows: pd.DataFrame, names: Sequence[str]) -> dict[str, list[Any]]:
-    """The most pressing first. `rows` are those of both runs, and `names` has one for each of the changes."""
+    """The most pressing come first. `rows` are those of both runs, and `names` has one for each of the changes."""
     cases = rows.drop_duplicates("case_id")
     described = cases.assign(shape=shapes_of(cases)).set_index("case_id").filter(["op", "shape", "dtype"])
     table = changes.rows.assign(case=names).join(described, on="case_id")

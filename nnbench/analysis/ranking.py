@@ -33,9 +33,9 @@ class Ranking:
     A row that ran and is not correct counts as failed. The status is `unchecked` if such a time is part of the sum.
     """
     best: dict[str, float]
-    """As in `Totals`."""
+    """By `hosts`, it has the total if each case took the fastest correct target there."""
     coverage: float
-    """As in `Totals`."""
+    """The totals stand for this share of their model's work. It is NaN if unknown, or for a written workload."""
     models: pd.DataFrame
     """As `totals`, for the runs of the whole model."""
     winner: str | None = None
@@ -192,7 +192,6 @@ def _ranking(workload: str, rows: pd.DataFrame, candidates: list[str]) -> Rankin
 
 
 def _tied(times: pd.DataFrame) -> list[str]:
-    """Those that the first is not clearly ahead of."""
     others = times[1:]
     return others.index[~_clearly_ahead(times.iloc[[0] * len(others)], others)].tolist()
 

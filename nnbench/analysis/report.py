@@ -10,21 +10,21 @@ from nnbench.analysis.changes import Changes, between
 from nnbench.analysis.history import History, history
 from nnbench.analysis.load import CASE, TARGET, load, load_many
 from nnbench.analysis.order import distinct, in_order, names_of
-from nnbench.analysis.verdicts import THRESHOLD
+from nnbench.analysis.verdicts import THRESHOLD_PERCENT
 
 _ROW = [*CASE, *TARGET]
 _IDENTITY = {*_ROW, "format", "started", "device_kind", "count", "status", "median_us", "run_id", "paired_with"}
 
 
 class Report(NamedTuple):
+    """It has `changes` if rows were run twice, and a `history` if they were run more often."""
+
     rows: pd.DataFrame
     """The latest of each row, labelled."""
     changes: Changes | None = None
-    """If rows were run twice."""
     sides: Sequence[pd.DataFrame] = ()
     """The rows before and after, which `changes` compares."""
     history: History | None = None
-    """If they were run more often."""
     notes: Sequence[str] = ()
 
 
@@ -41,7 +41,7 @@ def gather(paths: Sequence[str]) -> Report:
     if not before:
         return Report(_latest(rows))
     old, new = (rows[rows["path"].isin(side)].reset_index(drop=True) for side in (before, after))
-    return Report(_latest(rows), between(old, new, THRESHOLD, None), (old, new), notes=notes)
+    return Report(_latest(rows), between(old, new, THRESHOLD_PERCENT, None), (old, new), notes=notes)
 
 
 def of_history(found: History, others: Sequence[str] = ()) -> Report:

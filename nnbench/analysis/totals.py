@@ -108,7 +108,7 @@ def coverage_unknown(rows: pd.DataFrame) -> bool:
 
 
 def coverage_of(rows: pd.DataFrame, summed: "pd.Series[bool] | NDArray[np.bool_]") -> float:
-    """Of a total that has the `summed` ones among a workload's rows. A layer's sweep counts only if all of it is."""
+    """Returns the coverage of a total of the `summed` rows. A layer's sweep counts only if all of it is summed."""
     if rows["coverage"].isna().all() or coverage_unknown(rows):
         return np.nan
     layers = rows.assign(summed=summed).groupby("case").agg({"summed": "all", "work_share": "max"})

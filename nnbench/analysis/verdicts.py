@@ -7,10 +7,9 @@ from nnbench.analysis.load import has_warning
 from nnbench.results.records import COMPLETED, PASSING
 
 VERDICTS = ("broken", "slower", "removed", "fixed", "faster", "added", "unsure", "same")
-"""The most pressing first."""
+"""The most pressing come first."""
 REGRESSIONS = ("slower", "broken", "removed")
-THRESHOLD = 5.0
-"""Per cent."""
+THRESHOLD_PERCENT = 5.0
 
 
 def states(rows: pd.DataFrame) -> "pd.Series[str]":
@@ -22,7 +21,7 @@ def states(rows: pd.DataFrame) -> "pd.Series[str]":
 
 
 def absent(rows: pd.DataFrame) -> pd.DataFrame:
-    """The other side of rows that are in one run only."""
+    """Returns the missing side of rows that are in one run only."""
     return rows.assign(status="", warnings="", median_us=np.nan)
 
 

@@ -1,5 +1,3 @@
-"""The warnings that are shown to people."""
-
 import pandas as pd
 
 from nnbench.results.migrations import UNCHECKED_WARNINGS

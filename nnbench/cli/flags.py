@@ -30,7 +30,7 @@ class WithOptions(click.Command):
 
 
 def given(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """None for each flag that was not typed."""
+    """Puts None for each flag that was not typed."""
     return {key: None if value in ((), "") else value for key, value in flags.items()}
 
 

@@ -1,5 +1,3 @@
-"""Writes and reads the CSV."""
-
 import os
 import re
 from collections.abc import Callable, Collection
@@ -32,7 +30,7 @@ def write_results(frame: pd.DataFrame, path: Path) -> None:
 
 
 def derived_csv(frame: pd.DataFrame) -> str:
-    """Figures worked out from results, which are good to six digits."""
+    """Figures that were worked out from results are good to six digits."""
     return _without_formulas(frame).to_csv(index=False, lineterminator="\r\n", float_format="%.6g")
 
 
@@ -51,7 +49,7 @@ def read_results(path: str | PathLike[str]) -> pd.DataFrame:
 
 
 def read_by_line(path: str | PathLike[str], skipped: Collection[str] = ()) -> pd.DataFrame:
-    """As `read_results`, indexed by each row's line."""
+    """Reads as `read_results` does, but indexes each row by its line."""
     path = os.path.expanduser(path)
     journal = os.path.splitext(path)[0] + ".jsonl"
     if path.lower() == journal.lower():

@@ -120,8 +120,7 @@ class Journal(BaseJournal[Start, RunEntry]):
         self.rounds = PackedRounds()
         self.targets = list(start.targets)
         self.hosts: dict[str, HostRecord] = {}
-        self.targets_of: dict[str, range] = {}
-        """By a cluster's host."""
+        self.targets_by_host: dict[str, range] = {}
         self.finished = False
 
     def never_ran(self) -> list[str]:
@@ -150,10 +149,10 @@ class Journal(BaseJournal[Start, RunEntry]):
                 self.rounds.add(record)
             case HostRecord() if record.name not in self.hosts:
                 self.hosts[record.name] = record
-                self.targets_of[record.name] = range(len(self.targets), len(self.targets) + len(record.targets))
+                self.targets_by_host[record.name] = range(len(self.targets), len(self.targets) + len(record.targets))
                 self.targets += record.targets
             case Dropped() if record.host in self.hosts:
-                for target in self.targets_of[record.host]:
+                for target in self.targets_by_host[record.host]:
                     self.rounds.discard((record.case, target))
             case _:
                 raise ValueError(record)

@@ -1,5 +1,3 @@
-"""A journal's rounds in memory."""
-
 from collections.abc import Iterator, Mapping
 
 from nnbench.results.records import Round
@@ -8,7 +6,7 @@ Key = tuple[int, int]
 
 
 class PackedRounds(Mapping[Key, list[Round]]):
-    """By case and target. They are kept as JSON, since objects would take five times the room."""
+    """The keys are a case and a target. Rounds are kept as JSON, since objects would take five times the room."""
 
     def __init__(self) -> None:
         self._lines: dict[Key, list[str]] = {}

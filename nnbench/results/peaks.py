@@ -20,9 +20,9 @@ RATED = tuple(dict.fromkeys(map(rated_as, DTYPES)))
 
 _BEYOND_PEAK = 3.0
 _TRANSFORM_SAVING = 8.0
-"""In multiplications, by Winograd or FFT."""
+"""Winograd or an FFT may save this factor in multiplications."""
 _MATH_GAIN = 16.0
-"""Of matrix cores on narrow operands over float32 arithmetic."""
+"""Matrix cores on narrow operands may be this many times as fast as float32 arithmetic."""
 
 
 class Peak(store.Stored):

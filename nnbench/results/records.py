@@ -42,7 +42,7 @@ class TargetRecord(Record):
     op: str | None
     """The only op that a user's kernel runs."""
     digest: str
-    """Of a user's kernel or program."""
+    """It is a hash of a user's kernel or program."""
     math: Math = STRICT
     """What a user's kernel allows itself."""
     input_limit: Annotated[float | None, Column("The largest magnitude that your kernel is meant for.")] = None
@@ -92,7 +92,7 @@ class HostRecord(Record):
     provenance: dict[str, Any]
     targets: list[TargetRecord]
     ops: list[list[str]]
-    """For each target, those that it runs."""
+    """For each target, it lists the ops that the target runs."""
 
 
 class Dropped(Record):
@@ -112,8 +112,6 @@ class Ceiling(Record):
 
 
 class CandidateRecord(Record):
-    """One of a search's candidates."""
-
     variant: str
     settings: str
     status: Status
@@ -158,7 +156,6 @@ class Round(Record):
     ceiling: Ceiling | None = None
     note: str = ""
     warnings: dict[str, str] = Field(default_factory=dict)
-    """Those about its results, each with its details."""
     candidates: list[CandidateRecord] = Field(default_factory=list)
 
 

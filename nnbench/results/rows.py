@@ -30,7 +30,6 @@ def identities(journal: Journal, rows: Sequence[tuple[int, int]]) -> pd.DataFram
 
 
 def _own_columns(cases: Sequence[CaseRecord]) -> dict[str, str]:
-    """For the parameters that only the user's ops have."""
     kinds: dict[str, set[type]] = {}
     for case in cases:
         for key in (key for key in case.parameters if key not in PARAMETER_COLUMNS):

@@ -36,7 +36,7 @@ class Finished(NamedTuple):
 
     @property
     def exit_status(self) -> int:
-        """1 if a row failed, none could run, or some are missing."""
+        """It is 1 if a row failed, none could run, or some are missing."""
         statuses = self.frame["status"]
         passed = statuses.isin(["ok"] if self.strict else COMPLETED)
         return 0 if self.whole and passed.any() and (passed | (statuses == "unsupported")).all() else 1

@@ -31,10 +31,10 @@ _Record = tuple[int, list[str]]
 class Sheet:
     path: str
     header: int
-    """The header's line."""
+    """It is the number of the header's line."""
     separator: str
     lines: list[int]
-    """Of each row that is not empty."""
+    """Each row that is not empty begins on one of these."""
     columns: dict[str, Cells]
 
     def place(self, name: str, cell: str) -> str:

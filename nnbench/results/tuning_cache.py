@@ -36,7 +36,7 @@ class Winner(store.Stored):
     kernel_hash: str
     """The winner holds only while planning it gives kernels with this hash."""
     speed_up: float | None
-    """Over the rules' choice, during the search. None if that failed."""
+    """The search measured it over the rules' choice. It is None if that choice failed."""
     tried: int
     failed: int
     budget: float | None

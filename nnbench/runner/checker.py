@@ -30,11 +30,10 @@ class Evidence(NamedTuple):
     steps: tuple[Step, ...]
     """The runs that lead to it, from a fresh upload."""
     got: Arrays
-    """Empty if the last run never ended."""
+    """It is empty if the last run never ended."""
     wrong: Arrays
-    """As in a Verdict."""
+    """It marks the wrong elements, as a Verdict does."""
     repeated: bool = False
-    """Whether the last run was made many times."""
 
     @property
     def which(self) -> Pass:
@@ -51,18 +50,16 @@ class Evidence(NamedTuple):
 
 
 class Checker:
-    """Its methods raise Failure at the first fault, and `evidence` then shows it."""
+    """Its methods raise Failure at the first fault. `evidence` is of the latest run, and so then shows it."""
 
     def __init__(self, worker: Worker[Service], oracle: Oracle, config: Config, timeout: float | None = None) -> None:
         self._worker, self._oracle, self._config, self._timeout = worker, oracle, config, timeout
         self._problem, self._timed = oracle.case.problem, passes(oracle.case)[-1]
         self.outputs: dict[Pass, Output] = {}
-        """The first on each of the ordinary passes."""
+        """It has the first output of each ordinary pass."""
         self.evidence: Evidence | None = None
-        """Of the latest run."""
         self.fragile: Evidence | None = None
         self.warnings: dict[str, str] = {}
-        """Each with its details."""
         self.max_abs_err = self.err_ratio = 0.0
         self.leeway, self.truncates = Leeway(), False
         self._hard_passes: list[Hard] = []

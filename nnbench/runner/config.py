@@ -21,7 +21,6 @@ _PLURALS = {"backends": "backend", "kernel_files": "kernel_file", "op_files": "o
 class Resolved(NamedTuple):
     options: Options
     variables: list[str]
-    """Those that set an option."""
     notes: list[str]
 
 

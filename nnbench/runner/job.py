@@ -67,9 +67,7 @@ class Job:
     left_out: list[str]
     """Lines for the user: what a source holds that has no case or an inexact one, and how a name was understood."""
     sources: list[str]
-    """The workloads, as the user named them."""
     has_model: bool
-    """Whether `--whole-model` would have something to run."""
 
     @property
     def name(self) -> str:
@@ -90,7 +88,6 @@ class Job:
 
     @property
     def machine(self) -> host.Machine:
-        """The one that the devices are in."""
         return machine_of(self.options)
 
     @property

@@ -29,8 +29,7 @@ class Observer:
 
     def working(self, case: Case, target: Target, round_: int) -> None: ...
 
-    def tuned(self, case: Case, target: Target, winner: Winner) -> None:
-        """A search has ended."""
+    def tuned(self, case: Case, target: Target, winner: Winner) -> None: ...
 
     def provisional(self, journal: Journal, steps_left: int) -> None:
         """Every row has had its first round, and some will have more."""

@@ -27,7 +27,7 @@ from nnbench.support import host
 from nnbench.support.device import Device
 
 GROUP_CASES = 250
-"""The most cases whose rounds are run together."""
+"""The rounds of at most this many cases are run together."""
 
 
 class Rounds:
@@ -44,7 +44,7 @@ class Rounds:
         self.job, self.targets, self._observer = job, targets, observer
         self.journal = journal or Journal(job.start_record(targets))
         self._pools = pools_for(job, targets, observer, pool)
-        """By target. A user's kernel has a worker of its own, so that it cannot spoil a built-in row."""
+        """Workers are kept by target, so a user's kernel has its own and cannot spoil a built-in row."""
         self._tuner = Tuner(job, observer)
         self._compile_times: dict[Row, CompileTimes] = {}
         self._scatters = [Scatter() for _ in targets]
@@ -76,7 +76,6 @@ class Rounds:
             self.close()
 
     def rows(self) -> list[tuple[int, int]]:
-        """By case and target."""
         cases, targets = range(len(self.job.cases)), range(len(self.targets))
         return [(case, target) for case in cases for target in targets if self._applies(case, target)]
 
@@ -201,7 +200,6 @@ class Rounds:
 
 
 def rounds_left(job: Job, done: Sequence[Round]) -> int:
-    """Of those that were planned for a row."""
     return 0 if done and done[-1].status not in COMPLETED else max(0, job.rounds - len(done))
 
 

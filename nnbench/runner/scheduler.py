@@ -17,9 +17,8 @@ class Task(NamedTuple):
     done: Callable[[Any], None] = ignore
     """It is given the result or the Failure, in the thread that waits at the barrier, and may add tasks."""
     nbytes: int = 0
-    """The memory that it takes while it runs."""
     kept_bytes: int = 0
-    """The memory that it leaves taken."""
+    """It takes `nbytes` of memory while it runs, and leaves this much taken."""
     new_worker: bool = False
 
 

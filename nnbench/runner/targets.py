@@ -26,7 +26,6 @@ class Target:
     variant: str = ""
     ops: frozenset[str] = field(default_factory=lambda: frozenset(OPS))
     host: str = ""
-    """Its name in a cluster."""
 
     @property
     def implementation(self) -> str:
@@ -42,7 +41,6 @@ class Target:
 
     @property
     def needs_own_references(self) -> bool:
-        """Whether it may need references of its own."""
         return self.math != STRICT or bool(self.input_limit)
 
     @property

@@ -56,16 +56,16 @@ class RoundLogs:
         return np.split(self.mean[self.row] + self.residual, np.cumsum(self.count)[:-1])
 
     def moves(self) -> csr_array:
-        """By row and round. The squares of a row's add up to the variance of its mean."""
+        """Returns residuals by row and round, whose squares add up to the variance of the row's mean."""
         count = self.count[self.row]
         return csr_array((self.residual / np.sqrt(count * np.maximum(count - 1, 1)), (self.row, self.number)))
 
 
 class Noise(NamedTuple):
-    """For each pair. NaN where no row of its device has two rounds."""
+    """Each array has a member for each pair, which is NaN where no row of its device has two rounds."""
 
     variance: Floats
-    """Of the difference between the two means."""
+    """It is that of the difference between the two means."""
     freedom: Floats
     spread: Floats
     """The standard deviation between rounds that is usual on its device."""
@@ -104,7 +104,7 @@ def members(groups: Indices) -> list[Indices]:
 
 
 def _unbiased_logs(own: Floats, freedom: Floats) -> Floats:
-    """Of the variances that have any freedom."""
+    """Returns the logarithms of the variances that have any freedom, without their bias."""
     half = freedom[freedom > 0] / 2
     return np.asarray(np.log(own[freedom > 0]) - digamma(half) + np.log(half))
 

@@ -13,14 +13,14 @@ MOST_ROUNDS = 150
 CHANCES = len(LOOKS) + 1
 """A row is judged at each look and once at the end, and they share the chance of a false alarm."""
 _TRIMMED = 0.2
-"""Of the ratios at each end. A busy moment may double one round and spare its partner."""
+"""This share of the ratios is cut at each end. A busy moment may double one round and spare its partner."""
 
 
 class Differences(NamedTuple):
     change: Floats
     noise: Noise
     moves: csr_array
-    """As those of `RoundLogs`."""
+    """They are scaled as those of `RoundLogs.moves` are."""
 
 
 def differences(before: RoundLogs, after: RoundLogs, devices: Indices) -> Differences:

@@ -19,8 +19,7 @@ _DRIFT_SPREADS = 2.5
 """Runs are minutes or days apart, so all of one may be off by as much as an unusual round is."""
 _MOST_DRIFT = 1.4
 """However noisy the rounds, a doubling must not be explained away."""
-_QUARTILE, NINE_IN_TEN = 0.674, 1.28
-"""In standard errors."""
+_Z_75, Z_90 = 0.674, 1.28
 
 ONE_ROUND = "one round cannot show the noise; run both with --rounds 3"
 DRIFTED = "its device's rows moved together, as in drift; repeat the run, or lower --drift if the machine is steady"
@@ -33,7 +32,7 @@ class _Estimates(NamedTuple):
     after_us: Floats
     ratio: Floats
     change: Floats
-    """Of the rounds' mean. This and the rest are in logarithms."""
+    """It is the change in the rounds' mean. This and the fields after it are in logarithms."""
     variance: Floats
     freedom: Floats
     drift: Floats
@@ -96,7 +95,7 @@ def _shared(change: Floats, variance: Floats, devices: Indices) -> Floats:
     shared = np.empty(len(change))
     for rows in members(devices):
         low, median, high = np.quantile(change[rows], (0.25, 0.5, 0.75))
-        slack = _QUARTILE * np.sqrt(np.median(variance[rows]))
+        slack = _Z_75 * np.sqrt(np.median(variance[rows]))
         shared[rows] = np.clip(median, np.minimum(high - slack, 0), np.maximum(low + slack, 0))
     return shared
 
@@ -122,7 +121,7 @@ def _judged(rows: _Estimates, tests: int, threshold: float, noisy: str) -> pd.Da
                 "ratio_high": np.exp(high),
                 "verdict": verdict,
                 "note": np.select([verdict != "unsure", np.isnan(reach), drifted], ["", ONE_ROUND, DRIFTED], noisy),
-                "detectable": np.exp(least + reach + NINE_IN_TEN * error + up),
+                "detectable": np.exp(least + reach + Z_90 * error + up),
                 "ruled_out": np.exp(np.maximum(rows.change + margin, np.log(ratio)) - down),
                 "drift": np.exp(rows.drift),
                 "drift_limit": np.exp(rows.drift_limit),

@@ -7,18 +7,15 @@ from scipy.ndimage import median_filter
 from scipy.special import ndtri, stdtrit
 
 from nnbench.stats.noise import Floats, Indices, members, pooled_by_device
-from nnbench.stats.ratios import CONFIDENCE, NINE_IN_TEN
+from nnbench.stats.ratios import CONFIDENCE, Z_90
 
 _LEAST_NOISE = 0.001
-_MEDIAN_SIZE = 0.6745
-"""Of a normal variable, in standard deviations."""
-_OUTLYING = 3.5
-"""In standard deviations."""
+_NORMAL_MEDIAN_DEVIATION = 0.6745
+_OUTLYING_DEVIATIONS = 3.5
 _OUTLIER_COSTS = 3.0, 7.0
 """Minus the logarithm of the share of runs that are outliers is kept between these."""
 _MOST_CORRELATION = 0.8
-_CLEAR = 2.5
-"""In standard errors."""
+_CLEAR_STANDARD_ERRORS = 2.5
 _LEVELS_IN_A_DEVIATION = 4
 
 
@@ -34,7 +31,7 @@ class ChangePoint(NamedTuple):
 class Timeline(NamedTuple):
     steps: list[ChangePoint]
     level: float
-    """Of the latest stretch. One run is never a stretch of its own."""
+    """It is that of the latest stretch. One run is never a stretch of its own."""
     noise: float
     """The standard deviation between runs. Like `detectable`, it is NaN if there are too few runs to tell."""
     detectable: float
@@ -64,7 +61,7 @@ def find_steps(series: list[Floats], devices: Indices, threshold: float) -> list
         caps[rows] = _outlier_cost([series[row] for row in rows], deviations[rows])
     least, penalty = np.log1p(threshold / 100), critical**2 / 2
     margins = errors * stdtrit(noise.freedom, CONFIDENCE)
-    figures = deviations, np.maximum(least, (critical + 1.3) * scales / 2), margins, margins + NINE_IN_TEN * errors
+    figures = deviations, np.maximum(least, (critical + 1.3) * scales / 2), margins, margins + Z_90 * errors
     return [
         Timeline(*_steps(logs, scale, penalty, cap, least), *own)
         if len(logs) > 2 and np.isfinite(scale)
@@ -77,7 +74,9 @@ def _usual_moves(logs: Floats) -> Floats:
     """The differences between neighbouring runs, scaled to one run's noise. Those of steps and outliers are NaN."""
     moves = np.diff(logs) / np.sqrt(2)
     typical = np.sort(np.abs(moves))[len(moves) // 2] if len(moves) else 0
-    return np.where(np.abs(moves) <= _OUTLYING * max(typical / _MEDIAN_SIZE, _LEAST_NOISE), moves, np.nan)
+    return np.where(
+        np.abs(moves) <= _OUTLYING_DEVIATIONS * max(typical / _NORMAL_MEDIAN_DEVIATION, _LEAST_NOISE), moves, np.nan
+    )
 
 
 def _correlation(moves: list[Floats], deviations: Floats) -> float:
@@ -93,13 +92,13 @@ def _correlation(moves: list[Floats], deviations: Floats) -> float:
     if not (power := later @ later + earlier @ earlier):
         return 0.0
     found, error = 1 + 4 * (later @ earlier) / power, np.sqrt(2 / len(later))
-    return float(min(found - error / 2, _MOST_CORRELATION)) if found > _CLEAR * error else 0.0
+    return float(min(found - error / 2, _MOST_CORRELATION)) if found > _CLEAR_STANDARD_ERRORS * error else 0.0
 
 
 def _outlier_cost(series: list[Floats], deviations: Floats) -> float:
     """The commoner bad nights are, the more of them in a row it takes to make a step."""
     outlying = [
-        np.abs(logs - median_filter(logs, 5, mode="mirror")) > _OUTLYING * deviation
+        np.abs(logs - median_filter(logs, 5, mode="mirror")) > _OUTLYING_DEVIATIONS * deviation
         for logs, deviation in zip(series, deviations, strict=True)
         if len(logs) > 4
     ]
@@ -118,7 +117,7 @@ def _steps(logs: Floats, scale: float, penalty: float, cap: float, least: float)
             steps.append(ChangePoint(starts[number], before, level, True, bool(stands)))
             before = level
     away = (logs[starts[-1] :] - levels[-1]) * np.sign(logs[-1] - levels[-1])
-    if recent := int(np.argmin(away[::-1] > max(least, _OUTLYING * scale))):
+    if recent := int(np.argmin(away[::-1] > max(least, _OUTLYING_DEVIATIONS * scale))):
         level = np.median(logs[-recent:])
         if recent * ((level - levels[-1]) / scale) ** 2 / 2 > penalty:
             steps.append(ChangePoint(len(logs) - recent, levels[-1], level, False, True))

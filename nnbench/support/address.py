@@ -32,7 +32,6 @@ class Address:
 
     @property
     def elsewhere(self) -> bool:
-        """Whether it is another machine."""
         return self.scheme in ("ssh", "adb")
 
     def command(self, script: str) -> list[str]:

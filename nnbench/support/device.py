@@ -1,5 +1,3 @@
-"""A device, as results name it."""
-
 from dataclasses import dataclass
 from typing import Literal
 

@@ -20,7 +20,6 @@ MAX_BYTES = 20_000_000
 MAX_DEPTH = 20
 MAX_ITEMS = 100_000
 MAX_ALIASED_VALUES = 2_000_000
-"""How many values all aliases together may stand for."""
 
 Model = TypeVar("Model", bound=BaseModel)
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -53,7 +52,6 @@ class YamlNode:
         return self.value
 
     def items(self, what: str) -> "list[YamlNode]":
-        """A list's members, without its empty rows."""
         if not isinstance(self.value, list):
             raise self.error(f"{what} must be a list, with `- ` before each member")
         return [item for item in self.value if not item.empty]

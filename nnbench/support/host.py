@@ -89,7 +89,7 @@ def _cgroups(controller: str) -> list[Path]:
 
 @cache
 def _sysctl(name: str) -> str:
-    """Empty anywhere but on macOS."""
+    """Returns nothing anywhere but on macOS."""
     if platform.system() != "Darwin":
         return ""
     return subprocess.run(["sysctl", "-n", name], capture_output=True, text=True, check=False).stdout.strip()
@@ -177,7 +177,7 @@ def settle() -> None:
 
 
 def _running_threads() -> int:
-    """Of this process, the caller included. Only Linux tells, and elsewhere it is 0."""
+    """Counts this process's running threads, the caller included. Only Linux tells, and elsewhere it is 0."""
     running = 0
     for thread in os.listdir(_OWN_THREADS) if os.path.isdir(_OWN_THREADS) else ():
         with suppress(OSError), open(f"{_OWN_THREADS}/{thread}/stat", "rb", buffering=0) as facts:

@@ -31,8 +31,8 @@ def faulty_kernel(*arguments):
 
 def traits_without_ulong(*arguments):
     traits = traits_of(*arguments)
-    assert DOUBLE not in traits.missing_types
-    return replace(traits, missing_types={ULONG: "cles_khr_int64"})
+    assert DOUBLE not in traits.missing_extensions
+    return replace(traits, missing_extensions={ULONG: "cles_khr_int64"})
 
 
 class Planted(service.ConformService):

@@ -40,7 +40,7 @@ def work(journal, name, chunk):
         Round(case=case, target=target, round=round_, samples=samples)
         for round_ in range(2)
         for case in chunk
-        for target in journal.targets_of[name]
+        for target in journal.targets_by_host[name]
         if round_ >= len(journal.rounds.get((case, target), []))
     ]
 

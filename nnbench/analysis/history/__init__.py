@@ -16,8 +16,7 @@ from nnbench.analysis.verdicts import REGRESSIONS, absent, states, status_verdic
 from nnbench.stats.noise import members
 from nnbench.stats.steps import ChangePoint, find_steps
 
-THRESHOLD = 2.0
-"""Per cent."""
+THRESHOLD_PERCENT = 2.0
 
 NAMES = [*CASE, "point", "target", *TARGET]
 COLUMNS = [*NAMES, "first_run", "started", "verdict", "ratio", "before_us", "after_us", "stands", "noise"]
@@ -42,11 +41,11 @@ class History:
         return self.changes[self.changes["verdict"].isin(REGRESSIONS) & self.changes["stands"]]
 
 
-def history(paths: Sequence[str], threshold: float = THRESHOLD) -> History:
+def history(paths: Sequence[str], threshold: float = THRESHOLD_PERCENT) -> History:
     return history_of(read_runs(paths), threshold)
 
 
-def history_of(runs: Runs, threshold: float = THRESHOLD) -> History:
+def history_of(runs: Runs, threshold: float = THRESHOLD_PERCENT) -> History:
     rows, latest = runs.rows, runs.latest
     logs = np.log(rows["median_us"].where(rows["status"] == "ok").to_numpy())
     timed = [each[~np.isnan(logs[each])] for each in members(rows["series"].to_numpy())]
@@ -101,7 +100,7 @@ def _followed_by_another(verdicts: "pd.Series[str]") -> "pd.Series[bool]":
 
 
 def _verdicts(rows: pd.DataFrame, earlier: "pd.Series[int]", later: "pd.Series[int]") -> pd.DataFrame:
-    """Of the rows at those places. An earlier one of -1 is absent."""
+    """Judges the rows at those places. An earlier place of -1 stands for an absent row."""
     old, new = (rows.iloc[each.to_numpy(int)].set_axis(each.index) for each in (earlier, later))
     return status_verdicts(pd.concat([old[earlier >= 0], absent(new[earlier < 0])]).sort_index(), new)
 

@@ -21,7 +21,7 @@ _NEEDED = {*MATCHED_BY, *conditions.KEYS, "status", "message", "median_us", "war
 _NEEDED |= {"round_medians_us", "run_cases", "run_finished", "coverage", "work_share", "work_unknown"}
 _NEEDED |= {"run_rows", "launch_count", "round_launch_us"}
 _OVERDUE = 0.9
-"""Of the usual time between a row's runs."""
+"""A row is overdue after this share of the usual time between its runs."""
 
 
 class Runs(NamedTuple):
@@ -30,7 +30,7 @@ class Runs(NamedTuple):
     latest: pd.DataFrame
     """By series, its last row, labelled, and whether it has `ended`."""
     paths: dict[str, str]
-    """By the runs' names, in order."""
+    """The runs' files are in order, under their names."""
     notes: list[str]
     unfinished: list[str]
     """A sentence for each of the latest runs that was cut short."""

@@ -7,7 +7,7 @@ from nnbench.analysis import conditions
 from nnbench.analysis.changes import Changes, judge
 from nnbench.analysis.history.runs import TOTAL, Runs
 from nnbench.analysis.load import is_timed
-from nnbench.analysis.verdicts import THRESHOLD, VERDICTS, absent
+from nnbench.analysis.verdicts import THRESHOLD_PERCENT, VERDICTS, absent
 
 RECENT = "it is too recent to tell from a bad night; see whether it lasts"
 _FEWEST_RUNS = 5
@@ -20,7 +20,7 @@ def standing(runs: Runs, series: pd.DataFrame, changes: pd.DataFrame, threshold:
     timed = earlier[is_timed(earlier)]
     times = timed.groupby("series")["median_us"]
     middle = timed[times.rank(method="first") == (times.transform("size") + 1) // 2]
-    ended, threshold = series["ended"], max(threshold, THRESHOLD)
+    ended, threshold = series["ended"], max(threshold, THRESHOLD_PERCENT)
     old = _first_of(series[ended].reset_index(), middle, earlier[::-1], absent(series).reset_index())
     new = pd.concat([series[~ended], absent(series[ended])]).sort_index()
     first = _first_of(timed, old.reset_index())
@@ -55,5 +55,4 @@ def _by_runs(series: pd.DataFrame, first_us: "pd.Series[float]") -> pd.DataFrame
 
 
 def _first_of(*choices: pd.DataFrame) -> pd.DataFrame:
-    """By series, its first row among them."""
     return pd.concat([each for each in choices if len(each)]).drop_duplicates("series").set_index("series").sort_index()

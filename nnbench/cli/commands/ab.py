@@ -1,5 +1,3 @@
-"""`nnbench ab`."""
-
 import os
 import sys
 import time

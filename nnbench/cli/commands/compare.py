@@ -1,5 +1,3 @@
-"""`nnbench compare`."""
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 

@@ -1,5 +1,3 @@
-"""`nnbench conform`."""
-
 import os
 import sys
 from typing import Any

@@ -1,5 +1,3 @@
-"""`nnbench debug` and `nnbench fuzz`."""
-
 import os
 import sys
 from typing import TYPE_CHECKING, Any

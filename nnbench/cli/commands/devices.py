@@ -1,5 +1,3 @@
-"""`nnbench devices`."""
-
 import json
 import os
 from functools import partial

@@ -1,5 +1,3 @@
-"""`nnbench history`."""
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,7 +28,7 @@ def history(
     from nnbench.cli.render.output import check_output, write_output
     from nnbench.support.document import collector_paused
 
-    least = analysis.THRESHOLD if threshold is None else per_cent("threshold", threshold)
+    least = analysis.THRESHOLD_PERCENT if threshold is None else per_cent("threshold", threshold)
     if output:
         check_output(output, files, [*_PAGES, *FORMATS])
     xml.check(junit)

@@ -1,5 +1,3 @@
-"""`nnbench import`."""
-
 from pathlib import Path
 
 import click

@@ -1,5 +1,3 @@
-"""`nnbench list`."""
-
 import click
 
 from nnbench.cli.flags import WithOptions

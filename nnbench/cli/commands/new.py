@@ -1,5 +1,3 @@
-"""`nnbench new`."""
-
 import shlex
 from pathlib import Path
 

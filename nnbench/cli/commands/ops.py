@@ -1,5 +1,3 @@
-"""`nnbench ops`."""
-
 import click
 
 from nnbench.cli.flags import WithOptions

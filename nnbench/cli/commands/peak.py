@@ -1,5 +1,3 @@
-"""`nnbench peak`."""
-
 import json
 import os
 import sys

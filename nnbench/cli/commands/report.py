@@ -1,5 +1,3 @@
-"""`nnbench report`."""
-
 from pathlib import Path
 
 import click

@@ -1,5 +1,3 @@
-"""`nnbench run`."""
-
 import os
 import sys
 from typing import TYPE_CHECKING, Any

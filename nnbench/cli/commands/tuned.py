@@ -1,5 +1,3 @@
-"""`nnbench tuned`."""
-
 from pathlib import Path
 
 import click

@@ -19,7 +19,6 @@ NOISE_ADVICE = {
     "ab": "stop other work, or raise --budget",
     "history": "stop other work, and add --rounds or more runs",
 }
-"""By the command that compared."""
 _HEADER = ["case", "backend", "before", "after", "ratio", "interval", "verdict"]
 _MOST_NOTES = 20
 LONGEST_NOTE = 200

@@ -13,7 +13,6 @@ from nnbench.tools.debug.reducer import Reducer, first_failure
 
 
 def debug_first_failure(job: Job, folder: DebugFolder) -> int:
-    """The exit status."""
     make_folders(job.options)
     with Progress(job := job.with_options(rounds=1, max_rounds=None)) as progress:
         for line in (*job.left_out, *(f"override: {each}" for each in job.overrides)):

@@ -28,7 +28,6 @@ class Test(NamedTuple):
 
 
 def check(path: str | None) -> None:
-    """Before the work begins."""
     if path:
         check_output(Path(path), [], [".xml"])
 

@@ -10,7 +10,7 @@ from nnbench.support import atomic
 from nnbench.support.errors import InputError, writing
 
 MOST_ROWS = 300
-"""Of a table. More would pass the size of a pull request's comment."""
+"""More rows in a table would pass the size of a pull request's comment."""
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[#+-]")
 _LINKED = re.compile(r"(?<=@)|(?<=#)(?=\d)|(?<=:)(?=//)|(?<=www)(?=\.)")
 
@@ -19,8 +19,7 @@ _LINKED = re.compile(r"(?<=@)|(?<=#)(?=\d)|(?<=:)(?=//)|(?<=www)(?=\.)")
 class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
-    figures: range
-    """The columns that are set to the right."""
+    right_aligned: range
     folded: str = ""
     """A title under which Markdown folds it away."""
 
@@ -38,7 +37,7 @@ def _text_table(table: Table) -> str:
     rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [min(48, max(map(len, column))) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
-    sides = [str.rjust if index in table.figures else str.ljust for index in range(len(widths))]
+    sides = [str.rjust if index in table.right_aligned else str.ljust for index in range(len(widths))]
     return "\n".join(
         "  ".join(side(cell, width) for side, cell, width in zip(sides, row, widths, strict=True)).rstrip()
         for row in rows
@@ -53,7 +52,7 @@ def as_markdown(blocks: Sequence[Block]) -> str:
 
 def _markdown_table(table: Table) -> str:
     rows = [[_escaped(cell.strip()) for cell in row] for row in (table.header, *table.rows)]
-    rows.insert(1, ["--:" if index in table.figures else "---" for index in range(len(table.header))])
+    rows.insert(1, ["--:" if index in table.right_aligned else "---" for index in range(len(table.header))])
     text = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     return f"<details><summary>{table.folded}</summary>\n\n{text}\n\n</details>" if table.folded else text
 

@@ -28,7 +28,7 @@ def times(ratio: float) -> str:
 
 
 def ranking_blocks(ranking: Ranking, width: int | None) -> list[Block]:
-    """With a `width`, in as many tables as it takes to fit."""
+    """With a `width`, the targets are spread over as many tables as it takes to fit."""
     cases = ranking.cases
     targets = sorted(ranking.rows["target"].unique(), key=lambda target: target != ranking.baseline)
     shown = ranking.rows[ranking.rows["number"] < MOST_ROWS]

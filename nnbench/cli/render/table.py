@@ -25,7 +25,6 @@ from nnbench.results.records import COMPLETED, PASSING
 
 Row = dict[Any, Any]
 Cells = dict[str, Row]
-"""A case's rows, by target."""
 
 _LEAST_NAME_WIDTH = 22
 _UNSTEADY = ("noisy", "drift", "contended")
@@ -33,7 +32,7 @@ _MOST_REASONS = 20
 
 
 def show_tables(console: Console, frame: pd.DataFrame, cases: Sequence[Case], final: bool) -> list[Row]:
-    """One for each workload. Returns the rows that they show."""
+    """Prints a table for each workload, and returns the rows that they show."""
     titles = {(case.workload, case.name, case.id): printable(case.label) for case in cases}
     rows: list[Row] = []
     for ranking in rankings(labelled(load(frame)), None) if len(frame) else ():
@@ -74,7 +73,7 @@ def _lead(console: Console, ranking: Ranking, several: bool) -> None:
             continue
         table = _table()
         for at, heading in enumerate(block.header):
-            figure = at in block.figures
+            figure = at in block.right_aligned
             table.add_column(heading, justify="right" if figure else "left", no_wrap=figure, overflow="fold")
         for row in block.rows:
             table.add_row(*(Text(printable(cell)) for cell in row))

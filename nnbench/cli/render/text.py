@@ -1,5 +1,3 @@
-"""Small pieces of terminal text."""
-
 from collections.abc import Sequence
 
 import click

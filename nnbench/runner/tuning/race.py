@@ -31,10 +31,8 @@ _QUICK = {"warmup": 0.0, "min_time": 0.01, "max_time": 0.03, "min_samples": 3, "
 
 
 class CandidateService(Service):
-    """The worker's side."""
-
     def enter(self, case: Case, kernel: UserKernel | None, wanted: Settings, seed: int) -> None:
-        """The first launch too, since PoCL compiles then."""
+        """Builds the candidate and launches it once, since PoCL compiles at the first launch."""
         self.build(case, kernel, wanted)
         inputs = {name: each.copy() for name, each in self._inputs(passes(case)[-1], seed).items()}
         self._timed(lambda: self._program.upload(inputs))

@@ -30,7 +30,7 @@ class Candidate:
     guess: float
     """Its time over the best, as expected before it was timed."""
     seconds: float = math.nan
-    """Infinite if it failed."""
+    """It is infinite if the candidate failed."""
     checked: bool = False
     least: float | None = None
     """Its time, which a failure does not erase."""

@@ -16,7 +16,7 @@ _private: list[tempfile.TemporaryDirectory[str]] = []
 
 
 def variables() -> dict[str, str]:
-    """For a worker that is about to start."""
+    """Returns the variables for a worker that is about to start."""
     return dict.fromkeys(_MOVING, _private[0].name) if _private else {}
 
 

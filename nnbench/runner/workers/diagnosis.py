@@ -29,7 +29,7 @@ _CPU_SECONDS, _GPU_SECONDS = 1e-4, 3e-6
 
 
 def digest(values: Arrays) -> bytes:
-    """Of every bit. A view is read in the order of its memory, which is the same each time, so nothing is copied."""
+    """Hashes every bit. A view is read in the order of its memory, which is always the same, so nothing is copied."""
     total = xxhash.xxh3_128()
     for each in values.values():
         total.update(repr((each.dtype, each.shape, each.strides)).encode())
@@ -74,7 +74,6 @@ def dependences(program: Program, op: Problem, fill: int, turns: int, alive: Cal
 
 
 def _causes(region: Region, outputs: dict[int, Arrays]) -> list[str]:
-    """`outputs` are by the region's fill."""
     name, first = region.buffer, next(iter(outputs.values()))
     if region.outside:
         return [f"it is computed from a read outside {name}"]

@@ -53,7 +53,7 @@ class Lister:
         self._found: dict[str, list[Device] | str] = {}
 
     def devices(self, backend: str) -> list[Device] | str:
-        """Or why it has none. It waits only for that backend."""
+        """Returns the backend's devices, or why it has none. It waits only for that backend."""
         if reply := self._replies.pop(backend, None):
             try:
                 self._found[backend] = reply.result(START_SECONDS)
@@ -65,7 +65,7 @@ class Lister:
         return {backend: self.devices(backend) for backend in [*self._found, *self._replies]}
 
     def retry_without_cache(self, device: Device, fault: str, note: Callable[[str], None]) -> str:
-        """What is left of a probe's fault."""
+        """Returns the probe's fault, or nothing if a damaged cache caused it."""
         if not fault or not registered()[device.backend].language:
             return fault
         self.all()

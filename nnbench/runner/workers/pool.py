@@ -77,7 +77,7 @@ class WorkerPool(Generic[Served]):
         self._loading[backend].append(_Slot(self._slots.pop(key).worker, opening=[reply]))
 
     def worker(self, key: Hashable, device: Device | None = None) -> Worker[Served]:
-        """With the device open, if one is given. Raises OpenFailure."""
+        """Returns a worker with the device open, if one is given. Raises OpenFailure."""
         self.start(key, device)
         return self.ready(key)
 

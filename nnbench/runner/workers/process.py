@@ -96,8 +96,6 @@ def ignore(*_: object) -> None:
 
 
 class Reply(Generic[Answer]):
-    """The answer to a call that is under way."""
-
     def __init__(self, worker: "Worker[Any]") -> None:
         self._worker = worker
 

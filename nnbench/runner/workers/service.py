@@ -56,15 +56,12 @@ class Output(NamedTuple):
     """A write outside a buffer, or to an input."""
     built: Built
     digest: bytes
-    """Of the values."""
     upload_seconds: float = 0.0
     run_seconds: float = 0.0
     download_seconds: float = 0.0
 
 
 class Service:
-    """The calls that the parent can make."""
-
     _device: Backend
     _program: Program
     _build: Callable[[], Program]
@@ -191,7 +188,7 @@ class Service:
         return diagnosis.dependences(self._program, self._case.problem, fill, turns, self._alive)
 
     def shortcut(self) -> str:
-        """On the inputs of the last check. The next must hand over its own."""
+        """Looks for a shortcut on the inputs of the last check. The next check must hand over its own."""
         if not self._program.resident:
             return ""
         cpu = self._described.kind == "cpu"

@@ -29,7 +29,7 @@ class Finding:
     backend: str
     available: bool
     message: str
-    """Why not, and how to get it."""
+    """It says why the device is not available, and how to get it."""
     device_index: int | None = None
     device: str | None = None
     device_kind: str | None = None

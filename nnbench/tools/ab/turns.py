@@ -24,7 +24,7 @@ Undecided = Callable[[pd.DataFrame, pd.DataFrame], Sequence[bool]]
 class Turn(NamedTuple):
     case: int
     targets: dict[int, int]
-    """By side. A row that has no partner has only one."""
+    """The keys are the sides. A row that has no partner has only one."""
 
 
 def is_look(rounds: int, planned: int) -> bool:

@@ -23,7 +23,7 @@ _NANNY_VARIABLES = ("MALLOC_TRIM_THRESHOLD_", *variables(1))
 """Dask sets these for its own sake. With the first, a library's large allocations are slower than in a local run."""
 _POLL_SECONDS = 0.5
 _MOST_BYTES = 2**20
-"""Of messages that wait for the client. With more, the runner waits too."""
+"""Once this much waits for the client, the runner waits too."""
 
 
 class _RemoteCall:

@@ -50,7 +50,6 @@ class Assignment:
         return chunk
 
     def give_back(self, host: str, chunk: list[int]) -> None:
-        """What is left of a chunk that was cut short."""
         self._begun[host][:0] = [case for case in chunk if not self._finished(host, case)]
 
     def leave(self, host: str) -> list[str]:
@@ -73,23 +72,22 @@ class Assignment:
         return [case for case in cases if not self._finished(self._holder(group, case) or group.hosts[0], case)]
 
     def steps(self) -> tuple[int, int]:
-        """How many there are, and how many are done."""
+        """Returns how many steps there are, and how many are done."""
         pairs = [(group, case) for group in self.groups for case in range(len(self._job.cases))]
         total = self._job.rounds * sum(len(self._targets(group.hosts[0], case)) for group, case in pairs)
         return total, total - sum(self._steps_left(*pair) for pair in pairs)
 
     def _targets(self, host: str, case: int) -> list[int]:
-        targets = zip(self._journal.targets_of[host], self._journal.hosts[host].ops, strict=True)
+        targets = zip(self._journal.targets_by_host[host], self._journal.hosts[host].ops, strict=True)
         return [target for target, ops in targets if self._job.cases[case].op.name in ops]
 
     def _rows(self, host: str, case: int) -> list[list[Round]]:
-        """The rounds so far, on each target."""
         return [self._journal.rounds.get((case, target), []) for target in self._targets(host, case)]
 
     def _holder(self, group: HostGroup, case: int) -> str | None:
         journal = self._journal
         begun = (
-            host for host in group.hosts for target in journal.targets_of[host] if (case, target) in journal.rounds
+            host for host in group.hosts for target in journal.targets_by_host[host] if (case, target) in journal.rounds
         )
         return next(begun, None)
 

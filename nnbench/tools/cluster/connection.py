@@ -42,7 +42,6 @@ class Cluster:
         self.address, self._client = address, client
 
     def hosts(self, globs: Sequence[str], note: Callable[[str], None]) -> list[Host]:
-        """Those that match, by name."""
         deadline = time.monotonic() + RETURN_SECONDS
         while not (workers := self._workers()) and time.monotonic() < deadline:
             time.sleep(0.2)
@@ -86,7 +85,7 @@ class Cluster:
             raise Lost(f"the scheduler at {self.address} does not answer") from None
 
     def _names(self, workers: list[str]) -> dict[str, str]:
-        """Of the workers that answer. This and the version are asked in terms that need no nnbench there."""
+        """Names the workers that answer. This and the version are asked in terms that need no nnbench there."""
         import dask.config
 
         hostnames = self._ask(workers, CONNECT_SECONDS, platform.node)

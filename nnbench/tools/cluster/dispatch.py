@@ -27,7 +27,7 @@ from nnbench.tools.cluster.members import Member, admit
 from nnbench.tools.cluster.runner import PIECE_BYTES
 
 _MOST_TRIES = 3
-"""In a row that bring no round, before a host is given up."""
+"""A host is given up after this many tries in a row that bring no round."""
 _STOP_SECONDS = 2.0
 
 
@@ -103,7 +103,7 @@ class Dispatch:
         earlier = [
             each.model_copy(update={"case": own_case, "target": own_target})
             for own_case, case in enumerate(chunk.cases)
-            for own_target, target in enumerate(self._journal.targets_of[record.name])
+            for own_target, target in enumerate(self._journal.targets_by_host[record.name])
             for each in self._journal.rounds.get((case, target), [])
         ]
         ids, known = {case.id for case in cases}, self._cache.winners.values() if self._cache else ()
@@ -155,7 +155,10 @@ class Dispatch:
         match kind, values:
             case "round", (line,):
                 record = Round.model_validate_json(line)
-                record.case, record.target = chunk.cases[record.case], self._journal.targets_of[name][record.target]
+                record.case, record.target = (
+                    chunk.cases[record.case],
+                    self._journal.targets_by_host[name][record.target],
+                )
                 observer.advance(self._assignment.add(name, record))
                 self._tries[name] = 0
             case "working", (case, target, round_):

@@ -21,8 +21,6 @@ Note = Callable[[str], None]
 
 @dataclass
 class Member:
-    """A host that takes part in a run."""
-
     host: Host
     record: HostRecord
     targets: list[Target]

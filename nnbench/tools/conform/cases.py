@@ -11,7 +11,7 @@ from nnbench.tools.conform.scalars import DOUBLE, FLOAT, HALF, SCALARS, Scalar
 
 ROUNDINGS = ("", "rte", "rtp", "rtn", "rtz")
 IMPLICIT = 0
-"""In place of a width: a scalar assignment."""
+"""It takes the place of a width for a scalar assignment."""
 WIDTHS = (IMPLICIT, 1, 2, 3, 4, 8, 16)
 
 
@@ -82,7 +82,7 @@ def in_shaders(row: Row) -> bool:
 
 
 def select(patterns: Sequence[str], widths: Sequence[int]) -> list[Row]:
-    """In the order of `CONVERSIONS`. Without patterns, all of them."""
+    """The rows are in the order of `CONVERSIONS`. Without patterns, all are chosen."""
     rows = set()
     for pattern in patterns or ["*"]:
         if not (names := [name for name in CONVERSIONS if fnmatchcase(name, pattern)]):

@@ -38,7 +38,7 @@ class ConformJob:
     depth: Depth
     ftz: bool
     rounds: int
-    """Of timing."""
+    """Each row that passes is timed in this many."""
 
     def rows_on(self, backend: str) -> list[Row]:
         """Shaders have few of OpenCL's conversions. Another gets a row only where its absence would puzzle."""

@@ -37,7 +37,6 @@ class ConformJournal(BaseJournal[ConformStart, ConformRound]):
     def __init__(self, start: ConformStart, csv: Path | None = None) -> None:
         super().__init__(start, csv)
         self.outcomes: dict[tuple[Row, int], list[ConformRound]] = {}
-        """By row and target."""
 
     def remember(self, record: ConformRound) -> None:
         known = record.case in CONVERSIONS and record.width in CONVERSIONS[record.case].widths

@@ -37,7 +37,7 @@ class ConversionTally(Record):
 
 
 class Judge:
-    """Of one conversion on one chunk of inputs, at any width."""
+    """It judges one conversion on one chunk of inputs, at any width."""
 
     def __init__(self, conversion: Conversion, traits: Traits, inputs: Array, chunk: int = 0) -> None:
         self._conversion, self._shader, self._inputs, self._chunk = conversion, traits.shader, inputs, chunk

@@ -57,7 +57,7 @@ def _decode(patterns: Array, source: Scalar) -> _Decoded:
 
 
 def _negated(values: Array, where: Array) -> Array:
-    """In two's complement."""
+    """Negates in two's complement."""
     ones = where.astype(np.uint64)
     negated: Array = (values ^ -ones) + ones
     return negated

@@ -29,7 +29,6 @@ class Scalar:
 
     @property
     def range(self) -> tuple[int, int]:
-        """Of an integer type."""
         return (-self.sign, self.sign - 1) if self.signed else (0, 2 * self.sign - 1)
 
     @property

@@ -12,8 +12,7 @@ from nnbench.tools.conform.scalars import DOUBLE, FLOAT, HALF, LONG, ULONG, Scal
 class Traits:
     shader: bool = False
     """GLSL fixes neither the rounding of a floating-point result, nor signs of zero, infinities and NaNs."""
-    missing_types: dict[Scalar, str] = field(default_factory=dict)
-    """With the extension that would bring it."""
+    missing_extensions: dict[Scalar, str] = field(default_factory=dict)
     flushes: frozenset[Scalar] = frozenset()
     truncates: frozenset[Scalar] = frozenset()
     """Types whose default rounding is toward zero."""
@@ -21,8 +20,8 @@ class Traits:
 
     def missing(self, conversion: Conversion) -> str:
         for scalar in (conversion.source, conversion.to):
-            if scalar in self.missing_types and (scalar != HALF or conversion.function == "convert"):
-                return f"the device lacks {self.missing_types[scalar]}"
+            if scalar in self.missing_extensions and (scalar != HALF or conversion.function == "convert"):
+                return f"the device lacks {self.missing_extensions[scalar]}"
         return ""
 
     def may_flush(self, conversion: Conversion, scalar: Scalar) -> bool:
@@ -41,16 +40,16 @@ def traits_of(device: ComputeDevice[Any, Any], ftz: bool) -> Traits:
 
     native: cl.Device = cast(Any, device).native  # OpenCL's, here or on a remote device
     extensions, embedded = native.extensions.split(), native.profile != "FULL_PROFILE"
-    missing_types = {} if "cl_khr_fp64" in extensions else {DOUBLE: "cl_khr_fp64"}
+    missing_extensions = {} if "cl_khr_fp64" in extensions else {DOUBLE: "cl_khr_fp64"}
     configs = {FLOAT: native.single_fp_config}
     if "cl_khr_fp16" in extensions:
         configs[HALF] = native.half_fp_config
     else:
-        missing_types[HALF] = "cl_khr_fp16"
+        missing_extensions[HALF] = "cl_khr_fp16"
     if embedded and "cles_khr_int64" not in extensions:
-        missing_types |= dict.fromkeys((LONG, ULONG), "cles_khr_int64")
+        missing_extensions |= dict.fromkeys((LONG, ULONG), "cles_khr_int64")
     flushes = {scalar for scalar in (HALF, FLOAT) if not configs.get(scalar, 0) & cl.device_fp_config.DENORM}
     truncates = {scalar for scalar, config in configs.items() if not config & cl.device_fp_config.ROUND_TO_NEAREST}
     return Traits(
-        False, missing_types, frozenset((HALF, FLOAT, DOUBLE) if ftz else flushes), frozenset(truncates), embedded
+        False, missing_extensions, frozenset((HALF, FLOAT, DOUBLE) if ftz else flushes), frozenset(truncates), embedded
     )

@@ -18,8 +18,7 @@ from nnbench.tensors.dtypes import DTYPES, FLOAT32
 
 _SIZES = (*range(1, 10), 1, 3, 7, 11, 12, 13, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 127, 128, 129, 257)
 _LONG = (255, 256, 257, 511, 1000, 1023, 1024, 1025, 2049, 4097)
-_FEW = (1, 1, 1, 1, 2, 2, 3, 4)
-"""For the parameters whose default is 1."""
+_WHERE_DEFAULT_IS_ONE = (1, 1, 1, 1, 2, 2, 3, 4)
 _WINDOWS, _PADS = (1, 2, 3, 3, 3, 4, 5, 7), (0, 0, 1, 1, 1, 2, 3)
 _FACTORS = (0.0, 1.0, 0.5, -1.0, 2.0, 0.125)
 _MOST_FLOPS, _MOST_BYTES = 2e7, 2**21
@@ -27,7 +26,7 @@ _STEPS, _STEPS_FOR_A_SMALL_CASE = 3000, 300
 
 
 class Drawer:
-    """Of one op. It changes a random case one parameter at a time, until all of a kernel's conditions hold."""
+    """It changes a random case of one op a parameter at a time, until all of a kernel's conditions hold."""
 
     def __init__(self, op: type[Op], fixed: Mapping[str, Sequence[str]], kernel: UserKernel | None, seed: int) -> None:
         """`fixed` has the values that overrides allow."""
@@ -117,12 +116,12 @@ class Drawer:
         if kind is float:
             return default if chance < 0.5 else pick((*_FACTORS, *self._named))
         if get_origin(kind) is tuple:
-            pool = list(_WINDOWS if field.is_required() else _FEW if all(default) else _PADS)
+            pool = list(_WINDOWS if field.is_required() else _WHERE_DEFAULT_IS_ONE if all(default) else _PADS)
             pool += [each for each in self._named if values and type(each) is int and 0 < each < 32]
             return (pick(pool),) * len(get_args(kind)) if chance < 0.5 else tuple(pick(pool) for _ in get_args(kind))
         if values and chance < 0.3:  # what the conditions name, a multiple of that, or another of the sizes
             named = [each * times for each in self._named if type(each) is int and each > 0 for times in (1, 1, 2, 3)]
             return pick([1, *named, *(each for each in values.values() if type(each) is int)])
         if default == 1 and chance < 0.75:
-            return pick(_FEW)
+            return pick(_WHERE_DEFAULT_IS_ONE)
         return pick(_LONG if chance > 0.93 else _SIZES)

@@ -1,5 +1,3 @@
-"""Makes a job of random cases."""
-
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -22,7 +22,7 @@ from nnbench.tools.debug.write_up import stand_alone
 
 SHRINK_SECONDS = 300.0
 _REPEATS = 3
-"""For a failure that comes and goes."""
+"""A failure that comes and goes gets this many tries."""
 
 
 class FirstFailure(NamedTuple):

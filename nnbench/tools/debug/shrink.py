@@ -60,7 +60,7 @@ class Shrinker:
             value, passing = (middle, passing) if fails else (value, middle)
 
     def _divide_pairs(self) -> None:
-        """For sizes that are tied to each other, as a reshape's are."""
+        """Shrinks sizes that are tied to each other, as a reshape's are."""
         for pair in itertools.combinations(self._sizes(), 2):
             while set(pair) <= set(sizes := self._sizes()):
                 common = math.gcd(*(sizes[slot] for slot in pair))

@@ -28,7 +28,7 @@ from nnbench.workload.tensors import got_name
 from nnbench.workload.writer import workload_text
 
 _REPEATS = 200
-"""Of a run that failed only once it had been timed."""
+"""A run that failed only once it had been timed is repeated this often."""
 _PASSED_ON = ("strict", "sanitize", "seed", "atol", "rtol", "timeout", "cache", "remote", "armcl_root")
 _HOW = {"repro.c": "cc repro.c -o repro -lOpenCL -lm && ./repro", "repro.py": "python repro.py"}
 _HINTS_BY_KIND = {
@@ -59,7 +59,7 @@ def maps(trial: Trial) -> list[str]:
 
 
 def command(job: Job, trial: Trial, wanted: Settings, timed: bool, workload: str) -> str:
-    """That fails in the same way."""
+    """Returns a command that fails in the same way."""
     options, target = job.options, trial.target
     words = ["nnbench", "run", workload, "-b", f"{target.device.backend}:{target.device.index}"]
     words += ["-c", options.config] if options.programs else []
@@ -79,7 +79,6 @@ def command(job: Job, trial: Trial, wanted: Settings, timed: bool, workload: str
 
 
 def write_up(trial: Trial, program: dict[str, bytes], rerun: str) -> dict[str, bytes]:
-    """Every file of the folder."""
     np.savez(archive := io.BytesIO(), **portable(_evidence(trial).tensors(trial.oracle)))  # type: ignore[arg-type]
     own = {"tensors": "tensors.npz"} if trial.case.tensors else {}
     case = workload_text("The smallest case that was found to fail.", [replace(trial.case, point="")], **own)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Hashable
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -86,17 +85,6 @@ def case_maths(rows: pd.DataFrame) -> "pd.Series[str]":
     return rows["math"].map(MATHS.index).groupby(rows["case_id"]).transform("min").map(MATHS.__getitem__)
 
 
-class Totals(NamedTuple):
-    times: pd.DataFrame
-    """By target, fastest first: each case's `TIMES` times its count, summed."""
-    covered: NDArray[np.bool_]
-    """By case: whether it is in the totals."""
-    best: dict[str, float]
-    """By `hosts`: the total if each case took the fastest correct target there."""
-    coverage: float
-    """The share of their model's work that the totals stand for. It is NaN if unknown, or for a written workload."""
-
-
 def is_layer(rows: pd.DataFrame) -> "pd.Series[bool]":
     """A whole model's row is never part of a total."""
     return rows["op"] != Model.name
@@ -127,8 +115,10 @@ def model_changed(layers: pd.DataFrame) -> bool:
     return bool(other_cases or layers.groupby(["case", "case_id"])["work_share"].nunique(dropna=False).max() > 1)
 
 
-def totals_of(rows: pd.DataFrame, baseline: str) -> Totals:
-    """`rows` are one workload's, and `number` tells their cases apart, from 0 up.
+def totals_of(rows: pd.DataFrame, baseline: str) -> tuple[pd.DataFrame, NDArray[np.bool_], dict[str, float], float]:
+    """Returns each target's `TIMES` summed by count, which cases those cover, and a Ranking's `best` and `coverage`.
+
+    `rows` are one workload's, and `number` tells their cases apart, from 0 up.
 
     Every total covers the same cases: those that all the totalled targets timed. A target that timed few would leave
     few, so it has no total unless it is the baseline. Nor has one that would leave too little of a model.
@@ -153,4 +143,4 @@ def totals_of(rows: pd.DataFrame, baseline: str) -> Totals:
     times = weighted[rows["target"][weighted.index].isin(totalled)].groupby(rows["target"]).sum(min_count=1)
     least = weighted["median_us"].where(rows["correct"]).groupby([rows["hosts"], rows["number"]]).min().dropna()
     best = {str(hosts): part.sum() for hosts, part in least.groupby(level=0) if len(part) == covered.sum()}
-    return Totals(times.sort_values("median_us"), covered, best, share(covered))
+    return times.sort_values("median_us"), covered, best, share(covered)

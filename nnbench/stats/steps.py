@@ -74,9 +74,8 @@ def _usual_moves(logs: Floats) -> Floats:
     """The differences between neighbouring runs, scaled to one run's noise. Those of steps and outliers are NaN."""
     moves = np.diff(logs) / np.sqrt(2)
     typical = np.sort(np.abs(moves))[len(moves) // 2] if len(moves) else 0
-    return np.where(
-        np.abs(moves) <= _OUTLYING_DEVIATIONS * max(typical / _NORMAL_MEDIAN_DEVIATION, _LEAST_NOISE), moves, np.nan
-    )
+    deviation = max(typical / _NORMAL_MEDIAN_DEVIATION, _LEAST_NOISE)
+    return np.where(np.abs(moves) <= _OUTLYING_DEVIATIONS * deviation, moves, np.nan)
 
 
 def _correlation(moves: list[Floats], deviations: Floats) -> float:

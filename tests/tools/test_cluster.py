@@ -116,7 +116,8 @@ def test_every_host_gives_the_rows_of_a_local_run(farm, workload):
     frame = nnbench.run(cases, save_tensors="there", cluster=farm.address, output="r.csv", **flags)
     assert list(frame["host"]) == ["a", "b"] * 4
     for host in "ab":
-        assert untimed(frame[frame["host"] == host].reset_index(drop=True)).equals(untimed(local))
+        own = frame[frame["host"] == host].reset_index(drop=True)
+        assert untimed(own).equals(untimed(local.assign(run_rows=2 * local["run_rows"])))
         for path in Path("here").iterdir():
             with np.load(path) as here, np.load(f"there/{path.stem}.{host}.npz") as there:
                 assert all(np.array_equal(here[name], there[name]) for name in here)

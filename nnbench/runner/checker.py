@@ -1,7 +1,6 @@
 """Decides whether a loaded program is right. A run, a search and `debug` all ask it."""
 
 import math
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -31,11 +30,10 @@ class Evidence(NamedTuple):
     steps: tuple[Step, ...]
     """The runs that lead to it, from a fresh upload."""
     got: Arrays
-    """Empty if the last run never ended."""
+    """It is empty if the last run never ended."""
     wrong: Arrays
-    """As in a Verdict."""
+    """It marks the wrong elements, as a Verdict does."""
     repeated: bool = False
-    """Whether the last run was made many times."""
 
     @property
     def which(self) -> Pass:
@@ -52,18 +50,16 @@ class Evidence(NamedTuple):
 
 
 class Checker:
-    """Its methods raise Failure at the first fault, and `evidence` then shows it."""
+    """Its methods raise Failure at the first fault. `evidence` is of the latest run, and so then shows it."""
 
     def __init__(self, worker: Worker[Service], oracle: Oracle, config: Config, timeout: float | None = None) -> None:
         self._worker, self._oracle, self._config, self._timeout = worker, oracle, config, timeout
         self._problem, self._timed = oracle.case.problem, passes(oracle.case)[-1]
         self.outputs: dict[Pass, Output] = {}
-        """The first on each of the ordinary passes."""
+        """It has the first output of each ordinary pass."""
         self.evidence: Evidence | None = None
-        """Of the latest run."""
         self.fragile: Evidence | None = None
         self.warnings: dict[str, str] = {}
-        """Each with its details."""
         self.max_abs_err = self.err_ratio = 0.0
         self.leeway, self.truncates = Leeway(), False
         self._hard_passes: list[Hard] = []
@@ -185,7 +181,7 @@ class Checker:
         self.evidence = self.evidence._replace(wrong=verdict.wrong)
         if output.violation:
             self.max_abs_err = max(self.max_abs_err, verdict.max_abs_err)
-            raise self._wrong("violation", when + _joined([output.violation, verdict.message]))
+            raise self._wrong("violation", when + "; ".join(filter(None, [output.violation, verdict.message])))
         return verdict
 
     def _truncation_explains(self, output: Output, comparator: Comparator) -> bool:
@@ -207,7 +203,7 @@ class Checker:
                     causes = reply.result(self._timeout)
                 elif not when:
                     causes = self._first_wrong_layer()
-            raise Wrong("values", when + _joined([verdict.message, *causes]))
+            raise Wrong("values", when + "; ".join([verdict.message, *causes]))
 
     def _first_wrong_layer(self) -> list[str]:
         """Each try cuts the problem off after one layer, so that a runtime still fuses those before it."""
@@ -233,7 +229,3 @@ class Checker:
     def _wrong(self, kind: WrongKind, message: str, verdict: Verdict | None = None) -> Wrong:
         self._record(verdict or Verdict(0.0, math.inf))
         return Wrong(kind, message)
-
-
-def _joined(parts: Sequence[str]) -> str:
-    return "; ".join(filter(None, parts))

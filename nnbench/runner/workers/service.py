@@ -56,15 +56,12 @@ class Output(NamedTuple):
     """A write outside a buffer, or to an input."""
     built: Built
     digest: bytes
-    """Of the values."""
     upload_seconds: float = 0.0
     run_seconds: float = 0.0
     download_seconds: float = 0.0
 
 
 class Service:
-    """The calls that the parent can make."""
-
     _device: Backend
     _program: Program
     _build: Callable[[], Program]
@@ -173,13 +170,11 @@ class Service:
             compiled = 0.0 if step.after else program.compile_seconds
         if step.fill is not None:
             program.poison(step.fill)
-        return self._run(upload - compiled)
-
-    def _run(self, upload_seconds: float) -> Output:
+        upload_seconds = max(0.0, upload - compiled)
         run = self._launch_once()
         download, values = self._timed(self._download)
         self._checked = diagnosis.digest(values)
-        return Output(values, self._violation(), self._built(), self._checked, max(0.0, upload_seconds), run, download)
+        return Output(values, self._violation(), self._built(), self._checked, upload_seconds, run, download)
 
     def _launch_once(self) -> float:
         """The seconds that it took, without those of any link to the device."""
@@ -193,7 +188,7 @@ class Service:
         return diagnosis.dependences(self._program, self._case.problem, fill, turns, self._alive)
 
     def shortcut(self) -> str:
-        """On the inputs of the last check. The next must hand over its own."""
+        """Looks for a shortcut on the inputs of the last check. The next check must hand over its own."""
         if not self._program.resident:
             return ""
         cpu = self._described.kind == "cpu"

@@ -79,9 +79,6 @@ class YamlNode:
             raise next((fields[key] for key in keys if key in fields), self).error(message) from None
 
 
-Node = YamlNode  # the readers of workloads and kernel files import it by this name
-
-
 def require_regular(path: Path, place: str = "") -> None:
     """Refuses a pipe, a device or a folder without opening it, since a read might never return or never end.
 

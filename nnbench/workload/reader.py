@@ -11,7 +11,7 @@ from nnbench.problems.coverage import Coverage, Omission
 from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Catalogue, Op
 from nnbench.support import document, schema
-from nnbench.support.document import Node
+from nnbench.support.document import YamlNode
 from nnbench.support.errors import InputError, shown, suggest
 from nnbench.support.schema import File, Schema, Texts
 from nnbench.workload.faults import reported_at
@@ -100,7 +100,9 @@ def read_yaml(path: Path, ops: Catalogue) -> Workload:
     return workload
 
 
-def _entry(node: Node, index: int, ops: Catalogue, defaults: dict[type[Op], dict[str, Value]], folder: Path) -> Entry:
+def _entry(
+    node: YamlNode, index: int, ops: Catalogue, defaults: dict[type[Op], dict[str, Value]], folder: Path
+) -> Entry:
     fields = node.fields("a case")
     if "op" not in fields:
         node.fields("a case", (*CASE_KEYS, *ops.parameters))  # a misspelt `op` is the likelier fault
@@ -124,7 +126,7 @@ def _entry(node: Node, index: int, ops: Catalogue, defaults: dict[type[Op], dict
     return entry
 
 
-def _axes(sweep: Node, op: type[Op], taken: set[str]) -> list[SweepAxis]:
+def _axes(sweep: YamlNode, op: type[Op], taken: set[str]) -> list[SweepAxis]:
     axes = []
     for joined, node in sweep.fields("sweep").items():
         keys = tuple(key.strip("_") for key in re.split("[,;]", joined))
@@ -141,7 +143,7 @@ def _axes(sweep: Node, op: type[Op], taken: set[str]) -> list[SweepAxis]:
     return axes
 
 
-def _point(node: Node, keys: tuple[str, ...]) -> tuple[Value, ...]:
+def _point(node: YamlNode, keys: tuple[str, ...]) -> tuple[Value, ...]:
     if len(keys) == 1:
         return (_value(node),)
     if not isinstance(node.value, list) or len(node.value) != len(keys):
@@ -149,10 +151,10 @@ def _point(node: Node, keys: tuple[str, ...]) -> tuple[Value, ...]:
     return tuple(map(_value, node.value))
 
 
-def _value(node: Node) -> Value:
+def _value(node: YamlNode) -> Value:
     return Value(node.plain(), node.place)
 
 
-def _text(node: Node, key: str) -> str:
+def _text(node: YamlNode, key: str) -> str:
     with reported_at(f"{node.place}: {key}"):
         return schema.text(node.value)

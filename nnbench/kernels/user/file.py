@@ -21,7 +21,7 @@ from nnbench.problems.arithmetic import STRICT, MathName
 from nnbench.problems.ops import OPS, Catalogue
 from nnbench.problems.user_code import Code
 from nnbench.support import document, schema
-from nnbench.support.document import Node
+from nnbench.support.document import YamlNode
 from nnbench.support.errors import InputError, shown
 from nnbench.support.schema import Schema, Text, Texts
 from nnbench.tensors.dtypes import FLOAT32, TypeName
@@ -170,7 +170,7 @@ def read_kernel_file(path: Path, languages: Mapping[str, Language], ops: Catalog
         if search_path(_options(str(options), language, fields["tune"])):
             raise fields["tune"].error("the folders of headers cannot be tuned; move -I to the key `options`")
 
-    def launch(node: Node, own: dict[str, Node]) -> UserLaunch:
+    def launch(node: YamlNode, own: dict[str, YamlNode]) -> UserLaunch:
         return _launch(_part(node, fields | own, _LAUNCH_KEYS), header.backend, language, path.parent)
 
     def listed(key: str) -> tuple[UserLaunch, ...]:
@@ -180,11 +180,11 @@ def read_kernel_file(path: Path, languages: Mapping[str, Language], ops: Catalog
     return UserKernel(header, language, listed("prepare"), listed("launches") or (launch(root, {}),), places)
 
 
-def _part(at: Node, fields: dict[str, Node], keys: Any) -> Node:
-    return Node({key: node for key, node in fields.items() if key in keys}, at.file, at.line)
+def _part(at: YamlNode, fields: dict[str, YamlNode], keys: Any) -> YamlNode:
+    return YamlNode({key: node for key, node in fields.items() if key in keys}, at.file, at.line)
 
 
-def _launch(node: Node, backend: str, language: Language, folder: Path) -> UserLaunch:
+def _launch(node: YamlNode, backend: str, language: Language, folder: Path) -> UserLaunch:
     fields = node.fields("a launch")
     needed = {"source": True, "global": True, "local": not language.driver_chooses_groups, "entry": not language.shader}
     for key in filter(needed.get, needed):
@@ -203,14 +203,14 @@ def _launch(node: Node, backend: str, language: Language, folder: Path) -> UserL
     return UserLaunch(step, code, options, {key: item.place for key, item in fields.items()})
 
 
-def _function(node: Node, folder: Path) -> Function:
+def _function(node: YamlNode, folder: Path) -> Function:
     entries = node.validate(_Entries, "a kernel file")
     file = folder / entries.source
     code = Code(str(file), _source(file, node.fields("a kernel file")["source"]).encode())
     return Function(code, entries.entry, entries.prepare, dependencies=dependencies(*code))
 
 
-def _source(file: Path, at: Node) -> str:
+def _source(file: Path, at: YamlNode) -> str:
     document.require_regular(file, at.place)
     try:
         return document.read_text(file).replace("\r\n", "\n")
@@ -218,7 +218,7 @@ def _source(file: Path, at: Node) -> str:
         raise at.error(f"{error}; the path is relative to this file") from None
 
 
-def _options(text: str, language: Language, at: Node) -> tuple[str, ...]:
+def _options(text: str, language: Language, at: YamlNode) -> tuple[str, ...]:
     with reported_at(f"{at.place}: options"):
         options = tuple(shlex.split(text))
     if language.shader and not all(re.fullmatch(r"-D[A-Za-z_]\w*(=[^\n\\]*)?", option) for option in options):

@@ -188,4 +188,5 @@ def plan(builder: Builder, product: Product, tile: GroupTile, splits: int) -> No
     kernel = Kernel("gemm/gemm_cores.j2", product, cores, tiling, a, b, maps, stages, prefetch, piece, chunks)
     needs = _needs(builder, tile, dtype)
     builder.launch(kernel, bindings, tiling.groups, a.local, needs=needs, large_shared=16 * chunks)
-    add_partial_sums(builder, product, splits)
+    if splits > 1:
+        add_partial_sums(builder, product, splits)

@@ -71,4 +71,5 @@ def plan(builder: Builder, product: Product) -> None:
     unroll = min(unroll, span // items)
     kernel = Kernel("gemm/gemv.j2", product, reduction, thin is product.a, lines, length, span, splits, unroll)
     builder.launch(kernel, bindings, reduction.groups, local)
-    add_partial_sums(builder, product, splits)
+    if splits > 1:
+        add_partial_sums(builder, product, splits)

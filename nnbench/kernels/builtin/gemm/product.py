@@ -182,8 +182,6 @@ def partial_sums(builder: Builder, product: Product, splits: int) -> Tensor:
 
 
 def add_partial_sums(builder: Builder, product: Product, splits: int) -> None:
-    if splits == 1:
-        return
     width = builder.width(product.y_step if product.y_along_m else product.b.size)
     builder.require_loops(splits)
     bindings = [bind(partial_sums(builder, product, splits), width, "partial")]

@@ -70,7 +70,8 @@ def plan(builder: Builder, product: Product, offered_splits: list[int]) -> None:
     bindings += outputs(builder, product, splits, width if vector_y else 1)
     kernel = Kernel("gemm/gemm_register.j2", product, tile, width, panels, blocks, block, splits, span)
     builder.launch_items(kernel, bindings, product.matrices * splits * blocks * panels * block)
-    add_partial_sums(builder, product, splits)
+    if splits > 1:
+        add_partial_sums(builder, product, splits)
 
 
 def _bind_b(b: Operand, width: int) -> list[Binding]:

@@ -100,4 +100,5 @@ def plan(builder: Builder, product: Product, tile: GroupTile, splits: int, of_by
     kernel = Kernel("gemm/gemm_tiled.j2", product, tiling, a, b, of_bytes, builder.prefetches(gains))
     needs = (Feature.PACKED_DOT,) if of_bytes else ()
     builder.launch(kernel, bindings, tiling.groups, tile.parts, options=options, needs=needs)
-    add_partial_sums(builder, product, splits)
+    if splits > 1:
+        add_partial_sums(builder, product, splits)

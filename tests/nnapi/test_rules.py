@@ -200,7 +200,7 @@ def test_what_the_specification_leaves_undefined_aborts(breach, rule):
         f"from nnapi.test_rules import *; client = Client({str(library())!r}); adding(client, addend := floats(33));"
         f"execution = client.execution(floats(33), floats(33)); {breach}"
     )
-    variables = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    variables = os.environ | {"PYTHONPATH": f"{ROOT / 'tests/helpers'}{os.pathsep}{ROOT / 'tests'}"}
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=variables, timeout=120)
     assert done.returncode == -signal.SIGABRT
     assert rule in done.stderr

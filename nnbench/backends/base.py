@@ -164,6 +164,10 @@ class Backend(ABC):
         if isinstance(problem, Model):
             return self.build_model(problem)
         assert isinstance(problem, Op)
+        if kernel and kernel.header.strided:
+            problem = problem.model_copy(update={"strided": True})
+        if problem.strided and not (kernel and kernel.function):
+            raise Unsupported("only a Python kernel is given strided inputs")
         if not kernel and (dtype := next((x.dtype for x in problem.all_tensors() if not self.takes(x.dtype)), None)):
             raise Unsupported(self.dtype_refusal.format(backend=self.name, dtype=dtype))
         return self.build(problem, kernel, wanted) if wanted else self.build(problem, kernel)

@@ -37,6 +37,8 @@ class ElementComparator(Expected, Comparator):
         # An allowance that was chosen or estimated must be able to fail on ordinary inputs.
         for output, others in zip(op.outputs(), tee(hard, len(op.outputs())), strict=True):
             if zeros_pass(output, ordinary if tolerance or op.estimated else chain(ordinary, others)):
+                if op.has_several_answers and output.name in _accepted(ordinary[0].values, ordinary[0]):
+                    return f"zeros would pass as {output.name}; make the op's `accepts` stricter"
                 if tolerance:
                     return f"zeros would pass as {output.name} within {tolerance}; tighten --atol and --rtol"
                 if op.estimated:
@@ -56,7 +58,8 @@ def check(outputs: Array | Arrays, expected: Expected, amplification: float = 0.
     for each in (tensors := expected.op.outputs()):
         if (shape := got[each.name].shape) != each.shape:
             return Verdict(np.inf, np.inf, f"the output {each.name} has shape {shape}, not {each.shape}")
-    tallies = [_Tally(each, got[each.name]) for each in tensors]
+    accepted = _accepted(got, expected)
+    tallies = [_Tally(each, got[each.name], accepted.get(each.name)) for each in tensors]
     for block in expected:
         for tally in tallies:
             tally.add(block, leeway)
@@ -72,17 +75,28 @@ def check(outputs: Array | Arrays, expected: Expected, amplification: float = 0.
 def zeros_pass(output: Tensor, passes: Iterable[Expected]) -> bool:
     """Tells whether zeros are within the output's allowance on every pass, though they are not the right answer."""
     zero, differs = output.quant.zero_point if output.quant else 0, False
-    for block in (block for expected in passes for block in expected):
-        with np.errstate(all="ignore"):
-            allowed, distance = block.allowance(output), np.abs(block.values[output.name] - zero)
-        if np.any(~(distance <= allowed) & (allowed != UNCHECKED)):
-            return False
-        differs |= bool((block.unrounded(output) != zero).any() if output.quant else distance.any())
+    for expected in passes:
+        accepted = None
+        if expected.op.has_several_answers:
+            accepted = _accepted(expected.values | {output.name: np.zeros(output.shape)}, expected).get(output.name)
+        for block in expected:
+            with np.errstate(all="ignore"):
+                allowed, distance = block.allowance(output), np.abs(block.values[output.name] - zero)
+            if not np.all((distance <= allowed) | (allowed == UNCHECKED) if accepted is None else accepted):
+                return False
+            differs |= bool((block.unrounded(output) != zero).any() if output.quant else distance.any())
     return differs
 
 
+def _accepted(outputs: Arrays, expected: Expected) -> Arrays:
+    if not expected.op.has_several_answers:
+        return {}
+    with np.errstate(all="ignore"):
+        return expected.op.accepted(expected.inputs(), outputs)
+
+
 def pass_name(case: Case, which: Pass) -> str:
-    if hard.is_hard(which):
+    if isinstance(which, hard.Hard):
         return hard.describe(case, which)
     return "extreme inputs" if which == "integer" and case.problem.inputs()[0].quant else _PASS_NAMES[which]
 
@@ -90,8 +104,9 @@ def pass_name(case: Case, which: Pass) -> str:
 class _Tally:
     """The errors of one output, gathered block by block."""
 
-    def __init__(self, tensor: Tensor, got: Array) -> None:
-        self.tensor, self._got, self.wrong = tensor, got, np.zeros(tensor.shape, bool)
+    def __init__(self, tensor: Tensor, got: Array, accepted: Array | None) -> None:
+        """`accepted` is the op's own verdict on each element, if it has several right answers."""
+        self.tensor, self._got, self._accepted, self.wrong = tensor, got, accepted, np.zeros(tensor.shape, bool)
         self.worst = 0.0, 0.0
         """It holds the largest error, and the largest ratio of an error to its allowance."""
         self.first: tuple[tuple[int, ...], float, float] | None = None
@@ -102,6 +117,8 @@ class _Tally:
         got, wanted, wrong = self._got[part].reshape(-1), want.reshape(-1), np.empty(want.size, bool)
         with np.errstate(all="ignore"):
             allowed = np.broadcast_to(block.allowance(self.tensor, leeway), want.shape).reshape(-1)
+        if self._accepted is not None:
+            got = np.where(self._accepted[part].reshape(-1), wanted, np.nan)
         if block.has_unchecked:
             got = np.where(allowed == UNCHECKED, wanted, got.astype(np.float64))
 
@@ -127,10 +144,12 @@ class _Tally:
         (index, wanted, allowed), name, op = self.first, self.tensor.name, expected.op
         places = where(self.wrong, op.axis_names if name == "y" else ())
         source, which = " by the file" if name in expected.from_file else "", pass_name(expected.case, expected.which)
+        want = f"expected {wanted:.9g}{source} within {allowed:.3g}"
+        want = want if self._accepted is None else "which the op does not accept"
         return (
             f"{np.count_nonzero(self.wrong):,} of {self.tensor.size:,} elements differ on {which}"
             f"{f' ({places})' if places else ''}; first {name}[{', '.join(map(str, index))}] is "
-            f"{float(self._got[index]):.9g}, expected {wanted:.9g}{source} within {allowed:.3g}"
+            f"{float(self._got[index]):.9g}, {want}"
         )
 
 

@@ -13,7 +13,7 @@ from nnbench.checking.inputs import Pass, make_inputs
 from nnbench.problems.arithmetic import SUM_ERROR, SUM_TYPES
 from nnbench.problems.blocks import Block, blocks
 from nnbench.problems.case import Case
-from nnbench.problems.tensor_problem import Sizes, TensorProblem
+from nnbench.problems.tensor_problem import Calibration, Sizes, TensorProblem
 from nnbench.support import host
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.dtypes import FLOAT32, DType, coarsest
@@ -113,6 +113,7 @@ class ExpectedBlock:
         with np.errstate(all="ignore"):
             real = self._real(inputs)
             self._reference = self._small.reference(real)
+            self._calibrations: dict[str, Calibration] = {}
             quantised = all(each.quant for each in op.outputs())
             if not (self._exact or (self.tolerance and not is_hard(self.which)) or op.only_selects() or quantised):
                 self._errors = self._measure(real)
@@ -164,8 +165,8 @@ class ExpectedBlock:
         op, dtype, value = self.op, output.dtype, self.values[output.name]
         if output.quant:
             return 0.0 if op.copies else 1.0
-        if dtype.is_integer:  # an index or a count
-            return 0.0
+        if dtype.is_integer:  # an index or a count, which may have been rounded from a float
+            return self._calibration(output).error
         kept = coarsest((dtype, sums))
         ulp, tiny = 2 * kept.unit_roundoff, max(dtype.smallest_normal, sums.smallest_normal)
         if dtype.saturates:  # no device has arithmetic that flushes it
@@ -181,9 +182,16 @@ class ExpectedBlock:
             return np.where(size > 1 / kept.unit_roundoff, ulp * size, 0.0)
         # A function's power of two may be flushed while the result is still just above the smallest normal number.
         allowance: Sizes = self.summing_error(output, leeway, sums) + (tiny + FLOAT32.smallest_normal)
+        if op.estimated:
+            error, step = self._calibration(output)
+            exact = self.which == "integer" and not (sums.is_narrow_float or leeway.amplification)
+            allowance = np.minimum(allowance + error, step / 4 if exact else np.inf)
         if kept.is_narrow_float:
             allowance = allowance + ulp * (np.abs(value) + staged / 2) * (2 if output.name in self.from_file else 1)
         return allowance
+
+    def _calibration(self, output: Tensor) -> Calibration:
+        return self._calibrations.get(output.name, Calibration())
 
     @cached_property
     def _errors(self) -> tuple[Arrays, Sizes]:
@@ -197,11 +205,19 @@ class ExpectedBlock:
             (op.hard_magnitude if hard else op.magnitude)(inputs, self._reference)
         )
         # Terms that repeat, or share a sign, may all round one way; then only the textbook bound holds.
-        growth = op.hard_growth(inputs) if hard else op.error_growth(inputs) if self.which == "real" else op.terms()
+        worst = 0 if op.estimated else op.terms()
+        growth = op.hard_growth(inputs) if hard else op.error_growth(inputs) if self.which == "real" else worst
+        if op.estimated:
+            sizes = {name: np.asarray(each) for name, each in magnitudes.items()}
+            self._calibrations = op.calibration(inputs, self._reference, sizes, one_way=self.which != "real")
         return {name: np.asarray(each * U, np.float32) for name, each in magnitudes.items()}, growth
 
     def _real(self, inputs: Arrays) -> Arrays:
-        return {each.name: each.real(inputs[each.name], self.parts[each.name]) for each in self.op.inputs()}
+        real = {each.name: each.real(inputs[each.name], self.parts[each.name]) for each in self.op.inputs()}
+        if self.which == "tensors" or (is_hard(self.which) and self.which.unread):
+            for values in real.values():  # a NaN lies only where the op does not read, and must widen no allowance
+                values[np.isnan(values)] = 0
+        return real
 
     def _stored(self, output: Tensor, given: Arrays) -> Array:
         dtype, quant = output.dtype, output.quant

@@ -1,107 +1,194 @@
-"""Hard but legal inputs: the real pass's, with the first one moved to where careless kernels break."""
+"""Hard but legal inputs. Each pass gives its families of values to different rows, so a few passes cover them all."""
 
 import math
-from typing import Literal, TypeGuard, get_args
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
+from nnbench.checking.families import Band, Family, Operand, families_of
 from nnbench.problems.case import Case
 from nnbench.support import host
-from nnbench.tensors.tensor import Array, Arrays, Tensor
+from nnbench.tensors.tensor import Array, Arrays
 
-Hard = Literal["large", "negative", "offset", "constant"]
-HARD: tuple[Hard, ...] = get_args(Hard)
-
-_LARGE = 1000.0
-"""It is well past where exp overflows, and a size that real activations reach."""
-_VERY_NEGATIVE = 1e6
-"""Its negative lies below the numbers that careless kernels take for minus infinity."""
-_CONSTANTS = (0.0, 4.0, -0.75, 0.1, -30.0)
-_END_STEPS = 8
+_ORDINARY = "ordinary"
+_FEWEST_ALONE, _MOST_TOGETHER = 3, 3
+"""The passes of one operand go from small values to large, since a transform spreads the errors of the largest."""
+_FOR_PRODUCTS = ("zero", "tiny", "large", "offset", "negative", "extreme")
+"""The other families are for ops that compare or exponentiate. A product meets them in the pass of all its operands."""
+_BESIDE_OUTLIERS: tuple[str, ...] = ("outliers", "one sign")
 _BLOCK = 2**18
 
 
-def is_hard(which: str) -> TypeGuard[Hard]:
-    return which in HARD
+class Unread(NamedTuple):
+    """Elements of one input that the op must not read, as the bits of a mask that is broadcast to it."""
+
+    name: str
+    shape: tuple[int, ...]
+    bits: bytes
+
+    @property
+    def mask(self) -> Array:
+        return np.unpackbits(np.frombuffer(self.bits, np.uint8), count=math.prod(self.shape)).reshape(self.shape) > 0
+
+
+@dataclass(frozen=True)
+class Hard:
+    """One pass, from which any process makes the same inputs. What it does not name keeps the real pass's values."""
+
+    families: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """It pairs the name of an input with the families that share its rows."""
+    together: bool = False
+    """It says whether the sizes leave room for every input to be large at once."""
+    seed: int = 0
+    unread: tuple[Unread, ...] = ()
+
+    def of_constants(self, case: Case) -> tuple[object, ...]:
+        """Returns what it does to the constants. A pass that does the same need not upload them again."""
+        names = {each.name for each in case.problem.inputs() if each.constant}
+        return tuple((self.together, self.seed, each) for each in (*self.families, *self.unread) if each[0] in names)
+
+    def simpler(self) -> Iterator["Hard"]:
+        """Yields the pass without one of its inputs, or with half of the families of one."""
+        for at, (name, families) in enumerate(self.families):
+            others, half = (*self.families[:at], *self.families[at + 1 :]), len(families) // 2
+            if others:
+                yield replace(self, families=others)
+            for kept in (families[:half], families[half:]) if half else ():
+                yield replace(self, families=(*others[:at], (name, kept), *others[at:]))
+
+
+def is_hard(which: object) -> TypeGuard[Hard]:
+    return isinstance(which, Hard)
+
+
+def hard_passes(case: Case, seed: int) -> tuple[Hard, ...]:
+    """Returns the passes in order. The case and the seed draw which rows get which family."""
+    if not case.problem.takes_any_inputs:
+        return ()
+    chance = random.Random(f"{seed} {case.id}")
+    return (*_alone(case, chance), *_shared_outliers(case, chance), *_together(case, chance))
+
+
+def unread_pass(case: Case, real: Arrays) -> tuple[Hard, ...]:
+    """Returns the pass that has NaN wherever the op must not read, if there is such a place."""
+    op = case.tensor_problem
+    floats = {each.name for each in op.inputs() if each.dtype.is_float}
+    found = [(name, mask) for name, mask in op.unread_parts(real) if name in floats and mask.any()]
+    unread = tuple(Unread(name, mask.shape, np.packbits(mask).tobytes()) for name, mask in found)
+    return (Hard(unread=unread),) if unread else ()
 
 
 def hardened(case: Case, which: Hard, real: Arrays) -> Arrays:
-    tensor = case.tensor_problem.inputs()[0]
-    if not (tensor.quant or tensor.dtype.is_float):
-        return real
-    given, values = real[tensor.name], np.empty(tensor.shape, tensor.dtype.numpy)
-    if which == "constant":
-        values[...] = _constant_rows(case, tensor, given)
-        return real | {tensor.name: values}
-
-    def fill(start: int) -> None:
-        block = given.reshape(-1)[start : start + _BLOCK]
-        moved = _hard_integers(tensor, which, block) if tensor.quant else _hard_floats(case, tensor, which, block)
-        values.reshape(-1)[start : start + _BLOCK] = _within_limits(case, tensor, moved)
-
-    host.on_every_core(fill, range(0, tensor.size, _BLOCK))
-    return real | {tensor.name: values}
+    inputs, operands = dict(real), _operands(case, which.together)
+    for name, families in which.families:
+        inputs[name] = _filled(operands[name], real[name], families, which.seed, list(operands).index(name) % 2 == 1)
+    for each in which.unread:
+        inputs[each.name] = np.where(each.mask, inputs[each.name].dtype.type(np.nan), inputs[each.name])
+    return inputs
 
 
 def describe(case: Case, which: Hard) -> str:
-    tensor = case.tensor_problem.inputs()[0]
-    if which == "constant":
-        return f"constant rows of {tensor.name}"
-    if tensor.quant:
-        end = {"large": "both ends", "negative": "the low end", "offset": "the high end"}[which]
-        return f"{tensor.name} at {end} of its range"
-    large = min(_LARGE, _largest_safe(case, tensor))
-    return {
-        "large": f"large {tensor.name}, up to ±{large:.4g}",
-        "negative": f"very negative {tensor.name}, near {-_largest_safe(case, tensor):.4g}",
-        "offset": f"{tensor.name} far from zero, near {large:.4g}",
-    }[which]
+    if which.unread:
+        return f"NaN in the parts of {' and '.join(dict.fromkeys(x.name for x in which.unread))} that it must not read"
+    operands, texts = _operands(case, which.together), []
+    for name, families in which.families:
+        known = families_of(operands[name])
+        texts.append(" or ".join(each.text(operands[name]) for key, each in known.items() if key in families))
+    return ", with ".join(filter(None, texts))
 
 
-def _largest_safe(case: Case, tensor: Tensor) -> float:
-    """Returns the largest size that the kernel is meant for, and at which nothing overflows in a sound one."""
-    op = case.tensor_problem
-    types = tensor.dtype, op.sum_type, *(each.dtype for each in op.outputs() if each.dtype.is_float)
-    return min(_VERY_NEGATIVE, min(each.largest for each in types) / op.gain(), case.input_limit or math.inf)
+def _operands(case: Case, together: bool) -> dict[str, Operand]:
+    """The first is the first input that is no index."""
+    op, limit = case.tensor_problem, case.input_limit or math.inf
+    first = next((each for each in op.inputs() if not each.bounds), None)
+    return {x.name: Operand(x, op.legal_values(x, together), x == first, limit) for x in op.inputs()}
 
 
-def _within_limits(case: Case, tensor: Tensor, values: Array) -> Array:
-    """Moves the values into the op's domain, and within the kernel's limit even once they are rounded."""
-    values = tensor.domain(values) if tensor.domain else values
-    if not case.input_limit or tensor.quant:
+def _alone(case: Case, chance: random.Random) -> list[Hard]:
+    """The first input takes each of its families at their full size, while masks and indices take theirs."""
+    wanted: dict[Operand, list[str]] = {}
+    for operand in _operands(case, together=False).values():
+        names, tensor = list(families_of(operand)), operand.tensor
+        if operand.first:
+            wanted[operand] = [x for x in names if x in _FOR_PRODUCTS or not case.tensor_problem.multiplies]
+        elif operand.legal.masks and not tensor.constant:
+            wanted[operand] = [*(each for each in names if "mask" in each), _ORDINARY]
+        elif tensor.bounds and not tensor.constant:
+            wanted[operand] = names
+    count = max([_FEWEST_ALONE, *(math.ceil(len(names) / each.rows) for each, names in wanted.items())])
+    return _shared_out(wanted, count, chance, together=False)
+
+
+def _shared_outliers(case: Case, chance: random.Random) -> list[Hard]:
+    """Two inputs have outliers in the same channel of every row. The others have one sign, so nothing cancels."""
+    varied = {x: families_of(x) for x in _operands(case, together=True).values() if not x.tensor.constant}
+    if sum("outliers" in each for each in varied.values()) < 2:
+        return []
+    wanted = {x: [name for name in _BESIDE_OUTLIERS if name in known][:1] for x, known in varied.items()}
+    return _shared_out(wanted, 1, chance, together=True)
+
+
+def _together(case: Case, chance: random.Random) -> list[Hard]:
+    """Every input takes all of its families, and ordinary values too, so each also meets the others' ordinary ones."""
+    operands = _operands(case, together=True).values()
+    wanted = {each: [_ORDINARY, *names] for each in operands if (names := families_of(each))}
+    if len(wanted) < 2:
+        return []
+    needed = (math.ceil(len(names) / x.rows) for x, names in wanted.items() if not (x.first or x.tensor.constant))
+    return _shared_out(wanted, min(_MOST_TOGETHER, max(needed, default=1)), chance, together=True)
+
+
+def _shared_out(wanted: dict[Operand, list[str]], count: int, chance: random.Random, together: bool) -> list[Hard]:
+    """Each pass takes the next few families of each input. A constant is the same in all of them."""
+    seed, passes = chance.randrange(2**31), list[list[tuple[str, tuple[str, ...]]]]([] for _ in range(count))
+    for operand, names in wanted.items():
+        same = together and operand.tensor.constant
+        shares = [names] if same else [each.tolist() for each in np.array_split(np.array(names), count)]
+        drawn = [tuple(chance.sample(each, min(len(each), operand.rows))) for each in shares]
+        for families, chosen in zip(passes, drawn * count if same else drawn, strict=True):
+            families += [(operand.tensor.name, chosen)] * (chosen not in ((), (_ORDINARY,)))
+    return [Hard(tuple(families), together, seed) for families in passes if families]
+
+
+def _filled(operand: Operand, real: Array, names: Sequence[str], seed: int, interleaved: bool) -> Array:
+    """Each family takes a band of neighbouring rows. Every other input interleaves them, so that all pairs meet."""
+    axes, known, count = operand.legal.row_axes, families_of(operand), len(names)
+    moved = np.moveaxis(real, axes, range(-len(axes), 0))
+    given = moved.reshape(operand.rows, operand.row_length)
+    values, step = np.empty_like(given), max(1, _BLOCK // operand.row_length)
+    bands = [
+        range(at, operand.rows, count)
+        if interleaved
+        else range(*(each * operand.rows // count for each in (at, at + 1)))
+        for at in range(count)
+    ]
+
+    def fill(piece: tuple[str, range, int]) -> None:
+        name, band, start = piece
+        rows = band[start : start + step]
+        place, numbers = slice(rows.start, rows.stop, rows.step), np.arange(start, start + len(rows))[:, None]
+        ordinary = name == _ORDINARY
+        values[place] = given[place] if ordinary else _made(known[name], Band(operand, given[place], numbers, seed))
+
+    pieces = [(name, band, at) for name, band in zip(names, bands, strict=True) for at in range(0, len(band), step)]
+    host.on_every_core(fill, pieces) if operand.tensor.size > _BLOCK else list(map(fill, pieces))
+    return np.ascontiguousarray(np.moveaxis(values.reshape(moved.shape), range(-len(axes), 0), axes))
+
+
+def _made(family: Family, band: Band) -> Array:
+    """Returns the values within the op's domain, and within the kernel's limit even once they are rounded."""
+    operand, tensor = band.of, band.of.tensor
+    values = np.broadcast_to(family.values(band), band.given.shape)
+    if not tensor.dtype.is_float:
         return values
-    limit = case.input_limit * (1 - 2 * tensor.dtype.unit_roundoff)
-    return np.asarray(np.clip(values, -limit, limit))
-
-
-def _hard_floats(case: Case, tensor: Tensor, which: Hard, real: Array) -> Array:
-    even = real.astype(np.float32) * np.float32(1 / (math.sqrt(3) * tensor.spread))  # from -1 to 1
-    room, limit = _largest_safe(case, tensor), case.input_limit or math.inf
-    large = min(_LARGE, room)
-    if which == "negative":
-        reach = min(16, room / 4)
-        return np.asarray(even * np.float32(reach) - np.float32(min(room, limit - reach)))
-    if which == "offset":
-        reach = min(1, large / 4)
-        return np.asarray(even * np.float32(reach) + np.float32(min(large, limit - reach)))
-    # Each decade gets as many values, since a function may break anywhere on the way.
-    decades = np.float32(math.log(min(_LARGE, max(large, 2))))
-    return np.asarray(np.copysign(np.exp((np.abs(even) - 1) * decades) * np.float32(large), even))
-
-
-def _hard_integers(tensor: Tensor, which: Hard, real: Array) -> Array:
-    low, high = tensor.dtype.limits
-    inward = real & (_END_STEPS - 1)
-    upper = real & _END_STEPS > 0 if which == "large" else which == "offset"
-    return np.where(upper, high - inward, low + inward)
-
-
-def _constant_rows(case: Case, tensor: Tensor, real: Array) -> Array:
-    shape = list(tensor.shape)
-    for axis in case.tensor_problem.row_axes:
-        shape[axis] = 1
-    if tensor.quant:
-        return np.broadcast_to(real[tuple(map(slice, shape))], tensor.shape)
-    constants = np.multiply(_CONSTANTS, min(1.0, _largest_safe(case, tensor) / 32))
-    constants = _within_limits(case, tensor, constants).astype(tensor.dtype.numpy)
-    return np.broadcast_to(np.resize(constants, shape), tensor.shape)
+    values = values * np.float32(operand.unit)
+    if tensor.dtype.is_narrow_float:  # a driver may flush denormals
+        values[np.abs(values) < tensor.dtype.smallest_normal] = 0
+    values = tensor.domain(values) if tensor.domain else values
+    if operand.limit > tensor.dtype.largest:
+        return np.asarray(values)
+    limit = operand.limit * (1 - 2 * tensor.dtype.unit_roundoff)
+    return np.where(np.isinf(values), values, np.clip(values, -limit, limit))

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from nnbench.checking.hard import HARD, Hard, hardened, is_hard
+from nnbench.checking.hard import Hard, hardened
 from nnbench.problems.case import Case
 from nnbench.problems.tensor_problem import TensorProblem
 from nnbench.tensors import generate
@@ -23,13 +23,9 @@ def passes(case: Case) -> tuple[Pass, ...]:
     return ("integer", "real", "tensors") if case.tensors else ("integer", "real")
 
 
-def hard_passes(case: Case) -> tuple[Hard, ...]:
-    return HARD if case.problem.takes_any_inputs else ()
-
-
 def make_inputs(case: Case, which: Pass, seed: int) -> Arrays:
     """Returns the inputs as they are stored, in logical order."""
-    if is_hard(which):
+    if isinstance(which, Hard):
         return hardened(case, which, make_inputs(case, "real", seed))
     inputs, given = case.problem.own_inputs(seed), {}
     if which == "tensors" and case.tensors:

@@ -1,14 +1,30 @@
 """What a problem must state to have every element of its outputs checked against an allowance of its own."""
 
+import math
 from abc import abstractmethod
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from nnbench.problems.base import Problem
 from nnbench.problems.blocks import Cut
+from nnbench.problems.legal import LARGE, Legal
+from nnbench.problems.unread import Part
+from nnbench.tensors.dtypes import FLOAT16, FLOAT32
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 Sizes: TypeAlias = Array | float
 """There is one for each element of an output, or one for all."""
+
+_HEADROOM = 2**10
+"""The sums of a sound kernel may be this much larger than a direct one's, as a transform's are."""
+
+
+class Calibration(NamedTuple):
+    """What trying the reference has shown about one output."""
+
+    error: Sizes = 0.0
+    """A sound kernel may err by this much more than its `magnitude` explains."""
+    step: float = math.inf
+    """The results are exact multiples of this, so an error of a good part of it is no rounding."""
 
 
 class TensorProblem(Problem):
@@ -20,7 +36,7 @@ class TensorProblem(Problem):
     axis_names: ClassVar[tuple[str, ...]] = ("row", "column")
     """They name the axes of y, for saying where errors lie."""
     row_axes: ClassVar[tuple[int, ...]] = (-1,)
-    """These are the axes of the first input along which it combines elements."""
+    """These are the axes of the first input along which it combines elements. Channels come first."""
     multiplies: ClassVar[bool] = False
     """It says whether it sums products of two tensors, as matrix cores do."""
     pointwise: ClassVar[bool] = False
@@ -78,6 +94,42 @@ class TensorProblem(Problem):
 
     def undefined(self, output: Tensor, exact: Array, hard: bool) -> Array | bool:
         """Returns the elements for which the reference, `exact`, has no answer that a kernel must match."""
+        return False
+
+    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+        """Says what an input may hold while the others are ordinary or, with `together`, as large as they may be."""
+        largest = self.largest_input()
+        if together and (factors := self.multiplied_inputs()) > 1:
+            largest = (largest / math.sqrt(self.terms())) ** (1 / factors)
+            largest = min(largest, LARGE) if self.multiplies or tensor.constant else largest
+        filter_axes = tuple(range(1, len(tensor.shape))) if tensor.constant else ()
+        legal = Legal(largest, self.row_axes if tensor == self.inputs()[0] else filter_axes)
+        return legal._replace(small=0.0) if self.sum_type == FLOAT16 else legal
+
+    def largest_input(self) -> float:
+        """Returns the size of one input at which nothing overflows in a sound kernel."""
+        types = self.sum_type, *(each.dtype for each in (self.inputs()[0], *self.outputs()) if each.dtype.is_float)
+        sums = FLOAT32.largest / (1 if self.only_selects() else self.terms() * _HEADROOM)
+        return min(sums, *(each.largest for each in types)) / self.gain()
+
+    def multiplied_inputs(self) -> int:
+        """Returns how many inputs are multiplied together in one term."""
+        return 2 if self.multiplies else 1
+
+    def unread_parts(self, values: Arrays) -> list[Part]:
+        """Returns the parts of these stored inputs that a kernel must not compute with, and so may hold NaN."""
+        return []
+
+    def calibration(self, values: Arrays, y: Any, magnitudes: Arrays, one_way: bool) -> dict[str, Calibration]:
+        """An op whose allowance is `estimated` has this. With `one_way`, a sum's terms may all round the same way."""
+        return {}
+
+    def accepted(self, values: Arrays, outputs: Arrays) -> Arrays:
+        """Says which elements are right, for each of a kernel's outputs that has several right answers."""
+        return {}
+
+    @property
+    def has_several_answers(self) -> bool:
         return False
 
     def gain(self) -> float:

@@ -11,7 +11,7 @@ from nnbench.checking.bisection import first_differing
 from nnbench.checking.comparator import Comparator, Leeway, Verdict
 from nnbench.checking.elements import pass_name
 from nnbench.checking.hard import Hard, is_hard
-from nnbench.checking.inputs import Pass, hard_passes, passes
+from nnbench.checking.inputs import Pass, passes
 from nnbench.checking.oracle import Oracle
 from nnbench.checking.steps import HIGH, LOW, Step, first_step
 from nnbench.options import Config
@@ -63,6 +63,7 @@ class Checker:
         self.max_abs_err = self.err_ratio = 0.0
         self.leeway, self.truncates = Leeway(), False
         self._hard_passes: list[Hard] = []
+        self._latest: Pass = self._timed
 
     def ordinary(self, only_timed: bool = False) -> None:
         """Leaves the program holding the inputs that it is timed on."""
@@ -87,12 +88,10 @@ class Checker:
         self._check_bias()
         if timed and (found := self._worker.submit(Service.shortcut).result(self._timeout)):
             raise self._wrong("remembers", f"it remembers results between launches: {found}")
-        before: Pass = "real"
-        for which in hard_passes(self._oracle.case):
+        for which in self._oracle.hard_passes():
             if not self._worker.closed:
-                self._hard(which, before)
+                self._hard(which)
                 self._hard_passes.append(which)
-                before = which
 
     def vacuous(self) -> str:
         """Why the passes so far could not have told an output of zeros from the right one, if they could not."""
@@ -117,14 +116,16 @@ class Checker:
         else:
             self._warn("biased", found)
 
-    def _hard(self, which: Hard, before: Pass) -> None:
+    def _hard(self, which: Hard) -> None:
         """It follows the run before with no fill between, as a network's next input would."""
         try:
-            verdict = self._judge(self._run(Step(which, None, before)))
+            step = self._next_step(which, None)
+            verdict = again = self._judge(self._run(step))
             if not verdict.message:
                 return
             stale = self.evidence
-            again = self._judge(self._run(Step(which, HIGH)))
+            if step.after:
+                again = self._judge(self._run(Step(which, HIGH)))
         except Failure as failure:
             if isinstance(failure, Wrong):
                 raise
@@ -134,13 +135,37 @@ class Checker:
             self.evidence = stale
             text = "it remembers something between launches, since it fails only straight after a run on other inputs"
             raise self._wrong("remembers", f"{text}: {verdict.message}", verdict)
-        self._found_fragile(again.message + self._smallest_failing_input(which, again), again)
+        if not self.fragile:
+            which, again = self._simplest(which, again)
+            self._found_fragile(again.message + self._smallest_failing_input(which, again), again)
+
+    def _next_step(self, which: Hard, fill: int | None) -> Step:
+        """Some runtimes compile their constants in, so those are uploaded only when they change."""
+        case, before = self._oracle.case, self._latest
+        loaded = before.of_constants(case) if is_hard(before) else ()
+        return Step(which, fill, before) if loaded == which.of_constants(case) else Step(which, HIGH)
+
+    def _simplest(self, which: Hard, verdict: Verdict) -> tuple[Hard, Verdict]:
+        """Leaves out inputs and families for as long as the pass still fails, so that the message names the cause."""
+        evidence, untried = self.evidence, which.simpler()
+        try:
+            while (simpler := next(untried, None)) is not None:
+                if (found := self._judge(self._run(self._next_step(simpler, HIGH)))).message:
+                    assert self.evidence
+                    evidence = self.evidence._replace(steps=(Step(simpler, HIGH),))
+                    which, verdict, untried = simpler, found, simpler.simpler()
+        except Failure as failure:
+            if isinstance(failure, Wrong):
+                raise
+        self.evidence = evidence
+        return which, verdict
 
     def _smallest_failing_input(self, which: Hard, verdict: Verdict) -> str:
         if (
             not self._oracle.case.tensor_problem.pointwise
             or (first := self._problem.inputs()[0]).quant
             or "y" not in verdict.wrong
+            or [name for name, _ in which.families] != [first.name]
         ):
             return ""
         breaking = self._oracle.inputs(which)[first.name][verdict.wrong["y"]].astype(float)
@@ -158,7 +183,7 @@ class Checker:
 
     def _run(self, step: Step) -> Output:
         before = (first_step(step.after),) if step.after and step.fill is None else ()
-        self.evidence = Evidence((*before, step), {}, {})
+        self.evidence, self._latest = Evidence((*before, step), {}, {}), step.which
         reply = self._worker.submit(Service.check, step, self._config.seed)
         if is_hard(step.which):  # nothing of this run is timed, so the reference is computed meanwhile
             self._oracle.comparator(step.which)

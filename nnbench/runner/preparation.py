@@ -12,7 +12,8 @@ from typing import NamedTuple
 import threadpoolctl
 
 from nnbench.backends.registry import registered
-from nnbench.checking.inputs import hard_passes, passes
+from nnbench.checking.hard import hard_passes
+from nnbench.checking.inputs import passes
 from nnbench.checking.oracle import Oracle
 from nnbench.problems.blocks import LEAST_ROOM, is_whole
 from nnbench.results.records import Round
@@ -111,7 +112,9 @@ def reference_tasks(oracles: Sequence[Oracle]) -> Iterator[Task]:
     for oracle in oracles:
         case = oracle.case
         if case.problem.reference_runs_in == "any thread" and oracle.kept_bytes and is_whole(case.tensor_problem):
-            kept = oracle.kept_bytes * len(passes(case) + hard_passes(case))
+            if case.problem.unsupported_reason():
+                continue
+            kept = oracle.kept_bytes * len(passes(case) + hard_passes(case, oracle.seed))
             yield Task(partial(_compute, oracle), nbytes=LEAST_ROOM, kept_bytes=kept)
 
 
@@ -129,9 +132,10 @@ def _warm_up(worker: Worker[Service]) -> None:
 
 
 def _compute(oracle: Oracle) -> None:
-    wanted = passes(oracle.case) + hard_passes(oracle.case)
+    wanted = passes(oracle.case)
     with suppress(Unsupported, MemoryError):
         oracle.require_reference()
+        wanted += oracle.hard_passes()
         for which in wanted:
             oracle.comparator(which)
     oracle.keep_only(wanted)  # which frees the inputs

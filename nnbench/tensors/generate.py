@@ -46,7 +46,7 @@ def small_integers(tensor: Tensor, seed: Sequence[int], exact: bool, density: fl
     """
     if isinstance(tensor.dtype, BlockFormat):  # its scales would not keep them whole
         return reals(tensor, seed)
-    step = 1.0 if exact or not tensor.constant else max(tensor.spread / 2, FLOAT16.smallest_normal)
+    step = 1.0 if exact or not tensor.constant else max(_power_of_two(tensor.spread / 2), FLOAT16.smallest_normal)
     if tensor.dtype.saturates:
         step = max(step, tensor.dtype.smallest_normal)
 
@@ -62,6 +62,11 @@ def small_integers(tensor: Tensor, seed: Sequence[int], exact: bool, density: fl
         return np.where(random.random(size, np.float32) > density, 0, values) if density < 1 else values
 
     return _in_blocks(tensor, seed, draw)
+
+
+def _power_of_two(size: float) -> float:
+    """Its multiples are as exact as whole numbers."""
+    return math.ldexp(0.5, math.frexp(size)[1])
 
 
 def _in_blocks(tensor: Tensor, seed: Sequence[int], draw: Callable[[np.random.Generator, int], Array]) -> Array:

@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
+from nnbench.problems import unread
 from nnbench.problems.case import TensorFile
 from nnbench.problems.models.model import Feed
 from nnbench.problems.ops import Op
 from nnbench.support import document
 from nnbench.support.errors import InputError, shown, suggest
+from nnbench.tensors import generate
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 from nnbench.workload.faults import reported_at
 from nnbench.workload.reader import Value
@@ -53,6 +55,7 @@ class TensorReader:
                     with _opened(path) as archive, document.open_member(archive, f"{tensor.name}.npy") as file:
                         self._arrays[tensor.name] = npy.read_array(file)
                 digest.update(tensor.name.encode() + _stored(self._arrays[tensor.name], tensor).tobytes())
+            _require_unread_nans(op, {each.name: self._arrays[each.name] for each in tensors})
             outputs = tuple(name for name in op.output_names if name in self._headers)
             return TensorFile(path.resolve(), digest.hexdigest(), outputs)
 
@@ -126,10 +129,23 @@ def _fitting(headers: dict[str, _Header], op: Op) -> list[Tensor]:
     return [tensors[name] for name in names]
 
 
+def _require_unread_nans(op: Op, given: Arrays) -> None:
+    """Backends may rightly differ on a NaN that is read. One that the op must not read is a good test."""
+    if not (names := [name for name, each in given.items() if np.isnan(each).any()]):
+        return
+    inputs = {each.name: each for each in op.inputs()}
+    stored = {name: generate.reals(each, [0, at, 0]) for at, (name, each) in enumerate(inputs.items())}
+    stored |= {name: given[name].reshape(each.shape) for name, each in inputs.items() if name in given}
+    with np.errstate(all="ignore"):
+        values = {name: each.real(stored[name]) for name, each in inputs.items()}
+        parts = [(name, np.isnan(values[name])) for name in names if name in inputs]
+        if len(parts) < len(names) or not unread.ignores(lambda x: op.by_output(op.reference(x)), values, parts):
+            where = "holds NaN where the op reads it" if len(parts) == len(names) else "holds NaN"
+            raise ValueError(f"{' or '.join(names)} {where}, and backends may rightly differ on that; replace it")
+
+
 def _stored(array: Array, tensor: Tensor) -> Array:
     """Returns the array in the tensor's type, if it keeps its meaning there."""
-    if np.isnan(array).any():
-        raise ValueError(f"{tensor.name} holds NaN, on which backends may rightly differ; replace it")
     with np.errstate(all="ignore"):
         stored = array.astype(tensor.dtype.numpy)
     if tensor.quant and not np.array_equal(stored, array):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from nnbench.problems.ops import Op
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _PAGE_BYTES = 4096
+_MARGIN = 16
+"""A strided input has this many elements on each side of every row."""
 
 
 def aligned_bytes(nbytes: int) -> Array:
@@ -94,8 +97,13 @@ class CallProgram(ArrayProgram):
     """It returns the outputs. If it has a method `load`, that is called whenever new constants are in place."""
 
     def __init__(self, op: Op) -> None:
-        self._op, memory = op, self.allocate(op.all_tensors())
-        self._inputs = {each.name: self._memory.view(memory[each.name], each) for each in op.inputs()}
+        held = [_widened(each) if op.strided else each for each in op.inputs()]
+        self._op, memory = op, self.allocate([*held, *op.outputs()])
+        self._inputs = {each.name: self._memory.view(memory[each.name], each) for each in held}
+        for each in op.inputs() if op.strided else ():
+            self._buffers[each.name].fill(NAN)
+            axis = each.device_axes[-1]
+            self._inputs[each.name] = self._inputs[each.name][(slice(None),) * axis + (slice(_MARGIN, -_MARGIN),)]
         self._outputs = {each.name: self._memory.view(memory[each.name], each) for each in op.outputs()}
         self._result: Any = self._outputs
 
@@ -140,3 +148,8 @@ class CallProgram(ArrayProgram):
     def download(self) -> Array | Arrays:
         results = self._op.by_output(self._result)
         return {x.name: self._memory.on_host(results[x.name], copy=True).reshape(x.shape) for x in self._op.outputs()}
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    innermost = tensor.device_axes[-1]
+    return replace(tensor, shape=tuple(size + 2 * _MARGIN * (at == innermost) for at, size in enumerate(tensor.shape)))

@@ -35,6 +35,7 @@ class FunctionCall:
         assert kernel.function
         self._op, self._tensors, self._code, self._file = op, tensors, kernel.function, kernel.function.code.file
         self._plan, self._memory = planner.plan(kernel, op, wanted), memory
+        self._strided = op.strided or kernel.header.strided
         self._function, self._prepare = kernel.function.load()
         self._tuning = planner.tuning_values(kernel, self._plan)
         self._values = planner.arguments(op) | dict.fromkeys(_OPTIONAL) | self._tuning | dict(tensors)
@@ -59,8 +60,8 @@ class FunctionCall:
         return self._guarded(self._bound if self._plain else self._finish)
 
     def reproducer(self, template: str, failing: FailingRun, **facts: Any) -> Reproducer | None:
-        """A function that was passed from Python has no file to send."""
-        if self._code.pickled:
+        """A function that was passed from Python has no file to send, and the program would pack strided inputs."""
+        if self._code.pickled or self._strided:
             return None
         calls = {"entry": (self._code.entry, *self._arguments(self._function, self._values))}
         if self._prepare:

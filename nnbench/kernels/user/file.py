@@ -85,6 +85,7 @@ class Header(Schema):
     dtypes: Annotated[tuple[TypeName, ...], BeforeValidator(schema.listed)] = (FLOAT32,)
     math: MathName = STRICT
     input_limit: Annotated[float | None, schema.optional(lambda value: schema.number(value, 1))] = None
+    strided: schema.Flag = False
     tune: Annotated[_Space, BeforeValidator(_space)] = Field(default_factory=dict)
     constraints: Texts = ()
     scratch: dict[Identifier, Text] = Field(default_factory=dict)

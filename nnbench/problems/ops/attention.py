@@ -9,19 +9,25 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from nnbench.problems.arithmetic import SUM_ERROR
 from nnbench.problems.blocks import Cut
+from nnbench.problems.legal import Legal
 from nnbench.problems.ops.base import Op
+from nnbench.problems.unread import Part
 from nnbench.support import schema
 from nnbench.support.schema import Conflict, Flag, Size
+from nnbench.tensors.dtypes import FLOAT32
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _MOST_SCORES = 2**20
 """The reference holds at most this many scores at once."""
 _DEVIATIONS = 6.0
+_LOGIT_ERROR = 0.1
+"""Hard inputs stay so small that the bound on a logit's rounding error is about this."""
+_OUTLIER, _LARGEST_MASK = 2000.0, 100.0
 MOST_HEAD_SIZE = 1024
 
 
 class Attention(Op):
-    """softmax(logit_scale * q @ k.T + mask) @ v, for each head."""
+    """softmax(logit_scale * q @ k.T + mask) @ v, for each head. A query that sees no key gives zeros."""
 
     name = "attention"
     example: ClassVar = {"heads": 12, "queries": 512, "head_size": 64}
@@ -124,29 +130,58 @@ class Attention(Op):
     def reference(self, values: Arrays) -> Array:
         y = np.empty(self.output().shape)
         for (sequence, head, rows), weights, v in self._weights(values):
-            y[sequence, head, rows] = weights @ v / weights.sum(1, keepdims=True)
+            y[sequence, head, rows] = weights @ v / _total(weights)
         return y
 
     def magnitude(self, values: Arrays, y: Array) -> Array:
-        """An error in a logit is a relative error in its weight, and the weights' sum has as many terms as keys."""
-        longest = self._by_head(np.linalg.norm(values["k"], axis=3, keepdims=True).max(2, keepdims=True))
-        logits = abs(self.factor) * np.linalg.norm(values["q"], axis=3, keepdims=True) * longest
-        if self.mask:
-            logits += np.abs(values["mask"].max(3, keepdims=True)) + 1
-        roundings = SUM_ERROR + self.head_size
-        # However wrong its weights are, y is an average of v.
-        weights = np.minimum(logits, 2 / (SUM_ERROR * self.sum_type.unit_roundoff))
-        return np.asarray(self._largest_v(values) * (1 + weights) + np.abs(y) * self.key_count / roundings)
+        return self._magnitude(values, y, SUM_ERROR)
+
+    def hard_magnitude(self, values: Arrays, y: Array) -> Array:
+        return self._magnitude(values, y, SUM_ERROR + self.head_size)
 
     def staged(self, values: Arrays, y: Array) -> Array:
         """Flash attention rounds the weights to the inputs' type, and those errors are independent."""
         share = np.empty((*y.shape[:3], 1))
         for place, weights, _ in self._weights(values):
-            share[place] = np.linalg.norm(weights, axis=1, keepdims=True) / weights.sum(1, keepdims=True)
+            share[place] = np.linalg.norm(weights, axis=1, keepdims=True) / _total(weights)
         return np.asarray(self._largest_v(values) * np.minimum(1.0, _DEVIATIONS / 2 * share))
 
     def gain(self) -> float:
         return super().gain() * max(1.0, abs(self.factor) * math.sqrt(self.head_size))
+
+    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+        legal = super().legal_values(tensor, together)
+        if tensor.name == "mask":
+            # A finite mask over all the keys in a window would leave their weights to rounding.
+            masks = (-math.inf,) if self.window else (-math.inf, -min(self.dtype.largest, self.sum_type.largest))
+            return legal._replace(largest=_LARGEST_MASK, row_axes=(3,), outlier=0.0, masks=masks, masks_rows=True)
+        if tensor.name == "v":
+            largest = min(self.dtype.largest / 2, self.sum_type.largest / self.key_count / self.gain())
+            return legal._replace(largest=largest, row_axes=(2,), outlier=0.0)
+        bound = (SUM_ERROR + self.head_size) * FLOAT32.unit_roundoff * abs(self.factor) * self.head_size
+        product = max(4.0, _LOGIT_ERROR / max(bound, 1e-7))
+        outlier = min(
+            _OUTLIER / math.sqrt(max(1.0, 8 * abs(self.factor))), math.sqrt(self.sum_type.largest / self.gain())
+        )
+        largest = min(legal.largest, math.sqrt(product) if together else product)
+        return legal._replace(largest=largest, row_axes=(3,), outlier=outlier)
+
+    def unread_parts(self, values: Arrays) -> list[Part]:
+        """A cache may have freed the keys that lie before every window."""
+        before = np.arange(self.key_count)[:, None] < self.seen(0, self.queries).start
+        return [("k", before), ("v", before)]
+
+    def _magnitude(self, values: Arrays, y: Array, roundings: float) -> Array:
+        """An error in a logit is a relative error in its weight, and the weights' sum has as many terms as keys."""
+        longest = self._by_head(np.linalg.norm(values["k"], axis=3, keepdims=True).max(2, keepdims=True))
+        logits = abs(self.factor) * np.linalg.norm(values["q"], axis=3, keepdims=True) * longest
+        if self.mask:
+            logits += np.nan_to_num(np.abs(values["mask"].max(3, keepdims=True)), posinf=0.0) + 1
+        # However wrong its weights are, y is an average of v.
+        weights = np.minimum(logits, 2 / (roundings * self.sum_type.unit_roundoff))
+        reach = self._by_head(np.ptp(values["v"], 2, keepdims=True)) / 2
+        summing = np.abs(y) * self.key_count / (SUM_ERROR + self.head_size)
+        return np.asarray(self._largest_v(values) + reach * weights + summing)
 
     def _weights(self, values: Arrays) -> Iterator[tuple[tuple[int, int, slice], Array, Array]]:
         """Yields, for a few queries of a head at a time, their place, their undivided weights and the v they weigh."""
@@ -160,7 +195,7 @@ class Attention(Op):
                 if self.mask:
                     logits += values["mask"][sequence, 0, rows, keys]
                 np.putmask(logits, hidden, -np.inf)
-                logits -= logits.max(1, keepdims=True)
+                logits -= np.nan_to_num(logits.max(1, keepdims=True), neginf=0.0)
                 yield (sequence, head, rows), np.exp(logits, out=logits), values["v"][shared]
 
     def _largest_v(self, values: Arrays) -> Array:
@@ -185,3 +220,8 @@ class Attention(Op):
         if (self.causal or self.window) and self.key_count < self.queries:
             raise Conflict("with causal or a window, there must be at least as many keys as queries", "keys", "queries")
         return self
+
+
+def _total(weights: Array) -> Array:
+    """The largest weight is 1, unless the query sees no key."""
+    return np.asarray(np.maximum(weights.sum(1, keepdims=True), 1.0))

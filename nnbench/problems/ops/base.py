@@ -7,6 +7,7 @@ from pydantic import Field
 
 from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.quantisation import Quantisable, quantised_tensors
+from nnbench.support import schema
 from nnbench.support.schema import Conflict, Size, choice
 from nnbench.tensors import quant
 from nnbench.tensors.dtypes import FLOATS, DType
@@ -23,6 +24,10 @@ class Op(Quantisable):
     takes_float8: ClassVar[bool] = False
     choices: ClassVar[dict[str, tuple[Any, ...]]] = {}
     """These are what `fuzz` draws from, for the parameters whose type does not say."""
+
+    strided: Annotated[bool | None, schema.optional(lambda value: schema.boolean(value) or None)] = Field(
+        None, description="give a Python kernel its inputs as views into wider tensors"
+    )
 
     @classmethod
     def summary(cls) -> str:

@@ -18,6 +18,7 @@ class Cast(ShapedOp):
     name = "cast"
     example: ClassVar = {"shape": "1024x4096"}
     pointwise = takes_float8 = True
+    row_axes = ()
     choices: ClassVar = ShapedOp.choices | {"y_dtype": DTYPES}
 
     y_dtype: OptionalType = Field(None, description="float16 from float32, and float32 from any other")

@@ -51,6 +51,7 @@ class Elementwise(QuantisedXY, ImageOp):
     name = "elementwise"
     example: ClassVar = {"channels": 256, "height": 56, "width": 56}
     pointwise = True
+    row_axes = ()
     choices: ClassVar = {
         "broadcast": (None, None, "nhw", "hw", "c", "nchw", "n", "w", "nch"),
         "slope": (None, 0.1, -0.5),
@@ -153,6 +154,9 @@ class Elementwise(QuantisedXY, ImageOp):
 
     def gain(self) -> float:
         return 4 * _SPREAD if self.binary or self.fn == "scale_shift" else super().gain()
+
+    def multiplied_inputs(self) -> int:
+        return 1 if self.fn in ("add", "sub") else 2
 
     def exact_on_integers(self) -> bool:
         return self.fn in ("add", "sub", "mul", "relu", "relu6", "scale_shift")

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from nnbench.problems.blocks import Cut
+from nnbench.problems.legal import SATURATING, Legal
 from nnbench.problems.ops.base import Op
 from nnbench.support import schema
 from nnbench.support.schema import Size
@@ -20,6 +21,7 @@ class Lstm(Op):
     example: ClassVar = {"steps": 32, "input_size": 320, "hidden_size": 320}
     axis_names = ("step", "sequence", "unit")
     multiplies = True
+    row_axes = (2, 0)
 
     batch: Size = Field(1, description="sequences")
     steps: Size = Field(description="length of a sequence")
@@ -73,14 +75,19 @@ class Lstm(Op):
                 sequence[step] = hidden = keep_output * np.tanh(cell)
         return sequence
 
-    def magnitude(self, values: Arrays, y: Array) -> float:
+    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+        legal = super().legal_values(tensor, together)
+        return legal._replace(largest=min(legal.largest, SATURATING), balanced=tensor.constant)
+
+    def magnitude(self, values: Arrays, y: Array) -> Array:
         """Returns a typical gate's sum of absolute terms, of which about a quarter reaches y, in each layer."""
-        total, size = 0.0, np.abs(values["x"]).mean()
+        size, state = (np.abs(each).mean(axis=(0, 2), keepdims=True) for each in (values["x"], y))
+        total = np.zeros_like(state)
         for layer in range(self.layers):
             w, r = (np.abs(values[f"{name}{layer}"]).sum(axis=1).mean() for name in "wr")
-            total += 2 + (w * size + r * np.abs(y).mean()) / 4
-            size = np.abs(y).mean()
-        return total
+            total += 2 + (w * size + r * state) / 4
+            size = state
+        return np.asarray(total)
 
     def staged(self, values: Arrays, y: Array) -> float:
         """Libraries keep the gates and the state in the output's type between steps."""

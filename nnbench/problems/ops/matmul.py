@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from nnbench.problems.blocks import Cut
+from nnbench.problems.legal import Legal
 from nnbench.problems.ops.product import ProductOp
 from nnbench.support.schema import Flag, Number, Size
 from nnbench.tensors import quant
@@ -84,7 +85,11 @@ class Matmul(ProductOp):
         return whole and not self.quantised and self.beta.is_integer() and largest <= 2**24
 
     def gain(self) -> float:
-        return super().gain() * math.sqrt(self.k) * max(1.0, abs(self.alpha))
+        return super().gain() * math.sqrt(self.k) * max(1.0, abs(self.alpha), abs(self.beta))
+
+    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+        along_k = {"a": (2 - self.transpose_a,), "b": (1 + self.transpose_b,), "c": ()}
+        return super().legal_values(tensor, together)._replace(row_axes=along_k[tensor.name])
 
     def output_range(self) -> tuple[float, float]:
         mean, deviation = quant.product_moments(self.offsets("a"), self.offsets("b"), self.k)

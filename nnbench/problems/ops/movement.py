@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.base import Op
 from nnbench.problems.ops.shaped import MOST_AXES, AxisNumber, ShapedOp, Signed, numbers
+from nnbench.problems.unread import Part
 from nnbench.support.schema import Conflict, Size, choice
 from nnbench.tensors.dtypes import INT32
 from nnbench.tensors.tensor import Array, Arrays, Index, Tensor
@@ -21,6 +22,8 @@ _AXES = tuple(range(-1, 4))
 
 class Movement(Op):
     """An op whose every output is a copy of one input, or of its padding."""
+
+    row_axes: ClassVar[tuple[int, ...]] = ()
 
     def magnitude(self, values: Arrays, y: Array) -> float:
         return 0.0
@@ -140,6 +143,10 @@ class Slice(Movement, ShapedOp):
     def reference(self, values: Arrays) -> Array:
         return values["x"][self.index]
 
+    def unread_parts(self, values: Arrays) -> list[Part]:
+        places = (np.arange(size)[each] for size, each in zip(self.shape, self.index, strict=True))
+        return [_all_but(self.shape, axis, each) for axis, each in enumerate(places)]
+
     @model_validator(mode="after")
     def _is_not_empty(self) -> Self:
         for key in self.implied():
@@ -219,7 +226,16 @@ class Gather(Movement, ShapedOp):
     def reference(self, values: Arrays) -> Array:
         return np.asarray(values["x"].take(values["indices"].astype(np.intp), self.axis))
 
+    def unread_parts(self, values: Arrays) -> list[Part]:
+        return [_all_but(self.shape, self.axis, values["indices"])]
+
     @model_validator(mode="after")
     def _has_the_axis(self) -> Self:
         (vars(self)["axis"],) = self.normalised_axes("axis", self.axis)
         return self
+
+
+def _all_but(shape: tuple[int, ...], axis: int, places: Array) -> Part:
+    unread = np.ones(shape[axis], bool)
+    unread[places] = False
+    return "x", unread.reshape(-1, *[1] * (len(shape) - 1 - axis))

@@ -1,5 +1,6 @@
 """Layer, RMS, group and instance normalisation."""
 
+import math
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -7,9 +8,11 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from nnbench.problems.arithmetic import positive_sum_growth
 from nnbench.problems.blocks import Cut
+from nnbench.problems.legal import Legal
 from nnbench.problems.ops.base import Layout, Op
 from nnbench.support import schema
 from nnbench.support.schema import Size, choice
+from nnbench.tensors.dtypes import FLOAT32
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 Form = Literal["layer", "rms", "group", "instance"]
@@ -67,7 +70,7 @@ class Norm(Op):
 
     @property
     def row_axes(self) -> tuple[int, ...]:  # type: ignore[override]
-        return (1, 2, 3) if self.on_images else (1,)
+        return (2, 3) if self.on_images else (1,)
 
     def implied(self) -> dict[str, Any]:
         groups = 1 if self.form == "group" else None
@@ -101,7 +104,24 @@ class Norm(Op):
         x = self._rows(values["x"])
         last_place = self.sum_type.unit_roundoff * np.abs(x).sum(axis=1, keepdims=True)
         alike = np.minimum(1.0, last_place**2 / (x.var(axis=1, keepdims=True) + 1e-300))
-        return np.asarray(2 * self.error_growth(values) + self._broadcast_to_y(self.terms() * alike / 2))
+        # Values that repeat round one way too, which matters only as far as they spread.
+        repeating = np.minimum(1.0, 2 * self._moments(x)[1] / (np.abs(x).mean(axis=1, keepdims=True) + 1e-300))
+        one_way = self.terms() * np.maximum(alike, repeating) / 2
+        return np.asarray(2 * self.error_growth(values) + self._broadcast_to_y(one_way))
+
+    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+        legal = super().legal_values(tensor, together)
+        if tensor.name != "x":
+            return legal
+        joined = self.channels // self.group_count if self.on_images else 1
+        return legal._replace(joined_rows=joined, small=legal.small and min(math.sqrt(self.epsilon), 1.0))
+
+    def largest_input(self) -> float:
+        """The sum of the squares must fit in float32."""
+        return min(super().largest_input(), math.sqrt(FLOAT32.largest / self.terms()) / 32)
+
+    def multiplied_inputs(self) -> int:
+        return 2
 
     def flops(self) -> int:
         return (4 if self.form == "rms" else 7) * self.output().size

@@ -4,8 +4,13 @@ from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from nnbench.problems.legal import Legal
 from nnbench.problems.ops.base import Op
 from nnbench.tensors.dtypes import BFLOAT16, FLOATS, DType, OptionalType
+from nnbench.tensors.tensor import Tensor
+
+_MOST_AT_AN_END = 2**14
+"""int32 holds a sum of this many of the largest 8-bit products, with a bias."""
 
 
 class ProductOp(Op):
@@ -22,6 +27,10 @@ class ProductOp(Op):
 
     def flops(self) -> int:
         return 2 * self.output().size * self.terms()
+
+    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+        overflows = together and self.dtype.is_integer and self.terms() > _MOST_AT_AN_END
+        return super().legal_values(tensor, together)._replace(balanced=overflows)
 
     def unsupported_reason(self) -> str:
         if self.y_dtype and self.y_dtype not in FLOATS:

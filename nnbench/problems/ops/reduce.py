@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from nnbench.problems.blocks import Cut
+from nnbench.problems.legal import Legal
 from nnbench.problems.ops.shaped import ShapedOp, Signed
 from nnbench.support.schema import choice
 from nnbench.tensors import quant
@@ -53,6 +54,10 @@ class Reduce(ShapedOp):
 
     def gain(self) -> float:
         return super().gain() * (self.terms() if self.fn == "sum" else 1)
+
+    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+        """A softmax that is written out takes the maximum of masked logits."""
+        return super().legal_values(tensor, together)._replace(masks=(-math.inf,) * (self.fn == "max"))
 
     def exact_on_integers(self) -> bool:
         return self.fn == "sum" and not self.sum_type.is_narrow_float and self.terms() * INTEGER_PEAK <= 2**24

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from nnbench.problems.blocks import Cut
+from nnbench.problems.legal import Legal
 from nnbench.problems.ops.base import Op
 from nnbench.support.schema import Conflict, Flag, Size
 from nnbench.tensors.tensor import Array, Arrays, Tensor
@@ -63,6 +64,10 @@ class Rope(Op):
 
     def gain(self) -> float:
         return 2 * super().gain()
+
+    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+        legal = super().legal_values(tensor, together)
+        return legal if tensor.name == "x" else legal._replace(largest=1.0)
 
     def exact_on_integers(self) -> bool:
         return True

@@ -1,17 +1,17 @@
 """Estimates what an allowance is derived from, for a function of which nothing is known but its values."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from nnbench.problems.unread import Function
 from nnbench.tensors.dtypes import FLOAT32
 from nnbench.tensors.tensor import Array, Arrays
-
-Function = Callable[[Arrays], Arrays]
 
 _TRIALS = 6
 _NUDGE, _LONGEST_NUDGE = 2.0**-40, 2.0**-18
 """These relative changes are far above float64's rounding, and so small that the function is linear within them."""
+_MOST_FRACTION_BITS = 12
 _PROBE, _VISIBLE = 2.0**-8, 2.0**-44
 
 
@@ -35,12 +35,29 @@ def magnitudes(function: Function, values: Arrays, results: Arrays, varied: Coll
     return {name: np.maximum(each, _typical(each)) for name, each in sizes.items()}
 
 
-def cancellation(exact: Array, single: Array) -> float:
+def cancellation(exact: Array, single: Array) -> Array:
     """Returns the magnitude that explains the errors of the same formula in float32.
 
     A step such as 1 - tanh(x) loses digits that no nudge of x shows, and a kernel is likely to take the same step.
     """
-    return float(np.quantile(_finite(single - exact), 0.9)) / FLOAT32.unit_roundoff
+    return np.asarray(np.quantile(_finite(single - exact), 0.9, -1, keepdims=True) / FLOAT32.unit_roundoff)
+
+
+def deviation(exact: Array, trials: Sequence[Array], magnitude: Array) -> Array:
+    """Returns the standard deviation of the trials' errors at each element.
+
+    So few trials may all be lucky somewhere, so no element gets less than is usual in its row for its magnitude.
+    """
+    own = np.sqrt(sum(np.square(_finite(each - exact)) for each in trials) / len(trials))
+    usual = np.median(np.divide(own, magnitude, out=np.zeros_like(own), where=magnitude > 0), -1, keepdims=True)
+    return np.asarray(np.maximum(own, usual * magnitude))
+
+
+def exact_step(results: Array, magnitude: Array) -> float:
+    """Returns the power of two that all results are multiples of, if float32 holds their sums in any order."""
+    steps = (2.0**-bits for bits in range(_MOST_FRACTION_BITS + 1))
+    step = next((each for each in steps if not _finite(results % each).any()), 0.0)
+    return step if magnitude.max() * FLOAT32.unit_roundoff < step else np.inf
 
 
 def fan_in(function: Function, values: Arrays, varied: Collection[str]) -> int:
@@ -65,6 +82,8 @@ def _finite(values: Array) -> Array:
     return np.asarray(np.nan_to_num(np.abs(values), posinf=0.0))
 
 
-def _typical(sizes: Array) -> float:
-    """Returns a size below the median, since the elements of some results differ widely, as a softmax's do."""
-    return float(np.quantile(sizes[sizes > 0], 0.25)) if sizes.any() else 0.0
+def _typical(sizes: Array) -> Array:
+    """Returns a size below each row's median, since the elements of some results differ widely, as a softmax's do."""
+    ordered, zeros = np.sort(sizes, -1), np.count_nonzero(sizes == 0, -1, keepdims=True)
+    length = sizes.shape[-1]
+    return np.take_along_axis(ordered, np.minimum(zeros + (length - zeros) // 4, length - 1), -1)

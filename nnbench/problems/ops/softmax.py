@@ -8,6 +8,7 @@ from pydantic import Field
 
 from nnbench.problems.arithmetic import SUM_ERROR, positive_sum_growth
 from nnbench.problems.blocks import Cut
+from nnbench.problems.legal import Legal
 from nnbench.problems.ops.base import ImageOp
 from nnbench.problems.ops.quantisation import QuantisedXY
 from nnbench.support.schema import Number, Size
@@ -41,6 +42,15 @@ class Softmax(QuantisedXY, ImageOp):
     def gain(self) -> float:
         return super().gain() * max(1.0, abs(self.logit_scale))
 
+    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+        lowest = -min(self.dtype.largest, self.sum_type.largest) if self.dtype.is_float else 0.0
+        masks = (-math.inf, lowest) if self.logit_scale == 1 else (-math.inf,) * (self.logit_scale > 0)
+        return super().legal_values(tensor, together)._replace(masks=masks)
+
+    def undefined(self, output: Tensor, exact: Array, hard: bool) -> Array | bool:
+        """Libraries give NaN or zeros for a row that is all -inf."""
+        return np.asarray(np.isnan(exact))
+
     def cuts(self) -> list[Cut]:
         return [*super().cuts(), self.cut("height", x=2, y=2), self.cut("width", x=3, y=3)]
 
@@ -60,15 +70,18 @@ class Softmax(QuantisedXY, ImageOp):
         return np.where(y > 0, y * (2 + reach / 2), 0.0)
 
     def hard_magnitude(self, values: Arrays, y: Array) -> Array:
-        # A sound kernel may scale and round the logits before it takes their peak off.
-        logits, slip = np.abs(self.logit_scale * values["x"]), 4 * self.sum_type.unit_roundoff
-        most = np.exp(np.minimum(self._below_peak(values["x"]) + 2 * slip * logits.max(axis=1, keepdims=True), 0))
-        rise = most * y.max(axis=1, keepdims=True) - y
-        own = y * 2 * logits.max(axis=1, keepdims=True)
-        return np.asarray(2 * y + np.maximum(own, rise / slip) * SUM_ERROR / (SUM_ERROR + self.channels))
+        # A sound kernel may scale and round the logits before it takes their peak off. Equal ones round alike.
+        below, slip = self._below_peak(values["x"]), 4 * self.sum_type.unit_roundoff
+        most = np.exp(np.minimum(below + 2 * slip * self._sizes(values["x"]), 0))
+        rise = np.maximum(most * y.max(axis=1, keepdims=True) - y, 0)
+        moved = np.maximum(rise, y * rise.sum(axis=1, keepdims=True))
+        return np.asarray(2 * y + moved / slip * SUM_ERROR / (SUM_ERROR + self.channels))
 
     def staged(self, values: Arrays, y: Array) -> Array | float:
-        return 0.0 if self.logit_scale == 1 else 2 * y * np.abs(self.logit_scale * values["x"]).max()
+        if self.logit_scale == 1:
+            return 0.0
+        sizes = np.where(y > 0, np.abs(self.logit_scale * values["x"]), 0)
+        return np.asarray(2 * y * sizes.max(axis=1, keepdims=True))
 
     def default_quant(self, name: str) -> Quant:
         default = super().default_quant(name)
@@ -78,6 +91,11 @@ class Softmax(QuantisedXY, ImageOp):
         """It ends at the largest probability that evenly drawn logits give. Ending at 1, most outputs would be 0."""
         span = max(1e-6, 255 * self.scale("x") * abs(self.logit_scale))
         return 0.0, min(1.0, 1.1 * span / (self.channels * -math.expm1(-span)))
+
+    def _sizes(self, x: Array) -> Array:
+        """Returns the larger of each logit and its row's peak, or the peak alone for one that is -inf."""
+        logits = self.logit_scale * x
+        return np.asarray(np.maximum(np.nan_to_num(np.abs(logits), posinf=0.0), np.abs(logits.max(1, keepdims=True))))
 
     def _below_peak(self, x: Array) -> Array:
         logits = self.logit_scale * x

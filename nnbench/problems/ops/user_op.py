@@ -14,9 +14,11 @@ from typing import Any, Literal, Self, get_args, get_origin
 import numpy as np
 from pydantic import ValidationInfo, field_validator, model_validator
 
-from nnbench.problems.ops import sensitivity
+from nnbench.problems import unread
+from nnbench.problems.legal import LARGE, VERY_LARGE, Legal
+from nnbench.problems.ops import rounding, sensitivity
 from nnbench.problems.ops.base import Op
-from nnbench.problems.tensor_problem import Sizes
+from nnbench.problems.tensor_problem import Calibration, Sizes
 from nnbench.problems.user_code import Code, CodeFault, guarded, module_of
 from nnbench.support import schema
 from nnbench.support.errors import InputError, shown, suggest
@@ -27,10 +29,12 @@ from nnbench.tensors.tensor import Array, Arrays, Tensor
 Shapes = Mapping[str, Any]
 """It gives each tensor's shape, or a dictionary of that and its details."""
 
-_DETAILS = ("shape", "dtype", "constant", "spread", "domain", "bounds")
+_DETAILS = ("shape", "dtype", "constant", "spread", "domain", "bounds", "largest", "masked")
 _TYPES = (*dtypes.FLOATS, dtypes.INT32)
 _NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)
 _MOST_UNDEFINED = 0.25
+_TRIALS, _DEVIATIONS = 8, 8.0
+"""A trial errs twice as much as rounding to nearest, so one element in many millions passes this by chance."""
 _whole = partial(schema.integer, low=-MAX_SIZE)
 _PARSERS: dict[object, Callable[[object], object]] = {bool: schema.boolean, int: _whole, float: schema.number}
 
@@ -52,6 +56,13 @@ class UserOp(Op):
     @abstractmethod
     def compute(self, *arguments: Any, **inputs: Any) -> Any:
         """Returns the output in float64, or a dictionary or tuple of several. Each input comes as a keyword."""
+
+    def accepts(self, *arguments: Any, **tensors: Any) -> Any:
+        """An op with several right answers has this. It gets the inputs and a kernel's outputs as keywords.
+
+        It returns a dictionary that says, for each output that it judges, which of the elements are right.
+        """
+        return {}
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -97,6 +108,48 @@ class UserOp(Op):
     def gain(self) -> float:
         return 32.0
 
+    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+        """Nothing is known of its sums, and any of its inputs may multiply any other."""
+        given = self.input_shapes()[tensor.name]
+        details = given if isinstance(given, Mapping) else {}
+        types = self.sum_type, *(each.dtype for each in (tensor, *self.outputs()) if each.dtype.is_float)
+        largest = min(each.largest for each in types) / self.gain()
+        if together:
+            longest = max(max(each.shape) for each in self.inputs())
+            largest = min(LARGE, (largest / math.sqrt(longest)) ** (1 / max(1, len(self._float_inputs()))))
+        if stated := details.get("largest"):
+            stated /= math.sqrt(3) * tensor.spread if tensor.constant else 1
+        largest = min(largest, stated or VERY_LARGE)
+        rows = (-1,) if tensor.dtype.is_float and (len(tensor.shape) > 1 or tensor == self.inputs()[0]) else ()
+        masks = (-math.inf,) if details.get("masked") else ()
+        legal = Legal(largest, rows, masks=masks, masks_rows=bool(masks) and tensor.size > tensor.shape[-1])
+        return legal._replace(small=0.0) if self.sum_type == dtypes.FLOAT16 else legal
+
+    def unread_parts(self, values: Arrays) -> list[unread.Part]:
+        with np.errstate(all="ignore"):
+            real = {each.name: each.real(values[each.name]) for each in self.inputs()}
+            return unread.unread_ends(self._results, real, self._float_inputs())
+
+    @property
+    def has_several_answers(self) -> bool:
+        return type(self).accepts is not UserOp.accepts
+
+    def accepted(self, values: Arrays, outputs: Arrays) -> Arrays:
+        given = values | outputs
+        tensors = {
+            x.name: given[x.name].astype(np.float64 if x.dtype.is_float else np.int64) for x in self.all_tensors()
+        }
+        shapes = {each.name: each.shape for each in self.outputs()}
+        try:
+            verdicts = self.accepts(**tensors)
+        except CodeFault as fault:
+            if not isinstance(fault.__cause__, IndexError):
+                raise
+            return {each.name: np.zeros(each.shape, bool) for each in self.outputs() if each.dtype.is_integer}
+        with suppress(AttributeError, KeyError, ValueError):
+            return {name: np.broadcast_to(np.asarray(each, bool), shapes[name]) for name, each in verdicts.items()}
+        raise self._fault("accepts must return a dictionary of outputs' names and arrays of their shapes")
+
     def reference(self, values: Arrays) -> Array | Arrays:
         results = self._results(values)
         return results if len(results) > 1 else results[self.output().name]
@@ -112,10 +165,33 @@ class UserOp(Op):
     def terms(self) -> int:
         return _longest_sum(self)
 
+    def calibration(self, values: Arrays, y: Any, magnitudes: Arrays, one_way: bool) -> dict[str, Calibration]:
+        if not self.estimated:
+            return {}
+        trials = [self._trial(values, rounding.Arithmetic(seed, one_way)) for seed in range(_TRIALS)]
+        # Whatever the trials could not follow may still be a long sum of terms of one sign.
+        summing = self.sum_type.unit_roundoff * rounding.growth(self.terms(), self.sum_type.unit_roundoff, one_way)
+        found = {}
+        for output in self.outputs():
+            exact, size = self.by_output(y)[output.name], magnitudes[output.name]
+            error = _DEVIATIONS * sensitivity.deviation(exact, [each[output.name] for each in trials], size)
+            if not output.dtype.is_float:
+                found[output.name] = Calibration(
+                    np.ceil(np.minimum(error, np.ptp([x[output.name] for x in trials], 0)))
+                )
+            elif error.any():
+                found[output.name] = Calibration(error + summing * np.abs(exact))
+            else:
+                found[output.name] = Calibration(summing * np.abs(exact), sensitivity.exact_step(exact, size))
+        return found
+
     def error_growth(self, values: Arrays) -> Sizes:
-        """Allows for a sum of positive terms, since the op may have one."""
-        terms = self.terms()
+        """A `magnitude` of the user's may be that of a sum of positive terms."""
+        terms = 0 if self.estimated else self.terms()
         return min(terms, math.sqrt(terms) / 2 + terms**2 * self.sum_type.unit_roundoff)
+
+    def hard_growth(self, values: Arrays) -> Sizes:
+        return 0 if self.estimated else self.terms()
 
     def undefined(self, output: Tensor, exact: Array, hard: bool) -> Array | bool:
         """Nothing says that hard inputs are legal for this op, or that its reference does not overflow on them."""
@@ -127,15 +203,32 @@ class UserOp(Op):
         return np.asarray(missing)
 
     def _results(self, values: Arrays, real: type[np.floating] = np.float64) -> Arrays:
-        """`compute` gets copies, which it may change."""
-        given = {x.name: values[x.name].astype(real if x.dtype.is_float else np.int64) for x in self.inputs()}
-        returned, outputs = self.compute(**given), self.outputs()
+        return self._named(self.compute(**self._copies(values, real)), real)
+
+    def _trial(self, values: Arrays, arithmetic: rounding.Arithmetic) -> Arrays:
+        """A reference whose steps cannot be followed has its inputs rounded once more instead."""
+        roundoffs = {x.name: (x.dtype if x.dtype.is_float else dtypes.FLOAT32).unit_roundoff for x in self.inputs()}
+        given = {name: arithmetic.held(each, roundoffs[name]) for name, each in self._copies(values).items()}
+        with suppress(CodeFault), arithmetic.in_place_of_numpy(type(self).compute):
+            results = self._named(self.compute(**given), np.float64)
+            held = (results[x.name].astype(x.dtype.numpy) == results[x.name] for x in self.outputs())
+            if arithmetic.has_rounded or all(each.all() for each in held):
+                return results
+        moved = {name: arithmetic.shaken(values[name], roundoffs[name]) for name in self._float_inputs()}
+        return self._results(values | moved)
+
+    def _copies(self, values: Arrays, real: type[np.floating] = np.float64) -> Arrays:
+        """`compute` may change what it is given."""
+        return {x.name: values[x.name].astype(real if x.dtype.is_float else np.int64) for x in self.inputs()}
+
+    def _named(self, returned: Any, real: type[np.floating]) -> Arrays:
+        outputs = self.outputs()
         if not isinstance(returned, Mapping):
             members = returned if isinstance(returned, tuple) else (returned,)
             returned = dict(zip(self.output_names, members, strict=True)) if len(members) == len(outputs) else {}
         if returned.keys() != set(self.output_names):
             raise self._fault(f"compute must return {', '.join(self.output_names)}; give several in a dictionary")
-        return {each.name: self._result(each, np.asarray(returned[each.name]), real) for each in outputs}
+        return {each.name: self._result(each, rounding.before_storing(returned[each.name]), real) for each in outputs}
 
     def _result(self, output: Tensor, result: Array, real: type[np.floating]) -> Array:
         if result.dtype not in (real, np.float64) and result.dtype.kind not in "iub":
@@ -168,6 +261,9 @@ class UserOp(Op):
             raise self._fault(f"the dtype of {name}: {error}") from None
         if dtype == dtypes.INT32 and not output and len(details.get("bounds", ())) != 2:
             raise self._fault(f"{name} holds integers, so give its least and greatest value as `bounds`")
+        details.pop("masked", None)
+        if not isinstance(largest := details.pop("largest", 1), int | float) or not largest > 0:
+            raise self._fault(f"the `largest` of {name} must be a positive number")
         if "domain" in details:
             details["domain"] = guarded(details["domain"], self.file())
         return Tensor(name, shape, dtype, output=output, **details)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 import numpy as np
 from pydantic import Field, model_validator
 
+from nnbench.problems.legal import SATURATING, Legal
 from nnbench.problems.ops.activations import (
     ACTIVATIONS,
     BOUNDED,
@@ -108,6 +109,14 @@ class Weighted(QuantisedXY, ProductOp):
     def staged(self, values: Arrays, y: Array) -> Array | float:
         bias = np.abs(self._bias(values, y))
         return bias if self.activation in CLAMPS else np.asarray(2 * bias + 3 * np.abs(y) + 2)
+
+    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+        legal = super().legal_values(tensor, together)
+        if tensor.name == "x" and len(tensor.shape) == 4:
+            legal = legal._replace(row_axes=(1, 3))
+        if self.activation in BOUNDED:
+            legal = legal._replace(largest=min(legal.largest, math.sqrt(SATURATING) if together else SATURATING))
+        return legal
 
     def exact_on_integers(self) -> bool:
         return not self.quantised and self.activation in CLAMPS and (self.terms() + 1) * INTEGER_PEAK**2 <= 2**24

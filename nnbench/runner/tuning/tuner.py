@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from nnbench.checking.inputs import hard_passes, passes
+from nnbench.checking.inputs import passes
 from nnbench.checking.oracle import Oracle
 from nnbench.kernels import planning
 from nnbench.kernels.launch import Limits, Plan, Settings, digest_of
@@ -99,7 +99,7 @@ class Tuner:
         candidates = search.take(lanes)
         if len(candidates) == 1 and search.exhausted:
             return None
-        for which in passes(case) + hard_passes(case):
+        for which in passes(case) + oracle.hard_passes():
             oracle.comparator(which)
 
         start, races, best = time.monotonic(), 0, None

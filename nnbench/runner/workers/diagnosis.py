@@ -38,10 +38,11 @@ def digest(values: Arrays) -> bytes:
 
 
 def equal(one: Array, other: Array) -> bool:
-    """NumPy compares narrow floats ten times as slowly as their bits, so those are tried first."""
+    """Bits come first, since a NaN equals no float, and NumPy compares narrow floats ten times as slowly."""
     bits = f"u{one.itemsize}"
-    narrow = one.dtype == other.dtype and one.itemsize < 4
-    return (narrow and np.array_equal(one.view(bits), other.view(bits))) or np.array_equal(one, other)
+    return (one.dtype == other.dtype and np.array_equal(one.view(bits), other.view(bits))) or np.array_equal(
+        one, other, equal_nan=True
+    )
 
 
 def dependences(program: Program, op: Problem, fill: int, turns: int, alive: Callable[[], None]) -> list[str]:

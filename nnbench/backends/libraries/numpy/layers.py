@@ -148,9 +148,10 @@ def _attention(
                 by_head += mask[sequence, 0, rows, keys]
             if hidden is not None:
                 np.copyto(by_head, -np.inf, where=hidden)
-            scores -= scores.max(1, keepdims=True)
+            scores -= scores.max(1, keepdims=True, initial=np.finfo(scores.dtype).min)
             sums = np.exp(scores, out=scores) @ v[sequence, head, keys]
-            y[sequence, head, :, rows] = (sums / scores.sum(1, keepdims=True)).reshape(q.shape[2], -1, op.head_size)
+            totals = np.maximum(scores.sum(1, keepdims=True), 1)  # a query that sees no key has no weights
+            y[sequence, head, :, rows] = (sums / totals).reshape(q.shape[2], -1, op.head_size)
 
     for first in range(0, op.queries, each):
         steps.add(attend, rows := slice(first, min(first + each, op.queries)), op.seen(rows.start, rows.stop))

@@ -1,0 +1,259 @@
+"""The families of values that hard inputs are made of. Each turns some rows of ordinary values into its own."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from nnbench.problems.legal import LARGE, VERY_LARGE, Legal
+from nnbench.tensors import quant
+from nnbench.tensors.dtypes import INT32
+from nnbench.tensors.tensor import Array, Tensor
+
+_CONSTANTS = (0.1, 4.0, -0.75, -30.0)
+_OUTLIER_SHARES = np.array([1, -1, 2**-5, -(2**-5), 2**-10], np.float32)
+_ZERO_BLOCK = 32
+_END_STEPS = 8
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True)
+class Operand:
+    tensor: Tensor
+    legal: Legal
+    first: bool
+    limit: float = math.inf
+    """It is the largest finite magnitude that the kernel under test is meant for."""
+
+    @cached_property
+    def unit(self) -> float:
+        """Every size of a family is a multiple of this."""
+        return math.sqrt(3) * self.tensor.spread if self.tensor.constant else 1.0
+
+    @cached_property
+    def largest(self) -> float:
+        return min(self.legal.largest, self.limit / self.unit)
+
+    @property
+    def large(self) -> float:
+        return min(LARGE, self.largest)
+
+    @property
+    def very_large(self) -> float:
+        return min(VERY_LARGE, self.largest)
+
+    @property
+    def small(self) -> float:
+        return max(self.legal.small, 8 * self.tensor.dtype.smallest_normal / self.unit)
+
+    @property
+    def outlier(self) -> float:
+        return self.large if self.legal.outlier is None else min(self.legal.outlier, self.limit / self.unit)
+
+    @cached_property
+    def row_length(self) -> int:
+        return math.prod(self.tensor.shape[axis] for axis in self.legal.row_axes) * self.legal.joined_rows
+
+    @property
+    def rows(self) -> int:
+        return self.tensor.size // self.row_length
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        """It holds the least and the greatest value of an integer tensor."""
+        tensor = self.tensor
+        if tensor.quant:
+            return quant.drawn_range(tensor.quant, tensor.dtype, tensor.constant)
+        return tensor.bounds or tensor.dtype.limits
+
+
+@dataclass(frozen=True)
+class Band:
+    """Rows of one operand that get the same family."""
+
+    of: Operand
+    given: Array
+    """It holds their ordinary values, one row to a line."""
+    numbers: Array
+    """It is a column that counts the family's rows from 0."""
+    seed: int
+
+    @cached_property
+    def even(self) -> Array:
+        """It holds values that lie evenly from -1 to 1."""
+        return np.asarray(self.given.astype(np.float32) * np.float32(1 / (math.sqrt(3) * self.of.tensor.spread)))
+
+    @property
+    def ordinary(self) -> Array:
+        return self.even if self.of.tensor.constant else self.given.astype(np.float32)
+
+    @property
+    def columns(self) -> Array:
+        return np.arange(self.given.shape[1])
+
+    @property
+    def drawn(self) -> Array:
+        """It holds a number from 0 to 1 for each row. The first row's is a half, so that one row is never unlucky."""
+        return np.asarray((0.5 + self.numbers * (_GOLDEN * (1 + self.seed % 997) % 1)) % 1, np.float32)
+
+    def hidden(self, where: Array | bool, mask: float = -math.inf) -> Array:
+        return np.where(where, np.float32(mask), self.ordinary)
+
+
+class Family(NamedTuple):
+    text: Callable[[Operand], str]
+    values: Callable[[Band], Array | float]
+    allowed: Callable[[Operand], object] = lambda _: True
+
+
+def _tiny(band: Band) -> Array:
+    return np.asarray(band.even * (np.exp2(6 * band.drawn - 3) * np.float32(math.sqrt(3) * band.of.small)))
+
+
+def _sparse(band: Band) -> Array:
+    return np.where(((band.columns // _ZERO_BLOCK + band.numbers) % 2 == 1) | (band.even > 0.6), 0, band.ordinary)
+
+
+def _constant(band: Band) -> float:
+    return _CONSTANTS[band.seed % len(_CONSTANTS)] * min(1.0, band.of.largest / 32)
+
+
+def _one_sign(band: Band) -> Array:
+    return np.asarray((band.even + 3) * np.float32(band.numbers % 2 * 2 - 1) * np.float32(min(1, band.of.largest / 4)))
+
+
+def _outliers(band: Band) -> Array:
+    """Every operand has them in the same channel. Only the first varies them, so each product of a row is offset."""
+    operand, values = band.of, band.ordinary.copy()
+    channels = operand.tensor.shape[operand.legal.row_axes[0]]
+    shares = _OUTLIER_SHARES[band.numbers % len(_OUTLIER_SHARES)] if operand.first else -1
+    values.reshape(len(values), channels, -1)[:, band.seed % channels] = shares * operand.outlier
+    return values
+
+
+def _large(band: Band) -> Array:
+    """Each decade gets as many values, since a function may break anywhere on the way."""
+    large, even = band.of.large, band.even
+    decades = np.float32(math.log(max(large, 2)))
+    return np.asarray(np.copysign(np.exp((np.abs(even) - 1) * decades) * np.float32(large), even))
+
+
+def _near(band: Band, centre: float, reach: float) -> Array:
+    reach = min(reach, abs(centre) / 4)
+    centre = math.copysign(min(abs(centre), band.of.limit / band.of.unit - reach), centre)
+    return np.asarray(band.even * np.float32(reach) + np.float32(centre))
+
+
+def _extreme(band: Band) -> Array:
+    """A power of two is scaled exactly, so it is no trap for a kernel that fuses a product with a difference."""
+    highest = math.floor(math.log2(band.of.largest))
+    return np.asarray(np.copysign(np.exp2(np.rint(highest - (highest - 10) * np.abs(band.even))), band.even))
+
+
+def _lowest(band: Band) -> Array:
+    return np.asarray(-np.exp2(math.floor(math.log2(band.of.largest)) - np.rint(np.abs(band.even) * 2)))
+
+
+def _leading(band: Band) -> Array:
+    length = band.of.row_length
+    return band.hidden(band.columns < np.clip(np.sqrt(band.drawn) * length, 1, length - 1).astype(int))
+
+
+def _scattered(band: Band) -> Array:
+    """It hides the end of each row too. The first element stays, since a causal query may see no other."""
+    return np.asarray(((band.even > 0) | (band.columns > band.drawn * band.of.row_length)) & (band.columns > 0))
+
+
+def _may_grow(operand: Operand) -> bool:
+    return not operand.legal.balanced
+
+
+def _is_wide(operand: Operand) -> bool:
+    return _may_grow(operand) and operand.largest > VERY_LARGE
+
+
+def _has_outliers(operand: Operand) -> bool:
+    return _may_grow(operand) and bool(operand.legal.row_axes) and operand.outlier > 0
+
+
+def _has_masks(operand: Operand) -> bool:
+    return bool(operand.legal.masks) and operand.row_length > 1
+
+
+def _named(text: str) -> Callable[[Operand], str]:
+    return lambda operand: text.format(operand.tensor.name)
+
+
+def _sized(text: str, size: Callable[[Operand], float]) -> Callable[[Operand], str]:
+    return lambda operand: text.format(operand.tensor.name, f"{size(operand) * operand.unit:.4g}")
+
+
+FLOATS = {
+    "zero": Family(_named("zero rows of {}"), lambda band: 0.0),
+    "tiny": Family(_sized("tiny {}, of about {}", lambda x: x.small), _tiny, lambda x: x.legal.small),
+    "sparse": Family(_named("blocks of zeros in {}"), _sparse),
+    "ties": Family(_named("ties in {}"), lambda band: np.rint(band.even * 2) / 2),
+    "constant": Family(_named("constant rows of {}"), _constant, _may_grow),
+    "one sign": Family(_named("rows of {} that have one sign"), _one_sign, _may_grow),
+    "leading mask": Family(_named("rows of {} that begin with -inf"), _leading, _has_masks),
+    "scattered mask": Family(_named("-inf scattered in {}"), lambda band: band.hidden(_scattered(band)), _has_masks),
+    "finite mask": Family(
+        _named("the lowest finite value scattered in {}"),
+        lambda band: band.hidden(_scattered(band), band.of.legal.masks[1]),
+        lambda x: _has_masks(x) and x.legal.masks[1:],
+    ),
+    "masked rows": Family(_named("whole rows of -inf in {}"), lambda band: -math.inf, lambda x: x.legal.masks_rows),
+    "outliers": Family(_sized("a channel of {} at up to ±{}", lambda x: x.outlier), _outliers, _has_outliers),
+    "large": Family(_sized("large {}, up to ±{}", lambda x: x.large), _large, _may_grow),
+    "offset": Family(
+        _sized("{} far from zero, near {}", lambda x: x.large), lambda band: _near(band, band.of.large, 1), _may_grow
+    ),
+    "negative": Family(
+        _sized("very negative {}, near -{}", lambda x: x.very_large),
+        lambda band: _near(band, -band.of.very_large, 16),
+        _may_grow,
+    ),
+    "extreme": Family(_sized("extreme {}, up to ±{}", lambda x: x.largest), _extreme, _is_wide),
+    "lowest": Family(_sized("the lowest {}, down to -{}", lambda x: x.largest), _lowest, _is_wide),
+}
+"""They go from the smallest values to the largest."""
+
+
+def _at_an_end(band: Band, upper: Array | bool) -> Array:
+    """Quantised values lie near it, so that they still differ."""
+    (low, high), inward = band.of.ends, band.given & (_END_STEPS - 1) if band.of.tensor.quant else 0
+    return np.where(upper, high - inward, low + inward)
+
+
+def _integer_zero(band: Band) -> Array:
+    """An index of -1 names the last slice."""
+    tensor = band.of.tensor
+    return np.asarray(np.clip(tensor.quant.zero_point if tensor.quant else -(band.numbers % 2), *band.of.ends))
+
+
+def _is_quantised(operand: Operand) -> bool:
+    return bool(operand.tensor.quant)
+
+
+INTEGERS = {
+    "zero": Family(_named("zero rows of {}"), _integer_zero),
+    "constant": Family(
+        _named("constant rows of {}"), lambda x: x.given[:, :1], lambda x: _is_quantised(x) and _may_grow(x)
+    ),
+    "large": Family(
+        _named("{} at both ends of its range"), lambda x: _at_an_end(x, x.given & _END_STEPS > 0), _is_quantised
+    ),
+    "offset": Family(_named("{} at the high end of its range"), lambda band: _at_an_end(band, True), _may_grow),
+    "negative": Family(_named("{} at the low end of its range"), lambda band: _at_an_end(band, False), _may_grow),
+}
+
+
+def families_of(operand: Operand) -> dict[str, Family]:
+    """Returns those that are legal for it. Block formats and the bias of a quantised op have none."""
+    tensor = operand.tensor
+    integers = tensor.bounds or (tensor.quant and tensor.dtype != INT32)
+    known = FLOATS if tensor.dtype.is_float else INTEGERS if integers else {}
+    return {name: each for name, each in known.items() if each.allowed(operand)}

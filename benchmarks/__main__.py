@@ -5,7 +5,9 @@ import runpy
 import sys
 from pathlib import Path
 
-FILES = {path.stem: path for path in sorted(Path(__file__).parent.glob("[!_]*.py"))}
+FOLDER = Path(__file__).parent
+FILES = {path.stem: path for path in sorted(FOLDER.glob("[!_]*.py"))}
+FILES |= {path.parent.name: path for path in FOLDER.glob("*/__main__.py")}
 
 if len(sys.argv) > 1 and sys.argv[1] in FILES:
     runpy.run_module(f"benchmarks.{sys.argv.pop(1)}", run_name="__main__", alter_sys=True)

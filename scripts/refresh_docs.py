@@ -15,8 +15,7 @@ from pydantic.fields import FieldInfo
 
 from nnbench.measure.summary import ADVICE
 from nnbench.options import Config, Options
-from nnbench.problems.base import Problem
-from nnbench.problems.ops import OPS
+from nnbench.problems.ops import OPS, Op
 from nnbench.results.columns import MEANINGS
 from nnbench.support.schema import spell
 
@@ -37,7 +36,7 @@ def _named(key: str, field: FieldInfo) -> str:
 def parameters() -> Rows:
     yield "op", "parameters"
     for name, op in OPS.items():
-        own = [key for key in op.model_fields if key not in Problem.model_fields and not _SCALING.fullmatch(key)]
+        own = [key for key in op.model_fields if key not in Op.model_fields and not _SCALING.fullmatch(key)]
         yield f"`{name}`", ", ".join(_named(key, op.model_fields[key]) for key in own)
 
 

@@ -29,6 +29,8 @@ _TF32_ERROR = 2 * 2.0**-10 / U
 _DEVIATIONS = 6.0
 """The errors of K such products add up to less than this over the root of K, times their worst case."""
 
+_WELL_BEYOND = 2.0
+
 UNCHECKED = -1.0
 """It stands in place of an allowance, for an element that may be anything."""
 
@@ -163,8 +165,8 @@ class ExpectedBlock:
 
     def _derived(self, output: Tensor, leeway: Leeway, sums: DType) -> Sizes:
         op, dtype, value = self.op, output.dtype, self.values[output.name]
-        if output.quant:
-            return 0.0 if op.copies else 1.0
+        if output.quant:  # a result that lies well beyond the range must be at its end
+            return 0.0 if op.copies else np.asarray(self._beyond(output) < _WELL_BEYOND, np.float32)
         if dtype.is_integer:  # an index or a count, which may have been rounded from a float
             return self._calibration(output).error
         kept = coarsest((dtype, sums))
@@ -189,6 +191,10 @@ class ExpectedBlock:
         if kept.is_narrow_float:
             allowance = allowance + ulp * (np.abs(value) + staged / 2) * (2 if output.name in self.from_file else 1)
         return allowance
+
+    def _beyond(self, output: Tensor) -> Array:
+        real, (low, high) = self.unrounded(output), output.dtype.limits
+        return np.asarray(np.maximum(real - high, low - real))
 
     def _calibration(self, output: Tensor) -> Calibration:
         return self._calibrations.get(output.name, Calibration())

@@ -13,7 +13,7 @@ import nnbench
 from nnbench.checking.bias import bias
 from nnbench.checking.comparator import Leeway
 from nnbench.checking.expected import Expected
-from nnbench.checking.hard import HARD
+from nnbench.checking.hard import hard_passes
 from nnbench.checking.inputs import make_inputs
 from nnbench.checking.places import error_map, where
 from nnbench.plugin import Backend, Program, Span
@@ -89,7 +89,8 @@ def test_values_of_one_sign_that_are_cut_short_are_rounded_toward_zero(sign):
 def test_hard_inputs_reach_the_input_limit_and_never_pass_it(limit, dtype):
     for op in (Softmax(channels=999, dtype=dtype), Elementwise(fn="sqrt", channels=999, dtype=dtype)):
         cases = (Case("w", "c", op, input_limit=each) for each in (limit, None))
-        limited, free = (float(np.abs([make_inputs(case, each, 0)["x"] for each in HARD]).max()) for case in cases)
+        drawn = (np.abs([make_inputs(case, each, 0)["x"] for each in hard_passes(case, 0)]) for case in cases)
+        limited, free = (float(each[np.isfinite(each)].max()) for each in drawn)
         assert 0.97 * min(limit, free) < limited <= limit
 
 

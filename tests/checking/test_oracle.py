@@ -11,7 +11,7 @@ from support import INSTANT, cases_of
 import nnbench
 from nnbench.checking import elements, oracle
 from nnbench.checking.expected import Expected, ExpectedBlock
-from nnbench.checking.hard import HARD
+from nnbench.checking.hard import hard_passes
 from nnbench.problems import blocks
 from nnbench.support import host
 
@@ -21,7 +21,7 @@ def test_an_output_that_has_passed_is_not_judged_again(workload, monkeypatch):
     monkeypatch.setattr(elements, "check", lambda *given: (judged.append(given[1].which), check(*given))[1])
     frame = nnbench.run(workload(CASES[:1]), backend="numpy", config=workload(INSTANT, "c.yaml"), rounds=3)
     assert frame["rounds"].tolist() == [3]
-    assert Counter(judged) == dict.fromkeys(("integer", "real", *HARD), 1)
+    assert Counter(judged) == dict.fromkeys(("integer", "real", *hard_passes(*cases_of(workload(CASES[:1])), 0)), 1)
 
 
 @pytest.mark.parametrize(("spare", "times"), [(2**20, 1), (0, 2)])
@@ -38,7 +38,8 @@ def test_backends_share_a_large_reference_if_there_is_memory_to_spare(pocl, work
     )
     frame = nnbench.run(workload([CASES[0] | {"m": 10}]), backend=["numpy", pocl], check_only=True, environ={})
     assert list(frame["status"]) == ["ok", "ok"]
-    assert [computed.count(which) for which in ("integer", *HARD)] == [times] * 5
+    hard = hard_passes(*cases_of(workload([CASES[0] | {"m": 10}])), 0)
+    assert {computed.count(which) for which in ("integer", *hard)} == {times}
 
 
 @pytest.mark.parametrize(("room", "threads"), [(0, 1), (2**17, 1), (2**30, 4)])

@@ -15,7 +15,7 @@ import nnbench
 from nnbench.backends.registry import BACKENDS
 from nnbench.checking.elements import check, zeros_pass
 from nnbench.checking.expected import Expected
-from nnbench.checking.hard import HARD
+from nnbench.checking.hard import hard_passes
 from nnbench.checking.inputs import make_inputs
 from nnbench.plugin import UserOp
 from nnbench.problems.case import Case
@@ -272,7 +272,7 @@ def test_the_default_allowance_passes_float32_and_not_float16(name):
     shape = kernel(**{key: np.ones(each, int) for key, each in sizes.items()}).shape
     case = Case("w", "c", Formula())
     with np.errstate(all="ignore"):
-        for seed, which in [(0, "integer"), (0, "real"), (1, "real"), *((0, each) for each in HARD)]:
+        for seed, which in [(0, "integer"), (0, "real"), (1, "real"), *((0, each) for each in hard_passes(case, 0))]:
             assert check(kernel(**make_inputs(case, which, seed)), Expected(case, which, seed)).message == ""
         halves = {
             key: x.astype(np.float16) if x.dtype.kind == "f" else x for key, x in make_inputs(case, "real", 0).items()

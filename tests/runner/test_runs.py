@@ -9,11 +9,11 @@ import numpy as np
 import psutil
 import pytest
 from running import CASES, SLOW, gone, rounds, start, wait_for
-from support import INSTANT, cli
+from support import INSTANT, cases_of, cli
 
 import nnbench
 from nnbench.checking import expected
-from nnbench.checking.hard import HARD
+from nnbench.checking.hard import hard_passes
 
 pytestmark = pytest.mark.slow
 
@@ -114,7 +114,11 @@ def test_backends_take_turns_and_references_are_computed_once(require, workload,
     )
     order = [(each["round"], each["case"], each["target"]) for each in rounds()]
     assert order == [(0, 0, 0), (0, 0, 1), (0, 1, 1), (0, 1, 0), (1, 0, 1), (1, 0, 0), (1, 1, 0), (1, 1, 1)]
-    assert len(computed) == len(set(computed)) == 2 * (2 + len(HARD))
+    assert (
+        len(computed)
+        == len(set(computed))
+        == sum(2 + len(hard_passes(each, 0)) for each in cases_of(workload(CASES[:2])))
+    )
 
 
 def test_the_journal_has_provenance_and_every_sample(workload):

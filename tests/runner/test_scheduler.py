@@ -14,7 +14,7 @@ from support import INSTANT, failures
 
 import nnbench
 from nnbench.checking.expected import ExpectedBlock
-from nnbench.checking.hard import HARD
+from nnbench.checking.hard import hard_passes
 from nnbench.options import Config
 from nnbench.results.records import Round
 from nnbench.runner.job import prepare
@@ -155,7 +155,7 @@ def test_references_are_computed_once_and_ahead_only_with_memory_to_spare(memory
     observer = AtEachRow(lambda: len(computed))
     job = prepare([workload(CASES)], [], {"backend": "numpy", "check_only": True, "threads": 1}, {})
     assert failures(execute(job, observer, save=False).frame) == []
-    assert len(computed) == len(CASES) * (2 + len(HARD))
+    assert len(computed) == sum(2 + len(hard_passes(each, 0)) for each in job.cases)
     assert observer.seen[0] == early * len(computed)
 
 

@@ -206,12 +206,18 @@ class _OnnxGraph:
     def _attention(self, op: ops.Attention, q: str, k: str, v: str, *masks: str) -> str:
         """ONNX's causal mask starts at the first key, and it takes the root of the scale."""
         causal = op.causal and not op.window and op.queries == op.key_count
-        if not causal and (hidden := op.hidden(slice(0, op.queries), slice(0, op.key_count))).any():
+        if (seen := op.seen(0, op.queries)).start:  # the keys before every window must not be read
+            k, v = (self._from(each, seen, 2) for each in (k, v))
+            masks = tuple(self._from(each, seen, 3) for each in masks)
+        if not causal and (hidden := op.hidden(slice(0, op.queries), seen)).any():
             limit = self._constant(np.where(hidden, -np.inf, 0), self._real_type.numpy)
             masks = (self._node("Add", *masks, limit) if masks else limit,)
         if op.factor <= 0:
             return self._node("Attention", self._scaled(q, op.factor), k, v, *masks, is_causal=int(causal), scale=1.0)
         return self._node("Attention", q, k, v, *masks, is_causal=int(causal), scale=op.factor)
+
+    def _from(self, x: str, part: slice, axis: int) -> str:
+        return self._node("Slice", x, *map(self._integers, ([part.start], [part.stop], [axis])))
 
     def _groups(self, op: ops.Norm, x: str, scale: str, bias: str) -> str:
         """It takes the form that exporters write."""

@@ -19,6 +19,8 @@ from nnbench.tensors.tensor import Array
 
 _U = FLOAT32.unit_roundoff
 _STEPWISE = (np.rint, np.floor, np.ceil, np.trunc)
+_APPROXIMATE = (np.exp, np.exp2, np.power, np.log, np.log2, np.sin, np.cos, np.tanh)
+"""A device's own are off by a few places."""
 _CONTRACTIONS = (np.matmul, np.einsum, np.dot, np.tensordot, np.inner, np.convolve, np.correlate)
 
 
@@ -41,6 +43,8 @@ class Rounded(np.ndarray[Any, Any]):
         result = getattr(ufunc, method)(*given, **{key: _plain(each) for key, each in keywords.items()})
         if ufunc is np.add and method in ("reduce", "accumulate") and given[0].dtype == np.float64 and given[0].size:
             result = self.arithmetic.reordered(given[0], result, method, keywords.get("axis", 0))
+        if ufunc in _APPROXIMATE and result.dtype == np.float64:
+            result = np.where(result.astype(np.float32) == result, result, self.arithmetic.shaken(result, 4 * _U))
         result = self.arithmetic.step(ufunc, inputs, result)
         if not out or len(out) > 1:
             return out or result

@@ -195,7 +195,11 @@ class CaseNetwork(Network):
     @lowerings.register
     def _attention(self, op: ops.Attention, *operands: str) -> str:
         sources, masks = list(operands[:3]), list(operands[3:])
-        if (hidden := op.hidden(slice(0, op.queries), slice(0, op.key_count))).any():
+        if (seen := op.seen(0, op.queries)).start:  # the keys before every window must not be read
+            keys = {9: [seen.start], 10: [seen.stop]}
+            sources[1:] = (self.layer("Crop", [each], keys | {11: [-2]}) for each in sources[1:])
+            masks = [self.layer("Crop", [each], keys | {11: [-1]}) for each in masks]
+        if (hidden := op.hidden(slice(0, op.queries), seen)).any():
             limit = self._constant(np.where(hidden, -np.inf, 0)[None])
             masks = [self._function("add", *masks, limit) if masks else limit]
         if op.factor == 0:

@@ -1,4 +1,4 @@
-"""The generator covers what each op allows, stays within it, and makes no pass that a wrong output would get through."""
+"""The generator covers what each op allows, stays within it, and makes no pass that a wrong output gets through."""
 
 import math
 import random

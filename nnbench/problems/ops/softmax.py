@@ -70,18 +70,14 @@ class Softmax(QuantisedXY, ImageOp):
         return np.where(y > 0, y * (2 + reach / 2), 0.0)
 
     def hard_magnitude(self, values: Arrays, y: Array) -> Array:
-        # A sound kernel may scale and round the logits before it takes their peak off. Equal ones round alike.
-        below, slip = self._below_peak(values["x"]), 4 * self.sum_type.unit_roundoff
-        most = np.exp(np.minimum(below + 2 * slip * self._sizes(values["x"]), 0))
-        rise = np.maximum(most * y.max(axis=1, keepdims=True) - y, 0)
-        moved = np.maximum(rise, y * rise.sum(axis=1, keepdims=True))
-        return np.asarray(2 * y + moved / slip * SUM_ERROR / (SUM_ERROR + self.channels))
+        # A sound kernel may scale and round the logits before it takes their peak off.
+        slip = 4 * self.sum_type.unit_roundoff
+        return np.asarray(2 * y + self._moved(values["x"], y, slip) / slip * SUM_ERROR / (SUM_ERROR + self.channels))
 
     def staged(self, values: Arrays, y: Array) -> Array | float:
-        if self.logit_scale == 1:
+        if self.logit_scale == 1 or not self.dtype.is_float:
             return 0.0
-        sizes = np.where(y > 0, np.abs(self.logit_scale * values["x"]), 0)
-        return np.asarray(2 * y * sizes.max(axis=1, keepdims=True))
+        return np.asarray(self._moved(values["x"], y, self.dtype.unit_roundoff) / self.dtype.unit_roundoff)
 
     def default_quant(self, name: str) -> Quant:
         default = super().default_quant(name)
@@ -92,10 +88,13 @@ class Softmax(QuantisedXY, ImageOp):
         span = max(1e-6, 255 * self.scale("x") * abs(self.logit_scale))
         return 0.0, min(1.0, 1.1 * span / (self.channels * -math.expm1(-span)))
 
-    def _sizes(self, x: Array) -> Array:
-        """Returns the larger of each logit and its row's peak, or the peak alone for one that is -inf."""
+    def _moved(self, x: Array, y: Array, slip: float) -> Array:
+        """Returns how far y may move if each logit is off by this share of itself. Equal ones move alike."""
         logits = self.logit_scale * x
-        return np.asarray(np.maximum(np.nan_to_num(np.abs(logits), posinf=0.0), np.abs(logits.max(1, keepdims=True))))
+        sizes = np.maximum(np.nan_to_num(np.abs(logits), posinf=0.0), np.abs(logits.max(axis=1, keepdims=True)))
+        most = np.exp(np.minimum(self._below_peak(x) + 2 * slip * sizes, 0))
+        rise = np.maximum(most * y.max(axis=1, keepdims=True) - y, 0)
+        return np.asarray(np.maximum(rise, y * rise.sum(axis=1, keepdims=True)))
 
     def _below_peak(self, x: Array) -> Array:
         logits = self.logit_scale * x

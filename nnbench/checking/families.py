@@ -15,6 +15,7 @@ from nnbench.tensors.tensor import Array, Tensor
 
 _CONSTANTS = (0.1, 4.0, -0.75, -30.0)
 _OUTLIER_SHARES = np.array([1, -1, 2**-5, -(2**-5), 2**-10], np.float32)
+_UNDERFLOWING = 120.0
 _ZERO_BLOCK = 32
 _END_STEPS = 8
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -158,8 +159,10 @@ def _lowest(band: Band) -> Array:
 
 
 def _leading(band: Band) -> Array:
+    """What follows is so low that its exp is 0, unless the peak is taken from it and not from a stand-in for -inf."""
     length = band.of.row_length
-    return band.hidden(band.columns < np.clip(np.sqrt(band.drawn) * length, 1, length - 1).astype(int))
+    hidden = band.hidden(band.columns < np.clip(np.sqrt(band.drawn) * length, 1, length - 1).astype(int))
+    return np.asarray(hidden - np.float32(min(_UNDERFLOWING, band.of.largest / 2)))
 
 
 def _scattered(band: Band) -> Array:

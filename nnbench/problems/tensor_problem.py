@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from nnbench.problems.base import Problem
 from nnbench.problems.blocks import Cut
-from nnbench.problems.legal import LARGE, Legal
+from nnbench.problems.legal import LARGE, VERY_LARGE, Legal
 from nnbench.problems.unread import Part
 from nnbench.tensors.dtypes import FLOAT16, FLOAT32
 from nnbench.tensors.tensor import Array, Arrays, Tensor
@@ -40,6 +40,8 @@ class TensorProblem(Problem):
     multiplies: ClassVar[bool] = False
     """It says whether it sums products of two tensors, as matrix cores do."""
     pointwise: ClassVar[bool] = False
+    takes_extremes: ClassVar[bool] = False
+    """It says whether its `gain` holds up to the limits of float32, as that of a square does not."""
     estimated: ClassVar[bool] = False
     """It says whether its allowance is estimated from its reference, and so may prove too wide."""
 
@@ -110,11 +112,12 @@ class TensorProblem(Problem):
         """Returns the size of one input at which nothing overflows in a sound kernel."""
         types = self.sum_type, *(each.dtype for each in (self.inputs()[0], *self.outputs()) if each.dtype.is_float)
         sums = FLOAT32.largest / (1 if self.only_selects() else self.terms() * _HEADROOM)
-        return min(sums, *(each.largest for each in types)) / self.gain()
+        largest = min(sums, *(each.largest for each in types)) / self.gain()
+        return largest if self.takes_extremes else min(largest, VERY_LARGE)
 
     def multiplied_inputs(self) -> int:
         """Returns how many inputs are multiplied together in one term."""
-        return 2 if self.multiplies else 1
+        return 1 if self.takes_extremes and not self.multiplies else 2
 
     def unread_parts(self, values: Arrays) -> list[Part]:
         """Returns the parts of these stored inputs that a kernel must not compute with, and so may hold NaN."""

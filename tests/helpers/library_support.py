@@ -3,6 +3,8 @@
 These rules are stated apart from the backends, so that a lowering that is lost, or that refuses too much, fails a test.
 """
 
+import re
+
 from support import cases_of
 
 import nnbench
@@ -204,6 +206,8 @@ def is_known_fault(backend, op, message):
     if backend == "onnxruntime" and op.quantised:
         overhangs = op.name == "pool" and op.ceil
         return overhangs or (op.name == "matmul" and (op.alpha != 1 or (op.transpose_a and op.beta)))
+    if backend == "ncnn:vulkan":  # its softmax takes -100,000,000 for the lowest logit
+        return bool(re.search("^fragile: .* on (the lowest x|[^;]*-inf[^;]* mask)", message))
     if backend != "torch":
         return False
     if op.name == "norm":  # in NHWC it takes the variance from the mean of the squares, which a large mean ruins

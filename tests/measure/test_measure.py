@@ -173,8 +173,14 @@ def test_a_requantised_result_may_be_one_step_off_and_a_copy_none():
     for name, allowed in (("dense", 1), ("pool", 0)):
         expected = Expected(case_of(name, dtype="uint8"), "real", 0)
         for steps in (0, 1, 2):
-            y = np.maximum(expected.values["y"] - steps, 0).astype(np.uint8)
+            right = expected.values["y"]
+            y = np.where(right < 255, np.maximum(right - steps, 0), right).astype(np.uint8)
             assert bool(check(y, expected).message) == (steps > allowed)
+
+
+def test_a_requantised_result_that_lies_well_beyond_the_range_must_be_at_its_end():
+    expected = Expected(case_of("dense", dtype="uint8"), "real", 0)
+    assert "is 254, expected 255 within 0" in check(np.minimum(expected.values["y"], 254), expected).message
 
 
 def test_an_output_of_the_wrong_shape_is_wrong():

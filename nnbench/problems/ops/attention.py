@@ -22,7 +22,7 @@ _MOST_SCORES = 2**20
 _DEVIATIONS = 6.0
 _LOGIT_ERROR = 0.1
 """Hard inputs stay so small that the bound on a logit's rounding error is about this."""
-_OUTLIER, _LARGEST_MASK = 2000.0, 100.0
+_OUTLIER, _LARGEST_MASK = 2000.0, 250.0
 MOST_HEAD_SIZE = 1024
 
 

@@ -101,6 +101,7 @@ class Op(Quantisable):
 class ImageOp(Op):
     axis_names = ("image", "channel", "row", "column")
     row_axes: ClassVar[tuple[int, ...]] = (2, 3)
+    takes_extremes = True
 
     batch: Size = Field(1, description="images")
     channels: Size = Field(description="input channels")

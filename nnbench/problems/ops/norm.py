@@ -23,6 +23,7 @@ class Norm(Op):
 
     name = "norm"
     example: ClassVar = {"channels": 4096}
+    takes_extremes = True
     choices: ClassVar = {
         "height": (1, 2, 5, 8, 17),
         "width": (1, 3, 4, 16, 33),

@@ -18,6 +18,7 @@ class Rope(Op):
     name = "rope"
     example: ClassVar = {"heads": 32, "steps": 512, "head_size": 128}
     axis_names = ("sequence", "head", "step", "column")
+    takes_extremes = True
 
     batch: Size = Field(1, description="sequences")
     heads: Size = Field(description="heads in each step")

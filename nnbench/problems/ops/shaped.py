@@ -32,6 +32,7 @@ Signed = numbers(-MAX_SIZE)
 
 class ShapedOp(QuantisedXY, Op):
     axis_names = ()
+    takes_extremes = True
     choices: ClassVar = {
         "shape": (
             *((7,), (4097,), (1, 33), (16, 64), (65, 3), (257, 4), (2, 3, 5), (4, 8, 16), (3, 1, 32), (2, 129, 8)),

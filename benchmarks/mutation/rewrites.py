@@ -83,6 +83,19 @@ def _attention(add: Sum, op: Any, q: Array, k: Array, v: Array, mask: Any = 0) -
     return sums / np.maximum(add(weights), 1)
 
 
+def _attention_in_parts(op: Any, q: Array, k: Array, v: Array, mask: Any = 0) -> Any:
+    """It weighs each part's average by the part's log-sum-exp, as flash decoding does."""
+    logits = q @ k.swapaxes(2, 3) * SINGLE(op.factor) + mask
+    logits[..., op.hidden(slice(0, op.queries), slice(0, op.key_count))] = -np.inf
+    averages, logs = [], []
+    for part, values in zip(np.split(logits, 3, 3), np.split(v, 3, 2), strict=True):
+        weights = np.exp(part - (peak := np.nan_to_num(part.max(3, keepdims=True), neginf=0)))
+        averages.append(weights @ values / np.maximum(total := weights.sum(3, keepdims=True), 1))
+        logs.append(peak + np.log(total))
+    whole = np.nan_to_num(np.logaddexp.reduce(logs), neginf=0)
+    return (np.exp(logs - whole) * averages).sum(0)
+
+
 def _reduce(add: Sum, op: Any, x: Array) -> Any:
     return add(x) * SINGLE(1 / x.shape[-1])
 
@@ -208,6 +221,7 @@ def rewrites(dtype: str) -> Iterator[tuple[str, Op, Kernel]]:
         (f"summed {order}", op, partial(kernel, add)) for kernel, op in summing for order, add in SUMS.items()
     ]
     found += [("online", each, sound(each.name)) for each in (*softmaxes, *attentions)]
+    found += [("in parts", each, _attention_in_parts) for each in attentions]
     found += [("in base two, with FMA", each, _softmax_in_base_two) for each in softmaxes]
     found += [
         ("with FMA", product, _fused_product),

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
-from nnbench.checking.families import Band, Family, Operand, families_of
+from nnbench.checking.families import FLOATS, Band, Family, Operand, families_of
 from nnbench.problems.case import Case
 from nnbench.support import host
 from nnbench.tensors.tensor import Array, Arrays
@@ -51,12 +51,13 @@ class Hard:
         return tuple((self.together, self.seed, each) for each in (*self.families, *self.unread) if each[0] in names)
 
     def simpler(self) -> Iterator["Hard"]:
-        """Yields the pass without one of its inputs, or with half of the families of one."""
+        """Yields the pass without one of its inputs, or with half of the families of one, the milder first."""
         for at, (name, families) in enumerate(self.families):
             others, half = (*self.families[:at], *self.families[at + 1 :]), len(families) // 2
             if others:
                 yield replace(self, families=others)
-            for kept in (families[:half], families[half:]) if half else ():
+            ordered = tuple(each for each in (_ORDINARY, *FLOATS) if each in families)
+            for kept in (ordered[:half], ordered[half:]) if half else ():
                 yield replace(self, families=(*others[:at], (name, kept), *others[at:]))
 
 

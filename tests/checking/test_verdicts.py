@@ -71,7 +71,7 @@ KINDS = {
     ("opencl", "softmax", "float32"): ({"batch": 8, "channels": 1000}, {"KEEPS_THE_PEAK_IN": (WRONG, "^fragile: ")}),
     ("opencl", "norm", "float32"): (
         {"batch": 8, "channels": 768, "epsilon": 1e-12},
-        {"ONE_PASS": (WRONG, "^fragile: "), "LACKS_EPSILON": (WRONG, "^fragile: .* constant rows of x")},
+        {"ONE_PASS": (WRONG, "^fragile: "), "LACKS_EPSILON": (WRONG, "^fragile: .* zero rows of x")},
     ),
     ("opencl", "conv", "float32"): (
         {"channels": 2, "height": 9, "width": 9, "out_channels": 3, "pad": 1},

@@ -17,9 +17,10 @@ import pytest
 from click.testing import CliRunner
 from farm import Farm, survey_two_backends
 from running import gone, rounds, start, wait_for
-from support import INSTANT, example, missing
+from support import INSTANT, cases_of, example, missing
 
 import nnbench
+from nnbench.checking.hard import hard_passes
 from nnbench.cli import main
 from nnbench.runner.job import prepare
 from nnbench.runner.observer import Observer
@@ -210,6 +211,7 @@ def test_a_killed_clients_work_stops_and_its_resumed_run_waits_for_that(farm, wo
     assert (resumed.result().exit_status) == (0)
     assert_each_row_once("a")
     begun = Counter(" ".join(line[2:]) for line in log() if line[0] == "begin")
+    begun.subtract({str(each.op.channels): len(hard_passes(each, 0)) for each in cases_of("w.yaml")})
     assert begun == dict.fromkeys("124", begun["1"]) | {"3": begun["1"] + 1}  # and nothing of STRAY
 
 

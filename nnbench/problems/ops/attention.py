@@ -19,7 +19,7 @@ from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _MOST_SCORES = 2**20
 """The reference holds at most this many scores at once."""
-_DEVIATIONS = 6.0
+_DEVIATIONS, _MERGE_ROUNDINGS = 6.0, 4.0
 _LOGIT_ERROR = 0.1
 """Hard inputs stay so small that the bound on a logit's rounding error is about this."""
 _OUTLIER, _LARGEST_MASK = 2000.0, 250.0
@@ -134,10 +134,12 @@ class Attention(Op):
         return y
 
     def magnitude(self, values: Arrays, y: Array) -> Array:
-        return self._magnitude(values, y, SUM_ERROR)
+        return self._magnitude(values, y, SUM_ERROR, 0.0)
 
     def hard_magnitude(self, values: Arrays, y: Array) -> Array:
-        return self._magnitude(values, y, SUM_ERROR + self.head_size)
+        """Parts that are merged by their log-sum-exp in float32 have weights that do not quite add up to 1."""
+        merging = _MERGE_ROUNDINGS * FLOAT32.unit_roundoff / self.sum_type.unit_roundoff
+        return self._magnitude(values, y, SUM_ERROR + self.head_size, merging)
 
     def staged(self, values: Arrays, y: Array) -> Array:
         """Flash attention rounds the weights to the inputs' type, and those errors are independent."""
@@ -171,7 +173,7 @@ class Attention(Op):
         before = np.arange(self.key_count)[:, None] < self.seen(0, self.queries).start
         return [("k", before), ("v", before)]
 
-    def _magnitude(self, values: Arrays, y: Array, roundings: float) -> Array:
+    def _magnitude(self, values: Arrays, y: Array, roundings: float, merging: float) -> Array:
         """An error in a logit is a relative error in its weight, and the weights' sum has as many terms as keys."""
         longest = self._by_head(np.linalg.norm(values["k"], axis=3, keepdims=True).max(2, keepdims=True))
         logits = abs(self.factor) * np.linalg.norm(values["q"], axis=3, keepdims=True) * longest
@@ -180,7 +182,7 @@ class Attention(Op):
         # However wrong its weights are, y is an average of v.
         weights = np.minimum(logits, 2 / (roundings * self.sum_type.unit_roundoff))
         reach = self._by_head(np.ptp(values["v"], 2, keepdims=True)) / 2
-        summing = np.abs(y) * self.key_count / (SUM_ERROR + self.head_size)
+        summing = np.abs(y) * (self.key_count + merging * logits) / (SUM_ERROR + self.head_size)
         return np.asarray(self._largest_v(values) + reach * weights + summing)
 
     def _weights(self, values: Arrays) -> Iterator[tuple[tuple[int, int, slice], Array, Array]]:

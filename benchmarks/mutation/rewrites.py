@@ -126,6 +126,26 @@ def _eager_mlp(op: Any, x: Array, up: Array, down: Array) -> Any:
     return _stored(op, hidden / 2 * (1 + erf(hidden * math.sqrt(0.5)))) @ down
 
 
+class PlainAttention(UserOp):
+    def input_shapes(self) -> Any:
+        return {"q": (2, 32, 64), "k": (2, 48, 64), "v": (2, 48, 64)}
+
+    def output_shapes(self) -> Any:
+        return {"y": (2, 32, 64)}
+
+    def compute(self, q: Array, k: Array, v: Array) -> Any:
+        return _weights(q @ k.swapaxes(1, 2) / 8) @ v
+
+
+def _weights(logits: Array) -> Any:
+    powers = np.exp(logits - logits.max(2, keepdims=True))
+    return powers / powers.sum(2, keepdims=True)
+
+
+def _eager_attention(op: Any, q: Array, k: Array, v: Array) -> Any:
+    return _stored(op, _weights(_stored(op, q / 8 @ k.swapaxes(1, 2)))) @ v
+
+
 class Rotary(UserOp):
     def input_shapes(self) -> Any:
         return {"x": (2048, 16)}
@@ -228,6 +248,7 @@ def rewrites(dtype: str) -> Iterator[tuple[str, Op, Kernel]]:
         ("Welford", built_in("norm", batch=5, channels=300), _welford),
         ("by a sigmoid", built_in("elementwise", channels=9000, fn="gelu_tanh"), _gelu_by_sigmoid),
         ("rounded between its steps", own(Mlp), _eager_mlp),
+        ("rounded between its steps", own(PlainAttention), _eager_attention),
         ("with float32 angles", own(Rotary), _single_angles),
         ("in order", own(Scan), lambda op, x: x.cumsum(1)),
         ("by doubling", own(Scan), _doubling_scan),

@@ -18,7 +18,6 @@ _FEWEST_ALONE, _MOST_TOGETHER = 3, 3
 """The passes of one operand go from small values to large, since a transform spreads the errors of the largest."""
 _FOR_PRODUCTS = ("zero", "tiny", "large", "offset", "negative", "extreme")
 """The other families are for ops that compare or exponentiate. A product meets them in the pass of all its operands."""
-_BESIDE_OUTLIERS: tuple[str, ...] = ("outliers", "one sign")
 _BLOCK = 2**18
 
 
@@ -70,7 +69,7 @@ def hard_passes(case: Case, seed: int) -> tuple[Hard, ...]:
     if not case.problem.takes_any_inputs:
         return ()
     chance = random.Random(f"{seed} {case.id}")
-    return (*_alone(case, chance), *_shared_outliers(case, chance), *_together(case, chance))
+    return (*_alone(case, chance), *_alike(case, chance), *_together(case, chance))
 
 
 def unread_pass(case: Case, real: Arrays) -> tuple[Hard, ...]:
@@ -123,13 +122,16 @@ def _alone(case: Case, chance: random.Random) -> list[Hard]:
     return _shared_out(wanted, count, chance, together=False)
 
 
-def _shared_outliers(case: Case, chance: random.Random) -> list[Hard]:
-    """Two inputs have outliers in the same channel of every row. The others have one sign, so nothing cancels."""
+def _alike(case: Case, chance: random.Random) -> Iterator[Hard]:
+    """Several inputs take the same family in every row, which bands of different families might never bring about."""
     varied = {x: families_of(x) for x in _operands(case, together=True).values() if not x.tensor.constant}
-    if sum("outliers" in each for each in varied.values()) < 2:
-        return []
-    wanted = {x: [name for name in _BESIDE_OUTLIERS if name in known][:1] for x, known in varied.items()}
-    return _shared_out(wanted, 1, chance, together=True)
+    # An op that nothing is known of may add its inputs up before an epsilon.
+    for family in ("outliers", "tiny") if case.tensor_problem.estimated else ("outliers",):
+        if sum(family in each for each in varied.values()) > 1:
+            # The other inputs have one sign, so that nothing cancels.
+            chosen = {x: family if family in known else "one sign" for x, known in varied.items()}
+            wanted = {x: [name] for x, name in chosen.items() if name in varied[x]}
+            yield from _shared_out(wanted, 1, chance, together=True)
 
 
 def _together(case: Case, chance: random.Random) -> list[Hard]:

@@ -14,6 +14,7 @@ from benchmarks.mutation.mutants import mutants
 from benchmarks.mutation.score import false_alarms, outcomes
 from benchmarks.mutation.verdict import fault
 from nnbench.checking.oracle import Oracle
+from nnbench.plugin import UserOp
 from nnbench.problems.case import Case
 
 FOLDER = ROOT / "tests/faulty/reported"
@@ -147,3 +148,24 @@ def test_no_sound_rewrite_is_refused():
     verdicts = list(false_alarms(0))
     assert len(verdicts) > 200
     assert list(filter(None, verdicts)) == []
+
+
+class AddThenNormalise(UserOp):
+    def input_shapes(self):
+        return {"x": (16, 512), "residual": (16, 512)}
+
+    def output_shapes(self):
+        return {"y": (16, 512)}
+
+    def compute(self, x, residual, epsilon=1e-6):
+        return (total := x + residual) / np.sqrt(np.mean(total * total, 1, keepdims=True) + epsilon)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_an_epsilon_that_matters_only_where_two_inputs_are_tiny_is_checked(dtype):
+    def kernel(epsilon, op, x, residual):
+        return op.compute(x.astype(np.float32), residual.astype(np.float32), epsilon)
+
+    oracle = Oracle(Case("w", "c", AddThenNormalise(dtype=dtype)))
+    assert fault(partial(kernel, 1e-6), oracle) == ""
+    assert "tiny" in fault(partial(kernel, 1e-5), oracle)

@@ -18,6 +18,8 @@ from nnbench.tensors.dtypes import FLOAT32
 from nnbench.tensors.tensor import Array
 
 _U = FLOAT32.unit_roundoff
+_BEYOND_FLOAT32 = 29
+"""float64 has this many more bits."""
 _STEPWISE = (np.rint, np.floor, np.ceil, np.trunc)
 _APPROXIMATE = (np.exp, np.exp2, np.power, np.log, np.log2, np.sin, np.cos, np.tanh)
 """A device's own are off by a few places."""
@@ -107,10 +109,11 @@ class Arithmetic:
         return array
 
     def rounded(self, values: Array, roundoff: float) -> Array:
-        """Rounds each value up or down by chance, unless the type holds it."""
-        dropped = np.int64(2 ** (53 + round(math.log2(roundoff))) - 1)
-        away = self._random.integers(0, 2, values.shape, np.int8) * dropped
-        return np.asarray((values.view(np.int64) + away) & ~dropped).view(np.float64)
+        """Rounds each value up or down by chance, unless the type holds it. Equal values round alike."""
+        bits, dropped = values.view(np.uint64), np.uint64(2 ** (53 + round(math.log2(roundoff))) - 1)
+        digits = (bits << np.uint64(1)) >> np.uint64(_BEYOND_FLOAT32 + 1)
+        away = (digits * self._random.integers(2**64, dtype=np.uint64)) >> np.uint64(63)
+        return np.asarray((bits + away * dropped) & ~dropped).view(np.float64)
 
     def shaken(self, values: Array, roundoff: float) -> Array:
         """Returns the values as if each had been rounded."""

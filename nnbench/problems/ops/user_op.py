@@ -18,6 +18,7 @@ from nnbench.problems import unread
 from nnbench.problems.legal import LARGE, VERY_LARGE, Legal
 from nnbench.problems.ops import rounding, sensitivity
 from nnbench.problems.ops.base import Op
+from nnbench.problems.ops.calibration import Trials
 from nnbench.problems.tensor_problem import Calibration, Sizes
 from nnbench.problems.user_code import Code, CodeFault, guarded, module_of
 from nnbench.support import schema
@@ -33,8 +34,6 @@ _DETAILS = ("shape", "dtype", "constant", "spread", "domain", "bounds", "largest
 _TYPES = (*dtypes.FLOATS, dtypes.INT32)
 _NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)
 _MOST_UNDEFINED = 0.25
-_TRIALS, _DEVIATIONS = 8, 8.0
-"""A trial errs twice as much as rounding to nearest, so one element in many millions passes this by chance."""
 _whole = partial(schema.integer, low=-MAX_SIZE)
 _PARSERS: dict[object, Callable[[object], object]] = {bool: schema.boolean, int: _whole, float: schema.number}
 
@@ -115,6 +114,8 @@ class UserOp(Op):
         types = self.sum_type, *(each.dtype for each in (tensor, *self.outputs()) if each.dtype.is_float)
         largest = min(each.largest for each in types) / self.gain()
         if together:
+            if self.dtype.is_narrow_float:  # rounding a much larger product to 16 bits might decide the result
+                largest = min(largest, dtypes.FLOAT16.largest / self.gain())
             longest = max(max(each.shape) for each in self.inputs())
             largest = min(LARGE, (largest / math.sqrt(longest)) ** (1 / max(1, len(self._float_inputs()))))
         if stated := details.get("largest"):
@@ -168,22 +169,8 @@ class UserOp(Op):
     def calibration(self, values: Arrays, y: Any, magnitudes: Arrays, one_way: bool) -> dict[str, Calibration]:
         if not self.estimated:
             return {}
-        trials = [self._trial(values, rounding.Arithmetic(seed, one_way)) for seed in range(_TRIALS)]
-        # Whatever the trials could not follow may still be a long sum of terms of one sign.
-        summing = self.sum_type.unit_roundoff * rounding.growth(self.terms(), self.sum_type.unit_roundoff, one_way)
-        found = {}
-        for output in self.outputs():
-            exact, size = self.by_output(y)[output.name], magnitudes[output.name]
-            error = _DEVIATIONS * sensitivity.deviation(exact, [each[output.name] for each in trials], size)
-            if not output.dtype.is_float:
-                found[output.name] = Calibration(
-                    np.ceil(np.minimum(error, np.ptp([x[output.name] for x in trials], 0)))
-                )
-            elif error.any():
-                found[output.name] = Calibration(error + summing * np.abs(exact))
-            else:
-                found[output.name] = Calibration(summing * np.abs(exact), sensitivity.exact_step(exact, size))
-        return found
+        trials = Trials(self, self._followed, values, one_way)
+        return {x.name: trials.calibration(x, self.by_output(y)[x.name], magnitudes[x.name]) for x in self.outputs()}
 
     def error_growth(self, values: Arrays) -> Sizes:
         """A `magnitude` of the user's may be that of a sum of positive terms."""
@@ -205,17 +192,10 @@ class UserOp(Op):
     def _results(self, values: Arrays, real: type[np.floating] = np.float64) -> Arrays:
         return self._named(self.compute(**self._copies(values, real)), real)
 
-    def _trial(self, values: Arrays, arithmetic: rounding.Arithmetic) -> Arrays:
-        """A reference whose steps cannot be followed has its inputs rounded once more instead."""
-        roundoffs = {x.name: (x.dtype if x.dtype.is_float else dtypes.FLOAT32).unit_roundoff for x in self.inputs()}
+    def _followed(self, values: Arrays, arithmetic: rounding.Arithmetic, roundoffs: Mapping[str, float]) -> Arrays:
         given = {name: arithmetic.held(each, roundoffs[name]) for name, each in self._copies(values).items()}
-        with suppress(CodeFault), arithmetic.in_place_of_numpy(type(self).compute):
-            results = self._named(self.compute(**given), np.float64)
-            held = (results[x.name].astype(x.dtype.numpy) == results[x.name] for x in self.outputs())
-            if arithmetic.has_rounded or all(each.all() for each in held):
-                return results
-        moved = {name: arithmetic.shaken(values[name], roundoffs[name]) for name in self._float_inputs()}
-        return self._results(values | moved)
+        with arithmetic.in_place_of_numpy(type(self).compute):
+            return self._named(self.compute(**given), np.float64)
 
     def _copies(self, values: Arrays, real: type[np.floating] = np.float64) -> Arrays:
         """`compute` may change what it is given."""

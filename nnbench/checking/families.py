@@ -22,7 +22,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True)
-class Operand:
+class HardInput:
     tensor: Tensor
     legal: Legal
     first: bool
@@ -75,7 +75,7 @@ class Operand:
 class Band:
     """Rows of one operand that get the same family."""
 
-    of: Operand
+    of: HardInput
     given: Array
     """It holds their ordinary values, one row to a line."""
     numbers: Array
@@ -104,10 +104,10 @@ class Band:
         return np.where(where, np.float32(mask), self.ordinary)
 
 
-class Family(NamedTuple):
-    text: Callable[[Operand], str]
+class ValueFamily(NamedTuple):
+    text: Callable[[HardInput], str]
     values: Callable[[Band], Array | float]
-    allowed: Callable[[Operand], object] = lambda _: True
+    allowed: Callable[[HardInput], object] = lambda _: True
 
 
 def _tiny(band: Band) -> Array:
@@ -170,57 +170,61 @@ def _scattered(band: Band) -> Array:
     return np.asarray(((band.even > 0) | (band.columns > band.drawn * band.of.row_length)) & (band.columns > 0))
 
 
-def _may_grow(operand: Operand) -> bool:
+def _may_grow(operand: HardInput) -> bool:
     return not operand.legal.balanced
 
 
-def _is_wide(operand: Operand) -> bool:
+def _is_wide(operand: HardInput) -> bool:
     return _may_grow(operand) and operand.largest > VERY_LARGE
 
 
-def _has_outliers(operand: Operand) -> bool:
+def _has_outliers(operand: HardInput) -> bool:
     return _may_grow(operand) and bool(operand.legal.row_axes) and operand.outlier > 0
 
 
-def _has_masks(operand: Operand) -> bool:
+def _has_masks(operand: HardInput) -> bool:
     return bool(operand.legal.masks) and operand.row_length > 1
 
 
-def _named(text: str) -> Callable[[Operand], str]:
+def _named(text: str) -> Callable[[HardInput], str]:
     return lambda operand: text.format(operand.tensor.name)
 
 
-def _sized(text: str, size: Callable[[Operand], float]) -> Callable[[Operand], str]:
+def _sized(text: str, size: Callable[[HardInput], float]) -> Callable[[HardInput], str]:
     return lambda operand: text.format(operand.tensor.name, f"{size(operand) * operand.unit:.4g}")
 
 
 FLOATS = {
-    "zero": Family(_named("zero rows of {}"), lambda band: 0.0),
-    "tiny": Family(_sized("tiny {}, of about {}", lambda x: x.small), _tiny, lambda x: x.legal.small),
-    "sparse": Family(_named("blocks of zeros in {}"), _sparse),
-    "ties": Family(_named("ties in {}"), lambda band: np.rint(band.even * 2) / 2),
-    "constant": Family(_named("constant rows of {}"), _constant, _may_grow),
-    "one sign": Family(_named("rows of {} that have one sign"), _one_sign, _may_grow),
-    "leading mask": Family(_named("rows of {} that begin with -inf"), _leading, _has_masks),
-    "scattered mask": Family(_named("-inf scattered in {}"), lambda band: band.hidden(_scattered(band)), _has_masks),
-    "finite mask": Family(
+    "zero": ValueFamily(_named("zero rows of {}"), lambda band: 0.0),
+    "tiny": ValueFamily(_sized("tiny {}, of about {}", lambda x: x.small), _tiny, lambda x: x.legal.small),
+    "sparse": ValueFamily(_named("blocks of zeros in {}"), _sparse),
+    "ties": ValueFamily(_named("ties in {}"), lambda band: np.rint(band.even * 2) / 2),
+    "constant": ValueFamily(_named("constant rows of {}"), _constant, _may_grow),
+    "one sign": ValueFamily(_named("rows of {} that have one sign"), _one_sign, _may_grow),
+    "leading mask": ValueFamily(_named("rows of {} that begin with -inf"), _leading, _has_masks),
+    "scattered mask": ValueFamily(
+        _named("-inf scattered in {}"), lambda band: band.hidden(_scattered(band)), _has_masks
+    ),
+    "finite mask": ValueFamily(
         _named("the lowest finite value scattered in {}"),
         lambda band: band.hidden(_scattered(band), band.of.legal.masks[1]),
         lambda x: _has_masks(x) and x.legal.masks[1:],
     ),
-    "masked rows": Family(_named("whole rows of -inf in {}"), lambda band: -math.inf, lambda x: x.legal.masks_rows),
-    "outliers": Family(_sized("a channel of {} at up to ±{}", lambda x: x.outlier), _outliers, _has_outliers),
-    "large": Family(_sized("large {}, up to ±{}", lambda x: x.large), _large, _may_grow),
-    "offset": Family(
+    "masked rows": ValueFamily(
+        _named("whole rows of -inf in {}"), lambda band: -math.inf, lambda x: x.legal.masks_rows
+    ),
+    "outliers": ValueFamily(_sized("a channel of {} at up to ±{}", lambda x: x.outlier), _outliers, _has_outliers),
+    "large": ValueFamily(_sized("large {}, up to ±{}", lambda x: x.large), _large, _may_grow),
+    "offset": ValueFamily(
         _sized("{} far from zero, near {}", lambda x: x.large), lambda band: _near(band, band.of.large, 1), _may_grow
     ),
-    "negative": Family(
+    "negative": ValueFamily(
         _sized("very negative {}, near -{}", lambda x: x.very_large),
         lambda band: _near(band, -band.of.very_large, 16),
         _may_grow,
     ),
-    "extreme": Family(_sized("extreme {}, up to ±{}", lambda x: x.largest), _extreme, _is_wide),
-    "lowest": Family(_sized("the lowest {}, down to -{}", lambda x: x.largest), _lowest, _is_wide),
+    "extreme": ValueFamily(_sized("extreme {}, up to ±{}", lambda x: x.largest), _extreme, _is_wide),
+    "lowest": ValueFamily(_sized("the lowest {}, down to -{}", lambda x: x.largest), _lowest, _is_wide),
 }
 """They go from the smallest values to the largest."""
 
@@ -237,24 +241,24 @@ def _integer_zero(band: Band) -> Array:
     return np.asarray(np.clip(tensor.quant.zero_point if tensor.quant else -(band.numbers % 2), *band.of.ends))
 
 
-def _is_quantised(operand: Operand) -> bool:
+def _is_quantised(operand: HardInput) -> bool:
     return bool(operand.tensor.quant)
 
 
 INTEGERS = {
-    "zero": Family(_named("zero rows of {}"), _integer_zero),
-    "constant": Family(
+    "zero": ValueFamily(_named("zero rows of {}"), _integer_zero),
+    "constant": ValueFamily(
         _named("constant rows of {}"), lambda x: x.given[:, :1], lambda x: _is_quantised(x) and _may_grow(x)
     ),
-    "large": Family(
+    "large": ValueFamily(
         _named("{} at both ends of its range"), lambda x: _at_an_end(x, x.given & _END_STEPS > 0), _is_quantised
     ),
-    "offset": Family(_named("{} at the high end of its range"), lambda band: _at_an_end(band, True), _may_grow),
-    "negative": Family(_named("{} at the low end of its range"), lambda band: _at_an_end(band, False), _may_grow),
+    "offset": ValueFamily(_named("{} at the high end of its range"), lambda band: _at_an_end(band, True), _may_grow),
+    "negative": ValueFamily(_named("{} at the low end of its range"), lambda band: _at_an_end(band, False), _may_grow),
 }
 
 
-def families_of(operand: Operand) -> dict[str, Family]:
+def families_of(operand: HardInput) -> dict[str, ValueFamily]:
     """Returns those that are legal for it. Block formats and the bias of a quantised op have none."""
     tensor = operand.tensor
     integers = tensor.bounds or (tensor.quant and tensor.dtype != INT32)

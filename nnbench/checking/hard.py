@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
-from nnbench.checking.families import FLOATS, Band, Family, Operand, families_of
+from nnbench.checking.families import FLOATS, Band, HardInput, ValueFamily, families_of
 from nnbench.problems.case import Case
 from nnbench.support import host
 from nnbench.tensors.tensor import Array, Arrays
@@ -100,16 +100,16 @@ def describe(case: Case, which: Hard) -> str:
     return ", with ".join(filter(None, texts))
 
 
-def _operands(case: Case, together: bool) -> dict[str, Operand]:
+def _operands(case: Case, together: bool) -> dict[str, HardInput]:
     """The first is the first input that is no index."""
     op, limit = case.tensor_problem, case.input_limit or math.inf
     first = next((each for each in op.inputs() if not each.bounds), None)
-    return {x.name: Operand(x, op.legal_values(x, together), x == first, limit) for x in op.inputs()}
+    return {x.name: HardInput(x, op.legal_values(x, together), x == first, limit) for x in op.inputs()}
 
 
 def _alone(case: Case, chance: random.Random) -> list[Hard]:
     """The first input takes each of its families at their full size, while masks and indices take theirs."""
-    wanted: dict[Operand, list[str]] = {}
+    wanted: dict[HardInput, list[str]] = {}
     for operand in _operands(case, together=False).values():
         names, tensor = list(families_of(operand)), operand.tensor
         if operand.first:
@@ -144,7 +144,7 @@ def _together(case: Case, chance: random.Random) -> list[Hard]:
     return _shared_out(wanted, min(_MOST_TOGETHER, max(needed, default=1)), chance, together=True)
 
 
-def _shared_out(wanted: dict[Operand, list[str]], count: int, chance: random.Random, together: bool) -> list[Hard]:
+def _shared_out(wanted: dict[HardInput, list[str]], count: int, chance: random.Random, together: bool) -> list[Hard]:
     """Each pass takes the next few families of each input. A constant is the same in all of them."""
     seed, passes = chance.randrange(2**31), list[list[tuple[str, tuple[str, ...]]]]([] for _ in range(count))
     for operand, names in wanted.items():
@@ -156,7 +156,7 @@ def _shared_out(wanted: dict[Operand, list[str]], count: int, chance: random.Ran
     return [Hard(tuple(families), together, seed) for families in passes if families]
 
 
-def _filled(operand: Operand, real: Array, names: Sequence[str], seed: int, interleaved: bool) -> Array:
+def _filled(operand: HardInput, real: Array, names: Sequence[str], seed: int, interleaved: bool) -> Array:
     """Each family takes a band of neighbouring rows. Every other input interleaves them, so that all pairs meet."""
     axes, known, count = operand.legal.row_axes, families_of(operand), len(names)
     moved = np.moveaxis(real, axes, range(-len(axes), 0))
@@ -181,7 +181,7 @@ def _filled(operand: Operand, real: Array, names: Sequence[str], seed: int, inte
     return np.ascontiguousarray(np.moveaxis(values.reshape(moved.shape), range(-len(axes), 0), axes))
 
 
-def _made(family: Family, band: Band) -> Array:
+def _made(family: ValueFamily, band: Band) -> Array:
     """Returns the values within the op's domain, and within the kernel's limit even once they are rounded."""
     operand, tensor = band.of, band.of.tensor
     values = np.broadcast_to(family.values(band), band.given.shape)

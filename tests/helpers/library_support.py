@@ -203,6 +203,9 @@ def sums_taps_in_16_bits(op):
 
 def is_known_fault(backend, op, message):
     """Says whether a wrong row is one of the library's faults that the manual lists. Most depend on the processor."""
+    # Some kernels for AVX-512, such as XNNPACK's sigmoid, do not clamp the argument of their exp.
+    if "avx512f" in host.cpu_flags() and re.search("^fragile: .*(extreme|the lowest) x", message):
+        return True
     if backend == "onnxruntime" and op.quantised:
         overhangs = op.name == "pool" and op.ceil
         return overhangs or (op.name == "matmul" and (op.alpha != 1 or (op.transpose_a and op.beta)))

@@ -58,7 +58,7 @@ KINDS = {
         {"fn": "gelu_tanh"},
         {
             "TANH_BY_EXP": (WRONG, r"^fragile: .* large x.* the least x that breaks it is (9\.9|10\.)"),
-            "LOOKS_UP_A_TABLE": (WRONG, "^fragile: crashed on large x"),
+            "LOOKS_UP_A_TABLE": (WRONG, "^fragile: crashed on .*large x"),
         },
     ),
     ("opencl", "pool", "float32"): (

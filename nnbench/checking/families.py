@@ -28,11 +28,13 @@ class HardInput:
     first: bool
     limit: float = math.inf
     """It is the largest finite magnitude that the kernel under test is meant for."""
+    underflows: bool = False
+    """It says whether the sums have a type in which products of tiny values are lost."""
 
     @cached_property
     def unit(self) -> float:
         """Every size of a family is a multiple of this."""
-        return math.sqrt(3) * self.tensor.spread if self.tensor.constant else 1.0
+        return self.tensor.largest_drawn if self.tensor.constant else 1.0
 
     @cached_property
     def largest(self) -> float:
@@ -85,7 +87,7 @@ class Band:
     @cached_property
     def even(self) -> Array:
         """It holds values that lie evenly from -1 to 1."""
-        return np.asarray(self.given.astype(np.float32) * np.float32(1 / (math.sqrt(3) * self.of.tensor.spread)))
+        return np.asarray(self.given.astype(np.float32) * np.float32(1 / self.of.tensor.largest_drawn))
 
     @property
     def ordinary(self) -> Array:
@@ -196,7 +198,7 @@ def _sized(text: str, size: Callable[[HardInput], float]) -> Callable[[HardInput
 
 FLOATS = {
     "zero": ValueFamily(_named("zero rows of {}"), lambda band: 0.0),
-    "tiny": ValueFamily(_sized("tiny {}, of about {}", lambda x: x.small), _tiny, lambda x: x.legal.small),
+    "tiny": ValueFamily(_sized("tiny {}, of about {}", lambda x: x.small), _tiny, lambda x: not x.underflows),
     "sparse": ValueFamily(_named("blocks of zeros in {}"), _sparse),
     "ties": ValueFamily(_named("ties in {}"), lambda band: np.rint(band.even * 2) / 2),
     "constant": ValueFamily(_named("constant rows of {}"), _constant, _may_grow),

@@ -4,13 +4,15 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeGuard
+from typing import NamedTuple
 
 import numpy as np
 
 from nnbench.checking.families import FLOATS, Band, HardInput, ValueFamily, families_of
 from nnbench.problems.case import Case
 from nnbench.support import host
+from nnbench.tensors import generate
+from nnbench.tensors.dtypes import FLOAT16
 from nnbench.tensors.tensor import Array, Arrays
 
 _ORDINARY = "ordinary"
@@ -60,10 +62,6 @@ class Hard:
                 yield replace(self, families=(*others[:at], (name, kept), *others[at:]))
 
 
-def is_hard(which: object) -> TypeGuard[Hard]:
-    return isinstance(which, Hard)
-
-
 def hard_passes(case: Case, seed: int) -> tuple[Hard, ...]:
     """Returns the passes in order. The case and the seed draw which rows get which family."""
     if not case.problem.takes_any_inputs:
@@ -104,7 +102,8 @@ def _operands(case: Case, together: bool) -> dict[str, HardInput]:
     """The first is the first input that is no index."""
     op, limit = case.tensor_problem, case.input_limit or math.inf
     first = next((each for each in op.inputs() if not each.bounds), None)
-    return {x.name: HardInput(x, op.legal_values(x, together), x == first, limit) for x in op.inputs()}
+    underflows = op.sum_type == FLOAT16
+    return {x.name: HardInput(x, op.legal_values(x, together), x == first, limit, underflows) for x in op.inputs()}
 
 
 def _alone(case: Case, chance: random.Random) -> list[Hard]:
@@ -177,7 +176,11 @@ def _filled(operand: HardInput, real: Array, names: Sequence[str], seed: int, in
         values[place] = given[place] if ordinary else _made(known[name], Band(operand, given[place], numbers, seed))
 
     pieces = [(name, band, at) for name, band in zip(names, bands, strict=True) for at in range(0, len(band), step)]
-    host.on_every_core(fill, pieces) if operand.tensor.size > _BLOCK else list(map(fill, pieces))
+    if operand.tensor.size > _BLOCK:
+        host.on_every_core(fill, pieces)
+    else:  # threads would take longer to start than the work does
+        for piece in pieces:
+            fill(piece)
     return np.ascontiguousarray(np.moveaxis(values.reshape(moved.shape), range(-len(axes), 0), axes))
 
 
@@ -187,11 +190,8 @@ def _made(family: ValueFamily, band: Band) -> Array:
     values = np.broadcast_to(family.values(band), band.given.shape)
     if not tensor.dtype.is_float:
         return values
-    values = values * np.float32(operand.unit)
-    if tensor.dtype.is_narrow_float:  # a driver may flush denormals
-        values[np.abs(values) < tensor.dtype.smallest_normal] = 0
-    values = tensor.domain(values) if tensor.domain else values
+    values = generate.in_domain(tensor, values * np.float32(operand.unit))
     if operand.limit > tensor.dtype.largest:
-        return np.asarray(values)
+        return values
     limit = operand.limit * (1 - 2 * tensor.dtype.unit_roundoff)
     return np.where(np.isinf(values), values, np.clip(values, -limit, limit))

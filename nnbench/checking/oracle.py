@@ -7,7 +7,7 @@ from functools import partial
 from nnbench.checking.comparator import Comparator, Leeway, Tolerance, Verdict
 from nnbench.checking.elements import ElementComparator
 from nnbench.checking.expected import KEPT_BYTES, require_reference
-from nnbench.checking.hard import Hard, hard_passes, hardened, is_hard, unread_pass
+from nnbench.checking.hard import Hard, hard_passes, hardened, unread_pass
 from nnbench.checking.inputs import Pass, make_inputs, passes
 from nnbench.checking.norm import NormComparator
 from nnbench.problems.arithmetic import Math
@@ -57,7 +57,7 @@ class Oracle:
             require_reference(self.case.tensor_problem)
 
     def inputs(self, which: Pass) -> Arrays:
-        if is_hard(which):
+        if isinstance(which, Hard):
             return hardened(self.case, which, self.inputs("real"))
         if which != "real":
             return make_inputs(self.case, which, self.seed)

@@ -1,5 +1,6 @@
 """The least precise arithmetic that a case allows, and how long sums err in it."""
 
+import math
 from typing import Annotated, Literal, get_args
 
 import numpy as np
@@ -40,3 +41,8 @@ def positive_sum_growth(terms: Array, axis: int, dtype: DType) -> Array:
     share = np.divide(terms, last_place, out=np.zeros_like(terms), where=last_place > 0)
     one_way = np.minimum(share, 0.5 / np.maximum(share, 0.5)).sum(axis, keepdims=True)
     return np.asarray(np.sqrt(terms.shape[axis]) / 2 + one_way)
+
+
+def usual_sum_growth(terms: int, roundoff: float) -> float:
+    """Returns about what `positive_sum_growth` would, where only the number of terms is known."""
+    return math.sqrt(terms) / 2 + terms**2 * roundoff

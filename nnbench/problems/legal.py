@@ -20,7 +20,7 @@ class Legal(NamedTuple):
     joined_rows: int = 1
     """This many neighbouring rows are combined too."""
     small: float = 1e-5**0.5
-    """Near this size, a usual epsilon matters. It is 0 if such values would underflow."""
+    """Near this size, a usual epsilon matters."""
     outlier: float | None = None
     """One channel of a row may have this size. By default it is as large as any value, up to `LARGE`."""
     masks: tuple[float, ...] = ()

@@ -8,7 +8,7 @@ from nnbench.problems.base import Problem
 from nnbench.problems.blocks import Cut
 from nnbench.problems.legal import LARGE, VERY_LARGE, Legal
 from nnbench.problems.unread import Part
-from nnbench.tensors.dtypes import FLOAT16, FLOAT32
+from nnbench.tensors.dtypes import FLOAT32
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 Sizes: TypeAlias = Array | float
@@ -105,8 +105,7 @@ class TensorProblem(Problem):
             largest = (largest / math.sqrt(self.terms())) ** (1 / factors)
             largest = min(largest, LARGE) if self.multiplies or tensor.constant else largest
         filter_axes = tuple(range(1, len(tensor.shape))) if tensor.constant else ()
-        legal = Legal(largest, self.row_axes if tensor == self.inputs()[0] else filter_axes)
-        return legal._replace(small=0.0) if self.sum_type == FLOAT16 else legal
+        return Legal(largest, self.row_axes if tensor == self.inputs()[0] else filter_axes)
 
     def largest_input(self) -> float:
         """Returns the size of one input at which nothing overflows in a sound kernel."""
@@ -114,6 +113,10 @@ class TensorProblem(Problem):
         sums = FLOAT32.largest / (1 if self.only_selects() else self.terms() * _HEADROOM)
         largest = min(sums, *(each.largest for each in types)) / self.gain()
         return largest if self.takes_extremes else min(largest, VERY_LARGE)
+
+    def largest_finite(self) -> float:
+        """Returns the largest value that both its float type and its sums hold."""
+        return min(self.dtype.largest, self.sum_type.largest)
 
     def multiplied_inputs(self) -> int:
         """Returns how many inputs are multiplied together in one term."""

@@ -10,7 +10,7 @@ import numpy as np
 from nnbench.checking.bisection import first_differing
 from nnbench.checking.comparator import Comparator, Leeway, Verdict
 from nnbench.checking.elements import pass_name
-from nnbench.checking.hard import Hard, is_hard
+from nnbench.checking.hard import Hard
 from nnbench.checking.inputs import Pass, passes
 from nnbench.checking.oracle import Oracle
 from nnbench.checking.steps import HIGH, LOW, Step, first_step
@@ -142,7 +142,7 @@ class Checker:
     def _next_step(self, which: Hard, fill: int | None) -> Step:
         """Some runtimes compile their constants in, so those are uploaded only when they change."""
         case, before = self._oracle.case, self._latest
-        loaded = before.of_constants(case) if is_hard(before) else ()
+        loaded = before.of_constants(case) if isinstance(before, Hard) else ()
         return Step(which, fill, before) if loaded == which.of_constants(case) else Step(which, HIGH)
 
     def _simplest(self, which: Hard, verdict: Verdict) -> tuple[Hard, Verdict]:
@@ -185,7 +185,7 @@ class Checker:
         before = (first_step(step.after),) if step.after and step.fill is None else ()
         self.evidence, self._latest = Evidence((*before, step), {}, {}), step.which
         reply = self._worker.submit(Service.check, step, self._config.seed)
-        if is_hard(step.which):  # nothing of this run is timed, so the reference is computed meanwhile
+        if isinstance(step.which, Hard):  # nothing of this run is timed, so the reference is computed meanwhile
             self._oracle.comparator(step.which)
         output = reply.result(self._timeout)
         self.evidence = self.evidence._replace(got=output.values)

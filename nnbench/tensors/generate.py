@@ -32,11 +32,16 @@ def reals(tensor: Tensor, seed: Sequence[int]) -> Array:
         values = random.random(size, np.float32)
         values -= np.float32(0.5)
         values *= np.float32(math.sqrt(12) * tensor.spread)
-        if tensor.dtype.is_narrow_float:  # a driver may flush denormals
-            values[np.abs(values) < tensor.dtype.smallest_normal] = 0
-        return tensor.domain(values) if tensor.domain else values
+        return in_domain(tensor, values)
 
     return _in_blocks(tensor, seed, draw)
+
+
+def in_domain(tensor: Tensor, values: Array) -> Array:
+    """Zeroes what would be denormal, since a driver may flush that, and moves the values to where the op is defined."""
+    if tensor.dtype.is_narrow_float:
+        values[np.abs(values) < tensor.dtype.smallest_normal] = 0
+    return tensor.domain(values) if tensor.domain else values
 
 
 def small_integers(tensor: Tensor, seed: Sequence[int], exact: bool, density: float = 1.0) -> Array:
@@ -90,7 +95,7 @@ def _middle(low: int, high: int) -> tuple[int, int]:
 def _quantised(tensor: Tensor, given: quant.Quant, random: np.random.Generator, size: int, extreme: bool) -> Array:
     """Small integers would all round to y's zero point, so the first pass takes the range's ends instead."""
     if tensor.dtype == INT32:
-        reach = math.ceil(math.sqrt(3) * tensor.spread)
+        reach = math.ceil(tensor.largest_drawn)
         return np.asarray(random.integers(-reach, reach, size, np.int32, endpoint=True))
     low, high = quant.drawn_range(given, tensor.dtype, tensor.constant)
     if extreme:

@@ -42,6 +42,11 @@ class Tensor:
         return math.prod(self.shape)
 
     @property
+    def largest_drawn(self) -> float:
+        """It is the largest magnitude among values that are drawn evenly with its `spread`."""
+        return math.sqrt(3) * self.spread
+
+    @property
     def nbytes(self) -> int:
         return self.dtype.nbytes(self.size)
 

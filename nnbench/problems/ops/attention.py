@@ -155,7 +155,7 @@ class Attention(Op):
         legal = super().legal_values(tensor, together)
         if tensor.name == "mask":
             # A finite mask over all the keys in a window would leave their weights to rounding.
-            masks = (-math.inf,) if self.window else (-math.inf, -min(self.dtype.largest, self.sum_type.largest))
+            masks = (-math.inf,) if self.window else (-math.inf, -self.largest_finite())
             return legal._replace(largest=_LARGEST_MASK, row_axes=(3,), outlier=0.0, masks=masks, masks_rows=True)
         if tensor.name == "v":
             largest = min(self.dtype.largest / 2, self.sum_type.largest / self.key_count / self.gain())

@@ -20,6 +20,7 @@ _TRIALS, _DEVIATIONS = 8, 8.0
 _COARSE_TRIALS, _COARSER = 4, 4
 """On hard inputs, 16 bits may make a tie that few trials hit. Trials with still fewer bits find it."""
 _TIE_REACH = 2
+"""A tie may move any element of a row by this many times as much as it moves the typical one."""
 _ONE_WAY_SHARE = 1 / 8
 """Equal 16-bit terms that no trial followed may be off by this share of one rounding of their magnitude."""
 

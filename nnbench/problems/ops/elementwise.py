@@ -175,7 +175,7 @@ class Elementwise(QuantisedXY, ImageOp):
         return (float(y.min()), float(y.max())) if self.can_be_quantised() else (0.0, 1.0)
 
     def _below_overflow(self, x: Array) -> Array:
-        return np.asarray(np.minimum(x, math.log(min(self.dtype.largest, self.sum_type.largest)) - 1))
+        return np.asarray(np.minimum(x, math.log(self.largest_finite()) - 1))
 
     @model_validator(mode="after")
     def _drop_what_has_no_meaning(self) -> Self:

@@ -115,7 +115,7 @@ class Norm(Op):
         if tensor.name != "x":
             return legal
         joined = self.channels // self.group_count if self.on_images else 1
-        return legal._replace(joined_rows=joined, small=legal.small and min(math.sqrt(self.epsilon), 1.0))
+        return legal._replace(joined_rows=joined, small=min(math.sqrt(self.epsilon), 1.0))
 
     def largest_input(self) -> float:
         """The sum of the squares must fit in float32."""

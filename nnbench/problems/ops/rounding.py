@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from nnbench.problems.arithmetic import usual_sum_growth
 from nnbench.tensors.dtypes import FLOAT32
 from nnbench.tensors.tensor import Array
 
@@ -160,7 +161,7 @@ class _NumPy(ModuleType):
 
 def growth(terms: int, roundoff: float, one_way: bool) -> float:
     """Returns how many roundings a sum of terms of one sign may be off by."""
-    return terms / 2 if one_way else min(terms / 2, math.sqrt(terms) / 2 + terms**2 * roundoff)
+    return terms / 2 if one_way else min(terms / 2, usual_sum_growth(terms, roundoff))
 
 
 def before_storing(result: Any) -> Array:

@@ -43,7 +43,7 @@ class Softmax(QuantisedXY, ImageOp):
         return super().gain() * max(1.0, abs(self.logit_scale))
 
     def legal_values(self, tensor: Tensor, together: bool) -> Legal:
-        lowest = -min(self.dtype.largest, self.sum_type.largest) if self.dtype.is_float else 0.0
+        lowest = -self.largest_finite() if self.dtype.is_float else 0.0
         masks = (-math.inf, lowest) if self.logit_scale == 1 else (-math.inf,) * (self.logit_scale > 0)
         return super().legal_values(tensor, together)._replace(masks=masks)
 

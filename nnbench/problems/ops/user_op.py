@@ -5,7 +5,7 @@ import operator
 import re
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from types import FunctionType
@@ -15,6 +15,7 @@ import numpy as np
 from pydantic import ValidationInfo, field_validator, model_validator
 
 from nnbench.problems import unread
+from nnbench.problems.arithmetic import usual_sum_growth
 from nnbench.problems.legal import LARGE, VERY_LARGE, Legal
 from nnbench.problems.ops import rounding, sensitivity
 from nnbench.problems.ops.base import Op
@@ -119,12 +120,11 @@ class UserOp(Op):
             longest = max(max(each.shape) for each in self.inputs())
             largest = min(LARGE, (largest / math.sqrt(longest)) ** (1 / max(1, len(self._float_inputs()))))
         if stated := details.get("largest"):
-            stated /= math.sqrt(3) * tensor.spread if tensor.constant else 1
+            stated /= tensor.largest_drawn if tensor.constant else 1
         largest = min(largest, stated or VERY_LARGE)
         rows = (-1,) if tensor.dtype.is_float and (len(tensor.shape) > 1 or tensor == self.inputs()[0]) else ()
         masks = (-math.inf,) if details.get("masked") else ()
-        legal = Legal(largest, rows, masks=masks, masks_rows=bool(masks) and tensor.size > tensor.shape[-1])
-        return legal._replace(small=0.0) if self.sum_type == dtypes.FLOAT16 else legal
+        return Legal(largest, rows, masks=masks, masks_rows=bool(masks) and tensor.size > tensor.shape[-1])
 
     def unread_parts(self, values: Arrays) -> list[unread.Part]:
         with np.errstate(all="ignore"):
@@ -136,10 +136,7 @@ class UserOp(Op):
         return type(self).accepts is not UserOp.accepts
 
     def accepted(self, values: Arrays, outputs: Arrays) -> Arrays:
-        given = values | outputs
-        tensors = {
-            x.name: given[x.name].astype(np.float64 if x.dtype.is_float else np.int64) for x in self.all_tensors()
-        }
+        tensors = _copies(self.all_tensors(), values | outputs)
         shapes = {each.name: each.shape for each in self.outputs()}
         try:
             verdicts = self.accepts(**tensors)
@@ -167,15 +164,13 @@ class UserOp(Op):
         return _longest_sum(self)
 
     def calibration(self, values: Arrays, y: Any, magnitudes: Arrays, one_way: bool) -> dict[str, Calibration]:
-        if not self.estimated:
-            return {}
         trials = Trials(self, self._followed, values, one_way)
         return {x.name: trials.calibration(x, self.by_output(y)[x.name], magnitudes[x.name]) for x in self.outputs()}
 
     def error_growth(self, values: Arrays) -> Sizes:
         """A `magnitude` of the user's may be that of a sum of positive terms."""
         terms = 0 if self.estimated else self.terms()
-        return min(terms, math.sqrt(terms) / 2 + terms**2 * self.sum_type.unit_roundoff)
+        return min(terms, usual_sum_growth(terms, self.sum_type.unit_roundoff))
 
     def hard_growth(self, values: Arrays) -> Sizes:
         return 0 if self.estimated else self.terms()
@@ -190,16 +185,12 @@ class UserOp(Op):
         return np.asarray(missing)
 
     def _results(self, values: Arrays, real: type[np.floating] = np.float64) -> Arrays:
-        return self._named(self.compute(**self._copies(values, real)), real)
+        return self._named(self.compute(**_copies(self.inputs(), values, real)), real)
 
     def _followed(self, values: Arrays, arithmetic: rounding.Arithmetic, roundoffs: Mapping[str, float]) -> Arrays:
-        given = {name: arithmetic.held(each, roundoffs[name]) for name, each in self._copies(values).items()}
+        given = {name: arithmetic.held(each, roundoffs[name]) for name, each in _copies(self.inputs(), values).items()}
         with arithmetic.in_place_of_numpy(type(self).compute):
             return self._named(self.compute(**given), np.float64)
-
-    def _copies(self, values: Arrays, real: type[np.floating] = np.float64) -> Arrays:
-        """`compute` may change what it is given."""
-        return {x.name: values[x.name].astype(real if x.dtype.is_float else np.int64) for x in self.inputs()}
 
     def _named(self, returned: Any, real: type[np.floating]) -> Arrays:
         outputs = self.outputs()
@@ -271,6 +262,11 @@ class UserOp(Op):
             if min(each.shape) < 1 or each.size > MAX_SIZE:
                 raise ValueError(f"{each.name} would have the shape {each.shape}; change the sizes")
         return self
+
+
+def _copies(tensors: Iterable[Tensor], values: Arrays, real: type[np.floating] = np.float64) -> Arrays:
+    """The user's code may change what it is given."""
+    return {x.name: values[x.name].astype(real if x.dtype.is_float else np.int64) for x in tensors}
 
 
 def parser(annotation: Any) -> Callable[[object], object] | None:

@@ -96,7 +96,7 @@ def _accepted(outputs: Arrays, expected: Expected) -> Arrays:
 
 
 def pass_name(case: Case, which: Pass) -> str:
-    if isinstance(which, hard.Hard):
+    if isinstance(which, hard.HardPass):
         return hard.describe(case, which)
     return "extreme inputs" if which == "integer" and case.problem.inputs()[0].quant else _PASS_NAMES[which]
 

@@ -8,7 +8,7 @@ import numpy as np
 import threadpoolctl
 
 from nnbench.checking.comparator import Leeway, Tolerance
-from nnbench.checking.hard import Hard
+from nnbench.checking.hard import HardPass
 from nnbench.checking.inputs import Pass, make_inputs
 from nnbench.problems.arithmetic import SUM_ERROR, SUM_TYPES
 from nnbench.problems.blocks import Block, blocks
@@ -111,23 +111,20 @@ class ExpectedBlock:
         self.op, self.which, self.tolerance, self.from_file = whole.op, whole.which, whole.tolerance, whole.from_file
         self._small, self.parts, self._inputs = block.op, block.parts, whole.inputs
         op = self.op
+        self._hard = isinstance(self.which, HardPass)
         self._exact = self.which == "integer" and op.exact_on_integers()
         with np.errstate(all="ignore"):
             real = self._real(inputs)
             self._reference = self._small.reference(real)
             self._calibrations: dict[str, Calibration] = {}
             quantised = all(each.quant for each in op.outputs())
-            if not (
-                self._exact or (self.tolerance and not isinstance(self.which, Hard)) or op.only_selects() or quantised
-            ):
+            if not (self._exact or (self.tolerance and not self._hard) or op.only_selects() or quantised):
                 self._errors = self._measure(real)
             narrow = op.sum_type.is_narrow_float or any(each.dtype.is_narrow_float for each in op.all_tensors())
             staged = op.by_output(self._small.staged(real, self._reference) if narrow else 0.0)
             self._staged = {name: np.asarray(each, np.float32) for name, each in staged.items()}
             self.values = {each.name: self._stored(each, given) for each in op.outputs()}
-            self._undefined = {
-                x.name: op.undefined(x, self.values[x.name], isinstance(self.which, Hard)) for x in op.outputs()
-            }
+            self._undefined = {x.name: op.undefined(x, self.values[x.name], self._hard) for x in op.outputs()}
 
     @property
     def has_unchecked(self) -> bool:
@@ -142,9 +139,7 @@ class ExpectedBlock:
     def allowance(self, output: Tensor, leeway: Leeway = Leeway()) -> Sizes:  # noqa: B008 - it is immutable
         if self.tolerance:
             allowed = self.tolerance.atol + self.tolerance.rtol * np.abs(self.values[output.name])
-            if isinstance(
-                self.which, Hard
-            ):  # a tolerance is chosen for ordinary sizes, and says nothing of the arithmetic
+            if self._hard:  # a tolerance is chosen for ordinary sizes, and says nothing of the arithmetic
                 allowed = np.maximum(allowed, self._derived(output, leeway, coarsest(SUM_TYPES.values())))
         else:
             allowed = np.asarray(self._derived(output, leeway, self.op.sum_type))
@@ -212,7 +207,7 @@ class ExpectedBlock:
 
     def _measure(self, inputs: Arrays) -> tuple[Arrays, Sizes]:
         """Returns each output's magnitude times U, which fits in float32, and the roundings beyond SUM_ERROR."""
-        op, hard = self._small, isinstance(self.which, Hard)
+        op, hard = self._small, self._hard
         magnitudes: dict[str, Sizes] = op.by_output(
             (op.hard_magnitude if hard else op.magnitude)(inputs, self._reference)
         )
@@ -226,7 +221,7 @@ class ExpectedBlock:
 
     def _real(self, inputs: Arrays) -> Arrays:
         real = {each.name: each.real(inputs[each.name], self.parts[each.name]) for each in self.op.inputs()}
-        if self.which == "tensors" or (isinstance(self.which, Hard) and self.which.unread):
+        if self.which == "tensors" or (isinstance(self.which, HardPass) and self.which.unread):
             for values in real.values():  # a NaN lies only where the op does not read, and must widen no allowance
                 values[np.isnan(values)] = 0
         return real

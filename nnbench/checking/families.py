@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.problems.legal import LARGE, VERY_LARGE, Legal
+from nnbench.problems.legal import LARGE, VERY_LARGE, LegalValues
 from nnbench.tensors import quant
 from nnbench.tensors.dtypes import INT32
 from nnbench.tensors.tensor import Array, Tensor
@@ -22,9 +22,9 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True)
-class HardInput:
+class OperandDomain:
     tensor: Tensor
-    legal: Legal
+    legal: LegalValues
     first: bool
     limit: float = math.inf
     """It is the largest finite magnitude that the kernel under test is meant for."""
@@ -74,10 +74,10 @@ class HardInput:
 
 
 @dataclass(frozen=True)
-class Band:
+class RowBand:
     """Rows of one operand that get the same family."""
 
-    of: HardInput
+    of: OperandDomain
     given: Array
     """It holds their ordinary values, one row to a line."""
     numbers: Array
@@ -107,28 +107,28 @@ class Band:
 
 
 class ValueFamily(NamedTuple):
-    text: Callable[[HardInput], str]
-    values: Callable[[Band], Array | float]
-    allowed: Callable[[HardInput], object] = lambda _: True
+    text: Callable[[OperandDomain], str]
+    values: Callable[[RowBand], Array | float]
+    allowed: Callable[[OperandDomain], object] = lambda _: True
 
 
-def _tiny(band: Band) -> Array:
+def _tiny(band: RowBand) -> Array:
     return np.asarray(band.even * (np.exp2(6 * band.drawn - 3) * np.float32(math.sqrt(3) * band.of.small)))
 
 
-def _sparse(band: Band) -> Array:
+def _sparse(band: RowBand) -> Array:
     return np.where(((band.columns // _ZERO_BLOCK + band.numbers) % 2 == 1) | (band.even > 0.6), 0, band.ordinary)
 
 
-def _constant(band: Band) -> float:
+def _constant(band: RowBand) -> float:
     return _CONSTANTS[band.seed % len(_CONSTANTS)] * min(1.0, band.of.largest / 32)
 
 
-def _one_sign(band: Band) -> Array:
+def _one_sign(band: RowBand) -> Array:
     return np.asarray((band.even + 3) * np.float32(band.numbers % 2 * 2 - 1) * np.float32(min(1, band.of.largest / 4)))
 
 
-def _outliers(band: Band) -> Array:
+def _outliers(band: RowBand) -> Array:
     """Every operand has them in the same channel. Only the first varies them, so each product of a row is offset."""
     operand, values = band.of, band.ordinary.copy()
     channels = operand.tensor.shape[operand.legal.row_axes[0]]
@@ -137,62 +137,62 @@ def _outliers(band: Band) -> Array:
     return values
 
 
-def _large(band: Band) -> Array:
+def _large(band: RowBand) -> Array:
     """Each decade gets as many values, since a function may break anywhere on the way."""
     large, even = band.of.large, band.even
     decades = np.float32(math.log(max(large, 2)))
     return np.asarray(np.copysign(np.exp((np.abs(even) - 1) * decades) * np.float32(large), even))
 
 
-def _near(band: Band, centre: float, reach: float) -> Array:
+def _near(band: RowBand, centre: float, reach: float) -> Array:
     reach = min(reach, abs(centre) / 4)
     centre = math.copysign(min(abs(centre), band.of.limit / band.of.unit - reach), centre)
     return np.asarray(band.even * np.float32(reach) + np.float32(centre))
 
 
-def _extreme(band: Band) -> Array:
+def _extreme(band: RowBand) -> Array:
     """A power of two is scaled exactly, so it is no trap for a kernel that fuses a product with a difference."""
     highest = math.floor(math.log2(band.of.largest))
     return np.asarray(np.copysign(np.exp2(np.rint(highest - (highest - 10) * np.abs(band.even))), band.even))
 
 
-def _lowest(band: Band) -> Array:
+def _lowest(band: RowBand) -> Array:
     return np.asarray(-np.exp2(math.floor(math.log2(band.of.largest)) - np.rint(np.abs(band.even) * 2)))
 
 
-def _leading(band: Band) -> Array:
+def _leading(band: RowBand) -> Array:
     """What follows is so low that its exp is 0, unless the peak is taken from it and not from a stand-in for -inf."""
     length = band.of.row_length
     hidden = band.hidden(band.columns < np.clip(np.sqrt(band.drawn) * length, 1, length - 1).astype(int))
     return np.asarray(hidden - np.float32(min(_UNDERFLOWING, band.of.largest / 2)))
 
 
-def _scattered(band: Band) -> Array:
+def _scattered(band: RowBand) -> Array:
     """It hides the end of each row too. The first element stays, since a causal query may see no other."""
     return np.asarray(((band.even > 0) | (band.columns > band.drawn * band.of.row_length)) & (band.columns > 0))
 
 
-def _may_grow(operand: HardInput) -> bool:
+def _may_grow(operand: OperandDomain) -> bool:
     return not operand.legal.balanced
 
 
-def _is_wide(operand: HardInput) -> bool:
+def _is_wide(operand: OperandDomain) -> bool:
     return _may_grow(operand) and operand.largest > VERY_LARGE
 
 
-def _has_outliers(operand: HardInput) -> bool:
+def _has_outliers(operand: OperandDomain) -> bool:
     return _may_grow(operand) and bool(operand.legal.row_axes) and operand.outlier > 0
 
 
-def _has_masks(operand: HardInput) -> bool:
+def _has_masks(operand: OperandDomain) -> bool:
     return bool(operand.legal.masks) and operand.row_length > 1
 
 
-def _named(text: str) -> Callable[[HardInput], str]:
+def _named(text: str) -> Callable[[OperandDomain], str]:
     return lambda operand: text.format(operand.tensor.name)
 
 
-def _sized(text: str, size: Callable[[HardInput], float]) -> Callable[[HardInput], str]:
+def _sized(text: str, size: Callable[[OperandDomain], float]) -> Callable[[OperandDomain], str]:
     return lambda operand: text.format(operand.tensor.name, f"{size(operand) * operand.unit:.4g}")
 
 
@@ -231,19 +231,19 @@ FLOATS = {
 """They go from the smallest values to the largest."""
 
 
-def _at_an_end(band: Band, upper: Array | bool) -> Array:
+def _at_an_end(band: RowBand, upper: Array | bool) -> Array:
     """Quantised values lie near it, so that they still differ."""
     (low, high), inward = band.of.ends, band.given & (_END_STEPS - 1) if band.of.tensor.quant else 0
     return np.where(upper, high - inward, low + inward)
 
 
-def _integer_zero(band: Band) -> Array:
+def _integer_zero(band: RowBand) -> Array:
     """An index of -1 names the last slice."""
     tensor = band.of.tensor
     return np.asarray(np.clip(tensor.quant.zero_point if tensor.quant else -(band.numbers % 2), *band.of.ends))
 
 
-def _is_quantised(operand: HardInput) -> bool:
+def _is_quantised(operand: OperandDomain) -> bool:
     return bool(operand.tensor.quant)
 
 
@@ -260,7 +260,7 @@ INTEGERS = {
 }
 
 
-def families_of(operand: HardInput) -> dict[str, ValueFamily]:
+def families_of(operand: OperandDomain) -> dict[str, ValueFamily]:
     """Returns those that are legal for it. Block formats and the bias of a quantised op have none."""
     tensor = operand.tensor
     integers = tensor.bounds or (tensor.quant and tensor.dtype != INT32)

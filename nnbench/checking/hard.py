@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbench.checking.families import FLOATS, Band, HardInput, ValueFamily, families_of
+from nnbench.checking.families import FLOATS, OperandDomain, RowBand, ValueFamily, families_of
 from nnbench.problems.case import Case
 from nnbench.support import host
 from nnbench.tensors import generate
@@ -23,7 +23,7 @@ _FOR_PRODUCTS = ("zero", "tiny", "large", "offset", "negative", "extreme")
 _BLOCK = 2**18
 
 
-class Unread(NamedTuple):
+class PackedMask(NamedTuple):
     """Elements of one input that the op must not read, as the bits of a mask that is broadcast to it."""
 
     name: str
@@ -36,7 +36,7 @@ class Unread(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Hard:
+class HardPass:
     """One pass, from which any process makes the same inputs. What it does not name keeps the real pass's values."""
 
     families: tuple[tuple[str, tuple[str, ...]], ...] = ()
@@ -44,14 +44,14 @@ class Hard:
     together: bool = False
     """It says whether the sizes leave room for every input to be large at once."""
     seed: int = 0
-    unread: tuple[Unread, ...] = ()
+    unread: tuple[PackedMask, ...] = ()
 
     def of_constants(self, case: Case) -> tuple[object, ...]:
         """Returns what it does to the constants. A pass that does the same need not upload them again."""
         names = {each.name for each in case.problem.inputs() if each.constant}
         return tuple((self.together, self.seed, each) for each in (*self.families, *self.unread) if each[0] in names)
 
-    def simpler(self) -> Iterator["Hard"]:
+    def simpler(self) -> Iterator["HardPass"]:
         """Yields the pass without one of its inputs, or with half of the families of one, the milder first."""
         for at, (name, families) in enumerate(self.families):
             others, half = (*self.families[:at], *self.families[at + 1 :]), len(families) // 2
@@ -62,7 +62,7 @@ class Hard:
                 yield replace(self, families=(*others[:at], (name, kept), *others[at:]))
 
 
-def hard_passes(case: Case, seed: int) -> tuple[Hard, ...]:
+def hard_passes(case: Case, seed: int) -> tuple[HardPass, ...]:
     """Returns the passes in order. The case and the seed draw which rows get which family."""
     if not case.problem.takes_any_inputs:
         return ()
@@ -70,16 +70,16 @@ def hard_passes(case: Case, seed: int) -> tuple[Hard, ...]:
     return (*_alone(case, chance), *_alike(case, chance), *_together(case, chance))
 
 
-def unread_pass(case: Case, real: Arrays) -> tuple[Hard, ...]:
+def unread_pass(case: Case, real: Arrays) -> tuple[HardPass, ...]:
     """Returns the pass that has NaN wherever the op must not read, if there is such a place."""
     op = case.tensor_problem
     floats = {each.name for each in op.inputs() if each.dtype.is_float}
     found = [(name, mask) for name, mask in op.unread_parts(real) if name in floats and mask.any()]
-    unread = tuple(Unread(name, mask.shape, np.packbits(mask).tobytes()) for name, mask in found)
-    return (Hard(unread=unread),) if unread else ()
+    unread = tuple(PackedMask(name, mask.shape, np.packbits(mask).tobytes()) for name, mask in found)
+    return (HardPass(unread=unread),) if unread else ()
 
 
-def hardened(case: Case, which: Hard, real: Arrays) -> Arrays:
+def hardened(case: Case, which: HardPass, real: Arrays) -> Arrays:
     inputs, operands = dict(real), _operands(case, which.together)
     for name, families in which.families:
         inputs[name] = _filled(operands[name], real[name], families, which.seed, list(operands).index(name) % 2 == 1)
@@ -88,7 +88,7 @@ def hardened(case: Case, which: Hard, real: Arrays) -> Arrays:
     return inputs
 
 
-def describe(case: Case, which: Hard) -> str:
+def describe(case: Case, which: HardPass) -> str:
     if which.unread:
         return f"NaN in the parts of {' and '.join(dict.fromkeys(x.name for x in which.unread))} that it must not read"
     operands, texts = _operands(case, which.together), []
@@ -98,17 +98,17 @@ def describe(case: Case, which: Hard) -> str:
     return ", with ".join(filter(None, texts))
 
 
-def _operands(case: Case, together: bool) -> dict[str, HardInput]:
+def _operands(case: Case, together: bool) -> dict[str, OperandDomain]:
     """The first is the first input that is no index."""
     op, limit = case.tensor_problem, case.input_limit or math.inf
     first = next((each for each in op.inputs() if not each.bounds), None)
     underflows = op.sum_type == FLOAT16
-    return {x.name: HardInput(x, op.legal_values(x, together), x == first, limit, underflows) for x in op.inputs()}
+    return {x.name: OperandDomain(x, op.legal_values(x, together), x == first, limit, underflows) for x in op.inputs()}
 
 
-def _alone(case: Case, chance: random.Random) -> list[Hard]:
+def _alone(case: Case, chance: random.Random) -> list[HardPass]:
     """The first input takes each of its families at their full size, while masks and indices take theirs."""
-    wanted: dict[HardInput, list[str]] = {}
+    wanted: dict[OperandDomain, list[str]] = {}
     for operand in _operands(case, together=False).values():
         names, tensor = list(families_of(operand)), operand.tensor
         if operand.first:
@@ -121,7 +121,7 @@ def _alone(case: Case, chance: random.Random) -> list[Hard]:
     return _shared_out(wanted, count, chance, together=False)
 
 
-def _alike(case: Case, chance: random.Random) -> Iterator[Hard]:
+def _alike(case: Case, chance: random.Random) -> Iterator[HardPass]:
     """Several inputs take the same family in every row, which bands of different families might never bring about."""
     varied = {x: families_of(x) for x in _operands(case, together=True).values() if not x.tensor.constant}
     # An op that nothing is known of may add its inputs up before an epsilon.
@@ -133,7 +133,7 @@ def _alike(case: Case, chance: random.Random) -> Iterator[Hard]:
             yield from _shared_out(wanted, 1, chance, together=True)
 
 
-def _together(case: Case, chance: random.Random) -> list[Hard]:
+def _together(case: Case, chance: random.Random) -> list[HardPass]:
     """Every input takes all of its families, and ordinary values too, so each also meets the others' ordinary ones."""
     operands = _operands(case, together=True).values()
     wanted = {each: [_ORDINARY, *names] for each in operands if (names := families_of(each))}
@@ -143,7 +143,9 @@ def _together(case: Case, chance: random.Random) -> list[Hard]:
     return _shared_out(wanted, min(_MOST_TOGETHER, max(needed, default=1)), chance, together=True)
 
 
-def _shared_out(wanted: dict[HardInput, list[str]], count: int, chance: random.Random, together: bool) -> list[Hard]:
+def _shared_out(
+    wanted: dict[OperandDomain, list[str]], count: int, chance: random.Random, together: bool
+) -> list[HardPass]:
     """Each pass takes the next few families of each input. A constant is the same in all of them."""
     seed, passes = chance.randrange(2**31), list[list[tuple[str, tuple[str, ...]]]]([] for _ in range(count))
     for operand, names in wanted.items():
@@ -152,10 +154,10 @@ def _shared_out(wanted: dict[HardInput, list[str]], count: int, chance: random.R
         drawn = [tuple(chance.sample(each, min(len(each), operand.rows))) for each in shares]
         for families, chosen in zip(passes, drawn * count if same else drawn, strict=True):
             families += [(operand.tensor.name, chosen)] * (chosen not in ((), (_ORDINARY,)))
-    return [Hard(tuple(families), together, seed) for families in passes if families]
+    return [HardPass(tuple(families), together, seed) for families in passes if families]
 
 
-def _filled(operand: HardInput, real: Array, names: Sequence[str], seed: int, interleaved: bool) -> Array:
+def _filled(operand: OperandDomain, real: Array, names: Sequence[str], seed: int, interleaved: bool) -> Array:
     """Each family takes a band of neighbouring rows. Every other input interleaves them, so that all pairs meet."""
     axes, known, count = operand.legal.row_axes, families_of(operand), len(names)
     moved = np.moveaxis(real, axes, range(-len(axes), 0))
@@ -173,7 +175,7 @@ def _filled(operand: HardInput, real: Array, names: Sequence[str], seed: int, in
         rows = band[start : start + step]
         place, numbers = slice(rows.start, rows.stop, rows.step), np.arange(start, start + len(rows))[:, None]
         ordinary = name == _ORDINARY
-        values[place] = given[place] if ordinary else _made(known[name], Band(operand, given[place], numbers, seed))
+        values[place] = given[place] if ordinary else _made(known[name], RowBand(operand, given[place], numbers, seed))
 
     pieces = [(name, band, at) for name, band in zip(names, bands, strict=True) for at in range(0, len(band), step)]
     if operand.tensor.size > _BLOCK:
@@ -184,7 +186,7 @@ def _filled(operand: HardInput, real: Array, names: Sequence[str], seed: int, in
     return np.ascontiguousarray(np.moveaxis(values.reshape(moved.shape), range(-len(axes), 0), axes))
 
 
-def _made(family: ValueFamily, band: Band) -> Array:
+def _made(family: ValueFamily, band: RowBand) -> Array:
     """Returns the values within the op's domain, and within the kernel's limit even once they are rounded."""
     operand, tensor = band.of, band.of.tensor
     values = np.broadcast_to(family.values(band), band.given.shape)

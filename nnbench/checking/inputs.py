@@ -4,13 +4,13 @@ from typing import Literal
 
 import numpy as np
 
-from nnbench.checking.hard import Hard, hardened
+from nnbench.checking.hard import HardPass, hardened
 from nnbench.problems.case import Case
 from nnbench.problems.tensor_problem import TensorProblem
 from nnbench.tensors import generate
 from nnbench.tensors.tensor import Arrays
 
-Pass = Literal["integer", "real", "tensors"] | Hard
+Pass = Literal["integer", "real", "tensors"] | HardPass
 
 _SEVEN_DEVIATIONS = 33
 """It is seven standard deviations of a product of two of the integer pass's values."""
@@ -25,7 +25,7 @@ def passes(case: Case) -> tuple[Pass, ...]:
 
 def make_inputs(case: Case, which: Pass, seed: int) -> Arrays:
     """Returns the inputs as they are stored, in logical order."""
-    if isinstance(which, Hard):
+    if isinstance(which, HardPass):
         return hardened(case, which, make_inputs(case, "real", seed))
     inputs, given = case.problem.own_inputs(seed), {}
     if which == "tensors" and case.tensors:

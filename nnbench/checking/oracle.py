@@ -7,7 +7,7 @@ from functools import partial
 from nnbench.checking.comparator import Comparator, Leeway, Tolerance, Verdict
 from nnbench.checking.elements import ElementComparator
 from nnbench.checking.expected import KEPT_BYTES, require_reference
-from nnbench.checking.hard import Hard, hard_passes, hardened, unread_pass
+from nnbench.checking.hard import HardPass, hard_passes, hardened, unread_pass
 from nnbench.checking.inputs import Pass, make_inputs, passes
 from nnbench.checking.norm import NormComparator
 from nnbench.problems.arithmetic import Math
@@ -34,7 +34,7 @@ class Oracle:
     """It holds verdicts by the outputs' digest. Most outputs repeat those of another round or another target."""
     _comparators: dict[Pass, Comparator] = field(default_factory=dict, init=False)
     _real: Arrays = field(default_factory=dict, init=False)
-    _hard: tuple[Hard, ...] | None = field(default=None, init=False)
+    _hard: tuple[HardPass, ...] | None = field(default=None, init=False)
     _adapted: dict[tuple[Math, float | None], "Oracle"] = field(default_factory=dict, init=False)
 
     def for_kernel(self, math: Math, input_limit: float | None) -> "Oracle":
@@ -57,14 +57,14 @@ class Oracle:
             require_reference(self.case.tensor_problem)
 
     def inputs(self, which: Pass) -> Arrays:
-        if isinstance(which, Hard):
+        if isinstance(which, HardPass):
             return hardened(self.case, which, self.inputs("real"))
         if which != "real":
             return make_inputs(self.case, which, self.seed)
         self._real = self._real or make_inputs(self.case, which, self.seed)
         return self._real
 
-    def hard_passes(self) -> tuple[Hard, ...]:
+    def hard_passes(self) -> tuple[HardPass, ...]:
         """The one with NaN comes first, since it keeps the real pass's constants."""
         if self._hard is None and self.case.problem.takes_any_inputs:
             self._hard = unread_pass(self.case, self.inputs("real")) + hard_passes(self.case, self.seed)

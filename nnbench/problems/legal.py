@@ -10,7 +10,7 @@ SATURATING = 200.0
 """Inputs of this size overflow the exp in a sigmoid of their sum, and rounding does not yet decide its result."""
 
 
-class Legal(NamedTuple):
+class LegalValues(NamedTuple):
     """A constant's sizes are multiples of its largest ordinary value, so they follow the length of its sums."""
 
     largest: float

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from nnbench.problems.base import Problem
 from nnbench.problems.blocks import Cut
-from nnbench.problems.legal import LARGE, VERY_LARGE, Legal
-from nnbench.problems.unread import Part
+from nnbench.problems.legal import LARGE, VERY_LARGE, LegalValues
+from nnbench.problems.unread import InputMask
 from nnbench.tensors.dtypes import FLOAT32
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
@@ -98,14 +98,14 @@ class TensorProblem(Problem):
         """Returns the elements for which the reference, `exact`, has no answer that a kernel must match."""
         return False
 
-    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+    def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         """Says what an input may hold while the others are ordinary or, with `together`, as large as they may be."""
         largest = self.largest_input()
         if together and (factors := self.multiplied_inputs()) > 1:
             largest = (largest / math.sqrt(self.terms())) ** (1 / factors)
             largest = min(largest, LARGE) if self.multiplies or tensor.constant else largest
         filter_axes = tuple(range(1, len(tensor.shape))) if tensor.constant else ()
-        return Legal(largest, self.row_axes if tensor == self.inputs()[0] else filter_axes)
+        return LegalValues(largest, self.row_axes if tensor == self.inputs()[0] else filter_axes)
 
     def largest_input(self) -> float:
         """Returns the size of one input at which nothing overflows in a sound kernel."""
@@ -122,7 +122,7 @@ class TensorProblem(Problem):
         """Returns how many inputs are multiplied together in one term."""
         return 1 if self.takes_extremes and not self.multiplies else 2
 
-    def unread_parts(self, values: Arrays) -> list[Part]:
+    def unread_parts(self, values: Arrays) -> list[InputMask]:
         """Returns the parts of these stored inputs that a kernel must not compute with, and so may hold NaN."""
         return []
 

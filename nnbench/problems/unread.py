@@ -10,22 +10,22 @@ from nnbench.problems.user_code import CodeFault
 from nnbench.tensors.tensor import Array, Arrays
 
 Function = Callable[[Arrays], Arrays]
-Part = tuple[str, Array]
+InputMask = tuple[str, Array]
 """It is an input's name, and a mask that is broadcast to that input."""
 
 _STAND_INS = (np.nan, 1e30, -1e30)
 """A maximum or a sort may pass over a NaN that it has read, but not over both of the others."""
 
 
-def ignores(function: Function, values: Arrays, parts: Sequence[Part]) -> bool:
+def ignores(function: Function, values: Arrays, parts: Sequence[InputMask]) -> bool:
     """Tells whether the results are the same whatever these parts of the inputs hold."""
     results = function(_replaced(values, parts, 0.0))
     return not any(_changed(function, _replaced(values, parts, each), results).any() for each in _STAND_INS)
 
 
-def unread_ends(function: Function, values: Arrays, floats: Collection[str]) -> list[Part]:
+def unread_ends(function: Function, values: Arrays, floats: Collection[str]) -> list[InputMask]:
     """Returns the unread stretches at either end of each axis, such as the slots of a cache beyond its lengths."""
-    results, parts = function(values), list[Part]()
+    results, parts = function(values), list[InputMask]()
     for name in floats:
         for mask in _candidates(function, values, results, name):
             if mask.any() and ignores(function, values, [*parts, (name, mask)]):
@@ -49,7 +49,7 @@ def _candidates(function: Function, values: Arrays, results: Arrays, name: str) 
         yield places < unread.reshape(column)
 
 
-def _replaced(values: Arrays, parts: Sequence[Part], stand_in: float) -> Arrays:
+def _replaced(values: Arrays, parts: Sequence[InputMask], stand_in: float) -> Arrays:
     replaced = dict(values)
     for name, mask in parts:
         replaced[name] = np.where(mask, stand_in, replaced[name])

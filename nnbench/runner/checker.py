@@ -10,7 +10,7 @@ import numpy as np
 from nnbench.checking.bisection import first_differing
 from nnbench.checking.comparator import Comparator, Leeway, Verdict
 from nnbench.checking.elements import pass_name
-from nnbench.checking.hard import Hard
+from nnbench.checking.hard import HardPass
 from nnbench.checking.inputs import Pass, passes
 from nnbench.checking.oracle import Oracle
 from nnbench.checking.steps import HIGH, LOW, Step, first_step
@@ -62,7 +62,7 @@ class Checker:
         self.warnings: dict[str, str] = {}
         self.max_abs_err = self.err_ratio = 0.0
         self.leeway, self.truncates = Leeway(), False
-        self._hard_passes: list[Hard] = []
+        self._hard_passes: list[HardPass] = []
         self._latest: Pass = self._timed
 
     def ordinary(self, only_timed: bool = False) -> None:
@@ -116,7 +116,7 @@ class Checker:
         else:
             self._warn("biased", found)
 
-    def _hard(self, which: Hard) -> None:
+    def _hard(self, which: HardPass) -> None:
         """It follows the run before with no fill between, as a network's next input would."""
         try:
             step = self._next_step(which, None)
@@ -139,13 +139,13 @@ class Checker:
             which, again = self._simplest(which, again)
             self._found_fragile(again.message + self._smallest_failing_input(which, again), again)
 
-    def _next_step(self, which: Hard, fill: int | None) -> Step:
+    def _next_step(self, which: HardPass, fill: int | None) -> Step:
         """Some runtimes compile their constants in, so those are uploaded only when they change."""
         case, before = self._oracle.case, self._latest
-        loaded = before.of_constants(case) if isinstance(before, Hard) else ()
+        loaded = before.of_constants(case) if isinstance(before, HardPass) else ()
         return Step(which, fill, before) if loaded == which.of_constants(case) else Step(which, HIGH)
 
-    def _simplest(self, which: Hard, verdict: Verdict) -> tuple[Hard, Verdict]:
+    def _simplest(self, which: HardPass, verdict: Verdict) -> tuple[HardPass, Verdict]:
         """Leaves out inputs and families for as long as the pass still fails, so that the message names the cause."""
         evidence, untried = self.evidence, which.simpler()
         try:
@@ -160,7 +160,7 @@ class Checker:
         self.evidence = evidence
         return which, verdict
 
-    def _smallest_failing_input(self, which: Hard, verdict: Verdict) -> str:
+    def _smallest_failing_input(self, which: HardPass, verdict: Verdict) -> str:
         if (
             not self._oracle.case.tensor_problem.pointwise
             or (first := self._problem.inputs()[0]).quant
@@ -185,7 +185,7 @@ class Checker:
         before = (first_step(step.after),) if step.after and step.fill is None else ()
         self.evidence, self._latest = Evidence((*before, step), {}, {}), step.which
         reply = self._worker.submit(Service.check, step, self._config.seed)
-        if isinstance(step.which, Hard):  # nothing of this run is timed, so the reference is computed meanwhile
+        if isinstance(step.which, HardPass):  # nothing of this run is timed, so the reference is computed meanwhile
             self._oracle.comparator(step.which)
         output = reply.result(self._timeout)
         self.evidence = self.evidence._replace(got=output.values)

@@ -252,10 +252,10 @@ def test_every_member_of_a_remote_devices_structs_is_read_from_its_place(target,
     require("vulkan")
     import vulkan as vk
 
-    from nnbench.backends.remote.devices.vulkan import RemoteQueries
+    from nnbench.backends.remote.devices.vulkan import RemotePhysicalDeviceQueries
 
     agent = LaidOutAgent(vk.ffi, lambda text: compile_with("vulkan", target, text, "c"))
-    queries = RemoteQueries(agent, 0)
+    queries = RemotePhysicalDeviceQueries(agent, 0)
     read = [queries.properties.obj, queries.memory, *queries.families, *queries.matrices()]
     for agent.asked in CHAINED:
         read.append(queries.extended(getattr(vk, agent.asked)()))

@@ -11,7 +11,7 @@ from nnbench.kernels.launch import Launch, Plan
 from nnbench.support.file_names import file_name
 
 
-class PlanRun(NamedTuple):
+class ReproducerRun(NamedTuple):
     fill: int | None
     loads: dict[str, str]
     """It names the file for each buffer."""
@@ -25,7 +25,9 @@ def plan_reproducer(
     for number, run in enumerate(failing.runs, 1):
         data = contents(op, plan, run.inputs, constant=False)
         data |= contents(op, plan, run.inputs, constant=True) if number == 1 else {}
-        acts.append(PlanRun(run.fill, {name: f"data/{number}-{file_name(name)}.bin" for name in data}, run.repeats))
+        acts.append(
+            ReproducerRun(run.fill, {name: f"data/{number}-{file_name(name)}.bin" for name in data}, run.repeats)
+        )
         files |= {acts[-1].loads[name]: each.tobytes() for name, each in data.items()}
 
     kernels: dict[Launch, int] = {}

@@ -66,7 +66,7 @@ class OnnxRuntime(Library):
             raise Unsupported("ONNX Runtime's quantised average has no dilation")
         if isinstance(op, Deconv) and any(pad >= step for pad, step in zip(op.output_pad, op.stride, strict=True)):
             raise Unsupported("ONNX Runtime needs a deconv's output_pad to be smaller than its stride")
-        return SessionProgram(op, self, self._is_native(op, wanted))
+        return OrtSessionProgram(op, self, self._is_native(op, wanted))
 
     def _is_native(self, op: Op, wanted: Mapping[str, str]) -> bool:
         blocks = self.device.name == _CPU and isinstance(op, Convolution | Pool) and op.dtype == FLOAT32
@@ -155,7 +155,7 @@ class WholeSession(WholeModel[OnnxRuntime]):
         return onnx_file.numeric_outputs(self._session, self._results)
 
 
-class SessionProgram(ArrayProgram, ModelProgram[OnnxRuntime]):
+class OrtSessionProgram(ArrayProgram, ModelProgram[OnnxRuntime]):
     def __init__(self, op: Op, runtime: OnnxRuntime, native: bool) -> None:
         super().__init__(op, runtime, onnx_graph.tensors(op))
         self._native = native

@@ -57,7 +57,7 @@ class OpenVINO(Library):
         self._target = _core().available_devices[device.index]
 
     def lower(self, op: Op, wanted: Settings) -> Program:
-        return RequestProgram(op, self, self._precision(op), self._is_native(op, wanted))
+        return InferRequestProgram(op, self, self._precision(op), self._is_native(op, wanted))
 
     def _is_native(self, op: Op, wanted: Mapping[str, str]) -> bool:
         return wants_native(wanted) and self._target == "CPU" and isinstance(op, Convolution)
@@ -120,7 +120,7 @@ def _infer(request: Any) -> Any:
     return partial(ov._pyopenvino.InferRequest.infer, request, {}, share_outputs=True, decode_strings=False)
 
 
-class RequestProgram(ArrayProgram, ModelProgram[OpenVINO]):
+class InferRequestProgram(ArrayProgram, ModelProgram[OpenVINO]):
     def __init__(self, op: Op, runtime: OpenVINO, variant: str, native: bool) -> None:
         super().__init__(op, runtime, _tensors(op, native), variant)
         self._native = native

@@ -9,9 +9,9 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from nnbench.problems.arithmetic import SUM_ERROR
 from nnbench.problems.blocks import Cut
-from nnbench.problems.legal import Legal
+from nnbench.problems.legal import LegalValues
 from nnbench.problems.ops.base import Op
-from nnbench.problems.unread import Part
+from nnbench.problems.unread import InputMask
 from nnbench.support import schema
 from nnbench.support.schema import Conflict, Flag, Size
 from nnbench.tensors.dtypes import FLOAT32
@@ -151,7 +151,7 @@ class Attention(Op):
     def gain(self) -> float:
         return super().gain() * max(1.0, abs(self.factor) * math.sqrt(self.head_size))
 
-    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+    def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         legal = super().legal_values(tensor, together)
         if tensor.name == "mask":
             # A finite mask over all the keys in a window would leave their weights to rounding.
@@ -168,7 +168,7 @@ class Attention(Op):
         largest = min(legal.largest, math.sqrt(product) if together else product)
         return legal._replace(largest=largest, row_axes=(3,), outlier=outlier)
 
-    def unread_parts(self, values: Arrays) -> list[Part]:
+    def unread_parts(self, values: Arrays) -> list[InputMask]:
         """A cache may have freed the keys that lie before every window."""
         before = np.arange(self.key_count)[:, None] < self.seen(0, self.queries).start
         return [("k", before), ("v", before)]

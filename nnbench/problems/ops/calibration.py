@@ -6,13 +6,13 @@ from contextlib import suppress
 import numpy as np
 
 from nnbench.problems.ops import sensitivity
-from nnbench.problems.ops.rounding import Arithmetic, growth
+from nnbench.problems.ops.rounding import RandomRounding, growth
 from nnbench.problems.tensor_problem import Calibration, TensorProblem
 from nnbench.problems.user_code import CodeFault
 from nnbench.tensors.dtypes import FLOAT32
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
-Followed = Callable[[Arrays, Arithmetic, Mapping[str, float]], Arrays]
+Followed = Callable[[Arrays, RandomRounding, Mapping[str, float]], Arrays]
 """It runs the reference in an arithmetic, on inputs that have these unit roundoffs."""
 
 _TRIALS, _DEVIATIONS = 8, 8.0
@@ -25,7 +25,7 @@ _ONE_WAY_SHARE = 1 / 8
 """Equal 16-bit terms that no trial followed may be off by this share of one rounding of their magnitude."""
 
 
-class Trials:
+class CalibrationTrials:
     def __init__(self, op: TensorProblem, followed: Followed, values: Arrays, one_way: bool) -> None:
         """With `one_way`, the terms of a sum may all round the same way."""
         self._op, self._followed, self._values, self._one_way = op, followed, values, one_way
@@ -52,7 +52,7 @@ class Trials:
 
     def _trial(self, seed: int, coarser: int) -> Arrays:
         """A reference whose steps cannot be followed has its inputs rounded once more instead."""
-        op, values, arithmetic = self._op, self._values, Arithmetic(seed, self._one_way)
+        op, values, arithmetic = self._op, self._values, RandomRounding(seed, self._one_way)
         roundoffs = {x.name: coarser * (x.dtype if x.dtype.is_float else FLOAT32).unit_roundoff for x in op.inputs()}
         with suppress(CodeFault):
             results = self._followed(values, arithmetic, roundoffs)

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from nnbench.problems.legal import Legal
+from nnbench.problems.legal import LegalValues
 from nnbench.problems.ops.base import ImageOp
 from nnbench.problems.ops.conv import Grouped
 from nnbench.problems.ops.window import Axis, pads_of
@@ -65,7 +65,7 @@ class Deconv(Grouped, ImageOp):
     def fewest_terms(self) -> int:
         return self.channels // self.groups
 
-    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+    def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         legal = super().legal_values(tensor, together)
         return legal._replace(row_axes=(0, 2, 3)) if tensor.name == "w" else legal
 

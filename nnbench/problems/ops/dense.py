@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from nnbench.problems.arithmetic import SUM_ERROR
 from nnbench.problems.blocks import Cut
-from nnbench.problems.legal import Legal
+from nnbench.problems.legal import LegalValues
 from nnbench.problems.ops.product import ProductOp
 from nnbench.problems.ops.weighted import Weighted
 from nnbench.support import schema
@@ -141,7 +141,7 @@ class Dense(Weighted):
         spread = np.sqrt(self.contract(np.square(operands["x"]), np.square(operands["w"])))
         return np.asarray(super().staged(values, y) + _DEVIATIONS * spread)
 
-    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+    def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         legal = super().legal_values(tensor, together)
         return legal._replace(row_axes=(1, 0)) if self.dynamic and tensor.name == "x" else legal
 

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from nnbench.problems.blocks import Cut
-from nnbench.problems.legal import SATURATING, Legal
+from nnbench.problems.legal import SATURATING, LegalValues
 from nnbench.problems.ops.base import Op
 from nnbench.support import schema
 from nnbench.support.schema import Size
@@ -75,7 +75,7 @@ class Lstm(Op):
                 sequence[step] = hidden = keep_output * np.tanh(cell)
         return sequence
 
-    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+    def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         legal = super().legal_values(tensor, together)
         return legal._replace(largest=min(legal.largest, SATURATING), balanced=tensor.constant)
 

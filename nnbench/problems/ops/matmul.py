@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from nnbench.problems.blocks import Cut
-from nnbench.problems.legal import Legal
+from nnbench.problems.legal import LegalValues
 from nnbench.problems.ops.product import ProductOp
 from nnbench.support.schema import Flag, Number, Size
 from nnbench.tensors import quant
@@ -87,7 +87,7 @@ class Matmul(ProductOp):
     def gain(self) -> float:
         return super().gain() * math.sqrt(self.k) * max(1.0, abs(self.alpha), abs(self.beta))
 
-    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+    def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         along_k = {"a": (2 - self.transpose_a,), "b": (1 + self.transpose_b,), "c": ()}
         return super().legal_values(tensor, together)._replace(row_axes=along_k[tensor.name])
 

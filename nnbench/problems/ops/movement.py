@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.base import Op
 from nnbench.problems.ops.shaped import MOST_AXES, AxisNumber, ShapedOp, Signed, numbers
-from nnbench.problems.unread import Part
+from nnbench.problems.unread import InputMask
 from nnbench.support.schema import Conflict, Size, choice
 from nnbench.tensors.dtypes import INT32
 from nnbench.tensors.tensor import Array, Arrays, Index, Tensor
@@ -143,7 +143,7 @@ class Slice(Movement, ShapedOp):
     def reference(self, values: Arrays) -> Array:
         return values["x"][self.index]
 
-    def unread_parts(self, values: Arrays) -> list[Part]:
+    def unread_parts(self, values: Arrays) -> list[InputMask]:
         places = (np.arange(size)[each] for size, each in zip(self.shape, self.index, strict=True))
         return [_all_but(self.shape, axis, each) for axis, each in enumerate(places)]
 
@@ -226,7 +226,7 @@ class Gather(Movement, ShapedOp):
     def reference(self, values: Arrays) -> Array:
         return np.asarray(values["x"].take(values["indices"].astype(np.intp), self.axis))
 
-    def unread_parts(self, values: Arrays) -> list[Part]:
+    def unread_parts(self, values: Arrays) -> list[InputMask]:
         return [_all_but(self.shape, self.axis, values["indices"])]
 
     @model_validator(mode="after")
@@ -235,7 +235,7 @@ class Gather(Movement, ShapedOp):
         return self
 
 
-def _all_but(shape: tuple[int, ...], axis: int, places: Array) -> Part:
+def _all_but(shape: tuple[int, ...], axis: int, places: Array) -> InputMask:
     unread = np.ones(shape[axis], bool)
     unread[places] = False
     return "x", unread.reshape(-1, *[1] * (len(shape) - 1 - axis))

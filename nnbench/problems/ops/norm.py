@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from nnbench.problems.arithmetic import positive_sum_growth
 from nnbench.problems.blocks import Cut
-from nnbench.problems.legal import Legal
+from nnbench.problems.legal import LegalValues
 from nnbench.problems.ops.base import Layout, Op
 from nnbench.support import schema
 from nnbench.support.schema import Size, choice
@@ -110,7 +110,7 @@ class Norm(Op):
         one_way = self.terms() * np.maximum(alike, repeating) / 2
         return np.asarray(2 * self.error_growth(values) + self._broadcast_to_y(one_way))
 
-    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+    def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         legal = super().legal_values(tensor, together)
         if tensor.name != "x":
             return legal

@@ -4,7 +4,7 @@ from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from nnbench.problems.legal import Legal
+from nnbench.problems.legal import LegalValues
 from nnbench.problems.ops.base import Op
 from nnbench.tensors.dtypes import BFLOAT16, FLOATS, DType, OptionalType
 from nnbench.tensors.tensor import Tensor
@@ -28,7 +28,7 @@ class ProductOp(Op):
     def flops(self) -> int:
         return 2 * self.output().size * self.terms()
 
-    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+    def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         overflows = together and self.dtype.is_integer and self.terms() > _MOST_AT_AN_END
         return super().legal_values(tensor, together)._replace(balanced=overflows)
 

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from nnbench.problems.blocks import Cut
-from nnbench.problems.legal import Legal
+from nnbench.problems.legal import LegalValues
 from nnbench.problems.ops.shaped import ShapedOp, Signed
 from nnbench.support.schema import choice
 from nnbench.tensors import quant
@@ -55,7 +55,7 @@ class Reduce(ShapedOp):
     def gain(self) -> float:
         return super().gain() * (self.terms() if self.fn == "sum" else 1)
 
-    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+    def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         """A softmax that is written out takes the maximum of masked logits."""
         return super().legal_values(tensor, together)._replace(masks=(-math.inf,) * (self.fn == "max"))
 

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from nnbench.problems.blocks import Cut
-from nnbench.problems.legal import Legal
+from nnbench.problems.legal import LegalValues
 from nnbench.problems.ops.base import Op
 from nnbench.support.schema import Conflict, Flag, Size
 from nnbench.tensors.tensor import Array, Arrays, Tensor
@@ -66,7 +66,7 @@ class Rope(Op):
     def gain(self) -> float:
         return 2 * super().gain()
 
-    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+    def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         legal = super().legal_values(tensor, together)
         return legal if tensor.name == "x" else legal._replace(largest=1.0)
 

@@ -27,10 +27,10 @@ _APPROXIMATE = (np.exp, np.exp2, np.power, np.log, np.log2, np.sin, np.cos, np.t
 _CONTRACTIONS = (np.matmul, np.einsum, np.dot, np.tensordot, np.inner, np.convolve, np.correlate)
 
 
-class Rounded(np.ndarray[Any, Any]):
+class RoundedArray(np.ndarray[Any, Any]):
     """An array of float64 whose values have fewer digits."""
 
-    arithmetic: "Arithmetic"
+    arithmetic: "RandomRounding"
     roundoff: float
     inexact: bool
     """It says whether anything was rounded on the way to it."""
@@ -52,7 +52,7 @@ class Rounded(np.ndarray[Any, Any]):
         if not out or len(out) > 1:
             return out or result
         out[0][...] = result
-        if isinstance(out[0], Rounded) and isinstance(result, Rounded):
+        if isinstance(out[0], RoundedArray) and isinstance(result, RoundedArray):
             vars(out[0]).update(vars(result))
         return out[0]
 
@@ -73,15 +73,15 @@ class Rounded(np.ndarray[Any, Any]):
         return values * (1 + self.arithmetic.lean * (2 * self.roundoff + 8 * _U)) if moves else values
 
 
-class Arithmetic:
+class RandomRounding:
     """The roundings of one run. With `one_way`, the terms of a sum may all round the same way."""
 
     def __init__(self, seed: int, one_way: bool) -> None:
         self._random, self._one_way, self.lean = np.random.default_rng(seed), one_way, seed % 2 * 2 - 1
         self.has_rounded = False
 
-    def held(self, values: Array, roundoff: float, inexact: bool = False) -> Rounded:
-        array = values.view(Rounded)
+    def held(self, values: Array, roundoff: float, inexact: bool = False) -> RoundedArray:
+        array = values.view(RoundedArray)
         vars(array).update(arithmetic=self, roundoff=roundoff, inexact=inexact)
         return array
 
@@ -89,7 +89,11 @@ class Arithmetic:
         """Returns a function's result in the coarsest type among its arguments."""
         if type(result) in (tuple, list):
             return type(result)(self.step(function, arguments, each) for each in result)
-        if not isinstance(result, np.ndarray | np.float64) or type(result) not in (np.ndarray, np.float64, Rounded):
+        if not isinstance(result, np.ndarray | np.float64) or type(result) not in (
+            np.ndarray,
+            np.float64,
+            RoundedArray,
+        ):
             return result
         operands, exact = list(_operands(arguments)), np.asarray(result)
         roundoff = max((each.roundoff for each in operands if each.dtype.kind == "f"), default=_U)
@@ -103,7 +107,7 @@ class Arithmetic:
         self.has_rounded |= changed
         if isinstance(result, np.float64):
             return rounded[()]
-        if not changed and isinstance(result, Rounded):
+        if not changed and isinstance(result, RoundedArray):
             return result
         array = self.held(rounded if changed else exact, roundoff, changed or any(each.inexact for each in operands))
         array.unrounded = exact
@@ -138,15 +142,15 @@ class Arithmetic:
         """Meanwhile, the arrays that NumPy makes for the function's module are rounded too."""
         names = inspect.unwrap(function).__globals__
         aliases = [name for name, each in names.items() if each is np]
-        names.update(dict.fromkeys(aliases, _NumPy(self)))
+        names.update(dict.fromkeys(aliases, _RoundingNumPy(self)))
         try:
             yield
         finally:
             names.update(dict.fromkeys(aliases, np))
 
 
-class _NumPy(ModuleType):
-    def __init__(self, arithmetic: Arithmetic) -> None:
+class _RoundingNumPy(ModuleType):
+    def __init__(self, arithmetic: RandomRounding) -> None:
         super().__init__(np.__name__)
         self._arithmetic = arithmetic
 
@@ -167,7 +171,7 @@ def growth(terms: int, roundoff: float, one_way: bool) -> float:
 def before_storing(result: Any) -> Array:
     """Returns a result without its last rounding, which every allowance has room for."""
     values = np.asarray(result)
-    if not isinstance(result, Rounded) or result.unrounded is None:
+    if not isinstance(result, RoundedArray) or result.unrounded is None:
         return values
     return np.where(np.abs(result.unrounded - values) <= 2 * result.roundoff * np.abs(values), result.unrounded, values)
 
@@ -175,11 +179,11 @@ def before_storing(result: Any) -> Array:
 def _plain(value: Any) -> Any:
     if type(value) in (tuple, list):
         return type(value)(map(_plain, value))
-    return value.view(np.ndarray) if isinstance(value, Rounded) else value
+    return value.view(np.ndarray) if isinstance(value, RoundedArray) else value
 
 
-def _operands(value: Any) -> Iterator[Rounded]:
-    if isinstance(value, Rounded):
+def _operands(value: Any) -> Iterator[RoundedArray]:
+    if isinstance(value, RoundedArray):
         yield value
     elif isinstance(value, tuple | list):
         for each in value:

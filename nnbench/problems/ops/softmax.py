@@ -8,7 +8,7 @@ from pydantic import Field
 
 from nnbench.problems.arithmetic import SUM_ERROR, positive_sum_growth
 from nnbench.problems.blocks import Cut
-from nnbench.problems.legal import Legal
+from nnbench.problems.legal import LegalValues
 from nnbench.problems.ops.base import ImageOp
 from nnbench.problems.ops.quantisation import QuantisedXY
 from nnbench.support.schema import Number, Size
@@ -42,7 +42,7 @@ class Softmax(QuantisedXY, ImageOp):
     def gain(self) -> float:
         return super().gain() * max(1.0, abs(self.logit_scale))
 
-    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+    def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         lowest = -self.largest_finite() if self.dtype.is_float else 0.0
         masks = (-math.inf, lowest) if self.logit_scale == 1 else (-math.inf,) * (self.logit_scale > 0)
         return super().legal_values(tensor, together)._replace(masks=masks)

@@ -16,10 +16,10 @@ from pydantic import ValidationInfo, field_validator, model_validator
 
 from nnbench.problems import unread
 from nnbench.problems.arithmetic import usual_sum_growth
-from nnbench.problems.legal import LARGE, VERY_LARGE, Legal
+from nnbench.problems.legal import LARGE, VERY_LARGE, LegalValues
 from nnbench.problems.ops import rounding, sensitivity
 from nnbench.problems.ops.base import Op
-from nnbench.problems.ops.calibration import Trials
+from nnbench.problems.ops.calibration import CalibrationTrials
 from nnbench.problems.tensor_problem import Calibration, Sizes
 from nnbench.problems.user_code import Code, CodeFault, guarded, module_of
 from nnbench.support import schema
@@ -108,7 +108,7 @@ class UserOp(Op):
     def gain(self) -> float:
         return 32.0
 
-    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+    def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         """Nothing is known of its sums, and any of its inputs may multiply any other."""
         given = self.input_shapes()[tensor.name]
         details = given if isinstance(given, Mapping) else {}
@@ -124,9 +124,9 @@ class UserOp(Op):
         largest = min(largest, stated or VERY_LARGE)
         rows = (-1,) if tensor.dtype.is_float and (len(tensor.shape) > 1 or tensor == self.inputs()[0]) else ()
         masks = (-math.inf,) if details.get("masked") else ()
-        return Legal(largest, rows, masks=masks, masks_rows=bool(masks) and tensor.size > tensor.shape[-1])
+        return LegalValues(largest, rows, masks=masks, masks_rows=bool(masks) and tensor.size > tensor.shape[-1])
 
-    def unread_parts(self, values: Arrays) -> list[unread.Part]:
+    def unread_parts(self, values: Arrays) -> list[unread.InputMask]:
         with np.errstate(all="ignore"):
             real = {each.name: each.real(values[each.name]) for each in self.inputs()}
             return unread.unread_ends(self._results, real, self._float_inputs())
@@ -164,7 +164,7 @@ class UserOp(Op):
         return _longest_sum(self)
 
     def calibration(self, values: Arrays, y: Any, magnitudes: Arrays, one_way: bool) -> dict[str, Calibration]:
-        trials = Trials(self, self._followed, values, one_way)
+        trials = CalibrationTrials(self, self._followed, values, one_way)
         return {x.name: trials.calibration(x, self.by_output(y)[x.name], magnitudes[x.name]) for x in self.outputs()}
 
     def error_growth(self, values: Arrays) -> Sizes:
@@ -187,7 +187,7 @@ class UserOp(Op):
     def _results(self, values: Arrays, real: type[np.floating] = np.float64) -> Arrays:
         return self._named(self.compute(**_copies(self.inputs(), values, real)), real)
 
-    def _followed(self, values: Arrays, arithmetic: rounding.Arithmetic, roundoffs: Mapping[str, float]) -> Arrays:
+    def _followed(self, values: Arrays, arithmetic: rounding.RandomRounding, roundoffs: Mapping[str, float]) -> Arrays:
         given = {name: arithmetic.held(each, roundoffs[name]) for name, each in _copies(self.inputs(), values).items()}
         with arithmetic.in_place_of_numpy(type(self).compute):
             return self._named(self.compute(**given), np.float64)

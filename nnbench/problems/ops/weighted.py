@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 import numpy as np
 from pydantic import Field, model_validator
 
-from nnbench.problems.legal import SATURATING, Legal
+from nnbench.problems.legal import SATURATING, LegalValues
 from nnbench.problems.ops.activations import (
     ACTIVATIONS,
     BOUNDED,
@@ -110,7 +110,7 @@ class Weighted(QuantisedXY, ProductOp):
         bias = np.abs(self._bias(values, y))
         return bias if self.activation in CLAMPS else np.asarray(2 * bias + 3 * np.abs(y) + 2)
 
-    def legal_values(self, tensor: Tensor, together: bool) -> Legal:
+    def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         legal = super().legal_values(tensor, together)
         if tensor.name == "x" and len(tensor.shape) == 4:
             legal = legal._replace(row_axes=(1, 3))

@@ -14,7 +14,7 @@ from nnbench.backends.common.rotation import Rotation, cold_run
 from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.reproducer import FailingRun, rendered
 from nnbench.checking.comparator import Comparator
-from nnbench.checking.hard import Hard, hardened
+from nnbench.checking.hard import HardPass, hardened
 from nnbench.checking.inputs import Pass, make_inputs, passes
 from nnbench.checking.oracle import Oracle
 from nnbench.checking.steps import NAN, Step, first_step
@@ -257,7 +257,7 @@ class Service:
 
     def _inputs(self, which: Pass, seed: int) -> Arrays:
         """The last that were generated are kept, for the hard passes and for a tuner's next candidate."""
-        if isinstance(which, Hard):
+        if isinstance(which, HardPass):
             return hardened(self._case, which, self._inputs("real", seed))
         if self._generated[0] != (key := (self._case.id, self._case.problem, which, seed)):
             self._generated = None, {}  # which frees the last ones first

@@ -17,7 +17,7 @@ from support import INSTANT, ROOT, cases_of, cli, failures, missing, newer_mesa
 
 import nnbench
 from nnbench.backends.remote.devices.base import NATIVE
-from nnbench.backends.remote.devices.vulkan import RemoteQueries
+from nnbench.backends.remote.devices.vulkan import RemotePhysicalDeviceQueries
 from nnbench.backends.remote.transport import startup, toolchain, wire
 from nnbench.backends.remote.transport.connection import Agent
 from nnbench.backends.remote.transport.toolchain import Platform
@@ -286,7 +286,7 @@ def test_vulkans_timer_is_read_right_on_arm(architecture, monkeypatch):
     variables = [f"{name}={value}" for name, value in emulated_mesa(architecture, monkeypatch).items()]
     with Agent(f"qemu://{architecture}", NATIVE, variables) as agent:
         assert agent.call("vulkan devices").integer() == 1
-        assert RemoteQueries(agent, 0).properties.limits.timestampPeriod == 1
+        assert RemotePhysicalDeviceQueries(agent, 0).properties.limits.timestampPeriod == 1
 
 
 def test_a_missing_compiler_is_one_line_that_says_how_to_get_it(monkeypatch):

@@ -6,7 +6,7 @@ from typing import Any
 import vulkan as vk
 
 from nnbench.backends.compute.vulkan import spirv
-from nnbench.backends.compute.vulkan.queries import Queries
+from nnbench.backends.compute.vulkan.queries import PhysicalDeviceQueries
 from nnbench.kernels.launch import MatrixCores
 from nnbench.tensors.dtypes import BFLOAT16, FLOAT16, INT8, UINT8, DType
 
@@ -45,7 +45,7 @@ def features(operands: Collection[DType] = ()) -> list[Any]:
     return chain
 
 
-def matrix_cores(queries: Queries, subgroup: int, shared_bytes: int) -> MatrixCores | None:
+def matrix_cores(queries: PhysicalDeviceQueries, subgroup: int, shared_bytes: int) -> MatrixCores | None:
     """Returns the largest shape that multiplies halves into floats, and the other types that have it too."""
     offered = queries.extensions
     core, sizes, matrices, *_ = chain = features([BFLOAT16] if BFLOAT16_EXTENSION in offered else [])

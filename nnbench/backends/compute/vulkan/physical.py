@@ -11,7 +11,7 @@ import vulkan as vk
 
 from nnbench.backends.common import quirks
 from nnbench.backends.compute.vulkan import cooperative, spirv
-from nnbench.backends.compute.vulkan.queries import Queries
+from nnbench.backends.compute.vulkan.queries import PhysicalDeviceQueries
 from nnbench.backends.sanitizers import ValidationLayers
 from nnbench.kernels.language import VULKAN_GLSL
 from nnbench.kernels.launch import Limits
@@ -92,10 +92,10 @@ def physical_devices(validated: bool) -> list[Physical]:
         handles = vk.vkEnumeratePhysicalDevices(instance(validated))
     except (vk.VkErrorIncompatibleDriver, vk.VkErrorInitializationFailed):  # the loader's words for no driver
         return []
-    return [device for handle in handles if (device := describe(Queries(instance(validated), handle)))]
+    return [device for handle in handles if (device := describe(PhysicalDeviceQueries(instance(validated), handle)))]
 
 
-def describe(queries: Queries) -> Physical | None:
+def describe(queries: PhysicalDeviceQueries) -> Physical | None:
     """Returns None for a device that nnbench cannot use."""
     properties, families, extensions, memory = queries.properties, queries.families, queries.extensions, queries.memory
     computing = [index for index, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
@@ -143,7 +143,7 @@ def describe(queries: Queries) -> Physical | None:
     return Physical(queries.handle, name, kind, driver, target, extensions, family, *timestamps, types, limits, pci_bus)
 
 
-def _has_fast_dot_product(queries: Queries) -> bool:
+def _has_fast_dot_product(queries: PhysicalDeviceQueries) -> bool:
     properties = queries.extended(vk.VkPhysicalDeviceShaderIntegerDotProductProperties())
     accelerated = bool(properties.integerDotProduct4x8BitPackedSignedAccelerated)
     return accelerated and spirv.compiler_knows("GL_EXT_spirv_intrinsics", "vulkan1.1")

@@ -6,7 +6,7 @@ from typing import Any
 import vulkan as vk
 
 
-class Queries:
+class PhysicalDeviceQueries:
     def __init__(self, instance: Any, handle: Any) -> None:
         self._instance, self.handle = instance, handle
         self.properties = vk.vkGetPhysicalDeviceProperties(handle)

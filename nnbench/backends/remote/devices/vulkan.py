@@ -10,7 +10,7 @@ import vulkan as vk
 from nnbench.backends.compute.vulkan import spirv
 from nnbench.backends.compute.vulkan.device import Vulkan
 from nnbench.backends.compute.vulkan.physical import Physical, describe
-from nnbench.backends.compute.vulkan.queries import Queries
+from nnbench.backends.compute.vulkan.queries import PhysicalDeviceQueries
 from nnbench.backends.remote.devices.device import RemoteDevice
 from nnbench.backends.remote.devices.vulkan_abi import Abi
 from nnbench.backends.remote.transport.connection import Agent
@@ -27,7 +27,7 @@ def _flags(features: Any) -> Any:
     return vk.ffi.buffer(vk.ffi.addressof(features))[vk.ffi.sizeof("VkBaseOutStructure") :]
 
 
-class RemoteQueries(Queries):
+class RemotePhysicalDeviceQueries(PhysicalDeviceQueries):
     def __init__(self, agent: Agent, index: int) -> None:
         self._agent, self.handle, reply = agent, index, agent.call("vulkan describe", index)
         self._abi = Abi(reply.integer(4, 8), reply.integer(4, 8))
@@ -57,7 +57,7 @@ class RemoteQueries(Queries):
 @cache
 def _physicals(agent: Agent) -> list[Physical]:
     count = agent.call("vulkan devices").integer(0, _MOST_DEVICES)
-    return [each for index in range(count) if (each := describe(RemoteQueries(agent, index)))]
+    return [each for index in range(count) if (each := describe(RemotePhysicalDeviceQueries(agent, index)))]
 
 
 class RemoteVulkan(RemoteDevice):

@@ -177,7 +177,7 @@ def test_the_agents_structs_constants_and_prototypes_are_khronoss(api, target, c
     ("right", "wrong"),
     [
         ("our_VK_QUERY_TYPE_TIMESTAMP = 2", "our_VK_QUERY_TYPE_TIMESTAMP = 1"),
-        ("U32 srcAccessMask;\n  U32 dstAccessMask;", "U32 dstAccessMask;\n  U32 srcAccessMask;"),
+        ("U32 sType;\n  const void *pNext;", "const void *pNext;\n  U32 sType;"),
         ("size_t codeSize", "U64 codeSize"),
         ("our_vkCmdDispatch)(Object, U32, U32, U32)", "our_vkCmdDispatch)(Object, U32, U32)"),
         ("our_vkResetFences)(Object, U32, const Handle *)", "our_vkResetFences)(Object, U32, const Object *)"),

@@ -1,12 +1,9 @@
 """Reads the graph in a `.pt2` archive. It is JSON, so PyTorch is not needed, and no pickle or weight is opened."""
 
-import json
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
-from nnbench.support import document
+from nnbench.problems.models import pt2_archive
 from nnbench.support.errors import InputError
 from nnbench.workload.faults import reading
 from nnbench.workload.importers.dims import Dims
@@ -15,46 +12,18 @@ from nnbench.workload.importers.mapping.findings import Findings
 from nnbench.workload.importers.mapping.graph import Edge, Node
 from nnbench.workload.importers.torch import aten
 
-_GRAPHS = ("/models/model.json", "serialized_exported_program.json")
-_MAX_BYTES, _MAX_MARKS = 100_000_000, 5_000_000
-"""These limit a graph's size, and its commas and opening brackets, each of which may become an object in memory."""
-_MAX_RATIO, _SMALL = 20, 5_000_000
-"""A graph that is not small may have this many times its packed size. PyTorch does not compress it at all."""
-_DTYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32", 8: "float64"}
-_DTYPES |= {12: "bool", 13: "bfloat16", 29: "float8_e4m3"}
-
 
 def read(path: Path, dims: Dims) -> Findings:
     try:
-        walk = _GraphReader(_load(path)["graph_module"])
+        with reading(path), pt2_archive.opened(path) as archive:
+            walk = _GraphReader(archive.program())
     except network.MALFORMED as error:
         raise InputError(f"{path}: its graph is damaged ({error!r}); save it again with torch.export.save") from None
     findings = network.findings(path, "PyTorch", (), walk.nodes)
+    findings.model = network.whole_model(path, "pt2", (), walk.inputs, walk.nodes)
     if walk.dynamic:
         findings.note("assumed", "sizes", "dynamic dimensions", "they are those of the example inputs")
     return findings
-
-
-def _load(path: Path) -> Any:
-    try:
-        with reading(path), zipfile.ZipFile(path) as archive:
-            entry = next((archive.getinfo(each) for each in archive.namelist() if each.endswith(_GRAPHS)), None)
-            if not entry:
-                raise InputError(f"{path}: holds no exported program; save one with torch.export.save")
-            if entry.file_size > _MAX_BYTES:
-                raise InputError(f"{path}: its graph is over the limit of {_MAX_BYTES // 10**6} MB; export a part")
-            if entry.file_size > max(_SMALL, _MAX_RATIO * path.stat().st_size):
-                raise InputError(
-                    f"{path}: its graph unpacks to over {_MAX_RATIO} times the file's size; "
-                    "save it uncompressed, as torch.export.save does"
-                )
-            with document.open_member(archive, entry.filename) as file:
-                data = file.read(entry.file_size)  # which may be less than it really holds
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError):
-        raise InputError(f"{path}: not a .pt2 archive, or one that was cut short; save or copy it again") from None
-    if sum(map(data.count, b",[{")) > _MAX_MARKS:
-        raise InputError(f"{path}: its graph is over the limit of {_MAX_MARKS:,} values; export a part")
-    return json.loads(data)
 
 
 class _GraphReader:
@@ -62,10 +31,13 @@ class _GraphReader:
         graph, self.dynamic = module["graph"], False
         self._edges = {name: self._edge(name, meta) for name, meta in graph["tensor_values"].items()}
         self._integers = graph["sym_int_values"]
+        self.inputs: list[Edge] = []
         for ((kind, spec),) in (each.items() for each in module["signature"]["input_specs"]):
             if kind in ("parameter", "buffer", "tensor_constant"):
                 edge = self._edges[spec["arg"]["name"]]
                 edge.name, edge.constant = str(spec[f"{kind}_name"]), True
+            elif kind == "user_input" and "as_tensor" in spec["arg"]:
+                self.inputs.append(self._value(spec["arg"]))
         self.nodes = [node for each in graph["nodes"] if (node := self._node(each))]
         for edge in self._tensors(graph["outputs"]):
             edge.is_output = True
@@ -74,7 +46,7 @@ class _GraphReader:
         sizes = [self._size(each) for each in meta["sizes"]]
         known = tuple(size for size in sizes if size is not None)
         whole = known if len(known) == len(sizes) else None
-        return Edge(name, _DTYPES.get(meta["dtype"], ""), whole, "it depends on the data")
+        return Edge(name, pt2_archive.DTYPES.get(meta["dtype"], ""), whole, "it depends on the data")
 
     def _size(self, size: dict[str, Any]) -> int | None:
         if "as_int" in size:

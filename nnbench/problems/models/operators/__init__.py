@@ -12,11 +12,21 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator, ops
 from onnx.reference.ops import aionnxml
 
-from nnbench.problems.models.operators import control, sampling
+from nnbench.problems.models.operators import (  # noqa: F401  importing them registers their operators
+    arithmetic,
+    attention,
+    control,
+    indexing,
+    quantised,
+    recurrent,
+    resampling,
+    sampling,
+    windows,
+)
 from nnbench.problems.models.operators.registry import OPERATORS, Call, Lacking, require
 from nnbench.support.errors import Unsupported
 
-__all__ = ["control", "evaluate", "is_random", "sampling"]
+__all__ = ["evaluate", "is_random"]
 
 _HALVES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 _FLOATS = (*_HALVES, np.dtype(np.float32), np.dtype(np.float64))
@@ -121,8 +131,9 @@ def _output_type(
         for formal, value in zip(schema.inputs, inputs, strict=False):
             if formal.type_str == variable and isinstance(value, np.ndarray | np.generic):
                 return None if value.dtype.kind in "OU" else value.dtype
-        if variable in _FIXED_TYPES:
-            return _FIXED_TYPES[variable]
+        choices = (each.allowed_type_strs for each in schema.type_constraints if each.type_param_str == variable)
+        if fixed := _FIXED_TYPES.get(" ".join(next(choices, [variable]))):
+            return fixed
         if index or schema.domain or any(each.name in ("dtype", "output_dtype") and each.i for each in node.attribute):
             return None
     if getattr(result, "dtype", None) != np.float32:

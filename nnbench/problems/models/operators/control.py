@@ -45,14 +45,14 @@ def scan(
     state, sources = list(inputs[:count]), list(inputs[count:])
     for at, axis in enumerate(scan_input_axes):
         sources[at] = np.moveaxis(sources[at], axis, 0)
-    for at in np.flatnonzero(scan_input_directions):
+    for at in np.flatnonzero(scan_input_directions).tolist():
         sources[at] = sources[at][::-1]
     for items in zip(*sources, strict=True):
         results = call.run(body, [*state, *items])
         state = results[:count]
         steps.append(results[count:])
     outputs = _stacked(steps, body.output[count:])
-    for at in np.flatnonzero(scan_output_directions):
+    for at in np.flatnonzero(scan_output_directions).tolist():
         outputs[at] = outputs[at][::-1]
     for at, axis in enumerate(scan_output_axes):
         outputs[at] = np.moveaxis(outputs[at], 0, axis)

@@ -37,12 +37,10 @@ class Operator(NamedTuple):
         attributes = {each.name: _value(each) for each in call.node.attribute}
         for name in attributes:
             require(name in self.attributes and name != "call", f"the attribute {name}")
-        result = self.function(*inputs[: self.inputs], **attributes, **{"call": call} if self.takes_call else {})
+        if "call" in self.attributes:
+            attributes["call"] = call
+        result = self.function(*inputs[: self.inputs], **attributes)
         return result if isinstance(result, tuple) else (result,)
-
-    @property
-    def takes_call(self) -> bool:
-        return "call" in self.attributes
 
 
 class Lacking(Unsupported):
@@ -53,10 +51,12 @@ _OPERATORS: dict[str, Operator] = {}
 OPERATORS: Mapping[str, Operator] = _OPERATORS
 
 
-def operator(*names: str) -> Callable[[Function], Function]:
+def operator(*names: str, also: tuple[str, ...] = ()) -> Callable[[Function], Function]:
+    """Registers a function. `also` names the attributes that it takes as `**keywords`."""
+
     def register(function: Function) -> Function:
         spec = inspect.getfullargspec(function)
-        entry = Operator(function, None if spec.varargs else len(spec.args), frozenset(spec.kwonlyargs))
+        entry = Operator(function, None if spec.varargs else len(spec.args), frozenset((*spec.kwonlyargs, *also)))
         _OPERATORS.update(dict.fromkeys(names, entry))
         return function
 

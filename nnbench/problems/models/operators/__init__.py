@@ -70,7 +70,9 @@ def evaluate(
             return outputs
     except Lacking as error:
         raise Unsupported(f"the reference has no {name} with {error}") from None
-    except (ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+    except (MemoryError, Unsupported):
+        raise
+    except Exception as error:  # onnx.reference refuses with errors of every kind
         reason = str(error.__cause__ or error).strip().partition("\n")[0][:120] or type(error).__name__
         raise Unsupported(f"the reference cannot compute this {name}: {reason}") from error
 
@@ -134,7 +136,9 @@ def _output_type(
         choices = (each.allowed_type_strs for each in schema.type_constraints if each.type_param_str == variable)
         if fixed := _FIXED_TYPES.get(" ".join(next(choices, [variable]))):
             return fixed
-        if index or schema.domain or any(each.name in ("dtype", "output_dtype") and each.i for each in node.attribute):
+        if schema.domain or (index and "stash_type" in schema.attributes):
+            return None
+        if any(each.name in ("dtype", "output_dtype") and each.i for each in node.attribute):
             return None
     if getattr(result, "dtype", None) != np.float32:
         return None

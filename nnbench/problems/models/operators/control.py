@@ -1,4 +1,4 @@
-"""Operators with subgraphs."""
+"""Operators with subgraphs, and the optional values that pass between them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,11 +21,15 @@ def loop(
 ) -> tuple[Any, ...]:
     state, count = list(initial), len(initial)
     steps: list[list[Array]] = []
-    condition = np.array(True) if condition is None else condition
+    conditional = condition is not None
+    require(conditional or trips is not None, "no end")
+    condition = condition if conditional else np.array(True)
     while condition.item() and (trips is None or len(steps) < trips.item()):
         condition, *results = call.run(body, [np.array(len(steps), np.int64), condition, *state])
         state = results[:count]
         steps.append(results[count:])
+    # ONNX says that such a loop goes on, and runtimes stop it.
+    require(conditional or len(steps) == trips, "a condition that only its body has")
     return *state, *_stacked(steps, body.output[1 + count :])
 
 
@@ -57,6 +61,12 @@ def scan(
     for at, axis in enumerate(scan_output_axes):
         outputs[at] = np.moveaxis(outputs[at], 0, axis)
     return *state, *outputs
+
+
+@operator("Optional")
+def optional(value: Any = None, *, type: object = None) -> Any:
+    require(value is not None, "no element")
+    return value
 
 
 def _stacked(steps: list[list[Array]], declared: Sequence[ValueInfoProto]) -> list[Array]:

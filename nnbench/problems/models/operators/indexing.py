@@ -1,13 +1,24 @@
-"""Gathers and scatters."""
+"""Gathers, scatters, and axes of length one."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from nnbench.problems.models.operators.registry import operator
+from nnbench.problems.models.operators.registry import operator, require
 from nnbench.tensors.tensor import Array
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+@operator("Squeeze")
+def squeeze(x: Array, given: Array | None = None, *, axes: Sequence[int] = ()) -> Array:
+    return x.squeeze(tuple(axes if given is None else given.flat) or None)
+
+
+@operator("Unsqueeze")
+def unsqueeze(x: Array, given: Array | None = None, *, axes: Sequence[int] = ()) -> Array:
+    return np.expand_dims(x, tuple(axes if given is None else given.flat))
 
 
 @operator("GatherND")
@@ -29,6 +40,7 @@ def scatter_elements(x: Array, indices: Array, updates: Array, *, axis: int = 0,
 
 
 def _scattered(x: Array, places: tuple[Array, ...], updates: Array, reduction: str) -> Array:
+    require(reduction in ("none", *_REDUCTIONS), f"the reduction {reduction}")
     y = x.copy()
     if reduction == "none":
         y[places] = updates

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
+from onnx import TensorProto
 from onnx.helper import tensor_dtype_to_np_dtype
 from scipy.special import expit
 
@@ -16,20 +18,29 @@ from nnbench.tensors.tensor import Array
 def dequantise(
     x: Array, scale: Array, zero: Array | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Any:
-    def spread(values: Array) -> Array:
-        values = values.astype(np.float32)
-        return _blocks(values, block_size, x.shape[axis], axis) if block_size else along(values, axis, x.ndim)
-
-    y = (x.astype(np.float32) - (0 if zero is None else spread(zero))) * spread(scale)
+    y = x.astype(np.float32)
+    y = (y if zero is None else y - _spread(zero, x, axis, block_size)) * _spread(scale, x, axis, block_size)
     return y.astype(tensor_dtype_to_np_dtype(output_dtype)) if output_dtype else y
 
 
-@operator(MICROSOFT + "QuantizeLinear")
-def quantise(x: Array, scale: Array, zero: Array | None = None, *, axis: int = 1) -> Any:
-    zero = np.zeros((), np.uint8) if zero is None else zero
-    require(zero.dtype.kind in "iu", f"the type {zero.dtype}")
-    y, limits = np.rint(x / along(scale, axis, x.ndim)) + along(zero, axis, x.ndim), np.iinfo(zero.dtype)
-    return y.clip(limits.min, limits.max).astype(zero.dtype)
+@operator("QuantizeLinear", MICROSOFT + "QuantizeLinear")
+def quantise(
+    x: Array,
+    scale: Array,
+    zero: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Any:
+    require(precision in (0, TensorProto.FLOAT), "a precision other than float32")
+    dtype = tensor_dtype_to_np_dtype(output_dtype or TensorProto.UINT8) if zero is None else zero.dtype
+    y, whole = x / _spread(scale, x, axis, block_size), "int" in dtype.name
+    y = plus(np.rint(y) if whole else y, None if zero is None else _spread(zero, x, axis, block_size))
+    limits: Any = ml_dtypes.iinfo(dtype) if whole else ml_dtypes.finfo(dtype)
+    return (y.clip(float(limits.min), float(limits.max)) if whole or saturate else y).astype(dtype)
 
 
 @operator("MatMulInteger")
@@ -190,8 +201,12 @@ def gather_blocks(
     return dequantise(rows, scales, zeros, axis=axis, block_size=block_size)
 
 
-def _blocks(values: Array, size: int, length: int, axis: int) -> Array:
-    return values.take(np.arange(length) // size, axis)
+def _spread(values: Array, x: Array, axis: int, block_size: int) -> Array:
+    """Gives scales or zero points so that they broadcast to `x`."""
+    values = values.astype(np.float32)
+    if block_size and values.size > 1:
+        return values.take(np.arange(x.shape[axis]) // block_size, axis)
+    return along(values, axis, x.ndim)
 
 
 def _by_row(values: Array) -> Array:

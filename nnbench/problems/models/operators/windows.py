@@ -85,8 +85,8 @@ def conv_transpose(
         weights = np.ascontiguousarray(w[..., *taps]).reshape(group, -1, w.shape[1]).swapaxes(1, 2)
         places = y[..., *(slice(tap * each.dilation, None, each.stride) for tap, each in zip(taps, axes, strict=True))]
         places[..., *map(slice, x.shape[2:])] += (weights @ rows).reshape(*y.shape[:2], *x.shape[2:])
-    y = y[..., *(slice(each.before, each.before + each.size) for each in axes)]
-    return y if bias is None else y + along(bias, 1, y.ndim)
+    cut: Array = y[..., *(slice(each.before, each.before + each.size) for each in axes)]
+    return cut if bias is None else cut + along(bias, 1, cut.ndim)
 
 
 @operator("MaxPool", also=(*WINDOW, "ceil_mode"))

@@ -21,8 +21,8 @@ from nnbench.analysis.history.runs import Runs, read_runs
 from nnbench.analysis.rounds import judge_times
 from nnbench.results.csv_file import write_results
 from nnbench.stats.noise import Floats
+from nnbench.stats.pairs import is_look
 from nnbench.stats.steps import ChangePoint, find_steps
-from nnbench.tools.ab.turns import is_look
 
 EXAMPLE = Path(__file__).parent.parent / "results" / "example-h100-resnet50.csv"
 Noise = Callable[[np.random.Generator, tuple[int, int]], Floats]

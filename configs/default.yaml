@@ -1,6 +1,5 @@
 description: Three rounds, each sampled for as long as that narrows the interval
 rounds: 3
-cache: warm
 timeout: 120      # seconds that one compilation or one launch may take
 warmup: 0.01      # seconds of launches before the first sample
 min_time: 0.01    # seconds of samples in a round, at least

@@ -5,3 +5,4 @@ min_time: 0.01
 max_time: 0.03
 min_samples: 3
 precision: 0.03
+model_time: 10

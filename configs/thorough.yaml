@@ -8,3 +8,4 @@ min_time: 0.5
 max_time: 2
 min_samples: 10
 precision: 0.005
+model_time: 300

@@ -1,6 +1,7 @@
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from inspect import Parameter, signature
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 
@@ -12,13 +13,18 @@ from nnbench.session import execute
 from nnbench.support import schema
 from nnbench.tools.cluster.members import list_devices
 from nnbench.workload.importers import import_workload
+from nnbench.workload.importers.torch.module import example_file, exported
+
+if TYPE_CHECKING:
+    import torch
 
 __all__ = ["compare", "devices", "import_workload", "read_results", "run"]
 
 
 def run(
-    workload: File | Sequence[File] = (),
+    workload: "File | Sequence[File] | torch.nn.Module | torch.export.ExportedProgram" = (),
     *,
+    example_inputs: tuple[Any, ...] | None = None,
     set: Mapping[str, object] | None = None,
     environ: Mapping[str, str] | None = None,
     kernel: Function | Sequence[Function] = (),
@@ -27,14 +33,19 @@ def run(
 ) -> pd.DataFrame:
     """Run workloads as `nnbench run` does, and return the rows. Files are written only if `output` is given.
 
+    The workload may be a PyTorch module, which is traced and run on its `example_inputs`.
     Each flag is a keyword, as in `check_only=True` or `backend=["numpy", "opencl"]`.
     In `set`, a list or an array is a sweep, and a tuple is a pair: `{"batch": [1, 8], "conv.kernel": (3, 1)}`.
     `kernel` is a Python function of yours, a `PythonKernel`, or a list of them, and `input_limit` is theirs.
     Overrides are read from `environ`, which is `os.environ` by default.
     A failed row is a row; bad input raises InputError.
     """
-    job = job_of("run", workload, set or {}, environ, kernel, options, input_limit)
-    return execute(job, Logged(), save=False).frame
+    with ExitStack() as stack:
+        if hasattr(workload, "state_dict") or example_inputs is not None:
+            workload = stack.enter_context(exported(workload, example_inputs))
+            options["model_inputs"] = options.get("model_inputs") or example_file(workload)
+        job = job_of("run", cast(File, workload), set or {}, environ, kernel, options, input_limit)
+        return execute(job, Logged(), save=False).frame
 
 
 *_named, _ = signature(run).parameters.values()

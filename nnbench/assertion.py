@@ -48,7 +48,7 @@ def check(
     kernel, asked = wrapped(function), schema.listed(options.get("backend") or [])
     if asked and not kernel.backend:
         kernel = replace(kernel, backend=str(asked[0]).partition(":")[0])
-    options |= {"check_only": True, "kernel_file": ()}
+    options |= {"check_only": True, "kernel_file": (), "whole_model": False}
     job = job_of("check", workload, overrides, environ or {}, kernel, options, input_limit)
     (kernel_under_test,), rows = job.kernels, _rows(job)
     wanted = [(case, row) for case, row in rows if planner.accepts(kernel_under_test, case.op)] or rows

@@ -12,7 +12,9 @@ from nnbench.support import address, schema
 from nnbench.support.errors import shown
 from nnbench.support.schema import File, Files, Flag, Schema, Text, Texts, choice
 
-Cache = Literal["warm", "cold", "rotate"]
+Cache = Literal["warm", "weights", "cold", "rotate"]
+ALL_COLD = ("cold", "rotate")
+MOST_THREADS = 4096
 _Seconds = Annotated[float, BeforeValidator(lambda value: schema.number(value, 0, 86_400))]
 _Tolerance = Annotated[float | None, schema.optional(lambda value: schema.number(value, 0))]
 
@@ -50,7 +52,9 @@ _Share = Annotated[float, BeforeValidator(lambda value: schema.number(value, 0, 
 
 
 def _dims(value: object) -> object:
-    return [f"{name}={size}" for name, size in value.items()] if isinstance(value, Mapping) else value
+    if not isinstance(value, Mapping):
+        return value
+    return [f"{name}={','.join(map(str, schema.listed(sizes)))}" for name, sizes in value.items()]
 
 
 def _option(default: object, metavar: str, meaning: str, short: str = "", api: bool = True) -> Any:
@@ -105,10 +109,12 @@ class Config(Schema):
         120.0, "SECONDS", "The longest that one compilation or launch may take."
     )
     cache: Annotated[Cache, choice(Cache)] = _option(
-        "warm", "warm|cold|rotate", "cold evicts the caches before each run; rotate cycles through copies of the data."
+        "warm",
+        "warm|weights|cold|rotate",
+        "What comes from memory and not from a cache. The default is weights for a network, and otherwise warm.",
     )
-    threads: Annotated[int | None, schema.optional(lambda value: schema.integer(value, 1, 4096))] = _option(
-        None, "N", "Threads for CPU devices. Default: all that may be used."
+    threads: Annotated[int | None, schema.optional(lambda value: schema.integer(value, 1, MOST_THREADS))] = _option(
+        None, "N[,N...]", "Threads for CPU devices; several make a sweep. Default: all that may be used."
     )
     rounds: _Rounds = _option(3, "N", "Fresh processes to time each row in.")
     max_rounds: _Rounds | None = _option(None, "N", "Add rounds up to this many while a row's interval is too wide.")
@@ -120,6 +126,12 @@ class Config(Schema):
         5, "N", "The fewest samples in a round, however long they take."
     )
     precision: _Share = _option(0.01, "SHARE", "End a round once its median is known this closely.")
+    model_time: _Seconds = _option(
+        60.0,
+        "SECONDS",
+        "Add rounds of a whole model for up to this long, for a clear lead and percentiles. Default: 60.",
+    )
+    energy: Flag = _option(False, "", "Also measure the energy of one run, where the device has a counter.")
 
 
 class _OneRun(Schema):
@@ -127,9 +139,12 @@ class _OneRun(Schema):
 
     config: File = _option("default", "NAME|FILE", "quick, default, thorough, or your own.", "-c")
     only: Texts = _option((), "GLOB", "Run the cases with such a name.", "-k")
-    dim: Annotated[Texts, BeforeValidator(_dims)] = _option((), "NAME=N", "The size of a model's dynamic dimension.")
-    whole_model: Flag = _option(False, "", "Also run an imported model itself, on each runtime that can load it.")
-    model_inputs: File = _option("", "FILE.npz", "With --whole-model, use these inputs in place of generated ones.")
+    dim: Annotated[Texts, BeforeValidator(_dims)] = _option(
+        (), "NAME=N[,N...]", "The size of a model's dynamic dimension; several make a sweep."
+    )
+    whole_model: Flag = _option(True, "", "Run a model itself, on each runtime that can load it. On by default.")
+    model_inputs: File = _option("", "FILE.npz", "Give a model these inputs in place of generated ones.")
+    compare_to: File = _option("", "MODEL", "Say how far the model's outputs are from this other model's.")
     output: File = _option("", "FILE.csv", "Default: results/<workload>-<time>.csv.", "-o")
     junit: File = _option("", "FILE.xml", "Also write each row as a test, for a CI server.", api=False)
     label: Text = _option("", "TEXT", "Record what is being measured, such as a commit, for compare and history.")
@@ -144,6 +159,8 @@ class _OneRun(Schema):
     cluster: Text = _option("", "ADDRESS", "Run on every host of this Dask scheduler.")
     split: Flag = _option(False, "", "With --cluster, let equal hosts share the cases.")
     host: Texts = _option((), "GLOB", "With --cluster, use the hosts with such a name.")
+    thread_counts: tuple[int, ...] = ()
+    """It holds a sweep over `threads`, which is then the largest of them."""
 
 
 class Options(Config, _OneRun):

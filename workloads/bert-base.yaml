@@ -1,4 +1,5 @@
 description: BERT-base on 128 tokens, the distinct layers of its 12 blocks
+network: true
 # In dense and norm, batch is the tokens. For 8 sequences: -s batch=8 -s dense.batch=1024 -s norm.batch=1024
 defaults: {layout: NHWC}
 cases:

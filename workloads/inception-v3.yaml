@@ -1,4 +1,5 @@
 description: Inception v3 at 299x299, the distinct layers
+network: true
 # Batch normalisation is folded in. A layer that recurs is named after its first block.
 defaults: {batch: 1, layout: NCHW, activation: relu}
 cases:

@@ -1,4 +1,5 @@
 description: Llama 3 8B decoding one token after 2048, the distinct layers of its 32 blocks
+network: true
 # Each of 8 key-value heads serves 4 query heads. Rotary embedding and the embedding look-up are left out.
 defaults: {bias: false, layout: NHWC}
 cases:

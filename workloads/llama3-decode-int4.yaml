@@ -1,4 +1,5 @@
 description: Llama 3 8B decoding one token against a cache of 2048, in bfloat16 with int4 weights
+network: true
 # The logits are of the last token alone. They and the embedding keep bfloat16 weights.
 defaults: {dtype: bfloat16, bias: false}
 cases:

@@ -1,4 +1,5 @@
 description: Llama 3 8B decoding one token against a cache of 2048, in bfloat16
+network: true
 # The logits are of the last token alone.
 defaults: {dtype: bfloat16, bias: false}
 cases:

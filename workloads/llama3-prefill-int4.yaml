@@ -1,4 +1,5 @@
 description: Llama 3 8B reading a prompt of 2048 tokens, in bfloat16 with int4 weights
+network: true
 # The logits are of the last token alone. They and the embedding keep bfloat16 weights.
 defaults: {dtype: bfloat16, bias: false}
 cases:

@@ -1,4 +1,5 @@
 description: MobileNet v1 1.0 at 224x224, the distinct layers
+network: true
 # Batch normalisation is folded in and padding is TensorFlow's, as in the LiteRT model.
 defaults: {batch: 1, layout: NCHW}
 cases:

@@ -1,4 +1,5 @@
 description: MobileNet v2 1.0 at 224x224, the distinct layers
+network: true
 # Batch normalisation is folded in. A layer that recurs is named after its first block.
 defaults: {batch: 1, layout: NCHW}
 cases:

@@ -1,4 +1,5 @@
 description: MobileNetV3-Large at 224x224, the distinct layers
+network: true
 # Batch normalisation is folded in, and padding is as in torchvision.
 defaults: {batch: 1, layout: NCHW}
 cases:

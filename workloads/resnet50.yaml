@@ -1,4 +1,5 @@
 description: ResNet-50 v1.5 at 224x224, the distinct layers
+network: true
 # Batch normalisation is folded into each convolution's weights and bias.
 defaults: {batch: 1, layout: NCHW}
 cases:

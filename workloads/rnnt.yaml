@@ -1,4 +1,5 @@
 description: The LSTM stacks of MLPerf's RNN-T speech recogniser, over 128 steps each
+network: true
 # Sizes as ck-nntest runs them (github.com/ctuning/ck-nntest, BSD-3-Clause).
 defaults: {batch: 1, steps: 128}
 cases:

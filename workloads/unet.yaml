@@ -1,4 +1,5 @@
 description: A U-Net of five levels at 256x256, with padded convolutions, the distinct layers
+network: true
 cases:
   - {name: down1_in, op: conv, channels: 3, height: 256, width: 256, out_channels: 64, kernel: 3, pad: 1, activation: relu}
   - {name: level1, op: conv, channels: 64, height: 256, width: 256, out_channels: 64, kernel: 3, pad: 1, activation: relu, count: 2}

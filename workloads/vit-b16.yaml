@@ -1,4 +1,5 @@
 description: ViT-B/16 at 224x224, the distinct layers of its 12 blocks
+network: true
 cases:
   - {name: patches, op: conv, channels: 3, height: 224, width: 224, out_channels: 768, kernel: 16, stride: 16}
   - {name: to_tokens, op: transpose, shape: 768x196, order: 1x0}

@@ -1,4 +1,5 @@
 description: The encoder of Whisper base on 30 seconds of sound, the distinct layers of its 6 blocks
+network: true
 # The key's projection has no bias in the model, and is counted with those that have one.
 cases:
   - {name: conv1, op: conv, channels: 80, height: 1, width: 3000, out_channels: 512, kernel: 1x3, pad: 0x1x0x1, activation: gelu}

@@ -29,6 +29,7 @@ _SOURCE = "read from"
 _FRAME = "the DataFrame"
 _NEEDED = ("case", "case_id", "count", "backend", "status", "median_us")
 _COMPARED = {"median_us", "ci_low_us", "ci_high_us", "coverage", "work_share", "input_limit"}
+_COMPARED |= {"p90_us", "p99_us", "tokens_per_s", "energy_j", "output_error"}
 _DETAILS = {key for key, kind in AFTER_PARAMETERS.items() if kind == REAL} - _COMPARED
 _KINDS = BEFORE_PARAMETERS | AFTER_PARAMETERS | {"dtype": TEXT, "math": TEXT, "seed": TEXT}
 """A seed is too long for a float."""
@@ -68,6 +69,7 @@ def _prepared(read: pd.DataFrame) -> pd.DataFrame:
     for key in ("case_id", "backend", "status", "math"):
         rows[key] = rows[key].map({cell: cell.strip().lower() for cell in rows[key].unique()}).astype(object)
     rows["implementation"] = rows["implementation"].replace("", "builtin")
+    _name_thread_sweeps(rows)
     migrations.upgrade_rows(rows)
     doubts = {
         cell: " ".join(word for word in cell.split() if word in RESULT_ADVICE) for cell in rows["warnings"].unique()
@@ -78,7 +80,15 @@ def _prepared(read: pd.DataFrame) -> pd.DataFrame:
     rows.loc[~rows["status"].isin(COMPLETED), ["median_us", "ci_low_us", "ci_high_us", "gflops", "gb_per_s"]] = np.nan
     rows["unfinished"] = _unfinished(rows)
     _check(rows)
-    return rows.astype({"count": int})
+    return rows.assign(count=rows["count"].astype(int))
+
+
+def _name_thread_sweeps(rows: pd.DataFrame) -> None:
+    """Where one run gave a device several numbers of threads, each is an implementation of its own."""
+    if rows["threads"].nunique() > 1:
+        swept = rows.groupby(["source", "run_id", *DEVICE[:-1]])["threads"].transform("nunique") > 1
+        names = rows["implementation"] + rows["threads"].map(" threads={:.0f}".format)
+        rows["implementation"] = names.str.removeprefix("builtin ").where(swept, rows["implementation"]).astype(object)
 
 
 def is_timed(rows: pd.DataFrame) -> "pd.Series[bool]":

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from nnbench.analysis.load import TARGET, unfinished
 from nnbench.analysis.settings import settings_of
 from nnbench.analysis.totals import TIMES, coverage_unknown, is_layer, totals_of
-from nnbench.problems.coverage import ENOUGH
+from nnbench.stats.pairs import clearly_ahead
 from nnbench.support.errors import InputError, shown, suggest
 
 _NAMES = ["workload", "case", "case_id", "point", "count", "target", *TARGET]
 _COLUMNS = ["scope", *_NAMES, "status", "median_us", "ci_low_us", "ci_high_us", "baseline", "speedup", "fastest"]
 _COLUMNS += ["in_total", "coverage", "clearly_fastest", "work_unknown"]
+_TURNS = ["op", "run_id", "case_id", "round_medians_us"]
 _MODEL = [""]
 """The scope of a whole model's time. No layer has that name."""
 _UNSEEN_NOISE = 0.1
@@ -93,9 +94,10 @@ class Ranking:
         return self.totals if self.models.empty else self.models
 
     @property
-    def too_partial(self) -> bool:
-        """Whether the totals say too little of their model to name a winner by."""
-        return self.coverage < ENOUGH or self.coverage_unknown
+    def only_estimated(self) -> bool:
+        """Whether it is of a model that no runtime timed whole. A sum of layers names no winner for that."""
+        of_a_model = self.coverage_unknown or self.rows["coverage"].notna().any() or not is_layer(self.rows).all()
+        return bool(of_a_model and self.models.empty)
 
     @property
     def coverage_unknown(self) -> bool:
@@ -183,10 +185,10 @@ def _ranking(workload: str, rows: pd.DataFrame, candidates: list[str]) -> Rankin
             failed=failed.reindex(each.index),
             rounds=rows.groupby("target")["rounds"].min().reindex(each.index),
         )
-        for each in (totals, first.set_index("target")[[*TIMES, "status"]].sort_values("median_us"))
+        for each in (totals, first.set_index("target")[[*TIMES, "status", *_TURNS]].sort_values("median_us"))
     )
     ranking = Ranking(workload, baseline, rows, totals, best, coverage, models)
-    if ranking.correct.empty or unfinished(rows) or (ranking.too_partial and models.empty):
+    if ranking.correct.empty or unfinished(rows) or ranking.only_estimated:
         return ranking
     return replace(ranking, winner=ranking.correct.index[0], tied=_tied(ranking.correct))
 
@@ -198,7 +200,9 @@ def _tied(times: pd.DataFrame) -> list[str]:
 
 def _clearly_fastest(rows: pd.DataFrame) -> "pd.Series[bool]":
     """A row with no correct rival is ahead of nothing."""
-    timed = rows.loc[rows["median_us"].notna() & rows["correct"], ["number", "rounds", *TIMES]].sort_values("median_us")
+    timed = rows.loc[rows["median_us"].notna() & rows["correct"], ["number", "rounds", *TIMES, *_TURNS]].sort_values(
+        "median_us"
+    )
     behind = timed["number"].duplicated()
     firsts, others = timed[~behind], timed[behind]
     ahead = _clearly_ahead(firsts.set_index("number").loc[others["number"]], others)
@@ -207,7 +211,7 @@ def _clearly_fastest(rows: pd.DataFrame) -> "pd.Series[bool]":
 
 
 def _clearly_ahead(first: pd.DataFrame, second: pd.DataFrame) -> NDArray[np.bool_]:
-    """Whether the 95% interval of each ratio leaves out 1."""
+    """Whether the 95% interval of each ratio leaves out 1. Runtimes that took turns at a model are paired by round."""
 
     def reach(times: pd.DataFrame, end: str) -> NDArray[np.float64]:
         with np.errstate(divide="ignore"):
@@ -215,7 +219,13 @@ def _clearly_ahead(first: pd.DataFrame, second: pd.DataFrame) -> NDArray[np.bool
         return np.asarray(np.where((times["rounds"] == 1) | np.isnan(own), np.fmax(own, _UNSEEN_NOISE), own))
 
     lead = np.log(second["median_us"].to_numpy(float) / first["median_us"].to_numpy(float))
-    return np.asarray(lead > np.hypot(reach(first, "ci_high_us"), reach(second, "ci_low_us")))
+    ahead = np.asarray(lead > np.hypot(reach(first, "ci_high_us"), reach(second, "ci_low_us")))
+    for at in np.flatnonzero(~is_layer(second)) if "op" in second else ():
+        one, other = first.iloc[at], second.iloc[at]
+        if (one["run_id"], one["case_id"]) == (other["run_id"], other["case_id"]):
+            rounds = [list(map(float, x["round_medians_us"].replace(",", ".").split())) for x in (one, other)]
+            ahead[at] = clearly_ahead(*rounds) if min(map(len, rounds)) > 2 else ahead[at]
+    return ahead
 
 
 def table(workloads: list[Ranking]) -> pd.DataFrame:

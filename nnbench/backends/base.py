@@ -156,13 +156,13 @@ class Backend(ABC):
         `wanted` overrules the backend's own choices. It is passed only to a backend that has settings.
         """
 
-    def build_model(self, model: Model) -> Program:
-        """A backend that is registered with a `model_format` has this. The outputs keep the model's order."""
+    def build_model(self, model: Model, variant: str) -> Program:
+        """A backend that is registered with `model_formats` has this. The outputs keep the model's order."""
         raise NotImplementedError
 
     def program_for(self, problem: Problem, kernel: "UserKernel | None", wanted: Settings) -> Program:
         if isinstance(problem, Model):
-            return self.build_model(problem)
+            return self.build_model(problem, wanted.get("variant", ""))
         assert isinstance(problem, Op)
         if kernel and kernel.header.strided:
             problem = problem.model_copy(update={"strided": True})

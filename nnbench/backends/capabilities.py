@@ -1,6 +1,6 @@
 """What a program may be able to do beyond running. It has a capability if it has the methods, with no base class."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from nnbench.checking.steps import Region
@@ -43,8 +43,14 @@ class EvictsCaches(Protocol):
 
 @runtime_checkable
 class Clones(Protocol):
-    def clone(self) -> Any:
-        """Returns one more program like it, with buffers of its own, sooner than building it again would."""
+    def clone(self, shared: Collection[str] = ()) -> Any:
+        """Returns one more program like it, sooner than building it again would. The two share the tensors named."""
+
+
+@runtime_checkable
+class Touches(Protocol):
+    def touch(self, names: Collection[str]) -> None:
+        """Brings these tensors into the host's caches."""
 
 
 @runtime_checkable

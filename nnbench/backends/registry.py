@@ -9,8 +9,8 @@ from nnbench.backends.base import Backend
 from nnbench.backends.common.packages import how_to_get
 from nnbench.backends.sanitizers import ComputeSanitizer, Oclgrind, Sanitizer, ValidationLayers
 from nnbench.kernels.language import CUDA, GLSL_ES, OPENCL_C, PYTHON, VULKAN_GLSL, WGSL, Language
-from nnbench.kernels.variants import MEMORY_FORMAT
-from nnbench.problems.models.model import Format
+from nnbench.kernels.variants import COMPILED, MEMORY_FORMAT
+from nnbench.problems.models.model import ONNX_FORMATS, PYTORCH_FORMATS, Format
 from nnbench.support.device import Device, Kind
 from nnbench.support.errors import Unavailable
 
@@ -34,8 +34,10 @@ class Registration:
     sanitizer: Sanitizer | None = None
     only_by_name: tuple[Kind, ...] = ()
     """These kinds of device are never its default."""
-    model_format: Format | None = None
-    """It can load whole models of this format."""
+    model_formats: tuple[Format, ...] = ()
+    """It can load whole models of these formats. One that takes ONNX gets PyTorch's through an export."""
+    model_variants: tuple[str, ...] = ()
+    """It runs a whole model in each of these ways too."""
     remote: str = ""
     """The adapter's class under `--remote`. Without one, the backend runs only on this machine."""
     variants: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -86,27 +88,29 @@ BACKENDS = {
         f"{_LIBRARIES}.torch.device:Torch",
         ("torch",),
         function_modules=("torch", "triton", "cupy"),
+        model_formats=PYTORCH_FORMATS,
+        model_variants=(COMPILED,),
         sanitizer=ComputeSanitizer(),
     ),
     "iree": Registration(
         f"{_LIBRARIES}.iree.device:Iree",
         ("iree-base-compiler", "iree-base-runtime", "onnx"),
         caches_code=True,
-        model_format="onnx",
+        model_formats=ONNX_FORMATS,
     ),
-    "litert": Registration(f"{_LIBRARIES}.litert.device:LiteRT", ("ai-edge-litert",), model_format="litert"),
+    "litert": Registration(f"{_LIBRARIES}.litert.device:LiteRT", ("ai-edge-litert",), model_formats=("litert",)),
     "onnxruntime": Registration(
         f"{_LIBRARIES}.onnxruntime:OnnxRuntime",
         ("onnxruntime", "onnx"),
         only_by_name=("other",),  # such as CoreML, which chooses its own chip and precision
-        model_format="onnx",
+        model_formats=ONNX_FORMATS,
         settings=(MEMORY_FORMAT,),
     ),
     "openvino": Registration(
         f"{_LIBRARIES}.openvino:OpenVINO",
         ("openvino", "onnx"),
         only_by_name=("other",),
-        model_format="onnx",
+        model_formats=ONNX_FORMATS,
         settings=(MEMORY_FORMAT,),
     ),
     "ncnn": Registration(f"{_LIBRARIES}.ncnn.device:Ncnn", ("ncnn",)),
@@ -150,7 +154,7 @@ def user_languages() -> dict[str, Language]:
 
 def runtimes_of(format: str) -> list[str]:
     """Lists the backends that load such a model, beginning with the one that is named after the format."""
-    able = (name for name, each in registered().items() if each.model_format == format)
+    able = (name for name, each in registered().items() if format in each.model_formats)
     return sorted(able, key=lambda name: not name.startswith(format))
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
+from nnbench.checking.movement import Movement
+from nnbench.problems.models.model import Model
 from nnbench.tensors.tensor import Arrays
 
 
@@ -42,6 +44,10 @@ class Verdict:
 class Comparator(ABC):
     """It holds the reference's results for one case on one pass, which every backend and round shares."""
 
+    pieces: Model | None = None
+    """It is the model in pieces, if it must also be run so to be checked. `compare_pieces` judges that run."""
+    movement: Movement | None = None
+
     @property
     @abstractmethod
     def values(self) -> Arrays:
@@ -58,6 +64,9 @@ class Comparator(ABC):
     @abstractmethod
     def vacuous(cls, ordinary: Sequence[Self], hard: Iterable[Self]) -> str:
         """Says why these passes could not tell a wrong output from the right one, if they could not."""
+
+    def compare_pieces(self, outputs: Arrays) -> Verdict:
+        raise NotImplementedError
 
     def bias(self, outputs: Arrays, leeway: Leeway) -> str:
         """Says which way the outputs' rounding leans, if it does."""

@@ -13,6 +13,7 @@ from nnbench.checking.norm import NormComparator
 from nnbench.problems.arithmetic import Math
 from nnbench.problems.blocks import is_whole
 from nnbench.problems.case import Case
+from nnbench.problems.models.model import Model
 from nnbench.support import host
 from nnbench.tensors.tensor import Arrays
 
@@ -77,7 +78,7 @@ class Oracle:
         return self._comparators[which]
 
     def compute(self, which: Pass) -> Comparator:
-        if not self._by_element:
+        if isinstance(self.case.problem, Model):
             return NormComparator(self.case.problem, self.inputs(which), self.tolerance)
         room = host.spare_memory() if self.shared and not is_whole(self.case.tensor_problem) else 0
         inputs, kept = partial(self.inputs, which), self._has_room(which)

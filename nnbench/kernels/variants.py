@@ -51,3 +51,6 @@ SETTINGS = (
     *("variant", "product", "outputs", "align", "tile", "splits", "stages", "prefetch", "copies"),
     *("width", "group", "sharers", "unroll", "block", "registers"),
 )
+
+COMPILED = "compiled"
+"""It is the variant in which PyTorch runs a whole model through `torch.compile`."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, cast
 from pydantic import Field
 
 from nnbench.measure.stopping import StoppingRule
-from nnbench.options import Config
+from nnbench.options import ALL_COLD, Cache, Config
 from nnbench.support.schema import Schema
 
 SAMPLE_SECONDS = 2e-3
@@ -52,6 +52,8 @@ class Samples(Schema):
     """The host's time for one launch and the wait for it."""
     readings: dict[str, bool | int | float] = Field(default_factory=dict)
     """What the meters saw meanwhile, by the name of a column or a warning."""
+    cache: Cache | None = None
+    """It is the state of the caches, which is warm where a backend cannot keep the weights out of them."""
 
     @property
     def times_us(self) -> list[float]:
@@ -82,7 +84,7 @@ def sample(
     alive: Callable[[], None] = lambda: None,
     clock: Callable[[], float] = time.perf_counter,
 ) -> Samples:
-    """`alive` is called between launches, outside every span. Unless the cache is warm, it needs `run_cold`."""
+    """`alive` is called between launches, outside every span. For a cache that is all cold, it needs `run_cold`."""
 
     def run(count: int, cold: bool = False) -> Span:
         alive()
@@ -117,7 +119,7 @@ def sample(
         spans = [run(batch), run(batch)]
         agrees = check_timer()
 
-    cold = config.cache != "warm"  # a rotation is a program whose cold run is one cycle
+    cold = config.cache in ALL_COLD  # a rotation is a program whose cold run is one cycle
     count = 1 if cold else batch
     if cold:
         run(1, cold)  # the first eviction also allocates its memory

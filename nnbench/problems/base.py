@@ -41,6 +41,8 @@ class Problem(Schema):
     """It is the shortest warm-up, and the shortest sampling, that give its true time."""
     fills_caches: ClassVar[bool] = False
     """It says whether one run displaces its own tensors from the caches, so that no copies of it need take turns."""
+    slowness: ClassVar[int] = 1
+    """One step of it may take this many times `--timeout`."""
 
     dtype: TypeName = Field(FLOAT32, description=_one_of(DTYPES))
     math: MathName = Field(STRICT, description=f"the least precise arithmetic allowed: {_one_of(MATHS)}")
@@ -87,6 +89,10 @@ class Problem(Schema):
     def least_work(self) -> tuple[float, float]:
         """Returns the arithmetic and the bytes that no direct method can do without."""
         return self.flops(), self.bytes_moved()
+
+    def weights(self) -> list[Tensor]:
+        """Returns the inputs that a network fetches from memory, since no layer before has just written them."""
+        return [each for each in self.inputs() if each.constant]
 
     def allowing(self, math: Math) -> Self:
         """Returns the problem that a kernel with its own `math` is checked on."""

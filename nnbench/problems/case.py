@@ -10,6 +10,7 @@ from typing import cast
 from nnbench.problems.arithmetic import STRICT
 from nnbench.problems.base import Problem
 from nnbench.problems.coverage import Coverage
+from nnbench.problems.models.language import LanguageStep
 from nnbench.problems.ops.base import Op
 from nnbench.problems.tensor_problem import TensorProblem
 
@@ -42,6 +43,9 @@ class Case:
     coverage: Coverage | None = None
     input_limit: float | None = None
     """It is the largest magnitude that the kernel under test is meant for. Hard inputs stay within it."""
+    network: bool = False
+    """It says whether the case is a model or a layer of one, whose weights the other layers push out of the caches."""
+    step: LanguageStep | None = None
 
     @cached_property
     def id(self) -> str:

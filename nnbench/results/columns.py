@@ -6,9 +6,11 @@ from itertools import dropwhile, takewhile
 from typing import Annotated, NamedTuple
 
 from nnbench.measure import meters
+from nnbench.measure.percentiles import Percentiles
 from nnbench.measure.resources import Resources
 from nnbench.measure.summary import Summary
 from nnbench.problems.coverage import Coverage
+from nnbench.problems.models.language import LanguageStep
 from nnbench.problems.ops import BUILT_IN
 from nnbench.results.records import CaseRecord, Ceiling, Round, Start, TargetRecord
 from nnbench.support.columns import Column, column_type, columns_of
@@ -17,7 +19,7 @@ from nnbench.support.columns import Column, column_type, columns_of
 class RunColumns(NamedTuple):
     threads: Annotated[int, Column("The threads that CPU devices had.")]
     seed: Annotated[int, Column("The seed of the generated inputs.")]
-    cache: Annotated[str, Column("`warm`, `cold` or `rotate`.")]
+    cache: Annotated[str, Column("`warm`, `weights`, `cold` or `rotate`.")]
     run_cases: Annotated[int, Column("How many cases the run was to have.")]
     run_finished: Annotated[bool, Column("Whether the run got to its end.")]
     run_rows: Annotated[int, Column("How many rows the file was written with.")]
@@ -37,11 +39,12 @@ class DerivedColumns(NamedTuple):
     gb_per_s: Annotated[float, Column("The bytes of its inputs and outputs divided by its time.")]
     bound: Annotated[str, Column("`compute`, `memory` or `launch`, whichever limit allows the least speed.")]
     roofline_share: Annotated[float, Column("The time that this limit allows, divided by `median_us`.")]
+    tokens_per_s: Annotated[float, Column("The new tokens of a language model's step, divided by its time.")]
 
 
 _BEFORE = columns_of(Start, RunColumns, CaseRecord)
 _AFTER = columns_of(TargetRecord, DeviceColumns, Round, Summary, DerivedColumns, Ceiling, Resources, Coverage)
-_AFTER = _AFTER | columns_of(*meters.reading_types())
+_AFTER = _AFTER | columns_of(Percentiles, LanguageStep, *meters.reading_types())
 MEANINGS = {name: each.meaning for name, each in (_BEFORE | _AFTER).items()}
 BEFORE_PARAMETERS = {name: each.type for name, each in _BEFORE.items()}
 AFTER_PARAMETERS = {name: each.type for name, each in _AFTER.items()}

@@ -6,8 +6,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from nnbench.measure.sampling import Samples
+from nnbench.options import Cache
 from nnbench.problems.arithmetic import STRICT, Math
 from nnbench.problems.coverage import Coverage
+from nnbench.problems.models.language import LanguageStep
 from nnbench.results.migrations import FORMAT
 from nnbench.support.columns import Column, distinct
 from nnbench.support.device import Device
@@ -16,6 +18,7 @@ Status = Literal["ok", "unchecked", "wrong", "unsupported", "compile_error", "ru
 COMPLETED = ("ok", "unchecked")
 """The statuses of a row that ran to its end, and so may have a time."""
 PASSING = ("ok", "unsupported")
+_OUTPUT_ERROR = "The relative L2 distance of the outputs from those of `--compare-to`, or of the other side in `ab`."
 
 
 class Record(BaseModel):
@@ -33,6 +36,7 @@ class CaseRecord(Record):
     flops: int
     bytes: int
     coverage: Coverage | None = None
+    step: LanguageStep | None = None
 
 
 class TargetRecord(Record):
@@ -46,6 +50,8 @@ class TargetRecord(Record):
     math: Math = STRICT
     """What a user's kernel allows itself."""
     input_limit: Annotated[float | None, Column("The largest magnitude that your kernel is meant for.")] = None
+    threads: int | None = None
+    """It is set only in a sweep over threads."""
 
 
 class Start(Record):
@@ -145,6 +151,11 @@ class Round(Record):
     tolerance: Annotated[str, Column("Where the allowance came from.", distinct)] = ""
     max_abs_err: Annotated[float | None, Column("The worst error.", max)] = None
     err_ratio: Annotated[float | None, Column("The worst error over its allowance. Above 1 is wrong.", max)] = None
+    output_error: Annotated[float | None, Column(_OUTPUT_ERROR, max)] = None
+    input_shapes: Annotated[str, Column("A whole model's inputs.")] = ""
+    output_shapes: Annotated[str, Column("Its outputs, in its first run.")] = ""
+    cache: Cache | None = None
+    """It is what was asked for, and the samples say what they were taken with."""
     # Later rounds find the compiler's cache warm, so these two are the first round's.
     compile_ms: Annotated[float | None, Column("The time of allocating, compiling and loading.")] = None
     first_run_us: Annotated[float | None, Column("The time of the first run.")] = None

@@ -7,8 +7,10 @@ from typing import Any, cast
 import pandas as pd
 
 from nnbench.measure import meters
+from nnbench.measure.percentiles import percentiles
 from nnbench.measure.summary import summarise
 from nnbench.problems.arithmetic import STRICT, Math, loosest
+from nnbench.problems.models.model import Model
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS, PARAMETER_COLUMNS, DeviceColumns, RunColumns
 from nnbench.results.journal import Journal
 from nnbench.results.records import COMPLETED, CaseRecord, Ceiling, Record, Round, TargetRecord
@@ -58,7 +60,7 @@ def _declared(record: Record) -> dict[str, Any]:
 
 def _identity(journal: Journal, case: CaseRecord, target: TargetRecord) -> dict[str, Any]:
     start, settings = journal.start, journal.start.settings
-    threads = journal.hosts[target.host].threads if start.cluster else settings["threads"]
+    threads = journal.hosts[target.host].threads if start.cluster else target.threads or settings["threads"]
     progress = len(start.cases), journal.finished, len(journal.rounds)
     return {
         **_declared(start),
@@ -66,6 +68,7 @@ def _identity(journal: Journal, case: CaseRecord, target: TargetRecord) -> dict[
         **_declared(case),
         **case.parameters,
         **(rounded(asdict(case.coverage)) if case.coverage else {}),
+        **(asdict(case.step) if case.step else {}),
         "math": loosest(cast(Math, case.parameters.get("math", STRICT)), target.math),
         **target_columns(target),
     }
@@ -85,6 +88,11 @@ def _outcome(case: CaseRecord, rounds: list[Round]) -> dict[str, Any]:
         row |= {"gflops": case.flops / summary.median_us / 1e3, "gb_per_s": case.bytes / summary.median_us / 1e3}
         row |= _roofline(case, last.ceiling, summary.median_us) if last.ceiling else {}
         warnings += summary.warnings
+        if case.op == Model.name:
+            row |= percentiles([time for each in samples for time in each.times_us])._asdict()
+            row |= {"tokens_per_s": case.step.tokens / summary.median_us * 1e6} if case.step else {}
+    if cache := (first.samples and first.samples.cache) or first.cache:
+        row["cache"] = cache
     row |= {"message": "; ".join(filter(None, details)) or None, "warnings": " ".join(warnings) or None}
     return rounded(row) | {"err_ratio": row.get("err_ratio")}  # rounding must not bring a ratio above 1 back to 1
 

@@ -15,7 +15,7 @@ from nnbench.checking.inputs import Pass, passes
 from nnbench.checking.oracle import Oracle
 from nnbench.checking.steps import HIGH, LOW, Step, first_step
 from nnbench.options import Config
-from nnbench.problems.base import Part
+from nnbench.problems.base import Part, Problem
 from nnbench.runner.workers.diagnosis import NONDETERMINISTIC
 from nnbench.runner.workers.process import Failure, Worker, Wrong, WrongKind
 from nnbench.runner.workers.service import Output, Service
@@ -64,6 +64,7 @@ class Checker:
         self.leeway, self.truncates = Leeway(), False
         self._hard_passes: list[HardPass] = []
         self._latest: Pass = self._timed
+        self._unchecked = ""
 
     def ordinary(self, only_timed: bool = False) -> None:
         """Leaves the program holding the inputs that it is timed on."""
@@ -83,6 +84,7 @@ class Checker:
         if not timed:
             self._require_right(self._run(Step(self._timed, None, self._timed)), "on a second run, ")
         if not self._problem.takes_any_inputs:
+            self._check_pieces()
             return
         self._refill()
         self._check_bias()
@@ -96,7 +98,25 @@ class Checker:
     def vacuous(self) -> str:
         """Why the passes so far could not have told an output of zeros from the right one, if they could not."""
         ordinary = list(map(self._oracle.comparator, reversed(self.outputs)))  # the last is likeliest to be kept
-        return ordinary[0].vacuous(ordinary, map(self._oracle.comparator, self._hard_passes))
+        return self._unchecked or ordinary[0].vacuous(ordinary, map(self._oracle.comparator, self._hard_passes))
+
+    def _check_pieces(self) -> None:
+        comparator = self._oracle.comparator(self._timed)
+        if not comparator.pieces:
+            return
+        try:
+            outputs = self._outputs_of(comparator.pieces)
+        except Failure as failure:
+            self._unchecked = f"it must be checked in pieces, and the runtime cannot run it so: {failure.line}"
+            return
+        self._record(verdict := comparator.compare_pieces(outputs))
+        if verdict.message:
+            raise Wrong("values", verdict.message)
+
+    def _outputs_of(self, problem: Problem) -> Arrays:
+        """The worker is left with that problem's program in place of the row's."""
+        self._worker.call(Service.build, replace(self._oracle.case, problem=problem), None)
+        return self._worker.call(Service.check, first_step(self._timed), self._config.seed).values
 
     def _refill(self) -> None:
         """The real pass once more, with the third fill. Even a difference within the allowance needs a cause."""
@@ -235,9 +255,7 @@ class Checker:
 
         def differs(part: Part) -> bool:
             oracle = replace(self._oracle, case=replace(self._oracle.case, problem=part.problem))
-            self._worker.call(Service.build, oracle.case, None)
-            output = self._worker.call(Service.check, first_step(self._timed), self._config.seed)
-            return bool(oracle.comparator(self._timed).compare(output.values, self.leeway).message)
+            return bool(oracle.comparator(self._timed).compare(self._outputs_of(part.problem), self.leeway).message)
 
         if not (parts := self._worker.call(Service.parts)):
             return []

@@ -1,6 +1,7 @@
 """Works out a run's options from its config file, and the variables and flags that beat it."""
 
 import os
+import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,11 +9,12 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from nnbench.options import REMOTE, Config, Options, declared, flag
+from nnbench.options import MOST_THREADS, REMOTE, Config, Options, declared, flag
 from nnbench.support import bundled, document, schema
 from nnbench.support.errors import InputError, shown, suggest
 from nnbench.support.redaction import redacted
 from nnbench.workload.compat import ck
+from nnbench.workload.faults import reported_at
 
 VARIABLES = {f"NNBENCH_{key.upper()}": key for key in declared()}
 _PLURALS = {"backends": "backend", "kernel_files": "kernel_file", "op_files": "op_file", "variants": "variant"}
@@ -33,7 +35,8 @@ def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Resolved:
         sources["tune"] = tuner.source
     for name, key in (ck.OPTIONS | VARIABLES).items():
         if text := environ.get(name, "").strip():
-            values[key] = [part.strip() for part in text.split(",")] if declared()[key].repeatable else text
+            parts = re.split(",(?=[^,]*=)" if key == "dim" else ",", text)
+            values[key] = [part.strip() for part in parts] if declared()[key].repeatable else text
             sources[key] = without_secrets(f"{name}={text}")
     for key, value in flags.items():
         if value is not None:
@@ -44,6 +47,9 @@ def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Resolved:
     from_file = _read_file(bundled.files("configs")["default"]) | chosen
     if "rounds" in values:  # a number that was asked for by name is exact
         from_file.pop("max_rounds", None)
+        from_file["model_time"] = 0
+    if "threads" in values:
+        values |= _thread_sweep(values["threads"], sources["threads"])
     try:
         options = Options.model_validate(from_file | values)
     except ValidationError as error:
@@ -68,6 +74,14 @@ def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Resolved:
     return Resolved(options, [source for source in sources.values() if not source.startswith("--")], notes)
 
 
+def _thread_sweep(value: object, source: str) -> dict[str, object]:
+    if len(typed := value.split(",") if isinstance(value, str) else schema.listed(value)) < 2:
+        return {"threads": typed[0] if typed else None}
+    with reported_at(source):
+        counts = tuple(dict.fromkeys(schema.integer(each, 1, MOST_THREADS) for each in typed))
+    return {"threads": max(counts), "thread_counts": counts if counts[1:] else ()}
+
+
 def without_secrets(assignment: str) -> str:
     """A variable as results and messages may show it. Only an option's value or a driver's is known to be no secret."""
     name, _, text = assignment.partition("=")
@@ -85,7 +99,7 @@ def _require_one_place(options: Options, sources: Mapping[str, str]) -> None:
     def given(key: str) -> str:
         return sources.get(key, f"the config's {key}")
 
-    for key in ("cluster", "sanitize", "whole_model"):
+    for key in ("cluster", "sanitize"):
         if options.remote and getattr(options, key):
             raise InputError(f"{given(key)} does not work on a remote device; leave out it or {given('remote')}")
     if options.cool_to and not options.remote:

@@ -2,10 +2,11 @@
 
 import os
 import platform
+import re
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from importlib import metadata
@@ -14,10 +15,11 @@ from typing import Any
 
 from nnbench.backends.common import quirks
 from nnbench.backends.common.builds import build_digest
-from nnbench.backends.registry import function_backends, languages, reachable, registered, user_languages
+from nnbench.backends.registry import function_backends, languages, reachable, registered, runtimes_of, user_languages
 from nnbench.backends.remote.machine import machine_of
 from nnbench.checking.comparator import Comparator, Tolerance
 from nnbench.checking.inputs import Pass
+from nnbench.checking.norm import NoReference
 from nnbench.checking.oracle import Oracle
 from nnbench.kernels import pinning
 from nnbench.kernels.launch import Settings, digest_of
@@ -26,15 +28,17 @@ from nnbench.kernels.user.dependencies import contents, dependencies
 from nnbench.kernels.user.file import UserKernel, read_kernel_file
 from nnbench.kernels.user.python_kernel import PythonKernel, as_kernel
 from nnbench.kernels.variants import MEMORY_FORMAT, NATIVE
-from nnbench.options import Config, Options
+from nnbench.options import Cache, Config, Options
 from nnbench.problems.case import Case
+from nnbench.problems.models import exports
+from nnbench.problems.models.model import Model
 from nnbench.problems.ops import OPS, Catalogue
 from nnbench.problems.user_code import Code
 from nnbench.results.journal import Journal
-from nnbench.results.records import CaseRecord, Start, Status, TargetRecord
+from nnbench.results.records import CaseRecord, Start, TargetRecord
 from nnbench.results.tuning_cache import TuningCache
 from nnbench.runner import config
-from nnbench.runner.models import require_runtimes, with_models
+from nnbench.runner.models import asking_option, with_models
 from nnbench.runner.targets import Target, forceable, on_device, parse_variants
 from nnbench.runner.workers import discovery
 from nnbench.runner.workers.discovery import Request
@@ -52,7 +56,7 @@ from nnbench.workload.overrides import Overrides
 from nnbench.workload.sources import read_workloads
 
 DEFAULT_WORKLOAD = "quickstart"
-_UNRECORDED = {"description", "backend", "kernel_file", "programs", "tune_cache"}
+_UNRECORDED = {"description", "backend", "kernel_file", "programs", "tune_cache", "model_time"}
 _UNRECORDED |= {"remote", "armcl_root", "cool_to", "cool_time"}  # a device may have a new address after a reboot
 
 
@@ -67,11 +71,14 @@ class Job:
     left_out: list[str]
     """Lines for the user: what a source holds that has no case or an inexact one, and how a name was understood."""
     sources: list[str]
-    has_model: bool
+    cache_by_default: bool = False
+    """It says whether the options' `cache` was chosen for the networks, so that the other cases stay warm."""
+    _export_failures: dict[str, Failure] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
-        return "+".join(dict.fromkeys(case.workload for case in self.cases))
+        """It leaves out the points of a sweep over `--dim`."""
+        return "+".join(dict.fromkeys(re.sub(r" \S+=\d+", "", case.workload) for case in self.cases))
 
     @property
     def rounds(self) -> int:
@@ -94,6 +101,9 @@ class Job:
     def threads(self) -> int:
         return self.options.threads or self.machine.cpus
 
+    def cache_of(self, case: Case) -> Cache:
+        return "warm" if self.cache_by_default and not case.network else self.options.cache
+
     def here(self) -> "Job":
         """Returns the job as this machine runs it. On a cluster, each host fills in its own number of threads."""
         return self.with_options(threads=self.threads)
@@ -110,16 +120,40 @@ class Job:
         """The workers that tried the devices are left in `spares`."""
         if not (devices := discovery.select(self.requests, self.options, note, spares, absent)):
             raise NnbenchError("no backend is available; `nnbench devices` says how to get one")
-        require_runtimes(self.cases, [device.backend for device in devices])
         ops = frozenset(OPS) | {case.problem.name for case in self.cases}
-        targets = (target for device in devices for target in on_device(device, ops, self.variants, self.kernels))
-        return [target for target in targets if any(map(target.runs, self.cases))]
+        targets = [target for device in devices for target in on_device(device, ops, self.variants, self.kernels)]
+        for case in self.cases:
+            if (kind := case.problem.model_format) and not any(each.runs(case) for each in targets):
+                reason = f"no backend that can load {case.workload} is available; install {runtimes_of(kind)[0]}"
+                if asked := asking_option(self.options):
+                    raise InputError(f"{asked}: {reason}")
+                note(f"The model itself does not run, since {reason}.")
+        return [
+            replace(target, threads=count)
+            for target in targets
+            if any(map(target.runs, self.cases))
+            for count in (self.options.thread_counts if target.device.kind == "cpu" else ()) or [None]
+        ]
+
+    def export(self, case: Case, target: Target) -> None:
+        """Gives a runtime for ONNX a PyTorch model's file. It is made in a worker of its own, which is not timed."""
+        model, formats = case.problem, registered()[target.device.backend].model_formats
+        if not isinstance(model, Model) or "onnx" not in formats or exports.exists(Path(model.as_onnx().file)):
+            return
+        if case.id not in self._export_failures:
+            with WorkerPool(Service, self.options) as pool:
+                try:
+                    return pool.worker(0).submit(Service.export, model).result(self.options.timeout * model.slowness)
+                except Failure as failure:
+                    self._export_failures[case.id] = Failure("unsupported", failure.line)
+        raise self._export_failures[case.id]
 
     def oracle(self, case: Case, shared: bool = False) -> Oracle:
         return Oracle(case, self.options.seed, self.tolerance, shared, partial(_reference_in_worker, self.options))
 
     def pinned(self, case: Case, target: Target) -> Settings:
-        forced = {"variant": target.variant} if target.variant in forceable(target.device.backend) else {}
+        offered = *forceable(target.device.backend), *registered()[target.device.backend].model_variants
+        forced = {"variant": target.variant} if target.variant in offered else {}
         names = target.setting_names
         # A layer of an imported model would get its images from another layer.
         usual = {MEMORY_FORMAT: NATIVE} if case.coverage and MEMORY_FORMAT in names and not target.kernel else {}
@@ -129,6 +163,7 @@ class Job:
         settings = self.options.model_dump(mode="json", include=set(Config.model_fields) - _UNRECORDED)
         codes = {Code.of(kind) for kind in {type(case.problem) for case in self.cases}}
         settings["op_file"] = sorted(digest_of([code.digest, contents(dependencies(*code))]) for code in codes if code)
+        settings["compare_to"] = self.options.compare_to
         settings["device_env"] = list(map(redacted, self.options.device_env))
         return Start(
             **run_identity(self.options),
@@ -162,10 +197,13 @@ def prepare(
         if getattr(options, key) and not options.cluster:
             raise InputError(f"--{key} is for a cluster's hosts; add --cluster ADDRESS")
     require_no_thread_variable("device_env", options.device_env)
+    if options.thread_counts and (options.cluster or options.tune):
+        raise InputError(f"--{'tune' if options.tune else 'cluster'} takes one number of threads; run it once for each")
     requests = [discovery.parse_request(text) for text in options.backend]
     default = str(bundled.files("workloads")[DEFAULT_WORKLOAD])
     sources = list(dict.fromkeys(map(os.path.expanduser, workloads))) or [default]
-    read = with_models(read_workloads(sources, options.dim, ops), options)
+    read = read_workloads(sources, options.dim, ops, options.model_inputs)
+    read = with_models(read, options, overrides, [each.backend for each in requests] or registered())
     expansion = expand(read, overrides, options.only)
     left_out = [*notes, *broken_ops, *(line for workload in read for line in workload.left_out)]
     kernels = _kernels(options.kernel_file, functions, expansion.cases, ops)
@@ -185,8 +223,10 @@ def prepare(
         _require_only_libraries_choices(options, requests)
     if options.tune:
         TuningCache(options.tune_cache)  # a fault in it must show before an earlier output is replaced
-    overridden, has_model = expansion.overrides + variables, any(workload.model for workload in read)
-    job = Job(expansion.cases, options, overridden, kernels, requests, variants, left_out, sources, has_model)
+    if by_default := "cache" not in options.model_fields_set and any(case.network for case in expansion.cases):
+        options = options.model_copy(update={"cache": "weights"})
+    overridden = expansion.overrides + variables
+    job = Job(expansion.cases, options, overridden, kernels, requests, variants, left_out, sources, by_default)
     return job if options.cluster or (options.remote and options.dry_run) else job.here()
 
 
@@ -194,10 +234,10 @@ def _reference_in_worker(config: Config, oracle: Oracle, which: Pass) -> Compara
     """The worker opens no device, and ends before anything is timed."""
     with WorkerPool(Service, config) as pool:
         try:
-            return pool.worker(0).call(Service.reference, oracle, which)
+            reply = pool.worker(0).submit(Service.reference, oracle, which)
+            return reply.result(config.timeout * oracle.case.problem.slowness)
         except Failure as failure:
-            status: Status = "unsupported" if failure.status == "unsupported" else "run_error"
-            raise Failure(status, f"it cannot be checked, since the reference run failed: {failure.line}") from None
+            return NoReference(f"the reference run failed: {failure.line}")
 
 
 def require_no_thread_variable(place: str, assignments: Sequence[str]) -> None:
@@ -239,6 +279,7 @@ def _case_record(case: Case) -> CaseRecord:
         flops=op.flops(),
         bytes=op.bytes_moved(),
         coverage=case.coverage,
+        step=case.step,
     )
 
 
@@ -253,6 +294,7 @@ def _target_record(target: Target, options: Options) -> TargetRecord:
         digest=kernel.digest() if kernel else build,
         math=target.math,
         input_limit=target.input_limit,
+        threads=target.threads,
     )
 
 

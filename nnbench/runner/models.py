@@ -1,55 +1,105 @@
-"""Adds the cases that `--whole-model` asks for."""
+"""Puts each model itself before its layers, wherever it can be run."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import xxhash
 
 from nnbench.backends.registry import runtimes_of
 from nnbench.options import Options
-from nnbench.problems.case import Case
 from nnbench.problems.models.model import Model
 from nnbench.support.errors import InputError
 from nnbench.workload import importers
+from nnbench.workload.expand import overrides_that_alter, selects
 from nnbench.workload.importers.dims import Dims
+from nnbench.workload.overrides import Overrides
 from nnbench.workload.reader import Entry, Value, Workload
-from nnbench.workload.tensors import require_feeds
 
 CASE_NAME = "whole model"
+_KINDS = "an ONNX, .tflite, .pt2 or Hugging Face model"
 
 
-def with_models(workloads: list[Workload], options: Options) -> list[Workload]:
-    if not options.whole_model:
-        if options.model_inputs:
-            raise InputError("--model-inputs is for the model itself; add --whole-model")
-        return workloads
-    if options.cluster:
-        raise InputError("--whole-model reads the model's file, which a cluster's hosts lack; run it on each of them")
-    if not any(each.model for each in workloads):
-        raise InputError("--whole-model needs an ONNX or .tflite model, or a workload that was imported from one")
-    return [
-        replace(each, entries=[*each.entries, _entry(each.model, options.model_inputs)]) if each.model else each
-        for each in workloads
-    ]
+def asking_option(options: Options) -> str:
+    """Returns a flag that was given and that needs the model to run, which is otherwise only a default."""
+    by_name = "--whole-model" * (options.whole_model and "whole_model" in options.model_fields_set)
+    return by_name or "--compare-to" * bool(options.compare_to)
 
 
-def require_runtimes(cases: Sequence[Case], backends: Sequence[str]) -> None:
-    for case in (each for each in cases if each.problem.model_format):
-        if not set(able := runtimes_of(case.problem.model_format)) & set(backends):
-            raise InputError(f"--whole-model: no backend in this run can load {case.workload}; add -b {able[0]}")
+def with_models(
+    workloads: list[Workload], options: Options, overrides: Overrides, backends: Collection[str]
+) -> list[Workload]:
+    asked = asking_option(options)
+    if (asked or options.model_inputs) and not any(each.model for each in workloads):
+        raise InputError(f"{asked or '--model-inputs'} needs {_KINDS}, or a workload that was imported from one")
+    return [_with_model(each, options, overrides, backends) if each.model else each for each in workloads]
 
 
-def _entry(model: Model, inputs: str) -> Entry:
-    path = Path(model.file)
-    if not model.feeds:  # a workload only names it
-        if not (read := importers.read(path, Dims(model.dim)).model):
-            raise InputError(f"{path}: not a model that a runtime can load; name an ONNX or .tflite file")
-        model = read
-    if inputs:
-        require_feeds(Path(inputs), model.feeds)
+def _with_model(workload: Workload, options: Options, overrides: Overrides, backends: Collection[str]) -> Workload:
+    model, asked = workload.model, asking_option(options)
+    assert model
+    wanted = options.whole_model and (asked or not options.only or any(selects(x, CASE_NAME) for x in options.only))
+    if wanted and not model.feeds and Path(model.file).exists():  # a workload only names it
+        read = importers.read(Path(model.file), Dims(model.dim, options.model_inputs or model.given))
+        if not read.model:
+            raise InputError(f"{model.file}: not a model that a runtime can load; name {_KINDS}")
+        workload = replace(workload, model=(model := read.model), step=read.step)
+    if not wanted or (obstacle := _obstacle(workload, model, options, overrides, backends)):
+        reason = obstacle if wanted else "it was left out; remove --no-whole-model"
+        if asked or not workload.entries:
+            notes = "".join(f". {line}" for line in workload.left_out[:5] if not workload.entries)
+            raise InputError(f"{asked or model.file}: the model itself cannot run, since {reason}{notes}")
+        note = [f"The model itself does not run, since {reason}."] * bool(wanted)
+        return replace(workload, left_out=workload.left_out + note)
+    if model.guessed:
+        arrays = ", ".join(f"{name}=..." for name in model.guessed)
+        raise InputError(
+            f"{model.file}: its work depends on the values of {', '.join(model.guessed)}, which nnbench would have to "
+            f"guess; save real ones with numpy.savez('inputs.npz', {arrays}) and add --model-inputs inputs.npz, or "
+            "time only its layers with --no-whole-model"
+        )
+    other = _compared(model, options.compare_to) if options.compare_to else None
+    values = vars(model) | {"digest": _digest(model), "other": other}
+    entry = Entry(CASE_NAME, Model, model.file, {key: Value(x, model.file) for key, x in values.items()}, network=True)
+    return replace(workload, entries=[entry, *workload.entries])
+
+
+def _obstacle(
+    workload: Workload, model: Model, options: Options, overrides: Overrides, backends: Collection[str]
+) -> str:
+    if options.cluster or options.remote:
+        flag = "--remote" if options.remote else "--cluster"
+        return f"its file does not travel; run nnbench on that machine, without {flag}"
+    if not Path(model.file).exists():
+        return f"{model.file} is missing; restore it"
+    if set(able := runtimes_of(model.format)).isdisjoint(backends):
+        return f"no backend in this run can load it; add -b {able[0]}"
+    changes = [x for each in workload.entries for x in overrides_that_alter(each, overrides.for_op(each.op), model)]
+    if (dtype := overrides.for_op(Model).get("dtype")) and not model.takes_any_dtype:
+        changes.append(dtype.source)
+    return f"{changes[0]} makes other layers than the model's; remove it, or use --dim" if changes else ""
+
+
+def _compared(model: Model, source: str) -> Model:
+    if not (path := Path(source)).exists():
+        raise InputError(f"--compare-to {source}: there is no such file; name {_KINDS}")
+    importers.require_model(path, "--compare-to")
+    if not (other := importers.read(path, Dims(model.dim)).model):
+        raise InputError(f"--compare-to {source}: not a model that a runtime can load; name {_KINDS}")
+    by_name = {each.name for each in model.feeds} == {each.name for each in other.feeds}
+    ours, theirs = ([x.shape for x in (sorted(each.feeds) if by_name else each.feeds)] for each in (model, other))
+    if ours != theirs:
+        raise InputError(f"--compare-to {source}: its inputs are {theirs}, and the model's {ours}; give one like it")
+    return other
+
+
+def _digest(model: Model) -> str:
+    """Separate weights may be many gigabytes, and so get a quicker hash."""
     digest = hashlib.sha256()
-    for each in filter(None, (model.file, inputs)):
-        with open(each, "rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    values = vars(model) | {"given": inputs, "digest": digest.hexdigest()}
-    return Entry(CASE_NAME, Model, str(path), {key: Value(raw, str(path)) for key, raw in values.items()})
+    for path in filter(None, (model.file, model.given, *model.weight_files)):
+        method: Any = xxhash.xxh3_128 if path in model.weight_files else "sha256"
+        with open(path, "rb") as file:
+            digest.update(hashlib.file_digest(file, method).digest())
+    return digest.hexdigest()

@@ -1,18 +1,22 @@
 """The order of a run: groups of cases, rounds in fresh workers, and the targets taking turns."""
 
+import itertools
 import statistics
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 
 from nnbench.checking.inputs import passes
 from nnbench.checking.oracle import Oracle
 from nnbench.measure.scatter import Scatter
 from nnbench.measure.summary import summarise
+from nnbench.options import ALL_COLD
 from nnbench.results.journal import Journal
 from nnbench.results.peaks import Peak, Roofline, least_us, stored
 from nnbench.results.records import COMPLETED, End, Round
 from nnbench.runner import preparation
+from nnbench.runner.contest import Contest, samples_wanted
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
 from nnbench.runner.preparation import CompileTimes, Row
@@ -43,13 +47,15 @@ class Rounds:
         """`pool` may hold workers that the first round can use. Times are held against `peaks`, or the stored ones."""
         self.job, self.targets, self._observer = job, targets, observer
         self.journal = journal or Journal(job.start_record(targets))
-        self._pools = pools_for(job, targets, observer, pool)
-        """Workers are kept by target, so a user's kernel has its own and cannot spoil a built-in row."""
+        self._pools = {job.threads: pools_for(job, targets, observer, pool)}
+        """Workers are kept by threads and then by target, so that a user's kernel cannot spoil a built-in row."""
+        for count in {each.threads for each in targets if each.threads} - {job.threads}:
+            self._pools[count] = pools_for(job.with_options(threads=count), targets, observer)
         self._tuner = Tuner(job, observer)
         self._compile_times: dict[Row, CompileTimes] = {}
         self._scatters = [Scatter() for _ in targets]
         peaks = stored() if peaks is None else peaks
-        self._rooflines = [Roofline(target.device, job.threads, peaks, job.machine.name) for target in targets]
+        self._rooflines = [Roofline(x.device, x.threads or job.threads, peaks, job.machine.name) for x in targets]
 
     def run(self, after_record: Callable[[], None] = ignore) -> Journal:
         with closing(self.trials()) as trials:
@@ -67,8 +73,12 @@ class Rounds:
             for group in self.groups(range(len(self.job.cases)), self.job.most_rounds > 1):
                 oracles = {case: self.job.oracle(self.job.cases[case], len(self.targets) > 1) for case in group}
                 self.prepare(group, oracles)
-                for round_ in range(self.job.most_rounds):
-                    yield from self._round(round_, oracles)
+                contest = Contest(self.job, partial(self._rounds_of, group[0])) if self._is_model(group[0]) else None
+                for round_ in itertools.count():
+                    more = contest.undecided(round_) if contest else []
+                    if round_ >= self.job.most_rounds and not more:
+                        break
+                    yield from self._round(round_, oracles, more)
                     self.end_workers()
                     if round_ == 0 and self._only_first_rounds(group):
                         self._observer.provisional(self.journal, sum(self.rounds_left(*pair) for pair in pairs))
@@ -80,23 +90,28 @@ class Rounds:
         return [(case, target) for case in cases for target in targets if self._applies(case, target)]
 
     def open(self, targets: Iterable[int], wait: bool = True) -> None:
-        self._pools[0].open({target: self.targets[target].device for target in targets}, wait)
+        wanted = list(targets)
+        for pools in self._pools.values():
+            pools[0].open({at: self.targets[at].device for at in wanted if self._pools_of(at) is pools}, wait)
 
-    def measure(self, oracle: Oracle, case: int, target: int) -> Trial:
-        """Gives one row one more round."""
-        left, round_ = self.rounds_left(case, target), self.journal.rounds.count((case, target))
-        trial = self._trial(oracle, Round(case=case, target=target, round=round_))
+    def attempt(self, oracle: Oracle, case: int, target: int) -> Trial:
+        """Gives one row one more round, which counts once it is given to `keep`."""
+        return self._trial(oracle, Round(case=case, target=target, round=self.journal.rounds.count((case, target))))
+
+    def keep(self, trial: Trial) -> Trial:
+        row = trial.record.case, trial.record.target
+        left = self.rounds_left(*row)
         self.journal.add(trial.record)
-        self._observer.advance(left - self.rounds_left(case, target))
+        self._observer.advance(left - self.rounds_left(*row))
         return trial
 
     def end_workers(self) -> None:
         """Ends every worker that has been used, so that the next round has fresh ones."""
-        for pool in (self._tuner.pool, *self._pools):
+        for pool in itertools.chain([self._tuner.pool], *self._pools.values()):
             pool.end_all()
 
     def close(self) -> None:
-        for pool in (self._tuner.pool, *self._pools):
+        for pool in itertools.chain([self._tuner.pool], *self._pools.values()):
             pool.close()
 
     def prepare(self, group: Sequence[int], oracles: Mapping[int, Oracle]) -> None:
@@ -105,6 +120,8 @@ class Rounds:
         if job.options.sanitize:
             return
         for index, target in enumerate(self.targets):
+            if self._pools_of(index) is not self._pools[job.threads]:
+                continue
             left = max((self.rounds_left(case, index) for case in group), default=0)
             workers[target.device] += min(left, 1) if job.options.remote else left  # an idle agent still takes a link
         first = [(case, index) for case in group for index in range(len(self.targets)) if self._due(case, index, 0)]
@@ -113,7 +130,7 @@ class Rounds:
         plain = {case for case, index in first if not self.targets[index].needs_own_references}
         self._observer.doing("starting workers and compiling")
         references = [oracle for case, oracle in oracles.items() if case in plain]
-        self._compile_times |= preparation.prepare(job, self._pools[0], +workers, rows, references)
+        self._compile_times |= preparation.prepare(job, self._pools[job.threads][0], +workers, rows, references)
 
     def _only_first_rounds(self, group: list[int]) -> bool:
         """Whether the run's last group has had just one round. Until then, a total would lack some of its cases."""
@@ -121,28 +138,36 @@ class Rounds:
         return len(self.job.cases) - 1 in group and all(len(done) <= 1 for done in rows)
 
     def groups(self, cases: Iterable[int], again: bool) -> Iterator[list[int]]:
-        """Cases whose references fit in memory together, since each is kept if its case is to run `again`."""
+        """Cases whose references fit in memory together, since each is kept if its case is to run `again`.
+
+        A whole model comes first and alone, so that it has processes of its own.
+        """
         group: list[int] = []
         kept, room = 0, host.spare_memory()
-        for index in cases:
+        for index in sorted(cases, key=lambda each: not self._is_model(each)):
+            if self._is_model(index):
+                yield [index]
+                continue
             size = self.job.oracle(self.job.cases[index]).kept_bytes if again else 0
             if group and (kept + size > room or len(group) == GROUP_CASES):
                 yield group
                 group, kept = [], 0
             group.append(index)
             kept += size
-        yield group
+        if group:
+            yield group
 
-    def _round(self, round_: int, oracles: dict[int, Oracle]) -> Iterator[Trial]:
+    def _round(self, round_: int, oracles: dict[int, Oracle], more: Sequence[int]) -> Iterator[Trial]:
+        """The targets in `more` have it even if it was not planned."""
         targets = range(len(self.targets))
-        due = {case: [target for target in targets if self._due(case, target, round_)] for case in oracles}
+        due = {case: [at for at in targets if self._due(case, at, round_, at in more)] for case in oracles}
         self.open(target for waiting in due.values() for target in waiting)
         for case, waiting in due.items():
             # Who goes first changes with each case and round, so that drift favours no target.
             turn = (case + round_) % max(1, len(waiting))
             for target in waiting[turn:] + waiting[:turn]:
-                yield self.measure(oracles[case], case, target)
-            again = any(self._due(case, target, round_ + 1) for target in targets)
+                yield self.keep(self.attempt(oracles[case], case, target))
+            again = self._is_model(case) or any(self._due(case, target, round_ + 1) for target in targets)
             oracles[case].keep_only(passes(self.job.cases[case])[-1:] if again else ())
 
     def _trial(self, oracle: Oracle, record: Round) -> Trial:
@@ -153,12 +178,14 @@ class Rounds:
         record.wanted, record.tuned = dict(choice.wanted), choice.tuned
         record.candidates = list(choice.candidates)
         job = self.job.with_options(precision=max(self.job.options.precision, self._scatters[index].share))
+        if self._is_model(record.case):
+            job = job.with_options(min_samples=samples_wanted(job, earlier or ()))
 
         def attempt(afresh: bool = True) -> Trial:
             if afresh:
                 self.close()  # the spares too were started with the cache that is in doubt
             trial = Trial(job, oracle, self.targets, record.model_copy(deep=True), self._observer)
-            trial.run(self._pools, choice.wanted)
+            trial.run(self._pools_of(index), choice.wanted)
             if afresh:
                 self.close()
             return trial
@@ -170,7 +197,7 @@ class Rounds:
         if times := self._compile_times.pop((record.case, index), None):
             times.charge(record)
         problem = trial.oracle.case.problem
-        record.ceiling = self._rooflines[index].ceiling(problem, self.job.options.cache != "warm")
+        record.ceiling = self._rooflines[index].ceiling(problem, self.job.options.cache in ALL_COLD)
         if record.ceiling and record.samples and trial.built and (target.kernel or self._rooflines[index].measured):
             least = least_us(problem, record.ceiling, bool(trial.built.amplification))
             if (median := statistics.median(record.samples.times_us)) < least:
@@ -184,8 +211,19 @@ class Rounds:
         return trial
 
     def _choose(self, oracle: Oracle, index: int) -> Choice:
-        target, pool = self.targets[index], self._pools[0]
+        target, pool = self.targets[index], self._pools_of(index)[0]
         return self._tuner.choose(oracle, target, lambda: pool.worker(index, target.device).call(Service.limits))
+
+    def _pools_of(self, target: int) -> list[WorkerPool[Service]]:
+        return self._pools[self.targets[target].threads or self.job.threads]
+
+    def _is_model(self, case: int) -> bool:
+        return bool(self.job.cases[case].problem.model_format)
+
+    def _rounds_of(self, case: int) -> dict[int, list[Round]]:
+        return {
+            at: self.journal.rounds[case, at] for at in range(len(self.targets)) if (case, at) in self.journal.rounds
+        }
 
     def _applies(self, case: int, target: int) -> bool:
         return self.targets[target].runs(self.job.cases[case])
@@ -194,9 +232,9 @@ class Rounds:
         done = self.journal.rounds.get((case, target), [])
         return rounds_left(self.job, done) if self._applies(case, target) else 0
 
-    def _due(self, case: int, target: int, round_: int) -> bool:
+    def _due(self, case: int, target: int, round_: int, unplanned: bool = False) -> bool:
         done = self.journal.rounds.get((case, target), [])
-        return self._applies(case, target) and len(done) == round_ and needs_more(self.job, done)
+        return self._applies(case, target) and len(done) == round_ and (unplanned or needs_more(self.job, done))
 
 
 def rounds_left(job: Job, done: Sequence[Round]) -> int:

@@ -26,6 +26,8 @@ class Target:
     variant: str = ""
     ops: frozenset[str] = field(default_factory=lambda: frozenset(OPS))
     host: str = ""
+    threads: int | None = None
+    """It is set only in a sweep over threads."""
 
     @property
     def implementation(self) -> str:
@@ -56,7 +58,8 @@ class Target:
 
     def runs(self, case: Case) -> bool:
         if needed := case.problem.model_format:
-            return self.implementation == BUILTIN and registered()[self.device.backend].model_format == needed
+            backend = registered()[self.device.backend]
+            return needed in backend.model_formats and self.implementation in (BUILTIN, *backend.model_variants)
         return case.problem.name in self.ops
 
 
@@ -97,6 +100,7 @@ def on_device(
     if untuned and device.backend in languages():
         yield Target(device, variant=UNTUNED, ops=ops)
     yield from (Target(device, variant=name, ops=frozenset(offered[name])) for name in forced)
+    yield from (Target(device, variant=name, ops=frozenset()) for name in registered()[device.backend].model_variants)
     for kernel in kernels:
         if kernel.header.backend == device.backend:
             yield (own := Target(device, kernel, ops=frozenset([kernel.header.op])))

@@ -8,6 +8,7 @@ from nnbench.backends.registry import sanitizer_of
 from nnbench.checking.inputs import Pass, passes
 from nnbench.checking.oracle import Oracle
 from nnbench.kernels.launch import Settings
+from nnbench.problems.models.model import shapes_text
 from nnbench.results.records import COMPLETED, Round
 from nnbench.runner.checker import Checker
 from nnbench.runner.files import RowFiles
@@ -46,6 +47,7 @@ class Trial:
         self.target = target = targets[record.target]
         self._job, self._observer, self._files = job, observer, RowFiles(job.options, oracle.case, target, targets)
         self.case, self.oracle, self.record = oracle.case, oracle.for_kernel(target.math, target.input_limit), record
+        record.cache = job.cache_of(self.case)
         self.checker: Checker | None = None
         self.failure: Failure | None = None
         self.built: Built | None = None
@@ -56,7 +58,9 @@ class Trial:
         try:
             for pool in pools[: _tool_count(self._job, self.target)]:
                 worker = pool.worker(self.record.target, self.target.device)
+                self._job.export(self.case, self.target)
                 self.oracle.require_reference()
+                worker.timeout *= self.case.problem.slowness  # a model's worker serves nothing else
                 building = worker.submit(Service.build, self.oracle.case, self.target.kernel, wanted)
                 self._check_and_time(worker, building.result(on_message=self._files.emit_source))
                 self._unload(worker)
@@ -106,7 +110,7 @@ class Trial:
         longer = {key: max(getattr(options, key), least) for key in ("warmup", "min_time", "max_time")}
         host.settle()
         contended = presence.contended(self.target.device, self._job.options.remote)
-        samples, after = worker.call(Service.sample, options.model_copy(update=longer))
+        samples, after = worker.call(Service.sample, options.model_copy(update=longer | {"cache": self.record.cache}))
         contended = contended or presence.contended(self.target.device, self._job.options.remote)
         self.record.samples = samples.model_copy(update={"readings": samples.readings | {"contended": contended}})
         return after
@@ -129,9 +133,22 @@ class Trial:
             reasons = [built.tolerance_reason] * bool(built.amplification) + ["toward zero"] * checker.truncates
             record.tolerance = self.oracle.comparator(next(iter(checker.outputs))).label(reasons)
             record.max_abs_err, record.err_ratio = checker.max_abs_err, checker.err_ratio
+            if self.case.problem.model_format:
+                self._describe_model(outputs[0].values)
         record.warnings |= checker.warnings
         if self._job.options.verbose or self._job.options.save_tensors:
             self._keep_tensors(checker)
+
+    def _describe_model(self, got: Arrays) -> None:
+        record, comparator = self.record, self.oracle.comparator("real")
+        if record.round:
+            return
+        named = dict(zip(comparator.values, got.values(), strict=True)) if len(comparator.values) == len(got) else got
+        record.input_shapes = shapes_text({each.name: each.shape for each in self.case.problem.inputs()})
+        record.output_shapes = shapes_text({name: each.shape for name, each in named.items()})
+        if comparator.movement:
+            record.output_error, note = comparator.movement.of(named)
+            record.note = "; ".join(filter(None, [record.note, note]))
 
     def _keep_tensors(self, checker: Checker) -> None:
         if self.failure:

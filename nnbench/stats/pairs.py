@@ -1,9 +1,11 @@
 """Runs that took turns: each round has a partner from the same moment, so their ratio is free of drift."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import stdtrit
 
 from nnbench.stats.noise import Floats, Indices, Noise, RoundLogs, pooled_by_device
 
@@ -37,3 +39,18 @@ def differences(before: RoundLogs, after: RoundLogs, devices: Indices) -> Differ
     own, levels = (moves**2).sum(axis=1) * count, (before.mean + after.mean) / 2
     noise = pooled_by_device(own, (kept - 1).astype(float), 1 / count, devices, levels)
     return Differences(change, noise, csr_array(moves))
+
+
+def clearly_ahead(first_us: Sequence[float], second_us: Sequence[float]) -> bool:
+    """Says whether the first is the faster, by the rounds that both have had, and allowing for every look."""
+    if (count := min(len(first_us), len(second_us))) < 2:
+        return False
+    rounds = [np.array(each[:count]) for each in (first_us, second_us)]
+    first, second = (RoundLogs.of(np.median(x)[None], np.array([count]), np.log(x), np.zeros(count)) for x in rounds)
+    change, noise, _ = differences(first, second, np.zeros(1, np.intp))
+    return bool(change[0] > stdtrit(noise.freedom[0], 1 - 0.025 / CHANCES) * np.sqrt(noise.variance[0]))
+
+
+def is_look(rounds: int, planned: int) -> bool:
+    """A plan of many rounds passes over the first look, and its end takes that look's place."""
+    return rounds in LOOKS or rounds == planned > LOOKS[0]

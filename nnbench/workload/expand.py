@@ -11,6 +11,7 @@ from nnbench.problems.arithmetic import MATHS
 from nnbench.problems.base import Problem
 from nnbench.problems.case import Case
 from nnbench.problems.coverage import Coverage, covered, is_unknown, summary, work_of
+from nnbench.problems.models.language import LanguageStep
 from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Op
 from nnbench.support import schema
@@ -40,11 +41,7 @@ def expand(workloads: Sequence[Workload], overrides: Overrides, only: Sequence[s
     selected = _with_selected_coverage(_select(list(map(_with_work_shares, workloads)), only))
     in_force = {op: overrides.for_op(op) for op in dict.fromkeys(entry.op for _, entry in selected)}
     overrides.require_matches(in_force)
-    changes = [each for chosen in in_force.values() for each in chosen.values() if each.key != "math"]
-    if Model in in_force and changes:
-        raise InputError(
-            f"{changes[0].source}: with --whole-model the layers must stay the model's; remove it, or use --dim"
-        )
+    by_name = {each.name: each for each in workloads}
     tensors = TensorReader()
     entries, total = [], 0
     altered: dict[str, dict[str, None]] = {}
@@ -54,7 +51,8 @@ def expand(workloads: Sequence[Workload], overrides: Overrides, only: Sequence[s
         entries.append((workload, entry))
         if (total := total + entry.size) > MAX_CASES:
             raise too_many_cases(entry.place)
-        if entry.coverage and (sources := _overrides_that_alter(before, in_force[entry.op])):
+        model = by_name[workload].model if workload in by_name else None
+        if entry.coverage and (sources := overrides_that_alter(before, in_force[entry.op], model)):
             altered.setdefault(workload, {}).update(dict.fromkeys(sources))
 
     cases: list[Case] = []
@@ -75,11 +73,23 @@ def expand(workloads: Sequence[Workload], overrides: Overrides, only: Sequence[s
             places[key] = entry.place
             if isinstance(entry, Rerun):
                 sweeps.setdefault((workload, case.name, case.op.name), []).append(len(cases))
-            cases.append(case)
+            source = None if workload in altered else by_name.get(workload)
+            cases.append(replace(case, step=_step(source, case.problem)) if source and source.step else case)
     for members in sweeps.values():
         _name_points(cases, members)
     typed = (override.source for chosen in in_force.values() for override in chosen.values())
     return Expansion(cases, list(dict.fromkeys(typed)))
+
+
+def _step(workload: Workload, problem: Problem) -> LanguageStep | None:
+    """A model that is loaded in another type takes another amount of memory."""
+    step, model = workload.step, workload.model
+    if not (step and model and model.takes_any_dtype):
+        return step
+    weights, cache = (
+        each * problem.dtype.bits // model.dtype.bits for each in (step.weights_bytes, step.kv_cache_bytes)
+    )
+    return replace(step, weights_bytes=weights, kv_cache_bytes=cache)
 
 
 def _with_work_shares(workload: Workload) -> Workload:
@@ -119,12 +129,16 @@ def _select(workloads: Sequence[Workload], only: Sequence[str]) -> list[tuple[st
     names = {entry.name for _, entry in entries}
     wanted = set() if only else names
     for pattern in only:
-        matched = {name for name in names if name == pattern or fnmatchcase(name.lower(), pattern.lower())}
+        matched = {name for name in names if selects(pattern, name)}
         if not matched:
             hint = suggest(pattern, itertools.islice(names, 1000), "`nnbench list WORKLOAD` shows the names")
             raise InputError(f"--only {shown(pattern)} matches no case; {hint}")
         wanted |= matched
     return [(workload, entry) for workload, entry in entries if entry.name in wanted or entry.op is Model]
+
+
+def selects(pattern: str, name: str) -> bool:
+    return name == pattern or fnmatchcase(name.lower(), pattern.lower())
 
 
 def _as_first_written(entry: Rerun, tensors: TensorReader) -> Rerun:
@@ -171,9 +185,12 @@ def _overridden(entry: Entry, overrides: dict[str, Override]) -> Entry:
     return replace(entry, values=values, axes=axes)
 
 
-def _overrides_that_alter(entry: Entry, overrides: dict[str, Override]) -> list[str]:
+def overrides_that_alter(entry: Entry, overrides: dict[str, Override], model: Model | None) -> list[str]:
     """Lists the overrides if they make other layers of the entry. `math` only says how a layer may be computed."""
-    if not (others := {key: each for key, each in overrides.items() if key != "math"}):
+    harmless = ("math", "dtype") if model and model.takes_any_dtype else ("math",)
+    if not (
+        others := {key: each for key, each in overrides.items() if key not in harmless or (each.op and key != "math")}
+    ):
         return []
     changed = _overridden(entry, others)
     pairs = itertools.zip_longest(_points(entry), _points(changed))
@@ -200,11 +217,11 @@ def _cases(workload: str, entry: Entry, tensors: TensorReader) -> Iterator[Case]
     for values in _points(entry):
         distinct.setdefault(_build(entry, values), values)
     varied = [key for key in keys if len({repr(values[key].raw) for values in distinct.values()}) > 1]
-    seen = set()
+    seen, network = set(), entry.network or bool(entry.coverage)
     for op, values in distinct.items():
         point = " ".join(f"{key}={'x'.join(map(str, schema.listed(values[key].raw)))}" for key in varied)
         given = tensors.read(entry.tensors, op) if entry.tensors and isinstance(op, Op) else None
-        case = Case(workload, entry.name, op, entry.count, given, point, entry.coverage)
+        case = Case(workload, entry.name, op, entry.count, given, point, entry.coverage, network=network)
         if case.id not in seen:
             seen.add(case.id)
             yield case

@@ -2,12 +2,13 @@
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnbench.problems.base import Problem
 from nnbench.problems.coverage import Coverage, Omission
+from nnbench.problems.models.language import LanguageStep
 from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Catalogue, Op
 from nnbench.support import document, schema
@@ -45,6 +46,7 @@ class Entry:
     count: int = 1
     tensors: Value | None = None
     coverage: Coverage | None = None
+    network: bool = False
 
     @property
     def size(self) -> int:
@@ -62,11 +64,13 @@ class Workload:
     """It is None unless the workload stands for a model."""
     model: Model | None = None
     """It is the model itself. One that a YAML file names has no `feeds` until it is read."""
+    step: LanguageStep | None = None
 
 
 class _ModelFile(Schema):
     file: File
     dim: Texts = ()
+    inputs: File = ""
 
 
 def too_many_cases(place: str) -> InputError:
@@ -79,7 +83,7 @@ def read_yaml(path: Path, ops: Catalogue) -> Workload:
     if data.count(b"op") > MAX_CASES and len(_OP_KEY.findall(_COMMENT.sub(b"", data))) > MAX_CASES:
         raise too_many_cases(str(path))
     root = document.parse(data, str(path))
-    top = root.fields("a workload", ("description", "defaults", "cases", "left_out", "model"))
+    top = root.fields("a workload", ("description", "network", "defaults", "cases", "left_out", "model"))
     nodes = top["cases"].items("cases") if "cases" in top else []
     if not nodes:
         raise root.error("no cases; add `cases:` and a list such as `- {op: matmul, m: 64, n: 64, k: 64}`")
@@ -88,6 +92,10 @@ def read_yaml(path: Path, ops: Catalogue) -> Workload:
         op: {key: _value(node) for key, node in defaults.items() if key in op.model_fields} for op in ops.values()
     }
     entries = [_entry(node, index, ops, shared, path.parent) for index, node in enumerate(nodes, 1)]
+    if "network" in top:
+        with reported_at(f"{top['network'].place}: network"):
+            network = schema.boolean(top["network"].plain())
+        entries = [replace(each, network=network) for each in entries]
     workload = Workload(path.stem, _text(top["description"], "description") if "description" in top else "", entries)
     if listed := top.get("left_out"):
         workload.omissions = [each.validate(Omission, "what is left out") for each in listed.items("left_out")]
@@ -96,7 +104,8 @@ def read_yaml(path: Path, ops: Catalogue) -> Workload:
     if "model" in top:
         named = top["model"].validate(_ModelFile, "the model")
         document.require_regular(path.parent / named.file, top["model"].place)
-        workload.model = Model(file=str(path.parent / named.file), dim=named.dim)
+        given = named.inputs and str(path.parent / named.inputs)
+        workload.model = Model(file=str(path.parent / named.file), dim=named.dim, given=given)
     return workload
 
 

@@ -2,28 +2,58 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from nnbench.problems.ops import OPS, Catalogue
 from nnbench.support import bundled, document
 from nnbench.support.errors import InputError, shown, suggest
 from nnbench.workload import importers
-from nnbench.workload.importers.dims import Dims
+from nnbench.workload.importers.dims import Dims, require_used, swept
+from nnbench.workload.importers.transformer.layers import NeedsTokens
 from nnbench.workload.reader import Entry, Value, Workload, read_yaml
+
+_PROMPT = 128
+"""Without `--dim sequence`, a language model reads a prompt of this many tokens, and decodes one after it."""
 
 
 def read_workload(source: str, dims: Iterable[str] = (), ops: Catalogue = OPS) -> Workload:
     """`source` is a file, a bundled workload, an op or a folder. `dims` size a model's inputs, each as `NAME=N`."""
-    return read_workloads([source], dims, ops)[0]
-
-
-def read_workloads(sources: Iterable[str], dims: Iterable[str] = (), ops: Catalogue = OPS) -> list[Workload]:
-    """Each of `dims` must be a dimension of at least one source."""
     sizes = Dims(dims)
     with document.collector_paused():
-        workloads = [_read(source, sizes, ops) for source in sources]
-    sizes.require_used()
+        workload = _read(source, sizes, ops)
+    require_used(sizes.given, sizes.known)
+    return workload
+
+
+def read_workloads(
+    sources: Iterable[str], dims: Iterable[str] = (), ops: Catalogue = OPS, inputs: str = ""
+) -> list[Workload]:
+    """Each of `dims` must be a dimension of some source. Each point of their sweep is a workload of its own."""
+    points, workloads, known = swept(dims), list[Workload](), dict[str, None]()
+    with document.collector_paused():
+        for source in sources:
+            try:
+                read = _at_each(source, points, ops, inputs)
+            except NeedsTokens:
+                steps = {"sequence": _PROMPT, "past": 0}, {"sequence": 1, "past": _PROMPT}
+                read = _at_each(source, [step | point for point in points for step in steps], ops, inputs)
+            for sizes, workload in read:
+                varied = (name for name in sizes.given if len({each.given[name] for each, _ in read}) > 1)
+                name = " ".join([workload.name, *(f"{name}={sizes.given[name]}" for name in varied)])
+                workloads.append(replace(workload, name=name))
+                known |= sizes.known
+    require_used(points[0], known)
     return workloads
+
+
+def _at_each(source: str, points: list[dict[str, int]], ops: Catalogue, inputs: str) -> list[tuple[Dims, Workload]]:
+    """Points that differ only in dimensions which the source lacks are one."""
+    read: list[tuple[Dims, Workload]] = []
+    for point in points:
+        if not any(all(point[name] == old.given[name] for name in old.known if name in point) for old, _ in read):
+            read.append((sizes := Dims(point, inputs), _read(source, sizes, ops)))
+    return read
 
 
 def _read(source: str, dims: Dims, ops: Catalogue) -> Workload:

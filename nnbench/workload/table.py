@@ -19,7 +19,7 @@ from nnbench.workload.faults import reported_at
 from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_cases
 
 _KEYS = ("op", "name", "case", "count", "tensors")
-_RESULT_KEYS = ("workload", "case_id", "coverage", "work_share", "left_out", "work_unknown")
+_RESULT_KEYS = ("workload", "case_id", "coverage", "work_share", "left_out", "work_unknown", "cache")
 _CASE_ID = re.compile("c[0-9a-f]{12}")
 
 
@@ -114,10 +114,9 @@ def _entry(cells: dict[str, str], ops: Catalogue, path: Path, line: int, index: 
     if not results:
         return Entry(name, op, place, values, [], count, tensors)
     recorded = _CASE_ID.fullmatch(cells.get("case_id", "").lower())
-    workload = cells.get("workload", path.stem)
-    return Rerun(
-        name, op, place, values, [], count, tensors, _coverage(cells, place), workload, recorded[0] if recorded else ""
-    )
+    workload, network = cells.get("workload", path.stem), cells.get("cache", "").lower() == "weights"
+    case_id = recorded[0] if recorded else ""
+    return Rerun(name, op, place, values, [], count, tensors, _coverage(cells, place), network, workload, case_id)
 
 
 def _coverage(cells: dict[str, str], place: str) -> Coverage | None:

@@ -60,12 +60,16 @@ class TensorReader:
             return TensorFile(path.resolve(), digest.hexdigest(), outputs)
 
 
+def input_shapes(path: Path) -> dict[str, tuple[int, ...]]:
+    with _model_inputs(path) as headers:
+        return {name: shape for name, (shape, _) in headers.items()}
+
+
 def require_feeds(path: Path, feeds: Sequence[Feed]) -> None:
     """Checks that a file holds inputs of a whole model. Those that it lacks are generated."""
     by_name = {each.name: each for each in feeds}
-    document.require_regular(path, "--model-inputs")
-    try:
-        if not (headers := _headers(path)):
+    with _model_inputs(path) as headers:
+        if not headers:
             raise ValueError(f"holds no arrays; the model takes {', '.join(by_name)}")
         for name, (shape, dtype) in headers.items():
             if name not in by_name:
@@ -74,6 +78,13 @@ def require_feeds(path: Path, feeds: Sequence[Feed]) -> None:
                 raise ValueError(f"{name} is {dtype}, but the model takes {by_name[name].dtype}; convert it")
             if by_name[name].shape not in (None, shape):
                 raise ValueError(f"{name} has shape {shape}, but the model takes {by_name[name].shape}; see --dim")
+
+
+@contextmanager
+def _model_inputs(path: Path) -> Iterator[dict[str, _Header]]:
+    document.require_regular(path, "--model-inputs")
+    try:
+        yield _headers(path)
     except ValueError as error:
         raise InputError(f"--model-inputs {path}: {str(error).removesuffix(_RELATIVE)}") from None
 

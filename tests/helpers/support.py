@@ -15,7 +15,7 @@ from nnbench.runner.job import prepare
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "nnbench"]
-INSTANT = "rounds: 2\nwarmup: 0\nmin_time: 0\nmax_time: 0\nmin_samples: 3\n"
+INSTANT = "rounds: 2\nwarmup: 0\nmin_time: 0\nmax_time: 0\nmin_samples: 3\nmodel_time: 0\n"
 """A config that times, but only just."""
 
 

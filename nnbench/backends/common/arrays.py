@@ -1,8 +1,9 @@
 """Programs whose tensors are arrays, NumPy's or a library's, each between two guard bands."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -73,11 +74,14 @@ class ArrayMemory:
 
 class ArrayProgram(GuardedProgram):
     _memory = ArrayMemory()
+    _shared: Mapping[str, GuardedBuffer] = MappingProxyType({})
+    """It uses these buffers of another program in place of its own."""
 
     def allocate(self, tensors: Iterable[Tensor]) -> dict[str, Any]:
         """Returns the bytes of each tensor. Elements of less than a byte are not packed."""
         self._buffers = {
-            each.name: GuardedBuffer(self._memory, each.name, each.size * each.dtype.numpy.itemsize, each.output)
+            each.name: self._shared.get(each.name)
+            or GuardedBuffer(self._memory, each.name, each.size * each.dtype.numpy.itemsize, each.output)
             for each in tensors
         }
         GuardedProgram.fill(self, dict.fromkeys(self.regions(), NAN))
@@ -144,6 +148,10 @@ class CallProgram(ArrayProgram):
     def run_cold(self) -> Span:
         evict_host()
         return self.run(1)
+
+    def touch(self, names: Collection[str]) -> None:
+        for name in self._buffers.keys() & names:
+            self._buffers[name].read().max(initial=0)
 
     def download(self) -> Array | Arrays:
         results = self._op.by_output(self._result)

@@ -3,7 +3,7 @@
 import math
 import time
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -76,9 +76,14 @@ class GroupTooLarge(Unsupported):
 
 class PlanProgram(Repeated, GuardedProgram):
     def __init__(
-        self, device: "ComputeDevice[Any, Any]", op: Op, plan: Plan, borrowed: Mapping[Launch, Any] | None = None
+        self,
+        device: "ComputeDevice[Any, Any]",
+        op: Op,
+        plan: Plan,
+        borrowed: Mapping[Launch, Any] | None = None,
+        shared: Mapping[str, GuardedBuffer] | None = None,
     ) -> None:
-        """`borrowed` are another program's kernels for the same plan."""
+        """`borrowed` are another program's kernels for the same plan, and `shared` some of its buffers."""
         self._device, self._op, self._plan, self._sizes = device, op, plan, buffer_sizes(op, plan)
         launches = [*plan.prepare, *plan.launches]
         _require_room(self._sizes, device)
@@ -102,8 +107,10 @@ class PlanProgram(Repeated, GuardedProgram):
 
         # A sanitizer can see a read past a tensor's end only if the buffer ends there.
         guard, step, written = device.guard_bytes, 1 if device.sanitize else 16, {*op.output_names, *plan.scratch}
+        self._shared = shared or {}
         self._buffers = {
-            name: GuardedBuffer(device, name, size, name in written, guard, step) for name, size in self._sizes.items()
+            name: self._shared.get(name) or GuardedBuffer(device, name, size, name in written, guard, step)
+            for name, size in self._sizes.items()
         }
         super().__init__(device, self._bind(plan.launches))
         self._untimed: list[Call] | None = None if plan.prepare else []
@@ -129,8 +136,11 @@ class PlanProgram(Repeated, GuardedProgram):
         self._device.launch([call._replace(launch=least_grid(call.launch)) for call in calls.values()], 1)
         return time.perf_counter() - start
 
-    def clone(self) -> Program:
-        return PlanProgram(self._device, self._op, self._plan, self._kernels)
+    def clone(self, shared: Collection[str] = ()) -> Program:
+        """Scratch is shared with the activations, unless a `prepare` launch may have put weights in it."""
+        names = {*shared, *(self._plan.scratch if shared and not self._plan.prepare else ())}
+        buffers = {name: each for name, each in self._buffers.items() if name in names}
+        return PlanProgram(self._device, self._op, self._plan, self._kernels, buffers)
 
     def run_in_turn(self, others: Sequence["PlanProgram"], cold: bool) -> Span:
         self._cycle = self._cycle or [call for each in (self, *others) for call in each._calls]
@@ -167,7 +177,7 @@ class PlanProgram(Repeated, GuardedProgram):
         return {each.name: each.from_bytes(self._buffers[each.name].read()) for each in self._op.outputs()}
 
     def close(self) -> None:
-        handles = [each.handle for each in self._buffers.values()]
+        handles = [each.handle for name, each in self._buffers.items() if name not in self._shared]
         self._device.release(handles, list(self._kernels.values()) * self._owns_kernels)
 
     def _prepare(self, data: Arrays) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Generic, TypeVar
 
 from nnbench.backends.base import NO_EVICTION, Program
@@ -10,6 +10,7 @@ from nnbench.backends.common.eviction import evict_host
 from nnbench.backends.libraries.base import Library, layout_setting
 from nnbench.kernels.variants import MEMORY_FORMAT, NATIVE, PLAIN
 from nnbench.measure.sampling import Span
+from nnbench.problems.arithmetic import STRICT
 from nnbench.problems.models.model import Model, refusal
 from nnbench.problems.ops import Op
 from nnbench.support import host
@@ -84,6 +85,10 @@ class ModelProgram(RuntimeProgram[Runtime]):
     def read(self, name: str) -> Array:
         """Returns a copy of an operand or an output, as the model lays it out."""
 
+    def touch(self, names: Collection[str]) -> None:
+        for name in names:
+            self.read(name)
+
     def read_inputs(self) -> Arrays:
         return {name: self.tensors[name].to_logical(self.read(name)) for name in self.operands}
 
@@ -100,13 +105,30 @@ class ModelProgram(RuntimeProgram[Runtime]):
 
 
 class WholeModel(RuntimeProgram[Runtime]):
-    """The user's own model. The runtime allocates its outputs."""
+    """The user's own model. The runtime allocates its outputs, and each run is timed alone."""
+
+    max_batch = 1
 
     def __init__(self, model: Model, runtime: Runtime, variant: str = "") -> None:
         self.model, self.runtime, self.variant = model, runtime, variant
 
     def upload(self, inputs: Arrays) -> None:
+        inputs = inputs | {x.name: inputs[x.name].astype(x.numpy, copy=False) for x in self.model.feeds if x.is_numeric}
         try:
             super().upload(inputs)
         except Exception as error:  # each runtime has exceptions of its own
             raise refusal(error) from None
+
+
+class WholeOnnx(WholeModel[Runtime]):
+    def __init__(self, model: Model, runtime: Runtime, variant: str = "", looser: str = "") -> None:
+        super().__init__(model.as_onnx(), runtime, variant)
+        widened = f"it was exported in {self.model.dtype}" * (self.model.dtype != model.dtype)
+        self.note = "; ".join(filter(None, [widened, looser]))
+
+
+def as_shipped(runtime: str, math: str, model: Model) -> str:
+    """Says that a runtime's defaults allow that `math`, unless it was timed with them."""
+    if math == STRICT or model.math == math or (model.dtype == math and model.format == "onnx"):
+        return ""
+    return f"as shipped, {runtime} computes in {math} here, which is faster and less exact; -s math={math} times that"

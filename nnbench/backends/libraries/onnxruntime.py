@@ -12,7 +12,7 @@ from nnbench.backends.common import quirks
 from nnbench.backends.common.arrays import ArrayProgram
 from nnbench.backends.libraries import onnx_blocked, onnx_graph
 from nnbench.backends.libraries.base import COMMON_DTYPES, Library
-from nnbench.backends.libraries.model import NATIVE_SETTING, ModelProgram, WholeModel, wants_native
+from nnbench.backends.libraries.model import NATIVE_SETTING, ModelProgram, WholeOnnx, as_shipped, wants_native
 from nnbench.backends.reproducer import FailingRun, Reproducer, model_reproducer
 from nnbench.checking.expected import LIBRARY_AMPLIFICATION
 from nnbench.checking.steps import Region
@@ -45,7 +45,7 @@ class OnnxRuntime(Library):
     @classmethod
     def configure(cls, config: Config) -> None:
         super().configure(config)
-        if config.cache == "rotate" and not cls.shares_threads:
+        if config.cache in ("rotate", "weights") and not cls.shares_threads:
             ort.capi._pybind_state.set_global_thread_pool_sizes(cls.threads, 1)
             OnnxRuntime.shares_threads = True
 
@@ -72,8 +72,9 @@ class OnnxRuntime(Library):
         blocks = self.device.name == _CPU and isinstance(op, Convolution | Pool) and op.dtype == FLOAT32
         return wants_native(wanted) and blocks
 
-    def build_model(self, model: Model) -> Program:
-        return WholeSession(model, self, self.device.name)
+    def build_model(self, model: Model, variant: str) -> Program:
+        looser = as_shipped("ONNX Runtime", "tf32" if self.device.name == _CUDA else STRICT, model)
+        return WholeSession(model, self, self.device.name, looser)
 
     def reproducer(self, failing: FailingRun) -> Reproducer:
         op, provider, native = failing.op, self.device.name, self._is_native(failing.op, failing.wanted)
@@ -138,7 +139,7 @@ def _session(model: str | bytes, options: ort.SessionOptions, provider: str, op:
     return session
 
 
-class WholeSession(WholeModel[OnnxRuntime]):
+class WholeSession(WholeOnnx[OnnxRuntime]):
     """It runs as an application would run it: with the default options, and from the host's arrays."""
 
     def load(self, inputs: Arrays) -> None:
@@ -152,7 +153,8 @@ class WholeSession(WholeModel[OnnxRuntime]):
         self.invoke = invoke
 
     def download(self) -> Arrays:
-        return onnx_file.numeric_outputs(self._session, self._results)
+        outputs = zip(self._session.get_outputs(), self._results, strict=True)
+        return {each.name: y for each, y in outputs if isinstance(y, np.ndarray) and y.dtype.kind in "biuf"}
 
 
 class OrtSessionProgram(ArrayProgram, ModelProgram[OnnxRuntime]):

@@ -12,9 +12,10 @@ from nnbench.backends.base import Program
 from nnbench.backends.common.arrays import ArrayProgram
 from nnbench.backends.libraries import onnx_graph
 from nnbench.backends.libraries.base import COMMON_DTYPES, Library
-from nnbench.backends.libraries.model import NATIVE_SETTING, ModelProgram, WholeModel, wants_native
+from nnbench.backends.libraries.model import NATIVE_SETTING, ModelProgram, WholeOnnx, as_shipped, wants_native
 from nnbench.backends.reproducer import FailingRun, Reproducer, model_reproducer
 from nnbench.kernels.launch import Settings
+from nnbench.problems.arithmetic import STRICT
 from nnbench.problems.base import Problem
 from nnbench.problems.models import onnx as onnx_file
 from nnbench.problems.models.model import Model
@@ -30,6 +31,7 @@ sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or impor
 import openvino as ov  # noqa: E402
 
 _KINDS: dict[str, Kind] = {"CPU": "cpu", "GPU": "gpu"}
+_HINT, _GROUPS = "INFERENCE_PRECISION_HINT", "DYNAMIC_QUANTIZATION_GROUP_SIZE"
 _PRECISIONS = {"float16": ("FP16", "f16"), "bfloat16": ("BF16", "bf16")}
 """Each `math` has the capability that a device must list for it, and the hint that asks for it."""
 
@@ -62,8 +64,17 @@ class OpenVINO(Library):
     def _is_native(self, op: Op, wanted: Mapping[str, str]) -> bool:
         return wants_native(wanted) and self._target == "CPU" and isinstance(op, Convolution)
 
-    def build_model(self, model: Model) -> Program:
-        return WholeRequest(model, self, self._precision(model))
+    def build_model(self, model: Model, variant: str) -> Program:
+        return WholeRequest(model, self, self._precision(model), self._looser_defaults(model))
+
+    def _looser_defaults(self, model: Model) -> str:
+        known = self._properties(model)
+        shipped = {key: _core().get_property(self._target, key) for key in (_HINT, _GROUPS) if key in known}
+        hint = shipped[_HINT].get_type_name() if _HINT in shipped else ""
+        math = next((math for math, (_, own) in _PRECISIONS.items() if own == hint != known[_HINT]), STRICT)
+        quantises = shipped.get(_GROUPS) and model.integer_weights
+        groups = "as shipped, OpenVINO quantises the activations before integer weights, and it was timed without that"
+        return "; ".join(filter(None, [as_shipped("OpenVINO", math, model), groups if quantises else ""]))
 
     def reproducer(self, failing: FailingRun) -> Reproducer:
         op, native = failing.op, self._is_native(failing.op, failing.wanted)
@@ -77,13 +88,13 @@ class OpenVINO(Library):
         needs, narrow = _PRECISIONS.get(op.math, ("FP32", "f32"))
         if needs not in able and "FP32" not in able:
             raise Unsupported(f"OpenVINO's {self._target} has no float32 arithmetic; allow less with math=float16")
-        properties = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": narrow if needs in able else "f32"}
-        properties |= {"DYNAMIC_QUANTIZATION_GROUP_SIZE": "0", "INFERENCE_NUM_THREADS": str(self.threads)}
+        properties = {"PERFORMANCE_HINT": "LATENCY", _HINT: narrow if needs in able else "f32"}
+        properties |= {_GROUPS: "0", "INFERENCE_NUM_THREADS": str(self.threads)}
         known = _core().get_property(self._target, "SUPPORTED_PROPERTIES")
         return {key: value for key, value in properties.items() if key in known}
 
     def _precision(self, op: Problem) -> str:
-        return self._properties(op).get("INFERENCE_PRECISION_HINT", "")
+        return self._properties(op).get(_HINT, "")
 
     def request(self, source: str | bytes, op: Problem, inputs: Arrays, nhwc: bool = False) -> Any:
         """Compiles a model, whose free sizes are taken from the inputs, and returns a request to run it."""
@@ -145,7 +156,7 @@ class InferRequestProgram(ArrayProgram, ModelProgram[OpenVINO]):
         return self._arrays[name].copy()
 
 
-class WholeRequest(WholeModel[OpenVINO]):
+class WholeRequest(WholeOnnx[OpenVINO]):
     def load(self, inputs: Arrays) -> None:
         self._request = self.runtime.request(onnx_file.source(self.model), self.model, inputs)
         self.invoke = _infer(self._request)
@@ -156,4 +167,4 @@ class WholeRequest(WholeModel[OpenVINO]):
             self._request.set_tensor(name, ov.Tensor(inputs[name]))
 
     def download(self) -> Arrays:
-        return {str(number): np.array(each.data) for number, each in enumerate(self._request.output_tensors)}
+        return {f"output {number}": np.array(each.data) for number, each in enumerate(self._request.output_tensors)}

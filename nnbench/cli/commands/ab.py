@@ -15,7 +15,7 @@ from nnbench.support.errors import InputError
 if TYPE_CHECKING:
     from nnbench.analysis.gate import Gate
 
-_LEFT_OUT = ("output", "dry_run", "cluster", "split", "host", "max_rounds", "interval")
+_LEFT_OUT = ("output", "dry_run", "cluster", "split", "host", "max_rounds", "interval", "model_time", "compare_to")
 
 
 @click.command(cls=WithOptions, without=_LEFT_OUT)
@@ -56,6 +56,7 @@ def ab(
     from nnbench.analysis.changes import changes
     from nnbench.analysis.compare import margins
     from nnbench.cli.render import formats, junit
+    from nnbench.cli.render.models import output_lines
     from nnbench.cli.render.progress import Progress
     from nnbench.tools.ab import execute
     from nnbench.tools.ab.paths import require_paths
@@ -73,6 +74,7 @@ def ab(
         old, new = execute(jobs, place, lambda a, b: gate.undecided(changes(a, b, *limits)), budget, progress)
     found = changes(old.frame, new.frame, *limits)
     formats.show(found, form, gate)
+    say(*output_lines(new.frame), err=form != "table")
     say(f"Results: {old.csv} and {new.csv}", err=form != "table")
     formats.conclude("ab", found, gate, jobs[0].options.junit)
     sys.exit(0 if old.whole and new.whole else 1)

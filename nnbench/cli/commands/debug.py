@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from nnbench.tools.debug.folder import DebugFolder
 
 _LEFT_OUT: tuple[str, ...] = ("output", "force", "resume", "retry_failed", "dry_run", "cluster", "split", "host")
-_LEFT_OUT += ("whole_model", "model_inputs", "junit", "label")
+_LEFT_OUT += ("whole_model", "model_inputs", "model_time", "compare_to", "energy", "junit", "label")
 _folder_option = click.option("-o", "--output", "folder", metavar="DIR", required=True, help="For what is found.")
 _force_option = click.option("--force", "replace", is_flag=True, help="Replace what an earlier run left in DIR.")
 
@@ -31,7 +31,8 @@ def debug(workloads: tuple[str, ...], folder: str, replace: bool, assignments: t
     from nnbench.cli.render.debug import debug_first_failure
     from nnbench.runner.job import prepare
 
-    sys.exit(debug_first_failure(prepare(workloads, assignments, given(flags), os.environ), place))
+    job = prepare(workloads, assignments, given(flags) | {"whole_model": False}, os.environ)
+    sys.exit(debug_first_failure(job, place))
 
 
 @click.command(cls=WithOptions, without=(*_LEFT_OUT, "dim"))

@@ -62,8 +62,6 @@ def _show(job: "Job", finished: "Finished") -> None:
     show_results(finished.frame, job.cases)
     if finished.frame["median_us"].notna().any() and finished.frame["bound"].isna().all():
         hints.once("For each row's share of the roofline, run `nnbench peak` once.")
-    if job.has_model and not job.options.whole_model and not job.options.check_only:
-        hints.once("A sum of layers is not the model's latency. To measure that too, add --whole-model.")
     say(f"Results: {finished.csv}")
     junit.write(job.options.junit, "run", junit.of_results(finished.frame, job.options.strict))
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import takewhile
 
 import pandas as pd
 
@@ -10,8 +11,9 @@ from nnbench.analysis.load import unfinished
 from nnbench.analysis.ranking import Ranking
 from nnbench.analysis.shapes import shapes_of
 from nnbench.analysis.totals import is_layer
+from nnbench.cli.render.models import model_blocks
 from nnbench.cli.render.output import MOST_ROWS, Block, Table, listing
-from nnbench.cli.render.text import counted, duration, marked_duration
+from nnbench.cli.render.text import counted, duration, figure, marked_duration
 from nnbench.problems.coverage import ENOUGH, percent
 from nnbench.results.records import COMPLETED
 
@@ -48,7 +50,7 @@ def ranking_blocks(ranking: Ranking, width: int | None) -> list[Block]:
             cells[len(names) + 1, target] = times(total["geomean"]) + " "
         names += [[total_name(part), ""], ["geometric mean", ""]]
     step = max(1, (width - _LEAST_NAME_WIDTH) // _CELL_WIDTH) if width else len(targets)
-    blocks: list[Block] = ["", answer(ranking), *costliest_blocks(ranking)]
+    blocks: list[Block] = ["", answer(ranking), *model_blocks(ranking), *costliest_blocks(ranking)]
     for page in (targets[start : start + step] for start in range(0, len(targets), step)):
         rows = [[*name, *(cells.get((number, target), "") for target in page)] for number, name in enumerate(names)]
         blocks.append(Table([ranking.workload, "n", *(f"{each} " for each in page)], rows, range(1, len(page) + 2)))
@@ -91,11 +93,11 @@ def answer(whole: Ranking) -> str:
         return f"No backend is named fastest, since {lines[0]}."
     if all(part.ranked_times.empty for part in whole.parts):
         return f"Nothing was timed; {rows['correct'].sum():,} of {counted(len(rows), 'row')} passed the check."
-    if ranking.too_partial and ranking.models.empty:
-        share = "an unknown share" if ranking.coverage_unknown else f"under {percent(ENOUGH)}"
-        return f"No backend is named fastest, since the totals cover {share} of the model."
+    if ranking.only_estimated:
+        return f"No backend is named fastest, since none ran the model itself.{_estimate(ranking)}"
     if ranking.winner is None:
-        return "No backend is fastest: each of those in the totals has a row that failed, or is unchecked or fragile."
+        among = "in the totals" if ranking.models.empty else "that ran the model"
+        return f"No backend is fastest: each of those {among} has a row that failed, or is unchecked or fragile."
     total, cases = ranking.ranked_times.to_dict("index")[ranking.winner], ranking.layers["counted"]
     text = f"Fastest correct: {ranking.winner}{ranking.setting and f' with {ranking.setting}'}, "
     text += duration(total["median_us"])
@@ -103,11 +105,26 @@ def answer(whole: Ranking) -> str:
         text += " for the whole model"
     elif not cases.all():
         text += f" for {cases.sum():,} of {len(cases):,} cases"
-    if ranking.models.empty and ranking.coverage >= 0:
-        text += " as a sum of layers"
     if ranking.winner != ranking.baseline and pd.notna(total["speedup"]):
         text += f", {times(total['speedup'])} the speed of {ranking.baseline}"
-    return f"{text}." + (f" Not clearly ahead of {listing(ranking.tied, 3)}." if ranking.tied else "")
+    text += "." + (f" Not clearly ahead of {listing(ranking.tied, 3)}." if ranking.tied else "")
+    if ranking.models.empty:
+        return text
+    text += f" The model ran on {listing(list(ranking.models.index), len(ranking.models))}."
+    barred = list(takewhile(lambda each: each != ranking.winner, ranking.models.index))
+    return text + (f" A row that is not correct rules out {listing(barred)}." if barred else "")
+
+
+def _estimate(ranking: Ranking) -> str:
+    if ranking.coverage_unknown or ranking.coverage < ENOUGH:
+        share = "an unknown share" if ranking.coverage_unknown else f"under {percent(ENOUGH)}"
+        return f" The sums of layers cover {share} of the model."
+    if ranking.correct.empty:
+        return ""
+    target, least = ranking.correct.index[0], ranking.correct["median_us"].iloc[0]
+    tokens = (ranking.rows["step_batch"] * ranking.rows["step_tokens"]).max()
+    rate = f", or {figure(tokens / least * 1e6)} tokens/s" if tokens > 0 else ""
+    return f" As an estimate, its layers sum to {duration(least)} on {target}{rate}."
 
 
 def total_name(ranking: Ranking) -> str:
@@ -141,22 +158,16 @@ def excluded_settings(ranking: Ranking) -> list[str]:
 
 
 def about_the_model(ranking: Ranking) -> list[str]:
-    """How much of an imported model the totals stand for, and its real latency beside each."""
+    """How much of an imported model the totals stand for."""
     lines, omitted = [], "; ".join(filter(None, ranking.rows["left_out"].unique()))
-    totals, models = (
-        {target: marked_duration(each["median_us"], each["status"]) for target, each in times.iterrows()}
-        for times in (ranking.totals, ranking.models)
-    )
+    totals = not ranking.totals.empty
     if ranking.coverage_unknown and totals:
         lines.append(f"The sums of layers cover an unknown share of the model's work{omitted and f': {omitted}'}.")
     elif ranking.coverage >= 0 and totals:
         lines.append(
-            f"The sums of layers cover an estimated {percent(ranking.coverage)} of the model's work."
+            f"The sums of layers are estimates, which cover about {percent(ranking.coverage)} of the model's work."
             + (omitted and f" These have no case: {omitted}.")
         )
-    for target, real in models.items():
-        beside = f", and its layers sum to {totals[target]}" if target in totals else ""
-        lines.append(f"On {target} the whole model takes {real}{beside}.")
     return lines
 
 
@@ -198,16 +209,17 @@ def _remarks(ranking: Ranking) -> list[str]:
             lines.append(
                 f"{target} has the warning {' and '.join(str(warnings).split())} on {listing(case_labels(alike))}."
             )
-        if not totals.empty and target not in totals.index:
+        if not totals.empty and target not in totals.index and is_layer(own).any():
             own = own[is_layer(own)]
             mean = math.exp(own["speedup"].map(math.log).mean())
             gain = "" if math.isnan(mean) else f", at {times(mean)} the speed of {ranking.baseline} (geometric mean)"
             lines.append(f"{target} has no total: it timed {own['median_us'].count():,} of {len(cases):,} cases{gain}.")
     if not totals.empty and ranking.baseline not in totals.index:
         lines.append(f"There are no speed-ups, since {ranking.baseline} timed none of these cases.")
-    for key in ("cache", "timer"):
-        timed = rows[rows["median_us"].notna() & (rows[key] != "")]
-        if timed[key].nunique() > 1:
-            kinds = [f"{kind} ({listing(list(part.unique()))})" for kind, part in timed.groupby(key)["target"]]
-            lines.append(f"The {key} differs: {'; '.join(kinds)}.")
-    return lines
+    return lines + differing(rows, "cache") + differing(rows, "timer")
+
+
+def differing(rows: pd.DataFrame, key: str) -> list[str]:
+    timed = rows[rows["median_us"].notna() & (rows[key] != "")]
+    kinds = [f"{kind} ({listing(list(part.unique()))})" for kind, part in timed.groupby(key)["target"]]
+    return [f"The {key} differs: {'; '.join(kinds)}."] * (len(kinds) > 1)

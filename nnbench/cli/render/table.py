@@ -17,7 +17,8 @@ from nnbench.analysis.ranking import Ranking, rankings
 from nnbench.analysis.totals import target_names
 from nnbench.analysis.warnings import RESULT_ADVICE, shown_warnings
 from nnbench.cli.render import ranking as words
-from nnbench.cli.render.output import listing
+from nnbench.cli.render.models import model_blocks, token_blocks
+from nnbench.cli.render.output import Block, listing
 from nnbench.cli.render.text import counted, marked_duration, printable
 from nnbench.measure.summary import ADVICE
 from nnbench.problems.case import Case
@@ -35,7 +36,8 @@ def show_tables(console: Console, frame: pd.DataFrame, cases: Sequence[Case], fi
     """Prints a table for each workload, and returns the rows that they show."""
     titles = {(case.workload, case.name, case.id): printable(case.label) for case in cases}
     rows: list[Row] = []
-    for ranking in rankings(labelled(load(frame)), None) if len(frame) else ():
+    found = rankings(labelled(load(frame)), None) if len(frame) else []
+    for ranking in found:
         own = ranking.rows.assign(place=target_names(ranking.rows), warnings=shown_warnings(ranking.rows))
         cases_cells: dict[int, Cells] = {}
         for row in own.astype(object).where(own.notna(), None).to_dict("records"):
@@ -47,6 +49,7 @@ def show_tables(console: Console, frame: pd.DataFrame, cases: Sequence[Case], fi
         _show_workload(console, ranking, list(cases_cells.values()))
         if final:
             _explain(console, ranking)
+    _show_blocks(console, token_blocks(found) if final else ())
     return rows
 
 
@@ -67,7 +70,11 @@ def show_results(frame: pd.DataFrame, cases: Sequence[Case]) -> None:
 
 def _lead(console: Console, ranking: Ranking, several: bool) -> None:
     console.print(printable(f"{ranking.workload}: " * several + words.answer(ranking)), style="bold")
-    for block in words.costliest_blocks(ranking):
+    _show_blocks(console, [*model_blocks(ranking), *words.costliest_blocks(ranking)])
+
+
+def _show_blocks(console: Console, blocks: Sequence[Block]) -> None:
+    for block in blocks:
         if isinstance(block, str):
             console.print(printable(block))
             continue
@@ -118,6 +125,7 @@ def _explain(console: Console, ranking: Ranking) -> None:
     }
     lines = [text for text, shown in marks.items() if shown]
     lines += words.for_each_setting(ranking, lambda part: _covered(part) + words.about_the_model(part))
+    lines += words.differing(rows, "cache")
     if lines:
         console.print(printable(" ".join(lines + words.excluded_settings(ranking))))
 

@@ -26,6 +26,11 @@ def duration(microseconds: float) -> str:
     raise AssertionError(microseconds)
 
 
+def figure(value: float) -> str:
+    """It keeps three digits, or all those before the point."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
+
+
 def marked_duration(microseconds: float, status: object = "ok") -> str:
     return "?" * (status == "unchecked") + duration(microseconds)
 

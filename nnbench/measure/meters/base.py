@@ -18,6 +18,8 @@ class Metered(Protocol):
     awake: bool
     read_files: ReadFiles | None
 
+    def device_memory(self) -> int | None: ...
+
 
 class Meter(ABC):
     """A worker makes one of each kind for its device, and uses it for every row that it times."""
@@ -29,6 +31,9 @@ class Meter(ABC):
         self.device, self.backend, self.config = device, backend, config
         self.pause = 0.25 if backend.read_files else 0.02
         """The least seconds between two calls of `during`. A remote reading crosses the link, and takes longer."""
+
+    def loading(self) -> None:
+        """It is called before a whole model is loaded."""
 
     def before(self, program: object, alive: Callable[[], None]) -> None:
         """It starts a round. One that takes long calls `alive` now and then."""

@@ -8,6 +8,7 @@ from ai_edge_litert import schema_py_generated as tflite
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from nnbench.problems.models.model import Model, ModelLayer
+from nnbench.problems.models.noise import Noise, is_float
 from nnbench.tensors.tensor import Arrays
 
 _OPERATORS = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
@@ -74,8 +75,9 @@ class Session:
         return (stored.astype("float32") - zero_point) * scale if scale else stored
 
 
-def reference_run(model: Model, inputs: Arrays) -> Arrays:
-    """Runs the model on LiteRT's reference kernels."""
+def reference_run(model: Model, inputs: Arrays, noise: float) -> Arrays:
+    """Runs the model on LiteRT's reference kernels. Only its inputs can be given the noise."""
+    inputs = {name: Noise(noise).added(each) if is_float(each) else each for name, each in inputs.items()}
     session = Session(model, inputs, None, OpResolverType.BUILTIN_REF)
     session.run(inputs)
     return session.outputs()

@@ -1,4 +1,4 @@
-"""A whole model, as the problem of the rows that `--whole-model` adds."""
+"""A whole model, as a problem."""
 
 from importlib import import_module
 from types import ModuleType
@@ -7,11 +7,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from nnbench.problems.base import Part, Problem
+from nnbench.problems.models import exports
 from nnbench.support.errors import Unsupported
-from nnbench.tensors.dtypes import named
+from nnbench.tensors.dtypes import BFLOAT16, FLOAT32, FLOATS, named
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
-Format = Literal["onnx", "litert"]
+Format = Literal["onnx", "litert", "pt2", "transformers"]
+PYTORCH_FORMATS: tuple[Format, ...] = ("pt2", "transformers")
+ONNX_FORMATS: tuple[Format, ...] = ("onnx", *PYTORCH_FORMATS)
+"""A runtime for ONNX takes these, since PyTorch's models are exported for it."""
 
 
 class Feed(NamedTuple):
@@ -23,17 +27,26 @@ class Feed(NamedTuple):
 
     @property
     def is_numeric(self) -> bool:
-        return self.dtype in np.sctypeDict and np.dtype(self.dtype).kind in "biuf"
+        return self.dtype == BFLOAT16 or (self.dtype in np.sctypeDict and np.dtype(self.dtype).kind in "biuf")
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return BFLOAT16.numpy if self.dtype == BFLOAT16 else np.dtype(self.dtype)
+
+    @property
+    def is_guessed(self) -> bool:
+        """It says whether `generate` draws it, where a mask and positions have their usual values."""
+        return "mask" not in (name := self.name.lower()) and "position" not in name and self.dtype != "bool"
 
     def generate(self, rng: np.random.Generator) -> Array:
         """A mask lets every token in, and positions count up. Other integers stay within their table."""
         if self.shape is None or not self.is_numeric:
             raise Unsupported(f"nnbench cannot generate the input {self.name}; give it with --model-inputs")
-        dtype, name = np.dtype(self.dtype), self.name.lower()
+        dtype, name = self.numpy, self.name.lower()
         if "mask" in name or dtype.kind == "b":
             return np.ones(self.shape, dtype)
-        if dtype.kind == "f":
-            return rng.standard_normal(self.shape).astype(dtype)
+        if "float" in self.dtype:
+            return np.asarray(rng.standard_normal(self.shape)).astype(dtype)
         if "position" in name and self.shape:
             return np.broadcast_to(np.arange(self.shape[-1], dtype=dtype), self.shape).copy()
         low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max + 1) if dtype.itemsize == 1 else (0, self.table or 2)
@@ -48,29 +61,57 @@ class ModelLayer(NamedTuple):
     """It holds the `tensor` of each layer that this one reads."""
 
 
+class Pieces:
+    """How a model is cut, so that each piece starts from the reference's tensors and no error crosses into the next."""
+
+    def __init__(self) -> None:
+        self.taken: dict[str, bool] = {}
+        """It holds the condition of each If, by the name of its first output."""
+        self.fed: Arrays = {}
+        self.expected: Arrays = {}
+        """It holds the tensors that are compared. A random one is only fed."""
+        self.labels: dict[str, str] = {}
+
+
 class Model(Problem):
-    """Its `dtype` is the narrowest that its layers compute in, and its reference is a run with no optimisation."""
+    """Its `dtype` is the narrowest that its layers compute in."""
 
     name = "model"
     comparator = "norm"
     reference_runs_in = "worker"
     least_seconds = 0.25  # its weights take several runs to settle in a CPU's last cache
     fills_caches = True
+    slowness = 10
 
     file: str
     format: Format = "onnx"
+    weight_files: tuple[str, ...] = ()
+    """It lists the other files that hold its weights. A Hugging Face model with none gets random ones."""
     dim: tuple[str, ...] = ()
     feeds: tuple[Feed, ...] = ()
     given: str = ""
     """It is the path of an `.npz` of the user's inputs."""
+    guessed: tuple[str, ...] = ()
+    """It names the inputs that are not given, though the work depends on their values."""
+    convolves: bool = False
+    integer_weights: bool = False
+    """It says whether floats are multiplied by integer weights, for which a runtime may quantise them."""
     digest: str = ""
-    """It is a hash of the model's file and of the inputs' file."""
+    """It is a hash of the model's files and of the inputs' file."""
     until: str = ""
     """It names a tensor inside the model, at which the model is cut off."""
+    pieces: Any = None
+    """It is a `Pieces`, if the model is to run so."""
+    other: "Model | None" = None
+    """It is the model of `--compare-to`."""
 
     @property
     def model_format(self) -> str:
         return self.format
+
+    @property
+    def takes_any_dtype(self) -> bool:
+        return self.format == "transformers"
 
     def inputs(self) -> list[Tensor]:
         return [Tensor(each.name, each.shape or (), named(each.dtype)) for each in self.feeds if each.is_numeric]
@@ -79,24 +120,46 @@ class Model(Problem):
         given = dict(np.load(self.given)) if self.given else {}
         rng = np.random.default_rng(seed)
         return {
-            each.name: given[each.name].astype(each.dtype) if each.name in given else each.generate(rng)
+            each.name: given[each.name].astype(each.numpy) if each.name in given else each.generate(rng)
             for each in self.feeds
-        }
+        } | (self.pieces.fed if self.pieces else {})
 
-    def reference(self, values: Arrays) -> Arrays:
-        try:
-            outputs: Arrays = self._reader.reference_run(self, values)
-        except Exception as error:  # each runtime has exceptions of its own
-            raise refusal(error) from None
+    def reference(self, values: Arrays, noise: float = 0.0) -> Arrays:
+        """With `noise`, each result on the way is off by about that share, and random nodes draw other values."""
+        outputs: Arrays = self._reader.reference_run(self, values, noise)
         return outputs
 
+    def in_pieces(self, values: Arrays, noise: float, drift: float) -> "Model | None":
+        """Cuts it wherever that `noise` has grown to a share of `drift`. Only an ONNX model can be cut."""
+        if self.format != "onnx":
+            return None
+        return self.model_copy(update={"pieces": _module("onnx_pieces").cut(self, values, noise, drift)})
+
+    def inner_samples(self, values: Arrays) -> Arrays:
+        """Returns some elements of each tensor inside the reference run, if those can be seen."""
+        return dict(self._reader.inner_samples(self, values)) if self.format == "onnx" else {}
+
     def parts(self) -> list[Part]:
-        layers: list[ModelLayer] = self._reader.layers(self)
-        at = {each.tensor: index for index, each in enumerate(layers)}
+        layers: list[ModelLayer] = [] if self.format in PYTORCH_FORMATS else self._reader.layers(self)
+        at, whole = {each.tensor: index for index, each in enumerate(layers)}, self.model_copy(update={"other": None})
         return [
-            Part(each.label, self.model_copy(update={"until": each.tensor}), tuple(at[x] for x in each.sources))
+            Part(each.label, whole.model_copy(update={"until": each.tensor}), tuple(at[x] for x in each.sources))
             for each in layers
         ]
+
+    def as_onnx(self) -> "Model":
+        """A PyTorch model's file exists once `export` has run. ONNX runtimes lack bfloat16, which float32 holds."""
+        if self.format == "onnx":
+            return self
+        dtype, feeds = self.dtype, self.feeds
+        if self.format == "transformers":
+            dtype = FLOAT32 if dtype == BFLOAT16 else dtype
+            feeds = tuple(each._replace(dtype=str(dtype)) if each.dtype in FLOATS else each for each in feeds)
+        file = exports.path([self.digest, self.dim, dtype])
+        return self.model_copy(update={"format": "onnx", "file": str(file), "dtype": dtype, "feeds": feeds})
+
+    def export(self) -> None:
+        self._reader.export(self)
 
     def identity(self) -> dict[str, Any]:
         return {"digest": self.digest, "dim": self.dim} | self.parameters()
@@ -106,11 +169,28 @@ class Model(Problem):
 
     @property
     def _reader(self) -> ModuleType:
-        return import_module(f"{__package__}.{self.format}")
+        return _module({"onnx": "onnx_reference", "litert": "litert"}.get(self.format, "pytorch"))
+
+
+def _module(name: str) -> ModuleType:
+    """Each needs a package that the others do not."""
+    return import_module(f"{__package__}.{name}")
+
+
+def shapes_text(shapes: dict[str, tuple[int, ...]]) -> str:
+    """Tensors of one shape are counted after the first, since a cache has two for each layer."""
+    alike: dict[str, list[str]] = {}
+    for name, shape in shapes.items():
+        alike.setdefault("x".join(map(str, shape)) or "scalar", []).append(name)
+    return ", ".join(
+        f"{first}{f' and {len(rest)} more' * bool(rest)} [{shape}]" for shape, (first, *rest) in alike.items()
+    )
 
 
 def refusal(error: Exception) -> Unsupported:
     """A runtime that cannot load a model has no fault, so its row is unsupported, with the gist of its error."""
+    if isinstance(error, Unsupported):
+        return error
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
     reason = next((line for line in lines if "error" in line.lower()), " ".join(lines[-3:]))
     return Unsupported(f"the runtime cannot load the model: {reason}")

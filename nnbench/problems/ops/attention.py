@@ -91,6 +91,10 @@ class Attention(Op):
         masks = [self.tensor("mask", self.batch, 1, self.queries, self.key_count)] if self.mask else []
         return [self.tensor("q", *self.output().shape), *kv, *masks]
 
+    def weights(self) -> list[Tensor]:
+        """Keys and values that outnumber the queries are a cache from earlier steps."""
+        return [each for each in self.inputs() if each.name in ("k", "v") and self.key_count > self.queries]
+
     def output(self) -> Tensor:
         return self.tensor("y", self.batch, self.heads, self.queries, self.head_size)
 

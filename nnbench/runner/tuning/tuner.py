@@ -12,6 +12,7 @@ from nnbench.checking.inputs import passes
 from nnbench.checking.oracle import Oracle
 from nnbench.kernels import planning
 from nnbench.kernels.launch import Limits, Plan, Settings, digest_of
+from nnbench.options import ALL_COLD
 from nnbench.problems.case import Case
 from nnbench.results import migrations
 from nnbench.results.records import CandidateRecord
@@ -132,7 +133,8 @@ class Tuner:
     def _key(self, case: Case, target: Target, pinned: Settings, usual: Plan) -> TuningKey:
         job, device = self._job, target.device
         threads = job.threads if device.kind == "cpu" else None
-        conditions = {**pinned, "cache": job.options.cache, "tolerance": job.tolerance, "threads": threads}
+        cache = job.options.cache if job.options.cache in ALL_COLD else "warm"
+        conditions = {**pinned, "cache": cache, "tolerance": job.tolerance, "threads": threads}
         conditions["strict"] = job.options.strict and bool(target.kernel)  # which decides what a wrong candidate is
         return TuningKey(
             backend=device.backend,

@@ -1,7 +1,7 @@
 """What a worker does for its parent: it opens one device, and builds, checks and times programs on it."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from nnbench.backends import registry
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.capabilities import Clones, Guarded, Precompiles, ReadsInputs
 from nnbench.backends.common.eviction import eviction_bytes
-from nnbench.backends.common.rotation import Rotation, cold_run
+from nnbench.backends.common.rotation import Rotation, all_cold, cold_run, keeps_activations_warm, weights_cold
 from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.reproducer import FailingRun, rendered
 from nnbench.checking.comparator import Comparator
@@ -24,9 +24,10 @@ from nnbench.kernels.user.file import UserKernel
 from nnbench.measure import meters
 from nnbench.measure.resources import Resources
 from nnbench.measure.sampling import Samples, sample
-from nnbench.options import Config
+from nnbench.options import Cache, Config
 from nnbench.problems.base import Part
 from nnbench.problems.case import Case
+from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Matmul
 from nnbench.runner.workers import diagnosis
 from nnbench.support import host
@@ -101,6 +102,9 @@ class Service:
     def reference(self, oracle: Oracle, which: Pass) -> Comparator:
         return oracle.compute(which)
 
+    def export(self, model: Model) -> None:
+        model.export()
+
     def limits(self) -> Limits | None:
         return self._device.limits if isinstance(self._device, ComputeDevice) else None
 
@@ -140,7 +144,8 @@ class Service:
             self._send(user.plan(kernel, case.op, wanted).launches[0])
         self._build = partial(self._device.program_for, case.problem, kernel, wanted)
         self._program = self._build()
-        self._build_seconds = time.perf_counter() - start
+        # A model is loaded by its upload, and building it only imports what that takes.
+        self._build_seconds = 0.0 if case.problem.model_format else time.perf_counter() - start
         return self._built()
 
     def _built(self) -> Built:
@@ -163,6 +168,8 @@ class Service:
         program, compiled = self._program, self._program.compile_seconds
         self._given = self._inputs(step.which, seed)
         upload = 0.0
+        for meter in self._meters() if self._case.problem.model_format and not step.after else ():
+            meter.loading()
         if step.after != step.which:
             kept = {each.name for each in self._case.problem.inputs() if step.after and each.constant}
             self._handed = self._handed | {name: each.copy() for name, each in self._given.items() if name not in kept}
@@ -210,28 +217,41 @@ class Service:
 
     def sample(self, config: Config) -> tuple[Samples, Output | None]:
         """Also returns the output after the last timed run, unless it is the one that was checked."""
-        program, problem, machine = self._program, self._case.problem, self._device.machine
+        program, machine = self._program, self._device.machine
+        state, rotation = self._rotation(config.cache)
+        config = config.model_copy(update={"cache": "cold" if rotation or state == "cold" else "warm"})
         alive_seconds = min(1.0, config.timeout / 10)
         with meters.metering(self._meters(), program, self._alive, alive_seconds) as (between, readings):
-            if config.cache == "rotate" and not problem.fills_caches:
-                needed = eviction_bytes(self._described.kind == "cpu", machine)
-                with closing(Rotation(program, problem, needed, self._copy)) as rotation:
+            if rotation:
+                with closing(rotation):
                     samples = sample(rotation, config, between)
-                    outputs = (problem.by_output(each.download()) for each in rotation.others)
+                    outputs = (self._case.problem.by_output(each.download()) for each in rotation.others)
                     values = next((x for x in outputs if diagnosis.digest(x) != self._checked), self._download())
             else:
-                if cold := config.cache == "cold":
+                if state == "cold":
                     cold_run(program)
-                samples = sample(program, config if cold else config.model_copy(update={"cache": "warm"}), between)
+                samples = sample(program, config, between)
                 values = self._download()
         readings |= {"emulated": True} if machine.emulated else {}
         after = Output(values, self._violation(), self._built(), diagnosis.digest(values))
         changed = after.violation or after.digest != self._checked
-        return samples.model_copy(update={"readings": readings}), after if changed else None
+        return samples.model_copy(update={"readings": readings, "cache": state}), after if changed else None
 
-    def _copy(self) -> Program:
+    def _rotation(self, wanted: Cache) -> tuple[Cache, Rotation | None]:
+        """Returns the state of the caches that the program can be timed in, and any copies that it takes."""
+        program, cpu = self._program, self._described.kind == "cpu"
+        if wanted in ("warm", "cold") or self._case.problem.fills_caches:
+            return wanted, None
+        problem, needed = self._case.tensor_problem, eviction_bytes(cpu, self._device.machine)
+        if wanted == "rotate":
+            return wanted, all_cold(program, problem, needed, self._copy)
+        if problem.weights() and not keeps_activations_warm(program, cpu):
+            return "warm", None
+        return wanted, weights_cold(program, problem, needed, self._copy, cpu)
+
+    def _copy(self, shared: Collection[str]) -> Program:
         self._alive()
-        copy = self._program.clone() if isinstance(self._program, Clones) else self._build()
+        copy = self._program.clone(shared) if isinstance(self._program, Clones) else self._build()
         copy.upload({name: each.copy() for name, each in self._given.items()})
         copy.poison(NAN)
         return copy

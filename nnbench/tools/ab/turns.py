@@ -10,12 +10,14 @@ import pandas as pd
 
 from nnbench.analysis.matching import match
 from nnbench.checking.inputs import passes
+from nnbench.checking.movement import worst_output
 from nnbench.checking.oracle import Oracle
 from nnbench.results.records import End
 from nnbench.results.rows import identities, table
 from nnbench.runner.observer import Observer
 from nnbench.runner.rounds import Rounds
-from nnbench.stats.pairs import LOOKS, MOST_ROUNDS
+from nnbench.runner.trial import Trial
+from nnbench.stats.pairs import MOST_ROUNDS, is_look
 
 Undecided = Callable[[pd.DataFrame, pd.DataFrame], Sequence[bool]]
 """Given the results so far, before and after, it says for each row after whether more rounds are wanted."""
@@ -25,11 +27,6 @@ class Turn(NamedTuple):
     case: int
     targets: dict[int, int]
     """The keys are the sides. A row that has no partner has only one."""
-
-
-def is_look(rounds: int, planned: int) -> bool:
-    """A plan of many rounds passes over the first look, and its end takes that look's place."""
-    return rounds in LOOKS or rounds == planned > LOOKS[0]
 
 
 class Turns:
@@ -111,8 +108,11 @@ class Turns:
                     break
                 for turn, sides in own:
                     # Who goes first changes with each round, so that going second favours neither.
-                    for side in sorted(sides, reverse=bool((case + self._count(turn, sides[0])) % 2)):
-                        self._sides[side].measure(self._oracle(case, side), case, turn.targets[side])
+                    order = sorted(sides, reverse=bool((case + self._count(turn, sides[0])) % 2))
+                    trials = {x: self._sides[x].attempt(self._oracle(case, x), case, turn.targets[x]) for x in order}
+                    _compare_outputs([trials[side] for side in sorted(trials)])
+                    for side, trial in trials.items():
+                        self._sides[side].keep(trial)
                     after_record()
                 for side in range(len(self._sides)):
                     self._oracle(case, side).keep_only(passes(self._job.cases[case])[-1:])
@@ -124,3 +124,12 @@ class Turns:
         job = self._sides[side].job
         key = case, job.options.seed, job.tolerance
         return self._oracles.setdefault(key, job.oracle(job.cases[case], shared=True))
+
+
+def _compare_outputs(trials: Sequence[Trial]) -> None:
+    """Records on both sides how far the outputs after are from those before, on the inputs that are timed."""
+    if len(trials) == 2 and trials[0].record.round == 0 and len({each.oracle.seed for each in trials}) == 1:
+        before, after = (x.checker and x.checker.outputs.get(passes(x.case)[-1]) for x in trials)
+        if before and after:
+            error = 0.0 if before.digest == after.digest else worst_output(after.values, before.values)[0]
+            trials[0].record.output_error = trials[1].record.output_error = error

@@ -15,13 +15,14 @@ from nnbench.workload.faults import reading
 from nnbench.workload.importers import writer
 from nnbench.workload.importers.benchdnn import batch as benchdnn
 from nnbench.workload.importers.ck import datasets as ck
-from nnbench.workload.importers.dims import Dims
+from nnbench.workload.importers.dims import Dims, require_used
 from nnbench.workload.importers.logs import reader as logs
 from nnbench.workload.importers.mapping.findings import Findings
 from nnbench.workload.importers.torch import reader as pt2
 from nnbench.workload.importers.torch.module import exported
 from nnbench.workload.importers.transformer import gguf, gguf_header, hugging_face
 from nnbench.workload.reader import Workload
+from nnbench.workload.tensors import require_feeds
 
 if TYPE_CHECKING:
     import torch
@@ -38,28 +39,36 @@ def import_workload(
     *,
     example_inputs: tuple[Any, ...] | None = None,
     dims: Mapping[str, int] | Iterable[str] = (),
+    model_inputs: str | os.PathLike[str] = "",
     force: bool = False,
 ) -> list[str]:
     """Writes a model, ck-nntest folder or benchdnn file as a workload, as `nnbench import` does.
 
-    `dims` sizes a model's dynamic dimensions: `{"batch": 1}`. A PyTorch module is traced on `example_inputs`.
+    `dims` sizes a model's dynamic dimensions: `{"batch": 1}`. A PyTorch module is traced on `example_inputs`,
+    and an ONNX model whose shapes depend on its inputs' values on the `.npz` in `model_inputs`.
     Returns the lines that say what was left out or approximated. Bad input raises InputError, and then nothing is
     written.
     """
     texts = [f"{name}={size}" for name, size in dims.items()] if isinstance(dims, Mapping) else dims
     target = Path(os.path.expanduser(output))
     if isinstance(source, str | os.PathLike):
-        return convert(Path(os.path.expanduser(source)), target, texts, force).left_out
+        return convert(
+            Path(os.path.expanduser(source)), target, texts, force, os.path.expanduser(model_inputs)
+        ).left_out
     with exported(source, example_inputs) as path:
-        return convert(path, target, texts, force).left_out
+        return convert(path, target, texts, force, keeps_model=False).left_out
 
 
-def convert(source: Path, output: Path, dims: Iterable[str], force: bool) -> Workload:
-    sizes = Dims(dims)
+def convert(
+    source: Path, output: Path, dims: Iterable[str], force: bool, inputs: str = "", keeps_model: bool = True
+) -> Workload:
+    sizes = Dims(dims, inputs)
     writer.check_output(output, source, force)
     with document.collector_paused():
         findings = read(source, sizes)
-    sizes.require_used()
+    require_used(sizes.given, sizes.known)
+    findings.require_cases()
+    findings.model = findings.model if keeps_model else None
     writer.write(findings, output)
     return findings.workload()
 
@@ -73,27 +82,34 @@ def recognises(path: Path) -> bool:
 
 def require_model(path: Path, place: str) -> None:
     """Refuses a file of another kind that a workload names as its model, which no reader may then quote."""
-    if (head := document.head(path)).strip() and not _model_reader(path, head):
-        raise InputError(f"{place}: {path}: not a model that a runtime can load; name an ONNX or .tflite file")
+    head = b"" if path.is_dir() else document.head(path)
+    if head.strip() and not (_model_reader(path, head) or _is_config(path, head)):
+        fix = "name an ONNX, .tflite or .pt2 file, or a config.json"
+        raise InputError(f"{place}: {path}: not a model that a runtime can load; {fix}")
 
 
 def read(path: Path, dims: Dims) -> Findings:
     if not (reader := _reader(path)):
         raise InputError(
-            f"{path}: not a source that can be imported; give an ONNX, .tflite, .pt2 or GGUF model; a config.json, "
+            f"{path}: not a source that can be imported; give an ONNX, .tflite, .pt2, GGUF or Hugging Face model; "
             "a benchdnn problem file or a log of oneDNN or MIOpen saved as UTF-8; or a folder of ck-nntest datasets"
         )
     findings = reader(path, dims)
-    if not findings.cases:
-        reasons = "".join(f"; {line}" for line in findings.left_out()[:5])
-        raise InputError(f"{path}: holds nothing that nnbench can run{reasons}")
-    if name := dims.take_assumed():
+    if not findings.model:
+        findings.require_cases()
+    elif dims.inputs:
+        require_feeds(Path(dims.inputs), findings.model.feeds)
+        findings.model = findings.model.model_copy(update={"given": dims.inputs})
+    if name := dims.assumed:
         findings.note("assumed", "batch", name, f"it is 1; for another, add --dim {shlex.quote(f'{name}=N')}")
     return findings
 
 
 def _reader(path: Path) -> _Reader | None:
     if os.path.isdir(path):
+        if os.path.exists(path / "config.json"):
+            document.require_regular(path / "config.json")
+            return lambda path, dims: hugging_face.read(path / "config.json", dims)
         return lambda path, _: ck.read(path)
     document.require_regular(path)
     with reading(path), path.open("rb") as file:
@@ -102,20 +118,24 @@ def _reader(path: Path) -> _Reader | None:
         raise InputError(f"{path}: the file is empty")
     if model := _model_reader(path, head):
         return model
-    if path.suffix.lower() == ".pt2":
-        return pt2.read
     if head.startswith(gguf_header.MAGIC) or path.suffix.lower() == ".gguf":
         return gguf.read
     if _WORKLOAD.search(head):
         return None
     if logs.recognises(path):  # first, since a program may print anything, even its config
         return lambda path, _: logs.read(path)
-    if (hugging_face.SIGN.search(head) and not head.count(0)) or path.name.lower() == "config.json":
+    if _is_config(path, head):
         return hugging_face.read
     return (lambda path, _: benchdnn.read(path)) if benchdnn.recognises(head) else None
 
 
+def _is_config(path: Path, head: bytes) -> bool:
+    return bool(hugging_face.SIGN.search(head) and not head.count(0)) or path.name.lower() == "config.json"
+
+
 def _model_reader(path: Path, head: bytes) -> _Reader | None:
+    if path.suffix.lower() == ".pt2":
+        return pt2.read
     if head[4:8] == b"TFL3" or path.suffix.lower() == ".tflite":
         return partial(_read_model, "litert", "ai-edge-litert")
     return partial(_read_model, "onnx", "onnx") if _ONNX_START.match(head) or path.suffix.lower() == ".onnx" else None

@@ -43,8 +43,9 @@ def _text(findings: Findings, output: Path) -> str:
     for remark in remarks:
         lines += textwrap.wrap(remark, _WIDTH, initial_indent="# ", subsequent_indent="#   ", break_on_hyphens=False)
     if model := findings.model:
-        file = os.path.relpath(model.file, output.parent)
-        lines.append(f"model: {mapping({'file': file} | ({'dim': list(model.dim)} if model.dim else {}))}")
+        file, inputs = (each and os.path.relpath(each, output.parent) for each in (model.file, model.given))
+        named = {"file": file, "dim": list(model.dim), "inputs": inputs}
+        lines.append(f"model: {mapping({key: each for key, each in named.items() if each})}")
     if (omissions := findings.omissions()) is not None:
         lines.append("left_out:" if omissions else "left_out: []")
         lines += [f"  - {mapping(each.model_dump(exclude_defaults=True))}" for each in omissions]

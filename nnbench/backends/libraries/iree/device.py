@@ -14,7 +14,7 @@ from nnbench.backends.common import quirks
 from nnbench.backends.libraries import onnx_graph
 from nnbench.backends.libraries.base import COMMON_DTYPES, Library
 from nnbench.backends.libraries.iree.compiler import TARGETS, VERSION, compile_model, flags_for
-from nnbench.backends.libraries.model import ModelProgram, WholeModel
+from nnbench.backends.libraries.model import ModelProgram, WholeOnnx
 from nnbench.backends.reproducer import FailingRun, Reproducer, model_reproducer
 from nnbench.kernels.launch import Settings
 from nnbench.problems.models import onnx as onnx_file
@@ -75,7 +75,7 @@ class Iree(Library):
             raise Unsupported("IREE has no nearest resize with align_corners")
         return ModuleProgram(op, self, onnx_graph.tensors(op), self.driver)
 
-    def build_model(self, model: Model) -> Program:
+    def build_model(self, model: Model, variant: str) -> Program:
         return WholeModule(model, self, self.driver)
 
     def reproducer(self, failing: FailingRun) -> Reproducer:
@@ -150,7 +150,7 @@ class ModuleProgram(ModelProgram[Iree]):
         return stored.view(self.tensors[name].dtype.numpy)  # IREE's integers have no sign
 
 
-class WholeModule(WholeModel[Iree]):
+class WholeModule(WholeOnnx[Iree]):
     def load(self, inputs: Arrays) -> None:
         model = onnx_file.read(self.model)
         model.graph.name = "main"
@@ -163,4 +163,4 @@ class WholeModule(WholeModel[Iree]):
         self._module.feed(inputs)
 
     def download(self) -> Arrays:
-        return {str(number): each for number, each in enumerate(self._module.outputs())}
+        return {f"output {number}": each for number, each in enumerate(self._module.outputs())}

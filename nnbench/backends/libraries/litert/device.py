@@ -36,7 +36,7 @@ class LiteRT(Library):
             program.max_copies = 1
         return program
 
-    def build_model(self, model: Model) -> Program:
+    def build_model(self, model: Model, variant: str) -> Program:
         return WholeInterpreter(model, self)
 
     def reproducer(self, failing: FailingRun) -> Reproducer:

@@ -1,7 +1,7 @@
 """Runs a lowering as a CUDA graph, so that neither Python nor the dispatcher is in the time."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from weakref import WeakSet
@@ -106,8 +106,8 @@ class CudaProgram(EagerProgram):
         evict()
         return self.run(1)
 
-    def clone(self) -> EagerProgram:
-        return EagerProgram(self._op, "cuda")
+    def clone(self, shared: Collection[str] = ()) -> EagerProgram:
+        return EagerProgram(self._op, "cuda", {name: self._buffers[name] for name in shared})
 
     def run_in_turn(self, others: Sequence[EagerProgram], cold: bool) -> Span:
         programs = [self, *others]

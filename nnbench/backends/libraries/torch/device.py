@@ -8,21 +8,26 @@ import torch
 
 from nnbench.backends.base import Program
 from nnbench.backends.libraries.base import COMMON_DTYPES, Library, in_nchw
+from nnbench.backends.libraries.model import as_shipped
 from nnbench.backends.libraries.torch import quantised
 from nnbench.backends.libraries.torch.cuda import CudaProgram
 from nnbench.backends.libraries.torch.cuda_function import CudaFunction
 from nnbench.backends.libraries.torch.function import SynchronisedFunction, TorchFunction
 from nnbench.backends.libraries.torch.products import lowerings
 from nnbench.backends.libraries.torch.program import EagerProgram, QuantisedProgram, SynchronisedProgram, traced
+from nnbench.backends.libraries.torch.whole import WholeModule
 from nnbench.backends.reproducer import FailingRun, Reproducer
 from nnbench.kernels.launch import Settings
 from nnbench.kernels.user.file import UserKernel
+from nnbench.kernels.variants import COMPILED
 from nnbench.problems.arithmetic import STRICT
+from nnbench.problems.base import Problem
+from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Cast, Conv, Dense, Matmul, Op
 from nnbench.support import host
 from nnbench.support.device import Device, Kind
 from nnbench.support.errors import Unsupported
-from nnbench.tensors.dtypes import BFLOAT16, FLOAT8, INT4
+from nnbench.tensors.dtypes import BFLOAT16, FLOAT8, FLOAT32, INT4
 
 
 def _places() -> dict[str, tuple[str, Kind, str]]:
@@ -97,6 +102,13 @@ class Torch(Library):
         # A graph cannot be captured without PyTorch's allocator, which a sanitizer turns off.
         return EagerProgram(op, "cuda") if self.sanitize else CudaProgram(op)
 
+    def build_model(self, model: Model, variant: str) -> Program:
+        _set(self._switches(model))
+        program = WholeModule(model, self, self._place, compiled=variant == COMPILED)
+        if self._cuda and model.convolves and model.dtype == FLOAT32 and model.math == STRICT:
+            program.note = as_shipped("cuDNN", "tf32", model)
+        return program
+
     def build_function(self, op: Op, kernel: UserKernel, wanted: Settings) -> TorchFunction:
         """A switch that the user's module sets as it loads stays set, so that the check sees what it does."""
         assert kernel.function
@@ -127,7 +139,7 @@ class Torch(Library):
         files = {"model.pt": traced(op, failing.inputs, device)}
         return Reproducer("libraries/torch/repro.py.j2", in_nchw(op), files, facts)
 
-    def _switches(self, op: Op) -> dict[str, object]:
+    def _switches(self, op: Problem) -> dict[str, object]:
         """Returns the settings of `torch.backends` that allow the arithmetic that the case does, and no looser."""
         if self._cuda:
             return {
@@ -137,7 +149,7 @@ class Torch(Library):
                 "cudnn.allow_tf32": op.math != STRICT,
                 "cuda.matmul.allow_fp16_reduced_precision_reduction": op.sum_type.is_narrow_float,
             }
-        if op.quantised:
+        if isinstance(op, Op) and op.quantised:
             return {"quantized.engine": quantised.engine()}
         if not hasattr(torch.backends.mkldnn, "conv"):  # before PyTorch 2.9
             return {}

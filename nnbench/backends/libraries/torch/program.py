@@ -10,6 +10,7 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from nnbench.backends.common.arrays import ArrayMemory, CallProgram
+from nnbench.backends.common.guarded import GuardedBuffer
 from nnbench.backends.libraries.torch import quantised
 from nnbench.backends.libraries.torch.products import Call, lowerings, padding
 from nnbench.checking.steps import Region
@@ -81,8 +82,8 @@ class TorchMemory(ArrayMemory):
 
 
 class EagerProgram(CallProgram):
-    def __init__(self, op: Op, device: str) -> None:
-        self._device, self._memory = device, TorchMemory(device)
+    def __init__(self, op: Op, device: str, shared: Mapping[str, GuardedBuffer] | None = None) -> None:
+        self._device, self._memory, self._shared = device, TorchMemory(device), shared or {}
         super().__init__(op)
         self.call = self._make_call()
 

@@ -20,6 +20,7 @@ from nnbench.cli.render import changes as change_words
 from nnbench.cli.render import history as history_words
 from nnbench.cli.render import ranking as words
 from nnbench.cli.render.gate import gate_lines
+from nnbench.cli.render.models import model_blocks
 from nnbench.cli.render.output import listing
 from nnbench.cli.render.text import counted, marked_duration
 from nnbench.measure.summary import ADVICE
@@ -65,6 +66,7 @@ def render(report: Report, baseline: str | None, gate: Gate | None = None) -> st
         notes=list(report.notes),
         workloads=workloads,
         words=words,
+        model_blocks=model_blocks,
         colours=colours,
         failures=_failures(rows),
         most_failures=_MOST_FAILURES,

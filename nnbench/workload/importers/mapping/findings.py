@@ -10,10 +10,11 @@ import numpy as np
 from pydantic import ValidationError
 
 from nnbench.problems.coverage import Omission, heaviest_first, percent, work_of
+from nnbench.problems.models.language import LanguageStep
 from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Op, Pool
 from nnbench.support import schema
-from nnbench.support.errors import Unsupported
+from nnbench.support.errors import InputError, Unsupported
 from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_cases
 
 Treatment = Literal["left out", "approximated", "assumed"]
@@ -52,6 +53,8 @@ class Findings:
         self.path, self.description, self._whole = path, _plain(description), whole
         self.model: Model | None = None
         """It is the source itself, if runtimes can load it."""
+        self.step: LanguageStep | None = None
+        self.name = path.resolve().name if path.is_dir() else path.stem
         self.views: Counter[str] = Counter()
         """It counts the kinds of node that need not move any data."""
         self._lost: dict[tuple[str, str], list[tuple[float | None, int]]] = {}
@@ -138,8 +141,12 @@ class Findings:
         for case in self.cases:
             values = {key: Value(raw, case.place) for key, raw in case.values().items()}
             entries.append(Entry(case.name, type(case.op), case.place, values, count=case.count))
-        name = self.path.resolve().name if self.path.is_dir() else self.path.stem
-        return Workload(name, self.description, entries, self.left_out(), self.omissions(), self.model)
+        return Workload(self.name, self.description, entries, self.left_out(), self.omissions(), self.model, self.step)
+
+    def require_cases(self) -> None:
+        if not self.cases:
+            reasons = "".join(f"; {line}" for line in self.left_out()[:5])
+            raise InputError(f"{self.path}: holds nothing that nnbench can run{reasons}")
 
 
 def build(op: type[Op], values: Mapping[str, Any]) -> Op:

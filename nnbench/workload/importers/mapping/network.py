@@ -103,7 +103,17 @@ def whole_model(
     in_bytes = any(node.attributes.get("accuracy_level") == 4 for node in nodes)  # MatMulNBits then quantises x
     quantised = any("Quantize" in node.kind or (node.outputs and node.y.quant) for node in nodes)
     dtype = INT8 if in_bytes or quantised else coarsest(each for each in FLOATS if each in types)
-    return Model(file=str(path), format=format, dim=tuple(sizes), feeds=feeds, dtype=dtype)
+    kinds = {node.kind for node in nodes}
+    stored = any(node.kind == "DequantizeLinear" and node.y.constant for node in nodes)
+    return Model(
+        file=str(path),
+        format=format,
+        dim=tuple(sizes),
+        feeds=feeds,
+        dtype=dtype,
+        convolves=bool(kinds & {"Conv", "ConvTranspose"}),
+        integer_weights="nnbench.MatMulNBits" in kinds or (stored and "QuantizeLinear" not in kinds),
+    )
 
 
 def _table_length(edge: Edge) -> int:

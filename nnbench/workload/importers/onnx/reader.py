@@ -1,12 +1,15 @@
 """Reads an ONNX model's graph. Weights are not needed, so external data is never opened."""
 
+import math
 from functools import cache
 from pathlib import Path
 
 import onnx
-import onnx.inliner
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
+from nnbench.problems.models.language import LanguageStep
+from nnbench.problems.models.model import Model
+from nnbench.problems.models.onnx import inlined, nested
 from nnbench.support import document
 from nnbench.support.errors import InputError
 from nnbench.workload.faults import reading
@@ -15,6 +18,9 @@ from nnbench.workload.importers.mapping import network
 from nnbench.workload.importers.mapping.findings import Findings
 from nnbench.workload.importers.mapping.graph import MAX_KEPT
 from nnbench.workload.importers.onnx import shapes as onnx_shapes
+from nnbench.workload.importers.onnx import tracing
+from nnbench.workload.importers.onnx.constants import constant
+from nnbench.workload.tensors import require_feeds
 
 _MAX_BYTES = 2**31
 _MAX_INLINED, _NODE_BYTES = 20_000_000, 200
@@ -29,11 +35,41 @@ def read(path: Path, dims: Dims) -> Findings:
     try:
         walk = onnx_shapes.ShapeInference(model, shapes, dims.given)
         findings = network.findings(path, "ONNX", sizes, walk.nodes)
-        findings.model = network.whole_model(path, "onnx", sizes, [walk.edge(name) for name in inputs], walk.nodes)
+        whole = network.whole_model(path, "onnx", sizes, [walk.edge(name) for name in inputs], walk.nodes)
+        if dims.inputs:
+            require_feeds(Path(dims.inputs), whole.feeds)
+        generated = [each for each in whole.feeds if each.name not in dims.shapes]
+        guessed = tracing.deciding_inputs(model.graph, [each.name for each in generated if each.is_guessed])
+        if guessed:
+            fix = "their values decide the work, so give them with --model-inputs"
+            findings.note("assumed", "inputs", ", ".join(guessed), fix)
+        elif trace := tracing.trace(whole.model_copy(update={"given": dims.inputs}), walk.nodes):
+            walk = onnx_shapes.ShapeInference(model, shapes, dims.given, trace)
+            findings = network.findings(path, "ONNX", sizes, walk.nodes)
+            whole = network.whole_model(path, "onnx", sizes, [walk.edge(name) for name in inputs], walk.nodes)
+            flags = "".join(f", with {x.name} true" for x in generated if x.dtype == "bool" and x.shape in ((), (1,)))
+            findings.note("assumed", "model", path.name, f"its shapes and branches are those of one run{flags}")
+        weights = tuple(str(each) for each in _external_files(path, model) if each.is_file())
+        findings.model, findings.step = (
+            whole.model_copy(update={"guessed": guessed, "weight_files": weights}),
+            _step(model, whole),
+        )
         return findings
     except network.MALFORMED as error:
         fix = f"check that the model takes {', '.join(sizes)}" if sizes else "export the model again"
         raise InputError(f"{path}: {error}; {fix}") from None
+
+
+def _step(model: onnx.ModelProto, whole: Model) -> LanguageStep | None:
+    """A decoder's export takes `input_ids` and its cache, whose axes are the batch, heads, tokens and channels."""
+    tokens = next((each.shape for each in whole.feeds if each.name == "input_ids"), None)
+    past = [each for each in whole.inputs() if each.name.startswith("past") and len(each.shape) == 4]
+    if not (tokens and len(tokens) == 2 and (own := [each for each in past if "encoder" not in each.name])):
+        return None
+    graphs = model.graph, *(each.g for node in nested(model.graph.node) for each in node.attribute)
+    weights = sum(constant("", each).nbytes for graph in graphs for each in graph.initializer)
+    added = sum(math.prod((*each.shape[:2], tokens[1], each.shape[3])) * each.dtype.bits // 8 for each in own)
+    return LanguageStep(*tokens, own[0].shape[2], round(weights), sum(each.nbytes for each in past) + added)
 
 
 def _load(path: Path) -> onnx.ModelProto:
@@ -50,44 +86,46 @@ def _load(path: Path) -> onnx.ModelProto:
         raise InputError(f"{damaged}; export or copy it again") from None
     if not model.HasField("graph") or not model.opset_import:
         raise InputError(f"{damaged}: it has no graph or no opset; export or copy it again")
-    stored = (*model.graph.initializer, *(each.t for node in model.graph.node for each in node.attribute))
-    for name in {each.value for tensor in stored for each in tensor.external_data if each.key == "location"} - {""}:
-        document.require_regular(path.parent / name, f"{path}: its external data")  # a runtime would open it
+    for each in _external_files(path, model):
+        document.require_regular(each, f"{path}: its external data")  # a runtime would open it
     if not model.functions:
         return model
     for tensor in model.graph.initializer:  # the inliner copies the model several times
         if len(tensor.raw_data) > 8 * MAX_KEPT:
             tensor.ClearField("raw_data")
-    imported = {opset.domain for opset in model.opset_import}
-    needed = {opset.domain: opset for function in model.functions for opset in function.opset_import}
-    model.opset_import.extend(opset for domain, opset in needed.items() if domain not in imported)
     try:
         if _inlined_bytes(model) > _MAX_INLINED + len(data):
             raise ValueError(f"they would add more than the limit of {_MAX_INLINED // 10**6} MB")
-        return onnx.inliner.inline_local_functions(model, convert_version=True)
+        return inlined(model)
     except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
         raise InputError(f"{path}: its functions cannot be inlined: {error}; export it without functions") from None
+
+
+def _external_files(path: Path, model: onnx.ModelProto) -> list[Path]:
+    stored = (*model.graph.initializer, *(each.t for node in model.graph.node for each in node.attribute))
+    names = {each.value for tensor in stored for each in tensor.external_data if each.key == "location"} - {""}
+    return [path.parent / name for name in sorted(names)]
 
 
 def _inlined_bytes(model: onnx.ModelProto) -> int:
     """Estimates what inlining adds, since a few functions that each call the next twice would fill any memory."""
     functions = {(each.domain, each.name, each.overload): each for each in model.functions}
     bodies = (model.graph, *model.functions)
-    calls = (node for body in bodies for node in onnx_shapes.nested(body.node) if _called(node) in functions)
+    calls = (node for body in bodies for node in nested(body.node) if _called(node) in functions)
     passed = [each for node in calls for each in node.attribute]
     passed += [each for function in model.functions for each in function.attribute_proto]
     largest = max((each.ByteSize() for each in passed), default=0)
 
     @cache
     def size(key: tuple[str, str, str]) -> int:
-        nodes = onnx_shapes.nested(functions[key].node) if key in functions else ()
+        nodes = nested(functions[key].node) if key in functions else ()
         return sum(
             max(_NODE_BYTES, node.ByteSize() + largest * sum(bool(each.ref_attr_name) for each in node.attribute))
             + size(_called(node))
             for node in nodes
         )
 
-    return sum(size(_called(node)) for node in onnx_shapes.nested(model.graph.node))
+    return sum(size(_called(node)) for node in nested(model.graph.node))
 
 
 def _called(node: onnx.NodeProto) -> tuple[str, str, str]:

@@ -5,12 +5,13 @@ on the way.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import onnx
 from onnx import AttributeProto, GraphProto, NodeProto, TypeProto, helper, numpy_helper
 
+from nnbench.problems.models.onnx import nested
 from nnbench.support.errors import Unsupported, shown
 from nnbench.workload.importers.fields import Fields
 from nnbench.workload.importers.mapping import windows
@@ -18,6 +19,7 @@ from nnbench.workload.importers.mapping.graph import Edge, Node
 from nnbench.workload.importers.onnx import lowering as onnx_lowering
 from nnbench.workload.importers.onnx.constants import DTYPES, ELEMENTS, MAX_FOLDED, ConstantFolder, attribute, constant
 from nnbench.workload.importers.onnx.decomposition import OWN_DOMAIN
+from nnbench.workload.importers.onnx.tracing import Trace
 
 _REFUSED = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, onnx.defs.SchemaError, RuntimeError)
 _MAX_RANK = 64
@@ -36,9 +38,15 @@ def declared(kind: TypeProto) -> list[int | str] | None:
 class ShapeInference:
     """Raises ValueError for a graph that cannot run."""
 
-    def __init__(self, model: onnx.ModelProto, inputs: Mapping[str, Sequence[int]], dims: Mapping[str, int]) -> None:
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        inputs: Mapping[str, Sequence[int]],
+        dims: Mapping[str, int],
+        trace: Trace | None = None,
+    ) -> None:
         self.nodes: list[Node] = []
-        self._dims = dims
+        self._dims, self._trace = dims, trace or Trace({}, {})
         self._opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
         self._folder = ConstantFolder(self._opsets)
         self._edges: dict[str, Edge] = {}
@@ -89,8 +97,8 @@ class ShapeInference:
         outputs = [Edge(name) for name in proto.output]
         attributes = Fields({each.name: attribute(each) for each in proto.attribute})
         node = Node(kind, label, proto.name or next(filter(None, proto.output), kind), inputs, outputs, attributes)
-        if kind == "If" and node.x.scalar is not None:
-            self._graph(branch := attributes["then_branch" if node.x.scalar else "else_branch"])
+        if kind == "If" and (taken := self._trace.taken.get(proto.output[0], node.x.scalar)) is not None:
+            self._graph(branch := attributes["then_branch" if taken else "else_branch"])
             self._edges |= {name: self.edge(each.name) for name, each in zip(proto.output, branch.output, strict=True)}
             return
         _, *inner = nested([proto])
@@ -116,6 +124,8 @@ class ShapeInference:
         if all(edge.dtype in ELEMENTS for edge in known):
             given = {edge.name: edge for edge in known} | {name: self._edges[name] for name in proto.input if name}
             kinds = {name: helper.make_tensor_type_proto(ELEMENTS[e.dtype], e.sizes) for name, e in given.items()}
+            if node.kind == "STFT" and len(node.x.sizes or ()) == 2:  # runtimes take a real signal with no last axis
+                kinds[proto.input[0]].tensor_type.shape.dim.add().dim_value = 1
             data = {
                 name: numpy_helper.from_array(edge.data)
                 for name, edge in given.items()
@@ -131,6 +141,7 @@ class ShapeInference:
                 why_unknown = f"ONNX refuses {node.label} {shown(node.name)}: {str(error).splitlines()[0]}"
         for edge in node.outputs:
             edge.why_unknown = why_unknown
+            edge.dtype, edge.sizes = self._trace.tensors.get(edge.name, (edge.dtype, edge.sizes))
             for kind in filter(None, (types.get(edge.name), self._declared.get(edge.name))):
                 edge.dtype = edge.dtype or DTYPES[kind.tensor_type.elem_type].replace("undefined", "")
                 if edge.sizes is None and (shape := declared(kind)) is not None:
@@ -167,11 +178,3 @@ def _apply_opset(node: Node, opset: int) -> None:
             raise ValueError(f"{list(node.x.shape)} does not fit {list(node.y.shape)}")
     if node.kind in ("Conv", "MaxPool", "AveragePool") and min(node.y.sizes or [1]) < 1 <= min(node.x.sizes or [0]):
         raise ValueError(f"its input of {list(node.x.shape)} is smaller than its window")
-
-
-def nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    """Yields each node, and after it those of its subgraphs."""
-    for node in nodes:
-        yield node
-        for each in node.attribute:
-            yield from nested(each.g.node)

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nnbench.support.errors import InputError
 
 
@@ -28,4 +30,15 @@ def exported(source: Any, example_inputs: tuple[Any, ...] | None) -> Iterator[Pa
             raise InputError(f"torch.export cannot trace {kind}: {error}") from error
     with tempfile.TemporaryDirectory() as folder:
         torch.export.save(source, path := Path(folder, f"{kind}.pt2"))
+        if source.example_inputs:
+            leaves = torch.utils._pytree.tree_leaves(source.example_inputs)
+            pairs = zip(source.graph_signature.user_inputs, leaves, strict=True)
+            tensors = {str(name): x.detach().cpu() for name, x in pairs if isinstance(x, torch.Tensor)}
+            arrays: Any = {name: (x.float() if x.dtype == torch.bfloat16 else x).numpy() for name, x in tensors.items()}
+            np.savez(path.with_suffix(".npz"), **arrays)
         yield path
+
+
+def example_file(exported_file: Path) -> Path | None:
+    """Returns the `.npz` of the inputs that the module was traced on, if it has any."""
+    return path if (path := exported_file.with_suffix(".npz")).exists() else None

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,9 @@ _FLOATS = {0: "float32", 1: "float16", 30: "bfloat16"}
 _EXACT = {2: "int4", 8: "int8"}
 """These are Q4_0 and Q8_0, which have one scale for 32 weights."""
 _OTHERS = {3: "Q4_1", 6: "Q5_0", 7: "Q5_1", 10: "Q2_K", 11: "Q3_K", 12: "Q4_K", 13: "Q5_K", 14: "Q6_K", 39: "MXFP4"}
+_BITS = {0: 32, 1: 16, 30: 16, 2: 4.5, 3: 5, 6: 5.5, 7: 6, 8: 8.5, 10: 2.625, 11: 3.4375, 12: 4.5, 13: 5.5, 14: 6.5625}
+_BITS |= {16: 2.0625, 17: 2.3125, 18: 3.0625, 19: 1.5625, 20: 4.5, 21: 3.4375, 22: 2.5625, 23: 4.25, 29: 1.75, 39: 4.25}
+"""Each type takes so many bits for a weight, with its scales."""
 _GROUP = 32
 _IN_A_BLOCK = re.compile(r"blk\.\d+\.")
 _ATTENDS = re.compile(r"blk\.([0-9]{1,9})\.attn_output\.weight")
@@ -115,14 +119,15 @@ class _GgufReader:
         if self._decoder:
             output = self._tensors.get("output.weight", self._tensors["token_embd.weight"])
             bias = "output.bias" in self._tensors
-            layers.logits(self._width, output.shape[-1], bias, **self._storage("logits", output))
+            layers.logits(self._width, output.shape[-1], False, bias, **self._storage("logits", output))
         layers.softcaps(self._setting("attn_logit_softcapping"), self._setting("final_logit_softcapping"))
         if self._family == "gpt-oss":
             layers.approximate("elementwise", "swiglu", "it is the plain one, and the model's is clamped and shifted")
         unread = self._settings.unread(_IRRELEVANT) + self._kinds.unread(_ROPE_TABLES)
         layers.approximate("model", self._path.name, *ignored(unread))
         layers.findings.note("assumed", "dtype", self._dtype, "GGUF does not give the type of the activations")
-        return layers.findings
+        layers.weights_bytes = round(sum(math.prod(x.shape) * _BITS.get(x.kind, 8) for x in self._tensors.values()) / 8)
+        return layers.finished()
 
     def _attend(self) -> None:
         """The pattern of windows is a period, or a flag for each block."""
@@ -151,12 +156,11 @@ class _GgufReader:
             layers.norm(name, "rms" if rms else "layer", shape[0], rms or plain or 1e-5, count, heads)
             layers.approximate("norm", name, *["its bias is not added"] * bool(rms and bias))
         elif _PRODUCTS.fullmatch(name) and len(shape) in (2, 3) and all(shape):
-            working, rows = (
-                layers.experts(shape[2], self._size("expert_used_count")) if shape[2:] else (1, layers.tokens)
-            )
-            if name.startswith("ffn_down"):
-                layers.pointwise(fn := self._activation(shape[0]), fn, shape[0], count * working, rows)
-            layers.dense(name, shape[0], shape[1], bias, count * working, batch=rows, **self._storage(name, stored))
+            single = nullcontext((1, layers.tokens))
+            with layers.experts(shape[2], self._size("expert_used_count")) if shape[2:] else single as (working, rows):
+                if name.startswith("ffn_down"):
+                    layers.pointwise(fn := self._activation(shape[0]), fn, shape[0], count * working, rows)
+                layers.dense(name, shape[0], shape[1], bias, count * working, batch=rows, **self._storage(name, stored))
         elif name == "attn_sinks":
             layers.approximate("attention", "attention", "its softmax has no sinks")
         elif len(shape) > 1 and name != "output":

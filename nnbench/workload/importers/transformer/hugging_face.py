@@ -1,11 +1,13 @@
 """A Hugging Face `config.json`."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from nnbench.problems.models.model import Feed, Model
 from nnbench.problems.ops import Conv
 from nnbench.problems.ops.elementwise import GATES
 from nnbench.support import document, schema
@@ -15,7 +17,7 @@ from nnbench.workload.faults import reported_at
 from nnbench.workload.importers.dims import Dims
 from nnbench.workload.importers.fields import Fields, ignored
 from nnbench.workload.importers.mapping.findings import Findings
-from nnbench.workload.importers.transformer.families import FAMILIES, IRRELEVANT
+from nnbench.workload.importers.transformer.families import FAMILIES, IRRELEVANT, Family
 from nnbench.workload.importers.transformer.layers import MAX_BLOCKS, Heads, Transformer, has_window
 
 SIGN = re.compile(rb'"model_type"\s*:')
@@ -33,10 +35,14 @@ _SPELLINGS = {
     "sliding_window_pattern": ("_sliding_window_pattern",),
     "partial_rotary_factor": ("rope_parameters.partial_rotary_factor", "rope_scaling.partial_rotary_factor"),
 }
+_SHARED = ("dtype", "torch_dtype", "quantization_config", "tie_word_embeddings")
+"""A config that has a `text_config` states these for all of its parts."""
 _NESTED = ("rope_parameters", "rope_scaling", "quantization_config", "full_attention", "sliding_attention")
 _ACTIVATIONS = {"gelu": "gelu", "relu": "relu", "silu": "silu", "swish": "silu"}
 _ACTIVATIONS |= dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), "gelu_tanh")
 _GATES = {activation: gate for gate, activation in GATES.items()}
+_Read = tuple[Findings, tuple[str, ...], tuple[Feed, ...]]
+"""It holds the layers, and the sizes and inputs of the whole model."""
 
 
 class _HfConfig:
@@ -51,10 +57,12 @@ class _HfConfig:
         self.kind = str(values.get("model_type", "")).lower() if isinstance(values, dict) else ""
         if not self.kind:
             raise InputError(f"{path}: it has no model_type; give a Hugging Face model's config.json")
-        if self.kind not in FAMILIES:
-            hint = suggest(self.kind, FAMILIES, f"it knows {', '.join(FAMILIES)}")
-            raise InputError(f"{path}: nnbench has no model_type {shown(self.kind)}; {hint}. Or export it to ONNX")
-        self.family = FAMILIES[self.kind]
+        self.multimodal = isinstance(values.get("text_config"), dict)
+        if self.multimodal:
+            shared = {key: values[key] for key in _SHARED if values.get(key) is not None}
+            values = values["text_config"] | shared
+            self.kind = str(values.get("model_type", f"{self.kind}_text")).lower()
+        self.family = FAMILIES.get(self.kind, Family())
         self._defaults = {key: each for key, each in self.family.defaults.items() if values.get(key, 0) is not None}
         self.fields = Fields(dict(_flattened(values)))
 
@@ -101,8 +109,48 @@ def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def read(path: Path, dims: Dims) -> Findings:
     config = _HfConfig(path)
-    family, width = config.family, config.size("hidden_size")
     dtype = config.choice("dtype", usual_name(str(config.get("dtype", "float32"))), {str(x): str(x) for x in FLOATS})
+    findings, sizes, feeds = (_known if config.kind in FAMILIES else _unknown)(config, dims, dtype)
+    findings.name = _model_name(path)
+    stored = sorted(path.parent.glob("model*.safetensors")) if path.name.lower() == "config.json" else []
+    weights = tuple(str(each) for each in stored if each.is_file())
+    findings.model = Model(
+        file=str(path), format="transformers", weight_files=weights, dim=sizes, feeds=feeds, dtype=dtype
+    )
+    if config.multimodal:
+        findings.note("assumed", "model", "text_config", "only its language model runs, on text")
+    if not weights and any(path.parent.glob("pytorch_model*.bin")):
+        findings.note("assumed", "weights", "pytorch_model.bin", "they are random, since nnbench opens no pickle")
+    return findings
+
+
+def _model_name(path: Path) -> str:
+    """The hub's cache keeps a model in `models--OWNER--NAME/snapshots/HASH`."""
+    if path.name.lower() != "config.json":
+        return path.stem
+    folder = Path(os.path.abspath(path)).parent
+    return (folder.parents[1].name.rpartition("--")[2] if folder.parent.name == "snapshots" else folder.name) or "model"
+
+
+def _unknown(config: _HfConfig, dims: Dims, dtype: str) -> _Read:
+    """transformers may still run the whole model, if its input is tokens or an image."""
+    hint = suggest(config.kind, FAMILIES, f"it knows {', '.join(FAMILIES)}")
+    reason = f"nnbench has no model_type {shown(config.kind)}; {hint}. Or export it to ONNX"
+    if isinstance(side := config.get("image_size"), int):
+        sizes = {"batch": dims.batch()}
+        feed = Feed("pixel_values", dtype, (dims.batch(), config.size("num_channels", 3), side, side), 0)
+    elif dims.size("sequence") and not dims.size("past") and config.get("vocab_size"):
+        sizes = {"batch": dims.batch(), "sequence": dims.size("sequence")}
+        feed = Feed("input_ids", "int64", tuple(sizes.values()), config.size("vocab_size"))
+    else:
+        raise InputError(f"{config.path}: {reason}. A model of tokens runs whole with --dim sequence=N and no past")
+    findings = Findings(config.path, f"The {config.kind} model in {config.path.name}", whole=True)
+    findings.leave_out("model", config.kind, reason, None)
+    return findings, tuple(f"{name}={size}" for name, size in sizes.items()), (feed,)
+
+
+def _known(config: _HfConfig, dims: Dims, dtype: str) -> _Read:
+    path, family, width = config.path, config.family, config.size("hidden_size")
     patches = (config.size("image_size") // config.size("patch_size")) ** 2 if config.kind == "vit" else 0
     causal = config.flag("is_causal", family.decoder and not config.flag("use_bidirectional_attention", False))
     layers = Transformer(path, config.kind, dims, dtype, causal, patches and patches + 1)
@@ -111,17 +159,21 @@ def read(path: Path, dims: Dims) -> Findings:
     _embed(config, layers, width)
     layers.norm("norm", family.norm, width, epsilon, family.block_norms * blocks + 1)
     weights = _weights(config, layers)
-    _attend(config, layers, width, blocks, epsilon, weights)
+    heads = _attend(config, layers, width, blocks, epsilon, weights)
     _feed_forward(config, layers, width, blocks, weights)
     layers.pointwise("residual", "add", width, 2 * blocks)
     if has_logits := _has_logits(config, layers, family.decoder and causal):
-        layers.logits(width, config.size("vocab_size"))
+        tied = config.flag("tie_word_embeddings", config.kind.startswith(("gemma", "gpt2")))
+        layers.logits(width, config.size("vocab_size"), tied)
     elif family.pooler:
         layers.dense("pooler", width, width, True, batch=layers.batch, activation="tanh")
     layers.softcaps(config.get("attn_logit_softcapping"), config.get("final_logit_softcapping") and has_logits)
     unread = config.fields.unread(IRRELEVANT + ", is_decoder" * causal)
     layers.approximate("model", path.name, *ignored(unread))
-    return layers.findings
+    if patches:
+        image = layers.batch, config.size("num_channels", 3), config.size("image_size"), config.size("image_size")
+        return layers.finished(), layers.sizes[:1], (Feed("pixel_values", dtype, image, 0),)
+    return layers.finished(), layers.sizes, layers.feeds(config.size("vocab_size"), blocks, heads)
 
 
 def _has_logits(config: _HfConfig, layers: Transformer, usually: bool) -> bool:
@@ -170,7 +222,7 @@ def _weights(config: _HfConfig, layers: Transformer) -> dict[str, Any]:
 
 def _attend(
     config: _HfConfig, layers: Transformer, width: int, blocks: int, epsilon: float, weights: dict[str, Any]
-) -> None:
+) -> Heads:
     family, heads = config.family, config.size("num_attention_heads")
     kv_heads, size = config.size("num_key_value_heads", heads), config.size("head_dim", max(1, width // heads))
     bias = config.flag("qkv_bias", config.flag("attention_bias", "qkv" in family.biased))
@@ -189,6 +241,7 @@ def _attend(
     layers.attention(shape, blocks - local)
     bias = config.flag("attention_bias", "output" in family.biased)
     layers.dense("output", heads * size, width, bias, blocks, **weights)
+    return shape
 
 
 def _windows(config: _HfConfig, blocks: int) -> tuple[int, int]:
@@ -216,9 +269,9 @@ def _feed_forward(config: _HfConfig, layers: Transformer, width: int, blocks: in
         step, plain = config.size("decoder_sparse_step", 1), set(map(str, config.listed("mlp_only_layers")))
         sparse = sum(str(block) not in plain for block in range(step - 1, blocks, step))
         layers.dense("router", width, experts, False, sparse)
-        working, rows = layers.experts(experts, config.size("num_experts_per_tok"))
-        narrow = config.size("moe_intermediate_size", inner)
-        _mlp(config, layers, width, narrow, sparse * working, weights | {"batch": rows})
+        with layers.experts(experts, config.size("num_experts_per_tok")) as (working, rows):
+            narrow = config.size("moe_intermediate_size", inner)
+            _mlp(config, layers, width, narrow, sparse * working, weights | {"batch": rows})
     _mlp(config, layers, width, inner, blocks - sparse, weights | {"batch": layers.tokens})
 
 

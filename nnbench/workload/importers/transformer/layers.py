@@ -1,15 +1,24 @@
 """The cases of a transformer's layers, for the tokens that `--dim` gives."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nnbench.problems.models.language import LanguageStep
+from nnbench.problems.models.model import Feed
 from nnbench.problems.ops import Attention, Dense, Elementwise, Gather, Norm, Op, Rope, Transpose
 from nnbench.support.errors import InputError, Unsupported
+from nnbench.tensors.dtypes import named
 from nnbench.workload.importers.dims import Dims
 from nnbench.workload.importers.mapping.findings import Findings, build, shortest
 from nnbench.workload.importers.mapping.specs import logit_scale
 
 MAX_BLOCKS = 10_000
+
+
+class NeedsTokens(InputError):
+    """A decoder was given no number of tokens."""
 
 
 class Heads(NamedTuple):
@@ -38,12 +47,29 @@ class Transformer:
         self._past = dims.size("past") if decoder else 0
         if not self._steps or not self.batch:
             fix = "--dim sequence=512 to read a prompt, or --dim sequence=1 --dim past=512 to decode one token"
-            raise InputError(f"{path}: it needs a number of tokens; add {fix if decoder else '--dim sequence=128'}")
+            error = NeedsTokens if decoder and "sequence" not in dims.given else InputError
+            raise error(f"{path}: it needs a number of tokens; add {fix if decoder else '--dim sequence=128'}")
         self.tokens = self.batch * self._steps
-        sizes = f"batch={self.batch}, sequence={self._steps}" + f", past={self._past}" * decoder
+        self.sizes = f"batch={self.batch}", f"sequence={self._steps}", *[f"past={self._past}"] * decoder
         self.findings = Findings(
-            path, f"The distinct layers of the {family} model in {path.name} at {sizes}", whole=True
+            path, f"The distinct layers of the {family} model in {path.name} at {', '.join(self.sizes)}", whole=True
         )
+        self.weights_bytes = self._cache_bytes = 0
+        self._held = 1.0
+        """For each layer that is added, the model holds this many sets of weights."""
+
+    def finished(self) -> Findings:
+        if self._decoder:
+            sizes = self.batch, self._steps, self._past, self.weights_bytes, self._cache_bytes
+            self.findings.step = LanguageStep(*sizes)
+        return self.findings
+
+    def feeds(self, vocabulary: int, blocks: int, heads: Heads) -> tuple[Feed, ...]:
+        """Describes the tokens, and each block's keys and values."""
+        shape = self.batch, heads.keys, self._past, heads.size
+        names = (f"past.{block}.{kind}" for block in range(blocks * bool(self._past)) for kind in ("key", "value"))
+        tokens = Feed("input_ids", "int64", (self.batch, self._steps), vocabulary)
+        return tokens, *(Feed(name, self._dtype, shape, 0) for name in names)
 
     def add(self, name: str, op: type[Op], count: int = 1, **values: Any) -> None:
         if not count:
@@ -55,9 +81,11 @@ class Transformer:
         except (Unsupported, ValueError) as error:
             raise InputError(f"{self._path}: its sizes make no valid {op.name} for {name}: {error}") from None
         self.findings.add(name, made, str(self._path), count, merge=True)
+        self.weights_bytes += round(count * self._held * sum(x.nbytes for x in made.inputs() if x.constant))
 
     def lookup(self, name: str, rows: int, width: int) -> None:
         self.add(name, Gather, shape=(rows, width), lookups=self.tokens)
+        self.weights_bytes += rows * width * named(self._dtype).bits // 8
 
     def norm(self, name: str, form: str, width: int, epsilon: float, count: int = 1, heads: int = 1) -> None:
         self.add(name, Norm, count, form=form, batch=self.tokens * heads, channels=width, epsilon=shortest(epsilon))
@@ -69,11 +97,14 @@ class Transformer:
     def pointwise(self, name: str, fn: str, width: int, count: int = 1, rows: int = 0) -> None:
         self.add(name, Elementwise, count, fn=fn, batch=rows or self.tokens, channels=width)
 
-    def experts(self, experts: int, chosen: int) -> tuple[int, int]:
-        """Returns how many of a block's experts work, and the rows that each gets."""
+    @contextmanager
+    def experts(self, experts: int, chosen: int) -> Iterator[tuple[int, int]]:
+        """Yields how many of a block's experts work, and the rows that each gets. Their layers are added within."""
         self.findings.note("assumed", "dense", "experts", "the tokens are spread evenly over the experts")
         working = min(experts, self.tokens * chosen)
-        return working, -(-self.tokens * chosen // working)
+        self._held = experts / working
+        yield working, -(-self.tokens * chosen // working)
+        self._held = 1.0
 
     def attention(self, heads: Heads, count: int, window: int = 0) -> None:
         """Adds the attention, with what moves each head's tokens together and back."""
@@ -86,6 +117,8 @@ class Transformer:
             self.add(f"rope_{name}", Rope, count, batch=batch, heads=number, steps=steps, head_size=heads.rotary)
         sizes = {"batch": batch, "heads": heads.queries, "kv_heads": heads.keys, "queries": steps, "keys": keys}
         local = {"window": window} if 0 < window < keys else {}
+        elements = count * batch * heads.keys * local.get("window", keys) * (heads.size + heads.value_size)
+        self._cache_bytes += elements * named(self._dtype).bits // 8
         name = "local_attention" if local else "attention"
         scale = logit_scale(heads.scale, heads.size) if heads.scale else None
         self.add(
@@ -107,7 +140,10 @@ class Transformer:
         for reason in reasons:
             self.findings.note("approximated", kind, name, reason)
 
-    def logits(self, width: int, vocabulary: int, bias: bool = False, **values: Any) -> None:
+    def logits(self, width: int, vocabulary: int, tied: bool, bias: bool = False, **values: Any) -> None:
+        """With `tied`, its weights are the table of embeddings."""
+        self._held = float(not tied)
         self.dense("logits", width, vocabulary, bias, batch=self.batch, **values)
+        self._held = 1.0
         if self._steps > 1:
             self.findings.note("assumed", "dense", "logits", "only the last token's logits are computed")

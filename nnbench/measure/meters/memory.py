@@ -1,0 +1,65 @@
+"""The memory that a whole model takes: that of the process on a CPU, and what NVML counts on an NVIDIA GPU."""
+
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import psutil
+import pynvml
+
+from nnbench.measure.meters.base import Meter, Metered
+from nnbench.measure.meters.clock import find_gpu
+from nnbench.options import Config
+from nnbench.support.columns import Column
+from nnbench.support.device import Device
+
+_PEAK = (
+    "The most memory that a whole model took as it was loaded and run, with its inputs but not the runtime's import."
+)
+
+
+class MemoryMeter(Meter):
+    class Readings(NamedTuple):
+        peak_memory_bytes: Annotated[int | None, Column(_PEAK, max)]
+        device_memory_bytes: Annotated[int | None, Column("All the memory that the device has.")]
+
+    def __init__(self, device: Device, backend: Metered, config: Config) -> None:
+        super().__init__(device, backend, config)
+        self._on_host = device.kind == "cpu" and not backend.read_files
+        self._gpu = None if backend.read_files else find_gpu(device, backend.pci_bus)
+        self._total = psutil.virtual_memory().total if self._on_host else backend.device_memory()
+        self._before: int | None = None
+
+    def loading(self) -> None:
+        self._before = _reset_peak() if self._on_host else self._on_gpu()
+
+    def after(self) -> Readings:
+        """A GPU's runtime keeps what it has allocated, so what it holds at the end is its peak."""
+        before, self._before = self._before, None
+        peak = None if before is None else _peak() if self._on_host else self._on_gpu()
+        return self.Readings(peak and max(0, peak - (before or 0)), self._total)
+
+    def _on_gpu(self) -> int | None:
+        with suppress(pynvml.NVMLError):
+            return None if self._gpu is None else int(pynvml.nvmlDeviceGetMemoryInfo(self._gpu).used)
+        return None
+
+
+def _reset_peak() -> int:
+    """Returns what is resident now. Only Linux can forget a peak, but a model's process has had no other work."""
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+    return int(psutil.Process().memory_info().rss)
+
+
+def _peak() -> int | None:
+    if sys.platform == "win32":
+        return int(psutil.Process().memory_info().peak_wset)
+    if sys.platform == "linux":  # its `getrusage` would count the parent's peak too
+        found = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+        return int(found[1]) * 1024 if found else None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -1,0 +1,91 @@
+"""Loads a PyTorch model, runs it for reference, and exports it to ONNX."""
+
+import logging
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from nnbench.problems.models import exports, pt2
+from nnbench.problems.models.model import Model
+from nnbench.problems.models.noise import Noise
+from nnbench.support.errors import Unsupported
+from nnbench.tensors.tensor import Array, Arrays
+
+_PRODUCTS = ("mm", "conv", "attention", "linear", "fft")
+
+
+def loader(model: Model, device: str = "cpu", exporting: bool = False) -> Callable[[], torch.nn.Module]:
+    """The module that it loads takes the model's feeds in order, and returns a tuple of tensors."""
+    if model.format == "pt2":
+        return partial(pt2.load, Path(model.file), device)
+    try:
+        from nnbench.problems.models import hugging_face
+    except ImportError as error:
+        raise Unsupported(f"running it needs {error.name}; install nnbench's transformers extra") from None
+    return hugging_face.loader(model, device, exporting)
+
+
+def tensor(values: Array) -> torch.Tensor:
+    """PyTorch takes only NumPy's own types, so the elements cross as their bits."""
+    return torch.from_numpy(values.view(f"i{values.itemsize}")).view(getattr(torch, values.dtype.name))
+
+
+def outputs(results: Sequence[torch.Tensor]) -> Arrays:
+    widened = (each.float() if each.dtype == torch.bfloat16 else each for each in results)
+    return {f"output {number}": np.array(each.cpu().numpy()) for number, each in enumerate(widened)}
+
+
+class _InFloat64(TorchDispatchMode):
+    """Computes each operator in float64, whose kernels are not those under test, and rounds its result once."""
+
+    def __init__(self, noise: float) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._noise = Noise(noise) if noise else None
+
+    def __torch_dispatch__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        leaves, schema = tree_leaves((args, kwargs := kwargs or {})), func._schema  # type: ignore[attr-defined]
+        floats = [each for each in leaves if isinstance(each, torch.Tensor) and each.is_floating_point()]
+        aliases = schema.is_mutable or any(each.alias_info for each in schema.returns)
+        typed = any(isinstance(each, torch.dtype) for each in leaves) or len({each.dtype for each in floats}) != 1
+        if aliases or typed or "embedding" in schema.name:
+            return func(*args, **kwargs)
+        args, kwargs = tree_map_only(torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, (args, kwargs))
+
+        def rounded(y: torch.Tensor) -> torch.Tensor:
+            if y.dtype != torch.float64:
+                return y
+            if self._noise:
+                y.copy_(torch.from_numpy(self._noise.added(y.numpy(), any(x in schema.name for x in _PRODUCTS))))
+            return y.to(floats[0].dtype)
+
+        return tree_map_only(torch.Tensor, rounded, func(*args, **kwargs))
+
+
+def reference_run(model: Model, inputs: Arrays, noise: float) -> Arrays:
+    module = loader(model)()
+    torch.manual_seed(bool(noise))
+    with torch.no_grad(), _InFloat64(noise):
+        results = module(*(tensor(each.copy()) for each in inputs.values()))
+    return outputs(results)
+
+
+def export(model: Model) -> None:
+    target = model.as_onnx()
+    module = loader(model.model_copy(update={"dtype": target.dtype}), exporting=True)()
+    inputs = {name: tensor(each) for name, each in target.own_inputs(0).items()}
+    logging.disable(logging.WARNING)
+    try:
+        with exports.making(Path(target.file)) as path, torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(module, tuple(inputs.values()), path, input_names=[*inputs], dynamo=True, verbose=False)
+    except ImportError as error:
+        raise Unsupported(f"exporting it to ONNX needs {error.name}; install nnbench's transformers extra") from None
+    except Exception as error:  # the exporter's own error wraps the one that says why
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise Unsupported(f"PyTorch cannot export it to ONNX: {reason}") from None

@@ -30,7 +30,6 @@ from nnbench.kernels.user.python_kernel import PythonKernel, as_kernel
 from nnbench.kernels.variants import MEMORY_FORMAT, NATIVE
 from nnbench.options import Cache, Config, Options
 from nnbench.problems.case import Case
-from nnbench.problems.models import exports
 from nnbench.problems.models.model import Model
 from nnbench.problems.ops import OPS, Catalogue
 from nnbench.problems.user_code import Code
@@ -73,7 +72,7 @@ class Job:
     sources: list[str]
     cache_by_default: bool = False
     """It says whether the options' `cache` was chosen for the networks, so that the other cases stay warm."""
-    _export_failures: dict[str, Failure] = field(default_factory=dict)
+    _not_derived: dict[Path, Failure] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -135,18 +134,19 @@ class Job:
             for count in (self.options.thread_counts if target.device.kind == "cpu" else ()) or [None]
         ]
 
-    def export(self, case: Case, target: Target) -> None:
-        """Gives a runtime for ONNX a PyTorch model's file. It is made in a worker of its own, which is not timed."""
+    def derive_files(self, case: Case, target: Target) -> None:
+        """Makes what a PyTorch model needs on that target, such as its ONNX file, in a worker that is never timed."""
         model, formats = case.problem, registered()[target.device.backend].model_formats
-        if not isinstance(model, Model) or "onnx" not in formats or exports.exists(Path(model.as_onnx().file)):
+        if not isinstance(model, Model):
             return
-        if case.id not in self._export_failures:
+        for file in model.missing_files(for_onnx="onnx" in formats):
+            if file in self._not_derived:
+                raise self._not_derived[file]
             with WorkerPool(Service, self.options) as pool:
                 try:
-                    return pool.worker(0).submit(Service.export, model).result(self.options.timeout * model.slowness)
+                    pool.worker(0).submit(Service.derive, model, file).result(self.options.timeout * model.slowness)
                 except Failure as failure:
-                    self._export_failures[case.id] = Failure("unsupported", failure.line)
-        raise self._export_failures[case.id]
+                    raise self._not_derived.setdefault(file, Failure("unsupported", failure.line)) from None
 
     def oracle(self, case: Case, shared: bool = False) -> Oracle:
         return Oracle(case, self.options.seed, self.tolerance, shared, partial(_reference_in_worker, self.options))

@@ -58,7 +58,7 @@ class Trial:
         try:
             for pool in pools[: _tool_count(self._job, self.target)]:
                 worker = pool.worker(self.record.target, self.target.device)
-                self._job.export(self.case, self.target)
+                self._job.derive_files(self.case, self.target)
                 self.oracle.require_reference()
                 worker.timeout *= self.case.problem.slowness  # a model's worker serves nothing else
                 building = worker.submit(Service.build, self.oracle.case, self.target.kernel, wanted)

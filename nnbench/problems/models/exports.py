@@ -1,4 +1,4 @@
-"""The cache of PyTorch's models as ONNX files."""
+"""The cache of what is derived from a PyTorch model: its ONNX file, and the keys and values of a prompt."""
 
 import hashlib
 import shutil
@@ -16,12 +16,12 @@ _KEPT_SECONDS = 86_400
 _EXPORTERS = ("nnbench", "torch", "transformers", "onnxscript")
 
 
-def path(key: list[object]) -> Path:
+def path(key: list[object], name: str) -> Path:
     for package in _EXPORTERS:
         with suppress(metadata.PackageNotFoundError):
             key = [*key, metadata.version(package)]
-    name = hashlib.sha256(str(key).encode()).hexdigest()[:24]
-    return platformdirs.user_cache_path("nnbench") / "exports" / name / "model.onnx"
+    folder = hashlib.sha256(str([name, *key]).encode()).hexdigest()[:24]
+    return platformdirs.user_cache_path("nnbench") / "exports" / folder / name
 
 
 def exists(file: Path) -> bool:

@@ -33,7 +33,8 @@ class Wrapped(torch.nn.Module):
     def __init__(self, inner: Any, name: str) -> None:
         super().__init__()
         self.inner, self._name, self._decodes = inner, name, inner.can_generate()
-        trims = "logits_to_keep" in inspect.signature(inner.forward).parameters
+        takes = inspect.signature(inner.forward).parameters
+        trims, self._cache_name = "logits_to_keep" in takes, "cache" if "cache" in takes else "past_key_values"
         self._options = {"use_cache": True} | ({"logits_to_keep": 1} if trims else {}) if self._decodes else {}
 
     def forward(self, first: torch.Tensor, *past: torch.Tensor) -> Outputs:
@@ -41,7 +42,7 @@ class Wrapped(torch.nn.Module):
 
     def step(self, first: torch.Tensor, cache: Any) -> Outputs:
         first = first.to(self.inner.dtype) if first.is_floating_point() else first
-        given = {self._name: first} | ({} if cache is None else {"past_key_values": cache})
+        given = {self._name: first} | ({} if cache is None else {self._cache_name: cache})
         results = self.inner(**given, **self._options, return_dict=True)
         return (results.logits,) if self._decodes else tuple(x for x in results.values() if torch.is_tensor(x))
 
@@ -55,6 +56,11 @@ class Wrapped(torch.nn.Module):
             return step(first, own)
 
         return call
+
+    def primed(self, tokens: torch.Tensor) -> Outputs:
+        """Returns each layer's keys and values after these tokens."""
+        self.step(tokens, cache := transformers.DynamicCache())
+        return tuple(each for layer in cache.layers for each in (layer.keys, layer.values))
 
     def _cache(self, past: Outputs) -> Any:
         cache = transformers.DynamicCache(config=self.inner.config) if past else None

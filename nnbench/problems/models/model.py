@@ -1,6 +1,7 @@
 """A whole model, as a problem."""
 
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
@@ -118,7 +119,7 @@ class Model(Problem):
 
     def own_inputs(self, seed: int) -> Arrays:
         given = dict(np.load(self.given)) if self.given else {}
-        rng = np.random.default_rng(seed)
+        rng, given = np.random.default_rng(seed), self._real_cache() | given
         return {
             each.name: given[each.name].astype(each.numpy) if each.name in given else each.generate(rng)
             for each in self.feeds
@@ -148,24 +149,45 @@ class Model(Problem):
         ]
 
     def as_onnx(self) -> "Model":
-        """A PyTorch model's file exists once `export` has run. ONNX runtimes lack bfloat16, which float32 holds."""
+        """A PyTorch model's file exists once it has been made. ONNX runtimes lack bfloat16, which float32 holds."""
         if self.format == "onnx":
             return self
         dtype, feeds = self.dtype, self.feeds
         if self.format == "transformers":
             dtype = FLOAT32 if dtype == BFLOAT16 else dtype
             feeds = tuple(each._replace(dtype=str(dtype)) if each.dtype in FLOATS else each for each in feeds)
-        file = exports.path([self.digest, self.dim, dtype])
+        file = exports.path([self.digest, self.dim, dtype], "model.onnx")
         return self.model_copy(update={"format": "onnx", "file": str(file), "dtype": dtype, "feeds": feeds})
 
-    def export(self) -> None:
-        self._reader.export(self)
+    def missing_files(self, for_onnx: bool) -> list[Path]:
+        """Lists what `make` has still to derive from a PyTorch model before it can run."""
+        export = [Path(self.as_onnx().file)] if for_onnx and self.format != "onnx" else []
+        return [each for each in (self._cache_file, *export) if each and not exports.exists(each)]
+
+    def make(self, file: Path) -> None:
+        (self._reader.prime if file == self._cache_file else self._reader.export)(self, file)
 
     def identity(self) -> dict[str, Any]:
         return {"digest": self.digest, "dim": self.dim} | self.parameters()
 
     def parameters(self) -> dict[str, Any]:
         return {"dtype": self.dtype, "math": self.math}
+
+    @property
+    def _cache_file(self) -> Path | None:
+        decodes = self.format == "transformers" and self.weight_files and len(self.feeds) > 1
+        return exports.path([self.digest, self.dim], "cache.npz") if decodes else None
+
+    def _real_cache(self) -> Arrays:
+        """Trained weights turn a random cache into chaos. A real one that is too short is repeated."""
+        if not (self._cache_file and self._cache_file.exists()):
+            return {}
+        cache = {}
+        for feed, real in zip(self.feeds[1:], np.load(self._cache_file).values(), strict=True):
+            assert feed.shape
+            tokens = np.append(0, 1 + np.arange(feed.shape[2] - 1) % (real.shape[2] - 1))
+            cache[feed.name] = np.repeat(real.astype(feed.numpy)[:, :, tokens], feed.shape[0], 0)
+        return cache
 
     @property
     def _reader(self) -> ModuleType:

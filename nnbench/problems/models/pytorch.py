@@ -15,9 +15,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from nnbench.problems.models import exports, pt2
 from nnbench.problems.models.model import Model
 from nnbench.problems.models.noise import Noise
+from nnbench.support import host
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.tensor import Array, Arrays
 
+_LEAST_PROMPT, _PROMPT_FLOPS = 64, 4 * 10**12
 _PRODUCTS = ("mm", "conv", "attention", "linear", "fft")
 
 
@@ -76,13 +78,27 @@ def reference_run(model: Model, inputs: Arrays, noise: float) -> Arrays:
     return outputs(results)
 
 
-def export(model: Model) -> None:
+def prime(model: Model, path: Path) -> None:
+    """Saves the cache of a prompt as long as the model's depth, or of as much of it as takes no long time."""
+    module: Any = loader(model)()
+    weights = sum(each.numel() for each in module.parameters())
+    if 4 * weights < host.spare_memory():  # many processors are slow in 16 bits
+        module.float()
+    length = min(model.inputs()[1].shape[2], max(_LEAST_PROMPT, _PROMPT_FLOPS // (2 * weights)))
+    tokens = model.feeds[0]._replace(shape=(1, max(2, length))).generate(np.random.default_rng(0))
+    with torch.no_grad():
+        arrays = outputs(module.primed(tensor(tokens))).values()
+    with exports.making(path) as scratch:
+        np.savez(scratch, *arrays)
+
+
+def export(model: Model, file: Path) -> None:
     target = model.as_onnx()
     module = loader(model.model_copy(update={"dtype": target.dtype}), exporting=True)()
     inputs = {name: tensor(each) for name, each in target.own_inputs(0).items()}
     logging.disable(logging.WARNING)
     try:
-        with exports.making(Path(target.file)) as path, torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        with exports.making(file) as path, torch.no_grad(), warnings.catch_warnings(action="ignore"):
             torch.onnx.export(module, tuple(inputs.values()), path, input_names=[*inputs], dynamo=True, verbose=False)
     except ImportError as error:
         raise Unsupported(f"exporting it to ONNX needs {error.name}; install nnbench's transformers extra") from None

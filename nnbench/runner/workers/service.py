@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnbench.backends import registry
@@ -102,8 +103,8 @@ class Service:
     def reference(self, oracle: Oracle, which: Pass) -> Comparator:
         return oracle.compute(which)
 
-    def export(self, model: Model) -> None:
-        model.export()
+    def derive(self, model: Model, file: Path) -> None:
+        model.make(file)
 
     def limits(self) -> Limits | None:
         return self._device.limits if isinstance(self._device, ComputeDevice) else None

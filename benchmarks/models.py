@@ -1,131 +1,126 @@
-"""Sets what nnbench says of ONNX models beside what ONNX Runtime does with them, on one thread.
+"""Sets what nnbench says of whole models beside a bare loop in a process of its own, which takes turns with it.
 
 Usage: python -m benchmarks models FOLDER [NAME...]
 
-The command `make_models` fills such a folder. Sequences have 128 tokens.
+The command `make_models` fills such a folder. GNU time measures the bare process's memory. The figures are nnbench's
+divided by the bare loop's.
 """
 
-import json
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
-import time
-from collections import Counter
+from collections import defaultdict
 from pathlib import Path
 
-import onnx
-import onnxruntime as ort
+import numpy as np
 
 from nnbench.problems.case import Case
-from nnbench.problems.coverage import covered
+from nnbench.problems.models.model import Model
 from nnbench.runner.job import prepare
-from nnbench.runner.models import CASE_NAME
 from nnbench.runner.observer import Observer
 from nnbench.runner.targets import Target
 from nnbench.session import execute
-from nnbench.tensors.tensor import Arrays
-from nnbench.workload import importers
-from nnbench.workload.importers.dims import Dims
-from nnbench.workload.importers.mapping.findings import Findings
 
-SECONDS = 0.25
-COLUMNS = ("left out", "coverage", "bare ms", "model row", "warm sum", "rotated sum")
-MODEL_ROUNDS, SUM_STEPS = 21, 120
-"""The fewer rows a figure has, the more rounds it needs to outlast a shared machine's slow spells."""
-
-
-def sizes_of(path: Path) -> dict[str, int]:
-    inputs = onnx.load(path, load_external_data=False).graph.input
-    names = {each.dim_param for tensor in inputs for each in tensor.type.tensor_type.shape.dim if each.dim_param}
-    return {name: 1 if "batch" in name else 128 for name in names}
-
-
-def one_thread() -> ort.SessionOptions:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    return options
-
-
-def left_out_share(findings: Findings, sizes: dict[str, int], inputs: Arrays) -> float:
-    """Of the profiled time. It counts the views too.
-
-    Constants are folded, but no nodes are fused, so that each keeps its kind.
-    """
-    options, times = one_thread(), Counter[tuple[str, str]]()
-    options.graph_optimization_level, options.enable_profiling = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC, True
-    for name, size in sizes.items():
-        options.add_free_dimension_override_by_name(name, size)
-    with tempfile.TemporaryDirectory() as folder:
-        options.profile_file_prefix = f"{folder}/profile"
-        session = ort.InferenceSession(findings.path, options)
-        for _ in range(10):
-            session.run(None, inputs)
-        for event in json.loads(Path(session.end_profiling()).read_text()):
-            if event["name"].endswith("_kernel_time"):
-                times[event["args"]["op_name"], event["name"].removesuffix("_kernel_time").strip("/")] += event["dur"]
-    names = {name for (verdict, *_), each in findings.notes.items() if verdict == "left out" for name in each}
-    return sum(each for (kind, name), each in times.items() if kind in findings.views or name in names) / times.total()
+ROUNDS = 9
+COLUMNS = ("model", "runtime", "status", "bare loop, ms", "latency", "memory", "sum of layers", "coverage")
+BARE = """
+import sys, time, statistics, os, numpy as np
+runtime, path, inputs, loads = sys.argv[1:]
+if runtime == "onnxruntime":
+    import onnxruntime as ort
+    def load(x):
+        session = ort.InferenceSession(path)
+        return lambda: session.run(None, x)
+elif runtime == "openvino":
+    sys.modules["openvino_telemetry"] = None
+    import openvino as ov
+    core = ov.Core()
+    core.get_property("CPU", "FULL_DEVICE_NAME")
+    def load(x):
+        model = core.read_model(path)
+        model.reshape({name: list(each.shape) for name, each in x.items()})
+        request = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).create_infer_request()
+        return lambda: request.infer(x, share_inputs=True, share_outputs=True)
+else:
+    import torch, transformers
+    transformers.LlamaForCausalLM
+    torch.set_grad_enabled(False)
+    def load(x):
+        model = transformers.AutoModelForCausalLM.from_pretrained(os.path.dirname(path))
+        cache, token = transformers.DynamicCache(config=model.config), torch.from_numpy(x.pop("input_ids"))
+        past = [torch.from_numpy(each).to(model.dtype) for each in x.values()]
+        for layer in range(len(past) // 2):
+            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        return lambda: (model(token, None, None, cache).logits.argmax(-1), cache.crop(-1))
+if loads == "yes":
+    run, times = load(dict(np.load(inputs))), []
+    while len(times) < 10 or sum(times) < 1:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    print(statistics.median(times[len(times) // 3 :]))
+"""
 
 
 class BareLoop(Observer):
-    """Runs the model between nnbench's trials, so that a machine's drift cancels from each ratio."""
+    """Runs before each of the model's rounds, so that a machine's drift cancels from each ratio."""
 
-    def __init__(self, path: Path, inputs: Arrays) -> None:
-        self._session, self._inputs = ort.InferenceSession(path, one_thread()), inputs
-        self.times_us: list[float] = []
-        self.fewest = 2
-        """Runs in a loop."""
-        self._before: dict[tuple[str, int], int] = {}
-        """For each case and round, its place in `times_us`."""
+    def __init__(self, model: Model, inputs: Path) -> None:
+        self._model, self._inputs = model, inputs
+        self.times_us, self.bytes = defaultdict[str, list[float]](list), defaultdict[str, list[int]](list)
 
     def working(self, case: Case, target: Target, round_: int) -> None:
-        self._before[case.name, round_] = len(self.times_us)
-        self.run()
+        if case.problem.model_format:
+            seconds, peak = self.run(backend := target.device.backend, "yes")
+            self.times_us[backend].append(float(seconds) * 1e6)
+            self.bytes[backend].append(peak)
 
-    def run(self) -> None:
-        """The first half is not counted, since the trial before has taken the model out of the caches."""
-        times: list[float] = []
-        while len(times) < self.fewest or sum(times) < SECONDS * 1e6:
-            start = time.perf_counter()
-            self._session.run(None, self._inputs)
-            times.append((time.perf_counter() - start) * 1e6)
-        self.times_us.append(statistics.median(times[len(times) // 2 :]))
-
-    def multiple(self, case: str, round_medians_us: str) -> float:
-        """Each round is set against the loops just before and after it."""
-        ratios = []
-        for round_, median in enumerate(map(float, round_medians_us.split())):
-            at = self._before[case, round_]
-            ratios.append(median / statistics.fmean(self.times_us[at : at + 2]))
-        return statistics.median(ratios)
+    def run(self, backend: str, loads: str) -> tuple[str, int]:
+        """Returns what the process printed, and its largest resident size."""
+        command = [sys.executable, "-c", BARE, backend, self._model.file, str(self._inputs), loads]
+        variables = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1"}
+        done = subprocess.run(["time", "-f", "\n%M", *command], capture_output=True, check=True, env=variables)
+        return done.stdout.decode(), int(done.stderr.split()[-1]) * 1024
 
 
-def measure(path: Path) -> list[str]:
-    sizes = sizes_of(path)
-    dims = [f"{name}={size}" for name, size in sizes.items()]
-    findings = importers.read(path, Dims(dims))
-    assert findings.model
-    inputs, multiples = findings.model.own_inputs(0), []
-    bare = BareLoop(path, inputs)
-    rounds = max(3, SUM_STEPS // len(prepare([str(path)], [], {"backend": "onnxruntime", "dim": dims}, {}).cases))
-    whole: dict[str, object] = {"whole_model": True, "only": CASE_NAME, "rounds": MODEL_ROUNDS}
-    for run in (whole, {"rounds": rounds}, {"cache": "rotate"}):
-        flags = {"backend": "onnxruntime", "threads": 1, "dim": dims} | run
-        bare.fewest = 8 if run is whole else 2
-        rows = execute(prepare([str(path)], [], flags, os.environ), bare, save=False).frame
-        bare.run()
-        assert (rows["status"] == "ok").all(), set(rows[rows["status"] != "ok"]["message"])
-        multiples.append(rows["count"] @ list(map(bare.multiple, rows["case"], rows["round_medians_us"])))
-    real, coverage = statistics.median(bare.times_us), covered(findings.omissions() or ())
-    shares = [f"{left_out_share(findings, sizes, inputs):.1%}", f"{coverage:.3f}", f"{real / 1e3:.1f}"]
-    return shares + [f"{each:.2f}" for each in multiples]
+def measure(path: Path, scratch: Path) -> list[list[str]]:
+    flags: dict[str, object] = {"backend": ["onnxruntime", "openvino"]}
+    if path.is_dir():
+        flags = {"backend": "torch", "variant": "builtin", "dim": ["sequence=1", "past=128"]}
+    elif path.with_suffix(".npz").exists():
+        flags["model_inputs"] = str(path.with_suffix(".npz"))
+    job = prepare([str(path)], [], flags | {"only": "whole model", "rounds": ROUNDS}, os.environ)
+    model = job.cases[0].problem
+    assert isinstance(model, Model)
+    arrays = {name: x.astype("float32") if x.dtype.kind == "V" else x for name, x in model.own_inputs(0).items()}
+    np.savez(inputs := scratch / "inputs.npz", **arrays)  # type: ignore[arg-type]
+    rows = execute(job, bare := BareLoop(model, inputs), save=False).frame
+    layers = execute(prepare([str(path)], [], flags | {"whole_model": False}, os.environ), Observer(), save=False).frame
+    lines = []
+    for row in rows.to_dict("records"):
+        own, times = layers[layers["backend"] == row["backend"]], bare.times_us[row["backend"]]
+        if row["status"] != "ok":
+            lines.append([path.stem, row["backend"], f"{row['status']}: {row['message']}"])
+            continue
+        latency = statistics.median(np.array(row["round_medians_us"].split(), float) / times)
+        memory = statistics.median(bare.bytes[row["backend"]]) - bare.run(row["backend"], "no")[1]
+        total, covered = (own["median_us"] * own["count"]).sum(), own["work_share"][own["median_us"].notna()].sum()
+        ratios = latency, row["peak_memory_bytes"] / memory, total / row["median_us"], covered
+        statuses = ", ".join(f"{n} {status}" for status, n in own["status"].value_counts().items() if status != "ok")
+        status = "ok" + (statuses and f" (layers: {statuses})")
+        bare_ms = f"{statistics.median(times) / 1e3:.1f}"
+        lines.append([path.stem, row["backend"], status, bare_ms, *(f"{each:.2f}" for each in ratios)])
+    return lines
 
 
 def main(folder: Path, names: list[str]) -> None:
-    print(f"| model | {' | '.join(COLUMNS)} |\n{'|---' * (len(COLUMNS) + 1)}|")
-    for path in [folder / f"{name}.onnx" for name in names] or sorted(folder.glob("*.onnx")):
-        print(f"| {path.stem} | {' | '.join(measure(path))} |", flush=True)
+    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
+    for path in sorted([*folder.glob("*.onnx"), *(each.parent for each in folder.glob("*/config.json"))]):
+        if not names or path.stem in names:
+            with tempfile.TemporaryDirectory() as scratch:
+                print(*(f"| {' | '.join(line)} |" for line in measure(path, Path(scratch))), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

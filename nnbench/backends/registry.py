@@ -36,8 +36,6 @@ class Registration:
     """These kinds of device are never its default."""
     model_formats: tuple[Format, ...] = ()
     """It can load whole models of these formats. One that takes ONNX gets PyTorch's through an export."""
-    model_variants: tuple[str, ...] = ()
-    """It runs a whole model in each of these ways too."""
     remote: str = ""
     """The adapter's class under `--remote`. Without one, the backend runs only on this machine."""
     variants: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -89,7 +87,7 @@ BACKENDS = {
         ("torch",),
         function_modules=("torch", "triton", "cupy"),
         model_formats=PYTORCH_FORMATS,
-        model_variants=(COMPILED,),
+        variants={COMPILED: ("model",)},
         sanitizer=ComputeSanitizer(),
     ),
     "iree": Registration(

@@ -124,8 +124,8 @@ class Job:
         for case in self.cases:
             if (kind := case.problem.model_format) and not any(each.runs(case) for each in targets):
                 reason = f"no backend that can load {case.workload} is available; install {runtimes_of(kind)[0]}"
-                if asked := asking_option(self.options):
-                    raise InputError(f"{asked}: {reason}")
+                if (asked := asking_option(self.options)) or all(x.problem.model_format for x in self.cases):
+                    raise InputError(f"{asked}: {reason}".removeprefix(": "))
                 note(f"The model itself does not run, since {reason}.")
         return [
             replace(target, threads=count)
@@ -152,8 +152,7 @@ class Job:
         return Oracle(case, self.options.seed, self.tolerance, shared, partial(_reference_in_worker, self.options))
 
     def pinned(self, case: Case, target: Target) -> Settings:
-        offered = *forceable(target.device.backend), *registered()[target.device.backend].model_variants
-        forced = {"variant": target.variant} if target.variant in offered else {}
+        forced = {"variant": target.variant} if target.variant in forceable(target.device.backend) else {}
         names = target.setting_names
         # A layer of an imported model would get its images from another layer.
         usual = {MEMORY_FORMAT: NATIVE} if case.coverage and MEMORY_FORMAT in names and not target.kernel else {}

@@ -32,6 +32,8 @@ def with_models(
     workloads: list[Workload], options: Options, overrides: Overrides, backends: Collection[str]
 ) -> list[Workload]:
     asked = asking_option(options)
+    if options.compare_to and not options.whole_model:
+        raise InputError("--compare-to needs the model itself; remove --no-whole-model")
     if (asked or options.model_inputs) and not any(each.model for each in workloads):
         raise InputError(f"{asked or '--model-inputs'} needs {_KINDS}, or a workload that was imported from one")
     return [_with_model(each, options, overrides, backends) if each.model else each for each in workloads]
@@ -46,13 +48,13 @@ def _with_model(workload: Workload, options: Options, overrides: Overrides, back
         if not read.model:
             raise InputError(f"{model.file}: not a model that a runtime can load; name {_KINDS}")
         workload = replace(workload, model=(model := read.model), step=read.step)
-    if not wanted or (obstacle := _obstacle(workload, model, options, overrides, backends)):
-        reason = obstacle if wanted else "it was left out; remove --no-whole-model"
-        if asked or not workload.entries:
-            notes = "".join(f". {line}" for line in workload.left_out[:5] if not workload.entries)
-            raise InputError(f"{asked or model.file}: the model itself cannot run, since {reason}{notes}")
-        note = [f"The model itself does not run, since {reason}."] * bool(wanted)
-        return replace(workload, left_out=workload.left_out + note)
+    obstacle = _obstacle(workload, model, options, overrides, backends) if wanted else ""
+    if obstacle and asked:
+        raise InputError(f"{asked}: the model itself cannot run, since {obstacle}")
+    if obstacle or not wanted:
+        notes = [f"The model itself does not run, since {obstacle}."] * bool(obstacle)
+        replace(workload, left_out=notes + workload.left_out).require_entries(model.file)
+        return replace(workload, left_out=workload.left_out + notes)
     if model.guessed:
         arrays = ", ".join(f"{name}=..." for name in model.guessed)
         raise InputError(

@@ -178,6 +178,8 @@ class Rounds:
         record.wanted, record.tuned = dict(choice.wanted), choice.tuned
         record.candidates = list(choice.candidates)
         job = self.job.with_options(precision=max(self.job.options.precision, self._scatters[index].share))
+        if job.cache_by_default and any(each.only_warm and each.runs(oracle.case) for each in self.targets):
+            job = job.with_options(cache="warm")  # or the user's kernel would have an advantage over its rivals
         if self._is_model(record.case):
             job = job.with_options(min_samples=samples_wanted(job, earlier or ()))
 

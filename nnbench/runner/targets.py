@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from nnbench.backends.registry import languages, registered
 from nnbench.kernels.user.file import UserKernel
-from nnbench.kernels.variants import SETTINGS, VARIANTS
+from nnbench.kernels.variants import COMPILED, SETTINGS, VARIANTS
 from nnbench.problems.arithmetic import STRICT, Math
 from nnbench.problems.case import Case
 from nnbench.problems.ops import OPS
@@ -46,6 +46,11 @@ class Target:
         return self.math != STRICT or bool(self.input_limit)
 
     @property
+    def only_warm(self) -> bool:
+        """Whether it is a Python kernel on a GPU, whose weights cannot be kept out of the caches alone."""
+        return bool(self.kernel and self.kernel.function) and self.device.kind != "cpu"
+
+    @property
     def has_kernels(self) -> bool:
         """Whether nnbench plans its launches, and no library."""
         return self.device.backend in languages()
@@ -57,9 +62,9 @@ class Target:
         return SETTINGS if self.has_kernels else registered()[self.device.backend].settings
 
     def runs(self, case: Case) -> bool:
-        if needed := case.problem.model_format:
-            backend = registered()[self.device.backend]
-            return needed in backend.model_formats and self.implementation in (BUILTIN, *backend.model_variants)
+        needed = case.problem.model_format
+        if needed and needed not in registered()[self.device.backend].model_formats:
+            return False
         return case.problem.name in self.ops
 
 
@@ -94,13 +99,13 @@ def on_device(
 ) -> Iterator[Target]:
     """The ops that have none of the variants keep their built-in rows, so that a network stays whole."""
     untuned, offered = UNTUNED in variants, forceable(device.backend)
+    variants = variants or [BUILTIN, COMPILED]
     forced = [name for name in variants if name in offered]
     replaced = {op for name in forced for op in offered[name] if BUILTIN not in variants}
     yield Target(device, ops=ops - replaced)
     if untuned and device.backend in languages():
         yield Target(device, variant=UNTUNED, ops=ops)
     yield from (Target(device, variant=name, ops=frozenset(offered[name])) for name in forced)
-    yield from (Target(device, variant=name, ops=frozenset()) for name in registered()[device.backend].model_variants)
     for kernel in kernels:
         if kernel.header.backend == device.backend:
             yield (own := Target(device, kernel, ops=frozenset([kernel.header.op])))

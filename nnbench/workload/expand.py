@@ -94,14 +94,14 @@ def _step(workload: Workload, problem: Problem) -> LanguageStep | None:
 
 def _with_work_shares(workload: Workload) -> Workload:
     """Gives each entry of a model its share of the work, by its sizes as they were imported."""
-    if workload.omissions is None:
+    if workload.omissions is None or not workload.entries:
         return workload
     if is_unknown(workload.omissions):
         unknown = Coverage.unknown(summary(workload.omissions))
         return replace(workload, entries=[replace(entry, coverage=unknown) for entry in workload.entries])
     works = [entry.count * work_of(_build(entry, next(_points(entry)))) for entry in workload.entries]
     kept = covered(workload.omissions)
-    whole, unit = Coverage(kept, 0.0, summary(workload.omissions), False), kept / sum(works)
+    whole, unit = Coverage(kept, 0.0, summary(workload.omissions), False), kept / (sum(works) or 1)
     shares = (replace(whole, work_share=each * unit) for each in works)
     return replace(workload, entries=[replace(e, coverage=x) for e, x in zip(workload.entries, shares, strict=True)])
 

@@ -66,6 +66,12 @@ class Workload:
     """It is the model itself. One that a YAML file names has no `feeds` until it is read."""
     step: LanguageStep | None = None
 
+    def require_entries(self, place: object) -> None:
+        """A model with no layers that nnbench knows can still be run whole, but not listed or imported."""
+        if not self.entries:
+            reasons = "".join(f"; {line}" for line in self.left_out[:5])
+            raise InputError(f"{place}: holds nothing that nnbench can run{reasons}")
+
 
 class _ModelFile(Schema):
     file: File

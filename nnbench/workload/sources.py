@@ -23,6 +23,7 @@ def read_workload(source: str, dims: Iterable[str] = (), ops: Catalogue = OPS) -
     with document.collector_paused():
         workload = _read(source, sizes, ops)
     require_used(sizes.given, sizes.known)
+    workload.require_entries(source)
     return workload
 
 

@@ -119,7 +119,7 @@ def test_unknown_coverage_is_said_everywhere_and_names_no_winner(guess, capsys, 
     rows = [row(case, time, backend=name, **UNKNOWN) for case in "ab" for name, time in (("opencl", 1), ("gles", 2))]
     rows = [each | {"coverage": guess} for each in rows]
     for text in everywhere(rows, capsys):
-        assert "No backend is named fastest, since the totals cover an unknown share of the model." in text
+        assert "none ran the model itself. The sums of layers cover an unknown share of the model." in text
         assert "sum of layers (unknown coverage)" in text
         assert "model's work: the shapes of 3 layers are unknown." in text
         assert "100%" not in text.rpartition("</style>")[2].replace("100.0%", "")

@@ -1,4 +1,4 @@
-"""Coverage, `--whole-model` and `--cache rotate`."""
+"""Coverage, a whole model beside its layers, and the caches that a network is timed with."""
 
 import random
 from pathlib import Path
@@ -18,7 +18,8 @@ from nnbench.checking.comparator import Tolerance
 from nnbench.checking.norm import distance
 from nnbench.measure.sampling import Span
 from nnbench.problems.base import Part
-from nnbench.problems.ops import Dense
+from nnbench.problems.ops import Attention, Dense
+from nnbench.runner.job import prepare
 
 slow = pytest.mark.slow
 PAIR = ["-b", "numpy", "-b", "onnxruntime", "-c", "instant.yaml"]
@@ -48,14 +49,13 @@ def test_a_sum_that_lacks_much_of_its_model_names_no_winner(require):
     net = Net()
     net.Tanh(net.Relu(net.Einsum(net.input(8, 64), net.draw(64, 256), equation="ij,jk->ik")))
     nnbench.import_workload(net.save(), "m.yaml")
-    done = cli("run", "m.yaml", *PAIR, "-o", "r.csv", env={"XDG_CACHE_HOME": str(Path("cache").resolve())})
+    done = cli("run", "m.yaml", *PAIR, "--no-whole-model", "-o", "r.csv")
     coverage = nnbench.read_results("r.csv")["coverage"]
     assert coverage.nunique() == 1
     assert 0 < coverage[0] < 0.3
-    assert (done.stdout + done.stderr).count("--whole-model") == 1
     cli("report", "r.jsonl", "-o", "r.html")
     for text in (done.stdout, cli("compare", "r.csv").stdout, Path("r.html").read_text("utf-8")):
-        assert "No backend is named fastest, since the totals cover under 90% of the model" in flat(text)
+        assert "since none ran the model itself. The sums of layers cover under 90% of the model" in flat(text)
         assert "These have no case: Einsum" in flat(text)
         assert "sum of layers (" in text
     totals = nnbench.compare("r.csv").query("scope == 'total'")
@@ -63,6 +63,12 @@ def test_a_sum_that_lacks_much_of_its_model_names_no_winner(require):
     assert list(totals["coverage"]) == [coverage[0]] * 2
     assert "% of the model)" in cli("compare", "r.csv", "r.csv").stdout
     assert nnbench.run("r.csv", backend="numpy", check_only=True)["coverage"].tolist() == [coverage[0]] * 2
+
+
+@slow
+def test_a_sum_of_every_layer_is_still_only_an_estimate():
+    text = flat(cli("run", model(), "-b", "numpy", "-c", "instant.yaml").stdout)
+    assert "No backend is named fastest, since none ran the model itself. As an estimate, its layers sum to" in text
 
 
 @slow
@@ -77,13 +83,16 @@ def test_selecting_cases_lowers_the_coverage_and_a_written_workload_has_none():
 @slow
 def test_the_real_latency_decides_and_is_in_no_total(require):
     nnbench.import_workload(model(), "folder/m.yaml")
-    done = cli("run", "folder/m.yaml", *PAIR, "-b", require("openvino"), "--whole-model", "-o", "r.csv")
+    done = cli("run", "folder/m.yaml", *PAIR, "-b", require("openvino"), "-o", "r.csv")
     rows = nnbench.read_results("r.csv")
     whole, layers = rows.query("op == 'model'").set_index("backend"), rows.query("op != 'model'")
     assert whole["status"].to_dict() == {"onnxruntime": "ok", "openvino": "ok"}
     assert whole["rounds"]["openvino"] == 2
     assert whole["samples"].min() > layers["samples"].max()
     assert f"Fastest correct: {whole['median_us'].idxmin()}," in flat(done.stdout)
+    assert rows["op"][0] == "model"
+    cli("report", "r.csv", "-o", "r.html")
+    assert '<th class="figure">first run</th>' in Path("r.html").read_text("utf-8")
     totals = nnbench.compare("r.csv").query("scope == 'total'").set_index("backend")["median_us"]
     sums = (layers["median_us"] * layers["count"]).groupby(layers["backend"]).sum()
     assert totals.to_dict() == pytest.approx(sums.to_dict())
@@ -126,7 +135,7 @@ def test_the_users_inputs_are_those_that_run(require):
     net.Relu(net.input(2, 3))
     np.savez("mine.npz", x0=-np.ones((2, 3)))
     options = {"backend": require("onnxruntime"), "whole_model": True, "check_only": True}
-    drawn, given = (nnbench.run(net.save(), **options, **more).iloc[-1] for more in ({}, {"model_inputs": "mine.npz"}))
+    drawn, given = (nnbench.run(net.save(), **options, **more).iloc[0] for more in ({}, {"model_inputs": "mine.npz"}))
     assert (drawn["status"], given["status"]) == ("ok", "unchecked")
     assert drawn["case_id"] != given["case_id"]
 
@@ -134,10 +143,11 @@ def test_the_users_inputs_are_those_that_run(require):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"workload": "norm"}, "needs an ONNX or .tflite model"),
-        ({"set": {"dtype": "float16"}}, "the layers must stay the model's"),
+        ({"workload": "norm"}, "needs an ONNX, .tflite, .pt2 or Hugging Face model"),
+        ({"set": {"dtype": "float16"}}, "makes other layers than the model's"),
         ({"backend": "numpy"}, "add -b onnxruntime"),
-        ({"whole_model": False, "model_inputs": "wide.npz"}, "add --whole-model"),
+        ({"whole_model": False, "compare_to": "net.onnx"}, "remove --no-whole-model"),
+        ({"compare_to": "absent.onnx"}, "no such file"),
         ({"model_inputs": "wide.npz"}, r"has shape \(1, 7\), but the model takes \(1, 6\)"),
         ({"model_inputs": "other.npz"}, "no input 'x1'; did you mean x0|no input 'x1'"),
         ({"model_inputs": "absent.npz"}, "cannot be read"),
@@ -182,13 +192,49 @@ class Copy:
 @pytest.mark.parametrize(("share", "copies", "evicted"), [(2, 1, False), (0.11, 10, False), (0.001, 32, True)])
 def test_a_rotation_leaves_nothing_in_the_caches(share, copies, evicted):
     op = Dense(channels=64, out_channels=int(share * eviction_bytes(False) / 4 / 66))
-    turns = rotation.Rotation(first := Copy(), op, eviction_bytes(False), Copy)
+    turns = rotation.all_cold(first := Copy(), op, eviction_bytes(False), lambda shared: Copy())
     assert turns.run_cold().wall == 3
     assert (len(turns.others) + 1, first.evicted) == (copies, evicted)
 
 
+def test_only_weights_and_a_kv_cache_are_kept_out_of_the_caches():
+    def shared(op, cpu=False):
+        asked = []
+        turns = rotation.weights_cold(Copy(), op, 2**20, lambda names: asked.append(names) or Copy(), cpu)
+        return turns and asked
+
+    assert shared(Dense(channels=64, out_channels=64)) == [["x", "y"]] * 7
+    assert shared(Dense(channels=64, out_channels=64), cpu=True) == [["x", "y"]]
+    assert shared(Attention(heads=2, head_size=8, queries=1, keys=99)) == [["q", "y"]] * 7
+    assert shared(Attention(heads=2, head_size=8, queries=99)) is None
+    assert shared(Dense(channels=1024, out_channels=1024)) is None
+
+
+def test_networks_alone_have_their_weights_in_memory_by_default():
+    def caches(**flags):
+        job = prepare(["resnet50", "norm", model()], [], flags, {})
+        return {case.workload: job.cache_of(case) for case in job.cases}
+
+    assert caches() == {"resnet50": "weights", "norm": "warm", "net": "weights"}
+    assert set(caches(cache="warm").values()) == {"warm"}
+    assert set(caches(cache="weights").values()) == {"weights"}
+
+
 @slow
-def test_rotated_rows(require, workload):
+@pytest.mark.parametrize("name", ["opencl", "vulkan", "gles", "webgpu"])
+def test_copies_that_share_activations_as_on_a_gpu(name, require, in_workers, timed):
+    in_workers(
+        "from nnbench.backends.common import rotation\nplain = rotation.weights_cold\n"
+        "rotation.weights_cold = lambda *given: plain(*given[:-1], False)\n"
+    )
+    sizes = {"batch": 1, "channels": 4096, "out_channels": 8}
+    frame = nnbench.run("dense", set=sizes, backend=require(name), cache="weights", **timed)
+    assert (failures(frame), frame["cache"].item()) == ([], "weights")
+
+
+@slow
+@pytest.mark.parametrize("cache", ["rotate", "weights"])
+def test_rotated_rows(cache, require, workload):
     names = [
         "numpy",
         "opencl",
@@ -204,8 +250,8 @@ def test_rotated_rows(require, workload):
     ]
     cases = workload([{"op": "dense", "channels": 64, "out_channels": 32}])
     frame = nnbench.run(
-        cases, backend=[*map(require, [*names, "clblast"])], config="instant.yaml", cache="rotate", rounds=1
+        cases, backend=[*map(require, [*names, "clblast"])], config="instant.yaml", cache=cache, rounds=1
     )
     assert failures(frame) == []
-    assert set(frame["cache"]) == {"rotate"}
+    assert set(frame["cache"]) == {cache}
     assert (frame["median_us"] > 0).all()

@@ -73,8 +73,12 @@ class _InFloat64(TorchDispatchMode):
 def reference_run(model: Model, inputs: Arrays, noise: float) -> Arrays:
     module = loader(model)()
     torch.manual_seed(bool(noise))
+    state = [*module.buffers(), *module.parameters()]
+    versions = [each._version for each in state]
     with torch.no_grad(), _InFloat64(noise):
         results = module(*(tensor(each.copy()) for each in inputs.values()))
+    if versions != [each._version for each in state]:
+        raise Unsupported("the model keeps a state from one run to the next")
     return outputs(results)
 
 

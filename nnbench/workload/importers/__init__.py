@@ -67,10 +67,10 @@ def convert(
     with document.collector_paused():
         findings = read(source, sizes)
     require_used(sizes.given, sizes.known)
-    findings.require_cases()
+    (workload := findings.workload()).require_entries(source)
     findings.model = findings.model if keeps_model else None
     writer.write(findings, output)
-    return findings.workload()
+    return workload
 
 
 def recognises(path: Path) -> bool:
@@ -95,9 +95,9 @@ def read(path: Path, dims: Dims) -> Findings:
             "a benchdnn problem file or a log of oneDNN or MIOpen saved as UTF-8; or a folder of ck-nntest datasets"
         )
     findings = reader(path, dims)
-    if not findings.model:
-        findings.require_cases()
-    elif dims.inputs:
+    if not (findings.model or findings.cases):
+        findings.workload().require_entries(path)
+    if findings.model and dims.inputs:
         require_feeds(Path(dims.inputs), findings.model.feeds)
         findings.model = findings.model.model_copy(update={"given": dims.inputs})
     if name := dims.assumed:

@@ -177,9 +177,9 @@ def test_a_branch_is_followed_where_shapes_decide_it():
 
     fixed = build(lambda net, y: net.Equal(net.Shape(y, end=1), [1]))
     assert [imported(fixed, f"n={n}")[0][-1].op.fn for n in (1, 2)] == ["tanh", "sigmoid"]
-    cases, left_out = summary(build(lambda net, y: net.input(values=np.array(True))), "n=1")
+    cases, left_out = summary(build(lambda net, y: net.Cast(net.input(values=np.array(1)), to=9)), "n=1")
     assert cases == [("conv", 1), ("elementwise", 1)]
-    assert "If (y2): what runs in its subgraphs depends on the data" in left_out
+    assert "If (y3): what runs in its subgraphs depends on the data" in left_out
 
 
 def test_after_an_unknown_op_only_stated_shapes_serve():

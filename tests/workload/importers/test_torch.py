@@ -83,8 +83,11 @@ def test_a_network_with_a_layer_that_has_no_case():
     assert 0.5 < case.coverage.coverage < 1
 
 
+@pytest.mark.slow
 def test_the_example_in_the_docs():
-    exec(example("models#importing", "python"), {})
+    exec(example("models#the-whole-model", "python"), names := {})
+    assert set(names["rows"]["status"]) == {"ok"}
+    names["nnbench"].import_workload(names["model"], "mine.yaml", example_inputs=(torch.ones(1, 3, 32, 32),))
     assert imported("mine.yaml")[0][0].op.activation == "relu"
 
 

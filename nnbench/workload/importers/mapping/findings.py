@@ -14,7 +14,7 @@ from nnbench.problems.models.language import LanguageStep
 from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Op, Pool
 from nnbench.support import schema
-from nnbench.support.errors import InputError, Unsupported
+from nnbench.support.errors import Unsupported
 from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_cases
 
 Treatment = Literal["left out", "approximated", "assumed"]
@@ -142,11 +142,6 @@ class Findings:
             values = {key: Value(raw, case.place) for key, raw in case.values().items()}
             entries.append(Entry(case.name, type(case.op), case.place, values, count=case.count))
         return Workload(self.name, self.description, entries, self.left_out(), self.omissions(), self.model, self.step)
-
-    def require_cases(self) -> None:
-        if not self.cases:
-            reasons = "".join(f"; {line}" for line in self.left_out()[:5])
-            raise InputError(f"{self.path}: holds nothing that nnbench can run{reasons}")
 
 
 def build(op: type[Op], values: Mapping[str, Any]) -> Op:

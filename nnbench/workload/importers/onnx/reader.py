@@ -39,11 +39,11 @@ def read(path: Path, dims: Dims) -> Findings:
         if dims.inputs:
             require_feeds(Path(dims.inputs), whole.feeds)
         generated = [each for each in whole.feeds if each.name not in dims.shapes]
-        guessed = tracing.deciding_inputs(model.graph, [each.name for each in generated if each.is_guessed])
-        if guessed:
+        deciding = tracing.deciding_inputs(model.graph, [each for each in generated if each.is_guessed])
+        if guessed := tuple(filter(deciding.get, deciding)):
             fix = "their values decide the work, so give them with --model-inputs"
             findings.note("assumed", "inputs", ", ".join(guessed), fix)
-        elif trace := tracing.trace(whole.model_copy(update={"given": dims.inputs}), walk.nodes):
+        elif not deciding and (trace := tracing.trace(whole.model_copy(update={"given": dims.inputs}), walk.nodes)):
             walk = onnx_shapes.ShapeInference(model, shapes, dims.given, trace)
             findings = network.findings(path, "ONNX", sizes, walk.nodes)
             whole = network.whole_model(path, "onnx", sizes, [walk.edge(name) for name in inputs], walk.nodes)

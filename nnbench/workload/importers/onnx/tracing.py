@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from nnbench.problems.models import onnx as onnx_file
-from nnbench.problems.models.model import Model
+from nnbench.problems.models.model import Feed, Model
 from nnbench.support import host
 from nnbench.support.errors import Unsupported
 from nnbench.workload.importers.mapping.graph import Node
@@ -30,10 +30,10 @@ class Trace(NamedTuple):
     taken: dict[str, bool]
 
 
-def deciding_inputs(graph: onnx.GraphProto, inputs: Sequence[str]) -> tuple[str, ...]:
-    """Returns those of the inputs whose values decide the size of a heavy layer, or whether it runs."""
-    values, shapes = {name: {name} for name in inputs}, dict[str, set[str]]()
-    deciding: set[str] = set()
+def deciding_inputs(graph: onnx.GraphProto, feeds: Sequence[Feed]) -> dict[str, bool]:
+    """Names the feeds whose values decide a shape or a branch, each with whether much work may hang on that."""
+    values, shapes = {each.name: {each.name} for each in feeds}, dict[str, set[str]]()
+    lengths, deciding = {each.name for each in feeds if each.dtype in ("int32", "int64") and not each.table}, set[str]()
     for node in graph.node:
         read, at = onnx_file.reads(node), _SIZING_INPUTS.get(node.op_type, ())
         sizing = (values.get(name, ()) for index, name in enumerate(node.input) if index in at)
@@ -41,14 +41,15 @@ def deciding_inputs(graph: onnx.GraphProto, inputs: Sequence[str]) -> tuple[str,
         by_value = () if node.op_type in ("Shape", "Size") else (values.get(name, ()) for name in read)
         shapes |= dict.fromkeys(filter(None, node.output), shape)
         values |= dict.fromkeys(filter(None, node.output), shape.union(*by_value))
-        if shape and any(kind in each.op_type for each in onnx_file.nested([node]) for kind in _HEAVY):
-            deciding |= shape
-    return tuple(name for name in inputs if name in deciding)
+        heavy = shape and any(kind in each.op_type for each in onnx_file.nested([node]) for kind in _HEAVY)
+        deciding |= shape if heavy else shape & lengths
+    sizing_any = set[str]().union(*shapes.values())
+    return {each.name: each.name in deciding for each in feeds if each.name in sizing_any}
 
 
 def trace(model: Model, nodes: Sequence[Node]) -> Trace | None:
     """Runs the reference if `nodes` leave something unknown. A loop might never end, so it is not tried."""
-    kinds, edges = {node.kind for node in nodes}, [edge for node in nodes for edge in (*node.inputs, *node.outputs)]
+    kinds, edges = {node.kind for node in nodes}, [edge for node in nodes for edge in (*node.inputs, *node.outputs[:1])]
     if "Loop" in kinds or not ("If" in kinds or any(edge and edge.name and edge.sizes is None for edge in edges)):
         return None
     known = {edge.name: edge for edge in edges if edge}.values()

@@ -105,7 +105,7 @@ def measure(path: Path, scratch: Path) -> list[list[str]]:
             lines.append([path.stem, row["backend"], f"{row['status']}: {row['message']}"])
             continue
         latency = statistics.median(np.array(row["round_medians_us"].split(), float) / times)
-        memory = statistics.median(bare.bytes[row["backend"]]) - bare.run(row["backend"], "no")[1]
+        memory = max(bare.bytes[row["backend"]]) - bare.run(row["backend"], "no")[1]
         total, covered = (own["median_us"] * own["count"]).sum(), own["work_share"][own["median_us"].notna()].sum()
         ratios = latency, row["peak_memory_bytes"] / memory, total / row["median_us"], covered
         statuses = ", ".join(f"{n} {status}" for status, n in own["status"].value_counts().items() if status != "ok")

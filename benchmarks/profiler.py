@@ -1,6 +1,8 @@
 """Sets the PyTorch CUDA rows of a results file beside the kernel time that PyTorch's profiler reports.
 
 Usage: python -m benchmarks profiler RESULTS.csv
+
+The run must have had `--cache warm`, as the profiled calls do.
 """
 
 import sys

@@ -82,6 +82,11 @@ def _thread_sweep(value: object, source: str) -> dict[str, object]:
     return {"threads": max(counts), "thread_counts": counts if counts[1:] else ()}
 
 
+def require_one_thread_count(options: Options, user: str) -> None:
+    if options.thread_counts:
+        raise InputError(f"{user} takes one number of threads; run it once for each")
+
+
 def without_secrets(assignment: str) -> str:
     """A variable as results and messages may show it. Only an option's value or a driver's is known to be no secret."""
     name, _, text = assignment.partition("=")

@@ -196,8 +196,8 @@ def prepare(
         if getattr(options, key) and not options.cluster:
             raise InputError(f"--{key} is for a cluster's hosts; add --cluster ADDRESS")
     require_no_thread_variable("device_env", options.device_env)
-    if options.thread_counts and (options.cluster or options.tune):
-        raise InputError(f"--{'tune' if options.tune else 'cluster'} takes one number of threads; run it once for each")
+    if options.cluster or options.tune:
+        config.require_one_thread_count(options, "--tune" if options.tune else "--cluster")
     requests = [discovery.parse_request(text) for text in options.backend]
     default = str(bundled.files("workloads")[DEFAULT_WORKLOAD])
     sources = list(dict.fromkeys(map(os.path.expanduser, workloads))) or [default]

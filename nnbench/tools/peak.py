@@ -16,7 +16,7 @@ from nnbench.problems.case import Case
 from nnbench.problems.ops import Elementwise, Matmul
 from nnbench.results.peaks import RATED, Peak
 from nnbench.results.rows import table
-from nnbench.runner.config import VARIABLES
+from nnbench.runner.config import VARIABLES, require_one_thread_count
 from nnbench.runner.job import Job, prepare
 from nnbench.runner.observer import Observer
 from nnbench.runner.rounds import Rounds
@@ -55,7 +55,9 @@ class ArithmeticService(Service):
 def prepare_peak(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Job:
     """Only the variables that choose devices and threads apply: a ceiling must not depend on the others."""
     kept = {name: text for name, text in environ.items() if VARIABLES.get(name) in ("backend", "threads", *REMOTE)}
-    return prepare(["elementwise"], (), {**flags, **_SAMPLING}, kept)
+    job = prepare(["elementwise"], (), {**flags, **_SAMPLING}, kept)
+    require_one_thread_count(job.options, "peak")
+    return job
 
 
 def jobs_by_kind(job: Job, observer: Observer) -> list[tuple[Job, list[Target]]]:

@@ -4,8 +4,10 @@ from types import SimpleNamespace
 
 import pynvml
 import pytest
+from support import cli
 
 import nnbench
+from nnbench.cli.render.models import energy_text
 from nnbench.measure.meters import energy, memory
 from nnbench.measure.sampling import Span
 from nnbench.options import Config
@@ -63,11 +65,17 @@ def test_rapl_adds_the_packages_across_a_wrap(monkeypatch, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_row_has_its_energy_or_says_that_there_is_no_counter(timed):
-    plain, row = (nnbench.run("norm", backend="numpy", energy=each, **timed).iloc[0] for each in (False, True))
-    assert (row["energy_j"] > 0) != ("no_energy" in row["warnings"])
-    assert "no_energy" not in plain["warnings"]
-    assert not plain["energy_j"] > 0
+def test_a_row_has_its_energy_or_says_that_there_is_no_counter(timed, in_workers):
+    def run(counter, *flags):
+        in_workers(f"import time\nfrom nnbench.measure.meters import energy\nenergy.EnergyMeter._counter = {counter}")
+        done = cli("run", "norm", "-b", "numpy", "-c", timed["config"], "--rounds", "1", "-o", "r.csv", *flags)
+        return nnbench.read_results("r.csv").iloc[0], done.stdout + done.stderr
+
+    row, text = run("lambda _: time.perf_counter", "--energy")
+    assert row["energy_j"] > 0
+    assert energy_text(row["energy_j"]) in text
+    assert "no energy counter" in " ".join(run("lambda _: None", "--energy", "--force")[1].split())
+    assert "energy" not in run("lambda _: time.perf_counter", "--force")[1]
 
 
 def test_a_gpus_memory_is_what_the_model_added(monkeypatch):

@@ -281,3 +281,10 @@ def test_a_runtime_says_when_it_ships_with_looser_arithmetic(require, in_workers
     row = nnbench.run(plain(), backend=require("openvino"), only="whole model", check_only=True).iloc[0]
     assert (row["status"], row["variant"]) == ("ok", "f32")
     assert "as shipped, OpenVINO computes in bfloat16" in row["message"]
+
+
+@slow
+@pytest.mark.parametrize("command", [["ab"], ["peak"], ["conform"], ["debug", "-o", "d"], ["run", "--tune"]])
+def test_a_sweep_over_threads_is_refused_where_it_would_be_ignored(command):
+    done = cli(*command, "--threads", "1,2")
+    assert (done.returncode, "takes one number of threads" in done.stderr) == (2, True)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nnbench import options
-from nnbench.runner.config import VARIABLES, without_secrets
+from nnbench.runner.config import VARIABLES, require_one_thread_count, without_secrets
 from nnbench.runner.job import Job, prepare, require_no_thread_variable
 from nnbench.support.errors import InputError, shown, suggest
 
@@ -28,6 +28,7 @@ def prepare_sides(
         job = prepare(workloads, assignments, {**flags, "output": f"{name}.csv"}, {**environ, **own})
         if job.options.cluster:
             raise InputError("ab works on one machine; unset NNBENCH_CLUSTER")
+        require_one_thread_count(job.options, "ab")
         drivers = [f"{key}={value}" for key, value in own.items() if key not in VARIABLES]
         folders = {key: os.path.join(folder, name) for key in options.FOLDERS if (folder := getattr(job.options, key))}
         label = " ".join(

@@ -94,6 +94,7 @@ def prepare(
     options, overrides, notes = config.resolve(flags, environ)
     if options.cluster:
         raise InputError("conform runs on this machine only; unset NNBENCH_CLUSTER")
+    config.require_one_thread_count(options, "conform")
     options = options.model_copy(update={"threads": options.threads or machine_of(options).cpus})
     try:
         count = DEFAULT_SAMPLES if samples is None else schema.integer(samples, 0, MOST_SAMPLES)

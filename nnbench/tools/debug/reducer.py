@@ -11,6 +11,7 @@ from nnbench.kernels.user import planner as user
 from nnbench.problems.case import Case
 from nnbench.problems.ops import Op
 from nnbench.results.records import COMPLETED, Round
+from nnbench.runner.config import require_one_thread_count
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
 from nnbench.runner.rounds import Rounds
@@ -34,6 +35,7 @@ class FirstFailure(NamedTuple):
 
 
 def first_failure(job: Job, observer: Observer) -> FirstFailure:
+    require_one_thread_count(job.options, "debug")
     rounds, passed, gaps = Rounds(job, job.targets(observer.note), observer), Counter[str](), list[str]()
     with closing(rounds.trials()) as trials:
         for trial in trials:

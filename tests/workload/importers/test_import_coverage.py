@@ -34,7 +34,7 @@ def test_it_is_unknown_where_a_shape_is():
     assert "their coverage of the model's work is unknown" in done.output
     assert "Softsign (y1): nnbench has no such op (at most " in done.output
     for source, only in (("net.onnx", []), ("m.yaml", []), ("m.yaml", ["first"])):
-        (case,) = cases_of(source, only=only)
+        (case,) = cases_of(source, only=only, whole_model=False)
         assert case.coverage == Coverage(None, None, case.coverage.left_out, True)
         assert case.coverage.left_out.startswith("Tile (its work is unknown), Tanh (its work is unknown), Softsign")
 

@@ -98,7 +98,8 @@ class Table:
             chosen = [f"{backend}:{self._kind}" for backend in backends]
             unfinished = self._folder / f"{name}.unfinished.csv"
             begun = unfinished.with_suffix(".jsonl").exists()
-            nnbench.run(workload, backend=chosen, output=unfinished, resume=begun, **{"cache": "warm"} | options)
+            options.setdefault("cache", "warm")
+            nnbench.run(workload, backend=chosen, output=unfinished, resume=begun, **options)
             for suffix in (".jsonl", ".csv"):
                 unfinished.with_suffix(suffix).rename(path.with_suffix(suffix))
         rows = nnbench.read_results(path)

@@ -186,11 +186,13 @@ def _overridden(entry: Entry, overrides: dict[str, Override]) -> Entry:
 
 
 def overrides_that_alter(entry: Entry, overrides: dict[str, Override], model: Model | None) -> list[str]:
-    """Lists the overrides if they make other layers of the entry. `math` only says how a layer may be computed."""
-    harmless = ("math", "dtype") if model and model.takes_any_dtype else ("math",)
-    if not (
-        others := {key: each for key, each in overrides.items() if key not in harmless or (each.op and key != "math")}
-    ):
+    """Lists the overrides if they make other layers of the entry. `math` only says how a layer may be computed.
+
+    A type for every op changes nothing either, if the model itself can be loaded in that type.
+    """
+    retyped = model and model.takes_any_dtype and "dtype" in overrides and not overrides["dtype"].op
+    harmless = ("math", "dtype") if retyped else ("math",)
+    if not (others := {key: each for key, each in overrides.items() if key not in harmless}):
         return []
     changed = _overridden(entry, others)
     pairs = itertools.zip_longest(_points(entry), _points(changed))

@@ -1,7 +1,7 @@
 """Chooses the reader for what the user names as a workload."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,7 +28,7 @@ def read_workload(source: str, dims: Iterable[str] = (), ops: Catalogue = OPS) -
 
 
 def read_workloads(
-    sources: Iterable[str], dims: Iterable[str] = (), ops: Catalogue = OPS, inputs: str = ""
+    sources: Sequence[str], dims: Iterable[str] = (), ops: Catalogue = OPS, inputs: str = ""
 ) -> list[Workload]:
     """Each of `dims` must be a dimension of some source. Each point of their sweep is a workload of its own."""
     points, workloads, known = swept(dims), list[Workload](), dict[str, None]()
@@ -41,11 +41,19 @@ def read_workloads(
                 read = _at_each(source, [step | point for point in points for step in steps], ops, inputs)
             for sizes, workload in read:
                 varied = (name for name in sizes.given if len({each.given[name] for each, _ in read}) > 1)
-                name = " ".join([workload.name, *(f"{name}={sizes.given[name]}" for name in varied)])
+                stem = _distinct(workload, source, sources)
+                name = " ".join([stem, *(f"{name}={sizes.given[name]}" for name in varied)])
                 workloads.append(replace(workload, name=name))
                 known |= sizes.known
     require_used(points[0], known)
     return workloads
+
+
+def _distinct(workload: Workload, source: str, sources: Sequence[str]) -> str:
+    """Models are often all named `model.onnx`, and two of them must not add up to one total."""
+    path = Path(os.path.abspath(source))
+    shared = workload.name == path.stem and sum(Path(each).stem == path.stem for each in sources) > 1
+    return f"{path.parent.name}-{path.name}" if shared and workload.omissions is not None else workload.name
 
 
 def _at_each(source: str, points: list[dict[str, int]], ops: Catalogue, inputs: str) -> list[tuple[Dims, Workload]]:

@@ -16,6 +16,9 @@ from nnbench.problems.models.noise import relative_error
 pytestmark = pytest.mark.slow
 TINY = {"model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"], "hidden_size": 32, "intermediate_size": 48}
 TINY |= {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "vocab_size": 99}
+UNNAMED = TINY | {"architectures": None}
+GEMMA = {"model_type": "gemma3_text", "sliding_window": 4, "sliding_window_pattern": 2}
+VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 DECODE = ["sequence=1", "past=9"]
 
 
@@ -54,6 +57,26 @@ def test_a_step_gives_what_transformers_gives_after_the_whole_prompt(more):
     assert max(relative_error(each, expected) for each in runs) < 1e-5
     assert case.workload == "tiny"
     assert case.step.weights_bytes == sum(each.nbytes for each in theirs.parameters())
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"model_type": "gpt2", "n_embd": 32, "n_layer": 2, "n_head": 4, "vocab_size": 99, "n_positions": 64},
+        UNNAMED | {"model_type": "mixtral", "num_local_experts": 4},
+        UNNAMED | {"model_type": "phi3", "pad_token_id": 0, "eos_token_id": 0},
+        {"model_type": "gemma3", "vision_config": VISION, "text_config": UNNAMED | GEMMA},
+        {"model_type": "llava", "vision_config": VISION, "text_config": UNNAMED | {"model_type": "llama"}},
+    ],
+    ids=lambda config: config["model_type"],
+)
+def test_other_families_give_logits_in_the_type_that_is_set(config):
+    folder(config | {"dtype": "bfloat16"})
+    whole, layer, *_ = cases_of("tiny", sets=["dtype=float32"], dim=DECODE)
+    module, inputs = pytorch.loader(whole.problem)(), whole.problem.own_inputs(0)
+    (logits,) = module.bound(module.step, *map(pytorch.tensor, inputs.values()))()
+    assert (logits.shape, logits.dtype, layer.coverage.coverage) == ((1, 1, 99), torch.float32, 1)
+    assert relative_error(logits.numpy(), whole.problem.reference(inputs)["output 0"]) < 1e-5
 
 
 def test_a_folder_gives_tokens_a_second_on_torch_and_through_export(require, workload):

@@ -288,3 +288,10 @@ def test_a_runtime_says_when_it_ships_with_looser_arithmetic(require, in_workers
 def test_a_sweep_over_threads_is_refused_where_it_would_be_ignored(command):
     done = cli(*command, "--threads", "1,2")
     assert (done.returncode, "takes one number of threads" in done.stderr) == (2, True)
+
+
+def test_two_models_of_one_name_stay_apart():
+    for folder in ("v1", "v2"):
+        Path(folder).mkdir()
+        Path(plain()).rename(f"{folder}/model.onnx")
+    assert {each.workload for each in cases_of("v1/model.onnx", "v2/model.onnx")} == {"v1-model.onnx", "v2-model.onnx"}

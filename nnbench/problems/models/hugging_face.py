@@ -23,7 +23,6 @@ import transformers
 from safetensors.torch import load_file
 
 _NOT_PASSED_ON = ("implementation", "auto_map", "custom_", "kernel_config", "transformers_weights", "name_or_path")
-_LANGUAGE_HEADS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 Outputs = tuple[torch.Tensor, ...]
 
 
@@ -82,7 +81,7 @@ def loader(model: Model, device: str, exporting: bool) -> Callable[[], Wrapped]:
     if config.is_encoder_decoder:
         raise Unsupported("it has an encoder and a decoder; export each to ONNX")
     options = {"dtype": getattr(torch, model.dtype)} | ({"attn_implementation": "eager"} if exporting else {})
-    chosen = _class(config)
+    chosen = _class(config, model.has_logits)
     with torch.device("meta"):
         _require_room(chosen._from_config(copy.deepcopy(config), **options), model, device)
 
@@ -101,11 +100,9 @@ def _plain(values: dict[str, Any]) -> dict[str, Any]:
     return {key: each for key, each in values.items() if not any(word in key for word in _NOT_PASSED_ON)}
 
 
-def _class(config: Any) -> Any:
-    """A language model has its head, and any other model runs without its task's."""
-    names, heads = config.architectures or [], transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-    wants_head = names[0].endswith(_LANGUAGE_HEADS) if names else not hasattr(config, "add_cross_attention")
-    for mapping in (heads, transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING) if wants_head else ():
+def _class(config: Any, has_logits: bool) -> Any:
+    heads = transformers.MODEL_FOR_CAUSAL_LM_MAPPING, transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    for mapping in heads if has_logits else ():
         if type(config) in mapping and (found := mapping[type(config)]).config_class is type(config):
             return found
     return transformers.MODEL_MAPPING[type(config)]

@@ -94,6 +94,8 @@ class Model(Problem):
     """It is the path of an `.npz` of the user's inputs."""
     guessed: tuple[str, ...] = ()
     """It names the inputs that are not given, though the work depends on their values."""
+    has_logits: bool = False
+    """It says whether a Hugging Face model runs with its head for language."""
     convolves: bool = False
     integer_weights: bool = False
     """It says whether floats are multiplied by integer weights, for which a runtime may quantise them."""

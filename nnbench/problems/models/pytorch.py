@@ -58,27 +58,37 @@ class _InFloat64(TorchDispatchMode):
         typed = any(isinstance(each, torch.dtype) for each in leaves) or len({each.dtype for each in floats}) != 1
         if aliases or typed or "embedding" in schema.name:
             return func(*args, **kwargs)
-        args, kwargs = tree_map_only(torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, (args, kwargs))
+
+        def computed(wide: torch.dtype) -> Any:
+            plain, named = tree_map_only(
+                torch.Tensor, lambda x: x.to(wide) if x.is_floating_point() else x, (args, kwargs)
+            )
+            return func(*plain, **named)
 
         def rounded(y: torch.Tensor) -> torch.Tensor:
-            if y.dtype != torch.float64:
+            if not y.is_floating_point():
                 return y
             if self._noise:
                 y.copy_(torch.from_numpy(self._noise.added(y.numpy(), any(x in schema.name for x in _PRODUCTS))))
             return y.to(floats[0].dtype)
 
-        return tree_map_only(torch.Tensor, rounded, func(*args, **kwargs))
+        try:
+            results = computed(torch.float64)
+        except RuntimeError:  # a few have no such kernel, as the experts' grouped product
+            results = computed(torch.float32)
+        return tree_map_only(torch.Tensor, rounded, results)
 
 
 def reference_run(model: Model, inputs: Arrays, noise: float) -> Arrays:
     module = loader(model)()
     torch.manual_seed(bool(noise))
-    state = [*module.buffers(), *module.parameters()]
+    given = [tensor(each).clone() for each in inputs.values()]
+    state = [*given, *module.buffers(), *module.parameters()]
     versions = [each._version for each in state]
     with torch.no_grad(), _InFloat64(noise):
-        results = module(*(tensor(each.copy()) for each in inputs.values()))
+        results = module(*given)
     if versions != [each._version for each in state]:
-        raise Unsupported("the model keeps a state from one run to the next")
+        raise Unsupported("the model changes its inputs or its own state, so each run differs")
     return outputs(results)
 
 

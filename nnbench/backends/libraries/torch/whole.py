@@ -32,7 +32,8 @@ class WholeModule(WholeModel[Library]):
         if self._compiled:
             os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(platformdirs.user_cache_path("nnbench") / "inductor"))
             step = torch.compile(step, mode="reduce-overhead" if self._place.type == "cuda" else None, dynamic=False)
-        tensors = [pytorch.tensor(each).to(self._place) for each in inputs.values()]
+        in_place = self.model.format == "pt2"  # such a model may rightly write to its inputs
+        tensors = [pytorch.tensor(each).to(self._place, copy=in_place) for each in inputs.values()]
         call = getattr(self._module, "bound", partial)(step, *tensors)
         wait = getattr(torch, self._place.type).synchronize
 

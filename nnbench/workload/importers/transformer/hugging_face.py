@@ -40,9 +40,10 @@ _SHARED = ("dtype", "torch_dtype", "quantization_config", "tie_word_embeddings")
 _NESTED = ("rope_parameters", "rope_scaling", "quantization_config", "full_attention", "sliding_attention")
 _ACTIVATIONS = {"gelu": "gelu", "relu": "relu", "silu": "silu", "swish": "silu"}
 _ACTIVATIONS |= dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), "gelu_tanh")
+_LANGUAGE_HEADS = ("LMHeadModel", "ForCausalLM")
 _GATES = {activation: gate for gate, activation in GATES.items()}
-_Read = tuple[Findings, tuple[str, ...], tuple[Feed, ...]]
-"""It holds the layers, and the sizes and inputs of the whole model."""
+_Read = tuple[Findings, dict[str, Any]]
+"""It holds the layers, and the fields that describe the whole model."""
 
 
 class _HfConfig:
@@ -110,13 +111,11 @@ def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 def read(path: Path, dims: Dims) -> Findings:
     config = _HfConfig(path)
     dtype = config.choice("dtype", usual_name(str(config.get("dtype", "float32"))), {str(x): str(x) for x in FLOATS})
-    findings, sizes, feeds = (_known if config.kind in FAMILIES else _unknown)(config, dims, dtype)
+    findings, whole = (_known if config.kind in FAMILIES else _unknown)(config, dims, dtype)
     findings.name = _model_name(path)
     stored = sorted(path.parent.glob("model*.safetensors")) if path.name.lower() == "config.json" else []
     weights = tuple(str(each) for each in stored if each.is_file())
-    findings.model = Model(
-        file=str(path), format="transformers", weight_files=weights, dim=sizes, feeds=feeds, dtype=dtype
-    )
+    findings.model = Model(file=str(path), format="transformers", weight_files=weights, dtype=dtype, **whole)
     if config.multimodal:
         findings.note("assumed", "model", "text_config", "only its language model runs, on text")
     if not weights and any(path.parent.glob("pytorch_model*.bin")):
@@ -146,7 +145,8 @@ def _unknown(config: _HfConfig, dims: Dims, dtype: str) -> _Read:
         raise InputError(f"{config.path}: {reason}. A model of tokens runs whole with --dim sequence=N and no past")
     findings = Findings(config.path, f"The {config.kind} model in {config.path.name}", whole=True)
     findings.leave_out("model", config.kind, reason, None)
-    return findings, tuple(f"{name}={size}" for name, size in sizes.items()), (feed,)
+    has_logits = any(str(each).endswith(_LANGUAGE_HEADS) for each in config.listed("architectures"))
+    return findings, {"dim": [f"{x}={size}" for x, size in sizes.items()], "feeds": [feed], "has_logits": has_logits}
 
 
 def _known(config: _HfConfig, dims: Dims, dtype: str) -> _Read:
@@ -172,8 +172,9 @@ def _known(config: _HfConfig, dims: Dims, dtype: str) -> _Read:
     layers.approximate("model", path.name, *ignored(unread))
     if patches:
         image = layers.batch, config.size("num_channels", 3), config.size("image_size"), config.size("image_size")
-        return layers.finished(), layers.sizes[:1], (Feed("pixel_values", dtype, image, 0),)
-    return layers.finished(), layers.sizes, layers.feeds(config.size("vocab_size"), blocks, heads)
+        return layers.finished(), {"dim": layers.sizes[:1], "feeds": [Feed("pixel_values", dtype, image, 0)]}
+    feeds = layers.feeds(config.size("vocab_size"), blocks, heads)
+    return layers.finished(), {"dim": layers.sizes, "feeds": feeds, "has_logits": has_logits}
 
 
 def _has_logits(config: _HfConfig, layers: Transformer, usually: bool) -> bool:
@@ -184,7 +185,7 @@ def _has_logits(config: _HfConfig, layers: Transformer, usually: bool) -> bool:
     if not (head := re.fullmatch(rf"{family}(?:Text)?(Model|LMHeadModel|For\w+)", name, re.I)):
         layers.approximate("model", name, f"nnbench does not know this class, and reads it as a {config.kind} model")
         return usually
-    has_logits = config.family.decoder and head[1] in ("LMHeadModel", "ForCausalLM")
+    has_logits = config.family.decoder and head[1] in _LANGUAGE_HEADS
     if not has_logits and head[1] != "Model":
         layers.findings.note("assumed", "model", name, "it is run without its task's head")
     return has_logits

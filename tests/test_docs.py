@@ -107,7 +107,7 @@ def test_the_examples_run(workload):
 @pytest.mark.parametrize(
     ("name", "facts"),
     [
-        ("models", ["sum of layers (100%)", "11 rows: 11 ok", "Fastest correct: "]),
+        ("models", ["sum of layers (100%)", "8 rows: 8 ok", "Fastest correct: "]),
         ("kernels", ["4 rows: 3 ok, 1 wrong", "2 rows: 2 ok"]),
         ("compare", ["driver differs", "exit status"]),
     ],

@@ -10,6 +10,7 @@ import statistics
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,7 @@ def generated_per_second(model: Any) -> float:
     """The steps lie on both sides of the depth that nnbench is given."""
     prompt, stamps = torch.arange(DEPTH - STEPS // 2, device=model.device)[None], Stamps()
     model.generate(prompt, max_new_tokens=STEPS + 1, do_sample=False, streamer=stamps)
-    return 1 / statistics.median(later - earlier for earlier, later in zip(stamps[1:], stamps[2:], strict=False))
+    return 1 / statistics.median(later - earlier for earlier, later in pairwise(stamps[1:]))
 
 
 def main(kind: str) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from nnbench.checking.comparator import Comparator, Leeway, Tolerance, Verdict
 from nnbench.checking.movement import Movement
 from nnbench.problems.models.model import Model
-from nnbench.problems.models.noise import norm, relative_error
+from nnbench.problems.models.noise import FLOAT32_NOISE, norm, relative_error
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.tensor import Array, Arrays
 
@@ -19,8 +19,6 @@ _COARSE = 1e-1
 """It is for types that round so coarsely that one value which goes the other way moves all that follow it."""
 _NOISES = {"tf32": 2.0**-12, "float16": 2.0**-12, "bfloat16": 2.0**-9, "int8": 2.0**-9}
 """That of a quantised model is enough to make some values of every tensor round the other way."""
-_FLOAT32_NOISE = 1e-6
-"""A sound runtime's result for one layer is off by about this share."""
 _MARGIN = 4
 """A runtime may be this many times as far from the reference as the noise took the reference from itself."""
 _TOO_LOOSE = 0.3
@@ -33,7 +31,7 @@ class NormComparator(Comparator):
         limit = max(_LIMITS.get(each, _COARSE) for each in (model.dtype, model.math))
         self._label, self._tolerance = f"L2 {tolerance or format(limit, 'g')}", tolerance or Tolerance(0.0, limit)
         self._values = model.reference(inputs)
-        noise = max(_NOISES.get(each, _FLOAT32_NOISE) for each in (model.dtype, model.math))
+        noise = max(_NOISES.get(each, FLOAT32_NOISE) for each in (model.dtype, model.math))
         self._floors = {name: x for name, x in _floors(model, inputs, noise, self._values).items() if x > limit}
         if self._floors and not model.until:
             self.pieces = model.in_pieces(inputs, noise, limit / _MARGIN)

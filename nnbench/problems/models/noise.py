@@ -7,6 +7,8 @@ import numpy as np
 
 from nnbench.tensors.tensor import Array
 
+FLOAT32_NOISE = 1e-6
+"""A sound runtime's result for one layer is off by about this share."""
 _PERIOD = 65_521
 """Drawing afresh for each element would take longer than the model does."""
 

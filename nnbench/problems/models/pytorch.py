@@ -12,9 +12,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from nnbench.problems.arithmetic import STRICT
 from nnbench.problems.models import exports, pt2
 from nnbench.problems.models.model import Model
-from nnbench.problems.models.noise import Noise
+from nnbench.problems.models.noise import FLOAT32_NOISE, Noise
 from nnbench.support import host
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.tensor import Array, Arrays
@@ -47,9 +48,14 @@ def outputs(results: Sequence[torch.Tensor]) -> Arrays:
 class _InFloat64(TorchDispatchMode):
     """Computes each operator in float64, whose kernels are not those under test, and rounds its result once."""
 
-    def __init__(self, noise: float) -> None:
+    def __init__(self, noise: float, strict: bool) -> None:
+        """With `strict`, a 16-bit model's steps in float32, such as its rotary angles, get only float32's noise.
+
+        A 16-bit result is rounded anyway, so it needs just enough noise to round differently now and then.
+        """
         super().__init__()  # type: ignore[no-untyped-call]
-        self._noise = Noise(noise) if noise else None
+        narrow, wide = (noise / 4, min(noise, FLOAT32_NOISE)) if strict else (noise, noise)
+        self._noises = {True: Noise(narrow), False: Noise(wide)} if noise else {}
 
     def __torch_dispatch__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         leaves, schema = tree_leaves((args, kwargs := kwargs or {})), func._schema  # type: ignore[attr-defined]
@@ -68,8 +74,8 @@ class _InFloat64(TorchDispatchMode):
         def rounded(y: torch.Tensor) -> torch.Tensor:
             if not y.is_floating_point():
                 return y
-            if self._noise:
-                y.copy_(torch.from_numpy(self._noise.added(y.numpy(), any(x in schema.name for x in _PRODUCTS))))
+            if noise := self._noises.get(floats[0].itemsize < 4):
+                y.copy_(torch.from_numpy(noise.added(y.numpy(), any(x in schema.name for x in _PRODUCTS))))
             return y.to(floats[0].dtype)
 
         try:
@@ -85,7 +91,7 @@ def reference_run(model: Model, inputs: Arrays, noise: float) -> Arrays:
     given = [tensor(each).clone() for each in inputs.values()]
     state = [*given, *module.buffers(), *module.parameters()]
     versions = [each._version for each in state]
-    with torch.no_grad(), _InFloat64(noise):
+    with torch.no_grad(), _InFloat64(noise, model.math == STRICT):
         results = module(*given)
     if versions != [each._version for each in state]:
         raise Unsupported("the model changes its inputs or its own state, so each run differs")

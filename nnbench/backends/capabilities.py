@@ -48,7 +48,7 @@ class Clones(Protocol):
 
 
 @runtime_checkable
-class Touches(Protocol):
+class WarmsTensors(Protocol):
     def touch(self, names: Collection[str]) -> None:
         """Brings these tensors into the host's caches."""
 

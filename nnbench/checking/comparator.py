@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from nnbench.checking.movement import Movement
+from nnbench.checking.output_diff import OutputDiff
 from nnbench.problems.models.model import Model
 from nnbench.tensors.tensor import Arrays
 
@@ -46,7 +46,7 @@ class Comparator(ABC):
 
     pieces: Model | None = None
     """It is the model in pieces, if it must also be run so to be checked. `compare_pieces` judges that run."""
-    movement: Movement | None = None
+    output_diff: OutputDiff | None = None
 
     @property
     @abstractmethod

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from nnbench.checking.comparator import Comparator, Leeway, Tolerance, Verdict
-from nnbench.checking.movement import Movement
+from nnbench.checking.output_diff import OutputDiff
 from nnbench.problems.models.model import Model
 from nnbench.problems.models.noise import FLOAT32_NOISE, norm, relative_error
 from nnbench.support.errors import Unsupported
@@ -41,7 +41,7 @@ class NormComparator(Comparator):
             self._label = f"L2 {max(self._floors.values()):.2g} by sensitivity"
         if model.other:
             by_chance = max(self._floors.values(), default=0) >= 1
-            self.movement = Movement(model, model.other, inputs, self._values if by_chance else None)
+            self.output_diff = OutputDiff(model, model.other, inputs, self._values if by_chance else None)
 
     @property
     def values(self) -> Arrays:

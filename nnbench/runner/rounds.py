@@ -16,7 +16,7 @@ from nnbench.results.journal import Journal
 from nnbench.results.peaks import Peak, Roofline, least_us, stored
 from nnbench.results.records import COMPLETED, End, Round
 from nnbench.runner import preparation
-from nnbench.runner.contest import Contest, samples_wanted
+from nnbench.runner.adaptive_rounds import AdaptiveRounds, samples_wanted
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
 from nnbench.runner.preparation import CompileTimes, Row
@@ -73,9 +73,11 @@ class Rounds:
             for group in self.groups(range(len(self.job.cases)), self.job.most_rounds > 1):
                 oracles = {case: self.job.oracle(self.job.cases[case], len(self.targets) > 1) for case in group}
                 self.prepare(group, oracles)
-                contest = Contest(self.job, partial(self._rounds_of, group[0])) if self._is_model(group[0]) else None
+                adaptive = (
+                    AdaptiveRounds(self.job, partial(self._rounds_of, group[0])) if self._is_model(group[0]) else None
+                )
                 for round_ in itertools.count():
-                    more = contest.undecided(round_) if contest else []
+                    more = adaptive.undecided(round_) if adaptive else []
                     if round_ >= self.job.most_rounds and not more:
                         break
                     yield from self._round(round_, oracles, more)

@@ -146,8 +146,8 @@ class Trial:
         named = dict(zip(comparator.values, got.values(), strict=True)) if len(comparator.values) == len(got) else got
         record.input_shapes = shapes_text({each.name: each.shape for each in self.case.problem.inputs()})
         record.output_shapes = shapes_text({name: each.shape for name, each in named.items()})
-        if comparator.movement:
-            record.output_error, note = comparator.movement.of(named)
+        if comparator.output_diff:
+            record.output_error, note = comparator.output_diff.of(named)
             record.note = "; ".join(filter(None, [record.note, note]))
 
     def _keep_tensors(self, checker: Checker) -> None:

@@ -17,7 +17,7 @@ from nnbench.measure.percentiles import percentiles
 from nnbench.measure.sampling import Samples
 from nnbench.problems.models import onnx as onnx_file
 from nnbench.results.records import Round
-from nnbench.runner.contest import Contest, samples_wanted
+from nnbench.runner.adaptive_rounds import AdaptiveRounds, samples_wanted
 from nnbench.runner.job import prepare
 from nnbench.stats.pairs import clearly_ahead
 
@@ -256,9 +256,9 @@ def test_only_the_leader_and_its_close_rivals_get_more_turns():
     rows = {0: rounds(100, 104, 98), 1: rounds(103, 101, 99), 2: rounds(300, 310, 295)}
 
     def undecided(rows, **flags):
-        contest = Contest(prepare(["norm"], [], flags, {}), lambda: rows)
-        assert contest.undecided(1) == []
-        return contest.undecided(3)
+        adaptive = AdaptiveRounds(prepare(["norm"], [], flags, {}), lambda: rows)
+        assert adaptive.undecided(1) == []
+        return adaptive.undecided(3)
 
     assert undecided(rows) == [0, 1]
     assert undecided({0: rows[0], 2: rows[2]}) == []

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from nnbench.backends.base import NO_EVICTION, Program
-from nnbench.backends.capabilities import Clones, EvictsCaches, RunsInTurn, Touches
+from nnbench.backends.capabilities import Clones, EvictsCaches, RunsInTurn, WarmsTensors
 from nnbench.backends.common.eviction import evict_host
 from nnbench.measure.sampling import Span
 from nnbench.problems.tensor_problem import TensorProblem
@@ -62,12 +62,12 @@ class Rotation:
             self.others.pop().close()
 
 
-class AfterTwin(Rotation):
+class ColdWeightsRun(Rotation):
     """On a CPU, one run can be timed alone. An untimed copy runs first, and brings back the code and the threads."""
 
     def run_cold(self) -> Span:
         first = self._first
-        if isinstance(first, Touches):
+        if isinstance(first, WarmsTensors):
             evict_host()
             first.touch(self._shared)
             for twin in self.others:
@@ -86,7 +86,7 @@ def all_cold(first: Program, problem: TensorProblem, needed: int, copy: Copy) ->
 
 
 def keeps_activations_warm(program: Program, cpu: bool) -> bool:
-    return isinstance(program, Clones) or (cpu and isinstance(program, Touches))
+    return isinstance(program, Clones) or (cpu and isinstance(program, WarmsTensors))
 
 
 def weights_cold(first: Program, problem: TensorProblem, needed: int, copy: Copy, cpu: bool) -> Rotation | None:
@@ -98,5 +98,5 @@ def weights_cold(first: Program, problem: TensorProblem, needed: int, copy: Copy
     activations = [each.name for each in problem.all_tensors() if each not in weights]
     enough, room = -(-needed // read), _MOST_EVICTIONS * needed // sum(each.nbytes for each in weights)
     if cpu:
-        return AfterTwin(first, copy, min(2, room), enough, activations)
+        return ColdWeightsRun(first, copy, min(2, room), enough, activations)
     return Rotation(first, copy, min(enough, room, _MOST_SETS_OF_WEIGHTS), enough, activations)

@@ -120,7 +120,7 @@ class WholeModel(RuntimeProgram[Runtime]):
             raise refusal(error) from None
 
 
-class WholeOnnx(WholeModel[Runtime]):
+class WholeOnnxModel(WholeModel[Runtime]):
     def __init__(self, model: Model, runtime: Runtime, variant: str = "", looser: str = "") -> None:
         super().__init__(model.as_onnx(), runtime, variant)
         widened = f"it was exported in {self.model.dtype}" * (self.model.dtype != model.dtype)

@@ -12,7 +12,7 @@ from nnbench.backends.common import quirks
 from nnbench.backends.common.arrays import ArrayProgram
 from nnbench.backends.libraries import onnx_blocked, onnx_graph
 from nnbench.backends.libraries.base import COMMON_DTYPES, Library
-from nnbench.backends.libraries.model import NATIVE_SETTING, ModelProgram, WholeOnnx, as_shipped, wants_native
+from nnbench.backends.libraries.model import NATIVE_SETTING, ModelProgram, WholeOnnxModel, as_shipped, wants_native
 from nnbench.backends.reproducer import FailingRun, Reproducer, model_reproducer
 from nnbench.checking.expected import LIBRARY_AMPLIFICATION
 from nnbench.checking.steps import Region
@@ -139,7 +139,7 @@ def _session(model: str | bytes, options: ort.SessionOptions, provider: str, op:
     return session
 
 
-class WholeSession(WholeOnnx[OnnxRuntime]):
+class WholeSession(WholeOnnxModel[OnnxRuntime]):
     """It runs as an application would run it: with the default options, and from the host's arrays."""
 
     def load(self, inputs: Arrays) -> None:

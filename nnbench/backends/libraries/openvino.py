@@ -12,7 +12,7 @@ from nnbench.backends.base import Program
 from nnbench.backends.common.arrays import ArrayProgram
 from nnbench.backends.libraries import onnx_graph
 from nnbench.backends.libraries.base import COMMON_DTYPES, Library
-from nnbench.backends.libraries.model import NATIVE_SETTING, ModelProgram, WholeOnnx, as_shipped, wants_native
+from nnbench.backends.libraries.model import NATIVE_SETTING, ModelProgram, WholeOnnxModel, as_shipped, wants_native
 from nnbench.backends.reproducer import FailingRun, Reproducer, model_reproducer
 from nnbench.kernels.launch import Settings
 from nnbench.problems.arithmetic import STRICT
@@ -156,7 +156,7 @@ class InferRequestProgram(ArrayProgram, ModelProgram[OpenVINO]):
         return self._arrays[name].copy()
 
 
-class WholeRequest(WholeOnnx[OpenVINO]):
+class WholeRequest(WholeOnnxModel[OpenVINO]):
     def load(self, inputs: Arrays) -> None:
         self._request = self.runtime.request(onnx_file.source(self.model), self.model, inputs)
         self.invoke = _infer(self._request)

@@ -58,7 +58,7 @@ class EnergyMeter(Meter):
         return None
 
 
-class _Package:
+class _RaplPackage:
     """One socket's counter, which wraps around."""
 
     def __init__(self, folder: Path) -> None:
@@ -71,10 +71,10 @@ class _Package:
         return self._used / 1e6
 
 
-def _packages() -> list[_Package]:
+def _packages() -> list[_RaplPackage]:
     """The other zones are parts of a package, or hold it."""
     names = POWERCAP.glob("intel-rapl:*/name")
-    return [_Package(each.parent) for each in names if each.read_text().startswith("package")]
+    return [_RaplPackage(each.parent) for each in names if each.read_text().startswith("package")]
 
 
 def _joules_a_run(program: Timed, counter: Counter, alive: Callable[[], None]) -> float | None:

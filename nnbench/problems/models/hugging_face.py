@@ -26,7 +26,7 @@ _NOT_PASSED_ON = ("implementation", "auto_map", "custom_", "kernel_config", "tra
 Outputs = tuple[torch.Tensor, ...]
 
 
-class Wrapped(torch.nn.Module):
+class TransformersModule(torch.nn.Module):
     """It takes the first input, and then each layer's keys and values. A decoder gives the last token's logits."""
 
     def __init__(self, inner: Any, name: str) -> None:
@@ -68,7 +68,7 @@ class Wrapped(torch.nn.Module):
         return cache
 
 
-def loader(model: Model, device: str, exporting: bool) -> Callable[[], Wrapped]:
+def loader(model: Model, device: str, exporting: bool) -> Callable[[], TransformersModule]:
     """Imports the model's class, and sees that it fits. What it returns then does what an application's load does."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -85,13 +85,13 @@ def loader(model: Model, device: str, exporting: bool) -> Callable[[], Wrapped]:
     with torch.device("meta"):
         _require_room(chosen._from_config(copy.deepcopy(config), **options), model, device)
 
-    def load() -> Wrapped:
+    def load() -> TransformersModule:
         torch.manual_seed(0)  # every process must draw the same weights
         if stored := {name: each for file in model.weight_files for name, each in load_file(file).items()}:
             inner = chosen.from_pretrained(None, config=config, state_dict=stored, **options)
         else:
             inner = chosen._from_config(config, **options)
-        return Wrapped(inner, model.feeds[0].name).to(device).eval().requires_grad_(False)
+        return TransformersModule(inner, model.feeds[0].name).to(device).eval().requires_grad_(False)
 
     return load
 

@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as tflite
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from nnbench.problems.models.model import Model, ModelLayer
-from nnbench.problems.models.noise import Noise, is_float
+from nnbench.problems.models.noise import RoundingNoise, is_float
 from nnbench.tensors.tensor import Arrays
 
 _OPERATORS = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
@@ -77,7 +77,7 @@ class Session:
 
 def reference_run(model: Model, inputs: Arrays, noise: float) -> Arrays:
     """Runs the model on LiteRT's reference kernels. Only its inputs can be given the noise."""
-    inputs = {name: Noise(noise).added(each) if is_float(each) else each for name, each in inputs.items()}
+    inputs = {name: RoundingNoise(noise).added(each) if is_float(each) else each for name, each in inputs.items()}
     session = Session(model, inputs, None, OpResolverType.BUILTIN_REF)
     session.run(inputs)
     return session.outputs()

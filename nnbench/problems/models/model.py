@@ -62,7 +62,7 @@ class ModelLayer(NamedTuple):
     """It holds the `tensor` of each layer that this one reads."""
 
 
-class Pieces:
+class Partition:
     """How a model is cut, so that each piece starts from the reference's tensors and no error crosses into the next."""
 
     def __init__(self) -> None:
@@ -104,7 +104,7 @@ class Model(Problem):
     until: str = ""
     """It names a tensor inside the model, at which the model is cut off."""
     pieces: Any = None
-    """It is a `Pieces`, if the model is to run so."""
+    """It is a `Partition`, if the model is to run so."""
     other: "Model | None" = None
     """It is the model of `--compare-to`."""
 

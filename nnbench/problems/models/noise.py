@@ -17,7 +17,7 @@ def is_float(value: Any) -> TypeGuard[Array]:
     return isinstance(value, np.ndarray) and "float" in value.dtype.name
 
 
-class Noise:
+class RoundingNoise:
     def __init__(self, share: float) -> None:
         self._rng = np.random.default_rng(1)
         self._errors = share * self._rng.standard_normal(_PERIOD, np.float32)

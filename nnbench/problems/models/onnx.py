@@ -8,7 +8,7 @@ import onnx
 import onnx.inliner
 from onnx import GraphProto, NodeProto, helper
 
-from nnbench.problems.models.model import Model, Pieces
+from nnbench.problems.models.model import Model, Partition
 
 _COMPUTED = "/computed"
 """A piece's result gets this suffix, since the next piece reads the reference's tensor by the plain name."""
@@ -82,7 +82,7 @@ def taken_nodes(graph: GraphProto, condition: Callable[[NodeProto], bool]) -> It
             yield helper.make_node("Identity", [inner.name], [outer], node.name)
 
 
-def _cut_in_pieces(graph: GraphProto, pieces: Pieces) -> None:
+def _cut_in_pieces(graph: GraphProto, pieces: Partition) -> None:
     nodes = []
     for node in taken_nodes(graph, lambda each: pieces.taken[each.output[0]]):
         if not (fed := pieces.fed.keys() & node.output) or not fed.isdisjoint(pieces.expected):

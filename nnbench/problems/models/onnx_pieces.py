@@ -11,9 +11,9 @@ from typing import Any
 from onnx import NodeProto
 
 from nnbench.problems.models import onnx as onnx_file
-from nnbench.problems.models.model import Model, Pieces
-from nnbench.problems.models.noise import Noise, is_float, relative_error
-from nnbench.problems.models.onnx_reference import SHAPE_READERS, Run, numeric
+from nnbench.problems.models.model import Model, Partition
+from nnbench.problems.models.noise import RoundingNoise, is_float, relative_error
+from nnbench.problems.models.onnx_reference import SHAPE_READERS, ReferenceRun, numeric
 from nnbench.problems.models.operators import is_random
 from nnbench.tensors.tensor import Arrays
 
@@ -21,18 +21,18 @@ _STEPS = ("Ceil", "Floor", "Mod", "Round", "Sign")
 """The least error in their input may move their result by a whole step."""
 
 
-def cut(model: Model, inputs: Arrays, noise: float, drift: float) -> Pieces:
-    return _Cutter(Run(onnx_file.read(model), inputs), Noise(noise), drift).pieces()
+def cut(model: Model, inputs: Arrays, noise: float, drift: float) -> Partition:
+    return _Partitioner(ReferenceRun(onnx_file.read(model), inputs), RoundingNoise(noise), drift).pieces()
 
 
-class _Cutter:
-    def __init__(self, run: Run, noise: Noise, drift: float) -> None:
-        self._run, self._noise, self._drift, self._pieces = run, noise, drift, Pieces()
+class _Partitioner:
+    def __init__(self, run: ReferenceRun, noise: RoundingNoise, drift: float) -> None:
+        self._run, self._noise, self._drift, self._pieces = run, noise, drift, Partition()
         self._noisy: dict[str, Any] = {}
         self._stored: dict[str, tuple[str, Any]] = {}
         """For each dequantised tensor, it has the name and values of the integers that it was made from."""
 
-    def pieces(self) -> Pieces:
+    def pieces(self) -> Partition:
         run, pieces = self._run, self._pieces
         for node in run:
             pieces.labels |= dict.fromkeys(node.output, onnx_file.label(node))

@@ -10,7 +10,7 @@ from onnx import NodeProto, numpy_helper
 
 from nnbench.problems.models import onnx as onnx_file
 from nnbench.problems.models.model import Model, ModelLayer
-from nnbench.problems.models.noise import Noise, is_float
+from nnbench.problems.models.noise import RoundingNoise, is_float
 from nnbench.problems.models.operators import evaluate, is_random
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.tensor import Array, Arrays
@@ -27,11 +27,11 @@ _EXACT = {
 _SAMPLE = 4096
 
 
-class Run:
+class ReferenceRun:
     """Iterating it computes each node, and yields it while its inputs and outputs are in `values`."""
 
     def __init__(self, model: onnx.ModelProto, inputs: Arrays, noise: float = 0.0) -> None:
-        self._graph, self._noise = model.graph, Noise(noise) if noise else None
+        self._graph, self._noise = model.graph, RoundingNoise(noise) if noise else None
         self._opsets = {each.domain: each.version for each in model.opset_import}
         self._rng = np.random.default_rng(bool(noise))
         if model.graph.sparse_initializer:
@@ -57,7 +57,7 @@ class Run:
                 if readers[name] <= 0:
                     self.values.pop(name, None)
 
-    def compute(self, node: NodeProto, values: Mapping[str, Any], noise: Noise | None) -> dict[str, Any]:
+    def compute(self, node: NodeProto, values: Mapping[str, Any], noise: RoundingNoise | None) -> dict[str, Any]:
         results = evaluate(node, self._opsets, values, self._rng)
         if not noise or node.op_type in _EXACT or self.varying.isdisjoint(node.output):
             return results
@@ -77,13 +77,13 @@ def numeric(values: Mapping[str, Any]) -> Arrays:
 
 
 def reference_run(model: Model, inputs: Arrays, noise: float) -> Arrays:
-    for _ in (run := Run(onnx_file.read(model), inputs, noise)):
+    for _ in (run := ReferenceRun(onnx_file.read(model), inputs, noise)):
         pass
     return run.outputs()
 
 
 def inner_samples(model: Model, inputs: Arrays) -> Iterator[tuple[str, Array]]:
-    for node in (run := Run(onnx_file.read(model), inputs)):
+    for node in (run := ReferenceRun(onnx_file.read(model), inputs)):
         for name in run.varying.intersection(node.output):
             if is_float(y := run.values.get(name)) and y.size:
                 yield name, y.flat[np.random.default_rng(0).integers(y.size, size=min(y.size, _SAMPLE))]

@@ -49,7 +49,7 @@ def load(path: Path, device: str = "cpu") -> torch.nn.Module:
 
 
 class _Weights:
-    def __init__(self, archive: pt2_archive.Archive, device: torch.device) -> None:
+    def __init__(self, archive: pt2_archive.Pt2Archive, device: torch.device) -> None:
         self._archive, self.device = archive, device
         self._storages: dict[str, torch.UntypedStorage] = {}
         self._entries: dict[str, tuple[str, Any]] = {}
@@ -79,7 +79,7 @@ class _Weights:
 
 def _module(program: Any, weights: _Weights) -> fx.GraphModule:
     graph, signature = program["graph"], program["signature"]
-    builder, state = _Builder(weights.device), {}
+    builder, state = _FxGraphBuilder(weights.device), {}
     specs = [_only(each) for each in signature["input_specs"]]
     given = [spec["arg"] for kind, spec in specs if kind == "user_input"]
     builder.take([each for each in given if "as_tensor" in each])
@@ -103,7 +103,7 @@ def _module(program: Any, weights: _Weights) -> fx.GraphModule:
     return builder.finish(outputs)
 
 
-class _Builder:
+class _FxGraphBuilder:
     def __init__(self, device: torch.device) -> None:
         self._device, self._graph = device, fx.Graph()
         self._held: dict[str, Any] = {}
@@ -153,7 +153,7 @@ class _Builder:
             case "as_string" if _PLAIN_TEXT.fullmatch(value):
                 return value
             case "as_graph":
-                inner = _Builder(self._device)
+                inner = _FxGraphBuilder(self._device)
                 inner.take(value["graph"]["inputs"])
                 inner.add(value["graph"])
                 return self.hold(inner.finish([inner.value(each) for each in value["graph"]["outputs"]]))

@@ -21,7 +21,7 @@ _MAX_RATIO, _SMALL = 20, 5_000_000
 _CHUNK = 2**20
 
 
-class Archive:
+class Pt2Archive:
     """Its members are named from the folder that holds them all."""
 
     def __init__(self, path: Path, packed: zipfile.ZipFile) -> None:
@@ -78,11 +78,11 @@ class Archive:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Archive]:
+def opened(path: Path) -> Iterator[Pt2Archive]:
     with _unzipping(path):
         packed = zipfile.ZipFile(path)
     with packed:
-        yield Archive(path, packed)
+        yield Pt2Archive(path, packed)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from nnbench.problems.arithmetic import STRICT
 from nnbench.problems.models import exports, pt2
 from nnbench.problems.models.model import Model
-from nnbench.problems.models.noise import FLOAT32_NOISE, Noise
+from nnbench.problems.models.noise import FLOAT32_NOISE, RoundingNoise
 from nnbench.support import host
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.tensor import Array, Arrays
@@ -45,7 +45,7 @@ def outputs(results: Sequence[torch.Tensor]) -> Arrays:
     return {f"output {number}": np.array(each.cpu().numpy()) for number, each in enumerate(widened)}
 
 
-class _InFloat64(TorchDispatchMode):
+class _Float64Mode(TorchDispatchMode):
     """Computes each operator in float64, whose kernels are not those under test, and rounds its result once."""
 
     def __init__(self, noise: float, strict: bool) -> None:
@@ -55,7 +55,7 @@ class _InFloat64(TorchDispatchMode):
         """
         super().__init__()  # type: ignore[no-untyped-call]
         narrow, wide = (noise / 4, min(noise, FLOAT32_NOISE)) if strict else (noise, noise)
-        self._noises = {True: Noise(narrow), False: Noise(wide)} if noise else {}
+        self._noises = {True: RoundingNoise(narrow), False: RoundingNoise(wide)} if noise else {}
 
     def __torch_dispatch__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         leaves, schema = tree_leaves((args, kwargs := kwargs or {})), func._schema  # type: ignore[attr-defined]
@@ -91,7 +91,7 @@ def reference_run(model: Model, inputs: Arrays, noise: float) -> Arrays:
     given = [tensor(each).clone() for each in inputs.values()]
     state = [*given, *module.buffers(), *module.parameters()]
     versions = [each._version for each in state]
-    with torch.no_grad(), _InFloat64(noise, model.math == STRICT):
+    with torch.no_grad(), _Float64Mode(noise, model.math == STRICT):
         results = module(*given)
     if versions != [each._version for each in state]:
         raise Unsupported("the model changes its inputs or its own state, so each run differs")

@@ -10,8 +10,8 @@ import pandas as pd
 
 from nnbench.analysis.matching import match
 from nnbench.checking.inputs import passes
-from nnbench.checking.movement import worst_output
 from nnbench.checking.oracle import Oracle
+from nnbench.checking.output_diff import worst_output
 from nnbench.results.records import End
 from nnbench.results.rows import identities, table
 from nnbench.runner.observer import Observer

@@ -14,7 +14,7 @@ from nnbench.backends.common import quirks
 from nnbench.backends.libraries import onnx_graph
 from nnbench.backends.libraries.base import COMMON_DTYPES, Library
 from nnbench.backends.libraries.iree.compiler import TARGETS, VERSION, compile_model, flags_for
-from nnbench.backends.libraries.model import ModelProgram, WholeOnnx
+from nnbench.backends.libraries.model import ModelProgram, WholeOnnxModel
 from nnbench.backends.reproducer import FailingRun, Reproducer, model_reproducer
 from nnbench.kernels.launch import Settings
 from nnbench.problems.models import onnx as onnx_file
@@ -150,7 +150,7 @@ class ModuleProgram(ModelProgram[Iree]):
         return stored.view(self.tensors[name].dtype.numpy)  # IREE's integers have no sign
 
 
-class WholeModule(WholeOnnx[Iree]):
+class WholeModule(WholeOnnxModel[Iree]):
     def load(self, inputs: Arrays) -> None:
         model = onnx_file.read(self.model)
         model.graph.name = "main"

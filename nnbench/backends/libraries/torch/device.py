@@ -15,7 +15,7 @@ from nnbench.backends.libraries.torch.cuda_function import CudaFunction
 from nnbench.backends.libraries.torch.function import SynchronisedFunction, TorchFunction
 from nnbench.backends.libraries.torch.products import lowerings
 from nnbench.backends.libraries.torch.program import EagerProgram, QuantisedProgram, SynchronisedProgram, traced
-from nnbench.backends.libraries.torch.whole import WholeModule
+from nnbench.backends.libraries.torch.whole import WholeTorchModel
 from nnbench.backends.reproducer import FailingRun, Reproducer
 from nnbench.kernels.launch import Settings
 from nnbench.kernels.user.file import UserKernel
@@ -104,7 +104,7 @@ class Torch(Library):
 
     def build_model(self, model: Model, variant: str) -> Program:
         _set(self._switches(model))
-        program = WholeModule(model, self, self._place, compiled=variant == COMPILED)
+        program = WholeTorchModel(model, self, self._place, compiled=variant == COMPILED)
         if self._cuda and model.convolves and model.dtype == FLOAT32 and model.math == STRICT:
             program.note = as_shipped("cuDNN", "tf32", model)
         return program

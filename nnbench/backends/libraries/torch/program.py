@@ -16,6 +16,7 @@ from nnbench.backends.libraries.torch.products import Call, lowerings, padding
 from nnbench.checking.steps import Region
 from nnbench.measure.sampling import Span
 from nnbench.problems.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_REASON
+from nnbench.problems.models import pytorch
 from nnbench.problems.ops import Op
 from nnbench.problems.ops.conv import Convolution
 from nnbench.support.errors import Unsupported
@@ -52,8 +53,7 @@ class TorchMemory(ArrayMemory):
         return elements.view(tensor.device_shape).permute(tensor.logical_axes)
 
     def assign(self, target: torch.Tensor, values: Array) -> None:
-        """PyTorch exchanges only NumPy's own types with it, so elements cross as their bits."""
-        target.copy_(torch.from_numpy(values.view(f"i{values.itemsize}")).view(getattr(torch, values.dtype.name)))
+        target.copy_(pytorch.tensor(values))
 
     def fill(self, target: torch.Tensor, byte: int) -> None:
         as_integers(target).fill_(int.from_bytes([byte] * target.itemsize, signed=True))

@@ -13,7 +13,7 @@ from nnbench.problems.models.model import Model, refusal
 from nnbench.tensors.tensor import Arrays
 
 
-class WholeModule(WholeModel[Library]):
+class WholeTorchModel(WholeModel[Library]):
     """Its inputs lie on the device, and each run is waited for. Compiling is part of the first run."""
 
     def __init__(self, model: Model, runtime: Library, place: torch.device, compiled: bool) -> None:

@@ -23,7 +23,7 @@ from nnbench.problems.models.operators import (  # noqa: F401  importing them re
     sampling,
     windows,
 )
-from nnbench.problems.models.operators.registry import OPERATORS, Call, Lacking, require
+from nnbench.problems.models.operators.registry import OPERATORS, NodeContext, UnsupportedFeature, require
 from nnbench.support.errors import Unsupported
 
 __all__ = ["evaluate", "is_random"]
@@ -55,7 +55,7 @@ def evaluate(
             require(known and not each.ref_attr_name, f"the attribute {each.name}")
         with np.errstate(all="ignore"):
             if own := OPERATORS.get(name):
-                results = own(Call(node, opset, rng, partial(_run_graph, opsets, values, rng)), inputs)
+                results = own(NodeContext(node, opset, rng, partial(_run_graph, opsets, values, rng)), inputs)
             elif schema and (library := _library(domain, node.op_type, opset)):
                 results = _run_library(library, schema, node, {**opsets, domain: opset}, inputs)
             else:
@@ -68,7 +68,7 @@ def evaluate(
                     result = results[index]
                     outputs[output] = result if isinstance(result, list) else np.asarray(result, dtype)
             return outputs
-    except Lacking as error:
+    except UnsupportedFeature as error:
         raise Unsupported(f"the reference has no {name} with {error}") from None
     except (MemoryError, Unsupported):
         raise

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
-from nnbench.problems.models.operators.registry import MICROSOFT, Call, operator, require
+from nnbench.problems.models.operators.registry import MICROSOFT, NodeContext, operator, require
 from nnbench.problems.models.operators.windows import along
 from nnbench.problems.ops.activations import activated
 from nnbench.tensors.tensor import Array
@@ -39,7 +39,7 @@ def quick_gelu(x: Array, *, alpha: float = 1.702) -> Any:
 
 
 @operator("Softmax", "LogSoftmax", "Hardmax")
-def softmax(x: Array, *, axis: int | None = None, call: Call) -> Any:
+def softmax(x: Array, *, axis: int | None = None, call: NodeContext) -> Any:
     if not x.size:
         return x
     if call.opset < 13:

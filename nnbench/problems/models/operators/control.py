@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ValueInfoProto, helper
 
-from nnbench.problems.models.operators.registry import Call, operator, require
+from nnbench.problems.models.operators.registry import NodeContext, operator, require
 from nnbench.tensors.tensor import Array
 
 
 @operator("If")
-def branch(condition: Array, *, then_branch: GraphProto, else_branch: GraphProto, call: Call) -> tuple[Any, ...]:
+def branch(condition: Array, *, then_branch: GraphProto, else_branch: GraphProto, call: NodeContext) -> tuple[Any, ...]:
     return tuple(call.run(then_branch if condition.item() else else_branch, []))
 
 
 @operator("Loop")
 def loop(
-    trips: Array | None = None, condition: Any = None, *initial: Any, body: GraphProto, call: Call
+    trips: Array | None = None, condition: Any = None, *initial: Any, body: GraphProto, call: NodeContext
 ) -> tuple[Any, ...]:
     state, count = list(initial), len(initial)
     steps: list[list[Array]] = []
@@ -42,7 +42,7 @@ def scan(
     scan_input_directions: Sequence[int] = (),
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
-    call: Call,
+    call: NodeContext,
 ) -> tuple[Array, ...]:
     require(call.opset >= 9, "a batch axis")
     count, steps = len(inputs) - num_scan_inputs, []

@@ -9,7 +9,7 @@ from onnx.helper import tensor_dtype_to_np_dtype
 from scipy.special import expit
 
 from nnbench.problems.models.operators.arithmetic import plus
-from nnbench.problems.models.operators.registry import MICROSOFT, Call, operator, require
+from nnbench.problems.models.operators.registry import MICROSOFT, NodeContext, operator, require
 from nnbench.problems.models.operators.windows import WINDOW, along, conv
 from nnbench.tensors.tensor import Array
 
@@ -128,7 +128,7 @@ def qlinear_binary(
     y_scale: Array,
     y_zero: Array | None = None,
     *,
-    call: Call,
+    call: NodeContext,
 ) -> Any:
     function = np.add if call.node.op_type == "QLinearAdd" else np.multiply
     return _like(a, function(dequantise(a, a_scale, a_zero), dequantise(b, b_scale, b_zero)), y_scale, y_zero)

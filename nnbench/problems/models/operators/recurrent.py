@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from nnbench.problems.models.operators.registry import Call, operator, require
+from nnbench.problems.models.operators.registry import NodeContext, operator, require
 from nnbench.tensors.tensor import Array
 
 _FUNCTIONS: dict[str, Callable[[Any], Any]] = {"sigmoid": expit, "tanh": np.tanh, "relu": lambda x: np.maximum(x, 0)}
@@ -32,7 +32,7 @@ def recurrent(
     input_forget: int = 0,
     layout: int = 0,
     linear_before_reset: int = 0,
-    call: Call,
+    call: NodeContext,
 ) -> tuple[Array, ...]:
     kind, size = call.node.op_type, hidden_size or r.shape[2]
     names = [each.lower() for each in activations] or _DEFAULTS[kind] * len(w)

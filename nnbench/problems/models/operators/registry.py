@@ -1,7 +1,7 @@
 """The operators that nnbench writes itself.
 
 Each is a function whose positional parameters are the node's inputs and whose keyword-only ones are its attributes, so
-its signature says what it understands. It may also ask for the `Call`, by a keyword-only parameter named `call`.
+its signature says what it understands. It may also ask for the `NodeContext`, by a keyword-only parameter named `call`.
 """
 
 import inspect
@@ -18,7 +18,7 @@ MICROSOFT = "com.microsoft."
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class Call(NamedTuple):
+class NodeContext(NamedTuple):
     node: onnx.NodeProto
     opset: int
     rng: np.random.Generator
@@ -31,7 +31,7 @@ class Operator(NamedTuple):
     inputs: int | None
     attributes: frozenset[str]
 
-    def __call__(self, call: Call, inputs: list[Any]) -> tuple[Any, ...]:
+    def __call__(self, call: NodeContext, inputs: list[Any]) -> tuple[Any, ...]:
         for index in range(len(inputs) if self.inputs is None else self.inputs, len(inputs)):
             require(inputs[index] is None, f"input {index}")
         attributes = {each.name: _value(each) for each in call.node.attribute}
@@ -43,7 +43,7 @@ class Operator(NamedTuple):
         return result if isinstance(result, tuple) else (result,)
 
 
-class Lacking(Unsupported):
+class UnsupportedFeature(Unsupported):
     """Its message is the feature of an operator that is not implemented."""
 
 
@@ -65,7 +65,7 @@ def operator(*names: str, also: tuple[str, ...] = ()) -> Callable[[Function], Fu
 
 def require(condition: object, feature: str) -> None:
     if not condition:
-        raise Lacking(feature)
+        raise UnsupportedFeature(feature)
 
 
 def _value(attribute: onnx.AttributeProto) -> Any:

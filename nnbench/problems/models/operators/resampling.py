@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnbench.problems.models.operators.registry import Call, operator, require
+from nnbench.problems.models.operators.registry import NodeContext, operator, require
 from nnbench.problems.models.operators.windows import along
 from nnbench.tensors.tensor import Array
 
@@ -35,7 +35,7 @@ def resize(
     keep_aspect_ratio_policy: str = "stretch",
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
-    call: Call,
+    call: NodeContext,
 ) -> Array:
     """`roi` and `extrapolation_value` have a meaning only for tf_crop_and_resize, which is refused."""
     if call.opset < 11:

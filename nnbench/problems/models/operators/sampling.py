@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto
 from onnx.helper import tensor_dtype_to_np_dtype
 
-from nnbench.problems.models.operators.registry import Call, operator, require
+from nnbench.problems.models.operators.registry import NodeContext, operator, require
 from nnbench.tensors.tensor import Array
 
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
@@ -22,7 +22,7 @@ def normal(
     mean: float = 0.0,
     scale: float = 1.0,
     seed: float = 0.0,
-    call: Call,
+    call: NodeContext,
 ) -> Array:
     return _typed(call.rng.normal(mean, scale, shape if like is None else like.shape), dtype, like)
 
@@ -36,19 +36,19 @@ def uniform(
     low: float = 0.0,
     high: float = 1.0,
     seed: float = 0.0,
-    call: Call,
+    call: NodeContext,
 ) -> Array:
     return _typed(call.rng.uniform(low, high, shape if like is None else like.shape), dtype, like)
 
 
 @operator("Bernoulli")
-def bernoulli(chances: Array, *, dtype: int = 0, seed: float = 0.0, call: Call) -> Array:
+def bernoulli(chances: Array, *, dtype: int = 0, seed: float = 0.0, call: NodeContext) -> Array:
     return _typed(call.rng.random(chances.shape) < chances, dtype, chances)
 
 
 @operator("Multinomial")
 def multinomial(
-    logits: Array, *, dtype: int = TensorProto.INT32, sample_size: int = 1, seed: float = 0.0, call: Call
+    logits: Array, *, dtype: int = TensorProto.INT32, sample_size: int = 1, seed: float = 0.0, call: NodeContext
 ) -> Array:
     noise = call.rng.gumbel(size=(len(logits), sample_size, logits.shape[1]))
     return _typed((logits[:, None] + noise).argmax(-1), dtype, None)
@@ -56,7 +56,7 @@ def multinomial(
 
 @operator("Dropout")
 def dropout(
-    x: Array, rate: Any = None, training: Any = None, *, ratio: float = 0.5, seed: int = 0, call: Call
+    x: Array, rate: Any = None, training: Any = None, *, ratio: float = 0.5, seed: int = 0, call: NodeContext
 ) -> tuple[Array, Array]:
     require(call.opset >= 7, "an opset before 7")
     if not training:

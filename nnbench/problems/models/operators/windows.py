@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nnbench.problems.models.operators.registry import MICROSOFT, Call, operator, require
+from nnbench.problems.models.operators.registry import MICROSOFT, NodeContext, operator, require
 from nnbench.problems.ops.activations import activated
 from nnbench.problems.ops.window import Axis
 from nnbench.tensors.tensor import Array
@@ -90,7 +90,7 @@ def conv_transpose(
 
 
 @operator("MaxPool", also=(*WINDOW, "ceil_mode"))
-def max_pool(x: Array, *, storage_order: int = 0, call: Call, **window: Any) -> tuple[Array, Array | None]:
+def max_pool(x: Array, *, storage_order: int = 0, call: NodeContext, **window: Any) -> tuple[Array, Array | None]:
     axes = _axes(x, **window)
     taps = _taps(x, axes, -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min)
     y, indices = reduce(np.maximum, taps), None

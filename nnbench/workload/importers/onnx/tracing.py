@@ -55,12 +55,12 @@ def trace(model: Model, nodes: Sequence[Node]) -> Trace | None:
     known = {edge.name: edge for edge in edges if edge}.values()
     if sum(each.nbytes for each in known if each.constant) + max(each.nbytes for each in known) > host.spare_memory():
         return None
-    from nnbench.problems.models.onnx_reference import Run  # slow to import, and most models need no trace
+    from nnbench.problems.models.onnx_reference import ReferenceRun  # slow to import, and most models need no trace
 
     tensors, deadline = dict[str, tuple[str, tuple[int, ...]]](), time.monotonic() + _SECONDS
     # Without its weights or an operator, a model keeps the shapes that could be worked out.
     with suppress(Unsupported, MemoryError, OSError, ValueError, onnx.checker.ValidationError):
-        run = Run(proto := onnx_file.read(model), model.own_inputs(0))
+        run = ReferenceRun(proto := onnx_file.read(model), model.own_inputs(0))
         if any(each.op_type == "Loop" for each in onnx_file.nested(proto.graph.node)):
             return None
         for node in run:

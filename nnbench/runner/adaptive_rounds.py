@@ -13,7 +13,7 @@ Rows = Mapping[int, Sequence[Round]]
 """It holds each target's rounds so far."""
 
 
-class Contest:
+class AdaptiveRounds:
     """After the planned rounds, the leader and those that it is not clearly ahead of get more, while there is time."""
 
     def __init__(self, job: Job, rows: Callable[[], Rows]) -> None:

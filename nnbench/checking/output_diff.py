@@ -17,11 +17,13 @@ def worst_output(got: Arrays, expected: Arrays) -> tuple[float, str]:
         got = {name: got[name] for name in expected}
     if len(got) != len(expected):
         return math.inf, "the number of outputs"
-    errors = ((relative_error(y, wanted), name) for y, (name, wanted) in zip(got.values(), expected.items()))  # noqa: B905
+    errors = (
+        (relative_error(y, wanted), name) for y, (name, wanted) in zip(got.values(), expected.items(), strict=True)
+    )
     return max(errors, default=(0.0, ""))
 
 
-class Movement:
+class OutputDiff:
     """It holds the reference's outputs for the model of `--compare-to`, on the same inputs."""
 
     def __init__(self, model: Model, other: Model, inputs: Arrays, stand_in: Arrays | None) -> None:

@@ -1,8 +1,12 @@
 """`nnbench.check`. It makes no table, so that a test need not wait for pandas."""
 
+import os
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from nnbench.kernels.user import planner
@@ -12,13 +16,16 @@ from nnbench.results.records import COMPLETED, Round
 from nnbench.runner.files import make_folders
 from nnbench.runner.job import Job
 from nnbench.runner.rounds import Rounds
+from nnbench.runner.workers import standby
 from nnbench.runner.workers.discovery import Request
 from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.service import Service
+from nnbench.runner.workers.starting import Environment
 from nnbench.support import schema
 
 _FOR_RUN = ("output", "resume", "retry_failed", "force", "cluster", "split", "host", "kernel_file")
 _MOST_LISTED = 10
+_FAULTLESS = ("ok", "unsupported")
 
 
 def check(
@@ -66,7 +73,13 @@ def _rows(job: Job) -> list[tuple[Case, Round]]:
     requests = [each for each in job.requests if each.backend == backend] or [Request(backend)]
     job = replace(job, requests=requests)
     make_folders(job.options)
+    purpose = job.kernels[0].function, requests, job.options, os.getcwd(), Environment.of(os.environ, sys.path)
     with WorkerPool(Service, job.options) as pool:
-        targets = [each for each in job.targets(observer.note, pool) if each.kernel]
-        journal = Rounds(job, targets, observer, pool=pool).run()
-    return [(job.cases[case], rounds[0]) for (case, _), rounds in journal.rounds.items()]
+        known = standby.take(purpose, pool)
+        found = job.targets_on(known, observer.note) if known else job.targets(observer.note, pool)
+        rounds = Rounds(job, targets := [each for each in found if each.kernel], observer, pool=pool)
+        with closing(rounds.trials()) as trials:  # which ends the workers, once it has been read to its end
+            rows = [(trial.case, trial.record) for trial in islice(trials, len(rounds.rows()))]
+            if not job.options.sanitize and all(row.status in _FAULTLESS and not row.warnings for _, row in rows):
+                standby.keep(purpose, pool, {key: each.device for key, each in enumerate(targets)})
+    return rows

@@ -7,7 +7,6 @@ from nnbench.results.claim import claimed
 from nnbench.runner.files import make_folders
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
-from nnbench.runner.preparation import load_libraries
 from nnbench.runner.rounds import Rounds
 from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.service import Service
@@ -30,7 +29,6 @@ def execute(job: Job, observer: Observer, save: bool = True) -> "Finished":
             work: Work = Dispatch(cluster, job, members, journal, observer).run
         else:
             pool = stack.enter_context(WorkerPool(Service, job.options, observer.printed))
-            load_libraries(job, pool)
             targets = job.targets(observer.note, pool, observer.absent)
             journal = job.journal(job.start_record(targets), csv)
             work = Rounds(job, targets, observer, journal, pool).run

@@ -166,6 +166,11 @@ def reachable(remote: str) -> dict[str, Registration]:
     return {name: each for name, each in registered().items() if each.remote or not remote}
 
 
+def builtin_module(name: str, remote: str = "") -> str:
+    """Returns the module of one of nnbench's own adapters, which is known to load no driver as it is imported."""
+    return (BACKENDS[name].remote if remote else BACKENDS[name].location).partition(":")[0] if name in BACKENDS else ""
+
+
 def load(name: str, remote: str = "") -> type[Backend]:
     if name not in reachable(remote):
         raise Unavailable(f"it runs only on this machine; with --remote, choose from {', '.join(reachable(remote))}")

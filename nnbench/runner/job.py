@@ -45,6 +45,7 @@ from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.process import Failure
 from nnbench.runner.workers.service import Service
 from nnbench.support import bundled, host, schema
+from nnbench.support.device import Device
 from nnbench.support.errors import InputError, NnbenchError, Unsupported, shown
 from nnbench.support.redaction import redacted
 from nnbench.support.threads import COUNTS
@@ -119,6 +120,9 @@ class Job:
         """The workers that tried the devices are left in `spares`."""
         if not (devices := discovery.select(self.requests, self.options, note, spares, absent)):
             raise NnbenchError("no backend is available; `nnbench devices` says how to get one")
+        return self.targets_on(devices, note)
+
+    def targets_on(self, devices: Sequence[Device], note: Callable[[str], None]) -> list[Target]:
         ops = frozenset(OPS) | {case.problem.name for case in self.cases}
         targets = [target for device in devices for target in on_device(device, ops, self.variants, self.kernels)]
         for case in self.cases:
@@ -158,14 +162,15 @@ class Job:
         usual = {MEMORY_FORMAT: NATIVE} if case.coverage and MEMORY_FORMAT in names and not target.kernel else {}
         return forced | usual | pinning.pinned(self.options.settings, case.problem.name, names)
 
-    def start_record(self, targets: Sequence[Target]) -> Start:
+    def start_record(self, targets: Sequence[Target], stored: bool = True) -> Start:
+        """The packages' versions are slow to read, and are left out of a journal that will not be `stored`."""
         settings = self.options.model_dump(mode="json", include=set(Config.model_fields) - _UNRECORDED)
         codes = {Code.of(kind) for kind in {type(case.problem) for case in self.cases}}
         settings["op_file"] = sorted(digest_of([code.digest, contents(dependencies(*code))]) for code in codes if code)
         settings["compare_to"] = self.options.compare_to
         settings["device_env"] = list(map(redacted, self.options.device_env))
         return Start(
-            **run_identity(self.options),
+            **run_identity(self.options, stored),
             settings=settings,
             overrides=self.overrides,
             targets=[_target_record(target, self.options) for target in targets],
@@ -297,13 +302,13 @@ def _target_record(target: Target, options: Options) -> TargetRecord:
     )
 
 
-def run_identity(options: Options) -> dict[str, Any]:
+def run_identity(options: Options, stored: bool = True) -> dict[str, Any]:
     """Returns the fields that any command's journal starts with."""
     return {
         "nnbench_version": __version__,
         "run_id": "r" + uuid.uuid4().hex[:12],
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "provenance": _provenance(options),
+        "provenance": _provenance(options) if stored else {},
         "config": options.config,
     }
 

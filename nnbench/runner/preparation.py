@@ -20,7 +20,7 @@ from nnbench.results.records import Round
 from nnbench.runner.job import Job
 from nnbench.runner.scheduler import Scheduler, Task
 from nnbench.runner.targets import Target
-from nnbench.runner.workers.pool import WORKER_BYTES, WORKER_COPIES, WorkerPool, memory_budget, most_workers
+from nnbench.runner.workers.pool import WORKER_COPIES, WorkerPool, memory_budget, most_workers
 from nnbench.runner.workers.process import START_SECONDS, Failure, Worker
 from nnbench.runner.workers.service import Service
 from nnbench.support import host
@@ -48,15 +48,6 @@ class CompileTimes(NamedTuple):
             record.first_run_us += self.launch_seconds * 1e6
 
 
-def load_libraries(job: Job, pool: WorkerPool[Service]) -> None:
-    """A library takes seconds to import, so idle cores do that for the later rounds while the devices are found."""
-    backends = dict.fromkeys(request.backend for request in job.requests)
-    room = min(host.usable_cpus(), memory_budget(job.options) // WORKER_BYTES) // max(1, len(backends))
-    for backend in backends if not (job.options.sanitize or job.options.remote) else ():
-        for _ in range(1, 0 if registered()[backend].language else min(job.rounds, room)):
-            pool.load(backend)
-
-
 def prepare(
     job: Job,
     pool: WorkerPool[Service],
@@ -78,7 +69,7 @@ def prepare(
 
 
 def start_tasks(device: Device, count: int) -> list[Task]:
-    """Each round needs a process of its own, and loading a backend takes only one core."""
+    """Each round needs a process of its own, and opening a device takes only one core."""
     return [Task(_warm_up, device, new_worker=number > 0) for number in range(count)]
 
 

@@ -46,7 +46,7 @@ class Rounds:
     ) -> None:
         """`pool` may hold workers that the first round can use. Times are held against `peaks`, or the stored ones."""
         self.job, self.targets, self._observer = job, targets, observer
-        self.journal = journal or Journal(job.start_record(targets))
+        self.journal = journal or Journal(job.start_record(targets, stored=False))
         self._pools = {job.threads: pools_for(job, targets, observer, pool)}
         """Workers are kept by threads and then by target, so that a user's kernel cannot spoil a built-in row."""
         for count in {each.threads for each in targets if each.threads} - {job.threads}:
@@ -98,6 +98,7 @@ class Rounds:
 
     def attempt(self, oracle: Oracle, case: int, target: int) -> Trial:
         """Gives one row one more round, which counts once it is given to `keep`."""
+        self._use_forks_for([case])
         return self._trial(oracle, Round(case=case, target=target, round=self.journal.rounds.count((case, target))))
 
     def keep(self, trial: Trial) -> Trial:
@@ -119,6 +120,7 @@ class Rounds:
     def prepare(self, group: Sequence[int], oracles: Mapping[int, Oracle]) -> None:
         """Does what it can ahead of these cases' rounds. A sanitizer needs workers and compilers of its own."""
         job, workers = self.job, Counter[Device]()
+        self._use_forks_for(group)
         if job.options.sanitize:
             return
         for index, target in enumerate(self.targets):
@@ -133,6 +135,11 @@ class Rounds:
         self._observer.doing("starting workers and compiling")
         references = [oracle for case, oracle in oracles.items() if case in plain]
         self._compile_times |= preparation.prepare(job, self._pools[job.threads][0], +workers, rows, references)
+
+    def _use_forks_for(self, cases: Sequence[int]) -> None:
+        """A fork has yet to touch the libraries that it inherits, which would count in a whole model's memory."""
+        for pool in itertools.chain(*self._pools.values()):
+            pool.use_forks(not any(map(self._is_model, cases)))
 
     def _only_first_rounds(self, group: list[int]) -> bool:
         """Whether the run's last group has had just one round. Until then, a total would lack some of its cases."""

@@ -48,8 +48,12 @@ class Machine(NamedTuple):
 
 
 def machine() -> Machine:
-    memory = int(psutil.virtual_memory().total)
-    return Machine(socket.gethostname(), platform.platform(), cpu_name(), usable_cpus(), memory, cache_bytes())
+    return _hardware()._replace(name=socket.gethostname(), cpus=usable_cpus())
+
+
+@cache
+def _hardware() -> Machine:
+    return Machine("", platform.platform(), cpu_name(), 0, int(psutil.virtual_memory().total), cache_bytes())
 
 
 def _words(path: Path) -> list[str]:

@@ -107,7 +107,7 @@ def test_time_spent_suspended_is_no_timeout(workload):
     run = start(["run", workload(CASES[:2]), "-b", "numpy", "-c", config, "-o", "r.csv"])
     wait_for(rounds)
     time.sleep(0.3)
-    asleep = [psutil.Process(run.pid), *psutil.Process(run.pid).children()]
+    asleep = [psutil.Process(run.pid), *psutil.Process(run.pid).children(recursive=True)]
     for each in asleep:
         each.suspend()
     time.sleep(3.5)

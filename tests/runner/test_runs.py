@@ -3,6 +3,7 @@
 import json
 import resource
 import signal
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -55,8 +56,11 @@ def test_a_hung_worker_dies_with_its_parent(pocl, workload):
     kernel = workload("{backend: opencl, op: pool, source: k.cl, entry: k, global: [1]}", "k.yaml")
     run = start(["run", "pool", "-b", pocl, "--kernel-file", kernel, "--check-only", "-o", "r.csv"])
     wait_for(rounds)
-    workers = psutil.Process(run.pid).children()
-    wait_for(lambda: max(worker.cpu_times().user for worker in workers) > 6)
+    family = partial(psutil.Process(run.pid).children, recursive=True)
+    wait_for(
+        lambda: any(each.info["cpu_times"].user > 6 and each in family() for each in psutil.process_iter(["cpu_times"]))
+    )
+    workers = family()
     run.kill()
     run.communicate()
     wait_for(lambda: all(map(gone, workers)))

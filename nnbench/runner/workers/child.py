@@ -21,8 +21,9 @@ from nnbench.support.errors import CompileError, Crashed, Disconnected, Unavaila
 def receive(pipe: IO[bytes], messages: "queue.SimpleQueue[Any]", at_end: Callable[[], object]) -> None:
     """For a thread: move messages from a pipe to a queue, so that a reader can wait with a time-out."""
     try:
-        while True:
-            messages.put(pickle.load(pipe))
+        with pipe:
+            while True:
+                messages.put(pickle.load(pipe))
     except (EOFError, OSError, ValueError, pickle.UnpicklingError):
         at_end()
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, get_args
 from nnbench.backends.registry import registered, sanitizer_of
 from nnbench.backends.sanitizers import Sanitizer
 from nnbench.options import Config
-from nnbench.runner.workers import caches
+from nnbench.runner.workers import caches, standby
 from nnbench.runner.workers.pool import OpenFailure, WorkerPool
 from nnbench.runner.workers.process import START_SECONDS, Failure
 from nnbench.runner.workers.service import Service
@@ -46,8 +46,9 @@ class Lister:
         config: Config,
         spares: WorkerPool[Service] | None = None,
     ) -> None:
+        standby.end()
         for name in (backends := dict.fromkeys(backends)):
-            pool.start(name, sanitizer=_simulator(name, config))
+            pool.start(name, sanitizer=_simulator(name, config), backend=name)
         self._replies = {name: pool.ready(name).submit(Service.devices, name, config) for name in backends}
         self._pool, self._spares, self._unused = pool, spares, {name: name for name in backends}
         self._found: dict[str, list[Device] | str] = {}

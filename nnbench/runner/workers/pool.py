@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, Generic, Self
+from dataclasses import dataclass
+from typing import Generic, Self
 
-from nnbench.backends.registry import sanitizer_of
+from nnbench.backends.registry import builtin_module, sanitizer_of
 from nnbench.backends.remote.machine import machine_of
 from nnbench.backends.sanitizers import Sanitizer
 from nnbench.options import Config
@@ -45,7 +45,7 @@ class OpenFailure(Failure):
 class _Slot(Generic[Served]):
     worker: Worker[Served]
     device: Device | None = None
-    opening: list[Reply[Any]] = field(default_factory=list)
+    opening: Reply[None] | None = None
     open_failure: OpenFailure | None = None
 
 
@@ -63,7 +63,7 @@ class WorkerPool(Generic[Served]):
         self._service, self._config, self._printed, self._tool = service, config, printed, tool
         self._slots: dict[Hashable, _Slot[Served]] = {}
         self._spares = defaultdict[Device, list[_Slot[Served]]](list)
-        self._loading = defaultdict[str, list[_Slot[Served]]](list)
+        self._forks = True
 
     def __enter__(self) -> Self:
         return self
@@ -71,10 +71,11 @@ class WorkerPool(Generic[Served]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def load(self, backend: str) -> None:
-        """Starts a worker that imports a backend meanwhile. It serves the next start on any of its devices."""
-        reply = self.start(key := object()).submit(Service.devices, backend, self._config)
-        self._loading[backend].append(_Slot(self._slots.pop(key).worker, opening=[reply]))
+    def use_forks(self, wanted: bool) -> None:
+        """Says whether workers may be forks, or must be new interpreters. A change ends those that there are."""
+        if wanted != self._forks:
+            self.close()
+        self._forks = wanted
 
     def worker(self, key: Hashable, device: Device | None = None) -> Worker[Served]:
         """Returns a worker with the device open, if one is given. Raises OpenFailure."""
@@ -90,31 +91,38 @@ class WorkerPool(Generic[Served]):
                 self.ready(key)
 
     def start(
-        self, key: Hashable, device: Device | None = None, sanitizer: Sanitizer | None = None, new: bool = False
+        self,
+        key: Hashable,
+        device: Device | None = None,
+        sanitizer: Sanitizer | None = None,
+        new: bool = False,
+        backend: str = "",
     ) -> Worker[Served]:
-        """Takes a spare unless it must be `new`, and returns at once. On Linux, a worker dies with its starter."""
-        started = device and ((not new and self._spares[device]) or self._loading[device.backend])
-        if started and key not in self._slots:
-            self._slots[key] = started.pop()
+        """Takes a spare unless it must be `new`, and returns at once. Without a device, it can still load `backend`."""
+        if device and not new and self._spares[device] and key not in self._slots:
+            self._slots[key] = self._spares[device].pop()
         slot, config = self._slots.get(key), self._config
         if not slot or (slot.worker.closed and not slot.open_failure):
             sanitizer = sanitizer_of(device) if device and config.sanitize else sanitizer
             timeout = config.timeout * (_SANITIZER_SLOWNESS if sanitizer else 1)
             own = () if config.remote else config.device_env
-            worker = Worker(self._service, config.threads or 1, timeout, self._printed, sanitizer, self._tool, own)
+            module = builtin_module(device.backend if device else backend, config.remote) if self._forks else None
+            threads = config.threads or 1
+            worker = Worker(self._service, threads, timeout, self._printed, sanitizer, self._tool, own, module)
             slot = self._slots[key] = _Slot(worker)
         if device and not slot.device:
             slot.device = device
-            slot.opening.append(slot.worker.submit(Service.open, device, config))
-            slot.worker.temporary_files.append(presence.announce(device, config.remote))
+            slot.opening = slot.worker.submit(Service.open, device, config)
+            slot.worker.mark = presence.announce(device, config.remote)
         return slot.worker
 
     def ready(self, key: Hashable) -> Worker[Served]:
         """Waits for a worker that was started. Raises OpenFailure."""
         slot = self._slots[key]
-        while slot.opening and not slot.open_failure:
+        opening, slot.opening = slot.opening, None
+        if opening:
             try:
-                slot.opening.pop(0).result(max(START_SECONDS, self._config.timeout))
+                opening.result(max(START_SECONDS, self._config.timeout))
             except Failure as failure:
                 slot.open_failure = OpenFailure(failure)
                 slot.worker.close()
@@ -131,14 +139,18 @@ class WorkerPool(Generic[Served]):
             slot.worker.printed = to._printed
         return alive
 
+    def split_off(self) -> "WorkerPool[Served]":
+        """Moves every worker but the spares to a new pool."""
+        other = WorkerPool(self._service, self._config)
+        other._slots, self._slots = self._slots, {}
+        return other
+
     def spares(self, device: Device) -> int:
         return len(self._spares[device])
 
     def keep_spares(self, counts: Mapping[Device, int]) -> None:
-        """Ends all but that many on each device, and any worker that was loaded in vain."""
-        extra = [each.pop() for device, each in self._spares.items() for _ in each[counts.get(device, 0) :]]
-        _end(extra + [slot for each in self._loading.values() for slot in each])
-        self._loading.clear()
+        """Ends all but that many on each device."""
+        _end([each.pop() for device, each in self._spares.items() for _ in each[counts.get(device, 0) :]])
 
     def end(self, key: Hashable) -> None:
         if slot := self._slots.pop(key, None):

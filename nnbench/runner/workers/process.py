@@ -6,34 +6,30 @@ import pickle
 import platform
 import queue
 import signal
-import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
 from nnbench.backends.sanitizers import Sanitizer
 from nnbench.results.records import Status
-from nnbench.runner.workers import caches
-from nnbench.runner.workers.child import receive
+from nnbench.runner.workers import caches, child
+from nnbench.runner.workers.forkserver import Entry
 from nnbench.runner.workers.service import Service
+from nnbench.runner.workers.starting import Environment, Forked, Spawned, fork_server
 from nnbench.support.errors import Disconnected
 from nnbench.support.threads import variables
 
 START_SECONDS = 120.0
 """Loading a driver from a cold disk is slow, and is not what `--timeout` is about."""
 
-_BOOT = (
-    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[2:]; "
-    "from nnbench.runner.workers.child import main; main(sys.argv[1])"
-)
-"""The first call imports a backend, and no garbage is collected until it has been answered."""
 _MAC_PREFIXES = ("/opt/homebrew", "/usr/local", "/usr")
 _OUTPUT_BYTES, _PIPE_BYTES = 64 * 1024, 2**20
-_POLL_SECONDS, _FEWEST_POLLS = 0.25, 10
+_POLL_SECONDS, _FEWEST_POLLS, _EXIT_SECONDS = 0.25, 10, 10
 _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
 """A runtime must reach no address that the user did not give, unless the user has set its variable."""
 
@@ -82,9 +78,18 @@ def _inherited() -> dict[str, str]:
     return inherited
 
 
-def _enlarge(pipe: IO[bytes] | None) -> None:
+def _location(service: type) -> str:
+    return f"{service.__module__}:{service.__qualname__}"
+
+
+def _pipe() -> tuple[IO[bytes], IO[bytes]]:
+    reading, writing = os.pipe()
+    return os.fdopen(reading, "rb"), os.fdopen(writing, "wb")
+
+
+def _enlarge(pipe: IO[bytes]) -> None:
     """Outputs cross it, and each time that it fills, one process must wake the other. Linux may refuse."""
-    if sys.platform == "linux" and pipe:
+    if sys.platform == "linux":
         import fcntl
 
         with suppress(OSError):
@@ -117,33 +122,37 @@ class Worker(Generic[Served]):
         sanitizer: Sanitizer | None = None,
         tool: int = 0,
         assignments: Sequence[str] = (),
+        imported: str | None = "",
     ) -> None:
         """`printed` is given what drivers and kernels print. `tool` picks one of the sanitizer's.
 
-        The user's `assignments` of variables overrule nnbench's own.
+        The user's `assignments` of variables overrule nnbench's own. Where it can be, the worker is a fork of a process
+        that has `imported` that module. With None, it is a new interpreter.
         """
-        self._sanitizer, self.temporary_files = sanitizer, list[Path]()
-        """Files to remove when it ends."""
+        self._sanitizer = sanitizer
+        self.mark: Path | None = None
+        """It is the file that tells other runs which device this worker uses."""
         command, tool_variables = sanitizer.watches()[tool] if sanitizer else ((), {})
         self.timeout, self.printed, self._closing = timeout, printed, threading.Lock()
         self._scratch = tempfile.TemporaryDirectory(prefix="nnbench-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - closed by `close`
         asked = dict(each.split("=", 1) for each in assignments)
         path = [*filter(None, asked.get("PYTHONPATH", "").split(os.pathsep)), *sys.path]
-        own = variables(threads) | tool_variables | caches.variables() | {"TMPDIR": self._scratch.name}
-        self._process = subprocess.Popen(
-            [*command, sys.executable, "-c", _BOOT, f"{service.__module__}:{service.__qualname__}", *path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=_inherited() | own | asked,
-            start_new_session=True,  # Ctrl-C is the parent's to handle
-        )
-        _enlarge(self._process.stdout)
+        environ = _inherited() | variables(threads) | tool_variables | caches.variables() | asked
+        environment, entry = Environment.of(environ, path), Entry(f"{child.__name__}:main", _location(service))
+        own = dict(environ.items() - environment.variables) | {"TMPDIR": asked.get("TMPDIR", self._scratch.name)}
+        (stdin, self._requests), (answers, stdout) = _pipe(), _pipe()
+        with stdin, stdout:
+            streams = stdin.fileno(), stdout.fileno(), self._log.fileno()
+            self._process: Spawned | Forked
+            if imported is None or sanitizer or sys.platform != "linux":
+                self._process = Spawned(entry, environment, own, streams, command)
+            else:
+                self._process = Forked(entry, fork_server(imported, environment, self._log), own, streams)
+        _enlarge(answers)
         self._replies: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()
-        arguments = self._process.stdout, self._replies, lambda: self._replies.put(("crashed", None))
-        self._reader = threading.Thread(target=receive, args=arguments, daemon=True)
-        self._reader.start()
+        arguments = answers, self._replies, partial(self._replies.put, ("crashed", None))
+        threading.Thread(target=child.receive, args=arguments, daemon=True).start()
 
     @property
     def closed(self) -> bool:
@@ -166,10 +175,9 @@ class Worker(Generic[Served]):
         **keywords: Arguments.kwargs,
     ) -> Reply[Answer]:
         """Returns at once. Take the results in the order of the calls."""
-        assert self._process.stdin
         with suppress(OSError):  # the reply reports a dead worker
-            pickle.dump((method.__name__, arguments, keywords), self._process.stdin)
-            self._process.stdin.flush()
+            pickle.dump((method.__name__, arguments, keywords), self._requests)
+            self._requests.flush()
         return Reply(self)
 
     def _wait(self, timeout: float, on_message: Callable[[Any], None]) -> Any:
@@ -209,32 +217,25 @@ class Worker(Generic[Served]):
                 reported = bool(self._sanitizer.report(self._unread()))
         return "timeout", f"no answer in {timeout:g} s; if it is only slow, raise --timeout"
 
+    def announce(self, in_use: bool) -> None:
+        with suppress(OSError):
+            if self.mark:
+                self.mark.touch() if in_use else self.mark.unlink()
+
     def kill(self) -> None:
         """Returns at once, and leaves the waiting and tidying to `close`."""
         if not self.closed:
-            self._kill()
-
-    def _kill(self) -> None:
-        if os.name == "posix":
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)  # with any compiler that it started
-        self._process.kill()
+            self._process.kill()
 
     def close(self) -> None:
         if not self._closing.acquire(blocking=False):
             return
-        self._kill()
-        with suppress(subprocess.TimeoutExpired):  # a process stuck in a GPU's driver may never go
-            self._process.wait(10)
-            self._reader.join(1)
-            for pipe in (self._process.stdin, self._process.stdout):
-                with suppress(OSError):
-                    assert pipe
-                    pipe.close()
-        self._log.close()
-        for path in self.temporary_files:
+        self._process.kill()
+        if self._process.wait(_EXIT_SECONDS) is not None:  # a process stuck in a GPU's driver may never go
             with suppress(OSError):
-                path.unlink()
+                self._requests.close()
+        self._log.close()
+        self.announce(False)
         self._scratch.cleanup()  # a killed worker leaves its files behind
 
     def _unread(self) -> str:
@@ -249,9 +250,7 @@ class Worker(Generic[Served]):
         return text
 
     def _exit_message(self, output: str) -> str:
-        try:
-            code = self._process.wait(10)
-        except subprocess.TimeoutExpired:
+        if (code := self._process.wait(_EXIT_SECONDS)) is None:
             return "the worker broke off its answer"
         how = f"exited with status {code}"
         if code < 0:

@@ -265,6 +265,9 @@ class Service:
         if settle:
             host.settle()
 
+    def forget_inputs(self) -> None:
+        self._generated = None, {}
+
     def _download(self) -> Arrays:
         return self._case.problem.by_output(self._program.download())
 

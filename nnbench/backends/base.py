@@ -146,6 +146,10 @@ class Backend(ABC):
         """Says whether `build` may be given an op with a tensor of this type, for the backend's own kernels."""
         return dtype.kind != "block"
 
+    def declares(self, op: Op) -> bool:
+        """Says whether it may have kernels for such an op in these types, which it must tell without building any."""
+        return all(self.takes(each.dtype) for each in op.all_tensors())
+
     def warm_up(self) -> None:
         """Does slow set-up ahead of the first case, beside other work. It need never be called."""
 

@@ -36,7 +36,7 @@ from nnbench.problems.user_code import Code
 from nnbench.results.journal import Journal
 from nnbench.results.records import CaseRecord, Start, TargetRecord
 from nnbench.results.tuning_cache import TuningCache
-from nnbench.runner import config
+from nnbench.runner import config, usual_devices
 from nnbench.runner.models import asking_option, with_models
 from nnbench.runner.targets import Target, forceable, on_device, parse_variants
 from nnbench.runner.workers import discovery
@@ -116,9 +116,15 @@ class Job:
         note: Callable[[str], None],
         spares: WorkerPool[Service] | None = None,
         absent: discovery.Absent | None = None,
+        every: bool = False,
     ) -> list[Target]:
-        """The workers that tried the devices are left in `spares`."""
-        if not (devices := discovery.select(self.requests, self.options, note, spares, absent)):
+        """The workers that tried the devices are left in `spares`. With `every`, no backend means `-b all`."""
+        with WorkerPool(Service, self.options) as own:
+            if every or self.options.backend:
+                devices = discovery.select(self.requests, self.options, note, spares, absent)
+            else:
+                devices = usual_devices.select(self.requests, self.cases, self.options, note, spares or own, absent)
+        if not devices:
             raise NnbenchError("no backend is available; `nnbench devices` says how to get one")
         return self.targets_on(devices, note)
 
@@ -203,26 +209,20 @@ def prepare(
     require_no_thread_variable("device_env", options.device_env)
     if options.cluster or options.tune:
         config.require_one_thread_count(options, "--tune" if options.tune else "--cluster")
-    requests = [discovery.parse_request(text) for text in options.backend]
+    requests, others_too = discovery.parse_requests(options.backend)
+    named = [] if others_too else [each.backend for each in requests]
     default = str(bundled.files("workloads")[DEFAULT_WORKLOAD])
     sources = list(dict.fromkeys(map(os.path.expanduser, workloads))) or [default]
     read = read_workloads(sources, options.dim, ops, options.model_inputs)
-    read = with_models(read, options, overrides, [each.backend for each in requests] or registered())
+    read = with_models(read, options, overrides, named or registered())
     expansion = expand(read, overrides, options.only)
     left_out = [*notes, *broken_ops, *(line for workload in read for line in workload.left_out)]
     kernels = _kernels(options.kernel_file, functions, expansion.cases, ops)
-    variants = parse_variants(options.variant, expansion.cases, kernels, [each.backend for each in requests])
+    variants = parse_variants(options.variant, expansion.cases, kernels, named)
     pinning.require_known(options.settings, kernels, ops)
     needed = [kernel.header.backend for kernel in kernels]
-    if requests:
-        requests += [Request(name) for name in needed if all(name != request.backend for request in requests)]
-    else:
-        wanted = [
-            name
-            for name, each in reachable(options.remote).items()
-            if not each.devices_option or getattr(options, each.devices_option)
-        ]
-        requests = [discovery.parse_request(name)._replace(required=name in needed) for name in wanted]
+    more = [name for name in (*_usable(options) * others_too, *needed) if all(name != x.backend for x in requests)]
+    requests += [discovery.parse_request(name)._replace(required=name in needed) for name in dict.fromkeys(more)]
     if not kernels and not any(request.backend in languages() for request in requests):
         _require_only_libraries_choices(options, requests)
     if options.tune:
@@ -232,6 +232,12 @@ def prepare(
     overridden = expansion.overrides + variables
     job = Job(expansion.cases, options, overridden, kernels, requests, variants, left_out, sources, by_default)
     return job if options.cluster or (options.remote and options.dry_run) else job.here()
+
+
+def _usable(options: Options) -> list[str]:
+    """Lists the backends that can be reached, but not one for which the user has listed no devices."""
+    backends = reachable(options.remote).items()
+    return [name for name, each in backends if not each.devices_option or getattr(options, each.devices_option)]
 
 
 def _reference_in_worker(config: Config, oracle: Oracle, which: Pass) -> Comparator:

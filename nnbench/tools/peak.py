@@ -63,7 +63,7 @@ def prepare_peak(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Job:
 def jobs_by_kind(job: Job, observer: Observer) -> list[tuple[Job, list[Target]]]:
     """CPUs and the other devices get cases of their own sizes."""
     kinds: dict[bool, list[Target]] = {}
-    for target in job.targets(observer.note):
+    for target in job.targets(observer.note, every=True):
         cpu = target.device.kind == "cpu"
         # On a CPU our own products can only be slower than bare multiply-adds.
         kinds.setdefault(cpu, []).append(

@@ -49,5 +49,5 @@ class Farm:
 
 def survey_two_backends(tell):
     """For a host to run, since loading every backend takes seconds."""
-    survey.reachable = survey.registered = lambda *_: {name: BACKENDS[name] for name in ("numpy", "program")}
+    survey.reachable = lambda *_: {name: BACKENDS[name] for name in ("numpy", "program")}
     return survey.survey(print)

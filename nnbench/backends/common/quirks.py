@@ -43,7 +43,7 @@ def mesa_threads() -> int:
 
 
 def is_software(device_name: str) -> bool:
-    return any(word in device_name.lower() for word in ("llvmpipe", "softpipe", "swiftshader"))
+    return any(word in device_name.lower() for word in ("llvmpipe", "softpipe", "swiftshader", "basic render"))
 
 
 def lacks_linker(opencl_driver: str) -> bool:

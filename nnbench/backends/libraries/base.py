@@ -41,8 +41,11 @@ class Lowerings(Generic[Lowered]):
             self._functions[kind] = function
         return function
 
+    def __contains__(self, op: Op) -> bool:
+        return type(op) in self._functions
+
     def find(self, op: Op) -> Callable[..., Lowered]:
-        if type(op) not in self._functions:
+        if op not in self:
             raise Unsupported(self._refusal.format(op=op.name))
         return self._functions[type(op)]
 
@@ -58,6 +61,9 @@ class Library(Backend):
 
     def takes(self, dtype: DType) -> bool:
         return dtype in self.dtypes
+
+    def declares(self, op: Op) -> bool:
+        return op in self.lowerings and super().declares(op)
 
     def build(self, op: Op, kernel: UserKernel | None, wanted: Settings = DEFAULTS) -> Program:
         if kernel:

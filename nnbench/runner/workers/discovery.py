@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, get_args
 
+from nnbench.backends.common import quirks
 from nnbench.backends.registry import registered, sanitizer_of
 from nnbench.backends.sanitizers import Sanitizer
 from nnbench.options import Config
@@ -12,6 +13,8 @@ from nnbench.runner.workers.process import START_SECONDS, Failure
 from nnbench.runner.workers.service import Service
 from nnbench.support.device import Device, Kind
 from nnbench.support.errors import InputError, shown, suggest
+
+ALL = "all"
 
 Absent = Callable[[Mapping[str, str]], None]
 """Is told why each backend that was not asked for by name has no device. One whose device is broken gets a note."""
@@ -23,11 +26,19 @@ class Request(NamedTuple):
     required: bool = True
 
 
+def parse_requests(texts: Sequence[str]) -> tuple[list[Request], bool]:
+    """Returns those that name a backend, and whether the others are wanted too."""
+    named = [parse_request(text) for text in texts if text.strip().lower() != ALL]
+    return named, len(named) < len(texts) or not texts
+
+
 def parse_request(text: str) -> Request:
     backend, _, device = (part.strip().lower() for part in text.partition(":"))
+    if backend == ALL:
+        raise InputError(f"-b {ALL} takes no device; name a backend, as in -b opencl:{device}")
     if backend not in registered():
-        raise InputError(f"unknown backend {shown(backend)}; {suggest(backend, registered())}")
-    return Request(backend, device or ("all" if registered()[backend].devices_option else ""))
+        raise InputError(f"unknown backend {shown(backend)}; {suggest(backend, [*registered(), ALL])}")
+    return Request(backend, device or (ALL if registered()[backend].devices_option else ""))
 
 
 def _simulator(backend: str, config: Config) -> Sanitizer | None:
@@ -101,8 +112,12 @@ def select(
     note: Callable[[str], None],
     spares: WorkerPool[Service] | None = None,
     absent: Absent | None = None,
+    software: list[Request] | None = None,
 ) -> list[Device]:
-    """Starting a worker may take seconds, so `spares` is given each one that has tried a device."""
+    """Starting a worker may take seconds, so `spares` is given each one that has tried a device.
+
+    A request that is not required, and has only a software GPU driver, goes into any list of `software` untried.
+    """
     chosen: list[Device] = []
     missing: dict[str, str] = {}
     if any(registered()[request.backend].language for request in requests):
@@ -110,14 +125,9 @@ def select(
     with WorkerPool(Service, config) as pool:
         lister = Lister(pool, (request.backend for request in requests), config, None if config.sanitize else spares)
         for request in requests:
-            devices, sanitizer = lister.devices(request.backend), registered()[request.backend].sanitizer
-            if sanitizer and devices == sanitizer.missing:
-                raise InputError(sanitizer.missing)
-            if simulator := _simulator(request.backend, config):
-                request = request._replace(device=simulator.device)
-            if not isinstance(devices, str):
-                devices = devices if request.device == "all" else _first_working(_best(request, devices), lister, note)
-            if not isinstance(devices, str):
+            if software is not None and _has_only_software(request, lister):
+                software.append(request)
+            elif not isinstance(devices := _working(request, lister, config, note), str):
                 chosen += [each for each in devices if each not in chosen]
             elif request.required:
                 raise InputError(f"{request.backend} is not available: {devices}")
@@ -130,6 +140,24 @@ def select(
     if config.sanitize:
         _require_sanitizers(chosen, note)
     return chosen
+
+
+def _has_only_software(request: Request, lister: Lister) -> bool:
+    if request.required or request.device or isinstance(devices := lister.devices(request.backend), str):
+        return False
+    return all(quirks.is_software(each.name) for each in _best(request, devices))
+
+
+def _working(request: Request, lister: Lister, config: Config, note: Callable[[str], None]) -> list[Device] | str:
+    """Returns the devices that it asks for, or why there are none."""
+    devices, sanitizer = lister.devices(request.backend), registered()[request.backend].sanitizer
+    if sanitizer and devices == sanitizer.missing:
+        raise InputError(sanitizer.missing)
+    if simulator := _simulator(request.backend, config):
+        request = request._replace(device=simulator.device)
+    if isinstance(devices, str) or request.device == ALL:
+        return devices
+    return _first_working(_best(request, devices), lister, note)
 
 
 def _require_sanitizers(devices: list[Device], note: Callable[[str], None]) -> None:

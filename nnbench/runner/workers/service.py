@@ -29,7 +29,7 @@ from nnbench.options import Cache, Config
 from nnbench.problems.base import Part
 from nnbench.problems.case import Case
 from nnbench.problems.models.model import Model
-from nnbench.problems.ops import Matmul
+from nnbench.problems.ops import Matmul, Op
 from nnbench.runner.workers import diagnosis
 from nnbench.support import host
 from nnbench.support.device import Device
@@ -94,6 +94,9 @@ class Service:
 
     def device_memory(self) -> int | None:
         return self._device.device_memory()
+
+    def declares(self, ops: Sequence[Op]) -> list[bool]:
+        return list(map(self._device.declares, ops))
 
     def warm_up(self) -> None:
         self._device.warm_up()

@@ -35,7 +35,7 @@ def describe(send: Send, job: Job, name: str) -> tuple[HostRecord, list[Target]]
         listed = registered()[device.backend].devices_option
         if listed and not shutil.which(command := getattr(job.options, listed)[device.name][0]):
             raise InputError(f"{command} is no executable there, and programs do not travel; install it at that path")
-    start = job.start_record(targets)
+    start = replace(job, cases=[]).start_record(targets)
     record = HostRecord(
         name=name,
         threads=job.threads,

@@ -36,9 +36,7 @@ def list_devices(options: Options, globs: Sequence[str], note: Note) -> list[dic
 
 
 def enlist(cluster: Cluster, job: Job, note: Note) -> list[Member]:
-    # The targets depend only on which ops there are.
-    examples = {case.op.name: replace(case, tensors=None) for case in job.cases}
-    brief = replace(job, cases=list(examples.values()))
+    brief = replace(job, cases=[replace(case, tensors=None) for case in job.cases])
     found = _ask(cluster, job.options.host, note, lambda host: (calls.describe, brief, host.name))
     return [Member(host, *answer) for host, answer in found.items()]
 

@@ -100,11 +100,11 @@ def prepare(
         count = DEFAULT_SAMPLES if samples is None else schema.integer(samples, 0, MOST_SAMPLES)
     except ValueError as error:
         raise InputError(f"--samples: {error}") from None
-    backends = [discovery.parse_request(text) for text in options.backend]
+    backends, others_too = discovery.parse_requests(options.backend)
     if other := next((each.backend for each in backends if each.backend not in _languages()), None):
         raise InputError(f"{other} has no conversions to check; with -b, choose from {', '.join(_languages())}")
-    usual = (name for name in _languages() if name in reachable(options.remote))
-    backends = backends or [discovery.Request(name, required=False) for name in usual]
+    others = reachable(options.remote).keys() - {each.backend for each in backends} if others_too else ()
+    backends += [discovery.Request(name, required=False) for name in _languages() if name in others]
     depth, rounds = Depth(count, exhaustive, options.seed), options.rounds if time else 0
     return ConformJob(rows, frozenset(patterns), backends, options, [*overrides, *notes], depth, ftz, rounds)
 

@@ -36,7 +36,7 @@ class FirstFailure(NamedTuple):
 
 def first_failure(job: Job, observer: Observer) -> FirstFailure:
     require_one_thread_count(job.options, "debug")
-    rounds, passed, gaps = Rounds(job, job.targets(observer.note), observer), Counter[str](), list[str]()
+    rounds, passed, gaps = Rounds(job, job.targets(observer.note, every=True), observer), Counter[str](), list[str]()
     with closing(rounds.trials()) as trials:
         for trial in trials:
             if (record := trial.record).status not in (*COMPLETED, "unsupported"):

@@ -46,6 +46,10 @@ class Ranking:
     settings: list["Ranking"] = field(default_factory=list)
     """In a sweep over type or layout, one for each setting. They have the totals, and this has none."""
     setting: str = ""
+    runner_up: tuple[str, float] | None = None
+    """The name and the time of the fastest of the others that could have won."""
+    baseline_chosen: bool = False
+    """Whether the user named the baseline."""
 
     @property
     def parts(self) -> list["Ranking"]:
@@ -60,12 +64,12 @@ class Ranking:
 
     @property
     def leader(self) -> "Ranking":
-        """The part with the fastest winner, or else the first. Its `tied` reaches across the settings."""
+        """The part with the fastest winner, or else the first. Its `tied` and `runner_up` span the settings."""
         if not (self.settings and (comparable := self.comparable)):
             return self.parts[0]
         named = [part.correct.set_axis(part.correct.index + f" with {part.setting}") for part in comparable]
         best = min(comparable, key=lambda part: part.correct["median_us"].iloc[0])
-        return replace(best, tied=_tied(pd.concat(named).sort_values("median_us", kind="stable")))
+        return _with_rivals(best, pd.concat(named).sort_values("median_us", kind="stable"))
 
     @property
     def scope(self) -> list[str]:
@@ -123,7 +127,8 @@ class Ranking:
 def rankings(rows: pd.DataFrame, baseline: str | None) -> list[Ranking]:
     """`rows` are labelled. The baseline is by default the target that timed most of each workload."""
     candidates = rows["target"].unique().tolist() if baseline is None else _named(rows, baseline)
-    return [_swept(str(name), part, candidates) for name, part in rows.groupby("workload", sort=False)]
+    found = (_swept(str(name), part, candidates) for name, part in rows.groupby("workload", sort=False))
+    return [replace(each, baseline_chosen=baseline is not None) for each in found]
 
 
 def _named(rows: pd.DataFrame, baseline: str) -> list[str]:
@@ -190,12 +195,15 @@ def _ranking(workload: str, rows: pd.DataFrame, candidates: list[str]) -> Rankin
     ranking = Ranking(workload, baseline, rows, totals, best, coverage, models)
     if ranking.correct.empty or unfinished(rows) or ranking.only_estimated:
         return ranking
-    return replace(ranking, winner=ranking.correct.index[0], tied=_tied(ranking.correct))
+    return _with_rivals(replace(ranking, winner=ranking.correct.index[0]), ranking.correct)
 
 
-def _tied(times: pd.DataFrame) -> list[str]:
+def _with_rivals(ranking: Ranking, times: pd.DataFrame) -> Ranking:
+    """`times` are those of the winner and then of its rivals, fastest first."""
     others = times[1:]
-    return others.index[~_clearly_ahead(times.iloc[[0] * len(others)], others)].tolist()
+    tied = others.index[~_clearly_ahead(times.iloc[[0] * len(others)], others)].tolist()
+    runner_up = (others.index[0], others["median_us"].iloc[0]) if len(others) else None
+    return replace(ranking, tied=tied, runner_up=runner_up)
 
 
 def _clearly_fastest(rows: pd.DataFrame) -> "pd.Series[bool]":

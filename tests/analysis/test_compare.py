@@ -32,7 +32,7 @@ def test_speed_ups_and_totals():
     assert table.loc["geomean", "speedup"]["vulkan"] == pytest.approx((2 * 0.8) ** 0.5)
     assert table.loc["best", ["median_us", "speedup"]].to_numpy().tolist() == [[35, 2]]
     text = invoke("compare", file("a.csv", *rows)).output
-    assert "Fastest correct: vulkan, 65.0 us for 2 of 3 cases, 1.08x the speed of opencl." in text
+    assert "Fastest correct: vulkan, 65.0 us for 2 of 3 cases, 1.08x the speed of the runner-up, opencl." in text
     assert "Left out: c." in text
     assert "opencl winograd has no total: it timed 1 of 3 cases, at 2.00x" in text
 

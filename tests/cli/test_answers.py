@@ -28,6 +28,30 @@ def test_the_answer_leads_and_the_winners_costliest_layers_follow():
 
 
 @pytest.mark.parametrize(
+    ("flags", "against"),
+    [
+        ((), "1.20x the speed of the runner-up, vulkan"),
+        (("--baseline", "numpy"), "74.00x the speed of numpy"),
+        (("--baseline", "cuda"), "1.20x the speed of the runner-up, vulkan"),
+    ],
+    ids=["no baseline", "a baseline", "the winner as the baseline"],
+)
+def test_the_winner_is_set_against_the_next_correct_target_or_a_chosen_baseline(flags, against):
+    rows = [row("a", time, backend=name) for name, time in (("numpy", 740), ("cuda", 10), ("vulkan", 12))]
+    rows.append(row("a", 11, backend="gles", status="unchecked"))
+    text = invoke("compare", file("a.csv", *rows), *flags).stdout
+    assert text.splitlines()[0] == f"Fastest correct: cuda, 10.0 us, {against}."
+
+
+def test_a_models_runner_up_is_the_next_runtime_and_not_the_next_sum_of_layers():
+    times = {"torch": (30, 1), "openvino": (10, 3), "onnxruntime": (15, 9)}
+    rows = [row("whole model", whole, op="model", backend=name) for name, (whole, _) in times.items()]
+    rows += [row("a", layer, backend=name) for name, (_, layer) in times.items()]
+    text = invoke("compare", file("a.csv", *rows)).stdout
+    assert "openvino, 10.0 us for the whole model, 1.50x the speed of the runner-up, onnxruntime." in text
+
+
+@pytest.mark.parametrize(
     ("first", "second", "starred"),
     [
         (row("a", 90), row("a", 100), True),
@@ -63,7 +87,10 @@ def test_a_sweep_over_type_and_layout_has_a_total_for_each_setting():
         "dtype=float16 layout=NHWC": 13,
     }
     text = invoke("compare", file("a.csv", *swept())).stdout
-    assert "Fastest correct: opencl with dtype=float16 layout=NHWC, 13.0 us." in text
+    assert (
+        "Fastest correct: opencl with dtype=float16 layout=NHWC, 13.0 us, "
+        "1.77x the speed of the runner-up, opencl with dtype=float16 layout=NCHW."
+    ) in text
     slower = nnbench.compare(frame(*swept()), frame(*swept(2))).query("scope == 'total' and verdict == 'slower'")
     assert list(slower["point"]) == ["3 cases with dtype=float16 layout=NHWC"]
 
@@ -72,7 +99,10 @@ def test_a_setting_that_lacks_a_layer_cannot_win():
     rows = swept()
     rows[3] = row("conv", "unsupported", case_id="c3", dtype="float16", layout="NHWC")
     text = invoke("compare", file("a.csv", *rows)).stdout
-    assert "Fastest correct: opencl with dtype=float16 layout=NCHW, 23.0 us." in text
+    assert (
+        "Fastest correct: opencl with dtype=float16 layout=NCHW, 23.0 us, "
+        "1.52x the speed of the runner-up, opencl with dtype=float32 layout=NHWC."
+    ) in text
     assert "cannot win: dtype=float16 layout=NHWC" in text
 
 

@@ -49,7 +49,7 @@ def test_a_doubtful_time_is_kept_and_never_wins(doubt, capsys):
         ]
     assert table.query("scope == 'best'")["median_us"].item() == 100 + 20
     for text in everywhere(rivals(**doubt), capsys):
-        assert "Fastest correct: opencl, 200 us." in text
+        assert "Fastest correct: opencl, 200 us, 2.00x the speed of the runner-up, gles." in text
 
 
 @pytest.mark.parametrize("doubt", DOUBTS, ids=str)

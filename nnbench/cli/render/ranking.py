@@ -105,8 +105,11 @@ def answer(whole: Ranking) -> str:
         text += " for the whole model"
     elif not cases.all():
         text += f" for {cases.sum():,} of {len(cases):,} cases"
-    if ranking.winner != ranking.baseline and pd.notna(total["speedup"]):
+    if whole.baseline_chosen and ranking.winner != ranking.baseline and pd.notna(total["speedup"]):
         text += f", {times(total['speedup'])} the speed of {ranking.baseline}"
+    elif ranking.runner_up:
+        name, time = ranking.runner_up
+        text += f", {times(time / total['median_us'])} the speed of the runner-up, {name}"
     text += "." + (f" Not clearly ahead of {listing(ranking.tied, 3)}." if ranking.tied else "")
     if ranking.models.empty:
         return text

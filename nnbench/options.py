@@ -13,6 +13,8 @@ from nnbench.support.errors import shown
 from nnbench.support.schema import File, Files, Flag, Schema, Text, Texts, choice
 
 Cache = Literal["warm", "weights", "cold", "rotate"]
+Group = Literal["Cases", "Devices", "Kernels", "Checking", "Timing", "Models", "Output"]
+"""The headings of `--help`, in their order."""
 ALL_COLD = ("cold", "rotate")
 MOST_THREADS = 4096
 _Seconds = Annotated[float, BeforeValidator(lambda value: schema.number(value, 0, 86_400))]
@@ -57,9 +59,10 @@ def _dims(value: object) -> object:
     return [f"{name}={','.join(map(str, schema.listed(sizes)))}" for name, sizes in value.items()]
 
 
-def _option(default: object, metavar: str, meaning: str, short: str = "", api: bool = True) -> Any:
+def _option(group: Group, default: object, metavar: str, meaning: str, short: str = "", api: bool = True) -> Any:
     """A switch has no `metavar`. Without `api`, the option is about the terminal, and `nnbench.run` lacks it."""
-    return Field(default, description=meaning, json_schema_extra={"metavar": metavar, "short": short, "api": api})
+    extra: dict[str, Any] = {"group": group, "metavar": metavar, "short": short, "api": api}
+    return Field(default, description=meaning, json_schema_extra=extra)
 
 
 class Config(Schema):
@@ -68,97 +71,120 @@ class Config(Schema):
     description: Text = ""
     programs: dict[Text, Annotated[tuple[Text, ...], BeforeValidator(_arguments)]] = Field(default_factory=dict)
     backend: Texts = _option(
+        "Devices",
         (),
         "NAME[:DEVICE]",
         "DEVICE is an index, part of a name, or all. The default is every backend, on its best device.",
         "-b",
     )
     remote: Annotated[str, BeforeValidator(_url)] = _option(
-        "", "URL", "Run on a phone or a board: adb://[SERIAL] or ssh://[USER@]HOST[:PORT]."
+        "Devices", "", "URL", "Run on a phone or a board: adb://[SERIAL] or ssh://[USER@]HOST[:PORT]."
     )
     device_env: Annotated[tuple[str, ...], BeforeValidator(variables)] = _option(
-        (), "NAME=VALUE", "Set a variable for the drivers and libraries, here or on the remote device."
+        "Devices", (), "NAME=VALUE", "Set a variable for the drivers and libraries, here or on the remote device."
     )
     cool_to: Annotated[float | None, schema.optional(lambda value: schema.number(value, 1, 150))] = _option(
-        None, "CELSIUS", "Before timing a row, wait until the remote device is no hotter than this."
+        "Devices", None, "CELSIUS", "Before timing a row, wait until the remote device is no hotter than this."
     )
-    cool_time: _Seconds = _option(300.0, "SECONDS", "With --cool-to, the longest wait. Default: 300.")
-    armcl_root: File = _option("", "PATH", "Where Arm Compute Library's headers and libraries are.")
-    kernel_file: Files = _option((), "FILE.yaml", "Run your own kernel too.")
-    op_file: Files = _option((), "FILE.py", "Run this file, which defines ops of your own.")
-    variant: Texts = _option((), "NAME|all", "Force an algorithm, such as winograd.")
+    cool_time: _Seconds = _option("Devices", 300.0, "SECONDS", "With --cool-to, the longest wait. Default: 300.")
+    armcl_root: File = _option("Devices", "", "PATH", "Where Arm Compute Library's headers and libraries are.")
+    kernel_file: Files = _option("Kernels", (), "FILE.yaml", "Run your own kernel too.")
+    op_file: Files = _option("Cases", (), "FILE.py", "Run this file, which defines ops of your own.")
+    variant: Texts = _option("Kernels", (), "NAME|all", "Force an algorithm, such as winograd.")
     settings: Annotated[dict[Text, Text], BeforeValidator(_settings)] = _option(
-        {}, "'NAME=V ...'", "Force kernel settings, as the CSV spells them."
+        "Kernels", {}, "'NAME=V ...'", "Force kernel settings, as the CSV spells them."
     )
-    tune: Flag = _option(False, "", "Search kernel settings first, unless a winner is cached.")
-    tune_time: _Seconds = _option(20.0, "SECONDS", "The search's budget for each case on each device. Default: 20.")
-    tune_cache: File = _option("", "FILE.jsonl", "Keep winners here, and not in your cache folder.")
-    check_only: Flag = _option(False, "", "Check results and time nothing.")
+    tune: Flag = _option("Kernels", False, "", "Search kernel settings first, unless a winner is cached.")
+    tune_time: _Seconds = _option(
+        "Kernels", 20.0, "SECONDS", "The search's budget for each case on each device. Default: 20."
+    )
+    tune_cache: File = _option("Kernels", "", "FILE.jsonl", "Keep winners here, and not in your cache folder.")
+    check_only: Flag = _option("Checking", False, "", "Check results and time nothing.")
     strict: Flag = _option(
-        True, "", "Fail a row that is fragile, biased or unchecked, or has a wrong tuning candidate. On by default."
+        "Checking",
+        True,
+        "",
+        "Fail a row that is fragile, biased or unchecked, or has a wrong tuning candidate. On by default.",
     )
     sanitize: Flag = _option(
-        False, "", "Check under Oclgrind, the validation layers or compute-sanitizer; time nothing."
+        "Checking", False, "", "Check under Oclgrind, the validation layers or compute-sanitizer; time nothing."
     )
     seed: Annotated[int, BeforeValidator(lambda value: schema.integer(value, 0, 2**63 - 1))] = _option(
-        0, "N", "Seed of the generated inputs."
+        "Checking", 0, "N", "Seed of the generated inputs."
     )
-    atol: _Tolerance = _option(None, "X", "Absolute tolerance, in place of the derived one.")
-    rtol: _Tolerance = _option(None, "X", "Relative tolerance, in place of the derived one.")
+    atol: _Tolerance = _option("Checking", None, "X", "Absolute tolerance, in place of the derived one.")
+    rtol: _Tolerance = _option("Checking", None, "X", "Relative tolerance, in place of the derived one.")
     timeout: Annotated[float, BeforeValidator(lambda value: schema.number(value, 0.01, 86_400))] = _option(
-        120.0, "SECONDS", "The longest that one compilation or launch may take."
+        "Checking", 120.0, "SECONDS", "The longest that one compilation or launch may take."
     )
     cache: Annotated[Cache, choice(Cache)] = _option(
+        "Timing",
         "warm",
         "warm|weights|cold|rotate",
         "What comes from memory and not from a cache. The default is weights for a network, and otherwise warm.",
     )
     threads: Annotated[int | None, schema.optional(lambda value: schema.integer(value, 1, MOST_THREADS))] = _option(
-        None, "N[,N...]", "Threads for CPU devices; several make a sweep. Default: all that may be used."
+        "Devices", None, "N[,N...]", "Threads for CPU devices; several make a sweep. Default: all that may be used."
     )
-    rounds: _Rounds = _option(3, "N", "Fresh processes to time each row in.")
-    max_rounds: _Rounds | None = _option(None, "N", "Add rounds up to this many while a row's interval is too wide.")
-    interval: _Share = _option(0.02, "SHARE", "With --max-rounds, the half-width of the interval that is wanted.")
-    warmup: _Seconds = _option(0.01, "SECONDS", "How long to launch before the first sample.")
-    min_time: _Seconds = _option(0.01, "SECONDS", "Sample each round for at least this long.")
-    max_time: _Seconds = _option(0.03, "SECONDS", "Sample each round for at most this long.")
+    rounds: _Rounds = _option("Timing", 3, "N", "Fresh processes to time each row in.")
+    max_rounds: _Rounds | None = _option(
+        "Timing", None, "N", "Add rounds up to this many while a row's interval is too wide."
+    )
+    interval: _Share = _option(
+        "Timing", 0.02, "SHARE", "With --max-rounds, the half-width of the interval that is wanted."
+    )
+    warmup: _Seconds = _option("Timing", 0.01, "SECONDS", "How long to launch before the first sample.")
+    min_time: _Seconds = _option("Timing", 0.01, "SECONDS", "Sample each round for at least this long.")
+    max_time: _Seconds = _option("Timing", 0.03, "SECONDS", "Sample each round for at most this long.")
     min_samples: Annotated[int, BeforeValidator(lambda value: schema.integer(value, 1, 10_000))] = _option(
-        5, "N", "The fewest samples in a round, however long they take."
+        "Timing", 5, "N", "The fewest samples in a round, however long they take."
     )
-    precision: _Share = _option(0.01, "SHARE", "End a round once its median is known this closely.")
+    precision: _Share = _option("Timing", 0.01, "SHARE", "End a round once its median is known this closely.")
     model_time: _Seconds = _option(
+        "Models",
         60.0,
         "SECONDS",
         "Add rounds of a whole model for up to this long, for a clear lead and percentiles. Default: 60.",
     )
-    energy: Flag = _option(False, "", "Also measure the energy of one run, where the device has a counter.")
+    energy: Flag = _option("Timing", False, "", "Also measure the energy of one run, where the device has a counter.")
 
 
 class _OneRun(Schema):
     """The options that no config file holds, since they differ from one run to the next."""
 
-    config: File = _option("default", "NAME|FILE", "quick, default, thorough, or your own.", "-c")
-    only: Texts = _option((), "GLOB", "Run the cases with such a name.", "-k")
+    config: File = _option("Timing", "default", "NAME|FILE", "quick, default, thorough, or your own.", "-c")
+    only: Texts = _option("Cases", (), "GLOB", "Run the cases with such a name.", "-k")
     dim: Annotated[Texts, BeforeValidator(_dims)] = _option(
-        (), "NAME=N[,N...]", "The size of a model's dynamic dimension; several make a sweep."
+        "Cases", (), "NAME=N[,N...]", "The size of a model's dynamic dimension; several make a sweep."
     )
-    whole_model: Flag = _option(True, "", "Run a model itself, on each runtime that can load it. On by default.")
-    model_inputs: File = _option("", "FILE.npz", "Give a model these inputs in place of generated ones.")
-    compare_to: File = _option("", "MODEL", "Say how far the model's outputs are from this other model's.")
-    output: File = _option("", "FILE.csv", "Default: results/<workload>-<time>.csv.", "-o")
-    junit: File = _option("", "FILE.xml", "Also write each row as a test, for a CI server.", api=False)
-    label: Text = _option("", "TEXT", "Record what is being measured, such as a commit, for compare and history.")
-    resume: Flag = _option(False, "", "Continue the run that wrote the output.")
-    retry_failed: Flag = _option(False, "", "With --resume, run the failed rows again.")
-    force: Flag = _option(False, "", "Replace an existing output.")
-    dry_run: Flag = _option(False, "", "Show the cases, and your kernels' macros and buffers.", api=False)
-    verbose: Flag = _option(False, "", "Show compiler logs, kernels' printf and small tensors.", "-v", api=False)
-    save_tensors: File = _option("", "DIR", "Save each row's inputs and output as .npz.")
-    emit_source: File = _option("", "DIR", "Write each kernel's source as it is compiled.")
-    retune: Flag = _option(False, "", "Search kernel settings even if a winner is cached.")
-    cluster: Text = _option("", "ADDRESS", "Run on every host of this Dask scheduler.")
-    split: Flag = _option(False, "", "With --cluster, let equal hosts share the cases.")
-    host: Texts = _option((), "GLOB", "With --cluster, use the hosts with such a name.")
+    whole_model: Flag = _option(
+        "Models", True, "", "Run a model itself, on each runtime that can load it. On by default."
+    )
+    model_inputs: File = _option("Models", "", "FILE.npz", "Give a model these inputs in place of generated ones.")
+    compare_to: File = _option("Models", "", "MODEL", "Say how far the model's outputs are from this other model's.")
+    output: File = _option("Output", "", "FILE.csv", "Default: results/<workload>-<time>.csv.", "-o")
+    junit: File = _option("Output", "", "FILE.xml", "Also write each row as a test, for a CI server.", api=False)
+    label: Text = _option(
+        "Output", "", "TEXT", "Record what is being measured, such as a commit, for compare and history."
+    )
+    resume: Flag = _option("Output", False, "", "Continue the run that wrote the output.")
+    retry_failed: Flag = _option("Output", False, "", "With --resume, run the failed rows again.")
+    force: Flag = _option("Output", False, "", "Replace an existing output.")
+    dry_run: Flag = _option("Output", False, "", "Show the cases, and your kernels' macros and buffers.", api=False)
+    verbose: Flag = _option(
+        "Output",
+        False,
+        "",
+        "Show a run's full table, compiler logs, kernels' printf and small tensors.",
+        "-v",
+        api=False,
+    )
+    save_tensors: File = _option("Output", "", "DIR", "Save each row's inputs and output as .npz.")
+    emit_source: File = _option("Output", "", "DIR", "Write each kernel's source as it is compiled.")
+    retune: Flag = _option("Kernels", False, "", "Search kernel settings even if a winner is cached.")
+    cluster: Text = _option("Devices", "", "ADDRESS", "Run on every host of this Dask scheduler.")
+    split: Flag = _option("Devices", False, "", "With --cluster, let equal hosts share the cases.")
+    host: Texts = _option("Devices", (), "GLOB", "With --cluster, use the hosts with such a name.")
     thread_counts: tuple[int, ...] = ()
     """It holds a sweep over `threads`, which is then the largest of them."""
 
@@ -170,6 +196,7 @@ class Options(Config, _OneRun):
 class Declaration(NamedTuple):
     meaning: str
     repeatable: bool
+    group: Group
     metavar: str
     short: str
     api: bool

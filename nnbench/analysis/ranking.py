@@ -80,10 +80,14 @@ class Ranking:
         return self.ranked_times[self.ranked_times["failed"] == 0]
 
     @property
+    def leading_target(self) -> str:
+        """The winner if it has a total, or else the target with the shortest. It is empty if none has one."""
+        return str(self.winner if self.winner in self.totals.index else next(iter(self.totals.index), ""))
+
+    @property
     def costliest(self) -> pd.DataFrame:
-        """The rows in the winner's total, or else the shortest total, with each one's `share` of it."""
-        target = self.winner if self.winner in self.totals.index else next(iter(self.totals.index), None)
-        rows = self.rows[(self.rows["target"] == target) & self.rows["counted"]]
+        """The rows in the leading target's total, with each one's `share` of it."""
+        rows = self.rows[(self.rows["target"] == self.leading_target) & self.rows["counted"]]
         cost = rows["median_us"] * rows["count"]
         return rows.assign(share=cost / cost.sum()).sort_values("share", ascending=False, kind="stable")
 

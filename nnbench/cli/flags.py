@@ -1,9 +1,23 @@
 """Gives a command the flags of run options, from their declarations."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
+
+if TYPE_CHECKING:
+    from nnbench.options import Group
+
+_FEW_OPTIONS = 12
+"""So many are read more easily as one list."""
+
+
+class GroupedOption(click.Option):
+    """An option that `--help` lists under a heading."""
+
+    def __init__(self, *arguments: Any, group: "Group", **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.group = group
 
 
 class WithOptions(click.Command):
@@ -28,6 +42,23 @@ class WithOptions(click.Command):
             self._added = True
         return super().get_params(ctx)
 
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """The command's own options come first. A group starts with those that have a letter, then a config's."""
+        from nnbench.options import Config, Group
+
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        sections: dict[str, list[click.Option]] = {heading: [] for heading in ("Options", *get_args(Group))}
+        for each in options:
+            sections[
+                each.group if isinstance(each, GroupedOption) and len(options) > _FEW_OPTIONS else "Options"
+            ].append(each)
+        for heading, own in sections.items():
+            if heading != "Options":
+                own.sort(key=lambda each: (len(each.opts) == 1, each.name not in Config.model_fields))
+            if own:
+                with formatter.section(heading):
+                    formatter.write_dl([record for each in own if (record := each.get_help_record(ctx))])
+
 
 def given(flags: Mapping[str, Any]) -> dict[str, Any]:
     """Puts None for each flag that was not typed."""
@@ -42,5 +73,5 @@ def _flag(key: str, meaning: str) -> click.Option:
     meaning = (meaning or option.meaning) + " Repeatable." * option.repeatable
     if not option.metavar:
         names[-1] += f"/{flag(f'no_{key}')}" * Options.model_fields[key].default
-        return click.Option(names, is_flag=True, default=None, help=meaning)
-    return click.Option(names, multiple=option.repeatable, metavar=option.metavar, help=meaning)
+        return GroupedOption(names, group=option.group, is_flag=True, default=None, help=meaning)
+    return GroupedOption(names, group=option.group, multiple=option.repeatable, metavar=option.metavar, help=meaning)

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import COMMAND, INSTANT, cases_of, cli
+from made import invoke
+from support import COMMAND, INSTANT, cases_of, cli, flags_of
 
 import nnbench
-from nnbench.cli.render.table import show_results
+from nnbench.cli.render.answer import show_results
 from nnbench.options import Config
 from nnbench.problems.ops import OPS
 from nnbench.runner.workers import discovery
@@ -150,3 +151,22 @@ def test_the_table(workload, capsys):
     assert "  c on backend0: wrong: why" in lines
     assert any("backend6" in line for line in lines)
     assert any("[b]a" in line for line in lines)
+
+
+def help_sections(command):
+    sections = re.findall(r"^(\w+):\n((?:  .*\n)+)", invoke(command, "--help").stdout, re.MULTILINE)
+    return {heading: re.findall(r"^  (?:-\w, )?(\S+)", text, re.MULTILINE) for heading, text in sections}
+
+
+@pytest.mark.parametrize("command", ["run", "ab", "debug", "fuzz", "conform"])
+def test_help_lists_each_option_once_under_its_heading(command):
+    sections = help_sections(command)
+    listed = [name for names in sections.values() for name in names]
+    assert sorted(listed) == sorted(["--help", *(each.opts[-1] for each in flags_of(command))])
+    assert sections["Devices"][0] == "--backend"
+    assert "--seed" in sections["Checking"]
+
+
+def test_only_a_long_list_of_options_has_headings():
+    assert help_sections("run")["Options"] == ["--help"]
+    assert list(help_sections("peak")) == ["Options"]

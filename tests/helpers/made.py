@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from support import ROOT
 
 from nnbench.cli import main
-from nnbench.cli.render.table import show_results
+from nnbench.cli.render.answer import show_results
 from nnbench.results.csv_file import write_results
 
 H100 = str(ROOT / "results" / "example-h100-resnet50.csv")
@@ -60,12 +60,13 @@ def nights(series, conditions=lambda night: {}):
     return "nights"
 
 
-def run_table(rows, capsys):
+def run_table(rows, capsys, verbose=False, stderr=False):
     cases = [
         SimpleNamespace(workload="net", name=each["case"], id=each["case_id"], label=each["case"]) for each in rows
     ]
-    show_results(frame(*rows), cases)
-    return capsys.readouterr().out
+    show_results(frame(*rows), cases, verbose)
+    printed = capsys.readouterr()
+    return printed.out + printed.err * stderr
 
 
 def invoke(*arguments):

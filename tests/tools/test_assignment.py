@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from nnbench import InputError
-from nnbench.cli.render.table import show_results
+from nnbench.cli.render.answer import show_results
 from nnbench.measure.sampling import Samples
 from nnbench.results.journal import Journal
 from nnbench.results.records import HostRecord, Round, TargetRecord

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nnbench.cli.flags import WithOptions, given
+from nnbench.cli.flags import GroupedOption, WithOptions, given
 from nnbench.cli.render.text import say
 
 if TYPE_CHECKING:
@@ -15,6 +15,8 @@ set_option = click.option(
     "-s",
     "--set",
     "assignments",
+    cls=GroupedOption,
+    group="Cases",
     multiple=True,
     metavar="[OP.]KEY=V[,V...]",
     help="Override a parameter; several values make a sweep. Repeatable.",
@@ -57,9 +59,9 @@ def _show(job: "Job", finished: "Finished") -> None:
     """These modules import pandas, which the workers need not wait for."""
     from nnbench.cli import hints
     from nnbench.cli.render import junit
-    from nnbench.cli.render.table import show_results
+    from nnbench.cli.render.answer import show_results
 
-    show_results(finished.frame, job.cases)
+    show_results(finished.frame, job.cases, job.options.verbose)
     if finished.frame["median_us"].notna().any() and finished.frame["bound"].isna().all():
         hints.once("For each row's share of the roofline, run `nnbench peak` once.")
     say(f"Results: {finished.csv}")

@@ -32,12 +32,12 @@ _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 
-def model_blocks(ranking: Ranking) -> list[Block]:
+def model_blocks(ranking: Ranking, every_row: bool = True) -> list[Block]:
     blocks = [block for part in ranking.parts for block in _figures(part)]
     rows = ranking.rows[ranking.rows["input_shapes"] != ""]
     if len(rows):
         blocks.append(f"Inputs: {rows['input_shapes'].iloc[0]}. Outputs: {rows['output_shapes'].iloc[0]}.")
-    return blocks + _memory(ranking.rows) + _energy(ranking.rows)
+    return blocks + _memory(ranking.rows) + (_energy(ranking.rows) if every_row else [])
 
 
 def _figures(ranking: Ranking) -> list[Block]:
@@ -91,7 +91,7 @@ def token_blocks(rankings: Sequence[Ranking]) -> list[Block]:
     targets = list(dict.fromkeys(target for each in rates.values() for target in each))
     lines = [[*key, *(each.get(target, "") for target in targets)] for key, each in rates.items()]
     header = ["model", "step", "depth", "batch", *targets]
-    return ["", "Tokens a second:", Table(header, lines, range(2, len(header))), ""] if len(lines) > 1 else []
+    return ["Tokens a second:", Table(header, lines, range(2, len(header)))] if len(lines) > 1 else []
 
 
 def output_lines(rows: pd.DataFrame) -> list[str]:

@@ -119,12 +119,14 @@ class Progress(ProgressBar):
         self.doing(f"round {round_ + 1}: {row_name(case, target)}")
 
     def provisional(self, journal: Journal, steps_left: int) -> None:
-        from nnbench.cli.render.table import show_tables  # with pandas, which the workers need not wait for
+        from nnbench.cli.render.table import is_small, show_table, workloads_of  # the workers need not wait for pandas
         from nnbench.results.rows import table
 
         if steps_left >= _WORTH_A_PREVIEW:
             self.note("These times are provisional, since they come from the first round alone.")
-            show_tables(self._console, table(journal), self._job.cases, final=False)
+            workloads = workloads_of(table(journal), self._job.cases)
+            for workload in workloads:
+                show_table(self._console, workload, every_row=self._verbose or is_small(workloads))
 
     def tuned(self, case: Case, target: Target, winner: Winner) -> None:
         gain = f"{winner.speed_up:.2f} times as fast as the default" if winner.speed_up else "the default failed"

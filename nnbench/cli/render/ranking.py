@@ -19,7 +19,7 @@ from nnbench.results.records import COMPLETED
 
 _LEAST_NAME_WIDTH = 24
 _CELL_WIDTH = 17
-_COSTLIEST = 5
+COSTLIEST = 5
 STAR = "* marks one that is clearly the fastest."
 UNCHECKED = "? marks an unchecked time: no check could tell a right result from a wrong one."
 WEIGHTS = "A total counts each case n times."
@@ -70,11 +70,11 @@ def totalled(ranking: Ranking) -> list[Ranking]:
     return [part for part in ranking.parts if len(part.totals) and not (part.setting and len(part.cases) == 1)]
 
 
-def costliest_blocks(ranking: Ranking) -> list[Block]:
+def costliest_blocks(ranking: Ranking, most: int = COSTLIEST) -> list[Block]:
     part = ranking.leader
-    if len(rows := part.costliest) < 2:
+    if not most or len(rows := part.costliest) < 2:
         return []
-    top, target = rows[:_COSTLIEST], rows["target"].iloc[0]
+    top, target = rows[:most], rows["target"].iloc[0]
     names = [
         " ".join(word for word in name.split(" ") if word not in part.setting.split()) for name in case_labels(top)
     ]
@@ -212,14 +212,21 @@ def _remarks(ranking: Ranking) -> list[str]:
             lines.append(
                 f"{target} has the warning {' and '.join(str(warnings).split())} on {listing(case_labels(alike))}."
             )
-        if not totals.empty and target not in totals.index and is_layer(own).any():
-            own = own[is_layer(own)]
-            mean = math.exp(own["speedup"].map(math.log).mean())
-            gain = "" if math.isnan(mean) else f", at {times(mean)} the speed of {ranking.baseline} (geometric mean)"
-            lines.append(f"{target} has no total: it timed {own['median_us'].count():,} of {len(cases):,} cases{gain}.")
+        lines += no_total(ranking, str(target), ranking.baseline)
     if not totals.empty and ranking.baseline not in totals.index:
         lines.append(f"There are no speed-ups, since {ranking.baseline} timed none of these cases.")
     return lines + differing(rows, "cache") + differing(rows, "timer")
+
+
+def no_total(ranking: Ranking, target: str, rival: str) -> list[str]:
+    """Says how a target that has no total fares against the rival, on the cases that both timed."""
+    layers = ranking.rows[is_layer(ranking.rows)]
+    own, other = (layers[layers["target"] == each].set_index("number")["median_us"] for each in (target, rival))
+    if ranking.totals.empty or target in ranking.totals.index or own.empty:
+        return []
+    mean = math.exp((other / own).map(math.log).mean())
+    gain = "" if math.isnan(mean) else f", at {times(mean)} the speed of {rival} (geometric mean)"
+    return [f"{target} has no total: it timed {own.count():,} of {len(ranking.layers):,} cases{gain}."]
 
 
 def differing(rows: pd.DataFrame, key: str) -> list[str]:

@@ -1,8 +1,9 @@
-"""What the end of a run shows: the answer, the costliest layers, cases against targets, and what went wrong."""
+"""A run's table, which sets the targets side by side on each case and in total."""
 
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -15,65 +16,51 @@ from nnbench.analysis.labels import labelled
 from nnbench.analysis.load import load
 from nnbench.analysis.ranking import Ranking, rankings
 from nnbench.analysis.totals import target_names
-from nnbench.analysis.warnings import RESULT_ADVICE, shown_warnings
+from nnbench.analysis.warnings import shown_warnings
 from nnbench.cli.render import ranking as words
-from nnbench.cli.render.models import model_blocks, token_blocks
-from nnbench.cli.render.output import Block, listing
-from nnbench.cli.render.text import counted, marked_duration, printable
-from nnbench.measure.summary import ADVICE
+from nnbench.cli.render.models import energy_text
+from nnbench.cli.render.output import Block
+from nnbench.cli.render.text import marked_duration, printable
 from nnbench.problems.case import Case
-from nnbench.results.records import COMPLETED, PASSING
+from nnbench.results.records import PASSING
 
 Row = dict[Any, Any]
 Cells = dict[str, Row]
+_Line = tuple[str, str, dict[str, Text]]
+"""A title, a count if it is a case's line, and each target's cell."""
 
 _LEAST_NAME_WIDTH = 22
 _UNSTEADY = ("noisy", "drift", "contended")
-_MOST_REASONS = 20
+_FEW_CASES = 8
+_FEW_CASES_OF_ONE_OP = 30
 
 
-def show_tables(console: Console, frame: pd.DataFrame, cases: Sequence[Case], final: bool) -> list[Row]:
-    """Prints a table for each workload, and returns the rows that they show."""
+@dataclass(frozen=True)
+class Workload:
+    ranking: Ranking
+    rows: list[Row]
+    """The ranking's rows, each with its case's `title` and its target's `place`, which names a host in full."""
+
+
+def workloads_of(frame: pd.DataFrame, cases: Sequence[Case]) -> list[Workload]:
     titles = {(case.workload, case.name, case.id): printable(case.label) for case in cases}
-    rows: list[Row] = []
-    found = rankings(labelled(load(frame)), None) if len(frame) else []
-    for ranking in found:
+    workloads = []
+    for ranking in rankings(labelled(load(frame)), None) if len(frame) else ():
         own = ranking.rows.assign(place=target_names(ranking.rows), warnings=shown_warnings(ranking.rows))
-        cases_cells: dict[int, Cells] = {}
-        for row in own.astype(object).where(own.notna(), None).to_dict("records"):
+        rows = own.astype(object).where(own.notna(), None).to_dict("records")
+        for row in rows:
             row["title"] = titles[row["workload"], row["case"], row["case_id"]]
-            cases_cells.setdefault(row["number"], {})[row["target"]] = row
-            rows.append(row)
-        if final:
-            _lead(console, ranking, several=frame["workload"].nunique() > 1)
-        _show_workload(console, ranking, list(cases_cells.values()))
-        if final:
-            _explain(console, ranking)
-    _show_blocks(console, token_blocks(found) if final else ())
-    return rows
+        workloads.append(Workload(ranking, rows))
+    return workloads
 
 
-def show_results(frame: pd.DataFrame, cases: Sequence[Case]) -> None:
-    console = Console(highlight=False, markup=False, emoji=False)
-    rows = show_tables(console, frame, cases, final=True)
-    _show_warnings(console, rows)
-    _show_reasons(console, "Notes", [row for row in rows if row["status"] == "ok" and row["message"]])
-    _show_reasons(console, "Unsupported", [row for row in rows if row["status"] == "unsupported"])
-    _show_reasons(console, "Unchecked", [row for row in rows if row["status"] == "unchecked"])
-    _show_reasons(console, "Failed", [row for row in rows if row["status"] not in (*PASSING, *COMPLETED)])
-    statuses = Counter(row["status"] for row in rows).most_common()
-    doubts = Counter(name for row in rows if row["status"] == "ok" for name in row["result_warnings"].split())
-    tally = ", ".join(f"{n:,} {status}" for status, n in statuses)
-    warned = ", ".join(f"{n:,} {name}" for name, n in doubts.items())
-    console.print(f"{counted(len(rows), 'row')}: {tally}" + (f"; of those that are ok, {warned}" if warned else ""))
+def is_small(workloads: list[Workload]) -> bool:
+    """Whether the rows themselves are the answer, as they are for a few cases or a sweep of one op."""
+    ops = [op for each in workloads for op in each.ranking.cases["op"]]
+    return len(ops) <= (_FEW_CASES if len(set(ops)) > 1 else _FEW_CASES_OF_ONE_OP)
 
 
-def _lead(console: Console, ranking: Ranking, several: bool) -> None:
-    console.print(printable(f"{ranking.workload}: " * several + words.answer(ranking)), style="bold")
-    _show_blocks(console, [*model_blocks(ranking), *words.costliest_blocks(ranking)])
-
-
-def _show_blocks(console: Console, blocks: Sequence[Block]) -> None:
+def show_blocks(console: Console, blocks: Sequence[Block]) -> None:
     for block in blocks:
         if isinstance(block, str):
             console.print(printable(block))
@@ -92,42 +79,88 @@ def _table() -> Table:
     return Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
 
 
-def _show_workload(console: Console, ranking: Ranking, cases: list[Cells]) -> None:
-    targets = list(dict.fromkeys(target for cells in sorted(cases, key=len, reverse=True) for target in cells))
-    body = [(_any(cells)["title"], str(_any(cells)["count"]), _cells(cells)) for cells in cases]
-    for part in words.totalled(ranking):
-        totals = {str(name): _marked(each, name == part.starred) for name, each in part.totals.to_dict("index").items()}
-        body.append((printable(words.total_name(part)), "", totals))
-    for page in _pages(targets, [cells for _, _, cells in body], console.width):
+def show_table(console: Console, workload: Workload, every_row: bool) -> None:
+    """Without `every_row`, the fastest target comes first, and its rows are counted by status and not listed."""
+    ranking, cases = workload.ranking, dict[int, Cells]()
+    for row in workload.rows:
+        cases.setdefault(row["number"], {})[row["target"]] = row
+    targets = [target for cells in sorted(cases.values(), key=len, reverse=True) for target in cells]
+    if every_row:
+        listed = [(_any(cells)["title"], str(_any(cells)["count"]), _cells(cells)) for cells in cases.values()]
+        lines = listed + _totals(ranking)
+    else:
+        targets = [*ranking.leader.totals.index, *targets]
+        lines = _totals(ranking) + _energies(ranking) + _statuses(workload.rows)
+    for page in _pages(list(dict.fromkeys(targets)), [cells for _, _, cells in lines], console.width):
         table = _table()
         table.add_column(Text(printable(ranking.workload)), overflow="fold")
-        table.add_column("n", justify="right", no_wrap=True)
+        if every_row:
+            table.add_column("n", justify="right", no_wrap=True)
         for target, width in page.items():
             table.add_column(Text(printable(target)), justify="right", overflow="fold", width=width)
-        for at, (title, count, cells) in enumerate(body):
-            if at == len(cases):
+        for at, (title, count, cells) in enumerate(lines):
+            if every_row and at == len(cases):
                 table.add_row()
-            texts = (cells.get(target, Text()) for target in page)
-            table.add_row(Text(title), count, *texts, style="" if count else "bold")
+            if every_row or cells.keys() & page.keys():
+                texts = (cells.get(target, Text()) for target in page)
+                table.add_row(Text(title), *[count] * every_row, *texts, style="bold" * (every_row and not count))
         console.print(table)
         console.print()
 
 
-def _explain(console: Console, ranking: Ranking) -> None:
+def _totals(ranking: Ranking) -> list[_Line]:
+    lines = []
+    for part in words.totalled(ranking):
+        totals = {str(name): _marked(each, name == part.starred) for name, each in part.totals.to_dict("index").items()}
+        lines.append((printable(words.total_name(part)), "", totals))
+    return lines
+
+
+def _energies(ranking: Ranking) -> list[_Line]:
+    lines = []
+    for part in words.totalled(ranking):
+        rows = part.rows[part.rows["counted"] & part.rows["target"].isin(part.totals.index)]
+        sums = (rows["energy_j"] * rows["count"]).groupby(rows["target"]).agg(lambda own: own.sum(skipna=False))
+        cells = {str(target): _padded(energy_text(joules)) for target, joules in sums.dropna().items()}
+        lines.append((printable(f"energy {part.setting}".rstrip()), "", cells))
+    return lines
+
+
+def _statuses(rows: list[Row]) -> list[_Line]:
+    counts: dict[str, Counter[str]] = {"ok": Counter()}
+    for row in rows:
+        status = "fragile" if row["status"] == "ok" and not row["correct"] else row["status"]
+        counts.setdefault(status, Counter())[row["target"]] += 1
+    return [
+        (f"rows {status}", "", {target: _padded(f"{n:,}", _style(status)) for target, n in own.items()})
+        for status, own in counts.items()
+    ]
+
+
+def legend(ranking: Ranking, every_row: bool) -> str:
+    """Explains the marks that the table has, and what its totals cover."""
     rows, parts = ranking.rows, [part for part in ranking.parts if len(part.totals)]
+    listed = rows if every_row else rows[:0]
     marks = {
         "These are median times.": parts,
-        words.STAR: rows["clearly_fastest"].any() or any(part.starred for part in parts),
-        "~ marks an unsteady one.": rows["warnings"].str.contains("|".join(_UNSTEADY)).any(),
-        "! marks a result that is in doubt.": rows["result_warnings"][rows["status"] == "ok"].any(),
+        words.STAR: listed["clearly_fastest"].any() or any(part.starred for part in parts),
+        "~ marks an unsteady one.": listed["warnings"].str.contains("|".join(_UNSTEADY)).any(),
+        "! marks a result that is in doubt.": listed["result_warnings"][listed["status"] == "ok"].any(),
         words.UNCHECKED: words.has_unchecked_time(ranking),
         words.WEIGHTS: parts and (rows["count"] > 1).any(),
     }
     lines = [text for text, shown in marks.items() if shown]
     lines += words.for_each_setting(ranking, lambda part: _covered(part) + words.about_the_model(part))
-    lines += words.differing(rows, "cache")
-    if lines:
-        console.print(printable(" ".join(lines + words.excluded_settings(ranking))))
+    if not every_row:
+        lines += words.for_each_setting(ranking, _partly_timed)
+    return " ".join(lines + words.differing(rows, "cache") + words.excluded_settings(ranking))
+
+
+def _partly_timed(ranking: Ranking) -> list[str]:
+    """A target with too few times for a total would otherwise show none, as a kernel for one of a network's ops."""
+    rows, totals = ranking.rows, ranking.totals
+    timed = rows["target"][rows["median_us"].notna()].unique() if len(totals) else ()
+    return [line for target in timed for line in words.no_total(ranking, target, ranking.leading_target)]
 
 
 def _covered(ranking: Ranking) -> list[str]:
@@ -147,16 +180,24 @@ def _cells(cells: Cells) -> dict[str, Text]:
             unsteady = any(warning in _UNSTEADY for warning in (row["warnings"] or "").split())
             text = Text("~" if unsteady else "") + _marked(row, row["clearly_fastest"])
         else:
-            text = Text(row["status"], "" if row["status"] in PASSING else "bold red")
+            text = Text(row["status"], _style(row["status"]))
         texts[target] = Text.assemble(doubt, text)
     return texts
 
 
+def _style(status: str) -> str:
+    return "" if status in PASSING else "bold red"
+
+
 def _marked(row: Row, fastest: bool) -> Text:
     time = marked_duration(row["median_us"], row["status"])
-    # The space that keeps the others in line is a no-break one, or rich would trim it.
-    pad = "\xa0".encode(sys.stdout.encoding or "utf-8", "ignore").decode(sys.stdout.encoding or "utf-8")
-    return Text(time + "*", "bold green") if fastest else Text(time + pad)
+    return Text(time + "*", "bold green") if fastest else _padded(time)
+
+
+def _padded(text: str, style: str = "") -> Text:
+    """Leaves room for a star, with a no-break space since rich would trim another."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return Text(text + "\xa0".encode(encoding, "ignore").decode(encoding), style)
 
 
 def _pages(targets: list[str], body: list[dict[str, Text]], columns: int) -> list[dict[str, int]]:
@@ -168,25 +209,3 @@ def _pages(targets: list[str], body: list[dict[str, Text]], columns: int) -> lis
             pages.append({})
         pages[-1][target] = width
     return pages
-
-
-def _show_warnings(console: Console, rows: list[Row]) -> None:
-    errors = Console(stderr=True, highlight=False, markup=False, emoji=False, width=console.width)
-    for warning, advice in (RESULT_ADVICE | ADVICE).items():
-        if places := [row["place"] for row in rows if warning in (row["warnings"] or "").split()]:
-            where = printable(listing(list(dict.fromkeys(places)), 3))
-            errors.print(f"{warning} ({counted(len(places), 'row')} on {where}): {advice}")
-
-
-def _show_reasons(console: Console, title: str, rows: list[Row]) -> None:
-    alike: dict[tuple[str, str, str], list[Row]] = {}
-    for row in rows:
-        alike.setdefault((printable(row["place"]), row["status"], row["message"]), []).append(row)
-    if alike:
-        console.print(f"{title}:")
-    for (target, status, message), group in list(alike.items())[:_MOST_REASONS]:
-        more = f" and {len(group) - 1} more" if len(group) > 1 else ""
-        said = printable(message if status == "ok" else f"{status}: {message}")
-        console.print(f"  {group[0]['title']}{more} on {target}: {said}", soft_wrap=True)
-    if len(alike) > _MOST_REASONS:
-        console.print(f"  and {len(alike) - _MOST_REASONS} more, in the CSV's message column")

@@ -42,7 +42,6 @@ _SUMMARIES = (
     _Detail(failures=6, remarks=1),
     _Detail(failures=6, remarks=1, advice=False),
     _Detail(costliest=3, failures=4, remarks=1, advice=False),
-    _Detail(costliest=3, failures=2, remarks=1, advice=False),
 )
 
 
@@ -64,7 +63,7 @@ def show_results(frame: pd.DataFrame, cases: Sequence[Case], verbose: bool = Fal
 def _details(workloads: list[Workload]) -> list[_Detail]:
     if is_small(workloads):
         return [_EVERYTHING, replace(_EVERYTHING, costliest=0)]
-    return [*_SUMMARIES, *[replace(_SUMMARIES[-2], costliest=0)] * (len(workloads) > 1)]
+    return [*_SUMMARIES, *[replace(_SUMMARIES[-1], costliest=0)] * (len(workloads) > 1)]
 
 
 def _show(console: Console, errors: Console, workloads: list[Workload], noise: str, detail: _Detail) -> None:

@@ -2,7 +2,7 @@
 
 import pytest
 from browsing import drawn, table, traces
-from made import file, row
+from made import file, invoke, row
 
 pytestmark = pytest.mark.slow
 
@@ -41,3 +41,41 @@ def test_the_roofline_does_not_contradict_itself(opened):
     assert rows[0]["of roofline"] == "125% †"
     assert "less arithmetic" in page.get_attribute("#row-table abbr", "title")
     assert "† A row can pass 100% of the roofline" in page.inner_text("#rows")
+
+
+def test_a_shorter_report_in_place_of_a_longer_one_shows_its_rows(opened):
+    page = opened(file("a.csv", *(row(f"layer{number}", 10) for number in range(60))))
+    page.click("#row-table >> text=Next")
+    assert page.inner_text("#row-table .shown") == "26 to 50 of 60"
+    invoke("report", file("b.csv", row("a", 10), row("b", 20)), "-o", "report.html")
+    page.reload()
+    assert [each["case"] for each in table(drawn(page), "row-table")] == ["a", "b"]
+
+
+def test_a_choice_keeps_its_meaning_when_the_report_is_written_anew(opened):
+    page = opened(file("a.csv", *(row("a", 10, workload=name) for name in ("one", "two"))))
+    page.select_option("#workload", "two")
+    invoke(
+        "report", file("b.csv", *(row("a", 10, workload=name) for name in ("new", "one", "two"))), "-o", "report.html"
+    )
+    drawn(page).reload()
+    assert drawn(page).input_value("#workload") == "two"
+
+
+def test_the_filter_tells_a_word_from_a_longer_one(opened):
+    kinds = {"conv1": "float16", "conv10": "bfloat16", "deconv_3x3": "int8", "a+b(c)": "uint8"}
+    page = opened(file("a.csv", *(row(case, 10, **CONV | {"op": "", "dtype": kind}) for case, kind in kinds.items())))
+    wanted = {
+        "float16": ["conv1"],
+        "int8": ["deconv_3x3"],
+        "conv1": ["conv1"],
+        "conv": ["conv1", "conv10"],
+        "3x3 9x7": ["deconv_3x3"],
+        " BFL ": ["conv10"],
+        "+b(": ["a+b(c)"],
+        "loat16": [],
+        "[\\": [],
+    }
+    for words, cases in wanted.items():
+        page.fill("#row-table input", words)
+        assert [each["case"] for each in table(page, "row-table")] == cases, words

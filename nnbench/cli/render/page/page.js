@@ -93,7 +93,7 @@ function showRows(rows) {
 
 data.workloads.forEach(unpack);
 offer("workload", data.workloads.map((workload) => workload.name));
-for (const id of ["measure", "sweep-measure"]) control(id).selectedIndex = state[id] ?? 0;
+for (const id of ["measure", "sweep-measure"]) control(id).value = state[id] ?? control(id).options[0].value;
 whenChosen("workload", ["setting", "order", "layer-page", "sweep", "sweep-target", "best-table"], showWorkload);
 whenChosen("setting", ["layer-page"], () => {
   offerSetting();

@@ -4,6 +4,16 @@ const ROWS_A_PAGE = 25;
 const collator = new Intl.Collator("en", { numeric: true });
 const absent = (value) => (value ?? "") === "";
 
+// A word matches neither the tail of a longer one, as float16 is of bfloat16, nor its head. One that is nowhere whole is
+// still being typed, and then a head will do.
+function wordPattern(word, rows) {
+  const kindOf = (character) => ["\\p{L}", "\\d"].find((kind) => new RegExp(kind, "u").test(character));
+  const [first, last] = [word[0], word.at(-1)].map(kindOf);
+  const head = (first ? `(?<!${first})` : "") + word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  const whole = new RegExp(head + (last ? `(?!${last})` : ""), "u");
+  return rows.some((row) => whole.test(row.words)) ? whole : new RegExp(head, "u");
+}
+
 // A column has a `key` and a `title`. A figure has a `format`, long text is `prose`, and `cell` makes an element.
 // `tone` gives a row's class.
 function showTable(id, rows, offered, { example = "", tone = () => "" } = {}) {
@@ -39,11 +49,12 @@ function showTable(id, rows, offered, { example = "", tone = () => "" } = {}) {
 
   function select() {
     const { key, sign } = view;
-    const words = view.filter.toLowerCase().split(/\s+/);
-    matching = rows.filter((row) => {
-      row.words ??= texts.map((each) => row[each] ?? "").join(" ").toLowerCase();
-      return words.every((word) => row.words.includes(word));
-    });
+    const words = view.filter.toLowerCase().match(/\S+/g) ?? [];
+    if (words.length) for (const row of rows) row.words ??= texts.map((each) => row[each] ?? "").join(" ").toLowerCase();
+    const patterns = words.map((word) => wordPattern(word, rows));
+    matching = rows.filter((row) => patterns.every((pattern) => pattern.test(row.words)));
+    // The view may have been kept from a longer report that had this address.
+    if (view.start >= matching.length) view.start = 0;
     const order = texts.includes(key) ? collator.compare : (a, b) => a - b;
     if (key) matching.sort((a, b) => absent(a[key]) - absent(b[key]) || sign * order(a[key], b[key]));
     columns.forEach((column, at) => {

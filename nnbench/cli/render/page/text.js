@@ -35,6 +35,7 @@ function records(columns) {
 }
 
 // What the reader has chosen is kept with the page's entry in the browser's history, so that Back finds it again.
+// Choices go by name, since the file may have been written anew by then.
 const state = { ...history.state };
 const keepState = () => history.replaceState(state, "");
 addEventListener("popstate", keepState);
@@ -46,8 +47,8 @@ function remember(key, value) {
 
 function offer(id, names, usual = 0) {
   const select = control(id);
-  select.replaceChildren(...names.map((name) => new Option(name)));
-  select.selectedIndex = state[id] < names.length ? state[id] : Math.max(usual, 0);
+  select.replaceChildren(...names.map((name) => new Option(name, name)));
+  select.selectedIndex = names.includes(state[id]) ? names.indexOf(state[id]) : Math.max(usual, 0);
   select.closest("label").hidden = names.length < 2;
 }
 
@@ -55,7 +56,7 @@ function offer(id, names, usual = 0) {
 function whenChosen(id, dependents, action) {
   control(id).onchange = () => {
     for (const other of dependents) delete state[other];
-    remember(id, control(id).selectedIndex);
+    remember(id, control(id).value);
     action();
   };
 }

@@ -1,6 +1,7 @@
 """What a report's scripts draw, in the plain types of JSON."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,13 +11,15 @@ import pandas as pd
 from nnbench.analysis import labels
 from nnbench.analysis.changes import Changes
 from nnbench.analysis.history import History
+from nnbench.analysis.history.runs import TOTAL
 from nnbench.analysis.load import is_timed
 from nnbench.analysis.ranking import Ranking
 from nnbench.analysis.shapes import shapes_of
-from nnbench.analysis.verdicts import VERDICTS
+from nnbench.analysis.totals import is_layer
+from nnbench.analysis.verdicts import VERDICTS, states
 from nnbench.analysis.warnings import shown_warnings
 from nnbench.measure import meters
-from nnbench.results.records import PASSING
+from nnbench.results.records import COMPLETED
 from nnbench.support import schema
 from nnbench.support.columns import REAL, columns_of
 
@@ -37,6 +40,8 @@ _DESCRIBED = ["op", "dtype", "layout", "batch", "count"]
 _JUDGED = ["workload", "case", "op", "shape", "dtype", "target", "verdict", "before_us", "after_us", "ratio"]
 _JUDGED += ["ratio_low", "ratio_high", "note", "before_status", "after_status"]
 _DATED = ["series", "run", "verdict", "stands", "before_us", "after_us", "ratio", "differences", "note"]
+_FOLLOWED = ["workload", "op", "target", "noise", "status", "run", "latest_us", "untimed"]
+_NOT_TIMED = "not timed"
 _RUN = ["source", "run_id", "started", "nnbench_version", "config", "cache", "threads", "seed", "label"]
 
 
@@ -63,31 +68,67 @@ def chart_data(ranking: Ranking) -> dict[str, Any]:
     }
 
 
+def winner_first(ranking: Ranking) -> list[str]:
+    """Returns the targets in the order of a table's columns, of which a phone shows only the first few."""
+    winner = ranking.leader.winner
+    return sorted(ranking.rows["target"].unique(), key=lambda target: target != winner)
+
+
+def why_no_total(ranking: Ranking, target: str) -> str:
+    """Returns what became of the layers that the target did not time, such as `unsupported` or `2 wrong, 1 not run`."""
+    rows, layers = ranking.rows, len(ranking.layers)
+    own = rows[(rows["target"] == target) & is_layer(rows)]
+    counts = Counter(own["status"][own["median_us"].isna()].replace("ok", _NOT_TIMED))
+    counts += Counter({"not run": layers - len(own)})
+    return ", ".join(word if count == layers else f"{count:,} {word}" for word, count in counts.most_common())
+
+
 def verdict_data(changes: Changes, rows: pd.DataFrame, names: Sequence[str]) -> dict[str, list[Any]]:
-    """The most pressing come first. `rows` are those of both runs, and `names` has one for each of the changes."""
+    """The most pressing come first, and new rows last, since they have nothing to compare.
+
+    `rows` are those of both runs, and `names` has one for each of the changes.
+    """
     cases = rows.drop_duplicates("case_id")
     described = cases.assign(shape=shapes_of(cases)).set_index("case_id").filter(["op", "shape", "dtype"])
     table = changes.rows.assign(case=names).join(described, on="case_id")
-    table = table.assign(rank=table["verdict"].map(VERDICTS.index), size=-np.abs(np.log(table["ratio"].astype(float))))
+    order = sorted(VERDICTS, key=lambda verdict: verdict == "added")
+    table = table.assign(rank=table["verdict"].map(order.index), size=-np.abs(np.log(table["ratio"].astype(float))))
     return _columns(table.sort_values(["rank", "size"]), _JUDGED)
 
 
 def timeline_data(found: History) -> dict[str, Any]:
     rows, series = found.runs.rows, found.series
     grid = rows.pivot(index="series", columns="run", values="median_us")
-    failed = rows[~rows["status"].isin(PASSING)].groupby("series")[["run", "status"]]
-    failures = {number: own.to_numpy().tolist() for number, own in failed}
     runs = rows.drop_duplicates("run")
     return {
         "runs": _columns(runs, ["source", "started", "label"]),
-        "series": _columns(series, ["workload", "op", "target", "noise", "status"])
-        | {
-            "case": labels.case_labels(series),
-            "times": [json_values(times) for _, times in grid.iterrows()],
-            "failures": [failures.get(number, []) for number in series.index],
-        },
+        "series": _columns(_with_latest(series), _FOLLOWED)
+        | {"case": labels.case_labels(series), "times": [json_values(times) for _, times in grid.iterrows()]},
         "changes": _columns(found.changes, _DATED),
+        "failures": _columns(_failures(rows), ["series", "run", "runs", "status", "message"]),
     }
+
+
+def _with_latest(series: pd.DataFrame) -> pd.DataFrame:
+    """Adds `latest_us`, the time as the row stands now, or else `untimed`, the word for why it has none."""
+    state, ended = states(series), series["ended"]
+    timed = state.isin(COMPLETED) & series["median_us"].notna() & ~ended
+    word = state.replace("ok", _NOT_TIMED).mask(ended, "removed").mask(ended & (series["case_id"] == TOTAL), "no total")
+    return series.assign(latest_us=series["median_us"].where(timed), untimed=word.mask(timed, ""))
+
+
+def _failures(rows: pd.DataFrame) -> pd.DataFrame:
+    """Returns a row for each stretch of `runs` in which a series failed in one way, however short it is.
+
+    `unsupported` is a failure once the series has run.
+    """
+    state, series = states(rows), rows["series"]
+    stretch = (state != state.groupby(series).shift()).groupby(series).cumsum()
+    has_run = rows["status"].isin(COMPLETED).groupby(series).cummax()
+    failed = rows.assign(status=state, stretch=stretch)[(state != "ok") & ((state != "unsupported") | has_run)]
+    stretches = failed.groupby(["series", "stretch"])
+    first = stretches[["run", "status", "message"]].first()
+    return first.assign(runs=stretches["run"].agg(list)).reset_index()
 
 
 def _columns(rows: pd.DataFrame, keys: Sequence[str]) -> dict[str, list[Any]]:

@@ -22,9 +22,26 @@ def texts(page, selector):
 
 
 def table(page, name):
-    header = texts(page, f"#{name} th")
-    lines = page.locator(f"#{name} tbody tr").all()
-    return [dict(zip(header, line.locator("td").all_text_contents(), strict=True)) for line in lines]
+    """Returns each row's cells by their headings, and as `notes` the lines that stand under it."""
+    header, rows = texts(page, f"#{name} th"), []
+    for line in page.locator(f"#{name} tbody tr").all():
+        if notes := texts(line, ".message"):
+            rows[-1]["notes"] = notes
+        else:
+            rows.append(dict(zip(header, texts(line, "td"), strict=True)) | {"notes": []})
+    return rows
+
+
+def in_sight(locator):
+    """Whether the element can be read without scrolling sideways."""
+    return locator.evaluate(
+        """(each) => {
+          const range = document.createRange();
+          range.selectNodeContents(each);
+          const [own, frame] = [range, each.closest(".scrolls, section")].map((box) => box.getBoundingClientRect());
+          return own.width > 0 && own.left >= frame.left - 1 && own.right <= frame.right + 1;
+        }"""
+    )
 
 
 def boxes(page, selector):

@@ -33,6 +33,8 @@ def history_blocks(history: History) -> list[Block]:
             blocks.append(f"{verdict} ({listing(list(alike), 3)}): {str(note)[:LONGEST_NOTE]}")
     if len(changes) > MOST_ROWS:
         blocks.append(f"The latest {MOST_ROWS} of {len(changes):,} changes are shown; -o FILE.csv has them all.")
+    if count := history.passing_failures:
+        blocks.append(f"{counted(count, 'failure')} lasted for one run only; -o FILE.html shows where.")
     return [*blocks, *remarks(history)]
 
 
@@ -65,8 +67,6 @@ def summary(history: History) -> list[str]:
 
 def remarks(history: History) -> list[str]:
     series, lines = history.series, list(history.runs.notes)
-    if count := history.passing_failures:
-        lines.append(f"{counted(count, 'failure')} lasted for one run only; -o FILE.html shows where.")
     if series["noise"].isna().all():
         return [*lines, "No lasting change in time could have been found, since no row was timed in three runs."]
     for target, own in series[series["noise"].notna()].groupby("target", sort=False):

@@ -3,8 +3,8 @@
 from itertools import combinations, product
 
 import pytest
-from browsing import MARKUP, SCRIPT, boxes, drawn, table, texts, traces
-from made import H100, file, row
+from browsing import MARKUP, SCRIPT, boxes, drawn, in_sight, table, texts, traces
+from made import H100, MISSING, file, row
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +29,7 @@ def test_the_h100_example(opened):
     ]
     assert "Each total covers 43 cases, run 122 times in all, in float32." in texts(page, ".answer p")
     assert "speed-up over torch" in texts(page, ".answer th")
+    assert page.text_content(".answer th.share") == "time (shorter is faster)"
     assert "over torch" in page.inner_text("#speedups .caption")
     assert page.locator("#layers .point").count() == 4 * 15
     assert "the measured ceilings" in page.inner_text("#roofline p")
@@ -61,10 +62,12 @@ def test_names_stay_text_and_every_chart_has_the_right_values(opened):
     assert page.locator(".chart text a").count() == 0
     label = {390: "<a href=…/a> &lt; %{x}", 1280: MARKUP}[page.viewport_size["width"]]
     assert label in texts(page, "#layers .ytick")
-    assert texts(page, "#failures td") == ["net", MARKUP, f"opencl @{MARKUP}", "wrong", "", SCRIPT]
+    assert texts(page, ".failure :is(b, .bad, .message)") == [f"net: {MARKUP}", f"opencl @{MARKUP}", "wrong", SCRIPT]
+    assert [SCRIPT] in [each["notes"][-1:] for each in table(page, "row-table")]
+    assert f"opencl @{MARKUP} has no time for {MARKUP} (wrong)" in page.text_content("#layers .caption")
     assert texts(page, "#layers .legend button") == ["opencl @here", f"opencl @{MARKUP}"]
     assert traces(page, "layers", "x") == [[[180, 70, 8, 4, 2]], [[60]]]
-    assert [each[f"opencl @{MARKUP}"] for each in table(page, "speedups")][:2] == ["3.00x", "✗"]
+    assert [each[f"opencl @{MARKUP}"] for each in table(page, "speedups")][:2] == ["3.00x", "wrong"]
     assert traces(page, "roofline", "x", "y")[::2] == [[[4], [40]], [[1, 2, 8], [50, 100, 100]]]
     assert traces(page, "sweeps", "x", "y")[0] == [[4, 8, 16], [2, 4, 8]]
     page.select_option("#workload", index=1)
@@ -82,6 +85,68 @@ def test_a_sweep_shows_its_best_setting_and_draws_them_all(opened):
     assert [each["best setting"] for each in table(page, "best-table")] == ["dtype=int8 batch=2 layout=NHWC"]
     assert len({trace["color"] for (trace,) in traces(page, "sweeps", "marker")}) == 8
     assert page.locator(".answer tr").count() == 1 + 8
+
+
+def test_the_remarks_of_a_large_sweep_are_folded(opened):
+    points = enumerate(product(("float32", "float16", "int8", "uint8"), ("NCHW", "NHWC")))
+    rows = [row("conv", 10 + at, case_id=f"c{at}", dtype=dtype, layout=layout) for at, (dtype, layout) in points]
+    page = opened(file("a.csv", *rows, *(each | {"backend": "gles"} for each in rows)))
+    remark = page.get_by_text("dtype=int8 layout=NHWC: With the best backend")
+    assert not remark.is_visible()
+    page.click(".answer summary")
+    assert remark.is_visible()
+
+
+def test_the_answer_says_that_a_run_was_noisy(opened):
+    page = opened(file("a.csv", row("a", 10, warnings="noisy"), row("b", 20), row("a", 10, workload="calm")))
+    noisy, calm = texts(page, ".answer")
+    assert "1 of 2 timed rows is noisy" in noisy
+    assert "noisy" not in calm
+    page.click("header >> text=warnings: noisy")
+    assert "Stop other work" in page.inner_text(":target")
+
+
+def swept(outcomes):
+    """Two layers in two types. `outcomes` has each backend's times or statuses in float16."""
+    return [
+        row(case, time, case_id=f"c{case}{dtype}", dtype=dtype, backend=backend)
+        for backend, half in outcomes.items()
+        for dtype, times in (("float32", (100, 100)), ("float16", half))
+        for case, time in zip("ab", times, strict=True)
+        if time != MISSING
+    ]
+
+
+def test_a_sweep_says_why_a_time_is_missing(opened):
+    outcomes = {"opencl": (50, 40), "gles": ("unsupported",) * 2, "vulkan": ("wrong", 9), "torch": (MISSING, None)}
+    page = opened(file("a.csv", *swept(outcomes)))
+    assert texts(page, ".answer tr:last-child td")[:5] == [
+        *("dtype=float16", "90.0 us", "unsupported", "1 wrong", "1 not timed, 1 not run")
+    ]
+    assert [[each[backend] for backend in outcomes] for each in table(page, "speedups")] == [
+        ["1.00x", "unsupported", "wrong", "not run"],
+        ["1.00x", "unsupported", "4.44x", "not timed"],
+    ]
+    assert page.inner_text("#layers .caption").endswith(
+        "gles has no time for any of these (unsupported). vulkan has no time for a (wrong). "
+        "torch has no time for a (not run) or b (not timed)."
+    )
+    assert "vulkan has no time for dtype=float16 (wrong)." in page.inner_text("#sweeps .caption")
+
+
+def test_a_time_with_no_baseline_is_shown_as_it_is(opened):
+    rows = row("a", "crashed"), row("b", 40), row("a", 5, backend="gles"), row("b", 4, backend="gles")
+    page = opened(file("a.csv", *rows), "--baseline", "opencl")
+    shown = [(each["opencl"], each["gles"]) for each in table(page, "speedups")]
+    assert shown == [("crashed", "5 us"), ("1.00x", "10.00x")]
+    assert "Where opencl has no time" in page.inner_text("#speedups .caption")
+
+
+def test_the_winner_is_in_sight_among_many_backends(opened):
+    outcomes = dict.fromkeys(("opencl", "vulkan", "gles", "torch", "numpy", "openvino"), (50, 50))
+    page = opened(file("a.csv", *swept(outcomes | {"onnxruntime": (5, 5)})))
+    for selector in (".answer .winner", ".answer th >> text=onnxruntime", "#speedups th >> text=onnxruntime"):
+        assert in_sight(page.locator(selector)), selector
 
 
 def test_charts_survive_resizing(opened):

@@ -1,8 +1,10 @@
 """The report's tables and controls."""
 
 import pytest
-from browsing import drawn, table, traces
-from made import file, invoke, row
+from browsing import boxes, drawn, in_sight, table, traces
+from made import H100, file, invoke, row
+
+import nnbench
 
 pytestmark = pytest.mark.slow
 
@@ -37,10 +39,35 @@ def test_the_roofline_does_not_contradict_itself(opened):
     fast = {"bound": "compute", "roofline_share": 1.25, "variant": "winograd", "warnings": "noisy launch_bound"}
     page = opened(file("a.csv", row("a", 10, **fast), row("b", 2, bound="launch", warnings="launch_bound")))
     rows = table(page, "row-table")
-    assert [each["warnings"] for each in rows] == ["noisy", "launch_bound"]
+    warnings = [each.get("warnings") or each["notes"][0].removeprefix("warnings: ") for each in rows]
+    assert warnings == ["noisy", "launch_bound"]
     assert rows[0]["of roofline"] == "125% †"
     assert "less arithmetic" in page.get_attribute("#row-table abbr", "title")
     assert "† A row can pass 100% of the roofline" in page.inner_text("#rows")
+
+
+def test_reasons_and_warnings_are_in_sight(opened):
+    name, reason = "a_long_name_" * 8, "412 of 200,704 values are outside the tolerance. " * 3 + "x" * 200
+    wide = CONV | {"variant": "implicit_gemm " * 5, "gflops": 40.0, "gb_per_s": 10.0}
+    before = file("a.csv", row(name, 5, **wide), row("b", 5, **wide))
+    after = file("b.csv", row(name, "wrong", message=reason, **wide), row("b", 5, warnings="drift", **wide))
+    page = opened(before, after)
+    for width in (page.viewport_size["width"], 390, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        for section in ("#verdict-table", "#failures", "#row-table"):
+            assert in_sight(drawn(page).locator(section).get_by_text(reason)), (section, width)
+        for text in ("wrong", "drift"):
+            assert in_sight(page.locator("#row-table").get_by_text(text)), (text, width)
+
+
+def test_names_and_reasons_stay_put_while_a_table_scrolls(opened):
+    rows = nnbench.read_results(H100).assign(message="a remark")
+    page = opened(file("a.csv", *rows.to_dict("records")))
+    pinned = "#row-table :is(th:first-child, td:first-child > div)"
+    before = [each["left"] for each in boxes(page, pinned)]
+    assert page.locator("#row-table .scrolls").evaluate("(each) => (each.scrollLeft = 9999, each.scrollLeft)") > 100
+    assert [each["left"] for each in boxes(page, pinned)] == pytest.approx(before, abs=1)
+    assert len(before) >= 1 + 2 * 25
 
 
 def test_a_shorter_report_in_place_of_a_longer_one_shows_its_rows(opened):

@@ -12,10 +12,10 @@ from plotly.offline import get_plotlyjs
 from nnbench.analysis import page_data
 from nnbench.analysis.gate import ON_REGRESSION, Gate
 from nnbench.analysis.labels import case_labels
-from nnbench.analysis.ranking import rankings
+from nnbench.analysis.ranking import Ranking, rankings
 from nnbench.analysis.report import Report
 from nnbench.analysis.shapes import shapes_of
-from nnbench.analysis.warnings import RESULT_ADVICE, shown_warnings
+from nnbench.analysis.warnings import RESULT_ADVICE, noise_note, shown_warnings
 from nnbench.cli.render import changes as change_words
 from nnbench.cli.render import history as history_words
 from nnbench.cli.render import ranking as words
@@ -28,6 +28,7 @@ from nnbench.results.records import PASSING
 from nnbench.version import __version__
 
 _MOST_FAILURES = 50
+_MOST_REMARKS = 6
 _COLOURS = ("#3b78f0", "#ea7a17", "#0f9d74", "#9353d3", "#c9a100", "#d6478f", "#17a2c4", "#a8734f", "#7c8aa0")
 
 
@@ -39,6 +40,7 @@ def render(report: Report, baseline: str | None, gate: Gate | None = None) -> st
         trim_blocks=True,
     )
     pages.filters |= {"duration": marked_duration, "times": words.times, "counted": counted, "whole": _whole}
+    pages.filters |= {"winner_first": page_data.winner_first, "why_no_total": page_data.why_no_total}
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     rows, changes, history = report.rows, report.changes, report.history
     every = pd.concat([*report.sides, rows], ignore_index=True).drop_duplicates(["source", "line"])
@@ -67,6 +69,8 @@ def render(report: Report, baseline: str | None, gate: Gate | None = None) -> st
         workloads=workloads,
         words=words,
         model_blocks=model_blocks,
+        noise_note=noise_note,
+        remarks=_remarks,
         colours=colours,
         failures=_failures(rows),
         most_failures=_MOST_FAILURES,
@@ -79,6 +83,13 @@ def render(report: Report, baseline: str | None, gate: Gate | None = None) -> st
         data=data,
         plotly=get_plotlyjs(),
     )
+
+
+def _remarks(ranking: Ranking) -> tuple[list[str], list[str]]:
+    """Returns the remarks to show, and those to fold away. A sweep can have several for each of its settings."""
+    lines, settings = words.remarks(ranking), tuple(f"{part.setting}: " for part in ranking.settings)
+    folded = [line for line in lines if line.startswith(settings)] if len(lines) > _MOST_REMARKS else []
+    return [line for line in lines if line not in folded], folded
 
 
 def _failures(rows: pd.DataFrame) -> list[dict[Any, Any]]:

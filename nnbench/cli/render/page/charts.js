@@ -36,9 +36,25 @@ function intervals(rows, weight = () => 1) {
   };
 }
 
+const chosenSetting = (workload) => workload.settings[control("setting").selectedIndex];
+const whyUntimed = (row) => (!row ? "not run" : row.status === "ok" ? "not timed" : row.status);
+
+// Says why a chart lacks the bars or points that it lacks. `name` takes a case's number.
+function gaps(targets, numbers, name) {
+  return targets.flatMap(([target, byCase]) => {
+    const untimed = numbers.filter((number) => !byCase.get(number)?.median_us);
+    const why = (number) => whyUntimed(byCase.get(number));
+    const parts = [...new Set(untimed.map(why))].map((reason) => {
+      const own = untimed.filter((number) => why(number) === reason);
+      return `${own.length === numbers.length ? "any of these" : listing(own.map(name))} (${reason})`;
+    });
+    return parts.length ? [`${target} has no time for ${parts.join(" or ")}.`] : [];
+  });
+}
+
 // The layers of the chosen setting and page, the costliest on the chosen backend first.
 function layerPage(workload) {
-  const setting = workload.settings[control("setting").selectedIndex];
+  const setting = chosenSetting(workload);
   const [target, byCase] = [...workload.byTarget][control("order").selectedIndex];
   const weight = (row) => (control("measure").selectedIndex ? 1 : row.count);
   const cost = (number) => (byCase.get(number)?.median_us ?? 0) * weight(workload.cases[number]);
@@ -73,24 +89,30 @@ function layers(workload) {
   // Two rounds give intervals that would dwarf the bars.
   const xaxis = { title: { text: control("measure").selectedIndex ? "time (us)" : "time × count (us)" }, range: [0, 1.15 * longest] };
   const height = 80 + numbers.length * Math.max(38, 10 + 7 * traces.length);
-  const caption = `The costliest on ${first} first, with 95% intervals.`;
+  const caption = [`The costliest on ${first} first, with 95% intervals.`, ...gaps([...workload.byTarget], numbers, name)].join(" ");
   return { traces, caption, layout: { height, xaxis, yaxis: { ...yaxis, range: [numbers.length - 0.5, -0.5] } } };
 }
 
 function speedups(workload) {
   if (workload.byTarget.size < 2) return null;
   const { numbers, name } = layerPage(workload);
-  const marks = { ok: "", unchecked: "?", unsupported: "–" };
   function cell(row) {
-    if (!row?.speedup) return row ? { textContent: marks[row.status] ?? "✗", title: row.status } : "";
+    if (!row?.median_us) return { textContent: whyUntimed(row), title: row?.message ?? "", className: `figure ${failed(row) ? "bad" : "quiet"}` };
+    if (!row.speedup) return mark(row.status) + duration(row.median_us);
     const strength = Math.min(Math.abs(Math.log2(row.speedup)) / 4, 0.5);
     const style = `background: rgb(var(--${row.speedup > 1 ? "gain" : "loss"}) / ${strength})`;
     return { textContent: mark(row.status) + times(row.speedup), title: timeOf(row), style };
   }
-  const targets = [...workload.byTarget.values()];
-  const rows = numbers.map((number) => [name(number), ...targets.map((byCase) => cell(byCase.get(number)))]);
-  const caption = `The speed of the same layers over ${workload.baseline}. Blue is faster; ✗ failed, ? unchecked, – unsupported.`;
-  return { table: plainTable(["layer", ...workload.byTarget.keys()], rows, 1), caption };
+  const { winner } = chosenSetting(workload);
+  const targets = [...workload.byTarget.keys()].sort((a, b) => (b === winner) - (a === winner));
+  const rows = numbers.map((number) => [name(number), ...targets.map((target) => cell(workload.byTarget.get(target).get(number)))]);
+  const shown = workload.all.filter((row) => row.median_us && numbers.includes(row.number));
+  const caption = [
+    `The speed of the same layers over ${workload.baseline}. Blue is faster.`,
+    shown.some((row) => !row.speedup) && `Where ${workload.baseline} has no time, the others show their own.`,
+    shown.some((row) => mark(row.status)) && "? marks an unchecked time.",
+  ];
+  return { table: plainTable(["layer", ...targets], rows), caption: caption.filter(Boolean).join(" ") };
 }
 
 function roofline(workload) {
@@ -144,6 +166,9 @@ function roofline(workload) {
   return { traces: [...traces, ...ceilings], layout: { height: 440, ...axes }, caption: caption + merged };
 }
 
+const numbersOf = (sweep) => sweep.curves.flatMap(([, points]) => points.map(([, number]) => number));
+const pointName = (sweep, row) => row.case.slice(sweep.name.length + 1);
+
 // With several settings, they get the colours, and the backends are shown one at a time.
 function sweeps(workload) {
   const sweep = workload.sweeps[control("sweep").selectedIndex];
@@ -172,22 +197,24 @@ function sweeps(workload) {
   const values = traces.flatMap((trace) => trace.y).filter(Boolean).sort((a, b) => a - b);
   const range = values.length ? [Math.log10(values[0] / 1.5), Math.log10(values.at(-1) * 1.5)] : undefined;
   const yaxis = { ...logAxis(measure.selectedOptions[0].text, values), range };
-  return { traces, layout: { height: 400, xaxis, yaxis } };
+  const caption = gaps(targets, numbersOf(sweep), (number) => pointName(sweep, workload.cases[number])).join(" ");
+  return { traces, caption, layout: { height: 400, xaxis, yaxis } };
 }
 
 // Settings may differ in size, so the best is the one that does the most work in a second.
 function bestSettings(workload) {
   return workload.sweeps.flatMap((sweep, index) => {
-    const numbers = sweep.curves.flatMap(([, points]) => points.map(([, number]) => number));
+    const numbers = numbersOf(sweep);
     const rows = [...workload.byTarget.values()].flatMap((byCase) => numbers.map((number) => byCase.get(number)));
     const timed = rows.filter((row) => row?.median_us && row.correct);
     const speed = timed.every((row) => row.gflops > 0) ? (row) => row.gflops : (row) => 1 / row.median_us;
     const best = timed.reduce((one, other) => (speed(other) > speed(one) ? other : one), timed[0]);
-    return best ? [{ ...best, words: null, index, layer: sweep.name, setting: best.case.slice(sweep.name.length + 1) }] : [];
+    return best ? [{ ...best, words: null, index, layer: sweep.name, setting: pointName(sweep, best) }] : [];
   });
 }
 
 function phases(workload) {
-  const rows = workload.phases.map(([target, each]) => [target, ...each.map((us) => (us ? duration(us) : ""))]);
-  return { table: plainTable(["backend", ...data.phases], rows, 1) };
+  const measured = [...data.phases.keys()].filter((at) => workload.phases.some(([, times]) => times[at]));
+  const rows = workload.phases.map(([target, times]) => [target, ...measured.map((at) => (times[at] ? duration(times[at]) : ""))]);
+  return { table: plainTable(["backend", ...measured.map((at) => data.phases[at])], rows) };
 }

@@ -38,8 +38,8 @@ function pick(id, index) {
 }
 
 function offerSetting() {
-  const { settings, byTarget } = chosen();
-  const { numbers, winner } = settings[control("setting").selectedIndex];
+  const { byTarget } = chosen();
+  const { numbers, winner } = chosenSetting(chosen());
   const starts = [...numbers.keys()].filter((index) => index % LAYERS_A_PAGE === 0);
   offer("layer-page", starts.map((start) => `${start + 1} to ${Math.min(start + LAYERS_A_PAGE, numbers.length)} of ${numbers.length}`));
   for (const id of ["order", "sweep-target"]) offer(id, [...byTarget.keys()], [...byTarget.keys()].indexOf(winner));
@@ -51,24 +51,26 @@ function showWorkload() {
   offer("sweep", chosen().sweeps.map((sweep) => sweep.name));
   showTable("best-table", bestSettings(chosen()), [
     { key: "layer", cell: (row) => link(row.layer, () => pick("sweep", row.index)) },
-    { key: "setting", title: "best setting" },
-    { key: "target", title: "backend" },
+    { key: "setting", title: "best setting", wraps: true },
+    BACKEND_COLUMN,
     { key: "median_us", title: "time", format: duration },
     { key: "gflops", title: "GFLOP/s", format: digits },
   ]);
   drawCharts(...Object.keys(CHARTS));
 }
 
-function showRows(rows) {
+function showRows() {
+  const rows = data.workloads.flatMap((workload) => workload.all);
   const baselines = [...new Set(data.workloads.map((workload) => workload.baseline))];
   const share = (row) =>
     row.roofline_share >= 1.005 ? element("abbr", { textContent: `${percent(row.roofline_share)} †`, title: aboveRoofline(row) }) : null;
   const columns = [
-    ...workloadColumn(rows),
     { key: "case" },
-    { key: "target", title: "backend" },
+    ...workloadColumn(rows),
+    BACKEND_COLUMN,
     { key: "status" },
     timeColumn("median_us", "time"),
+    noteOnPhone("warnings"),
     { key: "speedup", title: baselines.length > 1 ? "speed-up" : `speed-up over ${baselines[0]}`, format: times },
     ...(baselines.length > 1 ? [{ key: "baseline", title: "over" }] : []),
     { key: "op" },
@@ -83,12 +85,16 @@ function showRows(rows) {
     { key: "roofline_share", title: "of roofline", format: percent, cell: share },
     { key: "bound", title: "its limit" },
     { key: "err_ratio", title: "error ratio", format: digits },
-    { key: "warnings" },
-    { key: "message", prose: true },
+    { key: "message", note: true },
   ];
-  const tone = (row) => (["ok", "unsupported"].includes(row.status) ? "" : "bad");
-  const failed = rows.find(tone) ?? rows[0];
-  showTable("row-table", rows, columns, { example: `${failed.op || failed.target} ${failed.status}`, tone });
+  const { op, target, status } = rows.find(failed) ?? rows[0];
+  showTable("row-table", rows, columns, { example: `${op || target} ${status}`, tone: (row) => (failed(row) ? "bad" : "") });
+}
+
+function showTables() {
+  if (data.verdicts) showVerdicts();
+  if (past) showHistory(past, (index) => pick("series", index));
+  showRows();
 }
 
 data.workloads.forEach(unpack);
@@ -101,12 +107,8 @@ whenChosen("setting", ["layer-page"], () => {
 });
 for (const id of ["measure", "order", "layer-page"]) whenChosen(id, [], () => drawCharts("layers", "speedups"));
 for (const id of ["sweep", "sweep-measure", "sweep-target"]) whenChosen(id, [], () => drawCharts("sweeps"));
-if (data.verdicts) showVerdicts();
-if (past) {
-  whenChosen("series", [], () => drawCharts("timeline"));
-  showHistory(past, (index) => pick("series", index));
-}
-showRows(data.workloads.flatMap((workload) => workload.all));
+if (past) whenChosen("series", [], () => drawCharts("timeline"));
+showTables();
 showWorkload();
 
 // Showing a phone's address bar changes only the height, and must not redraw the chart under the finger.
@@ -114,7 +116,9 @@ let drawnWidth = document.body.clientWidth;
 let resizing;
 new ResizeObserver(() => {
   if (document.body.clientWidth === drawnWidth) return;
+  const wasNarrow = narrow(drawnWidth);
   drawnWidth = document.body.clientWidth;
+  if (narrow() !== wasNarrow) requestAnimationFrame(showTables);
   document.body.ariaBusy = "true";
   clearTimeout(resizing);
   resizing = setTimeout(drawCharts, 100, ...Object.keys(CHARTS));

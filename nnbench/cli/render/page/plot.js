@@ -1,6 +1,6 @@
 // Draws a chart into its section, at the section's width and in the reader's theme.
 
-const narrow = () => document.body.clientWidth < 640;
+const narrow = (width = document.body.clientWidth) => width < 640;
 // A finger on a chart must scroll the page.
 const touched = () => narrow() || matchMedia("(pointer: coarse)").matches;
 const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();

@@ -4,6 +4,12 @@ const ROWS_A_PAGE = 25;
 const collator = new Intl.Collator("en", { numeric: true });
 const absent = (value) => (value ?? "") === "";
 
+function wrapping(content) {
+  const holder = element("div", { className: "wraps" });
+  holder.append(content);
+  return holder;
+}
+
 // A word matches neither the tail of a longer one, as float16 is of bfloat16, nor its head. One that is nowhere whole is
 // still being typed, and then a head will do.
 function wordPattern(word, rows) {
@@ -14,11 +20,13 @@ function wordPattern(word, rows) {
   return rows.some((row) => whole.test(row.words)) ? whole : new RegExp(head, "u");
 }
 
-// A column has a `key` and a `title`. A figure has a `format`, long text is `prose`, and `cell` makes an element.
-// `tone` gives a row's class.
+// A column has a `key` and a `title`. A figure has a `format`, `cell` makes an element, and `otherwise` names the field
+// that says why a value is absent. A `note` goes under its row, where it is in sight however wide the table is.
+// The first column names the row and is pinned. It wraps, as does any column that asks to. `tone` gives a row's class.
 function showTable(id, rows, offered, { example = "", tone = () => "" } = {}) {
-  const columns = offered.filter(({ key }) => rows.some((row) => !absent(row[key])));
-  const texts = columns.filter(({ format }) => !format).map(({ key }) => key);
+  const filled = offered.filter(({ key, otherwise }) => rows.some((row) => !absent(row[key] ?? row[otherwise])));
+  const [columns, notes] = [filled.filter(({ note }) => !note), filled.filter(({ note }) => note)];
+  const texts = filled.flatMap(({ key, format, otherwise }) => (format ? otherwise ?? [] : key));
   const view = { filter: "", key: "", sign: 1, start: 0, ...state[id] };
   const placeholder = `Filter by words${example && `, such as: ${example}`}`;
   const filter = element("input", { type: "search", placeholder, ariaLabel: "filter", autocomplete: "off", value: view.filter });
@@ -26,21 +34,27 @@ function showTable(id, rows, offered, { example = "", tone = () => "" } = {}) {
   const [shown, table] = [element("span", { className: "quiet shown" }), element("table")];
   const [controls, scrolls] = ["controls", "scrolls"].map((className) => element("div", { className }));
   const [header, body] = [table.createTHead().insertRow(), table.createTBody()];
-  const classOf = ({ format, prose }) => (format ? "figure" : prose ? "prose" : "");
+  const classOf = ({ format }) => (format ? "figure" : "");
   let matching = rows;
 
-  function line(row) {
-    const made = element("tr", { className: tone(row) });
+  function linesOf(row) {
+    const line = element("tr", { className: tone(row) });
     for (const column of columns) {
-      const cell = Object.assign(made.insertCell(), { className: classOf(column) });
-      if (!absent(row[column.key])) cell.append(column.cell?.(row) ?? (column.format ?? String)(row[column.key]));
+      const { key, format, cell, otherwise, wraps = column === columns[0] } = column;
+      const content = absent(row[key]) ? row[otherwise] ?? "" : cell?.(row) ?? (format ?? String)(row[key]);
+      Object.assign(line.insertCell(), { className: classOf(column) }).append(wraps ? wrapping(content) : content);
     }
-    return made;
+    const noted = notes.filter(({ key }) => !absent(row[key]));
+    if (!noted.length) return [line];
+    const under = element("tr", { className: "note" });
+    const text = ({ key, title }) => element("div", { className: "message", textContent: (title ? `${title}: ` : "") + row[key] });
+    Object.assign(under.insertCell(), { colSpan: columns.length }).append(...noted.map(text));
+    return [line, under];
   }
 
   function draw() {
     const page = matching.slice(view.start, view.start + ROWS_A_PAGE);
-    body.replaceChildren(...page.map(line));
+    body.replaceChildren(...page.flatMap(linesOf));
     shown.textContent = page.length ? `${view.start + 1} to ${view.start + page.length} of ${matching.length}` : "No row matches";
     previous.disabled = view.start === 0;
     next.disabled = view.start + ROWS_A_PAGE >= matching.length;
@@ -83,17 +97,22 @@ function showTable(id, rows, offered, { example = "", tone = () => "" } = {}) {
   draw();
 }
 
-function plainTable(titles, rows, figuresFrom) {
+// Each row is a name and its figures. A figure is text, or the properties of its cell.
+function plainTable(titles, rows) {
   const table = element("table");
-  const fill = (line, tag, cells) =>
-    cells.forEach((cell, at) => {
-      const properties = typeof cell === "string" ? { textContent: cell } : cell;
-      line.append(element(tag, { className: at >= figuresFrom ? "figure" : "", ...properties }));
-    });
-  fill(table.createTHead().insertRow(), "th", titles);
-  const body = table.createTBody();
-  for (const cells of rows) fill(body.insertRow(), "td", cells);
+  const [header, body] = [table.createTHead().insertRow(), table.createTBody()];
+  titles.forEach((title, at) => header.appendChild(element("th", { className: at ? "figure" : "" })).append(wrapping(title)));
+  for (const [name, ...figures] of rows) {
+    const line = body.insertRow();
+    line.insertCell().append(wrapping(name));
+    for (const cell of figures) Object.assign(line.insertCell(), { className: "figure" }, typeof cell === "string" ? { textContent: cell } : cell);
+  }
   return table;
 }
 
 const link = (textContent, onclick) => element("button", { textContent, onclick });
+
+const BACKEND_COLUMN = { key: "target", title: "backend", wraps: true };
+// A phone has room for little more than a row's name and its outcome.
+const noteOnPhone = (key) => ({ key, title: key, wraps: true, note: narrow() });
+const workloadColumn = (rows) => (new Set(rows.map((row) => row.workload)).size > 1 ? [noteOnPhone("workload")] : []);

@@ -15,6 +15,9 @@ function duration(us) {
   return `${digits(us / size)} ${unit}`;
 }
 
+const listing = (names, most = 3) => names.slice(0, most).join(", ") + (names.length > most ? ` and ${names.length - most} more` : "");
+
+const failed = (row) => row && !["ok", "unsupported"].includes(row.status);
 const mark = (status) => (status === "unchecked" ? "?" : "");
 // A table's column of times, where an unchecked one has its mark.
 const timeColumn = (key, title, status = "status") => ({ key, title, format: duration, cell: (row) => mark(row[status]) + duration(row[key]) });

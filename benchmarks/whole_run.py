@@ -7,38 +7,26 @@ COMMIT may also be a folder that holds another checkout. With --warm, each side 
 untimed run fills.
 """
 
-import compileall
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import pandas as pd
 
-ROOT = Path(__file__).resolve().parent.parent
-CACHES = ("XDG_CACHE_HOME", "POCL_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "CUDA_CACHE_PATH", "__GL_SHADER_DISK_CACHE_PATH")
+from benchmarks._checkouts import checkouts, python
+
 COLUMNS = ["backend", "case", "median_us", "ci_low_us", "ci_high_us"]
 
 
 def timed(checkout: Path, arguments: list[str], cache: Path | None) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "nnbench", "run", *arguments, "-o", f"{folder}/rows.csv"]
-        environ, start = os.environ | dict.fromkeys(CACHES, str(cache or folder)), time.perf_counter()
-        subprocess.run(command, cwd=checkout, env=environ, capture_output=True, check=True)
-        seconds, rows = time.perf_counter() - start, pd.read_csv(f"{folder}/rows.csv", usecols=COLUMNS)
+        seconds, _ = python(checkout, ["-m", "nnbench", "run", *arguments, "-o", f"{folder}/rows.csv"], cache or folder)
+        rows = pd.read_csv(f"{folder}/rows.csv", usecols=COLUMNS)
     return rows.assign(seconds=seconds, width=(rows["ci_high_us"] - rows["ci_low_us"]) / rows["median_us"])
 
 
 def main(commit: str, pairs: int, arguments: list[str], warm: bool) -> None:
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as kept:
-        if not os.path.isdir(commit):
-            archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
-            subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        sides = {"before": Path(commit if os.path.isdir(commit) else folder), "after": ROOT}
-        for checkout in sides.values():  # as an installation would
-            compileall.compile_dir(checkout / "nnbench", quiet=1)
+    with checkouts(commit) as sides, tempfile.TemporaryDirectory() as kept:
         caches = {side: Path(kept, side) for side in sides if warm}
         for side, cache in caches.items():
             cache.mkdir()

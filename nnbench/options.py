@@ -74,7 +74,8 @@ class Config(Schema):
         "Devices",
         (),
         "NAME[:DEVICE]",
-        "DEVICE is an index, part of a name, or all. The default is every backend, on its best device.",
+        "DEVICE is an index, part of a name, or all. NAME may be all, which adds the software GPU drivers and the "
+        "nearly idle libraries that the default leaves out.",
         "-b",
     )
     remote: Annotated[str, BeforeValidator(_url)] = _option(

@@ -1,5 +1,6 @@
 """Finds rounding to 8 or 16 bits that errs one way, which each element's allowance lets through."""
 
+from functools import partial
 from operator import itemgetter
 
 import numpy as np
@@ -13,42 +14,45 @@ _LEAN = 0.6
 _TIE = 0.02
 """Values this near a tie, or a whole step, say nothing: any rule for ties is right."""
 _FEWEST, _MOST = 12, 2**16
+_BLOCKS_ELEMENTS = 2**19
+"""The values are drawn from blocks that have about this many."""
 _DEVIATIONS = 4.5
 """This many deviations are beyond what a coarser rounding on the way sends wrong by chance among few values."""
 
 
 def bias(outputs: Arrays, expected: Expected, leeway: Leeway) -> str:
-    """Says which way the rounding leans, if it does. One block has enough elements to tell."""
+    """Says which way the rounding leans, if it does."""
     op = expected.op
     for tensor in op.outputs():
         if tensor.quant and not op.copies:
-            found = _quantised_bias(outputs[tensor.name], tensor, next(iter(expected)))
+            steps = partial(_quantised_steps, outputs[tensor.name], tensor)
         elif tensor.dtype.is_narrow_float and not (
             op.sum_type.is_narrow_float or op.only_selects() or expected.tolerance
         ):
-            found = _float_bias(outputs[tensor.name], tensor, next(iter(expected)), leeway)
+            steps = partial(_float_steps, outputs[tensor.name], tensor, leeway)
         else:
             continue
-        if found:
+        exact, got = map(np.concatenate, zip(*map(steps, expected.sample(tensor, _BLOCKS_ELEMENTS)), strict=True))
+        if found := _rounding_direction(exact, got):
             return f"{tensor.name} is rounded {found}, and not to nearest"
     return ""
 
 
-def _quantised_bias(output: Array, tensor: Tensor, expected: ExpectedBlock) -> str:
+def _quantised_steps(output: Array, tensor: Tensor, expected: ExpectedBlock) -> tuple[Array, Array]:
     assert tensor.quant
     exact, got = _sample(expected.unrounded(tensor)), _sample(output[expected.parts[tensor.name]])
     low, high = tensor.dtype.limits
     inside = (exact > low) & (exact < high)
-    return _rounding_direction(exact[inside] - tensor.quant.zero_point, got[inside] - tensor.quant.zero_point)
+    return exact[inside] - tensor.quant.zero_point, got[inside] - tensor.quant.zero_point
 
 
-def _float_bias(output: Array, tensor: Tensor, expected: ExpectedBlock, leeway: Leeway) -> str:
+def _float_steps(output: Array, tensor: Tensor, leeway: Leeway, expected: ExpectedBlock) -> tuple[Array, Array]:
     dtype, exact, got = tensor.dtype, _sample(expected.unrounded(tensor)), _sample(output[expected.parts[tensor.name]])
     noise = expected.summing_error(tensor, leeway, expected.op.sum_type)
     noise = _sample(np.broadcast_to(noise, expected.values[tensor.name].shape))
     step = np.ldexp(dtype.unit_roundoff, np.frexp(exact)[1])
     clear = (np.abs(exact) > dtype.smallest_normal) & (np.abs(exact) < dtype.largest) & (noise < step / 4)
-    return _rounding_direction(exact[clear] / step[clear], got[clear] / step[clear])
+    return exact[clear] / step[clear], got[clear] / step[clear]
 
 
 def _rounding_direction(exact: Array, got: Array) -> str:

@@ -60,9 +60,12 @@ def check(outputs: Array | Arrays, expected: Expected, amplification: float = 0.
             return Verdict(np.inf, np.inf, f"the output {each.name} has shape {shape}, not {each.shape}")
     accepted = _accepted(got, expected)
     tallies = [_Tally(each, got[each.name], accepted.get(each.name)) for each in tensors]
-    for block in expected:
+
+    def compare(block: ExpectedBlock) -> None:
         for tally in tallies:
             tally.add(block, leeway)
+
+    expected.map(compare)
     failed = [each for each in tallies if each.first]
     return Verdict(
         max(each.worst[0] for each in tallies),
@@ -102,15 +105,23 @@ def pass_name(case: Case, which: Pass) -> str:
 
 
 class _Tally:
-    """The errors of one output, gathered block by block."""
+    """The errors of one output, gathered block by block, by any number of threads."""
 
     def __init__(self, tensor: Tensor, got: Array, accepted: Array | None) -> None:
         """`accepted` is the op's own verdict on each element, if it has several right answers."""
         self.tensor, self._got, self._accepted, self.wrong = tensor, got, accepted, np.zeros(tensor.shape, bool)
-        self.worst = 0.0, 0.0
+        self._worst = [(0.0, 0.0)]
+        self._firsts: list[tuple[tuple[int, ...], float, float]] = []
+
+    @property
+    def worst(self) -> list[float]:
         """It holds the largest error, and the largest ratio of an error to its allowance."""
-        self.first: tuple[tuple[int, ...], float, float] | None = None
+        return [max(each) for each in zip(*self._worst, strict=True)]
+
+    @property
+    def first(self) -> tuple[tuple[int, ...], float, float] | None:
         """It holds the first wrong element's index, expected value and allowance."""
+        return min(self._firsts, default=None)
 
     def add(self, block: ExpectedBlock, leeway: Leeway) -> None:
         part, want = block.parts[self.tensor.name], block.values[self.tensor.name]
@@ -131,13 +142,11 @@ class _Tally:
 
         starts = range(0, got.size, _PIECE)
         shares = [starts[at : at + _PIECES_A_THREAD] for at in range(0, len(starts), _PIECES_A_THREAD)]
-        found = host.on_every_core(lambda share: list(map(judge, share)), shares)
-        error, ratio = np.vstack([self.worst, *found]).max(0)
-        self.worst = float(error), float(ratio)
+        self._worst.extend([*chain(*host.on_every_core(lambda share: list(map(judge, share)), shares))])
         if wrong.any():
             self.wrong[part], at = wrong.reshape(want.shape), int(wrong.argmax())
             index = tuple(int(i) + each.start for i, each in zip(np.unravel_index(at, want.shape), part, strict=True))
-            self.first = min(filter(None, (self.first, (index, float(wanted[at]), float(allowed[at])))))
+            self._firsts.append((index, float(wanted[at]), float(allowed[at])))
 
     def message(self, expected: Expected) -> str:
         assert self.first

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 import threadpoolctl
@@ -18,6 +19,8 @@ from nnbench.support import host
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.dtypes import FLOAT32, DType, coarsest
 from nnbench.tensors.tensor import Array, Arrays, Tensor
+
+_Result = TypeVar("_Result")
 
 U = FLOAT32.unit_roundoff
 
@@ -67,19 +70,28 @@ class Expected:
         self.inputs = inputs or partial(make_inputs, case, which, seed)
         self.from_file = case.tensors.outputs if case.tensors and which == "tensors" else ()
         self._file = case.tensors.path if case.tensors and self.from_file else None
-        self._kept = self._compute_all(room) if kept else []
+        self._blocks, self._room, self._kept = list(blocks(self.op)), room, list[ExpectedBlock]()
+        self._kept = self.map(lambda block: block) if kept else []
 
     def __iter__(self) -> Iterator["ExpectedBlock"]:
-        return iter(self._kept) if self._kept else map(self._computer(), blocks(self.op))
+        return map(self._getter(), range(len(self._blocks)))
 
-    def _compute_all(self, room: int) -> list["ExpectedBlock"]:
-        compute, parts, cpus = self._computer(), list(blocks(self.op)), host.usable_cpus()
-        if (count := min(cpus, len(parts), room // max(1, *(each.nbytes() for each in parts)))) < 2:
-            return list(map(compute, parts))
+    def map(self, work: Callable[["ExpectedBlock"], _Result]) -> list[_Result]:
+        """Works on as many blocks at once as the room and the cores allow."""
+        get, numbers = self._getter(), range(len(self._blocks))
+        cpus = host.usable_cpus() if len(numbers) > 1 else 1
+        if (count := min(cpus, len(numbers), self._room // max(1, *(each.nbytes() for each in self._blocks)))) < 2:
+            return [work(get(at)) for at in numbers]
         with threadpoolctl.threadpool_limits(cpus // count):
-            return host.on_every_core(compute, parts, count)
+            return host.on_every_core(lambda at: work(get(at)), numbers, count)
 
-    def _computer(self) -> Callable[[Block], "ExpectedBlock"]:
+    def sample(self, output: Tensor, elements: int) -> Iterator["ExpectedBlock"]:
+        """Yields blocks from all over the case, with about that many of the output's elements between them."""
+        return map(self._getter(), range(0, len(self._blocks), max(1, output.size // elements) | 1))
+
+    def _getter(self) -> Callable[[int], "ExpectedBlock"]:
+        if self._kept:
+            return self._kept.__getitem__
         inputs, given = self.inputs(), {}
         if self._file:
             with np.load(self._file) as archive:
@@ -88,7 +100,7 @@ class Expected:
                     for each in self.op.outputs()
                     if each.name in self.from_file
                 }
-        return lambda block: ExpectedBlock(self, block, inputs, given)
+        return lambda at: ExpectedBlock(self, self._blocks[at], inputs, given)
 
     @property
     def values(self) -> Arrays:

@@ -11,7 +11,7 @@ from nnbench.checking.hard import HardPass, hard_passes, hardened, unread_pass
 from nnbench.checking.inputs import Pass, make_inputs, passes
 from nnbench.checking.norm import NormComparator
 from nnbench.problems.arithmetic import Math
-from nnbench.problems.blocks import is_whole
+from nnbench.problems.blocks import LEAST_ROOM
 from nnbench.problems.case import Case
 from nnbench.problems.models.model import Model
 from nnbench.support import host
@@ -80,7 +80,7 @@ class Oracle:
     def compute(self, which: Pass) -> Comparator:
         if isinstance(self.case.problem, Model):
             return NormComparator(self.case.problem, self.inputs(which), self.tolerance)
-        room = host.spare_memory() if self.shared and not is_whole(self.case.tensor_problem) else 0
+        room = max(LEAST_ROOM, host.spare_memory() if self.shared else 0)
         inputs, kept = partial(self.inputs, which), self._has_room(which)
         return ElementComparator(self.case, which, self.seed, self.tolerance, inputs, kept, room)
 

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 _INPUT_BYTES, _OUTPUT_BYTES = 24, 64
 """A reference's float64 copies take this many bytes for each element of an input, and of an output."""
 LEAST_ROOM = 2**28
+_CACHED_ROOM = 2**23
+"""A block of this size is computed within a core's caches, and its temporary arrays need no fresh pages."""
 _WORTH_CUTTING = 0.9
 
 
@@ -40,14 +42,16 @@ class Block(NamedTuple):
 
 
 def blocks(op: "TensorProblem") -> Iterator[Block]:
-    """Yields blocks that need no more memory than the case's tensors or LEAST_ROOM, if the op can be cut so far."""
-    tensors = op.all_tensors()
-    whole = Block(op, {each.name: tuple(slice(0, size) for size in each.shape) for each in tensors})
-    return _cut_down(whole, max(LEAST_ROOM, sum(each.nbytes for each in tensors)))
+    """Yields blocks that need no more memory than the case's tensors or LEAST_ROOM, if the op can be cut so far.
+
+    A product's blocks read the same operands again, so they are as large as that allows. Any other op's are small.
+    """
+    room = max(LEAST_ROOM, sum(each.nbytes for each in op.all_tensors()))
+    return _cut_down(whole(op), room if op.multiplies else min(room, _CACHED_ROOM))
 
 
-def is_whole(op: "TensorProblem") -> bool:
-    return next(blocks(op)).op is op
+def whole(op: "TensorProblem") -> Block:
+    return Block(op, {each.name: tuple(slice(0, size) for size in each.shape) for each in op.all_tensors()})
 
 
 def _cut_down(block: Block, room: int) -> Iterator[Block]:

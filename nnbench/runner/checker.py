@@ -204,10 +204,12 @@ class Checker:
     def _run(self, step: Step) -> Output:
         before = (first_step(step.after),) if step.after and step.fill is None else ()
         self.evidence, self._latest = Evidence((*before, step), {}, {}), step.which
-        reply = self._worker.submit(Service.check, step, self._config.seed)
+        known = {each.digest: each.values for each in self.outputs.values() if each.values}
+        reply = self._worker.submit(Service.check, step, self._config.seed, list(known))
         if isinstance(step.which, HardPass):  # nothing of this run is timed, so the reference is computed meanwhile
             self._oracle.comparator(step.which)
         output = reply.result(self._timeout)
+        output = output._replace(values=known.get(output.digest, output.values))
         self.evidence = self.evidence._replace(got=output.values)
         return output
 

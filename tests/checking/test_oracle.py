@@ -10,8 +10,10 @@ from support import INSTANT, cases_of
 
 import nnbench
 from nnbench.checking import elements, oracle
+from nnbench.checking.comparator import Leeway
 from nnbench.checking.expected import Expected, ExpectedBlock
 from nnbench.checking.hard import hard_passes
+from nnbench.checking.oracle import Oracle
 from nnbench.problems import blocks
 from nnbench.support import host
 
@@ -59,3 +61,23 @@ def test_blocks_are_computed_side_by_side_only_in_the_room_that_is_given(room, t
     monkeypatch.setattr(ExpectedBlock, "__init__", computing)
     assert np.allclose(Expected(case, "real", 0, room=room).values["y"], whole, rtol=0, atol=1e-12)
     assert len(used) == threads
+
+
+def test_a_case_in_many_blocks_is_judged_as_a_whole():
+    (case,) = cases_of(
+        "elementwise", sets=["fn=tanh", "dtype=float16", "batch=64", "channels=8", "height=64", "width=64"]
+    )
+    comparator = Oracle(case).comparator("real")
+    exact = comparator.values["y"]
+    assert len(list(comparator)) > 16
+    assert not comparator.compare({"y": (nearest := exact.astype(np.float16))}, Leeway()).message
+    assert not comparator.bias({"y": nearest}, Leeway())
+    wrong = nearest.copy()
+    wrong[63, 7, 63, 63] = wrong[40, 0, 0, 1] = 9
+    verdict = comparator.compare({"y": wrong}, Leeway())
+    assert verdict.message.startswith("2 of 2,097,152 elements differ")
+    assert "first y[40, 0, 0, 1] is 9," in verdict.message
+    assert verdict.max_abs_err == np.abs(wrong - exact).max()
+    down = np.where(nearest > exact, np.nextafter(nearest, np.float16(-2)), nearest)
+    down[:4] = nearest[:4]
+    assert "rounded down" in comparator.bias({"y": down}, Leeway())

@@ -51,13 +51,13 @@ class DrivenService(service.Service):
             print(case.id, case.name, file=log)
         return super().build(case, kernel, wanted)
 
-    def check(self, step, seed):
+    def check(self, step, *more):
         """The first run on real values is a batch of two, which takes the path of a timed sample."""
         if step != first_step("real"):
-            return super().check(step, seed)
+            return super().check(step, *more)
         program = self._program
         program.run_plainly = lambda: program.run(2).wall
-        output = super().check(step, seed)
+        output = super().check(step, *more)
         del program.run_plainly
         return output
 

@@ -11,21 +11,41 @@ import threading
 import traceback
 from collections.abc import Callable
 from functools import partial
+from io import BufferedReader
 from typing import IO, Any
+
+import numpy as np
 
 from nnbench.problems.user_code import CodeFault
 from nnbench.support import host
 from nnbench.support.errors import CompileError, Crashed, Disconnected, Unavailable, Unsupported, WrongOutput
 
 
-def receive(pipe: IO[bytes], messages: "queue.SimpleQueue[Any]", at_end: Callable[[], object]) -> None:
+def send(pipe: IO[bytes], message: object) -> None:
+    """The arrays' bytes follow the pickle, so that they are not copied into it and out again."""
+    arrays: list[pickle.PickleBuffer] = []
+    pickled = pickle.dumps(message, pickle.HIGHEST_PROTOCOL, buffer_callback=arrays.append)
+    pickle.dump((pickled, [each.raw().nbytes for each in arrays]), pipe)
+    pipe.writelines(each.raw() for each in arrays)
+    pipe.flush()
+
+
+def receive(pipe: BufferedReader, messages: "queue.SimpleQueue[Any]", at_end: Callable[[], object]) -> None:
     """For a thread: move messages from a pipe to a queue, so that a reader can wait with a time-out."""
     try:
         with pipe:
             while True:
-                messages.put(pickle.load(pipe))
+                messages.put(_next_message(pipe))
     except (EOFError, OSError, ValueError, pickle.UnpicklingError):
         at_end()
+
+
+def _next_message(pipe: BufferedReader) -> object:
+    pickled, sizes = pickle.load(pipe)
+    arrays = [np.empty(size, np.uint8).data for size in sizes]  # NumPy asks for huge pages, which are quick to fill
+    if any(pipe.readinto(each) < each.nbytes for each in arrays):
+        raise EOFError
+    return pickle.loads(pickled, buffers=arrays)
 
 
 def main(service_name: str) -> None:
@@ -38,8 +58,7 @@ def main(service_name: str) -> None:
     threading.Thread(target=receive, args=(requests, calls, lambda: os._exit(0)), daemon=True).start()
 
     def reply(kind: str, value: object) -> None:
-        pickle.dump((kind, value), replies, pickle.HIGHEST_PROTOCOL)
-        replies.flush()
+        send(replies, (kind, value))
 
     service = served(partial(reply, "alive"))
     for number in itertools.count():

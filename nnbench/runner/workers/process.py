@@ -2,7 +2,6 @@
 
 import math
 import os
-import pickle
 import platform
 import queue
 import signal
@@ -12,6 +11,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from io import BufferedReader
 from pathlib import Path
 from typing import IO, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
@@ -82,7 +82,7 @@ def _location(service: type) -> str:
     return f"{service.__module__}:{service.__qualname__}"
 
 
-def _pipe() -> tuple[IO[bytes], IO[bytes]]:
+def _pipe() -> tuple[BufferedReader, IO[bytes]]:
     reading, writing = os.pipe()
     return os.fdopen(reading, "rb"), os.fdopen(writing, "wb")
 
@@ -176,8 +176,7 @@ class Worker(Generic[Served]):
     ) -> Reply[Answer]:
         """Returns at once. Take the results in the order of the calls."""
         with suppress(OSError):  # the reply reports a dead worker
-            pickle.dump((method.__name__, arguments, keywords), self._requests)
-            self._requests.flush()
+            child.send(self._requests, (method.__name__, arguments, keywords))
         return Reply(self)
 
     def _wait(self, timeout: float, on_message: Callable[[Any], None]) -> Any:

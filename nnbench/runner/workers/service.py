@@ -1,7 +1,7 @@
 """What a worker does for its parent: it opens one device, and builds, checks and times programs on it."""
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import cache, partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from nnbench.backends.common.rotation import Rotation, all_cold, cold_run, keeps
 from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.reproducer import FailingRun, rendered
 from nnbench.checking.comparator import Comparator
-from nnbench.checking.hard import HardPass, hardened
+from nnbench.checking.hard import HardPass, hard_passes, hardened
 from nnbench.checking.inputs import Pass, make_inputs, passes
 from nnbench.checking.oracle import Oracle
 from nnbench.checking.steps import NAN, Step, first_step
@@ -61,6 +61,13 @@ class Output(NamedTuple):
     upload_seconds: float = 0.0
     run_seconds: float = 0.0
     download_seconds: float = 0.0
+
+
+def _each_set_of_constants(case: Case, seed: int) -> Iterator[Arrays]:
+    """Yields the inputs of the ordinary passes, and of one hard pass for each change to the constants."""
+    hard = {which.of_constants(case): which for which in hard_passes(case, seed) if which.of_constants(case)}
+    for which in (*passes(case), *hard.values()):
+        yield make_inputs(case, which, seed)
 
 
 class Service:
@@ -131,7 +138,7 @@ class Service:
                 suppress(Unsupported, CompileError),
                 closing(self._device.program_for(case.problem, None, wanted)) as program,
             ):
-                built, inputs = time.perf_counter() - start, (make_inputs(case, which, seed) for which in passes(case))
+                built, inputs = time.perf_counter() - start, _each_set_of_constants(case, seed)
                 launched = program.precompile(inputs) if isinstance(program, Precompiles) else 0.0
                 if launched and isinstance(program, Guarded) and (damage := program.guard_violation()):
                     raise WrongOutput(damage)  # which ends this worker, since its memory may be spoilt
@@ -168,7 +175,8 @@ class Service:
             resources=program.resources,
         )
 
-    def check(self, step: Step, seed: int) -> Output:
+    def check(self, step: Step, seed: int, known: Collection[bytes] = ()) -> Output:
+        """It leaves out the values if their digest is `known`."""
         program, compiled = self._program, self._program.compile_seconds
         self._given = self._inputs(step.which, seed)
         upload = 0.0
@@ -185,6 +193,7 @@ class Service:
         run = self._launch_once()
         download, values = self._timed(self._download)
         self._checked = diagnosis.digest(values)
+        values = {} if self._checked in known else values
         return Output(values, self._violation(), self._built(), self._checked, upload_seconds, run, download)
 
     def _launch_once(self) -> float:

@@ -32,8 +32,9 @@ def survey(note: Callable[[str], None], config: Config | None = None) -> list[Fi
     caches.avoid_if_unwritable(note)
     with WorkerPool(Service, config) as pool, ThreadPoolExecutor(config.threads) as threads:
         lister = Lister(pool, reachable(config.remote), config)
-        devices = [device for each in lister.all().values() if not isinstance(each, str) for device in each]
-        faults = dict(zip(devices, threads.map(lister.probe, devices), strict=True))
+        found = map(lister.devices, reachable(config.remote))
+        devices = (device for each in found if not isinstance(each, str) for device in each)
+        faults = dict(threads.map(lambda device: (device, lister.probe(device)), devices))
         faults = {device: lister.retry_without_cache(device, fault, note) for device, fault in faults.items()}
     for backend in reachable(config.remote):
         if isinstance(each := lister.devices(backend), str):

@@ -1,8 +1,11 @@
 """Renders a kernel's Jinja template, and gives templates their few helpers for writing C."""
 
+import marshal
 import re
+import sys
 from collections.abc import Collection, Iterable
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -13,6 +16,7 @@ from nnbench.kernels.language import Language
 from nnbench.kernels.launch import WGMMA_PREFIX, Feature
 from nnbench.kernels.sizes import ceil_div
 from nnbench.problems.ops.activations import GELU_CUBIC
+from nnbench.support.disk_cache import cached
 
 
 def render(kernel: Kernel, frame: Frame) -> str:
@@ -46,9 +50,18 @@ def _weighted_sum(factors: Iterable[float], values: Iterable[str]) -> str:
     return " + ".join(value if factor == 1 else f"{literal(factor)} * {value}" for factor, value in terms)
 
 
+class _CachingEnvironment(jinja2.Environment):
+    """Every worker would otherwise spend a fifth of a second on compiling the same templates."""
+
+    def compile(self, *arguments: Any, **keywords: Any) -> Any:
+        key = repr((sys.version, jinja2.__version__, arguments, keywords)).encode() + Path(__file__).read_bytes()
+        make = partial(super().compile, *arguments, **keywords)
+        return marshal.loads(cached("templates", key, lambda: marshal.dumps(make())))
+
+
 @cache
 def environment() -> jinja2.Environment:
-    made = jinja2.Environment(
+    made = _CachingEnvironment(
         loader=jinja2.PackageLoader("nnbench.kernels.builtin", "."),
         undefined=jinja2.StrictUndefined,
         extensions=["jinja2.ext.do"],

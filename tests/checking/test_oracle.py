@@ -70,7 +70,8 @@ def test_a_case_in_many_blocks_is_judged_as_a_whole():
     comparator = Oracle(case).comparator("real")
     exact = comparator.values["y"]
     assert len(list(comparator)) > 16
-    assert not comparator.compare({"y": (nearest := exact.astype(np.float16))}, Leeway()).message
+    nearest = exact.astype(np.float16)
+    assert not comparator.compare({"y": nearest}, Leeway()).message
     assert not comparator.bias({"y": nearest}, Leeway())
     wrong = nearest.copy()
     wrong[63, 7, 63, 63] = wrong[40, 0, 0, 1] = 9

@@ -3,7 +3,8 @@
 Usage: python -m benchmarks verdict_time COMMIT cpu|gpu [PAIRS [WORD...]]
 
 For example: python -m benchmarks verdict_time d760411 cpu 3 check
-With words, only the lines whose names hold one of them are run. Every run starts with empty caches.
+With words, only the lines whose names hold one of them are run. Every run starts with empty caches. The time of
+a run that fails is shown as nan.
 """
 
 import statistics

@@ -74,10 +74,11 @@ def test_tunings_open_and_are_used_while_their_kernels_are_the_same(release, poc
     Path("tunings.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
 
     options = {"tune": True, "tune_time": 4, "tune_cache": "tunings.jsonl", "threads": 2, "only": "rectify"}
+    options["strict"] = False  # as they were found, since a strict search also looks for wrong candidates
     rows = nnbench.run("mixed.yaml", backend=pocl, kernel_file="relu.yaml", config=workload(INSTANT), **options)
     assert rows["settings"][1] == lines[-1]["settings"]
     searched = [each.key.implementation for each in list(TuningCache("tunings.jsonl").winners.values())[4:]]
-    assert "builtin" in searched if release == "6cdf8fb" else "builtin" not in searched
+    assert searched == ["builtin"] * (release == "6cdf8fb")
 
 
 def test_the_kernels_are_those_that_the_stored_winners_were_found_for():

@@ -69,8 +69,8 @@ def test_tunings_open_and_are_used_while_their_kernels_are_the_same(release, poc
     assert len(TuningCache("tunings.jsonl").winners) == len(lines) == 4
     for line in lines:
         line["question"] |= {"device": device["device"], "driver": device["driver"]}
-        if line["settings"] == "width=8":  # which was the default on that processor, and is not on every one
-            line["wanted"] = {"width": "8"}
+        if line["settings"] == "width=8":  # which is not on offer on every processor
+            line |= {"wanted": {"width": "1"}, "settings": "width=1"}
     Path("tunings.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
 
     options = {"tune": True, "tune_time": 4, "tune_cache": "tunings.jsonl", "threads": 2, "only": "rectify"}

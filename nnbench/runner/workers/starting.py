@@ -6,6 +6,7 @@ import select
 import signal
 import socket
 import subprocess
+import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -79,7 +80,7 @@ class Forked:
         self, entry: Entry, server: "ForkServer", variables: Mapping[str, str], streams: Sequence[int]
     ) -> None:
         self._server, (self._status, theirs) = server, _socket_pair()
-        self._started, self._killed = False, False
+        self._started, self._killed, self._reading = False, False, threading.Lock()
         self._code: int | None = None
         weakref.finalize(self, self._status.close)
         folder = os.open(os.curdir, os.O_PATH)
@@ -94,14 +95,15 @@ class Forked:
 
     def wait(self, seconds: float) -> int | None:
         """Returns the exit status, or None if it is still running. One that never started needs no waiting for."""
-        while self._code is None:
-            cancelled = self._killed and not self._started
-            if not _readable(self._status, 0 if cancelled else seconds):
-                return -signal.SIGKILL if cancelled else None
-            if (message := self._status.recv(MESSAGE_BYTES)) == STARTED:
-                self._started = True
-            else:
-                self._code = int(message) if message else self._server.process.wait(seconds) or -signal.SIGKILL
+        with self._reading:
+            while self._code is None:
+                cancelled = self._killed and not self._started
+                if not _readable(self._status, 0 if cancelled else seconds):
+                    return -signal.SIGKILL if cancelled else None
+                if (message := self._status.recv(MESSAGE_BYTES)) == STARTED:
+                    self._started = True
+                else:
+                    self._code = int(message) if message else self._server.process.wait(seconds) or -signal.SIGKILL
         return self._code
 
 

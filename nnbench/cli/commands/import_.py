@@ -22,6 +22,9 @@ def import_(source: str, output: str, dim: tuple[str, ...], model_inputs: str | 
 
     SOURCE is an ONNX, .tflite, .pt2 or GGUF model, a Hugging Face folder or config.json, a benchdnn problem file, a
     log of oneDNN or MIOpen, or a folder of ck-nntest datasets.
+
+    It may also be a .json or .json.gz trace from torch.profiler.profile(record_shapes=True). Equal calls become one
+    case, whose count is for one ProfilerStep, or for the whole trace if it has no steps.
     """
     from nnbench.problems.coverage import covered, is_unknown, percent
     from nnbench.workload.importers import convert

@@ -1,4 +1,4 @@
-"""Workloads from other tools' files: models, ck-nntest datasets, benchdnn problems and logs."""
+"""Workloads from other tools' files: models, ck-nntest datasets, benchdnn problems, logs and traces."""
 
 import os
 import re
@@ -20,6 +20,8 @@ from nnbench.workload.importers.logs import reader as logs
 from nnbench.workload.importers.mapping.findings import Findings
 from nnbench.workload.importers.torch import reader as pt2
 from nnbench.workload.importers.torch.module import exported
+from nnbench.workload.importers.torch.trace import file as trace_file
+from nnbench.workload.importers.torch.trace import reader as trace
 from nnbench.workload.importers.transformer import gguf, gguf_header, hugging_face
 from nnbench.workload.reader import Workload
 from nnbench.workload.tensors import require_feeds
@@ -42,7 +44,7 @@ def import_workload(
     model_inputs: str | os.PathLike[str] = "",
     force: bool = False,
 ) -> list[str]:
-    """Writes a model, ck-nntest folder or benchdnn file as a workload, as `nnbench import` does.
+    """Writes a model, trace, log, ck-nntest folder or benchdnn file as a workload, as `nnbench import` does.
 
     `dims` sizes a model's dynamic dimensions: `{"batch": 1}`. A PyTorch module is traced on `example_inputs`,
     and an ONNX model whose shapes depend on its inputs' values on the `.npz` in `model_inputs`.
@@ -92,6 +94,7 @@ def read(path: Path, dims: Dims) -> Findings:
     if not (reader := _reader(path)):
         raise InputError(
             f"{path}: not a source that can be imported; give an ONNX, .tflite, .pt2, GGUF or Hugging Face model; "
+            "a PyTorch profiler trace; "
             "a benchdnn problem file or a log of oneDNN or MIOpen saved as UTF-8; or a folder of ck-nntest datasets"
         )
     findings = reader(path, dims)
@@ -110,6 +113,7 @@ def _reader(path: Path) -> _Reader | None:
         if os.path.exists(path / "config.json"):
             document.require_regular(path / "config.json")
             return lambda path, dims: hugging_face.read(path / "config.json", dims)
+        trace_file.refuse_folder(path)
         return lambda path, _: ck.read(path)
     document.require_regular(path)
     with reading(path), path.open("rb") as file:
@@ -120,6 +124,8 @@ def _reader(path: Path) -> _Reader | None:
         return model
     if head.startswith(gguf_header.MAGIC) or path.suffix.lower() == ".gguf":
         return gguf.read
+    if trace_file.recognises(path, head):
+        return lambda path, _: trace.read(path)
     if _WORKLOAD.search(head):
         return None
     if logs.recognises(path):  # first, since a program may print anything, even its config

@@ -67,11 +67,14 @@ class Findings:
         self._first: dict[Op, ImportedCase] = {}
         self.notes: dict[tuple[Treatment, str, str], list[str]] = {}
         """It holds the names of the things that each treatment is about, by their kind and its reason."""
+        self._counts: Counter[tuple[Treatment, str, str]] = Counter()
+        self.remarks: list[str] = []
+        """They are about the source as a whole, and come before the other lines."""
 
-    def add(self, name: str, op: Op, place: str, count: int = 1, merge: bool = False) -> None:
+    def add(self, name: str, op: Op, place: str, count: int = 1, merge: bool = False) -> ImportedCase:
         if merge and op in self._first:
             self._first[op].count += count
-            return
+            return self._first[op]
         if len(self.cases) >= MAX_CASES:
             raise too_many_cases(place)
         name = stem = _plain(name).strip() or op.name
@@ -81,13 +84,17 @@ class Findings:
         self._names[name] = 1
         self.cases.append(found := ImportedCase(name, op, count, place))
         self._first.setdefault(op, found)
+        return found
 
-    def note(self, treatment: Treatment, kind: str, name: str, reason: str) -> None:
+    def note(self, treatment: Treatment, kind: str, name: str, reason: str, count: int = 1) -> None:
         self.notes.setdefault((treatment, kind, reason), []).append(name)
+        self._counts[treatment, kind, reason] += count
 
-    def leave_out(self, kind: str, name: str, reason: str, work: float | None, weights: int = 0) -> None:
+    def leave_out(
+        self, kind: str, name: str, reason: str, work: float | None, weights: int = 0, count: int = 1
+    ) -> None:
         """Records a part of a model that has no case. Where its `work` is None, its `weights` rank it."""
-        self.note("left out", kind, name, reason)
+        self.note("left out", kind, name, reason, count)
         self._lost.setdefault((kind, reason), []).append((work, weights))
 
     def omissions(self) -> list[Omission] | None:
@@ -101,7 +108,7 @@ class Findings:
         found = [
             Omission(
                 kind=_plain(kind),
-                count=len(each),
+                count=self._counts["left out", kind, reason],
                 work_unknown=(unknown := any(work is None for work, _ in each)),
                 share=0.0 if unknown else float(f"{lost[kind, reason] / total:.3g}"),
                 reason=_plain(reason),
@@ -116,7 +123,7 @@ class Findings:
         for (treatment, kind, reason), names in self.notes.items():
             most = self.named if treatment == "left out" else _FEW
             examples = ", ".join(names[:most] + ["..."] * (len(names) > most))
-            times = f" x{len(names)}" if len(names) > 1 else ""
+            times = f" x{count}" if (count := self._counts[treatment, kind, reason]) > 1 else ""
             lines[treatment, _plain(kind), _plain(reason)] = _plain(
                 f"{treatment}: {kind}{times} ({examples}): {reason}"
             )
@@ -132,9 +139,10 @@ class Findings:
                 (unknown if each.work_unknown else slight)[each.kind] += each.count
         groups = {"and also of unknown work": unknown, f"as views or at under {percent(_SLIGHT)} of the work": slight}
         for why in filter(groups.get, groups):
-            kinds = ", ".join(f"{kind}{f' x{count}' * (count > 1)}" for kind, count in groups[why].items())
+            kinds = ", ".join(f"{kind}{f' x{number}' * (number > 1)}" for kind, number in groups[why].items())
             ranked.append(_plain(f"left out, {why}: {kinds}"))
-        return ranked + sorted(lines.values(), key=lambda line: not line.startswith("left out"))
+        others = sorted(lines.values(), key=lambda line: not line.startswith("left out"))
+        return [*map(_plain, self.remarks), *ranked, *others]
 
     def workload(self) -> Workload:
         entries = []

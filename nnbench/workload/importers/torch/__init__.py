@@ -1,1 +1,1 @@
-"""Programs that `torch.export` made."""
+"""Programs that `torch.export` made, and traces that `torch.profiler` wrote."""

@@ -10,6 +10,8 @@ from nnbench.support.errors import InputError
 from nnbench.workload.importers.torch.trace import file
 
 _STEP = "ProfilerStep#"
+COMPILING = "(dynamo_timed)"
+"""It ends the name of a phase of `torch.compile`, in which operators are called on tensors that have no data."""
 UNLINKED = "kernels outside any operator"
 _ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
 
@@ -86,7 +88,7 @@ class _Parser:
             self._kernels.append((int(args.get("External id", -1)), event))
         elif event.name.startswith(_STEP):
             self._steps.append(event)
-        elif category == "cpu_op":
+        elif category == "cpu_op" or event.name.endswith(COMPILING):
             self._threads[entry["pid"], entry["tid"]].append(event)
             self.operators[args.get("External id", event)] = event
             if "Input Dims" in args:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from nnbench.workload.importers.torch.trace import arguments
-from nnbench.workload.importers.torch.trace.events import UNLINKED, Event
+from nnbench.workload.importers.torch.trace.events import COMPILING, UNLINKED, Event
 
 _BACKWARD = "autograd::engine::evaluate_function: "
 _WRAPPERS = {
@@ -54,16 +54,18 @@ class Part:
     is_view: bool = False
     reason: str = ""
     """It says why the call has no case, where that does not depend on its arguments."""
+    kind: str = ""
+    """It is what the call is listed under, if not its own name."""
 
 
 def parts(event: Event) -> list[Part]:
     name = event.name.removeprefix("aten::")
     if name.startswith(_BACKWARD):
-        return [
-            Part(
-                replace(event, name=name.removeprefix(_BACKWARD)), event.time, reason="nnbench has only forward passes"
-            )
-        ]
+        reason, function = "nnbench has only forward passes", name.removeprefix(_BACKWARD)
+        return [Part(replace(event, name=function), event.time, reason=reason, kind="backward")]
+    if name in ("dynamo", "entire_frame_compile") or name.endswith(COMPILING):
+        reason = "its calls only trace the model; run the model once before you profile it"
+        return [Part(event, event.time, reason=reason, kind="torch.compile")]
     if name == UNLINKED:
         return [Part(event, event.time, reason="the trace has no shapes for them")]
     if name == event.name or name in _FUSED:  # also a custom operator, or a region that torch.compile made
@@ -74,15 +76,20 @@ def parts(event: Event) -> list[Part]:
     if name in _VIEWS:
         return [Part(event, event.time, is_view=True)]
     if name not in _WRAPPERS and not _redispatches(event):
-        return [Part(event, event.time)]
+        reason = "a tensor subclass runs it, so its shapes and types may not be those that ran"
+        return [Part(event, event.time, reason=reason if _has_subclass(event) else "")]
     inner = [part for child in event.children for part in parts(child) if not part.is_view]
     if len(inner) == 1:
         return [replace(inner[0], time=event.time)]
-    return [*inner, Part(replace(event, name="dispatch") if inner else event, _rest(event, inner), is_view=True)]
+    return [*inner, Part(event, _rest(event, inner), is_view=True, kind="dispatch" if inner else "")]
 
 
 def _rest(event: Event, inner: list[Part]) -> int:
     return max(0, event.time - sum(part.time for part in inner))
+
+
+def _has_subclass(event: Event) -> bool:
+    return any(child.name == "PythonSubclass" or _has_subclass(child) for child in event.children)
 
 
 def _redispatches(event: Event) -> bool:

@@ -36,8 +36,9 @@ def read(path: Path) -> Findings:
     # The time that was measured is a better weight than an estimate, so it is restated in the cases' units of work.
     scale = (sum(work_of(case.op) * case.count for case in findings.cases) or 1) / (kept or 1)
     for group, reason in lost:
-        event = group.first.event
-        findings.leave_out(_label(event), _shape(event), reason, group.time * scale, count=group.count)
+        event, kind = group.first.event, group.first.kind
+        kind, example = (kind, _label(event)) if kind else (_label(event), _shape(event))
+        findings.leave_out(kind, example, reason, group.time * scale, count=group.count)
     if findings.cases:
         spent = "the GPU's kernels" if trace.on_device else "operators on the CPU"
         share = f"The cases cover {percent(kept / (total or 1))} of the {total / 1e6:,.3f} ms spent in {spent}"
@@ -53,7 +54,7 @@ def _merge(calls: Iterable[Event], views: Counter[str]) -> tuple[list[_EqualCall
     for part in (part for call in calls for part in nesting.parts(call)):
         event = part.event
         if part.is_view:
-            views[_label(event)] += 1
+            views[part.kind or _label(event)] += 1
             view_time += part.time
             continue
         list_dtype = last_dtype if event.name == "aten::cat" else ""

@@ -25,7 +25,7 @@ def typical(trace: Trace) -> tuple[list[Event], str]:
     chosen = max(steps, key=lambda step: (same[exact[step]], similar[names[step]], len(steps[step]), step.start))
     sentence = f"The counts are for one step, {chosen.name}."
     if others := len(steps) - same[exact[chosen]]:
-        sentence += f" Steps with other calls or shapes are left out: {others} of {len(steps)}."
+        sentence += f" Steps with other calls or arguments are left out: {others} of {len(steps)}."
     elif len(steps) > 1:
         sentence += f" All {len(steps)} steps make the same calls."
     if (outside := len(starts) - sum(map(len, steps.values()))) > 0:

@@ -53,7 +53,8 @@ def follow(op: Op, layer: Layer, tensors: list[StridedEdge]) -> tuple[dict[str, 
         order = dense_order(odd[0])
         if order and all(each.sizes == node.y.sizes and is_stored_in(each, order) for each in full):
             odd = []  # the order of the elements is nothing to a function of each
-    reasons = [f"its `{each.name}` is stored in order and without gaps, and the trace's is not" for each in odd]
+    names = ", ".join(dict.fromkeys(each.name.replace("self", "input") for each in odd))
+    reasons = [f"nnbench ignores the strides of its {names}"] * bool(odd)
     if isinstance(op, Dense) and node.kind == "Gemm" and not node.attributes.get("transB"):
         reasons += ["its weights are stored as [out, in], and the trace's as [in, out]"] * (
             1 not in node.operand(1).shape

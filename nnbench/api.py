@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from inspect import Parameter, signature
 from typing import TYPE_CHECKING, Any, cast
@@ -28,6 +28,9 @@ def run(
     set: Mapping[str, object] | None = None,
     environ: Mapping[str, str] | None = None,
     kernel: Function | Sequence[Function] = (),
+    reference: Callable[..., Any] | None = None,
+    inputs: Any = None,
+    grad: bool = False,
     input_limit: float | None = None,
     **options: Any,
 ) -> pd.DataFrame:
@@ -37,6 +40,7 @@ def run(
     Each flag is a keyword, as in `check_only=True` or `backend=["numpy", "opencl"]`.
     In `set`, a list or an array is a sweep, and a tuple is a pair: `{"batch": [1, 8], "conv.kernel": (3, 1)}`.
     `kernel` is a Python function of yours, a `PythonKernel`, or a list of them, and `input_limit` is theirs.
+    In place of a workload, `reference`, `inputs` and `grad` make a problem for them, as in `check`.
     Overrides are read from `environ`, which is `os.environ` by default.
     A failed row is a row; bad input raises InputError.
     """
@@ -44,7 +48,9 @@ def run(
         if hasattr(workload, "state_dict") or example_inputs is not None:
             workload = stack.enter_context(exported(workload, example_inputs))
             options["model_inputs"] = options.get("model_inputs") or example_file(workload)
-        job = job_of("run", cast(File, workload), set or {}, environ, kernel, options, input_limit)
+        job = job_of(
+            "run", cast(File, workload), set or {}, environ, kernel, options, input_limit, reference, inputs, grad
+        )
         return execute(job, Logged(), save=False).frame
 
 

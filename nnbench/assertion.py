@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
@@ -23,23 +23,40 @@ from nnbench.runner.workers.service import Service
 from nnbench.runner.workers.starting import Environment
 from nnbench.support import schema
 
-_FOR_RUN = ("output", "resume", "retry_failed", "force", "cluster", "split", "host", "kernel_file")
+_FOR_RUN = (
+    "output",
+    "resume",
+    "retry_failed",
+    "force",
+    "cluster",
+    "split",
+    "host",
+    "kernel_file",
+    "problem",
+    "candidate",
+)
 _MOST_LISTED = 10
 _FAULTLESS = ("ok", "unsupported")
 
 
 def check(
     function: Function,
-    workload: File | Sequence[File],
+    workload: File | Sequence[File] = (),
     /,
     *,
+    reference: Callable[..., Any] | None = None,
+    inputs: Any = None,
+    grad: bool = False,
     input_limit: float | None = None,
     environ: Mapping[str, str] | None = None,
     **keywords: Any,
 ) -> None:
-    """Assert that a function is right on every case of an op or a workload.
+    """Assert that a function or a module does what a PyTorch reference does, or what an op or a workload says.
 
-    A keyword is a parameter, where a list is a sweep, or an option: `check(f, "softmax", channels=[1, 9], seed=2)`.
+    The `reference` is a function or a module too, and `inputs` are example arguments for both, or a function that makes
+    them: `check(f, reference=torch.nn.LayerNorm(64), inputs=(x,))`. With `grad`, the gradients are checked as well.
+
+    A keyword is an option, or a parameter, where a list is a sweep: `check(f, "softmax", channels=[1, 9], seed=2)`.
     `input_limit` is the largest magnitude that the function is meant for. Variables count only if they are passed as
     `environ`, so that a test means the same in every shell.
 
@@ -49,6 +66,8 @@ def check(
     __tracebackhide__ = True
     if refused := [key for key in keywords if key in _FOR_RUN]:
         raise TypeError(f"check() takes no {refused[0]}; use nnbench.run")
+    if reference is None and not workload:
+        raise TypeError("check() needs an op or a workload, or a `reference` and its `inputs`")
     options = {key: each for key, each in keywords.items() if key in KEYWORDS}
     overrides = {key: each for key, each in keywords.items() if key not in KEYWORDS} | dict(keywords.get("set", {}))
     overrides.pop("set", None)
@@ -56,7 +75,7 @@ def check(
     if asked and not kernel.backend:
         kernel = replace(kernel, backend=str(asked[0]).partition(":")[0])
     options |= {"check_only": True, "kernel_file": (), "whole_model": False}
-    job = job_of("check", workload, overrides, environ or {}, kernel, options, input_limit)
+    job = job_of("check", workload, overrides, environ or {}, kernel, options, input_limit, reference, inputs, grad)
     (kernel_under_test,), rows = job.kernels, _rows(job)
     wanted = [(case, row) for case, row in rows if planner.accepts(kernel_under_test, case.op)] or rows
     passing = ("ok",) if job.options.strict else COMPLETED

@@ -4,16 +4,19 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nnbench.kernels.user.python_kernel import PythonKernel
 from nnbench.options import declared
+from nnbench.problems.arithmetic import parse_math
 from nnbench.runner.job import Job, prepare
 from nnbench.runner.observer import Observer
 from nnbench.support import schema
 from nnbench.support.errors import suggest
+from nnbench.workload.faults import reported_at
 
 File = str | os.PathLike[str]
 Function = Callable[..., Any] | PythonKernel
@@ -34,6 +37,9 @@ def job_of(
     kernel: Function | Sequence[Function],
     options: Mapping[str, Any],
     input_limit: float | None,
+    reference: Callable[..., Any] | None = None,
+    inputs: Any = None,
+    grad: bool = False,
 ) -> Job:
     if unknown := [key for key in options if key not in KEYWORDS]:
         fix = suggest(unknown[0], KEYWORDS)
@@ -45,7 +51,19 @@ def job_of(
         if not functions:
             raise TypeError(f"{caller}() takes input_limit only with a `kernel`; a kernel file has a key of that name")
         functions = [replace(each, input_limit=input_limit) for each in functions]
-    job = prepare(sources, assignments, options, os.environ if environ is None else environ, functions)
+    suite = None
+    if reference is not None:
+        from nnbench.references import GivenReference  # which imports PyTorch
+
+        if other := next((key for key in overrides if key != "math"), None):
+            raise TypeError(f"{caller}() takes no {other} with a reference, since its inputs say what is run")
+        given = GivenReference(reference, inputs, grad, timed=caller == "run")
+        options = {**options, "backend": options.get("backend") or given.backend()}
+        with reported_at("math"):
+            suite = partial(given.suite, functions, {key: parse_math(each) for key, each in overrides.items()})
+    elif inputs is not None or grad:
+        raise TypeError(f"{caller}() takes inputs and grad only with a `reference`")
+    job = prepare(sources, assignments, options, os.environ if environ is None else environ, functions, suite)
     variables = (f"override: {each}" for each in job.overrides if not each.startswith("--"))
     for line in (*job.left_out, *variables):
         Logged().note(line)

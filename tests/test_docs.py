@@ -103,6 +103,13 @@ def test_the_examples_run(workload):
     assert list(scope["rows"]["m"]) == [64, 128]
 
 
+@pytest.mark.slow
+def test_the_checks_against_pytorch_run():
+    exec(example("kernels", "python"), {"__name__": "__main__"})
+    exec(example("problems", "python"), scope := {"__name__": "__main__"})
+    assert scope["rows"][["implementation", "status"]].to_numpy().tolist() == [["reference", "ok"], ["fused", "ok"]]
+
+
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "facts"),

@@ -65,6 +65,9 @@ class Comparator(ABC):
     def vacuous(cls, ordinary: Sequence[Self], hard: Iterable[Self]) -> str:
         """Says why these passes could not tell a wrong output from the right one, if they could not."""
 
+    def checks_anything(self) -> bool:
+        return True
+
     def compare_pieces(self, outputs: Arrays) -> Verdict:
         raise NotImplementedError
 

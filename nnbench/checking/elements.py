@@ -19,7 +19,12 @@ from nnbench.tensors.tensor import Array, Arrays, Tensor
 _PIECE = 2**15
 """So few elements are compared at a time that the temporary arrays stay in a cache."""
 _PIECES_A_THREAD = 32
-_PASS_NAMES = {"integer": "integer inputs", "real": "real-valued inputs", "tensors": "the given tensors"}
+_PASS_NAMES = {
+    "integer": "integer inputs",
+    "real": "real-valued inputs",
+    "tensors": "the given tensors",
+    "example": "the example inputs",
+}
 
 
 class ElementComparator(Expected, Comparator):
@@ -28,12 +33,22 @@ class ElementComparator(Expected, Comparator):
     def compare(self, outputs: Arrays, leeway: Leeway) -> Verdict:
         return check(outputs, self, *leeway)
 
+    def checks_anything(self) -> bool:
+        return not all(block.is_undefined for block in self)
+
     def label(self, reasons: Sequence[str]) -> str:
         return str(self.tolerance or (f"derived ({', '.join(reasons)})" if reasons else "derived"))
 
     @classmethod
     def vacuous(cls, ordinary: Sequence[Self], hard: Iterable[Self]) -> str:
         op, tolerance = ordinary[0].op, ordinary[0].tolerance
+        if reason := op.unchecked_reason():
+            return reason
+        if op.has_examples:
+            hard, others = tee(hard)
+            constant = ordinary[0].values
+            if not any(check(constant, each).message for each in chain(ordinary[1:], others)):
+                return "no check can tell it from a constant, since its result for the example passes on every input"
         # An allowance that was chosen or estimated must be able to fail on ordinary inputs.
         for output, others in zip(op.outputs(), tee(hard, len(op.outputs())), strict=True):
             if zeros_pass(output, ordinary if tolerance or op.estimated else chain(ordinary, others)):
@@ -41,6 +56,8 @@ class ElementComparator(Expected, Comparator):
                     return f"zeros would pass as {output.name}; make the op's `accepts` stricter"
                 if tolerance:
                     return f"zeros would pass as {output.name} within {tolerance}; tighten --atol and --rtol"
+                if op.has_examples:
+                    return f"zeros would pass as {output.name}, since rounding decides the reference's result"
                 if op.estimated:
                     return (
                         f"zeros would pass as {output.name} within the estimated allowance; give the op a `magnitude`"

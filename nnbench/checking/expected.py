@@ -136,11 +136,18 @@ class ExpectedBlock:
             staged = op.by_output(self._small.staged(real, self._reference) if narrow else 0.0)
             self._staged = {name: np.asarray(each, np.float32) for name, each in staged.items()}
             self.values = {each.name: self._stored(each, given) for each in op.outputs()}
-            self._undefined = {x.name: op.undefined(x, self.values[x.name], self._hard) for x in op.outputs()}
+            self._undefined = {
+                x.name: op.undefined(x, self.values[x.name], self._hard) | self._calibration(x).undefined
+                for x in op.outputs()
+            }
 
     @property
     def has_unchecked(self) -> bool:
         return any(map(np.any, self._undefined.values()))
+
+    @property
+    def is_undefined(self) -> bool:
+        return all(map(np.all, self._undefined.values()))
 
     def unrounded(self, output: Tensor) -> Array:
         """Returns the reference's result in stored units, before any rounding or clamping to the output's type."""
@@ -198,7 +205,7 @@ class ExpectedBlock:
         # A function's power of two may be flushed while the result is still just above the smallest normal number.
         allowance: Sizes = self.summing_error(output, leeway, sums) + (tiny + FLOAT32.smallest_normal)
         if op.estimated:
-            error, step = self._calibration(output)
+            error, step, _ = self._calibration(output)
             exact = self.which == "integer" and not (sums.is_narrow_float or leeway.amplification)
             allowance = np.minimum(allowance + error, step / 4 if exact else np.inf)
         if kept.is_narrow_float:

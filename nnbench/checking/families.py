@@ -265,4 +265,4 @@ def families_of(operand: OperandDomain) -> dict[str, ValueFamily]:
     tensor = operand.tensor
     integers = tensor.bounds or (tensor.quant and tensor.dtype != INT32)
     known = FLOATS if tensor.dtype.is_float else INTEGERS if integers else {}
-    return {name: each for name, each in known.items() if each.allowed(operand)}
+    return {name: each for name, each in known.items() if not tensor.structured and each.allowed(operand)}

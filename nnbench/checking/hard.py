@@ -99,9 +99,9 @@ def describe(case: Case, which: HardPass) -> str:
 
 
 def _operands(case: Case, together: bool) -> dict[str, OperandDomain]:
-    """The first is the first input that is no index."""
+    """The first is the first input that is no index, and has no structure."""
     op, limit = case.tensor_problem, case.input_limit or math.inf
-    first = next((each for each in op.inputs() if not each.bounds), None)
+    first = next((each for each in op.inputs() if not (each.bounds or each.structured)), None)
     underflows = op.sum_type == FLOAT16
     return {x.name: OperandDomain(x, op.legal_values(x, together), x == first, limit, underflows) for x in op.inputs()}
 

@@ -10,7 +10,7 @@ from nnbench.problems.tensor_problem import TensorProblem
 from nnbench.tensors import generate
 from nnbench.tensors.tensor import Arrays
 
-Pass = Literal["integer", "real", "tensors"] | HardPass
+Pass = Literal["integer", "real", "tensors", "example"] | HardPass
 
 _SEVEN_DEVIATIONS = 33
 """It is seven standard deviations of a product of two of the integer pass's values."""
@@ -20,6 +20,8 @@ def passes(case: Case) -> tuple[Pass, ...]:
     """Returns the ordinary passes in order. The case is timed on the inputs of the last."""
     if not case.problem.takes_any_inputs:
         return ("real",)
+    if case.problem.has_examples:
+        return ("real", "example")
     return ("integer", "real", "tensors") if case.tensors else ("integer", "real")
 
 
@@ -27,6 +29,8 @@ def make_inputs(case: Case, which: Pass, seed: int) -> Arrays:
     """Returns the inputs as they are stored, in logical order."""
     if isinstance(which, HardPass):
         return hardened(case, which, make_inputs(case, "real", seed))
+    if which == "example":
+        return case.problem.examples()
     inputs, given = case.problem.own_inputs(seed), {}
     if which == "tensors" and case.tensors:
         with np.load(case.tensors.path) as archive:

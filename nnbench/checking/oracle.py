@@ -69,6 +69,8 @@ class Oracle:
         """The one with NaN comes first, since it keeps the real pass's constants."""
         if self._hard is None and self.case.problem.takes_any_inputs:
             self._hard = unread_pass(self.case, self.inputs("real")) + hard_passes(self.case, self.seed)
+            if self.case.problem.has_examples:  # a kernel may refuse the inputs that its reference refuses
+                self._hard = tuple(each for each in self._hard if self.comparator(each).checks_anything())
         return self._hard or ()
 
     def comparator(self, which: Pass) -> Comparator:

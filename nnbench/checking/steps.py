@@ -20,7 +20,7 @@ class Step(NamedTuple):
 
 
 def first_step(which: Pass) -> Step:
-    return Step(which, NAN if which == "integer" else HIGH)
+    return Step(which, NAN if which in ("integer", "example") else HIGH)
 
 
 class Region(NamedTuple):

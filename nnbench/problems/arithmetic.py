@@ -6,6 +6,7 @@ from typing import Annotated, Literal, get_args
 import numpy as np
 from pydantic import BeforeValidator
 
+from nnbench.support.errors import shown
 from nnbench.support.schema import choice
 from nnbench.tensors.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType, usual_name
 from nnbench.tensors.tensor import Array
@@ -25,6 +26,12 @@ order, one element in a billion passes 7. Inputs rounded to TF32 give 314 at 409
 """
 FLOAT8_AMPLIFICATION, FLOAT8_REASON = 64.0, "float8 sums"
 """Hopper's matrix cores keep about 14 bits of a sum of float8 products, until a kernel moves it to float32."""
+
+
+def parse_math(value: object) -> Math:
+    if (name := usual_name(value)) not in MATHS:
+        raise ValueError(f"{shown(value)} is not one of {', '.join(MATHS)}")
+    return MATHS[MATHS.index(name)]
 
 
 def loosest(*maths: Math) -> Math:

@@ -37,6 +37,10 @@ class Problem(Schema):
     """A reference that loads a runtime needs a worker, and one that the user wrote may not be safe in a thread."""
     takes_any_inputs: ClassVar[bool] = False
     """It says whether the checks may choose its values, as the integer pass and the hard passes do."""
+    has_examples: ClassVar[bool] = False
+    """It says whether it comes with inputs, and has no others that are known to be legal. It is timed on those."""
+    runs_alone: ClassVar[bool] = False
+    """It says whether it shares no worker with another case."""
     least_seconds: ClassVar[float] = 0.0
     """It is the shortest warm-up, and the shortest sampling, that give its true time."""
     fills_caches: ClassVar[bool] = False
@@ -53,6 +57,21 @@ class Problem(Schema):
     def own_inputs(self, seed: int) -> Arrays:
         """Returns the inputs that it makes itself. The others are generated from their descriptions."""
         return {}
+
+    def examples(self) -> Arrays:
+        raise NotImplementedError
+
+    def for_worker(self) -> Self:
+        """Returns what the process that runs a kernel is told of it."""
+        return self
+
+    def hints(self) -> list[str]:
+        """Returns what may explain a wrong result."""
+        return []
+
+    def unchecked_reason(self) -> str:
+        """Says why no result of it can be told to be wrong, if none can."""
+        return ""
 
     @abstractmethod
     def reference(self, values: Arrays) -> Array | Arrays:

@@ -8,7 +8,7 @@ from nnbench.problems.base import Problem
 from nnbench.problems.blocks import Cut
 from nnbench.problems.legal import LARGE, VERY_LARGE, LegalValues
 from nnbench.problems.unread import InputMask
-from nnbench.tensors.dtypes import FLOAT32
+from nnbench.tensors.dtypes import FLOAT16, FLOAT32
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 Sizes: TypeAlias = Array | float
@@ -25,6 +25,8 @@ class Calibration(NamedTuple):
     """A sound kernel may err by this much more than its `magnitude` explains."""
     step: float = math.inf
     """The results are exact multiples of this, so an error of a good part of it is no rounding."""
+    undefined: Array | bool = False
+    """A sound kernel may overflow at these elements, though the reference does not."""
 
 
 class TensorProblem(Problem):
@@ -113,6 +115,20 @@ class TensorProblem(Problem):
         sums = FLOAT32.largest / (1 if self.only_selects() else self.terms() * _HEADROOM)
         largest = min(sums, *(each.largest for each in types)) / self.gain()
         return largest if self.takes_extremes else min(largest, VERY_LARGE)
+
+    def largest_for_any_function(self, tensor: Tensor, together: bool) -> float:
+        """Returns an input's largest size where nothing is known of the sums, and any input may multiply any other."""
+        types = self.sum_type, *(each.dtype for each in (tensor, *self.outputs()) if each.dtype.is_float)
+        largest = min(each.largest for each in types) / self.gain()
+        if together:
+            floats = [each.dtype for each in self.inputs() if each.dtype.is_float]
+            if any(
+                x.is_narrow_float for x in floats
+            ):  # rounding a much larger product to 16 bits might decide the result
+                largest = min(largest, FLOAT16.largest / self.gain())
+            longest = max(max(each.shape) for each in self.inputs())
+            largest = min(LARGE, (largest / math.sqrt(longest)) ** (1 / max(1, len(floats))))
+        return largest
 
     def largest_finite(self) -> float:
         """Returns the largest value that both its float type and its sums hold."""

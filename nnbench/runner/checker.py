@@ -250,7 +250,7 @@ class Checker:
                     causes = reply.result(self._timeout)
                 elif not when:
                     causes = self._first_wrong_layer()
-            raise Wrong("values", when + "; ".join([verdict.message, *causes]))
+            raise Wrong("values", when + "; ".join([verdict.message, *(causes or self._problem.hints())]))
 
     def _first_wrong_layer(self) -> list[str]:
         """Each try cuts the problem off after one layer, so that a runtime still fuses those before it."""

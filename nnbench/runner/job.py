@@ -27,16 +27,17 @@ from nnbench.kernels.user import planner as user
 from nnbench.kernels.user.dependencies import contents, dependencies
 from nnbench.kernels.user.file import UserKernel, read_kernel_file
 from nnbench.kernels.user.python_kernel import PythonKernel, as_kernel
-from nnbench.kernels.variants import MEMORY_FORMAT, NATIVE
-from nnbench.options import Cache, Config, Options
+from nnbench.kernels.variants import COMPILED, MEMORY_FORMAT, NATIVE
+from nnbench.options import Cache, Config, Options, flag
 from nnbench.problems.case import Case
 from nnbench.problems.models.model import Model
 from nnbench.problems.ops import OPS, Catalogue
+from nnbench.problems.pytorch.problem import BACKEND
 from nnbench.problems.user_code import Code
 from nnbench.results.journal import Journal
 from nnbench.results.records import CaseRecord, Start, TargetRecord
 from nnbench.results.tuning_cache import TuningCache
-from nnbench.runner import config, usual_devices
+from nnbench.runner import config, problem_files, usual_devices
 from nnbench.runner.models import asking_option, with_models
 from nnbench.runner.targets import Target, forceable, on_device, parse_variants
 from nnbench.runner.workers import discovery
@@ -78,6 +79,8 @@ class Job:
     @property
     def name(self) -> str:
         """It leaves out the points of a sweep over `--dim`."""
+        if self.options.problem:
+            return "+".join(Path(each).absolute().stem for each in self.options.problem[:3])
         return "+".join(dict.fromkeys(re.sub(r" \S+=\d+", "", case.workload) for case in self.cases))
 
     @property
@@ -199,16 +202,20 @@ def prepare(
     flags: Mapping[str, Any],
     environ: Mapping[str, str],
     functions: Sequence[PythonKernel] = (),
+    suite: Callable[[Options], problem_files.Suite] | None = None,
 ) -> Job:
+    """`suite` makes PyTorch problems and their candidates, in place of `--problem`."""
     options, variables, notes = config.resolve(flags, environ)
-    ops, broken_ops = op_files.catalogue(options.op_file)
-    overrides = Overrides(assignments, environ, config.VARIABLES, ops)
     for key in ("split", "host"):
         if getattr(options, key) and not options.cluster:
             raise InputError(f"--{key} is for a cluster's hosts; add --cluster ADDRESS")
     require_no_thread_variable("device_env", options.device_env)
     if options.cluster or options.tune:
         config.require_one_thread_count(options, "--tune" if options.tune else "--cluster")
+    if options.problem or options.candidate or suite:
+        return _of_problems(workloads, assignments, options, variables, notes, suite)
+    ops, broken_ops = op_files.catalogue(options.op_file)
+    overrides = Overrides(assignments, environ, config.VARIABLES, ops)
     requests, others_too = discovery.parse_requests(options.backend)
     named = [] if others_too else [each.backend for each in requests]
     default = str(bundled.files("workloads")[DEFAULT_WORKLOAD])
@@ -232,6 +239,34 @@ def prepare(
     overridden = expansion.overrides + variables
     job = Job(expansion.cases, options, overridden, kernels, requests, variants, left_out, sources, by_default)
     return job if options.cluster or (options.remote and options.dry_run) else job.here()
+
+
+def _of_problems(
+    workloads: Sequence[str],
+    assignments: Sequence[str],
+    options: Options,
+    variables: list[str],
+    notes: list[str],
+    suite: Callable[[Options], problem_files.Suite] | None,
+) -> Job:
+    if not (suite or options.problem):
+        raise InputError("--candidate needs the problem that it solves; add --problem FILE")
+    if workloads or (suite and options.problem):
+        raise InputError(f"{shown((*workloads, *options.problem)[0])} cannot run beside a problem; run it by itself")
+    if other := next(
+        (key for key in ("kernel_file", "op_file", "remote", "settings", "tune") if getattr(options, key)), None
+    ):
+        raise InputError(f"{flag(other)} is not for a problem; leave it out")
+    requests, _ = discovery.parse_requests(options.backend)
+    if other := next((each.backend for each in requests if each.backend != BACKEND), None):
+        raise InputError(f"a problem runs on {BACKEND}, and not on {other}; give -b {BACKEND} or -b {BACKEND}:cpu")
+    if other := next((each for each in options.variant if each != COMPILED), None):
+        raise InputError(f"unknown variant {shown(other)}; a problem has only {COMPILED}")
+    options = options.model_copy(update={"backend": options.backend or (BACKEND,)})
+    cases, kernels, more = suite(options) if suite else problem_files.read(options, assignments)
+    overridden = [*(f"--set {each}" for each in assignments), *variables]
+    job = Job(cases, options, overridden, kernels, requests or [Request(BACKEND)], [], notes + more, [])
+    return job if options.cluster else job.here()
 
 
 def _usable(options: Options) -> list[str]:

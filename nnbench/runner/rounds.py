@@ -154,7 +154,7 @@ class Rounds:
         group: list[int] = []
         kept, room = 0, host.spare_memory()
         for index in sorted(cases, key=lambda each: not self._is_model(each)):
-            if self._is_model(index):
+            if self.job.cases[index].problem.runs_alone:
                 yield [index]
                 continue
             size = self.job.oracle(self.job.cases[index]).kept_bytes if again else 0

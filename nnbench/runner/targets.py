@@ -9,6 +9,7 @@ from nnbench.kernels.variants import COMPILED, SETTINGS, VARIANTS
 from nnbench.problems.arithmetic import STRICT, Math
 from nnbench.problems.case import Case
 from nnbench.problems.ops import OPS
+from nnbench.problems.pytorch.problem import TorchProblem
 from nnbench.support.device import Device
 from nnbench.support.errors import InputError, shown, suggest
 from nnbench.support.schema import word
@@ -62,6 +63,8 @@ class Target:
         return SETTINGS if self.has_kernels else registered()[self.device.backend].settings
 
     def runs(self, case: Case) -> bool:
+        if isinstance(case.problem, TorchProblem):
+            return self.kernel is not None and self.kernel.problem == case.name
         needed = case.problem.model_format
         if needed and needed not in registered()[self.device.backend].model_formats:
             return False

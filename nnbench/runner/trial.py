@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from nnbench.backends.registry import sanitizer_of
 from nnbench.checking.inputs import Pass, passes
@@ -61,7 +62,8 @@ class Trial:
                 self._job.derive_files(self.case, self.target)
                 self.oracle.require_reference()
                 worker.timeout *= self.case.problem.slowness  # a model's worker serves nothing else
-                building = worker.submit(Service.build, self.oracle.case, self.target.kernel, wanted)
+                case = replace(self.oracle.case, problem=self.oracle.case.problem.for_worker())
+                building = worker.submit(Service.build, case, self.target.kernel, wanted)
                 self._check_and_time(worker, building.result(on_message=self._files.emit_source))
                 self._unload(worker)
         except Unsupported as error:

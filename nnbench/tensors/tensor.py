@@ -32,6 +32,8 @@ class Tensor:
     """It moves generated values to where the op is defined, as `abs` does for a square root."""
     bounds: tuple[int, int] | None = None
     """These are the least and the greatest value of plain integers, such as indices."""
+    structured: bool = False
+    """It says whether only its problem can make legal values for it, as for a triangular matrix."""
 
     def __post_init__(self) -> None:
         if not isinstance(given := cast(str, self.dtype), DType):  # a plug-in may give a type's name

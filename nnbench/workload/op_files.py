@@ -83,7 +83,7 @@ def _fault_of(op: type[UserOp]) -> str:
         return f"it has no method {missing[0]}; add it"
     if not isinstance(op.name, str) or not _NAME.fullmatch(op.name):
         return f"its name {shown(op.name)} must be made of lower-case letters, digits and _"
-    if op.name in ("model", *(each.name for each in BUILT_IN)):
+    if op.name in ("model", "pytorch", *(each.name for each in BUILT_IN)):
         return f"nnbench has an op named {op.name}; give this one another `name`"
     return ""
 

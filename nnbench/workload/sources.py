@@ -81,6 +81,10 @@ def _read_file(source: str, dims: Dims, ops: Catalogue) -> Workload:
     if not os.path.exists(source):
         hint = suggest(source, [*bundled.files("workloads"), *ops], "`nnbench list` and `nnbench ops` show the names")
         raise InputError(f"{shown(source, 200)} is not a file, a bundled workload or an op; {hint}")
+    if Path(source).suffix.lower() == ".py":
+        raise InputError(
+            f"{source}: a workload is never run as code; if it is a problem, give it as --problem {source}"
+        )
     if importers.recognises(path := Path(source)):
         return importers.read(path, dims).workload()
     if path.suffix.lower() in (".csv", ".tsv"):

@@ -9,6 +9,7 @@ from pathlib import Path
 from nnbench.problems.coverage import Coverage
 from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Catalogue
+from nnbench.problems.pytorch.problem import TorchProblem
 from nnbench.results.columns import COLUMNS
 from nnbench.results.sheet import Cells, Sheet, read_sheet
 from nnbench.support import schema
@@ -21,6 +22,8 @@ from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_
 _KEYS = ("op", "name", "case", "count", "tensors")
 _RESULT_KEYS = ("workload", "case_id", "coverage", "work_share", "left_out", "work_unknown", "cache")
 _CASE_ID = re.compile("c[0-9a-f]{12}")
+_FROM_FILES = (Model.name, TorchProblem.name)
+"""The results do not hold what these ops are made from."""
 
 
 def read_table(path: Path, ops: Catalogue) -> Workload:
@@ -34,7 +37,7 @@ def read_table(path: Path, ops: Catalogue) -> Workload:
         first: dict[tuple[str, ...], int] = {}
         rows = [(line, cells) for line, cells in rows if first.setdefault(cells, line) == line]
         at = list(columns).index("op")
-        rows = [(line, cells) for line, cells in rows if cells[at] != Model.name]  # its file is not in the results
+        rows = [(line, cells) for line, cells in rows if cells[at] not in _FROM_FILES]
     if not rows:
         raise InputError(f"{path}: no cases; add a row under the header")
     if len(rows) > MAX_CASES:

@@ -15,6 +15,7 @@ from nnbench.backends.reproducer import FailingRun, Reproducer
 from nnbench.kernels.launch import Settings
 from nnbench.kernels.user import planner
 from nnbench.kernels.user.file import UserKernel
+from nnbench.kernels.user.function import Loaded
 from nnbench.problems.ops import Op
 from nnbench.problems.user_code import CodeFault, describe
 from nnbench.support.errors import CompileError, Unsupported, WrongOutput, suggest
@@ -36,7 +37,7 @@ class FunctionCall:
         self._op, self._tensors, self._code, self._file = op, tensors, kernel.function, kernel.function.code.file
         self._plan, self._memory = planner.plan(kernel, op, wanted), memory
         self._strided = op.strided or kernel.header.strided
-        self._function, self._prepare = kernel.function.load()
+        self._function, self._prepare = self._loaded(kernel)
         self._tuning = planner.tuning_values(kernel, self._plan)
         self._values = planner.arguments(op) | dict.fromkeys(_OPTIONAL) | self._tuning | dict(tensors)
         self._values |= {"prepared": None} if self._prepare else {}
@@ -44,6 +45,9 @@ class FunctionCall:
         self._copied: list[str] = []
         self._bound, self._plain = self._bind(self._function, self._values), False
         self.note = ""
+
+    def _loaded(self, kernel: UserKernel) -> Loaded:
+        return self._code.load()
 
     def label(self, program: Program) -> None:
         program.settings, program.kernel_hash = self._plan.describe(), self._plan.digest()

@@ -12,7 +12,17 @@ if TYPE_CHECKING:
     from nnbench.tools.debug.folder import DebugFolder
 
 _LEFT_OUT: tuple[str, ...] = ("output", "force", "resume", "retry_failed", "dry_run", "cluster", "split", "host")
-_LEFT_OUT += ("whole_model", "model_inputs", "model_time", "compare_to", "energy", "junit", "label")
+_LEFT_OUT += (
+    "whole_model",
+    "model_inputs",
+    "model_time",
+    "compare_to",
+    "energy",
+    "junit",
+    "label",
+    "problem",
+    "candidate",
+)
 _folder_option = click.option("-o", "--output", "folder", metavar="DIR", required=True, help="For what is found.")
 _force_option = click.option("--force", "replace", is_flag=True, help="Replace what an earlier run left in DIR.")
 

@@ -26,11 +26,20 @@ set_option = click.option(
 @click.command(cls=WithOptions)
 @click.argument("workloads", nargs=-1, metavar="[WORKLOAD]...")
 @set_option
-def run(workloads: tuple[str, ...], assignments: tuple[str, ...], **flags: Any) -> None:
+@click.option(
+    "--format",
+    "form",
+    cls=GroupedOption,
+    group="Output",
+    type=click.Choice(["table", "json"], case_sensitive=False),
+    default="table",
+    help="Of what is printed. json has the rows and the verdict. Default: table.",
+)
+def run(workloads: tuple[str, ...], assignments: tuple[str, ...], form: str, **flags: Any) -> None:
     """Check and time workloads.
 
     WORKLOAD is a bundled name (see `nnbench list`), an op's name, a YAML or CSV file, or whatever `nnbench import`
-    takes. The default is quickstart.
+    takes. The default is quickstart. A PyTorch problem is given with --problem instead.
     """
     from nnbench.runner.job import prepare
 
@@ -51,20 +60,25 @@ def run(workloads: tuple[str, ...], assignments: tuple[str, ...], **flags: Any) 
         junit.check(job.options.junit)
     with Progress(job) as progress:
         finished = execute(job, progress)
-    _show(job, finished)
+    _show(job, finished, form)
     sys.exit(finished.exit_status)
 
 
-def _show(job: "Job", finished: "Finished") -> None:
+def _show(job: "Job", finished: "Finished", form: str) -> None:
     """These modules import pandas, which the workers need not wait for."""
     from nnbench.cli import hints
     from nnbench.cli.render import junit
     from nnbench.cli.render.answer import show_results
+    from nnbench.cli.render.verdict_json import as_json
 
-    show_results(finished.frame, job.cases, job.options.verbose)
-    if finished.frame["median_us"].notna().any() and finished.frame["bound"].isna().all():
-        hints.once("For each row's share of the roofline, run `nnbench peak` once.")
-    say(f"Results: {finished.csv}")
+    if form == "json":
+        click.echo(as_json(finished))
+    else:
+        show_results(finished.frame, job.cases, job.options.verbose)
+        rated = finished.frame["bound"].notna().any() or job.options.problem
+        if finished.frame["median_us"].notna().any() and not rated:
+            hints.once("For each row's share of the roofline, run `nnbench peak` once.")
+        say(f"Results: {finished.csv}")
     junit.write(job.options.junit, "run", junit.of_results(finished.frame, job.options.strict))
 
 

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 import pandas as pd
 from rich.console import Console
 
+from nnbench.analysis.suite import attempts
 from nnbench.analysis.warnings import RESULT_ADVICE, noise_note
 from nnbench.cli.render import ranking as words
-from nnbench.cli.render import reasons
+from nnbench.cli.render import reasons, suite
 from nnbench.cli.render.models import model_blocks, token_blocks
 from nnbench.cli.render.table import Row, Workload, is_small, legend, show_blocks, show_table, workloads_of
 from nnbench.cli.render.text import counted, printable
@@ -50,14 +51,16 @@ def show_results(frame: pd.DataFrame, cases: Sequence[Case], verbose: bool = Fal
     console, errors = (Console(stderr=each, highlight=False, markup=False, emoji=False) for each in (False, True))
     workloads, noise = workloads_of(frame, cases), noise_note(frame) if len(frame) else ""
 
+    tried = attempts(frame) if len(workloads) > 1 else frame[:0]
+
     def fits(detail: _Detail) -> bool:
         trial = Console(file=(text := io.StringIO()), width=console.width, color_system=None, markup=False)
-        _show(trial, trial, workloads, noise, detail)
+        _show(trial, trial, workloads, tried, noise, detail)
         return sum(math.ceil(len(line) / console.width) or 1 for line in text.getvalue().splitlines()) <= SCREEN_LINES
 
     *fuller, least = [_EVERYTHING] if verbose else _details(workloads)
     errors.width = console.width
-    _show(console, errors, workloads, noise, next(filter(fits, fuller), least))
+    _show(console, errors, workloads, tried, noise, next(filter(fits, fuller), least))
 
 
 def _details(workloads: list[Workload]) -> list[_Detail]:
@@ -66,8 +69,14 @@ def _details(workloads: list[Workload]) -> list[_Detail]:
     return [*_SUMMARIES, *[replace(_SUMMARIES[-1], costliest=0)] * (len(workloads) > 1)]
 
 
-def _show(console: Console, errors: Console, workloads: list[Workload], noise: str, detail: _Detail) -> None:
-    for workload in workloads:
+def _show(
+    console: Console, errors: Console, workloads: list[Workload], tried: pd.DataFrame, noise: str, detail: _Detail
+) -> None:
+    """`tried` has the candidates of a suite of problems, whose scores then take the place of each one's answer."""
+    if len(tried):
+        console.print(suite.headline(tried), style="bold")
+        show_blocks(console, suite.attempt_blocks(tried, None if detail.every_row else 2 * detail.costliest))
+    for workload in workloads if tried.empty else ():
         _show_workload(console, workload, detail, named=len(workloads) > 1)
     if tokens := token_blocks([each.ranking for each in workloads]):
         show_blocks(console, tokens)

@@ -122,7 +122,7 @@ class Progress(ProgressBar):
         from nnbench.cli.render.table import is_small, show_table, workloads_of  # the workers need not wait for pandas
         from nnbench.results.rows import table
 
-        if steps_left >= _WORTH_A_PREVIEW:
+        if steps_left >= _WORTH_A_PREVIEW and not self._job.options.problem:
             self.note("These times are provisional, since they come from the first round alone.")
             workloads = workloads_of(table(journal), self._job.cases)
             for workload in workloads:

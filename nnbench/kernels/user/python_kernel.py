@@ -46,7 +46,7 @@ def as_kernel(given: PythonKernel, ops: Sequence[Op], backends: Mapping[str, Seq
     if not callable(given.function):
         raise InputError(f"kernel: {shown(given.function)} is not a function; for a YAML file, use kernel_file")
     inner = _written(given.function)
-    name = given.name or getattr(inner, "__name__", type(inner).__name__).strip("<>")
+    name = given.name or name_of(inner)
     kinds = list(dict.fromkeys(op.name for op in ops))
     if not given.op and len(kinds) > 1:
         raise InputError(f"{name}: the cases have several ops; name its own with nnbench.PythonKernel({name}, op=...)")
@@ -75,6 +75,11 @@ def as_kernel(given: PythonKernel, ops: Sequence[Op], backends: Mapping[str, Seq
     places = {key: f"{name}: {key}" for key in FunctionHeader.model_fields}
     made_of = dependencies(*code, package=getattr(inspect.getmodule(inner), "__package__", None) or "", modules=modules)
     return UserKernel(header, PYTHON, (), (), places, Function(code, name, pickled=pickled, dependencies=made_of))
+
+
+def name_of(function: Any) -> str:
+    inner = _written(function)
+    return str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")
 
 
 def _written(function: Any) -> Any:

@@ -81,7 +81,7 @@ class Model(Problem):
     comparator = "norm"
     reference_runs_in = "worker"
     least_seconds = 0.25  # its weights take several runs to settle in a CPU's last cache
-    fills_caches = True
+    fills_caches = runs_alone = True
     slowness = 10
 
     file: str

@@ -16,7 +16,7 @@ from pydantic import ValidationInfo, field_validator, model_validator
 
 from nnbench.problems import unread
 from nnbench.problems.arithmetic import usual_sum_growth
-from nnbench.problems.legal import LARGE, VERY_LARGE, LegalValues
+from nnbench.problems.legal import VERY_LARGE, LegalValues
 from nnbench.problems.ops import rounding, sensitivity
 from nnbench.problems.ops.base import Op
 from nnbench.problems.ops.calibration import CalibrationTrials
@@ -109,16 +109,9 @@ class UserOp(Op):
         return 32.0
 
     def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
-        """Nothing is known of its sums, and any of its inputs may multiply any other."""
         given = self.input_shapes()[tensor.name]
         details = given if isinstance(given, Mapping) else {}
-        types = self.sum_type, *(each.dtype for each in (tensor, *self.outputs()) if each.dtype.is_float)
-        largest = min(each.largest for each in types) / self.gain()
-        if together:
-            if self.dtype.is_narrow_float:  # rounding a much larger product to 16 bits might decide the result
-                largest = min(largest, dtypes.FLOAT16.largest / self.gain())
-            longest = max(max(each.shape) for each in self.inputs())
-            largest = min(LARGE, (largest / math.sqrt(longest)) ** (1 / max(1, len(self._float_inputs()))))
+        largest = self.largest_for_any_function(tensor, together)
         if stated := details.get("largest"):
             stated /= tensor.largest_drawn if tensor.constant else 1
         largest = min(largest, stated or VERY_LARGE)

@@ -54,7 +54,8 @@ class Tuner:
         self.pool = WorkerPool(CandidateService, job.options)
 
     def covers(self, target: Target) -> bool:
-        return bool(self._cache) and (target.has_kernels or bool(target.kernel)) and target.variant != UNTUNED
+        own = target.kernel and not target.kernel.problem
+        return bool(self._cache) and (target.has_kernels or bool(own)) and target.variant != UNTUNED
 
     def choose(self, oracle: Oracle, target: Target, limits: Callable[[], Limits | None]) -> Choice:
         """`limits` asks the device for its own, and raises Failure if it cannot."""

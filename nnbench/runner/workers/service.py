@@ -31,6 +31,7 @@ from nnbench.problems.case import Case
 from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Matmul, Op
 from nnbench.runner.workers import diagnosis
+from nnbench.runner.workers.timers import Timers
 from nnbench.support import host
 from nnbench.support.device import Device
 from nnbench.support.errors import CompileError, Unsupported, WrongOutput
@@ -94,7 +95,7 @@ class Service:
     def open(self, device: Device, config: Config) -> None:
         if device not in self.devices(device.backend, config):
             raise RuntimeError(f"{device.name} is no longer device {device.index} of {device.backend}")
-        self._device, self._described = self._backend(device), device
+        self._device, self._described, self._timers = self._backend(device), device, Timers()
         self._meters = cache(lambda: [kind(device, self._device, config) for kind in meters.installed()])
         if isinstance(self._device, ComputeDevice):
             self._device.compiling = self._send
@@ -288,7 +289,7 @@ class Service:
         now = self._handed | (program.read_inputs() if isinstance(program, ReadsInputs) else {})
         changed = [name for name, each in self._given.items() if not diagnosis.equal(now[name], each)]
         damage = program.guard_violation() if isinstance(program, Guarded) else ""
-        faults = damage, changed and f"it changed its input {' and '.join(changed)}"
+        faults = self._timers.replaced(), damage, changed and f"it changed its input {' and '.join(changed)}"
         return "; ".join(fault for fault in faults if fault)
 
     def _inputs(self, which: Pass, seed: int) -> Arrays:

@@ -36,6 +36,8 @@ class FirstFailure(NamedTuple):
 
 def first_failure(job: Job, observer: Observer) -> FirstFailure:
     require_one_thread_count(job.options, "debug")
+    if job.options.problem:
+        raise InputError("debug cannot shrink a PyTorch problem; unset NNBENCH_PROBLEM")
     rounds, passed, gaps = Rounds(job, job.targets(observer.note, every=True), observer), Counter[str](), list[str]()
     with closing(rounds.trials()) as trials:
         for trial in trials:

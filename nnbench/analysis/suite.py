@@ -1,0 +1,30 @@
+"""Scores the candidates for a suite of problems, as KernelBench does."""
+
+import pandas as pd
+
+from nnbench.kernels.variants import COMPILED
+from nnbench.problems.pytorch.problem import REFERENCE, TorchProblem
+
+SPEED_UPS = (1, 2)
+"""These are the values of p for `fast_p`."""
+
+
+def attempts(results: pd.DataFrame) -> pd.DataFrame:
+    """Returns each candidate's row, with whether it is `correct`, `reference_us` and its `speedup` over that."""
+    rows, place = results[results["op"] == TorchProblem.name], ["workload", "host", "device_index", "threads"]
+    own = rows[rows["implementation"] == REFERENCE]
+    times = own[place].assign(reference_us=own["median_us"])
+    tried = rows[~rows["implementation"].isin((REFERENCE, COMPILED))].merge(times, how="left", on=place)
+    doubtful = tried["warnings"].fillna("").str.contains("fragile|biased")
+    correct = ((tried["status"] == "ok") & ~doubtful).astype(bool)
+    return tried.assign(correct=correct, speedup=(tried["reference_us"] / tried["median_us"]).where(correct))
+
+
+def scores(tried: pd.DataFrame) -> dict[str, float]:
+    """A problem counts by its best candidate. `fast_p` is the share solved rightly at over p times the speed."""
+    if tried.empty:
+        return {}
+    best = tried.groupby("workload").agg(correct=("correct", "any"), speedup=("speedup", "max"))
+    timed = tried["reference_us"].notna().any()
+    shares = {f"fast_{p}": float((best["speedup"].fillna(0) > p).mean()) for p in SPEED_UPS if timed}
+    return {"problems": len(best), "correct": float(best["correct"].mean())} | shares

@@ -1,0 +1,1 @@
+"""Problems whose specification is a PyTorch function or module."""

@@ -1,0 +1,180 @@
+"""Runs PyTorch's operators on the host: as they are, in float64, or with the errors that a sound kernel may make."""
+
+import math
+import random
+from functools import cache
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from nnbench.problems.arithmetic import STRICT, usual_sum_growth
+from nnbench.problems.base import Problem
+
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+_PERIOD = 65_521
+"""The noise repeats after this prime, since drawing it afresh would take longer than the reference does."""
+_TF32 = 2.0**-9
+_TRANSFORM = 4
+"""Winograd's and Fourier's transforms spread this many roundings of an image's largest result over all of it."""
+_WHOLE = 2**11
+
+_ROUND_NOTHING = {
+    *("unsafe_view", "clone", "copy", "cat", "stack", "index", "index_select", "gather", "embedding", "flip", "roll"),
+    *("repeat", "tril", "triu", "constant_pad_nd", "where", "masked_fill", "fill", "zero", "abs", "neg", "relu"),
+    *("clamp", "clamp_min", "clamp_max", "hardtanh", "maximum", "minimum", "max", "min", "amax", "amin", "sort"),
+    *("topk", "argmax", "argmin", "max_pool2d_with_indices", "max_pool3d_with_indices", "empty_like", "new_empty"),
+}
+_SATURATING = {
+    *("tanh", "sigmoid", "erf", "erfc", "gelu", "elu", "celu", "softplus", "mish", "silu", "log_sigmoid_forward"),
+    *("log", "log2", "log1p", "expm1", "sin", "cos", "hardsigmoid", "hardswish", "log_softmax", "mkldnn_rnn_layer"),
+}
+"""Their usual formulas bound the absolute error, and not the relative one. So do those of their gradients."""
+_PRODUCTS = ("mm", "mv", "dot", "conv", "attention", "rnn", "linear", "transformer")
+_FUSED = ("attention", "rnn", "transformer")
+
+
+class HostMode(TorchDispatchMode):
+    """It moves whatever the reference holds or makes to the host."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise its first use imports the compiler, which takes seconds."""
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = tree_map(self._converted, (args, kwargs or {}))
+        return self._call(func, args, kwargs)
+
+    def _converted(self, value: Any) -> Any:
+        if isinstance(value, torch.device):
+            return torch.device("cpu")
+        return value.cpu() if isinstance(value, torch.Tensor) else value
+
+    def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """Many processors are very slow at products of 16 bits."""
+        floats = {each.dtype for each in _floats(args)}
+        if len(floats) != 1 or floats <= {torch.float32, torch.float64} or not _is_plain_product(func):
+            return func(*args, **kwargs)
+        widened = tree_map_only(torch.Tensor, lambda x: x.float() if x.is_floating_point() else x, args)
+        return func(*widened, **kwargs).to(*floats)
+
+
+class Float64Mode(HostMode):
+    """A cast to 16 or 32 bits is left out, as a kernel may leave it out. One to 8 bits is part of the function."""
+
+    def _converted(self, value: Any) -> Any:
+        if isinstance(value := super()._converted(value), torch.dtype):
+            return torch.float64 if value in _FLOATS else value
+        return value.double() if isinstance(value, torch.Tensor) and value.dtype in _FLOATS else value
+
+    def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
+        return tree_map(self._converted, func(*args, **kwargs))
+
+
+class NoiseMode(HostMode):
+    """Each operator runs in its own type, and is then off by about as much as a kernel's worst order of summing.
+
+    Two runs whose `scale` differs only in sign err in opposite ways, so one of them crosses any threshold that is near.
+    """
+
+    def __init__(self, problem: Problem, seed: int, scale: float, one_way: bool) -> None:
+        """With `one_way`, the terms of a sum may all round the same way."""
+        super().__init__()
+        self._random, self._scale, self._one_way = random.Random(seed), scale, one_way
+        self._roundoff, self._strict = problem.sum_type.unit_roundoff, problem.math == STRICT
+
+    def shaken(self, values: torch.Tensor, share: float = 0.0, floor: torch.Tensor | float = 0.0) -> torch.Tensor:
+        """Moves each element by up to `share` of itself, or by two roundings, and by up to `floor` besides."""
+        if values.dtype not in _FLOATS or not values.numel():
+            return values
+        start, common = self._random.randrange(_PERIOD), self._random.choice((-0.5, 0.5))
+        period = (_noise()[start : start + min(_PERIOD, values.numel())] + common) * self._scale
+        noise = period.repeat(-(-values.numel() // len(period)))[: values.numel()].view(values.shape)
+        reach = values.float().nan_to_num(0, 0, 0) * max(share, 2 * self._roundoff)
+        if isinstance(floor, torch.Tensor) or floor:
+            reach = reach.abs_().add_(floor)
+        return torch.addcmul(values, reach, noise, out=torch.empty_like(values))
+
+    def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
+        name, mutable = func.overloadpacket.__name__.strip("_"), func._schema.is_mutable
+        if func.is_view or torch.Tag.inplace_view in func.tags or name in _ROUND_NOTHING or not _floats(args):
+            return func(*args, **kwargs)
+        growth = 0.0
+        if not _is_elementwise(func, name):
+            terms = _terms(func, name, args, kwargs)
+            usual = min(terms, 2 * usual_sum_growth(terms, self._roundoff / 8))
+            growth = self._roundoff * (max(usual, terms / 8) if self._one_way else usual)
+            share = self._operands_share(
+                name, growth if "norm" in name or "var" in name else self._roundoff * usual, args
+            )
+            args = args if mutable else tree_map_only(torch.Tensor, lambda x: self.shaken(x, share), args)
+
+        def rounded(y: torch.Tensor) -> torch.Tensor:
+            if y.dtype not in _FLOATS or (not growth and _is_whole(y)):
+                return y
+            noisy = self.shaken(y, max(growth, torch.finfo(y.dtype).eps / 2), self._floor(name, args, y))
+            return y.copy_(noisy) if mutable else noisy
+
+        return tree_map_only(torch.Tensor, rounded, super()._call(func, args, kwargs))
+
+    def _operands_share(self, name: str, growth: float, args: Any) -> float:
+        """Shaking a sum's terms gives it an error that does not vanish where they cancel."""
+        if "softmax" in name:
+            return 0.0
+        stored = torch.finfo(_floats(args)[0].dtype).eps / 2 * any(word in name for word in _FUSED)
+        return max(growth, stored, _TF32 * (not self._strict and any(word in name for word in _PRODUCTS)))
+
+    def _floor(self, name: str, args: Any, y: torch.Tensor) -> torch.Tensor | float:
+        if name == "convolution" and math.prod(args[1].shape[2:]) > 1 and y.numel():
+            largest = y.abs().nan_to_num_(0, 0, 0).amax(tuple(range(1, y.ndim)), keepdim=True)
+            return largest.float() * (_TRANSFORM * self._roundoff)
+        return 2 * self._roundoff * (name.removesuffix("_backward") in _SATURATING)
+
+
+@cache
+def _noise() -> torch.Tensor:
+    return (torch.rand(_PERIOD, generator=torch.Generator().manual_seed(0), dtype=torch.float32) * 2 - 1).repeat(2)
+
+
+def _floats(values: Any) -> list[torch.Tensor]:
+    return [each for each in tree_leaves(values) if isinstance(each, torch.Tensor) and each.is_floating_point()]
+
+
+def _is_plain_product(func: Any) -> bool:
+    return (
+        func.overloadpacket.__name__ in ("mm", "bmm", "addmm", "baddbmm", "convolution") and not func._schema.is_mutable
+    )
+
+
+def _is_elementwise(func: Any, name: str) -> bool:
+    own = name.removesuffix("_backward") in {*_SATURATING, "to_copy", "leaky_relu"} - {
+        "log_softmax",
+        "mkldnn_rnn_layer",
+    }
+    return own or torch.Tag.pointwise in func.tags
+
+
+def _is_whole(values: torch.Tensor) -> bool:
+    """Masks, counts and positions are exact in any kernel, and are often tested for equality."""
+    if not values.numel() or not float(values[(0,) * values.ndim]).is_integer():
+        return False
+    return torch.equal(values, values.round().clamp_(-_WHOLE, _WHOLE))
+
+
+def _terms(func: Any, name: str, args: Any, kwargs: Any) -> int:
+    """Returns the most terms that one of the operator's sums may have."""
+    operands = _floats(args)
+    if name == "convolution":
+        return max(1, int(args[1].numel() // args[1].shape[1 if args[6] else 0]))
+    if _is_plain_product(func):
+        return max(1, int(operands[-1].shape[-2]))
+    longest = max(1, *(size for each in operands for size in each.shape), 1)
+    if func._schema.is_mutable or any(word in name for word in _FUSED):
+        return longest
+    results = [each.numel() for each in _floats(func(*args, **kwargs)) if each.numel()]  # such as a norm's means
+    return max(longest, max(each.numel() for each in operands) // min(results)) if results else longest

@@ -1,0 +1,161 @@
+"""A problem's reference: its results in float64, and how far a sound kernel's may lie from them."""
+
+import math
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import torch
+
+from nnbench.problems.base import Problem
+from nnbench.problems.models.pytorch import tensor
+from nnbench.problems.pytorch import state
+from nnbench.problems.pytorch.arithmetic import Float64Mode, HostMode, NoiseMode
+from nnbench.problems.pytorch.calling import BoundCall, Tensors
+from nnbench.problems.pytorch.describe import Specification, describe
+from nnbench.problems.pytorch.interface import Interface
+from nnbench.problems.pytorch.problem import like_example
+from nnbench.problems.user_code import describe as describe_error
+from nnbench.tensors import generate
+from nnbench.tensors.tensor import Array, Arrays, Tensor
+
+_COARSER = 16
+"""Two of the four trials err this many times as much, to find the thresholds that a kernel might cross."""
+_MARGIN, _MARGIN_FOR_FEW = 3.0, 8.0
+_ROW = 64
+"""Errors are pooled over rows of at least this many elements, since so few trials may all be lucky at any one."""
+_MOST_UNDEFINED = 0.25
+
+
+class Reference:
+    def __init__(self, specified: Callable[[], Specification], file: str) -> None:
+        """A fault of the user's code is kept in the interface, so that it costs a suite only that problem's rows."""
+        try:
+            with torch.random.fork_rng(devices=[]), torch.no_grad():
+                specification = specified()
+                self._native = _private(specification.function)
+                self.interface = describe(specification, self._native)
+                if not self.interface.unchecked:
+                    self._require_float64()
+                    self._choose_domains()
+        except Exception as error:
+            self.interface = Interface(fault=f"the reference cannot run: {describe_error(error, file)}")
+
+    def exact(self, values: Arrays) -> Arrays:
+        """It has NaN wherever the reference is not defined, as everywhere for inputs that it refuses."""
+        with suppress(Exception):
+            if not self.interface.unchecked:
+                return self._run(self._wide, self._tensors(values, wide=True), Float64Mode())
+        return {each.name: np.full(each.shape, np.nan) for each in self.interface.outputs}
+
+    def errors(self, values: Arrays, exact: Arrays, problem: Problem, one_way: bool) -> Arrays:
+        """Returns how far a sound kernel may err. It has NaN where one may overflow, though the reference does not."""
+        if all(np.isnan(each).all() for each in exact.values()):
+            return exact
+        try:
+            usual, coarse = (self._deviations(values, exact, problem, scale, one_way) for scale in (1, _COARSER))
+        except Exception:  # rounding takes these inputs out of its domain
+            return {name: np.full(each.shape, np.nan) for name, each in exact.items()}
+        return {x.name: _allowed(x, exact[x.name], usual[x.name], coarse[x.name]) for x in self.interface.outputs}
+
+    def _deviations(self, values: Arrays, exact: Arrays, problem: Problem, scale: int, one_way: bool) -> Arrays:
+        """Returns the larger error of two trials that err in opposite ways."""
+        found: Arrays = {}
+        for sign in (1, -1):
+            mode, given = NoiseMode(problem, scale, sign * scale, one_way), self._tensors(values, wide=False)
+            given |= {x.name: mode.shaken(given[x.name]) for x in self.interface.inputs if not x.structured}
+            for name, each in self._run(self._native, given, mode).items():
+                same = each == exact[name]
+                error = np.abs(np.subtract(each, exact[name], out=each), out=each)
+                error[same] = 0
+                found[name] = np.maximum(found[name], error, out=error) if name in found else error
+        return found
+
+    @cached_property
+    def _wide(self) -> Callable[..., Any]:
+        if not isinstance(function := _private(self._native), torch.nn.Module):
+            return function
+        for layer in function.modules():
+            plain = {name: x for name, x in vars(layer).items() if torch.is_tensor(x) and x.is_floating_point()}
+            vars(layer).update({name: each.double() for name, each in plain.items()})
+        return function.double()
+
+    def _tensors(self, values: Arrays, wide: bool) -> Tensors:
+        def made(each: Tensor, given: Array) -> torch.Tensor:
+            return tensor(
+                given.astype(np.float64 if wide and each.dtype.is_float and each.dtype.bits > 8 else each.dtype.numpy)
+            )
+
+        inputs = {each.name: made(each, values[each.name]) for each in self.interface.inputs}
+        return inputs | {
+            x.name: made(x, np.zeros(x.shape, x.dtype.numpy))
+            for x in self.interface.outputs
+            if x.name in self.interface.written
+        }
+
+    def _run(self, function: Callable[..., Any], tensors: Tensors, mode: HostMode) -> Arrays:
+        call = BoundCall(function, self.interface, tensors, state.tensors_of(function))
+        with torch.no_grad(), mode:
+            results = call(typed=False)
+        return {
+            x.name: results[x.name].to(torch.float64, copy=True).numpy().reshape(x.shape)
+            for x in self.interface.outputs
+        }
+
+    def _require_float64(self) -> None:
+        """It is tried on the examples, so that any later failure is known to come from the inputs."""
+        self._run(self._wide, self._tensors(self.interface.examples, wide=True), Float64Mode())
+
+    def _choose_domains(self) -> None:
+        """Inputs may have any values, or else any of their example's sign, or else must keep its structure."""
+        described, examples = self.interface, self.interface.examples
+        free = [each for each in described.inputs if not each.structured]
+        positive = [
+            replace(x, domain=np.abs) if x in free and examples[x.name].min() >= 0 else x for x in described.inputs
+        ]
+        kept = [replace(x, structured=True, constant=True) if x in free else x for x in described.inputs]
+        inputs = next(filter(self._is_defined_on, (described.inputs, positive)), kept)
+        self.interface = replace(described, inputs=inputs)
+
+    def _is_defined_on(self, inputs: list[Tensor]) -> bool:
+        examples = self.interface.examples
+        values = {
+            x.name: like_example(x, examples[x.name]) if x.structured else generate.reals(x, [at])
+            for at, x in enumerate(inputs)
+        }
+        with suppress(Exception):
+            results = self._run(self._native, self._tensors(values, wide=False), HostMode())
+            return all(np.isnan(each).mean() <= _MOST_UNDEFINED for each in results.values())
+        return False
+
+
+def _private(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns a copy of a module on the host. A deep copy's closures would still hold the original's layers."""
+    if not isinstance(function, torch.nn.Module):
+        return function
+    copy: torch.nn.Module = pickle.loads(cloudpickle.dumps(getattr(function, "_orig_mod", function)))
+    return copy.cpu()
+
+
+def _allowed(output: Tensor, exact: Array, usual: Array, coarse: Array) -> Array:
+    undefined = ~(np.isfinite(usual) & np.isfinite(coarse))
+    usual[undefined] = coarse[undefined] = 0
+    if not output.dtype.is_float:
+        return np.where(undefined, np.nan, np.maximum(usual, coarse))
+    # The last rounding is in proportion to each element, so it is kept out of the row's pool.
+    storing = 2 * output.dtype.unit_roundoff * np.nan_to_num(np.abs(exact), posinf=0.0)
+    pooled = _row_maxima(np.maximum(usual - storing, 0))
+    jumps = coarse > 2 * _COARSER * (pooled + storing)
+    pooled = np.maximum(pooled, _row_maxima(np.where(jumps, 0, coarse / _COARSER - storing)))
+    allowed = (_MARGIN if exact.size >= _ROW else _MARGIN_FOR_FEW) * pooled + storing
+    return np.where(undefined, np.nan, np.where(jumps, np.maximum(allowed, 2 * coarse), allowed))
+
+
+def _row_maxima(values: Array) -> Array:
+    axis = next((at for at in reversed(range(values.ndim)) if math.prod(values.shape[at:]) >= _ROW), 0)
+    return np.asarray(values.max(tuple(range(axis, values.ndim)), keepdims=True))

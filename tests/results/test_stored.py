@@ -69,13 +69,16 @@ def test_tunings_open_and_are_used_while_their_kernels_are_the_same(release, poc
     assert len(TuningCache("tunings.jsonl").winners) == len(lines) == 4
     for line in lines:
         line["question"] |= {"device": device["device"], "driver": device["driver"]}
+        if line["settings"] == "width=8":  # which was the default on that processor, and is not on every one
+            line["wanted"] = {"width": "8"}
     Path("tunings.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
 
     options = {"tune": True, "tune_time": 4, "tune_cache": "tunings.jsonl", "threads": 2, "only": "rectify"}
+    options["strict"] = False  # as they were found, since a strict search also looks for wrong candidates
     rows = nnbench.run("mixed.yaml", backend=pocl, kernel_file="relu.yaml", config=workload(INSTANT), **options)
     assert rows["settings"][1] == lines[-1]["settings"]
     searched = [each.key.implementation for each in list(TuningCache("tunings.jsonl").winners.values())[4:]]
-    assert "builtin" in searched if release == "6cdf8fb" else "builtin" not in searched
+    assert searched == ["builtin"] * (release == "6cdf8fb")
 
 
 def test_the_kernels_are_those_that_the_stored_winners_were_found_for():

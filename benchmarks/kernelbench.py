@@ -13,6 +13,7 @@ import runpy
 import sys
 import tempfile
 import time
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -133,6 +134,7 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1)
     given, counts = parser.parse_args(), Counter[tuple[str, str]]()
     files = [file for each in given.problems for file in (sorted(each.rglob("*.py")) if each.is_dir() else [each])]
+    warnings.simplefilter("ignore")
     for problem in list(filter(fits, files))[:: given.every]:
         with tempfile.TemporaryDirectory() as folder:
             planted = {}

@@ -99,5 +99,6 @@ class Oracle:
         """The pass that is timed is needed most often, and so is kept first. A worker's results must all be kept."""
         timed = passes(self.case)[-1]
         size = self.kept_bytes * (1 if which == timed else len({*self._comparators, which, timed}))
+        costly = self.shared or self.case.tensor_problem.estimated
         isolated = self.case.problem.reference_runs_in == "worker"
-        return isolated or size <= _MOST_KEPT or (self.shared and size <= host.spare_memory())
+        return isolated or size <= _MOST_KEPT or (costly and size <= host.spare_memory())

@@ -88,17 +88,24 @@ class NoiseMode(HostMode):
         self._random, self._scale, self._one_way = random.Random(seed), scale, one_way
         self._roundoff, self._strict = problem.sum_type.unit_roundoff, problem.math == STRICT
 
-    def shaken(self, values: torch.Tensor, share: float = 0.0, floor: torch.Tensor | float = 0.0) -> torch.Tensor:
-        """Moves each element by up to `share` of itself, or by two roundings, and by up to `floor` besides."""
+    def shaken(self, values: torch.Tensor, share: float = 0.0, in_place: bool = False) -> torch.Tensor:
+        """Moves each element by up to `share` of itself, or by two roundings."""
         if values.dtype not in _FLOATS or not values.numel():
             return values
+        result = values if in_place else torch.empty_like(values)
+        packed = result if result.is_contiguous() else torch.empty(values.shape, dtype=values.dtype)
+        given, moved = values.reshape(-1), packed.view(-1)
+        factors = 1 + self._noise(min(_PERIOD, len(given))) * max(share, 2 * self._roundoff)
+        rest = len(given) % len(factors)
+        torch.mul(given[:rest], factors[:rest], out=moved[:rest])
+        torch.mul(given[rest:].view(-1, len(factors)), factors, out=moved[rest:].view(-1, len(factors)))
+        return result if packed is result else result.copy_(packed)
+
+    def _noise(self, count: int) -> torch.Tensor:
+        """A part of it is common to all elements, as the error of a constant or of an approximation is."""
         start, common = self._random.randrange(_PERIOD), self._random.choice((-0.5, 0.5))
-        period = (_noise()[start : start + min(_PERIOD, values.numel())] + common) * self._scale
-        noise = period.repeat(-(-values.numel() // len(period)))[: values.numel()].view(values.shape)
-        reach = values.float().nan_to_num(0, 0, 0) * max(share, 2 * self._roundoff)
-        if isinstance(floor, torch.Tensor) or floor:
-            reach = reach.abs_().add_(floor)
-        return torch.addcmul(values, reach, noise, out=torch.empty_like(values))
+        period = (_drawn()[start : start + min(_PERIOD, count)] + common) * self._scale
+        return period.repeat(-(-count // len(period)))[:count]
 
     def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
         name, mutable = func.overloadpacket.__name__.strip("_"), func._schema.is_mutable
@@ -115,10 +122,12 @@ class NoiseMode(HostMode):
             args = args if mutable else tree_map_only(torch.Tensor, lambda x: self.shaken(x, share), args)
 
         def rounded(y: torch.Tensor) -> torch.Tensor:
-            if y.dtype not in _FLOATS or (not growth and _is_whole(y)):
+            if y.dtype not in _FLOATS or not y.numel() or (not growth and _is_whole(y)):
                 return y
-            noisy = self.shaken(y, max(growth, torch.finfo(y.dtype).eps / 2), self._floor(name, args, y))
-            return y.copy_(noisy) if mutable else noisy
+            self.shaken(y, max(growth, torch.finfo(y.dtype).eps / 2), in_place=True)
+            if (floor := self._floor(name, args, y)) is not None:
+                y.addcmul_(floor, self._noise(math.prod(shape := y.shape[y.ndim > 1 :])).view(shape))
+            return y
 
         return tree_map_only(torch.Tensor, rounded, super()._call(func, args, kwargs))
 
@@ -129,15 +138,17 @@ class NoiseMode(HostMode):
         stored = torch.finfo(_floats(args)[0].dtype).eps / 2 * any(word in name for word in _FUSED)
         return max(growth, stored, _TF32 * (not self._strict and any(word in name for word in _PRODUCTS)))
 
-    def _floor(self, name: str, args: Any, y: torch.Tensor) -> torch.Tensor | float:
-        if name == "convolution" and math.prod(args[1].shape[2:]) > 1 and y.numel():
-            largest = y.abs().nan_to_num_(0, 0, 0).amax(tuple(range(1, y.ndim)), keepdim=True)
-            return largest.float() * (_TRANSFORM * self._roundoff)
-        return 2 * self._roundoff * (name.removesuffix("_backward") in _SATURATING)
+    def _floor(self, name: str, args: Any, y: torch.Tensor) -> torch.Tensor | None:
+        """Returns any error that does not shrink with an element."""
+        if name == "convolution" and math.prod(args[1].shape[2:]) > 1:
+            axes = tuple(range(1, y.ndim))
+            largest = torch.maximum(y.amax(axes, keepdim=True), -y.amin(axes, keepdim=True))
+            return largest.float().nan_to_num_(0, 0, 0) * (_TRANSFORM * self._roundoff)
+        return torch.tensor(2 * self._roundoff) if name.removesuffix("_backward") in _SATURATING else None
 
 
 @cache
-def _noise() -> torch.Tensor:
+def _drawn() -> torch.Tensor:
     return (torch.rand(_PERIOD, generator=torch.Generator().manual_seed(0), dtype=torch.float32) * 2 - 1).repeat(2)
 
 
@@ -161,9 +172,8 @@ def _is_elementwise(func: Any, name: str) -> bool:
 
 def _is_whole(values: torch.Tensor) -> bool:
     """Masks, counts and positions are exact in any kernel, and are often tested for equality."""
-    if not values.numel() or not float(values[(0,) * values.ndim]).is_integer():
-        return False
-    return torch.equal(values, values.round().clamp_(-_WHOLE, _WHOLE))
+    flat = values.reshape(-1)
+    return all(torch.equal(x, x.round().clamp_(-_WHOLE, _WHOLE)) for x in (flat[:: len(flat) // 64 | 1], flat))
 
 
 def _terms(func: Any, name: str, args: Any, kwargs: Any) -> int:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from nnbench.problems.arithmetic import SUM_ERROR
 from nnbench.problems.legal import VERY_LARGE, LegalValues
 from nnbench.problems.ops.base import Op
 from nnbench.problems.pytorch.interface import Interface
@@ -109,10 +108,10 @@ class TorchProblem(Op):
         return _loaded(self.source).exact(values)
 
     def magnitude(self, values: Arrays, y: Any) -> dict[str, Sizes]:
-        return self._magnitudes(values, y, one_way=False)
+        return dict(_loaded(self.source).magnitudes(values, y, self, one_way=False))
 
     def hard_magnitude(self, values: Arrays, y: Any) -> dict[str, Sizes]:
-        return self._magnitudes(values, y, one_way=True)
+        return dict(_loaded(self.source).magnitudes(values, y, self, one_way=True))
 
     def hard_growth(self, values: Arrays) -> Sizes:
         return 0
@@ -125,18 +124,6 @@ class TorchProblem(Op):
         if hard and output.dtype.is_float:
             return np.asarray(~(np.abs(exact) < output.dtype.largest / 2))
         return np.asarray(np.isnan(exact))
-
-    def _magnitudes(self, values: Arrays, y: Arrays, one_way: bool) -> dict[str, Sizes]:
-        """A float's is the magnitude that allows for the trials' errors, and an integer's is that error itself."""
-        errors, rounding = (
-            _loaded(self.source).errors(values, y, self, one_way),
-            SUM_ERROR * self.sum_type.unit_roundoff,
-        )
-        sizes = {name: np.nan_to_num(np.abs(each), posinf=0.0) for name, each in y.items()}
-        return {
-            x.name: sizes[x.name] + errors[x.name] / rounding if x.dtype.is_float else errors[x.name]
-            for x in self.outputs()
-        }
 
 
 def like_example(tensor: Tensor, example: Array) -> Array:

@@ -1,6 +1,5 @@
 """A problem's reference: its results in float64, and how far a sound kernel's may lie from them."""
 
-import math
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,22 +12,19 @@ import numpy as np
 import torch
 
 from nnbench.problems.base import Problem
-from nnbench.problems.models.pytorch import tensor
+from nnbench.problems.models.pytorch import array, tensor
 from nnbench.problems.pytorch import state
+from nnbench.problems.pytorch.allowance import SCALES, magnitude
 from nnbench.problems.pytorch.arithmetic import Float64Mode, HostMode, NoiseMode
 from nnbench.problems.pytorch.calling import BoundCall, Tensors
 from nnbench.problems.pytorch.describe import Specification, describe
 from nnbench.problems.pytorch.interface import Interface
 from nnbench.problems.pytorch.problem import like_example
 from nnbench.problems.user_code import describe as describe_error
+from nnbench.support.errors import Unsupported
 from nnbench.tensors import generate
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
-_COARSER = 16
-"""Two of the four trials err this many times as much, to find the thresholds that a kernel might cross."""
-_MARGIN, _MARGIN_FOR_FEW = 3.0, 8.0
-_ROW = 64
-"""Errors are pooled over rows of at least this many elements, since so few trials may all be lucky at any one."""
 _MOST_UNDEFINED = 0.25
 
 
@@ -50,31 +46,31 @@ class Reference:
         """It has NaN wherever the reference is not defined, as everywhere for inputs that it refuses."""
         with suppress(Exception):
             if not self.interface.unchecked:
-                return self._run(self._wide, self._tensors(values, wide=True), Float64Mode())
+                results = self._run(self._wide, self._tensors(values, wide=True), Float64Mode())
+                return {name: each.astype(np.float64, copy=False) for name, each in results.items()}
         return {each.name: np.full(each.shape, np.nan) for each in self.interface.outputs}
 
-    def errors(self, values: Arrays, exact: Arrays, problem: Problem, one_way: bool) -> Arrays:
-        """Returns how far a sound kernel may err. It has NaN where one may overflow, though the reference does not."""
+    def magnitudes(self, values: Arrays, exact: Arrays, problem: Problem, one_way: bool) -> Arrays:
+        """Returns what each element's allowance is derived from, or NaN where a sound kernel may overflow."""
         if all(np.isnan(each).all() for each in exact.values()):
             return exact
         try:
-            usual, coarse = (self._deviations(values, exact, problem, scale, one_way) for scale in (1, _COARSER))
-        except Exception:  # rounding takes these inputs out of its domain
+            trials = [self._trial(values, NoiseMode(problem, abs(x), x, one_way)) for x in SCALES]
+        except Exception:
+            if not one_way:
+                raise Unsupported(
+                    "the reference fails once its steps are rounded, so no allowance can be found"
+                ) from None
             return {name: np.full(each.shape, np.nan) for name, each in exact.items()}
-        return {x.name: _allowed(x, exact[x.name], usual[x.name], coarse[x.name]) for x in self.interface.outputs}
+        return {
+            x.name: magnitude(x, exact[x.name], [each[x.name] for each in trials], problem.sum_type)
+            for x in self.interface.outputs
+        }
 
-    def _deviations(self, values: Arrays, exact: Arrays, problem: Problem, scale: int, one_way: bool) -> Arrays:
-        """Returns the larger error of two trials that err in opposite ways."""
-        found: Arrays = {}
-        for sign in (1, -1):
-            mode, given = NoiseMode(problem, scale, sign * scale, one_way), self._tensors(values, wide=False)
-            given |= {x.name: mode.shaken(given[x.name]) for x in self.interface.inputs if not x.structured}
-            for name, each in self._run(self._native, given, mode).items():
-                same = each == exact[name]
-                error = np.abs(np.subtract(each, exact[name], out=each), out=each)
-                error[same] = 0
-                found[name] = np.maximum(found[name], error, out=error) if name in found else error
-        return found
+    def _trial(self, values: Arrays, mode: NoiseMode) -> Arrays:
+        given = self._tensors(values, wide=False)
+        given |= {x.name: mode.shaken(given[x.name]) for x in self.interface.inputs if not x.structured}
+        return self._run(self._native, given, mode)
 
     @cached_property
     def _wide(self) -> Callable[..., Any]:
@@ -102,10 +98,7 @@ class Reference:
         call = BoundCall(function, self.interface, tensors, state.tensors_of(function))
         with torch.no_grad(), mode:
             results = call(typed=False)
-        return {
-            x.name: results[x.name].to(torch.float64, copy=True).numpy().reshape(x.shape)
-            for x in self.interface.outputs
-        }
+        return {x.name: array(results[x.name]).reshape(x.shape) for x in self.interface.outputs}
 
     def _require_float64(self) -> None:
         """It is tried on the examples, so that any later failure is known to come from the inputs."""
@@ -140,22 +133,3 @@ def _private(function: Callable[..., Any]) -> Callable[..., Any]:
         return function
     copy: torch.nn.Module = pickle.loads(cloudpickle.dumps(getattr(function, "_orig_mod", function)))
     return copy.cpu()
-
-
-def _allowed(output: Tensor, exact: Array, usual: Array, coarse: Array) -> Array:
-    undefined = ~(np.isfinite(usual) & np.isfinite(coarse))
-    usual[undefined] = coarse[undefined] = 0
-    if not output.dtype.is_float:
-        return np.where(undefined, np.nan, np.maximum(usual, coarse))
-    # The last rounding is in proportion to each element, so it is kept out of the row's pool.
-    storing = 2 * output.dtype.unit_roundoff * np.nan_to_num(np.abs(exact), posinf=0.0)
-    pooled = _row_maxima(np.maximum(usual - storing, 0))
-    jumps = coarse > 2 * _COARSER * (pooled + storing)
-    pooled = np.maximum(pooled, _row_maxima(np.where(jumps, 0, coarse / _COARSER - storing)))
-    allowed = (_MARGIN if exact.size >= _ROW else _MARGIN_FOR_FEW) * pooled + storing
-    return np.where(undefined, np.nan, np.where(jumps, np.maximum(allowed, 2 * coarse), allowed))
-
-
-def _row_maxima(values: Array) -> Array:
-    axis = next((at for at in reversed(range(values.ndim)) if math.prod(values.shape[at:]) >= _ROW), 0)
-    return np.asarray(values.max(tuple(range(axis, values.ndim)), keepdims=True))

@@ -1,5 +1,6 @@
 """Makes a problem of the `reference` and the `inputs` that a public function is given."""
 
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -48,8 +49,9 @@ class GivenReference:
         if (interface := reference.interface).fault:
             raise InputError(interface.fault)
         tensors = [(each.name, each.shape, each.dtype) for each in (*interface.inputs, *interface.outputs)]
+        plain = [x for x in tree_leaves(pickle.loads(interface.arguments)) if isinstance(x, int | float | str)]
         typed = [{"dtype": each.dtype} for each in interface.inputs if each.dtype.is_float and each.dtype in DTYPES]
-        values = {"source": lambda: reference, "digest": digest_of([name, tensors])} | next(iter(typed), {})
+        values = {"source": lambda: reference, "digest": digest_of([name, tensors, plain])} | next(iter(typed), {})
         case = Case(name, name, problem := TorchProblem.model_validate(values | dict(math)))
         own = [REFERENCE] * self.timed + [COMPILED] * (COMPILED in options.variant)
         sides = [*(PythonKernel(self.function, name=each) for each in own), *candidates]
@@ -59,10 +61,10 @@ class GivenReference:
             if at >= len(own) and each.name in (COMPILED, *(other.name for other in kernels[:at])):
                 header = each.header.model_copy(update={"name": f"{each.name} {at + 1 - len(own)}"})
                 kernels[at] = replace(each, header=header)
-        return Suite([case], [replace(each, problem=name) for each in kernels], [])
+        return Suite([case], [replace(each, task=case.task) for each in kernels], [])
 
     def _specification(self, seed: int, modules: bool) -> Specification:
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         inputs = self.inputs() if callable(self.inputs) else self.inputs
         positions = () if isinstance(inputs, dict) else tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
         keywords = inputs if isinstance(inputs, dict) else {}

@@ -10,21 +10,25 @@ SPEED_UPS = (1, 2)
 
 
 def attempts(results: pd.DataFrame) -> pd.DataFrame:
-    """Returns each candidate's row, with whether it is `correct`, `reference_us` and its `speedup` over that."""
+    """Returns each candidate's row, with `correct`, `reference_us`, its `speedup` over that and its `least_speedup`."""
     rows, place = results[results["op"] == TorchProblem.name], ["workload", "host", "device_index", "threads"]
     own = rows[rows["implementation"] == REFERENCE]
-    times = own[place].assign(reference_us=own["median_us"])
+    times = own[place].assign(reference_us=own["median_us"], reference_low_us=own["ci_low_us"])
     tried = rows[~rows["implementation"].isin((REFERENCE, COMPILED))].merge(times, how="left", on=place)
     doubtful = tried["warnings"].fillna("").str.contains("fragile|biased")
     correct = ((tried["status"] == "ok") & ~doubtful).astype(bool)
-    return tried.assign(correct=correct, speedup=(tried["reference_us"] / tried["median_us"]).where(correct))
+    speedup, least = tried["reference_us"] / tried["median_us"], tried["reference_low_us"] / tried["ci_high_us"]
+    return tried.assign(correct=correct, speedup=speedup.where(correct), least_speedup=least.where(correct))
 
 
 def scores(tried: pd.DataFrame) -> dict[str, float]:
-    """A problem counts by its best candidate. `fast_p` is the share solved rightly at over p times the speed."""
+    """A problem counts by its best candidate. `fast_p` is the share solved rightly at over p times the speed.
+
+    That must hold at the ends of both intervals, or a copy of the reference would be faster half of the time.
+    """
     if tried.empty:
         return {}
-    best = tried.groupby("workload").agg(correct=("correct", "any"), speedup=("speedup", "max"))
+    best = tried.groupby("workload").agg(correct=("correct", "any"), speedup=("least_speedup", "max"))
     timed = tried["reference_us"].notna().any()
     shares = {f"fast_{p}": float((best["speedup"].fillna(0) > p).mean()) for p in SPEED_UPS if timed}
     return {"problems": len(best), "correct": float(best["correct"].mean())} | shares

@@ -59,7 +59,7 @@ class Problem(Schema):
         return {}
 
     def examples(self) -> Arrays:
-        raise NotImplementedError
+        return {}
 
     def for_worker(self) -> Self:
         """Returns what the process that runs a kernel is told of it."""

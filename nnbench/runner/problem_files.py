@@ -74,7 +74,7 @@ def _add(
     problem = TorchProblem.model_validate({"source": source, "digest": digest, "sizes": sizes} | arithmetic)
     if any(each.name == name for each in suite.cases):
         raise InputError(f"{written.file}: another problem is named {name} too; rename one, or run them apart")
-    suite.cases.append(Case(name, name, problem))
+    suite.cases.append(case := Case(name, name, problem))
     sides = dict.fromkeys((REFERENCE, *([COMPILED] * (COMPILED in options.variant))), (code, kernelbench.REFERENCE))
     for path in candidates:
         if path.stem in (*sides, COMPILED):
@@ -86,7 +86,7 @@ def _add(
     for side, (each, entry) in sides.items():
         header = FunctionHeader.model_construct(name=side, backend=BACKEND, op=problem.name, dtypes=(problem.dtype,))
         function = Function(each, entry, dependencies=dependencies(*each))
-        suite.kernels.append(UserKernel(header, PYTHON, (), (), {}, function, name))
+        suite.kernels.append(UserKernel(header, PYTHON, (), (), {}, function, case.task))
 
 
 def _problems(options: Options, notes: list[str]) -> dict[Path, Code]:

@@ -9,7 +9,6 @@ from nnbench.kernels.variants import COMPILED, SETTINGS, VARIANTS
 from nnbench.problems.arithmetic import STRICT, Math
 from nnbench.problems.case import Case
 from nnbench.problems.ops import OPS
-from nnbench.problems.pytorch.problem import TorchProblem
 from nnbench.support.device import Device
 from nnbench.support.errors import InputError, shown, suggest
 from nnbench.support.schema import word
@@ -63,12 +62,10 @@ class Target:
         return SETTINGS if self.has_kernels else registered()[self.device.backend].settings
 
     def runs(self, case: Case) -> bool:
-        if isinstance(case.problem, TorchProblem):
-            return self.kernel is not None and self.kernel.problem == case.name
         needed = case.problem.model_format
         if needed and needed not in registered()[self.device.backend].model_formats:
             return False
-        return case.problem.name in self.ops
+        return case.task in self.ops
 
 
 def forceable(backend: str) -> Mapping[str, tuple[str, ...]]:
@@ -111,6 +108,6 @@ def on_device(
     yield from (Target(device, variant=name, ops=frozenset(offered[name])) for name in forced)
     for kernel in kernels:
         if kernel.header.backend == device.backend:
-            yield (own := Target(device, kernel, ops=frozenset([kernel.header.op])))
+            yield (own := Target(device, kernel, ops=frozenset([kernel.task or kernel.header.op])))
             if untuned and kernel.header.tune:
                 yield replace(own, variant=UNTUNED)

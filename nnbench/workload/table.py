@@ -37,7 +37,8 @@ def read_table(path: Path, ops: Catalogue) -> Workload:
         first: dict[tuple[str, ...], int] = {}
         rows = [(line, cells) for line, cells in rows if first.setdefault(cells, line) == line]
         at = list(columns).index("op")
-        rows = [(line, cells) for line, cells in rows if cells[at] not in _FROM_FILES]
+        if rows and not (rows := [(line, cells) for line, cells in rows if cells[at] not in _FROM_FILES]):
+            raise InputError(f"{path}: its rows are of a model or a problem, which it does not hold; run that again")
     if not rows:
         raise InputError(f"{path}: no cases; add a row under the header")
     if len(rows) > MAX_CASES:

@@ -268,3 +268,8 @@ def test_a_run_times_the_reference_beside_each_candidate(timed):
 def test_bad_input(keywords, error, expected):
     with pytest.raises(error, match=expected):
         nnbench.check(gated, **keywords)
+
+
+def test_inputs_that_would_not_fit_in_memory_are_refused_before_the_reference_runs():
+    with pytest.raises(nnbench.InputError, match=r"the reference needs .* of host memory; .*; make it smaller"):
+        nnbench.check(torch.neg, reference=torch.neg, inputs=torch.zeros(1).expand(2**40))

@@ -127,6 +127,24 @@ def test_every_host_gives_the_rows_of_a_local_run(farm, workload):
         nnbench.run(cases, output="r.csv", resume=True, **flags)
 
 
+@pytest.mark.slow
+def test_equal_hosts_share_a_suites_problems(farm):
+    problem = "import torch\nModel = torch.nn.{}\nget_init_inputs = list\nget_inputs = lambda: [torch.randn(4, 9)]\n"
+    for folder in ("problems", "solutions"):
+        Path(folder).mkdir()
+    for name in ("ReLU", "Tanh"):
+        Path(f"problems/{name}.py").write_text(problem.format(name))
+        Path(f"solutions/{name}.py").write_text("from torch.nn import Tanh as ModelNew\n")
+    frame = nnbench.run(problem="problems", candidate="solutions", check_only=True, cluster=farm.address, split=True)
+    assert frame["run_finished"].all()
+    assert sorted(frame["case"] + " " + frame["implementation"] + " " + frame["status"]) == [
+        "ReLU ReLU wrong",
+        "ReLU reference ok",
+        "Tanh Tanh ok",
+        "Tanh reference ok",
+    ]
+
+
 def test_kernels_tensors_and_winners_travel(farm, pocl, workload):
     Path("gemm.cl").write_text("#define STEP 1\n" + example("kernels", "c"))
     np.savez("t.npz", a=np.ones((4, 4)), b=np.ones((4, 4)))

@@ -51,7 +51,7 @@ def show_results(frame: pd.DataFrame, cases: Sequence[Case], verbose: bool = Fal
     console, errors = (Console(stderr=each, highlight=False, markup=False, emoji=False) for each in (False, True))
     workloads, noise = workloads_of(frame, cases), noise_note(frame) if len(frame) else ""
 
-    tried = attempts(frame) if len(workloads) > 1 else frame[:0]
+    tried = attempts(frame) if len(workloads) > 1 and cases[0].problem.has_examples else frame[:0]
 
     def fits(detail: _Detail) -> bool:
         trial = Console(file=(text := io.StringIO()), width=console.width, color_system=None, markup=False)

@@ -30,9 +30,9 @@ def show_plan(job: "Job") -> None:
     show_cases(job.cases)
     for kernel in job.kernels:
         for case in job.cases:
-            if case.name == kernel.problem and kernel.function:
+            if case.task == kernel.task and kernel.function:
                 click.echo(printable(f"{kernel.name} on {case.label}: {kernel.function.code.file}"))
-            elif case.op.name == kernel.header.op and not kernel.problem:
+            elif case.op.name == kernel.header.op and not kernel.task:
                 click.echo(printable(f"{kernel.name} on {case.label}:").join("\n\n"), nl=False)
                 _show_kernel(kernel, case)
 

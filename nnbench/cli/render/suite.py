@@ -13,7 +13,7 @@ def headline(tried: pd.DataFrame) -> str:
     solved = round(score["correct"] * score["problems"])
     text = f"Correct: {solved:,} of {counted(int(score['problems']), 'problem')} ({score['correct']:.0%})."
     fast = [f"fast_{p} is {score[f'fast_{p}']:.0%}" for p in SPEED_UPS if f"fast_{p}" in score]
-    meaning = "fast_p is the share that is correct at over p times the reference's speed."
+    meaning = "fast_p is the share that is correct and clearly over p times as fast as the reference."
     return f"{text} {', and '.join(fast)}, where {meaning}" if fast else text
 
 
@@ -30,7 +30,7 @@ def attempt_blocks(tried: pd.DataFrame, most: int | None) -> list[Block]:
     lines = [
         [
             row["workload"],
-            row["implementation"],
+            row["implementation"].removeprefix(row["workload"]).strip("_-. "),
             row["status"],
             time(row["median_us"], row["status"]),
             time(row["reference_us"]),
@@ -38,5 +38,8 @@ def attempt_blocks(tried: pd.DataFrame, most: int | None) -> list[Block]:
         ]
         for row in shown.to_dict("records")
     ]
-    table = Table(["problem", "candidate", "status", "time", "reference", "speed-up"], lines, range(3, 6))
+    header = ["problem", "candidate", "status", "time", "reference", "speed-up"]
+    if not any(line[1] for line in lines):  # each is named after its problem
+        header, *lines = ([line[0], *line[2:]] for line in (header, *lines))
+    table = Table(header, lines, range(len(header) - 3, len(header)))
     return ["", *["The greatest speed-ups:"] * cut, table]

@@ -131,8 +131,8 @@ class UserKernel:
     places: dict[str, str]
     function: Function | None = None
     """Only a kernel in Python has one, and it has no launches."""
-    problem: str = ""
-    """A candidate for a PyTorch problem is for the case of this name alone."""
+    task: str = ""
+    """A candidate for a PyTorch problem is for the case with this `task` alone."""
 
     @property
     def name(self) -> str:

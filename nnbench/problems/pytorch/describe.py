@@ -55,7 +55,7 @@ class _Call(NamedTuple):
 def constructed(kind: Callable[..., Any], constructor: bytes) -> Any:
     """Equal layers that are built in the same order after the same seed have equal weights."""
     arguments, seed, dtype = pickle.loads(constructor)
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)
     module = kind(*arguments)
     return module.to(getattr(torch, dtype)) if dtype else module
 

@@ -37,7 +37,7 @@ class ProblemFile(NamedTuple):
         from nnbench.problems.pytorch.describe import Specification, constructed
 
         names = vars(module_of(self.code))
-        torch.manual_seed(self.seed)
+        torch.default_generator.manual_seed(self.seed)
         constructor = cloudpickle.dumps((names["get_init_inputs"](), self.seed, self.dtype))
         module = constructed(names[REFERENCE], constructor)
         inputs = tuple(names["get_inputs"]())

@@ -10,6 +10,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
 from nnbench.problems.base import Problem
 from nnbench.problems.models.pytorch import array, tensor
@@ -21,11 +22,14 @@ from nnbench.problems.pytorch.describe import Specification, describe
 from nnbench.problems.pytorch.interface import Interface
 from nnbench.problems.pytorch.problem import like_example
 from nnbench.problems.user_code import describe as describe_error
+from nnbench.support import host
 from nnbench.support.errors import Unsupported
 from nnbench.tensors import generate
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _MOST_UNDEFINED = 0.25
+_ELEMENT_BYTES = 48
+"""Its tensors are held in float64, in the trials and in the workers, and so are some steps of their size."""
 
 
 class Reference:
@@ -34,12 +38,17 @@ class Reference:
         try:
             with torch.random.fork_rng(devices=[]), torch.no_grad():
                 specification = specified()
+                given = tree_leaves((specification.positions, specification.keywords))
+                _require_room(sum(each.numel() for each in given if torch.is_tensor(each)))
                 self._native = _private(specification.function)
                 self.interface = describe(specification, self._native)
+                _require_room(sum(each.size for each in (*self.interface.inputs, *self.interface.outputs)))
                 if not self.interface.unchecked:
                     self._require_float64()
                     self._choose_domains()
-        except Exception as error:
+        except Unsupported as error:
+            self.interface = Interface(fault=f"{error}; make it smaller")
+        except (Exception, SystemExit) as error:
             self.interface = Interface(fault=f"the reference cannot run: {describe_error(error, file)}")
 
     def exact(self, values: Arrays) -> Arrays:
@@ -125,6 +134,10 @@ class Reference:
             results = self._run(self._native, self._tensors(values, wide=False), HostMode())
             return all(np.isnan(each).mean() <= _MOST_UNDEFINED for each in results.values())
         return False
+
+
+def _require_room(elements: int) -> None:
+    host.require_memory(_ELEMENT_BYTES * elements, "the reference")
 
 
 def _private(function: Callable[..., Any]) -> Callable[..., Any]:

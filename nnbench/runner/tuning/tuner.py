@@ -54,7 +54,7 @@ class Tuner:
         self.pool = WorkerPool(CandidateService, job.options)
 
     def covers(self, target: Target) -> bool:
-        own = target.kernel and not target.kernel.problem
+        own = target.kernel and not target.kernel.task
         return bool(self._cache) and (target.has_kernels or bool(own)) and target.variant != UNTUNED
 
     def choose(self, oracle: Oracle, target: Target, limits: Callable[[], Limits | None]) -> Choice:

@@ -79,7 +79,7 @@ class Assignment:
 
     def _targets(self, host: str, case: int) -> list[int]:
         targets = zip(self._journal.targets_by_host[host], self._journal.hosts[host].ops, strict=True)
-        return [target for target, ops in targets if self._job.cases[case].op.name in ops]
+        return [target for target, ops in targets if self._job.cases[case].task in ops]
 
     def _rows(self, host: str, case: int) -> list[list[Round]]:
         return [self._journal.rounds.get((case, target), []) for target in self._targets(host, case)]

@@ -69,6 +69,8 @@ class Oracle:
         """The one with NaN comes first, since it keeps the real pass's constants."""
         if self._hard is None and self.case.problem.takes_any_inputs:
             self._hard = unread_pass(self.case, self.inputs("real")) + hard_passes(self.case, self.seed)
+            if self.case.problem.has_examples:  # a kernel may refuse the inputs that its reference refuses
+                self._hard = tuple(each for each in self._hard if self.comparator(each).checks_anything())
         return self._hard or ()
 
     def comparator(self, which: Pass) -> Comparator:
@@ -97,5 +99,6 @@ class Oracle:
         """The pass that is timed is needed most often, and so is kept first. A worker's results must all be kept."""
         timed = passes(self.case)[-1]
         size = self.kept_bytes * (1 if which == timed else len({*self._comparators, which, timed}))
+        costly = self.shared or self.case.tensor_problem.estimated
         isolated = self.case.problem.reference_runs_in == "worker"
-        return isolated or size <= _MOST_KEPT or (self.shared and size <= host.spare_memory())
+        return isolated or size <= _MOST_KEPT or (costly and size <= host.spare_memory())

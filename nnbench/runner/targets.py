@@ -65,7 +65,7 @@ class Target:
         needed = case.problem.model_format
         if needed and needed not in registered()[self.device.backend].model_formats:
             return False
-        return case.problem.name in self.ops
+        return case.task in self.ops
 
 
 def forceable(backend: str) -> Mapping[str, tuple[str, ...]]:
@@ -108,6 +108,6 @@ def on_device(
     yield from (Target(device, variant=name, ops=frozenset(offered[name])) for name in forced)
     for kernel in kernels:
         if kernel.header.backend == device.backend:
-            yield (own := Target(device, kernel, ops=frozenset([kernel.header.op])))
+            yield (own := Target(device, kernel, ops=frozenset([kernel.task or kernel.header.op])))
             if untuned and kernel.header.tune:
                 yield replace(own, variant=UNTUNED)

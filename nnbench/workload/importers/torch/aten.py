@@ -190,6 +190,8 @@ def _lstm(node: Node, given: Fields) -> None:
         case = ["lstm", values | {"layers": given["num_layers"]}]
         if not all(each.producer and "zeros" in each.producer.label for each in given["hx"]):
             node.notes.append("it starts from a zero state, whatever the model's is")
+        if given["batch_first"] and min(steps, batch) > 1:
+            node.notes.append("its sequences are stored step by step, not batch first")
         node.kind, node.attributes = "nnbench.Case", {"case": json.dumps(case)}
 
 

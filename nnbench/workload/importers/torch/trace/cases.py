@@ -52,8 +52,6 @@ def case_of(event: Event, list_dtype: str) -> tuple[Op, Notes]:
         values["activation"] = "gelu" if use_gelu else "relu"
     if name == "gelu" or use_gelu:
         notes.append(("assumed", "its GELU is the exact one, since a trace does not record approximate='tanh'"))
-    if given.get("batch_first") and min(node.x.shape[:2]) > 1:
-        differences.append("its sequences are stored step by step, not batch first")
     if any(each.strides is None for each in tensors):
         notes.append(("assumed", "its tensors are contiguous, since the trace has no strides"))
     notes += [(treatment, reason) for treatment, _, reason in found.notes]

@@ -1,6 +1,6 @@
 """Judges sound and faulty candidates for KernelBench's problems, beside that suite's own rule.
 
-Usage: python -m benchmarks kernelbench [--compiled] [--every N] PROBLEM.py|FOLDER...
+Usage: python -m benchmarks kernelbench [--compiled] [--every N [--first N]] PROBLEM.py|FOLDER...
 
 It takes the problems whose tensors fit in 256 MiB and whose products take at most 50 GFLOP, or every Nth of those.
 The sound candidates are the reference and, on request, its compiled form. A planted fault counts only if it moves
@@ -132,10 +132,11 @@ def main() -> None:
     parser.add_argument("problems", nargs="+", type=Path)
     parser.add_argument("--compiled", action="store_true")
     parser.add_argument("--every", type=int, default=1)
+    parser.add_argument("--first", type=int, default=0)
     given, counts = parser.parse_args(), Counter[tuple[str, str]]()
     files = [file for each in given.problems for file in (sorted(each.rglob("*.py")) if each.is_dir() else [each])]
     warnings.simplefilter("ignore")
-    for problem in list(filter(fits, files))[:: given.every]:
+    for problem in list(filter(fits, files))[given.first :: given.every]:
         with tempfile.TemporaryDirectory() as folder:
             planted = {}
             for name, body in FAULTS.items():

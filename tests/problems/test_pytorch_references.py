@@ -273,3 +273,10 @@ def test_bad_input(keywords, error, expected):
 def test_inputs_that_would_not_fit_in_memory_are_refused_before_the_reference_runs():
     with pytest.raises(nnbench.InputError, match=r"the reference needs .* of host memory; .*; make it smaller"):
         nnbench.check(torch.neg, reference=torch.neg, inputs=torch.zeros(1).expand(2**40))
+
+
+def test_a_librarys_approximation_of_erf_passes():
+    def tail(x):
+        return functional.gelu(x.tanh() / 4 - 3.7)
+
+    nnbench.check(tail, reference=tail, inputs=randn(4096, 64))

@@ -18,6 +18,8 @@ _PERIOD = 65_521
 _TF32 = 2.0**-9
 _TRANSFORM = 4
 """Winograd's and Fourier's transforms spread this many roundings of an image's largest result over all of it."""
+_APPROXIMATE = 8
+"""A saturating function may be off by this many roundings of 1. PyTorch's own GELU is, on some processors."""
 _WHOLE = 2**11
 
 _ROUND_NOTHING = {
@@ -144,7 +146,7 @@ class NoiseMode(HostMode):
             axes = tuple(range(1, y.ndim))
             largest = torch.maximum(y.amax(axes, keepdim=True), -y.amin(axes, keepdim=True))
             return largest.float().nan_to_num_(0, 0, 0) * (_TRANSFORM * self._roundoff)
-        return torch.tensor(2 * self._roundoff) if name.removesuffix("_backward") in _SATURATING else None
+        return torch.tensor(_APPROXIMATE * self._roundoff) if name.removesuffix("_backward") in _SATURATING else None
 
 
 @cache

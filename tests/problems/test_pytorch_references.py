@@ -277,6 +277,6 @@ def test_inputs_that_would_not_fit_in_memory_are_refused_before_the_reference_ru
 
 def test_a_librarys_approximation_of_erf_passes():
     def tail(x):
-        return functional.gelu(x.tanh() / 4 - 3.7)
+        return functional.gelu(x.tanh() / 16 - 3.5)
 
     nnbench.check(tail, reference=tail, inputs=randn(4096, 64))

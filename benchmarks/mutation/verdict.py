@@ -18,6 +18,7 @@ from nnbench.problems.ops import Op
 from nnbench.runner.checker import Checker
 from nnbench.runner.workers.process import Failure
 from nnbench.runner.workers.service import Service
+from nnbench.runner.workers.timers import Timers
 
 
 class _OneKernel(NumpyBackend):
@@ -37,7 +38,7 @@ class _InProcess(Service):
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(lambda _: None)
-        self._device = _OneKernel(kernel)
+        self._device, self._timers = _OneKernel(kernel), Timers()
 
     def call(self, method: Callable[..., Any], *arguments: Any) -> Any:
         try:

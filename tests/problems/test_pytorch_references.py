@@ -276,7 +276,7 @@ def test_inputs_that_would_not_fit_in_memory_are_refused_before_the_reference_ru
 
 
 def test_a_librarys_approximation_of_erf_passes():
-    def tail(x):
-        return functional.gelu(x.tanh() / 16 - 3.5)
+    def tail(x, w):
+        return functional.gelu((x @ w).clamp(max=0) * 20 - 3)
 
-    nnbench.check(tail, reference=tail, inputs=randn(4096, 64))
+    nnbench.check(tail, reference=tail, inputs=(randn(16384, 16), randn(16, 64, seed=1)))

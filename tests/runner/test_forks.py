@@ -1,6 +1,8 @@
 """Workers that start as forks of a server that has done their imports."""
 
+import io
 import os
+import queue
 import signal
 import subprocess
 import sys
@@ -14,6 +16,7 @@ import pytest
 from running import gone, wait_for
 
 from nnbench.backends.registry import BACKENDS, builtin_module
+from nnbench.runner.workers import child
 from nnbench.runner.workers.process import Failure, Worker, ignore
 from nnbench.runner.workers.service import Service
 
@@ -160,3 +163,14 @@ def test_importing_an_adapter_starts_no_thread_and_loads_no_driver(backend):
     threads, mapped = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split(" ", 1)
     assert threads == "1"
     assert not [each for each in ("libpocl", "libvulkan_", "libEGL_", "_dri.so", "/dev/nvidia") if each in mapped]
+
+
+def test_a_message_that_cannot_be_loaded_ends_the_wait():
+    class Unloadable:
+        def __reduce__(self):
+            return int, (None,)
+
+    child.send(sent := io.BytesIO(), Unloadable())
+    messages, ended = queue.SimpleQueue(), []
+    child.receive(io.BytesIO(sent.getvalue()), messages, lambda: ended.append(True))
+    assert (messages.empty(), ended) == (True, [True])

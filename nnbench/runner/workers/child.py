@@ -38,6 +38,9 @@ def receive(pipe: BufferedReader, messages: "queue.SimpleQueue[Any]", at_end: Ca
                 messages.put(_next_message(pipe))
     except (EOFError, OSError, ValueError, pickle.UnpicklingError):
         at_end()
+    except Exception:  # a message could not be loaded, and its sender must not be left waiting
+        traceback.print_exc()
+        at_end()
 
 
 def _next_message(pipe: BufferedReader) -> object:

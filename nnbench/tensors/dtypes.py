@@ -84,7 +84,7 @@ class DType(str):
     @property
     def saturates(self) -> bool:
         """It says whether it is a float type with no infinity."""
-        return self.scalar.endswith("fn")
+        return self.scalar.endswith(("fn", "fnuz"))
 
     @property
     def is_narrow_float(self) -> bool:
@@ -146,9 +146,11 @@ QUANTISED = tuple(each for each in DTYPES if each.is_integer)
 
 @cache
 def named(name: str) -> DType:
-    """Returns one of `WEIGHT_TYPES`, or any other type that NumPy knows."""
+    """Returns one of `WEIGHT_TYPES`, another float of 8 bits, or any type that NumPy knows."""
     if name in WEIGHT_TYPES:
         return WEIGHT_TYPES[WEIGHT_TYPES.index(name)]
+    if name.startswith("float8_"):
+        return DType(name, "float")
     native = np.dtype(name)
     return DType(native.name, "float" if native.kind == "f" else "int")
 

@@ -280,3 +280,32 @@ def test_a_librarys_approximation_of_erf_passes():
         return functional.gelu((x @ w).clamp(max=0) * 20 - 3)
 
     nnbench.check(tail, reference=tail, inputs=(randn(16384, 16), randn(16, 64, seed=1)))
+
+
+def test_a_result_that_ignores_the_order_of_its_integers_is_checked():
+    values = torch.randint(0, 200, (999,), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+
+    def counts(x):
+        return torch.bincount(x, minlength=200)
+
+    known = counts(values)
+    nnbench.check(lambda x: (x[:, None] == torch.arange(200)).sum(0), reference=counts, inputs=(values,))
+    assert "wrong" in fault(lambda x: known.clone(), counts, (values,))
+
+
+def test_a_kernel_may_sum_in_float32_where_the_reference_sums_in_float64():
+    def careful(x):
+        return x.double().cumsum(0).float()
+
+    x = randn(20_000)
+    nnbench.check(lambda x: torch.from_numpy(x.numpy().cumsum()), reference=careful, inputs=(x,))
+    assert "wrong" in fault(lambda x: careful(x.half()), careful, (x,))
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e5m2, torch.float8_e4m3fnuz])
+def test_other_floats_of_8_bits(dtype):
+    def total(x):
+        return x.float().sum(1)
+
+    nnbench.check(total, reference=total, inputs=(X.to(dtype),))
+    assert "wrong" in fault(lambda x: total(x[:, 1:]), total, (X.to(dtype),))

@@ -84,15 +84,19 @@ class NoiseMode(HostMode):
     Two runs whose `scale` differs only in sign err in opposite ways, so one of them crosses any threshold that is near.
     """
 
-    def __init__(self, problem: Problem, seed: int, scale: float, one_way: bool) -> None:
-        """With `one_way`, the terms of a sum may all round the same way."""
+    def __init__(self, problem: Problem, seed: int, scale: float, one_way: bool, doubles: bool) -> None:
+        """With `one_way`, the terms of a sum may all round the same way.
+
+        Unless the problem's own tensors are `doubles`, a kernel need not follow a reference that sums in float64.
+        """
         super().__init__()
+        self._types = _FLOATS if doubles else (*_FLOATS, torch.float64)
         self._random, self._scale, self._one_way = random.Random(seed), scale, one_way
         self._roundoff, self._strict = problem.sum_type.unit_roundoff, problem.math == STRICT
 
     def shaken(self, values: torch.Tensor, share: float = 0.0, in_place: bool = False) -> torch.Tensor:
         """Moves each element by up to `share` of itself, or by two roundings."""
-        if values.dtype not in _FLOATS or not values.numel():
+        if values.dtype not in self._types or not values.numel():
             return values
         result = values if in_place else torch.empty_like(values)
         packed = result if result.is_contiguous() else torch.empty(values.shape, dtype=values.dtype)
@@ -124,7 +128,7 @@ class NoiseMode(HostMode):
             args = args if mutable else tree_map_only(torch.Tensor, lambda x: self.shaken(x, share), args)
 
         def rounded(y: torch.Tensor) -> torch.Tensor:
-            if y.dtype not in _FLOATS or not y.numel() or (not growth and _is_whole(y)):
+            if y.dtype not in (self._types if growth else _FLOATS) or not y.numel() or (not growth and _is_whole(y)):
                 return y
             self.shaken(y, max(growth, torch.finfo(y.dtype).eps / 2), in_place=True)
             if (floor := self._floor(name, args, y)) is not None:

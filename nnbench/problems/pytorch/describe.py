@@ -190,7 +190,8 @@ def _input(name: str, example: Array) -> Tensor:
     """Integers may be indices, so they keep their values, and their order too if they may be offsets or a mask."""
     tensor = Tensor(name, example.shape, dtypes.named(dtypes.usual_name(example.dtype.name)))
     if not tensor.dtype.is_float:
-        return replace(tensor, structured=True, constant=bool(example.max() <= 1 or (np.diff(example) >= 0).all()))
+        ascends = (example[..., 1:] >= example[..., :-1]).all()
+        return replace(tensor, structured=True, constant=bool(example.max() <= 1 or ascends))
     values = example.astype(np.float32, copy=False)
     spread = float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
     if not np.isfinite(spread) or _has_structure(values):

@@ -129,7 +129,7 @@ class TorchProblem(Op):
 def like_example(tensor: Tensor, example: Array) -> Array:
     """Returns other values for a structured input where that is surely legal, as scaling a triangular matrix is."""
     if not tensor.dtype.is_float:
-        return example if tensor.constant else np.roll(example, 1)
+        return example if tensor.constant else (tensor.domain or np.asarray)(np.roll(example, 1))
     wide = example.astype(np.promote_types(np.float32, example.dtype if example.itemsize > 2 else np.float32))
     return example if np.array_equal(wide, np.rint(wide)) else (wide * _SCALED).astype(example.dtype)
 

@@ -39,10 +39,10 @@ class Reference:
             with torch.random.fork_rng(devices=[]), torch.no_grad():
                 specification = specified()
                 given = tree_leaves((specification.positions, specification.keywords))
-                _require_room(sum(each.numel() for each in given if torch.is_tensor(each)))
+                require_room(sum(each.numel() for each in given if torch.is_tensor(each)))
                 self._native = _private(specification.function)
                 self.interface = describe(specification, self._native)
-                _require_room(sum(each.size for each in (*self.interface.inputs, *self.interface.outputs)))
+                require_room(sum(each.size for each in (*self.interface.inputs, *self.interface.outputs)))
                 if not self.interface.unchecked:
                     self._require_float64()
                     self._choose_domains()
@@ -63,8 +63,9 @@ class Reference:
         """Returns what each element's allowance is derived from, or NaN where a sound kernel may overflow."""
         if all(np.isnan(each).all() for each in exact.values()):
             return exact
+        doubles = any(x.dtype.name == "float64" for x in (*self.interface.inputs, *self.interface.outputs))
         try:
-            trials = [self._trial(values, NoiseMode(problem, abs(x), x, one_way)) for x in SCALES]
+            trials = [self._trial(values, NoiseMode(problem, abs(x), x, one_way, doubles)) for x in SCALES]
         except Exception:
             if not one_way:
                 raise Unsupported(
@@ -123,6 +124,17 @@ class Reference:
         kept = [replace(x, structured=True, constant=True) if x in free else x for x in described.inputs]
         inputs = next(filter(self._is_defined_on, (described.inputs, positive)), kept)
         self.interface = replace(described, inputs=inputs)
+        if not free and self._ignores_order():
+            repeated = [x if x.constant else replace(x, domain=_half_repeated) for x in inputs]
+            self.interface = replace(described, inputs=repeated if self._is_defined_on(repeated) else inputs)
+
+    def _ignores_order(self) -> bool:
+        """Integers are only moved about, and a histogram would not notice that."""
+        examples = self.interface.examples
+        with suppress(Exception):
+            moved = self.exact({x.name: like_example(x, examples[x.name]) for x in self.interface.inputs})
+            return all(np.array_equal(each, moved[name]) for name, each in self.exact(examples).items())
+        return False
 
     def _is_defined_on(self, inputs: list[Tensor]) -> bool:
         examples = self.interface.examples
@@ -136,7 +148,11 @@ class Reference:
         return False
 
 
-def _require_room(elements: int) -> None:
+def _half_repeated(values: Array) -> Array:
+    return np.resize(values.ravel()[: -(-values.size // 2)], values.shape)
+
+
+def require_room(elements: int) -> None:
     host.require_memory(_ELEMENT_BYTES * elements, "the reference")
 
 

@@ -154,7 +154,7 @@ class _OneRun(Schema):
     """The options that no config file holds, since they differ from one run to the next."""
 
     config: File = _option("Timing", "default", "NAME|FILE", "quick, default, thorough, or your own.", "-c")
-    problem: Files = _option("Cases", (), "FILE|DIR", "Run this code, which is a problem in KernelBench's form.")
+    problem: Files = _option("Cases", (), "FILE|DIR", "Run this code, which is a problem from a suite of kernels.")
     candidate: Files = _option("Kernels", (), "FILE|DIR", "Run this solution to a problem. Files are matched by name.")
     only: Texts = _option("Cases", (), "GLOB", "Run the cases with such a name.", "-k")
     dim: Annotated[Texts, BeforeValidator(_dims)] = _option(

@@ -45,6 +45,7 @@ from nnbench.runner.workers.discovery import Request
 from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.process import Failure
 from nnbench.runner.workers.service import Service
+from nnbench.suites.base import NAMED_BY_FOLDER
 from nnbench.support import bundled, host, schema
 from nnbench.support.device import Device
 from nnbench.support.errors import InputError, NnbenchError, Unsupported, shown
@@ -80,7 +81,8 @@ class Job:
     def name(self) -> str:
         """It leaves out the points of a sweep over `--dim`."""
         if self.options.problem:
-            return "+".join(Path(each).absolute().stem for each in self.options.problem[:3])
+            paths = (Path(each).absolute() for each in self.options.problem[:3])
+            return "+".join(each.parent.name if each.stem.lower() in NAMED_BY_FOLDER else each.stem for each in paths)
         return "+".join(dict.fromkeys(re.sub(r" \S+=\d+", "", case.workload) for case in self.cases))
 
     @property

@@ -3,33 +3,30 @@
 import ast
 import itertools
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from nnbench.kernels.language import PYTHON
 from nnbench.kernels.launch import digest_of
-from nnbench.kernels.user.dependencies import contents, dependencies
+from nnbench.kernels.user.dependencies import contents
 from nnbench.kernels.user.file import FunctionHeader, UserKernel
 from nnbench.kernels.user.function import Function
 from nnbench.kernels.variants import COMPILED
 from nnbench.options import Options
 from nnbench.problems.arithmetic import parse_math
+from nnbench.problems.base import Problem
 from nnbench.problems.case import Case
-from nnbench.problems.pytorch import kernelbench
-from nnbench.problems.pytorch.kernelbench import CANDIDATE, PROBLEM_NAMES, ProblemFile
 from nnbench.problems.pytorch.problem import BACKEND, REFERENCE, TorchProblem
-from nnbench.problems.user_code import Code
-from nnbench.support import document, schema
+from nnbench.suites import files
+from nnbench.suites.base import NAMED_BY_FOLDER, ProblemFile
+from nnbench.support import schema
 from nnbench.support.errors import InputError, shown, suggest
 from nnbench.tensors import dtypes
-from nnbench.workload.expand import selects
 from nnbench.workload.faults import reported_at
 from nnbench.workload.reader import MAX_CASES, too_many_cases
 
-_GENERATED = re.compile(r"level_(\d+)_problem_(\d+)_sample_\d+")
-"""KernelBench's scripts give their candidates such names."""
 _OUTER_COMMA = re.compile(r",(?![^(\[]*[)\]])")
 
 
@@ -42,121 +39,84 @@ class Suite(NamedTuple):
 def read(options: Options, assignments: Sequence[str]) -> Suite:
     """No file is run yet."""
     suite = Suite([], [], [])
-    problems = _problems(options, suite.notes)
-    candidates = _candidates(options.candidate, list(problems), suite.notes, bool(options.only))
-    settings = dict(map(_setting, assignments))
-    known = {name: None for code in problems.values() for name in kernelbench.sizes_of(code)}
-    if unknown := next((name for name in settings if name not in (*known, "dtype", "math")), None):
+    problems, settings = files.find(options, suite.notes), dict(map(_setting, assignments))
+    known = {name: None for each in problems for name in each.first.settable()}
+    if unknown := next((name for name in settings if name not in (*known, "math")), None):
         raise InputError(f"--set {unknown}: no problem has such a size; {suggest(unknown, known)}")
-    stems = [path.stem for path in problems]
-    for path, code in problems.items():
-        if options.candidate and not candidates[path]:
-            continue
-        name = path.stem if stems.count(path.stem) == 1 else f"{path.absolute().parent.name}-{path.stem}"
-        own = {key: each for key, each in settings.items() if key in (*kernelbench.sizes_of(code), "dtype", "math")}
+    for name, (cases, candidates) in zip(_names([each.first for each in problems]), problems, strict=True):
+        own = {key: each for key, each in settings.items() if key in (*cases[0].settable(), "math")}
         for values in itertools.product(*own.values()):
-            if len(suite.cases) >= MAX_CASES:
-                raise too_many_cases("--set")
             point = dict(zip(own, values, strict=True))
-            swept = " ".join(f"{key}={schema.spell(each)}" for key, each in point.items() if len(own[key]) > 1)
-            _add(suite, f"{name} {swept}".rstrip(), code, candidates[path], point, options)
+            swept = _spelt({key: each for key, each in point.items() if len(own[key]) > 1})
+            math = {"math": point.pop("math")} if "math" in point else {}
+            distinct = {x.digest: x for x in (problem_of(each.resized(point), math) for each in cases)}
+            if len(suite.cases) + len(distinct) > MAX_CASES:
+                raise too_many_cases("--problem")
+            for case in _cases(f"{name} {swept}".rstrip(), list(distinct.values())):
+                suite.cases.append(case)
+                suite.kernels.extend(_kernels(case, candidates, options))
     return suite
 
 
-def _add(
-    suite: Suite, name: str, written: Code, candidates: Sequence[Path], point: dict[str, object], options: Options
-) -> None:
-    arithmetic = {key: point.pop(key) for key in ("dtype", "math") if key in point}
-    code = kernelbench.resized(written, point)
-    source = ProblemFile(code, options.seed, str(arithmetic.get("dtype", "")))
-    digest = digest_of([code.digest, contents(dependencies(*code))])
-    sizes = " ".join(f"{key}={schema.spell(each)}" for key, each in sorted(point.items()))
-    problem = TorchProblem.model_validate({"source": source, "digest": digest, "sizes": sizes} | arithmetic)
-    if any(each.name == name for each in suite.cases):
-        raise InputError(f"{written.file}: another problem is named {name} too; rename one, or run them apart")
-    suite.cases.append(case := Case(name, name, problem))
-    sides = dict.fromkeys((REFERENCE, *([COMPILED] * (COMPILED in options.variant))), (code, kernelbench.REFERENCE))
+def problem_of(file: ProblemFile, math: Mapping[str, object]) -> TorchProblem:
+    reference = file.reference()
+    digest = digest_of([reference.code.digest, contents(reference.dependencies), file.content()])
+    values = {"source": file, "digest": digest, "sizes": _spelt(dict(sorted(file.sizes().items())))}
+    return TorchProblem.model_validate(values | ({"dtype": file.dtype()} if file.dtype() else {}) | dict(math))
+
+
+def file_of(problem: Problem) -> ProblemFile | None:
+    source = problem.source if isinstance(problem, TorchProblem) else None
+    return source if isinstance(source, ProblemFile) else None
+
+
+def kernel_of(case: Case, name: str, function: Function) -> UserKernel:
+    header = FunctionHeader.model_construct(name=name, backend=BACKEND, op=case.op.name, dtypes=(case.op.dtype,))
+    return UserKernel(header, PYTHON, (), (), {}, function, case.task)
+
+
+def candidate_path(kernel: UserKernel) -> Path | None:
+    """The reference's own rows have none."""
+    return Path(kernel.function.code.file) if kernel.function and kernel.name not in (REFERENCE, COMPILED) else None
+
+
+def _names(problems: Sequence[ProblemFile]) -> list[str]:
+    """Problems of one name get those of their folders too."""
+    counts, names = Counter(each.name for each in problems), list[str]()
+    for each in problems:
+        folder = each.path.absolute().parent
+        folder = folder.parent if each.path.stem.lower() in NAMED_BY_FOLDER else folder
+        if (name := each.name if counts[each.name] == 1 else f"{folder.name}-{each.name}") in names:
+            raise InputError(f"{each.path}: another problem is named {name} too; rename one, or run them apart")
+        names.append(name)
+    return names
+
+
+def _cases(workload: str, problems: Sequence[TorchProblem]) -> list[Case]:
+    """Each is named by the sizes that differ among them, and by a number if those are another's too."""
+    sizes = [each.source.free_sizes() for each in problems]
+    varying = {key for own in sizes for key, each in own.items() if each != sizes[0].get(key)}
+    cases, seen = [], Counter[str]()
+    for problem, own in zip(problems, sizes, strict=True):
+        name = f"{workload} {_spelt({key: each for key, each in own.items() if key in varying})}".rstrip()
+        seen[name] += 1
+        cases.append(Case(workload, name + f" ({seen[name]})" * (seen[name] > 1), problem))
+    return cases
+
+
+def _kernels(case: Case, candidates: Sequence[Path], options: Options) -> list[UserKernel]:
+    file = file_of(case.op)
+    assert file
+    sides = dict.fromkeys((REFERENCE, *([COMPILED] * (COMPILED in options.variant))), file.reference())
     for path in candidates:
         if path.stem in (*sides, COMPILED):
-            raise InputError(f"{path}: {name} has another row named {path.stem}; rename the file")
-        candidate = _code(path)
-        with suppress(InputError):  # its own row reports a fault in it
-            candidate = kernelbench.resized(candidate, point)
-        sides[path.stem] = candidate, CANDIDATE
-    for side, (each, entry) in sides.items():
-        header = FunctionHeader.model_construct(name=side, backend=BACKEND, op=problem.name, dtypes=(problem.dtype,))
-        function = Function(each, entry, dependencies=dependencies(*each))
-        suite.kernels.append(UserKernel(header, PYTHON, (), (), {}, function, case.task))
+            raise InputError(f"{path}: {case.workload} has another row named {path.stem}; rename the file")
+        sides[path.stem] = file.candidate(path)
+    return [kernel_of(case, name, each) for name, each in sides.items()]
 
 
-def _problems(options: Options, notes: list[str]) -> dict[Path, Code]:
-    problems = {}
-    for path, named in _files(options.problem, "--problem"):
-        code = _code(path)
-        if missing := [each for each in PROBLEM_NAMES if each not in kernelbench.defined(code)]:
-            if named:
-                raise InputError(f"{path}: defines no {missing[0]}; a problem needs {', '.join(PROBLEM_NAMES)}")
-            notes.append(f"{path} is left out, since it defines no {missing[0]}.")
-        elif not options.only or any(selects(pattern, path.stem) for pattern in options.only):
-            problems[path] = code
-    if not problems:
-        raise InputError(f"--problem {options.problem[0]}: holds no problem{' that --only names' * bool(options.only)}")
-    return problems
-
-
-def _candidates(given: Sequence[str], problems: list[Path], notes: list[str], selected: bool) -> dict[Path, list[Path]]:
-    """A file that is named on its own is for the only problem, whatever its name."""
-    found: dict[Path, list[Path]] = {each: [] for each in problems}
-    unmatched: list[Path] = []
-    for path, named in _files(given, "--candidate"):
-        scores = {each: _likeness(path, each) or (named and len(problems) == 1) for each in problems}
-        best = [each for each, score in scores.items() if score and score == max(scores.values())]
-        if len(best) > 1 or (named and not best):
-            raise InputError(
-                f"{path}: its name fits {len(best) or 'no'} problems; name it after one, such as {problems[0].name}"
-            )
-        (found[best[0]] if best else unmatched).append(path)
-    if given and not any(found.values()):
-        raise InputError(f"--candidate {given[0]}: no file is named after a problem, as {problems[0].name} would be")
-    if unmatched and not selected:
-        notes.append(f"Files that are named after no problem are left out: {len(unmatched)}, such as {unmatched[0]}.")
-    if given and (unsolved := [each for each in problems if not found[each]]):
-        notes.append(f"Problems that have no candidate are left out: {len(unsolved)}, such as {unsolved[0].stem}.")
-    return found
-
-
-def _likeness(candidate: Path, problem: Path) -> int:
-    """Its name, or its folder's, begins with the problem's. The longest fit wins, and then an equal folder."""
-    stem, level = problem.stem.lower(), problem.absolute().parent.name
-    if generated := _GENERATED.match(candidate.stem):
-        return int(stem.partition("_")[0] == generated[2] and (level == f"level{generated[1]}" or "level" not in level))
-    folder = candidate.absolute().parent.name
-    fits = folder.lower() == stem or re.match(rf"{re.escape(stem)}(?![a-z0-9])", candidate.stem.lower())
-    return 2 * len(stem) + (folder == level) if fits else 0
-
-
-def _files(given: Sequence[str], flag: str) -> Iterator[tuple[Path, bool]]:
-    """Yields each file, and whether it was named on its own. A folder's are in the order of their numbers."""
-    seen = set()
-    for path in map(Path, given):
-        if not path.exists() or not (path.is_dir() or path.suffix.lower() == ".py"):
-            raise InputError(
-                f"{flag} {shown(str(path), 200)}: not a Python file or a folder; give one in KernelBench's form"
-            )
-        inside = (x for x in path.rglob("*.py") if not any(part[0] in "._" for part in x.relative_to(path).parts))
-        for each in sorted(inside, key=_natural) if path.is_dir() else [path]:
-            if each.resolve() not in seen:
-                seen.add(each.resolve())
-                yield each, each == path
-
-
-def _natural(path: Path) -> str:
-    return re.sub(r"\d+", lambda number: number[0].zfill(12), str(path))
-
-
-def _code(path: Path) -> Code:
-    document.require_regular(path, str(path))
-    return Code(str(path), document.read_text(path).replace("\r\n", "\n").encode())
+def _spelt(sizes: Mapping[str, object]) -> str:
+    return " ".join(f"{key}={schema.spell(each)}" for key, each in sizes.items())
 
 
 def _setting(assignment: str) -> tuple[str, list[object]]:

@@ -11,6 +11,7 @@ from nnbench.support.errors import InputError, shown, suggest
 from nnbench.workload import importers
 from nnbench.workload.importers.dims import Dims, require_used, swept
 from nnbench.workload.importers.transformer.layers import NeedsTokens
+from nnbench.workload.problem_forms import refuse_problem
 from nnbench.workload.reader import Entry, Value, Workload, read_yaml
 
 _PROMPT = 128
@@ -81,11 +82,8 @@ def _read_file(source: str, dims: Dims, ops: Catalogue) -> Workload:
     if not os.path.exists(source):
         hint = suggest(source, [*bundled.files("workloads"), *ops], "`nnbench list` and `nnbench ops` show the names")
         raise InputError(f"{shown(source, 200)} is not a file, a bundled workload or an op; {hint}")
-    if Path(source).suffix.lower() == ".py":
-        raise InputError(
-            f"{source}: a workload is never run as code; if it is a problem, give it as --problem {source}"
-        )
-    if importers.recognises(path := Path(source)):
+    refuse_problem(path := Path(source))
+    if importers.recognises(path):
         return importers.read(path, dims).workload()
     if path.suffix.lower() in (".csv", ".tsv"):
         from nnbench.workload.table import read_table  # which takes pandas, and a dry run need not wait for that

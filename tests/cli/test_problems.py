@@ -5,63 +5,11 @@ from pathlib import Path
 
 import pytest
 from made import invoke
+from problem_files import CANDIDATE, PROBLEM, run, statuses, write
 
 import nnbench
 
-PROBLEM = """
-import torch
-from torch import nn
-
-class Model(nn.Module):
-    def __init__(self, features, hidden):
-        super().__init__()
-        self.linear, self.norm = nn.Linear(features, hidden), nn.LayerNorm(hidden)
-
-    def forward(self, x):
-        return self.norm(self.linear(x)).relu()
-
-batch_size, features = 8, 16  # é
-hidden = (
-    4 * features
-)
-
-def get_inputs():
-    return [torch.rand(batch_size, features)]
-
-def get_init_inputs():
-    return [features, hidden]
-"""
-CANDIDATE = """
-import torch
-from torch import nn
-
-class ModelNew(nn.Module):
-    def __init__(self, features, hidden):
-        super().__init__()
-        layer = nn.Linear(features, hidden)
-        self.packed, self.offset = nn.Parameter(layer.weight.T.contiguous()), layer.bias
-        self.gamma, self.beta = nn.Parameter(torch.ones(hidden)), nn.Parameter(torch.zeros(hidden))
-
-    def forward(self, x):
-        y = torch.addmm(self.offset, x, self.packed)
-        return nn.functional.layer_norm(y, y.shape[1:], self.gamma, self.beta).clamp(0)
-"""
 CARELESS = CANDIDATE.replace(", self.gamma, self.beta)", ")")
-
-
-def write(files):
-    for name, text in files.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text, "utf-8")
-
-
-def run(*arguments):
-    return invoke("run", *arguments, "-o", "r.csv", "--force")
-
-
-def statuses():
-    rows = nnbench.read_results("r.csv")
-    return dict(zip(rows["workload"] + ": " + rows["implementation"], rows["status"], strict=True))
 
 
 def test_a_problem_and_its_candidates(timed):
@@ -86,7 +34,7 @@ def test_a_problem_and_its_candidates(timed):
 def test_a_candidates_process_holds_neither_the_reference_nor_its_results():
     prying = """
 import gc, sys
-found = [x for x in gc.get_objects() if type(x).__name__ in ("Model", "Reference", "ExpectedBlock", "ProblemFile")]
+found = [x for x in gc.get_objects() if type(x).__name__ in ("Model", "Reference", "ExpectedBlock", "_ModelFile")]
 assert not found and not [x for x in sys.modules.values() if "get_inputs" in getattr(x, "__dict__", ())], found
 """
     write({"block.py": PROBLEM, "prying.py": prying + CANDIDATE})
@@ -128,7 +76,7 @@ def test_folders_are_matched_by_name_scored_and_resumed(timed):
     }
     assert done.stdout.startswith("Correct: 2 of 4 problems (50%). fast_1 is 0%")
     for said in (
-        "level1/util.py is left out",
+        "A file is left out. level1/util.py: defines no Model",
         "no problem are left out: 1",
         "no candidate are left out: 1, such as 11_d",
     ):
@@ -154,7 +102,7 @@ def test_the_compiled_reference_on_request():
         ("block.py", "a workload is never run as code; if it is a problem, give it as --problem block.py"),
         ("--candidate new.py", "--candidate needs the problem that it solves"),
         ("--problem new.py", "new.py: defines no Model; a problem needs Model, get_inputs, get_init_inputs"),
-        ("--problem none.py", "not a Python file or a folder"),
+        ("--problem none.py", "not a folder or a file that ends in .py or .json or .yml"),
         ("conv --problem block.py", "'conv' cannot run beside a problem"),
         ("--problem block.py -b opencl", "a problem runs on torch, and not on opencl"),
         ("--problem block.py -s feature=3", "no problem has such a size; did you mean features"),

@@ -17,6 +17,7 @@ import pytest
 from click.testing import CliRunner
 from farm import Farm, survey_two_backends
 from running import gone, rounds, start, wait_for
+from safetensors.numpy import save_file
 from support import INSTANT, cases_of, example, missing
 
 import nnbench
@@ -143,6 +144,20 @@ def test_equal_hosts_share_a_suites_problems(farm):
         "Tanh Tanh ok",
         "Tanh reference ok",
     ]
+
+
+def test_a_definition_and_its_solutions_sources_travel(farm):
+    tensor, reference = {"shape": ["n"], "dtype": "float32"}, "def run(x):\n    return x.tanh()\n"
+    definition = {"name": "d", "axes": {"n": {"type": "var"}}, "inputs": {"x": tensor}, "outputs": {"y": tensor}}
+    spec = {"entry_point": "k.py::run", "destination_passing_style": False}
+    Path("d.json").write_text(json.dumps(definition | {"reference": reference}))
+    stored = {"axes": {"n": 9}, "inputs": {"x": {"type": "safetensors", "path": "x.safetensors", "tensor_key": "x"}}}
+    save_file({"x": np.arange(9, dtype=np.float32)}, "x.safetensors")
+    Path("d.jsonl").write_text(json.dumps(stored) + '\n{"axes": {"n": 70}}')
+    Path("s.json").write_text(json.dumps({"definition": "d", "spec": spec, "sources": [{"path": "k.py"}]}))
+    Path("k.py").write_text(reference)
+    frame = nnbench.run(problem="d.json", candidate="s.json", check_only=True, cluster=farm.address, split=True)
+    assert list(frame["status"]) == ["ok"] * 4
 
 
 def test_kernels_tensors_and_winners_travel(farm, pocl, workload):

@@ -34,7 +34,7 @@ class FunctionCall:
         self, op: Op, kernel: UserKernel, wanted: Settings, tensors: Mapping[str, Any], memory: ArrayMemory
     ) -> None:
         assert kernel.function
-        self._op, self._tensors, self._code, self._file = op, tensors, kernel.function, kernel.function.code.file
+        self._op, self._tensors, self._code, self._file = op, tensors, kernel.function, kernel.function.file
         self._plan, self._memory = planner.plan(kernel, op, wanted), memory
         self._strided = op.strided or kernel.header.strided
         self._function, self._prepare = self._loaded(kernel)

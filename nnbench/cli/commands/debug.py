@@ -12,17 +12,7 @@ if TYPE_CHECKING:
     from nnbench.tools.debug.folder import DebugFolder
 
 _LEFT_OUT: tuple[str, ...] = ("output", "force", "resume", "retry_failed", "dry_run", "cluster", "split", "host")
-_LEFT_OUT += (
-    "whole_model",
-    "model_inputs",
-    "model_time",
-    "compare_to",
-    "energy",
-    "junit",
-    "label",
-    "problem",
-    "candidate",
-)
+_LEFT_OUT += ("whole_model", "model_inputs", "model_time", "compare_to", "energy", "junit", "label")
 _folder_option = click.option("-o", "--output", "folder", metavar="DIR", required=True, help="For what is found.")
 _force_option = click.option("--force", "replace", is_flag=True, help="Replace what an earlier run left in DIR.")
 
@@ -45,7 +35,7 @@ def debug(workloads: tuple[str, ...], folder: str, replace: bool, assignments: t
     sys.exit(debug_first_failure(job, place))
 
 
-@click.command(cls=WithOptions, without=(*_LEFT_OUT, "dim"))
+@click.command(cls=WithOptions, without=(*_LEFT_OUT, "dim", "problem", "candidate"))
 @click.argument("ops", nargs=-1, required=True, metavar="OP...")
 @click.option("--cases", default=100, type=click.IntRange(1, 5000), metavar="N", help="For each op. Default: 100.")
 @_folder_option

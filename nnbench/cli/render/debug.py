@@ -5,6 +5,7 @@ from nnbench.cli.render.text import counted, say
 from nnbench.results.records import COMPLETED
 from nnbench.runner.files import make_folders
 from nnbench.runner.job import Job
+from nnbench.runner.problem_files import file_of
 from nnbench.runner.trial import Trial
 from nnbench.support import schema
 from nnbench.tools.debug import write_up
@@ -36,9 +37,10 @@ def debug_first_failure(job: Job, folder: DebugFolder) -> int:
         return write_up.command(job, trial, reducer.wanted, reducer.timed, str(workload))
 
     folder.write(write_up.write_up(trial, program, rerun("case.yaml")), replacing=True)
-    op = trial.case.op
-    sizes = " ".join(f"{key}={schema.spell(value)}" for key, value in op.identity().items())
-    say(f"The smallest failing case, after {counted(reducer.tries, 'trial')}: {op.name} {sizes}", _fault(trial))
+    op, file = trial.case.op, file_of(trial.case.op)
+    name, values = (file.name, file.sizes()) if file else (op.name, op.identity())
+    sizes = " ".join([name, *(f"{key}={schema.spell(value)}" for key, value in values.items())])
+    say(f"The smallest failing case, after {counted(reducer.tries, 'trial')}: {sizes}", _fault(trial))
     say(*write_up.maps(trial), "")
     say(f"Wrote {folder.path}. To see the fault again:", f"  {rerun(folder.path / 'case.yaml')}")
     say(f"  {how}   (in that folder, without nnbench)" if how else "There is no stand-alone program.")

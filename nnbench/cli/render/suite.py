@@ -29,7 +29,7 @@ def attempt_blocks(tried: pd.DataFrame, most: int | None) -> list[Block]:
 
     lines = [
         [
-            row["workload"],
+            row["case"],
             row["implementation"].removeprefix(row["workload"]).strip("_-. "),
             row["status"],
             time(row["median_us"], row["status"]),

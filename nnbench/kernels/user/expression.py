@@ -13,6 +13,13 @@ from nnbench.support.errors import shown, suggest
 MAX_LENGTH = 500
 _MAX_VALUE = 2**128
 
+
+def _power(base: float, exponent: float) -> float:
+    """Floats overflow at once, where integers would take all the memory."""
+    rough = math.pow(base, exponent)
+    return base**exponent if abs(rough) < _MAX_VALUE else rough
+
+
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -20,6 +27,8 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
+    ast.Pow: _power,
+    ast.UAdd: operator.pos,
     ast.USub: operator.neg,
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
@@ -92,7 +101,7 @@ def _walk(node: ast.expr, names: Mapping[str, Any]) -> Any:
         case ast.Call(func=ast.Name(id=name), args=args, keywords=[]) if name in _FUNCTIONS:
             return _arithmetic(_FUNCTIONS[name], *(_walk(argument, names) for argument in args))
     raise ValueError(
-        f"{shown(ast.unparse(node))} is not allowed; use numbers, names, + - * / // %, comparisons, "
+        f"{shown(ast.unparse(node))} is not allowed; use numbers, names, + - * / // % **, comparisons, "
         f"and, or, not, if-else, and {', '.join(_FUNCTIONS)}"
     )
 

@@ -25,6 +25,20 @@ class Function:
     """It holds both functions, if they were passed from Python. `code` then only tells where they are from."""
     dependencies: tuple[Dependency, ...] = ()
 
+    @property
+    def file(self) -> str:
+        """It is the name that tracebacks give its code."""
+        return self.code.file
+
+    def defined(self) -> dict[str, Any]:
+        """Runs the code, and returns its names."""
+        sys.path.append(str(Path(self.file).resolve().parent))  # for the modules beside it
+        return vars(module_of(self.code))
+
+    def adapted(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A suite may call its functions in a way of its own."""
+        return function
+
     @cache  # noqa: B019 - a worker keeps each function that it has loaded
     def load(self) -> Loaded:
         """Returns the kernel and its `prepare`, or raises CompileError."""
@@ -37,13 +51,12 @@ class Function:
             except Exception as error:
                 raise CompileError(f"error: a worker could not load the function: {describe(error, file)}") from error
             return loaded
-        sys.path.append(str(Path(file).resolve().parent))  # for the modules beside it
         try:
-            names = vars(module_of(self.code))
+            names = self.defined()
         except CodeFault as fault:
             raise CompileError(str(fault)) from None
         for name in filter(None, (self.entry, self.prepare)):
             if not callable(names.get(name)):
                 known = [key for key, each in names.items() if callable(each)]
                 raise CompileError(f"{file}: no function is named {name}; {suggest(name, known, 'define it')}")
-        return names[self.entry], names.get(self.prepare)
+        return self.adapted(names[self.entry]), names.get(self.prepare)

@@ -2,6 +2,8 @@
 
 import pickle
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,13 +15,30 @@ from nnbench.support.errors import WrongOutput
 Tensors = dict[str, torch.Tensor]
 
 
-def returned_leaves(returned: object) -> dict[str, Any]:
+def returned_leaves(returned: Any) -> dict[str, Any]:
     """Returns each tensor and number by its path. A list and a tuple have the same paths."""
     if isinstance(returned, torch.Tensor):
         return {"": returned}
+    if type(returned) in (dict, tuple, list):  # walking a tree would add to the time of a small kernel
+        flat = returned.items() if isinstance(returned, dict) else enumerate(returned)
+        found = {f"[{at!r}]": each for at, each in flat}
+        if all(isinstance(each, torch.Tensor) for each in found.values()):
+            return found
     named = tree_map_only(tuple, list, returned, is_leaf=lambda each: isinstance(each, tuple))
     leaves = tree_flatten_with_path(named)[0]
     return {keystr(path): each for path, each in leaves if each is not None}
+
+
+@dataclass(frozen=True)
+class Filling:
+    """A function that takes the tensors of its results, which have these names, as its last arguments."""
+
+    function: Callable[..., Any]
+    names: tuple[str, ...]
+
+    def __call__(self, results: list[torch.Tensor], *arguments: Any) -> Tensors:
+        self.function(*arguments, *results)
+        return dict(zip(self.names, results, strict=True))
 
 
 class BoundCall:
@@ -29,6 +48,9 @@ class BoundCall:
         self, function: Callable[..., Any], interface: Interface, tensors: Tensors, state: Mapping[str, torch.Tensor]
     ) -> None:
         """`state` has the function's parameters, by the reference's names."""
+        if isinstance(function, Filling):
+            room = [tensors[x.name].view(getattr(torch, x.dtype)).view(x.shape) for x in interface.results]
+            function = partial(function, room)
         self._function, self._interface, self._tensors = function, interface, tensors
         template = pickle.loads(interface.arguments)
         arguments = dict.fromkeys(each for each in tree_leaves(template) if isinstance(each, Argument))

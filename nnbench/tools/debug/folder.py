@@ -38,6 +38,6 @@ class DebugFolder:
 
     def _earlier(self) -> list[Path]:
         """Only files with names that nnbench gives, since the folder may be one of the user's own."""
-        patterns = (*_PROGRAM, "sources/[0-9]*-*.*", "sources/[0-9]*-*/**/*", "data/[0-9]-*.bin")
+        patterns = ("case.yaml", *_PROGRAM, "sources/[0-9]*-*.*", "sources/[0-9]*-*/**/*", "data/[0-9]-*.bin")
         ours = (self.path / "case.yaml").exists()
         return [each for pattern in patterns for each in self.path.glob(pattern) if each.is_file()] if ours else []

@@ -14,11 +14,13 @@ from nnbench.results.records import COMPLETED, Round
 from nnbench.runner.config import require_one_thread_count
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
+from nnbench.runner.problem_files import candidate_path, file_of, kernel_of
 from nnbench.runner.rounds import Rounds
+from nnbench.runner.targets import Target
 from nnbench.runner.trial import Trial, pools_for
 from nnbench.runner.workers.process import Failure
 from nnbench.support.errors import InputError, Unsupported
-from nnbench.tools.debug.shrink import Shrinker
+from nnbench.tools.debug.shrink import ProblemShrinker, Shrinker
 from nnbench.tools.debug.write_up import stand_alone
 
 SHRINK_SECONDS = 300.0
@@ -36,8 +38,6 @@ class FirstFailure(NamedTuple):
 
 def first_failure(job: Job, observer: Observer) -> FirstFailure:
     require_one_thread_count(job.options, "debug")
-    if job.options.problem:
-        raise InputError("debug cannot shrink a PyTorch problem; unset NNBENCH_PROBLEM")
     rounds, passed, gaps = Rounds(job, job.targets(observer.note, every=True), observer), Counter[str](), list[str]()
     with closing(rounds.trials()) as trials:
         for trial in trials:
@@ -70,11 +70,18 @@ class Reducer(ExitStack):
         if not self._repeats(case):
             self._observer.note(f"It did not fail in {_REPEATS} more tries, so it was not shrunk. Try --sanitize.")
         elif not case.tensors or self._fails(case := replace(case, tensors=None)):
-            Shrinker(case.op, lambda op: self._fails(replace(case, problem=op, point="")), self._usable).run()
+
+            def fails(op: Op) -> bool:
+                return self._fails(replace(case, problem=op, point=""))
+
+            file = file_of(case.op)
+            (ProblemShrinker(case.op, file, fails, self._end) if file else Shrinker(case.op, fails, self._usable)).run()
             if time.monotonic() > self._end:
-                self._observer.note(f"Shrinking stopped after {SHRINK_SECONDS:.0f} s. To go on, debug the case.yaml.")
+                self._observer.note(f"Shrinking stopped after {SHRINK_SECONDS:.0f} s. To go on, debug what it found.")
 
     def program(self) -> dict[str, bytes]:
+        if file_of(self.smallest.case.op):
+            return {}
         try:
             return stand_alone(self.smallest, self.wanted, self._pools[0])
         except (Failure, Unsupported) as error:  # what failed may be the device's opening, or the making of a model
@@ -93,7 +100,7 @@ class Reducer(ExitStack):
         if time.monotonic() > self._end:
             return False
         job = self._job.with_options(check_only=not self.timed)
-        target, before = self.smallest.target, self.smallest.failure
+        target, before = _for_case(self.smallest.target, case), self.smallest.failure
         trial = Trial(job, job.oracle(case), [target], Round(case=0, target=0, round=0), Observer())
         self._observer.working(case, target, 0)
         with suppress(InputError):  # the user's reference may fail on sizes that the user never asked for
@@ -109,3 +116,11 @@ class Reducer(ExitStack):
             return not target.kernel or bool(user.plan(target.kernel, op.allowing(target.math), self.wanted))
         except (Unsupported, InputError):
             return False
+
+
+def _for_case(target: Target, case: Case) -> Target:
+    """A problem's candidate may have sizes of its own, which follow the problem's."""
+    if not ((file := file_of(case.op)) and (kernel := target.kernel)):
+        return target
+    function = file.candidate(path) if (path := candidate_path(kernel)) else file.reference()
+    return replace(target, kernel=kernel_of(case, kernel.name, function))

@@ -2,12 +2,18 @@
 
 import itertools
 import math
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from nnbench.problems.ops import Op
+from nnbench.runner.problem_files import file_of, problem_of
+from nnbench.suites.base import ProblemFile
+from nnbench.support.errors import InputError
 
 Slot = tuple[str, int | None]
 """A whole-number parameter, or one member of a pair."""
@@ -20,15 +26,13 @@ class Shrinker:
 
     def __init__(self, op: Op, fails: Callable[[Op], bool], usable: Callable[[Op], bool]) -> None:
         self.op, self._fails, self._usable = op, fails, usable
-        self._tried = {op}
+        self._tried = {repr(op.identity())}
 
     def run(self) -> Op:
         before = None
         while before is not self.op:
             before = self.op
-            for key in self.op.identity():
-                if key not in _KEPT and not type(self.op).model_fields[key].is_required():
-                    self._take(self._built({name: each for name, each in self.op.identity().items() if name != key}))
+            self._restore_defaults()
             sizes = self._sizes()
             # Sizes that are equal may have to stay so, and moving them together saves tries.
             for value in sorted(set(sizes.values()), reverse=True):
@@ -38,9 +42,17 @@ class Shrinker:
             self._divide_pairs()
         return self.op
 
+    def _values(self) -> dict[str, Any]:
+        return self.op.identity()
+
+    def _restore_defaults(self) -> None:
+        for key in self._values():
+            if key not in _KEPT and not type(self.op).model_fields[key].is_required():
+                self._take(self._built({name: each for name, each in self._values().items() if name != key}))
+
     def _sizes(self) -> dict[Slot, int]:
         sizes: dict[Slot, int] = {}
-        for key, value in self.op.identity().items():
+        for key, value in self._values().items():
             members = enumerate(value) if isinstance(value, tuple) else [(None, value)]
             sizes |= {(key, at): each for at, each in members if type(each) is int and not key.endswith("_zero_point")}
         return sizes
@@ -71,9 +83,9 @@ class Shrinker:
                     break
 
     def _with(self, sizes: dict[Slot, int]) -> Op | None:
-        values = self.op.identity()
+        values = self._values()
         for (key, at), size in sizes.items():
-            members = values.get(key, getattr(self.op, key))
+            members = values[key] if key in values else getattr(self.op, key)
             values[key] = size if at is None else (*members[:at], size, *members[at + 1 :])
         return self._built(values)
 
@@ -85,9 +97,44 @@ class Shrinker:
         return op if self._usable(op) else None
 
     def _take(self, op: Op | None) -> bool:
-        if op is None or op in self._tried or op.inputs()[0].size > self.op.inputs()[0].size:
+        if op is None or (key := repr(op.identity())) in self._tried:
             return False
-        self._tried.add(op)
-        if failed := self._fails(op):
+        self._tried.add(key)
+        if failed := self._is_smaller(op) and self._fails(op):
             self.op = op
         return failed
+
+    def _is_smaller(self, op: Op) -> bool:
+        return op.inputs()[0].size <= self.op.inputs()[0].size
+
+
+class ProblemShrinker(Shrinker):
+    """A problem's numbers are its file's. One that leaves the tensors as large may be an axis or a constant."""
+
+    def __init__(self, op: Op, file: ProblemFile, fails: Callable[[Op], bool], end: float) -> None:
+        """No reference is loaded after the time `end`."""
+        super().__init__(op, fails, lambda _: True)
+        self._end = end
+        self._file, self._first, self._elements = file, file.free_sizes(), {op: _elements(op)}
+
+    def _values(self) -> dict[str, Any]:
+        return (file_of(self.op) or self._file).free_sizes()
+
+    def _restore_defaults(self) -> None:
+        pass
+
+    def _built(self, values: dict[str, Any]) -> Op | None:
+        changed = {name: each for name, each in values.items() if each != self._first[name]}
+        with suppress(InputError):
+            if all(np.all(each) for each in changed.values()):
+                return problem_of(self._file.resized(changed), {"math": self.op.math})
+        return None
+
+    def _is_smaller(self, op: Op) -> bool:
+        """It is counted once, since only the latest reference stays loaded."""
+        self._elements[op] = _elements(op) if time.monotonic() < self._end else 0
+        return 0 < self._elements[op] < self._elements[self.op]
+
+
+def _elements(op: Op) -> int:
+    return sum(each.size for each in (*op.inputs(), *op.outputs()))

@@ -13,14 +13,18 @@ from nnbench.checking.elements import ElementComparator
 from nnbench.checking.places import error_map
 from nnbench.checking.steps import first_step
 from nnbench.kernels.launch import Settings
+from nnbench.kernels.variants import COMPILED
 from nnbench.options import Options, flag
+from nnbench.problems.arithmetic import STRICT
 from nnbench.problems.user_code import Code
 from nnbench.runner.checker import Evidence
 from nnbench.runner.job import Job
+from nnbench.runner.problem_files import candidate_path, file_of
 from nnbench.runner.targets import UNTUNED
 from nnbench.runner.trial import Trial
 from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.service import Service
+from nnbench.suites.base import ProblemFile
 from nnbench.support import redaction
 from nnbench.tensors.tensor import portable
 from nnbench.version import __version__
@@ -61,11 +65,12 @@ def maps(trial: Trial) -> list[str]:
 def command(job: Job, trial: Trial, wanted: Settings, timed: bool, workload: str) -> str:
     """Returns a command that fails in the same way."""
     options, target = job.options, trial.target
-    words = ["nnbench", "run", workload, "-b", f"{target.device.backend}:{target.device.index}"]
-    words += ["-c", options.config] if options.programs else []
+    file = file_of(trial.case.op)
+    words = ["nnbench", "run", *(_problem_words(trial, file) if file else [workload])]
+    words += ["-b", f"{target.device.backend}:{target.device.index}", *["-c", options.config] * bool(options.programs)]
     if code := Code.of(type(trial.case.op)):
         words += ["--op-file", code.file]
-    if target.kernel:
+    if target.kernel and not file:
         words += ["--kernel-file", options.kernel_file[job.kernels.index(target.kernel)]]
     if (variant := wanted.get("variant", UNTUNED)) != UNTUNED:
         words += ["--variant", variant]
@@ -78,11 +83,22 @@ def command(job: Job, trial: Trial, wanted: Settings, timed: bool, workload: str
     return shlex.join(words if timed else [*words, "--check-only"]) + "".join(variables)
 
 
+def _problem_words(trial: Trial, file: ProblemFile) -> list[str]:
+    words, kernel, math = ["--problem", str(file.path)], trial.target.kernel, trial.case.op.math
+    if path := kernel and candidate_path(kernel):
+        words += ["--candidate", str(path)]
+    words += ["--variant", COMPILED] * (trial.target.implementation == COMPILED)
+    values = file.listed | file.replaced | ({} if math == STRICT else {"math": math})
+    spelt = (f"{name}={each if name in ('dtype', 'math') else repr(each)}" for name, each in values.items())
+    return words + [word for each in spelt for word in ("-s", each)]
+
+
 def write_up(trial: Trial, program: dict[str, bytes], rerun: str) -> dict[str, bytes]:
     np.savez(archive := io.BytesIO(), **portable(_evidence(trial).tensors(trial.oracle)))  # type: ignore[arg-type]
     own = {"tensors": "tensors.npz"} if trial.case.tensors else {}
-    case = workload_text("The smallest case that was found to fail.", [replace(trial.case, point="")], **own)
-    texts = {"case.yaml": case, "README.md": _readme(trial, program, rerun, case)}
+    title, cases = "The smallest case that was found to fail.", [replace(trial.case, point="")]
+    texts = {} if file_of(trial.case.op) else {"case.yaml": workload_text(title, cases, **own)}
+    texts["README.md"] = _readme(trial, program, rerun, texts.get("case.yaml", ""))
     return program | {name: text.encode() for name, text in texts.items()} | {"tensors.npz": archive.getvalue()}
 
 
@@ -94,7 +110,10 @@ def _readme(trial: Trial, program: dict[str, bytes], rerun: str, case: str) -> s
     device, failure = trial.target.device, trial.failure
     assert failure
     facts = [f"device: {device.name}", f"driver: {device.driver}", f"nnbench: {__version__}", *case.splitlines()[1:]]
-    parts = [f"# A {trial.case.op.name} that fails on {device.backend}", _verbatim(facts)]
+    parts = [
+        f"# A {'candidate' if file_of(trial.case.op) else trial.case.op.name} that fails on {device.backend}",
+        _verbatim(facts),
+    ]
     parts += [_verbatim(f"{failure.status}: {failure.detail}".splitlines()), _verbatim(maps(trial))]
     if how := how_to_run(program):
         unseen = _HINTS_BY_KIND.get(failure.kind, "")

@@ -177,6 +177,7 @@ def test_a_bad_kernel_file_is_refused_before_anything_runs(keys, message):
 def test_expressions():
     names = {"m": 10, "layout": "NHWC"}
     assert evaluate("ceil_div(m, 4) * 2 if layout == 'NHWC' and not 1 < m < 5 else -1", names) == 6
+    assert evaluate("+m ** 30 + 1", names) == 10**30 + 1
     for text in ("9 ** 9 ** 9", "layout * 99", "m.real", "[m]", "(lambda: 1)()", "-" * 600 + "1", "1e308 * 10"):
         with pytest.raises(ValueError, match=r"not allowed|cannot work out|at most"):
             evaluate(text, names)

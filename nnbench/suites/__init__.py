@@ -1,0 +1,1 @@
+"""The files in which suites of kernels write their problems and solutions."""

@@ -17,7 +17,7 @@ from nnbench.kernels.user.function import Function
 from nnbench.problems.user_code import Code
 from nnbench.suites import solution
 from nnbench.suites.base import ProblemFile, from_json, read_code, read_text
-from nnbench.suites.solution import Run, Signature
+from nnbench.suites.solution import DefinitionFunction, DefinitionSignature
 from nnbench.support import schema
 from nnbench.support.errors import InputError, shown
 from nnbench.tensors.dtypes import FLOATS
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 _AxisType = Literal["const", "var", "expr"]
-_OriginType = Literal["random", "scalar", "safetensors", "custom"]
+_InputType = Literal["random", "scalar", "safetensors", "custom"]
 
 
 class Axis(BaseModel):
@@ -38,7 +38,7 @@ class Axis(BaseModel):
     expression: str = ""
 
 
-class Declared(BaseModel):
+class TensorSpec(BaseModel):
     shape: list[str] | None
     """It names axes, and is None for a plain number."""
     dtype: str
@@ -47,17 +47,17 @@ class Declared(BaseModel):
 class Definition(BaseModel):
     name: schema.Text
     axes: dict[str, Axis]
-    inputs: dict[str, Declared]
-    outputs: dict[str, Declared]
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
     reference: str
     constraints: list[str] | None = None
     custom_inputs_entrypoint: str | None = None
 
 
-class Origin(BaseModel):
+class InputSpec(BaseModel):
     """It says where an input's values come from."""
 
-    type: Annotated[_OriginType, schema.choice(_OriginType)] = "random"
+    type: Annotated[_InputType, schema.choice(_InputType)] = "random"
     value: bool | int | float | None = None
     path: str = ""
     tensor_key: str = ""
@@ -71,7 +71,7 @@ class Origin(BaseModel):
 
 class _Workload(BaseModel):
     axes: dict[str, NonNegativeInt]
-    inputs: dict[str, Origin] = {}
+    inputs: dict[str, InputSpec] = {}
 
     @model_validator(mode="before")
     @classmethod
@@ -95,10 +95,10 @@ def read(path: Path, seed: int) -> list[ProblemFile]:
         ):
             if unknown := next((each for each in names if each not in known), None):
                 raise InputError(f"{place}: {path} has no {kind} {shown(unknown)}; use {', '.join(known)}")
-        origins = {name: workload.inputs.get(name, Origin()) for name in definition.inputs}
+        input_specs = {name: workload.inputs.get(name, InputSpec()) for name in definition.inputs}
         listed = {name: workload.axes[name] for name in variable if name in workload.axes}
-        stored = _stored_files(origins, file or path)
-        parts: dict[str, Any] = {"definition": definition, "origins": origins, "place": place, "listed": listed}
+        stored = _stored_files(input_specs, file or path)
+        parts: dict[str, Any] = {"definition": definition, "input_specs": input_specs, "place": place, "listed": listed}
         found.append(DefinitionFile(file=str(path), name=definition.name, seed=seed, stored=stored, **parts))
     return found
 
@@ -112,10 +112,12 @@ def _workload_files(path: Path) -> Iterator[Path]:
             yield (folder.with_name("workloads") / whole.relative_to(folder)).with_suffix(".jsonl")
 
 
-def _stored_files(origins: dict[str, Origin], workloads: Path) -> dict[str, Path]:
+def _stored_files(input_specs: dict[str, InputSpec], workloads: Path) -> dict[str, Path]:
     """A path starts at the root of the data set, which is some folder above the workloads."""
     folders = [Path.cwd(), *reversed(workloads.absolute().parents)]  # the last that has it wins
-    places = ((name, folder / x.path) for name, x in origins.items() if x.type == "safetensors" for folder in folders)
+    places = (
+        (name, folder / x.path) for name, x in input_specs.items() if x.type == "safetensors" for folder in folders
+    )
     return {name: each for name, each in places if os.path.isfile(each)}
 
 
@@ -124,7 +126,7 @@ class DefinitionFile(ProblemFile):
     candidate_suffixes = (".json",)
 
     definition: Definition
-    origins: dict[str, Origin]
+    input_specs: dict[str, InputSpec]
     stored: dict[str, Path]
     """It has the file of each input that has one. A file that is missing costs only the rows that need it."""
     place: str
@@ -159,29 +161,33 @@ class DefinitionFile(ProblemFile):
         axes, tensors = self.axes(), self.definition.inputs | self.definition.outputs
         if unknown := next((axis for each in tensors.values() for axis in each.shape or () if axis not in axes), None):
             raise InputError(f"{self.path}: a shape has the axis {shown(unknown)}; add it to axes")
-        origins = [(x.type, x.value, x.tensor_key) for x in self.origins.values()]
+        input_specs = [(x.type, x.value, x.tensor_key) for x in self.input_specs.values()]
         stored = {name: _digest(each) for name, each in self.stored.items()}
         declared = [(name, each.shape, each.dtype) for name, each in tensors.items()]
-        return axes, declared, origins, stored, self.definition.custom_inputs_entrypoint
+        return axes, declared, input_specs, stored, self.definition.custom_inputs_entrypoint
 
-    def reference(self) -> Run:
+    def reference(self) -> DefinitionFunction:
         code = Code(f"{self.path}#reference", self.definition.reference.encode())
-        return Run(code, "run", dependencies=dependencies(*code), signature=self._signature(), is_reference=True)
+        return DefinitionFunction(
+            code, "run", dependencies=dependencies(*code), signature=self._signature(), is_reference=True
+        )
 
     def candidate(self, path: Path) -> Function:
         if path.suffix.lower() == ".json":
             return solution.read(path).function(self._signature())
         code = read_code(path)
-        return Run(code, "run", dependencies=dependencies(*code), signature=self._signature())
+        return DefinitionFunction(code, "run", dependencies=dependencies(*code), signature=self._signature())
 
     def specification(self) -> "Specification":
         from nnbench.suites.definition_inputs import specification
 
         return specification(self)
 
-    def _signature(self) -> Signature:
+    def _signature(self) -> DefinitionSignature:
         outputs = self.definition.outputs
-        return Signature(len(self.definition.inputs), tuple(outputs), tuple(each.dtype for each in outputs.values()))
+        return DefinitionSignature(
+            len(self.definition.inputs), tuple(outputs), tuple(each.dtype for each in outputs.values())
+        )
 
 
 def _digest(path: Path) -> str:

@@ -9,7 +9,7 @@ from nnbench.problems.pytorch.arithmetic import HostMode
 from nnbench.problems.pytorch.describe import Specification
 from nnbench.problems.pytorch.reference import require_room
 from nnbench.suites.base import function_of
-from nnbench.suites.definition import Declared, DefinitionFile
+from nnbench.suites.definition import DefinitionFile, TensorSpec
 
 _INTEGERS = 1024
 """Both suites draw integers below this size."""
@@ -21,12 +21,14 @@ def specification(file: DefinitionFile) -> Specification:
     require_room(sum(map(math.prod, shapes.values())))
     function = reference.adapted(function_of(reference.code, reference.entry))
     torch.default_generator.manual_seed(file.seed)
-    inputs: dict[str, Any] = {name: each.value for name, each in file.origins.items() if each.type == "scalar"}
-    if custom := [name for name, each in file.origins.items() if each.type == "custom"]:
+    inputs: dict[str, Any] = {name: each.value for name, each in file.input_specs.items() if each.type == "scalar"}
+    if custom := [name for name, each in file.input_specs.items() if each.type == "custom"]:
         make = function_of(reference.code, definition.custom_inputs_entrypoint or "for custom_inputs_entrypoint")
         made = make(axes | inputs, torch.device("cpu"))
         inputs |= {name: made[name] for name in custom}
-    inputs |= {name: _stored(file, name, shapes[name]) for name, x in file.origins.items() if x.type == "safetensors"}
+    inputs |= {
+        name: _stored(file, name, shapes[name]) for name, x in file.input_specs.items() if x.type == "safetensors"
+    }
     drawn = {name: _drawn(file, each, shapes[name]) for name, each in definition.inputs.items() if name not in inputs}
 
     def arguments() -> tuple[Any, ...]:
@@ -42,7 +44,7 @@ def specification(file: DefinitionFile) -> Specification:
     return Specification(function, arguments(), {}, file.seed)
 
 
-def _drawn(file: DefinitionFile, declared: Declared, shape: list[int]) -> Any:
+def _drawn(file: DefinitionFile, declared: TensorSpec, shape: list[int]) -> Any:
     """A matrix with fixed sizes is taken for weights, and is scaled so that a chain of products keeps its size."""
     dtype = getattr(torch, declared.dtype)
     if dtype == torch.bool:
@@ -59,11 +61,11 @@ def _drawn(file: DefinitionFile, declared: Declared, shape: list[int]) -> Any:
 def _stored(file: DefinitionFile, name: str, shape: list[int]) -> torch.Tensor:
     from safetensors import safe_open
 
-    origin = file.origins[name]
+    spec = file.input_specs[name]
     if name not in file.stored:
-        raise ValueError(f"{origin.path}, which holds {name}, is in no folder above the workloads; put it in one")
+        raise ValueError(f"{spec.path}, which holds {name}, is in no folder above the workloads; put it in one")
     with safe_open(file.stored[name], "pt") as tensors:
-        values: torch.Tensor = tensors.get_tensor(origin.tensor_key or name)
+        values: torch.Tensor = tensors.get_tensor(spec.tensor_key or name)
     if list(values.shape) != shape:
-        raise ValueError(f"{name} is {list(values.shape)} in {origin.path}, and the axes make it {shape}")
+        raise ValueError(f"{name} is {list(values.shape)} in {spec.path}, and the axes make it {shape}")
     return values

@@ -17,7 +17,7 @@ _GENERATED = re.compile(r"level_(\d+)_problem_(\d+)_sample_\d+")
 _READERS = {".py": kernelbench.read, ".json": definition.read, ".yml": gpu_mode.read, ".yaml": gpu_mode.read}
 
 
-class Found(NamedTuple):
+class ProblemWithCandidates(NamedTuple):
     cases: list[ProblemFile]
     candidates: list[Path]
 
@@ -26,7 +26,7 @@ class Found(NamedTuple):
         return self.cases[0]
 
 
-def find(options: Options, notes: list[str]) -> list[Found]:
+def find(options: Options, notes: list[str]) -> list[ProblemWithCandidates]:
     problems = _problems(options, notes)
     if not options.candidate:
         return problems
@@ -43,7 +43,7 @@ def find(options: Options, notes: list[str]) -> list[Found]:
     return [each for each in problems if each.candidates]
 
 
-def _problems(options: Options, notes: list[str]) -> list[Found]:
+def _problems(options: Options, notes: list[str]) -> list[ProblemWithCandidates]:
     """The Python files of a folder that holds definitions or tasks are parts of those, and need no note."""
     problems, passed_over = [], {}
     for path, named in _files(options.problem, "--problem", (*_READERS,)):
@@ -51,7 +51,7 @@ def _problems(options: Options, notes: list[str]) -> list[Found]:
             raise InputError(f"--problem {path}: it holds a solution; give it as --candidate")
         try:
             if named or form in ("python", "definition", "task"):
-                problems.append(Found(_READERS[path.suffix.lower()](path, options.seed), []))
+                problems.append(ProblemWithCandidates(_READERS[path.suffix.lower()](path, options.seed), []))
         except InputError as error:
             if named:
                 raise
@@ -65,14 +65,14 @@ def _problems(options: Options, notes: list[str]) -> list[Found]:
     return chosen
 
 
-def _candidate_files(options: Options, problems: Sequence[Found]) -> Iterator[tuple[Path, bool]]:
+def _candidate_files(options: Options, problems: Sequence[ProblemWithCandidates]) -> Iterator[tuple[Path, bool]]:
     suffixes = {suffix for each in problems for suffix in each.first.candidate_suffixes}
     for path, named in _files(options.candidate, "--candidate", (".py", ".json")):
         if named or (path.suffix.lower() in suffixes and form_of(path) in ("python", "solution")):
             yield path, named
 
 
-def _assign(path: Path, named: bool, problems: Sequence[Found], notes: list[str]) -> bool:
+def _assign(path: Path, named: bool, problems: Sequence[ProblemWithCandidates], notes: list[str]) -> bool:
     """A file that is named on its own is for the only problem, whatever its name."""
     if path.suffix.lower() == ".json":
         try:

@@ -11,7 +11,7 @@ from nnbench.kernels.user.dependencies import dependencies
 from nnbench.kernels.user.function import Function
 from nnbench.problems.user_code import Code
 from nnbench.suites.base import ProblemFile, Sizes, function_of, read_code, read_text
-from nnbench.suites.sources import Sources, inner_path
+from nnbench.suites.sources import SourceTree, inner_path
 from nnbench.support import document
 from nnbench.support.document import YamlNode
 from nnbench.workload.faults import reported_at
@@ -35,9 +35,9 @@ def read(path: Path, seed: int) -> list[ProblemFile]:
     if _REFERENCE not in files or not cases:
         raise root.error(f"a task needs {_REFERENCE} among its files, and tests or benchmarks; add them")
     modules = {name: each for name, each in files.items() if name.endswith(".py") and name not in _NOT_MODULES}
-    sources = Sources(tuple((name, read_text(each)) for name, each in modules.items()))
+    sources = SourceTree(tuple((name, read_text(each)) for name, each in modules.items()))
     name, code = path.absolute().parent.name, read_code(files[_REFERENCE])
-    return [_Task(file=str(path), name=name, seed=seed, listed=each, code=code, sources=sources) for each in cases]
+    return [_TaskFile(file=str(path), name=name, seed=seed, listed=each, code=code, sources=sources) for each in cases]
 
 
 def _arguments(case: YamlNode) -> Sizes:
@@ -59,8 +59,8 @@ def _typed(node: YamlNode) -> object:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Kernel(Function):
-    sources: Sources
+class _TaskFunction(Function):
+    sources: SourceTree
 
     def defined(self) -> dict[str, Any]:
         self.sources.make_importable()
@@ -73,9 +73,9 @@ class _Kernel(Function):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Task(ProblemFile):
+class _TaskFile(ProblemFile):
     code: Code
-    sources: Sources
+    sources: SourceTree
 
     def settable(self) -> Collection[str]:
         return self.listed
@@ -107,4 +107,4 @@ class _Task(ProblemFile):
 
     def _kernel(self, code: Code, entry: str) -> Function:
         made_of = *dependencies(*code), *self.sources.dependencies()
-        return _Kernel(code, entry, dependencies=made_of, sources=self.sources)
+        return _TaskFunction(code, entry, dependencies=made_of, sources=self.sources)

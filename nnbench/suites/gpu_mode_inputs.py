@@ -13,7 +13,7 @@ _UNINITIALISED = ("empty", "empty_like", "new_empty", "empty_strided")
 
 
 @dataclass(frozen=True)
-class _Scratch:
+class _ScratchBuffer:
     """It stands for a tensor that was given no values. A kernel need not use it: only what it returns counts."""
 
     shape: tuple[int, ...]
@@ -37,7 +37,7 @@ def with_scratch(kernel: Callable[[Any], Any]) -> Callable[[Any], Any]:
         nonlocal given, whole, doubles
         if data is not given:
             tensors = [each for each in tree_leaves(data) if isinstance(each, torch.Tensor)]
-            given, whole = data, tree_map_only(_Scratch, lambda each: each.on(tensors[0].device), data)
+            given, whole = data, tree_map_only(_ScratchBuffer, lambda each: each.on(tensors[0].device), data)
             doubles = any(each.dtype == torch.float64 for each in tensors)
         result = kernel(whole)
         return result.float() if not doubles and getattr(result, "dtype", None) == torch.float64 else result
@@ -47,25 +47,25 @@ def with_scratch(kernel: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 def generated(generate: Callable[..., Any], arguments: Mapping[str, object]) -> Any:
     """Tasks ask for "cuda" by name, and their references run on the host."""
-    with patch.object(torch, "Generator", _HostGenerator), _OnHost() as mode:
+    with patch.object(torch, "Generator", _CpuGenerator), _CudaToCpuMode() as mode:
         data = generate(**arguments)
 
     def marked(each: torch.Tensor) -> object:
         is_scratch = id(each) in mode.uninitialised and not each._version
-        return _Scratch(tuple(each.shape), each.stride(), each.dtype) if is_scratch else each
+        return _ScratchBuffer(tuple(each.shape), each.stride(), each.dtype) if is_scratch else each
 
     return tree_map_only(torch.Tensor, marked, data)
 
 
-class _HostGenerator(torch.Generator):
-    def __new__(cls, device: object = None) -> "_HostGenerator":
+class _CpuGenerator(torch.Generator):
+    def __new__(cls, device: object = None) -> "_CpuGenerator":
         return super().__new__(cls)
 
     def __init__(self, device: object = None) -> None:
         pass
 
 
-class _OnHost(TorchFunctionMode):
+class _CudaToCpuMode(TorchFunctionMode):
     def __init__(self) -> None:
         self.uninitialised: dict[int, torch.Tensor] = {}
 

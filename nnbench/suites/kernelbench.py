@@ -27,11 +27,11 @@ def read(path: Path, seed: int) -> list[ProblemFile]:
     code = read_code(path)
     if missing := [each for each in _NEEDED if each not in _defined(code)]:
         raise InputError(f"{path}: defines no {missing[0]}; a problem needs {', '.join(_NEEDED)}")
-    return [_ModelFile(file=str(path), name=path.stem, seed=seed, code=code)]
+    return [_KernelBenchFile(file=str(path), name=path.stem, seed=seed, code=code)]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _ModelFile(ProblemFile):
+class _KernelBenchFile(ProblemFile):
     code: Code
 
     def settable(self) -> Collection[str]:

@@ -16,24 +16,24 @@ from nnbench.kernels.user.dependencies import Dependency, dependencies
 from nnbench.kernels.user.function import Function
 from nnbench.problems.user_code import Code, CodeFault, describe
 from nnbench.suites.base import from_json, read_text
-from nnbench.suites.sources import Sources, inner_path
+from nnbench.suites.sources import SourceTree, inner_path
 from nnbench.support.errors import CompileError, InputError, WrongOutput, shown
 from nnbench.workload.faults import reported_at
 
 _CUDA, _CPP = (".cu",), (".cpp", ".cc", ".cxx", ".c")
 
 
-class Signature(NamedTuple):
+class DefinitionSignature(NamedTuple):
     inputs: int
     outputs: tuple[str, ...]
     dtypes: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run(Function):
+class DefinitionFunction(Function):
     """It takes a definition's inputs in order. Once it is adapted, it returns the outputs by name."""
 
-    signature: Signature
+    signature: DefinitionSignature
     is_reference: bool = False
     fills: bool | None = None
     """It says whether its last arguments are the outputs. With None, the number of its parameters tells."""
@@ -41,11 +41,11 @@ class Run(Function):
     def adapted(self, function: Callable[..., Any]) -> Callable[..., Any]:
         import torch
 
-        from nnbench.problems.pytorch.calling import Filling
+        from nnbench.problems.pytorch.calling import DestinationPassing
 
         inputs, names, _ = self.signature
         if self.fills or (self.fills is None and not self.is_reference and _needed_arguments(function) > inputs):
-            return Filling(function, names)
+            return DestinationPassing(function, names)
         dtypes = {name: getattr(torch, each) for name, each in zip(names, self.signature.dtypes, strict=True)}
 
         @wraps(function)
@@ -69,52 +69,52 @@ def _needed_arguments(function: Callable[..., Any]) -> int:
     return sum(x.default is x.empty and x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD) for x in parameters)
 
 
-class _Flags(BaseModel, frozen=True):
+class _CompileOptions(BaseModel, frozen=True):
     cflags: tuple[str, ...] = ()
     cuda_cflags: tuple[str, ...] = ("-O3", "--use_fast_math")
     ld_flags: tuple[str, ...] | None = None
 
 
-class _Spec(BaseModel, frozen=True):
+class _BuildSpec(BaseModel, frozen=True):
     entry_point: str
     languages: tuple[str, ...] = ()
     """Only SOL-ExecBench has this, and its binding is PyTorch's. FlashInfer-Bench's is TVM's, unless it says so."""
     binding: Literal["torch", "tvm-ffi"] | None = None
     destination_passing_style: bool = True
-    compile_options: _Flags | None = None
+    compile_options: _CompileOptions | None = None
 
 
-class _Source(BaseModel):
+class _SourceFile(BaseModel):
     path: Annotated[str, AfterValidator(inner_path)]
     content: str | None = None
     """Without it, the file lies beside the solution."""
 
 
-class _Written(BaseModel):
+class _SolutionSchema(BaseModel):
     definition: str
-    spec: _Spec
-    sources: list[_Source]
+    spec: _BuildSpec
+    sources: list[_SourceFile]
 
 
 class Solution(NamedTuple):
     file: str
     definition: str
-    spec: _Spec
-    sources: Sources
+    spec: _BuildSpec
+    sources: SourceTree
     entry_file: str
     entry: str
 
-    def function(self, signature: Signature) -> Function:
+    def function(self, signature: DefinitionSignature) -> Function:
         code = Code(self.file, dict(self.sources.files)[self.entry_file].encode())
         python = [text for name, text in self.sources.files if name.endswith(".py")]
         installed = {x for text in python for x in dependencies(code.file, text.encode()) if not x.path}
         made_of = Dependency("spec", "", digest_of(self.spec.model_dump())), *self.sources.dependencies()
         parts: dict[str, Any] = {"signature": signature, "fills": self.spec.destination_passing_style, "solution": self}
-        return _Built(code, self.entry, dependencies=(*made_of, *sorted(installed)), **parts)
+        return _SolutionFunction(code, self.entry, dependencies=(*made_of, *sorted(installed)), **parts)
 
 
 def read(path: Path) -> Solution:
-    written = from_json(_Written, read_text(path), path)
+    written = from_json(_SolutionSchema, read_text(path), path)
     files = {}
     for each in written.sources:
         beside = path.parent / each.path
@@ -123,11 +123,11 @@ def read(path: Path) -> Solution:
     with reported_at(f"{path}: spec.entry_point"):
         if (file := inner_path(file)) not in files:
             raise InputError(f"{path}: spec.entry_point: {shown(file)} is none of the sources; write FILE::FUNCTION")
-    return Solution(str(path), written.definition, written.spec, Sources(tuple(files.items())), file, entry or "run")
+    return Solution(str(path), written.definition, written.spec, SourceTree(tuple(files.items())), file, entry or "run")
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Built(Run):
+class _SolutionFunction(DefinitionFunction):
     solution: Solution
 
     @property
@@ -153,7 +153,10 @@ class _Built(Run):
     def _compiled(self) -> Any:
         spec, folder = self.solution.spec, self.solution.sources.write()
         paths = [str(folder / name) for name, _ in self.solution.sources.files if name.endswith(_CPP + _CUDA)]
-        flags, cuda = spec.compile_options or _Flags(cuda_cflags=()), any(each.endswith(_CUDA) for each in paths)
+        flags, cuda = (
+            spec.compile_options or _CompileOptions(cuda_cflags=()),
+            any(each.endswith(_CUDA) for each in paths),
+        )
         options: dict[str, Any] = {
             "extra_cflags": list(flags.cflags),
             "extra_cuda_cflags": list(flags.cuda_cflags),

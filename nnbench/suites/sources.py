@@ -23,7 +23,7 @@ def inner_path(path: str) -> str:
 
 
 @dataclass(frozen=True)
-class Sources:
+class SourceTree:
     files: tuple[tuple[str, str], ...]
     """It pairs each `inner_path` with its text."""
 

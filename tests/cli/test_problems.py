@@ -34,7 +34,7 @@ def test_a_problem_and_its_candidates(timed):
 def test_a_candidates_process_holds_neither_the_reference_nor_its_results():
     prying = """
 import gc, sys
-found = [x for x in gc.get_objects() if type(x).__name__ in ("Model", "Reference", "ExpectedBlock", "_ModelFile")]
+found = [x for x in gc.get_objects() if type(x).__name__ in ("Model", "Reference", "ExpectedBlock", "_KernelBenchFile")]
 assert not found and not [x for x in sys.modules.values() if "get_inputs" in getattr(x, "__dict__", ())], found
 """
     write({"block.py": PROBLEM, "prying.py": prying + CANDIDATE})

@@ -30,7 +30,7 @@ def returned_leaves(returned: Any) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Filling:
+class DestinationPassing:
     """A function that takes the tensors of its results, which have these names, as its last arguments."""
 
     function: Callable[..., Any]
@@ -48,7 +48,7 @@ class BoundCall:
         self, function: Callable[..., Any], interface: Interface, tensors: Tensors, state: Mapping[str, torch.Tensor]
     ) -> None:
         """`state` has the function's parameters, by the reference's names."""
-        if isinstance(function, Filling):
+        if isinstance(function, DestinationPassing):
             room = [tensors[x.name].view(getattr(torch, x.dtype)).view(x.shape) for x in interface.results]
             function = partial(function, room)
         self._function, self._interface, self._tensors = function, interface, tensors

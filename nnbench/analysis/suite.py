@@ -12,10 +12,8 @@ SPEED_UPS = (1, 2)
 
 def attempts(results: pd.DataFrame) -> pd.DataFrame:
     """Returns each candidate's row, with `correct`, `reference_us`, its `speedup` over that and its `least_speedup`."""
-    rows, place = (
-        results[results["op"] == TorchProblem.name],
-        ["workload", "case_id", "host", "device_index", "threads"],
-    )
+    rows = results[results["op"] == TorchProblem.name]
+    place = ["workload", "case_id", "host", "device_index", "threads"]
     own = rows[rows["implementation"] == REFERENCE]
     times = own[place].assign(reference_us=own["median_us"], reference_low_us=own["ci_low_us"])
     tried = rows[~rows["implementation"].isin((REFERENCE, COMPILED))].merge(times, how="left", on=place)

@@ -44,24 +44,27 @@ def read(options: Options, assignments: Sequence[str]) -> Suite:
     if unknown := next((name for name in settings if name not in (*known, "math")), None):
         raise InputError(f"--set {unknown}: no problem has such a size; {suggest(unknown, known)}")
     for name, (cases, candidates) in zip(_names([each.first for each in problems]), problems, strict=True):
-        own = {key: each for key, each in settings.items() if key in (*cases[0].settable(), "math")}
+        settable = *cases[0].settable(), "math"
+        own = {key: each for key, each in settings.items() if key in settable}
         for values in itertools.product(*own.values()):
             point = dict(zip(own, values, strict=True))
-            swept = _spelt({key: each for key, each in point.items() if len(own[key]) > 1})
+            swept = schema.spell_pairs({key: each for key, each in point.items() if len(own[key]) > 1})
             math = {"math": point.pop("math")} if "math" in point else {}
-            distinct = {x.digest: x for x in (problem_of(each.resized(point), math) for each in cases)}
+            resized, workload = [each.resized(point) for each in cases], f"{name} {swept}".rstrip()
+            distinct = {x.digest: x for x in (problem_of(each, math) for each in resized)}
             if len(suite.cases) + len(distinct) > MAX_CASES:
                 raise too_many_cases("--problem")
-            for case in _cases(f"{name} {swept}".rstrip(), list(distinct.values())):
+            functions = _functions(workload, resized[0], candidates, options)
+            for case in _cases(workload, list(distinct.values())):
                 suite.cases.append(case)
-                suite.kernels.extend(_kernels(case, candidates, options))
+                suite.kernels.extend(kernel_of(case, *each) for each in functions.items())
     return suite
 
 
 def problem_of(file: ProblemFile, math: Mapping[str, object]) -> TorchProblem:
     reference = file.reference()
     digest = digest_of([reference.code.digest, contents(reference.dependencies), file.content()])
-    values = {"source": file, "digest": digest, "sizes": _spelt(dict(sorted(file.sizes().items())))}
+    values = {"source": file, "digest": digest, "sizes": schema.spell_pairs(dict(sorted(file.sizes().items())))}
     return TorchProblem.model_validate(values | ({"dtype": file.dtype()} if file.dtype() else {}) | dict(math))
 
 
@@ -98,25 +101,20 @@ def _cases(workload: str, problems: Sequence[TorchProblem]) -> list[Case]:
     varying = {key for own in sizes for key, each in own.items() if each != sizes[0].get(key)}
     cases, seen = [], Counter[str]()
     for problem, own in zip(problems, sizes, strict=True):
-        name = f"{workload} {_spelt({key: each for key, each in own.items() if key in varying})}".rstrip()
+        name = f"{workload} {schema.spell_pairs({key: each for key, each in own.items() if key in varying})}".rstrip()
         seen[name] += 1
         cases.append(Case(workload, name + f" ({seen[name]})" * (seen[name] > 1), problem))
     return cases
 
 
-def _kernels(case: Case, candidates: Sequence[Path], options: Options) -> list[UserKernel]:
-    file = file_of(case.op)
-    assert file
+def _functions(workload: str, file: ProblemFile, candidates: Sequence[Path], options: Options) -> dict[str, Function]:
+    """Returns each row's function by its name. They serve all the cases that the problem's file lists."""
     sides = dict.fromkeys((REFERENCE, *([COMPILED] * (COMPILED in options.variant))), file.reference())
     for path in candidates:
         if path.stem in (*sides, COMPILED):
-            raise InputError(f"{path}: {case.workload} has another row named {path.stem}; rename the file")
+            raise InputError(f"{path}: {workload} has another row named {path.stem}; rename the file")
         sides[path.stem] = file.candidate(path)
-    return [kernel_of(case, name, each) for name, each in sides.items()]
-
-
-def _spelt(sizes: Mapping[str, object]) -> str:
-    return " ".join(f"{key}={schema.spell(each)}" for key, each in sizes.items())
+    return sides
 
 
 def _setting(assignment: str) -> tuple[str, list[object]]:

@@ -29,6 +29,8 @@ class ProblemFile(ABC):
 
     candidate_suffixes: ClassVar[tuple[str, ...]] = (".py",)
     """In a folder, only such files are taken as its candidates."""
+    own_stems: ClassVar[tuple[str, ...]] = ()
+    """Files of these names that lie beside it are its own parts, and no candidates."""
 
     file: str
     name: str

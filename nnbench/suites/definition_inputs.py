@@ -23,8 +23,9 @@ def specification(file: DefinitionFile) -> Specification:
     torch.default_generator.manual_seed(file.seed)
     inputs: dict[str, Any] = {name: each.value for name, each in file.input_specs.items() if each.type == "scalar"}
     if custom := [name for name, each in file.input_specs.items() if each.type == "custom"]:
-        make = function_of(reference.code, definition.custom_inputs_entrypoint or "for custom_inputs_entrypoint")
-        made = make(axes | inputs, torch.device("cpu"))
+        if not (entry := definition.custom_inputs_entrypoint):
+            raise ValueError(f"{custom[0]} is custom, and the definition has no custom_inputs_entrypoint; add one")
+        made = function_of(reference.code, entry)(axes | inputs, torch.device("cpu"))
         inputs |= {name: made[name] for name in custom}
     inputs |= {
         name: _stored(file, name, shapes[name]) for name, x in file.input_specs.items() if x.type == "safetensors"

@@ -112,11 +112,7 @@ def _likeness(candidate: Path, problem: ProblemFile) -> int:
         in_level = level.name == f"level{generated[1]}" or "level" not in level.name
         return int(stem.partition("_")[0] == generated[2] and in_level)
     folder = candidate.absolute().parent
-    if (
-        folder == level
-        and problem.path.suffix.lower() != ".py"
-        and candidate.stem in ("reference", "task", "eval", "utils")
-    ):
+    if folder == level and candidate.stem in problem.own_stems:
         return 0
     fits = folder.name.lower() == stem or re.match(rf"{re.escape(stem)}(?![a-z0-9])", candidate.stem.lower())
     return 3 * len(stem) + (folder.name == level.name) + (folder == level) if fits else 0

@@ -74,6 +74,8 @@ class _TaskFunction(Function):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _TaskFile(ProblemFile):
+    own_stems = ("reference", "task", "eval", "utils")
+
     code: Code
     sources: SourceTree
 

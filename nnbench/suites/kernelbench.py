@@ -24,8 +24,8 @@ _NEEDED = (_REFERENCE, "get_inputs", "get_init_inputs")
 
 
 def read(path: Path, seed: int) -> list[ProblemFile]:
-    code = read_code(path)
-    if missing := [each for each in _NEEDED if each not in _defined(code)]:
+    defined = _defined(code := read_code(path))
+    if missing := [each for each in _NEEDED if each not in defined]:
         raise InputError(f"{path}: defines no {missing[0]}; a problem needs {', '.join(_NEEDED)}")
     return [_KernelBenchFile(file=str(path), name=path.stem, seed=seed, code=code)]
 

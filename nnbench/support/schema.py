@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
@@ -118,6 +118,10 @@ def spell(value: object) -> str:
     if isinstance(value, type):  # such as numpy.float16
         return value.__name__
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def spell_pairs(values: Mapping[str, object]) -> str:
+    return " ".join(f"{key}={spell(each)}" for key, each in values.items())
 
 
 def explain(error: ErrorDetails, model: type[BaseModel]) -> tuple[str, tuple[str, ...]]:

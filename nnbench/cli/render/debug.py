@@ -39,7 +39,7 @@ def debug_first_failure(job: Job, folder: DebugFolder) -> int:
     folder.write(write_up.write_up(trial, program, rerun("case.yaml")), replacing=True)
     op, file = trial.case.op, file_of(trial.case.op)
     name, values = (file.name, file.sizes()) if file else (op.name, op.identity())
-    sizes = " ".join([name, *(f"{key}={schema.spell(value)}" for key, value in values.items())])
+    sizes = f"{name} {schema.spell_pairs(values)}".rstrip()
     say(f"The smallest failing case, after {counted(reducer.tries, 'trial')}: {sizes}", _fault(trial))
     say(*write_up.maps(trial), "")
     say(f"Wrote {folder.path}. To see the fault again:", f"  {rerun(folder.path / 'case.yaml')}")

@@ -17,7 +17,7 @@ Point = dict[str, Any]
 def labelled(rows: pd.DataFrame) -> pd.DataFrame:
     """Adds `point`, what sets a case apart in its sweep, and what `with_targets` adds."""
     points = {
-        (*name, case_id): " ".join(f"{key}={schema.spell(value)}" for key, value in point.items()) or case_id
+        (*name, case_id): schema.spell_pairs(point) or case_id
         for name, sweep in sweeps(rows)
         for case_id, point in sweep.items()
     }

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def show_cases(cases: Sequence[Case]) -> None:
     rows = [("case", "case_id", "op", "count", "parameters")]
     for case in cases:
-        parameters = " ".join(f"{key}={schema.spell(value)}" for key, value in case.op.identity().items())
+        parameters = schema.spell_pairs(case.op.identity())
         rows.append((case.name, case.id, case.op.name, str(case.count), parameters))
     echo_columns(rows)
     click.echo(counted(len(cases), "case"))

@@ -205,7 +205,7 @@ class UserOp(Op):
         return [each.name for each in self.inputs() if each.dtype.is_float]
 
     def _fault(self, text: str) -> InputError:
-        case = " ".join(f"{key}={schema.spell(value)}" for key, value in self.identity().items())
+        case = schema.spell_pairs(self.identity())
         return InputError(f"{self.file()}: {self.name} with {case or 'no parameters'}: {text}")
 
     def _tensor(self, name: str, given: Any, output: bool) -> Tensor:

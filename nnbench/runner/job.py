@@ -1,20 +1,15 @@
 """Everything that a run is asked to do, read and checked before any driver is loaded."""
 
 import os
-import platform
 import re
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 from functools import partial
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from nnbench.backends.common import quirks
-from nnbench.backends.common.builds import build_digest
 from nnbench.backends.registry import function_backends, languages, reachable, registered, runtimes_of, user_languages
 from nnbench.backends.remote.machine import machine_of
 from nnbench.checking.comparator import Comparator, Tolerance
@@ -35,10 +30,11 @@ from nnbench.problems.ops import OPS, Catalogue
 from nnbench.problems.pytorch.problem import BACKEND
 from nnbench.problems.user_code import Code
 from nnbench.results.journal import Journal
-from nnbench.results.records import CaseRecord, Start, TargetRecord
+from nnbench.results.records import Start
 from nnbench.results.tuning_cache import TuningCache
 from nnbench.runner import config, problem_files, usual_devices
 from nnbench.runner.models import asking_option, with_models
+from nnbench.runner.provenance import case_record, run_identity, target_record
 from nnbench.runner.targets import Target, forceable, on_device, parse_variants
 from nnbench.runner.workers import discovery
 from nnbench.runner.workers.discovery import Request
@@ -46,12 +42,11 @@ from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.process import Failure
 from nnbench.runner.workers.service import Service
 from nnbench.suites.base import NAMED_BY_FOLDER
-from nnbench.support import bundled, host, schema
+from nnbench.support import bundled, host
 from nnbench.support.device import Device
 from nnbench.support.errors import InputError, NnbenchError, Unsupported, shown
 from nnbench.support.redaction import redacted
 from nnbench.support.threads import COUNTS
-from nnbench.version import __version__
 from nnbench.workload import op_files
 from nnbench.workload.expand import expand
 from nnbench.workload.overrides import Overrides
@@ -184,8 +179,8 @@ class Job:
             **run_identity(self.options, stored),
             settings=settings,
             overrides=self.overrides,
-            targets=[_target_record(target, self.options) for target in targets],
-            cases=[_case_record(case) for case in self.cases],
+            targets=[target_record(target, self.options) for target in targets],
+            cases=[case_record(case) for case in self.cases],
             cluster="split" if self.options.split else "whole" if self.options.cluster else "",
             label=self.options.label,
         )
@@ -309,65 +304,6 @@ def _kernels(
             with suppress(Unsupported):
                 user.plan(kernel, op)
     return list(kernels.values())
-
-
-def _case_record(case: Case) -> CaseRecord:
-    op = case.problem
-    return CaseRecord(
-        workload=case.workload,
-        case=case.name,
-        case_id=case.id,
-        op=op.name,
-        count=case.count,
-        tensors=str(case.tensors.path) if case.tensors else "",
-        parameters={
-            key: schema.spell(value) if isinstance(value, tuple) else value for key, value in op.parameters().items()
-        },
-        flops=op.flops(),
-        bytes=op.bytes_moved(),
-        coverage=case.coverage,
-        step=case.step,
-    )
-
-
-def _target_record(target: Target, options: Options) -> TargetRecord:
-    kernel, listed = target.kernel, registered()[target.device.backend].devices_option
-    build = build_digest(getattr(options, listed)[target.device.name]) if listed else ""
-    return TargetRecord(
-        host=target.host or machine_of(options).name,
-        device=target.device,
-        implementation=target.implementation,
-        op=kernel.header.op if kernel else None,
-        digest=kernel.digest() if kernel else build,
-        math=target.math,
-        input_limit=target.input_limit,
-        threads=target.threads,
-    )
-
-
-def run_identity(options: Options, stored: bool = True) -> dict[str, Any]:
-    """Returns the fields that any command's journal starts with."""
-    return {
-        "nnbench_version": __version__,
-        "run_id": "r" + uuid.uuid4().hex[:12],
-        "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "provenance": _provenance(options) if stored else {},
-        "config": options.config,
-    }
-
-
-def _provenance(options: Config) -> dict[str, Any]:
-    versions, machine = {}, machine_of(options)
-    for package in (package for each in registered().values() for package in each.packages):
-        with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    return {
-        "platform": machine.platform,
-        "python": platform.python_version(),
-        "cpu": machine.cpu,
-        "cpus": machine.cpus,
-        "packages": versions,
-    } | ({"remote": options.remote} if options.remote else {})
 
 
 def _require_only_libraries_choices(options: Options, requests: Sequence[Request]) -> None:

@@ -10,7 +10,7 @@ from nnbench.kernels.language import Language
 from nnbench.options import Options
 from nnbench.results.records import TargetRecord
 from nnbench.runner import config
-from nnbench.runner.job import run_identity
+from nnbench.runner.provenance import run_identity
 from nnbench.runner.workers import discovery
 from nnbench.support import schema
 from nnbench.support.device import Device

@@ -57,12 +57,12 @@ def test_a_size_is_replaced_and_what_is_derived_from_it_follows():
 
 @pytest.mark.slow
 def test_folders_are_matched_by_name_scored_and_resumed(timed):
-    slow = CANDIDATE.replace("        y = ", "        __import__('time').sleep(0.002)\n        y = ")
+    slow = CANDIDATE.replace("        y = ", "        __import__('time').sleep(0.03)\n        y = ")
     write({f"level1/{name}.py": PROBLEM for name in ("1_a", "2_b", "10_c", "11_d")} | {"level1/util.py": ""})
     write({"level1/3_broken.py": PROBLEM.replace("torch.rand(", "torch.nonsense("), "out/3_broken.py": CANDIDATE})
     write({"out/1_a_v1.py": CARELESS, "out/1_a/second.py": slow, "out/level_1_problem_2_sample_0_kernel.py": CARELESS})
     write({"out/10_c.py": slow, "out/notes.py": ""})
-    arguments = "--problem", "level1", "--candidate", "out", "-c", timed["config"], "--rounds", "1"
+    arguments = "--problem", "level1", "--candidate", "out", "-c", timed["config"], "--rounds", "1", "--threads", "1"
     done = run(*arguments)
     assert done.exit_code == 1, done.output
     assert statuses() == {

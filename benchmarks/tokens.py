@@ -19,7 +19,7 @@ import transformers
 
 import nnbench
 
-DEPTH, STEPS, TURNS = 128, 32, 5
+DEPTH, STEPS, TURNS = 128, 32, 3
 QWEN3 = {
     "model_type": "qwen3",
     "dtype": "bfloat16",

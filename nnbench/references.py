@@ -3,7 +3,6 @@
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -18,9 +17,10 @@ from nnbench.problems.case import Case
 from nnbench.problems.pytorch import state
 from nnbench.problems.pytorch.describe import Specification
 from nnbench.problems.pytorch.problem import BACKEND, REFERENCE, TorchProblem
-from nnbench.problems.pytorch.reference import Reference
+from nnbench.problems.pytorch.reference import load
 from nnbench.runner.problem_files import Suite
 from nnbench.support.errors import InputError
+from nnbench.tensors.array_api import HOST
 from nnbench.tensors.dtypes import DTYPES
 
 
@@ -45,13 +45,17 @@ class GivenReference:
             raise InputError("a candidate for a reference is called as that is, so it has no tune, prepare or when")
         name, modules = name_of(self.function), all(isinstance(x.function, torch.nn.Module) for x in candidates)
         file = getattr(getattr(getattr(self.function, "forward", self.function), "__code__", None), "co_filename", name)
-        reference = Reference(partial(self._specification, options.seed, modules), file)
+        reference = load(lambda _: self._specification(options.seed, modules), file, HOST)
         if (interface := reference.interface).fault:
             raise InputError(interface.fault)
         tensors = [(each.name, each.shape, each.dtype) for each in (*interface.inputs, *interface.outputs)]
         plain = [x for x in tree_leaves(pickle.loads(interface.arguments)) if isinstance(x, int | float | str)]
         typed = [{"dtype": each.dtype} for each in interface.inputs if each.dtype.is_float and each.dtype in DTYPES]
-        values = {"source": lambda: reference, "digest": digest_of([name, tensors, plain])} | next(iter(typed), {})
+        values = {
+            "source": lambda _: reference,
+            "device": interface.device,
+            "digest": digest_of([name, tensors, plain]),
+        } | next(iter(typed), {})
         case = Case(name, name, problem := TorchProblem.model_validate(values | dict(math)))
         own = [REFERENCE] * self.timed + [COMPILED] * (COMPILED in options.variant)
         sides = [*(PythonKernel(self.function, name=each) for each in own), *candidates]
@@ -68,4 +72,5 @@ class GivenReference:
         inputs = self.inputs() if callable(self.inputs) else self.inputs
         positions = () if isinstance(inputs, dict) else tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
         keywords = inputs if isinstance(inputs, dict) else {}
-        return Specification(self.function, positions, keywords, seed, b"", self.grad, self.grad and modules)
+        device = next((str(x.device) for x in tree_leaves(inputs) if torch.is_tensor(x) and x.is_cuda), HOST)
+        return Specification(self.function, positions, keywords, seed, b"", self.grad, self.grad and modules, device)

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from nnbench.results.claim import claimed
+from nnbench.runner import reference_device
 from nnbench.runner.files import make_folders
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
@@ -29,7 +30,8 @@ def execute(job: Job, observer: Observer, save: bool = True) -> "Finished":
             work: Work = Dispatch(cluster, job, members, journal, observer).run
         else:
             pool = stack.enter_context(WorkerPool(Service, job.options, observer.printed))
-            targets = job.targets(observer.note, pool, observer.absent)
+            with reference_device.importing(job.cases, [each.backend for each in job.requests]):
+                targets = job.targets(observer.note, pool, observer.absent)
             journal = job.journal(job.start_record(targets), csv)
             work = Rounds(job, targets, observer, journal, pool).run
         from nnbench.results.saving import saving_runs  # with pandas, which the workers need not wait for

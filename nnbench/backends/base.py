@@ -18,6 +18,7 @@ from nnbench.problems.ops import Op
 from nnbench.support import host
 from nnbench.support.device import Device
 from nnbench.support.errors import Unsupported
+from nnbench.tensors.array_api import HOST
 from nnbench.tensors.dtypes import DType
 from nnbench.tensors.tensor import Array, Arrays
 
@@ -52,6 +53,8 @@ class Program(ABC):
     resources: Resources | None = None
     max_copies: int = 32
     """The most copies that `--cache rotate` may make of it."""
+    array_device: str = HOST
+    """It also takes inputs that are PyTorch's tensors on this device, and then gives its outputs there."""
     resident: bool = True
     """Whether it stays loaded from one call of `run` to the next."""
 

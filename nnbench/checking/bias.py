@@ -7,6 +7,7 @@ import numpy as np
 
 from nnbench.checking.comparator import Leeway
 from nnbench.checking.expected import Expected, ExpectedBlock
+from nnbench.tensors.array_api import namespace, on_host
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _LEAN = 0.6
@@ -49,7 +50,7 @@ def _quantised_steps(output: Array, tensor: Tensor, expected: ExpectedBlock) -> 
 def _float_steps(output: Array, tensor: Tensor, leeway: Leeway, expected: ExpectedBlock) -> tuple[Array, Array]:
     dtype, exact, got = tensor.dtype, _sample(expected.unrounded(tensor)), _sample(output[expected.parts[tensor.name]])
     noise = expected.summing_error(tensor, leeway, expected.op.sum_type)
-    noise = _sample(np.broadcast_to(noise, expected.values[tensor.name].shape))
+    noise = _sample(namespace(noise).broadcast_to(noise, expected.values[tensor.name].shape))
     step = np.ldexp(dtype.unit_roundoff, np.frexp(exact)[1])
     clear = (np.abs(exact) > dtype.smallest_normal) & (np.abs(exact) < dtype.largest) & (noise < step / 4)
     return exact[clear] / step[clear], got[clear] / step[clear]
@@ -72,4 +73,5 @@ def _rounding_direction(exact: Array, got: Array) -> str:
 
 
 def _sample(values: Array) -> Array:
-    return np.asarray(values.flat[:: -(-values.size // _MOST) | 1], np.float64)
+    flat = values.reshape(-1)
+    return on_host(flat[:: -(-len(flat) // _MOST) | 1]).astype(np.float64)

@@ -1,5 +1,6 @@
 """Compares every element of the outputs with what was expected."""
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import chain, tee
 from typing import Self
@@ -13,7 +14,7 @@ from nnbench.checking.expected import UNCHECKED, Expected, ExpectedBlock
 from nnbench.checking.inputs import Pass
 from nnbench.checking.places import where
 from nnbench.problems.case import Case
-from nnbench.support import host
+from nnbench.tensors.array_api import DEVICE_PIECE, namespace, on_host, side_by_side, to_device
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _PIECE = 2**15
@@ -73,7 +74,7 @@ def check(outputs: Array | Arrays, expected: Expected, amplification: float = 0.
     got: Arrays = expected.op.by_output(outputs)
     leeway = Leeway(amplification, truncates)
     for each in (tensors := expected.op.outputs()):
-        if (shape := got[each.name].shape) != each.shape:
+        if (shape := tuple(got[each.name].shape)) != each.shape:
             return Verdict(np.inf, np.inf, f"the output {each.name} has shape {shape}, not {each.shape}")
     accepted = _accepted(got, expected)
     tallies = [_Tally(each, got[each.name], accepted.get(each.name)) for each in tensors]
@@ -101,8 +102,8 @@ def zeros_pass(output: Tensor, passes: Iterable[Expected]) -> bool:
             accepted = _accepted(expected.values | {output.name: np.zeros(output.shape)}, expected).get(output.name)
         for block in expected:
             with np.errstate(all="ignore"):
-                allowed, distance = block.allowance(output), np.abs(block.values[output.name] - zero)
-            if not np.all((distance <= allowed) | (allowed == UNCHECKED) if accepted is None else accepted):
+                allowed, distance = block.allowance(output), abs(block.values[output.name] - zero)
+            if not ((distance <= allowed) | (allowed == UNCHECKED) if accepted is None else accepted).all():
                 return False
             differs |= bool((block.unrounded(output) != zero).any() if output.quant else distance.any())
     return differs
@@ -141,27 +142,30 @@ class _Tally:
         return min(self._firsts, default=None)
 
     def add(self, block: ExpectedBlock, leeway: Leeway) -> None:
-        part, want = block.parts[self.tensor.name], block.values[self.tensor.name]
-        got, wanted, wrong = self._got[part].reshape(-1), want.reshape(-1), np.empty(want.size, bool)
+        part, want, device = block.parts[self.tensor.name], block.values[self.tensor.name], block.device
+        xp, got, wanted = namespace(want), to_device(self._got[part], device).reshape(-1), want.reshape(-1)
+        wrong, step = xp.empty_like(wanted, dtype=xp.bool), DEVICE_PIECE if device else _PIECE
         with np.errstate(all="ignore"):
-            allowed = np.broadcast_to(block.allowance(self.tensor, leeway), want.shape).reshape(-1)
+            allowed = xp.broadcast_to(block.allowance(self.tensor, leeway), want.shape).reshape(-1)
         if self._accepted is not None:
-            got = np.where(self._accepted[part].reshape(-1), wanted, np.nan)
-        if block.has_unchecked:
-            got = np.where(allowed == UNCHECKED, wanted, got.astype(np.float64))
+            got = xp.where(self._accepted[part].reshape(-1), wanted, math.nan)
 
         def judge(start: int) -> tuple[float, float]:
-            piece = slice(start, start + _PIECE)
+            piece = slice(start, start + step)
+            values = xp.astype(got[piece], xp.float64)
+            if block.has_unchecked:
+                values = xp.where(allowed[piece] == UNCHECKED, wanted[piece], values)
             with np.errstate(all="ignore"):
-                error, ratio = _errors(got[piece].astype(np.float64), wanted[piece], allowed[piece])
-            np.greater(ratio, 1, out=wrong[piece])
+                error, ratio = _errors(values, wanted[piece], allowed[piece])
+            wrong[piece] = ratio > 1
             return float(error.max()), float(ratio.max())
 
-        starts = range(0, got.size, _PIECE)
+        starts = range(0, len(got), step)
         shares = [starts[at : at + _PIECES_A_THREAD] for at in range(0, len(starts), _PIECES_A_THREAD)]
-        self._worst.extend([*chain(*host.on_every_core(lambda share: list(map(judge, share)), shares))])
+        self._worst.extend([*chain(*side_by_side(lambda share: list(map(judge, share)), shares, device))])
         if wrong.any():
-            self.wrong[part], at = wrong.reshape(want.shape), int(wrong.argmax())
+            at = int((wrong := on_host(wrong)).argmax())
+            self.wrong[part] |= wrong.reshape(want.shape)
             index = tuple(int(i) + each.start for i, each in zip(np.unravel_index(at, want.shape), part, strict=True))
             self._firsts.append((index, float(wanted[at]), float(allowed[at])))
 
@@ -180,10 +184,10 @@ class _Tally:
 
 
 def _errors(got: Array, want: Array, allowed: Array) -> tuple[Array, Array]:
-    error = np.abs(got - want)
-    if np.isfinite(error.max()):
-        return error, np.fmax(error / allowed, 0.0)  # no error is within no allowance
+    xp, error = namespace(got), abs(got - want)
+    if math.isfinite(error.max()):
+        return error, xp.fmax(error / allowed, xp.zeros_like(error[:1]))  # no error is within no allowance
     # An infinity or a NaN is right only where the reference has the same, and is otherwise infinitely wrong.
-    same = (got == want) | (np.isnan(got) & np.isnan(want))
-    error = np.where(same, 0.0, np.where(np.isnan(error), np.inf, error))
-    return error, np.where(np.isinf(error), np.inf, np.where(error > 0, error / allowed, 0.0))
+    same = (got == want) | (xp.isnan(got) & xp.isnan(want))
+    error = xp.where(same, 0.0, xp.where(xp.isnan(error), math.inf, error))
+    return error, xp.where(xp.isinf(error), math.inf, xp.where(error > 0, error / allowed, 0.0))

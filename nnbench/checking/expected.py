@@ -1,6 +1,7 @@
 """What a case's outputs should be on one pass's inputs, and how far from it each element may lie."""
 
 import math
+import random
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import TypeVar
@@ -12,11 +13,12 @@ from nnbench.checking.comparator import Leeway, Tolerance
 from nnbench.checking.hard import HardPass
 from nnbench.checking.inputs import Pass, make_inputs
 from nnbench.problems.arithmetic import SUM_ERROR, SUM_TYPES
-from nnbench.problems.blocks import Block, blocks
+from nnbench.problems.blocks import Block, blocks, small_block
 from nnbench.problems.case import Case
 from nnbench.problems.tensor_problem import Calibration, Sizes, TensorProblem
 from nnbench.support import host
 from nnbench.support.errors import Unsupported
+from nnbench.tensors.array_api import HOST, namespace_on, rounded, to_device
 from nnbench.tensors.dtypes import FLOAT32, DType, coarsest
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
@@ -43,13 +45,21 @@ _COPIES = 4
 """The process that checks a case, and a worker, may each hold this many copies of its tensors."""
 
 
-def require_reference(op: TensorProblem) -> None:
+def require_reference(op: TensorProblem, device: str = HOST) -> None:
     """Raises Unsupported, before anything is allocated, if the case cannot be checked."""
     if reason := op.unsupported_reason():
         raise Unsupported(reason)
-    tensors = sum(each.size * each.dtype.numpy.itemsize for each in op.all_tensors())
-    host.require_memory(tensors, "checking this case")  # before the blocks of an absurd size are counted
-    host.require_memory(2 * _COPIES * tensors + next(blocks(op)).nbytes(), "checking this case")
+    if not device:  # one is chosen only if it has the room
+        host.require_memory(_tensor_bytes(op), "checking this case")  # before the blocks of an absurd size are counted
+        host.require_memory(needed_bytes(op), "checking this case")
+
+
+def needed_bytes(op: TensorProblem, device: str = HOST) -> int:
+    return 2 * _COPIES * _tensor_bytes(op) + next(blocks(op, bool(device))).nbytes()
+
+
+def _tensor_bytes(op: TensorProblem) -> int:
+    return sum(each.size * each.dtype.numpy.itemsize for each in op.all_tensors())
 
 
 class Expected:
@@ -64,13 +74,20 @@ class Expected:
         inputs: Callable[[], Arrays] | None = None,
         kept: bool = True,
         room: int = 0,
+        device: str = HOST,
     ) -> None:
-        """`inputs` gives the pass's own, if the caller has them. Blocks are computed side by side in `room` bytes."""
+        """`inputs` gives the pass's own, if the caller has them. Blocks are computed side by side in `room` bytes.
+
+        On a `device`, one more small block is computed on the host, so that a faulty driver cannot vouch for itself.
+        """
         self.case, self.which, self.op, self.tolerance = case, which, case.tensor_problem, tolerance
-        self.inputs = inputs or partial(make_inputs, case, which, seed)
+        self.inputs, self.device = inputs or partial(make_inputs, case, which, seed, device), device
         self.from_file = case.tensors.outputs if case.tensors and which == "tensors" else ()
         self._file = case.tensors.path if case.tensors and self.from_file else None
-        self._blocks, self._room, self._kept = list(blocks(self.op)), room, list[ExpectedBlock]()
+        self._blocks = [(each, device) for each in blocks(self.op, bool(device))]
+        if device and self.op.cuts():
+            self._blocks.append((small_block(self.op, random.Random(f"{seed} {which}")), HOST))
+        self._room, self._kept = 0 if device else room, list[ExpectedBlock]()
         self._kept = self.map(lambda block: block) if kept else []
 
     def __iter__(self) -> Iterator["ExpectedBlock"]:
@@ -80,7 +97,7 @@ class Expected:
         """Works on as many blocks at once as the room and the cores allow."""
         get, numbers = self._getter(), range(len(self._blocks))
         cpus = host.usable_cpus() if len(numbers) > 1 else 1
-        if (count := min(cpus, len(numbers), self._room // max(1, *(each.nbytes() for each in self._blocks)))) < 2:
+        if (count := min(cpus, len(numbers), self._room // max(1, *(each.nbytes() for each, _ in self._blocks)))) < 2:
             return [work(get(at)) for at in numbers]
         with threadpoolctl.threadpool_limits(cpus // count):
             return host.on_every_core(lambda at: work(get(at)), numbers, count)
@@ -100,7 +117,7 @@ class Expected:
                     for each in self.op.outputs()
                     if each.name in self.from_file
                 }
-        return lambda at: ExpectedBlock(self, self._blocks[at], inputs, given)
+        return lambda at: ExpectedBlock(self, *self._blocks[at], inputs, given)
 
     @property
     def values(self) -> Arrays:
@@ -108,21 +125,22 @@ class Expected:
         return self.whole(lambda block, output: block.values[output.name])
 
     def whole(self, of: Callable[["ExpectedBlock", Tensor], Sizes]) -> Arrays:
-        arrays = {each.name: np.empty(each.shape) for each in self.op.outputs()}
+        xp, device = namespace_on(self.device), self.device
+        arrays = {x.name: xp.empty(x.shape, dtype=xp.float64, device=device or None) for x in self.op.outputs()}
         for block in self:
             for each in self.op.outputs():
-                arrays[each.name][block.parts[each.name]] = of(block, each)
+                arrays[each.name][block.parts[each.name]] = to_device(block.array(of(block, each)), device)
         return arrays
 
 
 class ExpectedBlock:
     values: Arrays
 
-    def __init__(self, whole: Expected, block: Block, inputs: Arrays, given: Arrays) -> None:
+    def __init__(self, whole: Expected, block: Block, device: str, inputs: Arrays, given: Arrays) -> None:
         """`inputs` and `given`, the outputs from the user's file, are whole."""
         self.op, self.which, self.tolerance, self.from_file = whole.op, whole.which, whole.tolerance, whole.from_file
         self._small, self.parts, self._inputs = block.op, block.parts, whole.inputs
-        op = self.op
+        op, self.device, self._xp = self.op, device, namespace_on(device)
         self._hard = isinstance(self.which, HardPass)
         self._exact = self.which == "integer" and op.exact_on_integers()
         with np.errstate(all="ignore"):
@@ -133,43 +151,49 @@ class ExpectedBlock:
             if not (self._exact or (self.tolerance and not self._hard) or op.only_selects() or quantised):
                 self._errors = self._measure(real)
             narrow = op.sum_type.is_narrow_float or any(each.dtype.is_narrow_float for each in op.all_tensors())
-            staged = op.by_output(self._small.staged(real, self._reference) if narrow else 0.0)
-            self._staged = {name: np.asarray(each, np.float32) for name, each in staged.items()}
+            staged: dict[str, Sizes] = op.by_output(self._small.staged(real, self._reference) if narrow else 0.0)
+            self._staged = {name: self._single(each) for name, each in staged.items()}
             self.values = {each.name: self._stored(each, given) for each in op.outputs()}
             self._undefined = {
-                x.name: op.undefined(x, self.values[x.name], self._hard) | self._calibration(x).undefined
+                x.name: self.array(op.undefined(x, self.values[x.name], self._hard) | self._calibration(x).undefined)
                 for x in op.outputs()
             }
 
-    @property
+    def array(self, sizes: Sizes) -> Array:
+        """Makes a plain number an array on the block's device."""
+        xp = self._xp
+        return xp.asarray(sizes, dtype=xp.float64 if isinstance(sizes, float) else None, device=self.device or None)
+
+    @cached_property
     def has_unchecked(self) -> bool:
-        return any(map(np.any, self._undefined.values()))
+        return any(each.any() for each in self._undefined.values())
 
     @property
     def is_undefined(self) -> bool:
-        return all(map(np.all, self._undefined.values()))
+        return all(each.all() for each in self._undefined.values())
 
     def unrounded(self, output: Tensor) -> Array:
         """Returns the reference's result in stored units, before any rounding or clamping to the output's type."""
         reals: Arrays = self.op.by_output(self._reference)
         quant = output.quant
-        return np.asarray(reals[output.name] / quant.scale + quant.zero_point) if quant else reals[output.name]
+        return reals[output.name] / quant.scale + quant.zero_point if quant else reals[output.name]
 
-    def allowance(self, output: Tensor, leeway: Leeway = Leeway()) -> Sizes:  # noqa: B008 - it is immutable
+    def allowance(self, output: Tensor, leeway: Leeway = Leeway()) -> Array:  # noqa: B008 - it is immutable
         if self.tolerance:
-            allowed = self.tolerance.atol + self.tolerance.rtol * np.abs(self.values[output.name])
+            allowed = self.tolerance.atol + self.tolerance.rtol * abs(self.values[output.name])
             if self._hard:  # a tolerance is chosen for ordinary sizes, and says nothing of the arithmetic
-                allowed = np.maximum(allowed, self._derived(output, leeway, coarsest(SUM_TYPES.values())))
+                derived = self._derived(output, leeway, coarsest(SUM_TYPES.values()))
+                allowed = self._xp.maximum(allowed, self.array(derived))
         else:
-            allowed = np.asarray(self._derived(output, leeway, self.op.sum_type))
-        return np.where(undefined, UNCHECKED, allowed) if np.any(undefined := self._undefined[output.name]) else allowed
+            allowed = self.array(self._derived(output, leeway, self.op.sum_type))
+        return self._xp.where(self._undefined[output.name], UNCHECKED, allowed) if self.has_unchecked else allowed
 
     def summing_error(self, output: Tensor, leeway: Leeway, sums: DType) -> Sizes:
         """Returns the part of an allowance that is not for storing the result."""
         op, (magnitudes, growth) = self.op, self._errors
         factor = SUM_ERROR + growth
         if leeway.truncates:  # each error is up to twice as large, and always against the sum so far
-            cancels = self.which == "real" and not np.any(growth)
+            cancels = self.which == "real" and not self.array(growth).any()
             factor = 2 * (SUM_ERROR + (2 * math.sqrt(op.terms()) if cancels else op.terms()))
         coarser = sums.unit_roundoff / U * (2 if output.name in self.from_file else 1)
         operands = 0.0
@@ -178,15 +202,15 @@ class ExpectedBlock:
             independent = self.which in ("integer", "real")
             operands = _TF32_ERROR * (min(1.0, _DEVIATIONS / math.sqrt(op.fewest_terms())) if independent else 1.0)
         magnitude = magnitudes[output.name]
-        error: Array = np.asarray(magnitude * np.asarray(factor * coarser + operands, np.float32))
+        error: Array = magnitude * self._single(factor * coarser + operands)
         if leeway.amplification:  # against the largest sum, since errors spread over a whole tile
-            error += leeway.amplification * (SUM_ERROR * sums.unit_roundoff / U + operands) * np.max(magnitude)
+            error += leeway.amplification * (SUM_ERROR * sums.unit_roundoff / U + operands) * magnitude.max()
         return error
 
     def _derived(self, output: Tensor, leeway: Leeway, sums: DType) -> Sizes:
-        op, dtype, value = self.op, output.dtype, self.values[output.name]
+        xp, op, dtype, value = self._xp, self.op, output.dtype, self.values[output.name]
         if output.quant:  # a result that lies well beyond the range must be at its end
-            return 0.0 if op.copies else np.asarray(self._beyond(output) < _WELL_BEYOND, np.float32)
+            return 0.0 if op.copies else self._single(self._beyond(output) < _WELL_BEYOND)
         if dtype.is_integer:  # an index or a count, which may have been rounded from a float
             return self._calibration(output).error
         kept = coarsest((dtype, sums))
@@ -194,27 +218,30 @@ class ExpectedBlock:
         if dtype.saturates:  # no device has arithmetic that flushes it
             tiny *= ulp
         if op.only_selects():
-            return np.asarray(ulp * np.abs(value) + tiny) if kept != dtype else tiny if self.which == "tensors" else 0.0
+            return ulp * abs(value) + tiny if kept != dtype else tiny if self.which == "tensors" else 0.0
         staged = self._staged[output.name]
         if self._exact and not leeway.amplification:
             if not kept.is_narrow_float:
                 return 0.0
             # Past 2048 float16 skips integers, and which way it rounds is the driver's choice.
-            size = np.abs(value) + staged
-            return np.where(size > 1 / kept.unit_roundoff, ulp * size, 0.0)
+            size = abs(value) + staged
+            return xp.where(size > 1 / kept.unit_roundoff, ulp * size, 0.0)
         # A function's power of two may be flushed while the result is still just above the smallest normal number.
         allowance: Sizes = self.summing_error(output, leeway, sums) + (tiny + FLOAT32.smallest_normal)
         if op.estimated:
             error, step, _ = self._calibration(output)
             exact = self.which == "integer" and not (sums.is_narrow_float or leeway.amplification)
-            allowance = np.minimum(allowance + error, step / 4 if exact else np.inf)
+            allowance = xp.clip(allowance + error, max=step / 4 if exact else math.inf)
         if kept.is_narrow_float:
-            allowance = allowance + ulp * (np.abs(value) + staged / 2) * (2 if output.name in self.from_file else 1)
+            allowance = allowance + ulp * (abs(value) + staged / 2) * (2 if output.name in self.from_file else 1)
         return allowance
 
     def _beyond(self, output: Tensor) -> Array:
         real, (low, high) = self.unrounded(output), output.dtype.limits
-        return np.asarray(np.maximum(real - high, low - real))
+        return self._xp.maximum(real - high, low - real)
+
+    def _single(self, sizes: Sizes) -> Array:
+        return rounded(self.array(sizes), FLOAT32)
 
     def _calibration(self, output: Tensor) -> Calibration:
         return self._calibrations.get(output.name, Calibration())
@@ -234,27 +261,30 @@ class ExpectedBlock:
         worst = 0 if op.estimated else op.terms()
         growth = op.hard_growth(inputs) if hard else op.error_growth(inputs) if self.which == "real" else worst
         if op.estimated:
-            sizes = {name: np.asarray(each) for name, each in magnitudes.items()}
+            sizes = {name: self.array(each) for name, each in magnitudes.items()}
             self._calibrations = op.calibration(inputs, self._reference, sizes, one_way=self.which != "real")
-        return {name: np.asarray(each * U, np.float32) for name, each in magnitudes.items()}, growth
+        return {name: self._single(each * U) for name, each in magnitudes.items()}, growth
 
     def _real(self, inputs: Arrays) -> Arrays:
-        real = {each.name: each.real(inputs[each.name], self.parts[each.name]) for each in self.op.inputs()}
+        real = {
+            each.name: to_device(each.real(inputs[each.name], self.parts[each.name]), self.device)
+            for each in self.op.inputs()
+        }
         if self.which == "tensors" or (isinstance(self.which, HardPass) and self.which.unread):
             for values in real.values():  # a NaN lies only where the op does not read, and must widen no allowance
-                values[np.isnan(values)] = 0
+                values[self._xp.isnan(values)] = 0
         return real
 
     def _stored(self, output: Tensor, given: Arrays) -> Array:
-        dtype, quant = output.dtype, output.quant
+        xp, dtype, quant = self._xp, output.dtype, output.quant
         if output.name in given:
-            return given[output.name][self.parts[output.name]].astype(np.float64)
+            return to_device(given[output.name][self.parts[output.name]].astype(np.float64), self.device)
         real = self.unrounded(output)
         if quant:
-            return np.asarray(np.clip(np.rint(real - quant.zero_point) + quant.zero_point, *dtype.limits))
+            return xp.clip(xp.round(real - quant.zero_point) + quant.zero_point, *dtype.limits)
         if dtype.saturates:
-            return np.asarray(np.clip(real, -dtype.largest, dtype.largest))
+            return xp.clip(real, -dtype.largest, dtype.largest)
         if not (self.which == "tensors" or dtype.is_narrow_float):
             return real
-        overflows = np.isinf(real.astype(dtype.numpy))
-        return np.where(overflows, real * np.inf, real) if overflows.any() else real
+        overflows = xp.isinf(rounded(real, dtype))
+        return xp.where(overflows, real * math.inf, real) if overflows.any() else real

@@ -10,7 +10,8 @@ import numpy as np
 
 from nnbench.problems.legal import LARGE, VERY_LARGE, LegalValues
 from nnbench.tensors import quant
-from nnbench.tensors.dtypes import INT32
+from nnbench.tensors.array_api import Namespace, beside, namespace, rounded
+from nnbench.tensors.dtypes import FLOAT32, INT32
 from nnbench.tensors.tensor import Array, Tensor
 
 _CONSTANTS = (0.1, 4.0, -0.75, -30.0)
@@ -81,29 +82,37 @@ class RowBand:
     given: Array
     """It holds their ordinary values, one row to a line."""
     numbers: Array
-    """It is a column that counts the family's rows from 0."""
+    """It is a column on the host that counts the family's rows from 0."""
     seed: int
+
+    @property
+    def xp(self) -> Namespace:
+        return namespace(self.given)
+
+    def each_row(self, values: Array) -> Array:
+        """Returns a column that was worked out from `numbers`, as floats beside the rows."""
+        return beside(values.astype(np.float32), self.given)
 
     @cached_property
     def even(self) -> Array:
         """It holds values that lie evenly from -1 to 1."""
-        return np.asarray(self.given.astype(np.float32) * np.float32(1 / self.of.tensor.largest_drawn))
+        return rounded(self.given, FLOAT32) * (1 / self.of.tensor.largest_drawn)
 
     @property
     def ordinary(self) -> Array:
-        return self.even if self.of.tensor.constant else self.given.astype(np.float32)
+        return self.even if self.of.tensor.constant else self.xp.astype(self.given, self.xp.float32)
 
     @property
     def columns(self) -> Array:
-        return np.arange(self.given.shape[1])
+        return self.xp.arange(self.given.shape[1], device=self.given.device)
 
     @property
     def drawn(self) -> Array:
         """It holds a number from 0 to 1 for each row. The first row's is a half, so that one row is never unlucky."""
         return np.asarray((0.5 + self.numbers * (_GOLDEN * (1 + self.seed % 997) % 1)) % 1, np.float32)
 
-    def hidden(self, where: Array | bool, mask: float = -math.inf) -> Array:
-        return np.where(where, np.float32(mask), self.ordinary)
+    def hidden(self, where: Array, mask: float = -math.inf) -> Array:
+        return self.xp.where(where, mask, self.ordinary)
 
 
 class ValueFamily(NamedTuple):
@@ -113,11 +122,12 @@ class ValueFamily(NamedTuple):
 
 
 def _tiny(band: RowBand) -> Array:
-    return np.asarray(band.even * (np.exp2(6 * band.drawn - 3) * np.float32(math.sqrt(3) * band.of.small)))
+    return band.even * band.each_row(np.exp2(6 * band.drawn - 3) * (math.sqrt(3) * band.of.small))
 
 
 def _sparse(band: RowBand) -> Array:
-    return np.where(((band.columns // _ZERO_BLOCK + band.numbers) % 2 == 1) | (band.even > 0.6), 0, band.ordinary)
+    in_odd_blocks = (band.columns // _ZERO_BLOCK + beside(band.numbers, band.given)) % 2 == 1
+    return band.hidden(in_odd_blocks | (band.even > 0.6), 0.0)
 
 
 def _constant(band: RowBand) -> float:
@@ -125,51 +135,51 @@ def _constant(band: RowBand) -> float:
 
 
 def _one_sign(band: RowBand) -> Array:
-    return np.asarray((band.even + 3) * np.float32(band.numbers % 2 * 2 - 1) * np.float32(min(1, band.of.largest / 4)))
+    return band.xp.multiply(band.even + 3, band.each_row(band.numbers % 2 * 2 - 1)) * min(1.0, band.of.largest / 4)
 
 
 def _outliers(band: RowBand) -> Array:
     """Every operand has them in the same channel. Only the first varies them, so each product of a row is offset."""
-    operand, values = band.of, band.ordinary.copy()
+    operand, values = band.of, band.xp.asarray(band.ordinary, copy=True)
     channels = operand.tensor.shape[operand.legal.row_axes[0]]
-    shares = _OUTLIER_SHARES[band.numbers % len(_OUTLIER_SHARES)] if operand.first else -1
+    shares = band.each_row(_OUTLIER_SHARES[band.numbers % len(_OUTLIER_SHARES)]) if operand.first else -1
     values.reshape(len(values), channels, -1)[:, band.seed % channels] = shares * operand.outlier
     return values
 
 
 def _large(band: RowBand) -> Array:
     """Each decade gets as many values, since a function may break anywhere on the way."""
-    large, even = band.of.large, band.even
-    decades = np.float32(math.log(max(large, 2)))
-    return np.asarray(np.copysign(np.exp((np.abs(even) - 1) * decades) * np.float32(large), even))
+    xp, large, even = band.xp, band.of.large, band.even
+    return xp.copysign(xp.exp((abs(even) - 1) * math.log(max(large, 2))) * large, even)
 
 
 def _near(band: RowBand, centre: float, reach: float) -> Array:
     reach = min(reach, abs(centre) / 4)
     centre = math.copysign(min(abs(centre), band.of.limit / band.of.unit - reach), centre)
-    return np.asarray(band.even * np.float32(reach) + np.float32(centre))
+    return band.even * reach + centre
 
 
 def _extreme(band: RowBand) -> Array:
     """A power of two is scaled exactly, so it is no trap for a kernel that fuses a product with a difference."""
-    highest = math.floor(math.log2(band.of.largest))
-    return np.asarray(np.copysign(np.exp2(np.rint(highest - (highest - 10) * np.abs(band.even))), band.even))
+    xp, highest = band.xp, math.floor(math.log2(band.of.largest))
+    return xp.copysign(xp.exp2(xp.round(highest - (highest - 10) * abs(band.even))), band.even)
 
 
 def _lowest(band: RowBand) -> Array:
-    return np.asarray(-np.exp2(math.floor(math.log2(band.of.largest)) - np.rint(np.abs(band.even) * 2)))
+    return -band.xp.exp2(math.floor(math.log2(band.of.largest)) - band.xp.round(abs(band.even) * 2))
 
 
 def _leading(band: RowBand) -> Array:
     """What follows is so low that its exp is 0, unless the peak is taken from it and not from a stand-in for -inf."""
     length = band.of.row_length
-    hidden = band.hidden(band.columns < np.clip(np.sqrt(band.drawn) * length, 1, length - 1).astype(int))
-    return np.asarray(hidden - np.float32(min(_UNDERFLOWING, band.of.largest / 2)))
+    ends = beside(np.clip(np.sqrt(band.drawn) * length, 1, length - 1).astype(int), band.given)
+    return band.hidden(band.columns < ends) - min(_UNDERFLOWING, band.of.largest / 2)
 
 
 def _scattered(band: RowBand) -> Array:
     """It hides the end of each row too. The first element stays, since a causal query may see no other."""
-    return np.asarray(((band.even > 0) | (band.columns > band.drawn * band.of.row_length)) & (band.columns > 0))
+    ends = band.each_row(band.drawn * band.of.row_length)
+    return ((band.even > 0) | (band.columns > ends)) & (band.columns > 0)
 
 
 def _may_grow(operand: OperandDomain) -> bool:
@@ -200,7 +210,7 @@ FLOATS = {
     "zero": ValueFamily(_named("zero rows of {}"), lambda band: 0.0),
     "tiny": ValueFamily(_sized("tiny {}, of about {}", lambda x: x.small), _tiny, lambda x: not x.underflows),
     "sparse": ValueFamily(_named("blocks of zeros in {}"), _sparse),
-    "ties": ValueFamily(_named("ties in {}"), lambda band: np.rint(band.even * 2) / 2),
+    "ties": ValueFamily(_named("ties in {}"), lambda band: band.xp.round(band.even * 2) / 2),
     "constant": ValueFamily(_named("constant rows of {}"), _constant, _may_grow),
     "one sign": ValueFamily(_named("rows of {} that have one sign"), _one_sign, _may_grow),
     "leading mask": ValueFamily(_named("rows of {} that begin with -inf"), _leading, _has_masks),
@@ -233,14 +243,14 @@ FLOATS = {
 
 def _at_an_end(band: RowBand, upper: Array | bool) -> Array:
     """Quantised values lie near it, so that they still differ."""
-    (low, high), inward = band.of.ends, band.given & (_END_STEPS - 1) if band.of.tensor.quant else 0
-    return np.where(upper, high - inward, low + inward)
+    (low, high), inward = band.of.ends, band.given & (_END_STEPS - 1 if band.of.tensor.quant else 0)
+    return band.xp.where(band.xp.asarray(upper, device=inward.device), high - inward, low + inward)
 
 
 def _integer_zero(band: RowBand) -> Array:
     """An index of -1 names the last slice."""
     tensor = band.of.tensor
-    return np.asarray(np.clip(tensor.quant.zero_point if tensor.quant else -(band.numbers % 2), *band.of.ends))
+    return beside(np.clip(tensor.quant.zero_point if tensor.quant else -(band.numbers % 2), *band.of.ends), band.given)
 
 
 def _is_quantised(operand: OperandDomain) -> bool:

@@ -10,8 +10,8 @@ import numpy as np
 
 from nnbench.checking.families import FLOATS, OperandDomain, RowBand, ValueFamily, families_of
 from nnbench.problems.case import Case
-from nnbench.support import host
 from nnbench.tensors import generate
+from nnbench.tensors.array_api import DEVICE_PIECE, beside, device_of, namespace, rounded, side_by_side
 from nnbench.tensors.dtypes import FLOAT16
 from nnbench.tensors.tensor import Array, Arrays
 
@@ -84,7 +84,9 @@ def hardened(case: Case, which: HardPass, real: Arrays) -> Arrays:
     for name, families in which.families:
         inputs[name] = _filled(operands[name], real[name], families, which.seed, list(operands).index(name) % 2 == 1)
     for each in which.unread:
-        inputs[each.name] = np.where(each.mask, inputs[each.name].dtype.type(np.nan), inputs[each.name])
+        values = inputs[each.name]
+        nan = rounded(beside(np.nan, values), operands[each.name].tensor.dtype)
+        inputs[each.name] = namespace(values).where(beside(each.mask, values), nan, values)
     return inputs
 
 
@@ -160,9 +162,10 @@ def _shared_out(
 def _filled(operand: OperandDomain, real: Array, names: Sequence[str], seed: int, interleaved: bool) -> Array:
     """Each family takes a band of neighbouring rows. Every other input interleaves them, so that all pairs meet."""
     axes, known, count = operand.legal.row_axes, families_of(operand), len(names)
-    moved = np.moveaxis(real, axes, range(-len(axes), 0))
+    xp, device, last = namespace(real), device_of(real), tuple(range(-len(axes), 0))
+    moved = xp.moveaxis(real, axes, last)
     given = moved.reshape(operand.rows, operand.row_length)
-    values, step = np.empty_like(given), max(1, _BLOCK // operand.row_length)
+    values, step = xp.empty_like(given), max(1, (DEVICE_PIECE if device else _BLOCK) // operand.row_length)
     bands = [
         range(at, operand.rows, count)
         if interleaved
@@ -179,21 +182,22 @@ def _filled(operand: OperandDomain, real: Array, names: Sequence[str], seed: int
 
     pieces = [(name, band, at) for name, band in zip(names, bands, strict=True) for at in range(0, len(band), step)]
     if operand.tensor.size > _BLOCK:
-        host.on_every_core(fill, pieces)
+        side_by_side(fill, pieces, device)
     else:  # threads would take longer to start than the work does
         for piece in pieces:
             fill(piece)
-    return np.ascontiguousarray(np.moveaxis(values.reshape(moved.shape), range(-len(axes), 0), axes))
+    return xp.moveaxis(values.reshape(moved.shape), last, axes).reshape(-1).reshape(real.shape)  # in logical order
 
 
 def _made(family: ValueFamily, band: RowBand) -> Array:
     """Returns the values within the op's domain, and within the kernel's limit even once they are rounded."""
-    operand, tensor = band.of, band.of.tensor
-    values = np.broadcast_to(family.values(band), band.given.shape)
+    xp, operand, tensor = band.xp, band.of, band.of.tensor
+    made = family.values(band)
+    values = xp.broadcast_to(beside(made, band.given) if isinstance(made, float) else made, band.given.shape)
     if not tensor.dtype.is_float:
         return values
-    values = generate.in_domain(tensor, values * np.float32(operand.unit))
+    values = generate.in_domain(tensor, values * operand.unit)
     if operand.limit > tensor.dtype.largest:
         return values
     limit = operand.limit * (1 - 2 * tensor.dtype.unit_roundoff)
-    return np.where(np.isinf(values), values, np.clip(values, -limit, limit))
+    return xp.where(xp.isinf(values), values, xp.clip(values, -limit, limit))

@@ -8,6 +8,7 @@ from nnbench.checking.hard import HardPass, hardened
 from nnbench.problems.case import Case
 from nnbench.problems.tensor_problem import TensorProblem
 from nnbench.tensors import generate
+from nnbench.tensors.array_api import HOST, to_device
 from nnbench.tensors.tensor import Arrays
 
 Pass = Literal["integer", "real", "tensors", "example"] | HardPass
@@ -25,10 +26,10 @@ def passes(case: Case) -> tuple[Pass, ...]:
     return ("integer", "real", "tensors") if case.tensors else ("integer", "real")
 
 
-def make_inputs(case: Case, which: Pass, seed: int) -> Arrays:
+def make_inputs(case: Case, which: Pass, seed: int, device: str = HOST) -> Arrays:
     """Returns the inputs as they are stored, in logical order."""
     if isinstance(which, HardPass):
-        return hardened(case, which, make_inputs(case, "real", seed))
+        return hardened(case, which, make_inputs(case, "real", seed, device))
     if which == "example":
         return case.problem.examples()
     inputs, given = case.problem.own_inputs(seed), {}
@@ -42,11 +43,11 @@ def make_inputs(case: Case, which: Pass, seed: int) -> Arrays:
             problem = case.tensor_problem
             density = _density(problem) if index == 0 else 1.0
             inputs[tensor.name] = generate.small_integers(
-                tensor, [seed, index, 1], problem.exact_on_integers(), density
+                tensor, [seed, index, 1], problem.exact_on_integers(), density, device
             )
         elif tensor.name not in inputs:
-            inputs[tensor.name] = generate.reals(tensor, [seed, index, 0])
-    return inputs
+            inputs[tensor.name] = generate.reals(tensor, [seed, index, 0], device)
+    return {name: to_device(each, device) for name, each in inputs.items()}
 
 
 def _density(problem: TensorProblem) -> float:

@@ -15,10 +15,14 @@ from nnbench.problems.blocks import LEAST_ROOM
 from nnbench.problems.case import Case
 from nnbench.problems.models.model import Model
 from nnbench.support import host
+from nnbench.tensors import gpu_memory
+from nnbench.tensors.array_api import HOST
 from nnbench.tensors.tensor import Arrays
 
 _MOST_KEPT = 2**29
 """One case's references may keep this many bytes, unless several targets share them. Others are computed again."""
+_SHARE_KEPT = 8
+"""On a GPU they may keep one part in so many of its memory."""
 
 
 @dataclass
@@ -31,6 +35,8 @@ class Oracle:
     shared: bool = False
     in_worker: Callable[["Oracle", Pass], Comparator] | None = None
     """It has a worker call `compute`, for a problem whose reference must run in one."""
+    device: str = HOST
+    """Its inputs are made there, and its references are computed and compared there."""
     passed: dict[tuple[Pass, bytes, Leeway], Verdict] = field(default_factory=dict, init=False)
     """It holds verdicts by the outputs' digest. Most outputs repeat those of another round or another target."""
     _comparators: dict[Pass, Comparator] = field(default_factory=dict, init=False)
@@ -55,14 +61,14 @@ class Oracle:
         if not self._by_element:
             self.comparator(passes(self.case)[-1])
         elif not self._comparators:
-            require_reference(self.case.tensor_problem)
+            require_reference(self.case.tensor_problem, self.device)
 
     def inputs(self, which: Pass) -> Arrays:
         if isinstance(which, HardPass):
             return hardened(self.case, which, self.inputs("real"))
         if which != "real":
-            return make_inputs(self.case, which, self.seed)
-        self._real = self._real or make_inputs(self.case, which, self.seed)
+            return make_inputs(self.case, which, self.seed, self.device)
+        self._real = self._real or make_inputs(self.case, which, self.seed, self.device)
         return self._real
 
     def hard_passes(self) -> tuple[HardPass, ...]:
@@ -84,12 +90,14 @@ class Oracle:
             return NormComparator(self.case.problem, self.inputs(which), self.tolerance)
         room = max(LEAST_ROOM, host.spare_memory() if self.shared else 0)
         inputs, kept = partial(self.inputs, which), self._has_room(which)
-        return ElementComparator(self.case, which, self.seed, self.tolerance, inputs, kept, room)
+        return ElementComparator(self.case, which, self.seed, self.tolerance, inputs, kept, room, self.device)
 
     def keep_only(self, wanted: Sequence[Pass]) -> None:
         self._real, self._comparators = {}, {key: each for key, each in self._comparators.items() if key in wanted}
         for each in self._adapted.values():
             each.keep_only(wanted)
+        if self.device:
+            gpu_memory.release()
 
     @property
     def _by_element(self) -> bool:
@@ -99,6 +107,8 @@ class Oracle:
         """The pass that is timed is needed most often, and so is kept first. A worker's results must all be kept."""
         timed = passes(self.case)[-1]
         size = self.kept_bytes * (1 if which == timed else len({*self._comparators, which, timed}))
+        if self.device:
+            return size <= gpu_memory.total(self.device) // _SHARE_KEPT
         costly = self.shared or self.case.tensor_problem.estimated
         isolated = self.case.problem.reference_runs_in == "worker"
         return isolated or size <= _MOST_KEPT or (costly and size <= host.spare_memory())

@@ -1,21 +1,13 @@
 """CUDA contexts that do no work of their own, and serve to keep an NVIDIA GPU in one state while it is timed."""
 
 import ctypes
-import sys
-from contextlib import suppress
 from functools import cache
+
+from nnbench.support.cuda_driver import driver
 
 _STACK_LIMIT = 0
 """CU_LIMIT_STACK_SIZE. The stacks are half of a context's memory."""
 _WORDS = 1024
-
-
-@cache
-def _driver() -> ctypes.CDLL | None:
-    with suppress(OSError):
-        cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-        return None if cuda.cuInit(0) else cuda
-    return None
 
 
 @cache
@@ -25,7 +17,7 @@ def keep_awake(bus: str) -> None:
     Under a graphics API alone, short kernels are too light a load, and an H100 falls to a sixth of that clock.
     """
     device, context = ctypes.c_int(), ctypes.c_void_p()
-    if (cuda := _driver()) and not cuda.cuDeviceGetByPCIBusId(ctypes.byref(device), bus.encode()):
+    if (cuda := driver()) and not cuda.cuDeviceGetByPCIBusId(ctypes.byref(device), bus.encode()):
         cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
 
 
@@ -36,7 +28,7 @@ def switch_context() -> None:
     that. A row's time would otherwise depend on the case before, and on whether another backend ran between them.
     """
     device = ctypes.c_int()
-    if (cuda := _driver()) and not cuda.cuCtxGetDevice(ctypes.byref(device)) and (spare := _spare(cuda, device.value)):
+    if (cuda := driver()) and not cuda.cuCtxGetDevice(ctypes.byref(device)) and (spare := _spare(cuda, device.value)):
         context, memory = spare
         if not cuda.cuCtxPushCurrent_v2(context):
             cuda.cuMemsetD32_v2(memory, 0, ctypes.c_size_t(_WORDS))

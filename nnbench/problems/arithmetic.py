@@ -3,11 +3,11 @@
 import math
 from typing import Annotated, Literal, get_args
 
-import numpy as np
 from pydantic import BeforeValidator
 
 from nnbench.support.errors import shown
 from nnbench.support.schema import choice
+from nnbench.tensors.array_api import namespace
 from nnbench.tensors.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType, usual_name
 from nnbench.tensors.tensor import Array
 
@@ -44,10 +44,10 @@ def positive_sum_growth(terms: Array, axis: int, dtype: DType) -> Array:
     Terms that are large beside the sum's last place round either way, so their errors add up as a square root.
     A term near that place rounds one way more often than the other, and a smaller one is lost whole.
     """
-    last_place = dtype.unit_roundoff * terms.sum(axis, keepdims=True)
-    share = np.divide(terms, last_place, out=np.zeros_like(terms), where=last_place > 0)
-    one_way = np.minimum(share, 0.5 / np.maximum(share, 0.5)).sum(axis, keepdims=True)
-    return np.asarray(np.sqrt(terms.shape[axis]) / 2 + one_way)
+    xp, last_place = namespace(terms), dtype.unit_roundoff * terms.sum(axis, keepdims=True)
+    share = terms / xp.where(last_place > 0, last_place, math.inf)
+    one_way = xp.sum(xp.minimum(share, 0.5 / xp.clip(share, min=0.5)), axis=axis, keepdims=True)
+    return xp.where(last_place > 0, one_way, 0.0) + math.sqrt(terms.shape[axis]) / 2
 
 
 def usual_sum_growth(terms: int, roundoff: float) -> float:

@@ -1,6 +1,7 @@
 """Cuts a case into blocks that can be computed one at a time, so that its reference needs little memory."""
 
 import math
+import random
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -41,25 +42,36 @@ class Block(NamedTuple):
         )
 
 
-def blocks(op: "TensorProblem") -> Iterator[Block]:
+def blocks(op: "TensorProblem", on_a_device: bool = False) -> Iterator[Block]:
     """Yields blocks that need no more memory than the case's tensors or LEAST_ROOM, if the op can be cut so far.
 
-    A product's blocks read the same operands again, so they are as large as that allows. Any other op's are small.
+    A product's blocks read the same operands again, so they are as large as that allows, as are all on a device.
+    Any others are small.
     """
     room = max(LEAST_ROOM, sum(each.nbytes for each in op.all_tensors()))
-    return _cut_down(whole(op), room if op.multiplies else min(room, _CACHED_ROOM))
+    return _cut_down(whole(op), room if op.multiplies or on_a_device else min(room, _CACHED_ROOM))
+
+
+def small_block(op: "TensorProblem", chance: random.Random) -> Block:
+    """Returns one small block from anywhere in the case."""
+    return next(_cut_down(whole(op), _CACHED_ROOM, lambda halves: [chance.choice(halves)]))
+
+
+def is_large(op: "TensorProblem") -> bool:
+    """Tells whether its reference keeps every core busy by itself."""
+    return whole(op).nbytes() > LEAST_ROOM
 
 
 def whole(op: "TensorProblem") -> Block:
     return Block(op, {each.name: tuple(slice(0, size) for size in each.shape) for each in op.all_tensors()})
 
 
-def _cut_down(block: Block, room: int) -> Iterator[Block]:
+def _cut_down(block: Block, room: int, chosen: Callable[[list[Block]], list[Block]] = list) -> Iterator[Block]:
     if block.nbytes() > room and (choices := [_halves(block, cut) for cut in block.op.cuts() if cut.size > 1]):
         halves = min(choices, key=lambda pair: pair[0].nbytes())
         if halves[0].nbytes() < _WORTH_CUTTING * block.nbytes():
-            for half in halves:
-                yield from _cut_down(half, room)
+            for half in chosen(halves):
+                yield from _cut_down(half, room, chosen)
             return
     yield block
 

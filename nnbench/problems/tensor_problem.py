@@ -46,6 +46,8 @@ class TensorProblem(Problem):
     """It says whether its `gain` holds up to the limits of float32, as that of a square does not."""
     estimated: ClassVar[bool] = False
     """It says whether its allowance is estimated from its reference, and so may prove too wide."""
+    uses_array_api: ClassVar[bool] = False
+    """It says whether its reference, its allowances and its inputs' domains take a device's arrays too."""
 
     @abstractmethod
     def output(self) -> Tensor:

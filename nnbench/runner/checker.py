@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,9 @@ from nnbench.problems.base import Part, Problem
 from nnbench.runner.workers.diagnosis import NONDETERMINISTIC
 from nnbench.runner.workers.process import Failure, Worker, Wrong, WrongKind
 from nnbench.runner.workers.service import Output, Service
+from nnbench.tensors.array_api import all_on_host, empty, on_host
 from nnbench.tensors.dtypes import FLOAT32, DType
+from nnbench.tensors.gpu_memory import received, shared
 from nnbench.tensors.tensor import Arrays
 from nnbench.workload.tensors import got_name
 
@@ -41,12 +44,12 @@ class Evidence(NamedTuple):
 
     def tensors(self, oracle: Oracle) -> Arrays:
         """Returns the inputs, the expected outputs and what was got, as a case's `tensors` takes them back."""
-        tensors, names = dict(oracle.inputs(self.which)), oracle.case.problem.output_names
+        tensors, names = all_on_host(oracle.inputs(self.which)), oracle.case.problem.output_names
         values = oracle.comparator(self.which).values
         with np.errstate(over="ignore"):
             for output in oracle.case.tensor_problem.outputs() if names else ():
-                tensors[output.name] = values[output.name].astype(output.dtype.numpy)
-        return tensors | {got_name(name): each for name, each in self.got.items() if name in names}
+                tensors[output.name] = on_host(values[output.name]).astype(output.dtype.numpy)
+        return tensors | {got_name(name): on_host(each) for name, each in self.got.items() if name in names}
 
 
 class Checker:
@@ -75,6 +78,7 @@ class Checker:
                 self.outputs[which] = self.outputs[which]._replace(values={})
 
     def after_timing(self, output: Output) -> None:
+        output = _received(output)
         steps = first_step(self._timed), Step(self._timed, None, self._timed)
         self.evidence = Evidence(steps, output.values, {}, repeated=True)
         self._require_right(output, "after repeated runs, ")
@@ -188,7 +192,7 @@ class Checker:
             or [name for name, _ in which.families] != [first.name]
         ):
             return ""
-        breaking = self._oracle.inputs(which)[first.name][verdict.wrong["y"]].astype(float)
+        breaking = on_host(self._oracle.inputs(which)[first.name])[verdict.wrong["y"]].astype(float)
         return f"; the least {first.name} that breaks it is {float(breaking[np.abs(breaking).argmin()]):.4g}"
 
     def _found_fragile(self, details: str, verdict: Verdict | None = None) -> None:
@@ -205,13 +209,26 @@ class Checker:
         before = (first_step(step.after),) if step.after and step.fill is None else ()
         self.evidence, self._latest = Evidence((*before, step), {}, {}), step.which
         known = {each.digest: each.values for each in self.outputs.values() if each.values}
-        reply = self._worker.submit(Service.check, step, self._config.seed, list(known))
+        inputs = self._inputs_to_send(step)
+        reply = self._worker.submit(Service.check, step, self._config.seed, list(known), shared(inputs))
         if isinstance(step.which, HardPass):  # nothing of this run is timed, so the reference is computed meanwhile
             self._oracle.comparator(step.which)
-        output = reply.result(self._timeout)
+        output = _received(reply.result(self._timeout))
         output = output._replace(values=known.get(output.digest, output.values))
         self.evidence = self.evidence._replace(got=output.values)
         return output
+
+    def _inputs_to_send(self, step: Step) -> Arrays:
+        """A worker makes the host's inputs itself. Those of a GPU stay there if its program can take them so."""
+        if not self._oracle.device or step.after == step.which:
+            return {}
+        inputs = self._oracle.inputs(step.which)
+        return inputs if self._shares_device else all_on_host(inputs)
+
+    @cached_property
+    def _shares_device(self) -> bool:
+        sample = {"sample": empty([1], FLOAT32, self._oracle.device)}
+        return self._worker.submit(Service.takes, shared(sample)).result(self._timeout)
 
     def _judge(self, output: Output, when: str = "") -> Verdict:
         """Raises only for a violation, which no input excuses."""
@@ -274,3 +291,10 @@ class Checker:
     def _wrong(self, kind: WrongKind, message: str, verdict: Verdict | None = None) -> Wrong:
         self._record(verdict or Verdict(0.0, math.inf))
         return Wrong(kind, message)
+
+
+def _received(output: Output) -> Output:
+    try:
+        return output._replace(values=received(output.values))
+    except ConnectionError as error:
+        raise Failure("run_error", str(error)) from None

@@ -35,6 +35,7 @@ from nnbench.results.tuning_cache import TuningCache
 from nnbench.runner import config, problem_files, usual_devices
 from nnbench.runner.models import asking_option, with_models
 from nnbench.runner.provenance import case_record, run_identity, target_record
+from nnbench.runner.reference_device import device_for
 from nnbench.runner.targets import Target, forceable, on_device, parse_variants
 from nnbench.runner.workers import discovery
 from nnbench.runner.workers.discovery import Request
@@ -158,8 +159,10 @@ class Job:
                 except Failure as failure:
                     raise self._not_derived.setdefault(file, Failure("unsupported", failure.line)) from None
 
-    def oracle(self, case: Case, shared: bool = False) -> Oracle:
-        return Oracle(case, self.options.seed, self.tolerance, shared, partial(_reference_in_worker, self.options))
+    def oracle(self, case: Case, shared: bool = False, devices: Sequence[Device] = ()) -> Oracle:
+        """It may work on one of the `devices` that the case runs on."""
+        in_worker, device = partial(_reference_in_worker, self.options), device_for(case.problem, devices, self.options)
+        return Oracle(case, self.options.seed, self.tolerance, shared, in_worker, device)
 
     def pinned(self, case: Case, target: Target) -> Settings:
         forced = {"variant": target.variant} if target.variant in forceable(target.device.backend) else {}

@@ -15,7 +15,7 @@ from nnbench.backends.registry import registered
 from nnbench.checking.hard import hard_passes
 from nnbench.checking.inputs import passes
 from nnbench.checking.oracle import Oracle
-from nnbench.problems.blocks import LEAST_ROOM, whole
+from nnbench.problems.blocks import LEAST_ROOM, is_large
 from nnbench.results.records import Round
 from nnbench.runner.job import Job
 from nnbench.runner.scheduler import Scheduler, Task
@@ -99,11 +99,10 @@ def compile_tasks(
 
 
 def reference_tasks(oracles: Sequence[Oracle]) -> Iterator[Task]:
-    """A large case keeps every core busy by itself."""
     for oracle in oracles:
         case = oracle.case
         if case.problem.reference_runs_in == "any thread" and oracle.kept_bytes:
-            if case.problem.unsupported_reason() or whole(case.tensor_problem).nbytes() > LEAST_ROOM:
+            if case.problem.unsupported_reason() or is_large(case.tensor_problem):
                 continue
             kept = oracle.kept_bytes * len(passes(case) + hard_passes(case, oracle.seed))
             yield Task(partial(_compute, oracle), nbytes=LEAST_ROOM, kept_bytes=kept)

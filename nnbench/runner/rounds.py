@@ -5,6 +5,7 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from nnbench.checking.inputs import passes
@@ -15,7 +16,7 @@ from nnbench.options import ALL_COLD
 from nnbench.results.journal import Journal
 from nnbench.results.peaks import Peak, Roofline, least_us, stored
 from nnbench.results.records import COMPLETED, End, Round
-from nnbench.runner import preparation
+from nnbench.runner import preparation, reference_device
 from nnbench.runner.adaptive_rounds import AdaptiveRounds, samples_wanted
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
@@ -45,6 +46,7 @@ class Rounds:
         peaks: Sequence[Peak] | None = None,
     ) -> None:
         """`pool` may hold workers that the first round can use. Times are held against `peaks`, or the stored ones."""
+        job = replace(job, cases=reference_device.placed(job.cases, [each.device for each in targets], job.options))
         self.job, self.targets, self._observer = job, targets, observer
         self.journal = journal or Journal(job.start_record(targets, stored=False))
         self._pools = {job.threads: pools_for(job, targets, observer, pool)}
@@ -71,7 +73,9 @@ class Rounds:
         self._observer.begin(self.targets, steps, steps - sum(self.rounds_left(*pair) for pair in pairs))
         try:
             for group in self.groups(range(len(self.job.cases)), self.job.most_rounds > 1):
-                oracles = {case: self.job.oracle(self.job.cases[case], len(self.targets) > 1) for case in group}
+                if not any(map(self._may_need_more, group)):
+                    continue
+                oracles = {case: self._oracle(case) for case in group}
                 self.prepare(group, oracles)
                 adaptive = (
                     AdaptiveRounds(self.job, partial(self._rounds_of, group[0])) if self._is_model(group[0]) else None
@@ -135,6 +139,14 @@ class Rounds:
         self._observer.doing("starting workers and compiling")
         references = [oracle for case, oracle in oracles.items() if case in plain]
         self._compile_times |= preparation.prepare(job, self._pools[job.threads][0], +workers, rows, references)
+
+    def _oracle(self, case: int) -> Oracle:
+        devices = [each.device for each in self.targets if each.runs(self.job.cases[case])]
+        return self.job.oracle(self.job.cases[case], len(self.targets) > 1, devices)
+
+    def _may_need_more(self, case: int) -> bool:
+        rows = (self.journal.rounds.get((case, at), []) for at in range(len(self.targets)) if self._applies(case, at))
+        return self._is_model(case) or any(needs_more(self.job, done) for done in rows)
 
     def _use_forks_for(self, cases: Sequence[int]) -> None:
         """A fork has yet to touch the libraries that it inherits, which would count in a whole model's memory."""

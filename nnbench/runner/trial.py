@@ -1,5 +1,6 @@
 """One round of one case on one target: build, check, time, and check again."""
 
+import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,6 +23,7 @@ from nnbench.runner.workers.process import Failure, Worker
 from nnbench.runner.workers.service import Built, Output, Service
 from nnbench.support import host
 from nnbench.support.errors import Unsupported
+from nnbench.tensors.array_api import all_on_host, device_memory_errors
 from nnbench.tensors.tensor import Arrays
 
 _SHOWN_ELEMENTS = 256
@@ -64,12 +66,14 @@ class Trial:
                 worker.timeout *= self.case.problem.slowness  # a model's worker serves nothing else
                 case = replace(self.oracle.case, problem=self.oracle.case.problem.for_worker())
                 building = worker.submit(Service.build, case, self.target.kernel, wanted)
-                self._check_and_time(worker, building.result(on_message=self._files.emit_source))
+                with device_memory_errors():
+                    self._check_and_time(worker, building.result(on_message=self._files.emit_source))
                 self._unload(worker)
         except Unsupported as error:
             self.fail(Failure("unsupported", str(error)))
         except MemoryError:
-            self.fail(Failure("unsupported", "the host ran out of memory for the reference"))
+            place = "GPU" if self.oracle.device else "host"
+            self.fail(Failure("unsupported", f"the {place} ran out of memory for the reference"))
         except Failure as failure:
             if failure.status == "compile_error":
                 self._observer.printed(failure.detail)
@@ -161,14 +165,14 @@ class Trial:
             timed = passes(self.oracle.case)[-1]
             got, names = checker.outputs[timed].values, self.case.problem.output_names
             self._show(timed, got)
-            self._files.save_tensors(self.oracle.inputs(timed) | {name: got[name] for name in names})
+            self._files.save_tensors(all_on_host(self.oracle.inputs(timed) | {name: got[name] for name in names}))
             if checker.fragile:
                 self._files.save_tensors(checker.fragile.tensors(self.oracle), ".fragile")
 
     def _show(self, which: Pass, got: Arrays) -> None:
         expected = self.oracle.comparator(which).values if self._job.options.verbose else {}
-        if any(each.size <= _SHOWN_ELEMENTS for each in expected.values()):
+        if any(math.prod(each.shape) <= _SHOWN_ELEMENTS for each in expected.values()):
             named = {f"expected {name}": each for name, each in expected.items()}
-            for name, values in (self.oracle.inputs(which) | got | named).items():
+            for name, values in all_on_host(self.oracle.inputs(which) | got | named).items():
                 if values.size <= _SHOWN_ELEMENTS:
                     self._observer.tensor(name, values)

@@ -39,10 +39,10 @@ class ProblemFile(ABC):
     """It has the values that the file gives this case, and not the problem's others."""
     replaced: Sizes = field(default_factory=dict)
 
-    def __call__(self) -> "Reference":
-        from nnbench.problems.pytorch.reference import Reference
+    def __call__(self, device: str) -> "Reference":
+        from nnbench.problems.pytorch.reference import load
 
-        return Reference(self.specification, self.reference().file)
+        return load(lambda on: self.specification(on)._replace(device=on), self.reference().file, device)
 
     @property
     def path(self) -> Path:
@@ -78,7 +78,8 @@ class ProblemFile(ABC):
     def candidate(self, path: Path) -> Function: ...
 
     @abstractmethod
-    def specification(self) -> "Specification": ...
+    def specification(self, device: str) -> "Specification":
+        """It may make the inputs on the device where the reference is to run, or anywhere else."""
 
 
 def function_of(code: Code, name: str) -> Callable[..., Any]:

@@ -178,7 +178,7 @@ class DefinitionFile(ProblemFile):
         code = read_code(path)
         return DefinitionFunction(code, "run", dependencies=dependencies(*code), signature=self._signature())
 
-    def specification(self) -> "Specification":
+    def specification(self, device: str) -> "Specification":
         from nnbench.suites.definition_inputs import specification
 
         return specification(self)

@@ -92,7 +92,7 @@ class _TaskFile(ProblemFile):
     def candidate(self, path: Path) -> Function:
         return self._kernel(read_code(path), "custom_kernel")
 
-    def specification(self) -> "Specification":
+    def specification(self, device: str) -> "Specification":
         import torch
 
         from nnbench.problems.pytorch.describe import Specification

@@ -70,7 +70,7 @@ class _KernelBenchFile(ProblemFile):
             code = _resized(code, self.sizes())
         return Function(code, _CANDIDATE, dependencies=dependencies(*code))
 
-    def specification(self) -> "Specification":
+    def specification(self, device: str) -> "Specification":
         import torch
         from torch.utils._pytree import tree_map_only
 
@@ -80,7 +80,13 @@ class _KernelBenchFile(ProblemFile):
         torch.default_generator.manual_seed(self.seed)
         constructor = cloudpickle.dumps((names["get_init_inputs"](), self.seed, self.dtype()))
         module = constructed(names[_REFERENCE], constructor)
-        inputs = tuple(names["get_inputs"]())
+        with (
+            torch.device(device or "cpu") as place,
+            torch.random.fork_rng([place] * (place.type == "cuda"), bool(device)),
+        ):
+            if place.type == "cuda":
+                torch.cuda.default_generators[place.index].manual_seed(self.seed)
+            inputs = tuple(names["get_inputs"]())
         if dtype := self.dtype() and getattr(torch, self.dtype()):
             inputs = tree_map_only(torch.Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, inputs)
         return Specification(module, inputs, {}, self.seed, constructor)

@@ -7,6 +7,7 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
+from nnbench.tensors.array_api import beside, namespace
 from nnbench.tensors.dtypes import Array as Array
 from nnbench.tensors.dtypes import DType, named
 from nnbench.tensors.quant import Quant
@@ -81,11 +82,12 @@ class Tensor:
 
     def real(self, stored: Array, part: Index = ()) -> Array:
         """Returns what the stored values stand for, in float64."""
-        values = self.dtype.dequantise(np.asarray(stored[part])).astype(np.float64)
+        xp = namespace(stored)
+        values = xp.astype(self.dtype.dequantise(xp.asarray(stored[part])), xp.float64)
         if self.quant:
             values -= self.quant.zero_point
             scales = self.quant.scales[part[0]] if part and len(self.quant.scales) > 1 else self.quant.scales
-            values *= np.reshape(scales, (-1,) + (1,) * (values.ndim - 1))
+            values *= beside(scales, values).reshape((-1,) + (1,) * (values.ndim - 1))
         return values
 
 

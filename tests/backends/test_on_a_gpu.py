@@ -15,9 +15,10 @@ from fast_paths import (
     with_any_tile,
 )
 from gpus import HOPPER, HOPPER_VULKAN, ON_A_GPU, drive
+from on_a_device import FAULTS, LARGE, assert_like_the_host, statuses_of_a_problem
 from own_kernels import KEYS, SCALE, written
-from shapes import every_further_kind, further_failures, packed_dot_cases, variant_cases
-from support import cli, failures
+from shapes import every_further_kind, every_kind, further_failures, packed_dot_cases, variant_cases
+from support import cases_of, cli, failures
 
 import nnbench
 from nnbench.kernels.builtin.gemm.core_tiles import TILES
@@ -202,3 +203,41 @@ def test_an_api_alone_is_timed_at_the_working_clock(name):
     frame = nnbench.run("quickstart", backend=f"{name}:gpu", config="quick", rounds=1)
     assert not frame["warnings"].str.contains("throttled").any()
     assert frame["clock_mhz"].min() == frame["clock_mhz"].max()
+
+
+@pytest.mark.parametrize("kinds", [every_kind, every_further_kind])
+def test_references_on_the_gpu_are_the_hosts(kinds, workload):
+    assert_like_the_host(cases_of(workload(kinds("gpu"))), "cuda:0")
+
+
+@pytest.mark.parametrize("function", FAULTS)
+def test_a_large_case_is_checked_on_the_gpu(function):
+    import torch
+
+    torch.cuda.init()
+    torch.cuda.reset_peak_memory_stats()
+    with pytest.raises(AssertionError, match=FAULTS[function]):
+        nnbench.check(function, "softmax", backend="torch:gpu", **LARGE)
+    assert torch.cuda.max_memory_allocated() > 8 * LARGE["batch"] * LARGE["channels"]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "int8", "float8_e4m3"])
+def test_the_gpus_references_serve_backends_with_and_without_its_arrays(dtype, timed):
+    sizes = {"batch": 2048, "channels": 1024, "out_channels": 2048, "dtype": dtype}
+    flags = {"backend": ["cuda", "torch:gpu"], "cache": "weights", "save_tensors": "saved"}
+    assert failures(nnbench.run("dense", set=sizes, **flags, **timed)) == []
+
+
+def test_a_problem_is_judged_on_the_gpu(workload, timed):
+    assert statuses_of_a_problem(workload, backend="torch:gpu", **timed) == ["ok", "ok", "wrong"]
+
+
+def test_a_reference_with_inputs_on_the_gpu_runs_there_unless_it_may_assert():
+    import torch
+
+    lstm, x = torch.nn.LSTM(32, 48).cuda(), torch.randn(5, 4, 32, device="cuda")
+    with torch.backends.cudnn.flags(allow_tf32=False):
+        nnbench.check(lstm, reference=lstm, inputs=(x,))
+    loss, pair = torch.nn.BCELoss(reduction="none"), torch.rand(2, 64, 64, device="cuda")
+    nnbench.check(loss, reference=loss, inputs=tuple(pair))
+    torch.cuda.synchronize()

@@ -21,9 +21,10 @@ from nnbench.problems.case import Case
 from nnbench.problems.ops import Elementwise, Matmul, Softmax
 from nnbench.runner.checker import Checker
 from nnbench.runner.job import prepare
-from nnbench.runner.workers import diagnosis, service
+from nnbench.runner.workers import service
 from nnbench.runner.workers.process import Wrong
 from nnbench.support.device import Device
+from nnbench.tensors.bitwise import equal
 from nnbench.tensors.dtypes import DTYPES, FLOATS
 
 
@@ -183,7 +184,7 @@ def test_an_input_has_changed_only_if_one_of_its_values_has(dtype):
     given = np.arange(12).reshape(3, 4).astype(dtype.numpy).T
     signed, changed = given.copy(), given.copy()
     signed[0, 0], changed[3, 2] = -0.0, 10
-    assert diagnosis.equal(given.copy(), given)
-    assert diagnosis.equal(signed, given)
-    assert not diagnosis.equal(changed, given)
-    assert not diagnosis.equal(given.T, given)
+    assert equal(given.copy(), given)
+    assert equal(signed, given)
+    assert not equal(changed, given)
+    assert not equal(given.T, given)

@@ -12,6 +12,7 @@ from torch import nn
 import nnbench
 from nnbench.problems.models import pytorch
 from nnbench.problems.models.noise import relative_error
+from nnbench.tensors.array_api import tensor
 
 pytestmark = pytest.mark.slow
 TINY = {"model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"], "hidden_size": 32, "intermediate_size": 48}
@@ -52,7 +53,7 @@ def test_a_step_gives_what_transformers_gives_after_the_whole_prompt(more):
     module = pytorch.loader(case.problem)()
     with torch.no_grad():
         expected = theirs(torch.from_numpy(np.hstack([prompt, inputs["input_ids"]]))).logits[:, -1].numpy()
-        call = module.bound(module.step, *map(pytorch.tensor, inputs.values()))
+        call = module.bound(module.step, *map(tensor, inputs.values()))
         runs = [call()[0].numpy(), call()[0].numpy(), case.problem.reference(inputs)["output 0"]]
     assert max(relative_error(each, expected) for each in runs) < 1e-5
     assert case.workload == "tiny"
@@ -74,7 +75,7 @@ def test_other_families_give_logits_in_the_type_that_is_set(config):
     folder(config | {"dtype": "bfloat16"})
     whole, layer, *_ = cases_of("tiny", sets=["dtype=float32"], dim=DECODE)
     module, inputs = pytorch.loader(whole.problem)(), whole.problem.own_inputs(0)
-    (logits,) = module.bound(module.step, *map(pytorch.tensor, inputs.values()))()
+    (logits,) = module.bound(module.step, *map(tensor, inputs.values()))()
     assert (logits.shape, logits.dtype, layer.coverage.coverage) == ((1, 1, 99), torch.float32, 1)
     assert relative_error(logits.numpy(), whole.problem.reference(inputs)["output 0"]) < 1e-5
 

@@ -12,7 +12,7 @@ from running import CASES
 from support import cli
 
 import nnbench
-from nnbench.runner.workers.diagnosis import digest
+from nnbench.tensors.bitwise import digest
 
 
 def test_a_worker_collects_garbage_once_it_has_loaded(workload):

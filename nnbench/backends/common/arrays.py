@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
@@ -14,6 +15,7 @@ from nnbench.backends.common.guarded import GuardedBuffer, GuardedProgram
 from nnbench.checking.steps import NAN, Region
 from nnbench.measure.sampling import Span
 from nnbench.problems.ops import Op
+from nnbench.tensors.array_api import device_of
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _PAGE_BYTES = 4096
@@ -57,6 +59,10 @@ class ArrayMemory:
     def on_host(self, array: Any, copy: bool = False) -> Array:
         return np.array(array) if copy else np.asarray(array)
 
+    def packed_copy(self, array: Any) -> Array:
+        """Returns a copy that stays where the array is."""
+        return np.array(array, order="C")
+
     def as_tensor(self, result: Any) -> Any:
         """Returns a function's result as the library's own array, worked out if it was lazy, or None if it is none."""
         return np.asarray(result) if hasattr(result, "__array__") else None
@@ -72,6 +78,11 @@ class ArrayMemory:
         np.copyto(target, source)
 
 
+class _ArrayBuffer(GuardedBuffer):
+    def fill(self, byte: int) -> None:
+        self.handle[self.guard : self.guard + self.size] = byte
+
+
 class ArrayProgram(GuardedProgram):
     _memory = ArrayMemory()
     _shared: Mapping[str, GuardedBuffer] = MappingProxyType({})
@@ -81,7 +92,7 @@ class ArrayProgram(GuardedProgram):
         """Returns the bytes of each tensor. Elements of less than a byte are not packed."""
         self._buffers = {
             each.name: self._shared.get(each.name)
-            or GuardedBuffer(self._memory, each.name, each.size * each.dtype.numpy.itemsize, each.output)
+            or _ArrayBuffer(self._memory, each.name, each.size * each.dtype.numpy.itemsize, each.output)
             for each in tensors
         }
         GuardedProgram.fill(self, dict.fromkeys(self.regions(), NAN))
@@ -99,6 +110,8 @@ class CallProgram(ArrayProgram):
     variant = "eager"
     call: Callable[[], Any]
     """It returns the outputs. If it has a method `load`, that is called whenever new constants are in place."""
+    _stays = False
+    """It says whether its inputs came from its own device, where its outputs then stay."""
 
     def __init__(self, op: Op) -> None:
         held = [_widened(each) if op.strided else each for each in op.inputs()]
@@ -124,12 +137,13 @@ class CallProgram(ArrayProgram):
         self._store(inputs, constant=False)
 
     def _store(self, inputs: Arrays, constant: bool) -> None:
+        self._stays = any(map(device_of, inputs.values()))
         for each in self._op.inputs():
             if each.constant == constant:
                 self._memory.assign(self._inputs[each.name], inputs[each.name])
 
     def read_inputs(self) -> Arrays:
-        return {name: self._memory.on_host(each) for name, each in self._inputs.items()}
+        return {name: each if self._stays else self._memory.on_host(each) for name, each in self._inputs.items()}
 
     def fill(self, fills: Mapping[Region, int]) -> None:
         super().fill(fills)
@@ -155,7 +169,8 @@ class CallProgram(ArrayProgram):
 
     def download(self) -> Array | Arrays:
         results = self._op.by_output(self._result)
-        return {x.name: self._memory.on_host(results[x.name], copy=True).reshape(x.shape) for x in self._op.outputs()}
+        copied = self._memory.packed_copy if self._stays else partial(self._memory.on_host, copy=True)
+        return {x.name: copied(results[x.name]).reshape(x.shape) for x in self._op.outputs()}
 
 
 def _widened(tensor: Tensor) -> Tensor:

@@ -82,13 +82,17 @@ class ClockMeter(Meter):
 
 def find_gpu(device: Device, pci_bus: int | None) -> Any:
     """Returns NVML's handle, or None where there is no NVML or it cannot tell which GPU this is."""
-    if device.kind != "gpu":
-        return None
     with suppress(pynvml.NVMLError):
-        pynvml.nvmlInit()
-        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        alike = [handle for handle in handles if pynvml.nvmlDeviceGetName(handle) in device.name]
-        if len(alike) > 1:
+        if len(alike := gpus_like(device)) > 1:
             alike = [handle for handle in alike if pynvml.nvmlDeviceGetPciInfo(handle).bus == pci_bus]
         return alike[0] if len(alike) == 1 else None
     return None
+
+
+def gpus_like(device: Device) -> list[Any]:
+    """Returns NVML's handles of the GPUs that have the device's name. Raises NVMLError."""
+    if device.kind != "gpu":
+        return []
+    pynvml.nvmlInit()
+    handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+    return [handle for handle in handles if pynvml.nvmlDeviceGetName(handle) in device.name]

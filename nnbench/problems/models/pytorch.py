@@ -18,8 +18,8 @@ from nnbench.problems.models.model import Model
 from nnbench.problems.models.noise import FLOAT32_NOISE, RoundingNoise
 from nnbench.support import host
 from nnbench.support.errors import Unsupported
-from nnbench.tensors import dtypes
-from nnbench.tensors.tensor import Array, Arrays
+from nnbench.tensors.array_api import tensor
+from nnbench.tensors.tensor import Arrays
 
 _LEAST_PROMPT, _PROMPT_FLOPS = 64, 4 * 10**12
 _PRODUCTS = ("mm", "conv", "attention", "linear", "fft")
@@ -34,17 +34,6 @@ def loader(model: Model, device: str = "cpu", exporting: bool = False) -> Callab
     except ImportError as error:
         raise Unsupported(f"running it needs {error.name}; install nnbench's transformers extra") from None
     return hugging_face.loader(model, device, exporting)
-
-
-def tensor(values: Array) -> torch.Tensor:
-    """PyTorch takes only NumPy's own types, so the elements cross as their bits."""
-    return torch.from_numpy(values.view(f"i{values.itemsize}")).view(getattr(torch, values.dtype.name))
-
-
-def array(values: torch.Tensor) -> Array:
-    """Returns its elements on the host, in its own type. They may share its memory."""
-    dtype = dtypes.named(dtypes.usual_name(str(values.dtype))).numpy
-    return values.detach().cpu().resolve_neg().view(getattr(torch, f"int{8 * values.itemsize}")).numpy().view(dtype)
 
 
 def outputs(results: Sequence[torch.Tensor]) -> Arrays:

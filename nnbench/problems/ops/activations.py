@@ -3,10 +3,10 @@
 import math
 from typing import Annotated, Any, Literal, get_args
 
-import numpy as np
 from pydantic import BeforeValidator
 
 from nnbench.support import schema
+from nnbench.tensors.array_api import device_of, namespace
 from nnbench.tensors.tensor import Array
 
 Activation = Literal[
@@ -36,31 +36,32 @@ def spelt_loosely(literal: Any) -> BeforeValidator:
 
 
 def activated(fn: str, x: Array, slope: float | None = None) -> Array:
+    xp = namespace(x)
     slope = SLOPES.get(fn, 0.0) if slope is None else slope
     match fn:
         case "leaky_relu":
-            y = np.where(x < 0, slope * x, x)
+            y = xp.where(x < 0, slope * x, x)
         case "sigmoid":
             y = _logistic(x)
         case "hard_sigmoid":
-            y = np.clip(slope * x + 0.5, 0, 1)
+            y = xp.clip(slope * x + 0.5, 0, 1)
         case "tanh":
-            y = np.tanh(x)
+            y = xp.tanh(x)
         case "silu":
             y = x * _logistic(x)
         case "hard_swish":
-            y = x * np.clip(x / 6 + 0.5, 0, 1)
+            y = x * xp.clip(x / 6 + 0.5, 0, 1)
         case "gelu":
             from scipy.special import ndtr  # slow to import, and a dry run never needs it
 
-            y = x * ndtr(x)
+            y = x * (xp.special.ndtr if device_of(x) else ndtr)(x)
         case "gelu_tanh":
             y = x * _logistic(math.sqrt(8 / math.pi) * (x + GELU_CUBIC * x * x * x))
         case _:
-            y = np.clip(x, *CLAMPS[fn])
-    return np.asarray(y)
+            y = xp.clip(x, *CLAMPS[fn])
+    return xp.asarray(y)
 
 
 def _logistic(x: Array) -> Array:
-    y: Array = np.exp(-np.logaddexp(0, -x))
-    return y
+    xp = namespace(x)
+    return xp.exp(-xp.logaddexp(xp.zeros_like(x), -x))

@@ -14,6 +14,7 @@ from nnbench.problems.ops.base import Op
 from nnbench.problems.unread import InputMask
 from nnbench.support import schema
 from nnbench.support.schema import Conflict, Flag, Size
+from nnbench.tensors.array_api import beside, namespace, zeros
 from nnbench.tensors.dtypes import FLOAT32
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
@@ -30,6 +31,7 @@ class Attention(Op):
     """softmax(logit_scale * q @ k.T + mask) @ v, for each head. A query that sees no key gives zeros."""
 
     name = "attention"
+    uses_array_api = True
     example: ClassVar = {"heads": 12, "queries": 512, "head_size": 64}
     axis_names = ("sequence", "head", "query", "column")
     multiplies = True
@@ -132,7 +134,7 @@ class Attention(Op):
         return super().bytes_moved() - 2 * k.nbytes * int(seen.start) // self.key_count
 
     def reference(self, values: Arrays) -> Array:
-        y = np.empty(self.output().shape)
+        y = zeros(self.output().shape, values["q"])
         for (sequence, head, rows), weights, v in self._weights(values):
             y[sequence, head, rows] = weights @ v / _total(weights)
         return y
@@ -147,10 +149,10 @@ class Attention(Op):
 
     def staged(self, values: Arrays, y: Array) -> Array:
         """Flash attention rounds the weights to the inputs' type, and those errors are independent."""
-        share = np.empty((*y.shape[:3], 1))
+        xp, share = namespace(y), zeros((*y.shape[:3], 1), y)
         for place, weights, _ in self._weights(values):
-            share[place] = np.linalg.norm(weights, axis=1, keepdims=True) / _total(weights)
-        return np.asarray(self._largest_v(values) * np.minimum(1.0, _DEVIATIONS / 2 * share))
+            share[place] = _lengths(weights) / _total(weights)
+        return self._largest_v(values) * xp.clip(_DEVIATIONS / 2 * share, max=1.0)
 
     def gain(self) -> float:
         return super().gain() * max(1.0, abs(self.factor) * math.sqrt(self.head_size))
@@ -179,36 +181,37 @@ class Attention(Op):
 
     def _magnitude(self, values: Arrays, y: Array, roundings: float, merging: float) -> Array:
         """An error in a logit is a relative error in its weight, and the weights' sum has as many terms as keys."""
-        longest = self._by_head(np.linalg.norm(values["k"], axis=3, keepdims=True).max(2, keepdims=True))
-        logits = abs(self.factor) * np.linalg.norm(values["q"], axis=3, keepdims=True) * longest
+        xp, v = namespace(y), values["v"]
+        longest = self._by_head(xp.max(_lengths(values["k"]), axis=2, keepdims=True))
+        logits = abs(self.factor) * _lengths(values["q"]) * longest
         if self.mask:
-            logits += np.nan_to_num(np.abs(values["mask"].max(3, keepdims=True)), posinf=0.0) + 1
+            logits += xp.nan_to_num(abs(xp.max(values["mask"], axis=3, keepdims=True)), posinf=0.0) + 1
         # However wrong its weights are, y is an average of v.
-        weights = np.minimum(logits, 2 / (roundings * self.sum_type.unit_roundoff))
-        reach = self._by_head(np.ptp(values["v"], 2, keepdims=True)) / 2
-        summing = np.abs(y) * (self.key_count + merging * logits) / (SUM_ERROR + self.head_size)
-        return np.asarray(self._largest_v(values) + reach * weights + summing)
+        weights = xp.clip(logits, max=2 / (roundings * self.sum_type.unit_roundoff))
+        reach = self._by_head(xp.max(v, axis=2, keepdims=True) - xp.min(v, axis=2, keepdims=True)) / 2
+        summing = abs(y) * (self.key_count + merging * logits) / (SUM_ERROR + self.head_size)
+        return self._largest_v(values) + reach * weights + summing
 
     def _weights(self, values: Arrays) -> Iterator[tuple[tuple[int, int, slice], Array, Array]]:
         """Yields, for a few queries of a head at a time, their place, their undivided weights and the v they weigh."""
-        step = max(1, min(_MOST_SCORES // self.key_count, 256))
+        xp, step = namespace(values["q"]), max(1, min(_MOST_SCORES // self.key_count, 256))
         for first in range(0, self.queries, step):
             rows = slice(first, min(first + step, self.queries))
-            hidden = self.hidden(rows, keys := self.seen(rows.start, rows.stop))
+            hidden = beside(self.hidden(rows, keys := self.seen(rows.start, rows.stop)), values["q"])
             for sequence, head in np.ndindex(self.batch, self.heads):
                 shared = sequence, head // (self.heads // self.kv_count), keys
                 logits = (self.factor * values["q"][sequence, head, rows]) @ values["k"][shared].T
                 if self.mask:
                     logits += values["mask"][sequence, 0, rows, keys]
-                np.putmask(logits, hidden, -np.inf)
-                logits -= np.nan_to_num(logits.max(1, keepdims=True), neginf=0.0)
-                yield (sequence, head, rows), np.exp(logits, out=logits), values["v"][shared]
+                logits[hidden] = -np.inf
+                logits -= xp.nan_to_num(xp.max(logits, axis=1, keepdims=True), neginf=0.0)
+                yield (sequence, head, rows), xp.exp(logits, out=logits), values["v"][shared]
 
     def _largest_v(self, values: Arrays) -> Array:
-        return self._by_head(np.abs(values["v"]).max(2, keepdims=True))
+        return self._by_head(namespace(values["v"]).max(abs(values["v"]), axis=2, keepdims=True))
 
     def _by_head(self, by_kv_head: Array) -> Array:
-        return by_kv_head.repeat(self.heads // self.kv_count, 1)
+        return namespace(by_kv_head).repeat(by_kv_head, self.heads // self.kv_count, axis=1)
 
     def _pairs_before(self, offset: int) -> int:
         """Returns how many pairs of a query i and a key j have j < i + offset."""
@@ -228,6 +231,11 @@ class Attention(Op):
         return self
 
 
+def _lengths(vectors: Array) -> Array:
+    lengths: Array = namespace(vectors).linalg.vector_norm(vectors, axis=-1, keepdims=True)
+    return lengths
+
+
 def _total(weights: Array) -> Array:
     """The largest weight is 1, unless the query sees no key."""
-    return np.asarray(np.maximum(weights.sum(1, keepdims=True), 1.0))
+    return namespace(weights).clip(weights.sum(1, keepdims=True), min=1.0)

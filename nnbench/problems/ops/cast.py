@@ -3,7 +3,6 @@
 import math
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from pydantic import Field, model_validator
 
 from nnbench.problems.blocks import Cut
@@ -16,6 +15,7 @@ class Cast(ShapedOp):
     """A copy into another type. To or from uint8 or int8, it quantises or dequantises."""
 
     name = "cast"
+    uses_array_api = True
     example: ClassVar = {"shape": "1024x4096"}
     pointwise = takes_float8 = True
     row_axes = ()
@@ -39,7 +39,7 @@ class Cast(ShapedOp):
         return values["x"]
 
     def magnitude(self, values: Arrays, y: Array) -> Array | float:
-        return np.asarray(np.abs(y) / 6) if self.quantised else 0.0
+        return abs(y) / 6 if self.quantised else 0.0
 
     def output_range(self) -> tuple[float, float]:
         if self.dtype.is_float:

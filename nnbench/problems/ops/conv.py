@@ -4,13 +4,13 @@ import math
 from abc import abstractmethod
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from pydantic import Field, model_validator
 
 from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.weighted import Weighted
 from nnbench.problems.ops.window import WindowOp
 from nnbench.support.schema import Size
+from nnbench.tensors.array_api import zeros
 from nnbench.tensors.tensor import Array, Tensor
 
 _MOST_GATHERED = 2**21
@@ -47,11 +47,11 @@ class Convolution(Weighted, WindowOp):
         groups, taps = self.group_count, list(self.taps())
         rows, columns = [tap[0] for tap in taps], [tap[1] for tap in taps]
         w = w.reshape(*w.shape[:2], -1) if len(taps) == math.prod(self.kernel) else w[:, :, rows, columns]
-        y = np.zeros((self.batch, groups, self.group_filters, math.prod(self.out_size)))
+        y = zeros((self.batch, groups, self.group_filters, math.prod(self.out_size)), x)
         step = max(1, _MOST_GATHERED // (self.batch * self.channels * y.shape[-1]))
         for start in range(0, len(taps), step):
             some = taps[start : start + step]
-            seen = np.zeros((self.batch, self.channels, len(some), *self.out_size))
+            seen = zeros((self.batch, self.channels, len(some), *self.out_size), x)
             for index, (_, _, target, source) in enumerate(some):
                 seen[:, :, index][target] = x[source]
             weights = w[:, :, start : start + step].reshape(groups, self.group_filters, -1)

@@ -13,6 +13,7 @@ from nnbench.problems.ops.conv import Grouped
 from nnbench.problems.ops.window import Axis, pads_of
 from nnbench.support import schema
 from nnbench.support.schema import Conflict, Pair
+from nnbench.tensors.array_api import namespace, zeros
 from nnbench.tensors.tensor import Array, Tensor
 
 
@@ -78,13 +79,14 @@ class Deconv(Grouped, ImageOp):
 
     def contract(self, x: Array, w: Array) -> Array:
         """Each tap adds a product to every `stride`th pixel of an uncut y."""
-        y = np.zeros((self.batch, self.out_channels, self._span(0), self._span(1)))
+        y = zeros((self.batch, self.out_channels, self._span(0), self._span(1)), x)
         x = x.reshape(self.batch, self.groups, -1, self.height * self.width)
         for i, j in np.ndindex(*self.kernel):
             weights = w[:, :, i, j].reshape(self.groups, x.shape[2], -1).swapaxes(1, 2)
             places = y[:, :, i * self.dilation[0] :: self.stride[0], j * self.dilation[1] :: self.stride[1]]
             places[:, :, : self.height, : self.width] += (weights @ x).reshape(self.batch, -1, self.height, self.width)
-        return y[:, :, self.pad[0] :, self.pad[1] :][:, :, : self.out_size[0], : self.out_size[1]].copy()
+        y = y[:, :, self.pad[0] :, self.pad[1] :][:, :, : self.out_size[0], : self.out_size[1]]
+        return namespace(y).asarray(y, copy=True)
 
     def _span(self, at: int) -> int:
         reach = (self.kernel[at] - 1) * self.dilation[at] + 1

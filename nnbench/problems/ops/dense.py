@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Self
 
-import numpy as np
 from pydantic import Field, model_validator
 
 from nnbench.problems.arithmetic import SUM_ERROR
@@ -14,6 +13,7 @@ from nnbench.problems.ops.product import ProductOp
 from nnbench.problems.ops.weighted import Weighted
 from nnbench.support import schema
 from nnbench.support.schema import Conflict, Size
+from nnbench.tensors.array_api import namespace
 from nnbench.tensors.dtypes import FLOAT32, FLOATS, INT8, UINT8, DType
 from nnbench.tensors.formats import BlockFormat
 from nnbench.tensors.tensor import Array, Arrays, Tensor
@@ -129,17 +129,17 @@ class Dense(Weighted):
             return size
         # An element that lies on a tie may go to either step.
         steps, step = _dynamic_steps(values["x"])
-        tied = np.abs(steps % 1 - 0.5) < _NEAR_A_TIE
-        slip = 1.5 * step * self.contract(tied.astype(float), np.abs(operands["w"]))
-        return np.asarray(size + slip / (SUM_ERROR * FLOAT32.unit_roundoff))
+        tied = abs(steps % 1 - 0.5) < _NEAR_A_TIE
+        slip = 1.5 * step * self.contract(namespace(y).astype(tied, y.dtype), abs(operands["w"]))
+        return size + slip / (SUM_ERROR * FLOAT32.unit_roundoff)
 
     def staged(self, values: Arrays, y: Array) -> Array | float:
         if not self.compressed_weights:
             return super().staged(values, y)
         # A library may round each weight to x's type once it is scaled. Those errors are independent.
         operands = self._operands(values)
-        spread = np.sqrt(self.contract(np.square(operands["x"]), np.square(operands["w"])))
-        return np.asarray(super().staged(values, y) + _DEVIATIONS * spread)
+        spread = namespace(y).sqrt(self.contract(operands["x"] ** 2, operands["w"] ** 2))
+        return super().staged(values, y) + _DEVIATIONS * spread
 
     def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         legal = super().legal_values(tensor, together)
@@ -155,15 +155,16 @@ class Dense(Weighted):
         x = values["x"]
         if self.dynamic:
             steps, step = _dynamic_steps(x)
-            zero_point = np.rint(-min(steps.min(), 0))
-            x = (np.clip(np.rint(steps) + zero_point, 0, _LEVELS) - zero_point) * step
+            xp, zero_point = namespace(x), round(-min(float(steps.min()), 0), 0)
+            x = (xp.clip(xp.round(steps) + zero_point, 0, _LEVELS) - zero_point) * step
         return values | {"x": x, "w": w.reshape(values["w"].shape)}
 
     def _as_scales(self, drawn: Array) -> Array:
         """Makes scales that differ up to fourfold, so that a neighbour's shows, and give sums of the usual size."""
         deviation = 2 ** self.dtype_of("w").bits / math.sqrt(12)
         usual = max(2 / math.sqrt(self.channels) / deviation, 2 * self.dtype.smallest_normal)
-        return np.asarray(np.exp2(np.clip(drawn / 2, -1, 1)) * np.float32(usual))
+        xp = namespace(drawn)
+        return xp.exp2(xp.clip(drawn / 2, -1, 1)) * usual
 
     @model_validator(mode="after")
     def _groups_divide(self) -> Self:
@@ -178,5 +179,5 @@ class Dense(Weighted):
 
 def _dynamic_steps(x: Array) -> tuple[Array, float]:
     """Returns x in steps of the scale that spreads its range and zero over 256 levels, and that scale."""
-    step = float(max(x.max(), 0) - min(x.min(), 0)) / _LEVELS or 1.0
+    step = (max(float(x.max()), 0) - min(float(x.min()), 0)) / _LEVELS or 1.0
     return x / step, step

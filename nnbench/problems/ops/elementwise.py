@@ -1,6 +1,8 @@
 """Functions of one element, or of one pair."""
 
 import math
+from collections.abc import Callable
+from operator import add, mul, sub, truediv
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
@@ -22,6 +24,7 @@ from nnbench.problems.ops.quantisation import QuantisedXY
 from nnbench.support import schema
 from nnbench.support.errors import shown
 from nnbench.support.schema import Conflict, Size, choice
+from nnbench.tensors.array_api import namespace
 from nnbench.tensors.dtypes import FLOAT32, DType
 from nnbench.tensors.quant import Quant, Range, Scale, ZeroPoint
 from nnbench.tensors.tensor import Array, Arrays, Tensor
@@ -34,7 +37,7 @@ GATES = {"swiglu": "silu", "geglu": "gelu", "geglu_tanh": "gelu_tanh"}
 _SPREAD = 4.0
 """It is wide enough to reach relu6's ceiling and the flat tails of the others."""
 _AXES = "nchw"
-_ARITHMETIC: dict[str, np.ufunc] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
+_ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {"add": add, "sub": sub, "mul": mul, "div": truediv}
 _Bound = Annotated[float | None, schema.optional(schema.number)]
 
 
@@ -49,6 +52,7 @@ class Elementwise(QuantisedXY, ImageOp):
     """A function of each element of x, or of x and x2."""
 
     name = "elementwise"
+    uses_array_api = True
     example: ClassVar = {"channels": 256, "height": 56, "width": 56}
     pointwise = True
     row_axes = ()
@@ -93,7 +97,7 @@ class Elementwise(QuantisedXY, ImageOp):
         return FLOAT32 if name in ("scale", "bias") and self.quantised else self.dtype
 
     def inputs(self) -> list[Tensor]:
-        x = self.image("x", spread=_SPREAD, domain={"sqrt": np.abs, "exp": self._below_overflow}.get(self.fn))
+        x = self.image("x", spread=_SPREAD, domain={"sqrt": abs, "exp": self._below_overflow}.get(self.fn))
         if self.fn == "scale_shift":
             return [x, *(self.tensor(name, self.channels, constant=True) for name in ("scale", "bias"))]
         if not self.binary:
@@ -121,36 +125,36 @@ class Elementwise(QuantisedXY, ImageOp):
         elif self.fn == "scale_shift":
             y = x * values["scale"][:, None, None] + values["bias"][:, None, None]
         elif self.fn == "clip":
-            y = np.clip(x, *self.bounds)
+            y = namespace(x).clip(x, *self.bounds)
         elif self.fn in ("exp", "sqrt"):
-            y = getattr(np, self.fn)(x)
+            y = getattr(namespace(x), self.fn)(x)
         else:
             y = activated(self.fn, x, self.slope)
-        return np.asarray(y)
+        return y
 
     def magnitude(self, values: Arrays, y: Array) -> Array | float:
         x = values["x"]
         if self.fn in BOUNDED:
             return 1.0  # the usual approximations have a bound on the absolute error, not the relative one
         if self.fn in SELF_GATED:
-            return np.asarray(np.minimum(np.abs(x), np.abs(y) + 8))  # x times such a function
+            return namespace(x).minimum(abs(x), abs(y) + 8)  # x times such a function
         if self.fn in GATES:
-            return np.asarray(np.abs(x * values["x2"]))
+            return abs(x * values["x2"])
         if self.fn == "scale_shift":
-            return np.asarray(np.abs(y) + self.staged(values, y)) / 3
+            return (abs(y) + self.staged(values, y)) / 3
         if self.fn == "exp":  # its error grows with its argument
-            return np.where(y > 0, y * (1 + np.abs(x) / 2), 0.0)
+            return namespace(y).where(y > 0, y * (1 + abs(x) / 2), 0.0)
         if self.fn in ("div", "sqrt"):  # a shader may be off by a few places
-            return np.asarray(np.abs(y))
-        return 0.0 if self.fn in CLAMPS else np.asarray(np.abs(y) / 6)  # one rounding, either way
+            return abs(y)
+        return 0.0 if self.fn in CLAMPS else abs(y) / 6  # one rounding, either way
 
     def hard_magnitude(self, values: Arrays, y: Array) -> Array | float:
-        return np.abs(values["x"]) if self.fn in SELF_GATED else self.magnitude(values, y)
+        return abs(values["x"]) if self.fn in SELF_GATED else self.magnitude(values, y)
 
     def staged(self, values: Arrays, y: Array) -> Array | float:
         if self.fn == "scale_shift":
-            return np.asarray(np.abs(values["x"] * values["scale"][:, None, None]))
-        return np.asarray(np.abs(y)) if self.fn in (*GATES, "leaky_relu") else 0.0
+            return abs(values["x"] * values["scale"][:, None, None])
+        return abs(y) if self.fn in (*GATES, "leaky_relu") else 0.0
 
     def gain(self) -> float:
         return 4 * _SPREAD if self.binary or self.fn == "scale_shift" else super().gain()
@@ -175,7 +179,7 @@ class Elementwise(QuantisedXY, ImageOp):
         return (float(y.min()), float(y.max())) if self.can_be_quantised() else (0.0, 1.0)
 
     def _below_overflow(self, x: Array) -> Array:
-        return np.asarray(np.minimum(x, math.log(self.largest_finite()) - 1))
+        return namespace(x).clip(x, max=math.log(self.largest_finite()) - 1)
 
     @model_validator(mode="after")
     def _drop_what_has_no_meaning(self) -> Self:
@@ -187,4 +191,5 @@ class Elementwise(QuantisedXY, ImageOp):
 
 
 def _away_from_zero(x: Array) -> Array:
-    return np.asarray(x + np.copysign(np.float32(0.25), x))
+    xp = namespace(x)
+    return x + xp.copysign(xp.full_like(x, 0.25), x)

@@ -3,7 +3,6 @@
 import math
 from typing import Annotated, ClassVar
 
-import numpy as np
 from pydantic import BeforeValidator, Field
 
 from nnbench.problems.blocks import Cut
@@ -11,6 +10,7 @@ from nnbench.problems.legal import SATURATING, LegalValues
 from nnbench.problems.ops.base import Op
 from nnbench.support import schema
 from nnbench.support.schema import Size
+from nnbench.tensors.array_api import namespace, zeros
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 
@@ -18,6 +18,7 @@ class Lstm(Op):
     """Forward LSTM layers from a zero state, as ONNX's LSTM: the gates are in the order i, o, f, c."""
 
     name = "lstm"
+    uses_array_api = True
     example: ClassVar = {"steps": 32, "input_size": 320, "hidden_size": 320}
     axis_names = ("step", "sequence", "unit")
     multiplies = True
@@ -63,16 +64,16 @@ class Lstm(Op):
         return 2 * self.steps * self.batch * weights
 
     def reference(self, values: Arrays) -> Array:
-        sequence = values["x"]
+        xp = namespace(sequence := values["x"])
         for layer in range(self.layers):
             fed = sequence @ values[f"w{layer}"].T + values[f"bias{layer}"].reshape(2, -1).sum(axis=0)
-            sequence = np.empty((self.steps, self.batch, self.hidden_size))
-            hidden = cell = np.zeros(sequence.shape[1:])
+            sequence = zeros((self.steps, self.batch, self.hidden_size), fed)
+            hidden = cell = zeros(sequence.shape[1:], fed)
             for step in range(self.steps):
                 gates = (fed[step] + hidden @ values[f"r{layer}"].T).reshape(self.batch, 4, -1).swapaxes(0, 1)
-                keep_input, keep_output, keep_cell = (1 + np.tanh(gates[:3] / 2)) / 2
-                cell = keep_cell * cell + keep_input * np.tanh(gates[3])
-                sequence[step] = hidden = keep_output * np.tanh(cell)
+                keep_input, keep_output, keep_cell = (1 + xp.tanh(gates[:3] / 2)) / 2
+                cell = keep_cell * cell + keep_input * xp.tanh(gates[3])
+                sequence[step] = hidden = keep_output * xp.tanh(cell)
         return sequence
 
     def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
@@ -81,13 +82,13 @@ class Lstm(Op):
 
     def magnitude(self, values: Arrays, y: Array) -> Array:
         """Returns a typical gate's sum of absolute terms, of which about a quarter reaches y, in each layer."""
-        size, state = (np.abs(each).mean(axis=(0, 2), keepdims=True) for each in (values["x"], y))
-        total = np.zeros_like(state)
+        size, state = (abs(each).mean(axis=(0, 2), keepdims=True) for each in (values["x"], y))
+        total = zeros(state.shape, state)
         for layer in range(self.layers):
-            w, r = (np.abs(values[f"{name}{layer}"]).sum(axis=1).mean() for name in "wr")
+            w, r = (abs(values[f"{name}{layer}"]).sum(axis=1).mean() for name in "wr")
             total += 2 + (w * size + r * state) / 4
             size = state
-        return np.asarray(total)
+        return total
 
     def staged(self, values: Arrays, y: Array) -> float:
         """Libraries keep the gates and the state in the output's type between steps."""

@@ -3,7 +3,6 @@
 import math
 from typing import ClassVar
 
-import numpy as np
 from pydantic import Field
 
 from nnbench.problems.blocks import Cut
@@ -74,10 +73,10 @@ class Matmul(ProductOp):
         return y + self.beta * values["c"] if self.beta else y
 
     def magnitude(self, values: Arrays, y: Array) -> Array:
-        return self._product(np.abs(values["a"]), np.abs(values["b"]), abs(self.alpha)) + self.staged(values, y)
+        return self._product(abs(values["a"]), abs(values["b"]), abs(self.alpha)) + self.staged(values, y)
 
     def staged(self, values: Arrays, y: Array) -> Array | float:
-        return np.abs(self.beta * values["c"]) if self.beta else 0.0
+        return abs(self.beta * values["c"]) if self.beta else 0.0
 
     def exact_on_integers(self) -> bool:
         largest = (abs(self.alpha) * self.k + abs(self.beta)) * INTEGER_PEAK**2

@@ -11,6 +11,7 @@ from nnbench.problems.ops.base import Op
 from nnbench.problems.ops.shaped import MOST_AXES, AxisNumber, ShapedOp, Signed, numbers
 from nnbench.problems.unread import InputMask
 from nnbench.support.schema import Conflict, Size, choice
+from nnbench.tensors.array_api import beside, namespace, on_host, zeros
 from nnbench.tensors.dtypes import INT32
 from nnbench.tensors.tensor import Array, Arrays, Index, Tensor
 
@@ -24,6 +25,7 @@ class Movement(Op):
     """An op whose every output is a copy of one input, or of its padding."""
 
     row_axes: ClassVar[tuple[int, ...]] = ()
+    uses_array_api = True
 
     def magnitude(self, values: Arrays, y: Array) -> float:
         return 0.0
@@ -54,7 +56,7 @@ class Transpose(Movement, ShapedOp):
         return [self.cut_axis(axis, y=place) for place, axis in enumerate(self.order)]
 
     def reference(self, values: Arrays) -> Array:
-        return values["x"].transpose(self.order)
+        return namespace(values["x"]).permute_dims(values["x"], self.order)
 
     @model_validator(mode="after")
     def _is_a_permutation(self) -> Self:
@@ -95,7 +97,7 @@ class Concat(Movement, ShapedOp):
         return self.cuts_along(self.other_axes(self.axis), *(each.name for each in self.inputs()))
 
     def reference(self, values: Arrays) -> Array:
-        return np.concatenate([values[each.name] for each in self.inputs()], self.axis)
+        return namespace(values["x"]).concat([values[each.name] for each in self.inputs()], axis=self.axis)
 
     @model_validator(mode="after")
     def _has_the_axis(self) -> Self:
@@ -188,7 +190,14 @@ class Pad(Movement, ShapedOp):
         return self.cuts_along(axis for axis, each in enumerate(self.margins) if not any(each))
 
     def reference(self, values: Arrays) -> Array:
-        return np.pad(values["x"], self.margins, "constant" if self.pad_mode == "zeros" else self.pad_mode)
+        x, margins = values["x"], self.margins
+        if self.pad_mode == "zeros":
+            y = zeros(self.output().shape, x)
+            y[tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, margins, strict=True))] = x
+            return y
+        for axis, size in enumerate(self.shape):
+            x = namespace(x).take(x, beside(np.pad(np.arange(size), margins[axis], self.pad_mode), x), axis=axis)
+        return x
 
     @model_validator(mode="after")
     def _margins_fit(self) -> Self:
@@ -224,10 +233,11 @@ class Gather(Movement, ShapedOp):
         return min(x.nbytes, self.output().nbytes) + indices.nbytes + self.output().nbytes
 
     def reference(self, values: Arrays) -> Array:
-        return np.asarray(values["x"].take(values["indices"].astype(np.intp), self.axis))
+        xp = namespace(values["x"])
+        return xp.take(values["x"], xp.astype(values["indices"], xp.int64), axis=self.axis)
 
     def unread_parts(self, values: Arrays) -> list[InputMask]:
-        return [_all_but(self.shape, self.axis, values["indices"])]
+        return [_all_but(self.shape, self.axis, on_host(values["indices"]))]
 
     @model_validator(mode="after")
     def _has_the_axis(self) -> Self:

@@ -3,7 +3,6 @@
 import math
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from nnbench.problems.arithmetic import positive_sum_growth
@@ -12,6 +11,7 @@ from nnbench.problems.legal import LegalValues
 from nnbench.problems.ops.base import Layout, Op
 from nnbench.support import schema
 from nnbench.support.schema import Size, choice
+from nnbench.tensors.array_api import namespace
 from nnbench.tensors.dtypes import FLOAT32
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
@@ -22,6 +22,7 @@ class Norm(Op):
     """Normalisation of each row or, in the group and instance forms, of each group of an image's channels."""
 
     name = "norm"
+    uses_array_api = True
     example: ClassVar = {"channels": 4096}
     takes_extremes = True
     choices: ClassVar = {
@@ -95,20 +96,20 @@ class Norm(Op):
 
     def error_growth(self, values: Arrays) -> Array:
         centred = self._moments(self._rows(values["x"]))[0]
-        return self._broadcast_to_y(positive_sum_growth(np.square(centred), 1, self.sum_type))
+        return self._broadcast_to_y(positive_sum_growth(centred**2, 1, self.sum_type))
 
     def hard_growth(self, values: Arrays) -> Array:
         """Terms round one way once the sum's last place is wider than their spread.
 
         The textbook bound would let through a variance that is found by subtracting the squared mean.
         """
-        x = self._rows(values["x"])
-        last_place = self.sum_type.unit_roundoff * np.abs(x).sum(axis=1, keepdims=True)
-        alike = np.minimum(1.0, last_place**2 / (x.var(axis=1, keepdims=True) + 1e-300))
+        xp = namespace(x := self._rows(values["x"]))
+        last_place = self.sum_type.unit_roundoff * abs(x).sum(axis=1, keepdims=True)
+        alike = xp.clip(last_place**2 / (xp.var(x, axis=1, keepdims=True) + 1e-300), max=1.0)
         # Values that repeat round one way too, which matters only as far as they spread.
-        repeating = np.minimum(1.0, 2 * self._moments(x)[1] / (np.abs(x).mean(axis=1, keepdims=True) + 1e-300))
-        one_way = self.terms() * np.maximum(alike, repeating) / 2
-        return np.asarray(2 * self.error_growth(values) + self._broadcast_to_y(one_way))
+        repeating = xp.clip(2 * self._moments(x)[1] / (abs(x).mean(axis=1, keepdims=True) + 1e-300), max=1.0)
+        one_way = self.terms() * xp.maximum(alike, repeating) / 2
+        return xp.add(2 * self.error_growth(values), self._broadcast_to_y(one_way))
 
     def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         legal = super().legal_values(tensor, together)
@@ -132,11 +133,11 @@ class Norm(Op):
         return self._scaled(centred / deviation, values["scale"], values.get("bias"))
 
     def magnitude(self, values: Arrays, y: Array) -> Array:
-        size = np.abs(rows := self._rows(values["x"]))
+        size = abs(rows := self._rows(values["x"]))
         if self.form != "rms":
             size += size.mean(axis=1, keepdims=True)
-        bias = np.abs(values["bias"]) if "bias" in values else None
-        return self._scaled(size / self._moments(rows)[1], np.abs(values["scale"]), bias)
+        bias = abs(values["bias"]) if "bias" in values else None
+        return self._scaled(size / self._moments(rows)[1], abs(values["scale"]), bias)
 
     def _whole(self, name: str) -> Tensor:
         image = (self.height or 1, self.width or 1) if self.on_images else ()
@@ -149,15 +150,16 @@ class Norm(Op):
     def _broadcast_to_y(self, each_row: Array) -> Array:
         if not self.on_images:
             return each_row
-        return each_row.reshape(self.batch, -1, 1, 1).repeat(self.channels // self.group_count, 1)
+        by_group = each_row.reshape(self.batch, -1, 1, 1)
+        return namespace(by_group).repeat(by_group, self.channels // self.group_count, axis=1)
 
     def _scaled(self, rows: Array, scale: Array, bias: Array | None) -> Array:
         y = rows.reshape(self.batch, self.channels, -1) * scale[:, None]
-        return np.asarray(y if bias is None else y + bias[:, None]).reshape(self.output().shape)
+        return (y if bias is None else y + bias[:, None]).reshape(self.output().shape)
 
     def _moments(self, x: Array) -> tuple[Array, Array]:
         centred = x if self.form == "rms" else x - x.mean(axis=1, keepdims=True)
-        return centred, np.sqrt(np.square(centred).mean(axis=1, keepdims=True) + self.epsilon)
+        return centred, namespace(x).sqrt((centred**2).mean(axis=1, keepdims=True) + self.epsilon)
 
     @model_validator(mode="after")
     def _drop_what_has_no_meaning(self) -> Self:

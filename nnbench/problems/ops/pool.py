@@ -10,6 +10,7 @@ from nnbench.problems.ops.quantisation import QuantisedXY
 from nnbench.problems.ops.window import Axis, WindowOp
 from nnbench.support import schema
 from nnbench.support.schema import Conflict, Flag, choice
+from nnbench.tensors.array_api import beside, namespace
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 Mode = Literal["max", "avg"]
@@ -19,6 +20,7 @@ class Pool(QuantisedXY, WindowOp):
     """Pooling, as ONNX's MaxPool and AveragePool."""
 
     name = "pool"
+    uses_array_api = True
     example: ClassVar = {"channels": 64, "height": 112, "width": 112, "kernel": 3}
 
     kernel: tuple[int, int] = Field(description="window size, or global")
@@ -46,19 +48,20 @@ class Pool(QuantisedXY, WindowOp):
         rows, columns = self.axes()
         y = self._pooled_along(self._pooled_along(values["x"], rows, 2), columns, 3)
         if self.mode == "avg":
-            y /= np.outer(*map(self._counted, self.axes()))
+            y /= beside(np.outer(*map(self._counted, self.axes())), y)
         return y
 
     def magnitude(self, values: Arrays, y: Array) -> Array:
-        return self.reference({"x": np.abs(values["x"])})
+        return self.reference({"x": abs(values["x"])})
 
     def only_selects(self) -> bool:
         return self.mode == "max"
 
     def _pooled_along(self, x: Array, axis: Axis, along: int) -> Array:
         """Pools one axis. A large window then takes hundreds of steps, where it has tens of thousands of taps."""
-        fold, neutral = (np.maximum, -np.inf) if self.mode == "max" else (np.add, 0.0)
-        y, before = np.full((*x.shape[:along], axis.out, *x.shape[along + 1 :]), neutral), (slice(None),) * along
+        xp, shape, before = namespace(x), (*x.shape[:along], axis.out, *x.shape[along + 1 :]), (slice(None),) * along
+        fold, neutral = (xp.maximum, -np.inf) if self.mode == "max" else (xp.add, 0.0)
+        y = xp.full(shape, neutral, dtype=xp.float64, device=x.device)
         for target, source in filter(None, map(axis.reach, range(axis.kernel))):
             fold(y[*before, target], x[*before, source], out=y[*before, target])
         return y

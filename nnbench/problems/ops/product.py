@@ -14,7 +14,7 @@ _MOST_AT_AN_END = 2**14
 
 
 class ProductOp(Op):
-    multiplies = takes_float8 = takes_extremes = True
+    multiplies = takes_float8 = takes_extremes = uses_array_api = True
     choices: ClassVar = {"y_dtype": (*[None] * 9, *FLOATS)}
 
     y_dtype: OptionalType = Field(None, description="a float type for y, if it is not that of the inputs")

@@ -3,7 +3,6 @@
 import math
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-import numpy as np
 from pydantic import Field, model_validator
 
 from nnbench.problems.blocks import Cut
@@ -11,6 +10,7 @@ from nnbench.problems.legal import LegalValues
 from nnbench.problems.ops.shaped import ShapedOp, Signed
 from nnbench.support.schema import choice
 from nnbench.tensors import quant
+from nnbench.tensors.array_api import namespace
 from nnbench.tensors.generate import INTEGER_PEAK
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
@@ -21,6 +21,7 @@ class Reduce(ShapedOp):
     """The sum, mean or maximum over some axes, which y keeps with a length of 1."""
 
     name = "reduce"
+    uses_array_api = True
     example: ClassVar = {"shape": "8x512x768", "axes": -1}
     choices: ClassVar = ShapedOp.choices | {"axes": (None, (0,), (-1,), (-1,), (1,), (0, 2), (1, 2), (2, 3), (1, 3))}
 
@@ -47,10 +48,11 @@ class Reduce(ShapedOp):
         return math.prod(self.shape)
 
     def reference(self, values: Arrays) -> Array:
-        return np.asarray(getattr(np, self.fn)(values["x"], self.row_axes, keepdims=True))
+        y: Array = getattr(namespace(values["x"]), self.fn)(values["x"], axis=self.row_axes, keepdims=True)
+        return y
 
     def magnitude(self, values: Arrays, y: Array) -> Array:
-        return self.reference({"x": np.abs(values["x"])})
+        return self.reference({"x": abs(values["x"])})
 
     def gain(self) -> float:
         return super().gain() * (self.terms() if self.fn == "sum" else 1)

@@ -16,6 +16,7 @@ class Reshape(Movement, QuantisedXY, ImageOp):
     """A copy into another shape, with the elements in NCHW's order."""
 
     name = "reshape"
+    uses_array_api = True
     example: ClassVar = {"channels": 256, "height": 28, "width": 28} | {
         "out_channels": 64,
         "out_height": 56,

@@ -11,6 +11,7 @@ from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.base import ImageOp
 from nnbench.problems.ops.quantisation import QuantisedXY
 from nnbench.support.schema import Size, choice
+from nnbench.tensors.array_api import beside, namespace
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 Interpolation = Literal["bilinear", "nearest"]
@@ -40,6 +41,7 @@ class Resize(QuantisedXY, ImageOp):
     """Resizing, as ONNX's Resize: no antialiasing, and nearest rounds a tie down."""
 
     name = "resize"
+    uses_array_api = True
     example: ClassVar = {"channels": 64, "height": 56, "width": 56, "out_height": 112, "out_width": 112}
 
     out_height: Size = Field(description="output height")
@@ -79,22 +81,24 @@ class Resize(QuantisedXY, ImageOp):
         return Sampling(size, out, *(term // math.gcd(*ratio) for term in ratio))
 
     def reference(self, values: Arrays) -> Array:
-        y = values["x"]
+        xp = namespace(y := values["x"])
         for axis, out in ((2, self.out_height), (3, self.out_width)):
             places = [self._place(index, y.shape[axis], out) for index in range(out)]
             if self.interpolation == "nearest":
-                y = y.take([math.ceil(place - Fraction(1, 2)) for place in places], axis)
+                y = xp.take(y, beside([math.ceil(place - Fraction(1, 2)) for place in places], y), axis=axis)
                 continue
-            share = np.array([float(place % 1) for place in places]).reshape(-1, *(1,) * (3 - axis))
-            low, high = (y.take([bound(place) for place in places], axis) for bound in (math.floor, math.ceil))
+            share = beside([float(place % 1) for place in places], y).reshape(-1, *(1,) * (3 - axis))
+            low, high = (
+                xp.take(y, beside(list(map(bound, places)), y), axis=axis) for bound in (math.floor, math.ceil)
+            )
             y = (1 - share) * low + share * high
         return y
 
     def magnitude(self, values: Arrays, y: Array) -> Array:
         # A library finds a pixel's place in float32, so its weights are only as good as U times that place.
         rows, columns = np.linspace(0, self.height, self.out_height), np.linspace(0, self.width, self.out_width)
-        peak: Array = np.abs(values["x"]).max(axis=(2, 3), keepdims=True)
-        return peak * (1 + np.add.outer(rows, columns) / 2)
+        peak = namespace(y).max(abs(values["x"]), axis=(2, 3), keepdims=True)
+        return peak * beside(1 + np.add.outer(rows, columns) / 2, y)
 
     def _place(self, index: int, size: int, out: int) -> Fraction:
         if self.coords == "align_corners":

@@ -2,13 +2,13 @@
 
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from pydantic import Field, model_validator
 
 from nnbench.problems.blocks import Cut
 from nnbench.problems.legal import LegalValues
 from nnbench.problems.ops.base import Op
 from nnbench.support.schema import Conflict, Flag, Size
+from nnbench.tensors.array_api import namespace
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 
@@ -16,6 +16,7 @@ class Rope(Op):
     """Turns each pair of a head's elements by an angle of its step, as ONNX's RotaryEmbedding."""
 
     name = "rope"
+    uses_array_api = True
     example: ClassVar = {"heads": 32, "steps": 512, "head_size": 128}
     axis_names = ("sequence", "head", "step", "column")
     takes_extremes = True
@@ -58,10 +59,10 @@ class Rope(Op):
         return self._rotated(values, -1)
 
     def magnitude(self, values: Arrays, y: Array) -> Array:
-        return np.asarray(self.staged(values, y) / 3)
+        return self.staged(values, y) / 3
 
     def staged(self, values: Arrays, y: Array) -> Array:
-        return self._rotated({name: np.abs(each) for name, each in values.items()}, 1)
+        return self._rotated({name: abs(each) for name, each in values.items()}, 1)
 
     def gain(self) -> float:
         return 2 * super().gain()
@@ -75,7 +76,7 @@ class Rope(Op):
 
     def _rotated(self, values: Arrays, sign: int) -> Array:
         (first, second), x, cos, sin = self.halves(), values["x"], values["cos"][:, None], values["sin"][:, None]
-        y = np.empty_like(x)
+        y = namespace(x).empty_like(x)
         y[..., first] = x[..., first] * cos + sign * x[..., second] * sin
         y[..., second] = x[..., first] * sin + x[..., second] * cos
         return y

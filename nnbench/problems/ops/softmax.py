@@ -3,7 +3,6 @@
 import math
 from typing import ClassVar
 
-import numpy as np
 from pydantic import Field
 
 from nnbench.problems.arithmetic import SUM_ERROR, positive_sum_growth
@@ -12,6 +11,7 @@ from nnbench.problems.legal import LegalValues
 from nnbench.problems.ops.base import ImageOp
 from nnbench.problems.ops.quantisation import QuantisedXY
 from nnbench.support.schema import Number, Size
+from nnbench.tensors.array_api import namespace
 from nnbench.tensors.quant import Quant
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
@@ -22,6 +22,7 @@ class Softmax(QuantisedXY, ImageOp):
     name = "softmax"
     example: ClassVar = {"channels": 1000}
     row_axes = (1,)
+    uses_array_api = True
 
     height: Size = Field(1, description="input height")
     width: Size = Field(1, description="input width")
@@ -37,7 +38,7 @@ class Softmax(QuantisedXY, ImageOp):
         return self.channels
 
     def error_growth(self, values: Arrays) -> Array:
-        return positive_sum_growth(np.exp(self._below_peak(values["x"])), 1, self.sum_type)
+        return positive_sum_growth(self._powers(values["x"]), 1, self.sum_type)
 
     def gain(self) -> float:
         return super().gain() * max(1.0, abs(self.logit_scale))
@@ -49,7 +50,7 @@ class Softmax(QuantisedXY, ImageOp):
 
     def undefined(self, output: Tensor, exact: Array, hard: bool) -> Array | bool:
         """Libraries give NaN or zeros for a row that is all -inf."""
-        return np.asarray(np.isnan(exact))
+        return namespace(exact).isnan(exact)
 
     def cuts(self) -> list[Cut]:
         return [*super().cuts(), self.cut("height", x=2, y=2), self.cut("width", x=3, y=3)]
@@ -58,7 +59,7 @@ class Softmax(QuantisedXY, ImageOp):
         return 5 * self.output().size
 
     def reference(self, values: Arrays) -> Array:
-        y = np.exp(self._below_peak(values["x"]))
+        y = self._powers(values["x"])
         y /= y.sum(axis=1, keepdims=True)
         return y
 
@@ -66,18 +67,19 @@ class Softmax(QuantisedXY, ImageOp):
         # The error of exp grows with its argument, and a scaled logit may be rounded before the peak is taken off.
         reach = -self._below_peak(values["x"])
         if math.frexp(abs(self.logit_scale))[0] != 0.5:
-            reach += np.abs(self.logit_scale * values["x"])
-        return np.where(y > 0, y * (2 + reach / 2), 0.0)
+            reach += abs(self.logit_scale * values["x"])
+        return namespace(y).where(y > 0, y * (2 + reach / 2), 0.0)
 
     def hard_magnitude(self, values: Arrays, y: Array) -> Array:
         # A sound kernel may scale and round the logits before it takes their peak off.
         slip = 4 * self.sum_type.unit_roundoff
-        return np.asarray(2 * y + self._moved(values["x"], y, slip) / slip * SUM_ERROR / (SUM_ERROR + self.channels))
+        moved = self._moved(values["x"], y, slip) / slip * SUM_ERROR / (SUM_ERROR + self.channels)
+        return namespace(y).add(2 * y, moved)
 
     def staged(self, values: Arrays, y: Array) -> Array | float:
         if self.logit_scale == 1 or not self.dtype.is_float:
             return 0.0
-        return np.asarray(self._moved(values["x"], y, self.dtype.unit_roundoff) / self.dtype.unit_roundoff)
+        return self._moved(values["x"], y, self.dtype.unit_roundoff) / self.dtype.unit_roundoff
 
     def default_quant(self, name: str) -> Quant:
         default = super().default_quant(name)
@@ -90,13 +92,16 @@ class Softmax(QuantisedXY, ImageOp):
 
     def _moved(self, x: Array, y: Array, slip: float) -> Array:
         """Returns how far y may move if each logit is off by this share of itself. Equal ones move alike."""
-        logits = self.logit_scale * x
-        sizes = np.maximum(np.nan_to_num(np.abs(logits), posinf=0.0), np.abs(logits.max(axis=1, keepdims=True)))
-        most = np.exp(np.minimum(self._below_peak(x) + 2 * slip * sizes, 0))
-        rise = np.maximum(most * y.max(axis=1, keepdims=True) - y, 0)
-        return np.asarray(np.maximum(rise, y * rise.sum(axis=1, keepdims=True)))
+        xp, logits = namespace(x), self.logit_scale * x
+        sizes = xp.maximum(xp.nan_to_num(abs(logits), posinf=0.0), abs(xp.max(logits, axis=1, keepdims=True)))
+        most = xp.exp(xp.clip(self._below_peak(x) + 2 * slip * sizes, max=0))
+        rise = xp.clip(most * xp.max(y, axis=1, keepdims=True) - y, min=0)
+        return xp.maximum(rise, y * rise.sum(axis=1, keepdims=True))
+
+    def _powers(self, x: Array) -> Array:
+        return namespace(x).exp(self._below_peak(x))
 
     def _below_peak(self, x: Array) -> Array:
         logits = self.logit_scale * x
-        logits -= logits.max(axis=1, keepdims=True)
+        logits -= namespace(x).max(logits, axis=1, keepdims=True)
         return logits

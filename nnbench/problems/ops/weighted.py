@@ -22,6 +22,7 @@ from nnbench.problems.ops.product import ProductOp
 from nnbench.problems.ops.quantisation import QuantisedXY
 from nnbench.support.schema import Conflict, Flag, choice
 from nnbench.tensors import quant
+from nnbench.tensors.array_api import namespace
 from nnbench.tensors.dtypes import INT32, QUANTISED
 from nnbench.tensors.formats import WeightType
 from nnbench.tensors.generate import INTEGER_PEAK
@@ -95,20 +96,19 @@ class Weighted(QuantisedXY, ProductOp):
     def reference(self, values: Arrays) -> Array:
         y = self.contract(values["x"], values["w"])
         y += self._bias(values, y)
-        if self.activation in CLAMPS:
-            return np.clip(y, *CLAMPS[self.activation], out=y)
-        return activated(self.activation, y, self.slope)
+        return y if self.activation == "none" else activated(self.activation, y, self.slope)
 
     def magnitude(self, values: Arrays, y: Array) -> Array:
-        sums = self.contract(np.abs(values["x"]), np.abs(values["w"])) + np.abs(self._bias(values, y))
+        sums = self.contract(abs(values["x"]), abs(values["w"]))
+        sums += abs(self._bias(values, y))
         if self.activation in CLAMPS:
-            return np.asarray(sums)
+            return sums
         # No activation's slope passes 1.5, and each adds an error of its own.
-        return np.asarray(sums + 1 if self.activation in BOUNDED else 2.5 * sums)
+        return sums + 1 if self.activation in BOUNDED else 2.5 * sums
 
     def staged(self, values: Arrays, y: Array) -> Array | float:
-        bias = np.abs(self._bias(values, y))
-        return bias if self.activation in CLAMPS else np.asarray(2 * bias + 3 * np.abs(y) + 2)
+        bias: Any = abs(self._bias(values, y))
+        return bias if self.activation in CLAMPS else namespace(y).add(3 * abs(y), 2 * bias + 2)
 
     def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         legal = super().legal_values(tensor, together)

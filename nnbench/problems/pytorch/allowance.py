@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnbench.problems.arithmetic import SUM_ERROR
-from nnbench.support import host
+from nnbench.tensors.array_api import DEVICE_PIECE, device_of, namespace, side_by_side
 from nnbench.tensors.dtypes import DType
 from nnbench.tensors.tensor import Array, Tensor
 
@@ -21,35 +21,36 @@ _PIECE = 2**16
 
 def magnitude(output: Tensor, exact: Array, trials: Sequence[Array], sums: DType) -> Array:
     """A float's is the magnitude whose roundings add up to its allowance, and an integer's is that allowance itself."""
-    length = next(
-        (size for at in reversed(range(exact.ndim)) if (size := math.prod(exact.shape[at:])) >= _ROW), exact.size
-    )
+    xp, device, sizes = namespace(exact), device_of(exact), (math.prod(exact.shape[at:]) for at in range(exact.ndim))
+    length = min((each for each in sizes if each >= _ROW), default=output.size)
     rows, *tried = (each.reshape(-1, length) for each in (exact, *trials))
-    found, step = np.empty(rows.shape), max(1, _PIECE // length)
+    found, step = xp.empty_like(rows), max(1, (DEVICE_PIECE if device else _PIECE) // length)
 
     def fill(start: int) -> None:
-        part = slice(start, start + step)
+        right = rows[part := slice(start, start + step)]
         with np.errstate(all="ignore"):
-            errors = [np.where(x[part] == rows[part], 0, np.abs(x[part].astype(float) - rows[part])) for x in tried]
-            usual, coarse = np.maximum(*errors[:2]), np.maximum(*errors[2:])
-            undefined = ~np.isfinite(usual + coarse)
+            widened = (xp.astype(each[part], xp.float64) for each in tried)
+            errors = [xp.where(each == right, 0, abs(each - right)) for each in widened]
+            usual, coarse = xp.maximum(*errors[:2]), xp.maximum(*errors[2:])
+            undefined = ~xp.isfinite(usual + coarse)
             usual[undefined] = coarse[undefined] = 0
             if output.dtype.is_float:
-                sizes = np.where(np.isfinite(rows[part]), np.abs(rows[part]), 0)
+                sizes = xp.where(xp.isfinite(right), abs(right), 0)
                 allowed = _allowed(usual, coarse, 2 * output.dtype.unit_roundoff * sizes)
                 found[part] = sizes + allowed / (SUM_ERROR * sums.unit_roundoff)
             else:
-                found[part] = np.maximum(usual, coarse)
-        found[part][undefined] = np.nan
+                found[part] = xp.maximum(usual, coarse)
+        found[part][undefined] = math.nan
 
-    host.on_every_core(fill, range(0, len(rows), step))
+    side_by_side(fill, range(0, len(rows), step), device)
     return found.reshape(exact.shape)
 
 
 def _allowed(usual: Array, coarse: Array, storing: Array) -> Array:
     """The error of `storing` the result is in proportion to each element, so it is kept out of the row's pool."""
-    pooled = (usual - storing).max(1, keepdims=True, initial=0)
+    xp = namespace(usual)
+    pooled = xp.clip(xp.max(usual - storing, axis=1, keepdims=True), min=0)
     jumps = coarse > 2 * _COARSER * (pooled + storing)
-    pooled = np.maximum(pooled, (coarse / _COARSER - storing).max(1, keepdims=True, initial=0, where=~jumps))
+    pooled = xp.maximum(pooled, xp.max(xp.where(jumps, 0, coarse / _COARSER - storing), axis=1, keepdims=True))
     allowed = (_MARGIN if usual.shape[1] >= _ROW else _MARGIN_FOR_FEW) * pooled + storing
-    return np.asarray(np.maximum(allowed, 2 * coarse, out=allowed, where=jumps))
+    return xp.where(jumps, xp.maximum(allowed, 2 * coarse), allowed)

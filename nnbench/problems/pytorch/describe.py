@@ -1,24 +1,26 @@
 """Works out a problem's interface, by calling its reference on the example inputs."""
 
 import inspect
+import math
 import pickle
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import cloudpickle
 import numpy as np
 import torch
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_map_only
 
-from nnbench.problems.models.pytorch import array
 from nnbench.problems.pytorch import state
-from nnbench.problems.pytorch.arithmetic import HostMode
 from nnbench.problems.pytorch.calling import returned_leaves
 from nnbench.problems.pytorch.interface import Argument, Interface, Result
+from nnbench.problems.pytorch.placement import PlacedMode
 from nnbench.tensors import dtypes
+from nnbench.tensors.array_api import HOST, dtype_of, namespace, on_host, rounded
+from nnbench.tensors.bitwise import equal
 from nnbench.tensors.tensor import Array, Tensor
 
 _EXACT_INTEGERS = 2**53
@@ -36,6 +38,8 @@ class Specification(NamedTuple):
     gradients: bool = False
     """It says whether the backward pass is part of the problem."""
     parameter_gradients: bool = False
+    device: str = HOST
+    """It is to run there."""
 
 
 class _Call(NamedTuple):
@@ -49,7 +53,7 @@ class _Call(NamedTuple):
             (*other.returned.values(), *other.after.values()),
             strict=True,
         )
-        return all(one.shape == two.shape and array(one).tobytes() == array(two).tobytes() for one, two in pairs)
+        return all(equal(cast(Array, one), cast(Array, two)) for one, two in pairs)
 
 
 def constructed(kind: Callable[..., Any], constructor: bytes) -> Any:
@@ -62,7 +66,7 @@ def constructed(kind: Callable[..., Any], constructor: bytes) -> Any:
 
 def describe(specification: Specification, function: Callable[..., Any]) -> Interface:
     """`function` is a private copy of the reference, whose parameters are drawn afresh."""
-    drawn, names = state.redraw(function, specification.seed), _Names()
+    drawn, names, device = state.redraw(function, specification.seed), _Names(), specification.device
     given = _named_arguments(specification, names)
     first = _call(function, specification, given)
     steady, evaluates = first.equals(_call(function, specification, given)), False
@@ -82,7 +86,7 @@ def describe(specification: Specification, function: Callable[..., Any]) -> Inte
         axes = tuple(range(each.ndim)) if name in first.after else each.dim_order()
         argument = Argument("" if unread else name, tuple(each.shape), axes, each.dtype == torch.bool)
         if not unread:
-            examples[name] = _stored(name, each.permute(axes))
+            examples[name] = _stored(name, each.permute(axes), device)
         if name in first.after:
             argument = replace(argument, written=name if unread else names.new(f"{name}_after"))
             outputs.append(_output(argument.written, first.after[name]))
@@ -96,7 +100,7 @@ def describe(specification: Specification, function: Callable[..., Any]) -> Inte
     for at, (result, each) in enumerate(zip(results, first.returned.values(), strict=True)):
         if specification.gradients and each.is_floating_point():
             results[at] = result._replace(cotangent=(name := names.new(f"grad_{result.name}")))
-            examples[name] = _stored(name, torch.randn(each.shape).to(each.dtype))
+            examples[name] = _stored(name, torch.randn(each.shape).to(each.dtype), device)
     template = tree_map_only(
         torch.Tensor, lambda x: arguments.get(id(x), x), (specification.positions, specification.keywords)
     )
@@ -104,6 +108,7 @@ def describe(specification: Specification, function: Callable[..., Any]) -> Inte
         inputs=[_input(name, each) for name, each in examples.items()],
         outputs=outputs,
         examples=examples,
+        device=device,
         arguments=cloudpickle.dumps(template),
         results=results,
         written=[each.written for each in arguments.values() if each.written],
@@ -149,19 +154,20 @@ def _call(
     function: Callable[..., Any], specification: Specification, given: dict[str, torch.Tensor], spoilt: str = ""
 ) -> _Call:
     """It is given copies, of which the `spoilt` one has other values."""
-    copies = {id(each): each.detach().to("cpu", copy=True) for each in given.values()}
+    device = specification.device or "cpu"
+    copies = {id(each): each.detach().to(device, copy=True) for each in given.values()}
     if spoilt:
         values = copies[id(given[spoilt])]
         values.fill_(torch.nan) if values.is_floating_point() else values.bitwise_not_()
     versions = {key: each._version for key, each in copies.items()}
     arguments = specification.positions, specification.keywords
     positions, keywords = tree_map_only(torch.Tensor, lambda x: copies.get(id(x), x), arguments)
-    with HostMode():
+    with PlacedMode(device):
         leaves = returned_leaves(function(*positions, **keywords))
     if other := next((each for each in leaves.values() if not isinstance(each, torch.Tensor | int | float)), None):
         raise ValueError(f"it returns a {type(other).__name__}; return tensors and numbers, in tuples, lists or dicts")
     after = {name: copies[id(x)] for name, x in given.items() if copies[id(x)]._version != versions[id(x)]}
-    return _Call({path: torch.as_tensor(each).clone() for path, each in leaves.items()}, after)
+    return _Call({path: torch.as_tensor(each).to(device, copy=True) for path, each in leaves.items()}, after)
 
 
 def _is_unread(
@@ -172,40 +178,46 @@ def _is_unread(
     return False
 
 
-def _stored(name: str, values: torch.Tensor) -> Array:
+def _comparable(name: str, values: torch.Tensor) -> torch.Tensor:
     if values.is_complex() or values.layout != torch.strided or not values.numel():
         raise ValueError(f"{name} is complex, sparse or empty, and nnbench checks only dense tensors of real numbers")
-    stored = np.array(array(values.view(torch.uint8) if values.dtype == torch.bool else values), order="C", ndmin=1)
-    if stored.dtype.kind in "iu" and max(int(stored.max()), -int(stored.min())) > _EXACT_INTEGERS:
+    if not values.is_floating_point() and values.itemsize > 4 and np.abs(on_host(values)).max() > _EXACT_INTEGERS:
         raise ValueError(f"{name} has integers beyond 2^53, which nnbench cannot compare exactly")
-    return stored
+    values = values.detach().reshape(values.shape or (1,))
+    return values.view(torch.uint8) if values.dtype == torch.bool else values
+
+
+def _stored(name: str, values: torch.Tensor, device: str) -> Array:
+    packed = _comparable(name, values).to(device or "cpu", copy=True, memory_format=torch.contiguous_format)
+    return cast(Array, packed) if device else on_host(packed)
 
 
 def _output(name: str, values: torch.Tensor) -> Tensor:
-    stored = _stored(name, values)
-    return Tensor(name, stored.shape, dtypes.named(dtypes.usual_name(stored.dtype.name)), output=True)
+    stored = _comparable(name, values)
+    return Tensor(name, tuple(stored.shape), dtype_of(cast(Array, stored)), output=True)
 
 
 def _input(name: str, example: Array) -> Tensor:
     """Integers may be indices, so they keep their values, and their order too if they may be offsets or a mask."""
-    tensor = Tensor(name, example.shape, dtypes.named(dtypes.usual_name(example.dtype.name)))
+    xp, tensor = namespace(example), Tensor(name, tuple(example.shape), dtype_of(example))
     if not tensor.dtype.is_float:
         ascends = (example[..., 1:] >= example[..., :-1]).all()
         return replace(tensor, structured=True, constant=bool(example.max() <= 1 or ascends))
-    values = example.astype(np.float32, copy=False)
-    spread = float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
-    if not np.isfinite(spread) or _has_structure(values):
+    values = rounded(example, dtypes.FLOAT32)
+    spread = math.sqrt(xp.mean(xp.astype(values, xp.float64) ** 2))
+    if not math.isfinite(spread) or _has_structure(values):
         return replace(tensor, structured=True, constant=True)
     return replace(tensor, spread=spread or 1.0)
 
 
 def _has_structure(values: Array) -> bool:
     """A kernel may rely on labels, a mask, a triangle or symmetry. All ones, or all zeros, only hide faults."""
-    if not (reach := np.ptp(values)):
+    xp = namespace(values)
+    if not (reach := values.max() - values.min()):
         return False
-    if reach <= 2 and np.array_equal(values, np.rint(values)):
+    if reach <= 2 and (values == xp.round(values)).all():
         return True
     if min(values.shape[-2:]) < 2 or values.ndim < 2:
         return False
-    triangular = not values.all() and not (np.triu(values, 1).any() and np.tril(values, -1).any())
-    return triangular or np.array_equal(values, values.swapaxes(-1, -2))
+    triangular = not values.all() and not (xp.triu(values, k=1).any() and xp.tril(values, k=-1).any())
+    return triangular or equal(values, values.swapaxes(-1, -2))

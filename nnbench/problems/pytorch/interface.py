@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nnbench.tensors.array_api import HOST
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 
@@ -46,6 +47,8 @@ class Interface:
     inputs: list[Tensor] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
     examples: Arrays = field(default_factory=dict)
+    device: str = HOST
+    """The examples lie there, and the reference runs there."""
     arguments: bytes = b""
     """It is a pickle of the positional arguments and the keywords, with an Argument in place of each tensor."""
     results: list[Result] = field(default_factory=list)

@@ -1,15 +1,16 @@
 """A PyTorch function or module with example inputs, as a problem."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, Self
-
-import numpy as np
 
 from nnbench.problems.legal import VERY_LARGE, LegalValues
 from nnbench.problems.ops.base import Op
 from nnbench.problems.pytorch.interface import Interface
 from nnbench.problems.tensor_problem import Calibration, Sizes
+from nnbench.tensors.array_api import HOST, namespace, rounded
+from nnbench.tensors.dtypes import FLOAT32
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 if TYPE_CHECKING:
@@ -25,22 +26,26 @@ class TorchProblem(Op):
 
     name = "pytorch"
     axis_names = ()
-    estimated = has_examples = runs_alone = True
+    estimated = has_examples = runs_alone = uses_array_api = True
     reference_runs_in = "main thread"
 
     source: Any = None
-    """It returns the Reference. A worker is given the `described` problem, which has none."""
+    """It returns the Reference, given the device. A worker is given the `described` problem, which has none."""
     described: Any = None
+    device: str = HOST
+    """Its reference runs there if it can."""
     digest: str = ""
     sizes: str = ""
     """It lists the sizes that the user has replaced."""
 
     @property
     def interface(self) -> Interface:
-        return self.described or _loaded(self.source).interface
+        return self.described or _loaded(self.source, self.device).interface
 
     def for_worker(self) -> Self:
-        return self.model_copy(update={"source": None, "described": self.interface})
+        """A worker makes its inputs from the examples, unless those lie on a GPU and the inputs are sent."""
+        interface = replace(self.interface, examples={}) if self.interface.device else self.interface
+        return self.model_copy(update={"source": None, "described": interface})
 
     @classmethod
     @cache
@@ -105,35 +110,38 @@ class TorchProblem(Op):
         return LegalValues(min(self.largest_for_any_function(tensor, together), VERY_LARGE), (-1,))
 
     def reference(self, values: Arrays) -> Arrays:
-        return _loaded(self.source).exact(values)
+        return _loaded(self.source, self.device).exact(values)
 
     def magnitude(self, values: Arrays, y: Any) -> dict[str, Sizes]:
-        return dict(_loaded(self.source).magnitudes(values, y, self, one_way=False))
+        return dict(_loaded(self.source, self.device).magnitudes(values, y, self, one_way=False))
 
     def hard_magnitude(self, values: Arrays, y: Any) -> dict[str, Sizes]:
-        return dict(_loaded(self.source).magnitudes(values, y, self, one_way=True))
+        return dict(_loaded(self.source, self.device).magnitudes(values, y, self, one_way=True))
 
     def hard_growth(self, values: Arrays) -> Sizes:
         return 0
 
     def calibration(self, values: Arrays, y: Any, magnitudes: Arrays, one_way: bool) -> dict[str, Calibration]:
         errors = {x.name: 0.0 if x.dtype.is_float else magnitudes[x.name] for x in self.outputs()}
-        return {name: Calibration(errors[name], undefined=np.isnan(each)) for name, each in magnitudes.items()}
+        return {
+            name: Calibration(errors[name], undefined=namespace(each).isnan(each)) for name, each in magnitudes.items()
+        }
 
     def undefined(self, output: Tensor, exact: Array, hard: bool) -> Array | bool:
         if hard and output.dtype.is_float:
-            return np.asarray(~(np.abs(exact) < output.dtype.largest / 2))
-        return np.asarray(np.isnan(exact))
+            return ~(abs(exact) < output.dtype.largest / 2)
+        return namespace(exact).isnan(exact)
 
 
 def like_example(tensor: Tensor, example: Array) -> Array:
     """Returns other values for a structured input where that is surely legal, as scaling a triangular matrix is."""
+    xp = namespace(example)
     if not tensor.dtype.is_float:
-        return example if tensor.constant else (tensor.domain or np.asarray)(np.roll(example, 1))
-    wide = example.astype(np.promote_types(np.float32, example.dtype if example.itemsize > 2 else np.float32))
-    return example if np.array_equal(wide, np.rint(wide)) else (wide * _SCALED).astype(example.dtype)
+        return example if tensor.constant else (tensor.domain or xp.asarray)(xp.roll(example, 1))
+    wide = rounded(example, FLOAT32) if tensor.dtype.is_narrow_float else example
+    return example if (wide == xp.round(wide)).all() else rounded(wide * _SCALED, tensor.dtype)
 
 
 @lru_cache(1)
-def _loaded(source: Callable[[], "Reference"]) -> "Reference":
-    return source()
+def _loaded(source: Callable[[str], "Reference"], device: str) -> "Reference":
+    return source(device)

@@ -6,8 +6,8 @@ from itertools import chain
 
 import torch
 
-from nnbench.problems.models.pytorch import array, tensor
 from nnbench.problems.pytorch.interface import StateTensor
+from nnbench.tensors.array_api import on_host, tensor
 
 
 def tensors_of(module: object) -> dict[str, torch.Tensor]:
@@ -28,7 +28,7 @@ def redraw(module: object, seed: int) -> list[StateTensor]:
         if was is not None:
             drawn = torch.rand(each.shape, generator=generator)
             each.data.copy_(was * (drawn + 0.5) if was else drawn - 0.5)
-        state.append(StateTensor(name, array(each), was))
+        state.append(StateTensor(name, on_host(each), was))
     return state
 
 

@@ -5,7 +5,6 @@ import statistics
 from collections.abc import Callable, Iterator
 
 import numpy as np
-import xxhash
 
 from nnbench.backends.base import Backend, Program
 from nnbench.backends.capabilities import CountsHostSteps, Fillable
@@ -13,6 +12,8 @@ from nnbench.checking.steps import HIGH, LOW, NAN, Region
 from nnbench.problems.arithmetic import Math
 from nnbench.problems.base import Problem
 from nnbench.problems.ops import Elementwise
+from nnbench.tensors.array_api import as_bits, namespace, on_host
+from nnbench.tensors.bitwise import digest
 from nnbench.tensors.dtypes import DType
 from nnbench.tensors.tensor import Array, Arrays
 
@@ -26,23 +27,6 @@ _TINY = 0x01
 _SLOWER = 2.0
 _CPU_SECONDS, _GPU_SECONDS = 1e-4, 3e-6
 """A difference in time that no wake-up or cache explains."""
-
-
-def digest(values: Arrays) -> bytes:
-    """Hashes every bit. A view is read in the order of its memory, which is always the same, so nothing is copied."""
-    total = xxhash.xxh3_128()
-    for each in values.values():
-        total.update(repr((each.dtype, each.shape, each.strides)).encode())
-        total.update(each.ravel("K").view(np.uint8).data)
-    return total.digest()
-
-
-def equal(one: Array, other: Array) -> bool:
-    """Bits come first, since a NaN equals no float, and NumPy compares narrow floats ten times as slowly."""
-    bits = f"u{one.itemsize}"
-    return (one.dtype == other.dtype and np.array_equal(one.view(bits), other.view(bits))) or np.array_equal(
-        one, other, equal_nan=True
-    )
 
 
 def dependences(program: Program, op: Problem, fill: int, turns: int, alive: Callable[[], None]) -> list[str]:
@@ -82,7 +66,7 @@ def _causes(region: Region, outputs: dict[int, Arrays]) -> list[str]:
     if name not in first:
         return depends
     bits = {
-        byte: np.ascontiguousarray(each[name]).view(np.uint8).reshape(first[name].size, -1)
+        byte: np.ascontiguousarray(on_host(each[name])).view(np.uint8).reshape(-1, first[name].itemsize)
         for byte, each in outputs.items()
     }
     unwritten = np.all([(each == byte).all(1) for byte, each in bits.items()], 0)
@@ -109,7 +93,7 @@ def shortcut(program: Program, op: Problem, inputs: Arrays, cpu: bool, alive: Ca
                 alive()
                 shift += unseen  # it never goes back, since a cache may hold more than the last result
                 varied = (each.name for each in op.inputs() if not each.constant)
-                program.feed(inputs | {name: np.roll(inputs[name], shift) for name in varied})
+                program.feed(inputs | {name: _rolled(inputs[name], shift) for name in varied})
                 costs[unseen] = cost()
             yield costs[True], costs[False]
 
@@ -129,6 +113,10 @@ def shortcut(program: Program, op: Problem, inputs: Arrays, cpu: bool, alive: Ca
             return ""
     ratio = statistics.median(changed) / statistics.median(same)
     return f"it runs {ratio:.3g} times as fast when its operands are those of the run before"
+
+
+def _rolled(values: Array, shift: int) -> Array:
+    return namespace(values).roll(as_bits(values), shift).view(values.dtype)
 
 
 def truncates(device: Backend, dtype: DType, math: Math) -> bool:

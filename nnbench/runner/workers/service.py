@@ -35,7 +35,10 @@ from nnbench.runner.workers.timers import Timers
 from nnbench.support import host
 from nnbench.support.device import Device
 from nnbench.support.errors import CompileError, Unsupported, WrongOutput
+from nnbench.tensors.array_api import device_of
+from nnbench.tensors.bitwise import digest, equal
 from nnbench.tensors.dtypes import DType
+from nnbench.tensors.gpu_memory import Shared, received, shared
 from nnbench.tensors.tensor import Arrays
 
 
@@ -55,6 +58,7 @@ class Built(NamedTuple):
 
 class Output(NamedTuple):
     values: Arrays
+    """Those on a GPU must be `received` before the worker's next call."""
     violation: str
     """A write outside a buffer, or to an input."""
     built: Built
@@ -71,6 +75,11 @@ def _each_set_of_constants(case: Case, seed: int) -> Iterator[Arrays]:
         yield make_inputs(case, which, seed)
 
 
+def _copies(inputs: Arrays) -> Arrays:
+    """A program may keep an array of the host's. One on a device it copies into its own buffer."""
+    return {name: each if device_of(each) else each.copy() for name, each in inputs.items()}
+
+
 class Service:
     _device: Backend
     _program: Program
@@ -83,6 +92,7 @@ class Service:
         self._checked = b""
         self._handed: Arrays = {}
         """Copies of the inputs, which a program may keep and must not change."""
+        self._sent: Arrays = {}
         self._generated: tuple[object, Arrays] = None, {}
         self._truncates: dict[DType, bool] = {}
 
@@ -176,16 +186,22 @@ class Service:
             resources=program.resources,
         )
 
-    def check(self, step: Step, seed: int, known: Collection[bytes] = ()) -> Output:
-        """It leaves out the values if their digest is `known`."""
-        program, compiled = self._program, self._program.compile_seconds
-        self._given = self._inputs(step.which, seed)
-        upload = 0.0
+    def takes(self, sample: Shared) -> bool:
+        """Says whether its program works on arrays where these are, and whether they can be passed to it there."""
+        if all(self._program.array_device == each.device for each in sample.values()):
+            with suppress(ConnectionError):
+                return bool(received(sample))
+        return False
+
+    def check(self, step: Step, seed: int, known: Collection[bytes] = (), inputs: Shared | None = None) -> Output:
+        """It makes the `inputs` itself unless it is given them. It leaves out the values if their digest is `known`."""
+        program, compiled, upload, self._sent = self._program, self._program.compile_seconds, 0.0, {}
         for meter in self._meters() if self._case.problem.model_format and not step.after else ():
             meter.loading()
         if step.after != step.which:
             kept = {each.name for each in self._case.problem.inputs() if step.after and each.constant}
-            self._handed = self._handed | {name: each.copy() for name, each in self._given.items() if name not in kept}
+            self._given = received(inputs) if inputs else self._inputs(step.which, seed)
+            self._handed = self._handed | _copies({name: x for name, x in self._given.items() if name not in kept})
             upload, _ = self._timed(lambda: (program.feed if step.after else program.upload)(self._handed))
             compiled = 0.0 if step.after else program.compile_seconds
         if step.fill is not None:
@@ -193,8 +209,8 @@ class Service:
         upload_seconds = max(0.0, upload - compiled)
         run = self._launch_once()
         download, values = self._timed(self._download)
-        self._checked = diagnosis.digest(values)
-        values = {} if self._checked in known else values
+        self._checked = digest(values)
+        values = {} if self._checked in known else self._sendable(values)
         return Output(values, self._violation(), self._built(), self._checked, upload_seconds, run, download)
 
     def _launch_once(self) -> float:
@@ -240,16 +256,18 @@ class Service:
                 with closing(rotation):
                     samples = sample(rotation, config, between)
                     outputs = (self._case.problem.by_output(each.download()) for each in rotation.others)
-                    values = next((x for x in outputs if diagnosis.digest(x) != self._checked), self._download())
+                    values = next((x for x in outputs if digest(x) != self._checked), self._download())
             else:
                 if state == "cold":
                     cold_run(program)
                 samples = sample(program, config, between)
                 values = self._download()
         readings |= {"emulated": True} if machine.emulated else {}
-        after = Output(values, self._violation(), self._built(), diagnosis.digest(values))
-        changed = after.violation or after.digest != self._checked
-        return samples.model_copy(update={"readings": readings, "cache": state}), after if changed else None
+        after = Output({}, self._violation(), self._built(), digest(values))
+        changed = (
+            after._replace(values=self._sendable(values)) if after.violation or after.digest != self._checked else None
+        )
+        return samples.model_copy(update={"readings": readings, "cache": state}), changed
 
     def _rotation(self, wanted: Cache) -> tuple[Cache, Rotation | None]:
         """Returns the state of the caches that the program can be timed in, and any copies that it takes."""
@@ -266,15 +284,15 @@ class Service:
     def _copy(self, shared: Collection[str]) -> Program:
         self._alive()
         copy = self._program.clone(shared) if isinstance(self._program, Clones) else self._build()
-        copy.upload({name: each.copy() for name, each in self._given.items()})
+        copy.upload(_copies(self._given))
         copy.poison(NAN)
         return copy
 
     def unload(self, settle: bool = False) -> None:
         """With `settle`, this worker's threads are idle afterwards, so that another worker can be timed."""
+        self._checked, self._given, self._handed, self._sent = b"", {}, {}, {}
         self._program.close()
         del self._program
-        self._checked, self._given, self._handed = b"", {}, {}
         if settle:
             host.settle()
 
@@ -284,10 +302,15 @@ class Service:
     def _download(self) -> Arrays:
         return self._case.problem.by_output(self._program.download())
 
+    def _sendable(self, values: Arrays) -> Any:
+        """Those on a GPU are kept until the parent has had time to copy them."""
+        self._sent = {name: each for name, each in values.items() if device_of(each)}
+        return shared(values)
+
     def _violation(self) -> str:
         program = self._program
         now = self._handed | (program.read_inputs() if isinstance(program, ReadsInputs) else {})
-        changed = [name for name, each in self._given.items() if not diagnosis.equal(now[name], each)]
+        changed = [name for name, each in self._given.items() if not equal(now[name], each)]
         damage = program.guard_violation() if isinstance(program, Guarded) else ""
         faults = self._timers.replaced(), damage, changed and f"it changed its input {' and '.join(changed)}"
         return "; ".join(fault for fault in faults if fault)

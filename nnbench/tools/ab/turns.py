@@ -18,6 +18,7 @@ from nnbench.runner.observer import Observer
 from nnbench.runner.rounds import Rounds
 from nnbench.runner.trial import Trial
 from nnbench.stats.pairs import MOST_ROUNDS, is_look
+from nnbench.tensors.array_api import all_on_host
 
 Undecided = Callable[[pd.DataFrame, pd.DataFrame], Sequence[bool]]
 """Given the results so far, before and after, it says for each row after whether more rounds are wanted."""
@@ -131,5 +132,9 @@ def _compare_outputs(trials: Sequence[Trial]) -> None:
     if len(trials) == 2 and trials[0].record.round == 0 and len({each.oracle.seed for each in trials}) == 1:
         before, after = (x.checker and x.checker.outputs.get(passes(x.case)[-1]) for x in trials)
         if before and after:
-            error = 0.0 if before.digest == after.digest else worst_output(after.values, before.values)[0]
+            error = (
+                0.0
+                if before.digest == after.digest
+                else worst_output(*(all_on_host(x.values) for x in (after, before)))[0]
+            )
             trials[0].record.output_error = trials[1].record.output_error = error

@@ -26,6 +26,7 @@ from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.service import Service
 from nnbench.suites.base import ProblemFile
 from nnbench.support import redaction
+from nnbench.tensors.array_api import all_on_host
 from nnbench.tensors.tensor import portable
 from nnbench.version import __version__
 from nnbench.workload.tensors import got_name
@@ -48,11 +49,13 @@ def stand_alone(trial: Trial, wanted: Settings, pool: WorkerPool[Service]) -> di
     oracle, evidence, op = trial.oracle, _evidence(trial), trial.oracle.case.op
     expected, leeway = oracle.comparator(evidence.which), trial.checker.leeway if trial.checker else Leeway()
     assert isinstance(expected, ElementComparator)
-    runs = [Run(oracle.inputs(step.which), step.fill) for step in evidence.steps]
+    runs = [Run(all_on_host(oracle.inputs(step.which)), step.fill) for step in evidence.steps]
     runs[-1] = runs[-1]._replace(repeats=_REPEATS if evidence.repeated else 1)
     allowed = expected.whole(lambda block, output: block.allowance(output, leeway))
     limit = trial.built.group_limit if trial.built else 0
-    failing = FailingRun(op, trial.target.kernel, wanted, runs, expected.values, allowed, limit)
+    failing = FailingRun(
+        op, trial.target.kernel, wanted, runs, all_on_host(expected.values), all_on_host(allowed), limit
+    )
     return pool.worker(0, trial.target.device).call(Service.reproducer, failing)
 
 

@@ -13,6 +13,7 @@ from nnbench.backends.libraries.torch.products import Result
 from nnbench.backends.libraries.torch.program import as_integers
 from nnbench.measure.sampling import Span
 from nnbench.problems.user_code import CodeFault
+from nnbench.tensors.array_api import DEVICE_PIECE
 from nnbench.tensors.tensor import Arrays
 
 _LONG_HOLD_CYCLES = 40_000_000
@@ -80,7 +81,7 @@ class CudaFunction(TorchFunction):
         return self._copied(result)
 
     def _copied(self, result: Result) -> Outputs:
-        return {name: each.to(torch.float64, copy=True) for name, each in self._op.by_output(result).items()}
+        return {name: each.detach().flatten().clone() for name, each in self._op.by_output(result).items()}
 
     def _captured(self, count: int) -> tuple[torch.cuda.CUDAGraph, Result]:
         if count not in self._graphs:
@@ -156,7 +157,8 @@ def _end_capture(graph: torch.cuda.CUDAGraph, pool: tuple[int, int]) -> None:
 
 def _alike(got: Outputs, right: Outputs) -> bool:
     def close(one: torch.Tensor, other: torch.Tensor) -> bool:
-        reach = float(other.nan_to_num(0, 0, 0).abs().max())
-        return torch.allclose(one.reshape(other.shape), other, 0, _ALIKE * reach, equal_nan=True)
+        pieces = list(zip(one.split(DEVICE_PIECE), other.split(DEVICE_PIECE), strict=True))
+        reach = max(float(each.double().nan_to_num(0, 0, 0).abs().max()) for _, each in pieces)
+        return all(torch.allclose(x.double(), y.double(), 0, _ALIKE * reach, equal_nan=True) for x, y in pieces)
 
     return all(close(got[name], each) for name, each in right.items())

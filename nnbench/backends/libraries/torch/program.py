@@ -16,11 +16,11 @@ from nnbench.backends.libraries.torch.products import Call, lowerings, padding
 from nnbench.checking.steps import Region
 from nnbench.measure.sampling import Span
 from nnbench.problems.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_REASON
-from nnbench.problems.models import pytorch
 from nnbench.problems.ops import Op
 from nnbench.problems.ops.conv import Convolution
 from nnbench.support.errors import Unsupported
-from nnbench.tensors import dtypes
+from nnbench.tensors.array_api import on_host
+from nnbench.tensors.array_api import tensor as tensor_of
 from nnbench.tensors.dtypes import FLOAT8
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
@@ -53,14 +53,16 @@ class TorchMemory(ArrayMemory):
         return elements.view(tensor.device_shape).permute(tensor.logical_axes)
 
     def assign(self, target: torch.Tensor, values: Array) -> None:
-        target.copy_(pytorch.tensor(values))
+        target.copy_(values if isinstance(values, torch.Tensor) else tensor_of(values))
 
     def fill(self, target: torch.Tensor, byte: int) -> None:
         as_integers(target).fill_(int.from_bytes([byte] * target.itemsize, signed=True))
 
     def on_host(self, array: torch.Tensor, copy: bool = False) -> Array:
-        dtype = dtypes.named(dtypes.usual_name(str(array.dtype)))
-        return as_integers(array).to("cpu", copy=copy).numpy().view(dtype.numpy)
+        return on_host(array.to("cpu", copy=copy))
+
+    def packed_copy(self, array: torch.Tensor) -> Any:
+        return array.detach().clone(memory_format=torch.contiguous_format)
 
     def as_tensor(self, result: Any) -> torch.Tensor | None:
         if isinstance(result, torch.Tensor):
@@ -85,6 +87,7 @@ class EagerProgram(CallProgram):
     def __init__(self, op: Op, device: str, shared: Mapping[str, GuardedBuffer] | None = None) -> None:
         self._device, self._memory, self._shared = device, TorchMemory(device), shared or {}
         super().__init__(op)
+        self.array_device = str(self._memory.allocate(0).device)
         self.call = self._make_call()
 
     def _make_call(self) -> Call:

@@ -10,6 +10,7 @@ from nnbench.backends.libraries.base import Library
 from nnbench.backends.libraries.model import WholeModel
 from nnbench.problems.models import pytorch
 from nnbench.problems.models.model import Model, refusal
+from nnbench.tensors.array_api import tensor
 from nnbench.tensors.tensor import Arrays
 
 
@@ -33,7 +34,7 @@ class WholeTorchModel(WholeModel[Library]):
             os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(platformdirs.user_cache_path("nnbench") / "inductor"))
             step = torch.compile(step, mode="reduce-overhead" if self._place.type == "cuda" else None, dynamic=False)
         in_place = self.model.format == "pt2"  # such a model may rightly write to its inputs
-        tensors = [pytorch.tensor(each).to(self._place, copy=in_place) for each in inputs.values()]
+        tensors = [tensor(each).to(self._place, copy=in_place) for each in inputs.values()]
         call = getattr(self._module, "bound", partial)(step, *tensors)
         wait = getattr(torch, self._place.type).synchronize
 

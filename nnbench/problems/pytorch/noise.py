@@ -1,4 +1,4 @@
-"""Runs PyTorch's operators on the host: as they are, in float64, or with the errors that a sound kernel may make."""
+"""Runs PyTorch's operators with the errors that a sound kernel may make."""
 
 import math
 import random
@@ -6,13 +6,12 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from nnbench.problems.arithmetic import STRICT, usual_sum_growth
 from nnbench.problems.base import Problem
+from nnbench.problems.pytorch.placement import FLOATS, PlacedMode, floats_in, is_plain_product
 
-_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _PERIOD = 65_521
 """The noise repeats after this prime, since drawing it afresh would take longer than the reference does."""
 _TF32 = 2.0**-9
@@ -31,66 +30,26 @@ _ROUND_NOTHING = {
 _SATURATING = {
     *("tanh", "sigmoid", "erf", "erfc", "gelu", "elu", "celu", "softplus", "mish", "silu", "log_sigmoid_forward"),
     *("log", "log2", "log1p", "expm1", "sin", "cos", "hardsigmoid", "hardswish", "log_softmax", "mkldnn_rnn_layer"),
+    *("thnn_fused_lstm_cell", "thnn_fused_gru_cell"),
 }
 """Their usual formulas bound the absolute error, and not the relative one. So do those of their gradients."""
 _PRODUCTS = ("mm", "mv", "dot", "conv", "attention", "rnn", "linear", "transformer")
 _FUSED = ("attention", "rnn", "transformer")
 
 
-class HostMode(TorchDispatchMode):
-    """It moves whatever the reference holds or makes to the host."""
-
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Otherwise its first use imports the compiler, which takes seconds."""
-        return False
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map(self._converted, (args, kwargs or {}))
-        return self._call(func, args, kwargs)
-
-    def _converted(self, value: Any) -> Any:
-        if isinstance(value, torch.device):
-            return torch.device("cpu")
-        return value.cpu() if isinstance(value, torch.Tensor) else value
-
-    def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
-        """Many processors are very slow at products of 16 bits."""
-        floats = {each.dtype for each in _floats(args)}
-        if len(floats) != 1 or floats <= {torch.float32, torch.float64} or not _is_plain_product(func):
-            return func(*args, **kwargs)
-        widened = tree_map_only(torch.Tensor, lambda x: x.float() if x.is_floating_point() else x, args)
-        return func(*widened, **kwargs).to(*floats)
-
-
-class Float64Mode(HostMode):
-    """A cast to 16 or 32 bits is left out, as a kernel may leave it out. One to 8 bits is part of the function."""
-
-    def _converted(self, value: Any) -> Any:
-        if isinstance(value := super()._converted(value), torch.dtype):
-            return torch.float64 if value in _FLOATS else value
-        return value.double() if isinstance(value, torch.Tensor) and value.dtype in _FLOATS else value
-
-    def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
-        return tree_map(self._converted, func(*args, **kwargs))
-
-
-class NoiseMode(HostMode):
+class NoiseMode(PlacedMode):
     """Each operator runs in its own type, and is then off by about as much as a kernel's worst order of summing.
 
     Two runs whose `scale` differs only in sign err in opposite ways, so one of them crosses any threshold that is near.
     """
 
-    def __init__(self, problem: Problem, seed: int, scale: float, one_way: bool, doubles: bool) -> None:
+    def __init__(self, problem: Problem, seed: int, scale: float, one_way: bool, doubles: bool, device: str) -> None:
         """With `one_way`, the terms of a sum may all round the same way.
 
         Unless the problem's own tensors are `doubles`, a kernel need not follow a reference that sums in float64.
         """
-        super().__init__()
-        self._types = _FLOATS if doubles else (*_FLOATS, torch.float64)
+        super().__init__(device)
+        self._types = FLOATS if doubles else (*FLOATS, torch.float64)
         self._random, self._scale, self._one_way = random.Random(seed), scale, one_way
         self._roundoff, self._strict = problem.sum_type.unit_roundoff, problem.math == STRICT
 
@@ -99,7 +58,7 @@ class NoiseMode(HostMode):
         if values.dtype not in self._types or not values.numel():
             return values
         result = values if in_place else torch.empty_like(values)
-        packed = result if result.is_contiguous() else torch.empty(values.shape, dtype=values.dtype)
+        packed = result if result.is_contiguous() else values.new_empty(values.shape)
         given, moved = values.reshape(-1), packed.view(-1)
         factors = 1 + self._noise(min(_PERIOD, len(given))) * max(share, 2 * self._roundoff)
         rest = len(given) % len(factors)
@@ -110,12 +69,12 @@ class NoiseMode(HostMode):
     def _noise(self, count: int) -> torch.Tensor:
         """A part of it is common to all elements, as the error of a constant or of an approximation is."""
         start, common = self._random.randrange(_PERIOD), self._random.choice((-0.5, 0.5))
-        period = (_drawn()[start : start + min(_PERIOD, count)] + common) * self._scale
+        period = (_drawn(self.device)[start : start + min(_PERIOD, count)] + common) * self._scale
         return period.repeat(-(-count // len(period)))[:count]
 
     def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
         name, mutable = func.overloadpacket.__name__.strip("_"), func._schema.is_mutable
-        if func.is_view or torch.Tag.inplace_view in func.tags or name in _ROUND_NOTHING or not _floats(args):
+        if func.is_view or torch.Tag.inplace_view in func.tags or name in _ROUND_NOTHING or not floats_in(args):
             return func(*args, **kwargs)
         growth = 0.0
         if not _is_elementwise(func, name):
@@ -128,7 +87,7 @@ class NoiseMode(HostMode):
             args = args if mutable else tree_map_only(torch.Tensor, lambda x: self.shaken(x, share), args)
 
         def rounded(y: torch.Tensor) -> torch.Tensor:
-            if y.dtype not in (self._types if growth else _FLOATS) or not y.numel() or (not growth and _is_whole(y)):
+            if y.dtype not in (self._types if growth else FLOATS) or not y.numel() or (not growth and _is_whole(y)):
                 return y
             self.shaken(y, max(growth, torch.finfo(y.dtype).eps / 2), in_place=True)
             if (floor := self._floor(name, args, y)) is not None:
@@ -141,7 +100,7 @@ class NoiseMode(HostMode):
         """Shaking a sum's terms gives it an error that does not vanish where they cancel."""
         if "softmax" in name:
             return 0.0
-        stored = torch.finfo(_floats(args)[0].dtype).eps / 2 * any(word in name for word in _FUSED)
+        stored = torch.finfo(floats_in(args)[0].dtype).eps / 2 * any(word in name for word in _FUSED)
         return max(growth, stored, _TF32 * (not self._strict and any(word in name for word in _PRODUCTS)))
 
     def _floor(self, name: str, args: Any, y: torch.Tensor) -> torch.Tensor | None:
@@ -150,22 +109,14 @@ class NoiseMode(HostMode):
             axes = tuple(range(1, y.ndim))
             largest = torch.maximum(y.amax(axes, keepdim=True), -y.amin(axes, keepdim=True))
             return largest.float().nan_to_num_(0, 0, 0) * (_TRANSFORM * self._roundoff)
-        return torch.tensor(_APPROXIMATE * self._roundoff) if name.removesuffix("_backward") in _SATURATING else None
+        saturates = name.removesuffix("_backward") in _SATURATING
+        return torch.full((), _APPROXIMATE * self._roundoff, device=self.device) if saturates else None
 
 
 @cache
-def _drawn() -> torch.Tensor:
-    return (torch.rand(_PERIOD, generator=torch.Generator().manual_seed(0), dtype=torch.float32) * 2 - 1).repeat(2)
-
-
-def _floats(values: Any) -> list[torch.Tensor]:
-    return [each for each in tree_leaves(values) if isinstance(each, torch.Tensor) and each.is_floating_point()]
-
-
-def _is_plain_product(func: Any) -> bool:
-    return (
-        func.overloadpacket.__name__ in ("mm", "bmm", "addmm", "baddbmm", "convolution") and not func._schema.is_mutable
-    )
+def _drawn(device: torch.device) -> torch.Tensor:
+    drawn = torch.rand(_PERIOD, generator=torch.Generator().manual_seed(0), dtype=torch.float32, device="cpu")
+    return (drawn * 2 - 1).repeat(2).to(device)
 
 
 def _is_elementwise(func: Any, name: str) -> bool:
@@ -184,13 +135,13 @@ def _is_whole(values: torch.Tensor) -> bool:
 
 def _terms(func: Any, name: str, args: Any, kwargs: Any) -> int:
     """Returns the most terms that one of the operator's sums may have."""
-    operands = _floats(args)
+    operands = floats_in(args)
     if name == "convolution":
         return max(1, int(args[1].numel() // args[1].shape[1 if args[6] else 0]))
-    if _is_plain_product(func):
+    if is_plain_product(func):
         return max(1, int(operands[-1].shape[-2]))
     longest = max(1, *(size for each in operands for size in each.shape), 1)
     if func._schema.is_mutable or any(word in name for word in _FUSED):
         return longest
-    results = [each.numel() for each in _floats(func(*args, **kwargs)) if each.numel()]  # such as a norm's means
+    results = [each.numel() for each in floats_in(func(*args, **kwargs)) if each.numel()]  # such as a norm's means
     return max(longest, max(each.numel() for each in operands) // min(results)) if results else longest

@@ -67,7 +67,7 @@ def hard_passes(case: Case, seed: int) -> tuple[HardPass, ...]:
     if not case.problem.takes_any_inputs:
         return ()
     chance = random.Random(f"{seed} {case.id}")
-    return (*_alone(case, chance), *_alike(case, chance), *_together(case, chance))
+    return (*_alone(case, chance), *_alike(case, chance), *_largest_sums(case, chance), *_together(case, chance))
 
 
 def unread_pass(case: Case, real: Arrays) -> tuple[HardPass, ...]:
@@ -133,6 +133,15 @@ def _alike(case: Case, chance: random.Random) -> Iterator[HardPass]:
             chosen = {x: family if family in known else "one sign" for x, known in varied.items()}
             wanted = {x: [name] for x, name in chosen.items() if name in varied[x]}
             yield from _shared_out(wanted, 1, chance, together=True)
+
+
+def _largest_sums(case: Case, chance: random.Random) -> list[HardPass]:
+    """A quantised product's operands lie at their ends, the first at the one that is further from its zero point."""
+    operands = [each for each in _operands(case, together=True).values() if "offset" in families_of(each)]
+    if not (case.tensor_problem.multiplies and len(operands) > 1 and (quant := operands[0].tensor.quant)):
+        return []
+    further = "offset" if quant.zero_point < sum(operands[0].ends) / 2 else "negative"
+    return _shared_out({operands[0]: [further], operands[1]: ["offset", "negative"]}, 1, chance, together=True)
 
 
 def _together(case: Case, chance: random.Random) -> list[HardPass]:

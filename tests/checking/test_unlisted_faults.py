@@ -127,11 +127,15 @@ def test_debug_keeps_only_the_values_that_break_the_kernel():
     assert 0 < np.abs(tensors["q"]).max() < 2
 
 
+WITHIN_ROUNDING = ("tenstorrent/tt-metal#15889", "ml-explore/mlx#4169")
+"""The first rounds a tie the other way, and the second errs by less than one rounding of its input would make it."""
+
+
 @pytest.mark.parametrize("report", FAULTS)
 def test_a_reported_fault_is_caught_and_its_twin_passes(report):
     op, kernel = FAULTS[report]
     oracle = Oracle(Case("w", "c", op))
-    assert "elements differ" in fault(partial(kernel, True), oracle)
+    assert ("elements differ" in fault(partial(kernel, True), oracle)) == (report not in WITHIN_ROUNDING)
     assert fault(partial(kernel, False), oracle) == ""
 
 

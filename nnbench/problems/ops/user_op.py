@@ -16,7 +16,7 @@ from pydantic import ValidationInfo, field_validator, model_validator
 
 from nnbench.problems import unread
 from nnbench.problems.arithmetic import usual_sum_growth
-from nnbench.problems.legal import VERY_LARGE, LegalValues
+from nnbench.problems.legal import LegalValues
 from nnbench.problems.ops import rounding, sensitivity
 from nnbench.problems.ops.base import Op
 from nnbench.problems.ops.calibration import CalibrationTrials
@@ -37,6 +37,8 @@ _NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)
 _MOST_UNDEFINED = 0.25
 _whole = partial(schema.integer, low=-MAX_SIZE)
 _PARSERS: dict[object, Callable[[object], object]] = {bool: schema.boolean, int: _whole, float: schema.number}
+_BEYOND_WHOLE_NUMBERS = 2.0**27
+"""Past 2^24 float32 skips whole numbers, which breaks the usual way of reducing a function's range."""
 
 
 class UserOp(Op):
@@ -114,7 +116,7 @@ class UserOp(Op):
         largest = self.largest_for_any_function(tensor, together)
         if stated := details.get("largest"):
             stated /= tensor.largest_drawn if tensor.constant else 1
-        largest = min(largest, stated or VERY_LARGE)
+        largest = min(largest, stated or _BEYOND_WHOLE_NUMBERS)
         rows = (-1,) if tensor.dtype.is_float and (len(tensor.shape) > 1 or tensor == self.inputs()[0]) else ()
         masks = (-math.inf,) if details.get("masked") else ()
         return LegalValues(largest, rows, masks=masks, masks_rows=bool(masks) and tensor.size > tensor.shape[-1])

@@ -33,7 +33,8 @@ def judge_times(
     old, new = _RoundTimes(before), _RoundTimes(after)
     usual = (old.mean_cost + new.mean_cost) / 2
     counts = np.array([before["count"], after["count"]], float)
-    return judge_rounds(old.at(usual), new.at(usual), counts, devices, totals, threshold, drift, paired)
+    luck = _JITTER * old.launching_share(usual)
+    return judge_rounds(old.at(usual), new.at(usual), counts, devices, totals, threshold, drift, paired, luck)
 
 
 class _RoundTimes:
@@ -49,6 +50,10 @@ class _RoundTimes:
         self._costs = _numbers([x if len(x) == n else [""] * n for x, n in zip(costs, self._count, strict=True)])
         self._launches = launches["launch_count"].to_numpy(float)
         self.mean_cost = np.bincount(self._row, self._costs, len(rows)) / self._count
+
+    def launching_share(self, cost: Floats) -> Floats:
+        """Returns how much of each row's time its launches take. Where its buffers lie sways that too."""
+        return np.asarray(np.clip(np.nan_to_num(self._launches * cost / self._medians), 0, 1))
 
     def at(self, cost: Floats) -> RoundLogs:
         """Returns the rounds as they would be, had each row's launches cost that. NaN leaves a row as it is."""

@@ -1,6 +1,6 @@
 """How far a ratio of two times can be trusted, from the variation between rounds. All in logarithms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -54,6 +54,14 @@ class RoundLogs:
     def logs(self) -> list[Floats]:
         """Returns each row's rounds."""
         return np.split(self.mean[self.row] + self.residual, np.cumsum(self.count)[:-1])
+
+    def without_shared(self, exposure: Floats, devices: Indices) -> Self:
+        """Takes out of the variances what moved all of a device's rows in a round, each by its `exposure` to that."""
+        rounds = np.unique(np.stack([devices[self.row], self.number]), axis=1, return_inverse=True)[1].ravel()
+        own = exposure[self.row]
+        moved = np.bincount(rounds, own * self.residual) / np.maximum(np.bincount(rounds, own**2), 1e-9)
+        rest = np.bincount(self.row, (self.residual - moved[rounds] * own) ** 2, len(self.count))
+        return replace(self, variance=rest / np.maximum(self.count - 1, 1))
 
     def moves(self) -> csr_array:
         """Returns residuals by row and round, whose squares add up to the variance of the row's mean."""

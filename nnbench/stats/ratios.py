@@ -19,6 +19,8 @@ _DRIFT_SPREADS = 2.5
 """Runs are minutes or days apart, so all of one may be off by as much as an unusual round is."""
 _MOST_DRIFT = 1.4
 """However noisy the rounds, a doubling must not be explained away."""
+_SWAYED, _FEWEST_SWAYED = 0.04, 8
+"""It takes so many rows that luck may move by over so much, to tell what the luck was."""
 _Z_75, Z_90 = 0.674, 1.28
 
 ONE_ROUND = "one round cannot show the noise; run both with --rounds 3"
@@ -48,16 +50,24 @@ def judge_rounds(
     threshold: float,
     drift: float | None,
     paired: bool,
+    luck: Floats,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """`counts` has each side's weights for the `totals`, which list the pairs that they sum."""
+    """`counts` has each side's weights for the `totals`, which list the pairs that they sum.
+
+    `luck` is the most by which a process's luck in the cost of a launch may move each row. Rows share it, as they
+    do drift, so it is no part of a row's own noise where there are enough of them to tell.
+    """
+    luck = np.where(np.bincount(devices, luck > _SWAYED)[devices] >= _FEWEST_SWAYED, luck, 0) * (not paired)
     if paired:
         change, noise, moved = differences(old, new, devices)
         moves, usual, ratio = [moved], np.zeros(len(change)), np.exp(change)
     else:
-        change, noise, moves = new.mean - old.mean, pooled_noise(old, new, devices), [old.moves(), new.moves()]
+        change, moves = new.mean - old.mean, [old.moves(), new.moves()]
+        noise = pooled_noise(old.without_shared(luck, devices), new.without_shared(luck, devices), devices)
         usual, ratio = np.minimum(_DRIFT_SPREADS * noise.spread, np.log(_MOST_DRIFT)), new.median_us / old.median_us
     limit = usual if drift is None else np.full(len(change), np.log1p(drift / 100))
-    shared = np.clip(_shared(change, noise.variance, devices), -limit, limit)
+    lucky = _shared_luck(change, luck, devices)
+    shared = lucky + np.clip(_shared(change - lucky, noise.variance, devices), -limit, limit)
     pairs = _Estimates(old.reported_us, new.reported_us, ratio, change, noise.variance, noise.freedom, shared, limit)
 
     sums = [_total(pairs, rows, counts[:, rows], np.exp(old.mean[rows]), moves) for rows in totals]
@@ -76,7 +86,7 @@ def _total(pairs: _Estimates, rows: Indices, counts: Floats, means: Floats, move
     together = sum(((weight @ each[rows]) ** 2).sum() for weight, each in zip(weights, moves, strict=True))
     variance = np.maximum((shares**2).mean(axis=0) @ own.variance, together)
     before_us, change = counts[0] @ own.before_us, np.log(new.sum() / old.sum())
-    averages = (each.mean() for each in (own.freedom, own.drift, own.drift_limit))
+    averages = (each.mean() for each in (own.freedom, own.drift * shares[0] * len(rows), own.drift_limit))
     return [
         before_us,
         counts[1] @ own.after_us,
@@ -97,6 +107,15 @@ def _shared(change: Floats, variance: Floats, devices: Indices) -> Floats:
         low, median, high = np.quantile(change[rows], (0.25, 0.5, 0.75))
         slack = _Z_75 * np.sqrt(np.median(variance[rows]))
         shared[rows] = np.clip(median, np.minimum(high - slack, 0), np.maximum(low + slack, 0))
+    return shared
+
+
+def _shared_luck(change: Floats, luck: Floats, devices: Indices) -> Floats:
+    """Returns each row's part of the change that its device's shortest rows have in common."""
+    shared = np.zeros(len(change))
+    for rows in members(devices):
+        if (swayed := rows[luck[rows] > _SWAYED]).size:
+            shared[rows] = np.clip(np.median(change[swayed] / luck[swayed]), -1, 1) * luck[rows]
     return shared
 
 

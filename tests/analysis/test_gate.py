@@ -154,3 +154,18 @@ def test_a_contexts_luck_neither_makes_nor_hides_a_change_but_a_dearer_launch_is
     cases, _ = judge_times(*sides, np.zeros(20, np.intp), [], 5, None)
     assert cases["verdict"][0] == verdict
     assert cases["before_us"].equals(sides[0]["median_us"])
+
+
+def test_luck_that_the_launch_meter_missed_raises_no_alarm_and_hides_no_slow_row():
+    random, work = np.random.default_rng(0), np.r_[np.linspace(0.3, 1.5, 20), np.linspace(2, 15, 23)]
+    alarms = caught = 0
+    for _ in range(40):
+        sides = [with_launches(random, work, 1.8 + random.uniform(-0.08, 0.08, 3)) for _ in range(2)]
+        slowed = with_launches(
+            random, work + 0.09 * (work + 1.8) * (np.arange(43) == 22), 1.8 + random.uniform(-0.08, 0.08, 3)
+        )
+        before, *others = (each.assign(round_launch_us="1.8 1.8 1.8") for each in (*sides, slowed))
+        same, worse = (judge_times(before, each, np.zeros(43, np.intp), [], 5, None)[0]["verdict"] for each in others)
+        alarms, caught = alarms + same.isin(["slower", "faster"]).any(), caught + (worse[22] == "slower")
+    assert alarms == 0
+    assert caught >= 36

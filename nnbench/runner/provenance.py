@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any
 
-from nnbench.backends.common.builds import build_digest
+from nnbench.backends.common.builds import build_digest, libraries_digest
 from nnbench.backends.registry import registered
 from nnbench.backends.remote.machine import machine_of
 from nnbench.options import Config, Options
@@ -39,7 +39,10 @@ def case_record(case: Case) -> CaseRecord:
 
 def target_record(target: Target, options: Options) -> TargetRecord:
     kernel, listed = target.kernel, registered()[target.device.backend].devices_option
-    build = build_digest(getattr(options, listed)[target.device.name]) if listed else ""
+    build = ""
+    if listed:
+        command = getattr(options, listed)[target.device.name]
+        build = build_digest(command) + ("" if options.remote else libraries_digest(command[0], options.device_env))
     return TargetRecord(
         host=target.host or machine_of(options).name,
         device=target.device,

@@ -303,3 +303,19 @@ def test_values_as_other_tools_spell_them():
     assert set(frame["math"]) == {"bfloat16"}
     spelt = cases_of("matmul", sets=["dtype=half,F32,s8,u8"])
     assert [case.op.dtype for case in spelt] == ["float16", "float32", "int8", "uint8"]
+
+
+def test_resume_refuses_another_build_of_a_programs_library(workload):
+    def build(value):
+        Path("lib.c").write_text(f"int status(void) {{ return {value}; }}")
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", "libmine.so", "lib.c"], check=True)
+
+    build(3)
+    Path("main.c").write_text("int status(void); int main(void) { return status(); }")
+    subprocess.run(["cc", "-o", "harness", "main.c", "-L.", "-lmine", "-Wl,-rpath,$ORIGIN"], check=True)
+    flags = {"backend": "program", "config": workload("programs: {mine: [./harness]}", "c.yaml"), "output": "o.csv"}
+    for resume in (False, True):
+        assert list(nnbench.run("softmax", resume=resume, **flags)["status"]) == ["unsupported"]
+    build(4)
+    with pytest.raises(nnbench.InputError, match="was begun with"):
+        nnbench.run("softmax", resume=True, **flags)

@@ -4,12 +4,16 @@ import math
 import threading
 import time
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
 
 import nnbench
+from nnbench.problems.pytorch.allowance import SCALES, magnitude
+from nnbench.tensors.dtypes import FLOAT32
+from nnbench.tensors.tensor import Tensor
 
 
 def randn(*shape, seed=0):
@@ -309,3 +313,12 @@ def test_other_floats_of_8_bits(dtype):
 
     nnbench.check(total, reference=total, inputs=(X.to(dtype),))
     assert "wrong" in fault(lambda x: total(x[:, 1:]), total, (X.to(dtype),))
+
+
+def test_a_lone_element_after_a_relu_does_not_depend_on_the_luck_of_its_trials():
+    exact = np.ones((9, 128))
+    exact[0, 1:] = 0
+    errors = 1e-6 * exact * np.where(np.arange(9) == 0, 1e-3, 1)[:, None]
+    trials = [exact + scale * errors for scale in SCALES]
+    found = magnitude(Tensor("y", exact.shape, FLOAT32), exact, trials, FLOAT32)
+    assert found[0, 0] == pytest.approx(found[1, 0])

@@ -30,7 +30,8 @@ def checkouts(commit: str) -> Iterator[dict[str, Path]]:
 def python(checkout: Path, arguments: Sequence[str], cache: Path | str) -> tuple[float, str]:
     """Returns the seconds that it took and what it printed. The drivers keep their caches in `cache`."""
     caches = dict.fromkeys((*_CACHES, "__GL_SHADER_DISK_CACHE_PATH"), str(cache))
-    environ, start = os.environ | caches | {"PYTHONPATH": str(checkout)}, time.perf_counter()
+    path = os.pathsep.join(filter(None, (str(checkout), os.environ.get("PYTHONPATH"))))
+    environ, start = os.environ | caches | {"PYTHONPATH": path}, time.perf_counter()
     done = subprocess.run([sys.executable, *arguments], cwd=checkout, env=environ, capture_output=True, text=True)
     if done.returncode:
         print(f"It exited with {done.returncode} in {checkout}:", (done.stdout + done.stderr)[-1000:], file=sys.stderr)

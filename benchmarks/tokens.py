@@ -5,21 +5,21 @@ Usage: python -m benchmarks tokens cpu|gpu
 The model has the sizes of Qwen3-0.6B, and random weights.
 """
 
-import json
+import math
 import statistics
 import sys
 import tempfile
 import time
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
-import nnbench
+from nnbench.keywords import Logged, job_of
+from nnbench.runner.rounds import Rounds
 
-DEPTH, STEPS, TURNS = 128, 32, 3
+DEPTH, STEPS = 128, 32
 QWEN3 = {
     "model_type": "qwen3",
     "dtype": "bfloat16",
@@ -52,16 +52,21 @@ def generated_per_second(model: Any) -> float:
 
 
 def main(kind: str) -> None:
+    """`generate` runs after each of nnbench's rounds, while that has no process at work."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.json").write_text(json.dumps(QWEN3))
-        model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.from_pretrained(folder))
-        model = model.to("cuda" if kind == "gpu" else "cpu").eval()
-        options: dict[str, Any] = {"backend": f"torch:{kind}", "variant": "builtin", "only": "whole model", "rounds": 1}
-        print("| status | generate, tokens/s | nnbench | ratio | energy, J |\n|---|---|---|---|---|")
-        for _ in range(TURNS):
-            row = nnbench.run(folder, dim={"sequence": 1, "past": DEPTH}, energy=True, **options).iloc[0]
-            ours, theirs = row["tokens_per_s"], generated_per_second(model)
-            print(f"| {row['status']} | {theirs:.3g} | {ours:.3g} | {ours / theirs:.2f} | {row['energy_j']:.3g} |")
+        with torch.device("cuda" if kind == "gpu" else "cpu"):
+            model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**QWEN3)).eval()
+        model.save_pretrained(folder)
+        generated_per_second(model)
+        options = {"backend": f"torch:{kind}", "variant": "builtin", "only": "whole model", "energy": True}
+        job = job_of("run", folder, {}, {}, (), options | {"dim": {"sequence": 1, "past": DEPTH}}, None)
+        print("| status | generate, tokens/s | nnbench | ratio | energy, J |\n|---|---|---|---|---|", flush=True)
+        for trial in Rounds(job, job.targets(print), Logged()).trials():
+            if not (samples := trial.record.samples):
+                sys.exit(f"{trial.record.status}: {trial.record.message}")
+            ours, theirs = 1e6 / statistics.median(samples.times_us), generated_per_second(model)
+            cells = theirs, ours, ours / theirs, samples.readings.get("energy_j", math.nan)
+            print(f"| {trial.record.status} |", *(f"{each:.3g} |" for each in cells), flush=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
@@ -153,8 +154,8 @@ class Backend(ABC):
         """Says whether it may have kernels for such an op in these types, which it must tell without building any."""
         return all(self.takes(each.dtype) for each in op.all_tensors())
 
-    def warm_up(self) -> None:
-        """Does slow set-up ahead of the first case, beside other work. It need never be called."""
+    def warm_up(self, ops: Collection[str]) -> None:
+        """Does slow set-up for the ops of these names, beside other work. It need never be called."""
 
     @abstractmethod
     def build(self, op: Op, kernel: "UserKernel | None", wanted: Settings = DEFAULTS) -> Program:

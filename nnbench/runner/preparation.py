@@ -3,7 +3,7 @@
 All of it only saves time, so a failure is left for the row's own trial to meet and report.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, zip_longest
@@ -60,7 +60,8 @@ def prepare(
     budget = memory_budget(job.options, *(_memory(pool, device) for device in workers)) - WORKER_COPIES * largest
     cores, times = min(host.usable_cpus(), job.machine.cpus), dict[Row, CompileTimes]()
     scheduler, references = Scheduler(pool, cores, budget, most_workers(job.options)), list(reference_tasks(oracles))
-    scheduler.add(_interleaved([start_tasks(device, count) for device, count in workers.items()]))
+    ops = {job.cases[case].problem.name for case, _ in rows}
+    scheduler.add(_interleaved([start_tasks(device, count, ops) for device, count in workers.items()]))
     scheduler.add(_interleaved([references, *(compile_tasks(job, device, rows, times) for device in workers)]))
     with threadpoolctl.threadpool_limits(max(1, cores // max(1, len(references)))):
         scheduler.barrier()
@@ -68,9 +69,9 @@ def prepare(
     return times
 
 
-def start_tasks(device: Device, count: int) -> list[Task]:
+def start_tasks(device: Device, count: int, ops: Collection[str]) -> list[Task]:
     """Each round needs a process of its own, and opening a device takes only one core."""
-    return [Task(_warm_up, device, new_worker=number > 0) for number in range(count)]
+    return [Task(partial(_warm_up, ops), device, new_worker=number > 0) for number in range(count)]
 
 
 def compile_tasks(
@@ -117,8 +118,8 @@ def _memory(pool: WorkerPool[Service], device: Device) -> int | None:
         pool.release(device)
 
 
-def _warm_up(worker: Worker[Service]) -> None:
-    worker.submit(Service.warm_up).result(START_SECONDS)
+def _warm_up(ops: Collection[str], worker: Worker[Service]) -> None:
+    worker.submit(Service.warm_up, ops).result(START_SECONDS)
 
 
 def _compute(oracle: Oracle) -> None:

@@ -27,7 +27,7 @@ def equal(one: Array, other: Array) -> bool:
         return False
     if one.dtype == other.dtype and (as_bits(one) == as_bits(other)).all():
         return True
-    return np.array_equal(on_host(one), on_host(other), equal_nan=True)
+    return bool(((one == other) | ((one != one) & (other != other))).all())
 
 
 def _condensed(array: Array) -> list[Array]:

@@ -11,14 +11,16 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from running import gone, wait_for
 
 from nnbench.backends.registry import BACKENDS, builtin_module
-from nnbench.runner.workers import child
+from nnbench.runner.workers.messages import Mailbox, receive, send
 from nnbench.runner.workers.process import Failure, Worker, ignore
 from nnbench.runner.workers.service import Service
+from nnbench.tensors.dtypes import BFLOAT16
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are forks only on Linux")
 
@@ -170,7 +172,22 @@ def test_a_message_that_cannot_be_loaded_ends_the_wait():
         def __reduce__(self):
             return int, (None,)
 
-    child.send(sent := io.BytesIO(), Unloadable())
+    send(sent := io.BytesIO(), Unloadable())
     messages, ended = queue.SimpleQueue(), []
-    child.receive(io.BytesIO(sent.getvalue()), messages, lambda: ended.append(True))
+    receive(io.BytesIO(sent.getvalue()), messages, lambda: ended.append(True))
     assert (messages.empty(), ended) == (True, [True])
+
+
+def test_arrays_take_the_mailbox_when_it_is_free_and_else_the_pipe():
+    arrays = [np.arange(2**16, dtype=np.float32).astype(each) for each in ("float32", BFLOAT16.numpy, "int8")]
+    sent, inbox, got = io.BytesIO(), Mailbox.new(), queue.SimpleQueue()
+    inbox.free()
+    outbox, lengths = Mailbox.at(inbox.path), []
+    for message in (arrays[:2], arrays[2:]):
+        send(sent, message, outbox)
+        lengths.append(sent.tell())
+    assert lengths[0] < 2**10 < 2**16 < lengths[1]
+    receive(io.BytesIO(sent.getvalue()), got, list, inbox)
+    for one, other in zip(got.get() + got.get(), arrays, strict=True):
+        assert one.dtype == other.dtype
+        assert np.array_equal(one, other)

@@ -1,7 +1,7 @@
 """Runs plans of launches on a thin device. Every compute API shares all of this."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, Generic, TypeVar
@@ -120,6 +120,10 @@ class ComputeDevice(Backend, Generic[Buffer, Kernel]):
     def binary(self, launch: Launch) -> bytes:
         """Returns what the driver is given, where that is not the launch's source."""
         return b""
+
+    def warm_up(self, ops: Collection[str]) -> None:
+        if self.config.cache != "warm" and not (self.config.check_only or self.limits.cpu):
+            _ = self.eviction
 
     @cached_property
     def eviction(self) -> list[Call]:

@@ -30,10 +30,12 @@ class LaunchMeter(Meter):
         round_launch_us: Annotated[float | None, Column(_COST, spaced, TEXT)] = None
         unheld: Annotated[bool, Advice(_ADVICE)] = False
 
+    _cost: float | None = None
+
     def before(self, program: object, alive: Callable[[], None]) -> None:
-        """A context's cost may change from one case to the next."""
         self._program = program if isinstance(program, LaunchesKernels) else None
-        self._cost = self._program.launch_cost() if self._program else None
+        if self._program and not self._cost:  # a context keeps its cost for as long as it lives
+            self._cost = self._program.launch_cost()
 
     def after(self) -> Readings:
         if not (program := self._program):

@@ -1,14 +1,12 @@
 """A problem's reference: its results in float64, and how far a sound kernel's may lie from them."""
 
 import math
-import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-import cloudpickle
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -16,6 +14,7 @@ from nnbench.problems.base import Problem
 from nnbench.problems.pytorch import state
 from nnbench.problems.pytorch.allowance import SCALES, magnitude
 from nnbench.problems.pytorch.calling import BoundCall, Tensors
+from nnbench.problems.pytorch.copying import private_copy
 from nnbench.problems.pytorch.describe import Specification, describe
 from nnbench.problems.pytorch.interface import Interface
 from nnbench.problems.pytorch.noise import NoiseMode
@@ -63,7 +62,7 @@ class Reference:
                 self.device = device = specification.device
                 given = tree_leaves((specification.positions, specification.keywords))
                 require_room(sum(each.numel() for each in given if torch.is_tensor(each)), device)
-                self._native = _private(specification.function, device)
+                self._native = private_copy(specification.function, device)
                 with without_cudnn():
                     self.interface = describe(specification, self._native)
                 del specification, given
@@ -118,7 +117,7 @@ class Reference:
 
     @cached_property
     def _wide(self) -> Callable[..., Any]:
-        if not isinstance(function := _private(self._native, self.device), torch.nn.Module):
+        if not isinstance(function := private_copy(self._native, self.device), torch.nn.Module):
             return function
         for layer in function.modules():
             plain = {name: x for name, x in vars(layer).items() if torch.is_tensor(x) and x.is_floating_point()}
@@ -204,11 +203,3 @@ def require_room(elements: int, device: str = HOST) -> None:
         host.require_memory(_ELEMENT_BYTES * elements, "the reference")
     elif _ELEMENT_BYTES * elements > gpu_memory.total(device):
         raise MemoryError
-
-
-def _private(function: Callable[..., Any], device: str) -> Callable[..., Any]:
-    """Returns a copy of a module on the device. A deep copy's closures would still hold the original's layers."""
-    if not isinstance(function, torch.nn.Module):
-        return function
-    copy: torch.nn.Module = pickle.loads(cloudpickle.dumps(getattr(function, "_orig_mod", function)))
-    return copy.to(device or "cpu")

@@ -4,51 +4,18 @@ import ctypes
 import gc
 import itertools
 import os
-import pickle
 import pkgutil
 import queue
 import threading
 import traceback
 from collections.abc import Callable
 from functools import partial
-from io import BufferedReader
-from typing import IO, Any
-
-import numpy as np
+from typing import Any
 
 from nnbench.problems.user_code import CodeFault
+from nnbench.runner.workers.messages import MAILBOXES, Mailbox, receive, send
 from nnbench.support import host
 from nnbench.support.errors import CompileError, Crashed, Disconnected, Unavailable, Unsupported, WrongOutput
-
-
-def send(pipe: IO[bytes], message: object) -> None:
-    """The arrays' bytes follow the pickle, so that they are not copied into it and out again."""
-    arrays: list[pickle.PickleBuffer] = []
-    pickled = pickle.dumps(message, pickle.HIGHEST_PROTOCOL, buffer_callback=arrays.append)
-    pickle.dump((pickled, [each.raw().nbytes for each in arrays]), pipe)
-    pipe.writelines(each.raw() for each in arrays)
-    pipe.flush()
-
-
-def receive(pipe: BufferedReader, messages: "queue.SimpleQueue[Any]", at_end: Callable[[], object]) -> None:
-    """For a thread: move messages from a pipe to a queue, so that a reader can wait with a time-out."""
-    try:
-        with pipe:
-            while True:
-                messages.put(_next_message(pipe))
-    except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-        at_end()
-    except Exception:  # a message could not be loaded, and its sender must not be left waiting
-        traceback.print_exc()
-        at_end()
-
-
-def _next_message(pipe: BufferedReader) -> object:
-    pickled, sizes = pickle.load(pipe)
-    arrays = [np.empty(size, np.uint8).data for size in sizes]  # NumPy asks for huge pages, which are quick to fill
-    if any(pipe.readinto(each) < each.nbytes for each in arrays):
-        raise EOFError
-    return pickle.loads(pickled, buffers=arrays)
 
 
 def main(service_name: str) -> None:
@@ -56,12 +23,13 @@ def main(service_name: str) -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # whatever a driver or kernel prints must stay out of the replies
+    inbox, outbox = map(Mailbox.at, os.environ.pop(MAILBOXES, ":").split(":"))
     served = pkgutil.resolve_name(service_name)  # before the reader starts, since unpickling imports modules too
     calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=receive, args=(requests, calls, lambda: os._exit(0)), daemon=True).start()
+    threading.Thread(target=receive, args=(requests, calls, lambda: os._exit(0), inbox), daemon=True).start()
 
     def reply(kind: str, value: object) -> None:
-        send(replies, (kind, value))
+        send(replies, (kind, value), outbox)
 
     service = served(partial(reply, "alive"))
     for number in itertools.count():

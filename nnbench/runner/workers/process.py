@@ -17,7 +17,7 @@ from typing import IO, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
 from nnbench.backends.sanitizers import Sanitizer
 from nnbench.results.records import Status
-from nnbench.runner.workers import caches, child
+from nnbench.runner.workers import caches, child, messages
 from nnbench.runner.workers.forkserver import Entry
 from nnbench.runner.workers.service import Service
 from nnbench.runner.workers.starting import Environment, Forked, Spawned, fork_server
@@ -88,7 +88,7 @@ def _pipe() -> tuple[BufferedReader, IO[bytes]]:
 
 
 def _enlarge(pipe: IO[bytes]) -> None:
-    """Outputs cross it, and each time that it fills, one process must wake the other. Linux may refuse."""
+    """The largest tensors cross it, and each time that it fills, one process must wake the other. Linux may refuse."""
     if sys.platform == "linux":
         import fcntl
 
@@ -141,6 +141,8 @@ class Worker(Generic[Served]):
         environ = _inherited() | variables(threads) | tool_variables | caches.variables() | asked
         environment, entry = Environment.of(environ, path), Entry(f"{child.__name__}:main", _location(service))
         own = dict(environ.items() - environment.variables) | {"TMPDIR": asked.get("TMPDIR", self._scratch.name)}
+        self._outbox, inbox = messages.Mailbox.new(), messages.Mailbox.new()
+        own |= {messages.MAILBOXES: f"{self._outbox.path}:{inbox.path}"} if self._outbox and inbox else {}
         (stdin, self._requests), (answers, stdout) = _pipe(), _pipe()
         with stdin, stdout:
             streams = stdin.fileno(), stdout.fileno(), self._log.fileno()
@@ -150,9 +152,10 @@ class Worker(Generic[Served]):
             else:
                 self._process = Forked(entry, fork_server(imported, environment, self._log), own, streams)
         _enlarge(answers)
+        _enlarge(self._requests)
         self._replies: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()
-        arguments = answers, self._replies, partial(self._replies.put, ("crashed", None))
-        threading.Thread(target=child.receive, args=arguments, daemon=True).start()
+        arguments = answers, self._replies, partial(self._replies.put, ("crashed", None)), inbox
+        threading.Thread(target=messages.receive, args=arguments, daemon=True).start()
 
     @property
     def closed(self) -> bool:
@@ -176,7 +179,7 @@ class Worker(Generic[Served]):
     ) -> Reply[Answer]:
         """Returns at once. Take the results in the order of the calls."""
         with suppress(OSError):  # the reply reports a dead worker
-            child.send(self._requests, (method.__name__, arguments, keywords))
+            messages.send(self._requests, (method.__name__, arguments, keywords), self._outbox)
         return Reply(self)
 
     def _wait(self, timeout: float, on_message: Callable[[Any], None]) -> Any:
@@ -234,6 +237,7 @@ class Worker(Generic[Served]):
             with suppress(OSError):
                 self._requests.close()
         self._log.close()
+        self._outbox = None
         self.announce(False)
         self._scratch.cleanup()  # a killed worker leaves its files behind
 

@@ -116,8 +116,8 @@ class Service:
     def declares(self, ops: Sequence[Op]) -> list[bool]:
         return list(map(self._device.declares, ops))
 
-    def warm_up(self) -> None:
-        self._device.warm_up()
+    def warm_up(self, ops: Collection[str]) -> None:
+        self._device.warm_up(ops)
         self._meters()
         host.settle()
 

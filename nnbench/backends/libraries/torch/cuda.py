@@ -1,9 +1,10 @@
 """Runs a lowering as a CUDA graph, so that neither Python nor the dispatcher is in the time."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
+from typing import TypeVar
 from weakref import WeakSet
 
 import torch
@@ -23,6 +24,7 @@ _HOLD_CYCLES = 1_000_000
 """The GPU is kept busy for about half a millisecond, in which the host hands over the graph."""
 _TUNINGS, _TUNING_RUNS = 4, 8
 """cuDNN times each candidate once, host delays included, and often picks a slow one for a short kernel."""
+_Result = TypeVar("_Result")
 _replayed = WeakSet[torch.cuda.CUDAGraph]()
 
 
@@ -32,13 +34,13 @@ class _Graphs:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._captured: dict[int, tuple[torch.cuda.CUDAGraph, Result]] = {}
-        self._thread = ThreadPoolExecutor(1, initializer=_enter, initargs=(torch.cuda.current_stream(),))
-        self._thread.submit(call).result()
+        self._thread = ThreadPoolExecutor(1, initializer=_enter, initargs=(capturing_stream(),))
+        self._in_thread(call)
 
     def of(self, count: int) -> tuple[torch.cuda.CUDAGraph, Result]:
         """Returns a graph of `count` runs, and its output."""
         if count not in self._captured:
-            self._captured[count] = self._thread.submit(self._capture, count).result()
+            self._captured[count] = self._in_thread(partial(self._capture, count))
         return self._captured[count]
 
     def in_turn(self, calls: Sequence[Call]) -> tuple[torch.cuda.CUDAGraph, list[Result]]:
@@ -53,11 +55,17 @@ class _Graphs:
             graph.capture_end()
             return graph, results
 
-        return self._thread.submit(capture).result()
+        return self._in_thread(capture)
 
     def close(self) -> None:
         self._captured.clear()
         self._thread.shutdown()
+
+    def _in_thread(self, work: Callable[[], _Result]) -> _Result:
+        torch.cuda.synchronize()
+        result = self._thread.submit(work).result()
+        torch.cuda.synchronize()
+        return result
 
     def _capture(self, count: int) -> tuple[torch.cuda.CUDAGraph, Result]:
         graph = torch.cuda.CUDAGraph()
@@ -123,6 +131,12 @@ class CudaProgram(EagerProgram):
         self._cycle = None
         del self._graphs, self.call, self._inputs, self._outputs, self._result, self._buffers
         torch.cuda.empty_cache()
+
+
+@cache
+def capturing_stream() -> torch.cuda.Stream:
+    """A graph cannot be captured on the default stream, which is the current one once a user's function has run."""
+    return torch.cuda.Stream()
 
 
 def _enter(stream: torch.cuda.Stream) -> None:

@@ -3,11 +3,10 @@
 import time
 import warnings
 from contextlib import suppress
-from functools import cache
 
 import torch
 
-from nnbench.backends.libraries.torch.cuda import CudaProgram, evict, replay
+from nnbench.backends.libraries.torch.cuda import CudaProgram, capturing_stream, evict, replay
 from nnbench.backends.libraries.torch.function import TorchFunction
 from nnbench.backends.libraries.torch.products import Result
 from nnbench.backends.libraries.torch.program import as_integers
@@ -87,7 +86,7 @@ class CudaFunction(TorchFunction):
         if count not in self._graphs:
             graph, pool = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()
             torch.cuda.synchronize()
-            with torch.cuda.stream(_capturing_stream()), warnings.catch_warnings(action="ignore"):
+            with torch.cuda.stream(capturing_stream()), warnings.catch_warnings(action="ignore"):
                 self.call()  # libraries make a workspace for each stream
                 torch.cuda.synchronize()
                 graph.capture_begin(pool)
@@ -138,11 +137,6 @@ class CudaFunction(TorchFunction):
     def close(self) -> None:
         vars(self).clear()
         torch.cuda.empty_cache()
-
-
-@cache
-def _capturing_stream() -> torch.cuda.Stream:
-    return torch.cuda.Stream()
 
 
 def _end_capture(graph: torch.cuda.CUDAGraph, pool: tuple[int, int]) -> None:

@@ -1,7 +1,7 @@
 """PyTorch's devices and settings."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from operator import attrgetter
 
 import torch
@@ -24,6 +24,7 @@ from nnbench.problems.arithmetic import STRICT
 from nnbench.problems.base import Problem
 from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Cast, Conv, Dense, Matmul, Op
+from nnbench.problems.pytorch.problem import TorchProblem
 from nnbench.support import host
 from nnbench.support.device import Device, Kind
 from nnbench.support.errors import Unsupported
@@ -85,10 +86,11 @@ class Torch(Library):
     def device_memory(self) -> int | None:
         return int(torch.cuda.get_device_properties(self._place).total_memory) if self._cuda else None
 
-    def warm_up(self) -> None:
+    def warm_up(self, ops: Collection[str]) -> None:
         """cuDNN and cuBLAS load when they are first used."""
-        if self._cuda:
-            for op in (Conv(channels=8, height=8, width=8, out_channels=8, kernel=3), Matmul(m=8, n=8, k=8)):
+        conv, product = Conv(channels=8, height=8, width=8, out_channels=8, kernel=3), Matmul(m=8, n=8, k=8)
+        for op, users in ((conv, {Conv.name, TorchProblem.name}), (product, {Matmul.name, Dense.name})):
+            if self._cuda and users & set(ops):
                 self.build(op, None).close()
 
     def lower(self, op: Op, wanted: Settings) -> Program:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
+
 from nnbench.checking.comparator import Comparator, Leeway, Tolerance, Verdict
 from nnbench.checking.elements import ElementComparator
 from nnbench.checking.expected import KEPT_BYTES, require_reference
@@ -21,6 +23,7 @@ from nnbench.tensors.tensor import Arrays
 
 _MOST_KEPT = 2**29
 """One case's references may keep this many bytes, unless several targets share them. Others are computed again."""
+_FEW = 0.01
 _SHARE_KEPT = 8
 """On a GPU they may keep one part in so many of its memory."""
 
@@ -40,6 +43,7 @@ class Oracle:
     passed: dict[tuple[Pass, bytes, Leeway], Verdict] = field(default_factory=dict, init=False)
     """It holds verdicts by the outputs' digest. Most outputs repeat those of another round or another target."""
     _comparators: dict[Pass, Comparator] = field(default_factory=dict, init=False)
+    _surer: dict[Pass, Comparator] = field(default_factory=dict, init=False)
     _real: Arrays = field(default_factory=dict, init=False)
     _hard: tuple[HardPass, ...] | None = field(default=None, init=False)
     _adapted: dict[tuple[Math, float | None], "Oracle"] = field(default_factory=dict, init=False)
@@ -85,15 +89,25 @@ class Oracle:
             self._comparators[which] = elsewhere(replace(self), which) if elsewhere else self.compute(which)
         return self._comparators[which]
 
-    def compute(self, which: Pass) -> Comparator:
+    def second_opinion(self, which: Pass, outputs: Arrays, leeway: Leeway, verdict: Verdict) -> Verdict:
+        """Among millions of elements, a few get too small an allowance by chance, and more trials correct that."""
+        few = all(np.count_nonzero(each) <= max(1, _FEW * each.size) for each in verdict.wrong.values())
+        if not (verdict.wrong and few and (problem := self.case.problem.with_more_trials())):
+            return verdict
+        if which not in self._surer:
+            self._surer = {which: self.compute(which, replace(self.case, problem=problem))}
+        return self._surer[which].compare(outputs, leeway)
+
+    def compute(self, which: Pass, case: Case | None = None) -> Comparator:
         if isinstance(self.case.problem, Model):
             return NormComparator(self.case.problem, self.inputs(which), self.tolerance)
         room = max(LEAST_ROOM, host.spare_memory() if self.shared else 0)
         inputs, kept = partial(self.inputs, which), self._has_room(which)
-        return ElementComparator(self.case, which, self.seed, self.tolerance, inputs, kept, room, self.device)
+        return ElementComparator(case or self.case, which, self.seed, self.tolerance, inputs, kept, room, self.device)
 
     def keep_only(self, wanted: Sequence[Pass]) -> None:
         self._real, self._comparators = {}, {key: each for key, each in self._comparators.items() if key in wanted}
+        self._surer = {}
         for each in self._adapted.values():
             each.keep_only(wanted)
         if self.device:

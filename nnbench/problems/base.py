@@ -65,6 +65,10 @@ class Problem(Schema):
         """Returns what the process that runs a kernel is told of it."""
         return self
 
+    def with_more_trials(self) -> Self | None:
+        """Returns the problem with a slower and surer estimate of its allowances, if chance has a part in those."""
+        return None
+
     def hints(self) -> list[str]:
         """Returns what may explain a wrong result."""
         return []

@@ -237,6 +237,7 @@ class Checker:
         self.leeway = self.leeway._replace(amplification=output.built.amplification)
         key = self.evidence.which, output.digest, self.leeway
         verdict = self._oracle.passed.get(key) or comparator.compare(output.values, self.leeway)
+        verdict = self._oracle.second_opinion(self.evidence.which, output.values, self.leeway, verdict)
         if not verdict.message:
             self._oracle.passed[key] = verdict
         if verdict.message and self._truncation_explains(output, comparator):

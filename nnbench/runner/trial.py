@@ -85,7 +85,7 @@ class Trial:
             self._conclude(self.checker)
 
     def fail(self, failure: Failure) -> None:
-        record = self.record
+        record, failure.__traceback__ = self.record, None  # its frames hold tensors, whose memory the next row needs
         if record.status in COMPLETED:  # the first fault is the one to report
             record.status, record.message, record.samples, self.failure = failure.status, failure.line, None, failure
 

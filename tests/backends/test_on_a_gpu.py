@@ -235,9 +235,8 @@ def test_a_problem_is_judged_on_the_gpu(workload, timed):
 def test_a_reference_with_inputs_on_the_gpu_runs_there_unless_it_may_assert():
     import torch
 
-    lstm, x = torch.nn.LSTM(32, 48).cuda(), torch.randn(5, 4, 32, device="cuda")
-    with torch.backends.cudnn.flags(allow_tf32=False):
-        nnbench.check(lstm, reference=lstm, inputs=(x,))
+    norm = torch.nn.LayerNorm(48).cuda()
+    nnbench.check(norm, reference=norm, inputs=(torch.randn(5, 4, 48, device="cuda"),))
     loss, pair = torch.nn.BCELoss(reduction="none"), torch.rand(2, 64, 64, device="cuda")
     nnbench.check(loss, reference=loss, inputs=tuple(pair))
     torch.cuda.synchronize()

@@ -11,9 +11,8 @@ from torch import nn
 from torch.nn import functional
 
 import nnbench
-from nnbench.problems.pytorch.allowance import SCALES, magnitude
-from nnbench.tensors.dtypes import FLOAT32
-from nnbench.tensors.tensor import Tensor
+from nnbench.checking.comparator import Leeway
+from nnbench.keywords import job_of
 
 
 def randn(*shape, seed=0):
@@ -315,10 +314,20 @@ def test_other_floats_of_8_bits(dtype):
     assert "wrong" in fault(lambda x: total(x[:, 1:]), total, (X.to(dtype),))
 
 
-def test_a_lone_element_after_a_relu_does_not_depend_on_the_luck_of_its_trials():
-    exact = np.ones((9, 128))
-    exact[0, 1:] = 0
-    errors = 1e-6 * exact * np.where(np.arange(9) == 0, 1e-3, 1)[:, None]
-    trials = [exact + scale * errors for scale in SCALES]
-    found = magnitude(Tensor("y", exact.shape, FLOAT32), exact, trials, FLOAT32)
-    assert found[0, 0] == pytest.approx(found[1, 0])
+def test_a_few_elements_whose_trials_were_lucky_get_more_trials():
+    def sparse(x, w):
+        return (x @ w - 26).relu()
+
+    job = job_of("check", (), {}, {}, sparse, {}, None, sparse, (randn(4096, 96), randn(96, 64, seed=1)))
+    oracle = job.oracle(job.cases[0])
+    comparator = oracle.comparator("example")
+    right, allowed = comparator.values["y"], comparator.whole(lambda block, y: block.allowance(y))["y"]
+    lone = (right > 0) & ((right > 0).sum(1, keepdims=True) == 1)
+    usual = np.median(allowed[lone])
+
+    def verdicts(error):
+        first = comparator.compare(outputs := {"y": right + error * lone}, Leeway())
+        return bool(first.message), bool(oracle.second_opinion("example", outputs, Leeway(), first).message)
+
+    assert verdicts(usual / 2) == (True, False)
+    assert verdicts(4 * usual) == (True, True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnbench.problems.arithmetic import SUM_ERROR
-from nnbench.tensors.array_api import DEVICE_PIECE, device_of, namespace, side_by_side, zeros
+from nnbench.tensors.array_api import DEVICE_PIECE, device_of, namespace, side_by_side
 from nnbench.tensors.dtypes import DType
 from nnbench.tensors.tensor import Array, Tensor
 
@@ -16,8 +16,6 @@ SCALES = (1, -1, _COARSER, -_COARSER)
 _MARGIN, _MARGIN_FOR_FEW = 3.0, 8.0
 _ROW = 64
 """Errors are pooled over rows of at least this many elements, since so few trials may all be lucky at any one."""
-_FEWEST_ERRING = 16
-"""A row with fewer elements that err, as after a ReLU, has too few to pool, and gets at least the usual row's error."""
 _PIECE = 2**16
 
 
@@ -27,8 +25,6 @@ def magnitude(output: Tensor, exact: Array, trials: Sequence[Array], sums: DType
     length = min((each for each in sizes if each >= _ROW), default=output.size)
     rows, *tried = (each.reshape(-1, length) for each in (exact, *trials))
     found, step = xp.empty_like(rows), max(1, (DEVICE_PIECE if device else _PIECE) // length)
-    pools, erring = zeros([len(rows), 1], rows), zeros([len(rows), 1], rows)
-    unit = SUM_ERROR * sums.unit_roundoff
 
     def fill(start: int) -> None:
         right = rows[part := slice(start, start + step)]
@@ -40,24 +36,21 @@ def magnitude(output: Tensor, exact: Array, trials: Sequence[Array], sums: DType
             usual[undefined] = coarse[undefined] = 0
             if output.dtype.is_float:
                 sizes = xp.where(xp.isfinite(right), abs(right), 0)
-                allowed, pools[part] = _allowed(usual, coarse, 2 * output.dtype.unit_roundoff * sizes)
-                found[part], erring[part] = sizes + allowed / unit, (usual > 0).sum(axis=1, keepdims=True)
+                allowed = _allowed(usual, coarse, 2 * output.dtype.unit_roundoff * sizes)
+                found[part] = sizes + allowed / (SUM_ERROR * sums.unit_roundoff)
             else:
                 found[part] = xp.maximum(usual, coarse)
         found[part][undefined] = math.nan
 
     side_by_side(fill, range(0, len(rows), step), device)
-    if (sparse := ((erring > 0) & (erring < min(_FEWEST_ERRING, length / 4)))[:, 0]).any():
-        ordered = xp.sort(pools[erring > 0])
-        found[sparse] += xp.clip(ordered[len(ordered) // 2] - pools[sparse], min=0) * (_MARGIN / unit)
     return found.reshape(exact.shape)
 
 
-def _allowed(usual: Array, coarse: Array, storing: Array) -> tuple[Array, Array]:
-    """Also returns each row's pooled error. That of `storing` is in proportion to each element, and is kept out."""
+def _allowed(usual: Array, coarse: Array, storing: Array) -> Array:
+    """The error of `storing` the result is in proportion to each element, so it is kept out of the row's pool."""
     xp = namespace(usual)
     pooled = xp.clip(xp.max(usual - storing, axis=1, keepdims=True), min=0)
     jumps = coarse > 2 * _COARSER * (pooled + storing)
     pooled = xp.maximum(pooled, xp.max(xp.where(jumps, 0, coarse / _COARSER - storing), axis=1, keepdims=True))
     allowed = (_MARGIN if usual.shape[1] >= _ROW else _MARGIN_FOR_FEW) * pooled + storing
-    return xp.where(jumps, xp.maximum(allowed, 2 * coarse), allowed), pooled
+    return xp.where(jumps, xp.maximum(allowed, 2 * coarse), allowed)

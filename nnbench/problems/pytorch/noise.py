@@ -27,14 +27,15 @@ _ROUND_NOTHING = {
     *("clamp", "clamp_min", "clamp_max", "hardtanh", "maximum", "minimum", "max", "min", "amax", "amin", "sort"),
     *("topk", "argmax", "argmin", "max_pool2d_with_indices", "max_pool3d_with_indices", "empty_like", "new_empty"),
 }
+_RECURRENT = {"mkldnn_rnn_layer", "thnn_fused_lstm_cell", "thnn_fused_gru_cell"}
 _SATURATING = {
     *("tanh", "sigmoid", "erf", "erfc", "gelu", "elu", "celu", "softplus", "mish", "silu", "log_sigmoid_forward"),
-    *("log", "log2", "log1p", "expm1", "sin", "cos", "hardsigmoid", "hardswish", "log_softmax", "mkldnn_rnn_layer"),
-    *("thnn_fused_lstm_cell", "thnn_fused_gru_cell"),
+    *("log", "log2", "log1p", "expm1", "sin", "cos", "hardsigmoid", "hardswish", "log_softmax"),
+    *_RECURRENT,
 }
 """Their usual formulas bound the absolute error, and not the relative one. So do those of their gradients."""
 _PRODUCTS = ("mm", "mv", "dot", "conv", "attention", "rnn", "linear", "transformer")
-_FUSED = ("attention", "rnn", "transformer")
+_FUSED = ("attention", "rnn", "cell", "transformer")
 
 
 class NoiseMode(PlacedMode):
@@ -120,10 +121,7 @@ def _drawn(device: torch.device) -> torch.Tensor:
 
 
 def _is_elementwise(func: Any, name: str) -> bool:
-    own = name.removesuffix("_backward") in {*_SATURATING, "to_copy", "leaky_relu"} - {
-        "log_softmax",
-        "mkldnn_rnn_layer",
-    }
+    own = name.removesuffix("_backward") in {*_SATURATING, "to_copy", "leaky_relu"} - {"log_softmax", *_RECURRENT}
     return own or torch.Tag.pointwise in func.tags
 
 

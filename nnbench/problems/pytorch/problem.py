@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 BACKEND, REFERENCE = "torch", "reference"
 """Its rows are on this backend, and the second is the `implementation` of the reference's own."""
-_SCALED = 0.75
+_SCALED, _MORE_TRIALS = 0.75, 8
 
 
 class TorchProblem(Op):
@@ -34,6 +34,8 @@ class TorchProblem(Op):
     described: Any = None
     device: str = HOST
     """Its reference runs there if it can."""
+    trials: int = 1
+    """Its allowances come from this many sets of runs with rounding noise."""
     digest: str = ""
     sizes: str = ""
     """It lists the sizes that the user has replaced."""
@@ -46,6 +48,9 @@ class TorchProblem(Op):
         """A worker makes its inputs from the examples, unless those lie on a GPU and the inputs are sent."""
         interface = replace(self.interface, examples={}) if self.interface.device else self.interface
         return self.model_copy(update={"source": None, "described": interface})
+
+    def with_more_trials(self) -> Self:
+        return self.model_copy(update={"trials": _MORE_TRIALS})
 
     @classmethod
     @cache
@@ -113,10 +118,10 @@ class TorchProblem(Op):
         return _loaded(self.source, self.device).exact(values)
 
     def magnitude(self, values: Arrays, y: Any) -> dict[str, Sizes]:
-        return dict(_loaded(self.source, self.device).magnitudes(values, y, self, one_way=False))
+        return dict(_loaded(self.source, self.device).magnitudes(values, y, self, self.trials, one_way=False))
 
     def hard_magnitude(self, values: Arrays, y: Any) -> dict[str, Sizes]:
-        return dict(_loaded(self.source, self.device).magnitudes(values, y, self, one_way=True))
+        return dict(_loaded(self.source, self.device).magnitudes(values, y, self, self.trials, one_way=True))
 
     def hard_growth(self, values: Arrays) -> Sizes:
         return 0

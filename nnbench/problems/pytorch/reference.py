@@ -84,14 +84,22 @@ class Reference:
                 return {name: xp.astype(each, xp.float64, copy=False) for name, each in results.items()}
         return self._undefined()
 
-    def magnitudes(self, values: Arrays, exact: Arrays, problem: Problem, one_way: bool) -> Arrays:
+    def magnitudes(self, values: Arrays, exact: Arrays, problem: Problem, sets: int, one_way: bool) -> Arrays:
         """Returns what each element's allowance is derived from, or NaN where a sound kernel may overflow."""
         if all(namespace(each).isnan(each).all() for each in exact.values()):
             return exact
+        found = self._magnitudes(values, exact, problem, one_way, 0)
+        for number in range(1, sets):
+            more = self._magnitudes(values, exact, problem, one_way, number)
+            found = {name: namespace(each).maximum(each, more[name]) for name, each in found.items()}
+        return found
+
+    def _magnitudes(self, values: Arrays, exact: Arrays, problem: Problem, one_way: bool, number: int) -> Arrays:
         doubles = any(x.dtype.name == "float64" for x in (*self.interface.inputs, *self.interface.outputs))
         trials = []
         with _unless_it_refuses():
-            trials = [self._trial(values, NoiseMode(problem, abs(x), x, one_way, doubles, self._place)) for x in SCALES]
+            modes = (NoiseMode(problem, abs(x) + 100 * number, x, one_way, doubles, self._place) for x in SCALES)
+            trials = [self._trial(values, each) for each in modes]
         if not trials and not one_way:
             raise Unsupported("the reference fails once its steps are rounded, so no allowance can be found")
         if not trials:

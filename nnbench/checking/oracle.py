@@ -106,12 +106,23 @@ class Oracle:
         return ElementComparator(case or self.case, which, self.seed, self.tolerance, inputs, kept, room, self.device)
 
     def keep_only(self, wanted: Sequence[Pass]) -> None:
+        """A GPU has little memory, and soon computes an op's reference again."""
+        wanted = () if self.device and not self.case.problem.runs_alone else wanted
         self._real, self._comparators = {}, {key: each for key, each in self._comparators.items() if key in wanted}
         self._surer = {}
         for each in self._adapted.values():
             each.keep_only(wanted)
         if self.device:
             gpu_memory.release()
+
+    def move_to_host(self) -> bool:
+        """Returns false if it is there already, or if its problem is bound to the device."""
+        if not self.device or self.case.problem.has_examples:
+            return False
+        self.keep_only(())
+        self.device, self._hard = HOST, None
+        self.passed.clear()
+        return True
 
     @property
     def _by_element(self) -> bool:

@@ -34,7 +34,7 @@ def device_for(problem: Problem, devices: Sequence[Device], config: Config) -> s
     if not (_may_use_gpu(config) and _gains(problem)):
         return HOST
     assert isinstance(problem, TensorProblem)
-    with suppress(RuntimeError):  # CUDA may be full, or this process may be a fork of one that has opened it
+    with suppress(RuntimeError):  # the GPU may have no room for one more context
         for device in filter(None, map(_cuda_name, devices)):
             if needed_bytes(problem, device) <= gpu_memory.free(device):
                 return device
@@ -54,7 +54,8 @@ def importing(cases: Sequence[Case], backends: Collection[str]) -> Iterator[None
     """If a reference may need PyTorch, this process imports it meanwhile, while the workers do."""
     wanted = BACKEND in backends and "torch" not in sys.modules and find_spec("torch")
     with ThreadPoolExecutor(1) as thread:
-        if wanted and any(isinstance(x.problem, TorchProblem) or _gains(x.problem) for x in cases):
+        problems = (each.problem for each in cases)
+        if wanted and any(isinstance(x, TorchProblem) or (_gains(x) and _has_nvidia_gpu()) for x in problems):
             thread.submit(import_module, "torch")
         yield
 
@@ -78,9 +79,18 @@ def _cuda_name(device: Device) -> str:
         return HOST
     import torch
 
-    alike = [at for at in range(torch.cuda.device_count()) if torch.cuda.get_device_name(at) in device.name]
-    numbers = [device.index - 1] if device.backend == BACKEND else alike  # its first device is the CPU
-    return f"cuda:{numbers[0]}" if len(numbers) == 1 else HOST
+    with suppress(RuntimeError):  # this process may be a fork of one that has opened CUDA
+        alike = [at for at in range(torch.cuda.device_count()) if torch.cuda.get_device_name(at) in device.name]
+        numbers = [device.index - 1] if device.backend == BACKEND else alike  # its first device is the CPU
+        return f"cuda:{numbers[0]}" if len(numbers) == 1 else HOST
+    return HOST
+
+
+def _has_nvidia_gpu() -> bool:
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        return bool(pynvml.nvmlDeviceGetCount())
+    return False
 
 
 def _admits_processes(device: Device) -> bool:

@@ -72,6 +72,9 @@ class Trial:
         except Unsupported as error:
             self.fail(Failure("unsupported", str(error)))
         except MemoryError:
+            if worker and self.oracle.move_to_host():
+                worker.close()
+                return self.run(pools, wanted, keep_worker)
             place = "GPU" if self.oracle.device else "host"
             self.fail(Failure("unsupported", f"the {place} ran out of memory for the reference"))
         except Failure as failure:

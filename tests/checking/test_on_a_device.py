@@ -99,6 +99,18 @@ def test_a_run_on_the_device_serves_backends_with_and_without_its_arrays(timed):
     assert (rows["err_ratio"] > 0).all()
 
 
+def test_the_host_takes_over_if_the_gpu_runs_out_of_memory(monkeypatch):
+    tries = []
+
+    def exhausted(values):
+        tries.append(values.shape)
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr("array_api_compat.torch.exp", exhausted)
+    assert failures(nnbench.run("softmax", backend="torch", set=LARGE, check_only=True)) == []
+    assert len(tries) == 1
+
+
 @pytest.mark.parametrize("function", FAULTS)
 def test_a_fault_is_found_and_explained_on_the_device(function):
     with pytest.raises(AssertionError, match=FAULTS[function]):

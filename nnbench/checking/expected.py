@@ -18,7 +18,7 @@ from nnbench.problems.case import Case
 from nnbench.problems.tensor_problem import Calibration, Sizes, TensorProblem
 from nnbench.support import host
 from nnbench.support.errors import Unsupported
-from nnbench.tensors.array_api import HOST, namespace_on, rounded, to_device
+from nnbench.tensors.array_api import HOST, Namespace, namespace_on, rounded, to_device
 from nnbench.tensors.dtypes import FLOAT32, DType, coarsest
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
@@ -140,7 +140,7 @@ class ExpectedBlock:
         """`inputs` and `given`, the outputs from the user's file, are whole."""
         self.op, self.which, self.tolerance, self.from_file = whole.op, whole.which, whole.tolerance, whole.from_file
         self._small, self.parts, self._inputs = block.op, block.parts, whole.inputs
-        op, self.device, self._xp = self.op, device, namespace_on(device)
+        op, self.device = self.op, device
         self._hard = isinstance(self.which, HardPass)
         self._exact = self.which == "integer" and op.exact_on_integers()
         with np.errstate(all="ignore"):
@@ -158,6 +158,10 @@ class ExpectedBlock:
                 x.name: self.array(op.undefined(x, self.values[x.name], self._hard) | self._calibration(x).undefined)
                 for x in op.outputs()
             }
+
+    @property
+    def _xp(self) -> Namespace:
+        return namespace_on(self.device)
 
     def array(self, sizes: Sizes) -> Array:
         """Makes a plain number an array on the block's device."""

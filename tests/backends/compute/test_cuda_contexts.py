@@ -33,7 +33,7 @@ class Driver:
 
 def switched_twice(monkeypatch, refused=""):
     driver = Driver(refused)
-    monkeypatch.setattr(cuda_contexts, "_driver", lambda: driver)
+    monkeypatch.setattr(cuda_contexts, "driver", lambda: driver)
     cuda_contexts.switch_context()
     cuda_contexts.switch_context()
     return driver

@@ -18,7 +18,7 @@ from nnbench.problems.case import Case
 from nnbench.problems.tensor_problem import Calibration, Sizes, TensorProblem
 from nnbench.support import host
 from nnbench.support.errors import Unsupported
-from nnbench.tensors.array_api import HOST, Namespace, namespace_on, rounded, to_device
+from nnbench.tensors.array_api import HOST, ArrayNamespace, namespace_on, rounded, to_device
 from nnbench.tensors.dtypes import FLOAT32, DType, coarsest
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
@@ -160,7 +160,7 @@ class ExpectedBlock:
             }
 
     @property
-    def _xp(self) -> Namespace:
+    def _xp(self) -> ArrayNamespace:
         return namespace_on(self.device)
 
     def array(self, sizes: Sizes) -> Array:

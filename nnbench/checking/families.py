@@ -10,7 +10,7 @@ import numpy as np
 
 from nnbench.problems.legal import LARGE, VERY_LARGE, LegalValues
 from nnbench.tensors import quant
-from nnbench.tensors.array_api import Namespace, beside, namespace, rounded
+from nnbench.tensors.array_api import ArrayNamespace, beside, namespace, rounded
 from nnbench.tensors.dtypes import FLOAT32, INT32
 from nnbench.tensors.tensor import Array, Tensor
 
@@ -86,7 +86,7 @@ class RowBand:
     seed: int
 
     @property
-    def xp(self) -> Namespace:
+    def xp(self) -> ArrayNamespace:
         return namespace(self.given)
 
     def each_row(self, values: Array) -> Array:

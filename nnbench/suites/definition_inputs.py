@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from nnbench.problems.pytorch.describe import Specification
-from nnbench.problems.pytorch.placement import PlacedMode
+from nnbench.problems.pytorch.placement import DeviceMode
 from nnbench.problems.pytorch.reference import require_room
 from nnbench.suites.base import function_of
 from nnbench.suites.definition import DefinitionFile, TensorSpec
@@ -35,7 +35,7 @@ def specification(file: DefinitionFile) -> Specification:
     def arguments() -> tuple[Any, ...]:
         return tuple((inputs | drawn)[name] for name in definition.inputs)
 
-    with PlacedMode():
+    with DeviceMode():
         results = function(*(each.clone() if torch.is_tensor(each) else each for each in arguments()))
     if any(each.isnan().any() for each in results.values()):  # an input is a variance, say
         drawn = {

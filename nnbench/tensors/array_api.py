@@ -23,7 +23,7 @@ _Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
 
 
-class Namespace(Protocol):
+class ArrayNamespace(Protocol):
     float32: Any
     float64: Any
     int32: Any
@@ -41,11 +41,11 @@ def device_of(array: object) -> str:
     return HOST if isinstance(array, np.ndarray | np.generic | int | float) else str(cast(Any, array).device)
 
 
-def namespace_on(device: str) -> Namespace:
-    return cast(Namespace, import_module("array_api_compat.torch") if device else np)
+def namespace_on(device: str) -> ArrayNamespace:
+    return cast(ArrayNamespace, import_module("array_api_compat.torch") if device else np)
 
 
-def namespace(array: object) -> Namespace:
+def namespace(array: object) -> ArrayNamespace:
     return namespace_on(device_of(array))
 
 

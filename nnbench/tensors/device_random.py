@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from nnbench.tensors.dtypes import Array
 
 
-class DeviceRandom:
+class DeviceGenerator:
     """Its methods are those of NumPy's generator, though it draws other numbers."""
 
     def __init__(self, seed: Sequence[int], device: str) -> None:

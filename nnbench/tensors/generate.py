@@ -9,7 +9,7 @@ import numpy as np
 
 from nnbench.tensors import quant
 from nnbench.tensors.array_api import DEVICE_PIECE, HOST, empty, namespace, rounded, side_by_side
-from nnbench.tensors.device_random import DeviceRandom
+from nnbench.tensors.device_random import DeviceGenerator
 from nnbench.tensors.dtypes import FLOAT16, FLOAT32, INT32
 from nnbench.tensors.formats import BlockFormat
 from nnbench.tensors.tensor import Array, Tensor
@@ -18,7 +18,7 @@ INTEGER_PEAK = 3
 """It is the largest magnitude among the small integers."""
 
 _BLOCK = 2**21
-Random: TypeAlias = np.random.Generator | DeviceRandom
+Random: TypeAlias = np.random.Generator | DeviceGenerator
 
 
 def reals(tensor: Tensor, seed: Sequence[int], device: str = HOST) -> Array:
@@ -84,7 +84,7 @@ def _in_blocks(tensor: Tensor, seed: Sequence[int], draw: Callable[[Random, int]
 
     def fill(start: int) -> None:
         block, own = values[start : start + step], [*seed, start // step]
-        block[:] = draw(DeviceRandom(own, device) if device else np.random.default_rng(own), len(block))
+        block[:] = draw(DeviceGenerator(own, device) if device else np.random.default_rng(own), len(block))
 
     side_by_side(fill, range(0, tensor.size, step), device)
     return values.reshape(tensor.shape)

@@ -16,7 +16,7 @@ class _IpcHandle(ctypes.Structure):
     _fields_ = (("reserved", ctypes.c_ubyte * 64),)
 
 
-class SharedArray(NamedTuple):
+class IpcArray(NamedTuple):
     """It tells another process where an array lies. Where the driver shares no memory, it holds the elements."""
 
     device: str
@@ -27,7 +27,7 @@ class SharedArray(NamedTuple):
     elements: Array | None = None
 
 
-Shared = dict[str, Array | SharedArray]
+Shared = dict[str, Array | IpcArray]
 
 
 def total(device: str) -> int:
@@ -48,13 +48,13 @@ def shared(arrays: Arrays) -> Shared:
     return {name: _share(each) if device_of(each) else each for name, each in arrays.items()}
 
 
-def received(arrays: Mapping[str, Array | SharedArray]) -> Arrays:
+def received(arrays: Mapping[str, Array | IpcArray]) -> Arrays:
     """Each is copied, so that nothing that happens in one process afterwards can reach the other's memory."""
-    return {name: _copy(each) if isinstance(each, SharedArray) else each for name, each in arrays.items()}
+    return {name: _copy(each) if isinstance(each, IpcArray) else each for name, each in arrays.items()}
 
 
-def _share(array: Any) -> SharedArray:
-    described = SharedArray(device_of(array), tuple(array.shape), dtype_of(array))
+def _share(array: Any) -> IpcArray:
+    described = IpcArray(device_of(array), tuple(array.shape), dtype_of(array))
     if array.is_cuda and array.is_contiguous() and (cuda := driver()):
         base, handle, address = ctypes.c_uint64(), _IpcHandle(), ctypes.c_uint64(array.data_ptr())
         with _cuda().device(array.device):
@@ -65,7 +65,7 @@ def _share(array: Any) -> SharedArray:
     return described._replace(elements=on_host(array))
 
 
-def _copy(array: SharedArray) -> Array:
+def _copy(array: IpcArray) -> Array:
     if array.elements is not None:
         return to_device(array.elements, array.device)
     copy: Any = empty(array.shape, array.dtype, array.device)

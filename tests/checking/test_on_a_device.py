@@ -122,17 +122,17 @@ def test_a_problem_is_judged_on_the_device(workload, timed):
 
 
 def test_the_host_confirms_a_problems_products(monkeypatch):
-    x, mode = torch.rand(4, 4, dtype=torch.float64), placement.ConfirmedMode()
+    x, mode = torch.rand(4, 4, dtype=torch.float64), placement.HostVerifiedMode()
     with mode:
         x @ x + x[0]
     monkeypatch.setattr(placement.Float64Mode, "_call", lambda _, func, args, kwargs: func(*args) * (1 + 1e-7))
-    with pytest.raises(placement.NeedsHostError, match="differs from the host's"), mode:
+    with pytest.raises(placement.HostFallbackError, match="differs from the host's"), mode:
         x @ x
 
 
 def test_an_operator_that_may_assert_is_kept_off_a_gpu():
     x, at = torch.ones(4, device="meta"), torch.zeros(2, dtype=torch.int64, device="meta")
-    with placement.PlacedMode("meta"):
+    with placement.DeviceMode("meta"):
         assert (x[:2] * at).argmax().shape == ()
-        with pytest.raises(placement.NeedsHostError, match="index"):
+        with pytest.raises(placement.HostFallbackError, match="index"):
             x[at]

@@ -17,7 +17,7 @@ import pytest
 from running import gone, wait_for
 
 from nnbench.backends.registry import BACKENDS, builtin_module
-from nnbench.runner.workers.messages import Mailbox, receive, send
+from nnbench.runner.workers.messages import SharedMemoryMailbox, receive, send
 from nnbench.runner.workers.process import Failure, Worker, ignore
 from nnbench.runner.workers.service import Service
 from nnbench.tensors.dtypes import BFLOAT16
@@ -180,9 +180,9 @@ def test_a_message_that_cannot_be_loaded_ends_the_wait():
 
 def test_arrays_take_the_mailbox_when_it_is_free_and_else_the_pipe():
     arrays = [np.arange(2**16, dtype=np.float32).astype(each) for each in ("float32", BFLOAT16.numpy, "int8")]
-    sent, inbox, got = io.BytesIO(), Mailbox.new(), queue.SimpleQueue()
+    sent, inbox, got = io.BytesIO(), SharedMemoryMailbox.new(), queue.SimpleQueue()
     inbox.free()
-    outbox, lengths = Mailbox.at(inbox.path), []
+    outbox, lengths = SharedMemoryMailbox.at(inbox.path), []
     for message in (arrays[:2], arrays[2:]):
         send(sent, message, outbox)
         lengths.append(sent.tell())

@@ -17,7 +17,7 @@ from torch.utils._pytree import keystr, tree_flatten_with_path, tree_map_only
 from nnbench.problems.pytorch import state
 from nnbench.problems.pytorch.calling import returned_leaves
 from nnbench.problems.pytorch.interface import Argument, Interface, Result
-from nnbench.problems.pytorch.placement import PlacedMode
+from nnbench.problems.pytorch.placement import DeviceMode
 from nnbench.tensors import dtypes
 from nnbench.tensors.array_api import HOST, dtype_of, namespace, on_host, rounded
 from nnbench.tensors.bitwise import equal
@@ -162,7 +162,7 @@ def _call(
     versions = {key: each._version for key, each in copies.items()}
     arguments = specification.positions, specification.keywords
     positions, keywords = tree_map_only(torch.Tensor, lambda x: copies.get(id(x), x), arguments)
-    with PlacedMode(device):
+    with DeviceMode(device):
         leaves = returned_leaves(function(*positions, **keywords))
     if other := next((each for each in leaves.values() if not isinstance(each, torch.Tensor | int | float)), None):
         raise ValueError(f"it returns a {type(other).__name__}; return tensors and numbers, in tuples, lists or dicts")

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from nnbench.problems.arithmetic import STRICT, usual_sum_growth
 from nnbench.problems.base import Problem
-from nnbench.problems.pytorch.placement import FLOATS, PlacedMode, floats_in, is_plain_product
+from nnbench.problems.pytorch.placement import FLOATS, DeviceMode, floats_in, is_plain_product
 
 _PERIOD = 65_521
 """The noise repeats after this prime, since drawing it afresh would take longer than the reference does."""
@@ -38,7 +38,7 @@ _PRODUCTS = ("mm", "mv", "dot", "conv", "attention", "rnn", "linear", "transform
 _FUSED = ("attention", "rnn", "cell", "transformer")
 
 
-class NoiseMode(PlacedMode):
+class NoiseMode(DeviceMode):
     """Each operator runs in its own type, and is then off by about as much as a kernel's worst order of summing.
 
     Two runs whose `scale` differs only in sign err in opposite ways, so one of them crosses any threshold that is near.

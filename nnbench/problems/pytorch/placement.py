@@ -17,11 +17,11 @@ _AGREEMENT = 1e-9
 """The host's float64 result and a GPU's differ by less than this share of the largest value."""
 
 
-class NeedsHostError(Exception):
+class HostFallbackError(Exception):
     """The reference cannot be trusted to a GPU."""
 
 
-class PlacedMode(TorchDispatchMode):
+class DeviceMode(TorchDispatchMode):
     """It moves whatever the reference holds or makes to the device."""
 
     def __init__(self, device: str = "cpu") -> None:
@@ -36,7 +36,7 @@ class PlacedMode(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if self._on_gpu and _may_assert(func, args):
-            raise NeedsHostError(f"a failed assertion in {func} would end this process's use of the GPU")
+            raise HostFallbackError(f"a failed assertion in {func} would end this process's use of the GPU")
         args, kwargs = tree_map(self._converted, (args, kwargs or {}))
         return self._call(func, args, kwargs)
 
@@ -54,7 +54,7 @@ class PlacedMode(TorchDispatchMode):
         return func(*widened, **kwargs).to(*floats)
 
 
-class Float64Mode(PlacedMode):
+class Float64Mode(DeviceMode):
     """A cast to 16 or 32 bits is left out, as a kernel may leave it out. One to 8 bits is part of the function."""
 
     def _converted(self, value: Any) -> Any:
@@ -66,7 +66,7 @@ class Float64Mode(PlacedMode):
         return tree_map(self._converted, func(*args, **kwargs))
 
 
-class ConfirmedMode(Float64Mode):
+class HostVerifiedMode(Float64Mode):
     """The host repeats the last row of each product and pointwise operator, so that no driver vouches for itself."""
 
     def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
@@ -77,7 +77,7 @@ class ConfirmedMode(Float64Mode):
             row = func(*(_last_row(x, y, at != shared) if torch.is_tensor(x) else x for at, x in enumerate(args)))
             reach = _AGREEMENT * float(row.nan_to_num(0, 0, 0).abs().max())
             if not torch.allclose(y[-1:].cpu(), row, 0, reach, equal_nan=True):
-                raise NeedsHostError(f"the GPU's {func} differs from the host's")
+                raise HostFallbackError(f"the GPU's {func} differs from the host's")
         return y
 
 

@@ -18,7 +18,7 @@ from nnbench.problems.pytorch.copying import private_copy
 from nnbench.problems.pytorch.describe import Specification, describe
 from nnbench.problems.pytorch.interface import Interface
 from nnbench.problems.pytorch.noise import NoiseMode
-from nnbench.problems.pytorch.placement import ConfirmedMode, Float64Mode, PlacedMode, without_cudnn
+from nnbench.problems.pytorch.placement import DeviceMode, Float64Mode, HostVerifiedMode, without_cudnn
 from nnbench.problems.pytorch.problem import like_example
 from nnbench.problems.user_code import describe as describe_error
 from nnbench.support import host
@@ -142,7 +142,7 @@ class Reference:
             x.name: tensor(values[x.name], self._place).to(element_type(x), copy=True) for x in self.interface.inputs
         } | {x.name: torch.zeros(x.shape, dtype=element_type(x), device=self._place) for x in written}
 
-    def _run(self, function: Callable[..., Any], tensors: Tensors, mode: PlacedMode) -> Arrays:
+    def _run(self, function: Callable[..., Any], tensors: Tensors, mode: DeviceMode) -> Arrays:
         call = BoundCall(function, self.interface, tensors, state.tensors_of(function))
         with torch.no_grad(), without_cudnn(), mode:
             results: dict[str, Any] = call(typed=False)
@@ -152,7 +152,7 @@ class Reference:
 
     def _require_float64(self) -> None:
         """It is tried on the examples, so that any later failure is known to come from the inputs."""
-        mode = (ConfirmedMode if self.device else Float64Mode)(self._place)
+        mode = (HostVerifiedMode if self.device else Float64Mode)(self._place)
         self._run(self._wide, self._tensors(self.interface.examples, wide=True), mode)
 
     def _choose_domains(self) -> None:
@@ -185,7 +185,7 @@ class Reference:
             for at, x in enumerate(inputs)
         }
         with _unless_it_refuses():
-            results = self._run(self._native, self._tensors(values, wide=False), PlacedMode(self._place))
+            results = self._run(self._native, self._tensors(values, wide=False), DeviceMode(self._place))
             return all((each != each).sum() <= _MOST_UNDEFINED * math.prod(each.shape) for each in results.values())
         return False
 

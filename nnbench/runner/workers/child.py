@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from nnbench.problems.user_code import CodeFault
-from nnbench.runner.workers.messages import MAILBOXES, Mailbox, receive, send
+from nnbench.runner.workers.messages import MAILBOXES, SharedMemoryMailbox, receive, send
 from nnbench.support import host
 from nnbench.support.errors import CompileError, Crashed, Disconnected, Unavailable, Unsupported, WrongOutput
 
@@ -23,7 +23,7 @@ def main(service_name: str) -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # whatever a driver or kernel prints must stay out of the replies
-    inbox, outbox = map(Mailbox.at, os.environ.pop(MAILBOXES, ":").split(":"))
+    inbox, outbox = map(SharedMemoryMailbox.at, os.environ.pop(MAILBOXES, ":").split(":"))
     served = pkgutil.resolve_name(service_name)  # before the reader starts, since unpickling imports modules too
     calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=receive, args=(requests, calls, lambda: os._exit(0), inbox), daemon=True).start()

@@ -22,7 +22,7 @@ _ADDED_TYPE = 2
 _FULL, _FREE = b"\0", b"\1"
 
 
-class Mailbox:
+class SharedMemoryMailbox:
     """Memory that two processes share on Linux. Its first byte says whether the receiver is ready for more."""
 
     def __init__(self, descriptor: int) -> None:
@@ -67,7 +67,7 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
 
-def send(pipe: IO[bytes], message: object, mailbox: Mailbox | None = None) -> None:
+def send(pipe: IO[bytes], message: object, mailbox: SharedMemoryMailbox | None = None) -> None:
     """The arrays' bytes travel apart from the pickle, so that they are not copied into it and out again."""
     buffers: list[pickle.PickleBuffer] = []
     _Pickler(pickled := io.BytesIO(), pickle.HIGHEST_PROTOCOL, buffer_callback=buffers.append).dump(message)
@@ -82,7 +82,7 @@ def receive(
     pipe: io.BufferedReader,
     messages: "queue.SimpleQueue[Any]",
     at_end: Callable[[], object],
-    mailbox: Mailbox | None = None,
+    mailbox: SharedMemoryMailbox | None = None,
 ) -> None:
     """For a thread: move messages from a pipe to a queue, so that a reader can wait with a time-out."""
     try:
@@ -98,7 +98,7 @@ def receive(
         at_end()
 
 
-def _next_message(pipe: io.BufferedReader, mailbox: Mailbox | None) -> object:
+def _next_message(pipe: io.BufferedReader, mailbox: SharedMemoryMailbox | None) -> object:
     pickled, sizes, posted = pickle.load(pipe)
     arrays = [np.empty(size, np.uint8).data for size in sizes]  # NumPy asks for huge pages, which are quick to fill
     if posted and mailbox:

@@ -141,7 +141,7 @@ class Worker(Generic[Served]):
         environ = _inherited() | variables(threads) | tool_variables | caches.variables() | asked
         environment, entry = Environment.of(environ, path), Entry(f"{child.__name__}:main", _location(service))
         own = dict(environ.items() - environment.variables) | {"TMPDIR": asked.get("TMPDIR", self._scratch.name)}
-        self._outbox, inbox = messages.Mailbox.new(), messages.Mailbox.new()
+        self._outbox, inbox = messages.SharedMemoryMailbox.new(), messages.SharedMemoryMailbox.new()
         own |= {messages.MAILBOXES: f"{self._outbox.path}:{inbox.path}"} if self._outbox and inbox else {}
         (stdin, self._requests), (answers, stdout) = _pipe(), _pipe()
         with stdin, stdout:

@@ -84,7 +84,12 @@ class Checker:
         self._require_right(output, "after repeated runs, ")
 
     def in_depth(self, timed: bool) -> None:
-        """What follows `ordinary`, once for each row. A program that is `timed` must also do its work each time."""
+        """What follows `ordinary`, once for each row."""
+        self.repeated_inputs(timed)
+        self.hard_inputs()
+
+    def repeated_inputs(self, timed: bool) -> None:
+        """A program that is `timed` must also do its work each time, which only an idle device can show."""
         if not timed:
             self._require_right(self._run(Step(self._timed, None, self._timed)), "on a second run, ")
         if not self._problem.takes_any_inputs:
@@ -94,6 +99,8 @@ class Checker:
         self._check_bias()
         if timed and (found := self._worker.submit(Service.shortcut).result(self._timeout)):
             raise self._wrong("remembers", f"it remembers results between launches: {found}")
+
+    def hard_inputs(self) -> None:
         for which in self._oracle.hard_passes():
             if not self._worker.closed:
                 self._hard(which)

@@ -20,6 +20,7 @@ from nnbench.runner import preparation, reference_device
 from nnbench.runner.adaptive_rounds import AdaptiveRounds, samples_wanted
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
+from nnbench.runner.overlap import may_overlap, run_overlapped
 from nnbench.runner.preparation import CompileTimes, Row
 from nnbench.runner.targets import Target
 from nnbench.runner.trial import Trial, pools_for
@@ -102,8 +103,7 @@ class Rounds:
 
     def attempt(self, oracle: Oracle, case: int, target: int) -> Trial:
         """Gives one row one more round, which counts once it is given to `keep`."""
-        self._use_forks_for([case])
-        return self._trial(oracle, Round(case=case, target=target, round=self.journal.rounds.count((case, target))))
+        return self._attempts(oracle, case, [target])[0]
 
     def keep(self, trial: Trial) -> Trial:
         row = trial.record.case, trial.record.target
@@ -186,34 +186,52 @@ class Rounds:
         for case, waiting in due.items():
             # Who goes first changes with each case and round, so that drift favours no target.
             turn = (case + round_) % max(1, len(waiting))
-            for target in waiting[turn:] + waiting[:turn]:
-                yield self.keep(self.attempt(oracles[case], case, target))
+            for together in self._in_batches(case, waiting[turn:] + waiting[:turn]):
+                yield from map(self.keep, self._attempts(oracles[case], case, together))
             again = self._is_model(case) or any(self._due(case, target, round_ + 1) for target in targets)
             oracles[case].keep_only(passes(self.job.cases[case])[-1:] if again else ())
 
-    def _trial(self, oracle: Oracle, record: Round) -> Trial:
-        index, target = record.target, self.targets[record.target]
-        self._observer.working(oracle.case, target, record.round)
-        earlier = self.journal.rounds.get((record.case, index))
+    def _in_batches(self, case: int, targets: Sequence[int]) -> Iterator[list[int]]:
+        """Neighbours in the order go together if their trials may overlap."""
+        overlaps = {at: may_overlap(self.job.cases[case], self.targets[at], self.job.options) for at in targets}
+        for together, (*neighbours,) in itertools.groupby(targets, overlaps.get):
+            yield from [neighbours] if together else ([each] for each in neighbours)
+
+    def _attempts(self, oracle: Oracle, case: int, targets: Sequence[int]) -> list[Trial]:
+        self._use_forks_for([case])
+        plans = [self._plan(oracle, case, target) for target in targets]
+        trials = [make() for make, _ in plans]
+        if trials[1:]:
+            run_overlapped([x.steps(self._pools_of(x.record.target), x.record.wanted) for x in trials], self.close)
+        else:
+            trials[0].run(self._pools_of(targets[0]), trials[0].record.wanted)
+        return [self._concluded(trial, *plan) for trial, plan in zip(trials, plans, strict=True)]
+
+    def _plan(self, oracle: Oracle, case: int, index: int) -> tuple[Callable[[], Trial], Choice]:
+        """Returns a function that makes the row's next trial, and the settings that were chosen for it."""
+        record = Round(case=case, target=index, round=self.journal.rounds.count((case, index)))
+        self._observer.working(oracle.case, self.targets[index], record.round)
+        earlier = self.journal.rounds.get((case, index))
         choice = Choice(earlier[0].wanted, earlier[0].tuned) if earlier else self._choose(oracle, index)
         record.wanted, record.tuned = dict(choice.wanted), choice.tuned
         record.candidates = list(choice.candidates)
         job = self.job.with_options(precision=max(self.job.options.precision, self._scatters[index].share))
         if job.cache_by_default and any(each.only_warm and each.runs(oracle.case) for each in self.targets):
             job = job.with_options(cache="warm")  # or the user's kernel would have an advantage over its rivals
-        if self._is_model(record.case):
+        if self._is_model(case):
             job = job.with_options(min_samples=samples_wanted(job, earlier or ()))
+        return lambda: Trial(job, oracle, self.targets, record.model_copy(deep=True), self._observer), choice
 
-        def attempt(afresh: bool = True) -> Trial:
-            if afresh:
-                self.close()  # the spares too were started with the cache that is in doubt
-            trial = Trial(job, oracle, self.targets, record.model_copy(deep=True), self._observer)
-            trial.run(self._pools_of(index), choice.wanted)
-            if afresh:
-                self.close()
-            return trial
+    def _concluded(self, trial: Trial, make: Callable[[], Trial], choice: Choice) -> Trial:
+        index, target = trial.record.target, trial.target
 
-        trial = retry_without_cache(attempt(False), attempt, Trial.suspects_cache, self._observer.note)
+        def afresh() -> Trial:
+            self.close()  # the spares too were started with the cache that is in doubt
+            (again := make()).run(self._pools_of(index), choice.wanted)
+            self.close()
+            return again
+
+        trial = retry_without_cache(trial, afresh, Trial.suspects_cache, self._observer.note)
         record = trial.record
         if record.samples:
             self._scatters[index].add(record.case, statistics.median(record.samples.times_us))

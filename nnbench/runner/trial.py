@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -29,6 +30,8 @@ from nnbench.tensors.tensor import Arrays
 _SHOWN_ELEMENTS = 256
 _SOURCE_LINE = re.compile(r"error.*:\d+:|:\d+[:(].*error", re.I)
 _HARMLESS = ("values", "fragile", "biased")
+
+Steps = Iterator[Worker[Service]]
 
 
 def pools_for(
@@ -57,6 +60,10 @@ class Trial:
 
     def run(self, pools: Sequence[WorkerPool[Service]], wanted: Settings, keep_worker: bool = False) -> None:
         """A fault may spoil a worker for the next case. Only a `keep_worker` trial keeps one after wrong values."""
+        deque(self.steps(pools, wanted, keep_worker), 0)
+
+    def steps(self, pools: Sequence[WorkerPool[Service]], wanted: Settings, keep_worker: bool = False) -> Steps:
+        """Unless it fails, it pauses once its build has begun, once that has ended, and once it has been timed."""
         worker = None
         try:
             for pool in pools[: _tool_count(self._job, self.target)]:
@@ -66,15 +73,19 @@ class Trial:
                 worker.timeout *= self.case.problem.slowness  # a model's worker serves nothing else
                 case = replace(self.oracle.case, problem=self.oracle.case.problem.for_worker())
                 building = worker.submit(Service.build, case, self.target.kernel, wanted)
+                yield worker
+                self.built = building.result(on_message=self._files.emit_source)
+                yield worker
                 with device_memory_errors():
-                    self._check_and_time(worker, building.result(on_message=self._files.emit_source))
+                    yield from self._check_and_time(worker, self.built)
                 self._unload(worker)
         except Unsupported as error:
             self.fail(Failure("unsupported", str(error)))
         except MemoryError:
             if worker and self.oracle.move_to_host():
                 worker.close()
-                return self.run(pools, wanted, keep_worker)
+                yield from self.steps(pools, wanted, keep_worker)
+                return
             place = "GPU" if self.oracle.device else "host"
             self.fail(Failure("unsupported", f"the {place} ran out of memory for the reference"))
         except Failure as failure:
@@ -98,8 +109,8 @@ class Trial:
             return False
         return failure.status in ("compile_error", "run_error", "crashed") and not _SOURCE_LINE.search(failure.detail)
 
-    def _check_and_time(self, worker: Worker[Service], built: Built) -> None:
-        record, options, self.built = self.record, self._job.options, built
+    def _check_and_time(self, worker: Worker[Service], built: Built) -> Steps:
+        record, options = self.record, self._job.options
         self._observer.printed(built.log)
         self.checker = checker = Checker(worker, self.oracle, options)
         # A sanitizer is too slow for more than one pass.
@@ -109,7 +120,10 @@ class Trial:
         if not options.check_only and (after := self._time(worker)):
             checker.after_timing(after)
         if first:
-            checker.in_depth(timed=not options.check_only)
+            checker.repeated_inputs(timed=not options.check_only)
+        yield worker
+        if first:
+            checker.hard_inputs()
         if record.round == 0 and (reason := checker.vacuous()):
             record.status, record.message = "unchecked", reason
 

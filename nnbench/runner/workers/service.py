@@ -285,7 +285,8 @@ class Service:
         self._alive()
         copy = self._program.clone(shared) if isinstance(self._program, Clones) else self._build()
         copy.upload(_copies(self._given))
-        copy.poison(NAN)
+        if not (shared and isinstance(self._program, Clones)):  # or its outputs are those that were checked
+            copy.poison(NAN)
         return copy
 
     def unload(self, settle: bool = False) -> None:
@@ -294,7 +295,10 @@ class Service:
         self._program.close()
         del self._program
         if settle:
-            host.settle()
+            self.settle()
+
+    def settle(self) -> None:
+        host.settle()
 
     def forget_inputs(self) -> None:
         self._generated = None, {}

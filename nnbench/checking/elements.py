@@ -148,7 +148,7 @@ class _Tally:
         with np.errstate(all="ignore"):
             allowed = xp.broadcast_to(block.allowance(self.tensor, leeway), want.shape).reshape(-1)
         if self._accepted is not None:
-            got = xp.where(self._accepted[part].reshape(-1), wanted, math.nan)
+            got = xp.where(to_device(self._accepted[part], device).reshape(-1), wanted, math.nan)
 
         def judge(start: int) -> tuple[float, float]:
             piece = slice(start, start + step)

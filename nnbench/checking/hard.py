@@ -13,7 +13,7 @@ from nnbench.problems.case import Case
 from nnbench.tensors import generate
 from nnbench.tensors.array_api import DEVICE_PIECE, beside, device_of, namespace, rounded, side_by_side
 from nnbench.tensors.dtypes import FLOAT16
-from nnbench.tensors.tensor import Array, Arrays
+from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _ORDINARY = "ordinary"
 _FEWEST_ALONE, _MOST_TOGETHER = 3, 3
@@ -45,6 +45,8 @@ class HardPass:
     """It says whether the sizes leave room for every input to be large at once."""
     seed: int = 0
     unread: tuple[PackedMask, ...] = ()
+    indices: str = ""
+    """It names one set of the problem's `hard_indices`."""
 
     def of_constants(self, case: Case) -> tuple[object, ...]:
         """Returns what it does to the constants. A pass that does the same need not upload them again."""
@@ -52,7 +54,9 @@ class HardPass:
         return tuple((self.together, self.seed, each) for each in (*self.families, *self.unread) if each[0] in names)
 
     def simpler(self) -> Iterator["HardPass"]:
-        """Yields the pass without one of its inputs, or with half of the families of one, the milder first."""
+        """Yields the pass without its NaNs or one of its inputs, or with half the families of one, the milder first."""
+        if self.indices and self.unread:
+            yield replace(self, unread=())
         for at, (name, families) in enumerate(self.families):
             others, half = (*self.families[:at], *self.families[at + 1 :]), len(families) // 2
             if others:
@@ -67,20 +71,33 @@ def hard_passes(case: Case, seed: int) -> tuple[HardPass, ...]:
     if not case.problem.takes_any_inputs:
         return ()
     chance = random.Random(f"{seed} {case.id}")
-    return (*_alone(case, chance), *_alike(case, chance), *_largest_sums(case, chance), *_together(case, chance))
+    values = *_alone(case, chance), *_alike(case, chance), *_largest_sums(case, chance), *_together(case, chance)
+    return *_other_indices(case), *values
 
 
 def unread_pass(case: Case, real: Arrays) -> tuple[HardPass, ...]:
     """Returns the pass that has NaN wherever the op must not read, if there is such a place."""
-    op = case.tensor_problem
-    floats = {each.name for each in op.inputs() if each.dtype.is_float}
-    found = [(name, mask) for name, mask in op.unread_parts(real) if name in floats and mask.any()]
-    unread = tuple(PackedMask(name, mask.shape, np.packbits(mask).tobytes()) for name, mask in found)
+    unread = _unread(case, real, case.problem.inputs())
     return (HardPass(unread=unread),) if unread else ()
+
+
+def _unread(case: Case, values: Arrays, among: Sequence[Tensor]) -> tuple[PackedMask, ...]:
+    floats = {each.name for each in among if each.dtype.is_float}
+    found = [(name, mask) for name, mask in case.tensor_problem.unread_parts(values) if name in floats and mask.any()]
+    return tuple(PackedMask(name, mask.shape, np.packbits(mask).tobytes()) for name, mask in found)
+
+
+def _other_indices(case: Case) -> Iterator[HardPass]:
+    """What these indices leave unread holds NaN, unless it is a constant, which is slow to load again."""
+    operands = [each for each in case.problem.inputs() if not each.constant]
+    for text, indices in case.tensor_problem.hard_indices().items():
+        yield HardPass(unread=_unread(case, indices, operands), indices=text)
 
 
 def hardened(case: Case, which: HardPass, real: Arrays) -> Arrays:
     inputs, operands = dict(real), _operands(case, which.together)
+    if which.indices:
+        inputs |= {name: beside(x, real[name]) for name, x in case.tensor_problem.hard_indices()[which.indices].items()}
     for name, families in which.families:
         inputs[name] = _filled(operands[name], real[name], families, which.seed, list(operands).index(name) % 2 == 1)
     for each in which.unread:
@@ -91,9 +108,9 @@ def hardened(case: Case, which: HardPass, real: Arrays) -> Arrays:
 
 
 def describe(case: Case, which: HardPass) -> str:
-    if which.unread:
-        return f"NaN in the parts of {' and '.join(dict.fromkeys(x.name for x in which.unread))} that it must not read"
-    operands, texts = _operands(case, which.together), []
+    operands, texts = _operands(case, which.together), [which.indices]
+    if names := " and ".join(dict.fromkeys(each.name for each in which.unread)):
+        texts.append(f"NaN in the parts of {names} that it must not read")
     for name, families in which.families:
         known = families_of(operands[name])
         texts.append(" or ".join(each.text(operands[name]) for key, each in known.items() if key in families))

@@ -32,14 +32,14 @@ def make_inputs(case: Case, which: Pass, seed: int, device: str = HOST) -> Array
         return hardened(case, which, make_inputs(case, "real", seed, device))
     if which == "example":
         return case.problem.examples()
-    inputs, given = case.problem.own_inputs(seed), {}
+    inputs, given = case.problem.own_inputs(seed + (which == "integer")), {}
     if which == "tensors" and case.tensors:
         with np.load(case.tensors.path) as archive:
             given = dict(archive)
     for index, tensor in enumerate(case.problem.inputs()):
         if tensor.name in given:
             inputs[tensor.name] = given[tensor.name].astype(tensor.dtype.numpy).reshape(tensor.shape)
-        elif which == "integer":
+        elif which == "integer" and tensor.name not in inputs:
             problem = case.tensor_problem
             density = _density(problem) if index == 0 else 1.0
             inputs[tensor.name] = generate.small_integers(

@@ -13,12 +13,13 @@ _WINDOWS = ("depthwise", "pool")
 _MIXING = "channels that mix: more than one in a group"
 
 VARIANTS = {
-    "direct": Variant(("conv",), f"a kernel at most 16 wide, and {_MIXING}"),
+    "direct": Variant(("conv",), f"two dimensions, a kernel at most 16 wide, and {_MIXING}"),
     "implicit_gemm": Variant(("conv",), _MIXING),
     "winograd": Variant(("conv",), "a float 3x3 convolution of one group, with no stride or dilation"),
     "gemm": Variant(("matmul", "dense"), "nothing"),
     "split_k": Variant(("conv", "matmul", "dense"), f"a sum long enough to cut, and in a convolution {_MIXING}"),
-    "gemv": Variant(("matmul", "dense"), "an operand with at most 8 rows or columns"),
+    "gemv": Variant(("matmul", "dense", "moe_dense"), "an operand with at most 8 rows or columns"),
+    "grouped": Variant(("moe_dense",), "nothing"),
     "matrix_cores": Variant(
         ("conv", "matmul", "dense"),
         "CUDA or NVIDIA's OpenCL on Ampere or later, where float32 needs math=tf32; or Vulkan with "
@@ -28,9 +29,9 @@ VARIANTS = {
         ("conv", "matmul", "dense"),
         "8-bit operands with room for a copy of each, and a GPU with packed dot products in CUDA, OpenCL or Vulkan",
     ),
-    "window_tile": Variant(_WINDOWS, "a window of at most 49 taps"),
+    "window_tile": Variant(_WINDOWS, "two dimensions, and a window of at most 49 taps"),
     "window_rows": Variant(
-        _WINDOWS, "NCHW with a window of at most 49 taps; on a GPU, rows of a multiple of 4 elements"
+        _WINDOWS, "NCHW in two dimensions, with a window of at most 49 taps; on a GPU, rows of a multiple of 4 elements"
     ),
     "window_shared": Variant(_WINDOWS, "nothing"),
     "one_pass": Variant(("softmax", "norm"), "a row that fits in a work group's registers, on a GPU"),
@@ -39,8 +40,8 @@ VARIANTS = {
     "flash": Variant(("attention",), "nothing"),
     "flash_cores": Variant(
         ("attention",),
-        "a 16-bit type, a head_size of up to 256 that is a multiple of 8, and CUDA or OpenCL on Hopper, or Vulkan with "
-        "VK_KHR_cooperative_matrix",
+        "one 16-bit type, heads of up to 256 elements that are a multiple of 8, and CUDA or OpenCL on Hopper, or "
+        "Vulkan with VK_KHR_cooperative_matrix",
     ),
 }
 
@@ -49,7 +50,7 @@ MEMORY_FORMAT, NATIVE, PLAIN = "memory_format", "native", "plain"
 
 SETTINGS = (
     *("variant", "product", "outputs", "align", "tile", "splits", "stages", "prefetch", "copies"),
-    *("width", "group", "sharers", "unroll", "block", "registers"),
+    *("width", "group", "sharers", "unroll", "block", "registers", "rows"),
 )
 
 COMPILED = "compiled"

@@ -144,6 +144,10 @@ class TensorProblem(Problem):
         """Returns the parts of these stored inputs that a kernel must not compute with, and so may hold NaN."""
         return []
 
+    def hard_indices(self) -> dict[str, Arrays]:
+        """Returns further legal values of its structured inputs, each set under the words that describe it."""
+        return {}
+
     def calibration(self, values: Arrays, y: Any, magnitudes: Arrays, one_way: bool) -> dict[str, Calibration]:
         """An op whose allowance is `estimated` has this. With `one_way`, a sum's terms may all round the same way."""
         return {}

@@ -11,7 +11,7 @@ from nnbench.measure.resources import Resources
 from nnbench.measure.summary import Summary
 from nnbench.problems.coverage import Coverage
 from nnbench.problems.models.language import LanguageStep
-from nnbench.problems.ops import BUILT_IN
+from nnbench.problems.ops import BUILT_IN, RESERVED_NAMES
 from nnbench.results.records import CaseRecord, Ceiling, Round, Start, TargetRecord
 from nnbench.support.columns import Column, column_type, columns_of
 
@@ -57,8 +57,8 @@ COLUMNS = BEFORE_PARAMETERS | PARAMETER_COLUMNS | AFTER_PARAMETERS
 
 
 def own_parameters(names: Iterable[str], ops: Iterable[str]) -> list[str]:
-    """In a table that has ops of the user's, the unknown columns between nnbench's parameters and `host`."""
-    if set(ops) <= {op.name for op in BUILT_IN}:
+    """In a table that may have ops of the user's, the unknown columns between nnbench's parameters and `host`."""
+    if set(ops) <= RESERVED_NAMES:
         return []
     following = dropwhile(lambda name: name not in PARAMETER_COLUMNS, names)
     between = takewhile(lambda name: name not in AFTER_PARAMETERS, following)

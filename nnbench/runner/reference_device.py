@@ -68,7 +68,7 @@ def _may_use_gpu(config: Config) -> bool:
 def _gains(problem: Problem) -> bool:
     if not (isinstance(problem, TensorProblem) and problem.uses_array_api) or problem.unsupported_reason():
         return False
-    if any(each.dtype.kind == "block" for each in problem.inputs()) or not is_large(problem):
+    if not is_large(problem):
         return False
     return small_block(problem, random.Random(0)).nbytes() <= _LARGEST_SAMPLE * whole(problem).nbytes()
 

@@ -142,7 +142,9 @@ def explain(error: ErrorDetails, model: type[BaseModel]) -> tuple[str, tuple[str
 Size = Annotated[int, BeforeValidator(lambda value: integer(value, 1))]
 Number = Annotated[float, BeforeValidator(number)]
 Flag = Annotated[bool, BeforeValidator(boolean)]
-Pair = Annotated[tuple[int, int], BeforeValidator(lambda value: pair(value))]
+OptionalFlag = Annotated[bool | None, optional(lambda value: boolean(value) or None)]
+OptionalSize = Annotated[int | None, optional(lambda value: integer(value) or None)]
+"""These two are for features that are off by default. False and 0 become None, and so change no `case_id`."""
 Text = Annotated[str, BeforeValidator(text)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(listed)]
 File = Annotated[str, BeforeValidator(lambda value: os.path.expanduser(text(value)))]

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from nnbench.tensors import quant
-from nnbench.tensors.array_api import DEVICE_PIECE, HOST, empty, namespace, rounded, side_by_side
+from nnbench.tensors.array_api import DEVICE_PIECE, HOST, beside, empty, namespace, rounded, side_by_side
+from nnbench.tensors.block_format import BlockFormat
 from nnbench.tensors.device_random import DeviceGenerator
 from nnbench.tensors.dtypes import FLOAT16, FLOAT32, INT32
-from nnbench.tensors.formats import BlockFormat
 from nnbench.tensors.tensor import Array, Tensor
 
 INTEGER_PEAK = 3
@@ -24,8 +24,8 @@ Random: TypeAlias = np.random.Generator | DeviceGenerator
 def reals(tensor: Tensor, seed: Sequence[int], device: str = HOST) -> Array:
     """Draws values evenly about zero, or over the whole range of an integer tensor."""
     if isinstance(tensor.dtype, BlockFormat):
-        values = replace(tensor, dtype=FLOAT32, shape=tensor.dtype.value_shape(tensor.shape))
-        return tensor.dtype.quantise(reals(values, seed))
+        draw_blocks = partial(_random_blocks, tensor.dtype, tensor.spread)
+        return _in_blocks(tensor, seed, draw_blocks, device, tensor.dtype.block_bytes)
 
     def draw(random: Random, size: int) -> Array:
         if tensor.quant:
@@ -53,7 +53,7 @@ def small_integers(tensor: Tensor, seed: Sequence[int], exact: bool, density: fl
     Unless they must be `exact`, weights keep their usual size, or a recurrent op would amplify every rounding error.
     """
     if isinstance(tensor.dtype, BlockFormat):  # its scales would not keep them whole
-        return reals(tensor, seed)
+        return reals(tensor, seed, device)
     step = 1.0 if exact or not tensor.constant else max(_power_of_two(tensor.spread / 2), FLOAT16.smallest_normal)
     if tensor.dtype.saturates:
         step = max(step, tensor.dtype.smallest_normal)
@@ -78,9 +78,25 @@ def _power_of_two(size: float) -> float:
     return math.ldexp(0.5, math.frexp(size)[1])
 
 
-def _in_blocks(tensor: Tensor, seed: Sequence[int], draw: Callable[[Random, int], Array], device: str) -> Array:
+def _random_blocks(format: BlockFormat, spread: float, random: Random, size: int) -> Array:
+    """Every bit of the integers is drawn. The floats differ up to fourfold, so that a neighbour's shows."""
+    blocks = random.integers(0, 255, size, np.uint8, endpoint=True).reshape(-1, format.block_bytes)
+    start, kind, usual = format.scales
+    factors = namespace(blocks).exp2(2 * random.random(len(blocks) * len(usual), np.float32) - 1)
+    codes = kind.encode(factors.reshape(-1, len(usual)) * beside(np.array(usual, np.float32) * spread, blocks))
+    stored = blocks[:, start : start + len(usual) * kind.nbytes]
+    stored[:, :: kind.nbytes] = codes & 255
+    if kind.nbytes == 2:  # a quantiser gives a scale either sign, unless there is a minimum beside it
+        stored[:, 1::2] = codes >> 8 | stored[:, 1::2] & (0 if format.sub_fields == 2 else 128)
+    return blocks.reshape(-1)
+
+
+def _in_blocks(
+    tensor: Tensor, seed: Sequence[int], draw: Callable[[Random, int], Array], device: str, multiple: int = 1
+) -> Array:
     """Each block has a seed of its own, so the values are the same on any number of cores."""
-    values, step = empty([tensor.size], tensor.dtype, device), DEVICE_PIECE if device else _BLOCK
+    values = empty([tensor.size], tensor.dtype, device)
+    step = (DEVICE_PIECE if device else _BLOCK) // multiple * multiple
 
     def fill(start: int) -> None:
         block, own = values[start : start + step], [*seed, start // step]

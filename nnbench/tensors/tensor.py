@@ -45,6 +45,11 @@ class Tensor:
         return math.prod(self.shape)
 
     @property
+    def may_be_shuffled(self) -> bool:
+        """It says whether a check may hand a loaded program the same elements in another order."""
+        return not (self.constant or (self.structured and self.bounds))
+
+    @property
     def largest_drawn(self) -> float:
         """It is the largest magnitude among values that are drawn evenly with its `spread`."""
         return math.sqrt(3) * self.spread

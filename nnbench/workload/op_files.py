@@ -9,7 +9,7 @@ from importlib import metadata
 from pydantic import ValidationError
 
 from nnbench.options import Options
-from nnbench.problems.ops import BUILT_IN, Catalogue
+from nnbench.problems.ops import BUILT_IN, RESERVED_NAMES, Catalogue
 from nnbench.problems.ops.user_op import UserOp, parser
 from nnbench.problems.user_code import Code, describe, module_of
 from nnbench.results.columns import AFTER_PARAMETERS, BEFORE_PARAMETERS
@@ -83,7 +83,7 @@ def _fault_of(op: type[UserOp]) -> str:
         return f"it has no method {missing[0]}; add it"
     if not isinstance(op.name, str) or not _NAME.fullmatch(op.name):
         return f"its name {shown(op.name)} must be made of lower-case letters, digits and _"
-    if op.name in ("model", "pytorch", *(each.name for each in BUILT_IN)):
+    if op.name in ("model", "pytorch", *RESERVED_NAMES):
         return f"nnbench has an op named {op.name}; give this one another `name`"
     return ""
 

@@ -5,7 +5,14 @@ import shutil
 from pathlib import Path
 
 import pytest
-from fast_paths import core_attention_cases, int4_row_cases, long_row_cases, small_group_cases, unaligned_cases
+from fast_paths import (
+    core_attention_cases,
+    int4_row_cases,
+    language_model_cases,
+    long_row_cases,
+    small_group_cases,
+    unaligned_cases,
+)
 from gpus import GPU, ON_A_CPU, ON_A_GPU, SMALLEST_GPU, drive
 from shapes import every_further_kind, every_kind, further_failures, variant_cases
 from support import INSTANT, ROOT, cases_of, cli, failures, missing, newer_mesa
@@ -52,7 +59,10 @@ def test_further_ops_and_types_have_no_fault_and_are_not_fragile(name, require, 
 @pytest.mark.full
 @pytest.mark.parametrize("name", ["numpy", *COMPILED])
 def test_further_edge_cases(name, require):
-    assert failures(nnbench.run("edge-cases-2", backend=require(name), check_only=True, strict=True)) == []
+    assert (
+        failures(nnbench.run(["edge-cases-2", "edge-cases-3"], backend=require(name), check_only=True, strict=True))
+        == []
+    )
 
 
 @pytest.mark.full
@@ -75,6 +85,12 @@ def test_gpu_kernels(name, limits, require, workload, request, sampled):
     cases += sampled(long_row_cases(name, 4) + int4_row_cases(name, 4), 4, COMPILED.index(name))
     env = request.getfixturevalue("validation") if name == "vulkan" else {}
     assert drive(require(name), "", workload(cases), limits, env).stdout == f"{len(cases)} cases\n"
+
+
+@pytest.mark.parametrize(("name", "limits"), [("opencl", {}), ("opencl", GPU), ("vulkan", SMALLEST_GPU)])
+def test_the_kernels_of_language_models_with_any_settings(name, limits, require, workload, sampled):
+    cases = sampled(language_model_cases(f"{name} {limits}"), 3, len(limits))
+    assert drive(require(name), "", workload(cases), limits).stdout == f"{len(cases)} cases\n"
 
 
 def test_a_gpu_kernel_that_fails_only_on_hard_inputs_is_caught(pocl, workload):
@@ -101,7 +117,9 @@ def test_cooperative_matrices(workload, sampled):
     cases += [layer | {"dtype": "float8_e4m3"}, layer | {"dtype": "float16", "w_dtype": "int4", "group_size": 16}]
     cases += sampled(unaligned_cases("cores", "matrix_cores align=1", ("float16", "float8_e4m3"), 5, largest=24), 3)
     cases += [aligned | {"name": "matrix_cores align=1", "batch": 2, "m": 21, "n": 35, "k": 16, "transpose_a": True}]
-    cases += sampled(core_attention_cases("cores", 4, 2**17, dtype=["float16"], head_size=[8, 24, 40]), 4)
+    cases += sampled(core_attention_cases("cores", 6, 2**17, dtype=["float16"], head_size=[8, 24, 40]), 4)
+    experts = {"name": "grouped product=matrix_cores", "op": "moe_dense", "dtype": "float16", "experts": 3, "top_k": 2}
+    cases += [experts | {"tokens": 21, "channels": 48, "out_channels": 24}]
     assert drive("vulkan", "llvmpipe", workload(cases), {}, env).stdout == f"{len(cases)} cases\n"
 
 

@@ -9,6 +9,7 @@ from fast_paths import (
     core_attention_cases,
     core_cases,
     int4_row_cases,
+    language_model_cases,
     long_row_cases,
     small_group_cases,
     unaligned_cases,
@@ -74,6 +75,34 @@ def tf32(a, b):
     torch.backends.cuda.matmul.allow_tf32 = True
     return a @ b
 """
+TWICE = """
+import torch
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return 2 * x
+
+get_inputs, get_init_inputs = lambda: [torch.randn(1000, 256)], list
+"""
+TWICE_IN_CUDA = """
+import torch
+from torch.utils.cpp_extension import load_inline
+
+SOURCE = '''
+__global__ void doubled(const float* x, float* y) { int at = blockIdx.x * 256 + threadIdx.x; y[at] = 2 * x[at]; }
+
+torch::Tensor twice(torch::Tensor x) {
+    auto y = torch::empty_like(x);
+    doubled<<<x.numel() / 256, 256>>>(x.data_ptr<float>(), y.data_ptr<float>());
+    return y;
+}
+'''
+built = load_inline("twice", "torch::Tensor twice(torch::Tensor x);", SOURCE, functions=["twice"])
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        return built.twice(x)
+"""
 VERDICTS = {
     "plain": ("ok", "graph", ""),
     "joins": ("ok", "graph", ""),
@@ -89,14 +118,14 @@ VERDICTS = {
 
 
 @pytest.mark.parametrize("name", ["cuda", "webgpu"])
-@pytest.mark.parametrize("cases", ["edge-cases", "edge-cases-2"])
+@pytest.mark.parametrize("cases", ["edge-cases", "edge-cases-2", "edge-cases-3"])
 def test_the_edge_cases(name, cases):
     assert failures(nnbench.run(cases, backend=f"{name}:gpu", check_only=True, strict=True)) == []
 
 
 @pytest.mark.parametrize("name", ["cuda", "opencl", "vulkan", "gles"])
 def test_further_ops_and_types_have_no_fault_and_are_not_fragile(name, workload):
-    cases = [workload(every_further_kind(name)), "edge-cases-2"]
+    cases = [workload(every_further_kind(name)), "edge-cases-2", "edge-cases-3"]
     assert further_failures(nnbench.run(cases, backend=f"{name}:gpu", check_only=True, strict=True)) == []
 
 
@@ -136,6 +165,21 @@ def test_attention_on_matrix_cores(name, workload):
 @pytest.mark.parametrize("name", ["cuda", "opencl", "vulkan", "gles", "webgpu"])
 def test_long_rows_and_int4_rows(name, workload):
     cases = long_row_cases(name, 4) + int4_row_cases(name, 6)
+    assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
+
+
+@pytest.mark.parametrize("name", ["cuda", "opencl", "vulkan", "gles", "webgpu"])
+def test_the_kernels_of_language_models_with_any_settings(name, workload):
+    cases = language_model_cases(name)
+    experts = {"name": "grouped product=matrix_cores", "op": "moe_dense", "tokens": 900, "experts": 7, "top_k": 2}
+    if name in ("cuda", "opencl", "vulkan"):
+        cases += [experts | {"dtype": "bfloat16", "channels": 1024, "out_channels": 520, "skew": 1}]
+    if name in ("cuda", "opencl"):
+        scaled = {"dtype": "float8_e4m3", "y_dtype": "float32", "channels": 1152, "scale_block": 128}
+        cases += [experts | scaled | {"out_channels": 264}]
+        cases += [
+            scaled | {"name": "matrix_cores", "op": "dense", "batch": 3 * n, "out_channels": n} for n in (100, 700)
+        ]
     assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
 
 
@@ -240,3 +284,10 @@ def test_a_reference_with_inputs_on_the_gpu_runs_there_unless_it_may_assert():
     loss, pair = torch.nn.BCELoss(reduction="none"), torch.rand(2, 64, 64, device="cuda")
     nnbench.check(loss, reference=loss, inputs=tuple(pair))
     torch.cuda.synchronize()
+
+
+def test_a_candidate_in_cuda_cpp_is_built_and_judged(timed):
+    Path("twice.py").write_text(TWICE)
+    Path("mine.py").write_text(TWICE_IN_CUDA)
+    rows = nnbench.run(problem="twice.py", candidate="mine.py", backend="torch:gpu", timeout=300, **timed)
+    assert (failures(rows), len(rows)) == ([], 2)

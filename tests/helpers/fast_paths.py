@@ -3,13 +3,12 @@
 import random
 from contextlib import suppress
 
-from shapes import fuzzed, random_case
+from shapes import ATTENTION_FEATURES, as_case, fuzzed, random_case
 
 from nnbench.kernels.builtin import planner as builtin
 from nnbench.kernels.builtin.gemm.core_tiles import TILES
 from nnbench.problems.ops import OPS
 from nnbench.support.errors import Unsupported
-from nnbench.support.schema import spell
 
 
 def core_cases(seed, dtypes, count, largest=150):
@@ -75,9 +74,27 @@ def with_any_tile(cases, limits, seed):
 def core_attention_cases(seed, count, most_bytes=2**22, **fixed):
     allowed = {"dtype": ["float16", "bfloat16"], "head_size": [8, 40, 64, 64, 80, 128, 128, 136, 256]}
     allowed |= {"queries": [1, 1, 7, 64, 65, 128, 200, 385]}
-    ops = fuzzed("attention", seed, most_bytes, **allowed | fixed)
-    fields = ({key: spell(each) for key, each in next(ops).identity().items()} for _ in range(count))
-    return [{"name": "flash_cores", "op": "attention"} | each for each in fields]
+    allowed |= {"kv_dtype": [""], "value_size": [""]}
+    features = [{}, *ATTENTION_FEATURES[:-1]]
+    drawn = (
+        fuzzed("attention", f"{seed} {at}", most_bytes, **allowed | features[at % 6] | fixed) for at in range(count)
+    )
+    return [as_case("flash_cores", next(each)) for each in drawn]
+
+
+def language_model_cases(seed, most_bytes=2**19):
+    """They are of the ops whose kernels have work items share a row, and take any settings."""
+    floats, compressed = {"dtype": ["float32", "float16", "bfloat16"]}, {"w_dtype": ["int4", "q5_k", "nvfp4"]}
+    experts = floats | {"tokens": [1, 9, 70, 300], "w_dtype": [""]}
+    forms = [(variant, "moe_dense", experts | each) for variant in ("gemv", "grouped") for each in ({}, compressed)]
+    forms += [("merge", "topk", floats | {"shape": [each]}) for each in ("5x130", "2x20001")]
+    forms += [("scan", "cumsum", floats | {"shape": [x], "axis": [1]}) for x in ("3x9001", "2x1500x12", "70x260")]
+    forms += [("recurrent", name, floats) for name in ("gated_delta", "selective_scan") * 2]
+    forms += [("flash", "attention", floats | each) for each in ATTENTION_FEATURES]
+    return [
+        as_case(variant, next(fuzzed(name, f"{seed} {at}", most_bytes, **fixed)))
+        for at, (variant, name, fixed) in enumerate(forms)
+    ]
 
 
 def long_row_cases(seed, count):

@@ -13,12 +13,21 @@ from nnbench.problems.ops.activations import ACTIVATIONS, CLAMPS
 from nnbench.problems.ops.elementwise import Function
 from nnbench.support.schema import spell
 from nnbench.tensors import dtypes
+from nnbench.tensors.formats import block_formats
 from nnbench.tools.debug.draw import Drawer
 
 FLOATS = ("float32", "float16")
 DTYPES = (*FLOATS, "uint8", "int8")
 FUNCTIONS = ("add", "mul", "relu", "relu6", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh")
 FIRST_OPS = tuple(OPS)[:11]
+ATTENTION_FEATURES = (
+    {"ragged": [True]},
+    {"ragged": [True], "page_size": [1, 5, 16, 64]},
+    {"value_size": [8, 40, 72]},
+    {"sinks": [True]},
+    {"softcap": [2, 50]},
+    {"kv_dtype": ["float8_e4m3"]},
+)
 
 
 def _draw(op, rng, largest):
@@ -119,20 +128,28 @@ def further_forms():
     yield from ((name, {"dtype": ["uint8"], "w_dtype": ["int8"]}) for name in ("conv", "dense"))
     yield "elementwise", {"fn": ["add", "mul"], "dtype": ["int8"], "broadcast": ["nhw", "c"]}
     yield "matmul", {"dtype": ["int8", "float8_e4m3"], "y_dtype": dtypes.FLOATS}
+    for each in block_formats():
+        yield "dense", floats | {"w_dtype": [each], "dynamic": [False]}
+    yield from (("moe_dense", floats | {"w_dtype": each}) for each in (block_formats(), ["int4", "int8"]))
+    yield from ((name, {"dtype": ["float8_e4m3"], "scale_block": [4, 16]}) for name in ("dense", "moe_dense"))
+    yield from ((name, {"depth": [1, 3, 6]}) for name in ("conv", "depthwise", "deconv", "pool"))
+    yield "rope", floats | {"rotary_size": [2, 8, 16]}
+    yield from (("attention", floats | each) for each in ATTENTION_FEATURES)
 
 
 def fuzzed(name, seed, most_bytes=2**18, **allowed):
-    """Ops without end, as `nnbench fuzz` draws them."""
-    drawer = Drawer(OPS[name], {key: list(map(spell, each)) for key, each in allowed.items()}, None, seed)
+    """Ops without end, as `nnbench fuzz` draws them. A parameter whose value is "" stays unset."""
+    drawer = Drawer(OPS[name], {key: [spell(x) or None for x in each] for key, each in allowed.items()}, None, seed)
     return (op for op in iter(drawer.draw, None) if sum(each.nbytes for each in op.all_tensors()) <= most_bytes)
+
+
+def as_case(name, op):
+    return {"name": name, "op": op.name} | {key: spell(each) for key, each in op.identity().items()}
 
 
 def every_further_kind(seed, most_bytes=2**18):
     ops = (next(fuzzed(name, f"{seed} {at}", most_bytes, **fixed)) for at, (name, fixed) in enumerate(further_forms()))
-    return [
-        {"name": f"further{at}", "op": op.name} | {key: spell(each) for key, each in op.identity().items()}
-        for at, op in enumerate(ops)
-    ]
+    return [as_case(f"further{at}", op) for at, op in enumerate(ops)]
 
 
 def further_failures(frame):
@@ -146,7 +163,7 @@ def variant_cases(seed, variants, largest=40, each=2):
     rng, cases = random.Random(seed), []
     for variant in variants:
         for turn in range(each):
-            name = VARIANTS[variant].ops[turn % len(VARIANTS[variant].ops)]
+            name = (ops := [x for x in VARIANTS[variant].ops if x in FIRST_OPS])[turn % len(ops)]
             floats = variant == "winograd" or name == "norm"
             fixed = {"dtype": "float16" if variant == "matrix_cores" else rng.choice(FLOATS if floats else DTYPES)}
             if "layout" in OPS[name].model_fields:
@@ -174,7 +191,8 @@ def variant_cases(seed, variants, largest=40, each=2):
 def wanted_by(name):
     """The choices in a case's name, such as "gemv tile=4"."""
     variant, *fixed = name.split()
-    return {"variant": variant, **dict(each.split("=") for each in fixed)} if variant in VARIANTS else {}
+    known = variant in (*VARIANTS, "merge", "scan", "recurrent")
+    return {"variant": variant, **dict(each.split("=") for each in fixed)} if known else {}
 
 
 def random_settings(op, limits, rng, wanted):

@@ -70,6 +70,4 @@ def cudnn_may_transform(op: Op) -> bool:
     """cuDNN does not say what it chose; these are the cases for which it has FFT and Winograd."""
     if not isinstance(op, Convolution | Deconv):
         return False
-    return (
-        op.stride == op.dilation == (1, 1) and op.kernel != (1, 1) and op.channels > getattr(op, "groups", op.channels)
-    )
+    return max(*op.stride, *op.dilation) == 1 < max(op.kernel) and op.channels > getattr(op, "groups", op.channels)

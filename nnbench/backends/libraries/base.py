@@ -31,6 +31,7 @@ class Lowerings(Generic[Lowered]):
     def __init__(self, refusal: str) -> None:
         """`refusal` is the message for an op that has none, and `{op}` in it stands for the op's name."""
         self._refusal, self._functions = refusal, dict[type, Callable[..., Lowered]]()
+        self._features: dict[Callable[..., Any], Collection[str]] = {}
 
     def register(self, function: Function) -> Function:
         """Adds a function for the class, or each class of the union, with which its parameter `op` is annotated."""
@@ -41,13 +42,28 @@ class Lowerings(Generic[Lowered]):
             self._functions[kind] = function
         return function
 
+    def register_with(self, *features: str) -> Callable[[Function], Function]:
+        """Adds a function that also takes these of its op's `features`."""
+
+        def register(function: Function) -> Function:
+            self._features[function] = features
+            return self.register(function)
+
+        return register
+
     def __contains__(self, op: Op) -> bool:
-        return type(op) in self._functions
+        return not self._lacking(op)
 
     def find(self, op: Op) -> Callable[..., Lowered]:
-        if op not in self:
-            raise Unsupported(self._refusal.format(op=op.name))
+        if lacking := self._lacking(op):
+            raise Unsupported(self._refusal.format(op=lacking))
         return self._functions[type(op)]
+
+    def _lacking(self, op: Op) -> str:
+        if not (function := self._functions.get(type(op))):
+            return op.name
+        others = [key for key in op.features if getattr(op, key) and key not in self._features.get(function, ())]
+        return f"{op.name} with {' and '.join(others)}" if others else ""
 
 
 class Library(Backend):

@@ -15,11 +15,15 @@ from nnbench.problems.ops.conv import Convolution
 from nnbench.problems.ops.elementwise import GATES
 from nnbench.problems.ops.weighted import Weighted
 from nnbench.support.errors import Unsupported
+from nnbench.tensors.block_format import BlockFormat
 from nnbench.tensors.dtypes import FLOAT32, DType
-from nnbench.tensors.tensor import Arrays, Tensor
+from nnbench.tensors.formats.gguf import Q4_0, Q8_0
+from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _OPSET, _IR_VERSION = 20, 9
 _LATER_OPSET, _LATER = 23, ("Attention", "RotaryEmbedding")
+N_BITS_FORMATS = (Q4_0, Q8_0)
+"""ONNX Runtime's MatMulNBits holds these exactly."""
 
 lowerings = Lowerings[str | dict[str, str]]("nnbench has no ONNX form of {op}")
 
@@ -41,7 +45,7 @@ class _OnnxGraph:
         self._op, self._values, self._contrib = op, inputs, contrib
         # ONNX leaves it open in what type these ops sum halves, so the model says it with casts.
         folds = (
-            isinstance(op, ops.Norm | ops.Softmax | ops.Resize | ops.Pool | ops.Reduce | ops.Attention)
+            isinstance(op, ops.Norm | ops.Softmax | ops.Resize | ops.Pool | ops.Reduce | ops.Attention | ops.Cumsum)
             and not op.only_selects()
         )
         mixed = op.dtype.is_float and (
@@ -54,7 +58,7 @@ class _OnnxGraph:
     def model(self) -> onnx.ModelProto:
         op, inputs, laid_out = self._op, self._values, tensors(self._op).values()
         sources, outputs = [each for each in laid_out if not each.output], [each for each in laid_out if each.output]
-        sources = [each for each in sources if not (each.constant and each.bounds)]  # integer weights are packed later
+        sources = [each for each in sources if not _is_packed(each)]
         names = {each.name: self._constant(inputs[each.name]) if each.constant else each.name for each in sources}
         real = [self._convert("DequantizeLinear", names[each.name], each) for each in sources]
         computed = op.by_output(lowerings.find(op)(self, op, *real))
@@ -110,28 +114,36 @@ class _OnnxGraph:
     def _activated(self, op: Weighted, y: str) -> str:
         return y if op.activation == "none" else self._function(op.activation, y)
 
-    @lowerings.register
+    @lowerings.register_with("depth")
     def _convolution(self, op: ops.Conv | ops.Depthwise, *given: str) -> str:
         return self._activated(op, self._node("Conv", *given, group=op.group_count, **_window(op)))
 
-    @lowerings.register
+    @lowerings.register_with("depth")
     def _deconv(self, op: ops.Deconv, *given: str) -> str:
         y = self._node("ConvTranspose", *given, group=op.groups, output_padding=op.output_pad, **_window(op))
         return self._activated(op, y)
 
     @lowerings.register
     def _dense(self, op: ops.Dense, x: str, *constants: str) -> str:
-        if not op.scaled_weights:
+        if not op.compressed_weights:
             return self._activated(op, self._node("Gemm", x, *constants, transB=1))
-        scales, *bias = constants
-        y = self._dynamic(op, x) if op.dynamic else self._scaled_weights(op, x, scales)
-        return self._activated(op, self._node("Add", y, *bias) if op.bias else y)
+        if op.w_format:
+            y = self._blocks(op, x, op.w_format)
+        else:
+            codes = (self._values["w"].astype(np.int16) - op.dtype_of("w").limits[0]).astype(np.uint8)
+            grouped = codes.reshape(op.out_channels, -1, op.group_length)
+            y = (
+                self._dynamic(op, x)
+                if op.dynamic
+                else self._n_bits(op, x, grouped, op.dtype_of("w").bits, constants[0])
+            )
+        return self._activated(op, self._node("Add", y, constants[-1]) if op.bias else y)
 
-    @lowerings.register
+    @lowerings.register_with("depth")
     def _pool(self, op: ops.Pool, x: str) -> str:
         if op.mode == "max":
             return self._node("MaxPool", x, ceil_mode=int(op.ceil), **_window(op))
-        if op.kernel == (op.height, op.width) and not any(op.pad):
+        if op.kernel == op.in_size and not any(op.pad):
             return self._node("GlobalAveragePool", x)
         return self._node("AveragePool", x, ceil_mode=int(op.ceil), count_include_pad=int(op.count_pad), **_window(op))
 
@@ -161,9 +173,11 @@ class _OnnxGraph:
             return self._node(f"{op.form.title()}Normalization", *given, epsilon=op.epsilon)
         return self._groups(op, *given) if op.form == "group" else self._rms(op, *given)
 
-    @lowerings.register
+    @lowerings.register_with("rotary_size")
     def _rope(self, op: ops.Rope, *given: str) -> str:
-        return self._node("RotaryEmbedding", *given, interleaved=int(op.interleaved))
+        return self._node(
+            "RotaryEmbedding", *given, interleaved=int(op.interleaved), rotary_embedding_dim=op.rotary_size
+        )
 
     @lowerings.register
     def _elementwise(self, op: ops.Elementwise, x: str, *others: str) -> str:
@@ -202,7 +216,7 @@ class _OnnxGraph:
     def _cast(self, op: ops.Cast, x: str) -> str:
         return x  # it is all in the conversions
 
-    @lowerings.register
+    @lowerings.register_with("value_size", "softcap")
     def _attention(self, op: ops.Attention, q: str, k: str, v: str, *masks: str) -> str:
         """ONNX's causal mask starts at the first key, and it takes the root of the scale."""
         causal = op.causal and not op.window and op.queries == op.key_count
@@ -212,9 +226,18 @@ class _OnnxGraph:
         if not causal and (hidden := op.hidden(slice(0, op.queries), seen)).any():
             limit = self._constant(np.where(hidden, -np.inf, 0), self._real_type.numpy)
             masks = (self._node("Add", *masks, limit) if masks else limit,)
-        if op.factor <= 0:
-            return self._node("Attention", self._scaled(q, op.factor), k, v, *masks, is_causal=int(causal), scale=1.0)
-        return self._node("Attention", q, k, v, *masks, is_causal=int(causal), scale=op.factor)
+        q, scale = (self._scaled(q, op.factor), 1.0) if op.factor <= 0 else (q, op.factor)
+        return self._node("Attention", q, k, v, *masks, is_causal=int(causal), scale=scale, softcap=op.softcap)
+
+    @lowerings.register
+    def _topk(self, op: ops.TopK, x: str) -> dict[str, str]:
+        names = [f"largest_{name}" for name in op.output_names]
+        self._nodes.append(helper.make_node("TopK", [x, self._integers([op.k])], names))
+        return dict(zip(op.output_names, names, strict=True))
+
+    @lowerings.register
+    def _cumsum(self, op: ops.Cumsum, x: str) -> str:
+        return self._node("CumSum", x, self._constant(op.row_axes[0], "int64"))
 
     def _from(self, x: str, part: slice, axis: int) -> str:
         return self._node("Slice", x, *map(self._integers, ([part.start], [part.stop], [axis])))
@@ -229,14 +252,19 @@ class _OnnxGraph:
         scale, bias = (node("Reshape", each, self._integers([-1, 1, 1])) for each in (scale, bias))
         return node("Add", node("Mul", y, scale), bias)
 
-    def _scaled_weights(self, op: ops.Dense, x: str, scales: str) -> str:
-        length, bits = op.group_length, op.dtype_of("w").bits
+    def _blocks(self, op: ops.Dense, x: str, format: BlockFormat) -> str:
+        blocks = self._values["w"].reshape(-1, format.block_bytes)
+        scales = format.scales.type.values[format.scales.codes(blocks)].reshape(op.out_channels, -1)
+        codes = format.unpack(blocks).codes.reshape(*scales.shape, -1)
+        return self._n_bits(op, x, codes, format.code_bits, self._constant(scales, self._real_type.numpy))
+
+    def _n_bits(self, op: ops.Dense, x: str, codes: Array, bits: int, scales: str) -> str:
+        """The codes are by row and by group, and the one in the middle of their range stands for zero."""
+        length = codes.shape[2]
         if not self._contrib or length < 16 or length > 256 or length & (length - 1):
             who = "ONNX Runtime's MatMulNBits needs groups of 16, 32, 64, 128 or 256 weights"
             raise Unsupported(who if self._contrib else "nnbench has only ONNX Runtime's form of scaled weights")
-        codes = (self._values["w"].astype(np.int16) - op.w_offset + 2 ** (bits - 1)).astype(np.uint8)
-        codes = codes[:, ::2] | codes[:, 1::2] << 4 if bits == 4 else codes
-        w = self._constant(codes.reshape(op.out_channels, op.channels // length, -1))
+        w = self._constant(codes[..., ::2] | codes[..., 1::2] << 4 if bits == 4 else codes)
         sizes = {"K": op.channels, "N": op.out_channels, "bits": bits, "block_size": length}
         return self._node("MatMulNBits", x, w, scales, **sizes, domain="com.microsoft")
 
@@ -276,8 +304,13 @@ class _OnnxGraph:
         return y
 
 
+def _is_packed(tensor: Tensor) -> bool:
+    """Compressed weights are packed by their op's lowering."""
+    return tensor.constant and (bool(tensor.bounds) or tensor.dtype in N_BITS_FORMATS)
+
+
 def _window(op: Convolution | ops.Deconv | ops.Pool) -> dict[str, Any]:
-    dilations = None if isinstance(op, ops.Pool) and op.dilation == (1, 1) else op.dilation
+    dilations = None if isinstance(op, ops.Pool) and max(op.dilation) == 1 else op.dilation
     return {"kernel_shape": op.kernel, "strides": op.stride, "pads": op.pad, "dilations": dilations}
 
 

@@ -38,7 +38,10 @@ _ON_CUDA = _CUDA, _TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvide
 
 class OnnxRuntime(Library):
     name, lowerings = "onnxruntime", onnx_graph.lowerings
-    dtypes, dtype_refusal = (*COMMON_DTYPES, INT4), "ONNX Runtime is given no tensors of {dtype}"
+    dtypes, dtype_refusal = (
+        (*COMMON_DTYPES, INT4, *onnx_graph.N_BITS_FORMATS),
+        "ONNX Runtime is given no tensors of {dtype}",
+    )
     shares_threads = False
     """Whether the sessions share one pool. With one each, the copies of a rotation would spin against each other."""
 
@@ -60,16 +63,18 @@ class OnnxRuntime(Library):
         ]
 
     def lower(self, op: Op, wanted: Settings) -> Program:
-        if isinstance(op, Pool) and any(pad >= op.kernel[side % 2] for side, pad in enumerate(op.pad)):
+        if isinstance(op, Pool) and any(max(axis.before, axis.after) >= axis.kernel for axis in op.axes()):
             raise Unsupported("ONNX Runtime needs a pool's padding to be smaller than its kernel")
-        if isinstance(op, Pool) and op.quantised and op.mode == "avg" and op.dilation != (1, 1):
+        if isinstance(op, Pool) and op.quantised and op.mode == "avg" and max(op.dilation) > 1:
             raise Unsupported("ONNX Runtime's quantised average has no dilation")
         if isinstance(op, Deconv) and any(pad >= step for pad, step in zip(op.output_pad, op.stride, strict=True)):
             raise Unsupported("ONNX Runtime needs a deconv's output_pad to be smaller than its stride")
         return OrtSessionProgram(op, self, self._is_native(op, wanted))
 
     def _is_native(self, op: Op, wanted: Mapping[str, str]) -> bool:
-        blocks = self.device.name == _CPU and isinstance(op, Convolution | Pool) and op.dtype == FLOAT32
+        blocks = (
+            self.device.name == _CPU and isinstance(op, Convolution | Pool) and op.dtype == FLOAT32 and not op.depth
+        )
         return wants_native(wanted) and blocks
 
     def build_model(self, model: Model, variant: str) -> Program:

@@ -43,7 +43,10 @@ def _core() -> Any:
 
 class OpenVINO(Library):
     name, lowerings = "openvino", onnx_graph.lowerings
-    dtypes, dtype_refusal = (*COMMON_DTYPES, INT4), "OpenVINO is given no tensors of {dtype}"
+    dtypes, dtype_refusal = (
+        (*COMMON_DTYPES, INT4, *onnx_graph.N_BITS_FORMATS),
+        "OpenVINO is given no tensors of {dtype}",
+    )
 
     @classmethod
     def devices(cls) -> list[Device]:
@@ -62,7 +65,7 @@ class OpenVINO(Library):
         return InferRequestProgram(op, self, self._precision(op), self._is_native(op, wanted))
 
     def _is_native(self, op: Op, wanted: Mapping[str, str]) -> bool:
-        return wants_native(wanted) and self._target == "CPU" and isinstance(op, Convolution)
+        return wants_native(wanted) and self._target == "CPU" and isinstance(op, Convolution) and not op.depth
 
     def build_model(self, model: Model, variant: str) -> Program:
         return WholeRequest(model, self, self._precision(model), self._looser_defaults(model))

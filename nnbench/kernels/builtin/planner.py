@@ -11,6 +11,7 @@ from nnbench.kernels.builtin.core.templates import types_of
 from nnbench.kernels.launch import DEFAULTS, Limits, Plan, Settings
 from nnbench.problems.ops import Op
 from nnbench.support.errors import Unsupported
+from nnbench.tensors.formats import block_formats
 
 for _module in pkgutil.walk_packages(builtin.__path__, f"{builtin.__name__}."):
     import_module(_module.name)
@@ -20,7 +21,8 @@ def plan(op: Op, limits: Limits, wanted: Settings = DEFAULTS) -> Plan:
     """Where the user's settings do not suit the likeliest variant, they choose among the others."""
     if reason := op.unsupported_reason():
         raise Unsupported(reason)
-    if dtype := next((each.dtype for each in op.all_tensors() if each.dtype not in types_of(limits.language)), None):
+    known = *types_of(limits.language), *block_formats()
+    if dtype := next((each.dtype for each in op.all_tensors() if each.dtype not in known), None):
         raise Unsupported(f"nnbench's kernels cannot load {dtype}")
     builder = Builder(op, limits, wanted)
     try:

@@ -12,6 +12,7 @@ from nnbench.tensors.dtypes import DTYPES
 
 _WINDOW_KEYS = ("kernel", "stride", "dilation", "pad", "output_pad")
 _MEMBERS = {2: ("h", "w"), 4: ("top", "left", "bottom", "right")}
+_MEMBERS |= {3: ("d", "h", "w"), 6: ("front", "top", "left", "back", "bottom", "right")}
 
 
 def names(op: Op) -> dict[str, Any]:
@@ -24,7 +25,8 @@ def names(op: Op) -> dict[str, Any]:
         elif not key.endswith("_scale"):
             values |= {f"{key}_{index}": part for index, part in enumerate(value)} | {f"{key}_length": len(value)}
     if isinstance(op, ImageOp):
-        values |= zip(("out_channels", "out_height", "out_width"), op.output().shape[1:], strict=True)
+        _, values["out_channels"], *size = op.output().shape
+        values |= zip(("out_depth", "out_height", "out_width")[-len(size) :], size, strict=True)
     return values | {f"{tensor.name}_size": tensor.size for tensor in op.all_tensors()}
 
 

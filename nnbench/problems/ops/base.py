@@ -7,8 +7,7 @@ from pydantic import Field
 
 from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.quantisation import Quantisable, quantised_tensors
-from nnbench.support import schema
-from nnbench.support.schema import Conflict, Size, choice
+from nnbench.support.schema import Conflict, OptionalFlag, Size, choice
 from nnbench.tensors import quant
 from nnbench.tensors.dtypes import FLOATS, DType
 from nnbench.tensors.tensor import Tensor
@@ -24,10 +23,10 @@ class Op(Quantisable):
     takes_float8: ClassVar[bool] = False
     choices: ClassVar[dict[str, tuple[Any, ...]]] = {}
     """These are what `fuzz` draws from, for the parameters whose type does not say."""
+    features: ClassVar[tuple[str, ...]] = ()
+    """A library is given a case that sets one of these parameters only if its lowering says that it takes that."""
 
-    strided: Annotated[bool | None, schema.optional(lambda value: schema.boolean(value) or None)] = Field(
-        None, description="give a Python kernel its inputs as views into wider tensors"
-    )
+    strided: OptionalFlag = Field(None, description="give a Python kernel its inputs as views into wider tensors")
 
     @classmethod
     def summary(cls) -> str:
@@ -50,7 +49,7 @@ class Op(Quantisable):
         if self.dtype in FLOATS or (self.quantised and self.can_be_quantised()):
             return ""
         if self.dtype.is_float:
-            return "" if self.takes_float8 else f"{self.dtype} is for matmul, dense, conv and cast"
+            return "" if self.takes_float8 else f"{self.dtype} is for matmul, dense, moe_dense, conv and cast"
         return f"{self.name} has no quantised definition{' for this' * self.quantised}; it takes {', '.join(FLOATS)}"
 
     def unset(self, **defaults: Any) -> None:
@@ -99,7 +98,7 @@ class Op(Quantisable):
 
 
 class ImageOp(Op):
-    axis_names = ("image", "channel", "row", "column")
+    axis_names: ClassVar[tuple[str, ...]] = ("image", "channel", "row", "column")
     row_axes: ClassVar[tuple[int, ...]] = (2, 3)
     takes_extremes = True
 
@@ -113,9 +112,13 @@ class ImageOp(Op):
     def channels_last(self) -> bool:
         return self.layout == "NHWC"
 
+    @property
+    def in_size(self) -> tuple[int, ...]:
+        return self.height, self.width
+
     def image(self, name: str, *shape: int, **details: Any) -> Tensor:
-        """Describes a batch of images. Without `shape` (channels, height, width), they have the input's size."""
-        shape = shape or (self.channels, self.height, self.width)
+        """Describes a batch of images. Without `shape` (the channels, and then the size), they are as the input's."""
+        shape = shape or (self.channels, *self.in_size)
         return self.tensor(name, self.batch, *shape, channels_last=self.channels_last, **details)
 
     def inputs(self) -> list[Tensor]:

@@ -1,4 +1,4 @@
-"""Two-dimensional convolution, dense or grouped, and depthwise."""
+"""Convolution in two or three dimensions: dense or grouped, and depthwise."""
 
 import math
 from abc import abstractmethod
@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.weighted import Weighted
-from nnbench.problems.ops.window import WindowOp
+from nnbench.problems.ops.window import DEPTHS, WindowOp
 from nnbench.support.schema import Size
 from nnbench.tensors.array_api import zeros
 from nnbench.tensors.tensor import Array, Tensor
@@ -17,6 +17,8 @@ _MOST_GATHERED = 2**21
 
 
 class Convolution(Weighted, WindowOp):
+    choices: ClassVar = Weighted.choices | DEPTHS
+
     @property
     @abstractmethod
     def group_count(self) -> int: ...
@@ -37,7 +39,7 @@ class Convolution(Weighted, WindowOp):
         return self.image("y", self.filters, *self.out_size)
 
     def terms(self) -> int:
-        return self.group_channels * self.kernel[0] * self.kernel[1]
+        return self.group_channels * math.prod(self.kernel)
 
     def fewest_terms(self) -> int:
         return self.group_channels if any(self.pad) else self.terms()
@@ -45,14 +47,14 @@ class Convolution(Weighted, WindowOp):
     def contract(self, x: Array, w: Array) -> Array:
         """What each tap sees of the image becomes rows of a matrix, for as many taps at a time as there is room for."""
         groups, taps = self.group_count, list(self.taps())
-        rows, columns = [tap[0] for tap in taps], [tap[1] for tap in taps]
-        w = w.reshape(*w.shape[:2], -1) if len(taps) == math.prod(self.kernel) else w[:, :, rows, columns]
+        w = w.reshape(*w.shape[:2], -1)
+        w = w if len(taps) == math.prod(self.kernel) else w[:, :, [number for number, _, _ in taps]]
         y = zeros((self.batch, groups, self.group_filters, math.prod(self.out_size)), x)
         step = max(1, _MOST_GATHERED // (self.batch * self.channels * y.shape[-1]))
         for start in range(0, len(taps), step):
             some = taps[start : start + step]
             seen = zeros((self.batch, self.channels, len(some), *self.out_size), x)
-            for index, (_, _, target, source) in enumerate(some):
+            for index, (_, target, source) in enumerate(some):
                 seen[:, :, index][target] = x[source]
             weights = w[:, :, start : start + step].reshape(groups, self.group_filters, -1)
             y += weights @ seen.reshape(self.batch, groups, -1, y.shape[-1])
@@ -67,7 +69,8 @@ class Grouped(Weighted):
 
     @classmethod
     def fitted(cls, sizes: dict[str, Any]) -> dict[str, Any]:
-        return {key: sizes[key] + -sizes[key] % sizes.get("groups", 1) for key in ("channels", "out_channels")}
+        grouped = {key: sizes[key] + -sizes[key] % sizes.get("groups", 1) for key in ("channels", "out_channels")}
+        return super().fitted(sizes) | grouped
 
     @model_validator(mode="after")
     def _groups_divide(self) -> Self:
@@ -79,6 +82,7 @@ class Conv(Grouped, Convolution):
     """Convolution, as ONNX's Conv."""
 
     name = "conv"
+    choices: ClassVar = Convolution.choices
     example: ClassVar = {"channels": 64, "height": 56, "width": 56, "out_channels": 64, "kernel": 3}
 
     @property

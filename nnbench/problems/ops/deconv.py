@@ -8,29 +8,28 @@ import numpy as np
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from nnbench.problems.legal import LegalValues
-from nnbench.problems.ops.base import ImageOp
 from nnbench.problems.ops.conv import Grouped
-from nnbench.problems.ops.window import Axis, pads_of
-from nnbench.support import schema
-from nnbench.support.schema import Conflict, Pair
+from nnbench.problems.ops.window import DEPTHS, Axis, EachAxis, SpatialOp, each_axis, pads_of
+from nnbench.support.schema import Conflict
 from nnbench.tensors.array_api import namespace, zeros
 from nnbench.tensors.tensor import Array, Tensor
 
 
-class Deconv(Grouped, ImageOp):
+class Deconv(Grouped, SpatialOp):
     """Transposed convolution, as ONNX's ConvTranspose."""
 
     name = "deconv"
     example: ClassVar = {"channels": 128, "height": 28, "width": 28, "out_channels": 64, "kernel": 2, "stride": 2}
+    choices: ClassVar = Grouped.choices | DEPTHS
     takes_float8 = False
 
-    kernel: Pair = Field(description="window size")
-    stride: Pair = Field((1, 1), description="step between the windows in y")
-    dilation: Pair = Field((1, 1), description="step between a window's taps")
-    output_pad: Annotated[tuple[int, int], BeforeValidator(lambda value: schema.pair(value, 0))] = Field(
+    kernel: EachAxis = Field(description="window size")
+    stride: EachAxis = Field((1, 1), description="step between the windows in y")
+    dilation: EachAxis = Field((1, 1), description="step between a window's taps")
+    output_pad: Annotated[tuple[int, ...], BeforeValidator(lambda value, info: each_axis(value, info, 0))] = Field(
         (0, 0), description="rows and columns added at the end of y"
     )
-    pad: tuple[int, int, int, int] = Field(
+    pad: tuple[int, ...] = Field(
         (0, 0, 0, 0), description="what is cut from the edges of y, written as for conv; same gives input * stride"
     )
 
@@ -38,18 +37,14 @@ class Deconv(Grouped, ImageOp):
     def per_channel(self) -> bool:
         return False
 
-    def axes(self) -> tuple[Axis, Axis]:
+    def axes(self) -> tuple[Axis, ...]:
         """Returns the axes of the convolution from y to x, whose transpose this is."""
-        rows, columns = (
-            Axis(self.out_size[at], self.kernel[at], self.stride[at], self.dilation[at], self.pad[at], self.pad[at + 2])
-            for at in (0, 1)
-        )
-        return rows, columns
+        rank = len(self.in_size)
+        return tuple(map(Axis, self.out_size, self.kernel, self.stride, self.dilation, self.pad, self.pad[rank:]))
 
     @property
-    def out_size(self) -> tuple[int, int]:
-        rows, columns = (self._span(at) - sum(self.pad[at::2]) for at in (0, 1))
-        return rows, columns
+    def out_size(self) -> tuple[int, ...]:
+        return tuple(span - sum(self.pad[at :: len(self.in_size)]) for at, span in enumerate(self._uncut_size))
 
     def inputs(self) -> list[Tensor]:
         w, *bias = self.constants(1, 1, 1, channels_last=self.channels_last)
@@ -68,10 +63,10 @@ class Deconv(Grouped, ImageOp):
 
     def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         legal = super().legal_values(tensor, together)
-        return legal._replace(row_axes=(0, 2, 3)) if tensor.name == "w" else legal
+        return legal._replace(row_axes=(0, *self.row_axes)) if tensor.name == "w" else legal
 
     def flops(self) -> int:
-        return 2 * self.batch * self.height * self.width * self.inputs()[1].size
+        return 2 * self.batch * math.prod(self.in_size) * self.inputs()[1].size
 
     def least_work(self) -> tuple[float, float]:
         """The padding may cut off nearly all of it."""
@@ -79,26 +74,28 @@ class Deconv(Grouped, ImageOp):
 
     def contract(self, x: Array, w: Array) -> Array:
         """Each tap adds a product to every `stride`th pixel of an uncut y."""
-        y = zeros((self.batch, self.out_channels, self._span(0), self._span(1)), x)
-        x = x.reshape(self.batch, self.groups, -1, self.height * self.width)
-        for i, j in np.ndindex(*self.kernel):
-            weights = w[:, :, i, j].reshape(self.groups, x.shape[2], -1).swapaxes(1, 2)
-            places = y[:, :, i * self.dilation[0] :: self.stride[0], j * self.dilation[1] :: self.stride[1]]
-            places[:, :, : self.height, : self.width] += (weights @ x).reshape(self.batch, -1, self.height, self.width)
-        y = y[:, :, self.pad[0] :, self.pad[1] :][:, :, : self.out_size[0], : self.out_size[1]]
+        y = zeros((self.batch, self.out_channels, *self._uncut_size), x)
+        x = x.reshape(self.batch, self.groups, -1, math.prod(self.in_size))
+        for tap in np.ndindex(*self.kernel):
+            weights = w[:, :, *tap].reshape(self.groups, x.shape[2], -1).swapaxes(1, 2)
+            steps = zip(tap, self.dilation, self.stride, strict=True)
+            places = y[:, :, *(slice(at * dilation, None, stride) for at, dilation, stride in steps)]
+            places[:, :, *map(slice, self.in_size)] += (weights @ x).reshape(self.batch, -1, *self.in_size)
+        y = y[:, :, *(slice(axis.before, axis.before + axis.size) for axis in self.axes())]
         return namespace(y).asarray(y, copy=True)
 
-    def _span(self, at: int) -> int:
-        reach = (self.kernel[at] - 1) * self.dilation[at] + 1
-        return ((self.height, self.width)[at] - 1) * self.stride[at] + reach + self.output_pad[at]
+    @property
+    def _uncut_size(self) -> list[int]:
+        axes = zip(self.in_size, self.kernel, self.stride, self.dilation, self.output_pad, strict=True)
+        return [(size - 1) * s + (k - 1) * d + 1 + extra for size, k, s, d, extra in axes]
 
     @field_validator("pad", mode="before")
     @classmethod
     def _resolve_pad(cls, value: object, info: ValidationInfo) -> tuple[int, ...]:
         if not info.data.keys() >= set(keys := ("kernel", "stride", "dilation", "output_pad")):
             return (0, 0, 0, 0)
-        each_axis = zip(*map(info.data.__getitem__, keys), strict=True)
-        return pads_of(value, [max(0, (k - 1) * d + 1 + extra - s) for k, s, d, extra in each_axis])
+        axes = zip(*map(info.data.__getitem__, keys), strict=True)
+        return pads_of(value, [max(0, (k - 1) * d + 1 + extra - s) for k, s, d, extra in axes])
 
     @model_validator(mode="after")
     def _sizes_agree(self) -> Self:

@@ -1,5 +1,7 @@
 """Maximum and average pooling."""
 
+import math
+from functools import reduce
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
@@ -7,7 +9,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from nnbench.problems.blocks import Cut
 from nnbench.problems.ops.quantisation import QuantisedXY
-from nnbench.problems.ops.window import Axis, WindowOp
+from nnbench.problems.ops.window import DEPTHS, Axis, WindowOp, each_axis, sizes_so_far
 from nnbench.support import schema
 from nnbench.support.schema import Conflict, Flag, choice
 from nnbench.tensors.array_api import beside, namespace
@@ -22,21 +24,21 @@ class Pool(QuantisedXY, WindowOp):
     name = "pool"
     uses_array_api = True
     example: ClassVar = {"channels": 64, "height": 112, "width": 112, "kernel": 3}
+    choices: ClassVar = DEPTHS
 
-    kernel: tuple[int, int] = Field(description="window size, or global")
+    kernel: tuple[int, ...] = Field(description="window size, or global")
     mode: Annotated[Mode, choice(Mode)] = Field("max", description="max or avg")
     ceil: Flag = Field(False, description="keep a last window that overhangs the padding")
     count_pad: Flag = Field(False, description="padding counts in an average's divisor")
 
-    def axes(self) -> tuple[Axis, Axis]:
-        rows, columns = super().axes()
-        return rows._replace(ceil=self.ceil), columns._replace(ceil=self.ceil)
+    def axes(self) -> tuple[Axis, ...]:
+        return tuple(axis._replace(ceil=self.ceil) for axis in super().axes())
 
     def output(self) -> Tensor:
         return self.image("y", self.channels, *self.out_size)
 
     def terms(self) -> int:
-        return self.kernel[0] * self.kernel[1]
+        return math.prod(self.kernel)
 
     def cuts(self) -> list[Cut]:
         return [*super().cuts(), self.cut("channels", x=1, y=1)]
@@ -45,10 +47,11 @@ class Pool(QuantisedXY, WindowOp):
         return self.output().size * self.terms()
 
     def reference(self, values: Arrays) -> Array:
-        rows, columns = self.axes()
-        y = self._pooled_along(self._pooled_along(values["x"], rows, 2), columns, 3)
+        y = values["x"]
+        for along, axis in enumerate(self.axes(), 2):
+            y = self._pooled_along(y, axis, along)
         if self.mode == "avg":
-            y /= beside(np.outer(*map(self._counted, self.axes())), y)
+            y /= beside(reduce(np.multiply.outer, map(self._counted, self.axes())), y)
         return y
 
     def magnitude(self, values: Arrays, y: Array) -> Array:
@@ -75,10 +78,8 @@ class Pool(QuantisedXY, WindowOp):
 
     @field_validator("kernel", mode="before")
     @classmethod
-    def _resolve_kernel(cls, value: object, info: ValidationInfo) -> tuple[int, int]:
-        if schema.word(value) == "global":
-            return info.data.get("height", 1), info.data.get("width", 1)
-        return schema.pair(value)
+    def _resolve_kernel(cls, value: object, info: ValidationInfo) -> tuple[int, ...]:
+        return sizes_so_far(info) if schema.word(value) == "global" else each_axis(value, info)
 
     @model_validator(mode="after")
     def _no_window_is_empty(self) -> Self:

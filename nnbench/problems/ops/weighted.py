@@ -112,8 +112,8 @@ class Weighted(QuantisedXY, ProductOp):
 
     def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         legal = super().legal_values(tensor, together)
-        if tensor.name == "x" and len(tensor.shape) == 4:
-            legal = legal._replace(row_axes=(1, 3))
+        if tensor.name == "x" and len(tensor.shape) > 2:
+            legal = legal._replace(row_axes=(1, len(tensor.shape) - 1))
         if self.activation in BOUNDED:
             legal = legal._replace(largest=min(legal.largest, math.sqrt(SATURATING) if together else SATURATING))
         return legal

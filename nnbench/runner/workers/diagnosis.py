@@ -92,7 +92,7 @@ def shortcut(program: Program, op: Problem, inputs: Arrays, cpu: bool, alive: Ca
             for unseen in (False, True) if number and coin.getrandbits(1) else (True, False):
                 alive()
                 shift += unseen  # it never goes back, since a cache may hold more than the last result
-                varied = (each.name for each in op.inputs() if not each.constant)
+                varied = (each.name for each in op.inputs() if each.may_be_shuffled)
                 program.feed(inputs | {name: _rolled(inputs[name], shift) for name in varied})
                 costs[unseen] = cost()
             yield costs[True], costs[False]

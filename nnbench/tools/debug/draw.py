@@ -118,7 +118,8 @@ class Drawer:
         if get_origin(kind) is tuple:
             pool = list(_WINDOWS if field.is_required() else _WHERE_DEFAULT_IS_ONE if all(default) else _PADS)
             pool += [each for each in self._named if values and type(each) is int and 0 < each < 32]
-            return (pick(pool),) * len(get_args(kind)) if chance < 0.5 else tuple(pick(pool) for _ in get_args(kind))
+            count = len(get_args(kind) if field.is_required() else default)
+            return (pick(pool),) * count if chance < 0.5 else tuple(pick(pool) for _ in range(count))
         if values and chance < 0.3:  # what the conditions name, a multiple of that, or another of the sizes
             named = [each * times for each in self._named if type(each) is int and each > 0 for times in (1, 1, 2, 3)]
             return pick([1, *named, *(each for each in values.values() if type(each) is int)])

@@ -47,7 +47,9 @@ def launch_of(source=SCALE, keys=KEYS):
 @pytest.mark.slow
 def test_the_edge_cases_compile_without_a_word(compile_cuda, sampled):
     limits = TARGETS["sm_90a"]
-    plans = [builtin.plan(case.op, limits) for case in sampled(cases_of("edge-cases", "edge-cases-2"), 8)]
+    plans = [
+        builtin.plan(case.op, limits) for case in sampled(cases_of("edge-cases", "edge-cases-2", "edge-cases-3"), 8)
+    ]
     launches = [
         hold_launch(limits),
         eviction_launch(2**20, limits),

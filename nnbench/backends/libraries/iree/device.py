@@ -20,6 +20,7 @@ from nnbench.kernels.launch import Settings
 from nnbench.problems.models import onnx as onnx_file
 from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Attention, Op, Reshape, Resize, Rope
+from nnbench.problems.ops.conv import Convolution
 from nnbench.support import host
 from nnbench.support.device import Device
 from nnbench.support.errors import CompileError, Unsupported
@@ -71,6 +72,8 @@ class Iree(Library):
             raise Unsupported("IREE makes a reshape a view, which leaves nothing to time")
         if isinstance(op, Attention | Rope):
             raise Unsupported(f"IREE does not compile ONNX's {op.name} operator")
+        if isinstance(op, Convolution) and op.depth and op.group_count > 1:
+            raise Unsupported("IREE has no grouped convolution in three dimensions")
         if isinstance(op, Resize) and (op.interpolation, op.coords) == ("nearest", "align_corners"):
             raise Unsupported("IREE has no nearest resize with align_corners")
         return ModuleProgram(op, self, onnx_graph.tensors(op), self.driver)

@@ -45,10 +45,13 @@ class TfliteModel:
         self._constants.append(values)
         return self.tensor(values.shape, values.dtype.name, quant, axis, buffer=len(self._constants))
 
-    def operator(self, name: str, inputs: Sequence[int], output: int, options: str = "", **fields: Any) -> int:
+    def operator(
+        self, name: str, inputs: Sequence[int], output: int, options: str = "", more: Sequence[int] = (), **fields: Any
+    ) -> int:
+        """`more` are any further outputs."""
         code = getattr(tflite.BuiltinOperator, name)
         self._codes.append(_table("OperatorCode", builtinCode=code, deprecatedBuiltinCode=min(code, _PLACEHOLDER_CODE)))
-        operator = _table("Operator", opcodeIndex=len(self._codes) - 1, inputs=list(inputs), outputs=[output])
+        operator = _table("Operator", opcodeIndex=len(self._codes) - 1, inputs=list(inputs), outputs=[output, *more])
         if options:
             operator.builtinOptionsType = getattr(tflite.BuiltinOptions, f"{options}Options")
             operator.builtinOptions = _table(f"{options}Options", **fields)

@@ -1,6 +1,7 @@
 """A LiteRT model that is being made for one case, and the helpers that its lowerings share."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +13,13 @@ from nnbench.problems.ops.shaped import ShapedOp
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.tensor import Arrays, Tensor
 
-lowerings = Lowerings[int]("LiteRT has no operator for {op}")
+lowerings = Lowerings[int | dict[str, int]]("LiteRT has no operator for {op}")
 
 
 def tensors(op: Op) -> dict[str, Tensor]:
     """Returns them as the model lays them out: LiteRT's images are NHWC, and its reshape keeps the order of memory."""
     last = isinstance(op, ImageOp) and not isinstance(op, Reshape)
-    return {each.name: replace(each, channels_last=last and len(each.shape) == 4) for each in op.all_tensors()}
+    return {each.name: replace(each, channels_last=last and len(each.shape) >= 4) for each in op.all_tensors()}
 
 
 class Graph:
@@ -38,7 +39,7 @@ class Graph:
         tensor = self.tensors[name]
         return self.model.tensor(shape or tensor.device_shape, tensor.dtype, tensor.quant)
 
-    def add(self, name: str, *inputs: int, options: str = "", shape: tuple[int, ...] = (), **fields: object) -> int:
+    def add(self, name: str, *inputs: int, options: str = "", shape: tuple[int, ...] = (), **fields: Any) -> int:
         """Adds an operator whose output has the type of y, and by default its shape."""
         return self.model.operator(name, inputs, self.like("y", shape), options, **fields)
 

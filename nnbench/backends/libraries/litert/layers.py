@@ -18,11 +18,15 @@ _QUANTISED_FUNCTIONS = ("add", "sub", "mul", "relu", "relu6", "gelu", "gelu_tanh
 _ABSENT = -1
 
 
-@lowerings.register
+@lowerings.register_with("depth")
 def _convolution(graph: Graph, op: ops.Conv | ops.Depthwise, x: int) -> int:
     x, fields = _window(graph, op, x)
-    fields |= {"dilationHFactor": op.dilation[0], "dilationWFactor": op.dilation[1]}
+    fields |= {f"dilation{letter}Factor": each for letter, each in zip("WHD", op.dilation[::-1], strict=False)}
     w, quant = graph.values["w"], graph.tensors["w"].quant
+    if op.depth:
+        if op.group_count > 1 or op.quantised:
+            raise Unsupported("LiteRT convolves in three dimensions only in float32, with one group")
+        return _weighted(graph, op, "CONV_3D", x, graph.model.constant(w.transpose(2, 3, 4, 1, 0)), **fields)
     if op.group_channels > 1 or op.group_count == 1:
         return _weighted(graph, op, "CONV_2D", x, graph.model.constant(w.transpose(0, 2, 3, 1), quant), **fields)
     filters = graph.model.constant(w.transpose(1, 2, 3, 0), quant, 3)
@@ -81,14 +85,18 @@ def _pool(graph: Graph, op: ops.Pool, x: int) -> int:
 
 def _window(graph: Graph, op: WindowOp, x: int) -> tuple[int, dict[str, int]]:
     """LiteRT's windows know only SAME and VALID, so any other padding is an operator of its own."""
-    rows, columns = op.axes()
-    fields = {"strideH": rows.stride, "strideW": columns.stride, "padding": _VALID}
-    if not (rows.padded or columns.padded):
+    axes = op.axes()
+    fields = {f"stride{letter}": each for letter, each in zip("WHD", op.stride[::-1], strict=False)} | {
+        "padding": _VALID
+    }
+    if not any(axis.padded for axis in axes):
         return x, fields
     if _pads_as_same(op) and not (isinstance(op, ops.Pool) and op.mode == "avg" and op.count_pad):
         return x, fields | {"padding": _SAME}
-    pads = [(axis.before, max(axis.overhang, 0)) for axis in (rows, columns)]
-    padded = graph.like("x", (op.batch, op.height + sum(pads[0]), op.width + sum(pads[1]), op.channels))
+    pads = [(axis.before, max(axis.overhang, 0)) for axis in axes]
+    padded = graph.like(
+        "x", (op.batch, *(size + sum(x) for size, x in zip(op.in_size, pads, strict=True)), op.channels)
+    )
     inputs = [x, graph.integers((0, 0), *pads, (0, 0))]
     if isinstance(op, ops.Pool) and op.mode == "max":
         lowest = op.dtype.limits[0] if op.quantised else -np.inf
@@ -257,3 +265,14 @@ def _cast(graph: Graph, op: ops.Cast, x: int) -> int:
     if op.dtype.is_float == op.dtype_of("y").is_float:
         raise Unsupported("LiteRT is given only casts that quantise or dequantise")
     return graph.add("DEQUANTIZE" if op.quantised else "QUANTIZE", x)
+
+
+@lowerings.register
+def _cumsum(graph: Graph, op: ops.Cumsum, x: int) -> int:
+    return graph.add("CUMSUM", x, graph.integers(*op.row_axes), options="Cumsum")
+
+
+@lowerings.register
+def _topk(graph: Graph, op: ops.TopK, x: int) -> dict[str, int]:
+    indices = graph.like("indices")
+    return {"y": graph.add("TOPK_V2", x, graph.integers(op.k), more=[indices]), "indices": indices}

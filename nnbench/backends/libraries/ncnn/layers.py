@@ -44,7 +44,7 @@ def _unit_axes(op: ShapedOp) -> int:
     shapes = [each.shape for each in op.all_tensors()]
     idle = (order[axis] == axis and {each[axis] for each in shapes} == {1} for axis in range(len(op.shape) - 1))
     count = sum(1 for _ in itertools.takewhile(bool, idle))
-    count = min(count, *op.row_axes) if isinstance(op, ops.Reduce) else count
+    count = min(count, *op.row_axes) if isinstance(op, ops.Reduce | ops.Cumsum) else count
     if len(op.shape) - count > _MOST_AXES:
         raise Unsupported(f"ncnn's tensors have at most {_MOST_AXES} axes")
     return count
@@ -115,17 +115,18 @@ class CaseNetwork(Network):
         y = self.layer(kind, [x], settings | fusable.get(op.activation, {}))
         return y if op.activation in fusable else self._function(op.activation, y)
 
-    @lowerings.register
+    @lowerings.register_with("depth")
     def _convolution(self, op: ops.Conv | ops.Depthwise | ops.Deconv, x: str) -> str:
-        w, (top, left, bottom, right) = self._values["w"], op.pad
-        settings = {0: op.output().shape[1], 4: left, 14: top, 15: right, 16: bottom, 5: op.bias, 6: w.size}
-        for key, (rows, columns) in ((1, op.kernel), (2, op.dilation), (3, op.stride)):
-            settings |= {key: columns, key + 10: rows}
+        w, settings = self._values["w"], {0: op.output().shape[1], 5: op.bias, 6: self._values["w"].size}
+        for at, axis in enumerate(op.axes()[::-1]):  # the columns, the rows and then any slices
+            window = {1: axis.kernel, 2: axis.dilation, 3: axis.stride, 4: axis.before}
+            settings |= {key + 10 * at: each for key, each in window.items()} | {15 + at: axis.after}
         kind, groups = ("Deconvolution", op.groups) if isinstance(op, ops.Deconv) else ("Convolution", op.group_count)
         if isinstance(op, ops.Deconv):
-            settings |= {18: op.output_pad[1], 19: op.output_pad[0]}
+            settings |= dict(enumerate(op.output_pad[::-1], 18))
             w = w.reshape(groups, -1, *w.shape[1:]).swapaxes(1, 2)
-        return self._weighted(op, kind + "DepthWise" * (groups > 1), x, settings | {7: groups}, w)
+        kind += "DepthWise" * (groups > 1) + "3D" * bool(op.depth)
+        return self._weighted(op, kind, x, settings | {7: groups}, w)
 
     @lowerings.register
     def _dense(self, op: ops.Dense, x: str) -> str:
@@ -137,18 +138,21 @@ class CaseNetwork(Network):
         y = self.layer("Gemm", [x], {3: 1, 5: 1, 6: 1, 8: op.out_channels, 9: op.channels, 10: 4 if op.bias else -1})
         return y if op.activation == "none" else self._function(op.activation, y)
 
-    @lowerings.register
+    @lowerings.register_with("depth")
     def _pool(self, op: ops.Pool, x: str) -> str:
-        (rows, columns), average = op.axes(), op.mode == "avg"
-        if op.kernel == (op.height, op.width) and not any(op.pad):
-            return self.layer("Pooling", [x], {0: average, 4: 1})
-        bottom, right = (max(each.after, each.overhang) for each in (rows, columns))
+        kind, average = "Pooling3D" if op.depth else "Pooling", op.mode == "avg"
+        if op.kernel == op.in_size and not any(op.pad):
+            return self.layer(kind, [x], {0: average, 4: 1})
         counted = average and op.count_pad and any(op.pad)
-        if op.dilation != (1, 1) or (counted and (bottom, right) != op.pad[2:]):
+        if max(op.dilation) > 1 or (counted and any(axis.overhang > axis.after for axis in op.axes())):
             raise Unsupported("ncnn's pool has no dilation, and counts all of its padding or none")
-        pads = {3: columns.before, 13: rows.before, 14: right, 15: bottom}
-        window = {1: columns.kernel, 11: rows.kernel, 2: columns.stride, 12: rows.stride}
-        return self.layer("Pooling", [x], {0: average, 5: 1, 6: counted} | window | pads)
+        settings: dict[int, Any] = {0: average, 5: 1, 6: counted}
+        for at, axis in enumerate(op.axes()[::-1]):
+            window = {1: axis.kernel, 2: axis.stride, 3: axis.before}
+            settings |= {key + 10 * at: each for key, each in window.items()} | {
+                14 + at: max(axis.after, axis.overhang)
+            }
+        return self.layer(kind, [x], settings)
 
     @lowerings.register
     def _elementwise(self, op: ops.Elementwise, x: str, *others: str) -> str:
@@ -192,7 +196,7 @@ class CaseNetwork(Network):
             x = self.layer("LSTM", [x], {0: op.hidden_size, 1: w.size})
         return x
 
-    @lowerings.register
+    @lowerings.register_with("value_size")
     def _attention(self, op: ops.Attention, *operands: str) -> str:
         sources, masks = list(operands[:3]), list(operands[3:])
         if (seen := op.seen(0, op.queries)).start:  # the keys before every window must not be read
@@ -232,6 +236,12 @@ class CaseNetwork(Network):
     def _reduce(self, op: ops.Reduce, x: str) -> str:
         axes = [axis - _unit_axes(op) for axis in op.row_axes]
         return self.layer("Reduction", [x], {0: _REDUCTIONS[op.fn], 1: 0, 3: axes, 4: 1, 5: 1})
+
+    @lowerings.register
+    def _cumsum(self, op: ops.Cumsum, x: str) -> str:
+        if len(op.shape) - _unit_axes(op) > 3:
+            raise Unsupported("ncnn's running sums take at most 3 axes")
+        return self.layer("CumulativeSum", [x], {0: op.row_axes[0] - _unit_axes(op)})
 
     @lowerings.register
     def _slice(self, op: ops.Slice, x: str) -> str:

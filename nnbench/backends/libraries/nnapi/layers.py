@@ -140,7 +140,7 @@ def gather(graph: NnapiGraph, op: ops.Gather) -> None:
     graph.add("GATHER", graph.input("x"), op.axis, graph.input("indices"), like=graph.y())
 
 
-def window(margins: Margins, stride: tuple[int, int]) -> list[int]:
+def window(margins: Margins, stride: tuple[int, ...]) -> list[int]:
     """Returns the operands for explicit padding and strides. NNAPI puts the width first."""
     return [*margins[1], *margins[0], *stride[::-1]]
 

@@ -1,14 +1,13 @@
-"""NumPy's lowerings of the ops that are not built on a window or a single product."""
+"""NumPy's lowerings of the ops that are not built on a window, a product or a sequence."""
 
 import numpy as np
 
-from nnbench.backends.libraries.numpy.steps import Steps, activate, logistic, lowerings
+from nnbench.backends.libraries.numpy.steps import Steps, activate, lowerings
 from nnbench.problems import ops
 from nnbench.problems.ops.elementwise import GATES
 from nnbench.tensors.tensor import Array
 
 _UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "exp": np.exp, "sqrt": np.sqrt}
-_MOST_SCORES = 2**20
 
 
 @lowerings.register
@@ -118,71 +117,6 @@ def _normalise_images(op: ops.Norm, steps: Steps, y: Array, x: Array, scale: Arr
     return "ufuncs"
 
 
-@lowerings.register
-def _rope(op: ops.Rope, steps: Steps, y: Array, x: Array, cos: Array, sin: Array) -> str:
-    first, second = op.halves()
-    other = steps.array(*x[..., first].shape)
-    for own, partner, combine in ((first, second, np.subtract), (second, first, np.add)):
-        steps.add(np.multiply, x[..., own], cos[:, None], out=y[..., own])
-        steps.add(np.multiply, x[..., partner], sin[:, None], out=other)
-        steps.add(combine, y[..., own], other, out=y[..., own])
-    return "ufuncs"
-
-
-@lowerings.register
-def _attention(
-    op: ops.Attention, steps: Steps, y: Array, q: Array, k: Array, v: Array, mask: Array | None = None
-) -> str:
-    """The heads that share a head of k go through each product together, a few queries at a time."""
-    q, y = (each.reshape(op.batch, op.kv_count, -1, op.queries, op.head_size) for each in (q, y))
-    each = max(1, min(op.queries, _MOST_SCORES // (q.shape[2] * op.key_count)))
-    room = steps.array(q.shape[2] * each * op.key_count)
-
-    def attend(rows: slice, keys: slice) -> None:
-        hidden = op.hidden(rows, keys) if op.causal or op.window else None
-        for sequence, head in np.ndindex(op.batch, op.kv_count):
-            queries = (q[sequence, head, :, rows] * op.factor).reshape(-1, op.head_size)
-            scores = room[: len(queries) * (keys.stop - keys.start)].reshape(len(queries), -1)
-            by_head = np.matmul(queries, k[sequence, head, keys].T, out=scores).reshape(q.shape[2], -1, scores.shape[1])
-            if mask is not None:
-                by_head += mask[sequence, 0, rows, keys]
-            if hidden is not None:
-                np.copyto(by_head, -np.inf, where=hidden)
-            scores -= scores.max(1, keepdims=True, initial=np.finfo(scores.dtype).min)
-            sums = np.exp(scores, out=scores) @ v[sequence, head, keys]
-            totals = np.maximum(scores.sum(1, keepdims=True), 1)  # a query that sees no key has no weights
-            y[sequence, head, :, rows] = (sums / totals).reshape(q.shape[2], -1, op.head_size)
-
-    for first in range(0, op.queries, each):
-        steps.add(attend, rows := slice(first, min(first + each, op.queries)), op.seen(rows.start, rows.stop))
-    return "blocks"
-
-
-@lowerings.register
-def _lstm(op: ops.Lstm, steps: Steps, y: Array, x: Array, **weights: Array) -> str:
-    size = op.hidden_size
-    fed = steps.array(op.steps, op.batch, 4 * size)
-    gates, cell = steps.array(op.batch, 4 * size), steps.array(op.batch, size)
-    keep_input, keep_output, keep_cell, new = np.split(gates, 4, axis=1)
-
-    def recur(r: Array) -> None:
-        cell[...] = 0
-        for step in range(op.steps):
-            np.add(np.matmul(y[step - 1], r, out=gates) if step else 0, fed[step], out=gates)
-            logistic(gates[:, : 3 * size], gates[:, : 3 * size])
-            np.multiply(np.tanh(new, out=new), keep_input, out=new)
-            np.add(np.multiply(cell, keep_cell, out=cell), new, out=cell)
-            np.multiply(np.tanh(cell, out=new), keep_output, out=y[step])
-
-    for layer in range(op.layers):
-        steps.once(np.sum, weights[f"bias{layer}"].reshape(2, -1), 0, out=(bias := steps.array(4 * size)))
-        rows = (y if layer else x).reshape(op.steps * op.batch, -1)
-        steps.add(np.matmul, rows, weights[f"w{layer}"].T, out=fed.reshape(len(rows), -1))
-        steps.add(np.add, fed, bias, out=fed)
-        steps.add(recur, weights[f"r{layer}"].T)
-    return "stepwise"
-
-
 def _rescaled(op: ops.Op, steps: Steps, y: Array, method: str = "copy") -> str:
     steps.scale(y, op.scale("x") / op.scale("y"))
     return method
@@ -238,3 +172,21 @@ def _reduce(op: ops.Reduce, steps: Steps, y: Array, x: Array) -> str:
     steps.add((np.maximum if op.fn == "max" else np.add).reduce, x, op.row_axes, out=y, keepdims=True)
     steps.scale(y, 1 / op.terms() if op.fn == "mean" else 1)
     return _rescaled(op, steps, y, "reduce")
+
+
+@lowerings.register
+def _cumsum(op: ops.Cumsum, steps: Steps, y: Array, x: Array) -> str:
+    steps.add(np.cumsum, x, op.axis, out=y)
+    return "accumulate"
+
+
+@lowerings.register
+def _topk(op: ops.TopK, steps: Steps, y: Array, indices: Array, x: Array) -> str:
+    def select() -> None:
+        wide = x.astype(np.float32, copy=False)
+        largest = np.argpartition(wide, -op.k)[..., -op.k :]
+        indices[...] = np.take_along_axis(largest, np.take_along_axis(wide, largest, -1).argsort()[..., ::-1], -1)
+        y[...] = np.take_along_axis(x, indices, -1)
+
+    steps.add(select)
+    return "partition"

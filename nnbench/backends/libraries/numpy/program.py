@@ -17,8 +17,8 @@ from nnbench.measure.sampling import Span
 from nnbench.problems.ops import Op
 from nnbench.support import host
 from nnbench.support.device import Device
-from nnbench.tensors.dtypes import BFLOAT16, FLOAT8, INT4, DType
-from nnbench.tensors.formats import BlockFormat
+from nnbench.tensors.block_format import BlockFormat
+from nnbench.tensors.dtypes import BFLOAT16, FLOAT8, INT4, INT32, DType
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 
@@ -60,7 +60,7 @@ class NumpyProgram(CallProgram):
         self._stored: Arrays = {each.name: views[each.name].transpose(each.device_axes) for each in op.all_tensors()}
         inputs = {tensor.name: self._widened(tensor) for tensor in op.inputs()}
         outputs = {
-            name: stored if stored.dtype == self._steps.dtype else self._steps.array(*stored.shape)
+            name: stored if stored.dtype in (self._steps.dtype, INT32.numpy) else self._steps.array(*stored.shape)
             for name, stored in self._stored.items()
             if name in op.output_names
         }

@@ -46,7 +46,7 @@ class CudaFunction(TorchFunction):
     def _vet(self) -> None:
         """Work that escapes a graph or a stream is done on other operands here, so that the outputs show it."""
         right = self._eagerly()
-        operands = {each.name: self._inputs[each.name].clone() for each in self._op.inputs() if not each.constant}
+        operands = {x.name: self._inputs[x.name].clone() for x in self._op.inputs() if x.may_be_shuffled}
 
         def put(shifted: bool) -> None:
             for name, each in operands.items():

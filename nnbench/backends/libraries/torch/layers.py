@@ -167,3 +167,14 @@ def _cast(op: ops.Cast, y: Tensor, x: Tensor) -> Call:
 @lowerings.register
 def _reduce(op: ops.Reduce, y: Tensor, x: Tensor) -> Call:
     return partial(torch.amax if op.fn == "max" else getattr(torch, op.fn), x, op.row_axes, keepdim=True, out=y)
+
+
+@lowerings.register
+def _cumsum(op: ops.Cumsum, y: Tensor, x: Tensor) -> Call:
+    return partial(torch.cumsum, x, op.axis, out=y)
+
+
+@lowerings.register
+def _topk(op: ops.TopK, y: Tensor, indices: Tensor, x: Tensor) -> Call:
+    """Its indices stay in int64, since no program would convert them."""
+    return lambda: dict(zip(op.output_names, torch.topk(x, op.k), strict=True))

@@ -21,6 +21,17 @@ def float8_sums(a: Tensor, b: Tensor, dtype: torch.dtype) -> Callable[[], Tensor
     return lambda: torch._scaled_mm(a.contiguous(), b.T.contiguous().T, one, one, out_dtype=dtype)
 
 
+def block_scaled_sums(
+    op: Dense, x: Tensor, w: Tensor, dtype: torch.dtype, x_scales: Tensor, w_scales: Tensor
+) -> Callable[[], Tensor]:
+    """cuBLAS wants the scales of x by columns, so those are copied."""
+    if not x.is_cuda or torch.cuda.get_device_capability(x.device)[0] != 9 or op.scale_block != 128:
+        raise Unsupported("PyTorch takes block scales only on Hopper, with a scale_block of 128")
+    if op.batch % 4 or op.channels % 512 or op.out_channels % 128:
+        raise Unsupported("PyTorch's block scales need a multiple of 4 rows, of 512 channels and of 128 outputs")
+    return lambda: torch._scaled_mm(x, w.T, x_scales.T.contiguous().T, w_scales.T, out_dtype=dtype)
+
+
 def int8_sums(op: Matmul | Dense, a: Tensor, b: Tensor, names: str) -> Callable[[], Tensor]:
     """The function returns real values, as float32. `names` are those of the two operands."""
     if {a.dtype, b.dtype} != {torch.int8} or a.shape[0] <= 16 or a.shape[1] % 8 or b.shape[1] % 8:

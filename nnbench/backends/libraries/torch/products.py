@@ -4,7 +4,7 @@ A lowering returns a function that returns the outputs: those given where PyTorc
 tensors. Tensors have their logical shapes, and NHWC is the `channels_last` memory format.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
@@ -12,11 +12,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from nnbench.backends.libraries.base import Lowerings
-from nnbench.backends.libraries.torch.narrow import ScaledWeights, float8_sums, int8_sums
-from nnbench.problems.ops import Conv, Deconv, Dense, Depthwise, Matmul, Op, Pool
+from nnbench.backends.libraries.torch.narrow import ScaledWeights, block_scaled_sums, float8_sums, int8_sums
+from nnbench.problems.ops import Conv, Deconv, Dense, Depthwise, Matmul, MoeDense, Op, Pool
 from nnbench.problems.ops.weighted import Weighted
 from nnbench.problems.ops.window import WindowOp
 from nnbench.support.errors import Unsupported
+from nnbench.tensors.dtypes import BFLOAT16
 
 Result = Tensor | dict[str, Tensor]
 Call = Callable[[], Result]
@@ -38,33 +39,62 @@ def _matmul(op: Matmul, y: Tensor, a: Tensor, b: Tensor, c: Tensor | None = None
     return lambda: scaled(y if c is None else c, a, b, beta=op.beta, alpha=op.alpha, out=y)
 
 
-def padding(op: WindowOp | Deconv) -> tuple[tuple[int, int], tuple[int, ...] | None]:
+def padding(op: WindowOp | Deconv) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
     """Returns what PyTorch's function pads by, and what a copy must be padded by, since it takes only even padding."""
-    top, left, bottom, right = op.pad
-    return ((top, left), None) if (top, left) == (bottom, right) else ((0, 0), (left, right, top, bottom))
+    before, after = op.pad[: len(op.kernel)], op.pad[len(op.kernel) :]
+    return (before, None) if before == after else ((0,) * len(before), _last_axis_first(before, after))
 
 
-@lowerings.register
+def _last_axis_first(before: Sequence[int], after: Sequence[int]) -> tuple[int, ...]:
+    return tuple(each for ends in zip(before[::-1], after[::-1], strict=True) for each in ends)
+
+
+def _of_rank(name: str, op: WindowOp | Deconv) -> Callable[..., Tensor]:
+    function: Callable[..., Tensor] = getattr(functional, f"{name}{len(op.kernel)}d")
+    return function
+
+
+@lowerings.register_with("depth")
 def _conv(op: Conv | Depthwise, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Call:
-    activate, (own, pads) = fused(op), padding(op)
+    activate, (own, pads), convolve = fused(op), padding(op), _of_rank("conv", op)
     settings = op.stride, own, op.dilation, op.group_count
-    return lambda: activate(functional.conv2d(functional.pad(x, pads) if pads else x, w, bias, *settings))
+    return lambda: activate(convolve(functional.pad(x, pads) if pads else x, w, bias, *settings))
 
 
-@lowerings.register
+@lowerings.register_with("depth")
 def _deconv(op: Deconv, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Call:
     """Under uneven padding all of y is computed, and then cut."""
-    activate, (own, pads) = fused(op), padding(op)
+    activate, (own, pads), convolve = fused(op), padding(op), _of_rank("conv_transpose", op)
     settings, cut = (op.stride, own, op.output_pad, op.groups, op.dilation), [-each for each in pads or ()]
 
     def call() -> Tensor:
-        whole = functional.conv_transpose2d(x, w, bias, *settings)
+        whole = convolve(x, w, bias, *settings)
         return activate(functional.pad(whole, cut) if cut else whole)
 
     return call
 
 
 @lowerings.register
+def _moe_dense(op: MoeDense, y: Tensor, x: Tensor, w: Tensor, ids: Tensor, **scales: Tensor) -> Call:
+    """The rows are sorted by expert and put back afterwards, as in transformers and torchtitan."""
+    if not hasattr(torch, "_grouped_mm") or scales or (op.channels | op.out_channels) * x.itemsize % 16:
+        raise Unsupported(
+            "PyTorch's grouped product needs version 2.9, plain weights, and rows of a multiple of 16 bytes"
+        )
+    if x.device.type != "cpu" and op.dtype != BFLOAT16:
+        raise Unsupported("on a GPU, PyTorch has a grouped product only for bfloat16")
+    experts, rows = torch.arange(op.experts, dtype=ids.dtype, device=x.device), y.view(op.rows, -1)
+
+    def call() -> Tensor:
+        ascending, order = ids.view(-1).sort()
+        ends = torch.searchsorted(ascending, experts, right=True, out_int32=True)
+        rows.index_copy_(0, order, torch._grouped_mm(x.index_select(0, order // op.top_k), w.mT, ends))
+        return y
+
+    return call
+
+
+@lowerings.register_with("scale_block")
 def _dense(op: Dense, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None = None, **scales: Tensor) -> Call:
     activate = fused(op)
     if op.scaled_weights:
@@ -73,7 +103,8 @@ def _dense(op: Dense, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None = Non
         sums = int8_sums(op, x, w.T, "xw")
     elif op.dtype.saturates:
         finished = bias is None and op.activation == "none" and op.y_dtype
-        sums = float8_sums(x, w.T, y.dtype if finished else torch.float32)
+        wide = y.dtype if finished else torch.float32
+        sums = block_scaled_sums(op, x, w, wide, **scales) if scales else float8_sums(x, w.T, wide)
     else:
         w = w.T
         return lambda: activate(torch.mm(x, w, out=y) if bias is None else torch.addmm(bias, x, w, out=y))
@@ -112,44 +143,47 @@ def fused(op: Weighted) -> Callable[[Tensor], Tensor]:
     return lambda y: activate(y, out=y)
 
 
-@lowerings.register
+@lowerings.register_with("depth")
 def _pool(op: Pool, y: Tensor, x: Tensor) -> Call:
-    if op.kernel == (op.height, op.width) and op.dilation == (1, 1) and not any(op.pad):
+    if op.kernel == op.in_size and max(op.dilation) == 1 and not any(op.pad):
         fold = torch.amax if op.mode == "max" else torch.mean
-        return lambda: fold(x, (2, 3), keepdim=True, out=y)
+        return lambda: fold(x, op.row_axes, keepdim=True, out=y)
     if pool := native_pool(op):
         return partial(pool, x)
     if op.mode == "avg":
         return _summed_windows(op, x)
     pads, settings = _reach(op), (op.kernel, op.stride, 0, op.dilation)
-    return lambda: functional.max_pool2d(functional.pad(x, pads, value=-torch.inf), *settings)
+    return lambda: _of_rank("max_pool", op)(functional.pad(x, pads, value=-torch.inf), *settings)
 
 
 def native_pool(op: Pool) -> Callable[[Tensor], Tensor] | None:
     """Returns PyTorch's own function, unless the padding is uneven or wide, or an average is dilated."""
-    own, pads = padding(op)
-    if pads or 2 * own[0] > op.kernel[0] or 2 * own[1] > op.kernel[1] or (op.mode == "avg" and op.dilation != (1, 1)):
+    (own, pads), pool = padding(op), _of_rank(f"{op.mode}_pool", op)
+    if pads or any(2 * axis.before > axis.kernel for axis in op.axes()):
         return None
     if op.mode == "max":
-        return lambda x: functional.max_pool2d(x, op.kernel, op.stride, own, op.dilation, op.ceil)
-    return lambda x: functional.avg_pool2d(x, op.kernel, op.stride, own, op.ceil, op.count_pad)
+        return lambda x: pool(x, op.kernel, op.stride, own, op.dilation, op.ceil)
+    # In three dimensions it has no 16-bit kernel on a CPU, and no window that is larger than the input.
+    if max(op.dilation) > 1 or (op.depth and (op.dtype.bits < 32 or any(x.kernel > x.size for x in op.axes()))):
+        return None
+    return lambda x: pool(x, op.kernel, op.stride, own, op.ceil, op.count_pad)
 
 
-def _reach(op: WindowOp) -> tuple[int, int, int, int]:
+def _reach(op: WindowOp) -> tuple[int, ...]:
     """Returns the padding, in PyTorch's order, after which the last window ends exactly at the edge."""
-    rows, columns = op.axes()
-    return columns.before, columns.overhang, rows.before, rows.overhang
+    return _last_axis_first([axis.before for axis in op.axes()], [axis.overhang for axis in op.axes()])
 
 
 def _summed_windows(op: Pool, x: Tensor) -> Call:
-    """Computes an average with uneven or wide padding, or dilation, none of which avg_pool2d takes."""
-    (rows, columns), pads = op.axes(), _reach(op)
+    """Computes an average that PyTorch's own function does not take."""
+    axes, pads = op.axes(), _reach(op)
 
-    def sums(padded: Tensor) -> Tensor:
-        windows = padded.unfold(2, rows.extent, rows.stride).unfold(3, columns.extent, columns.stride)
-        return windows[..., :: rows.dilation, :: columns.dilation].sum((4, 5), dtype=torch.float32)
+    def sums(windows: Tensor) -> Tensor:
+        for along, axis in enumerate(axes, 2):
+            windows = windows.unfold(along, axis.extent, axis.stride)[..., :: axis.dilation]
+        return windows.sum(tuple(range(-len(axes), 0)), dtype=torch.float32)
 
-    own = (columns.before, columns.after, rows.before, rows.after)
+    own = _last_axis_first(op.pad[: len(axes)], op.pad[len(axes) :])
     counted = functional.pad(torch.ones_like(x[:1, :1]), own, value=float(op.count_pad))
     counts = sums(functional.pad(counted, [wanted - given for wanted, given in zip(pads, own, strict=True)]))
     return lambda: sums(functional.pad(x, pads)).div_(counts).to(x.dtype)

@@ -32,9 +32,9 @@ def _goes_to_nnpack(op: Convolution, x: torch.Tensor, w: torch.Tensor, bias: tor
     """Without oneDNN, PyTorch sends large batches to NNPACK, which uses Winograd and FFT unannounced."""
     own, pads = padding(op)
     x = torch.nn.functional.pad(x, pads) if pads else x
-    settings = op.stride, own, op.dilation, False, (0, 0), op.group_count
+    settings = op.stride, own, op.dilation, False, (0,) * len(own), op.group_count
     chosen = torch._C._select_conv_backend(x, w, bias, *settings)
-    return chosen.name in ("NnpackSpatial", "Winograd3x3Depthwise") and op.kernel != (1, 1)
+    return chosen.name in ("NnpackSpatial", "Winograd3x3Depthwise") and max(op.kernel) > 1
 
 
 def as_integers(tensor: torch.Tensor) -> torch.Tensor:

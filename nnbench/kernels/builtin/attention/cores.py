@@ -25,9 +25,9 @@ _LONG_PART = 8
 def tiles(builder: Builder, op: Attention) -> list[ItemTile]:
     """Returns the tiles that fit, likeliest first. There are none if the device or the case does not suit."""
     cores = builder.limits.matrix_cores
-    if not cores or op.dtype.bits != 16 or op.dtype not in cores.operands:
+    if not cores or op.dtype.bits != 16 or op.dtype not in cores.operands or op.kv_dtype:
         return []
-    if op.head_size % _WIDTH or op.head_size > _MOST_HEAD_SIZE:
+    if any(size % _WIDTH or size > _MOST_HEAD_SIZE for size in (op.head_size, op.value_length)):
         return []
     if builder.limits.language.inline_ptx:
         return _hopper_tiles(builder, op, cores) if cores.hopper else []
@@ -50,7 +50,7 @@ def _hopper_tiles(builder: Builder, op: Attention, cores: MatrixCores) -> list[I
     """With short heads and turns, two groups fit a multiprocessor, and one's softmax hides behind the other's sums."""
 
     def fits(tile: ItemTile) -> bool:
-        registers = _padded(op, _BLOCK) // 2 + 3 * tile.columns // 4 + _SPARE_REGISTERS
+        registers = _padded(op.value_length, _BLOCK) // 2 + 3 * tile.columns // 4 + _SPARE_REGISTERS
         return _hopper_bytes(op, tile, 2) <= cores.shared_bytes and registers <= min(255, 2**15 // tile.rows)
 
     heights = (128, 192, 64) if (tall := _fills_device(builder, op, 128)) else (64, 128)
@@ -70,7 +70,7 @@ def _hopper(builder: Builder, op: Attention, cores: MatrixCores, tile: ItemTile)
 
 
 def _hopper_operands(op: Attention, tile: ItemTile) -> list[ChunkedOperand]:
-    return _operands(op, tile, "qkv", _padded(op, _BLOCK), 2 * tile.rows, 0)
+    return _operands(op, tile, "qkv", _BLOCK, 2 * tile.rows, 0)
 
 
 def _hopper_bytes(op: Attention, tile: ItemTile, stages: int) -> int:
@@ -99,19 +99,20 @@ def _cooperative(builder: Builder, op: Attention, cores: MatrixCores, tile: Item
 
 
 def _cooperative_operands(op: Attention, cores: MatrixCores, tile: ItemTile) -> list[ChunkedOperand]:
-    return _operands(op, tile, "kv", _padded(op, max(cores.n, cores.k)), tile.rows // cores.m * cores.items, 1)
+    return _operands(op, tile, "kv", max(cores.n, cores.k), tile.rows // cores.m * cores.items, 1)
 
 
-def _padded(op: Attention, least: int) -> int:
+def _padded(size: int, least: int) -> int:
     """Returns a head's size in shared memory, where a group's work items load whole lines."""
-    return max(least, power_of_two(op.head_size))
+    return max(least, power_of_two(size))
 
 
-def _operands(op: Attention, tile: ItemTile, names: str, padded: int, local: int, spare: int) -> list[ChunkedOperand]:
+def _operands(op: Attention, tile: ItemTile, names: str, least: int, local: int, spare: int) -> list[ChunkedOperand]:
     """The second product sums over the keys, across v's lines. Each line ends in `spare` chunks."""
-    sides = {"q": (tile.rows, padded), "k": (tile.columns, padded), "v": (padded, tile.columns)}
     found: list[ChunkedOperand] = []
     for tensor in (each for each in op.inputs()[:3] if each.name in names):
+        padded = _padded(tensor.shape[-1], least)
+        sides = {"q": (tile.rows, padded), "k": (tile.columns, padded), "v": (padded, tile.columns)}
         operand, first = dense_operand(tensor, *sides[tensor.name], tensor.name != "v"), sum(x.chunks for x in found)
         shape = *sides[tensor.name], local, _WIDTH
         found.append(ChunkedOperand(tensor.name, operand, *shape, False, padded // _WIDTH + spare, first))

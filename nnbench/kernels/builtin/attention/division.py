@@ -44,20 +44,26 @@ def divide(builder: Builder, op: Attention, tile: ItemTile, enough: int, loops_a
 
 def task_bindings(builder: Builder, division: TaskDivision, width: int) -> list[Binding]:
     op = division.op
-    inputs = [bind(each, 1 if each.name == "mask" else width) for each in op.inputs()]
-    return inputs + (_parts(builder, division, width, True) if division.splits > 1 else [bind(op.output(), width)])
+    inputs = [bind(x, width if x.name in ("q", "k", "v") else 1) for x in op.inputs() if x.name != "sinks"]
+    return inputs + (_parts(builder, division, width, True) if division.splits > 1 else _results(builder, width))
+
+
+def _results(builder: Builder, width: int) -> list[Binding]:
+    """The sinks count once, in the launch that stores y."""
+    sinks = builder.tensors.get("sinks")
+    return [*([bind(sinks)] if sinks else []), bind(builder.tensors["y"], width)]
 
 
 def _parts(builder: Builder, division: TaskDivision, width: int, output: bool) -> list[Binding]:
     """Each part leaves its weighted sums of v, and for each row its peak and the sum of its weights."""
     size = division.splits * division.op.output().size
     sums = builder.scratch("sums", FLOAT32, size)
-    totals = builder.scratch("totals", FLOAT32, 2 * size // division.op.head_size)
+    totals = builder.scratch("totals", FLOAT32, 2 * size // division.op.value_length)
     return [bind(replace(sums, output=output), width), bind(replace(totals, output=output))]
 
 
 def merge(builder: Builder, division: TaskDivision, width: int) -> None:
     if division.splits > 1:
         y = division.op.output()
-        bindings = [*_parts(builder, division, width, False), bind(y, width)]
+        bindings = [*_parts(builder, division, width, False), *_results(builder, width)]
         builder.launch_items(Kernel("attention/merge_parts.j2", division), bindings, y.size // width)

@@ -15,16 +15,24 @@ _KEYS_A_TURN = 16
 @variants_of(Attention)
 def variants(builder: Builder, op: Attention) -> Variants:
     """The kernel for CPUs writes a whole head out. A long one, or any on a software GPU, takes minutes to compile."""
-    unrolled = builder.limits.cpu_vectors and op.head_size // builder.width(op.head_size) <= _MOST_VECTORS
+    unrolled = builder.limits.cpu_vectors and _longer(op) // _width(builder, op) <= _MOST_VECTORS
     found: Variants = {"flash": lambda: (_in_registers if unrolled else _tiled)(builder, op)}
     if cores.tiles(builder, op):
         found["flash_cores"] = lambda: cores.plan(builder, op)
     return found if builder.limits.cpu else preferring(found, "flash_cores")
 
 
+def _width(builder: Builder, op: Attention) -> int:
+    return builder.width(op.head_size, op.value_length)
+
+
+def _longer(op: Attention) -> int:
+    return max(op.head_size, op.value_length)
+
+
 def _in_registers(builder: Builder, op: Attention) -> None:
-    width, rows = builder.width(op.head_size), op.heads // op.kv_count * op.queries
-    rule = max(1, min(4, rows, 32 * width // op.head_size))
+    width, rows = _width(builder, op), op.heads // op.kv_count * op.queries
+    rule = max(1, min(4, rows, 32 * width // _longer(op)))
     tile = builder.choose("tile", [ItemTile(each, _KEYS_A_TURN) for each in around(rule, 1, min(4, rows))])
     division = divide(builder, op, tile, 4 * builder.limits.units, 3)
     kernel = Kernel("attention/attention_register.j2", division)
@@ -34,7 +42,7 @@ def _in_registers(builder: Builder, op: Attention) -> None:
 
 def _tiled(builder: Builder, op: Attention) -> None:
     """Each of a group's work items has one key of a turn."""
-    width, limits = builder.width(op.head_size), builder.limits
+    width, limits = _width(builder, op), builder.limits
     most = power_of_two(op.heads // op.kv_count * op.queries)
     sides = [each for each in (128, 64, 256, 32, 16, 4) if each <= min(builder.group, max(32, 2 * op.key_count))]
     tiles = (ItemTile(min(rows, most), keys) for keys in sides for rows in (16, 8, 32, 4, 2, 1))
@@ -43,7 +51,7 @@ def _tiled(builder: Builder, op: Attention) -> None:
         for each in dict.fromkeys(tiles)
         if each.rows <= each.columns
         and 4 * (each.rows * (op.head_size + each.columns + 8) + 2 * each.columns) <= limits.shared_bytes
-        and each.rows * op.head_size <= 64 * each.columns
+        and each.rows * _longer(op) <= 64 * each.columns
     ]
     if not fitting:
         raise Unsupported("the device has too little shared memory for a head of this size")

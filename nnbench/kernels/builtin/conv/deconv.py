@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import replace
+from itertools import accumulate
+from operator import mul
 
 from nnbench.kernels.builtin.core import Builder, Epilogue, Kernel, bind, implements, weighted_epilogue
 from nnbench.kernels.builtin.gemm import planner as gemm
@@ -15,8 +17,8 @@ from nnbench.tensors.tensor import Array, Arrays
 def plan(builder: Builder, op: Deconv) -> None:
     """A 1x1 convolution gives what each pixel adds through each tap. Each pixel of y then gathers its share."""
     (x, w), taps = op.inputs()[:2], math.prod(op.kernel)
-    sizes = {key: getattr(op, key) for key in ("batch", "channels", "height", "width", "layout", "groups")}
-    pointwise = Conv(**sizes, kernel=(1, 1), out_channels=taps * op.out_channels, bias=False)
+    sizes = {key: getattr(op, key) for key in ("batch", "channels", "depth", "height", "width", "layout", "groups")}
+    pointwise = Conv(**sizes, kernel=(1,), out_channels=taps * op.out_channels, bias=False)
     shares = builder.scratch("shares", FLOAT32, pointwise.output().size)
 
     def weights(inputs: Arrays) -> Array:
@@ -31,7 +33,7 @@ def plan(builder: Builder, op: Deconv) -> None:
 
     epilogue = weighted_epilogue(builder, op)
     width = builder.width(op.out_channels // op.groups) if op.channels_last else 1
-    builder.require_loops(taps + op.kernel[0])
+    builder.require_loops(taps + sum(accumulate(op.kernel[:-1], mul)))
     bindings = [bind(shares, width), *epilogue.bindings(width)]
     kernel = Kernel("conv/add_taps.j2", op, epilogue)
     builder.launch_items(kernel, bindings, op.output().size // width, builder.choose_group())

@@ -16,7 +16,7 @@ _BUSY_OUTPUTS = 2**15
 
 
 def suits(op: Conv) -> bool:
-    return op.kernel[1] <= _WIDEST_KERNEL
+    return op.kernel[1] <= _WIDEST_KERNEL and not op.depth
 
 
 def likely(builder: Builder, op: Conv) -> bool:

@@ -1,9 +1,13 @@
 """Buffers as kernels see them."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from nnbench.tensors.dtypes import DType
 from nnbench.tensors.tensor import Tensor
+
+if TYPE_CHECKING:
+    from nnbench.kernels.builtin.core.compressed import BlockPlanes, GroupScales
 
 
 @dataclass(frozen=True)
@@ -17,8 +21,9 @@ class Binding:
     zero_point: int = 0
     reads: bool = True
     writes: bool = False
-    group: int = 0
-    """If set, it holds integer weights, and each so many of them share a scale. See `bind_scaled`."""
+    decoding: "GroupScales | BlockPlanes | None" = None
+    """If set, its role is `<name>_codes`, and `load_<name>` gives the floats that the codes stand for."""
+    decoded_width: int = 0
 
     @property
     def loaded_as(self) -> str:
@@ -39,11 +44,3 @@ def bind(tensor: Tensor, width: int = 1, role: str = "") -> Binding:
 def bind_output(tensor: Tensor, width: int = 1, role: str = "") -> Binding:
     """Binds any tensor for writing, as `bind` does an output of the op."""
     return replace(bind(tensor, width, role), reads=False, writes=True)
-
-
-def bind_scaled(codes: Tensor, scales: Tensor, width: int, role: str) -> list[Binding]:
-    """Binds integer weights and their scales, which `load_<role>` gives as floats. No vector may span two groups."""
-    assert codes.bounds
-    offset, group = (sum(codes.bounds) + 1) // 2, codes.size // scales.size
-    own = Binding(f"{role}_codes", codes.name, codes.dtype, width, offset, group=group)
-    return [own, bind(scales, 1, f"{role}_scales")]

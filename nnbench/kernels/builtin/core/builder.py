@@ -1,5 +1,6 @@
 """Turns templates into launches that fit a device."""
 
+import math
 from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -47,8 +48,8 @@ class Builder:
         for tensor in self.tensors.values():
             self.require_indexable(tensor.name, tensor.size)
         if isinstance(op, WindowOp):
-            high, wide = (axis.before + axis.size + axis.after + axis.stride for axis in op.axes())
-            self.require_indexable("a padded image", high * wide * (op.channels if op.channels_last else 1))
+            pixels = math.prod(axis.before + axis.size + axis.after + axis.stride for axis in op.axes())
+            self.require_indexable("a padded image", pixels * (op.channels if op.channels_last else 1))
 
     def require_indexable(self, name: str, size: int) -> None:
         if size > MAX_INDEX:

@@ -51,4 +51,4 @@ class Frame:
         return any(binding.role == role for binding in self.bindings)
 
     def width(self, role: str) -> int:
-        return {binding.role.removesuffix("_codes"): binding.width for binding in self.bindings}[role]
+        return {x.role.removesuffix("_codes"): x.decoded_width or x.width for x in self.bindings}[role]

@@ -1,6 +1,7 @@
 """Renders a kernel's Jinja template, and gives templates their few helpers for writing C."""
 
 import marshal
+import math
 import re
 import sys
 from collections.abc import Collection, Iterable
@@ -17,6 +18,7 @@ from nnbench.kernels.launch import WGMMA_PREFIX, Feature
 from nnbench.kernels.sizes import ceil_div
 from nnbench.problems.ops.activations import GELU_CUBIC
 from nnbench.support.disk_cache import cached
+from nnbench.tensors.block_format import FP4_LEVELS
 
 
 def render(kernel: Kernel, frame: Frame) -> str:
@@ -71,8 +73,9 @@ def environment() -> jinja2.Environment:
         auto_reload=False,
     )
     made.filters.update(literal=literal, each=_each, zip=zip)
-    made.globals.update(ceil_div=ceil_div, lane=_lane, lanes=_lanes, weighted_sum=_weighted_sum)
+    made.globals.update(ceil_div=ceil_div, prod=math.prod, lane=_lane, lanes=_lanes, weighted_sum=_weighted_sum)
     made.globals.update(Feature=Feature, GELU_CUBIC=GELU_CUBIC, WGMMA_PREFIX=WGMMA_PREFIX)
+    made.globals.update(FP4_NIBBLES="0x" + "".join(f"{each:x}" for each in reversed(FP4_LEVELS)))
     return made
 
 

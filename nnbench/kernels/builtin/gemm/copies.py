@@ -45,7 +45,7 @@ def for_cores(builder: Builder, product: Product) -> Copied:
     float8 is widened, unless it suits Hopper's own instructions.
     """
     copied, a, b = Copied(product, {}), product.a, product.b
-    if not builder.has_room(max(a.tensor.size, b.tensor.size)):
+    if a.scales or not builder.has_room(max(a.tensor.size, b.tensor.size)):
         return copied
     if b.scales:
         b = dense_operand(_widened(builder, b, a.tensor.dtype, copied), b.size, product.k, True)
@@ -93,10 +93,10 @@ def aligned(builder: Builder, product: Product, multiple: int, across: bool = Fa
 
     def padded_weights(inputs: Arrays) -> Array:
         assert weights
-        by_tap = weights(inputs).reshape(product.matrices, product.taps, product.channels, b.size)
+        by_tap = weights(inputs).reshape(product.b_matrices, product.taps, product.channels, b.size)
         whole = np.full((*by_tap.shape[:2], product.channels + more, b.size), b.zero_point, by_tap.dtype)
         whole[:, :, : product.channels] = by_tap
-        return whole.reshape(product.matrices, -1, b.size)
+        return whole.reshape(product.b_matrices, -1, b.size)
 
     conv = product.conv and product.conv.model_copy(update={"channels": product.matrices * (product.channels + more)})
     changed = replace(product, conv=conv, channels=product.channels + more, a=a, b=b)
@@ -118,7 +118,7 @@ def _padded(
     spare = -operand.size % multiple if across and not (op or operand.along_k) else 0
     if channels == product.channels and not spare:
         return operand
-    inner = 1 if operand.along_k else op.height * op.width if op else operand.size
+    inner = 1 if operand.along_k else math.prod(op.in_size) if op else operand.size
     axes = [(x.size // (product.channels * inner), 0, 0), (product.channels, 0, channels - product.channels)]
     axes += [] if operand.along_k else [(inner, 0, spare)]
     copy = replace(_copy_of(x, x.dtype), shape=(math.prod(map(sum, axes)),))
@@ -137,7 +137,7 @@ def _widened(builder: Builder, operand: Operand, dtype: DType, copied: Copied) -
 def _transposed(builder: Builder, product: Product, operand: Operand, copied: Copied) -> Operand:
     """A matrix is transposed, and an image goes from NCHW to NHWC."""
     x, op = operand.tensor, product.conv
-    shape = (op.batch, op.channels, op.height * op.width) if op else (product.matrices, product.k, operand.size)
+    shape = (op.batch, op.channels, math.prod(op.in_size)) if op else (product.matrices, product.k, operand.size)
     copy = _copy_of(x, x.dtype)
     copied.launches[copy] = partial(permute, builder, x, shape, (0, 2, 1), copy, _AS_STORED)
     return Operand(copy, operand.size, True, product.channels, 1, operand.padded)

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from nnbench.kernels.builtin.core import Binding, Builder, Kernel
+from nnbench.kernels.builtin.core import Binding, Builder, Kernel, bind
+from nnbench.kernels.builtin.core.compressed import GroupScales
 from nnbench.kernels.builtin.gemm import copies, tensor_maps, zero_points
 from nnbench.kernels.builtin.gemm.chunks import CHUNK_BITS, ChunkedOperand, cooperative_features
 from nnbench.kernels.builtin.gemm.core_tiles import TILES, nanoseconds
@@ -21,6 +22,8 @@ from nnbench.tensors.dtypes import FLOAT8, FLOAT32, INT32, DType
 
 _ROWS_WORTH_A_COPY = 32
 _COLUMNS_WORTH_GATHERING = 128
+_SCALED_TURN = 128
+"""A turn with block scales has this many terms, and this many columns at a time."""
 _LONG_SUM = 16
 """A sum is long from this many turns on."""
 _BARRIERS = 4
@@ -47,7 +50,8 @@ def costs(builder: Builder, product: Product) -> Costs:
 
 def likely(builder: Builder, product: Product) -> bool:
     """A copy of scaled weights is several times their size, and a few rows cannot repay that."""
-    return not builder.limits.cpu and not (product.b.scales and product.a.size < _ROWS_WORTH_A_COPY)
+    copied = product.b.scales and not product.a.scales
+    return not builder.limits.cpu and not (copied and product.a.size < _ROWS_WORTH_A_COPY)
 
 
 def mostly_gathers(builder: Builder, product: Product) -> bool:
@@ -76,13 +80,18 @@ def _dtype(product: Product) -> DType:
 
 def _takes(builder: Builder, product: Product) -> bool:
     a, b = _dtype(product), product.b.tensor.dtype
-    if a != b and (a.is_float or b.is_float):
+    if (a != b and (a.is_float or b.is_float)) or (product.b.scales and not _takes_scales(builder, product)):
         return False
     if a == FLOAT32 and (builder.op.math == STRICT or builder.op.dtype != FLOAT32):
         return False
     return (
         copies.takes_float8(builder, product) if a == FLOAT8 else {a, b} <= set(_cores_for(builder, product).operands)
     )
+
+
+def _takes_scales(builder: Builder, product: Product) -> bool:
+    """Hopper applies float8's scales to the sums of a turn, so those must all have the same two."""
+    return bool(product.a.scales) and product.a.run % _SCALED_TURN == 0 and copies.takes_float8(builder, product)
 
 
 def _cores_for(builder: Builder, product: Product) -> MatrixCores:
@@ -97,6 +106,7 @@ def _fits(builder: Builder, product: Product, tile: GroupTile, cores: MatrixCore
         # Its swizzle needs lines of 128 bytes. A group of float8 has registers for two sets of sums.
         suits = cores.hopper and all(each.pitch >= 8 for each in operands)
         suits &= _dtype(product) != FLOAT8 or tile.rows * (tile.columns + min(tile.columns, 128)) <= 128 * 384
+        suits &= not product.a.scales or tile.depth == _SCALED_TURN
     else:
         suits = _dtype(product) != FLOAT8
     return (
@@ -178,6 +188,8 @@ def plan(builder: Builder, product: Product, tile: GroupTile, splits: int) -> No
     piece, chunks = _piece(cores, tile), _shared_chunks(cores, tile, tiling, [a, b], stages)
     # Elements are moved as the words that hold them.
     bindings = [Binding(each.name, each.operand.tensor.name, INT32, 1 if each.gathered else 4) for each in (a, b)]
+    scales = {each.name: each.operand.scales for each in (a, b)}
+    bindings += [bind(x.tensor, 1, f"{name}_scales") for name, x in scales.items() if isinstance(x, GroupScales)]
     bindings += [tensor_maps.binding(builder, maps)] if maps else []
     bindings += zero_points.bindings(builder, product)
     bindings += zero_points.padding(builder, product.a) if builder.limits.language.inline_ptx else []

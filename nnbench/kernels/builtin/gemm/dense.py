@@ -1,4 +1,4 @@
-"""Dense layers, also those whose x is of floats and whose weights are integers with scales."""
+"""Dense layers, also those whose operands are stored with scales."""
 
 from dataclasses import replace
 
@@ -14,25 +14,44 @@ from nnbench.kernels.builtin.core import (
     variants_of,
     weighted_epilogue,
 )
+from nnbench.kernels.builtin.core.compressed import GroupScales, block_planes
 from nnbench.kernels.builtin.gemm import planner as gemm
-from nnbench.kernels.builtin.gemm.product import dense_product
+from nnbench.kernels.builtin.gemm.product import Product, dense_product
 from nnbench.kernels.builtin.reduce.planner import fold
 from nnbench.problems.ops import Dense
+from nnbench.problems.ops.linear import Linear
 from nnbench.tensors.dtypes import FLOAT32, INT32, UINT8
 from nnbench.tensors.quant import Quant
-from nnbench.tensors.tensor import Array, Arrays
+from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 
 @variants_of(Dense)
 def variants(builder: Builder, op: Dense) -> Variants:
-    """Scaled weights stay packed in memory, and are scaled as each kernel loads them. Matrix cores get a copy."""
     if op.dynamic:
         return {"dynamic": lambda: _dynamic(builder, op)}
-    product = dense_product(builder.tensors["x"], builder.tensors["w"], weighted_epilogue(builder, op))
-    if not (scales := builder.tensors.get("w_scales")):
-        return gemm.variants(builder, product)
-    a, b = (replace(each, run=op.group_length) for each in (product.a, product.b))
-    return gemm.variants(builder, replace(product, a=a, b=replace(b, scales=scales), weights=None))
+    product = dense_product(builder.tensors["x"], logical_weights(builder, op), weighted_epilogue(builder, op))
+    return gemm.variants(builder, with_scales(builder, op, product))
+
+
+def with_scales(builder: Builder, op: Linear, product: Product) -> Product:
+    """Compressed operands stay so in memory, and are decoded as each kernel loads them. Matrix cores get a copy."""
+    a, b, tensors = product.a, product.b, builder.tensors
+    if op.w_format:
+        b, run = replace(b, scales=block_planes(builder, tensors["w"], op.w_format)), op.w_format.group_size
+    elif op.scaled_weights:
+        b, run = replace(b, scales=GroupScales(tensors["w_scales"], op.group_length)), op.group_length
+    elif run := op.scale_block or 0:
+        a = replace(a, scales=GroupScales(tensors["x_scales"], run))
+        b = replace(b, scales=GroupScales(tensors["w_scales"], run, (op.out_channels, op.channels)))
+    else:
+        return product
+    return replace(product, a=replace(a, run=run), b=replace(b, run=run), weights=None)
+
+
+def logical_weights(builder: Builder, op: Linear) -> Tensor:
+    """Returns w with one element for each weight, even in a block format."""
+    w = builder.tensors["w"]
+    return replace(w, shape=(*w.shape[:-1], op.channels))
 
 
 def _dynamic(builder: Builder, op: Dense) -> None:

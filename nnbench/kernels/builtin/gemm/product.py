@@ -17,9 +17,9 @@ from nnbench.kernels.builtin.core import (
     Kernel,
     bind,
     bind_output,
-    bind_scaled,
     weighted_epilogue,
 )
+from nnbench.kernels.builtin.core.compressed import BlockPlanes, GroupScales
 from nnbench.kernels.sizes import ceil_div, round_up
 from nnbench.problems.ops import Conv, Matmul
 from nnbench.tensors.dtypes import UINT8
@@ -44,8 +44,8 @@ class Operand:
     panel: int = 0
     """If set, the operand is laid out as [g, size / panel, depth, panel], filled up with zeros."""
     depth: int = 0
-    scales: Tensor | None = None
-    """If set, the tensor holds integers, and each run of them is multiplied by one of these as it is loaded."""
+    scales: GroupScales | BlockPlanes | None = None
+    """If set, the tensor holds codes, which are turned into floats as they are loaded."""
     lowered: int = 0
     """It is what the kernel takes off each stored integer before it multiplies."""
     spare: int = 0
@@ -63,7 +63,19 @@ class Operand:
         return replace(self, lowered=128 * (self.tensor.dtype == UINT8))
 
     def bindings(self, width: int, role: str) -> list[Binding]:
-        return bind_scaled(self.tensor, self.scales, width, role) if self.scales else [bind(self.tensor, width, role)]
+        return self.scales.bindings(self.tensor, width, role) if self.scales else [bind(self.tensor, width, role)]
+
+
+@dataclass(frozen=True)
+class Routing:
+    """Each matrix of y is a product with one of the `experts` matrices of b, which `table` names."""
+
+    table: Tensor
+    experts: int
+    sharers: int = 1
+    """This many neighbouring matrices of y have the same one of a."""
+    has_gaps: bool = False
+    """It says whether the table has -1 for a matrix that is not wanted."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +95,11 @@ class Product:
     """It is the distance in memory between neighbouring columns of y."""
     weights: Callable[[Arrays], Array] | None = None
     """Where b is constant, it makes b as [g, k, n] from the inputs."""
+    routing: Routing | None = None
+
+    @property
+    def b_matrices(self) -> int:
+        return self.routing.experts if self.routing else self.matrices
 
     @property
     def k(self) -> int:
@@ -118,10 +135,9 @@ def dense_product(x: Tensor, w: Tensor, epilogue: Epilogue) -> Product:
 
 def conv_product(builder: Builder, op: Conv) -> Product:
     x, w = op.inputs()[:2]
-    rows, columns = op.axes()
-    pixels, taps, image = rows.out * columns.out, rows.kernel * columns.kernel, op.height * op.width
-    padded = rows.padded or columns.padded
-    pointwise = taps == 1 and not padded and op.stride == (1, 1)
+    pixels, taps, image = map(math.prod, (op.out_size, op.kernel, op.in_size))
+    padded = any(axis.padded for axis in op.axes())
+    pointwise = taps == max(op.stride) == 1 and not padded
     if op.channels_last or image == 1:
         a = Operand(x, op.batch * pixels, True, op.group_channels, 1, padded)
     else:
@@ -143,7 +159,7 @@ def pack_weights(builder: Builder, product: Product, panel: int, depth: int, wid
     b, weights = product.b, product.weights
     if weights is None:
         return product
-    shape, zero = (product.matrices, depth, round_up(b.size, panel)), b.zero_point
+    shape, zero = (product.b_matrices, depth, round_up(b.size, panel)), b.zero_point
     packed = replace(b.tensor, name=f"packed {b.tensor.name}")
     if widen := widen and builder.has_room(math.prod(shape)):
         packed = replace(packed, dtype=builder.sum_dtype, quant=None)
@@ -164,16 +180,17 @@ def pack_weights_along_k(builder: Builder, product: Product) -> Product:
     b, weights = product.b, product.weights
     if weights is None:
         return product
-    packed, size = replace(b.tensor, name=f"packed {b.tensor.name}"), product.matrices * b.size * product.k
+    packed, size = replace(b.tensor, name=f"packed {b.tensor.name}"), product.b_matrices * b.size * product.k
     builder.pack(packed.name, packed.dtype, size, lambda inputs: np.ascontiguousarray(weights(inputs).swapaxes(1, 2)))
     return replace(product, b=dense_operand(packed, b.size, product.k, True))
 
 
 def outputs(builder: Builder, product: Product, splits: int, width: int) -> list[Binding]:
-    """Binds where a product kernel stores: y, or with k split, one partial sum for each part."""
+    """Binds any routes, and then where a product kernel stores: y, or with k split, one partial sum for each part."""
+    routes = [bind(product.routing.table, 1, "routes")] if product.routing else []
     if splits == 1:
-        return product.epilogue.bindings(width)
-    return [bind_output(partial_sums(builder, product, splits), width, "partial")]
+        return routes + product.epilogue.bindings(width)
+    return [*routes, bind_output(partial_sums(builder, product, splits), width, "partial")]
 
 
 def partial_sums(builder: Builder, product: Product, splits: int) -> Tensor:

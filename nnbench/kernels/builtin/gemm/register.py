@@ -54,7 +54,8 @@ def plan(builder: Builder, product: Product, offered_splits: list[int]) -> None:
     product = pack_weights(builder, product, tile.columns, product.k, widen=row_tiles > 2)
     if not product.b.panel and row_tiles > 2:
         product = _pack_on_device(builder, product, tile.columns, width)
-    if product.a.tensor.dtype != builder.sum_dtype and panels > 2 and row_tiles > 2:
+    narrow = product.a.tensor.dtype != builder.sum_dtype
+    if product.a.scales or (narrow and panels > 2 and row_tiles > 2 and builder.has_room(product.a.tensor.size)):
         product = _widen_on_device(builder, product)
 
     span = ceil_div(product.k, builder.choose("splits", offered_splits))
@@ -89,22 +90,21 @@ def _padding(builder: Builder, product: Product) -> Binding:
 def _pack_on_device(builder: Builder, product: Product, panel: int, width: int) -> Product:
     """Copies a b that is not constant into panels, as part of the timed work."""
     b = product.b
-    size = product.matrices * round_up(b.size, panel) * product.k
+    size = product.b_matrices * round_up(b.size, panel) * product.k
     if not builder.has_room(size):
         return product
     packed = builder.scratch("panels of b", builder.sum_dtype, size)
     bindings = [*_bind_b(b, width), bind_output(packed, width, "panels")]
     panels, slabs = ceil_div(b.size, panel), ceil_div(product.k, _PACK_DEPTH)
     kernel = Kernel("gemm/pack_panels.j2", product, panel, panels, _PACK_DEPTH, slabs)
-    builder.launch_items(kernel, bindings, product.matrices * slabs * panels)
+    builder.launch_items(kernel, bindings, product.b_matrices * slabs * panels)
     return replace(product, b=Operand(packed, b.size, False, panel, panel, panel=panel, depth=product.k))
 
 
 def _widen_on_device(builder: Builder, product: Product) -> Product:
-    narrow = product.a.tensor
-    if not builder.has_room(narrow.size):
-        return product
-    wide, width = builder.scratch(f"wide {narrow.name}", builder.sum_dtype, narrow.size), builder.width(narrow.size)
-    bindings = [bind(narrow, width, "narrow"), bind_output(wide, width, "wide")]
+    narrow = (a := product.a).tensor
+    wide = builder.scratch(f"wide {narrow.name}", builder.sum_dtype, narrow.size)
+    width = builder.width(a.run if a.scales else narrow.size)
+    bindings = [*a.bindings(width, "narrow"), bind_output(wide, width, "wide")]
     builder.launch_stream(Kernel("gemm/widen.j2", narrow.size), bindings, narrow.size)
-    return replace(product, a=replace(product.a, tensor=wide))
+    return replace(product, a=replace(a, tensor=wide, scales=None))

@@ -36,17 +36,17 @@ def chosen(builder: Builder, product: Product, tiling: Tiling, operands: list[Ch
 def _possible(product: Product, operands: list[ChunkedOperand]) -> tuple[TensorMap, ...]:
     """A convolution's windows are a matrix only where they are the pixels themselves."""
     op, maps = product.conv, []
-    plain = not op or (product.taps == op.groups == 1 and op.stride == (1, 1) and product.a.along_k)
+    plain = not op or (product.taps == op.groups == max(op.stride) == 1 and product.a.along_k)
     for staged in operands:
-        operand = staged.operand
+        operand, matrices = staged.operand, product.b_matrices if staged.name == "b" else product.matrices
         if staged.gathered or operand.padded or not (plain or staged.name == "b"):
             continue
         if operand.panel:
-            sizes = operand.panel, operand.depth, product.matrices * ceil_div(operand.size, operand.panel)
+            sizes = operand.panel, operand.depth, matrices * ceil_div(operand.size, operand.panel)
         elif operand.along_k:
-            sizes = product.k, operand.size, product.matrices
+            sizes = product.k, operand.size, matrices
         else:
-            sizes = operand.stored_size, product.k, product.matrices
+            sizes = operand.stored_size, product.k, matrices
         maps.append(TensorMap(staged, sizes))
     return tuple(maps)
 

@@ -27,7 +27,9 @@ def stream(builder: Builder, op: Op) -> None:
 def convert(builder: Builder, x: list[Binding], y: Tensor) -> None:
     """Copies floats, or scaled weights, into y's type."""
     kernel = Kernel("pointwise/stream.j2", "copy", y.size, scales={}, others={}, numbers={}, gate="")
-    builder.launch_stream(kernel, [*x, bind_output(y, x[0].width, "y")], y.size, builder.choose_group(usual=256))
+    builder.launch_stream(
+        kernel, [*x, bind_output(y, x[0].decoded_width or x[0].width, "y")], y.size, builder.choose_group(usual=256)
+    )
 
 
 def _walk_beside(other: Tensor, x: Tensor) -> Walk:
@@ -39,7 +41,7 @@ def _walk_beside(other: Tensor, x: Tensor) -> Walk:
 @implements(Rope, "stream")
 def rope(builder: Builder, op: Rope) -> None:
     half = op.head_size // 2
-    width = builder.choose_width(half)
+    width = builder.choose_width(half, op.turned // 2)
     each = half if builder.limits.cpu_vectors else width
     bindings = [bind(tensor, width) for tensor in op.all_tensors()]
     kernel = Kernel("pointwise/rope.j2", op, each)

@@ -32,6 +32,8 @@ _MAX_UNROLLED_TAPS = 49
 class Window:
     """A window that slides over each channel of x on its own. See `window.j2`."""
 
+    slices: Axis
+    """In two dimensions, an image is one slice deep."""
     rows: Axis
     columns: Axis
     x_channels: int
@@ -53,7 +55,7 @@ class Window:
 
     @property
     def taps(self) -> int:
-        return self.rows.kernel * self.columns.kernel
+        return self.slices.kernel * self.rows.kernel * self.columns.kernel
 
     @property
     def pixel_step(self) -> int:
@@ -67,27 +69,27 @@ class Window:
 
 @variants_of(Depthwise, Pool)
 def variants(builder: Builder, op: Convolution | Pool) -> Variants:
-    window, (rows, columns) = _WindowPlanner(builder, op), op.axes()
+    window, columns = _WindowPlanner(builder, op), op.axes()[-1]
     found: Variants = {}
-    if op.terms() <= _MAX_UNROLLED_TAPS:
+    if op.terms() <= _MAX_UNROLLED_TAPS and not op.depth:
         if not op.channels_last and builder.limits.cpu_vectors:
             found["window_rows"] = window.by_rows
         elif not op.channels_last and columns.size % 4 == columns.out % 4 == 0:
             found["window_rows"] = window.by_vectors
         found["window_tile"] = window.by_tiles
     found["window_shared"] = window.by_reductions
-    return preferring(found, "window_shared") if rows.out * columns.out == 1 and op.terms() > 9 else found
+    return preferring(found, "window_shared") if max(op.out_size) == 1 and op.terms() > 9 else found
 
 
 class _WindowPlanner:
     def __init__(self, builder: Builder, op: Convolution | Pool) -> None:
         self._builder, self._op = builder, op
-        self._rows, self._columns = op.axes()
+        slices, self._rows, self._columns = (Axis(1, 1, 1, 1, 0, 0), *op.axes())[-3:]
         y = builder.tensors["y"]
         multiplier = y.shape[1] // op.channels
         self._width = builder.width(op.channels) if op.channels_last and multiplier == 1 else 1
-        self._planes = op.batch * y.shape[1] // self._width
-        shape = self._rows, self._columns, op.channels, y.shape[1], op.channels_last
+        self._planes = op.batch * slices.out * y.shape[1] // self._width
+        shape = slices, self._rows, self._columns, op.channels, y.shape[1], op.channels_last
         if isinstance(op, Pool):
             # A maximum of floats starts from an infinity, which a shader may not rely on. One of integers need not.
             if ordered := op.mode == "max" and op.dtype.is_float and builder.limits.language.shader:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from nnbench.problems.ops import Attention
-from nnbench.problems.ops.attention import MOST_HEAD_SIZE
+from nnbench.problems.ops.attention_shape import MOST_HEAD_SIZE
 from nnbench.support.errors import Unsupported
 from nnbench.workload.importers.mapping import epilogue, products
 from nnbench.workload.importers.mapping.graph import FLOATS, Edge, Layer, Node

@@ -1,0 +1,1 @@
+"""The product of a mixture of experts."""

@@ -1,0 +1,1 @@
+"""The largest elements of each row."""

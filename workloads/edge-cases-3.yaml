@@ -1,0 +1,28 @@
+description: Awkward cases of experts, paged attention, block formats, scans and volumes
+cases:
+  - {name: block_format, op: dense, channels: 768, out_channels: 37, sweep: {w_dtype: [q4_0, q8_0, q4_k, q5_k, q6_k, mxfp4, nvfp4], batch: [1, 35]}}
+  - {name: block_format_narrow, op: dense, dtype: bfloat16, channels: 256, out_channels: 72, w_dtype: q6_k, sweep: {batch: [3, 67]}}
+  - {name: block_scales, op: dense, dtype: float8_e4m3, y_dtype: bfloat16, channels: 512, out_channels: 200, scale_block: 128, sweep: {batch: [2, 68]}}
+  - {name: experts_one_token, op: moe_dense, tokens: 1, experts: 9, top_k: 3, channels: 72, out_channels: 40, sweep: {dtype: [float32, bfloat16]}}
+  - {name: experts_skewed, op: moe_dense, tokens: 131, experts: 11, top_k: 2, channels: 72, out_channels: 40, skew: 2, sweep: {dtype: [float32, bfloat16]}}
+  - {name: experts_compressed, op: moe_dense, dtype: float16, experts: 5, top_k: 2, channels: 256, out_channels: 18, sweep: {w_dtype: [int4, q4_k, mxfp4], tokens: [2, 19]}}
+  - {name: experts_block_scales, op: moe_dense, dtype: float8_e4m3, y_dtype: bfloat16, tokens: 70, experts: 3, top_k: 2, channels: 256, out_channels: 136, scale_block: 128}
+  - {name: paged_decode, op: attention, batch: 5, heads: 8, kv_heads: 2, queries: 1, keys: 1031, head_size: 64, causal: true, ragged: true, page_size: 16, sweep: {dtype: [float32, bfloat16]}}
+  - {name: ragged_window, op: attention, dtype: float16, batch: 3, heads: 2, queries: 35, keys: 150, head_size: 24, causal: true, window: 40, ragged: true}
+  - {name: odd_pages, op: attention, batch: 2, heads: 2, queries: 3, keys: 23, head_size: 7, page_size: 5, mask: true}
+  - {name: latent_attention, op: attention, dtype: bfloat16, heads: 2, queries: 67, head_size: 192, value_size: 128, causal: true}
+  - {name: narrow_cache, op: attention, dtype: bfloat16, heads: 4, kv_heads: 1, queries: 2, keys: 300, head_size: 32, kv_dtype: float8_e4m3}
+  - {name: sinks_and_cap, op: attention, heads: 4, kv_heads: 2, queries: 9, keys: 260, head_size: 16, causal: true, sinks: true, softcap: 3, sweep: {dtype: [float32, float16]}}
+  - {name: partial_rope, op: rope, heads: 3, steps: 5, head_size: 20, rotary_size: 6, sweep: {interleaved: [false, true]}}
+  - {name: router, op: topk, shape: 67x60, k: 4, sweep: {dtype: [float32, bfloat16]}}
+  - {name: vocabulary, op: topk, shape: 2x50257, k: 50}
+  - {name: whole_sort, op: topk, shape: 1500, k: 1500, dtype: float16}
+  - {name: long_sum, op: cumsum, shape: 2x100003, sweep: {dtype: [float32, float16]}}
+  - {name: strided_sum, op: cumsum, shape: 2x301x12, axis: 1}
+  - {name: delta_rule, op: gated_delta, batch: 2, heads: 4, key_heads: 2, head_size: 32, value_size: 20, sweep: {steps: [1, 67], dtype: [float32, bfloat16]}}
+  - {name: mamba, op: selective_scan, batch: 2, steps: 67, channels: 35, d_state: 16}
+  - {name: mamba2, op: selective_scan, dtype: bfloat16, channels: 48, head_size: 8, groups: 2, d_state: 100, sweep: {steps: [1, 33]}}
+  - {name: conv_3d, op: conv, batch: 2, channels: 8, depth: 5, height: 6, width: 7, out_channels: 10, kernel: 2x3x3, stride: 1x2x1, pad: same, sweep: {layout: [NCHW, NHWC], dtype: [float32, float16]}}
+  - {name: depthwise_3d, op: depthwise, channels: 4, depth: 4, height: 5, width: 9, kernel: 3, dilation: 2x1x1, pad: 1}
+  - {name: deconv_3d, op: deconv, channels: 3, depth: 3, height: 2, width: 5, out_channels: 4, kernel: 3, stride: 2, pad: 1, output_pad: 1x0x1}
+  - {name: pool_3d, op: pool, channels: 5, depth: 6, height: 7, width: 8, kernel: 3, stride: 2, pad: 1, sweep: {mode: [max, avg]}}

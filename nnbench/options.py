@@ -89,6 +89,7 @@ class Config(Schema):
     )
     cool_time: _Seconds = _option("Devices", 300.0, "SECONDS", "With --cool-to, the longest wait. Default: 300.")
     armcl_root: File = _option("Devices", "", "PATH", "Where Arm Compute Library's headers and libraries are.")
+    ggml_root: File = _option("Devices", "", "PATH", "Where the libraries of ggml and llama.cpp are.")
     kernel_file: Files = _option("Kernels", (), "FILE.yaml", "Run your own kernel too.")
     op_file: Files = _option("Cases", (), "FILE.py", "Run this file, which defines ops of your own.")
     variant: Texts = _option("Kernels", (), "NAME|all", "Force an algorithm, such as winograd.")
@@ -218,7 +219,7 @@ def flag(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
-REMOTE = ("remote", "device_env", "armcl_root")
+REMOTE = ("remote", "device_env", "armcl_root", "ggml_root")
 """The options that say how devices are reached."""
 
 FOLDERS = tuple(key for key, each in declared().items() if each.metavar == "DIR")

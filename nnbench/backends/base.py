@@ -41,8 +41,10 @@ class Program(ABC):
     """It is what the compiler said."""
     amplification: float = 0.0
     """How many times a direct sum's rounding error it has, if it sums coarsely or in a transformed domain."""
+    x_block: int = 0
+    """If it rounds the x of a product to 8 bits, this many neighbours share a scale."""
     tolerance_reason: str = "transform"
-    """It is what the `tolerance` column calls that amplification."""
+    """It is what the `tolerance` column calls either of those two."""
     compile_seconds: float = 0.0
     """The part of the last upload that went to compiling, where weights are compiled in."""
     max_batch: int = 4096

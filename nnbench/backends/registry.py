@@ -112,6 +112,7 @@ BACKENDS = {
         settings=(MEMORY_FORMAT,),
     ),
     "ncnn": Registration(f"{_LIBRARIES}.ncnn.device:Ncnn", ("ncnn",)),
+    "ggml": Registration(f"{_LIBRARIES}.ggml.device:Ggml", only_by_name=("other",), model_formats=("gguf",)),
     "clblast": Registration(f"{_LIBRARIES}.clblast:CLBlast", install=f"install CLBlast ({how_to_get('clblast')})"),
     "armcl": Registration(
         f"{_LIBRARIES}.armcl.device:ArmCL",

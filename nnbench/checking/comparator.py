@@ -28,6 +28,8 @@ class Leeway(NamedTuple):
     """A program that sums in a transformed domain declares this many times a direct sum's error."""
     truncates: bool = False
     """It says whether the device's float32 arithmetic rounds toward zero."""
+    x_block: int = 0
+    """A program that rounds the x of a product to 8 bits declares how many neighbours share a scale."""
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ class ElementComparator(Expected, Comparator):
     """It holds each element of each output to an allowance of its own."""
 
     def compare(self, outputs: Arrays, leeway: Leeway) -> Verdict:
-        return check(outputs, self, *leeway)
+        return check(outputs, self, leeway)
 
     def checks_anything(self) -> bool:
         return not all(block.is_undefined for block in self)
@@ -70,9 +70,8 @@ class ElementComparator(Expected, Comparator):
         return bias(outputs, self, leeway)
 
 
-def check(outputs: Array | Arrays, expected: Expected, amplification: float = 0.0, truncates: bool = False) -> Verdict:
+def check(outputs: Array | Arrays, expected: Expected, leeway: Leeway = Leeway()) -> Verdict:  # noqa: B008
     got: Arrays = expected.op.by_output(outputs)
-    leeway = Leeway(amplification, truncates)
     for each in (tensors := expected.op.outputs()):
         if (shape := tuple(got[each.name].shape)) != each.shape:
             return Verdict(np.inf, np.inf, f"the output {each.name} has shape {shape}, not {each.shape}")
@@ -153,7 +152,7 @@ class _Tally:
         def judge(start: int) -> tuple[float, float]:
             piece = slice(start, start + step)
             values = xp.astype(got[piece], xp.float64)
-            if block.has_unchecked:
+            if block.has_unchecked or leeway.x_block:
                 values = xp.where(allowed[piece] == UNCHECKED, wanted[piece], values)
             with np.errstate(all="ignore"):
                 error, ratio = _errors(values, wanted[piece], allowed[piece])

@@ -12,14 +12,15 @@ import threadpoolctl
 from nnbench.checking.comparator import Leeway, Tolerance
 from nnbench.checking.hard import HardPass
 from nnbench.checking.inputs import Pass, make_inputs
-from nnbench.problems.arithmetic import SUM_ERROR, SUM_TYPES
+from nnbench.problems.arithmetic import FLOAT8_TURN, SUM_ERROR, SUM_TYPES
 from nnbench.problems.blocks import Block, blocks, small_block
 from nnbench.problems.case import Case
+from nnbench.problems.ops.linear import Linear
 from nnbench.problems.tensor_problem import Calibration, Sizes, TensorProblem
 from nnbench.support import host
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.array_api import HOST, ArrayNamespace, namespace_on, rounded, to_device
-from nnbench.tensors.dtypes import FLOAT32, DType, coarsest
+from nnbench.tensors.dtypes import FLOAT8, FLOAT32, DType, coarsest
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _Result = TypeVar("_Result")
@@ -190,6 +191,8 @@ class ExpectedBlock:
                 allowed = self._xp.maximum(allowed, self.array(derived))
         else:
             allowed = self.array(self._derived(output, leeway, self.op.sum_type))
+        if leeway.x_block and self._hard:  # these inputs lie beyond the range of the declared quantisation
+            allowed = self._xp.where(self._xp.isfinite(allowed), allowed, UNCHECKED)
         return self._xp.where(self._undefined[output.name], UNCHECKED, allowed) if self.has_unchecked else allowed
 
     def summing_error(self, output: Tensor, leeway: Leeway, sums: DType) -> Sizes:
@@ -208,7 +211,10 @@ class ExpectedBlock:
         magnitude = magnitudes[output.name]
         error: Array = magnitude * self._single(factor * coarser + operands)
         if leeway.amplification:  # against the largest sum, since errors spread over a whole tile
-            error += leeway.amplification * (SUM_ERROR * sums.unit_roundoff / U + operands) * magnitude.max()
+            roundings = SUM_ERROR + (min(op.terms(), FLOAT8_TURN) if self._hard and op.dtype == FLOAT8 else 0)
+            error += leeway.amplification * (roundings * sums.unit_roundoff / U + operands) * magnitude.max()
+        if leeway.x_block and isinstance(self._small, Linear):
+            error += self._small.quantising_error(self._real(self._inputs()), leeway.x_block, self.which == "real")
         return error
 
     def _derived(self, output: Tensor, leeway: Leeway, sums: DType) -> Sizes:

@@ -26,6 +26,8 @@ order, one element in a billion passes 7. Inputs rounded to TF32 give 314 at 409
 """
 FLOAT8_AMPLIFICATION, FLOAT8_REASON = 64.0, "float8 sums"
 """Hopper's matrix cores keep about 14 bits of a sum of float8 products, until a kernel moves it to float32."""
+FLOAT8_TURN = 128
+"""A kernel does that after so many terms. The cores cut each of them off, so on hard inputs all may err one way."""
 
 
 def parse_math(value: object) -> Math:

@@ -29,8 +29,6 @@ NO_HASH = ""
 """Format 1 kept no hash of a winner's kernels."""
 
 _READINGS = ("clock_mhz", "throttled", "unheld", "contended", "temperature_c", "hot", "emulated")
-_RELEASED_KERNELS = "a4e65b1d08b5"
-"""The `source` of 0.1.0's own kernels. Its winners hold only while the tests find those kernels unchanged."""
 
 
 def require_known(format_: object, path: object) -> None:
@@ -101,16 +99,17 @@ def stored_line(record: dict[str, Any], path: object) -> dict[str, Any]:
     """Upgrades a line of a tuning cache or of the peaks."""
     require_known(record.get("format"), path)
     if isinstance(key := record.pop("question", None), dict):
-        if key.get("source") == _RELEASED_KERNELS:  # only the winners of the user's kernels depend on it now
-            key["conditions"] = key["conditions"].replace(" strict=True", "")
         record = {"kernel_hash": NO_HASH, "candidates": []} | record | {"key": key, "format": FORMAT}
     return record
 
 
 def earlier_source(kernel: "UserKernel | None") -> str:
-    """Returns the `source` under which format 1 kept this kernel's winners, unless that left some of it out."""
+    """Returns the `source` under which format 1 kept this kernel's winners, unless that left some of it out.
+
+    nnbench's own kernels have changed since, so their winners no longer hold.
+    """
     if not kernel:
-        return _RELEASED_KERNELS
+        return ""
     header, function = kernel.header, kernel.function
     keys = ("name", "description", "backend", "op", "when", "dtypes", "tune", "constraints", "scratch")
     if header.input_limit or (function and any(each.path for each in function.dependencies)):

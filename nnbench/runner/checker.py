@@ -241,7 +241,7 @@ class Checker:
         """Raises only for a violation, which no input excuses."""
         assert self.evidence
         comparator = self._oracle.comparator(self.evidence.which)
-        self.leeway = self.leeway._replace(amplification=output.built.amplification)
+        self.leeway = output.built.leeway._replace(truncates=self.leeway.truncates)
         key = self.evidence.which, output.digest, self.leeway
         verdict = self._oracle.passed.get(key) or comparator.compare(output.values, self.leeway)
         verdict = self._oracle.second_opinion(self.evidence.which, output.values, self.leeway, verdict)

@@ -135,7 +135,7 @@ def _read_file(path: Path, remote: bool = False) -> dict[str, Any]:
         values[key] = [str(path.parent / file) for file in values[key]]
         for file in values[key]:
             document.require_regular(Path(file), str(path))
-    for key in ("tune_cache", "armcl_root"):
+    for key in ("tune_cache", "armcl_root", "ggml_root"):
         if values.get(key):
             values[key] = str(path.parent / values[key])
     for name, (command, *rest) in config.programs.items():

@@ -55,7 +55,8 @@ from nnbench.workload.sources import read_workloads
 
 DEFAULT_WORKLOAD = "quickstart"
 _UNRECORDED = {"description", "backend", "kernel_file", "programs", "tune_cache", "model_time"}
-_UNRECORDED |= {"remote", "armcl_root", "cool_to", "cool_time"}  # a device may have a new address after a reboot
+_UNRECORDED |= {"remote", "cool_to", "cool_time"}  # a device may have a new address after a reboot
+_UNRECORDED |= {"armcl_root", "ggml_root"}
 
 
 @dataclass(frozen=True)

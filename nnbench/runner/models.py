@@ -19,7 +19,7 @@ from nnbench.workload.overrides import Overrides
 from nnbench.workload.reader import Entry, Value, Workload
 
 CASE_NAME = "whole model"
-_KINDS = "an ONNX, .tflite, .pt2 or Hugging Face model"
+_KINDS = "an ONNX, .tflite, .pt2, GGUF or Hugging Face model"
 
 
 def asking_option(options: Options) -> str:
@@ -100,7 +100,7 @@ def _compared(model: Model, source: str) -> Model:
 def _digest(model: Model) -> str:
     """Separate weights may be many gigabytes, and so get a quicker hash."""
     digest = hashlib.sha256()
-    for path in filter(None, (model.file, model.given, *model.weight_files)):
+    for path in dict.fromkeys(filter(None, (model.file, model.given, *model.weight_files))):
         method: Any = xxhash.xxh3_128 if path in model.weight_files else "sha256"
         with open(path, "rb") as file:
             digest.update(hashlib.file_digest(file, method).digest())

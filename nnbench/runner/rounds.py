@@ -240,7 +240,7 @@ class Rounds:
         problem = trial.oracle.case.problem
         record.ceiling = self._rooflines[index].ceiling(problem, self.job.options.cache in ALL_COLD)
         if record.ceiling and record.samples and trial.built and (target.kernel or self._rooflines[index].measured):
-            least = least_us(problem, record.ceiling, bool(trial.built.amplification))
+            least = least_us(problem, record.ceiling, any(trial.built.leeway))
             if (median := statistics.median(record.samples.times_us)) < least:
                 allowed = f"it took {median:.3g} us, and the stored peaks allow no less than {least:.3g} us"
                 fix = "see that it does its work, or run `nnbench peak` again"

@@ -153,7 +153,7 @@ class Trial:
         if outputs:
             record.first_run_us = outputs[0].run_seconds * 1e6
             record.upload_us, record.download_us = outputs[-1].upload_seconds * 1e6, outputs[-1].download_seconds * 1e6
-            reasons = [built.tolerance_reason] * bool(built.amplification) + ["toward zero"] * checker.truncates
+            reasons = [built.tolerance_reason] * any(built.leeway) + ["toward zero"] * checker.truncates
             record.tolerance = self.oracle.comparator(next(iter(checker.outputs))).label(reasons)
             record.max_abs_err, record.err_ratio = checker.max_abs_err, checker.err_ratio
             if self.case.problem.model_format:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
@@ -52,8 +53,10 @@ def small_integers(tensor: Tensor, seed: Sequence[int], exact: bool, density: fl
 
     Unless they must be `exact`, weights keep their usual size, or a recurrent op would amplify every rounding error.
     """
-    if isinstance(tensor.dtype, BlockFormat):  # its scales would not keep them whole
-        return reals(tensor, seed, device)
+    if isinstance(tensor.dtype, BlockFormat):  # its scales would not keep them whole, so half of those are denormal
+        _, kind, (usual, *_) = tensor.dtype.scales
+        spread = 2.0 ** (1 - kind.bias) / usual if kind.fraction_bits else tensor.spread
+        return reals(replace(tensor, spread=spread), seed, device)
     step = 1.0 if exact or not tensor.constant else max(_power_of_two(tensor.spread / 2), FLOAT16.smallest_normal)
     if tensor.dtype.saturates:
         step = max(step, tensor.dtype.smallest_normal)

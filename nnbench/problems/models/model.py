@@ -13,7 +13,7 @@ from nnbench.support.errors import Unsupported
 from nnbench.tensors.dtypes import BFLOAT16, FLOAT32, FLOATS, named
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
-Format = Literal["onnx", "litert", "pt2", "transformers"]
+Format = Literal["onnx", "litert", "pt2", "transformers", "gguf"]
 PYTORCH_FORMATS: tuple[Format, ...] = ("pt2", "transformers")
 ONNX_FORMATS: tuple[Format, ...] = ("onnx", *PYTORCH_FORMATS)
 """A runtime for ONNX takes these, since PyTorch's models are exported for it."""
@@ -143,7 +143,7 @@ class Model(Problem):
         return dict(self._reader.inner_samples(self, values)) if self.format == "onnx" else {}
 
     def parts(self) -> list[Part]:
-        layers: list[ModelLayer] = [] if self.format in PYTORCH_FORMATS else self._reader.layers(self)
+        layers: list[ModelLayer] = self._reader.layers(self) if self.format in ("onnx", "litert") else []
         at, whole = {each.tensor: index for index, each in enumerate(layers)}, self.model_copy(update={"other": None})
         return [
             Part(each.label, whole.model_copy(update={"until": each.tensor}), tuple(at[x] for x in each.sources))
@@ -193,7 +193,9 @@ class Model(Problem):
 
     @property
     def _reader(self) -> ModuleType:
-        return _module({"onnx": "onnx_reference", "litert": "litert"}.get(self.format, "pytorch"))
+        return _module(
+            {"onnx": "onnx_reference", "pt2": "pytorch", "transformers": "pytorch"}.get(self.format, self.format)
+        )
 
 
 def _module(name: str) -> ModuleType:

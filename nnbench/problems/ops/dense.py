@@ -1,5 +1,6 @@
 """The fully connected layer, also with compressed weights under a float x."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, ClassVar, Self
 
@@ -83,10 +84,11 @@ class Dense(Linear, Weighted):
         return size + slip / (SUM_ERROR * FLOAT32.unit_roundoff)
 
     def staged(self, values: Arrays, y: Array) -> Array | float:
-        if not self.compressed_weights:
-            return super().staged(values, y)
+        return super().staged(values, y) + self.rounded_weights(values)
+
+    def summed(self, values: Arrays, changed: Callable[[Array], Array]) -> Array:
         operands = self.dequantised(values)
-        return super().staged(values, y) + self.rounded_weights(self.contract(operands["x"] ** 2, operands["w"] ** 2))
+        return self.contract(changed(operands["x"]), changed(operands["w"]))
 
     def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         legal = super().legal_values(tensor, together)

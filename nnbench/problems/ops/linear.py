@@ -1,6 +1,8 @@
 """What `dense` and `moe_dense` share: x times the transpose of w, where either may be stored with scales."""
 
 import math
+from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -11,11 +13,13 @@ from nnbench.problems.ops.product import ProductOp
 from nnbench.support.schema import Conflict, OptionalSize, Size
 from nnbench.tensors.array_api import namespace
 from nnbench.tensors.block_format import BlockFormat
-from nnbench.tensors.dtypes import FLOAT8, FLOAT32, FLOATS
+from nnbench.tensors.dtypes import FLOAT8, FLOAT16, FLOAT32, FLOATS, INT8
 from nnbench.tensors.formats import WeightType, block_formats
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _DEVIATIONS = 4.0
+_SMALLEST_STEP = 2.0**-18
+"""The largest code, times the error of a float16 scale that is denormal, is below this."""
 _FLOAT8_SPREAD = 16.0
 """Weights that have scales use much of float8's range."""
 
@@ -105,10 +109,27 @@ class Linear(ProductOp):
             return []
         return [Cut(self.out_channels // block, axes, lambda n: self.model_copy(update={"out_channels": n * block}))]
 
-    def rounded_weights(self, squares: Array) -> Array:
-        """A library may round each weight to x's type once it is scaled. Given the sums of the terms' squares, this
-        returns the size of those errors, which are independent."""
-        return _DEVIATIONS * namespace(squares).sqrt(squares)
+    @abstractmethod
+    def summed(self, values: Arrays, changed: Callable[[Array], Array]) -> Array:
+        """Returns the products of x and w, once each has been dequantised and then `changed`."""
+
+    def rounded_weights(self, values: Arrays) -> Array | float:
+        """A library may round each weight to x's type once it is scaled. This sizes those independent errors."""
+        return _DEVIATIONS * self.summed(values, lambda x: x * x) ** 0.5 if self.compressed_weights else 0.0
+
+    def quantising_error(self, values: Arrays, block: int, independent: bool) -> Array:
+        """Bounds what y loses if x is rounded to 8 bits, with a float16 scale and sum for each `block` of it.
+
+        There is no bound for a row in which such a sum could overflow.
+        """
+        xp, sizes = namespace(values["x"]), abs(values["x"]).reshape(-1, block)
+        half_step = xp.max(sizes, axis=1, keepdims=True) / (2 * INT8.limits[1]) + _SMALLEST_STEP
+        lost = xp.minimum(sizes, half_step) + 2 * FLOAT16.unit_roundoff * sizes
+        lost = xp.where(sizes.sum(1, keepdims=True) > FLOAT16.largest, math.inf, lost)
+        errors = values | {"x": lost.reshape(-1, self.channels)}
+        if independent:
+            return 1.5 * _DEVIATIONS * self.summed(errors, lambda x: x * x) ** 0.5
+        return self.summed(errors, abs)
 
     def _as_weight_scales(self, drawn: Array) -> Array:
         """They give sums of the usual size."""

@@ -105,13 +105,13 @@ class MoeDense(Linear):
         return [self.cut("tokens", x=0, x_scales=0, ids=0, y=0), *self.output_cuts(w=1, w_scales=1, y=2)]
 
     def reference(self, values: Arrays) -> Array:
-        return self._contract(values, lambda each: each)
+        return self.summed(values, lambda each: each)
 
     def magnitude(self, values: Arrays, y: Array) -> Array:
-        return self._contract(values, abs)
+        return self.summed(values, abs)
 
     def staged(self, values: Arrays, y: Array) -> Array | float:
-        return self.rounded_weights(self._contract(values, lambda x: x * x)) if self.compressed_weights else 0.0
+        return self.rounded_weights(values)
 
     def legal_values(self, tensor: Tensor, together: bool) -> LegalValues:
         legal = super().legal_values(tensor, together)
@@ -120,8 +120,7 @@ class MoeDense(Linear):
     def exact_on_integers(self) -> bool:
         return not (self.compressed_weights or self.scale_block) and self.channels * INTEGER_PEAK**2 <= 2**24
 
-    def _contract(self, values: Arrays, changed: Callable[[Array], Array]) -> Array:
-        """Returns the products of the operands once they have been `changed`."""
+    def summed(self, values: Arrays, changed: Callable[[Array], Array]) -> Array:
         operands, ids = self.dequantised(values), on_host(values["ids"]).astype(int).reshape(-1)
         x = changed(operands["x"])
         y = zeros((self.rows, self.out_channels), x)

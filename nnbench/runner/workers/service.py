@@ -14,7 +14,7 @@ from nnbench.backends.common.eviction import eviction_bytes
 from nnbench.backends.common.rotation import Rotation, all_cold, cold_run, keeps_activations_warm, weights_cold
 from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.reproducer import FailingRun, rendered
-from nnbench.checking.comparator import Comparator
+from nnbench.checking.comparator import Comparator, Leeway
 from nnbench.checking.hard import HardPass, hard_passes, hardened
 from nnbench.checking.inputs import Pass, make_inputs, passes
 from nnbench.checking.oracle import Oracle
@@ -46,8 +46,8 @@ class Built(NamedTuple):
     variant: str
     settings: str
     kernel_hash: str
-    amplification: float
-    """Zero unless the program sums in a transformed domain."""
+    leeway: Leeway
+    """It is what the program declares."""
     log: str
     seconds: float
     note: str
@@ -177,7 +177,7 @@ class Service:
             variant=program.variant,
             settings=program.settings,
             kernel_hash=program.kernel_hash,
-            amplification=program.amplification,
+            leeway=Leeway(program.amplification, x_block=program.x_block),
             log=program.log,
             seconds=self._build_seconds + program.compile_seconds,
             note=program.note,

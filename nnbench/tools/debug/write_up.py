@@ -34,7 +34,7 @@ from nnbench.workload.writer import workload_text
 
 _REPEATS = 200
 """A run that failed only once it had been timed is repeated this often."""
-_PASSED_ON = ("strict", "sanitize", "seed", "atol", "rtol", "timeout", "cache", "remote", "armcl_root")
+_PASSED_ON = ("strict", "sanitize", "seed", "atol", "rtol", "timeout", "cache", "remote", "armcl_root", "ggml_root")
 _HOW = {"repro.c": "cc repro.c -o repro -lOpenCL -lm && ./repro", "repro.py": "python repro.py"}
 _HINTS_BY_KIND = {
     "sanitizer": "The values may well be right, so run it under the sanitizer.",

@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nnbench.problems.models import gguf_header
 from nnbench.support import document
 from nnbench.support.errors import InputError
 from nnbench.workload.faults import reading
@@ -22,7 +23,7 @@ from nnbench.workload.importers.torch import reader as pt2
 from nnbench.workload.importers.torch.module import exported
 from nnbench.workload.importers.torch.trace import file as trace_file
 from nnbench.workload.importers.torch.trace import reader as trace
-from nnbench.workload.importers.transformer import gguf, gguf_header, hugging_face
+from nnbench.workload.importers.transformer import gguf, hugging_face
 from nnbench.workload.reader import Workload
 from nnbench.workload.tensors import require_feeds
 
@@ -86,7 +87,7 @@ def require_model(path: Path, place: str) -> None:
     """Refuses a file of another kind that a workload names as its model, which no reader may then quote."""
     head = b"" if path.is_dir() else document.head(path)
     if head.strip() and not (_model_reader(path, head) or _is_config(path, head)):
-        fix = "name an ONNX, .tflite or .pt2 file, or a config.json"
+        fix = "name an ONNX, .tflite, .pt2 or GGUF file, or a config.json"
         raise InputError(f"{place}: {path}: not a model that a runtime can load; {fix}")
 
 
@@ -95,7 +96,8 @@ def read(path: Path, dims: Dims) -> Findings:
         raise InputError(
             f"{path}: not a source that can be imported; give an ONNX, .tflite, .pt2, GGUF or Hugging Face model; "
             "a PyTorch profiler trace; "
-            "a benchdnn problem file or a log of oneDNN or MIOpen saved as UTF-8; or a folder of ck-nntest datasets"
+            "a benchdnn problem file or a log of oneDNN, MIOpen or test-backend-ops saved as UTF-8; "
+            "or a folder of ck-nntest datasets"
         )
     findings = reader(path, dims)
     if not (findings.model or findings.cases):
@@ -122,8 +124,6 @@ def _reader(path: Path) -> _Reader | None:
         raise InputError(f"{path}: the file is empty")
     if model := _model_reader(path, head):
         return model
-    if head.startswith(gguf_header.MAGIC) or path.suffix.lower() == ".gguf":
-        return gguf.read
     if trace_file.recognises(path, head):
         return lambda path, _: trace.read(path)
     if _WORKLOAD.search(head):
@@ -142,6 +142,8 @@ def _is_config(path: Path, head: bytes) -> bool:
 def _model_reader(path: Path, head: bytes) -> _Reader | None:
     if path.suffix.lower() == ".pt2":
         return pt2.read
+    if head.startswith(gguf_header.MAGIC) or path.suffix.lower() == ".gguf":
+        return gguf.read
     if head[4:8] == b"TFL3" or path.suffix.lower() == ".tflite":
         return partial(_read_model, "litert", "ai-edge-litert")
     return partial(_read_model, "onnx", "onnx") if _ONNX_START.match(head) or path.suffix.lower() == ".onnx" else None

@@ -54,10 +54,10 @@ def parse(descriptor: str, name: str, options: Mapping[str, str]) -> OpSpec:
         return OpSpec(Dense, {"batch": batch, "channels": channels, "out_channels": keys["oc"]})
     if not given["w"]:
         raise ValueError("ih and kh are missing; add them, or copy the file again if it was cut short")
-    (depth, _), *cropped = (_axis(name, each) for name, each in given.items())
-    if (depth.size, depth.kernel, depth.out) != (1, 1, 1):
-        raise Unsupported("nnbench has no 3-D windows")
-    values = {"batch": batch, "channels": keys["ic"]} | specs.window(cropped[0][0], cropped[1][0])
+    cropped = [_axis(name, each) for name, each in given.items()]
+    depth, *plane = (axis for axis, _ in cropped)
+    is_flat = (depth.size, depth.kernel, depth.out) == (1, 1, 1)
+    values = {"batch": batch, "channels": keys["ic"]} | specs.window(*[depth] * (not is_flat), *plane)
     if "oc" in keys:
         spec = specs.convolution(values, keys["oc"], keys.get("g", 1))
         if options.get("alg", "direct") not in ("direct", "auto"):

@@ -17,6 +17,7 @@ _KINDS = {
     **{"HARD_SWISH": "HardSwish", "LEAKY_RELU": "LeakyRelu", "RELU_N1_TO_1": "Clip", "RELU_0_TO_1": "Clip"},
     **{"MAXIMUM": "Max", "MINIMUM": "Min", "SUM": "ReduceSum", "SELECT_V2": "Where", "BROADCAST_TO": "Expand"},
     **{"QUANTIZE": "Cast", "DEQUANTIZE": "Cast", "TRANSPOSE_CONV": "ConvTranspose"},
+    **{"CUMSUM": "CumSum", "TOPK_V2": "TopK"},
     "AVERAGE_POOL_2D": "AveragePool",
     "BATCH_MATMUL": "MatMul",
     "CONV_2D": "Conv",

@@ -32,6 +32,11 @@ _FLAGS = {
     "F": ("forw", "0"),
     "I": ("in_layout", "NCHW"),
     "_": ("spatial_dim", "2"),
+    "!": ("in_d", "32"),
+    "@": ("fil_d", "3"),
+    "$": ("pad_d", "0"),
+    "#": ("conv_stride_d", "1"),
+    "^": ("dilation_d", "1"),
 }
 """Each short flag has its long name and the driver's default."""
 _IRRELEVANT = "-[tiVwSsC], --time, --iter, --verify, --wall, --solution, --search, --verification_cache"
@@ -49,22 +54,25 @@ def parse(call: str) -> OpSpec:
     passes = schema.integer(flags["F"])  # a bit for each, where 0 means all
     if passes and not passes & 1:
         raise Unsupported("nnbench has only forward passes")
-    if flags["m"] == "trans" or flags["_"] != "2":
-        raise Unsupported("nnbench reads no transposed or 3-D convolutions")
+    if flags["m"] == "trans":
+        raise Unsupported("nnbench reads no transposed convolutions")
+
+    def by_axis(letters: str) -> tuple[str, ...]:
+        return tuple(flags[each] for each in letters[flags["_"] != "3" :])
+
     values: specs.Values = {
         "batch": flags["n"],
         "channels": schema.integer(flags["c"], 1),
-        "height": flags["H"],
-        "width": flags["W"],
-        "layout": flags["I"],
-        "kernel": (flags["y"], flags["x"]),
-        "stride": (flags["u"], flags["v"]),
-        "dilation": (flags["l"], flags["j"]),
-        "pad": flags["z"] if flags["z"] in ("same", "valid") else (flags["p"], flags["q"]),
+        **dict(zip(("width", "height", "depth"), by_axis("!HW")[::-1], strict=False)),
+        "layout": flags["I"].replace("D", ""),
+        "kernel": by_axis("@yx"),
+        "stride": by_axis("#uv"),
+        "dilation": by_axis("^lj"),
+        "pad": flags["z"] if flags["z"] in ("same", "valid") else by_axis("$pq"),
         "bias": flags["b"] != "0",
     }
     spec = specs.convolution(values, schema.integer(flags["k"], 1), schema.integer(flags["g"], 1))
     spec.set_dtype(kind.removeprefix("conv") or "float32")
-    alike = (f"{flag}={spec.values['layout']}" for flag in ("-[fO]", "--fil_layout", "--out_layout"))
+    alike = (f"{flag}={flags['I']}" for flag in ("-[fO]", "--fil_layout", "--out_layout"))
     spec.approximate(*ignored(given.unread(", ".join((_IRRELEVANT, *alike)))))
     return spec

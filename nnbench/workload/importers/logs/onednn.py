@@ -20,7 +20,7 @@ _KINDS = ("convolution", "inner_product", "matmul", "pooling", "pooling_v2", "so
 _TENSOR = re.compile(r"(src|wei|bia|dst)[_:](\w+):\w*:(\w*):(\w*)")
 _OPTION = re.compile(r"(?:attr-)?([\w-]+):?('[^']*'|[^\s;,]*)")
 _PLAIN = tuple("abcdefghijkl"[:rank] for rank in range(13))
-_CHANNELS_LAST = ("acb", "acdb")
+_CHANNELS_LAST = ("acb", "acdb", "acdeb")
 _TRANSPOSED = ("ba", "acb", "abdc")
 _IRRELEVANT = "scratchpad*, fpmath=strict, acc-mode=strict, deterministic"
 

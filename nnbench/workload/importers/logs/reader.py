@@ -6,17 +6,21 @@ from pathlib import Path
 
 from nnbench.support.errors import Unsupported
 from nnbench.workload.faults import reading
-from nnbench.workload.importers.logs import miopen, onednn
+from nnbench.workload.importers.logs import ggml, miopen, onednn
 from nnbench.workload.importers.mapping.findings import Findings, build
 from nnbench.workload.reader import MAX_CASES, too_many_cases
 
-_LIBRARIES = {"oneDNN": (onednn.CALL, onednn.parse), "MIOpen": (miopen.CALL, miopen.parse)}
+_LIBRARIES = {
+    "oneDNN": (onednn.CALL, onednn.parse),
+    "MIOpen": (miopen.CALL, miopen.parse),
+    "ggml": (ggml.CALL, ggml.parse),
+}
 """The groups of each pattern are a call's `kind`, and all that describes the `call`, which the function is given."""
 _PIECE = 2**16
 
 
 def recognises(path: Path) -> bool:
-    return any(onednn.SIGN.search(line) or miopen.CALL.search(line) for line in _lines(path))
+    return any(onednn.SIGN.search(line) or miopen.CALL.search(line) or ggml.CALL.search(line) for line in _lines(path))
 
 
 def read(path: Path) -> Findings:

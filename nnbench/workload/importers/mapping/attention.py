@@ -29,7 +29,7 @@ def written_out(softmax: Node) -> Layer | None:
     q, k, v = first.x, first.operand(1), second.operand(1)
     if q.dtype not in FLOATS or k.constant or v.constant or any(map(second.attributes.get, ("transA", "transB"))):
         return None
-    if not q.shape[-1] == v.shape[-1] <= MOST_HEAD_SIZE or {len(each.shape) for each in (q, k, v)} != {len(shape)}:
+    if max(q.shape[-1], v.shape[-1]) > MOST_HEAD_SIZE or {len(each.shape) for each in (q, k, v)} != {len(shape)}:
         return None
     product = products.product(first, first.attributes.get("alpha", 1))
     nodes += [*product.nodes, second]
@@ -37,7 +37,7 @@ def written_out(softmax: Node) -> Layer | None:
     keys = _untransposed(product.inputs["b"], nodes)
     kv_heads = max(_own_heads(keys, nodes), _own_heads(v, nodes)) if len(shape) == 4 else heads
     values = {"batch": batch, "heads": heads, "kv_heads": kv_heads, "queries": shape[-2], "keys": shape[-1]}
-    spec = OpSpec(Attention, values | {"head_size": q.shape[-1]})
+    spec = OpSpec(Attention, values | {"head_size": q.shape[-1], "value_size": v.shape[-1]})
     scale *= product.spec.values["alpha"] * softmax.attributes.get("beta", 1)
     spec.values["logit_scale"] = logit_scale(scale, q.shape[-1], _ROUNDING)
     for mask in masks:
@@ -49,12 +49,13 @@ def fused(node: Node) -> Layer:
     """Maps PyTorch's `scaled_dot_product_attention`."""
     q, k, v, nodes = node.x, node.operand(1), node.operand(2), [node]
     causal, rank = node.attributes.get("is_causal", False), len(q.shape)
-    if q.shape[-1] != v.shape[-1] or (causal and q.shape[-2] != k.shape[-2]):
-        raise Unsupported("nnbench's attention has one head size, and its causal mask ends at the last key")
+    if causal and q.shape[-2] != k.shape[-2]:
+        raise Unsupported("nnbench's causal mask ends at the last key")
     heads = math.prod(q.shape[-3:-2])
     kv_heads = max(_own_heads(k, nodes), _own_heads(v, nodes)) if rank == 4 else math.prod(k.shape[-3:-2])
     values = {"batch": math.prod(q.shape[:-3]), "heads": heads, "kv_heads": kv_heads, "queries": q.shape[-2]}
     spec = OpSpec(Attention, values | {"keys": k.shape[-2], "head_size": q.shape[-1], "causal": causal})
+    spec.values["value_size"] = v.shape[-1]
     spec.values["logit_scale"] = logit_scale(node.attributes.get("scale", q.shape[-1] ** -0.5), q.shape[-1], _ROUNDING)
     if mask := node.optional(3):
         _set_mask(spec, mask)

@@ -20,7 +20,20 @@ from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_
 Treatment = Literal["left out", "approximated", "assumed"]
 
 _ORDER = (
-    *("mode", "fn", "form", "dtype", "layout", "batch", "heads", "channels", "height", "width", "out_channels"),
+    *(
+        "mode",
+        "fn",
+        "form",
+        "dtype",
+        "layout",
+        "batch",
+        "heads",
+        "channels",
+        "depth",
+        "height",
+        "width",
+        "out_channels",
+    ),
     *("out_height", "out_width", "multiplier", "groups", "kernel", "stride", "pad", "dilation"),
 )
 _SHAPES = ("shape", "order", "others", "starts", "ends", "every", "pads", "axes")
@@ -40,7 +53,7 @@ class ImportedCase:
         """Returns the parameters as a person would write them."""
         op = self.op
         values = op.identity() | {key: getattr(op, key) for key in ("mode", "fn") if hasattr(op, key)}
-        if isinstance(op, Pool) and op.kernel == (op.height, op.width):
+        if isinstance(op, Pool) and op.kernel == op.in_size:
             values["kernel"] = "global"
         keys = dict.fromkeys([*(key for key in _ORDER if key in values), *values])
         keys = dict.fromkeys(sorted(keys, key=lambda key: key.endswith(("_scale", "_zero_point"))))
@@ -174,6 +187,8 @@ def _short(key: str, value: Any) -> Any:
         value = tuple(map(shortest, value))
     elif key in _SHAPES:
         return "x".join(map(str, value)) if value[1:] else value[0]
+    elif len(set(value)) == 1:
+        return value[0]
     elif value[: len(value) // 2] * 2 == value:
         return _short(key, value[: len(value) // 2])
     return value[0] if len(value) == 1 else list(value)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnbench.problems.ops import Cast, Concat, Gather, Op, Pad, Reduce, Slice, Transpose
+from nnbench.problems.ops import Cast, Concat, Cumsum, Gather, Op, Pad, Reduce, Slice, TopK, Transpose
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.dtypes import DTYPES
 from nnbench.workload.importers.mapping import windows
@@ -86,6 +86,19 @@ def reduce(node: Node) -> Layer:
     rank = len(node.x.shape)
     axes = sorted({axis % rank for axis in node.setting("axes", 1, ())} or range(rank))
     return _layer(Reduce, node, axes=tuple(axes), fn=node.kind.removeprefix("Reduce").lower())
+
+
+def cumsum(node: Node) -> Layer:
+    (axis,) = np.ravel(node.setting("axis", 1))
+    return _layer(Cumsum, node, axis=int(axis))
+
+
+def topk(node: Node) -> Layer:
+    """The output's shape has k."""
+    node.read |= {"input 1", "output 1"}
+    if math.prod(node.x.shape[(axis := node.attributes.get("axis", -1) % len(node.x.shape)) + 1 :]) > 1:
+        raise Unsupported("nnbench's topk works along the last axis")
+    return _layer(TopK, node, shape=node.x.shape[: axis + 1], k=node.y.shape[axis])
 
 
 def cast(node: Node) -> Layer:

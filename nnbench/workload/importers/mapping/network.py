@@ -43,7 +43,7 @@ _PASSES: tuple[dict[str, _Mapper], ...] = (
     | dict.fromkeys(("ReduceMean", "ReduceMax", "ReduceSum"), movement.reduce)
     | {"Softmax": pointwise.softmax, "nnbench.Case": products.as_stated, "Gather": movement.gather}
     | {"Pad": movement.pad, "Transpose": movement.transpose, "Concat": movement.concat}
-    | {"Slice": movement.slice_, "Split": movement.split},
+    | {"Slice": movement.slice_, "Split": movement.split, "CumSum": movement.cumsum, "TopK": movement.topk},
     dict.fromkeys(("Cast", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"), movement.cast),
 )
 """An earlier pass has the first claim on a node that two cases could take in."""

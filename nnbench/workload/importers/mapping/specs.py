@@ -32,15 +32,12 @@ class OpSpec:
         self.values["dtype"] = name
 
 
-def window(rows: Axis, columns: Axis) -> Values:
-    return {
-        "height": rows.size,
-        "width": columns.size,
-        "kernel": (rows.kernel, columns.kernel),
-        "stride": (rows.stride, columns.stride),
-        "dilation": (rows.dilation, columns.dilation),
-        "pad": (rows.before, columns.before, rows.after, columns.after),
-    }
+def window(*axes: Axis) -> Values:
+    """A single axis is a row of an image."""
+    axes = (Axis(1, 1, 1, 1, 0, 0), *axes) if len(axes) == 1 else axes
+    sizes, kernel, stride, dilation, before, after, _ = zip(*axes, strict=True)
+    steps = {"kernel": kernel, "stride": stride, "dilation": dilation, "pad": before + after}
+    return dict(zip(("depth", "height", "width")[-len(axes) :], sizes, strict=True)) | steps
 
 
 def convolution(values: Values, filters: int, groups: int) -> OpSpec:

@@ -27,6 +27,8 @@ _IRRELEVANT = {
     "Resize": "cubic_coeff_a, exclude_outside, extrapolation_value, nearest_mode",
     "Pad": "input 2, value",
     "Gemm": "transB, beta",
+    "CumSum": "exclusive=0, reverse=0",
+    "TopK": "k, largest=1, sorted=1",
     "MaxPool": "storage_order",
     "nnbench.MatMulNBits": "input 2, accuracy_level=[01], weight_prepacked=0",
     # Their cases are listed as another function already.

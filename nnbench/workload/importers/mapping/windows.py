@@ -73,14 +73,14 @@ def deconvolution(node: Node) -> Layer:
     (values, sizes), rank = split(x, last), len(x.shape) - 2
     kernel, steps = w.shape[1:-1] if last else w.shape[2:], [attributes.get(key) or [1] * rank for key in _STEPS]
     odd_first = not last and attributes.get("auto_pad") != "SAME_UPPER"
-    found, extra = [Axis(1, 1, 1, 1, 0, 0)], [0]
+    found, extra = [], [0] * (rank == 1)
     for at, (*window, out) in enumerate(zip(sizes, kernel, *steps, split(node.y, last)[1], strict=True)):
         axis = Axis(*window, 0, 0)  # type: ignore[call-arg]
         cut = (axis.size - 1) * axis.stride + axis.extent - out
         before = attributes["pads"][at] if attributes.get("pads") else max(0, cut + odd_first) // 2
         found.append(axis._replace(before=before, after=max(0, cut - before)))
         extra.append(max(0, before - cut))
-    values |= specs.window(*found[-2:]) | {"output_pad": tuple(extra[-2:]), "groups": attributes.get("group", 1)}
+    values |= specs.window(*found) | {"output_pad": tuple(extra), "groups": attributes.get("group", 1)}
     values |= {"out_channels": node.y.shape[-1 if last else 1], "bias": bool(node.optional(3 if last else 2))}
     return epilogue.weighted(Layer(OpSpec(Deconv, values), [node], {"x": x, "w": w}, node.y), -1 if last else 1)
 
@@ -100,7 +100,7 @@ def global_pool(node: Node) -> Layer | None:
 
 def split(x: Edge, last: bool) -> tuple[Values, Sequence[int]]:
     """Returns the parameters that are not spatial, and the sizes that are."""
-    if len(x.shape) not in (3, 4):
+    if len(x.shape) not in (3, 4, 5):
         raise Unsupported(f"nnbench has no {len(x.shape) - 2}-D windows")
     values = {"batch": x.shape[0], "channels": x.shape[-1 if last else 1], "layout": "NHWC" if last else "NCHW"}
     return values, x.shape[1:-1] if last else x.shape[2:]
@@ -117,7 +117,7 @@ def _window(node: Node, kernel: Sequence[int], pad: Node | None) -> Values:
         ]
     if any(min(axis.before, axis.after) < 0 for axis in found):
         raise Unsupported("its padding is negative")
-    return values | specs.window(*[Axis(1, 1, 1, 1, 0, 0), *found][-2:])
+    return values | specs.window(*found)
 
 
 def _padding(node: Node, fill: float) -> Node | None:

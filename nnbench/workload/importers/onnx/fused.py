@@ -24,20 +24,28 @@ def _attention(
     values["causal"] = bool(values["causal"]) and (1 < values["queries"] <= values["keys"] or "window" in values)
     if scale := attributes.get("scale"):
         values["logit_scale"] = logit_scale(scale, values["head_size"])
-    if attributes.get("softcap"):
-        spec.approximate("its logits are not capped")
+    if cap := attributes.get("softcap"):
+        values["softcap"] = shortest(cap)
     for mask in filter(None, masks):
         add_mask(spec, mask)
     steps.notes += dict.fromkeys(reason for _, reason in spec.notes)
     steps.case("attention", inputs, x, y, values)
 
 
-def _add_rope(steps: Decomposition, x: Edge, batch: int, heads: Sequence[int], tokens: int, size: int) -> None:
-    """Adds the rotary embedding that an attention gives to the first `size` elements of its queries and keys."""
+def _add_rope(
+    steps: Decomposition, x: Edge, batch: int, heads: Sequence[int], tokens: int, size: int, turned: int
+) -> None:
+    """Adds the rotary embedding that an attention gives to the first `turned` elements of its queries and keys."""
     for number in heads:
         sizes = {"batch": batch, "heads": number, "steps": tokens, "head_size": size}
         interleaved = bool(steps.attributes.get("rotary_interleaved"))
-        steps.case("rope", steps.inputs(0), x, tuple(sizes.values()), sizes | {"interleaved": interleaved})
+        steps.case(
+            "rope",
+            steps.inputs(0),
+            x,
+            tuple(sizes.values()),
+            sizes | {"interleaved": interleaved, "rotary_size": turned},
+        )
 
 
 def _standard(steps: Decomposition, x: Edge) -> bool | None:
@@ -49,7 +57,7 @@ def _standard(steps: Decomposition, x: Edge) -> bool | None:
     past = steps.shape(4)[2] if steps.edge(4) else 0
     causal, window = _reach(steps)
     ends_at_last_key = q[-2] == k[-2] or steps.input(6)
-    if k[-1] != v[-1] or steps.output(3) or ((causal or window) and not ends_at_last_key):
+    if steps.output(3) or ((causal or window) and not ends_at_last_key):
         return False
     if steps.input(6):
         steps.notes.append("every sequence has all the keys, whatever its nonpad_kv_seqlen")
@@ -59,7 +67,9 @@ def _standard(steps: Decomposition, x: Edge) -> bool | None:
             steps.nodes[-1].output[0] = present
     sizes = {"batch": q[0], "heads": heads, "kv_heads": kv_heads, "queries": q[-2], "keys": past + k[-2]}
     sizes |= {"head_size": q[-1] if len(q) == 4 else q[-1] // heads} | ({"window": window} if window else {})
-    _attention(steps, steps.inputs(0, 1, 2), x, q, [steps.edge(3)], **sizes, causal=causal)
+    sizes["value_size"] = v[-1] if len(q) == 4 else v[-1] // kv_heads
+    y = *q[:-1], sizes["value_size"] * (1 if len(q) == 4 else heads)
+    _attention(steps, steps.inputs(0, 1, 2), x, y, [steps.edge(3)], **sizes, causal=causal)
     return None
 
 
@@ -86,8 +96,8 @@ def _projecting(steps: Decomposition, x: Edge) -> bool | None:
     masks, past = ([steps.edge(5)], 8) if quantised else ([steps.edge(3), steps.edge(5)], 4)
     heads, keys = steps.attributes["num_heads"], queries + (steps.shape(past)[3] if steps.edge(past) else 0)
     if steps.attributes.get("do_rotary"):
-        size = steps.attributes.get("rotary_embedding_dim") or hidden // heads
-        _add_rope(steps, x, batch, (heads, heads), queries, size)
+        turned = steps.attributes.get("rotary_embedding_dim", 0)
+        _add_rope(steps, x, batch, (heads, heads), queries, hidden // heads, turned)
     sizes = {"batch": batch, "heads": heads, "queries": queries, "keys": keys, "head_size": hidden // heads}
     causal = steps.attributes.get("unidirectional")
     _attention(steps, [joined], x, (batch, queries, hidden), masks, **sizes, causal=causal)
@@ -101,6 +111,7 @@ def _multi_head(steps: Decomposition, x: Edge) -> None:
     v = steps.shape(2) if steps.edge(2) else (heads * size,)
     y = (*q[:2], v[-1] * (heads if len(v) == 4 else 1))
     sizes = {"batch": q[0], "heads": heads, "queries": q[1], "keys": keys, "head_size": size}
+    sizes["value_size"] = y[-1] // heads
     causal, masks = steps.attributes.get("unidirectional"), [steps.edge(4), steps.edge(5)]
     _attention(steps, steps.inputs(0, 1, 2), x, y, masks, **sizes, causal=causal)
 
@@ -119,15 +130,14 @@ def _grouped(steps: Decomposition, x: Edge) -> None:
             values = rows | {"form": "rms", "epsilon": shortest(epsilon)}
             steps.case("norm", steps.inputs(0), x, tuple(rows.values()), values)
     if attributes.get("do_rotary"):
-        _add_rope(steps, x, batch, (heads, kv_heads), queries, 2 * steps.shape(7)[-1] if steps.edge(7) else size)
-    if any([steps.input(11), attributes.get("smooth_softmax", 0) == 1]):
-        steps.notes.append("its softmax has no sinks")
+        _add_rope(steps, x, batch, (heads, kv_heads), queries, size, 2 * steps.shape(7)[-1] if steps.edge(7) else 0)
     bits, schemes = attributes.get("kv_cache_bit_width"), {attributes.get(f"{kv}_quant_type", b"NONE") for kv in "kv"}
     if schemes != {b"NONE"} or (cache and cache.dtype != x.dtype):
         stored = cache.dtype if cache and bits != 4 else f"quantised to {bits or 8} bits"
         steps.notes.append(f"its KV cache is {x.dtype}, and the model's is {stored}")
     sizes = {"batch": batch, "heads": heads, "kv_heads": kv_heads, "queries": queries, "keys": keys, "head_size": size}
     sizes |= {"window": window} if (window := attributes.get("local_window_size", -1)) > 0 else {}
+    sizes |= {"sinks": any([steps.input(11), attributes.get("smooth_softmax", 0) == 1])}
     y, causal = (batch, queries, heads * size), attributes.get("causal", 1)
     _attention(steps, steps.inputs(0, 1, 2), x, y, [steps.edge(10)], **sizes, causal=causal)
 
@@ -139,7 +149,7 @@ def _rope(steps: Decomposition, x: Edge) -> None:
     heads = shape[1] if len(shape) == 4 else heads or shape[-1] // rotated
     size = math.prod(shape) // (shape[0] * heads * shape[-2])
     values = {"batch": shape[0], "heads": heads, "steps": shape[-2], "head_size": size}
-    steps.notes += ["it turns the whole head, and the model a part"] * (size != rotated)
+    values["rotary_size"] = rotated
     steps.case("rope", steps.inputs(0), x, shape, values | {"interleaved": bool(attributes.get("interleaved"))})
 
 

@@ -38,6 +38,8 @@ _RENAMED = {
     "index_select": ("Gather", {"dim": "axis"}),
     "mean": ("ReduceMean", {"dim": "axes"}),
     "sum": ("ReduceSum", {"dim": "axes"}),
+    "cumsum": ("CumSum", {"dim": "axis"}),
+    "topk": ("TopK", {"dim": "axis"}),
     "amax": ("ReduceMax", {"dim": "axes"}),
     "batch_norm": ("BatchNormalization", {"training": "training_mode"}),
     "native_batch_norm_legit_no_training": ("BatchNormalization", {}),
@@ -56,9 +58,10 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 _RMS_EPSILON = float(np.finfo("float32").eps)
 _IRRELEVANT = {
     "Reshape Expand Slice Split": "size, sizes, shape, dim, *_dim, index, start, end, length, chunks, split_size*",
-    "Cast Identity Reshape Softmax ReduceMean ReduceSum Gemm MatMul": "dtype, out_dtype",
+    "Cast Identity Reshape Softmax ReduceMean ReduceSum CumSum Gemm MatMul": "dtype, out_dtype",
     "Cast Identity": "device, layout, pin_memory, non_blocking, copy, memory_format=[14], p, train=false",
     "Expand": "implicit",
+    "TopK": "k, largest=true, sorted=true",
     "ReduceMean ReduceSum ReduceMax": "keepdim",
     "Conv ConvTranspose": "output_padding",
     "MaxPool AveragePool Resize": "output_size",
@@ -127,8 +130,12 @@ def _convolution(node: Node, given: Fields) -> None:
         node.attributes = _window(node, given) | {"group": given.get("groups", 1)}
 
 
+def _has_batch(pool: Node) -> bool:
+    return len(pool.x.shape) == 3 + ("2d" in pool.kind) + 2 * ("3d" in pool.kind)
+
+
 def _pool(node: Node, given: Fields) -> None:
-    if len(node.x.shape) == 3 + ("2d" in node.kind) and "divisor_override" not in given:
+    if _has_batch(node) and "divisor_override" not in given:
         node.kind = "MaxPool" if "max" in node.kind else "AveragePool"
         node.attributes = _window(node, given, given["kernel_size"]) | {"ceil_mode": given.get("ceil_mode")}
         node.attributes["count_include_pad"] = given.get("count_include_pad", True)
@@ -136,7 +143,7 @@ def _pool(node: Node, given: Fields) -> None:
 
 def _adaptive_pool(node: Node, given: Fields) -> None:
     pairs = [divmod(size, out) for size, out in zip(node.x.shape[2:], node.y.shape[2:], strict=True)]
-    if len(node.x.shape) == 3 + ("2d" in node.kind) and not any(rest for _, rest in pairs):
+    if _has_batch(node) and not any(rest for _, rest in pairs):
         _pool(node, Fields({"kernel_size": [kernel for kernel, _ in pairs]}))
 
 
@@ -196,9 +203,17 @@ def _lstm(node: Node, given: Fields) -> None:
 
 
 _RULES: dict[str, Callable[[Node, Fields], None]] = {
-    **dict.fromkeys(("convolution", "conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d"), _convolution),
-    **dict.fromkeys(("max_pool1d", "max_pool2d", "max_pool2d_with_indices", "avg_pool1d", "avg_pool2d"), _pool),
-    **dict.fromkeys(("adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_max_pool2d"), _adaptive_pool),
+    "convolution": _convolution,
+    **{
+        name.format(rank): rule
+        for rank in (1, 2, 3)
+        for names, rule in (
+            (("conv{}d", "conv_transpose{}d"), _convolution),
+            (("max_pool{}d", "max_pool{}d_with_indices", "avg_pool{}d"), _pool),
+            (("adaptive_avg_pool{}d", "adaptive_max_pool{}d"), _adaptive_pool),
+        )
+        for name in names
+    },
     **dict.fromkeys(("permute", "transpose", "t"), _transpose),
     **dict.fromkeys(("layer_norm", "native_layer_norm", "rms_norm"), _norm),
     **dict.fromkeys(("pad", "constant_pad_nd"), _pad),

@@ -86,6 +86,8 @@ _RULES: dict[str, Callable[[Shape, Arguments], Shape]] = {
     **dict.fromkeys(("add", "sub", "mul", "div", "maximum", "minimum"), _broadcast),
     **dict.fromkeys(("max_pool1d", "avg_pool1d"), _pool(1)),
     **dict.fromkeys(("max_pool2d", "max_pool2d_with_indices", "avg_pool2d"), _pool(2)),
+    **dict.fromkeys(("max_pool3d", "max_pool3d_with_indices", "avg_pool3d"), _pool(3)),
+    **dict.fromkeys(("adaptive_avg_pool3d", "adaptive_max_pool3d"), _resized),
     **dict.fromkeys(("adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_max_pool2d"), _resized),
     **dict.fromkeys(("upsample_nearest2d", "upsample_bilinear2d"), _resized),
     **dict.fromkeys(("sum", "mean", "amax"), _reduced),
@@ -100,5 +102,6 @@ _RULES: dict[str, Callable[[Shape, Arguments], Shape]] = {
     "embedding": lambda x, given: (*given["indices"].shape, *x[1:]),
     "index_select": lambda x, given: _with_size(x, given["dim"], (*given["index"].shape, 1)[0]),
     "cat": lambda x, given: _with_size(x, given["dim"], sum(each.sizes[given["dim"]] for each in given["tensors"])),
+    "topk": lambda x, given: _with_size(x, given["dim"], given["k"]),
     "permute": lambda x, given: tuple(x[axis] for axis in given["dims"]),
 }

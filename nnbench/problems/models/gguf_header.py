@@ -1,18 +1,38 @@
 """The header of a GGUF file: its settings, and the name, shape and type of each tensor."""
 
+import math
 import mmap
 import struct
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnbench.support.errors import InputError
-from nnbench.workload.faults import reading
 
 MAGIC = b"GGUF"
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
-_TEXT, _LIST = 8, 9
+_TEXT, _LIST, _ALIGNMENT = 8, 9, 32
 _MAX_ENTRIES, _MAX_TEXTS, _MAX_TEXT, _MAX_RANK = 20_000, 2_000_000, 2**16, 4
 _LENGTH = struct.Struct("<Q")
+
+
+class GgmlType(NamedTuple):
+    name: str
+    """It is nnbench's, for a type that nnbench has."""
+    bits: float
+    """A weight takes so many, with its share of the scales."""
+
+
+GGML_TYPES = {
+    number: GgmlType(name, bits)
+    for number, name, bits in (
+        *((0, "float32", 32), (1, "float16", 16), (30, "bfloat16", 16), (26, "int32", 32)),
+        *((2, "q4_0", 4.5), (3, "q4_1", 5), (6, "q5_0", 5.5), (7, "q5_1", 6), (8, "q8_0", 8.5)),
+        *((10, "q2_k", 2.625), (11, "q3_k", 3.4375), (12, "q4_k", 4.5), (13, "q5_k", 5.5), (14, "q6_k", 6.5625)),
+        *((16, "iq2_xxs", 2.0625), (17, "iq2_xs", 2.3125), (18, "iq3_xxs", 3.0625), (19, "iq1_s", 1.5625)),
+        *((20, "iq4_nl", 4.5), (21, "iq3_s", 3.4375), (22, "iq2_s", 2.5625), (23, "iq4_xs", 4.25), (29, "iq1_m", 1.75)),
+        *((34, "tq1_0", 1.6875), (35, "tq2_0", 2.0625), (39, "mxfp4", 4.25), (40, "nvfp4", 4.5), (41, "q1_0", 1.125)),
+    )
+}
 
 
 class TensorInfo(NamedTuple):
@@ -20,6 +40,16 @@ class TensorInfo(NamedTuple):
     """The axis that is contiguous comes first."""
     kind: int
     """It is ggml's number for its type."""
+    start: int = 0
+    """Its data begins at this byte of the file."""
+
+    @property
+    def type(self) -> GgmlType:
+        return GGML_TYPES.get(self.kind, GgmlType("of another type", 8))
+
+    @property
+    def nbytes(self) -> int:
+        return int(math.prod(self.shape) * self.type.bits) // 8
 
 
 Contents = tuple[dict[str, Any], dict[str, TensorInfo]]
@@ -28,7 +58,7 @@ Contents = tuple[dict[str, Any], dict[str, TensorInfo]]
 
 def read(path: Path) -> Contents:
     try:
-        with reading(path), path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             if data[:4] != MAGIC:
                 raise InputError(f"{path}: not a GGUF file; if it is a Git LFS pointer, fetch it with `git lfs pull`")
             return _Cursor(data).header()
@@ -49,7 +79,11 @@ class _Cursor:
         if max(tensors, settings) > _MAX_ENTRIES:
             raise ValueError(f"lists more than the limit of {_MAX_ENTRIES:,} tensors or settings")
         values = {self._text() or "": self._value(*self._take("I")) for _ in range(settings)}
-        return values, {self._text() or "": self._tensor() for _ in range(tensors)}
+        listed = {self._text() or "": self._tensor() for _ in range(tensors)}
+        if not isinstance(alignment := values.get("general.alignment", _ALIGNMENT), int) or alignment < 1:
+            raise ValueError("has no valid general.alignment")
+        data = self._at + -self._at % alignment
+        return values, {name: each._replace(start=data + each.start) for name, each in listed.items()}
 
     def _take(self, form: str) -> tuple[Any, ...]:
         values = struct.unpack_from(f"<{form}", self._data, self._at)
@@ -88,5 +122,5 @@ class _Cursor:
         (rank,) = self._take("I")
         if not 1 <= rank <= _MAX_RANK:
             raise ValueError(f"has a tensor of {rank} dimensions")
-        *shape, kind, _ = self._take(f"{rank}QIQ")
-        return TensorInfo(tuple(shape), kind)
+        *shape, kind, offset = self._take(f"{rank}QIQ")
+        return TensorInfo(tuple(shape), kind, offset)

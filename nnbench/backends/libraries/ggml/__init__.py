@@ -1,0 +1,1 @@
+"""ggml and llama.cpp, through the user's own libraries."""

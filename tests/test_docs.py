@@ -48,7 +48,9 @@ def supported(backend):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", [name for name in BACKENDS if name not in ("program", "cuda", "armcl", "nnapi")])
+@pytest.mark.parametrize(
+    "name", [name for name in BACKENDS if name not in ("program", "cuda", "armcl", "nnapi", "ggml")]
+)
 def test_the_support_table(name, require, workload, sampled):
     listed = supported(name)
     assert set(listed) == set(OPS)

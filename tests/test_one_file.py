@@ -15,33 +15,21 @@ import pytest
 from support import INSTANT, ROOT, cli, failures
 
 from nnbench.backends import registry
-from nnbench.problems.ops import OPS
+from nnbench.problems.ops import OPS, RESERVED_NAMES
 from nnbench.tensors.dtypes import DType, PackedType
 from nnbench.tensors.tensor import Tensor
 
 FORMAT = """
-import numpy as np
+from nnbench.tensors.block_format import HALF, BlockFormat, Integers, Scales
 
-from nnbench.tensors.formats import BlockFormat
-
-
-def quantise(values):
-    scales = (np.abs(values).max(axis=1, keepdims=True) / 127).astype(np.float16)
-    return np.hstack([scales.view(np.uint8), np.rint(values / scales).clip(-127, 127).astype(np.int8).view(np.uint8)])
-
-
-def dequantise(blocks):
-    return blocks[:, :2].copy().view(np.float16).astype(np.float32) * blocks[:, 2:].view(np.int8)
-
-
-TOY = BlockFormat("toy", 8, 10, quantise, dequantise)
+TOY = BlockFormat("toy", 32, 34, 8, 128, Scales(32, HALF, (0.01,)), lambda blocks: Integers(blocks[:, :32] ^ 128))
 """
 KERNELS = """
 import numpy as np
 
 def product(x, w, bias, signed=True):
-    blocks = w.reshape(-1, 10)
-    values = blocks[:, :2].copy().view(np.float16) * blocks[:, 2:].view(np.int8 if signed else np.uint8).astype(float)
+    blocks = w.reshape(-1, 34)
+    values = blocks[:, 32:].copy().view(np.float16) * blocks[:, :32].view(np.int8 if signed else np.uint8).astype(float)
     return (x @ values.reshape(len(w), -1).T + bias).astype(np.float32)
 
 def unsigned(x, w, bias):
@@ -187,7 +175,8 @@ def test_a_built_in_op(run, pocl, findings):
 def test_a_built_in_op_is_listed_after_the_others_and_fuzzed(package, pocl):
     env = {"PYTHONPATH": str(package)}
     listed = [line.split()[0] for line in cli("ops", env=env).stdout.splitlines() if line.strip()]
-    assert [name for name in listed if name in (*OPS, "square")] == [*OPS, "square"]
+    later = sorted({*OPS, "square"} - RESERVED_NAMES)
+    assert [name for name in listed if name in (*OPS, "square")] == [*filter(RESERVED_NAMES.__contains__, OPS), *later]
     assert "NNBENCH_SQUARE_LENGTH" in cli("ops", "square", env=env).stdout
     done = cli("fuzz", "square", "-b", pocl, "--cases", "3", "-o", "found", env=env)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -199,7 +188,7 @@ def test_a_block_format(run, workload, pocl, require):
     backends = [f"-b{each}" for each in ("numpy", pocl, require("torch"), require("onnxruntime"))]
     rows, _, _ = run(cases, *backends, product="dense", unsigned="dense")
     assert rows.query("backend == 'numpy'")["status"].tolist() == ["ok", "ok", "wrong"]
-    assert rows.query("backend != 'numpy'")["status"].tolist() == ["unsupported"] * 3
+    assert rows.query("backend != 'numpy'")["status"].tolist() == ["ok", "unsupported", "unsupported"]
     assert set(rows["w_dtype"]) == {"toy"}
 
 

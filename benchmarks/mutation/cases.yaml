@@ -1,4 +1,4 @@
-# The cases on which every mutant of an op's kernel is tried.
+# The cases on which every mutant of a kernel is tried. A kernel is named after its op, unless its cases name one.
 matmul:
   - {batch: 2, m: 11, n: 5, k: 19, alpha: 0.5, beta: -2}
   - {m: 9, n: 6, k: 17, transpose_a: true, transpose_b: true}
@@ -28,6 +28,7 @@ attention:
 rope:
   - {batch: 2, heads: 2, steps: 3, head_size: 6, interleaved: false}
   - {batch: 2, heads: 2, steps: 3, head_size: 6, interleaved: true}
+  - {heads: 2, steps: 3, head_size: 10, rotary_size: 4}
 lstm:
   - {batch: 2, steps: 4, input_size: 5, hidden_size: 3, layers: 2}
 elementwise:
@@ -71,3 +72,31 @@ gather:
 cast:
   - {shape: 500, y_dtype: int8}
   - {shape: 500, dtype: int8}
+blocked_dense:
+  - {op: dense, batch: 2, channels: 64, out_channels: 3, bias: false, w_dtype: q4_0}
+  - {op: dense, batch: 2, channels: 64, out_channels: 3, bias: false, w_dtype: q8_0}
+  - {op: dense, batch: 2, channels: 512, out_channels: 3, bias: false, w_dtype: q4_k}
+  - {op: dense, batch: 2, channels: 256, out_channels: 3, bias: false, w_dtype: q5_k}
+  - {op: dense, batch: 2, channels: 256, out_channels: 3, bias: false, w_dtype: q6_k}
+  - {op: dense, batch: 2, channels: 64, out_channels: 3, bias: false, w_dtype: mxfp4}
+  - {op: dense, batch: 2, channels: 128, out_channels: 3, bias: false, w_dtype: nvfp4}
+scaled_dense:
+  - {op: dense, dtype: float8_e4m3, y_dtype: float32, batch: 3, channels: 12, out_channels: 10, bias: false, scale_block: 4}
+moe_dense:
+  - {tokens: 13, experts: 5, top_k: 2, channels: 7, out_channels: 3, skew: 1}
+paged_attention:
+  - {op: attention, batch: 3, heads: 4, kv_heads: 2, queries: 3, keys: 14, head_size: 8, value_size: 5, causal: true, ragged: true, page_size: 4, sinks: true, softcap: 5}
+  - {op: attention, batch: 2, heads: 1, queries: 1, keys: 6, head_size: 8, kv_dtype: float16, causal: true, ragged: true, page_size: 4, sinks: true, softcap: 5}
+topk:
+  - {shape: 3x29, k: 6}
+cumsum:
+  - {shape: 3x29}
+gated_delta:
+  - {batch: 2, steps: 5, heads: 4, key_heads: 2, head_size: 6, value_size: 3}
+selective_scan:
+  - {batch: 2, steps: 5, channels: 3, d_state: 4}
+  - {steps: 5, channels: 8, head_size: 2, groups: 2, d_state: 3}
+volume_conv:
+  - {op: conv, channels: 2, depth: 5, height: 4, width: 6, out_channels: 3, bias: false, kernel: 2x3x2, stride: 2x1x1, dilation: 1x1x2, pad: 1x2x0x0x1x2}
+volume_pool:
+  - {op: pool, mode: max, channels: 2, depth: 5, height: 4, width: 6, kernel: 3x2x2, stride: 2x1x2, pad: 1}

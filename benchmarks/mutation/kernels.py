@@ -174,7 +174,7 @@ def attention(op: Any, q: Array, k: Array, v: Array, mask: Array | None = None) 
 
 
 def rope(op: Any, x: Array, cos: Array, sin: Array) -> Any:
-    y, half = np.zeros_like(x), op.head_size // 2
+    y, half = x.copy(), op.turned // 2
     for pair in range(half):
         one, other = (2 * pair, 2 * pair + 1) if op.interleaved else (pair, pair + half)
         c, s = cos[:, None, :, pair], sin[:, None, :, pair]

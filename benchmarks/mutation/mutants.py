@@ -5,11 +5,12 @@ import copy
 import inspect
 import warnings
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.mutation import kernels
+from benchmarks.mutation import kernels, serving_kernels
 
 Kernel = Callable[..., Any]
 
@@ -18,34 +19,40 @@ _OPERATORS |= {ast.FloorDiv: ast.Mod, ast.Mod: ast.FloorDiv, ast.BitAnd: ast.Bit
 _COMPARISONS: dict[type, type] = {ast.Lt: ast.LtE, ast.Gt: ast.GtE, ast.GtE: ast.Gt}
 _OPPOSITES = {"maximum": "minimum", "minimum": "maximum", "max": "min", "rint": "floor", "floor": "ceil"}
 _FINITE_FLOORS = ("0.0", "-1e4", "-1e9", "-1e30")
-_CALLERS = {"activation": "elementwise", "window": "pool", "slice_": "slice"}
-"""These functions are not named after the op on which their mutants are tried."""
+_CALLERS = {"activation": "elementwise", "window": "pool", "slice_": "slice", "volume_window": "volume_pool"}
+_CALLERS |= dict.fromkeys(("half", "nibbles", "small_floats", "k_quants", "decoded"), "blocked_dense")
+"""The mutants of each of these functions are tried on another's cases."""
 
 
 class Mutant(NamedTuple):
-    op: str
+    name: str
+    """It is that of the kernel, under which its cases are listed."""
     kind: str
     change: str
     kernel: Kernel
 
 
-def sound(op: str, names: dict[str, Any] | None = None) -> Kernel:
-    kernel: Kernel = (names or vars(kernels))["slice_" if op == "slice" else op]
+def sound(name: str, names: dict[str, Any] | None = None) -> Kernel:
+    kernel: Kernel = (names or vars(kernels) | vars(serving_kernels))["slice_" if name == "slice" else name]
     return kernel
 
 
 def mutants() -> Iterator[Mutant]:
     """Yields every function with one change, but for those that come out the same."""
-    for function in ast.parse(inspect.getsource(kernels)).body:
-        if not isinstance(function, ast.FunctionDef):
-            continue
-        op, seen = _CALLERS.get(function.name, function.name), {ast.unparse(function)}
-        for node in (each for statement in function.body for each in ast.walk(statement)):
-            for kind, text in (*_changes(node), *_other_variables(node, function)):
-                if (source := _with(function, node, text)) not in seen:
-                    seen.add(source)
-                    change = f"{function.name}:{vars(node)['lineno']}: {ast.unparse(node).splitlines()[0]} -> {text}"
-                    yield Mutant(op, kind, change, sound(op, _module_with(source)))
+    for module in (kernels, serving_kernels):
+        for function in ast.parse(inspect.getsource(module)).body:
+            if isinstance(function, ast.FunctionDef):
+                yield from _mutants_of(module, function)
+
+
+def _mutants_of(module: ModuleType, function: ast.FunctionDef) -> Iterator[Mutant]:
+    name, seen = _CALLERS.get(function.name, function.name), {ast.unparse(function)}
+    for node in (each for statement in function.body for each in ast.walk(statement)):
+        for kind, text in (*_changes(node), *_other_variables(node, function)):
+            if (source := _with(function, node, text)) not in seen:
+                seen.add(source)
+                change = f"{function.name}:{vars(node)['lineno']}: {ast.unparse(node).splitlines()[0]} -> {text}"
+                yield Mutant(name, kind, change, sound(name, _module_with(module, source)))
 
 
 def _changes(node: ast.AST) -> Iterator[tuple[str, str]]:
@@ -114,11 +121,11 @@ def _with(function: ast.FunctionDef, node: ast.AST, text: str) -> str:
     return ast.unparse(copy.deepcopy(function, {id(node): replacement}))
 
 
-def _module_with(source: str) -> dict[str, Any]:
+def _module_with(module: ModuleType, source: str) -> dict[str, Any]:
     """The other functions are made again, so that they call the changed one."""
-    names = vars(kernels) | {"narrowed": _narrowed}
-    for name, each in vars(kernels).items():
-        if inspect.isfunction(each) and each.__module__ == kernels.__name__:
+    names = vars(module) | {"narrowed": _narrowed}
+    for name, each in vars(module).items():
+        if inspect.isfunction(each) and each.__module__ == module.__name__:
             names[name] = type(each)(each.__code__, names, name, each.__defaults__)
     with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
         exec(source, names)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -28,9 +28,13 @@ class Outcome(NamedTuple):
 
 
 @cache
+def _listed() -> dict[str, list[dict[str, Any]]]:
+    return dict(yaml.safe_load(Path(__file__).with_name("cases.yaml").read_text("utf-8")))
+
+
+@cache
 def cases(name: str) -> list[Op]:
-    listed = yaml.safe_load(Path(__file__).with_name("cases.yaml").read_text("utf-8"))
-    return [OPS[name].model_validate(each) for each in listed[name]]
+    return [OPS[each.pop("op", name)].model_validate(each) for each in map(dict, _listed()[name])]
 
 
 @cache
@@ -39,27 +43,27 @@ def _oracle(op: Op, seed: int) -> Oracle:
 
 
 @cache
-def _samples(op: Op) -> list[search.Sample]:
-    return list(search.samples(op))
+def _samples(name: str, op: Op) -> list[search.Sample]:
+    return list(search.samples(sound(name), op))
 
 
 def outcomes(mutants: Iterable[Mutant], seed: int) -> Iterator[Outcome]:
     """A mutant that raises on usual inputs is left out, as one that does not compile would be."""
     for mutant in mutants:
         with np.errstate(all="ignore"):
-            ops = cases(mutant.op)
+            ops = cases(mutant.name)
             try:
                 close = [_is_close(mutant, op) for op in ops]
             except Exception:
                 continue
-            differs = any(search.differs(mutant.kernel, op, _samples(op)) for op in ops)
+            differs = any(search.differs(mutant.kernel, op, _samples(mutant.name, op)) for op in ops)
             caught = differs and any(fault(mutant.kernel, _oracle(op, seed)) for op in ops)
         yield Outcome(mutant, differs, caught, not all(close))
 
 
 def false_alarms(seed: int) -> Iterator[str]:
     """Yields, for each sound kernel, why it was refused, or nothing if it passed."""
-    tried = [("as written", op, sound(name)) for name in OPS for op in cases(name)]
+    tried = [("as written", op, sound(name)) for name in _listed() for op in cases(name)]
     for name, op, kernel in (*tried, *(each for dtype in FLOATS for each in rewrites(dtype))):
         found = fault(kernel, _oracle(op, seed))
         yield found and f"{op.name} in {op.dtype}, {name}: {found}"
@@ -67,7 +71,7 @@ def false_alarms(seed: int) -> Iterator[str]:
 
 def _is_close(mutant: Mutant, op: Op) -> bool:
     inputs = search.normal(op)
-    got, wanted = (torch.from_numpy(search.result(each, op, inputs)) for each in (mutant.kernel, sound(op.name)))
+    got, wanted = (search.result(each, op, inputs) for each in (mutant.kernel, sound(mutant.name)))
     try:
         torch.testing.assert_close(got, wanted)
     except AssertionError:

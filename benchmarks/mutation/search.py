@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.mutation.mutants import Kernel, sound
-from nnbench.problems.ops import Op
+from benchmarks.mutation.mutants import Kernel
+from nnbench.problems.ops import Op, TopK
+from nnbench.tensors.block_format import BlockFormat
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 DRAWS = 300
@@ -21,22 +22,36 @@ class Sample(NamedTuple):
     allowed: float
 
 
-def samples(op: Op) -> Iterator[Sample]:
+def samples(kernel: Kernel, op: Op) -> Iterator[Sample]:
     """Yields the draws on which the sound kernel agrees with itself in float64."""
-    random, kernel = np.random.default_rng(1), sound(op.name)
+    random = np.random.default_rng(1)
     for _ in range(DRAWS):
         inputs = {each.name: _drawn(op, each, random) for each in op.inputs()}
-        exact = kernel(op, **{name: x.astype(float) if x.dtype.kind == "f" else x for name, x in inputs.items()})
-        error, size = np.abs(kernel(op, **inputs) - exact.astype(float)).max(), np.abs(exact.astype(float)).max()
+        wide = {name: x.astype(float) if x.dtype.kind == "f" else x for name, x in inputs.items()}
+        exact = _flat(op, inputs, kernel(op, **wide))
+        error, size = np.abs(_flat(op, inputs, kernel(op, **inputs)) - exact).max(), np.abs(exact).max()
         if error <= _ILL_CONDITIONED * size < np.inf:
-            yield Sample(inputs, exact.astype(float).ravel(), _CLEARLY * max(error, _USUAL_ERROR * size, 1e-37))
+            yield Sample(inputs, exact, _CLEARLY * max(error, _USUAL_ERROR * size, 1e-37))
 
 
 def differs(kernel: Kernel, op: Op, drawn: list[Sample]) -> bool:
     try:
-        return any(not np.abs(result(kernel, op, x.inputs).ravel() - x.exact).max() <= x.allowed for x in drawn)
+        errors = ((np.abs(_flat(op, x.inputs, result(kernel, op, x.inputs)) - x.exact), x.allowed) for x in drawn)
+        return any(not error.max() <= allowed for error, allowed in errors)
     except Exception:
         return True
+
+
+def _flat(op: Op, inputs: Arrays, returned: Any) -> Array:
+    """Any answer to a tie is as good as another, so indices count by what they pick and by how many differ."""
+    outputs: Arrays = op.by_output(returned)
+    if isinstance(op, TopK):
+        picked, distinct = (
+            np.take_along_axis(inputs["x"], outputs["indices"], -1),
+            np.diff(np.sort(outputs["indices"])) > 0,
+        )
+        outputs = outputs | {"indices": picked * distinct.all(-1, keepdims=True)}
+    return np.concatenate([outputs[name].astype(float).ravel() for name in op.output_names])
 
 
 def result(kernel: Kernel, op: Op, inputs: Arrays) -> Any:
@@ -78,5 +93,11 @@ def _drawn(op: Op, tensor: Tensor, random: np.random.Generator) -> Array:
 
 
 def _integers(tensor: Tensor, random: np.random.Generator) -> Array:
+    if isinstance(form := tensor.dtype, BlockFormat):  # random bytes would make scales that are not finite
+        blocks = random.integers(256, size=(tensor.size // form.block_bytes, form.block_bytes), dtype=np.uint8)
+        start, kind, usual = form.scales
+        codes = kind.encode(usual * 2 ** random.uniform(-5, 3, (len(blocks), len(usual))))
+        blocks[:, start : start + len(usual) * kind.nbytes] = codes.astype(f"<u{kind.nbytes}").view(np.uint8)
+        return blocks.reshape(tensor.shape)
     low, high = tensor.bounds or tensor.dtype.limits
     return random.integers(low, high, tensor.shape, tensor.dtype.numpy, endpoint=True)

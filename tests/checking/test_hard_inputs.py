@@ -40,7 +40,8 @@ def test_no_pass_lets_zeros_or_a_shifted_output_through(name, dtype):
             right = expected.values["y"]
             for wrong in (np.full(y.shape, zero), np.roll(right, 1)):
                 differs = np.abs(wrong - right).max() > max(0.1 * np.abs(right - zero).max(), 2 if y.quant else 1e-3)
-                assert not differs or expected.compare({"y": wrong}, Leeway()).message, describe(oracle.case, which)
+                verdict = expected.compare(expected.values | {"y": wrong}, Leeway())
+                assert not differs or verdict.message, describe(oracle.case, which)
 
 
 @pytest.mark.parametrize("name", OPS)
@@ -50,7 +51,8 @@ def test_hard_inputs_of_random_cases_have_finite_results_that_their_type_holds(n
         oracle, y = Oracle(Case("w", "c", op), random.Random(repr(op)).randrange(99)), op.output()
         for which in oracle.hard_passes():
             stored = oracle.comparator(which).values["y"].astype(y.dtype.numpy).astype(float)
-            assert np.isfinite(stored).all(), (op, describe(oracle.case, which))
+            hidden = np.isneginf(stored) & (name == "topk")  # it passes on the tokens that a sampler has ruled out
+            assert (np.isfinite(stored) | hidden).all(), (op, describe(oracle.case, which))
 
 
 @pytest.mark.parametrize("batch", [1, 2, 64])

@@ -31,7 +31,7 @@ def only_op(source, *dims):
 def assert_computes(op, y, tolerance=2e-4, **values):
     """`values` and `y` are real numbers in logical order, in any shape."""
     shaped = {each.name: np.asarray(values[each.name], float).reshape(each.shape) for each in op.inputs()}
-    expected = op.reference(shaped)
+    expected = op.by_output(op.reference(shaped))["y"]
     assert expected.size == y.size, op
     np.testing.assert_allclose(y.reshape(expected.shape), expected, atol=tolerance, rtol=2e-4, err_msg=repr(op))
 

@@ -11,13 +11,18 @@ import nnbench
 from nnbench.support import host
 
 BYTES = {"uint8", "int8"}
-SHAPED = ("reduce", "transpose", "concat", "slice", "pad", "gather", "cast")
+SHAPED = ("reduce", "transpose", "concat", "slice", "pad", "gather", "cast", "topk", "cumsum")
+RECURRENCES = ("gated_delta", "selective_scan")
 NAMES = {"torch": "PyTorch", "litert": "LiteRT", "onnxruntime": "ONNX", "openvino": "OpenVINO|ONNX", "ncnn": "ncnn"}
 """Each reason that a library gives must have its name."""
 
 
 def types(op):
     return {each.dtype for each in op.all_tensors()} - {"int32"}
+
+
+def has(op, *features):
+    return any(getattr(op, each, None) for each in features)
 
 
 def rescales(op):
@@ -70,8 +75,19 @@ def torch_declines_bytes(op):
 def torch_declines(op):
     if op.name == "cast":
         return False
+    if op.name in RECURRENCES or getattr(op, "w_format", None):
+        return True
+    if op.name == "moe_dense":
+        return bool(
+            op.w_dtype
+            or op.dtype == "float8_e4m3"
+            or op.channels * op.dtype.bits % 128
+            or op.out_channels * op.dtype.bits % 128
+        )
     if op.quantised:
-        return torch_declines_bytes(op)
+        return has(op, "depth") or torch_declines_bytes(op)
+    if has(op, "scale_block"):
+        return True
     if op.dtype == "float8_e4m3":
         return op.name != "dense" and not (op.name == "matmul" and op.matrices == 1 and not op.beta)
     if op.dtype_of("y") != op.dtype:
@@ -104,6 +120,10 @@ def litert_declines_bytes(op):
 
 
 def litert_declines(op):
+    if op.name in (*RECURRENCES, "moe_dense"):
+        return True
+    if has(op, "depth") and not (op.name == "conv" and op.dtype == "float32" and op.groups == 1):
+        return True
     if types(op) - {"float32", *BYTES} or (op.multiplies and len(types(op)) > 1):
         return True
     if op.name in SHAPED and len(op.shape) > (5 if op.name in ("transpose", "slice") else 4):
@@ -134,7 +154,9 @@ def litert_declines(op):
 
 
 def onnx_declines(op):
-    if types(op) - {"float32", "float16", "int4", *BYTES}:
+    if op.name in (*RECURRENCES, "moe_dense") or has(op, "ragged", "page_size", "kv_dtype", "sinks"):
+        return True
+    if types(op) - {"float32", "float16", "int4", "q4_0", "q8_0", *BYTES}:
         return True
     grouped = op.name == "dense" and op.scaled_weights and not op.dynamic
     return grouped and op.group_length not in (16, 32, 64, 128, 256)
@@ -160,7 +182,9 @@ def openvino_declines(op):
 
 
 def ncnn_declines(op):
-    if types(op) != {"float32"} or op.name == "cast":
+    if types(op) != {"float32"} or op.name in ("cast", "topk", "moe_dense", *RECURRENCES):
+        return True
+    if has(op, "ragged", "page_size", "sinks", "softcap", "rotary_size"):
         return True
     if op.name in SHAPED and len(op.shape) > 4:
         first_moves = op.name == "transpose" and op.order[0]
@@ -192,7 +216,9 @@ DECLINES = {
     "onnxruntime": onnxruntime_declines,
     "openvino": openvino_declines,
     "ncnn:0": ncnn_declines,
-    "ncnn:vulkan": lambda op: op.name in ("matmul", "lstm", "gather") or ncnn_declines(op),
+    "ncnn:vulkan": lambda op: (
+        op.name in ("matmul", "lstm", "gather", "cumsum") or has(op, "depth") or ncnn_declines(op)
+    ),
 }
 
 

@@ -6,6 +6,7 @@ import statistics
 import numpy as np
 import pytest
 
+from nnbench.checking.comparator import Leeway
 from nnbench.checking.elements import check
 from nnbench.checking.expected import LIBRARY_AMPLIFICATION, Expected
 from nnbench.checking.inputs import make_inputs
@@ -136,13 +137,13 @@ def test_a_transform_is_not_exact_but_still_exposes_tf32():
     case = case_of("conv", channels=512, height=7, width=7, pad=1)
     integers = Expected(case, "integer", 0)
     nudged = (integers.values["y"] + 1e-3).astype(np.float32)
-    assert [bool(check(nudged, integers, transform).message) for transform in (0, LIBRARY_AMPLIFICATION)] == [
+    assert [bool(check(nudged, integers, Leeway(transform)).message) for transform in (0, LIBRARY_AMPLIFICATION)] == [
         True,
         False,
     ]
     rounded = {name: tf32(values).astype(np.float64) for name, values in make_inputs(case, "real", 0).items()}
     assert check(
-        case.op.reference(rounded).astype(np.float32), Expected(case, "real", 0), LIBRARY_AMPLIFICATION
+        case.op.reference(rounded).astype(np.float32), Expected(case, "real", 0), Leeway(LIBRARY_AMPLIFICATION)
     ).message
 
 
@@ -150,10 +151,11 @@ def test_a_transform_is_not_exact_but_still_exposes_tf32():
 def test_every_op_notices_inputs_rounded_to_tf32(name):
     case = case_of(name, **({"y_dtype": "float32"} if name == "cast" else {}))  # float16 has no more bits than TF32
     inputs = make_inputs(case, "real", 0)
-    rounded = {key: (each if key == "indices" else tf32(each)).astype(np.float64) for key, each in inputs.items()}
+    rounded = {key: (each if each.dtype.kind == "i" else tf32(each)).astype(np.float64) for key, each in inputs.items()}
     expected = Expected(case, "real", 0)
-    assert check(expected.values["y"].astype(np.float32), expected).err_ratio <= 0.5
-    assert check(case.op.reference(rounded).astype(np.float32), expected).err_ratio > 1
+    for outputs, passes in ((expected.values, True), (case.op.by_output(case.op.reference(rounded)), False)):
+        ratio = check({x.name: outputs[x.name].astype(x.dtype.numpy) for x in case.op.outputs()}, expected).err_ratio
+        assert ratio <= 0.5 if passes else ratio > 1
 
 
 def test_gelu_is_told_from_its_approximation():

@@ -153,7 +153,7 @@ def test_quantised_conv_agrees_with_onnx_runtime(dtype):
 
 
 SPREAD_CASES = [
-    *({"op": name} for name, op in OPS.items() if "y_scale" in op.model_fields),
+    *({"op": name} for name, op in OPS.items() if "y_scale" in op.model_fields and op(**op.example).can_be_quantised()),
     *({"op": "elementwise", "fn": fn} for fn in FUNCTIONS),
     {"op": "conv", "activation": "relu6"},
     {"op": "matmul", "m": 40, "n": 40, "k": 100_000},

@@ -28,21 +28,52 @@ def activated(fn, x, slope):
     return x if fn == "none" else getattr(functional, fn.replace("_", ""))(x)
 
 
-def attention(op, q, k, v, mask=0):
-    queries, keys = q.shape[2], k.shape[2]
-    seen, place = torch.ones(queries, keys, dtype=torch.bool), keys - queries
-    if op.causal:
-        seen = seen.tril(place)
-    if op.window:
-        seen = seen.tril(place + op.window - 1).triu(place - op.window + 1)
-    mask = torch.zeros(seen.shape, dtype=q.dtype).masked_fill(~seen, -torch.inf) + mask
-    return functional.scaled_dot_product_attention(q, k, v, mask, scale=op.logit_scale, enable_gqa=True)
+def attention(op, q, k, v, mask=None, lengths=None, pages=None, sinks=None):
+    """Each sequence is a call of its own. A sink is one more key, of zeros, whose logit is in the mask."""
+    results = []
+    for at in range(op.batch):
+        keys = op.key_count if lengths is None else int(lengths[at])
+        cache = [(x[at] if pages is None else torch.cat(list(x[pages[at].long()]), 1))[:, :keys] for x in (k, v)]
+        seen, place = torch.ones(op.queries, keys, dtype=torch.bool), keys - op.queries
+        if op.causal:
+            seen = seen.tril(place)
+        if op.window:
+            seen = seen.tril(place + op.window - 1).triu(place - op.window + 1)
+        bias = torch.zeros(op.heads, *seen.shape, dtype=q.dtype).masked_fill(~seen, -torch.inf)
+        bias += 0 if mask is None else mask[at, ..., :keys]
+        if op.softcap:
+            logits = q[at] @ cache[0].repeat_interleave(op.heads // op.kv_count, 0).mT * op.factor
+            bias += op.softcap * torch.tanh(logits / op.softcap) - logits
+        if sinks is not None:
+            cache = [functional.pad(each, (0, 0, 0, 1)) for each in cache]
+            bias = torch.cat([bias, sinks[:, None, None].expand(-1, op.queries, 1)], 2)
+        results.append(
+            functional.scaled_dot_product_attention(q[at], *cache, bias, scale=op.logit_scale, enable_gqa=True)
+        )
+    return torch.stack(results)
+
+
+def padded(x, pads, **options):
+    rank = x.ndim - 2
+    return functional.pad(x, [pads[side + axis] for axis in reversed(range(rank)) for side in (0, rank)], **options)
 
 
 def deconv(op, x, w, bias=None):
-    top, left, bottom, right = op.pad
-    y = functional.conv_transpose2d(x, w, bias, op.stride, 0, op.output_pad, op.groups, op.dilation)
-    return activated(op.activation, functional.pad(y, (-left, -right, -top, -bottom)), op.slope)
+    call = functional.conv_transpose3d if op.depth else functional.conv_transpose2d
+    y = call(x, w, bias, op.stride, 0, op.output_pad, op.groups, op.dilation)
+    return activated(op.activation, padded(y, [-each for each in op.pad]), op.slope)
+
+
+def volume_conv(op, x, w, bias=None):
+    y = functional.conv3d(padded(x, op.pad), w, bias, op.stride, 0, op.dilation, op.channels // w.shape[1])
+    return activated(op.activation, y, op.slope)
+
+
+def volume_pool(op, x):
+    if op.mode == "max":
+        return functional.max_pool3d(padded(x, op.pad, value=-torch.inf), op.kernel, op.stride)
+    sums, counts = (functional.avg_pool3d(padded(each, op.pad), op.kernel, op.stride) for each in (x, x * 0 + 1))
+    return sums if op.count_pad else sums / counts
 
 
 def elementwise(op, x, x2=None, scale=None, bias=None):
@@ -66,7 +97,14 @@ def reduce(op, x):
     return getattr(torch, op.fn.replace("max", "amax"))(x, op.axes or list(range(x.ndim)), keepdim=True)
 
 
+VOLUMES = {"depth": [1, 2, 5]}
 TORCH = {
+    "conv": (volume_conv, VOLUMES),
+    "depthwise": (volume_conv, VOLUMES),
+    "pool": (volume_pool, VOLUMES | {"ceil": [False], "dilation": [1]}),
+    "cumsum": (lambda op, x: x.cumsum(op.axis), {}),
+    "topk": (lambda op, x: x.topk(op.k).values, {}),
+    "moe_dense": (lambda op, x, w, ids: torch.einsum("tc,tjoc->tjo", x, w[ids.long()]), {"w_dtype": ["float32"]}),
     "attention": (attention, {}),
     "deconv": (deconv, {}),
     "elementwise": (elementwise, {}),
@@ -90,7 +128,7 @@ def drawn(name, count, **allowed):
 def test_agrees_with_pytorch_in_float64(name):
     function, allowed = TORCH[name]
     for op, inputs, y in drawn(name, 150 if name == "elementwise" else 60, **allowed):
-        want = function(op, **{key: torch.from_numpy(each).double() for key, each in inputs.items()}).numpy()
+        want = function(op, **{key: torch.from_numpy(each.astype(float)) for key, each in inputs.items()}).numpy()
         assert want.shape == y.shape
         np.testing.assert_allclose(y, want, rtol=1e-10, atol=1e-11, err_msg=repr(op))
 
@@ -108,7 +146,11 @@ ONNX = {
     "pad": lambda op, x: run_onnx("Pad", [x, integers(op.pads)], mode=op.pad_mode.replace("zeros", "constant")),
     "gather": lambda op, x, indices: run_onnx("Gather", [x, indices], axis=op.axis),
     "rope": lambda op, **inputs: run_onnx(
-        "RotaryEmbedding", list(inputs.values()), opset=23, interleaved=int(op.interleaved)
+        "RotaryEmbedding",
+        list(inputs.values()),
+        opset=23,
+        interleaved=int(op.interleaved),
+        rotary_embedding_dim=op.turned,
     ),
 }
 

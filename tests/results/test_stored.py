@@ -10,9 +10,6 @@ import pytest
 from support import INSTANT, ROOT, cases_of, cli, failures
 
 import nnbench
-from nnbench.kernels.builtin.planner import plan
-from nnbench.kernels.language import OPENCL_C
-from nnbench.kernels.launch import Limits, digest_of
 from nnbench.results import store
 from nnbench.results.journal import Journal
 from nnbench.results.peaks import Peak
@@ -63,7 +60,7 @@ def test_an_imported_workload_has_the_same_cases(release):
 
 @pytest.mark.slow
 def test_tunings_open_and_are_used_while_their_kernels_are_the_same(release, pocl, findings, workload):
-    """The kernels of 6cdf8fb have been replaced, so only the user's winner holds from it."""
+    """nnbench's own kernels have changed, so only the user's winner holds."""
     device = findings.set_index(findings["backend"] + ":" + findings["device_index"].astype(str)).loc[pocl]
     lines = [json.loads(line) for line in Path("tunings.jsonl").read_text().split("\n") if line]
     assert len(TuningCache("tunings.jsonl").winners) == len(lines) == 4
@@ -78,13 +75,7 @@ def test_tunings_open_and_are_used_while_their_kernels_are_the_same(release, poc
     rows = nnbench.run("mixed.yaml", backend=pocl, kernel_file="relu.yaml", config=workload(INSTANT), **options)
     assert rows["settings"][1] == lines[-1]["settings"]
     searched = [each.key.implementation for each in list(TuningCache("tunings.jsonl").winners.values())[4:]]
-    assert searched == ["builtin"] * (release == "6cdf8fb")
-
-
-def test_the_kernels_are_those_that_the_stored_winners_were_found_for():
-    """When this fails, those winners are stale: remove `_RELEASED_KERNELS` from the migrations, and this test."""
-    limits = Limits(OPENCL_C, False, 1024, (1024, 1024, 64), (2**31 - 1,) * 3, 49152, 2**34, None, 108)
-    assert digest_of([plan(case.op, limits).digest() for case in cases_of("mobilenet-v2", "vit-b16")]) == "759ef741af4d"
+    assert searched == ["builtin"]
 
 
 def test_the_earliest_tunings_and_peaks_open():

@@ -38,7 +38,7 @@ def test_lists_are_whole():
     counts = {name: sum(case.count for case in cases_of(name)) for name in bundled.files("workloads")}
     assert (counts["deepbench-gemm"], counts["deepbench-conv"], counts["ck-nntest"]) == (75, 107, 461)
     assert sum(case.count for case in cases_of("resnet50") if getattr(case.op, "fn", "") == "relu") == 49
-    assert {case.op.name for case in cases_of("edge-cases") + cases_of("edge-cases-2")} == set(OPS)
+    assert {case.op.name for case in cases_of("edge-cases", "edge-cases-2", "edge-cases-3")} == set(OPS)
 
 
 def test_golden_ids():
@@ -64,6 +64,11 @@ def test_golden_ids():
         "pad": "c940b2fe4fe65",
         "gather": "c399329b991ef",
         "cast": "c00adfe2dfa8b",
+        "moe_dense": "c89f5dec73262",
+        "topk": "c11711622e8d2",
+        "cumsum": "ca4620f9327d2",
+        "gated_delta": "c88f26d60bbb4",
+        "selective_scan": "c36e337598b98",
     }
     assert cases_of("conv", sets=["dtype=uint8", "x_range=0x6", "pad=same"])[0].id == "c7366237026e1"
 

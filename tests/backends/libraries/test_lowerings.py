@@ -20,15 +20,18 @@ from nnbench.problems.ops.shaped import ShapedOp
 from nnbench.tensors.dtypes import INT32, WEIGHT_TYPES, DType, PackedType
 
 EVERY_OP = set(OPS)
+RECURRENCES = {"gated_delta", "selective_scan"}
+WITH_ONNX_FORMS = EVERY_OP - RECURRENCES - {"moe_dense"}
 LOWERED = {
     "numpy": EVERY_OP,
-    "torch": EVERY_OP,
-    "onnxruntime": EVERY_OP,
-    "openvino": EVERY_OP,
-    "iree": EVERY_OP,
-    "litert": EVERY_OP - {"attention", "rope"},
-    "nnapi": EVERY_OP - {"attention", "rope"},
-    "ncnn": EVERY_OP - {"cast"},
+    "torch": EVERY_OP - RECURRENCES,
+    "onnxruntime": WITH_ONNX_FORMS,
+    "openvino": WITH_ONNX_FORMS,
+    "iree": WITH_ONNX_FORMS,
+    "litert": WITH_ONNX_FORMS - {"attention", "rope"},
+    "nnapi": WITH_ONNX_FORMS - {"attention", "rope", "topk", "cumsum"},
+    "ncnn": WITH_ONNX_FORMS - {"cast", "topk"},
+    "ggml": EVERY_OP - {"reshape", "resize", "lstm", "rope", "deconv", "slice", "pad", "cast"},
     "armcl": {"conv", "depthwise", "dense", "matmul", "pool", "softmax", "resize", "reshape", "elementwise", "lstm"},
     "clblast": {"matmul", "dense"},
 }
@@ -98,7 +101,7 @@ def questions():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", LOWERED)
 def test_a_library_lowers_only_its_own_ops_and_types(name, require, monkeypatch, tmp_path):
-    if name not in ("armcl", "nnapi"):  # which load without their libraries
+    if name not in ("armcl", "nnapi", "ggml"):  # which load without their libraries
         require(name)
     monkeypatch.setenv(
         "PYTHONPATH", os.pathsep.join([str(Path(__file__).parent), str(ROOT / "tests/helpers")]), prepend=os.pathsep

@@ -12,6 +12,7 @@ from shapes import every_kind, random_settings
 from support import cases_of
 
 from nnbench.backends.compute.program import _require_fit
+from nnbench.checking.comparator import Leeway
 from nnbench.checking.elements import check
 from nnbench.checking.expected import Expected
 from nnbench.checking.inputs import make_inputs
@@ -203,12 +204,12 @@ def test_winograds_allowance_holds_its_error_and_exposes_tf32(side, amplificatio
     assert winograd.transforms(side).amplification == pytest.approx(amplification, abs=0.01)
     case = Case("w", "c", Conv(channels=256, height=18, width=18, out_channels=16, kernel=3, bias=False))
     inputs, expected = make_inputs(case, "real", 0), Expected(case, "real", 0)
-    assert 0.01 < check(_winograd_in_float32(inputs, side), expected, amplification).err_ratio < 0.5
+    assert 0.01 < check(_winograd_in_float32(inputs, side), expected, Leeway(amplification)).err_ratio < 0.5
 
     def tf32(values):
         return ((np.ascontiguousarray(values).view(np.int32) + 0x1000) & ~0x1FFF).view(np.float32)
 
-    assert check(_winograd_in_float32(inputs, side, tf32), expected, amplification).err_ratio > 5
+    assert check(_winograd_in_float32(inputs, side, tf32), expected, Leeway(amplification)).err_ratio > 5
 
 
 @pytest.mark.parametrize("limits", [HOPPER, CPU], ids=["hopper", "cpu"])

@@ -70,10 +70,10 @@ def test_names_counts_and_what_is_left_out():
         '# title\n\nic8oc8n"net:fc #1*4" # ic9oc9\n4x4:4x4_n"mm" 4x4:4x4_nmm\n--dt=s8 ic2oc2_id5kd3n"cube"\n'
         '--mb=1,8 \\\n ic4oc4 --mb=0 ic2_iw5kw2pw2n"hollow" --batch=more'
     )
-    names = [("net:fc #1", 4), ("mm", 1), ("mm-2", 1), ("ic4oc4", 1), ("ic4oc4-2", 1)]
+    names = [("net:fc #1", 4), ("mm", 1), ("mm-2", 1), ("cube", 1), ("ic4oc4", 1), ("ic4oc4-2", 1)]
     assert [(case.name, case.count) for case in cases] == names
     assert [line.partition("): ")[0] for line in left_out] == [
-        f"left out: {what}" for what in ("option (--dt=s8", "problem (cube", "problem (hollow", "problem (ic3ih5oc3kh3")
+        f"left out: {what}" for what in ("option (--dt=s8", "problem (hollow", "problem (ic3ih5oc3kh3")
     ]
 
 

@@ -117,3 +117,10 @@ def test_layers_with_weights():
     assert_computes(
         only_op(net.save()), net.run(), x=net.values[x], scale=scale, bias=constants[1] - constants[2] * scale
     )
+
+
+def test_running_sums_and_the_largest_elements():
+    net = Net()
+    net.CumSum(net.input(2, 5, 3), np.array(1), reverse=1)
+    (case,), (line,) = imported(net.save())
+    assert (case.op.name, case.op.axis, line.endswith("nnbench ignores its reverse=1")) == ("cumsum", 1, True)

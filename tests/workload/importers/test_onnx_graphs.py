@@ -44,11 +44,10 @@ def test_equal_layers_merge_and_the_rest_is_listed():
     y = net.Add(net.Clip(conv(net, net.Softsign(net.Softsign(y, name="a"), name="b")), -1.0, 1.0), net.input(3, 1, 1))
     net.MaxPool(net.Unsqueeze(y, [0]), kernel_shape=[1, 1, 1])
     cases, left_out = imported(net.save())
-    assert [(case.name, case.count) for case in cases] == [("stem", 2), ("y6", 1), ("y7", 1), ("y8", 1)]
+    assert [(case.name, case.count) for case in cases] == [("stem", 2), ("y6", 1), ("y7", 1), ("y8", 1), ("y10", 1)]
     assert [case.op.activation for case in cases[:2]] == ["relu", "none"]
     assert [re.sub(r"[\d.]+% of the work\)", "N)", line) for line in left_out] == [
         "left out: Softsign x2 (a, b): nnbench has no such op (N)",
-        "left out: MaxPool (y10): nnbench has no 3-D windows (N)",
         "left out, as views or at under 0.1% of the work: Unsqueeze",
     ]
 

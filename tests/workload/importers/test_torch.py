@@ -55,12 +55,18 @@ LAYERS = {
     "permute": lambda: lambda x: x.permute(0, -1, 1, 2),
     "slice": lambda: lambda x: x[:, :, :7:2],
     "sum": lambda: lambda x: x.sum((1, -1)),
+    "cumsum": lambda: lambda x: x.cumsum(1),
+    "topk": lambda: lambda x: x.topk(3).values,
+    "conv 3-D": lambda: nn.Conv3d(4, 6, (3, 2, 1), (2, 1, 3), (1, 0, 2), (1, 2, 1), 2),
+    "deconv 3-D": lambda: nn.ConvTranspose3d(4, 3, 3, (1, 2, 2), 1, (0, 1, 0)),
+    "max 3-D": lambda: nn.MaxPool3d(3, 2, 1),
+    "adaptive 3-D": lambda: nn.AdaptiveAvgPool3d(1),
 }
 
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_layers(name):
-    (case,), lines, (x,), y = traced(layer := LAYERS[name](), IMAGE)
+    (case,), lines, (x,), y = traced(layer := LAYERS[name](), (*IMAGE, 5) if "3-D" in name else IMAGE)
     stored = {key: each.numpy() for key, each in getattr(layer, "state_dict", dict)().items()}
     assert not [line for line in lines if "views" not in line]
     assert_computes(case.op, y, x=x, w=stored.get("weight"), scale=stored.get("weight"), bias=stored.get("bias"))

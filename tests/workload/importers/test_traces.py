@@ -89,6 +89,10 @@ ROW_LAYERS = {
     "reflect": lambda: nn.ReflectionPad2d((1, 2, 3, 0)),
     "zeros": lambda: nn.ZeroPad2d((1, 2, 3, 0)),
     "sum": lambda: lambda x: x.sum((1, -1)),
+    "cumsum": lambda: lambda x: x.cumsum(1),
+    "topk": lambda: lambda x: x.topk(3).values,
+    "conv 3-D": lambda: nn.Conv3d(4, 6, (3, 2, 1), (2, 1, 3), (1, 0, 2)),
+    "max 3-D": lambda: nn.MaxPool3d(3, 2, 1),
     "sum of all": lambda: torch.sum,
     "permute": lambda: lambda x: x.permute(0, 3, 1, 2).contiguous(),
 }
@@ -98,7 +102,7 @@ ROW_LAYERS = {
     ("name", "layout"), [*((name, "NCHW") for name in LAYERS | ROW_LAYERS), *((name, "NHWC") for name in LAYERS)]
 )
 def test_a_case_computes_what_its_call_did(name, layout):
-    layer, x = (LAYERS | ROW_LAYERS)[name](), torch.randn(IMAGE)
+    layer, x = (LAYERS | ROW_LAYERS)[name](), torch.randn((*IMAGE, 5) if "3-D" in name else IMAGE)
     (case,), lines, y = traced(layer, x.to(memory_format=torch.channels_last) if layout == "NHWC" else x)
     stored = {key: each.numpy() for key, each in getattr(layer, "state_dict", dict)().items()}
     assert (lines, case.count, getattr(case.op, "layout", None) or "NCHW") == ([], 1, layout)
@@ -191,9 +195,9 @@ def test_differences_are_stated(function, line):
 @pytest.mark.parametrize(
     ("function", "kind", "reason"),
     [
-        (lambda x: x.cumsum(1), "cumsum", "no such op"),
+        (lambda x: x.cumprod(1), "cumprod", "no such op"),
         (lambda x: torch.div(x, x, rounding_mode="floor"), "div", "lacks one of its arguments"),
-        (lambda x: functional.conv3d(x[None], x[None]), "convolution", "no 3-D windows"),
+        (lambda x: x.topk(1, 1), "topk", "along the last axis"),
         (lambda x: functional.batch_norm(x, None, None, training=True), "batch_norm", "training mode"),
         (lambda x: x[..., ::2].contiguous(), "copy_", "casts or transposes a whole tensor"),
         (lambda x: functional.linear(x, TwoTensor(x[0, 0], x[0, 0])), "linear", "a tensor subclass runs it"),

@@ -70,8 +70,9 @@ def test_windows_experts_and_integer_weights():
     cases = by_name(config(LLAMA | GEMMA | {"sliding_window": 16}), "sequence=40", "batch=2")
     assert (cases["local_attention"].count, cases["local_attention"].op.window) == (21, 16)
     assert (cases["attention"].count, cases["attention"].op.window, cases["attention"].op.batch) == (21, 0, 2)
-    down = by_name(config(MIXTRAL), "sequence=1")["down"]
-    assert (down.count, down.op.batch) == (64, 1)
+    cases = by_name(config(MIXTRAL), "sequence=3")
+    routed = [(x.count, x.op.tokens, x.op.top_k, x.op.experts) for x in cases.values() if x.op.name == "moe_dense"]
+    assert (routed, cases["route"].op.shape, cases["route"].op.k) == ([(32, 3, 2, 8), (32, 6, 1, 8)], (3, 8), 2)
     scheme = {"quant_method": "gptq", "bits": 4, "group_size": 128, "sym": True}
     cases = by_name(config(LLAMA | {"quantization_config": scheme}), "sequence=1")
     assert (cases["down"].op.w_dtype, cases["down"].op.group_size, cases["logits"].op.w_dtype) == ("int4", 128, None)
@@ -150,10 +151,10 @@ def value(each):
 def gguf(extra=None, family="llama", blocks=2, **settings):
     """Two blocks of a Llama, whose second `ffn_down` has more bits, as in Q4_K_M."""
     block = {"attn_norm": (0, 64), "attn_q": (2, 64, 64), "attn_k": (2, 64, 32), "attn_v": (8, 64, 32)}
-    block |= {"attn_output": (2, 64, 64), "ffn_norm": (0, 64), "ffn_gate": (2, 64, 96), "ffn_up": (2, 64, 96)}
+    block |= {"attn_output": (2, 64, 64), "ffn_norm": (0, 64), "ffn_gate": (2, 64, 256), "ffn_up": (2, 64, 256)}
     tensors = {"token_embd": (2, 64, 100), "output_norm": (0, 64), "rope_freqs": (0, 8)} | (extra or {})
     for number, kind in enumerate((2, 14) * (blocks // 2)):
-        tensors |= {f"blk.{number}.{name}": each for name, each in (block | {"ffn_down": (kind, 96, 64)}).items()}
+        tensors |= {f"blk.{number}.{name}": each for name, each in (block | {"ffn_down": (kind, 256, 64)}).items()}
     sizes = {"block_count": blocks, "attention.head_count": 4, "attention.head_count_kv": 2}
     sizes |= {"attention.layer_norm_rms_epsilon": 1e-5} | settings
     entries = [text(key if "split" in key else f"{family}.{key}") + value(each) for key, each in sizes.items()]
@@ -171,21 +172,22 @@ def test_a_gguf_header_gives_each_product_its_own_type():
     cases, lines = imported("m.gguf", "sequence=1", "past=9")
     products = [(c.op.channels, c.op.out_channels, c.op.w_dtype, c.count) for c in cases if c.op.name == "dense"]
     assert products == [
-        *((64, 64, "int4", 4), (64, 32, "int4", 2), (64, 32, "int8", 2), (64, 96, "int4", 4)),
-        *((96, 64, "int4", 1), (96, 64, "int8", 1), (64, 100, "int4", 1)),
+        *((64, 64, "q4_0", 4), (64, 32, "q4_0", 2), (64, 32, "q8_0", 2), (64, 256, "q4_0", 4)),
+        *((256, 64, "q4_0", 1), (256, 64, "q6_k", 1), (64, 100, "q4_0", 1)),
     ]
     counts = {case.name: case.count for case in cases}
     assert (counts["output_norm"], counts["swiglu"], counts["rope_key"], counts["residual"]) == (5, 2, 2, 4)
     attention = next(case.op for case in cases if case.name == "attention")
     assert (attention.heads, attention.kv_heads, attention.keys, attention.head_size) == (4, 2, 10, 16)
-    assert "the model's are Q6_K" in lines[0]
+    assert lines[0] == "The model itself does not run, since the file ends before its weights do."
+    assert approximations("m.gguf") == []
 
 
 def test_an_unknown_tensor_is_a_heavy_omission():
-    gguf({"blk.0.ssm_in": (1, 64, 512)})
+    gguf({"blk.0.time_mix": (1, 64, 512)})
     coverage = imported("m.gguf", "sequence=1")[0][0].coverage
     assert coverage.work_unknown
-    assert (coverage.coverage, coverage.left_out) == (None, "ssm_in (its work is unknown)")
+    assert (coverage.coverage, coverage.left_out) == (None, "time_mix (its work is unknown)")
 
 
 def test_every_truncation_of_a_header_is_refused_and_no_damage_gives_a_traceback():
@@ -233,7 +235,7 @@ def windows(source, *dims):
 
 def approximations(source):
     lines = imported(source, "sequence=4")[1]
-    return [line.partition("): ")[2] for line in lines if line.startswith("approximated") and "Q6_K" not in line]
+    return [line.partition("): ")[2] for line in lines if line.startswith("approximated")]
 
 
 LATE = LLAMA | {"model_type": "qwen2", "num_hidden_layers": 24, "sliding_window": 4096, "max_window_layers": 21}
@@ -261,18 +263,21 @@ def test_which_layers_of_a_config_have_a_window(values, expected):
 def test_a_bidirectional_gemma_is_an_encoder():
     cases = by_name(config(GEMMA3 | {"use_bidirectional_attention": True}), "sequence=1024")
     local, whole = cases["local_attention"].op, cases["attention"].op
-    assert (local.causal, local.reach, whole.causal, "logits" in cases) == (False, (-256, 257), False, False)
+    assert (local.causal, local.reach(), whole.causal, "logits" in cases) == (False, (-256, 257), False, False)
 
 
 def test_what_else_a_config_can_say():
     for part in ({"partial_rotary_factor": 0.75}, {"rope_parameters": {"partial_rotary_factor": 0.75}}):
-        assert by_name(config(LLAMA | PHI | part), "sequence=4")["rope_query"].op.head_size == 72
+        assert by_name(config(LLAMA | PHI | part), "sequence=4")["rope_query"].op.rotary_size == 72
         assert approximations("config.json") == []
     assert by_name(config(GEMMA3 | {"query_pre_attn_scalar": 64}), "sequence=4")["attention"].op.factor == 0.125
     assert by_name(config(GPT2 | {"scale_attn_weights": False}), "sequence=4")["attention"].op.factor == 1
     mixed = MIXTRAL | {"model_type": "qwen3_moe", "decoder_sparse_step": 2, "mlp_only_layers": [0, 1]}
     cases = by_name(config(mixed), "sequence=1")
-    assert [(cases[name].count, cases[name].op.channels) for name in ("down", "down-2")] == [(30, 768), (17, 14336)]
+    assert [(cases[name].count, cases[name].op.channels) for name in ("experts_down", "down")] == [
+        (15, 768),
+        (17, 14336),
+    ]
     for name, has_logits in (("LlamaForCausalLM", True), ("LlamaModel", False), ("LlamaForTokenClassification", False)):
         cases, lines = imported(config(LLAMA | {"architectures": [name]}), "sequence=1", "batch=1")
         assert (cases[-1].name == "logits", len(lines)) == (has_logits, "Token" in name)
@@ -291,7 +296,6 @@ def test_what_else_a_config_can_say():
         (LLAMA | {"quantization_config": {"quant_method": "gptq", "bits": 4, "desc_act": True}}, "desc_act=true"),
         (BERT | {"position_embedding_type": "relative_key"}, "position_embedding_type=relative_key"),
         (BERT | {"is_decoder": True, "pruned_heads": {"0": [1]}}, "is_decoder=true, pruned_heads"),
-        (GEMMA3 | {"final_logit_softcapping": 30.0}, "its logits are not capped"),
     ],
 )
 def test_a_key_that_is_not_followed_is_listed(values, said):
@@ -331,20 +335,22 @@ def test_what_else_a_gguf_can_say():
     harmless = {"context_length": 64, "rope.freq_base": 1e4, "feed_forward_length": 96, "attention.value_length": 16}
     gguf(**harmless, **{"rope.dimension_count": 4, "attention.scale": 0.5})
     cases = by_name("m.gguf", "sequence=4")
-    assert (cases["rope_query"].op.head_size, cases["attention"].op.factor, approximations("m.gguf")) == (4, 0.5, [])
+    assert (cases["rope_query"].op.rotary_size, cases["attention"].op.factor, approximations("m.gguf")) == (4, 0.5, [])
+    gguf({"blk.0.attn_sinks": (0, 4)}, **{"attention.value_length": 8, "attn_logit_softcapping": 50.0})
+    attention = by_name("m.gguf", "sequence=4")["attention"].op
+    assert (attention.sinks, attention.value_size, attention.softcap, approximations("m.gguf")) == (True, 8, 50, [])
     gguf(None, "gemma-embedding", 6, **{"attention.sliding_window": 8})
     local = by_name("m.gguf", "sequence=32")["local_attention"]
-    assert (local.count, local.op.reach) == (5, (-4, 5))
+    assert (local.count, local.op.reach()) == (5, (-4, 5))
 
 
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        ({"attention.value_length": 8}, "its values have the keys' length of 16, and the model's have 8"),
+        ({"extra": {"blk.0.attn_qkv": (6, 64, 64)}}, "its weights are q4_0, and the model's are q5_0"),
+        ({"extra": {"blk.0.attn_qkv": (7, 256, 64)}}, "its weights are q5_k, and the model's are q5_1"),
         ({"attention.max_alibi_bias": 8.0}, "nnbench ignores its llama.attention.max_alibi_bias=8"),
-        ({"attn_logit_softcapping": 50.0}, "its logits are not capped"),
         ({"family": "novel"}, "nnbench does not know this architecture"),
-        ({"extra": {"blk.0.attn_sinks": (0, 4)}}, "its softmax has no sinks"),
         ({"extra": {"blk.0.layer_gain": (0, 64)}}, "nnbench ignores its layer_gain.weight"),
     ],
 )

@@ -83,7 +83,14 @@ def test_its_norms_and_its_rotary_embedding_are_cases():
     assert [(each.op.batch, each.op.channels, each.op.epsilon) for each in (q_norm, k_norm)] == [
         *((4, 16, 1e-6), (2, 16, 0.5))
     ]
-    assert ([(each.op.heads, each.op.head_size) for each in (q_rope, k_rope)], lines) == ([(4, 8), (2, 8)], [])
+    assert [(each.op.heads, each.op.head_size, each.op.turned) for each in (q_rope, k_rope)] == [(4, 16, 8), (2, 16, 8)]
+    assert lines == []
+
+
+@pytest.mark.parametrize(("more", "attributes"), [({11: (4,)}, {}), ({}, {"smooth_softmax": 1})])
+def test_its_sinks_and_its_cap_are_followed(more, attributes):
+    (case,), lines = imported(grouped(more, softcap=30.0, **attributes).save())
+    assert (case.op.sinks, case.op.softcap, lines) == (True, 30, [])
 
 
 INT8 = {"cache": "int8", "k_quant_type": "PER_TENSOR", "v_quant_type": "PER_TENSOR", "kv_cache_bit_width": 8}
@@ -93,8 +100,6 @@ INT8 = {"cache": "int8", "k_quant_type": "PER_TENSOR", "v_quant_type": "PER_TENS
     ("more", "attributes", "said"),
     [
         ({12: (1,), 13: (1,)}, INT8, "its KV cache is float32, and the model's is int8"),
-        ({11: (4,)}, {}, "its softmax has no sinks"),
-        ({}, {"smooth_softmax": 1}, "its softmax has no sinks"),
         ({10: (1, 4, 1, 10)}, {}, "its mask has one value for each query and key, and the model's has another shape"),
         ({}, {"sliding_window_cache": 1}, "nnbench ignores its sliding_window_cache=1"),
         ({20: (1,)}, {"novel": "yes"}, "nnbench ignores its novel=yes, input 20"),

@@ -25,6 +25,7 @@ WORDS = {"all": DTYPES, "floats": FLOATS, "8-bit": QUANTISED, "none": ()}
 SMALL = {
     "deconv": {"channels": 1, "stride": 4, "pad": 0, "bias": False},  # no sums, which PyTorch keeps in float16
     "reduce": {"shape": "4x6", "axes": 1},
+    "moe_dense": {"channels": 8, "out_channels": 8},  # PyTorch needs rows of 16 bytes
     "transpose": {"shape": "4x6", "order": "1x0"},
     "concat": {"shape": "4x6", "axis": 1},
     "slice": {"shape": "4x6", "starts": "1x2", "ends": "3x5"},

@@ -45,9 +45,9 @@ static long make_int2(int, int) { return 0; }
 )
 AFTER = """
 static char** given;
-static int given_step, running;
+static int given_step, live_threads;
 static char stacks[1024][1 << 16];
-static void thread() { %s(%s); --running; }
+static void thread() { %s(%s); --live_threads; }
 extern "C" void run(char** buffers, int step, unsigned columns, unsigned rows, unsigned threads) {
     given = buffers, given_step = step;
     for (blockIdx.y = 0; blockIdx.y < rows; ++blockIdx.y) for (blockIdx.x = 0; blockIdx.x < columns; ++blockIdx.x) {
@@ -58,10 +58,10 @@ extern "C" void run(char** buffers, int step, unsigned columns, unsigned rows, u
             contexts[i].uc_link = &block_context;
             makecontext(&contexts[i], thread, 0);
         }
-        for (running = threads; running;) for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) {
-            int before = running;
+        for (live_threads = threads; live_threads;) for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) {
+            int before = live_threads;
             if (!ended[threadIdx.x]) swapcontext(&block_context, &contexts[threadIdx.x]);
-            ended[threadIdx.x] |= running < before;
+            ended[threadIdx.x] |= live_threads < before;
         }
     }
 }

@@ -153,9 +153,16 @@ def every_further_kind(seed, most_bytes=2**18):
 
 
 def further_failures(frame):
-    """An LSTM's allowance grows with each layer, until bfloat16 has too few digits to tell anything."""
+    """An LSTM's allowance grows with each layer, until bfloat16 has too few digits to tell anything.
+
+    The one output channel of a product may also be negative on every ordinary input, which its ReLU6 then hides.
+    """
     deep = frame.query("op == 'lstm' and dtype == 'bfloat16' and layers > 16") if "layers" in frame else frame[:0]
-    return failures(deep, ("ok", "unchecked")) + failures(frame.drop(deep.index))
+    hidden = (
+        frame.query("op == 'dense' and activation == 'relu6' and out_channels == 1") if "activation" in frame else deep
+    )
+    blind = deep.index.union(hidden.index)
+    return failures(frame.loc[blind], ("ok", "unchecked")) + failures(frame.drop(blind))
 
 
 def variant_cases(seed, variants, largest=40, each=2):

@@ -143,7 +143,7 @@ def test_the_users_inputs_are_those_that_run(require):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"workload": "norm"}, "needs an ONNX, .tflite, .pt2 or Hugging Face model"),
+        ({"workload": "norm"}, "needs an ONNX, .tflite, .pt2, GGUF or Hugging Face model"),
         ({"set": {"dtype": "float16"}}, "makes other layers than the model's"),
         ({"backend": "numpy"}, "add -b onnxruntime"),
         ({"whole_model": False, "compare_to": "net.onnx"}, "remove --no-whole-model"),

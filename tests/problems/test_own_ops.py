@@ -157,7 +157,7 @@ def test_results_open_without_the_file(pocl, workload):
 
 @pytest.mark.full
 def test_every_backend_declines_an_op_that_it_does_not_know(backward, require):
-    backends = [require(name) for name in BACKENDS if name not in ("program", "cuda", "armcl", "nnapi")]
+    backends = [require(name) for name in BACKENDS if name not in ("program", "cuda", "armcl", "nnapi", "ggml")]
     frame = nnbench.run("norm_backward", op_file="backward.py", backend=backends, check_only=True)
     assert list(frame["status"]) == ["unsupported"] * len(backends)
 
@@ -295,3 +295,19 @@ def test_a_magnitude_sharpens_the_allowance():
         expected = Expected(*cases_of("scaled", op_file=scaled("x * self.factor", body)), "real", 0)
         ratios.append(check(expected.values["y"] * (1 + 2**-22), expected).err_ratio)
     assert ratios[0] < 1 < ratios[1]
+
+
+def test_an_op_of_the_users_replaces_a_newer_one_of_that_name():
+    Path("mine.py").write_text(
+        "from nnbench.plugin import UserOp\n"
+        "class Mine(UserOp):\n"
+        "    name = 'cumsum'\n"
+        "    length: int = 9\n"
+        "    def input_shapes(self): return {'x': (self.length,)}\n"
+        "    def output_shapes(self): return {'y': (self.length,)}\n"
+        "    def compute(self, x): return x[::-1].cumsum()\n"
+    )
+    options = {"op_file": "mine.py", "length": 12}
+    nnbench.check(lambda x: x[::-1].cumsum(), "cumsum", **options)
+    with pytest.raises(AssertionError, match="elements differ"):
+        nnbench.check(lambda x: x.cumsum(), "cumsum", **options)

@@ -136,7 +136,7 @@ def test_cks_tuner_types(kind, flags, tune, settings, workload):
         ({}, {"CK_LWS_TUNER_TYPE": "FAST"}, "not one of NONE, DEFAULT, CUSTOM, BIFROST"),
         ({}, {"CK_LWS_TUNER_TYPE": "CUSTOM"}, "CUSTOM needs settings"),
         ({"variant": ["winogard"]}, {}, "did you mean winograd"),
-        ({"variant": ["gemv"]}, {}, "gemv is for matmul, dense, and no case"),
+        ({"variant": ["gemv"]}, {}, "gemv is for matmul, dense, moe_dense, and no case"),
         ({"variant": ["direct"], "backend": ["numpy"]}, {}, "add a backend that runs them"),
         ({"settings": "tiel=4x8"}, {}, "no kernel has a setting 'tiel'; did you mean tile"),
         ({"settings": "tile"}, {}, "--settings: expected NAME=VALUE"),

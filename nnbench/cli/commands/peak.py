@@ -7,10 +7,12 @@ import click
 
 from nnbench.cli.flags import WithOptions, given
 from nnbench.cli.render.text import duration, echo_columns
-from nnbench.options import REMOTE
 
 
-@click.command(cls=WithOptions, options=dict.fromkeys(("backend", "threads", *REMOTE), ""))
+@click.command(
+    cls=WithOptions,
+    options=dict.fromkeys(("backend", "threads", "remote", "device_env", "armcl_root", "ggml_root"), ""),
+)
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, with the bandwidth at every size.")
 def peak(as_json: bool, **flags: Any) -> None:
     """Measure each device's bandwidth, arithmetic rates and launch floor.

@@ -74,7 +74,8 @@ class _Decoder:
     def _attention(self, x: Array, block: int) -> Array:
         at, (sequences, steps, width) = f"blk.{block}.attn_", x.shape
         kv_heads = self._get("attention.head_count_kv", self._heads)
-        local = self._is_gemma and (block + 1) % _GEMMA_PERIOD and self._get("attention.sliding_window", 0)
+        period = self._get("attention.sliding_window_pattern", _GEMMA_PERIOD)
+        local = self._is_gemma and (block + 1) % period and self._get("attention.sliding_window", 0)
         q, k, v = (
             self._norm(self._dense(x, at + name).reshape(sequences, steps, heads, -1), f"{at}{name}_norm").swapaxes(
                 1, 2

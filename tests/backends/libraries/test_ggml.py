@@ -111,10 +111,13 @@ def model(family, kind="Q8_0", more=(), **settings):
     block = {"attn_q": (64, 64), "attn_k": (32, 64), "attn_v": (32, 64), "attn_output": (64, 64), "attn_norm": (64,)}
     inner = {"ffn_gate": (96, 64), "ffn_up": (96, 64), "ffn_down": (64, 96)}
     block |= {f"{x}_exps": (4, *shape) for x, shape in inner.items()} | {"ffn_gate_inp": (4, 64)} if routed else inner
-    block = {f"{name}.weight": shape for name, shape in (block | {"ffn_norm": (64,)}).items()} | dict(more)
+    block = {"attn_norm": (64,)} if family == "mamba" else block | {"ffn_norm": (64,)}
+    block = {f"{name}.weight": shape for name, shape in block.items()} | dict(more)
     shapes = {"token_embd.weight": (50, 64), "output_norm.weight": (64,)}
     for name, shape in (shapes | {f"blk.{at}.{x}": y for at in range(blocks) for x, y in block.items()}).items():
-        stored = gguf.GGMLQuantizationType[kind if shape[1:] and "gate_inp" not in name else "F32"]
+        stored = gguf.GGMLQuantizationType[
+            kind if shape[1:] and shape[-1] % 32 == 0 and "gate_inp" not in name else "F32"
+        ]
         values = random.standard_normal(shape) / 8 + (len(shape) == 1)
         writer.add_tensor(name, gguf.quantize(values.astype(np.float32), stored), raw_dtype=stored)
     writer.write_header_to_file()
@@ -166,6 +169,25 @@ def test_a_model_that_llama_cpp_reads_otherwise_is_wrong(root):
 def test_a_model_with_no_reference_is_unchecked(root):
     (row,) = checked(model("gemma", **{"attention.key_length": 16}), root, dim=STEP, only="whole model").itertuples()
     assert (row.status, "a reference only for the architectures" in row.message) == ("unchecked", True)
+
+
+def test_each_run_of_a_recurrent_model_starts_from_the_same_state(root, workload):
+    """A result that changed from one run to the next would make the row wrong."""
+    products = {
+        "ssm_in": (256, 64),
+        "ssm_conv1d": (128, 4),
+        "ssm_x": (36, 128),
+        "ssm_dt": (128, 4),
+        "ssm_out": (64, 128),
+    }
+    more = {f"{name}.weight": shape for name, shape in products.items()}
+    more |= {"ssm_conv1d.bias": (128,), "ssm_dt.bias": (128,), "ssm_a": (128, 16), "ssm_d": (128,)}
+    sizes = {"ssm.conv_kernel": 4, "ssm.inner_size": 128, "ssm.state_size": 16, "ssm.time_step_rank": 4}
+    source = model("mamba", "F16", more, **sizes, **{"attention.head_count": 0, "attention.head_count_kv": 0})
+    options = {"dim": STEP, "backend": "ggml:0", "ggml_root": root, "config": workload(INSTANT)}
+    rows = nnbench.run(source, **options)
+    assert (rows["status"][0], rows["tokens_per_s"][0] > 0) == ("unchecked", True)
+    assert rows.query("op == 'selective_scan'")[["status", "count"]].to_numpy().tolist() == [["ok", 2]]
 
 
 def test_a_model_that_it_cannot_load_is_unsupported_with_the_reason(root):

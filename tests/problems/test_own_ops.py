@@ -307,7 +307,7 @@ def test_an_op_of_the_users_replaces_a_newer_one_of_that_name():
         "    def output_shapes(self): return {'y': (self.length,)}\n"
         "    def compute(self, x): return x[::-1].cumsum()\n"
     )
-    options = {"op_file": "mine.py", "length": 12}
+    options = {"op_file": "mine.py", "length": 12, "backend": "numpy"}
     nnbench.check(lambda x: x[::-1].cumsum(), "cumsum", **options)
     with pytest.raises(AssertionError, match="elements differ"):
         nnbench.check(lambda x: x.cumsum(), "cumsum", **options)

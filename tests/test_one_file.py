@@ -20,9 +20,9 @@ from nnbench.tensors.dtypes import DType, PackedType
 from nnbench.tensors.tensor import Tensor
 
 FORMAT = """
-from nnbench.tensors.block_format import HALF, BlockFormat, Integers, Scales
+from nnbench.tensors.block_format import HALF, BlockFormat, BlockCodes, ScaleField
 
-TOY = BlockFormat("toy", 32, 34, 8, 128, Scales(32, HALF, (0.01,)), lambda blocks: Integers(blocks[:, :32] ^ 128))
+TOY = BlockFormat("toy", 32, 34, 8, 128, ScaleField(32, HALF, (0.01,)), lambda x: BlockCodes(x[:, :32] ^ 128))
 """
 KERNELS = """
 import numpy as np

@@ -47,7 +47,7 @@ class ScaleType:
 HALF, HALVED_E8M0, HALVED_UE4M3 = ScaleType(2, 10, 15, 5), ScaleType(1, 0, 128, 8), ScaleType(1, 3, 8, 4, blank=0x7F)
 
 
-class Scales(NamedTuple):
+class ScaleField(NamedTuple):
     """A block's floats, which lie side by side from its byte `start` on."""
 
     start: int
@@ -61,7 +61,7 @@ class Scales(NamedTuple):
         return stored if self.type.nbytes == 1 else stored[:, ::2] | stored[:, 1::2] << 8
 
 
-class Integers(NamedTuple):
+class BlockCodes(NamedTuple):
     """A block's integers, with one row for each block."""
 
     codes: Array
@@ -82,8 +82,8 @@ class BlockFormat(DType):
     block_bytes: int
     code_bits: int
     offset: int | None
-    scales: Scales
-    unpack: Callable[[Array], Integers]
+    scales: ScaleField
+    unpack: Callable[[Array], BlockCodes]
 
     def __new__(
         cls,
@@ -92,8 +92,8 @@ class BlockFormat(DType):
         block_bytes: int,
         code_bits: int,
         offset: int | None,
-        scales: Scales,
-        unpack: Callable[[Array], Integers],
+        scales: ScaleField,
+        unpack: Callable[[Array], BlockCodes],
     ) -> Self:
         """A code stands for itself less the `offset`. With no offset, it is a sign and one of `FP4_LEVELS`."""
         self = super().__new__(cls, name, "block", scalar="uint8")
@@ -116,7 +116,7 @@ class BlockFormat(DType):
         return self.block_size // (len(self.scales.usual) if subs is None else int(subs.shape[1]))
 
     @cached_property
-    def _blank(self) -> Integers:
+    def _blank(self) -> BlockCodes:
         return self.unpack(np.zeros((1, self.block_bytes), np.uint8))
 
     def stored_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:

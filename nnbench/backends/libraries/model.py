@@ -14,6 +14,7 @@ from nnbench.problems.arithmetic import STRICT
 from nnbench.problems.models.model import Model, refusal
 from nnbench.problems.ops import Op
 from nnbench.support import host
+from nnbench.support.device import Device
 from nnbench.support.errors import Unsupported, shown
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
@@ -29,6 +30,14 @@ def wants_native(wanted: Mapping[str, str]) -> bool:
     if (value := wanted.get(MEMORY_FORMAT, PLAIN)) not in (NATIVE, PLAIN):
         raise Unsupported(f"{MEMORY_FORMAT} cannot be {shown(value)}; it can be {NATIVE} or {PLAIN}")
     return value == NATIVE
+
+
+def run_cold_on_cpu(program: Program, device: Device) -> Span:
+    """A library gives no way to evict any other device's caches."""
+    if device.kind != "cpu":
+        raise Unsupported(NO_EVICTION)
+    evict_host()
+    return program.run(1)
 
 
 class RuntimeProgram(Program, Generic[Runtime]):
@@ -59,10 +68,7 @@ class RuntimeProgram(Program, Generic[Runtime]):
         return Span(time.perf_counter() - start, None)
 
     def run_cold(self) -> Span:
-        if self.runtime.device.kind != "cpu":
-            raise Unsupported(NO_EVICTION)
-        evict_host()
-        return self.run(1)
+        return run_cold_on_cpu(self, self.runtime.device)
 
     def close(self) -> None:
         vars(self).clear()  # the runtime's threads end with it

@@ -18,10 +18,10 @@ _GEMMA_PERIOD, _LARGEST_GEMMA = 6, 62
 
 def reference_run(model: Model, inputs: Arrays, noise: float) -> Arrays:
     tokens = np.hstack(list(inputs.values())[::-1])
-    return {"logits": _Decoder(Path(model.file), noise).logits(tokens)}
+    return {"logits": _ReferenceDecoder(Path(model.file), noise).logits(tokens)}
 
 
-class _Decoder:
+class _ReferenceDecoder:
     def __init__(self, path: Path, noise: float) -> None:
         self._settings, self._tensors = gguf_header.read(path)
         self._family, self._unread = self._settings["general.architecture"], set(self._tensors)

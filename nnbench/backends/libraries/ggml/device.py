@@ -9,15 +9,15 @@ from functools import cached_property
 
 import numpy as np
 
-from nnbench.backends.base import NO_EVICTION, Program
+from nnbench.backends.base import Program
 from nnbench.backends.common import quirks
-from nnbench.backends.common.eviction import evict_host
 from nnbench.backends.libraries.base import Library
 from nnbench.backends.libraries.ggml import bindings
-from nnbench.backends.libraries.ggml.graph import MOST_NODES, TYPE_NUMBERS, Graph, Result, head
+from nnbench.backends.libraries.ggml.graph import MOST_NODES, TYPE_NUMBERS, Graph, OutputNode, head
 from nnbench.backends.libraries.ggml.layers import lowerings
 from nnbench.backends.libraries.ggml.signatures import InitParams
 from nnbench.backends.libraries.ggml.whole import WholeGgufModel
+from nnbench.backends.libraries.model import run_cold_on_cpu
 from nnbench.kernels.launch import Settings
 from nnbench.measure.sampling import Span
 from nnbench.problems.models.model import Model
@@ -120,7 +120,7 @@ class GraphProgram(Program):
         with ExitStack() as self._held:
             self._graph = graph = Graph(self._ggml, op, runtime.handle, runtime.is_host)
             self._held.callback(graph.close)
-            graph.results.setdefault("y", Result(lowerings.find(op)(graph, op)))
+            graph.results.setdefault("y", OutputNode(lowerings.find(op)(graph, op)))
             self.variant, self.note = graph.variant, runtime.note or graph.note
             self._allocate(list(self._nodes(self._batch(1))))
             self._held = self._held.pop_all()
@@ -197,10 +197,7 @@ class GraphProgram(Program):
         return Span(time.perf_counter() - start, None)
 
     def run_cold(self) -> Span:
-        if self._runtime.device.kind != "cpu":
-            raise Unsupported(NO_EVICTION)
-        evict_host()
-        return self.run(1)
+        return run_cold_on_cpu(self, self._runtime.device)
 
     def download(self) -> Arrays:
         outputs = {}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnbench.backends.libraries.ggml.bindings import Bindings
-from nnbench.backends.libraries.ggml.signatures import InitParams, TensorHead
+from nnbench.backends.libraries.ggml.signatures import InitParams, TensorHeader
 from nnbench.problems.models.gguf_header import GGML_TYPES
 from nnbench.problems.ops import Op
 from nnbench.support.errors import Unsupported
@@ -22,12 +22,12 @@ MOST_NODES = 32
 _RANK, _FLOAT32_SUMS = 4, 10
 
 
-class Leaf(NamedTuple):
+class InputNode(NamedTuple):
     node: Node
     data: Callable[[Arrays], Array]
 
 
-class Result(NamedTuple):
+class OutputNode(NamedTuple):
     node: Node
     arranged: Callable[[Array], Array] = np.asarray
     """Given the node's elements, it returns them in the output's order."""
@@ -42,8 +42,8 @@ class Graph:
         params = InitParams(2 * MOST_NODES * ggml.ggml_tensor_overhead(), None, True)
         self.context, self.weights_context = ggml.ggml_init(params), ggml.ggml_init(params)
         self.variant = self.note = ""
-        self.leaves: list[Leaf] = []
-        self.results: dict[str, Result] = {}
+        self.leaves: list[InputNode] = []
+        self.results: dict[str, OutputNode] = {}
         self.matrix: Node = 0
         """It holds the weights of the product, which a device may keep in a layout of its own."""
 
@@ -67,7 +67,7 @@ class Graph:
         sizes = (dtype.value_shape(shape) if isinstance(dtype, BlockFormat) else shape)[::-1]
         context, extents = self.weights_context if own else self.context, (ctypes.c_int64 * len(sizes))(*sizes)
         node: Node = self.ggml.ggml_new_tensor(context, TYPE_NUMBERS[dtype], len(sizes), extents)
-        self.leaves.append(Leaf(node, lambda inputs: np.ascontiguousarray(data(inputs), dtype.numpy)))
+        self.leaves.append(InputNode(node, lambda inputs: np.ascontiguousarray(data(inputs), dtype.numpy)))
         return node
 
     def reshaped(self, node: Node, *shape: int) -> Node:
@@ -85,4 +85,4 @@ class Graph:
 
 
 def head(node: Node) -> Any:
-    return TensorHead.from_address(node)
+    return TensorHeader.from_address(node)

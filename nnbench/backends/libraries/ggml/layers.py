@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
 
 import numpy as np
 
 from nnbench.backends.libraries.base import Lowerings
-from nnbench.backends.libraries.ggml.graph import Graph, Node, Result
+from nnbench.backends.libraries.ggml.graph import Graph, Node, OutputNode
 from nnbench.problems import ops
 from nnbench.problems.arithmetic import STRICT
 from nnbench.problems.ops import gated_delta
@@ -107,7 +106,7 @@ def _attention(graph: Graph, op: ops.Attention) -> Node:
     y = graph.flash_attn_ext(q, k, v, masked, op.factor, 0, op.softcap or 0)
     if op.sinks:
         graph.ggml.ggml_flash_attn_ext_add_sinks(y, graph.operand("sinks"))
-    graph.results["y"] = Result(y, lambda y: y.reshape(op.batch, op.queries, op.heads, -1).swapaxes(1, 2))
+    graph.results["y"] = OutputNode(y, lambda y: y.reshape(op.batch, op.queries, op.heads, -1).swapaxes(1, 2))
     return graph.summing_in_float32(y, "flash_attn_ext")
 
 
@@ -126,7 +125,7 @@ def _softmax(graph: Graph, op: ops.Softmax) -> Node:
     _require(op.channels_last or op.height * op.width == 1, "takes a softmax along the last axis")
     x = graph.operand("x", lambda x: np.moveaxis(x, 1, -1).reshape(-1, op.channels))
     y = graph.soft_max_ext(x, None, op.logit_scale, 0)
-    graph.results["y"] = Result(y, lambda y: np.moveaxis(y.reshape(op.batch, op.height, op.width, -1), -1, 1))
+    graph.results["y"] = OutputNode(y, lambda y: np.moveaxis(y.reshape(op.batch, op.height, op.width, -1), -1, 1))
     return y
 
 
@@ -210,8 +209,7 @@ def _transpose(graph: Graph, op: ops.Transpose) -> Node:
 @lowerings.register
 def _concat(graph: Graph, op: ops.Concat) -> Node:
     _require(len(op.inputs()) == 2, "joins two tensors at a time")
-    parts = (graph.operand(each.name) for each in op.inputs())
-    return reduce(lambda first, second: graph.concat(first, second, (-1 - op.axis) % len(op.shape)), parts)
+    return graph.concat(*(graph.operand(each.name) for each in op.inputs()), (-1 - op.axis) % len(op.shape))
 
 
 @lowerings.register
@@ -234,7 +232,7 @@ def _topk(graph: Graph, op: ops.TopK) -> Node:
     """ggml's own top_k leaves its indices in any order, so llama.cpp's routers sort."""
     x = graph.operand("x", _shaped(-1, op.shape[-1]))
     indices = graph.cont(graph.argsort_top_k(x, op.k))
-    graph.results["indices"] = Result(indices)
+    graph.results["indices"] = OutputNode(indices)
     return graph.get_rows(graph.reshaped(x, math.prod(op.shape[:-1]), op.shape[-1], 1), indices)
 
 
@@ -252,8 +250,8 @@ def _gated_delta(graph: Graph, op: ops.GatedDelta) -> Node:
     g, beta = (graph.operand(name, lambda x: x[:, :, order, None]) for name in ("g", "beta"))
     state = graph.operand("state", lambda x: x[:, order].swapaxes(2, 3).reshape(held))
     both = graph.gated_delta_net(q, k, v, g, beta, state, 1)
-    graph.results["y"] = Result(both, lambda x: x[:size].reshape(op.output().shape)[:, :, back])
-    graph.results["next_state"] = Result(both, lambda x: x[size:].reshape(op.state.shape)[:, back].swapaxes(2, 3))
+    graph.results["y"] = OutputNode(both, lambda x: x[:size].reshape(op.output().shape)[:, :, back])
+    graph.results["next_state"] = OutputNode(both, lambda x: x[size:].reshape(op.state.shape)[:, back].swapaxes(2, 3))
     return both
 
 
@@ -264,5 +262,5 @@ def _selective_scan(graph: Graph, op: ops.SelectiveScan) -> Node:
     a, d = (graph.operand(name, _shaped(op.head_count, -1)) for name in "ad")
     sequences = graph.leaf((op.batch,), INT32, lambda _: np.arange(op.batch))
     both = graph.ssm_scan(state, x, graph.operand("dt"), a, graph.operand("b"), graph.operand("c"), sequences, 1)
-    graph.results["next_state"] = Result(both, lambda x: x[size:])
+    graph.results["next_state"] = OutputNode(both, lambda x: x[size:])
     return graph.add(graph.reshaped(graph.view_1d(both, size, 0), *shape), graph.mul(x, d))

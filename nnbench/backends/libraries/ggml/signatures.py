@@ -12,11 +12,11 @@ class InitParams(Structure):
     _fields_ = (("mem_size", c_size_t), ("mem_buffer", c_void_p), ("no_alloc", c_bool))
 
 
-class TensorHead(Structure):
+class TensorHeader(Structure):
     _fields_ = (("type", c_int32), ("buffer", c_void_p), ("ne", c_int64 * 4))
 
 
-class Feature(Structure):
+class BackendFeature(Structure):
     _fields_ = (("name", c_char_p), ("value", c_char_p))
 
 
@@ -28,7 +28,7 @@ class ContextParams(Structure):
     _fields_ = (*((name, c_uint32) for name in ("n_ctx", "n_batch", "n_ubatch", "n_seq_max")), ("rest", _ROOM))
 
 
-class Batch(Structure):
+class LlamaBatch(Structure):
     _fields_ = (
         ("n_tokens", c_int32),
         *((name, c_void_p) for name in ("token", "embd", "pos", "n_seq_id", "seq_id", "logits")),
@@ -36,8 +36,8 @@ class Batch(Structure):
 
 
 _TYPES: dict[str, Any] = {"p": c_void_p, "i": c_int32, "l": c_int64, "z": c_size_t, "f": c_float, "b": c_bool}
-_TYPES |= {"s": c_char_p, "v": None, "P": POINTER(c_void_p), "F": POINTER(Feature), "R": POINTER(c_float)}
-_TYPES |= {"I": InitParams, "M": ModelParams, "C": ContextParams, "B": Batch}
+_TYPES |= {"s": c_char_p, "v": None, "P": POINTER(c_void_p), "F": POINTER(BackendFeature), "R": POINTER(c_float)}
+_TYPES |= {"I": InitParams, "M": ModelParams, "C": ContextParams, "B": LlamaBatch}
 _GGML = {
     "s ": "version",
     "z ": "tensor_overhead backend_dev_count",
@@ -71,7 +71,7 @@ _GGML = {
     "p ppp": "mul_mat add sub mul div get_rows swiglu_split geglu_split geglu_erf_split",
     "p pppp": "mul_mat_id",
     "p pppi": "concat",
-    "p ppi": "argsort_top_k top_k",
+    "p ppi": "argsort_top_k",
     "p ppf": "scale norm rms_norm l2_norm",
     "p ppff": "clamp",
     "p ppfb": "leaky_relu",

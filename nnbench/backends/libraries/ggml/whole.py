@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nnbench.backends.libraries.ggml.signatures import Batch
+from nnbench.backends.libraries.ggml.signatures import LlamaBatch
 from nnbench.backends.libraries.model import WholeModel
 from nnbench.measure.sampling import Span
 from nnbench.problems.models.model import Model
@@ -70,7 +70,7 @@ class WholeGgufModel(WholeModel["Ggml"]):
         addresses = np.uintp(sequences.ctypes.data) + np.arange(0, sequences.nbytes, 4, dtype=np.uintp)
         held = {"token": np.ascontiguousarray(tokens, np.int32), "pos": steps + np.int32(first), "seq_id": addresses}
         held |= {"n_seq_id": np.ones_like(steps), "logits": steps == tokens.shape[1] - 1}
-        batch = Batch(tokens.size, **{name: each.ctypes.data for name, each in held.items()})
+        batch = LlamaBatch(tokens.size, **{name: each.ctypes.data for name, each in held.items()})
         batch.arrays, llama, context = (held, sequences), self._llama, self._context
 
         def decode() -> None:

@@ -25,7 +25,7 @@ _IRRELEVANT = (
 )
 
 
-class _Parameters(Fields):
+class _CaseParameters(Fields):
     def sizes(self, key: str, default: str | None = None) -> list[int]:
         if (text := self.get(key, default)) is None:
             raise ValueError(f"it has no {key}, so the line may have been cut short")
@@ -48,7 +48,7 @@ def parse(call: str) -> OpSpec:
     kind, text = re.split(r'\(|","', call, maxsplit=1)
     if kind not in (*_READERS, *_FUNCTIONS):
         raise Unsupported(f"nnbench reads no {kind} cases")
-    given = _Parameters(dict(_PARAMETER.findall(text)))
+    given = _CaseParameters(dict(_PARAMETER.findall(text)))
     spec = _READERS[kind](given) if kind not in _FUNCTIONS else _elementwise(given, _FUNCTIONS[kind])
     if "dtype" not in spec.values:
         spec.set_dtype(given.get("type", "f32"))
@@ -56,7 +56,7 @@ def parse(call: str) -> OpSpec:
     return spec
 
 
-def _weighted(spec: OpSpec, given: _Parameters) -> OpSpec:
+def _weighted(spec: OpSpec, given: _CaseParameters) -> OpSpec:
     """ggml multiplies float32 by 16-bit weights once it has rounded the former to their type."""
     weights, x = given.get("type_a", "f32").lower(), given.get("type_b", "f32")
     if weights in block_formats() and spec.op is not ops.Matmul:
@@ -65,7 +65,7 @@ def _weighted(spec: OpSpec, given: _Parameters) -> OpSpec:
     return spec
 
 
-def _mul_mat(given: _Parameters) -> OpSpec:
+def _mul_mat(given: _CaseParameters) -> OpSpec:
     """Its a is the weights, and `nr` matrices of b share each of its `bs`."""
     sets, rows = given.size("bs", "1"), given.size("n") * given.size("nr", "1")
     if sets == 1:
@@ -79,14 +79,14 @@ def _mul_mat(given: _Parameters) -> OpSpec:
     return _weighted(spec, given)
 
 
-def _mul_mat_id(given: _Parameters) -> OpSpec:
+def _mul_mat_id(given: _CaseParameters) -> OpSpec:
     """Unless `b` is set, each of a token's experts has an input of its own."""
     values = given.named(experts="n_mats", top_k="n_used", tokens="n", channels="k", out_channels="m")
     own = {} if given.number("b") else {"tokens": values["tokens"] * values["top_k"], "top_k": 1}
     return _weighted(OpSpec(ops.MoeDense, values | own), given)
 
 
-def _attention(given: _Parameters) -> OpSpec:
+def _attention(given: _CaseParameters) -> OpSpec:
     sharers, *batch = given.sizes("nr23", given.get("nr", "1"))
     values = given.named(head_size="hsk", value_size="hsv", kv_heads="nh", keys="kv", queries="nb")
     values |= {
@@ -100,12 +100,12 @@ def _attention(given: _Parameters) -> OpSpec:
     return spec
 
 
-def _rows(given: _Parameters) -> Values:
+def _rows(given: _CaseParameters) -> Values:
     channels, *rest = given.sizes("ne")
     return {"batch": math.prod(rest), "channels": channels}
 
 
-def _elementwise(given: _Parameters, fn: str) -> OpSpec:
+def _elementwise(given: _CaseParameters, fn: str) -> OpSpec:
     if "swapped" in given:
         raise Unsupported("nnbench's gates take two tensors, and not the halves of one")
     small = given.sizes("ne" if "ne" in given else "ne_a")[::-1]
@@ -116,13 +116,13 @@ def _elementwise(given: _Parameters, fn: str) -> OpSpec:
     return OpSpec(ops.Elementwise, values | {"fn": fn})
 
 
-def _norm(given: _Parameters, form: str) -> OpSpec:
+def _norm(given: _CaseParameters, form: str) -> OpSpec:
     spec = OpSpec(ops.Norm, _rows(given) | {"form": form, "epsilon": given.number("eps") or 1e-30})
     spec.approximate("it also applies the norm's weights")
     return spec
 
 
-def _conv(given: _Parameters) -> OpSpec:
+def _conv(given: _CaseParameters) -> OpSpec:
     (width, height, channels, batch), (columns, rows, _, filters) = given.sizes("ne_input"), given.sizes("ne_kernel")
     values: Values = {"batch": batch, "channels": channels, "height": height, "width": width, "kernel": (rows, columns)}
     for ours, key in (("stride", "stride"), ("pad", "padding"), ("dilation", "dilation")):
@@ -135,18 +135,18 @@ def _conv(given: _Parameters) -> OpSpec:
     return spec
 
 
-def _gated_delta(given: _Parameters) -> OpSpec:
+def _gated_delta(given: _CaseParameters) -> OpSpec:
     values = given.named(batch="n_seqs", steps="n_seq_tokens", key_heads="head_count", head_size="head_size")
     return OpSpec(ops.GatedDelta, values | {"heads": values["key_heads"] * given.size("v_repeat", "1")})
 
 
-def _selective_scan(given: _Parameters) -> OpSpec:
+def _selective_scan(given: _CaseParameters) -> OpSpec:
     values = given.named(batch="n_seqs", steps="n_seq_tokens", d_state="d_state", groups="n_group")
     size = given.size("head_dim")
     return OpSpec(ops.SelectiveScan, values | {"channels": given.size("n_head") * size, "head_size": size * (size > 1)})
 
 
-_READERS: dict[str, Callable[[_Parameters], OpSpec]] = {
+_READERS: dict[str, Callable[[_CaseParameters], OpSpec]] = {
     "MUL_MAT": _mul_mat,
     "MUL_MAT_ID": _mul_mat_id,
     "FLASH_ATTN_EXT": _attention,

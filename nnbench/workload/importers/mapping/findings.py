@@ -20,20 +20,8 @@ from nnbench.workload.reader import MAX_CASES, Entry, Value, Workload, too_many_
 Treatment = Literal["left out", "approximated", "assumed"]
 
 _ORDER = (
-    *(
-        "mode",
-        "fn",
-        "form",
-        "dtype",
-        "layout",
-        "batch",
-        "heads",
-        "channels",
-        "depth",
-        "height",
-        "width",
-        "out_channels",
-    ),
+    *("mode", "fn", "form", "dtype", "layout", "batch", "heads"),
+    *("channels", "depth", "height", "width", "out_channels"),
     *("out_height", "out_width", "multiplier", "groups", "kernel", "stride", "pad", "dilation"),
 )
 _SHAPES = ("shape", "order", "others", "starts", "ends", "every", "pads", "axes")

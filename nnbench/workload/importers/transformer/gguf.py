@@ -18,7 +18,7 @@ from nnbench.workload.faults import reading, reported_at
 from nnbench.workload.importers.dims import Dims
 from nnbench.workload.importers.fields import Fields, ignored
 from nnbench.workload.importers.mapping.findings import Findings
-from nnbench.workload.importers.transformer.layers import Experts, Heads, Transformer, has_window
+from nnbench.workload.importers.transformer.layers import ExpertCounts, Heads, Transformer, has_window
 
 _IN_A_BLOCK = re.compile(r"blk\.\d+\.")
 _ATTENDS = re.compile(r"blk\.([0-9]{1,9})\.attn_output\.weight")
@@ -199,13 +199,13 @@ class _GgufReader:
 
     def _product(self, name: str, stored: TensorInfo, bias: bool, count: int) -> None:
         layers, (inputs, outputs, *sets) = self._layers, (*stored.shape, 1)[: max(2, len(stored.shape))]
-        experts = Experts(sets[0], self._size("expert_used_count")) if sets else None
+        experts = ExpertCounts(sets[0], self._size("expert_used_count")) if sets else None
         if is_down := name.startswith("ffn_down"):
             layers.gate(self._activation(inputs), inputs, count, experts)
         values = self._storage(name, stored) | {"experts": experts}
         (layers.down if is_down else layers.dense)(name, inputs, outputs, bias, count, **values)
         if name == "ffn_gate_inp":
-            layers.route(Experts(outputs, self._size("expert_used_count")), count)
+            layers.route(ExpertCounts(outputs, self._size("expert_used_count")), count)
 
     def _recur(self, count: int) -> None:
         inner, size, heads = (self._size(f"ssm.{key}") for key in ("inner_size", "state_size", "time_step_rank"))

@@ -4,7 +4,7 @@ from typing import Any
 
 from nnbench.problems.ops.elementwise import GATES
 from nnbench.workload.importers.transformer.hf_config import HfConfig
-from nnbench.workload.importers.transformer.layers import Experts, Transformer
+from nnbench.workload.importers.transformer.layers import ExpertCounts, Transformer
 
 Storage = dict[str, Any]
 """It holds the parameters of a product that say how its weights are stored."""
@@ -44,7 +44,7 @@ def add(config: HfConfig, layers: Transformer, width: int, blocks: int, dense: S
         first = config.size("first_k_dense_replace", 0)
         sparse = sum(block >= first and str(block) not in plain for block in range(step - 1, blocks, step))
         experts, narrow = (
-            Experts(count, config.size("num_experts_per_tok")),
+            ExpertCounts(count, config.size("num_experts_per_tok")),
             config.size("moe_intermediate_size", inner),
         )
         layers.dense("router", width, count, "mlp" in config.family.biased, sparse)

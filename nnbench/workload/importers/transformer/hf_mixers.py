@@ -9,7 +9,7 @@ from nnbench.workload.importers.transformer.layers import Heads, Transformer, ha
 _FULL, _LOCAL, _RECURRENT = "full_attention", "sliding_attention", "linear_attention"
 
 
-class Mixers:
+class TokenMixers:
     def __init__(self, config: HfConfig, layers: Transformer, width: int, epsilon: float, storage: Storage) -> None:
         self._config, self._layers, self._width, self._epsilon, self._storage = config, layers, width, epsilon, storage
 

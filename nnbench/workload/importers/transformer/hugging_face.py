@@ -15,7 +15,7 @@ from nnbench.workload.importers.mapping.findings import Findings
 from nnbench.workload.importers.transformer import hf_feed_forward
 from nnbench.workload.importers.transformer.families import FAMILIES, IRRELEVANT
 from nnbench.workload.importers.transformer.hf_config import HfConfig
-from nnbench.workload.importers.transformer.hf_mixers import Mixers
+from nnbench.workload.importers.transformer.hf_mixers import TokenMixers
 from nnbench.workload.importers.transformer.layers import MAX_BLOCKS, Transformer
 
 SIGN = re.compile(rb'"model_type"\s*:')
@@ -76,7 +76,7 @@ def _known(config: HfConfig, dims: Dims, dtype: str) -> _Read:
     _embed(config, layers, width)
     layers.norm("norm", family.norm, width, epsilon, family.block_norms * blocks + 1)
     dense, routed = hf_feed_forward.storage(config, layers)
-    heads = Mixers(config, layers, width, epsilon, dense).add(blocks)
+    heads = TokenMixers(config, layers, width, epsilon, dense).add(blocks)
     hf_feed_forward.add(config, layers, width, blocks, dense, routed)
     layers.pointwise("residual", "add", width, 2 * blocks)
     if has_logits := _has_logits(config, layers, family.decoder and causal):

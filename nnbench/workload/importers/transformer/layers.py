@@ -47,7 +47,7 @@ class Heads(NamedTuple):
     """It says whether the values are a part of the keys, and have no cache of their own."""
 
 
-class Experts(NamedTuple):
+class ExpertCounts(NamedTuple):
     number: int
     chosen: int
 
@@ -117,7 +117,7 @@ class Transformer:
         outputs: int,
         bias: bool,
         count: int = 1,
-        experts: Experts | None = None,
+        experts: ExpertCounts | None = None,
         **values: Any,
     ) -> None:
         values = {"channels": inputs, "out_channels": outputs} | values
@@ -139,13 +139,13 @@ class Transformer:
 
     def by_head(self, name: str, inputs: int, outputs: int, heads: int, count: int, **values: Any) -> None:
         """Each head has weights of its own, as if it were an expert."""
-        self.dense(name, inputs, outputs, False, count, Experts(heads, 1), tokens=self.tokens * heads, **values)
+        self.dense(name, inputs, outputs, False, count, ExpertCounts(heads, 1), tokens=self.tokens * heads, **values)
 
-    def route(self, experts: Experts, count: int) -> None:
+    def route(self, experts: ExpertCounts, count: int) -> None:
         self.add("route", TopK, count, shape=(self.tokens, experts.number), k=experts.chosen)
         self.findings.note("assumed", "moe_dense", "experts", "the tokens are spread evenly; -s skew=1 changes that")
 
-    def gate(self, fn: str, width: int, count: int, experts: Experts | None = None) -> None:
+    def gate(self, fn: str, width: int, count: int, experts: ExpertCounts | None = None) -> None:
         self.pointwise(fn, fn, width, count, self.tokens * (experts.chosen if experts else 1))
         if count and self._family.replace("-", "_") == "gpt_oss":
             self.approximate("elementwise", fn, "it is the plain one, and the model's is clamped and shifted")

@@ -88,6 +88,14 @@ def test_the_oldest_allowed_dependencies(require):
     call(command, "report", "r.csv", "-o", "r.html")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("system", ["aarch64-pc-windows-msvc", "x86_64-pc-windows-msvc", "aarch64-apple-darwin"])
+def test_every_dependency_has_a_wheel(system):
+    wheels = "--only-binary", ":all:", "--python-version", "3.12", "--python-platform", system
+    chosen = call(*UV, "pip", "compile", *wheels, str(ROOT / "pyproject.toml")).stdout
+    assert ("pyopencl==" in chosen) == (system != "aarch64-pc-windows-msvc")
+
+
 @on_x86_linux
 @pytest.mark.slow
 def test_pips_pocl_compiles_on_a_processor_that_it_does_not_know():

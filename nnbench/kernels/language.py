@@ -61,6 +61,7 @@ CUDA = Language(
     register_option="--maxrregcount=",
     dynamic_shared=True,
     tensor_maps=True,
+    conversions="cuda",
 )
 GLSL_ES = Language("gles", ".comp", shader=True, prelude="core/prelude_glsl.j2", version="310 es", conversions="glsl")
 VULKAN_GLSL = replace(GLSL_ES, name="vulkan", version="450", push_constants=True)

@@ -204,6 +204,12 @@ def test_the_devices_timer_is_believed(name, cache, timed):
         assert row["registers"] > 0
 
 
+@pytest.mark.parametrize("flags", [[], ["--ftz"]])
+def test_cuda_converts_as_the_reference_does(flags):
+    done = cli("conform", "-b", "cuda", "--samples", "20000", "-o", "c.csv", *flags)
+    assert (done.returncode, "1,045 ok" in done.stdout) == (0, True), done.stdout
+
+
 def test_a_users_cuda_kernel_and_its_stand_alone_program():
     Path("k.yaml").write_text(KEYS)
     Path("k.cu").write_text(SCALE)

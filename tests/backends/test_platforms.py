@@ -4,6 +4,8 @@ import os
 import platform
 import subprocess
 import sys
+from contextlib import nullcontext
+from itertools import groupby
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,11 +18,14 @@ import nnbench
 from nnbench.backends.common import packages
 from nnbench.backends.compute.program import Call
 from nnbench.backends.compute.queued import QueuedDevice
+from nnbench.kernels.language import CUDA
 from nnbench.kernels.launch import Launch
 from nnbench.measure.sampling import Span
 from nnbench.runner.workers import discovery, process
 from nnbench.support import host
 from nnbench.support.device import Device
+from nnbench.support.errors import Unavailable, Unsupported
+from nnbench.tools.conform import batch, cases
 
 slow = pytest.mark.slow
 
@@ -229,3 +234,46 @@ def test_a_containers_limits_under_either_cgroup_version(own, files, monkeypatch
     monkeypatch.setattr(host, "_OWN_CGROUPS", Path("own"))
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(64)), raising=False)
     assert (host.usable_cpus(), host.available_memory()) == (1, 4096)
+
+
+@pytest.mark.parametrize(
+    ("operator", "device", "capability", "refusal"),
+    [
+        ("_scaled_mm", "cuda", (8, 6), "needs compute capability 8.9"),
+        ("_scaled_mm", "cuda", (8, 9), ""),
+        ("_weight_int4pack_mm", "cuda", (7, 5), "needs compute capability 8.0"),
+        ("_scaled_mm", "mps", None, "has no _scaled_mm on mps"),
+        ("_weight_int4pack_mm_for_cpu", "mps", None, "has no _weight_int4pack_mm_for_cpu on mps"),
+        ("_weight_int4pack_mm_for_cpu", "cpu", None, ""),
+    ],
+)
+def test_pytorchs_narrow_products_are_unsupported_where_the_device_lacks_them(
+    operator, device, capability, refusal, monkeypatch
+):
+    torch = pytest.importorskip("torch")
+    from nnbench.backends.libraries.torch.narrow import require_operator
+
+    if capability:
+        monkeypatch.setattr(torch._C, "_dispatch_has_kernel_for_dispatch_key", lambda name, key: key == "CUDA")
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    with pytest.raises(Unsupported, match=refusal) if refusal else nullcontext():
+        require_operator(operator, torch.device(device))
+
+
+def test_cuda_refuses_a_chip_before_turing_and_names_the_other_backends():
+    compiler = pytest.importorskip("nnbench.backends.compute.cuda.compiler")
+    assert compiler.architecture(7, 5) == "sm_75"
+    with pytest.raises(Unavailable, match=r"7\.5 and later, and this GPU has 6\.1; use -b opencl or -b vulkan"):
+        compiler.architecture(6, 1)
+
+
+@slow
+@pytest.mark.parametrize("ftz", [False, True])
+def test_every_conversion_compiles_for_cuda(ftz, sampled):
+    compiler = pytest.importorskip("nnbench.backends.compute.cuda.compiler")
+    rows = [row for row in cases.select([], cases.WIDTHS) if cases.is_tested(row, CUDA)]
+    limits = SimpleNamespace(language=CUDA, group_size=1024, group_shape=(1024, 1024, 64))
+    pairs = [list(own) for _, own in groupby(rows, lambda row: (row.conversion.to, row.conversion.source))]
+    assert (len(rows), len(pairs)) == (1045, 121)
+    for own in sampled(pairs, 8, ftz):
+        assert compiler.compile_cuda(batch.kernel(own, limits, ftz), "sm_75").cubin

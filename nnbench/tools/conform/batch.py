@@ -10,6 +10,7 @@ import numpy as np
 from nnbench.backends.base import GUARD_BYTES
 from nnbench.backends.compute.device import ComputeDevice
 from nnbench.backends.compute.program import Call
+from nnbench.kernels.language import OPENCL_C
 from nnbench.kernels.launch import Launch, Limits
 from nnbench.kernels.sizes import power_of_two, round_up
 from nnbench.tensors.tensor import Array
@@ -29,7 +30,7 @@ def padded(count: int) -> int:
 
 
 def kernel(rows: Sequence[Row], limits: Limits, ftz: bool) -> Launch:
-    conversion, shader = rows[0].conversion, limits.language.shader
+    conversion = rows[0].conversion
     local = min(_LINE, power_of_two(min(limits.group_size, limits.group_shape[0]) + 1) // 2)
     source = _TEMPLATES.get_template(f"{limits.language.conversions}.j2").render(
         rows=rows,
@@ -39,9 +40,10 @@ def kernel(rows: Sequence[Row], limits: Limits, ftz: bool) -> Launch:
         language=limits.language,
         line=_LINE,
         local=local,
+        ftz=ftz,
         poison=hex(_POISON),
     )
-    options = ("-cl-denorms-are-zero",) if ftz and not shader else ()
+    options = ("-cl-denorms-are-zero",) if ftz and limits.language == OPENCL_C else ()
     source = limits.language.translated(source, "conform")
     return Launch(source, "conform", (_LINE, 1, 1), (local, 1, 1), ("xs", "ys"), options, step=0)
 

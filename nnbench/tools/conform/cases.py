@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from nnbench.kernels.language import CUDA, Language
 from nnbench.support.errors import InputError, shown, suggest
 from nnbench.tools.conform.scalars import DOUBLE, FLOAT, HALF, SCALARS, Scalar
 
@@ -76,9 +77,11 @@ _SHADER_CASES = {
 }
 
 
-def in_shaders(row: Row) -> bool:
-    """Whether Vulkan and OpenGL ES are tested on it."""
-    return row.case in _SHADER_CASES and 1 <= row.width <= 4
+def is_tested(row: Row, language: Language) -> bool:
+    """OpenCL has every row. CUDA has no vectors to convert, and shaders have only what nnbench's kernels use."""
+    if language == CUDA:
+        return row.width == 1 and row.conversion.function == "convert"
+    return not language.shader or (row.case in _SHADER_CASES and 1 <= row.width <= 4)
 
 
 def select(patterns: Sequence[str], widths: Sequence[int]) -> list[Row]:

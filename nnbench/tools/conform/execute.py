@@ -16,7 +16,7 @@ from nnbench.runner.scheduler import Scheduler, Task
 from nnbench.runner.workers.pool import OpenFailure, WorkerPool, memory_budget, most_workers
 from nnbench.runner.workers.process import Failure, Worker
 from nnbench.support import host
-from nnbench.tools.conform.cases import Conversion, Row, in_shaders
+from nnbench.tools.conform.cases import Conversion, Row, is_tested
 from nnbench.tools.conform.inputs import Depth
 from nnbench.tools.conform.job import ConformJob
 from nnbench.tools.conform.journal import ConformJournal, ConformRound
@@ -27,7 +27,7 @@ from nnbench.tools.conform.service import ConformService
 _PART_CHUNKS = 8
 """A deep check is dealt out to the workers in parts of this many chunks."""
 _BATCH_BYTES = 2**29
-_NOT_IN_SHADERS = "shaders are tested only at widths 1 to 4, on what `nnbench conform --list -b vulkan` prints"
+_NOT_TESTED = "{0} is tested only at {1}, on what `nnbench conform --list -b {0}` prints"
 
 Rows = tuple[Row, ...]
 _Answers = Mapping[Row, ConversionTally | Samples]
@@ -80,10 +80,11 @@ class _DeviceRun:
         return sum(map(self._left, self.rows))
 
     def check(self, after_record: Callable[[], None]) -> None:
-        options = self._job.options
+        options, language = self._job.options, languages()[backend := self._device.backend]
         for row in self.rows:
-            if languages()[self._device.backend].shader and not in_shaders(row) and not self._outcomes(row):
-                self._answered(row, Failure("unsupported", _NOT_IN_SHADERS))
+            if not is_tested(row, language) and not self._outcomes(row):
+                widths = "widths 1 to 4" if language.shader else "width 1"
+                self._answered(row, Failure("unsupported", _NOT_TESTED.format(backend, widths)))
         cores = min(options.threads or 1, host.usable_cpus()) if options.remote else options.threads or 1
         batches = self._checks([row for row in self.rows if not self._outcomes(row)])
         self._run(batches, options.model_copy(update={"threads": 1}), cores, after_record)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nnbench.backends.registry import languages, reachable
-from nnbench.backends.remote.machine import machine_of
+from nnbench.backends.remote.machine import machine_of, threads_of
 from nnbench.kernels.language import Language
 from nnbench.options import Options
 from nnbench.results.records import TargetRecord
@@ -17,14 +17,14 @@ from nnbench.support.device import Device
 from nnbench.support.errors import InputError, NnbenchError
 from nnbench.support.redaction import redacted
 from nnbench.tools.conform import cases
-from nnbench.tools.conform.cases import Row, in_shaders
+from nnbench.tools.conform.cases import Row, is_tested
 from nnbench.tools.conform.inputs import Depth
 from nnbench.tools.conform.journal import ConformStart
 
 DEFAULT_SAMPLES = 2**18
 """As many as the Khronos suite's quick mode takes."""
 MOST_SAMPLES = 2**32
-_TIMING = {"threads", "rounds", "cache", "warmup", "min_time", "max_time", "min_samples", "precision"}
+_TIMING = {"threads", "cores", "rounds", "cache", "warmup", "min_time", "max_time", "min_samples", "precision"}
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,15 @@ class ConformJob:
     """Each row that passes is timed in this many."""
 
     def rows_on(self, backend: str) -> list[Row]:
-        """Shaders have few of OpenCL's conversions. Another gets a row only where its absence would puzzle."""
-        if not _languages()[backend].shader or not (offered := {row.case for row in self.rows if in_shaders(row)}):
+        """A row that the backend lacks is kept only where its absence would puzzle."""
+        tested = {row for row in self.rows if is_tested(row, _languages()[backend])}
+        if not (offered := {row.case for row in tested}):
             return self.rows
-        return [row for row in self.rows if in_shaders(row) or (row.case in self.named and row.case not in offered)]
+        return [row for row in self.rows if row in tested or (row.case in self.named and row.case not in offered)]
 
     def names(self) -> list[str]:
-        every = any(not _languages()[each.backend].shader for each in self.backends)
-        return list(dict.fromkeys(row.case for row in self.rows if every or in_shaders(row)))
+        asked = [_languages()[each.backend] for each in self.backends]
+        return list(dict.fromkeys(row.case for row in self.rows if any(is_tested(row, each) for each in asked)))
 
     def devices(self, note: Callable[[str], None]) -> list[Device]:
         if not (devices := discovery.select(self.backends, self.options, note)):
@@ -95,7 +96,7 @@ def prepare(
     if options.cluster:
         raise InputError("conform runs on this machine only; unset NNBENCH_CLUSTER")
     config.require_one_thread_count(options, "conform")
-    options = options.model_copy(update={"threads": options.threads or machine_of(options).cpus})
+    options = options.model_copy(update={"threads": threads_of(options)})
     try:
         count = DEFAULT_SAMPLES if samples is None else schema.integer(samples, 0, MOST_SAMPLES)
     except ValueError as error:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from nnbench.backends.compute.device import ComputeDevice
+from nnbench.kernels.language import CUDA
 from nnbench.tools.conform.cases import Conversion
 from nnbench.tools.conform.scalars import DOUBLE, FLOAT, HALF, LONG, ULONG, Scalar
 
@@ -36,6 +37,8 @@ class Traits:
 def traits_of(device: ComputeDevice[Any, Any], ftz: bool) -> Traits:
     if device.limits.language.shader:
         return Traits(shader=True, flushes=frozenset((HALF, FLOAT)))
+    if device.limits.language == CUDA:
+        return Traits(flushes=frozenset([FLOAT] * ftz))
     import pyopencl as cl
 
     native: cl.Device = cast(Any, device).native  # OpenCL's, here or on a remote device

@@ -41,7 +41,12 @@ def version() -> str:
 
 
 def architecture(major: int, minor: int) -> str:
-    """Hopper's own instructions need a target that runs on no later chip."""
+    """Hopper's own instructions need a target that runs on no later chip. Raises Unavailable for too old a chip."""
+    if 10 * major + minor < (oldest := min(*_checked(nvrtc.nvrtcGetSupportedArchs()))):
+        raise Unavailable(
+            f"NVRTC {version()} compiles for compute capability {oldest / 10} and later, and this GPU has "
+            f"{major}.{minor}; use -b opencl or -b vulkan"
+        )
     return f"sm_{major}{minor}{'a' * (major == nvidia.HOPPER)}"
 
 

@@ -46,6 +46,8 @@ def _places() -> dict[str, tuple[str, Kind, str]]:
 
 
 def _require_kernel(op: Op, place: str) -> None:
+    if place == "mps" and any(each.dtype == FLOAT8 for each in op.all_tensors()):
+        raise Unsupported(f"PyTorch has no {FLOAT8} on a Mac's GPU")
     if quantised.serves(op, place) or isinstance(op, Cast):
         return
     narrow = op.quantised or op.dtype.saturates

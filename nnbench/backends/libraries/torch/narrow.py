@@ -1,6 +1,7 @@
 """PyTorch's products of narrow operands: int8 on CUDA, float8, and integer weights under a float x."""
 
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -11,10 +12,20 @@ from nnbench.tensors.dtypes import BFLOAT16, INT4, INT8
 
 _INT4_GROUPS = (32, 64, 128, 256)
 _INNER_TILES = 8
+_CAPABILITIES = {"_scaled_mm": (8, 9), "_weight_int4pack_mm": (8, 0), "_int_mm": (8, 0)}
+
+
+def require_operator(name: str, device: torch.device) -> None:
+    """PyTorch lists the devices that each of its operators has a kernel for, but not the oldest chip that it needs."""
+    if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", device.type.upper()):
+        raise Unsupported(f"PyTorch has no {name} on {device.type}")
+    if device.type == "cuda" and torch.cuda.get_device_capability(device) < (least := _CAPABILITIES.get(name, (0, 0))):
+        raise Unsupported(f"PyTorch's {name} needs compute capability {least[0]}.{least[1]} or later")
 
 
 def float8_sums(a: Tensor, b: Tensor, dtype: torch.dtype) -> Callable[[], Tensor]:
     """It multiplies one pair of matrices. `_scaled_mm` needs the columns of b along memory, so any other is copied."""
+    require_operator("_scaled_mm", a.device)
     if a.is_cuda and (a.shape[1] % 16 or b.shape[1] % 16):
         raise Unsupported("on CUDA, PyTorch multiplies float8 only where k and n are multiples of 16")
     one = torch.ones((), device=a.device)
@@ -34,6 +45,7 @@ def block_scaled_sums(
 
 def int8_sums(op: Matmul | Dense, a: Tensor, b: Tensor, names: str) -> Callable[[], Tensor]:
     """The function returns real values, as float32. `names` are those of the two operands."""
+    require_operator("_int_mm", a.device)
     if {a.dtype, b.dtype} != {torch.int8} or a.shape[0] <= 16 or a.shape[1] % 8 or b.shape[1] % 8:
         raise Unsupported("on a GPU, PyTorch multiplies only int8, with over 16 rows, and k and n multiples of 8")
     first, second = (op.quant(name) for name in names)
@@ -57,6 +69,9 @@ class ScaledWeights:
         self._op, self._x, self._w, self._scales = op, x, w, scales
         if reason := self._unsupported_reason():
             raise Unsupported(f"PyTorch {reason}")
+        name = "_weight_int8pack_mm" if op.w_dtype == INT8 else "_weight_int4pack_mm" + "_for_cpu" * x.is_cpu
+        require_operator(name, x.device)
+        self._multiply = getattr(torch, name)
         self._packed = self._pack()
 
     def load(self) -> None:
@@ -66,10 +81,8 @@ class ScaledWeights:
 
     def __call__(self) -> Tensor:
         w, scales = self._packed
-        if self._op.w_dtype == INT8:
-            return torch._weight_int8pack_mm(self._x, w, scales)
-        multiply = torch._weight_int4pack_mm if w.is_cuda else torch._weight_int4pack_mm_for_cpu
-        return multiply(self._x, w, self._op.group_length, scales)
+        groups = () if self._op.w_dtype == INT8 else (self._op.group_length,)
+        return cast(Tensor, self._multiply(self._x, w, *groups, scales))
 
     def _unsupported_reason(self) -> str:
         op = self._op
@@ -82,13 +95,17 @@ class ScaledWeights:
             return "takes int4 weights in groups of 32, 64, 128 or 256, with a multiple of 16 outputs"
         if self._x.is_cuda and (op.dtype != BFLOAT16 or op.channels % (16 * _INNER_TILES)):
             return "takes int4 weights on CUDA only under bfloat16, with a multiple of 128 channels"
-        return ""
+        if self._x.is_mps and (op.out_channels % 32 or op.channels % (16 * _INNER_TILES)):
+            return "takes int4 weights on a Mac's GPU with a multiple of 32 outputs and of 128 channels"
+        return (
+            "" if self._x.device.type in ("cpu", "cuda", "mps") else "packs int4 weights in another way on this device"
+        )
 
     def _pack(self) -> tuple[Tensor, Tensor]:
         if self._op.w_dtype == INT8:
             return self._w, self._scales[:, 0]
         codes = (self._w.int() + 8) & 15
-        if codes.is_cuda:
+        if not codes.is_cpu:
             w = torch._convert_weight_to_int4pack((codes[:, ::2] << 4 | codes[:, 1::2]).to(torch.uint8), _INNER_TILES)
         else:
             w = torch._convert_weight_to_int4pack_for_cpu(codes, _INNER_TILES)

@@ -56,10 +56,11 @@ def iree(op: Op, inputs: Arrays) -> Loop:
     from iree import runtime as rt
 
     from nnbench.backends.libraries import onnx_graph
-    from nnbench.backends.libraries.iree.compiler import compile_model
+    from nnbench.backends.libraries.iree import targets
+    from nnbench.backends.libraries.iree.compiler import OPTIMISED, compile_model
 
     config = rt.Config("local-task")
-    binary = compile_model(onnx_graph.model(op, inputs), "local-task")
+    binary = compile_model(onnx_graph.model(op, inputs), [*targets.this_cpu(), OPTIMISED])
     module = rt.load_vm_module(rt.VmModule.copy_buffer(config.vm_instance, binary), config)
     fed = (rt.asdevicearray(config.device, inputs[each.name]) for each in op.inputs() if not each.constant)
     return partial(module.main, *fed)

@@ -66,11 +66,12 @@ def devices(
     host: str | Sequence[str] = (),
     remote: str | None = None,
     device_env: Mapping[str, str] | Sequence[str] | None = None,
+    device_library: File | Sequence[File] | None = None,
     armcl_root: File | None = None,
     ggml_root: File | None = None,
 ) -> pd.DataFrame:
     """One row for each device, and one for each backend that has none, as `nnbench devices --json` has."""
-    roots = {"armcl_root": armcl_root, "ggml_root": ggml_root}
+    roots = {"device_library": device_library, "armcl_root": armcl_root, "ggml_root": ggml_root}
     config = remote_options({"cluster": cluster, "remote": remote, "device_env": device_env} | roots, {})
     rows = list_devices(config, list(map(str, schema.listed(host))), Logged().note)
     return pd.DataFrame(rows).astype({"device_index": "Int64"})

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_origin
 
 from pydantic import BeforeValidator, Field
 
-from nnbench.support import address, schema
+from nnbench.support import address, cores, schema
 from nnbench.support.errors import shown
 from nnbench.support.schema import File, Files, Flag, Schema, Text, Texts, choice
 
@@ -39,6 +39,11 @@ def _settings(value: object) -> object:
 
 def _url(value: object) -> str:
     return address.parse(schema.text(value)).url if value else ""
+
+
+def _cores(value: object) -> str:
+    text = ",".join(map(str, schema.listed(value)))
+    return schema.word(text) if schema.word(text) in (cores.FAST, cores.ALL) else cores.spell(cores.parse(text))
 
 
 def variables(value: object) -> list[str]:
@@ -84,6 +89,9 @@ class Config(Schema):
     device_env: Annotated[tuple[str, ...], BeforeValidator(variables)] = _option(
         "Devices", (), "NAME=VALUE", "Set a variable for the drivers and libraries, here or on the remote device."
     )
+    device_library: Files = _option(
+        "Devices", (), "PATH", "With --remote, a runtime's library, or an archive, wheel or folder that holds it."
+    )
     cool_to: Annotated[float | None, schema.optional(lambda value: schema.number(value, 1, 150))] = _option(
         "Devices", None, "CELSIUS", "Before timing a row, wait until the remote device is no hotter than this."
     )
@@ -126,7 +134,10 @@ class Config(Schema):
         "What comes from memory and not from a cache. The default is weights for a network, and otherwise warm.",
     )
     threads: Annotated[int | None, schema.optional(lambda value: schema.integer(value, 1, MOST_THREADS))] = _option(
-        "Devices", None, "N[,N...]", "Threads for CPU devices; several make a sweep. Default: all that may be used."
+        "Devices", None, "N[,N...]", "Threads for CPU devices; several make a sweep. Default: one for each core."
+    )
+    cores: Annotated[str, BeforeValidator(_cores)] = _option(
+        "Devices", cores.FAST, "fast|all|LIST", "The cores to run on, such as 4-7. Default: all but the little ones."
     )
     rounds: _Rounds = _option("Timing", 3, "N", "Fresh processes to time each row in.")
     max_rounds: _Rounds | None = _option(
@@ -219,7 +230,7 @@ def flag(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
-REMOTE = ("remote", "device_env", "armcl_root", "ggml_root")
+REMOTE = ("remote", "device_env", "device_library", "armcl_root", "ggml_root")
 """The options that say how devices are reached."""
 
 FOLDERS = tuple(key for key, each in declared().items() if each.metavar == "DIR")

@@ -1,5 +1,6 @@
 """Runs a job from end to end: claims its files, finds its devices, and measures here or on a cluster."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from nnbench.runner.files import make_folders
 from nnbench.runner.job import Job
 from nnbench.runner.observer import Observer
 from nnbench.runner.rounds import Rounds
+from nnbench.runner.targets import Target
 from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.service import Service
 from nnbench.tools.cluster.connection import connect
@@ -18,9 +20,11 @@ from nnbench.tools.cluster.members import enlist
 if TYPE_CHECKING:
     from nnbench.results.saving import Finished, Work
 
+_Targets = Callable[[Callable[[str], None]], list[Target]]
 
-def execute(job: Job, observer: Observer, save: bool = True) -> "Finished":
-    """Without `save`, files are written only if the job names an output."""
+
+def execute(job: Job, observer: Observer, save: bool = True, targets_of: _Targets | None = None) -> "Finished":
+    """Without `save`, files are written only if the job names an output. `targets_of` chooses in place of the job."""
     with claimed(job.options, job.name, save, job.sources) as csv, ExitStack() as stack:
         make_folders(job.options)
         if job.options.cluster:
@@ -31,7 +35,7 @@ def execute(job: Job, observer: Observer, save: bool = True) -> "Finished":
         else:
             pool = stack.enter_context(WorkerPool(Service, job.options, observer.printed))
             with reference_device.importing(job.cases, [each.backend for each in job.requests]):
-                targets = job.targets(observer.note, pool, observer.absent)
+                targets = targets_of(observer.note) if targets_of else job.targets(observer.note, pool, observer.absent)
             journal = job.journal(job.start_record(targets), csv)
             work = Rounds(job, targets, observer, journal, pool).run
         from nnbench.results.saving import saving_runs  # with pandas, which the workers need not wait for

@@ -108,3 +108,13 @@ def in_workers(monkeypatch):
         monkeypatch.setenv("PYTHONPATH", os.getcwd(), prepend=os.pathsep)
 
     return install
+
+
+@pytest.fixture
+def sanitized(monkeypatch):
+    """Agents are built with AddressSanitizer and UndefinedBehaviorSanitizer, which must report nothing."""
+    monkeypatch.setenv("CC", "cc -g -fsanitize=address,undefined -fno-sanitize-recover=all -Wall -Werror")
+    monkeypatch.setenv("ASAN_OPTIONS", f"log_path={os.getcwd()}/report:allocator_may_return_null=1:detect_leaks=0")
+    monkeypatch.setenv("UBSAN_OPTIONS", f"log_path={os.getcwd()}/report")
+    yield
+    assert [text for each in Path().glob("report.*") if "ERROR" in (text := each.read_text()) or "error" in text] == []

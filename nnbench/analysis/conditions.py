@@ -8,7 +8,7 @@ import pandas as pd
 KEYS = (
     *("label", "host", "backend", "device", "driver", "nnbench_version", "config", "threads", "seed", "cache", "timer"),
     *("tolerance", "count", "implementation", "variant", "settings", "tuned", "kernel_hash", "math", "result_warnings"),
-    *("input_limit", "case_id"),
+    *("input_limit", "cores", "case_id"),
 )
 
 

@@ -1,8 +1,10 @@
 """What a report's scripts draw, in the plain types of JSON."""
 
 import math
+import shlex
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -54,7 +56,7 @@ def chart_data(ranking: Ranking) -> dict[str, Any]:
         "name": ranking.workload,
         "baseline": ranking.baseline,
         "cases": {"case": labels.case_labels(cases), "shape": shapes_of(cases)} | _columns(cases, _DESCRIBED),
-        "rows": _columns(rows, _CHARTED),
+        "rows": _columns(rows, _CHARTED) | {"command": _replay_commands(rows)},
         "settings": [
             {
                 "name": part.setting,
@@ -66,6 +68,12 @@ def chart_data(ranking: Ranking) -> dict[str, Any]:
         "phases": [(target, json_values(times)) for target, times in phases.iterrows()],
         "sweeps": _sweeps(cases),
     }
+
+
+def _replay_commands(rows: pd.DataFrame) -> list[str]:
+    named = zip(rows.get("path", rows["source"]), rows["case"], rows["backend"], strict=True)
+    quoted = cache(shlex.quote)
+    return [f"nnbench replay {quoted(path)} -k {quoted(case)} -b {quoted(backend)}" for path, case, backend in named]
 
 
 def winner_first(ranking: Ranking) -> list[str]:

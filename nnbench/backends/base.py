@@ -16,7 +16,7 @@ from nnbench.options import Config
 from nnbench.problems.base import Problem
 from nnbench.problems.models.model import Model
 from nnbench.problems.ops import Op
-from nnbench.support import host
+from nnbench.support import cores, host
 from nnbench.support.device import Device
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.array_api import HOST
@@ -51,6 +51,8 @@ class Program(ABC):
     """The most runs that one call of `run` may be asked for."""
     note: str = ""
     """It is what the user should know about how it is timed."""
+    placement: tuple[int, int] | None = None
+    """Of a whole model on an accelerator: the nodes that fell back to the CPU, and all its nodes."""
     group_limit: int = 0
     """The largest work group that its plan was allowed, if it has a plan."""
     resources: Resources | None = None
@@ -115,12 +117,20 @@ class Backend(ABC):
     """Whether its own context holds an NVIDIA GPU at its working clock, so that no other need be opened."""
     read_files: ReadFiles | None = None
     """It reads a remote device's files, in which Linux shows the sensors."""
+    peak_bytes: int | None = None
+    """If it runs each model in a process of its own, this is the most memory that the last one took."""
 
     @classmethod
     def configure(cls, config: Config) -> None:
         """It is called once in each worker, before anything else."""
         cls.config, cls.threads, cls.sanitize = config, config.threads or 1, config.sanitize
+        if not config.remote and (chosen := cls.cores_on(machine := host.machine())) != machine.cores:
+            cores.keep_to(chosen)
         cls.limit_threads(cls.threads)
+
+    @classmethod
+    def cores_on(cls, machine: host.Machine) -> cores.Cores:
+        return machine.cores_for(cls.config.cores, cls.threads)
 
     @classmethod
     def limit_threads(cls, threads: int) -> None:

@@ -54,6 +54,12 @@ class WarmsTensors(Protocol):
 
 
 @runtime_checkable
+class RunsAfterTwins(Protocol):
+    def run_after(self, twins: Sequence[Any], warm: Collection[str]) -> Span:
+        """Evicts a remote processor's caches, brings back the tensors named, runs the twins untimed, and runs once."""
+
+
+@runtime_checkable
 class RunsInTurn(Protocol):
     def run_in_turn(self, others: Sequence[Any], cold: bool) -> Span:
         """Runs itself and then each of the others once, as one batch. With `cold`, the caches are evicted first."""

@@ -95,13 +95,21 @@ BACKENDS = {
         ("iree-base-compiler", "iree-base-runtime", "onnx"),
         caches_code=True,
         model_formats=ONNX_FORMATS,
+        remote=f"{_LIBRARIES}.iree.remote:RemoteIree",
     ),
-    "litert": Registration(f"{_LIBRARIES}.litert.device:LiteRT", ("ai-edge-litert",), model_formats=("litert",)),
+    "litert": Registration(
+        f"{_LIBRARIES}.litert.device:LiteRT",
+        ("ai-edge-litert",),
+        only_by_name=("gpu", "other"),
+        model_formats=("litert",),
+        remote=f"{_LIBRARIES}.litert.remote:RemoteLiteRT",
+    ),
     "onnxruntime": Registration(
-        f"{_LIBRARIES}.onnxruntime:OnnxRuntime",
+        f"{_LIBRARIES}.onnxruntime.device:OnnxRuntime",
         ("onnxruntime", "onnx"),
         only_by_name=("other",),  # such as CoreML, which chooses its own chip and precision
         model_formats=ONNX_FORMATS,
+        remote=f"{_LIBRARIES}.onnxruntime.remote:RemoteOnnxRuntime",
         settings=(MEMORY_FORMAT,),
     ),
     "openvino": Registration(
@@ -151,9 +159,9 @@ def user_languages() -> dict[str, Language]:
     return languages() | dict.fromkeys(function_backends(), PYTHON)
 
 
-def runtimes_of(format: str) -> list[str]:
+def runtimes_of(format: str, remote: str = "") -> list[str]:
     """Lists the backends that load such a model, beginning with the one that is named after the format."""
-    able = (name for name, each in registered().items() if format in each.model_formats)
+    able = (name for name, each in reachable(remote).items() if format in each.model_formats)
     return sorted(able, key=lambda name: not name.startswith(format))
 
 

@@ -17,6 +17,7 @@ from nnbench.cli.commands.list import list_
 from nnbench.cli.commands.new import new
 from nnbench.cli.commands.ops import ops
 from nnbench.cli.commands.peak import peak
+from nnbench.cli.commands.replay import replay
 from nnbench.cli.commands.report import report
 from nnbench.cli.commands.run import run
 from nnbench.cli.commands.tuned import tuned
@@ -56,7 +57,10 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, new, debug, fuzz, devices, list_, ops, peak, tuned, report, compare, ab, history, import_, conform],
+    commands=[
+        *(run, new, debug, fuzz, devices, list_, ops, peak, tuned),
+        *(report, compare, replay, ab, history, import_, conform),
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="nnbench")

@@ -8,6 +8,8 @@ import click
 if TYPE_CHECKING:
     from nnbench.options import Group
 
+REACHING = ("remote", "device_env", "device_library", "armcl_root", "ggml_root")
+"""The options that say how devices are reached."""
 _FEW_OPTIONS = 12
 """So many are read more easily as one list."""
 

@@ -7,8 +7,8 @@ from functools import cache
 
 from nnbench.measure.meters.base import ReadFiles
 
-_NOT_THE_CHIP = re.compile(r"lmh|dcvs|limit|bcl|fan", re.I)
-"""Phones also list limits, voltages and the battery's charge as thermal zones."""
+_NOT_THE_CHIP = re.compile(r"lmh|dcvs|limit|bcl|fan|trip", re.I)
+"""Phones also list limits, trip points, voltages and the battery's charge as thermal zones."""
 _MOST_SENSORS = 60
 
 

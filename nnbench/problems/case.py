@@ -53,6 +53,11 @@ class Case:
         return "c" + hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
 
     @property
+    def key(self) -> tuple[str, str, str]:
+        """It tells it from every other case of its run."""
+        return self.workload, self.name, self.id
+
+    @property
     def task(self) -> str:
         """It names what a kernel must be for. That is its op, unless it is one of a kind, as a PyTorch problem is."""
         return f"{self.problem.name} {self.name}" if self.problem.has_examples else self.problem.name

@@ -19,7 +19,7 @@ from nnbench.support.errors import InputError, StorageError, os_errors, shown
 First = TypeVar("First", bound=Start)
 Entry = TypeVar("Entry", bound=Record)
 
-_UNCOMPARED = {"tensors", "parameters"}
+_UNCOMPARED = {"tensors", "parameters", "model"}
 
 
 class BaseJournal(ABC, Generic[First, Entry]):

@@ -19,10 +19,19 @@ COMPLETED = ("ok", "unchecked")
 """The statuses of a row that ran to its end, and so may have a time."""
 PASSING = ("ok", "unsupported")
 _OUTPUT_ERROR = "The relative L2 distance of the outputs from those of `--compare-to`, or of the other side in `ab`."
+_CPU_FALLBACK = "The share of a whole model's nodes that its provider or delegate left to the CPU."
 
 
 class Record(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="strings")
+
+
+class ModelSource(Record):
+    """Where a replay finds a whole model."""
+
+    file: str
+    dim: tuple[str, ...]
+    inputs: str
 
 
 class CaseRecord(Record):
@@ -37,6 +46,7 @@ class CaseRecord(Record):
     bytes: int
     coverage: Coverage | None = None
     step: LanguageStep | None = None
+    model: ModelSource | None = None
 
 
 class TargetRecord(Record):
@@ -154,6 +164,8 @@ class Round(Record):
     output_error: Annotated[float | None, Column(_OUTPUT_ERROR, max)] = None
     input_shapes: Annotated[str, Column("A whole model's inputs.")] = ""
     output_shapes: Annotated[str, Column("Its outputs, in its first run.")] = ""
+    cpu_fallback: Annotated[float | None, Column(_CPU_FALLBACK, max)] = None
+    cores: Annotated[str, Column("The cores that the row could run on, where the system numbers them.", distinct)] = ""
     cache: Cache | None = None
     """It is what was asked for, and the samples say what they were taken with."""
     # Later rounds find the compiler's cache warm, so these two are the first round's.

@@ -107,8 +107,11 @@ def _require_one_place(options: Options, sources: Mapping[str, str]) -> None:
     for key in ("cluster", "sanitize"):
         if options.remote and getattr(options, key):
             raise InputError(f"{given(key)} does not work on a remote device; leave out it or {given('remote')}")
-    if options.cool_to and not options.remote:
-        raise InputError(f"{given('cool_to')} is for a remote device; add --remote URL, which may be local://")
+    for key in ("cool_to", "device_library"):
+        if getattr(options, key) and not options.remote:
+            raise InputError(f"{given(key)} is for a remote device; add --remote URL, which may be local://")
+    if absent := [each for each in options.device_library if not os.path.exists(each)]:
+        raise InputError(f"{given('device_library')}: there is no {absent[0]}; name a file or a folder on this machine")
 
 
 def _find(name: str, notes: list[str]) -> Path:
@@ -135,13 +138,15 @@ def _read_file(path: Path, remote: bool = False) -> dict[str, Any]:
         values[key] = [str(path.parent / file) for file in values[key]]
         for file in values[key]:
             document.require_regular(Path(file), str(path))
+    if "device_library" in values:
+        values["device_library"] = [str(path.parent / each) for each in values["device_library"]]
     for key in ("tune_cache", "armcl_root", "ggml_root"):
         if values.get(key):
             values[key] = str(path.parent / values[key])
     for name, (command, *rest) in config.programs.items():
-        if (remote or config.remote) and os.sep not in command:  # it is on the device's own PATH
+        if (remote or config.remote) and not os.path.dirname(command):  # it is on the device's own PATH
             continue
-        found = shutil.which(path.parent.resolve() / command if os.sep in command else command)
+        found = shutil.which(path.parent.resolve() / command if os.path.dirname(command) else command)
         if not found:
             raise fields["programs"].error(f"{shown(command)} is no executable, on the PATH or relative to this file")
         values["programs"][name] = found, *rest

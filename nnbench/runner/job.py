@@ -11,7 +11,7 @@ from typing import Any
 
 from nnbench.backends.common import quirks
 from nnbench.backends.registry import function_backends, languages, reachable, registered, runtimes_of, user_languages
-from nnbench.backends.remote.machine import machine_of
+from nnbench.backends.remote.machine import machine_of, threads_of
 from nnbench.checking.comparator import Comparator, Tolerance
 from nnbench.checking.inputs import Pass
 from nnbench.checking.norm import NoReference
@@ -51,12 +51,13 @@ from nnbench.support.threads import COUNTS
 from nnbench.workload import op_files
 from nnbench.workload.expand import expand
 from nnbench.workload.overrides import Overrides
+from nnbench.workload.reader import Workload
 from nnbench.workload.sources import read_workloads
 
 DEFAULT_WORKLOAD = "quickstart"
 _UNRECORDED = {"description", "backend", "kernel_file", "programs", "tune_cache", "model_time"}
 _UNRECORDED |= {"remote", "cool_to", "cool_time"}  # a device may have a new address after a reboot
-_UNRECORDED |= {"armcl_root", "ggml_root"}
+_UNRECORDED |= {"armcl_root", "ggml_root", "device_library"}
 
 
 @dataclass(frozen=True)
@@ -101,14 +102,14 @@ class Job:
 
     @property
     def threads(self) -> int:
-        return self.options.threads or self.machine.cpus
+        return self.options.threads or threads_of(self.options)
 
     def cache_of(self, case: Case) -> Cache:
         return "warm" if self.cache_by_default and not case.network else self.options.cache
 
     def here(self) -> "Job":
         """Returns the job as this machine runs it. On a cluster, each host fills in its own number of threads."""
-        return self.with_options(threads=self.threads)
+        return self.with_options(threads=threads_of(self.options))
 
     def with_options(self, **changed: Any) -> "Job":
         return replace(self, options=self.options.model_copy(update=changed))
@@ -135,7 +136,9 @@ class Job:
         targets = [target for device in devices for target in on_device(device, ops, self.variants, self.kernels)]
         for case in self.cases:
             if (kind := case.problem.model_format) and not any(each.runs(case) for each in targets):
-                reason = f"no backend that can load {case.workload} is available; install {runtimes_of(kind)[0]}"
+                runtime = runtimes_of(kind, self.options.remote)[0]
+                fix = f"give {runtime}'s --device-library" if self.options.remote else f"install {runtime}"
+                reason = f"no backend that can load {case.workload} is available; {fix}"
                 if (asked := asking_option(self.options)) or all(x.problem.model_format for x in self.cases):
                     raise InputError(f"{asked}: {reason}".removeprefix(": "))
                 note(f"The model itself does not run, since {reason}.")
@@ -166,6 +169,8 @@ class Job:
         return Oracle(case, self.options.seed, self.tolerance, shared, in_worker, device)
 
     def pinned(self, case: Case, target: Target) -> Settings:
+        if target.replayed:
+            return target.replayed[case.key][0]
         forced = {"variant": target.variant} if target.variant in forceable(target.device.backend) else {}
         names = target.setting_names
         # A layer of an imported model would get its images from another layer.
@@ -204,8 +209,9 @@ def prepare(
     environ: Mapping[str, str],
     functions: Sequence[PythonKernel] = (),
     suite: Callable[[Options], problem_files.Suite] | None = None,
+    read: Callable[[Catalogue], list[Workload]] | None = None,
 ) -> Job:
-    """`suite` makes PyTorch problems and their candidates, in place of `--problem`."""
+    """`suite` makes PyTorch problems and their candidates in place of `--problem`, and `read` replaces `workloads`."""
     options, variables, notes = config.resolve(flags, environ)
     for key in ("split", "host"):
         if getattr(options, key) and not options.cluster:
@@ -221,10 +227,10 @@ def prepare(
     named = [] if others_too else [each.backend for each in requests]
     default = str(bundled.files("workloads")[DEFAULT_WORKLOAD])
     sources = list(dict.fromkeys(map(os.path.expanduser, workloads))) or [default]
-    read = read_workloads(sources, options.dim, ops, options.model_inputs)
-    read = with_models(read, options, overrides, named or registered())
-    expansion = expand(read, overrides, options.only)
-    left_out = [*notes, *broken_ops, *(line for workload in read for line in workload.left_out)]
+    found = read(ops) if read else read_workloads(sources, options.dim, ops, options.model_inputs)
+    found = with_models(found, options, overrides, named or reachable(options.remote))
+    expansion = expand(found, overrides, options.only)
+    left_out = [*notes, *broken_ops, *(line for workload in found for line in workload.left_out)]
     kernels = _kernels(options.kernel_file, functions, expansion.cases, ops)
     variants = parse_variants(options.variant, expansion.cases, kernels, named)
     pinning.require_known(options.settings, kernels, ops)

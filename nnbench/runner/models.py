@@ -63,20 +63,24 @@ def _with_model(workload: Workload, options: Options, overrides: Overrides, back
             "time only its layers with --no-whole-model"
         )
     other = _compared(model, options.compare_to) if options.compare_to else None
-    values = vars(model) | {"digest": _digest(model), "other": other}
-    entry = Entry(CASE_NAME, Model, model.file, {key: Value(x, model.file) for key, x in values.items()}, network=True)
-    return replace(workload, entries=[entry, *workload.entries])
+    return replace(workload, entries=[whole_entry(model, other=other), *workload.entries])
+
+
+def whole_entry(model: Model, **changed: object) -> Entry:
+    values = vars(model) | {"digest": _digest(model)} | changed
+    return Entry(CASE_NAME, Model, model.file, {key: Value(x, model.file) for key, x in values.items()}, network=True)
 
 
 def _obstacle(
     workload: Workload, model: Model, options: Options, overrides: Overrides, backends: Collection[str]
 ) -> str:
-    if options.cluster or options.remote:
-        flag = "--remote" if options.remote else "--cluster"
-        return f"its file does not travel; run nnbench on that machine, without {flag}"
+    if options.cluster:
+        return "its file does not travel; run nnbench on that machine, without --cluster"
     if not Path(model.file).exists():
         return f"{model.file} is missing; restore it"
-    if set(able := runtimes_of(model.format)).isdisjoint(backends):
+    if not (able := runtimes_of(model.format, options.remote)):
+        return "no backend can load it on a remote device; run nnbench on that machine, without --remote"
+    if set(able).isdisjoint(backends):
         return f"no backend in this run can load it; add -b {able[0]}"
     changes = [x for each in workload.entries for x in overrides_that_alter(each, overrides.for_op(each.op), model)]
     if (dtype := overrides.for_op(Model).get("dtype")) and not model.takes_any_dtype:

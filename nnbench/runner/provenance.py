@@ -1,5 +1,6 @@
 """What a journal records of a run, its cases and its targets."""
 
+import os
 import platform
 import uuid
 from contextlib import suppress
@@ -12,7 +13,8 @@ from nnbench.backends.registry import registered
 from nnbench.backends.remote.machine import machine_of
 from nnbench.options import Config, Options
 from nnbench.problems.case import Case
-from nnbench.results.records import CaseRecord, TargetRecord
+from nnbench.problems.models.model import Model
+from nnbench.results.records import CaseRecord, ModelSource, TargetRecord
 from nnbench.runner.targets import Target
 from nnbench.support import schema
 from nnbench.version import __version__
@@ -34,6 +36,13 @@ def case_record(case: Case) -> CaseRecord:
         bytes=op.bytes_moved(),
         coverage=case.coverage,
         step=case.step,
+        model=_source(op) if isinstance(op, Model) else None,
+    )
+
+
+def _source(model: Model) -> ModelSource:
+    return ModelSource(
+        file=os.path.abspath(model.file), dim=model.dim, inputs=model.given and os.path.abspath(model.given)
     )
 
 

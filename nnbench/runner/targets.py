@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from nnbench.backends.registry import languages, registered
+from nnbench.kernels.launch import Settings
 from nnbench.kernels.user.file import UserKernel
 from nnbench.kernels.variants import COMPILED, SETTINGS, VARIANTS
 from nnbench.problems.arithmetic import STRICT, Math
@@ -28,6 +29,8 @@ class Target:
     host: str = ""
     threads: int | None = None
     """It is set only in a sweep over threads."""
+    replayed: Mapping[tuple[str, str, str], tuple[Settings, bool]] | None = field(default=None, compare=False)
+    """In a replay it runs only the cases with these keys, each with its settings and whether a search chose them."""
 
     @property
     def implementation(self) -> str:
@@ -65,7 +68,7 @@ class Target:
         needed = case.problem.model_format
         if needed and needed not in registered()[self.device.backend].model_formats:
             return False
-        return case.task in self.ops
+        return case.task in self.ops and (self.replayed is None or case.key in self.replayed)
 
 
 def forceable(backend: str) -> Mapping[str, tuple[str, ...]]:

@@ -22,7 +22,7 @@ from nnbench.runner.workers import presence
 from nnbench.runner.workers.pool import WorkerPool
 from nnbench.runner.workers.process import Failure, Worker
 from nnbench.runner.workers.service import Built, Output, Service
-from nnbench.support import host
+from nnbench.support import cores, host
 from nnbench.support.errors import Unsupported
 from nnbench.tensors.array_api import all_on_host, device_memory_errors
 from nnbench.tensors.tensor import Arrays
@@ -54,6 +54,7 @@ class Trial:
         self._job, self._observer, self._files = job, observer, RowFiles(job.options, oracle.case, target, targets)
         self.case, self.oracle, self.record = oracle.case, oracle.for_kernel(target.math, target.input_limit), record
         record.cache = job.cache_of(self.case)
+        record.cores = cores.spell(job.machine.cores_for(job.options.cores, target.threads or job.threads))
         self.checker: Checker | None = None
         self.failure: Failure | None = None
         self.built: Built | None = None
@@ -150,6 +151,10 @@ class Trial:
         record.variant, record.settings, record.kernel_hash = built.variant, built.settings, built.kernel_hash
         record.compile_ms, record.note = built.seconds * 1e3, built.note
         record.resources = built.resources._asdict() if built.resources else {}
+        if built.placement:
+            left, nodes = built.placement
+            said = f"{left} of its {nodes} nodes fell back to the CPU" * bool(left)
+            record.cpu_fallback, record.note = left / max(1, nodes), "; ".join(filter(None, [record.note, said]))
         if outputs:
             record.first_run_us = outputs[0].run_seconds * 1e6
             record.upload_us, record.download_us = outputs[-1].upload_seconds * 1e6, outputs[-1].download_seconds * 1e6

@@ -34,6 +34,11 @@ class Address:
     def elsewhere(self) -> bool:
         return self.scheme in ("ssh", "adb")
 
+    @property
+    def text_mode(self) -> bool:
+        """Whether its pipes may be opened as text, as adb's are on Windows."""
+        return self.scheme == "adb"
+
     def command(self, script: str) -> list[str]:
         """The script is nnbench's own, on one line. A worker has no terminal, so ssh must ask nothing."""
         shell = ["sh", "-c", script]

@@ -1,15 +1,17 @@
 """What the host machine has: processors, memory and caches."""
 
 import ctypes
+import glob
 import math
 import os
 import platform
+import re
 import signal
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -18,7 +20,9 @@ from typing import NamedTuple, TypeVar
 
 import psutil
 
-from nnbench.support.errors import Unsupported
+from nnbench.support import cores
+from nnbench.support.cores import Cores
+from nnbench.support.errors import InputError, Unsupported
 
 _Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
@@ -40,6 +44,24 @@ class Machine(NamedTuple):
     memory_bytes: int | None
     cache_bytes: int
     emulated: bool = False
+    cores: Cores = ()
+    """It has the numbers of those that may be used, where the system lets a process choose."""
+    little: Collection[int] = ()
+
+    def cores_for(self, wanted: str, threads: int | None = None) -> Cores:
+        """`wanted` is the option. More `threads` than there are fast cores get the little ones too."""
+        if wanted == cores.FAST:
+            fast = tuple(core for core in self.cores if core not in self.little)
+            return fast if len(fast) >= (threads or 1) else self.cores
+        if not {*(named := self.cores if wanted == cores.ALL else cores.parse(wanted))} <= {*self.cores}:
+            fix = f"choose among {cores.spell(self.cores)}" if self.cores else "its system allows no choice"
+            raise InputError(f"cores: {self.name} cannot use {wanted}; {fix}")
+        return named
+
+    def threads_for(self, wanted: str) -> int:
+        """Returns the default number of threads for that choice of cores."""
+        unnumbered = self.cpus - len(self.little) * (wanted == cores.FAST)
+        return min(self.cpus, len(self.cores_for(wanted)) or unnumbered)
 
     @property
     def eviction_bytes(self) -> int:
@@ -48,12 +70,20 @@ class Machine(NamedTuple):
 
 
 def machine() -> Machine:
-    return _hardware()._replace(name=socket.gethostname(), cpus=usable_cpus())
+    return _hardware()._replace(name=socket.gethostname(), cpus=usable_cpus(), cores=cores.usable())
 
 
 @cache
 def _hardware() -> Machine:
-    return Machine("", platform.platform(), cpu_name(), 0, int(psutil.virtual_memory().total), cache_bytes())
+    memory = int(psutil.virtual_memory().total)
+    return Machine("", platform.platform(), cpu_name(), 0, memory, cache_bytes(), little=_little_cores())
+
+
+def _little_cores() -> Collection[int]:
+    """Apple's come first, and a thread that is busy leaves them by itself."""
+    files = {path: "".join(_words(Path(path))) for pattern in cores.FILES for path in glob.glob(pattern)}
+    apples = range(int(_sysctl("hw.perflevel1.logicalcpu") or 0))
+    return cores.little_on_linux(cores.usable(), files) or cores.little_on_windows() or apples
 
 
 def _words(path: Path) -> list[str]:
@@ -72,7 +102,7 @@ def on_every_core(work: Callable[[_Part], _Result], parts: Sequence[_Part], most
 
 def usable_cpus() -> int:
     """Processors this process may use: its affinity, capped by a container's quota."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = len(cores.usable()) or os.cpu_count() or 1
     for folder in _cgroups("cpu"):
         quota = _words(folder / "cpu.max") or _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
         if len(quota) == 2 and quota[0].isdigit():
@@ -126,6 +156,12 @@ def available_memory() -> int:
     available = int(psutil.virtual_memory().available)
     files = (folder / name for folder in _cgroups("memory") for name in ("memory.max", "memory.limit_in_bytes"))
     return min([available, *(int(word) for file in files for word in _words(file) if word.isdigit())])
+
+
+def listed_bytes(listing: str, key: str) -> int | None:
+    """Reads a size from a file such as /proc/meminfo."""
+    found = re.search(rf"^{key}:\s*(\d{{1,15}}) kB", listing, re.MULTILINE)
+    return int(found[1]) * 1024 if found else None
 
 
 def spare_memory() -> int:

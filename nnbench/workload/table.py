@@ -26,13 +26,15 @@ _FROM_FILES = (Model.name, TorchProblem.name)
 """The results do not hold what these ops are made from."""
 
 
-def read_table(path: Path, ops: Catalogue) -> Workload:
+def read_table(path: Path, ops: Catalogue, lines: Collection[int] | None = None) -> Workload:
+    """With `lines`, the other rows are passed over."""
     sheet = read_sheet(path, "op", "add one, and a column for each parameter")
     results = not sheet.columns.keys().isdisjoint(("case_id", "backend"))
     if "case_id" in sheet.columns:
         sheet.require_format()
     columns = _columns(sheet, results, ops)
     rows = list(zip(sheet.lines, zip(*columns.values(), strict=True), strict=True))
+    rows = [(line, cells) for line, cells in rows if lines is None or line in lines]
     if results:  # a case has a row for each backend
         first: dict[tuple[str, ...], int] = {}
         rows = [(line, cells) for line, cells in rows if first.setdefault(cells, line) == line]

@@ -17,6 +17,7 @@ class ProgramExit(NamedTuple):
     """It is the exit status, or minus the signal that killed the program."""
     seconds: float
     errors: bytes
+    peak_bytes: int | None = None
 
 
 class LocalFolder:

@@ -21,12 +21,19 @@ class DeviceMemory(Protocol):
 
 class GuardedBuffer:
     def __init__(
-        self, memory: DeviceMemory, name: str, size: int, written: bool, guard: int = GUARD_BYTES, step: int = 1
+        self,
+        memory: DeviceMemory,
+        name: str,
+        size: int,
+        written: bool,
+        guard: int = GUARD_BYTES,
+        step: int = 1,
+        handle: Any = None,
     ) -> None:
-        """`written` says whether the program writes it. The memory for it is a multiple of `step` bytes."""
+        """`written` says whether the program writes it. Without a `handle`, it allocates a multiple of `step` bytes."""
         self._memory, self.name, self.size, self.written, self.guard = memory, name, size, written, guard
         self._bands = (0, guard + size) if guard else ()
-        self.handle = memory.allocate(2 * guard + round_up(size, step))
+        self.handle = memory.allocate(2 * guard + round_up(size, step)) if handle is None else handle
         self.fill_guards(NAN)
 
     def write(self, data: Array) -> None:

@@ -6,10 +6,8 @@ from dataclasses import replace
 
 from nnbench.kernels.launch import Launch
 from nnbench.kernels.sizes import round_up
-from nnbench.problems.ops import Deconv, Dense, Op
+from nnbench.problems.ops import Deconv, Op
 from nnbench.problems.ops.conv import Convolution
-from nnbench.support import host
-from nnbench.tensors.dtypes import INT8
 
 UNKNOWN_GPU_UNITS = 16
 """Multiprocessors to assume where a driver does not say."""
@@ -54,16 +52,6 @@ def lacks_linker(opencl_driver: str) -> bool:
 def loop_limit(device_name: str) -> int | None:
     """llvmpipe, which also runs lavapipe's shaders, ends a shader's loops after this many iterations in all."""
     return 65_535 if "llvmpipe" in device_name else None
-
-
-def ort_needs_unsigned_weights(op: Op) -> bool:
-    """Without VNNI, ONNX Runtime's sums of uint8 by int8 saturate at 16 bits. With it, such weights halve its speed.
-
-    For int8 by int8 on x86, it has only a kernel that is slower than either.
-    """
-    if isinstance(op, Dense) and op.w_reduced:
-        return False
-    return op.dtype == INT8 or not {"avx512_vnni", "avx_vnni"} & set(host.cpu_flags().split())
 
 
 def cudnn_may_transform(op: Op) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from nnbench.backends.base import NO_EVICTION, Program
-from nnbench.backends.capabilities import Clones, EvictsCaches, RunsInTurn, WarmsTensors
+from nnbench.backends.capabilities import Clones, EvictsCaches, RunsAfterTwins, RunsInTurn, WarmsTensors
 from nnbench.backends.common.eviction import evict_host
 from nnbench.measure.sampling import Span
 from nnbench.problems.tensor_problem import TensorProblem
@@ -67,6 +67,8 @@ class ColdWeightsRun(Rotation):
 
     def run_cold(self) -> Span:
         first = self._first
+        if isinstance(first, RunsAfterTwins):
+            return first.run_after(self.others, self._shared)
         if isinstance(first, WarmsTensors):
             evict_host()
             first.touch(self._shared)
@@ -86,7 +88,7 @@ def all_cold(first: Program, problem: TensorProblem, needed: int, copy: Copy) ->
 
 
 def keeps_activations_warm(program: Program, cpu: bool) -> bool:
-    return isinstance(program, Clones) or (cpu and isinstance(program, WarmsTensors))
+    return isinstance(program, Clones) or (cpu and program.resident and isinstance(program, WarmsTensors))
 
 
 def weights_cold(first: Program, problem: TensorProblem, needed: int, copy: Copy, cpu: bool) -> Rotation | None:

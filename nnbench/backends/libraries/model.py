@@ -15,7 +15,7 @@ from nnbench.problems.models.model import Model, refusal
 from nnbench.problems.ops import Op
 from nnbench.support import host
 from nnbench.support.device import Device
-from nnbench.support.errors import Unsupported, shown
+from nnbench.support.errors import Crashed, Disconnected, Unsupported, shown
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _MODEL_BYTES = 2**31 - 2**24
@@ -86,6 +86,8 @@ class ModelProgram(RuntimeProgram[Runtime]):
         if constants > _MODEL_BYTES:
             raise Unsupported(f"{host.size_text(constants)} of weights do not fit in one model file")
         host.require_memory(op.bytes_moved() + 4 * constants, "the runtime")
+        if runtime.config.remote:
+            runtime.require_memory(op.bytes_moved() + 2 * constants)
 
     @abstractmethod
     def read(self, name: str) -> Array:
@@ -122,6 +124,8 @@ class WholeModel(RuntimeProgram[Runtime]):
         inputs = inputs | {x.name: inputs[x.name].astype(x.numpy, copy=False) for x in self.model.feeds if x.is_numeric}
         try:
             super().upload(inputs)
+        except (Crashed, Disconnected):
+            raise
         except Exception as error:  # each runtime has exceptions of its own
             raise refusal(error) from None
 

@@ -125,7 +125,7 @@ class ExecutableProgram(Program):
         written = [*(f"{name}.bin" for name in self._op.output_names), "times.txt"]
         for name in written:
             self._folder.remove(name)
-        status, elapsed, errors = self._folder.execute(self._variables | {"NNBENCH_RUNS": str(runs)})
+        status, elapsed, errors, _ = self._folder.execute(self._variables | {"NNBENCH_RUNS": str(runs)})
         self._elapsed, said = elapsed, errors.decode(errors="replace")
         sys.stderr.write(said)
         _require_success(status, (said.strip().splitlines() or ["it gave no reason"])[-1])

@@ -15,6 +15,12 @@ def machine_of(config: Config) -> Machine:
     return host.machine()
 
 
+def threads_of(config: Config) -> int:
+    """Raises InputError for cores that the machine lacks."""
+    usual = machine_of(config).threads_for(config.cores)
+    return config.threads or usual
+
+
 @cache
 def _visit(url: str, variables: tuple[str, ...], cooling: bool) -> Machine:
     """It also builds and pushes the agent, before any worker wants it."""

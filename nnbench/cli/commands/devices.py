@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from nnbench.cli.flags import WithOptions, given
+from nnbench.cli.flags import REACHING, WithOptions, given
 from nnbench.cli.render.text import echo_columns, say
 from nnbench.support.errors import InputError
 
 
-@click.command(cls=WithOptions, options=dict.fromkeys(("remote", "device_env", "armcl_root", "ggml_root"), ""))
+@click.command(cls=WithOptions, options=dict.fromkeys(REACHING, ""))
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
 @click.option("--cluster", metavar="ADDRESS", envvar="NNBENCH_CLUSTER", help="Ask every host of this Dask scheduler.")
 @click.option("--host", "globs", multiple=True, metavar="GLOB", help="With --cluster, only such hosts. Repeatable.")

@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
-from nnbench.cli.flags import WithOptions, given
+from nnbench.cli.flags import REACHING, WithOptions, given
 from nnbench.cli.render.text import duration, echo_columns
 
 
 @click.command(
     cls=WithOptions,
-    options=dict.fromkeys(("backend", "threads", "remote", "device_env", "armcl_root", "ggml_root"), ""),
+    options=dict.fromkeys(("backend", "threads", "cores", *REACHING), ""),
 )
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, with the bandwidth at every size.")
 def peak(as_json: bool, **flags: Any) -> None:

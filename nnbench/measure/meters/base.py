@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Protocol
 
 from nnbench.options import Config
 from nnbench.support.device import Device
+from nnbench.support.host import Machine
 
 ReadFiles = Callable[..., dict[str, str]]
 """Given patterns, it returns each matching file's text by its path."""
@@ -17,6 +18,10 @@ class Metered(Protocol):
     pci_bus: int | None
     awake: bool
     read_files: ReadFiles | None
+    peak_bytes: int | None
+
+    @property
+    def machine(self) -> Machine: ...
 
     def device_memory(self) -> int | None: ...
 

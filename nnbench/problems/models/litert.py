@@ -9,19 +9,19 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from nnbench.problems.models.model import Model, ModelLayer
 from nnbench.problems.models.noise import RoundingNoise, is_float
-from nnbench.tensors.tensor import Arrays
+from nnbench.tensors.tensor import Array, Arrays
 
 _OPERATORS = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
 
 
 def layers(model: Model) -> list[ModelLayer]:
     """Returns the model's layers, with each tensor named by its index."""
-    read, found = _read(model), []
-    graph = read.subgraphs[0]
+    parsed, found = read(model), []
+    graph = parsed.subgraphs[0]
     writers = dict.fromkeys(graph.inputs, "")
     for operator in graph.operators:
         if sources := [writers[index] for index in operator.inputs if index in writers]:
-            first, code = operator.outputs[0], read.operatorCodes[operator.opcodeIndex]
+            first, code = operator.outputs[0], parsed.operatorCodes[operator.opcodeIndex]
             writers |= dict.fromkeys(operator.outputs, str(first))
             name = (graph.tensors[first].name or b"").decode(errors="replace").partition(";")[0] or f"tensor {first}"
             kind = _OPERATORS.get(max(code.builtinCode, code.deprecatedBuiltinCode))
@@ -29,16 +29,16 @@ def layers(model: Model) -> list[ModelLayer]:
     return found
 
 
-def _read(model: Model) -> Any:
+def read(model: Model) -> Any:
     return tflite.ModelT.InitFromPackedBuf(Path(model.file).read_bytes(), 0)
 
 
-def _cut(model: Model) -> bytes:
-    read, last, builder = _read(model), int(model.until), flatbuffers.Builder()
-    graph, read.signatureDefs = read.subgraphs[0], []
+def cut(model: Model) -> bytes:
+    parsed, last, builder = read(model), int(model.until), flatbuffers.Builder()
+    graph, parsed.signatureDefs = parsed.subgraphs[0], []
     del graph.operators[next(index for index, each in enumerate(graph.operators) if last in each.outputs) + 1 :]
     graph.outputs = [last]
-    builder.Finish(read.Pack(builder), b"TFL3")
+    builder.Finish(parsed.Pack(builder), b"TFL3")
     return bytes(builder.Output())
 
 
@@ -47,7 +47,7 @@ class Session:
 
     def __init__(self, model: Model, inputs: Arrays, threads: int | None, kernels: Any = OpResolverType.AUTO) -> None:
         self._interpreter = interpreter = Interpreter(
-            **{"model_content": _cut(model)} if model.until else {"model_path": model.file},
+            **{"model_content": cut(model)} if model.until else {"model_path": model.file},
             num_threads=threads,
             experimental_op_resolver_type=kernels,
         )
@@ -56,7 +56,7 @@ class Session:
             if tuple(details["shape"]) != inputs[name].shape:
                 interpreter.resize_tensor_input(details["index"], inputs[name].shape)
         interpreter.allocate_tensors()
-        self._has_state = any(each.isVariable for each in _read(model).subgraphs[0].tensors)
+        self._has_state = any(each.isVariable for each in read(model).subgraphs[0].tensors)
 
     def run(self, inputs: Arrays) -> None:
         if self._has_state:
@@ -67,12 +67,13 @@ class Session:
 
     def outputs(self) -> Arrays:
         outputs = enumerate(self._interpreter.get_output_details())
-        return {f"output {number}": self._real(each) for number, each in outputs}
+        stored = self._interpreter.get_tensor
+        return {f"output {number}": real(stored(each["index"]), *each["quantization"]) for number, each in outputs}
 
-    def _real(self, details: dict[str, Any]) -> Any:
-        """A zero point would make any error look small."""
-        stored, (scale, zero_point) = self._interpreter.get_tensor(details["index"]), details["quantization"]
-        return (stored.astype("float32") - zero_point) * scale if scale else stored
+
+def real(stored: Array, scale: float, zero_point: int) -> Array:
+    """A zero point would make any error look small."""
+    return (stored.astype("float32") - zero_point) * scale if scale else stored
 
 
 def reference_run(model: Model, inputs: Arrays, noise: float) -> Arrays:

@@ -51,6 +51,12 @@ def source(model: Model) -> str:
     return str(path)
 
 
+def external_files(path: Path, model: onnx.ModelProto) -> list[Path]:
+    stored = (*model.graph.initializer, *(each.t for node in model.graph.node for each in node.attribute))
+    names = {each.value for tensor in stored for each in tensor.external_data if each.key == "location"} - {""}
+    return [path.parent / name for name in sorted(names)]
+
+
 def nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     """Yields each node, and after it those of its subgraphs."""
     for node in nodes:

@@ -60,6 +60,8 @@ class Tuner:
     def choose(self, oracle: Oracle, target: Target, limits: Callable[[], Limits | None]) -> Choice:
         """`limits` asks the device for its own, and raises Failure if it cannot."""
         options, case = self._job.options, oracle.case
+        if target.replayed:
+            return Choice(*target.replayed[case.key])
         pinned = self._job.pinned(case, target)
         if not self._cache or not self.covers(target):
             return Choice(pinned, False)

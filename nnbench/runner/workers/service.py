@@ -54,6 +54,7 @@ class Built(NamedTuple):
     group_limit: int
     tolerance_reason: str
     resources: Resources | None
+    placement: tuple[int, int] | None
 
 
 class Output(NamedTuple):
@@ -184,6 +185,7 @@ class Service:
             group_limit=program.group_limit,
             tolerance_reason=program.tolerance_reason,
             resources=program.resources,
+            placement=program.placement,
         )
 
     def takes(self, sample: Shared) -> bool:

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from nnbench.backends.registry import reachable
-from nnbench.backends.remote.machine import machine_of
+from nnbench.backends.remote.machine import threads_of
 from nnbench.options import Config
 from nnbench.runner.workers import caches
 from nnbench.runner.workers.discovery import Lister
@@ -28,7 +28,7 @@ class Finding:
 def survey(note: Callable[[str], None], config: Config | None = None) -> list[Finding]:
     """Each device is tried in a worker of its own. `config` says how devices are reached."""
     config = config or Config()
-    config, findings = config.model_copy(update={"threads": machine_of(config).cpus}), []
+    config, findings = config.model_copy(update={"threads": threads_of(config)}), []
     caches.avoid_if_unwritable(note)
     with WorkerPool(Service, config) as pool, ThreadPoolExecutor(config.threads) as threads:
         lister = Lister(pool, reachable(config.remote), config)

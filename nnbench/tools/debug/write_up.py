@@ -34,7 +34,8 @@ from nnbench.workload.writer import workload_text
 
 _REPEATS = 200
 """A run that failed only once it had been timed is repeated this often."""
-_PASSED_ON = ("strict", "sanitize", "seed", "atol", "rtol", "timeout", "cache", "remote", "armcl_root", "ggml_root")
+_PASSED_ON = ("strict", "sanitize", "seed", "atol", "rtol", "timeout", "cache", "cores", "remote")
+_ROOTS = ("armcl_root", "ggml_root")
 _HOW = {"repro.c": "cc repro.c -o repro -lOpenCL -lm && ./repro", "repro.py": "python repro.py"}
 _HINTS_BY_KIND = {
     "sanitizer": "The values may well be right, so run it under the sanitizer.",
@@ -79,9 +80,10 @@ def command(job: Job, trial: Trial, wanted: Settings, timed: bool, workload: str
         words += ["--variant", variant]
     if settings := [f"{name}={value}" for name, value in wanted.items() if name != "variant"]:
         words += ["--settings", shlex.join(settings)]
-    for key in _PASSED_ON:
+    for key in (*_PASSED_ON, *_ROOTS):
         if (value := getattr(options, key)) != Options.model_fields[key].default:
             words += [flag(key if value else f"no_{key}")] if isinstance(value, bool) else [flag(key), str(value)]
+    words += [word for each in options.device_library for word in (flag("device_library"), each)]
     variables = (f" {flag('device_env')} {redaction.for_shell(each)}" for each in options.device_env)
     return shlex.join(words if timed else [*words, "--check-only"]) + "".join(variables)
 

@@ -13,7 +13,6 @@ from shapes import every_further_kind, every_kind
 from support import INSTANT, cli, failures
 
 import nnbench
-from nnbench.backends.common import quirks
 from nnbench.checking.inputs import make_inputs
 from nnbench.problems.case import Case
 from nnbench.problems.ops import Conv, Deconv, Dense
@@ -154,20 +153,35 @@ def test_literts_quantised_activations(fn, scale, zero, require):
     assert failures(nnbench.run("elementwise", set=values, backend=require("litert"), check_only=True)) == []
 
 
-@pytest.mark.parametrize(("flags", "unsigned"), [("avx2 avx512f", True), ("", True), ("avx2 avx_vnni", False)])
-def test_onnx_runtime_keeps_signed_weights_where_its_sums_cannot_saturate(flags, unsigned, monkeypatch):
-    monkeypatch.setattr(host, "cpu_flags", lambda: flags)
-    assert quirks.ort_needs_unsigned_weights(Dense(dynamic=True, channels=8, out_channels=8)) == unsigned
+@pytest.fixture
+def onnx_runtime(require):
+    from nnbench.backends.libraries.onnxruntime.device import OnnxRuntime
+
+    require("onnxruntime")
+    return OnnxRuntime(OnnxRuntime.devices()[0])
+
+
+def has_unsigned_weights(runtime, op):
+    inputs = make_inputs(Case("", "", op), "real", 0)
+    return runtime.layer_model(op, inputs, False).options.entries["session.x64quantprecision"] == "1"
+
+
+def test_onnx_runtime_keeps_signed_weights_where_its_sums_cannot_saturate(onnx_runtime, monkeypatch):
+    """Like Windows, this system then names no instruction set."""
+    flags = host.cpu_flags()
+    monkeypatch.setattr(host, "cpu_flags", str)
+    saturates = platform.machine() == "x86_64" and not {"avx512_vnni", "avx_vnni"} & set(flags.split())
+    assert has_unsigned_weights(onnx_runtime, Dense(dynamic=True, channels=8, out_channels=8)) == saturates
 
 
 @pytest.mark.parametrize("name", ["onnxruntime", "opencl", "torch"])
-def test_reduced_weights_are_right_with_no_guard_against_saturation(name, require, monkeypatch):
+def test_reduced_weights_are_right_with_no_guard_against_saturation(name, require, onnx_runtime):
     values = {"dynamic": True, "w_reduced": True, "batch": 9, "channels": 512, "out_channels": 40}
     frame = nnbench.run("dense", set=values, backend=require(name), check_only=True)
     assert set(frame["status"]) == {"unsupported" if name == "torch" else "ok"}
     assert frame["w_reduced"].all()
-    monkeypatch.setattr(host, "cpu_flags", lambda: "avx2")
-    assert not quirks.ort_needs_unsigned_weights(Dense(**values))
+    onnx_runtime._saturates = True
+    assert not has_unsigned_weights(onnx_runtime, Dense(**values))
     assert abs(make_inputs(Case("", "", Dense(**values)), "real", 0)["w"]).max() == 64
 
 
@@ -201,13 +215,9 @@ def test_the_layers_of_a_model_get_images_in_the_runtimes_own_format(name, requi
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="ONNX Runtime may have no blocked format here")
-def test_a_blocked_convolution_is_all_that_onnx_runtime_runs():
+def test_a_blocked_convolution_is_all_that_onnx_runtime_runs(onnx_runtime):
     import onnx
 
-    from nnbench.backends.libraries import onnx_blocked, onnx_graph, onnxruntime
-
     op = Conv(channels=20, out_channels=5, height=4, width=4, kernel=3)
-    model = onnx_graph.model(op, make_inputs(Case("", "", op), "real", 0)).SerializeToString()
-    options = onnxruntime.session_options(op, 1, "CPUExecutionProvider")
-    stripped, _ = onnx_blocked.without_reorders(model, options, onnx_graph.tensors(op), onnxruntime.block_size())
+    stripped = onnx_runtime.layer_model(op, make_inputs(Case("", "", op), "real", 0), native=True).model
     assert [node.op_type for node in onnx.load_from_string(stripped).graph.node] == ["Conv"]

@@ -29,9 +29,30 @@ from nnbench.support.errors import InputError, Unavailable, Unsupported
 
 slow = pytest.mark.slow
 APIS = ["opencl", "vulkan", "gles"]
-SANITIZED = "cc -g -fsanitize=address,undefined -fno-sanitize-recover=all -Wall -Werror"
 ARM_DRIVERS = {"aarch64": ROOT / ".venv/arm/drivers", "arm": ROOT / ".venv/arm/drivers-32"}
 CORTEX_A72 = "processor: 0\nFeatures: half neon vfpv4 idiva idivt\nCPU implementer: 0x41\nCPU part: 0xd08\n"
+TEXT_MODE_ADB = r"""
+import os, subprocess, sys, threading
+environment = os.environ | {"XDG_CACHE_HOME": os.path.abspath("home")}
+shell = subprocess.Popen(sys.argv[-1], shell=True, stdin=-1, stdout=-1, bufsize=0, env=environment)
+
+def send():
+    while data := os.read(0, 2**16):
+        shell.stdin.write(data.partition(b"\x1a")[0].replace(b"\r\n", b"\n"))
+        if b"\x1a" in data:
+            break
+    shell.stdin.close()
+
+threading.Thread(target=send, daemon=True).start()
+while data := shell.stdout.read(2**16):
+    sys.stdout.buffer.write(data.replace(b"\n", b"\r\n")), sys.stdout.flush()
+"""
+PIXELS_OPENCL = """
+#include <dlfcn.h>
+static void* real;
+void enableOpenCL(void) { real = dlopen(REAL, RTLD_NOW); }
+void* loadOpenCLPointer(const char* name) { return real ? dlsym(real, name) : 0; }
+"""
 
 
 @pytest.mark.parametrize(
@@ -138,13 +159,40 @@ def test_buffers_hold_what_was_written_across_parts():
             agent.allocate(2**62)
 
 
-@pytest.fixture
-def sanitized(monkeypatch):
-    monkeypatch.setenv("CC", SANITIZED)
-    monkeypatch.setenv("ASAN_OPTIONS", f"log_path={os.getcwd()}/report:allocator_may_return_null=1:detect_leaks=0")
-    monkeypatch.setenv("UBSAN_OPTIONS", f"log_path={os.getcwd()}/report")
-    yield
-    assert [text for each in Path().glob("report.*") if "ERROR" in (text := each.read_text()) or "error" in text] == []
+@pytest.mark.parametrize("seed", range(20))
+def test_escaped_bytes_come_back_however_they_are_split(seed):
+    rng = random.Random(seed)
+    data = bytes(rng.choices(b"\xdb\x9b\n\r\x1aJMZ\0", k=200))
+    sent, back, held = wire.escaped(data), b"", b""
+    assert not set(sent) & set(b"\n\r\x1a")
+    while sent:
+        size = rng.randint(1, 5)
+        (more, held), sent = wire.unescaped(held + sent[:size]), sent[size:]
+        back += more
+    assert back == data
+
+
+@slow
+def test_the_push_and_the_protocol_survive_adbs_text_mode(monkeypatch):
+    """This adb treats its pipes as Windows' C library does."""
+    Path("adb.py").write_text(TEXT_MODE_ADB)
+    script(Path("adb"), f'exec {sys.executable} {Path.cwd()}/adb.py "$@"')
+    monkeypatch.setenv("PATH", os.getcwd(), prepend=os.pathsep)
+    data = np.random.default_rng(0).integers(0, 256, 300_000, np.uint8)
+    with Agent("adb://", NATIVE) as agent:
+        agent.write(buffer := agent.allocate(data.size), 0, data)
+        assert (agent.read(buffer, 0, data.size) == data).all()
+    assert len(list(Path("home/nnbench/device").glob("agent-*"))) == 1
+
+
+@slow
+def test_a_pixels_opencl_is_switched_on_and_asked_for_its_functions(pocl):
+    Path("lib").mkdir()
+    real = subprocess.run(["cc", "-print-file-name=libOpenCL.so"], capture_output=True, text=True).stdout.strip()
+    command = ["cc", "-shared", "-fPIC", f'-DREAL="{real}"', "-xc", "-", "-o", "lib/libOpenCL.so.1"]
+    subprocess.run(command, input=PIXELS_OPENCL, text=True, check=True)
+    options = {"remote": "local://", "device_env": {"LD_LIBRARY_PATH": Path("lib").resolve()}, "check_only": True}
+    assert failures(nnbench.run("matmul", set=dict.fromkeys("mnk", 8), backend="opencl", **options)) == []
 
 
 @slow
@@ -170,7 +218,7 @@ def test_malformed_requests_end_the_agent_cleanly(sanitized, sampled):
         *[("allocate", 64, 8), ("write", 0, 4, b"abcd"), ("fill", 0, 8, 56, 1), ("read", 0, 0, 64), ("evict", 0)],
         *[("describe",), ("property", "a"), ("read files", 1, "/proc/version"), ("set variable", "A", "b", 1)],
         *[("append to file", "f", b"xy"), ("file size", 0, "f"), ("read file", "f", 1, 1), ("folders",)],
-        *[("remove file", "f"), ("release", 1, 0)],
+        *[("remove file", "f"), ("touch", 0), ("release", 1, 0)],
     ]
     too_soon = [("launch", 0, 1, 1, 0), ("release kernels", 1, 0), ("opencl open", 0), ("opencl device info", 0, 1)]
     too_soon += [("opencl compile", "k", 0, "", ""), ("gles open", 0), ("gles limit", 1, -1), ("gles compile", "")]
@@ -181,9 +229,11 @@ def test_malformed_requests_end_the_agent_cleanly(sanitized, sampled):
         ("execute", "e", 0),
     ]
     too_soon += [("append to file", "../f", b""), ("read", 5, 0, 1), ("nothing",)]
+    too_soon += [("append to file", name, b"") for name in ("/f", "a/../../f", "a/..", "")]
+    too_soon += [("onnxruntime load", "m"), ("litert load", "m"), ("run sessions", 0, 1, 1, 0), ("litert allocate", 0)]
 
     def answers(data):
-        done = subprocess.run(["./agent", "folder", "20"], input=data, capture_output=True, timeout=60)
+        done = subprocess.run(["./agent", "folder", "20", "0"], input=data, capture_output=True, timeout=60)
         assert done.returncode in (0, 70), data
         assert list(Path("folder").iterdir()) == []
         return done

@@ -266,7 +266,8 @@ def test_temperature_and_throttling_are_recorded_and_a_run_waits_to_cool(machine
     options = {"set": SMALL, "backend": require("gles"), "config": workload(INSTANT, "c.yaml")} | reach(machine)
     with pytest.raises(InputError, match="shows no temperature"):
         nnbench.run("matmul", cool_to=50, **options)
-    for number, (kind, temperature) in enumerate([("cpu-thermal", 81500), ("gpu0", 62000), ("vbat", 99000)]):
+    zones = {"cpu-thermal": 81500, "gpu0": 62000, "vbat": 99000, "cpu-hw-trip-0": 105000}
+    for number, (kind, temperature) in enumerate(zones.items()):
         machine.show(f"thermal/thermal_zone{number}/type", kind)
         machine.show(f"thermal/thermal_zone{number}/temp", temperature)
     for number, kind in enumerate(["cpufreq-cpu0", "pwm-fan"]):

@@ -41,6 +41,7 @@ class Physical:
     """Each type's flags and its heap's size."""
     limits: Limits
     pci_bus: int | None
+    queries: PhysicalDeviceQueries
 
     def to_enable(self) -> tuple[list[str], list[Any]]:
         """Returns the extensions to open it with, and a chain of features, last link first."""
@@ -140,7 +141,8 @@ def describe(queries: PhysicalDeviceQueries) -> Physical | None:
         pci_bus = queries.extended(vk.VkPhysicalDevicePCIBusInfoPropertiesEXT()).pciBus
     name, target = properties.deviceName, f"vulkan1.{minor}"
     timestamps = families[family].timestampValidBits, native.timestampPeriod
-    return Physical(queries.handle, name, kind, driver, target, extensions, family, *timestamps, types, limits, pci_bus)
+    described = queries.handle, name, kind, driver, target, extensions, family
+    return Physical(*described, *timestamps, types, limits, pci_bus, queries)
 
 
 def _has_fast_dot_product(queries: PhysicalDeviceQueries) -> bool:

@@ -4,35 +4,32 @@ import io
 from importlib import metadata
 
 import onnx
+import onnx.version_converter
 from iree import compiler
 from iree.compiler.extras import onnx_importer
 from iree.compiler.ir import Context
 
+from nnbench.problems.models import onnx as onnx_file
+from nnbench.problems.models.model import Model
 from nnbench.support import host
 from nnbench.support.disk_cache import cached
 from nnbench.support.errors import CompileError
 
 VERSION = metadata.version("iree-base-compiler")
-TARGETS = {
-    "local-task": (
-        "--iree-hal-target-device=local",
-        "--iree-hal-local-target-device-backends=llvm-cpu",
-        "--iree-llvmcpu-target-cpu=host",
-        "--iree-opt-data-tiling",
-        "--iree-global-opt-use-im2col-for-convs=true",
-    ),
-    "vulkan": ("--iree-hal-target-device=vulkan",),
-    "cuda": ("--iree-hal-target-device=cuda",),
-}
+OPTIMISED = "--iree-opt-level=O2"
+_LEAST_OPSET = 17
+"""IREE's importer takes no older model."""
 
 
-def flags_for(driver: str) -> list[str]:
-    return [*TARGETS[driver], "--iree-opt-level=O2"]
+def importable(whole: Model) -> onnx.ModelProto:
+    model = onnx_file.read(whole)
+    model.graph.name = "main"
+    if max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx")) < _LEAST_OPSET:
+        model = onnx.version_converter.convert_version(model, _LEAST_OPSET)
+    return onnx.shape_inference.infer_shapes(model, data_prop=True)
 
 
-def compile_model(model: onnx.ModelProto, driver: str) -> bytes:
-    flags = flags_for(driver)
-
+def compile_model(model: onnx.ModelProto, flags: list[str]) -> bytes:
     def make() -> bytes:
         try:
             info = onnx_importer.ModelInfo(model)

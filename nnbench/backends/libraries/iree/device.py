@@ -1,33 +1,26 @@
 """Loads a compiled module on an IREE device, and invokes it on buffers that stay there."""
 
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
 import onnx
-import onnx.version_converter
+import pynvml
 from iree import runtime as rt
 
 from nnbench.backends.base import Program
-from nnbench.backends.common import quirks
 from nnbench.backends.libraries import onnx_graph
-from nnbench.backends.libraries.base import COMMON_DTYPES, Library
-from nnbench.backends.libraries.iree.compiler import TARGETS, VERSION, compile_model, flags_for
+from nnbench.backends.libraries.iree import targets
+from nnbench.backends.libraries.iree.base import IreeBase
+from nnbench.backends.libraries.iree.compiler import VERSION, compile_model, importable
 from nnbench.backends.libraries.model import ModelProgram, WholeOnnxModel
-from nnbench.backends.reproducer import FailingRun, Reproducer, model_reproducer
-from nnbench.kernels.launch import Settings
-from nnbench.problems.models import onnx as onnx_file
+from nnbench.measure.meters.clock import gpus_like
 from nnbench.problems.models.model import Model
-from nnbench.problems.ops import Attention, Op, Reshape, Resize, Rope
-from nnbench.problems.ops.conv import Convolution
+from nnbench.problems.ops import Op
 from nnbench.support import host
 from nnbench.support.device import Device
-from nnbench.support.errors import CompileError, Unsupported
 from nnbench.tensors.tensor import Array, Arrays
 
-_LEAST_OPSET = 17
-"""IREE's importer takes no older model."""
 _HOST_MEMORY = int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE)
 _STAGING = int(rt.BufferUsage.TRANSFER | rt.BufferUsage.MAPPING_SCOPED)
 
@@ -35,7 +28,7 @@ _STAGING = int(rt.BufferUsage.TRANSFER | rt.BufferUsage.MAPPING_SCOPED)
 @cache
 def _found() -> list[tuple[str, Any, dict[str, Any]]]:
     found = []
-    for name in TARGETS:
+    for name in (targets.CPU_DRIVER, "vulkan", "cuda"):
         try:
             driver = rt.get_driver(name)
             found += [(name, driver, info) for info in driver.query_available_devices()]
@@ -44,10 +37,17 @@ def _found() -> list[tuple[str, Any, dict[str, Any]]]:
     return found
 
 
-class Iree(Library):
-    name, lowerings, thread_variables = "iree", onnx_graph.lowerings, (quirks.MESA_THREAD_VARIABLE,)
-    dtypes, dtype_refusal = COMMON_DTYPES, "IREE is given no tensors of {dtype}"
+def _target(driver: str, device: Device) -> list[str]:
+    if driver == "vulkan":
+        from nnbench.backends.compute.vulkan.physical import physical_devices  # which needs Vulkan's loader
 
+        return targets.vulkan(device.name, physical_devices(validated=False))
+    if driver == "cuda":
+        return targets.cuda(*pynvml.nvmlDeviceGetCudaComputeCapability(gpus_like(device)[0]))
+    return targets.this_cpu()
+
+
+class Iree(IreeBase):
     @classmethod
     def limit_threads(cls, threads: int) -> None:
         super().limit_threads(threads)
@@ -55,46 +55,26 @@ class Iree(Library):
 
     @classmethod
     def devices(cls) -> list[Device]:
-        devices = []
-        for index, (driver, _, info) in enumerate(_found()):
-            name = host.cpu_name() if driver == "local-task" else info["name"]
-            cpu = driver == "local-task" or quirks.is_software(name)
-            devices.append(Device(cls.name, index, name, "cpu" if cpu else "gpu", f"IREE {VERSION} {driver}"))
-        return devices
+        return [
+            cls.described(index, driver, host.cpu_name() if driver == targets.CPU_DRIVER else info["name"], VERSION)
+            for index, (driver, _, info) in enumerate(_found())
+        ]
 
     def __init__(self, device: Device) -> None:
-        super().__init__(device)
-        self.driver, driver, info = _found()[device.index]
+        name, driver, info = _found()[device.index]
+        super().__init__(device, name, _target(name, device))
         self.native = driver.create_device(info)
 
-    def lower(self, op: Op, wanted: Settings) -> Program:
-        if isinstance(op, Reshape):
-            raise Unsupported("IREE makes a reshape a view, which leaves nothing to time")
-        if isinstance(op, Attention | Rope):
-            raise Unsupported(f"IREE does not compile ONNX's {op.name} operator")
-        if isinstance(op, Convolution) and op.depth and op.group_count > 1:
-            raise Unsupported("IREE has no grouped convolution in three dimensions")
-        if isinstance(op, Resize) and (op.interpolation, op.coords) == ("nearest", "align_corners"):
-            raise Unsupported("IREE has no nearest resize with align_corners")
+    def layer_program(self, op: Op) -> Program:
         return ModuleProgram(op, self, onnx_graph.tensors(op), self.driver)
 
     def build_model(self, model: Model, variant: str) -> Program:
         return WholeModule(model, self, self.driver)
 
-    def reproducer(self, failing: FailingRun) -> Reproducer:
-        model, driver = onnx_graph.model(failing.op, failing.inputs), self.driver
-        files = {"model.onnx": model.SerializeToString()}
-        with suppress(CompileError):  # the program then shows that
-            files["model.vmfb"] = compile_model(model, driver)
-        layout = onnx_graph.tensors(failing.op)
-        return model_reproducer(
-            "libraries/iree/repro.py.j2", failing, layout, files, driver=driver, flags=flags_for(driver)
-        )
-
 
 class _Module:
     def __init__(self, model: onnx.ModelProto, runtime: Iree) -> None:
-        binary, instance, self._device = compile_model(model, runtime.driver), rt.VmInstance(), runtime.native
+        binary, instance, self._device = compile_model(model, runtime.flags), rt.VmInstance(), runtime.native
         module = rt.VmModule.copy_buffer(instance, binary)
         self._context = rt.VmContext(instance, [rt.create_hal_module(instance, self._device), module])
         self._function, self._results = module.lookup_function("main"), rt.VmVariantList(1)
@@ -155,11 +135,7 @@ class ModuleProgram(ModelProgram[Iree]):
 
 class WholeModule(WholeOnnxModel[Iree]):
     def load(self, inputs: Arrays) -> None:
-        model = onnx_file.read(self.model)
-        model.graph.name = "main"
-        if max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx")) < _LEAST_OPSET:
-            model = onnx.version_converter.convert_version(model, _LEAST_OPSET)
-        self._module = _Module(onnx.shape_inference.infer_shapes(model, data_prop=True), self.runtime)
+        self._module = _Module(importable(self.model), self.runtime)
         self.invoke = self._module.invoke
 
     def feed(self, inputs: Arrays) -> None:

@@ -1,5 +1,6 @@
 """Runs a case's model in LiteRT's interpreter."""
 
+from abc import abstractmethod
 from functools import partial
 from importlib import metadata
 
@@ -19,31 +20,43 @@ from nnbench.support import host
 from nnbench.support.device import Device
 from nnbench.support.errors import CompileError
 from nnbench.tensors.dtypes import FLOAT32, INT8, INT32, UINT8
-from nnbench.tensors.tensor import Array, Arrays
+from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 
-class LiteRT(Library):
+class LiteRTBase(Library):
     name, lowerings = "litert", lowerings
     dtypes, dtype_refusal = (FLOAT32, UINT8, INT8, INT32), "LiteRT is given no {dtype} tensors on the CPU"
 
-    @classmethod
-    def devices(cls) -> list[Device]:
-        return [Device(cls.name, 0, host.cpu_name(), "cpu", f"LiteRT {metadata.version('ai-edge-litert')}")]
+    @abstractmethod
+    def layer_program(self, op: Op, tensors: dict[str, Tensor]) -> Program: ...
 
     def lower(self, op: Op, wanted: Settings) -> Program:
-        program = InterpreterProgram(op, self, Graph(op, blank_constants(op)).tensors)
+        program = self.layer_program(op, Graph(op, blank_constants(op)).tensors)
         if self.threads > 1:  # each interpreter has threads of its own, and those of its copies would spin against them
             program.max_copies = 1
         return program
-
-    def build_model(self, model: Model, variant: str) -> Program:
-        return WholeInterpreter(model, self)
 
     def reproducer(self, failing: FailingRun) -> Reproducer:
         graph = Graph(failing.op, failing.inputs)
         files = {"model.tflite": bytes(graph.serialise())}
         facts = {"threads": self.threads, "fed": graph.fed, "results": list(graph.outputs.values())}
         return model_reproducer("libraries/litert/repro.py.j2", failing, graph.tensors, files, **facts)
+
+
+class LiteRT(LiteRTBase):
+    @classmethod
+    def devices(cls) -> list[Device]:
+        return [Device(cls.name, 0, host.cpu_name(), "cpu", f"LiteRT {metadata.version('ai-edge-litert')}")]
+
+    def layer_program(self, op: Op, tensors: dict[str, Tensor]) -> Program:
+        return InterpreterProgram(op, self, tensors)
+
+    def build_model(self, model: Model, variant: str) -> Program:
+        return WholeInterpreter(model, self)
+
+
+def cpu_variant(taken_wholly: bool, taken_at_all: bool) -> str:
+    return "xnnpack" if taken_wholly else "partly xnnpack" if taken_at_all else "builtin kernels"
 
 
 class InterpreterProgram(ModelProgram[LiteRT]):
@@ -62,7 +75,7 @@ class InterpreterProgram(ModelProgram[LiteRT]):
             and set(self._graph.outputs.values()) <= set(taken[0]["outputs"])
             and set(self._graph.fed.values()) <= set(taken[0]["inputs"])
         )
-        self.variant = "xnnpack" if all_of_it else "partly xnnpack" if taken else "builtin kernels"
+        self.variant = cpu_variant(all_of_it, bool(taken))
 
     def feed(self, inputs: Arrays) -> None:
         interpreter = self._interpreter

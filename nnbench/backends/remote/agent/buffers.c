@@ -22,7 +22,12 @@ static void read_memory(const Buffer* buffer, size_t offset, void* data, size_t 
 }
 
 static const Storage MEMORY = {allocate_memory, write_memory, read_memory, free};
+const Storage BORROWED_MEMORY = {NULL, write_memory, read_memory, NULL};
 const Storage* storage = &MEMORY;
+
+void put_buffer(Buffer buffer) {
+    put_handle(BUFFER_COMMANDS, memcpy(zeroed(1, sizeof buffer), &buffer, sizeof buffer));
+}
 
 const Buffer* take_buffer(const Storage* where) {
     const Buffer* buffer = take_handle(BUFFER_COMMANDS);
@@ -46,9 +51,7 @@ static void allocate(void) {
         refuse(UNSUPPORTED, "the device has no room for a buffer of %.1f MiB", (double)size / (1 << 20));
         return;
     }
-    Buffer* buffer = zeroed(1, sizeof *buffer);
-    *buffer = (Buffer){native, (size_t)size, guard, storage};
-    put_handle(BUFFER_COMMANDS, buffer);
+    put_buffer((Buffer){native, (size_t)size, guard, storage});
 }
 
 static void write_buffer(void) {
@@ -76,15 +79,24 @@ static void read_buffer(void) {
     if (size) buffer->storage->read(buffer, offset, data, size);
 }
 
+/* Brings a buffer into the processor's caches. */
+static void touch(void) {
+    static char part[1 << 12];
+    const Buffer* buffer = take_handle(BUFFER_COMMANDS);
+    for (size_t at = 0; at < buffer->size; at += sizeof part)
+        buffer->storage->read(buffer, at, part, buffer->size - at < sizeof part ? buffer->size - at : sizeof part);
+}
+
 static void release(void) {
     for (int64_t count = take_integer(0, INT32_MAX); count; --count) {
         Buffer* buffer = take_back_handle(BUFFER_COMMANDS);
-        buffer->storage->release(buffer->native);
+        if (buffer->storage->release) buffer->storage->release(buffer->native);
         free(buffer);
     }
 }
 
 const Command BUFFER_COMMANDS[] = {
     {"allocate", allocate}, {"write", write_buffer}, {"fill", fill_buffer},
-    {"read", read_buffer},  {"release", release},    {0},
+    {"read", read_buffer},  {"touch", touch},        {"release", release},
+    {0},
 };

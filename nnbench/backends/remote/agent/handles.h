@@ -11,7 +11,8 @@ void* take_back_handle(const void* kind);
 
 typedef struct Buffer Buffer;
 
-/* Where buffers lie. `allocate` returns 0 if there is no room. Kernels see a buffer from `guard` on. */
+/* Where buffers lie. `allocate` returns 0 if there is no room. Kernels see a buffer from `guard` on.
+   A storage whose buffers belong to a runtime has neither `allocate` nor `release`. */
 typedef struct {
     void* (*allocate)(size_t size, size_t guard);
     void (*write)(const Buffer* buffer, size_t offset, const void* data, size_t size);
@@ -28,5 +29,8 @@ struct Buffer {
 /* For the buffers to come. At first it is ordinary memory. */
 extern const Storage* storage;
 
+extern const Storage BORROWED_MEMORY;
+
+void put_buffer(Buffer buffer);
 /* It must lie in that storage. */
 const Buffer* take_buffer(const Storage* where);

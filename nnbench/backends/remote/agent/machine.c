@@ -12,16 +12,29 @@
 
 enum { MOST_FILE_BYTES = 1 << 14, MOST_SWEEPERS = 256, LINE_BYTES = 64 };
 
-static int usable_cpus(void) {
-    cpu_set_t cpus;
-    return sched_getaffinity(0, sizeof cpus, &cpus) ? 1 : CPU_COUNT(&cpus);
+static cpu_set_t usable_cores(void) {
+    cpu_set_t cores = {0};
+    if (sched_getaffinity(0, sizeof cores, &cores)) CPU_SET(0, &cores);
+    return cores;
 }
 
 static void describe(void) {
     struct utsname names = {0};
     uname(&names);
     put_text(names.nodename), put_text(names.release), put_text(names.machine);
-    put_integer(usable_cpus());
+    cpu_set_t cores = usable_cores();
+    for (int core = 0; core < CPU_SETSIZE; ++core)
+        if (CPU_ISSET(core, &cores)) put_integer(core);
+}
+
+/* Every thread and program that starts afterwards keeps to these cores. */
+static void use_cores(void) {
+    cpu_set_t cores = {0};
+    for (int64_t count = take_integer(1, CPU_SETSIZE); count; --count) {
+        int core = (int)take_integer(0, CPU_SETSIZE - 1);
+        CPU_SET(core, &cores);
+    }
+    if (sched_setaffinity(0, sizeof cores, &cores)) refuse(UNAVAILABLE, "the device does not allow those cores");
 }
 
 /* Empty anywhere but on Android. */
@@ -75,7 +88,8 @@ static void* sweep(void* argument) {
 /* Reads a buffer on every core, since each has caches of its own. */
 static void evict(void) {
     Sweeper sweepers[MOST_SWEEPERS];
-    size_t size, count = usable_cpus() < MOST_SWEEPERS ? (size_t)usable_cpus() : MOST_SWEEPERS;
+    cpu_set_t cores = usable_cores();
+    size_t size, count = CPU_COUNT(&cores) < MOST_SWEEPERS ? (size_t)CPU_COUNT(&cores) : MOST_SWEEPERS;
     const char* memory = take_memory(&size);
     for (size_t index = 0; index < count; ++index) {
         sweepers[index] = (Sweeper){.start = memory + index * (size / count), .size = size / count};
@@ -86,5 +100,6 @@ static void evict(void) {
 
 const Command MACHINE_COMMANDS[] = {
     {"describe", describe},         {"property", property}, {"read files", read_files},
-    {"set variable", set_variable}, {"evict", evict},       {0},
+    {"set variable", set_variable}, {"evict", evict},       {"use cores", use_cores},
+    {0},
 };

@@ -18,9 +18,11 @@ typedef struct {
 
 static Message request, reply;
 static size_t taken;
-static int input, output;
+static int input, output, escaping;
 
-void open_wire(int requests, int replies) { input = requests, output = replies; }
+enum { ESCAPE = 0xDB, ESCAPED_BIT = 0x40, CONTROL_Z = 0x1A };
+
+void open_wire(int requests, int replies, int escapes) { input = requests, output = replies, escaping = escapes; }
 
 void* zeroed(size_t count, size_t size) {
     void* memory = calloc(count ? count : 1, size);
@@ -46,11 +48,21 @@ static void* extend(Message* message, size_t more) {
     return message->data + message->size - more;
 }
 
+/* Returns how many bytes are left. An escape may end one read, and its byte begin the next. */
+static size_t unescape(unsigned char* data, size_t size) {
+    static unsigned char flip;
+    size_t kept = 0;
+    for (size_t at = 0; at < size; ++at)
+        if (data[at] == ESCAPE) flip = ESCAPED_BIT;
+        else data[kept++] = data[at] ^ flip, flip = 0;
+    return kept;
+}
+
 static int read_all(void* data, size_t size) {
     for (size_t done = 0; done < size;) {
         ssize_t count = read(input, (char*)data + done, size - done);
         if (count == 0 || (count < 0 && errno != EINTR)) return 0;
-        if (count > 0) done += (size_t)count;
+        if (count > 0) done += escaping ? unescape((unsigned char*)data + done, (size_t)count) : (size_t)count;
     }
     return 1;
 }
@@ -62,6 +74,20 @@ int write_all(int file, const void* data, size_t size) {
         if (count > 0) done += (size_t)count;
     }
     return 1;
+}
+
+static int write_escaped(int file, const void* data, size_t size) {
+    static unsigned char part[1 << 16];
+    size_t held = 0;
+    for (const unsigned char *at = data, *end = at + size; at < end; ++at) {
+        if (*at == '\n' || *at == '\r' || *at == CONTROL_Z || *at == ESCAPE)
+            part[held++] = ESCAPE, part[held++] = *at ^ ESCAPED_BIT;
+        else part[held++] = *at;
+        if (held + 2 <= sizeof part) continue;
+        if (!write_all(file, part, held)) return 0;
+        held = 0;
+    }
+    return write_all(file, part, held);
 }
 
 static void begin_reply(Outcome outcome) {
@@ -83,7 +109,7 @@ void send_reply(void) {
     uint32_t size = (uint32_t)(reply.size - sizeof size);
     memcpy(reply.data, &size, sizeof size);
     fflush(NULL); /* a kernel's printf */
-    if (!write_all(output, reply.data, reply.size)) _exit(EXIT_GAVE_UP);
+    if (!(escaping ? write_escaped : write_all)(output, reply.data, reply.size)) _exit(EXIT_GAVE_UP);
 }
 
 static const unsigned char* take(size_t size) {

@@ -56,8 +56,12 @@ const char* library_error(void);
 void* find_symbol(void* library, const char* name);
 void* require_symbol(void* library, const char* name);
 
+/* An API's file lists its functions as F(result, name, parameters...), and gives the list each of these. */
+#define DECLARE(result, name, ...) static result (*name)(__VA_ARGS__);
+#define LOAD(result, name, ...) *(void**)&name = require_symbol(library, #name);
+
 /* For the message loop. */
-void open_wire(int requests, int replies);
+void open_wire(int requests, int replies, int escapes);
 int receive_request(void);
 void send_reply(void);
 

@@ -1,7 +1,7 @@
 """What every backend that works through an agent shares."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
@@ -12,13 +12,20 @@ from nnbench.backends.remote.transport.connection import Agent
 from nnbench.backends.remote.transport.toolchain import Sources
 from nnbench.measure.sampling import Span
 from nnbench.support.address import LOCAL
+from nnbench.support.cores import Cores
 from nnbench.support.errors import Unsupported
 from nnbench.support.host import Machine, size_text
 
 NATIVE = Sources("agent", Path(__file__).parent / "native")
-"""The agent that drives OpenCL, Vulkan and OpenGL ES, and runs programs."""
+"""The agent that drives OpenCL, Vulkan and OpenGL ES, and runs programs and runtimes."""
 
-_started = cache(Agent)
+
+@cache
+def _started(url: str, sources: Sources, variables: tuple[str, ...], choose: Callable[[Machine], Cores]) -> Agent:
+    agent = Agent(url, sources, variables)
+    if (chosen := choose(agent.machine)) != agent.machine.cores:
+        agent.call("use cores", len(chosen), *chosen)
+    return agent
 
 
 class OnAgent(Backend):
@@ -31,7 +38,7 @@ class OnAgent(Backend):
     @classmethod
     def connect(cls) -> Agent:
         """A worker has one agent, which ends when the worker does."""
-        return _started(cls.config.remote or LOCAL, cls.sources(), cls.config.device_env)
+        return _started(cls.config.remote or LOCAL, cls.sources(), cls.config.device_env, cls.cores_on)
 
     @property
     def agent(self) -> Agent:

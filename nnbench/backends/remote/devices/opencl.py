@@ -57,7 +57,7 @@ class RemoteOpenCL(RemoteQueuedDevice):
     @classmethod
     def limit_threads(cls, threads: int) -> None:
         super().limit_threads(threads)
-        if cls.connect().has_just_the_first(threads):  # quirks.py says why, and when it must not be pinned
+        if cls.cores_on(cls.connect().machine) == tuple(range(threads)):  # quirks.py says why, and why only then
             cls.connect().set_variable("POCL_AFFINITY", os.environ.get("POCL_AFFINITY", "1"), replace=False)
 
     @classmethod

@@ -55,7 +55,7 @@ class RemotePhysicalDeviceQueries(PhysicalDeviceQueries):
 
 
 @cache
-def _physicals(agent: Agent) -> list[Physical]:
+def physicals(agent: Agent) -> list[Physical]:
     count = agent.call("vulkan devices").integer(0, _MOST_DEVICES)
     return [each for index in range(count) if (each := describe(RemotePhysicalDeviceQueries(agent, index)))]
 
@@ -65,13 +65,13 @@ class RemoteVulkan(RemoteDevice):
 
     @classmethod
     def devices(cls) -> list[Device]:
-        if not (found := _physicals(cls.connect())):
+        if not (found := physicals(cls.connect())):
             raise Unavailable("the device has no Vulkan 1.1 driver")
         spirv.compiler()
         return [Device(cls.name, index, each.name, each.kind, each.driver) for index, each in enumerate(found)]
 
     def __init__(self, device: Device) -> None:
-        self._physical = physical = _physicals(self.agent)[device.index]
+        self._physical = physical = physicals(self.agent)[device.index]
         self.limits = physical.limits
         self.tick_bits, self.tick_nanoseconds = physical.timestamp_bits, physical.timestamp_period
         extensions, features = physical.to_enable()

@@ -11,7 +11,7 @@ from nnbench.backends.remote.transport.toolchain import Sources
 from nnbench.backends.remote.transport.wire import PART_BYTES, AgentReply, Field, Malformed
 from nnbench.support.address import parse
 from nnbench.support.errors import Disconnected
-from nnbench.support.host import Machine
+from nnbench.support.host import Machine, listed_bytes
 from nnbench.tensors.tensor import Array
 
 
@@ -82,13 +82,8 @@ class Agent:
         reply = self.call("read files", len(patterns), *patterns)
         return dict(reply.each(lambda: (reply.text(), reply.text().strip("\0 \n"))))
 
-    def has_just_the_first(self, cpus: int) -> bool:
-        """Says whether the first `cpus` processors are all that the agent may use."""
-        status = self.read_files("/proc/self/status").get("/proc/self/status", "")
-        return f"Cpus_allowed_list:\t0{f'-{cpus - 1}' * (cpus > 1)}" in status.splitlines()
-
     def available_memory(self) -> int | None:
-        return survey.memory(self.read_files("/proc/meminfo").get("/proc/meminfo", ""), "MemAvailable")
+        return listed_bytes(self.read_files("/proc/meminfo").get("/proc/meminfo", ""), "MemAvailable")
 
     @cached_property
     def machine(self) -> Machine:

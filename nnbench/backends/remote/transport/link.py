@@ -38,24 +38,27 @@ class Link:
             raise Disconnected(f"`{command[0]}` is not on the PATH; install {_TOOLS[command[0]]}") from None
         self._incoming, self._outgoing = queue.Queue[bytes](_MOST_READS_HELD), queue.SimpleQueue[bytes | None]()
         self._unread, self._said, self._passed_on, self._beating = bytearray(), b"", 0, False
-        self._heard = time.monotonic()
+        self._heard, self._escaping, self._held = time.monotonic(), False, b""
         tasks = {self._write: self._process.stdin, self._read: self._process.stdout, self._listen: self._process.stderr}
         self._threads = [threading.Thread(target=task, args=[file], daemon=True) for task, file in tasks.items()]
         for thread in self._threads:
             thread.start()
 
-    def start_beating(self) -> None:
+    def start_beating(self, escaping: bool) -> None:
         """It is called once the agent has taken the shell's place."""
-        self._beating = True
+        self._beating, self._escaping = True, escaping
 
     def send(self, data: bytes) -> None:
         self._heard, self._passed_on = time.monotonic(), 0
-        self._outgoing.put(data)
+        self._outgoing.put(wire.escaped(data) if self._escaping else data)
 
     def receive(self, size: int) -> bytearray:
         """Raises Crashed or Disconnected."""
         while len(self._unread) < size:
-            self._unread += self._next()
+            more = self._next()
+            if self._escaping:
+                more, self._held = wire.unescaped(self._held + more)
+            self._unread += more
         data, self._unread = self._unread[:size], self._unread[size:]
         return data
 

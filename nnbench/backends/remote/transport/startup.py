@@ -1,5 +1,6 @@
 """Starts an agent on a device, in one connection: learns its platform, pushes the agent if it is new, and runs it."""
 
+import base64
 import hashlib
 import shutil
 from collections.abc import Sequence
@@ -14,13 +15,14 @@ _SCRIPT = """
 d=/data/local/tmp/nnbench; [ -w /data/local/tmp ] || d=${XDG_CACHE_HOME:-$HOME/.cache}/nnbench/device;
 s=linux; [ -e /system/bin/linker64 ] || [ -e /system/bin/linker ] && s=android;
 echo; echo nnbench: $s $(od -An -v -tx1 -N20 /proc/$$/exe);
-read -r a n t q || exit;
+read -r a n b t e q || exit;
 if [ -x "$d/$a" ] && [ $(wc -c < "$d/$a") -eq $n ]; then :; else
   mkdir -p "$d" || exit; echo nnbench: push; p=$d/$a.$$;
-  head -c $n > "$p" && [ $(wc -c < "$p") -eq $n ] && chmod 755 "$p" && mv -f "$p" "$d/$a" || { rm -f "$p"; exit 1; };
+  head -c $b | base64 -d > "$p" && [ $(wc -c < "$p") -eq $n ] && chmod 755 "$p" &&
+    mv -f "$p" "$d/$a" || { rm -f "$p"; exit 1; };
 fi;
 echo nnbench: ready;
-set -- $q "$d/$a" "$d" $t;
+set -- $q "$d/$a" "$d" $t $e;
 while IFS= read -r v && [ -n "$v" ]; do export "$v"; done;
 echo nnbench: running; exec "$@"
 """
@@ -55,16 +57,18 @@ def start(address: Address, sources: Sources, variables: Sequence[str]) -> tuple
         target = _platform(_answer(link))
         binary = build(sources, target := Platform(address.name) if address.emulator else target)
         name = f"{sources.name.replace(' ', '-')}-{hashlib.sha256(binary).hexdigest()[:16]}"
-        link.send(f"{name} {len(binary)} {links.SILENT_SECONDS} {' '.join(address.emulator)}\n".encode())
+        text = base64.b64encode(binary)
+        facts = name, len(binary), len(text), links.SILENT_SECONDS, int(address.text_mode), *address.emulator
+        link.send(f"{' '.join(map(str, facts))}\n".encode())
         if _answer(link) == ["push"]:
-            link.send(binary)
+            link.send(text)
             _answer(link)
         link.send("".join(f"{each}\n" for each in (*variables, "")).encode(errors="surrogateescape"))
         _answer(link)
     except BaseException:
         link.close()
         raise
-    link.start_beating()
+    link.start_beating(address.text_mode)
     return link, target
 
 

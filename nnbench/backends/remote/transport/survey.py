@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from nnbench.backends.remote.transport.toolchain import is_arm
-from nnbench.support import host
+from nnbench.support import cores, host
 from nnbench.support.host import Machine
 
 if TYPE_CHECKING:
@@ -20,8 +20,10 @@ _MOST_NAME = 100
 
 def machine(agent: "Agent") -> Machine:
     reply = agent.call("describe")
-    name, release, chip, cpus = reply.text(), reply.text(), reply.text(), reply.integer(1, 4096)
-    files = agent.read_files(_CPUINFO, _MEMINFO, _BOARD, _KERNEL, f"{_CACHES}/size", f"{_CACHES}/shared_cpu_list")
+    name, release, chip = reply.text(), reply.text(), reply.text()
+    usable = tuple(reply.each(lambda: reply.integer(0, 4095))) or (0,)
+    of_caches = f"{_CACHES}/size", f"{_CACHES}/shared_cpu_list"
+    files = agent.read_files(_CPUINFO, _MEMINFO, _BOARD, _KERNEL, *of_caches, *cores.FILES)
     named = re.search(r"^(?:model name|Hardware)\s*: *(.+)", files.get(_CPUINFO, ""), re.MULTILINE)
     cpu, system = files.get(_BOARD) or (named[1] if named else chip), "Linux"
     if agent.platform.android:  # where every device is named localhost
@@ -40,13 +42,10 @@ def machine(agent: "Agent") -> Machine:
         name=name[:_MOST_NAME],
         platform=f"{system}-{release}-{agent.platform.architecture}"[:_MOST_NAME],
         cpu=cpu[:_MOST_NAME],
-        cpus=cpus,
-        memory_bytes=memory(files.get(_MEMINFO, ""), "MemTotal"),
+        cpus=len(usable),
+        memory_bytes=host.listed_bytes(files.get(_MEMINFO, ""), "MemTotal"),
         cache_bytes=host.total_cache(caches),
         emulated=emulated,
+        cores=usable,
+        little=cores.little_on_linux(usable, files),
     )
-
-
-def memory(meminfo: str, key: str) -> int | None:
-    found = re.search(rf"^{key}: *(\d{{1,15}}) kB", meminfo, re.MULTILINE)
-    return int(found[1]) * 1024 if found else None

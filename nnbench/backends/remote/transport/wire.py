@@ -3,6 +3,9 @@
 A message is its length in four bytes, and then fields. A field is `i` and an integer of eight bytes, `f` and a double,
 or `b`, a length, that many bytes and a zero. Everything is little-endian. A request begins with a command's name, and
 a reply with an outcome. An empty message is a heartbeat.
+
+On Windows, adb's pipes are in text mode, which changes the ends of lines and stops at a Ctrl-Z. So through adb, each
+such byte is sent as an escape and then that byte with one bit flipped.
 """
 
 import builtins
@@ -24,6 +27,8 @@ Item = TypeVar("Item")
 
 _REFUSALS = (Unsupported, CompileError, Unavailable, RuntimeError)
 _MOST_TEXT = 2**17
+_ESCAPE = b"\xdb"
+_ESCAPED = {bytes([byte]): _ESCAPE + bytes([byte ^ 0x40]) for byte in _ESCAPE + b"\n\r\x1a"}
 
 
 class Malformed(RuntimeError):
@@ -42,6 +47,20 @@ def request(*fields: Field) -> bytes:
     if (size := sum(map(len, parts))) > MOST_BYTES:
         raise Unsupported(f"a message of {size:,} bytes is beyond the agent's {MOST_BYTES:,}")
     return b"".join([LENGTH.pack(size), *parts])
+
+
+def escaped(data: bytes) -> bytes:
+    for byte, pair in _ESCAPED.items():
+        data = data.replace(byte, pair)
+    return data
+
+
+def unescaped(data: bytes) -> tuple[bytes, bytes]:
+    """Also returns an escape at the very end, which must go before the next data."""
+    held, data = _ESCAPE * data.endswith(_ESCAPE), data.removesuffix(_ESCAPE)
+    for byte, pair in reversed(_ESCAPED.items()):
+        data = data.replace(pair, byte)
+    return data, held
 
 
 class AgentReply:

@@ -85,6 +85,7 @@ function showRows() {
     { key: "roofline_share", title: "of roofline", format: percent, cell: share },
     { key: "bound", title: "its limit" },
     { key: "err_ratio", title: "error ratio", format: digits },
+    { key: "command", title: "to repeat it", searched: false, cell: (row) => element("code", { textContent: row.command }) },
     { key: "message", note: true },
   ];
   const { op, target, status } = rows.find(failed) ?? rows[0];

@@ -23,10 +23,12 @@ function wordPattern(word, rows) {
 // A column has a `key` and a `title`. A figure has a `format`, `cell` makes an element, and `otherwise` names the field
 // that says why a value is absent. A `note` goes under its row, where it is in sight however wide the table is.
 // The first column names the row and is pinned. It wraps, as does any column that asks to. `tone` gives a row's class.
+// The filter passes over a column whose `searched` is false.
 function showTable(id, rows, offered, { example = "", tone = () => "" } = {}) {
   const filled = offered.filter(({ key, otherwise }) => rows.some((row) => !absent(row[key] ?? row[otherwise])));
   const [columns, notes] = [filled.filter(({ note }) => !note), filled.filter(({ note }) => note)];
-  const texts = filled.flatMap(({ key, format, otherwise }) => (format ? otherwise ?? [] : key));
+  const textsOf = (some) => some.flatMap(({ key, format, otherwise }) => (format ? otherwise ?? [] : key));
+  const [texts, searched] = [textsOf(filled), textsOf(filled.filter((column) => column.searched !== false))];
   const view = { filter: "", key: "", sign: 1, start: 0, ...state[id] };
   const placeholder = `Filter by words${example && `, such as: ${example}`}`;
   const filter = element("input", { type: "search", placeholder, ariaLabel: "filter", autocomplete: "off", value: view.filter });
@@ -64,7 +66,7 @@ function showTable(id, rows, offered, { example = "", tone = () => "" } = {}) {
   function select() {
     const { key, sign } = view;
     const words = view.filter.toLowerCase().match(/\S+/g) ?? [];
-    if (words.length) for (const row of rows) row.words ??= texts.map((each) => row[each] ?? "").join(" ").toLowerCase();
+    if (words.length) for (const row of rows) row.words ??= searched.map((each) => row[each] ?? "").join(" ").toLowerCase();
     const patterns = words.map((word) => wordPattern(word, rows));
     matching = rows.filter((row) => patterns.every((pattern) => pattern.test(row.words)));
     // The view may have been kept from a longer report that had this address.

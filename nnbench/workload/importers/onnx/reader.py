@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from nnbench.problems.models.language import LanguageStep
 from nnbench.problems.models.model import Model
-from nnbench.problems.models.onnx import inlined, nested
+from nnbench.problems.models.onnx import external_files, inlined, nested
 from nnbench.support import document
 from nnbench.support.errors import InputError
 from nnbench.workload.faults import reading
@@ -49,7 +49,7 @@ def read(path: Path, dims: Dims) -> Findings:
             whole = network.whole_model(path, "onnx", sizes, [walk.edge(name) for name in inputs], walk.nodes)
             flags = "".join(f", with {x.name} true" for x in generated if x.dtype == "bool" and x.shape in ((), (1,)))
             findings.note("assumed", "model", path.name, f"its shapes and branches are those of one run{flags}")
-        weights = tuple(str(each) for each in _external_files(path, model) if each.is_file())
+        weights = tuple(str(each) for each in external_files(path, model) if each.is_file())
         findings.model, findings.step = (
             whole.model_copy(update={"guessed": guessed, "weight_files": weights}),
             _step(model, whole),
@@ -86,7 +86,7 @@ def _load(path: Path) -> onnx.ModelProto:
         raise InputError(f"{damaged}; export or copy it again") from None
     if not model.HasField("graph") or not model.opset_import:
         raise InputError(f"{damaged}: it has no graph or no opset; export or copy it again")
-    for each in _external_files(path, model):
+    for each in external_files(path, model):
         document.require_regular(each, f"{path}: its external data")  # a runtime would open it
     if not model.functions:
         return model
@@ -99,12 +99,6 @@ def _load(path: Path) -> onnx.ModelProto:
         return inlined(model)
     except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
         raise InputError(f"{path}: its functions cannot be inlined: {error}; export it without functions") from None
-
-
-def _external_files(path: Path, model: onnx.ModelProto) -> list[Path]:
-    stored = (*model.graph.initializer, *(each.t for node in model.graph.node for each in node.attribute))
-    names = {each.value for tensor in stored for each in tensor.external_data if each.key == "location"} - {""}
-    return [path.parent / name for name in sorted(names)]
 
 
 def _inlined_bytes(model: onnx.ModelProto) -> int:

@@ -45,7 +45,3 @@ typedef struct {
 void open_api(const Api* api);
 void require_open(const Api* api);
 void put_kernel(void* kernel);
-
-/* An API's file lists its functions as F(result, name, parameters...), and gives the list each of these. */
-#define DECLARE(result, name, ...) static result (*name)(__VA_ARGS__);
-#define LOAD(result, name, ...) *(void**)&name = require_symbol(library, #name);

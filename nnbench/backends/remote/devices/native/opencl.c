@@ -87,6 +87,19 @@ static void check(int status, const char* doing) {
         free(answer);                                                       \
     } while (0)
 
+/* A Pixel's library must be switched on, and gives out its functions only through one of its own. */
+static void load_functions(void* library) {
+    void* (*own_loader)(const char*) = find_symbol(library, "loadOpenCLPointer");
+    if (!own_loader) {
+        FUNCTIONS(LOAD)
+        return;
+    }
+    ((void (*)(void))require_symbol(library, "enableOpenCL"))();
+#define LOAD_THROUGH_IT(result, name, ...) \
+    if (!(*(void**)&name = own_loader(#name))) die("the device's library lacks " #name);
+    FUNCTIONS(LOAD_THROUGH_IT)
+}
+
 static void list_devices(void) {
     static const char* const names[] = {
         "libOpenCL.so.1", "libOpenCL.so", "libOpenCL-pixel.so", "libGLES_mali.so", "libmali.so", "libPVROCL.so", NULL,
@@ -96,7 +109,7 @@ static void list_devices(void) {
         refuse(UNAVAILABLE, "the device has no OpenCL library (%s)", library_error());
         return;
     }
-    FUNCTIONS(LOAD)
+    load_functions(library);
     Object found[MOST_DEVICES];
     Count platform_count = 0, count;
     if (clGetPlatformIDs(MOST_DEVICES, found, &platform_count)) platform_count = 0;

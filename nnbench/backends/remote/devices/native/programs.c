@@ -1,4 +1,4 @@
-/* Runs a user's program, with files in the scratch folder, and keeps what was pushed for the next run. */
+/* Runs a program, with files in the scratch folder, and keeps what was pushed for the next run. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -15,11 +16,22 @@
 
 enum { MOST_WORDS = 4096, NOT_STARTED = 127 };
 
+/* It is a path that leads down from the folder. */
 static const char* take_name(void) {
     const char* name = take_text();
-    if (!*name || *name == '.' || strchr(name, '/') || strlen(name) > NAME_MAX)
-        die("malformed request: a file must have a plain name");
+    char between_slashes[NAME_MAX + 3];
+    snprintf(between_slashes, sizeof between_slashes, "/%s/", name);
+    if (strlen(name) > NAME_MAX || strstr(between_slashes, "//") || strstr(between_slashes, "/../"))
+        die("malformed request: a file must lie within the agent's folder");
     return name;
+}
+
+static void make_folders_for(const char* name) {
+    char folder[NAME_MAX + 1];
+    for (const char* end = strchr(name, '/'); end; end = strchr(end + 1, '/')) {
+        snprintf(folder, sizeof folder, "%.*s", (int)(end - name), name);
+        mkdir(folder, 0755);
+    }
 }
 
 static const char* kept_path(const char* name) {
@@ -50,6 +62,7 @@ static void append(void) {
     const char* name = take_name();
     size_t size;
     const void* data = take_bytes(&size);
+    make_folders_for(name);
     int file = open(name, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0755);
     check(file >= 0 && write_all(file, data, size) && !close(file), "write", name);
 }
@@ -65,9 +78,10 @@ static void read_part(void) {
 
 static void remove_file(void) { unlink(take_name()); }
 
+/* Another agent may have kept the same folder in the meantime. */
 static void keep(void) {
     const char* name = take_name();
-    check(!rename(name, kept_path(name)), "keep", name);
+    check(!rename(name, kept_path(name)) || errno == ENOTEMPTY || errno == EEXIST, "keep", name);
 }
 
 static char** take_words(int least) {
@@ -77,7 +91,8 @@ static char** take_words(int least) {
     return words;
 }
 
-/* Its standard error goes to the file that is named. The reply is its status, or minus its signal, and its seconds. */
+/* Its standard error goes to the file that is named.
+   The reply is its status or minus its signal, its seconds, and the most KiB of memory that it held. */
 static void execute(void) {
     const char* log = take_name();
     char **arguments = take_words(1), **variables = take_words(0);
@@ -94,13 +109,14 @@ static void execute(void) {
         dprintf(STDERR_FILENO, "the device cannot run %s: %s\n", *arguments, strerror(errno));
         _exit(NOT_STARTED);
     }
-    while (waitpid(child, &status, 0) < 0) check(errno == EINTR, "wait for", *arguments);
+    struct rusage used;
+    while (wait4(child, &status, 0, &used) < 0) check(errno == EINTR, "wait for", *arguments);
     put_integer(WIFSIGNALED(status) ? -WTERMSIG(status) : WEXITSTATUS(status));
-    put_real(now() - start);
+    put_real(now() - start), put_integer(used.ru_maxrss);
     close(errors), free(arguments), free(variables);
 }
 
 const Command PROGRAM_COMMANDS[] = {
     {"folders", folders},         {"file size", file_size}, {"append to file", append}, {"read file", read_part},
-    {"remove file", remove_file}, {"keep file", keep},      {"execute", execute},       {0},
+    {"remove file", remove_file}, {"keep folder", keep},    {"execute", execute},       {0},
 };

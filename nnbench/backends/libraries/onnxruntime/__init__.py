@@ -1,0 +1,1 @@
+"""ONNX Runtime. Its devices are its execution providers."""

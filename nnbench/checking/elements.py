@@ -15,6 +15,7 @@ from nnbench.checking.inputs import Pass
 from nnbench.checking.places import where
 from nnbench.problems.case import Case
 from nnbench.tensors.array_api import DEVICE_PIECE, namespace, on_host, side_by_side, to_device
+from nnbench.tensors.dtypes import DType
 from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 _PIECE = 2**15
@@ -146,6 +147,7 @@ class _Tally:
         wrong, step = xp.empty_like(wanted, dtype=xp.bool), DEVICE_PIECE if device else _PIECE
         with np.errstate(all="ignore"):
             allowed = xp.broadcast_to(block.allowance(self.tensor, leeway), want.shape).reshape(-1)
+        exact = block.before_overflow(self.tensor).reshape(-1)
         if self._accepted is not None:
             got = xp.where(to_device(self._accepted[part], device).reshape(-1), wanted, math.nan)
 
@@ -155,7 +157,7 @@ class _Tally:
             if block.has_unchecked or leeway.x_block:
                 values = xp.where(allowed[piece] == UNCHECKED, wanted[piece], values)
             with np.errstate(all="ignore"):
-                error, ratio = _errors(values, wanted[piece], allowed[piece])
+                error, ratio = _errors(values, wanted[piece], allowed[piece], exact[piece], self.tensor.dtype)
             wrong[piece] = ratio > 1
             return float(error.max()), float(ratio.max())
 
@@ -182,11 +184,15 @@ class _Tally:
         )
 
 
-def _errors(got: Array, want: Array, allowed: Array) -> tuple[Array, Array]:
+def _errors(got: Array, want: Array, allowed: Array, exact: Array, dtype: DType) -> tuple[Array, Array]:
+    """`exact` is what is wanted before it overflows."""
     xp, error = namespace(got), abs(got - want)
     if math.isfinite(error.max()):
         return error, xp.fmax(error / allowed, xp.zeros_like(error[:1]))  # no error is within no allowance
     # An infinity or a NaN is right only where the reference has the same, and is otherwise infinitely wrong.
     same = (got == want) | (xp.isnan(got) & xp.isnan(want))
+    if dtype.is_float:  # but a result within its allowance of the largest number may overflow or not
+        at_the_edge = abs(xp.clip(got, -dtype.largest, dtype.largest) - exact) < allowed
+        same |= at_the_edge & (xp.isinf(got) != xp.isinf(want))
     error = xp.where(same, 0.0, xp.where(xp.isnan(error), math.inf, error))
     return error, xp.where(xp.isinf(error), math.inf, xp.where(error > 0, error / allowed, 0.0))

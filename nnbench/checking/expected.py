@@ -154,6 +154,7 @@ class ExpectedBlock:
             narrow = op.sum_type.is_narrow_float or any(each.dtype.is_narrow_float for each in op.all_tensors())
             staged: dict[str, Sizes] = op.by_output(self._small.staged(real, self._reference) if narrow else 0.0)
             self._staged = {name: self._single(each) for name, each in staged.items()}
+            self._before_overflow: Arrays = {}
             self.values = {each.name: self._stored(each, given) for each in op.outputs()}
             self._undefined = {
                 x.name: self.array(op.undefined(x, self.values[x.name], self._hard) | self._calibration(x).undefined)
@@ -183,9 +184,13 @@ class ExpectedBlock:
         quant = output.quant
         return reals[output.name] / quant.scale + quant.zero_point if quant else reals[output.name]
 
+    def before_overflow(self, output: Tensor) -> Array:
+        """Returns the expected values, with the number itself where its type makes it an infinity."""
+        return self._before_overflow.get(output.name, self.values[output.name])
+
     def allowance(self, output: Tensor, leeway: Leeway = Leeway()) -> Array:  # noqa: B008 - it is immutable
         if self.tolerance:
-            allowed = self.tolerance.atol + self.tolerance.rtol * abs(self.values[output.name])
+            allowed = self.tolerance.atol + self.tolerance.rtol * abs(self.before_overflow(output))
             if self._hard:  # a tolerance is chosen for ordinary sizes, and says nothing of the arithmetic
                 derived = self._derived(output, leeway, coarsest(SUM_TYPES.values()))
                 allowed = self._xp.maximum(allowed, self.array(derived))
@@ -218,7 +223,7 @@ class ExpectedBlock:
         return error
 
     def _derived(self, output: Tensor, leeway: Leeway, sums: DType) -> Sizes:
-        xp, op, dtype, value = self._xp, self.op, output.dtype, self.values[output.name]
+        xp, op, dtype, value = self._xp, self.op, output.dtype, self.before_overflow(output)
         if output.quant:  # a result that lies well beyond the range must be at its end
             return 0.0 if op.copies else self._single(self._beyond(output) < _WELL_BEYOND)
         if dtype.is_integer:  # an index or a count, which may have been rounded from a float
@@ -296,5 +301,7 @@ class ExpectedBlock:
             return xp.clip(real, -dtype.largest, dtype.largest)
         if not (self.which == "tensors" or dtype.is_narrow_float):
             return real
-        overflows = xp.isinf(rounded(real, dtype))
-        return xp.where(overflows, real * math.inf, real) if overflows.any() else real
+        if not (overflows := xp.isinf(rounded(real, dtype))).any():
+            return real
+        self._before_overflow[output.name] = real
+        return xp.where(overflows, real * math.inf, real)

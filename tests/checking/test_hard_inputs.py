@@ -109,3 +109,18 @@ def test_a_query_that_sees_no_key_gives_zeros_and_keys_before_the_window_are_not
 def test_each_case_of_large_indices_is_just_past_2_to_the_31():
     for case in cases_of("large-indices"):
         assert 2**31 < max(each.size for each in case.op.all_tensors()) < 1.01 * 2**31
+
+
+def test_a_result_may_overflow_or_not_only_within_its_allowance_of_the_largest_number():
+    """Weights with a mean, times rows of one sign, give sums on both sides of what float16 holds."""
+    op = Dense(batch=16, channels=4096, out_channels=2000, dtype="float16", w_dtype="q4_k")
+    oracle, seen = Oracle(Case("w", "c", op)), set()
+    for expected in map(oracle.comparator, oracle.hard_passes()):
+        right, exact = expected.values["y"], expected.whole(lambda block, y: block.before_overflow(y))["y"]
+        other_side = np.copysign(np.where(np.isinf(right), 65504, np.inf), exact)
+        for low, high, is_right in ((65480, 65560, True), (0, 64000, False), (67000, np.inf, False)):
+            changed = (low < abs(exact)) & (abs(exact) < high)
+            verdict = expected.compare({"y": np.where(changed, other_side, right)}, Leeway())
+            assert np.array_equal(verdict.wrong.get("y", changed & False), changed & (not is_right))
+            seen |= {(is_right, each) for each in np.isinf(right[changed])}
+    assert len(seen) == 4

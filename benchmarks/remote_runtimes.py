@@ -9,6 +9,7 @@ backend's.
 import statistics
 import sys
 from importlib.util import find_spec
+from typing import Any
 
 import pandas as pd
 
@@ -23,9 +24,12 @@ def main(turns: int, workloads: list[str]) -> None:
         found = find_spec(package)
         assert found
         assert found.submodule_search_locations
-        sides = {"local": {}, "agent": {"remote": "local://", "device_library": list(found.submodule_search_locations)}}
+        sides: dict[str, dict[str, Any]] = {
+            "local": {},
+            "agent": {"remote": "local://", "device_library": list(found.submodule_search_locations)},
+        }
         rows = pd.concat(
-            nnbench.run(workloads, backend=name, rounds=1, cache="warm", **options).assign(side=side)  # type: ignore[arg-type]
+            nnbench.run(workloads, backend=name, rounds=1, cache="warm", **options).assign(side=side)
             for _ in range(turns)
             for side, options in sides.items()
         )

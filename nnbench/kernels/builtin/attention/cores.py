@@ -1,6 +1,6 @@
 """Plans attention on matrix cores: Hopper's through PTX, or any GPU's as Vulkan's cooperative matrices."""
 
-from nnbench.kernels.builtin.attention.division import TaskDivision, divide, merge, task_bindings
+from nnbench.kernels.builtin.attention.division import TaskDivision, divide, merge, task_bindings, task_order
 from nnbench.kernels.builtin.core import Binding, Builder, ItemTile, Kernel
 from nnbench.kernels.builtin.gemm.chunks import ChunkedOperand, cooperative_features
 from nnbench.kernels.builtin.gemm.product import dense_operand
@@ -54,7 +54,8 @@ def _hopper_tiles(builder: Builder, op: Attention, cores: MatrixCores) -> list[I
         return _hopper_bytes(op, tile, 2) <= cores.shared_bytes and registers <= min(255, 2**15 // tile.rows)
 
     heights = (128, 192, 64) if (tall := _fills_device(builder, op, 128)) else (64, 128)
-    keys = (64,) if op.key_count <= _BLOCK else (64, 128) if tall and op.head_size <= _BLOCK else (128, 64)
+    short_turns = op.head_size <= _BLOCK if tall else op.queries == 1
+    keys = (64,) if op.key_count <= _BLOCK else (64, 128) if short_turns else (128, 64)
     return list(filter(fits, (ItemTile(rows, each) for rows in heights for each in keys)))
 
 
@@ -121,4 +122,5 @@ def _operands(op: Attention, tile: ItemTile, names: str, least: int, local: int,
 
 def _bindings(builder: Builder, division: TaskDivision) -> list[Binding]:
     """q, k and v are moved as the words that hold them."""
-    return [Binding(name, name, INT32, 4) for name in "qkv"] + task_bindings(builder, division, 4)[3:]
+    words = [Binding(name, name, INT32, 4) for name in "qkv"]
+    return words + task_order(builder, division) + task_bindings(builder, division, 4)[3:]

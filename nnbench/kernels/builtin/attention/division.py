@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from nnbench.kernels.builtin.core import Binding, Builder, ItemTile, Kernel, around, bind
 from nnbench.kernels.sizes import ceil_div
 from nnbench.problems.ops import Attention
-from nnbench.tensors.dtypes import FLOAT32
+from nnbench.tensors.dtypes import FLOAT32, INT32
+from nnbench.tensors.tensor import Array
 
 _MOST_SPLITS = 128
+_CACHED_BYTES = 2**24
+"""The tasks that run together should read no more keys and values than this."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,21 @@ def divide(builder: Builder, op: Attention, tile: ItemTile, enough: int, loops_a
     most = max(least, min(_MOST_SPLITS, op.key_count // max(tile.columns, 64)))
     rule = max(least, min(most, enough // whole.count))
     return replace(whole, splits=builder.choose("splits", around(rule, least, most)))
+
+
+def task_order(builder: Builder, division: TaskDivision) -> list[Binding]:
+    """Under a causal mask the longest tasks start first, so that none is left to run alone at the end."""
+    op, height = division.op, division.tile.rows
+    if not op.causal or op.queries <= height or division.count <= builder.limits.units:
+        return []
+
+    def make(_: object) -> Array:
+        problem, rank = np.divmod(np.arange(division.count) // division.splits, division.tiles)
+        together = max(1, _CACHED_BYTES // (op.key_count * (op.head_size + op.value_length) * op.dtype.bits // 8))
+        last_query = np.minimum(rank * height % op.queries + height, op.queries)
+        return np.lexsort((-last_query, problem // together)).astype(np.int32)
+
+    return [bind(builder.pack("order", INT32, division.count, make))]
 
 
 def task_bindings(builder: Builder, division: TaskDivision, width: int) -> list[Binding]:

@@ -1,7 +1,7 @@
 """Plans attention. See `attention.j2`."""
 
 from nnbench.kernels.builtin.attention import cores
-from nnbench.kernels.builtin.attention.division import divide, merge, task_bindings
+from nnbench.kernels.builtin.attention.division import divide, merge, task_bindings, task_order
 from nnbench.kernels.builtin.core import Builder, ItemTile, Kernel, Variants, around, preferring, variants_of
 from nnbench.kernels.sizes import power_of_two
 from nnbench.problems.ops import Attention
@@ -59,5 +59,6 @@ def _tiled(builder: Builder, op: Attention) -> None:
     turn = op.head_size // width + tile.columns + 2 * tile.rows + 8
     division = divide(builder, op, tile, 4 * limits.units, turn / tile.columns)
     kernel = Kernel("attention/attention_tiled.j2", division)
-    builder.launch(kernel, task_bindings(builder, division, width), division.count, tile.columns)
+    bindings = task_order(builder, division) + task_bindings(builder, division, width)
+    builder.launch(kernel, bindings, division.count, tile.columns)
     merge(builder, division, width)

@@ -19,6 +19,11 @@ VARIANTS = {
     "gemm": Variant(("matmul", "dense"), "nothing"),
     "split_k": Variant(("conv", "matmul", "dense"), f"a sum long enough to cut, and in a convolution {_MIXING}"),
     "gemv": Variant(("matmul", "dense", "moe_dense"), "an operand with at most 8 rows or columns"),
+    "gemv_cores": Variant(
+        ("matmul", "dense"),
+        "CUDA or NVIDIA's OpenCL on Ampere or later, at most 64 rows of a 16-bit type, and a multiple of 32 terms that "
+        "lie along memory in both operands",
+    ),
     "grouped": Variant(("moe_dense",), "nothing"),
     "matrix_cores": Variant(
         ("conv", "matmul", "dense"),
@@ -37,6 +42,8 @@ VARIANTS = {
     "one_pass": Variant(("softmax", "norm"), "a row that fits in a work group's registers, on a GPU"),
     "three_pass": Variant(("softmax", "norm"), "nothing"),
     "split_row": Variant(("softmax",), "a long row that lies along memory, on a GPU"),
+    "merge": Variant(("topk",), "nothing"),
+    "select": Variant(("topk",), "a GPU, and a k that is a small share of a long row"),
     "flash": Variant(("attention",), "nothing"),
     "flash_cores": Variant(
         ("attention",),

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from fast_paths import (
     core_attention_cases,
-    int4_row_cases,
     language_model_cases,
     long_row_cases,
+    quantised_row_cases,
     small_group_cases,
     unaligned_cases,
 )
@@ -82,7 +82,7 @@ def test_gpu_kernels(name, limits, require, workload, request, sampled):
     cases = sampled(every_kind("gpu", largest=70), 9 if name == "opencl" else 5, COMPILED.index(name))
     cases += sampled(variant_cases(name, ON_A_GPU), 1 if name == "vulkan" else 2)
     cases += sampled(small_group_cases(name, 4), 3)
-    cases += sampled(long_row_cases(name, 4) + int4_row_cases(name, 4), 4, COMPILED.index(name))
+    cases += sampled(long_row_cases(name, 4) + quantised_row_cases(name, 4), 4, COMPILED.index(name))
     env = request.getfixturevalue("validation") if name == "vulkan" else {}
     assert drive(require(name), "", workload(cases), limits, env).stdout == f"{len(cases)} cases\n"
 
@@ -90,6 +90,12 @@ def test_gpu_kernels(name, limits, require, workload, request, sampled):
 @pytest.mark.parametrize(("name", "limits"), [("opencl", {}), ("opencl", GPU), ("vulkan", SMALLEST_GPU)])
 def test_the_kernels_of_language_models_with_any_settings(name, limits, require, workload, sampled):
     cases = sampled(language_model_cases(f"{name} {limits}"), 3, len(limits))
+    assert drive(require(name), "", workload(cases), limits).stdout == f"{len(cases)} cases\n"
+
+
+@pytest.mark.parametrize(("name", "limits"), [("opencl", {}), ("opencl", GPU), ("vulkan", SMALLEST_GPU)])
+def test_a_few_rows_by_every_type_of_quantised_weights(name, limits, require, workload, sampled):
+    cases = sampled(quantised_row_cases(f"{name} {limits}", 12), 3, len(limits))
     assert drive(require(name), "", workload(cases), limits).stdout == f"{len(cases)} cases\n"
 
 
@@ -118,6 +124,9 @@ def test_cooperative_matrices(workload, sampled):
     cases += sampled(unaligned_cases("cores", "matrix_cores align=1", ("float16", "float8_e4m3"), 5, largest=24), 3)
     cases += [aligned | {"name": "matrix_cores align=1", "batch": 2, "m": 21, "n": 35, "k": 16, "transpose_a": True}]
     cases += sampled(core_attention_cases("cores", 6, 2**17, dtype=["float16"], head_size=[8, 24, 40]), 4)
+    heads = {"name": "flash_cores", "op": "attention", "dtype": "float16", "heads": 2, "kv_heads": 1, "head_size": 16}
+    cases += [heads | {"queries": 150, "causal": True}]
+    cases += sampled(quantised_row_cases("cores", 6, "matrix_cores", 20, ("float16",)), 3)
     experts = {"name": "grouped product=matrix_cores", "op": "moe_dense", "dtype": "float16", "experts": 3, "top_k": 2}
     cases += [experts | {"tokens": 21, "channels": 48, "out_channels": 24}]
     assert drive("vulkan", "llvmpipe", workload(cases), {}, env).stdout == f"{len(cases)} cases\n"

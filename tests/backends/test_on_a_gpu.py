@@ -8,9 +8,9 @@ import pytest
 from fast_paths import (
     core_attention_cases,
     core_cases,
-    int4_row_cases,
     language_model_cases,
     long_row_cases,
+    quantised_row_cases,
     small_group_cases,
     unaligned_cases,
     with_any_tile,
@@ -140,7 +140,7 @@ def test_matrix_cores(name, dtypes, workload):
     cases += [square | {"dtype": each, "math": "tf32" if each == "float32" else "strict"} for each in dtypes]
     cases = list(with_any_tile(cases, HOPPER_VULKAN if name == "vulkan" else HOPPER, name))
     cases += unaligned_cases(name, "matrix_cores align=1", dtypes, 6, largest=150)
-    odd = square | {"name": "matrix_cores align=1" + " copies=tile" * (name == "cuda"), "m": 2047, "n": 2049, "k": 1027}
+    odd = square | {"name": "matrix_cores align=1", "m": 2047, "n": 2049, "k": 1027}
     cases += [odd | {"batch": 2, "dtype": dtypes[0]}]
     assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
 
@@ -162,9 +162,31 @@ def test_attention_on_matrix_cores(name, workload):
     assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
 
 
+@pytest.mark.parametrize("name", ["cuda", "opencl", "vulkan"])
+def test_quantised_weights_are_decoded_in_tiles(name, workload):
+    cases = quantised_row_cases(name, 12, "matrix_cores", 200, ("bfloat16", "float16"))
+    assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
+
+
+@pytest.mark.parametrize("name", ["cuda", "opencl"])
+def test_a_few_rows_on_matrix_cores(name, workload):
+    cases = quantised_row_cases(name, 18, "gemv_cores", 64, ("bfloat16", "float16"))
+    assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "uint8", "float8_e4m3"])
+def test_a_group_that_takes_one_tile_after_another(dtype, workload):
+    """With three multiprocessors, each has several tiles and goes round its pages many times."""
+    tiles = [x._replace(depth=x.depth * (1 + (dtype != "bfloat16"))) for x in TILES if x.wgmma and x.depth == 64]
+    op = {"op": "matmul", "m": 401, "n": 520, "k": 1296, "dtype": dtype, "transpose_b": dtype != "bfloat16"}
+    fitting = [x for x in tiles if dtype != "float8_e4m3" or x.rows * (x.columns + min(x.columns, 128)) <= 128 * 384]
+    cases = [op | {"name": f"matrix_cores tile={each}"} for each in fitting]
+    assert drive("cuda", "NVIDIA", workload(cases), {"units": 3}).stdout == f"{len(cases)} cases\n"
+
+
 @pytest.mark.parametrize("name", ["cuda", "opencl", "vulkan", "gles", "webgpu"])
-def test_long_rows_and_int4_rows(name, workload):
-    cases = long_row_cases(name, 4) + int4_row_cases(name, 6)
+def test_long_rows_and_quantised_rows(name, workload):
+    cases = long_row_cases(name, 4) + quantised_row_cases(name, 12)
     assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
 
 

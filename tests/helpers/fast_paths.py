@@ -1,5 +1,6 @@
 """Seeded random cases for the kernels that only some types and sizes reach. Each is named after its variant."""
 
+import math
 import random
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ from nnbench.kernels.builtin import planner as builtin
 from nnbench.kernels.builtin.gemm.core_tiles import TILES
 from nnbench.problems.ops import OPS
 from nnbench.support.errors import Unsupported
+from nnbench.tensors.formats import block_formats
 
 
 def core_cases(seed, dtypes, count, largest=150):
@@ -88,6 +90,7 @@ def language_model_cases(seed, most_bytes=2**19):
     experts = floats | {"tokens": [1, 9, 70, 300], "w_dtype": [""]}
     forms = [(variant, "moe_dense", experts | each) for variant in ("gemv", "grouped") for each in ({}, compressed)]
     forms += [("merge", "topk", floats | {"shape": [each]}) for each in ("5x130", "2x20001")]
+    forms += [("select", "topk", floats | {"shape": [x], "k": [k]}) for x, k in (("3x20001", 9), ("1x1500", 50))]
     forms += [("scan", "cumsum", floats | {"shape": [x], "axis": [1]}) for x in ("3x9001", "2x1500x12", "70x260")]
     forms += [("recurrent", name, floats) for name in ("gated_delta", "selective_scan") * 2]
     forms += [("flash", "attention", floats | each) for each in ATTENTION_FEATURES]
@@ -111,11 +114,20 @@ def long_row_cases(seed, count):
     return cases
 
 
-def int4_row_cases(seed, count):
+def quantised_row_cases(seed, count, name="gemv", most_rows=8, dtypes=("bfloat16", "float16", "float32")):
+    """Each type of weights in turn, from one that the seed chooses."""
     rng, cases = random.Random(seed), []
+    kinds = [(each.name, each.block_size) for each in block_formats()]
+    kinds += [("int4", 32), ("int4", 24), ("int4", 128), ("int8", 8), ("uint8", 64)]
+    rng.shuffle(kinds)
     for turn in range(count):
-        group, batch = rng.choice([8, 24, 32, 128]), rng.choice([1, 1, rng.randint(2, 8)])
-        sizes = {"batch": batch, "channels": group * rng.randint(1, 70), "out_channels": rng.randint(8, 70)}
-        types = {"dtype": ("bfloat16", "float16", "float32")[turn % 3], "w_dtype": "int4", "group_size": group}
-        cases.append({"name": "gemv", "op": "dense", "bias": rng.random() < 0.5} | sizes | types)
+        (w_dtype, group), batch = kinds[turn % len(kinds)], rng.choice([1, rng.randint(2, most_rows), most_rows])
+        unit = math.lcm(group, 32) if name == "gemv_cores" else group
+        sizes = {
+            "batch": batch,
+            "channels": unit * rng.randint(1, 2500 // unit),
+            "out_channels": batch + rng.randint(0, 99),
+        }
+        types = {"dtype": rng.choice(dtypes), "w_dtype": w_dtype} | ({"group_size": group} if "int" in w_dtype else {})
+        cases.append({"name": name, "op": "dense", "bias": rng.random() < 0.5} | sizes | types)
     return cases

@@ -198,7 +198,7 @@ def variant_cases(seed, variants, largest=40, each=2):
 def wanted_by(name):
     """The choices in a case's name, such as "gemv tile=4"."""
     variant, *fixed = name.split()
-    known = variant in (*VARIANTS, "merge", "scan", "recurrent")
+    known = variant in (*VARIANTS, "scan", "recurrent")
     return {"variant": variant, **dict(each.split("=") for each in fixed)} if known else {}
 
 

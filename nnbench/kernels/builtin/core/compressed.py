@@ -45,7 +45,10 @@ class BlockPlanes:
 
     @property
     def low_bits(self) -> int:
-        return 8 if self.format.code_bits == 8 else 4
+        return _low_bits(self.format)
+
+    def planes(self, rows: Array) -> list[Array]:
+        return _planes(self.format, rows)
 
     def bindings(self, codes: Tensor, width: int, role: str) -> list[Binding]:
         return [
@@ -54,37 +57,46 @@ class BlockPlanes:
         ]
 
 
+def _low_bits(format: BlockFormat) -> int:
+    return 8 if format.code_bits == 8 else 4
+
+
+def plane_bits(format: BlockFormat, weights: int) -> list[int]:
+    """Returns the size of each of the four planes for so many weights."""
+    floats = weights // format.block_size * len(format.scales.usual) * format.scales.type.nbytes
+    subs, low = format.sub_fields * weights // format.group_size, _low_bits(format)
+    return [weights * low, weights * (format.code_bits - low), 8 * subs, 8 * floats]
+
+
 def block_planes(builder: Builder, stored: Tensor, format: BlockFormat) -> BlockPlanes:
-    blocks, scales = stored.size // format.block_bytes, format.scales
-    size, low_bits = blocks * format.block_size, 8 if format.code_bits == 8 else 4
-    builder.require_indexable(stored.name, size)
-    high_bits = format.code_bits - low_bits
-    bits = size * high_bits, 8 * format.sub_fields * size // format.group_size
-    *starts, end = accumulate(
-        (ceil_div(x, 32) for x in (*bits, 8 * blocks * len(scales.usual) * scales.type.nbytes)), initial=0
-    )
+    builder.require_indexable(stored.name, size := stored.size // format.block_bytes * format.block_size)
+    low_words, *others = (ceil_div(each, 32) for each in plane_bits(format, size))
+    *starts, end = accumulate(others, initial=0)
 
-    def low(inputs: Arrays) -> Array:
-        return _in_words(format.unpack(inputs[stored.name].reshape(blocks, -1)).codes, low_bits)
+    def planes(inputs: Arrays) -> list[Array]:
+        return _planes(format, inputs[stored.name].reshape(1, -1))
 
-    def rest(inputs: Arrays) -> Array:
-        data = inputs[stored.name].reshape(blocks, -1)
-        (codes, *subs), floats = format.unpack(data), scales.codes(data)
-        planes = [_in_words(codes >> low_bits, high_bits)] if high_bits else []
-        if format.sub_fields:
-            planes.append(_in_words(np.stack([each for each in subs if each is not None], 2), 8))
-        floats = np.where(floats == scales.type.blank, 0, floats).astype(f"<u{scales.type.nbytes}")
-        return np.concatenate([*planes, _in_words(floats, 8)])
-
-    codes = builder.pack(f"codes of {stored.name}", INT32, size * low_bits // 32, low)
-    return BlockPlanes(format, codes, builder.pack(f"scales of {stored.name}", INT32, end, rest), tuple(starts))
+    codes = builder.pack(f"codes of {stored.name}", INT32, low_words, lambda inputs: planes(inputs)[0])
+    rest = builder.pack(f"scales of {stored.name}", INT32, end, lambda inputs: np.hstack(planes(inputs)[1:]))
+    return BlockPlanes(format, codes, rest, tuple(starts))
 
 
-def _in_words(fields: Array, bits: int) -> Array:
-    """Packs the low `bits` of each byte, with the first in the lowest bits."""
+def _planes(format: BlockFormat, rows: Array) -> list[Array]:
+    """Given rows of whole blocks, it returns the planes that the format has, each with a row of words for each."""
+    blocks, low, scales = rows.reshape(-1, format.block_bytes), _low_bits(format), format.scales
+    (codes, *subs), floats = format.unpack(blocks), scales.codes(blocks)
+    fields = [(codes, low), *[(codes >> low, format.code_bits - low)] * (format.code_bits > low)]
+    if format.sub_fields:
+        fields.append((np.stack([each for each in subs if each is not None], 2), 8))
+    fields.append((np.where(floats == scales.type.blank, 0, floats).astype(f"<u{scales.type.nbytes}"), 8))
+    return [in_words(each.reshape(len(rows), -1), bits) for each, bits in fields]
+
+
+def in_words(rows: Array, bits: int) -> Array:
+    """Packs the low `bits` of each byte, with the first in the lowest bits. Zeros fill up a row's last word."""
     count = 8 // bits
-    grouped = np.ascontiguousarray(fields).view(np.uint8).reshape(-1, count)
-    data = np.zeros(4 * ceil_div(len(grouped), 4), np.uint8)
+    grouped = np.ascontiguousarray(rows).view(np.uint8).reshape(len(rows), -1, count)
+    data = np.zeros((len(rows), 4 * ceil_div(grouped.shape[1], 4)), np.uint8)
     for place in range(count):
-        data[: len(grouped)] |= (grouped[:, place] & (2**bits - 1)) << place * bits
+        data[:, : grouped.shape[1]] |= (grouped[..., place] & (2**bits - 1)) << place * bits
     return data.view("<i4")

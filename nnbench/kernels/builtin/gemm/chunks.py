@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from nnbench.kernels.builtin.gemm.code_panels import CodePanels
 from nnbench.kernels.builtin.gemm.tiling import StagedOperand
 from nnbench.kernels.launch import Feature
+from nnbench.kernels.sizes import ceil_div
 from nnbench.tensors.dtypes import BFLOAT16, DType
 
 CHUNK_BITS = 128
@@ -18,6 +20,12 @@ class ChunkedOperand(StagedOperand):
     """It counts the chunks from one line to the next."""
     first_chunk: int
     """It is counted within a page, which holds one tile of each operand."""
+    panels: CodePanels | None = None
+    """If set, it is decoded from these, four lines for each load."""
+
+    @property
+    def loads(self) -> int:
+        return ceil_div(self.lines * self.loads_per_line, self.local * (4 if self.panels else 1))
 
     @property
     def chunks(self) -> int:

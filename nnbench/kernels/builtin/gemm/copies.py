@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnbench.kernels.builtin.core import Builder
+from nnbench.kernels.builtin.gemm import code_panels
 from nnbench.kernels.builtin.gemm.chunks import CHUNK_BITS
 from nnbench.kernels.builtin.gemm.product import Operand, Product, dense_operand
 from nnbench.kernels.builtin.movement.planner import add_margins, permute
@@ -22,6 +23,7 @@ _LEAST_USES = 256
 _LEAST_WORK = 6_000_000
 """With fewer multiply-adds for each compute unit, two more launches would be most of the time."""
 _MOST_GROWTH = 4 / 3
+_ROWS_WORTH_A_COPY = 256
 _AS_STORED = {"x": 1.0, "y": 1.0}
 """A copy has these scales, which change no value."""
 
@@ -45,6 +47,9 @@ def for_cores(builder: Builder, product: Product) -> Copied:
     float8 is widened, unless it suits Hopper's own instructions.
     """
     copied, a, b = Copied(product, {}), product.a, product.b
+    if decodes_tiles(builder, product):
+        b = replace(b, tensor=replace(b.tensor, dtype=a.tensor.dtype), scales=None, run=product.k)
+        return copied._replace(product=replace(product, a=replace(a, run=product.k), b=b, quantised=product))
     if a.scales or not builder.has_room(max(a.tensor.size, b.tensor.size)):
         return copied
     if b.scales:
@@ -58,6 +63,12 @@ def for_cores(builder: Builder, product: Product) -> Copied:
     elif _in_whole_chunks(product) and (a.tensor.dtype.bits != 16 or (product.conv and a.run * 16 % CHUNK_BITS)):
         return along_k(builder, product, _LEAST_USES)
     return copied._replace(product=replace(product, a=a, b=b))
+
+
+def decodes_tiles(builder: Builder, product: Product) -> bool:
+    """Quantised weights are decoded once for each tile of rows, unless so many rows repay a copy of them."""
+    few = product.a.size <= _ROWS_WORTH_A_COPY or not builder.has_room(product.b.tensor.size)
+    return few and code_panels.suit(product) and product.a.tensor.dtype.bits == 16
 
 
 def takes_float8(builder: Builder, product: Product) -> bool:

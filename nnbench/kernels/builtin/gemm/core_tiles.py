@@ -12,9 +12,12 @@ from nnbench.kernels.sizes import ceil_div
 TILES = (
     GroupTile(192, 256, 64, 16, 256),
     GroupTile(128, 256, 64, 16, 256),
+    GroupTile(192, 192, 64, 16, 192),
+    GroupTile(128, 192, 64, 16, 192),
     GroupTile(256, 128, 64, 16, 128),
     GroupTile(192, 128, 64, 16, 128),
     GroupTile(64, 256, 64, 16, 256),
+    GroupTile(64, 192, 64, 16, 192),
     GroupTile(128, 128, 64, 16, 128),
     GroupTile(256, 64, 64, 16, 64),
     GroupTile(64, 128, 64, 16, 128),
@@ -39,7 +42,10 @@ TILES = (
     GroupTile(64, 64, 32, 32, 32),
     GroupTile(64, 64, 64, 32, 32),
     GroupTile(64, 64, 128, 32, 32),
+    GroupTile(64, 128, 64, 64, 32),
+    GroupTile(32, 128, 64, 32, 32),
     GroupTile(32, 64, 64, 16, 32),
+    GroupTile(16, 64, 128, 16, 16),
     GroupTile(32, 32, 32, 16, 16),
     GroupTile(32, 32, 128, 16, 16),
 )
@@ -69,8 +75,8 @@ _WGMMA = Rates(2.6e-4, 0.015, 260, 180, 0, 0.048, 227 * 1024)
 _MMA = _WGMMA._replace(multiply_add=4.4e-4, term=0.46)
 _COOPERATIVE = Rates(1.1e-4, 0.027, 510, 220, 0.4, 0.0043, 96 * 1024)
 _LAUNCH, _PARTIAL_SUM = 870, 0.17
-_GATHERING, _SPILLING = 4, 1.2
-"""An element takes so many times longer if it is read alone, and a kernel if it is short of registers."""
+_GATHERING, _DECODING, _SPILLING = 4, 1.5, 1.2
+"""An element takes so many times longer if it is read alone or decoded, and a kernel if it is short of registers."""
 _REGISTERS, _MOST_REGISTERS = 2**16, 255
 """A multiprocessor has the first number of registers, and a work item at most the second."""
 
@@ -79,14 +85,16 @@ def nanoseconds(limits: Limits, tiling: Tiling, operands: Sequence[ChunkedOperan
     """`chunks` are those of a group's shared memory."""
     tile, copies, local = tiling.tile, limits.language.inline_ptx, operands[0].local
     rates = _WGMMA if tile.wgmma else _MMA if copies else _COOPERATIVE
-    held = [each for each in operands if each.gathered or not copies]
+    held = [each for each in operands if each.gathered or each.panels or not copies]
     area, terms = tile.rows * tile.columns, tiling.steps * tile.depth * 8 // operands[0].width
     registers = area // local + (40 if tile.wgmma else 70 if held else 100) + sum(4 * each.loads for each in held)
     together = min(rates.shared_bytes // (16 * chunks + 1024), _REGISTERS // (local * min(registers, _MOST_REGISTERS)))
     groups = ceil_div(tiling.groups, limits.units)
     ahead = 1 if held else min(tiling.steps, stages - 1 - tile.wgmma)
 
-    elements = sum(each.extent * (_GATHERING if each.gathered else 1) for each in operands)
+    elements = sum(
+        each.extent * (_GATHERING if each.gathered else _DECODING if each.panels else 1) for each in operands
+    )
     work = terms * math.hypot(rates.multiply_add * area, rates.element * elements)
     waiting = rates.wave + rates.load * tiling.steps / ahead + rates.term * terms + rates.output * area
     adding = _LAUNCH + _PARTIAL_SUM * area * tiling.groups / limits.units if tiling.splits > 1 else 0

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from nnbench.kernels.builtin.core import Binding, Builder, Kernel, bind
 from nnbench.kernels.builtin.core.compressed import GroupScales
-from nnbench.kernels.builtin.gemm import copies, tensor_maps, zero_points
+from nnbench.kernels.builtin.gemm import code_panels, copies, pipelined, tensor_maps, zero_points
 from nnbench.kernels.builtin.gemm.chunks import CHUNK_BITS, ChunkedOperand, cooperative_features
 from nnbench.kernels.builtin.gemm.core_tiles import TILES, nanoseconds
 from nnbench.kernels.builtin.gemm.product import (
@@ -15,6 +15,7 @@ from nnbench.kernels.builtin.gemm.product import (
     pack_weights_along_k,
     split_counts,
 )
+from nnbench.kernels.builtin.gemm.tensor_maps import TensorMap
 from nnbench.kernels.builtin.gemm.tiling import Costs, GroupTile, Tiling, extents, tiling_of
 from nnbench.kernels.launch import Feature, MatrixCores
 from nnbench.problems.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_REASON, STRICT
@@ -26,8 +27,6 @@ _SCALED_TURN = 128
 """A turn with block scales has this many terms, and this many columns at a time."""
 _LONG_SUM = 16
 """A sum is long from this many turns on."""
-_BARRIERS = 4
-"""The barriers take this many chunks, which hold eight of them."""
 _MOST_FRAGMENTS, _MOST_EMULATED = 32, 4
 """These limit the fragments of a warp's sums. lavapipe writes each product out, and takes minutes over many."""
 
@@ -50,7 +49,7 @@ def costs(builder: Builder, product: Product) -> Costs:
 
 def likely(builder: Builder, product: Product) -> bool:
     """A copy of scaled weights is several times their size, and a few rows cannot repay that."""
-    copied = product.b.scales and not product.a.scales
+    copied = product.b.scales and not (product.a.scales or copies.decodes_tiles(builder, product))
     return not builder.limits.cpu and not (copied and product.a.size < _ROWS_WORTH_A_COPY)
 
 
@@ -111,7 +110,7 @@ def _fits(builder: Builder, product: Product, tile: GroupTile, cores: MatrixCore
         suits = _dtype(product) != FLOAT8
     return (
         suits
-        and all(each.local % each.loads_per_line == 0 or each.loads_per_line % each.local == 0 for each in operands)
+        and (all(map(_shares_evenly, operands)) or pipelined.suits(builder, product, tile, operands))
         and tile.part_rows % cores.m == tile.part_columns % cores.n == tile.depth % (2 * cores.k) == 0
         and tile.part_rows * tile.part_columns
         <= (_MOST_EMULATED if builder.limits.cpu else _MOST_FRAGMENTS) * cores.m * cores.n
@@ -119,6 +118,10 @@ def _fits(builder: Builder, product: Product, tile: GroupTile, cores: MatrixCore
         and tile.parts * cores.items <= builder.largest_group
         and cores.items <= cores.m * _piece(cores, tile) // 4
     )
+
+
+def _shares_evenly(staged: ChunkedOperand) -> bool:
+    return staged.local % staged.loads_per_line == 0 or staged.loads_per_line % staged.local == 0
 
 
 def _weights_along_k(product: Product, tile: GroupTile) -> bool:
@@ -138,7 +141,8 @@ def _operands(builder: Builder, product: Product, tile: GroupTile) -> list[Chunk
         # Lines must start in different banks. PTX addresses each line, and swizzles; Vulkan's need a spare chunk.
         pitch = (tile.depth if operand.along_k else extent) // width + (not builder.limits.language.inline_ptx)
         gathered, first = operand.run % width != 0, sum(each.chunks for each in found)
-        found.append(ChunkedOperand(name, operand, extent, tile.depth, local, width, gathered, pitch, first))
+        panels = code_panels.described(product.quantised) if name == "b" and product.quantised else None
+        found.append(ChunkedOperand(name, operand, extent, tile.depth, local, width, gathered, pitch, first, panels))
     return found
 
 
@@ -146,6 +150,8 @@ def _stage_costs(builder: Builder, product: Product, tile: GroupTile, splits: in
     """Costs each number of stages that fits. Only PTX copies in the background, and gains from more than two."""
     limits, tiling, operands = builder.limits, tiling_of(product, tile, splits), _operands(builder, product, tile)
     cores = _cores_for(builder, product)
+    if pipelined.suits(builder, product, tile, operands):
+        return pipelined.stage_costs(builder, tiling, operands)
     counts = (3, 4, 6, 5) if tile.wgmma else (3, 4, 2, 6) if limits.language.inline_ptx else (1, 2)
     sizes = {n: _shared_chunks(cores, tile, tiling, operands, n) for n in counts}
     fitting = {n: chunks for n, chunks in sizes.items() if 16 * chunks <= cores.shared_bytes}
@@ -161,7 +167,10 @@ def _shared_chunks(
 ) -> int:
     """The same memory holds the operands' tiles, and then a piece of each warp's sums. The pages' barriers follow."""
     sums = tile.parts * cores.m * (_piece(cores, tile) // 4 + 2)
-    return max(min(stages, tiling.steps) * sum(each.chunks for each in operands), sums) + _BARRIERS * tile.wgmma
+    return (
+        max(min(stages, tiling.steps) * sum(each.chunks for each in operands), sums)
+        + tensor_maps.BARRIER_CHUNKS * tile.wgmma
+    )
 
 
 def _needs(builder: Builder, tile: GroupTile, dtype: DType) -> tuple[Feature, ...]:
@@ -170,9 +179,31 @@ def _needs(builder: Builder, tile: GroupTile, dtype: DType) -> tuple[Feature, ..
     return cooperative_features(dtype)
 
 
+def _gains_from_prefetch(tiling: Tiling, operands: list[ChunkedOperand]) -> bool:
+    """The largest tiles have a multiprocessor to themselves, so their registers displace no other group."""
+    large = tiling.tile.rows * tiling.tile.columns >= 128 * 256 and not any(each.gathered for each in operands)
+    return tiling.steps >= _LONG_SUM and (large or bool(operands[1].panels))
+
+
+def _bindings(
+    builder: Builder, product: Product, splits: int, operands: list[ChunkedOperand], maps: tuple[TensorMap, ...]
+) -> list[Binding]:
+    """Elements are moved as the words that hold them."""
+    bindings = [Binding(each.name, each.operand.tensor.name, INT32, 1 if each.gathered else 4) for each in operands]
+    if product.quantised:
+        bindings[1] = code_panels.packed(builder, product.quantised).binding(4)
+    scales = {each.name: each.operand.scales for each in operands}
+    bindings += [bind(x.tensor, 1, f"{name}_scales") for name, x in scales.items() if isinstance(x, GroupScales)]
+    bindings += [tensor_maps.binding(builder, maps)] if maps else []
+    bindings += zero_points.bindings(builder, product)
+    bindings += zero_points.padding(builder, product.a) if builder.limits.language.inline_ptx else []
+    return bindings + outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
+
+
 def plan(builder: Builder, product: Product, tile: GroupTile, splits: int) -> None:
     product = copies.for_cores(builder, product).made(builder)
     cores, tiling, dtype = _cores_for(builder, product), tiling_of(product, tile, splits), _dtype(product)
+    stage_costs = _stage_costs(builder, product, tile, splits)
     if _weights_along_k(product, tile):
         product = pack_weights_along_k(builder, product)
     else:
@@ -182,23 +213,25 @@ def plan(builder: Builder, product: Product, tile: GroupTile, splits: int) -> No
     if dtype == FLOAT8:
         builder.plan.amplification, builder.plan.tolerance_reason = FLOAT8_AMPLIFICATION, FLOAT8_REASON
     a, b = _operands(builder, product, tile)
-    maps = tensor_maps.chosen(builder, product, tiling, [a, b]) if tile.wgmma else ()
-    stage_costs = _stage_costs(builder, product, tile, splits)
+    is_pipelined = pipelined.suits(builder, product, tile, [a, b])
+    maps = (
+        tensor_maps.possible(product, [a, b]) if is_pipelined else tensor_maps.chosen(builder, product, tiling, [a, b])
+    )
     stages = builder.choose("stages", sorted(stage_costs, key=stage_costs.__getitem__))
     piece, chunks = _piece(cores, tile), _shared_chunks(cores, tile, tiling, [a, b], stages)
-    # Elements are moved as the words that hold them.
-    bindings = [Binding(each.name, each.operand.tensor.name, INT32, 1 if each.gathered else 4) for each in (a, b)]
-    scales = {each.name: each.operand.scales for each in (a, b)}
-    bindings += [bind(x.tensor, 1, f"{name}_scales") for name, x in scales.items() if isinstance(x, GroupScales)]
-    bindings += [tensor_maps.binding(builder, maps)] if maps else []
-    bindings += zero_points.bindings(builder, product)
-    bindings += zero_points.padding(builder, product.a) if builder.limits.language.inline_ptx else []
-    bindings += outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
-    # The largest tiles have a multiprocessor to themselves, so the registers that they take displace no other group.
-    gains = tile.rows * tile.columns >= 128 * 256 and tiling.steps >= _LONG_SUM and not (a.gathered or b.gathered)
-    prefetch = 0 if builder.limits.language.inline_ptx else builder.prefetches(gains)
-    kernel = Kernel("gemm/gemm_cores.j2", product, cores, tiling, a, b, maps, stages, prefetch, piece, chunks)
-    needs = _needs(builder, tile, dtype)
-    builder.launch(kernel, bindings, tiling.groups, a.local, needs=needs, large_shared=16 * chunks)
+    bindings = _bindings(builder, product, splits, [a, b], maps)
+    if is_pipelined:
+        pipelined.launch(builder, product, tiling, a, b, maps, stages, bindings)
+    else:
+        if tile.wgmma:
+            kernel = Kernel("gemm/gemm_wgmma.j2", product, cores, tiling, a, b, maps, stages, piece, chunks)
+        elif builder.limits.language.inline_ptx:
+            kernel = Kernel("gemm/gemm_mma.j2", product, cores, tiling, a, b, stages, piece, chunks)
+        else:
+            prefetch = builder.prefetches(_gains_from_prefetch(tiling, [a, b]))
+            kernel = Kernel("gemm/gemm_cooperative.j2", product, cores, tiling, a, b, stages, prefetch, piece, chunks)
+        builder.launch(
+            kernel, bindings, tiling.groups, a.local, needs=_needs(builder, tile, dtype), large_shared=16 * chunks
+        )
     if splits > 1:
         add_partial_sums(builder, product, splits)

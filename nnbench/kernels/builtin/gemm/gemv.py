@@ -2,7 +2,7 @@
 
 from nnbench.kernels.builtin.core import Builder, Kernel, around
 from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items
-from nnbench.kernels.builtin.gemm import nibbles
+from nnbench.kernels.builtin.gemm import code_panels, gemv_codes
 from nnbench.kernels.builtin.gemm.product import Operand, Product, add_partial_sums, least_splits, outputs
 from nnbench.kernels.sizes import ceil_div, power_of_two, round_up
 
@@ -22,9 +22,15 @@ def suits(product: Product) -> bool:
 def likely(builder: Builder, product: Product) -> bool:
     """A CPU's register tile already streams a wide b, unless it has to gather it."""
     thin, wide = _sides(product)
+    if builder.limits.cpu_vectors and _decodes_panels(product):
+        return True
     if builder.limits.cpu:
         return builder.limits.cpu_vectors and wide.along_k and thin.size <= 4 and wide.run % builder.limits.lanes == 0
     return product.k >= 32
+
+
+def _decodes_panels(product: Product) -> bool:
+    return code_panels.suit(product) and product.a.size <= _THIN
 
 
 def _sides(product: Product) -> tuple[Operand, Operand]:
@@ -33,13 +39,12 @@ def _sides(product: Product) -> tuple[Operand, Operand]:
 
 def plan(builder: Builder, product: Product) -> None:
     limits, (thin, wide) = builder.limits, _sides(product)
+    if _decodes_panels(product):
+        gemv_codes.plan(builder, product)
+        return
     width = builder.width(wide.run)
     # A reduction has some lines of the wide operand, which share their loads of the thin one.
-    if in_words := nibbles.suits(builder, wide):
-        many = wide.size * builder.group >= 16 * _BUSY_ITEMS * limits.units
-        lines = builder.choose("tile", (4,) if thin.size > 1 else (8, 4, 16) if many else (4, 8))
-        length = product.k // nibbles.TERMS
-    elif wide.along_k:
+    if wide.along_k:
         length = product.k // width
         ample = power_of_two(ceil_div(product.matrices * wide.size * length, 3 * _BUSY_ITEMS * limits.units))
         rule = 4 if limits.cpu else min(ample, 4 if thin.size > 1 else 2)
@@ -63,7 +68,7 @@ def plan(builder: Builder, product: Product) -> None:
     splits = ceil_div(length, span)
     unroll = 1 if limits.cpu else builder.choose("unroll", around(max(1, 8 // lines) if wide.along_k else 8, 2, 8))
 
-    bindings = nibbles.bindings(builder, wide) if in_words else wide.bindings(width, "wide")
+    bindings = wide.bindings(width, "wide")
     bindings += thin.bindings(width if wide.along_k else 1, "thin")
     bindings += outputs(builder, product, splits, 1)
     local = 1 if limits.cpu_vectors else max(items, min(builder.group, 128 if wide.along_k else max(32, 8 * items)))

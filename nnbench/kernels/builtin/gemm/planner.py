@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from nnbench.kernels.builtin.core import Builder, Variants, preferring, variants_of
-from nnbench.kernels.builtin.gemm import cores, gemv, packed_dot, register, tiled
+from nnbench.kernels.builtin.gemm import cores, gemv, gemv_mma, packed_dot, register, tiled
 from nnbench.kernels.builtin.gemm.product import Product, matmul_product
 from nnbench.kernels.builtin.gemm.tiling import Costs, GroupTile
 from nnbench.problems.ops import Matmul
@@ -32,6 +32,9 @@ def variants(builder: Builder, product: Product, plain: str = "gemm") -> Variant
     if gemv.suits(product):
         found["gemv"] = partial(gemv.plan, builder, product)
         found = preferring(found, "gemv") if gemv.likely(builder, product) else found
+    if gemv_mma.suits(builder, product):
+        found["gemv_cores"] = partial(gemv_mma.plan, builder, product)
+        found = preferring(found, "gemv_cores") if gemv_mma.likely(product) else found
     return found
 
 

@@ -96,6 +96,8 @@ class Product:
     weights: Callable[[Arrays], Array] | None = None
     """Where b is constant, it makes b as [g, k, n] from the inputs."""
     routing: Routing | None = None
+    quantised: "Product | None" = None
+    """If set, b is described as it is once decoded, and this product has it as it is stored."""
 
     @property
     def b_matrices(self) -> int:

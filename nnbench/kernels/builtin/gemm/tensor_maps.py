@@ -9,6 +9,8 @@ from nnbench.kernels.builtin.gemm.tiling import Tiling
 from nnbench.kernels.sizes import ceil_div
 from nnbench.tensors.dtypes import INT32
 
+BARRIER_CHUNKS = 8
+"""Shared memory ends in this many chunks, which hold two barriers for each of up to eight pages."""
 _WORDS = 32
 """One map takes this many words."""
 _NAME = "tensor maps"
@@ -26,20 +28,20 @@ class TensorMap:
 
 
 def chosen(builder: Builder, product: Product, tiling: Tiling, operands: list[ChunkedOperand]) -> tuple[TensorMap, ...]:
-    if not builder.limits.language.tensor_maps or not (maps := _possible(product, operands)):
+    if not (tiling.tile.wgmma and builder.limits.language.tensor_maps and (maps := possible(product, operands))):
         return ()
     ragged = any(each.sizes[0] * each.staged.operand.tensor.dtype.bits % _SECTOR_BITS for each in maps)
     likely = tiling.steps >= _LEAST_STEPS and (ragged or tiling.tile.rows * tiling.tile.columns >= _LEAST_TILE)
     return maps if builder.choose("copies", ("tile", "chunk") if likely else ("chunk", "tile")) == "tile" else ()
 
 
-def _possible(product: Product, operands: list[ChunkedOperand]) -> tuple[TensorMap, ...]:
+def possible(product: Product, operands: list[ChunkedOperand]) -> tuple[TensorMap, ...]:
     """A convolution's windows are a matrix only where they are the pixels themselves."""
     op, maps = product.conv, []
     plain = not op or (product.taps == op.groups == max(op.stride) == 1 and product.a.along_k)
     for staged in operands:
         operand, matrices = staged.operand, product.b_matrices if staged.name == "b" else product.matrices
-        if staged.gathered or operand.padded or not (plain or staged.name == "b"):
+        if staged.gathered or staged.panels or operand.padded or not (plain or staged.name == "b"):
             continue
         if operand.panel:
             sizes = operand.panel, operand.depth, matrices * ceil_div(operand.size, operand.panel)

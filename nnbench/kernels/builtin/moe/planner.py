@@ -7,7 +7,7 @@ import numpy as np
 from nnbench.kernels.builtin.core import Builder, Epilogue, Kernel, Variants, bind, bind_output, preferring, variants_of
 from nnbench.kernels.builtin.core.compressed import GroupScales
 from nnbench.kernels.builtin.core.reduction import Reduction, reduction_group, reduction_items
-from nnbench.kernels.builtin.gemm import gemv
+from nnbench.kernels.builtin.gemm import gemv, gemv_mma
 from nnbench.kernels.builtin.gemm import planner as gemm
 from nnbench.kernels.builtin.gemm.dense import logical_weights, with_scales
 from nnbench.kernels.builtin.gemm.product import Product, Routing, dense_operand
@@ -38,7 +38,9 @@ def _product(builder: Builder, op: MoeDense, x: Tensor, y: Tensor, height: int, 
 
 def _by_rows(builder: Builder, op: MoeDense) -> None:
     x, ids, y = (builder.tensors[name] for name in ("x", "ids", "y"))
-    gemv.plan(builder, _product(builder, op, x, y, 1, Routing(ids, op.experts, op.top_k)))
+    product = _product(builder, op, x, y, 1, Routing(ids, op.experts, op.top_k))
+    on_cores = gemv_mma.suits(builder, product) and gemv_mma.likely(product)
+    (gemv_mma if on_cores else gemv).plan(builder, product)
 
 
 def _grouped(builder: Builder, op: MoeDense, usual: float) -> None:

@@ -22,7 +22,7 @@ def plan(builder: Builder, op: Cumsum) -> None:
     width = builder.width(inner if inner > 1 else op.terms())
     across = width if inner > 1 else 1
     lines, length = x.size // op.terms() // across, op.terms() * across // width
-    unroll = 1 if limits.cpu else builder.choose("unroll", around(min(4, power_of_two(length)), 1, 8))
+    unroll = 1 if limits.cpu else builder.choose("unroll", (1, 2, 4))
     most = min(builder.group // (1 if inner == 1 else min(32, power_of_two(lines))), ceil_div(length, unroll))
     items = choose_reduction_items(builder, 1 if limits.cpu else power_of_two(most), length)
 

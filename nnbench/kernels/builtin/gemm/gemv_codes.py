@@ -1,0 +1,42 @@
+"""A few rows by quantised weights, which each work item decodes as vectors of neighbouring lines."""
+
+from nnbench.kernels.builtin.core import Builder, Kernel, around, bind
+from nnbench.kernels.builtin.core.reduction import Reduction, choose_reduction_items
+from nnbench.kernels.builtin.gemm import code_panels
+from nnbench.kernels.builtin.gemm.code_panels import OCTET, PANEL
+from nnbench.kernels.builtin.gemm.product import Product, add_partial_sums, least_splits, outputs
+from nnbench.kernels.sizes import ceil_div, power_of_two, round_up
+
+_BUSY_ITEMS = 512
+"""This many work items for each unit keep a GPU's memory busy, since each has several loads on their way."""
+_LEAST_SLOTS = 4
+"""A group has at least this many reductions, whose loads together fill whole sectors."""
+
+
+def plan(builder: Builder, product: Product) -> None:
+    limits, panels, n = builder.limits, code_panels.packed(builder, product), product.b.size
+    width = limits.lanes
+    # One sum of a CPU's waits for the one before, so a single row needs several vectors to keep it busy.
+    vectors = builder.choose("tile", (2, 4, 1) if product.a.size < 4 else (1, 2)) if limits.cpu_vectors else 1
+    fitting = [each for each in (4, 8, 2, 1) if product.k % (OCTET * each) == 0]
+    octets = builder.choose("unroll", fitting[-1:] if limits.cpu and not limits.cpu_vectors else fitting)
+    length, blocks = product.k // (OCTET * octets), ceil_div(round_up(n, PANEL), vectors * width)
+    count = product.matrices * blocks
+
+    wanted = 1 if limits.cpu else power_of_two(ceil_div(limits.units * _BUSY_ITEMS, count))
+    items = choose_reduction_items(
+        builder, min(wanted, builder.group // _LEAST_SLOTS or 1, power_of_two(length)), length
+    )
+    least = least_splits(builder, product, length / product.k / items)
+    most = max(least, length // items)
+    span = ceil_div(length, builder.choose("splits", around(max(least, min(wanted // items // 4, most)), least, most)))
+    splits = ceil_div(length, span)
+
+    local = 1 if limits.cpu_vectors else max(items, min(builder.group, max(64, items * PANEL // width)))
+    reduction = Reduction(count * splits, items, local, interleaved=True)
+    bindings = [panels.binding(width), bind(product.a.tensor, 1 if limits.cpu_vectors else 4, "a")]
+    bindings += outputs(builder, product, splits, 1 if n % width else width)
+    kernel = Kernel("gemm/gemv_codes.j2", product, panels, reduction, blocks, vectors, octets, length, span, splits)
+    builder.launch(kernel, bindings, reduction.groups, local)
+    if splits > 1:
+        add_partial_sums(builder, product, splits)

@@ -3,7 +3,7 @@
 Usage: python -m benchmarks remote_runtimes TURNS [WORKLOAD...]
 
 The two sides take turns, with one round each time. A ratio is the median of the agent's times over that of the local
-backend's.
+backend's. Each runs on one thread, since with two IREE's times differ by half from one process to the next.
 """
 
 import statistics
@@ -29,7 +29,7 @@ def main(turns: int, workloads: list[str]) -> None:
             "agent": {"remote": "local://", "device_library": list(found.submodule_search_locations)},
         }
         rows = pd.concat(
-            nnbench.run(workloads, backend=name, rounds=1, cache="warm", **options).assign(side=side)
+            nnbench.run(workloads, backend=name, rounds=1, threads=1, cache="warm", **options).assign(side=side)
             for _ in range(turns)
             for side, options in sides.items()
         )

@@ -13,7 +13,7 @@ from nnbench.measure.sampling import Span
 from nnbench.options import Config
 from nnbench.support.device import Device
 
-BACKEND = SimpleNamespace(read_files=None, pci_bus=None, device_memory=lambda: 80)
+BACKEND = SimpleNamespace(read_files=None, pci_bus=None, peak_bytes=None, device_memory=lambda: 80)
 
 
 class Clock:

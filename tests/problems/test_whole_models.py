@@ -165,7 +165,11 @@ def test_the_inputs_give_the_dynamic_sizes():
 
 @pytest.mark.parametrize(
     ("options", "reason"),
-    [({"backend": "numpy"}, "add -b onnxruntime"), ({"remote": "local://"}, "does not travel"), ({}, "--set batch=2")],
+    [
+        ({"backend": "numpy"}, "add -b onnxruntime"),
+        ({"remote": "local://", "backend": "opencl"}, "add -b onnxruntime"),
+        ({}, "--set batch=2"),
+    ],
 )
 def test_a_default_gives_way_with_a_note_where_the_flag_is_refused(options, reason):
     arguments = [plain()], ["batch=2"] * (not options), options | {"dry_run": True}

@@ -91,7 +91,7 @@ def test_a_name_has_one_meaning():
     options, columns = set(config.Options.model_fields), set(BEFORE_PARAMETERS | AFTER_PARAMETERS)
     assert not set(OPS.parameters) & (options | columns)
     shared = {"backend", "cache", "config", "host", "label", "rounds", "seed", "settings", "threads", "variant"}
-    assert options & columns == shared
+    assert options & columns == shared | {"cores"}
     meanings = {name: {key} for name, key in config.VARIABLES.items()}
     for op in OPS.values():
         for key in op.model_fields:

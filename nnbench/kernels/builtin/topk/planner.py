@@ -34,15 +34,15 @@ def _select(builder: Builder, op: TopK, span: int) -> None:
     builder.launch_items(Kernel("topk/maxima.j2", length, blocks, size), [x, bind_output(maxima)], maxima.size)
     builder.require_indexable("a row's places", 2 * span * blocks)
     kernel = Kernel("topk/select_blocks.j2", length, op.k, blocks, span)
-    builder.launch(kernel, [x, bind(maxima), *_written(op.outputs())], rows, min(builder.largest_group, span // 2))
+    builder.launch(kernel, [x, bind(maxima), *_written(op.outputs())], rows, min(builder.largest_group, span // 4))
 
 
 def _merge(builder: Builder, op: TopK) -> None:
     """Cuts each row into runs, keeps the largest of each run in order, and merges the runs until one is left."""
     limits, length, rows, x = builder.limits, op.shape[-1], math.prod(op.shape[:-1]), bind(builder.tensors["x"])
     if not limits.cpu_vectors:
-        usual = min(_LONGEST_SORT, power_of_two(limits.shared_bytes // 8 + 1) // 2, power_of_two(max(2, length)))
-        span = builder.choose("tile", [each for each in (usual, usual // 2, usual // 4) if each > 1])
+        usual = min(_LONGEST_SORT, power_of_two(limits.shared_bytes // 8 + 1) // 2, power_of_two(max(4, length)))
+        span = builder.choose("tile", [each for each in (usual, usual // 2, usual // 4) if each >= 4])
     elif op.k <= _LONGEST_INSERTION:
         span = max(_LEAST_CPU_RUN, ceil_div(length, ceil_div(limits.units, rows)))
     else:
@@ -53,7 +53,7 @@ def _merge(builder: Builder, op: TopK) -> None:
         builder.launch_items(Kernel("topk/insert.j2", length, span, kept), [x, *_written(lists)], rows * runs)
     else:
         kernel = Kernel("topk/bitonic_sort.j2", length, span, kept)
-        builder.launch(kernel, [x, *_written(lists)], rows * runs, min(builder.group, span // 2))
+        builder.launch(kernel, [x, *_written(lists)], rows * runs, min(builder.group, span // 4))
     while runs > 1:
         levels = math.ceil(math.log(runs, _MOST_MERGED) - 1e-9)
         together = math.ceil(runs ** (1 / levels) - 1e-9)

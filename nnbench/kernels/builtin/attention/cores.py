@@ -13,7 +13,7 @@ _WIDTH = 8
 """A chunk has this many elements."""
 _BLOCK = 64
 """It is both the rows of one `wgmma`, and the elements in a swizzled line."""
-_MOST_HEAD_SIZE = 256
+_MOST_HEAD_SIZE, _FEW_ROWS = 256, 4
 _SPARE_REGISTERS = 40
 """It is what a work item needs besides its logits, weights and sums."""
 _NEARLY_ALL = 0.9
@@ -34,6 +34,12 @@ def tiles(builder: Builder, op: Attention) -> list[ItemTile]:
     return _cooperative_tiles(builder, op, cores)
 
 
+def likely(builder: Builder, op: Attention) -> bool:
+    """A warp of cooperative matrices has no registers for long heads, and a few rows gain nothing from it."""
+    few = TaskDivision(op, ItemTile(1, 1), 1).rows <= _FEW_ROWS and op.head_size > _MOST_HEAD_SIZE // 2
+    return not builder.limits.cpu and (builder.limits.language.inline_ptx or not few)
+
+
 def plan(builder: Builder, op: Attention) -> None:
     cores, tile = builder.limits.matrix_cores, builder.choose("tile", tiles(builder, op))
     assert cores
@@ -50,11 +56,11 @@ def _hopper_tiles(builder: Builder, op: Attention, cores: MatrixCores) -> list[I
     """With short heads and turns, two groups fit a multiprocessor, and one's softmax hides behind the other's sums."""
 
     def fits(tile: ItemTile) -> bool:
-        registers = _padded(op.value_length, _BLOCK) // 2 + 3 * tile.columns // 4 + _SPARE_REGISTERS
-        return _hopper_bytes(op, tile, 2) <= cores.shared_bytes and registers <= min(255, 2**15 // tile.rows)
+        has_registers = _hopper_registers(op, tile) <= min(255, 2**15 // tile.rows)
+        return has_registers and _hopper_bytes(op, tile, 2) <= cores.shared_bytes
 
     heights = (128, 192, 64) if (tall := _fills_device(builder, op, 128)) else (64, 128)
-    short_turns = op.head_size <= _BLOCK if tall else op.queries == 1
+    short_turns = op.head_size <= _BLOCK if tall else op.queries == 1 < op.batch
     keys = (64,) if op.key_count <= _BLOCK else (64, 128) if short_turns else (128, 64)
     return list(filter(fits, (ItemTile(rows, each) for rows in heights for each in keys)))
 
@@ -66,12 +72,20 @@ def _hopper(builder: Builder, op: Attention, cores: MatrixCores, tile: ItemTile)
     q, k, v = _hopper_operands(op, tile)
     kernel = Kernel("attention/attention_hopper.j2", division, q, k, v, stages)
     bindings, shared = _bindings(builder, division), _hopper_bytes(op, tile, stages)
-    builder.launch(kernel, bindings, division.count, q.local, needs=(Feature.WGMMA,), large_shared=shared)
+    half = 2**15 // q.local
+    two_fit = q.local > 128 and _hopper_registers(op, tile) <= half and 2 * shared < cores.shared_bytes
+    options = builder.choose_registers(half, 0) if two_fit else ()
+    needs = (Feature.WGMMA,)
+    builder.launch(kernel, bindings, division.count, q.local, options=options, needs=needs, large_shared=shared)
     return division
 
 
 def _hopper_operands(op: Attention, tile: ItemTile) -> list[ChunkedOperand]:
     return _operands(op, tile, "qkv", _BLOCK, 2 * tile.rows, 0)
+
+
+def _hopper_registers(op: Attention, tile: ItemTile) -> int:
+    return _padded(op.value_length, _BLOCK) // 2 + 3 * tile.columns // 4 + _SPARE_REGISTERS
 
 
 def _hopper_bytes(op: Attention, tile: ItemTile, stages: int) -> int:

@@ -11,6 +11,10 @@ from nnbench.tensors.dtypes import FLOAT32, INT32
 from nnbench.tensors.tensor import Array
 
 _MOST_SPLITS = 128
+_LONG_HEAD = 4
+"""A head whose queries fill this many tiles has tiles of its own."""
+_RAGGED_TASKS = 4
+"""Sequences of different lengths get this many times more tasks, so that the longest is not left to run alone."""
 _CACHED_BYTES = 2**24
 """The tasks that run together should read no more keys and values than this."""
 
@@ -30,8 +34,17 @@ class TaskDivision:
         return self.op.heads // self.op.kv_count * self.op.queries
 
     @property
+    def strip(self) -> int:
+        """No tile crosses the end of so many rows. Under a causal mask, one with the ends of two heads is wasteful."""
+        return self.op.queries if self.op.causal and self.op.queries >= _LONG_HEAD * self.tile.rows else self.rows
+
+    @property
+    def strip_tiles(self) -> int:
+        return ceil_div(self.strip, self.tile.rows)
+
+    @property
     def tiles(self) -> int:
-        return ceil_div(self.rows, self.tile.rows)
+        return self.rows // self.strip * self.strip_tiles
 
     @property
     def count(self) -> int:
@@ -43,6 +56,7 @@ def divide(builder: Builder, op: Attention, tile: ItemTile, enough: int, loops_a
     whole, limit = TaskDivision(op, tile, 1), builder.limits.loop_limit
     least = ceil_div(int(op.key_count * loops_a_key) + 1, limit - 4096) if limit else 1
     most = max(least, min(_MOST_SPLITS, op.key_count // max(tile.columns, 64)))
+    enough *= _RAGGED_TASKS if op.ragged and op.batch > 1 else 1
     rule = max(least, min(most, enough // whole.count))
     return replace(whole, splits=builder.choose("splits", around(rule, least, most)))
 
@@ -56,7 +70,7 @@ def task_order(builder: Builder, division: TaskDivision) -> list[Binding]:
     def make(_: object) -> Array:
         problem, rank = np.divmod(np.arange(division.count) // division.splits, division.tiles)
         together = max(1, _CACHED_BYTES // (op.key_count * (op.head_size + op.value_length) * op.dtype.bits // 8))
-        last_query = np.minimum(rank * height % op.queries + height, op.queries)
+        last_query = np.minimum(rank % division.strip_tiles * height % op.queries + height, op.queries)
         return np.lexsort((-last_query, problem // together)).astype(np.int32)
 
     return [bind(builder.pack("order", INT32, division.count, make))]

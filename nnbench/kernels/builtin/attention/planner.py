@@ -19,7 +19,7 @@ def variants(builder: Builder, op: Attention) -> Variants:
     found: Variants = {"flash": lambda: (_in_registers if unrolled else _tiled)(builder, op)}
     if cores.tiles(builder, op):
         found["flash_cores"] = lambda: cores.plan(builder, op)
-    return found if builder.limits.cpu else preferring(found, "flash_cores")
+    return preferring(found, "flash_cores") if cores.likely(builder, op) else found
 
 
 def _width(builder: Builder, op: Attention) -> int:

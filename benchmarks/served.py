@@ -79,8 +79,11 @@ LINES = {
             [{"op": "matmul", "m": m, "n": n, "k": k, **BFLOAT16} for m, n, k in SIDES],
         ),
         "prefill": Line("prefill attention", attention(PROMPTS, **BFLOAT16)),
-        "decode": Line(
-            "decode attention, paged and ragged, against a plain cache",
+        "paged": Line(
+            "decode attention, paged, against a plain cache", attention(STEPS, page_size=16, **BFLOAT16), ("page_size",)
+        ),
+        "ragged": Line(
+            "the same, paged and ragged",
             attention(STEPS, page_size=16, ragged=True, **BFLOAT16),
             ("page_size", "ragged"),
         ),

@@ -148,6 +148,8 @@ class Table:
         times = self.run("onnxruntime", "resnet50", ["opencl", "onnxruntime"], set=sets, config="default")
         totals = _totals(times.groupby(["case", "count"]).min())
         yield "`resnet50`, untuned, total, against ONNX Runtime", totals["onnxruntime"] / totals["opencl"]
+        planar = _totals(times.query("layout != 'NHWC'"))
+        yield "the same, with PoCL in NCHW alone", totals["onnxruntime"] / planar["opencl"]
 
     def streams(self) -> Lines:
         cases = [COPY | {"out_channels": 2**26, "out_height": 1, "out_width": 1}, NORM]

@@ -36,6 +36,8 @@ class Feature(Enum):
     """It gives the prelude `add_dot(a, b, sum)`, where a and b each hold four signed bytes."""
     WGMMA = "wgmma"
     """Each of Hopper's warp-group instructions is written behind the prelude's macro `WGMMA`."""
+    CLUSTER_OF_TWO = "cluster_of_two"
+    """In CUDA on Hopper, each two groups run together, and can reach each other's shared memory."""
 
 
 WGMMA_PREFIX = "// sm_90a: "

@@ -20,9 +20,9 @@ VARIANTS = {
     "split_k": Variant(("conv", "matmul", "dense"), f"a sum long enough to cut, and in a convolution {_MIXING}"),
     "gemv": Variant(("matmul", "dense", "moe_dense"), "an operand with at most 8 rows or columns"),
     "gemv_cores": Variant(
-        ("matmul", "dense"),
-        "CUDA or NVIDIA's OpenCL on Ampere or later, at most 64 rows of a 16-bit type, and a multiple of 32 terms that "
-        "lie along memory in both operands",
+        ("dense",),
+        "CUDA or NVIDIA's OpenCL on Ampere or later, quantised weights, at most 64 rows of a 16-bit type, and a "
+        "multiple of 32 channels",
     ),
     "grouped": Variant(("moe_dense",), "nothing"),
     "matrix_cores": Variant(

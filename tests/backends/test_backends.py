@@ -8,6 +8,7 @@ import pytest
 from fast_paths import (
     core_attention_cases,
     language_model_cases,
+    long_head_cases,
     long_row_cases,
     quantised_row_cases,
     small_group_cases,
@@ -89,7 +90,7 @@ def test_gpu_kernels(name, limits, require, workload, request, sampled):
 
 @pytest.mark.parametrize(("name", "limits"), [("opencl", {}), ("opencl", GPU), ("vulkan", SMALLEST_GPU)])
 def test_the_kernels_of_language_models_with_any_settings(name, limits, require, workload, sampled):
-    cases = sampled(language_model_cases(f"{name} {limits}"), 3, len(limits))
+    cases = sampled(language_model_cases(f"{name} {limits}", gpu=bool(limits)), 3, len(limits))
     assert drive(require(name), "", workload(cases), limits).stdout == f"{len(cases)} cases\n"
 
 
@@ -97,6 +98,11 @@ def test_the_kernels_of_language_models_with_any_settings(name, limits, require,
 def test_a_few_rows_by_every_type_of_quantised_weights(name, limits, require, workload, sampled):
     cases = sampled(quantised_row_cases(f"{name} {limits}", 12), 3, len(limits))
     assert drive(require(name), "", workload(cases), limits).stdout == f"{len(cases)} cases\n"
+
+
+def test_heads_that_have_tiles_of_their_own(require, workload, sampled):
+    cases = sampled(long_head_cases("flash", ["16x128"]), 3)
+    assert drive(require("opencl"), "", workload(cases), GPU).stdout == f"{len(cases)} cases\n"
 
 
 def test_a_gpu_kernel_that_fails_only_on_hard_inputs_is_caught(pocl, workload):

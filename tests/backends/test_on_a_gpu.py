@@ -9,13 +9,15 @@ from fast_paths import (
     core_attention_cases,
     core_cases,
     language_model_cases,
+    long_head_cases,
     long_row_cases,
+    pipelined_cases,
     quantised_row_cases,
     small_group_cases,
     unaligned_cases,
     with_any_tile,
 )
-from gpus import HOPPER, HOPPER_VULKAN, ON_A_GPU, drive
+from gpus import HOPPER, HOPPER_CUDA, HOPPER_VULKAN, ON_A_GPU, drive
 from on_a_device import FAULTS, LARGE, assert_like_the_host, statuses_of_a_problem
 from own_kernels import KEYS, SCALE, written
 from shapes import every_further_kind, every_kind, further_failures, packed_dot_cases, variant_cases
@@ -25,6 +27,9 @@ import nnbench
 from nnbench.kernels.builtin.gemm.core_tiles import TILES
 
 pytestmark = pytest.mark.gpu
+
+FLOAT8 = {"dtype": "float8_e4m3", "y_dtype": "bfloat16"}
+PIPELINED_TYPES = [{"dtype": "bfloat16"}, {"dtype": "uint8"}, FLOAT8, FLOAT8 | {"scale_block": 128}]
 
 FUNCTIONS = """
 import torch
@@ -174,14 +179,20 @@ def test_a_few_rows_on_matrix_cores(name, workload):
     assert drive(name, "NVIDIA", workload(cases), {}).stdout == f"{len(cases)} cases\n"
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "uint8", "float8_e4m3"])
-def test_a_group_that_takes_one_tile_after_another(dtype, workload):
-    """With three multiprocessors, each has several tiles and goes round its pages many times."""
-    tiles = [x._replace(depth=x.depth * (1 + (dtype != "bfloat16"))) for x in TILES if x.wgmma and x.depth == 64]
-    op = {"op": "matmul", "m": 401, "n": 520, "k": 1296, "dtype": dtype, "transpose_b": dtype != "bfloat16"}
-    fitting = [x for x in tiles if dtype != "float8_e4m3" or x.rows * (x.columns + min(x.columns, 128)) <= 128 * 384]
-    cases = [op | {"name": f"matrix_cores tile={each}"} for each in fitting]
-    assert drive("cuda", "NVIDIA", workload(cases), {"units": 3}).stdout == f"{len(cases)} cases\n"
+@pytest.mark.parametrize("copies", ["pipeline", "multicast"])
+@pytest.mark.parametrize("fields", PIPELINED_TYPES, ids=str)
+def test_a_group_that_takes_one_tile_after_another(fields, copies, workload):
+    """With five multiprocessors, each has several tiles and goes round its pages many times."""
+    cases = list(pipelined_cases(fields, copies, HOPPER_CUDA))
+    assert len(cases) > 4
+    assert drive("cuda", "NVIDIA", workload(cases), {"units": 5}).stdout == f"{len(cases)} cases\n"
+
+
+@pytest.mark.parametrize("name", ["cuda", "opencl", "vulkan"])
+def test_heads_that_have_tiles_of_their_own(name, workload):
+    tiles = ["64x32", "128x32"] if name == "vulkan" else ["128x64", "128x128"]
+    cases = long_head_cases("flash_cores", tiles, 64)
+    assert drive(name, "NVIDIA", workload(cases), {"units": 5}).stdout == f"{len(cases)} cases\n"
 
 
 @pytest.mark.parametrize("name", ["cuda", "opencl", "vulkan", "gles", "webgpu"])

@@ -73,6 +73,35 @@ def with_any_tile(cases, limits, seed):
         yield case
 
 
+def pipelined_cases(fields, copies, limits):
+    """Each of Hopper's tiles that can be copied so takes the next of several shapes. None has whole tiles."""
+    shapes = [
+        {"op": "dense", "batch": 401, "out_channels": 520, "channels": 1280},
+        {"op": "dense", "batch": 13 if copies == "pipeline" else 264, "out_channels": 301, "channels": 640},
+        {"op": "matmul", "batch": 2, "m": 328, "n": 264, "k": 1296, "transpose_b": fields["dtype"] != "bfloat16"},
+    ][: 2 if "scale_block" in fields else 3]
+    for turn, tile in enumerate(each for each in TILES if each.wgmma):
+        case = shapes[turn % len(shapes)] | fields
+        op = OPS[case["op"]].model_validate({key: case[key] for key in case.keys() - {"op"}})
+        tile = tile._replace(depth=tile.depth * 16 // op.dtype.bits)
+        with suppress(Unsupported):
+            builtin.plan(op, limits, {"variant": "matrix_cores", "tile": str(tile), "splits": "1", "copies": copies})
+            yield case | {"name": f"matrix_cores tile={tile} splits=1 copies={copies}"}
+
+
+def long_head_cases(name, tiles, size=16):
+    """Each head's queries fill several tiles and a part of one more."""
+    heads = {"op": "attention", "dtype": "float16", "heads": 4, "kv_heads": 2, "head_size": size, "causal": True}
+    features = [{}, {"window": 70}, {"batch": 2, "ragged": True, "page_size": 16}]
+    return [
+        heads
+        | {"name": f"{name} tile={tile}", "queries": (rows := int(tile.split("x")[0])) * 4 + 9, "keys": rows * 5}
+        | each
+        for tile in tiles
+        for each in features
+    ]
+
+
 def core_attention_cases(seed, count, most_bytes=2**22, **fixed):
     allowed = {"dtype": ["float16", "bfloat16"], "head_size": [8, 40, 64, 64, 80, 128, 128, 136, 256]}
     allowed |= {"queries": [1, 1, 7, 64, 65, 128, 200, 385]}
@@ -84,13 +113,13 @@ def core_attention_cases(seed, count, most_bytes=2**22, **fixed):
     return [as_case("flash_cores", next(each)) for each in drawn]
 
 
-def language_model_cases(seed, most_bytes=2**19):
+def language_model_cases(seed, most_bytes=2**19, gpu=True):
     """They are of the ops whose kernels have work items share a row, and take any settings."""
     floats, compressed = {"dtype": ["float32", "float16", "bfloat16"]}, {"w_dtype": ["int4", "q5_k", "nvfp4"]}
     experts = floats | {"tokens": [1, 9, 70, 300], "w_dtype": [""]}
     forms = [(variant, "moe_dense", experts | each) for variant in ("gemv", "grouped") for each in ({}, compressed)]
-    forms += [("merge", "topk", floats | {"shape": [each]}) for each in ("5x130", "2x20001")]
-    forms += [("select", "topk", floats | {"shape": [x], "k": [k]}) for x, k in (("3x20001", 9), ("1x1500", 50))]
+    forms += [("merge", "topk", floats | {"shape": [each]}) for each in ("3x7", "5x130", "2x20001")]
+    forms += [("select", "topk", floats | {"shape": [x], "k": [k]}) for x, k in (("3x20001", 9), ("1x1500", 50)) * gpu]
     forms += [("scan", "cumsum", floats | {"shape": [x], "axis": [1]}) for x in ("3x9001", "2x1500x12", "70x260")]
     forms += [("recurrent", name, floats) for name in ("gated_delta", "selective_scan") * 2]
     forms += [("flash", "attention", floats | each) for each in ATTENTION_FEATURES]

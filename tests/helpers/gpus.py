@@ -9,7 +9,7 @@ from dataclasses import replace
 from support import ROOT
 
 from nnbench.backends.common import nvidia
-from nnbench.kernels.language import OPENCL_C, VULKAN_GLSL
+from nnbench.kernels.language import CUDA, OPENCL_C, VULKAN_GLSL
 from nnbench.kernels.launch import Limits, MatrixCores
 from nnbench.tensors.dtypes import BFLOAT16, FLOAT16, INT8, UINT8
 
@@ -32,5 +32,6 @@ AMPERE = Limits(OPENCL_C, False, 1024, (1024, 1024, 64), (2**31 - 1,) * 3, 49152
 NARROW = (FLOAT16, BFLOAT16, INT8, UINT8)
 AMPERE = replace(AMPERE, matrix_cores=nvidia.matrix_cores(8, 49152))
 HOPPER = replace(AMPERE, units=132, matrix_cores=nvidia.matrix_cores(9, 227 * 1024))
+HOPPER_CUDA = replace(HOPPER, language=CUDA)
 HOPPER_VULKAN = replace(HOPPER, language=VULKAN_GLSL, matrix_cores=MatrixCores(16, 16, 16, 32, 49152, operands=NARROW))
 PHONE = Limits(VULKAN_GLSL, False, 128, (128, 128, 64), (65535,) * 3, 16384, 2**27, None, 4)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from fast_paths import core_attention_cases, core_cases, with_any_tile
-from gpus import AMPERE, HOPPER, ON_A_GPU, drive
+from gpus import AMPERE, HOPPER_CUDA, ON_A_GPU, drive
 from own_kernels import KEYS, SCALE, written
 from shapes import every_further_kind, every_kind, random_settings, variant_cases, wanted_by
 from support import cases_of, missing
@@ -24,7 +24,7 @@ from nnbench.kernels.user.file import read_kernel_file
 from nnbench.problems.ops import Elementwise, Matmul
 from nnbench.support.errors import CompileError
 
-TARGETS = {"sm_90a": replace(HOPPER, language=CUDA), "sm_80": replace(AMPERE, language=CUDA)}
+TARGETS = {"sm_90a": HOPPER_CUDA, "sm_80": replace(AMPERE, language=CUDA)}
 
 
 @pytest.fixture(scope="module")

@@ -111,7 +111,7 @@ def test_float32_is_cut_to_tf32_only_where_the_case_allows_it():
 
 @pytest.mark.parametrize(
     ("language", "side", "mapped"),
-    [(CUDA, 4096, True), (CUDA, 1000, True), (CUDA, 1024, False), (CUDA, 256, False), (OPENCL_C, 4096, False)],
+    [(CUDA, 4096, True), (CUDA, 1000, True), (CUDA, 1024, True), (CUDA, 256, False), (OPENCL_C, 4096, False)],
 )
 def test_cuda_writes_tensor_maps_beforehand_for_large_tiles_and_ragged_lines(language, side, mapped):
     plan = builtin.plan(Matmul(m=side, n=side, k=side, dtype="float16"), replace(HOPPER, language=language))

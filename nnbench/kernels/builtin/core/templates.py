@@ -73,7 +73,8 @@ def environment() -> jinja2.Environment:
         auto_reload=False,
     )
     made.filters.update(literal=literal, each=_each, zip=zip)
-    made.globals.update(ceil_div=ceil_div, prod=math.prod, lane=_lane, lanes=_lanes, weighted_sum=_weighted_sum)
+    made.globals.update(ceil_div=ceil_div, gcd=math.gcd, prod=math.prod)
+    made.globals.update(lane=_lane, lanes=_lanes, weighted_sum=_weighted_sum)
     made.globals.update(Feature=Feature, GELU_CUBIC=GELU_CUBIC, WGMMA_PREFIX=WGMMA_PREFIX)
     made.globals.update(FP4_NIBBLES="0x" + "".join(f"{each:x}" for each in reversed(FP4_LEVELS)))
     return made

@@ -6,6 +6,7 @@ interleaved word by word, in panels. A kernel then decodes several lines as one 
 
 from dataclasses import dataclass, replace
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,15 @@ from nnbench.tensors.tensor import Array, Arrays, Tensor
 
 PANEL, OCTET = 32, 8
 """A panel has the first number of lines, and a kernel decodes the second number of each line's weights at once."""
+
+
+class FieldLayout(NamedTuple):
+    """From the word `start` of a line on, there is a field every so many `bits`, and so many `octets` share each."""
+
+    name: str
+    start: int
+    bits: int
+    octets: int = 1
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,19 @@ class CodePanels:
     @property
     def octets(self) -> int:
         return self.starts[1] // (2 if self.code_bits == 8 else 1)
+
+    @property
+    def words(self) -> list[FieldLayout]:
+        """They are what an octet needs. Codes of eight bits take a second, `later` word."""
+        (low, high, subs, floats, _), whole_bytes = self.starts, self.code_bits == 8
+        fields = (
+            FieldLayout("low", low, 64 if whole_bytes else 32),
+            FieldLayout("later", low + 1, 64 * whole_bytes),
+            FieldLayout("high", high, OCTET * (self.code_bits % 4)),
+            FieldLayout("subs", subs, 8 * self.sub_fields, self.group // OCTET),
+            FieldLayout("floats", floats, self.float_bits * max(1, self.sub_fields), self.float_span // OCTET),
+        )
+        return [each for each in fields if each.bits]
 
     def binding(self, width: int) -> Binding:
         return Binding("words", self.tensor.name, INT32, width)

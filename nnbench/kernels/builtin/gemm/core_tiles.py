@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nnbench.kernels.builtin.gemm.chunks import ChunkedOperand
+from nnbench.kernels.builtin.gemm.product import Product
 from nnbench.kernels.builtin.gemm.tiling import GroupTile, Tiling
 from nnbench.kernels.launch import Limits
 from nnbench.kernels.sizes import ceil_div
@@ -26,6 +27,8 @@ TILES = (
     GroupTile(64, 64, 128, 16, 64),
     GroupTile(64, 32, 128, 16, 32),
     GroupTile(64, 16, 128, 16, 16),
+    *(GroupTile(128, columns, 64, 16, columns) for columns in (48, 80, 96, 112, 144, 160, 176, 208, 224)),
+    *(GroupTile(64, columns, 128, 16, columns) for columns in (48, 80, 96)),
     GroupTile(128, 256, 32, 64, 64),
     GroupTile(128, 256, 64, 64, 64),
     GroupTile(256, 128, 32, 64, 64),
@@ -49,7 +52,7 @@ TILES = (
     GroupTile(32, 32, 32, 16, 16),
     GroupTile(32, 32, 128, 16, 16),
 )
-"""Each depth is for 16-bit operands. Heights between the powers of two leave fewer multiprocessors idle."""
+"""Each depth is for 16-bit operands. Sides between the powers of two leave fewer multiprocessors idle."""
 
 
 class Rates(NamedTuple):
@@ -74,14 +77,20 @@ class Rates(NamedTuple):
 _WGMMA = Rates(2.6e-4, 0.015, 260, 180, 0, 0.048, 227 * 1024)
 _MMA = _WGMMA._replace(multiply_add=4.4e-4, term=0.46)
 _COOPERATIVE = Rates(1.1e-4, 0.027, 510, 220, 0.4, 0.0043, 96 * 1024)
-_LAUNCH, _PARTIAL_SUM = 870, 0.17
+_LAUNCH, _PARTIAL_SUM, _BYTE = 870, 0.17, 0.04
+_WAITED = 0.9
+"""It is below 1, so that the quicker of two tiles that both wait for memory still comes first."""
 _GATHERING, _DECODING, _SPILLING = 4, 1.5, 1.2
 """An element takes so many times longer if it is read alone or decoded, and a kernel if it is short of registers."""
+_ALIGNMENTS = {128: 1, 32: 1.5, 1: 2.1}
+"""On Hopper, an element takes so many times longer if its lines start only at multiples of so many bytes."""
 _REGISTERS, _MOST_REGISTERS = 2**16, 255
 """A multiprocessor has the first number of registers, and a work item at most the second."""
 
 
-def nanoseconds(limits: Limits, tiling: Tiling, operands: Sequence[ChunkedOperand], stages: int, chunks: int) -> float:
+def nanoseconds(
+    limits: Limits, product: Product, tiling: Tiling, operands: Sequence[ChunkedOperand], stages: int, chunks: int
+) -> float:
     """`chunks` are those of a group's shared memory."""
     tile, copies, local = tiling.tile, limits.language.inline_ptx, operands[0].local
     rates = _WGMMA if tile.wgmma else _MMA if copies else _COOPERATIVE
@@ -92,11 +101,28 @@ def nanoseconds(limits: Limits, tiling: Tiling, operands: Sequence[ChunkedOperan
     groups = ceil_div(tiling.groups, limits.units)
     ahead = 1 if held else min(tiling.steps, stages - 1 - tile.wgmma)
 
-    elements = sum(
-        each.extent * (_GATHERING if each.gathered else _DECODING if each.panels else 1) for each in operands
-    )
+    elements = sum(loaded_elements(limits, product, each) for each in operands)
     work = terms * math.hypot(rates.multiply_add * area, rates.element * elements)
     waiting = rates.wave + rates.load * tiling.steps / ahead + rates.term * terms + rates.output * area
-    adding = _LAUNCH + _PARTIAL_SUM * area * tiling.groups / limits.units if tiling.splits > 1 else 0
     spent = groups * work + ceil_div(groups, max(1, together)) * waiting
-    return spent * (_SPILLING if registers > _MOST_REGISTERS else 1) + adding
+    return in_all(limits, tiling, operands, spent * (_SPILLING if registers > _MOST_REGISTERS else 1))
+
+
+def loaded_elements(limits: Limits, product: Product, staged: ChunkedOperand, clipped: bool = False) -> float:
+    """Counts a tile's elements for one term, by what they cost. A `clipped` tile ends where its operand does."""
+    operand = staged.operand
+    count = min(staged.extent, operand.size) if clipped else staged.extent
+    if staged.gathered or staged.panels:
+        return count * (_GATHERING if staged.gathered else _DECODING)
+    if product.conv or not (limits.matrix_cores and limits.matrix_cores.hopper):
+        return count
+    line_bytes = operand.tensor.dtype.nbytes(operand.line_length(product.k))
+    return count * next(factor for multiple, factor in _ALIGNMENTS.items() if line_bytes % multiple == 0)
+
+
+def in_all(limits: Limits, tiling: Tiling, operands: Sequence[ChunkedOperand], spent: float) -> float:
+    """Adds what no tile saves to the time that is `spent` on tiles: the wait for memory, and the adding of parts."""
+    reading = _BYTE * sum(each.operand.tensor.nbytes for each in operands if not each.panels) / limits.units
+    sums = tiling.tile.rows * tiling.tile.columns * tiling.groups / limits.units
+    adding = _LAUNCH + _PARTIAL_SUM * sums if tiling.splits > 1 else 0
+    return spent + _WAITED * max(reading - spent, 0) + adding

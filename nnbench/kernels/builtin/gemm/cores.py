@@ -15,9 +15,9 @@ from nnbench.kernels.builtin.gemm.product import (
     pack_weights_along_k,
     split_counts,
 )
-from nnbench.kernels.builtin.gemm.tensor_maps import TensorMap
-from nnbench.kernels.builtin.gemm.tiling import Costs, GroupTile, Tiling, extents, tiling_of
+from nnbench.kernels.builtin.gemm.tiling import Costs, GroupTile, StageCosts, Tiling, extents, tiling_of
 from nnbench.kernels.launch import Feature, MatrixCores
+from nnbench.kernels.sizes import power_of_two
 from nnbench.problems.arithmetic import FLOAT8_AMPLIFICATION, FLOAT8_REASON, STRICT
 from nnbench.tensors.dtypes import FLOAT8, FLOAT32, INT32, DType
 
@@ -38,11 +38,11 @@ def costs(builder: Builder, product: Product) -> Costs:
     cores = _cores_for(builder, product)
     tiles = (tile._replace(depth=tile.depth * 16 // _dtype(product).bits) for tile in TILES)
     found = {
-        (tile, splits): min(each.values())
+        (tile, splits): min(next(iter(ways.values())).values())
         for tile in tiles
         if _fits(builder, product, tile, cores)
         for splits in split_counts(builder, product, tile.depth, 1)
-        if (each := _stage_costs(builder, product, tile, splits))
+        if (ways := _ways(builder, product, tile, splits))
     }
     return dict(sorted(found.items(), key=lambda each: each[1]))
 
@@ -103,14 +103,13 @@ def _fits(builder: Builder, product: Product, tile: GroupTile, cores: MatrixCore
     operands = _operands(builder, product, tile)
     if tile.wgmma:
         # Its swizzle needs lines of 128 bytes. A group of float8 has registers for two sets of sums.
-        suits = cores.hopper and all(each.pitch >= 8 for each in operands)
+        suits = cores.hopper and all(each.pitch % 8 == 0 for each in operands)
         suits &= _dtype(product) != FLOAT8 or tile.rows * (tile.columns + min(tile.columns, 128)) <= 128 * 384
-        suits &= not product.a.scales or tile.depth == _SCALED_TURN
+        suits &= not product.a.scales or (tile.depth == _SCALED_TURN and _within_squares(tile.columns))
     else:
         suits = _dtype(product) != FLOAT8
     return (
         suits
-        and (all(map(_shares_evenly, operands)) or pipelined.suits(builder, product, tile, operands))
         and tile.part_rows % cores.m == tile.part_columns % cores.n == tile.depth % (2 * cores.k) == 0
         and tile.part_rows * tile.part_columns
         <= (_MOST_EMULATED if builder.limits.cpu else _MOST_FRAGMENTS) * cores.m * cores.n
@@ -120,13 +119,17 @@ def _fits(builder: Builder, product: Product, tile: GroupTile, cores: MatrixCore
     )
 
 
+def _within_squares(columns: int) -> bool:
+    return columns % _SCALED_TURN == 0 or _SCALED_TURN % columns == 0
+
+
 def _shares_evenly(staged: ChunkedOperand) -> bool:
     return staged.local % staged.loads_per_line == 0 or staged.loads_per_line % staged.local == 0
 
 
 def _weights_along_k(product: Product, tile: GroupTile) -> bool:
     """Tells whether the host lays a constant b out along k, and not in panels."""
-    return _dtype(product).bits != 16 or (tile.wgmma and extents(product, tile)[1] < 64)
+    return _dtype(product).bits != 16 or (tile.wgmma and extents(product, tile)[1] % 64 != 0)
 
 
 def _operands(builder: Builder, product: Product, tile: GroupTile) -> list[ChunkedOperand]:
@@ -146,16 +149,23 @@ def _operands(builder: Builder, product: Product, tile: GroupTile) -> list[Chunk
     return found
 
 
-def _stage_costs(builder: Builder, product: Product, tile: GroupTile, splits: int) -> dict[int, float]:
-    """Costs each number of stages that fits. Only PTX copies in the background, and gains from more than two."""
-    limits, tiling, operands = builder.limits, tiling_of(product, tile, splits), _operands(builder, product, tile)
-    cores = _cores_for(builder, product)
-    if pipelined.suits(builder, product, tile, operands):
-        return pipelined.stage_costs(builder, tiling, operands)
+def _ways(builder: Builder, product: Product, tile: GroupTile, splits: int) -> dict[str, StageCosts]:
+    """Costs each way of copying the tiles to shared memory, cheapest first."""
+    tiling, operands = tiling_of(product, tile, splits), _operands(builder, product, tile)
+    ways = pipelined.ways(builder, product, tiling, operands)
+    if all(map(_shares_evenly, operands)) and tile.part_columns % power_of_two(min(tile.part_columns, 64)) == 0:
+        own = _stage_costs(builder, product, tiling, operands)
+        ways |= dict.fromkeys(tensor_maps.ways(builder, product, tiling, operands), own)
+    return dict(sorted(((way, each) for way, each in ways.items() if each), key=lambda way: min(way[1].values())))
+
+
+def _stage_costs(builder: Builder, product: Product, tiling: Tiling, operands: list[ChunkedOperand]) -> StageCosts:
+    """Only PTX copies in the background, and gains from more than two stages."""
+    limits, tile, cores = builder.limits, tiling.tile, _cores_for(builder, product)
     counts = (3, 4, 6, 5) if tile.wgmma else (3, 4, 2, 6) if limits.language.inline_ptx else (1, 2)
     sizes = {n: _shared_chunks(cores, tile, tiling, operands, n) for n in counts}
     fitting = {n: chunks for n, chunks in sizes.items() if 16 * chunks <= cores.shared_bytes}
-    return {n: nanoseconds(limits, tiling, operands, n, chunks) for n, chunks in fitting.items()}
+    return {n: nanoseconds(limits, product, tiling, operands, n, chunks) for n, chunks in fitting.items()}
 
 
 def _piece(cores: MatrixCores, tile: GroupTile) -> int:
@@ -185,16 +195,13 @@ def _gains_from_prefetch(tiling: Tiling, operands: list[ChunkedOperand]) -> bool
     return tiling.steps >= _LONG_SUM and (large or bool(operands[1].panels))
 
 
-def _bindings(
-    builder: Builder, product: Product, splits: int, operands: list[ChunkedOperand], maps: tuple[TensorMap, ...]
-) -> list[Binding]:
+def _bindings(builder: Builder, product: Product, splits: int, operands: list[ChunkedOperand]) -> list[Binding]:
     """Elements are moved as the words that hold them."""
     bindings = [Binding(each.name, each.operand.tensor.name, INT32, 1 if each.gathered else 4) for each in operands]
     if product.quantised:
         bindings[1] = code_panels.packed(builder, product.quantised).binding(4)
     scales = {each.name: each.operand.scales for each in operands}
     bindings += [bind(x.tensor, 1, f"{name}_scales") for name, x in scales.items() if isinstance(x, GroupScales)]
-    bindings += [tensor_maps.binding(builder, maps)] if maps else []
     bindings += zero_points.bindings(builder, product)
     bindings += zero_points.padding(builder, product.a) if builder.limits.language.inline_ptx else []
     return bindings + outputs(builder, product, splits, 4 if product.y_run % 4 == 0 else 1)
@@ -203,7 +210,7 @@ def _bindings(
 def plan(builder: Builder, product: Product, tile: GroupTile, splits: int) -> None:
     product = copies.for_cores(builder, product).made(builder)
     cores, tiling, dtype = _cores_for(builder, product), tiling_of(product, tile, splits), _dtype(product)
-    stage_costs = _stage_costs(builder, product, tile, splits)
+    ways = _ways(builder, product, tile, splits)
     if _weights_along_k(product, tile):
         product = pack_weights_along_k(builder, product)
     else:
@@ -213,17 +220,16 @@ def plan(builder: Builder, product: Product, tile: GroupTile, splits: int) -> No
     if dtype == FLOAT8:
         builder.plan.amplification, builder.plan.tolerance_reason = FLOAT8_AMPLIFICATION, FLOAT8_REASON
     a, b = _operands(builder, product, tile)
-    is_pipelined = pipelined.suits(builder, product, tile, [a, b])
-    maps = (
-        tensor_maps.possible(product, [a, b]) if is_pipelined else tensor_maps.chosen(builder, product, tiling, [a, b])
-    )
-    stages = builder.choose("stages", sorted(stage_costs, key=stage_costs.__getitem__))
+    way = "chunk" if list(ways) == ["chunk"] else builder.choose("copies", list(ways))
+    stages = builder.choose("stages", sorted(ways[way], key=ways[way].__getitem__))
     piece, chunks = _piece(cores, tile), _shared_chunks(cores, tile, tiling, [a, b], stages)
-    bindings = _bindings(builder, product, splits, [a, b], maps)
-    if is_pipelined:
-        pipelined.launch(builder, product, tiling, a, b, maps, stages, bindings)
+    bindings = _bindings(builder, product, splits, [a, b])
+    if way in pipelined.SHARERS:
+        pipelined.launch(builder, product, tiling, [a, b], pipelined.SHARERS[way], stages, bindings)
     else:
         if tile.wgmma:
+            if maps := tensor_maps.possible(builder, product, [a, b]) if way == "tile" else ():
+                bindings.insert(0, tensor_maps.binding(builder, maps))
             kernel = Kernel("gemm/gemm_wgmma.j2", product, cores, tiling, a, b, maps, stages, piece, chunks)
         elif builder.limits.language.inline_ptx:
             kernel = Kernel("gemm/gemm_mma.j2", product, cores, tiling, a, b, stages, piece, chunks)

@@ -11,6 +11,8 @@ _BUSY_ITEMS = 1024
 """This many work items for each unit keep enough loads in flight to draw a GPU's whole bandwidth."""
 _LEAST_TURNS = 4
 """A work item's loop needs this many turns, or combining the items' sums outweighs it."""
+_STREAMED_WORK = 2**24
+"""The rows after the first must take this many multiply-adds for the copy engine to win."""
 _LONG_PART = 16
 """Each work item must keep this many turns for a second launch to pay."""
 
@@ -26,7 +28,16 @@ def likely(builder: Builder, product: Product) -> bool:
         return True
     if builder.limits.cpu:
         return builder.limits.cpu_vectors and wide.along_k and thin.size <= 4 and wide.run % builder.limits.lanes == 0
-    return product.k >= 32
+    return product.k >= 32 and not _is_streamed_by_cores(builder, product)
+
+
+def _is_streamed_by_cores(builder: Builder, product: Product) -> bool:
+    """Hopper's copy engine reads 16-bit weights as fast for eight rows as for one, though it takes longer to start."""
+    cores, a, b = builder.limits.matrix_cores, product.a, product.b
+    if not (cores and cores.hopper and builder.limits.language.tensor_maps and product.weights) or product.routing:
+        return False
+    plain = a.tensor.dtype.bits == b.tensor.dtype.bits == 16 and a.run % 8 == 0
+    return plain and b.size > _THIN and (a.size - 1) * b.tensor.size >= _STREAMED_WORK
 
 
 def _decodes_panels(product: Product) -> bool:

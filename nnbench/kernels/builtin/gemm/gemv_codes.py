@@ -7,7 +7,7 @@ from nnbench.kernels.builtin.gemm.code_panels import OCTET, PANEL
 from nnbench.kernels.builtin.gemm.product import Product, add_partial_sums, least_splits, outputs
 from nnbench.kernels.sizes import ceil_div, power_of_two, round_up
 
-_BUSY_ITEMS = 512
+_BUSY_ITEMS = 640
 """This many work items for each unit keep a GPU's memory busy, since each has several loads on their way."""
 _LEAST_SLOTS = 4
 """A group has at least this many reductions, whose loads together fill whole sectors."""
@@ -24,15 +24,18 @@ def plan(builder: Builder, product: Product) -> None:
     count = product.matrices * blocks
 
     wanted = 1 if limits.cpu else power_of_two(ceil_div(limits.units * _BUSY_ITEMS, count))
-    items = choose_reduction_items(
-        builder, min(wanted, builder.group // _LEAST_SLOTS or 1, power_of_two(length)), length
-    )
+    largest = min(builder.largest_group, 2 * builder.group if product.a.size == 1 else builder.group)
+    items = choose_reduction_items(builder, min(wanted, largest // _LEAST_SLOTS or 1, power_of_two(length)), length)
     least = least_splits(builder, product, length / product.k / items)
     most = max(least, length // items)
     span = ceil_div(length, builder.choose("splits", around(max(least, min(wanted // items // 4, most)), least, most)))
     splits = ceil_div(length, span)
 
-    local = 1 if limits.cpu_vectors else max(items, min(builder.group, max(64, items * PANEL // width)))
+    local = (
+        1
+        if limits.cpu_vectors
+        else max(min(builder.group, max(64, items * PANEL // width)), min(largest, items * _LEAST_SLOTS), items)
+    )
     reduction = Reduction(count * splits, items, local, interleaved=True)
     bindings = [panels.binding(width), bind(product.a.tensor, 1 if limits.cpu_vectors else 4, "a")]
     bindings += outputs(builder, product, splits, 1 if n % width else width)

@@ -9,8 +9,7 @@ from nnbench.tensors.dtypes import INT32
 
 _RUN, _WARP = 32, 32
 _MOST_ROWS, _LIKELY_ROWS = 64, 32
-_BUSY_WARPS = 16
-"""This many for each multiprocessor keep enough loads on their way."""
+_MOST_WARPS = 16
 
 
 def suits(builder: Builder, product: Product) -> bool:
@@ -21,7 +20,8 @@ def suits(builder: Builder, product: Product) -> bool:
 
 
 def likely(product: Product) -> bool:
-    return product.a.size <= _LIKELY_ROWS
+    """One row is quicker without them, since its groups can be smaller and so fill the GPU more evenly."""
+    return 1 < product.a.size <= _LIKELY_ROWS
 
 
 def plan(builder: Builder, product: Product) -> None:
@@ -29,9 +29,8 @@ def plan(builder: Builder, product: Product) -> None:
     panels = code_panels.packed(builder, product)
     runs = builder.choose("unroll", [each for each in (4, 2, 8, 1) if product.k % (_RUN * each) == 0])
     length, groups = product.k // (_RUN * runs), product.matrices * ceil_div(n, PANEL)
-    wanted = power_of_two(ceil_div(_BUSY_WARPS * units, groups) + 1) // 2
-    most = min(16, builder.largest_group // _WARP, power_of_two(length))
-    warps = builder.choose("sharers", around(min(max(wanted, 4), most), 1, most))
+    most = min(_MOST_WARPS, builder.largest_group // _WARP, power_of_two(length))
+    warps = builder.choose("sharers", around(most, 1, most))
     longest = max(1, length // warps)
     span = ceil_div(length, builder.choose("splits", around(max(1, min(units // groups // 2, longest)), 1, longest)))
     splits = ceil_div(length, span)

@@ -55,6 +55,10 @@ class Operand:
     def stored_size(self) -> int:
         return self.size + self.spare
 
+    def line_length(self, k: int) -> int:
+        """Returns how many elements lie from the start of one line in memory to that of the next."""
+        return self.panel or (k if self.along_k else self.stored_size)
+
     @property
     def zero_point(self) -> int:
         return bind(self.tensor).zero_point - self.lowered

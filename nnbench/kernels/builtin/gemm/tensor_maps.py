@@ -25,31 +25,41 @@ class TensorMap:
     staged: ChunkedOperand
     sizes: tuple[int, int, int]
     """They count the elements in a line, the lines in a matrix, and the matrices. It reads as zeros beyond them."""
+    sharers: int = 1
+    """So many groups of a cluster need the same tile. Each copies its share of the lines to them all."""
+
+    @property
+    def lines(self) -> int:
+        """A tile's lines past the end of y may hold anything, and the engine is slow to fill them with zeros."""
+        return min(self.staged.lines, self.sizes[1]) if self.staged.operand.along_k else self.staged.lines
+
+    @property
+    def chunks(self) -> int:
+        return self.lines * self.staged.pitch
 
 
-def chosen(builder: Builder, product: Product, tiling: Tiling, operands: list[ChunkedOperand]) -> tuple[TensorMap, ...]:
-    if not (tiling.tile.wgmma and builder.limits.language.tensor_maps and (maps := possible(product, operands))):
-        return ()
+def ways(builder: Builder, product: Product, tiling: Tiling, operands: list[ChunkedOperand]) -> tuple[str, ...]:
+    """Returns how a kernel whose warps all multiply may copy its tiles, likeliest first."""
+    if not (tiling.tile.wgmma and (maps := possible(builder, product, operands))):
+        return ("chunk",)
     ragged = any(each.sizes[0] * each.staged.operand.tensor.dtype.bits % _SECTOR_BITS for each in maps)
     likely = tiling.steps >= _LEAST_STEPS and (ragged or tiling.tile.rows * tiling.tile.columns >= _LEAST_TILE)
-    return maps if builder.choose("copies", ("tile", "chunk") if likely else ("chunk", "tile")) == "tile" else ()
+    return ("tile", "chunk") if likely else ("chunk", "tile")
 
 
-def possible(product: Product, operands: list[ChunkedOperand]) -> tuple[TensorMap, ...]:
+def possible(builder: Builder, product: Product, operands: list[ChunkedOperand]) -> tuple[TensorMap, ...]:
     """A convolution's windows are a matrix only where they are the pixels themselves."""
     op, maps = product.conv, []
     plain = not op or (product.taps == op.groups == max(op.stride) == 1 and product.a.along_k)
-    for staged in operands:
+    for staged in operands if builder.limits.language.tensor_maps else ():
         operand, matrices = staged.operand, product.b_matrices if staged.name == "b" else product.matrices
         if staged.gathered or staged.panels or operand.padded or not (plain or staged.name == "b"):
             continue
         if operand.panel:
-            sizes = operand.panel, operand.depth, matrices * ceil_div(operand.size, operand.panel)
-        elif operand.along_k:
-            sizes = product.k, operand.size, matrices
+            lines, matrices = operand.depth, matrices * ceil_div(operand.size, operand.panel)
         else:
-            sizes = operand.stored_size, product.k, matrices
-        maps.append(TensorMap(staged, sizes))
+            lines = operand.size if operand.along_k else product.k
+        maps.append(TensorMap(staged, (operand.line_length(product.k), lines, matrices)))
     return tuple(maps)
 
 

@@ -31,6 +31,8 @@ class GroupTile(NamedTuple):
 
 Costs = dict[tuple[GroupTile, int], float]
 """It holds the estimated time of each tile with each number of parts to cut k into, cheapest first."""
+StageCosts = dict[int, float]
+"""It holds the estimated time with each number of stages that fits."""
 
 
 @dataclass(frozen=True)

@@ -153,7 +153,8 @@ def _ways(builder: Builder, product: Product, tile: GroupTile, splits: int) -> d
     """Costs each way of copying the tiles to shared memory, cheapest first."""
     tiling, operands = tiling_of(product, tile, splits), _operands(builder, product, tile)
     ways = pipelined.ways(builder, product, tiling, operands)
-    if all(map(_shares_evenly, operands)) and tile.part_columns % power_of_two(min(tile.part_columns, 64)) == 0:
+    in_whole_pieces = tile.part_columns % power_of_two(min(tile.part_columns, 64)) == 0
+    if in_whole_pieces and all(map(_shares_evenly, operands)):
         own = _stage_costs(builder, product, tiling, operands)
         ways |= dict.fromkeys(tensor_maps.ways(builder, product, tiling, operands), own)
     return dict(sorted(((way, each) for way, each in ways.items() if each), key=lambda way: min(way[1].values())))

@@ -16,7 +16,7 @@ _LEAST_SLOTS = 4
 def plan(builder: Builder, product: Product) -> None:
     limits, panels, n = builder.limits, code_panels.packed(builder, product), product.b.size
     width = limits.lanes
-    # One sum of a CPU's waits for the one before, so a single row needs several vectors to keep it busy.
+    # A CPU's vectors share their loads of a, but with more rows it has too few registers for their sums.
     vectors = builder.choose("tile", (2, 4, 1) if product.a.size < 4 else (1, 2)) if limits.cpu_vectors else 1
     fitting = [each for each in (4, 8, 2, 1) if product.k % (OCTET * each) == 0]
     octets = builder.choose("unroll", fitting[-1:] if limits.cpu and not limits.cpu_vectors else fitting)
@@ -31,11 +31,8 @@ def plan(builder: Builder, product: Product) -> None:
     span = ceil_div(length, builder.choose("splits", around(max(least, min(wanted // items // 4, most)), least, most)))
     splits = ceil_div(length, span)
 
-    local = (
-        1
-        if limits.cpu_vectors
-        else max(min(builder.group, max(64, items * PANEL // width)), min(largest, items * _LEAST_SLOTS), items)
-    )
+    whole_panel = min(builder.group, max(64, items * PANEL // width))
+    local = 1 if limits.cpu_vectors else max(items, min(largest, items * _LEAST_SLOTS), whole_panel)
     reduction = Reduction(count * splits, items, local, interleaved=True)
     bindings = [panels.binding(width), bind(product.a.tensor, 1 if limits.cpu_vectors else 4, "a")]
     bindings += outputs(builder, product, splits, 1 if n % width else width)

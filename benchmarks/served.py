@@ -35,6 +35,8 @@ class Line(NamedTuple):
     cases: list[Case]
     ours_alone: tuple[str, ...] = ()
     """The peer runs each case without these fields. Its time is scaled where that leaves it more to do."""
+    peer_math: str = ""
+    """The peer alone may use this arithmetic, and its rows may be `unchecked` for it."""
 
 
 def dense(rows: Iterable[int], *types: Mapping[str, object]) -> list[Case]:
@@ -99,7 +101,8 @@ LINES = {
             "quantised dense, 16 to 512 rows", dense((16, 32, 64, 128, 512), *(x | FLOAT16 for x in GGML_TYPES))
         ),
         "prefill": Line("prefill attention", attention(PROMPTS, math="float16", **FLOAT16)),
-        "decode": Line("decode attention", attention(STEPS, math="float16", **FLOAT16)),
+        # ggml's flash attention sums in float16, and a sum of thousands of keys then has no bound that can fail.
+        "decode": Line("decode attention, against sums in float16", attention(STEPS, **FLOAT16), peer_math="float16"),
     },
     "opencl": {"q4_k": Line("Q4_K dense, one row", dense([1] * len(LAYERS), GGML_TYPES[0]))},
 }
@@ -116,8 +119,10 @@ def _flops(case: Case) -> float:
 
 def ratio(table: Table, name: str, line: Line, ours: str, **options: Any) -> float:
     peer = "torch" if ours == "cuda" else "ggml"
-    if line.ours_alone:
+    if line.ours_alone or line.peer_math:
         plain = [{key: value for key, value in case.items() if key not in line.ours_alone} for case in line.cases]
+        if line.peer_math:
+            options |= {"set": {"math": line.peer_math}, "strict": False}
         found = times(table, name, line.cases, [ours]).join(times(table, name, plain, [peer], **options))
         found[peer] *= [_flops(own) / _flops(other) for own, other in zip(line.cases, plain, strict=True)]
     else:

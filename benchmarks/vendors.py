@@ -103,7 +103,8 @@ class Table:
             for suffix in (".jsonl", ".csv"):
                 unfinished.with_suffix(suffix).rename(path.with_suffix(suffix))
         rows = nnbench.read_results(path)
-        if not (failed := rows[rows["status"] != "ok"]).empty:
+        passing = ["ok"] if options.get("strict", True) else ["ok", "unchecked"]
+        if not (failed := rows[~rows["status"].isin(passing)]).empty:
             sys.exit(f"{path}: a row is not ok: {failed.iloc[0]['case']}: {failed.iloc[0]['message']}")
         rows["column"] = (rows["backend"] + " " + rows["implementation"]).str.removesuffix(" builtin")
         rows["layout"] = rows["layout"].fillna("")

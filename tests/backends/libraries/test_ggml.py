@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 import pytest
 from shapes import as_case, every_kind, fuzzed
-from support import INSTANT, ROOT, cli, failures, missing
+from support import INSTANT, ROOT, cli, failures, missing, newer_mesa
 
 import nnbench
 from nnbench.support import host
@@ -62,9 +62,10 @@ def test_any_other_case_is_right_or_unsupported(root, workload):
     assert set(rows.query("case == 'block_format'")["tolerance"]) == {"derived (8-bit activations)"}
 
 
-def test_its_vulkan_device(root, workload, require):
-    """Its kernels for many rows assume wider subgroups than lavapipe has."""
-    require("vulkan")
+def test_its_vulkan_device(root, workload, monkeypatch):
+    """Its kernels for many rows assume wider subgroups than lavapipe has. On Debian 12's, the heap can be corrupted."""
+    for name, value in newer_mesa().items():
+        monkeypatch.setenv(name, value)
     product = {"channels": 512, "out_channels": 37, "sweep": {"w_dtype": ["float32", "q8_0", "q4_k", "mxfp4"]}}
     cases = [
         {"op": "dense", "batch": 2} | product,

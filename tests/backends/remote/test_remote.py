@@ -146,7 +146,7 @@ def test_a_program_is_pushed_once_and_names_stay_text(machine, workload):
     assert seen == [text, text, "data"]
     assert not [each for each in "abc" if (machine.folder / each).exists()]
 
-    pushed = {each: each.stat().st_ino for each in Path(path).parent.iterdir() if each.is_file()}
+    pushed = {each: each.stat().st_ino for each in Path(path).parents[1].rglob("*") if each.is_file()}
     assert len(pushed) == 3  # with the agent
     assert failures(nnbench.run("reshape", backend="program", set=RESHAPE, **options)) == []
     assert {each: each.stat().st_ino for each in pushed} == pushed

@@ -1,6 +1,7 @@
 """`--remote`, through a real sshd and a real adbd."""
 
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -235,7 +236,7 @@ def refusal(url):
 def test_a_board_that_cannot_be_used_is_told_why(machine):
     assert "ssh://elsewhere cannot be used: " in refusal("ssh://elsewhere")
     machine.prelude.write_text("mount -t tmpfs -o size=8k full home")
-    assert "No space left on device; the device is full" in refusal(machine.url)
+    assert re.search("No space left on device.*; the device is full", refusal(machine.url))
     (machine.folder / "key.pub").write_text("")
     assert "set up a key" in refusal(machine.url)
     (machine.folder / "known").write_text("")

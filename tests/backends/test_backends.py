@@ -94,7 +94,9 @@ def test_the_kernels_of_language_models_with_any_settings(name, limits, require,
     assert drive(require(name), "", workload(cases), limits).stdout == f"{len(cases)} cases\n"
 
 
-@pytest.mark.parametrize(("name", "limits"), [("opencl", {}), ("opencl", GPU), ("vulkan", SMALLEST_GPU)])
+@pytest.mark.parametrize(
+    ("name", "limits"), [("opencl", {}), ("opencl", {"lanes": 4}), ("opencl", GPU), ("vulkan", SMALLEST_GPU)]
+)
 def test_a_few_rows_by_every_type_of_quantised_weights(name, limits, require, workload, sampled):
     cases = sampled(quantised_row_cases(f"{name} {limits}", 12), 3, len(limits))
     assert drive(require(name), "", workload(cases), limits).stdout == f"{len(cases)} cases\n"

@@ -11,13 +11,16 @@ _BUSY_ITEMS = 640
 """This many work items for each unit keep a GPU's memory busy, since each has several loads on their way."""
 _LEAST_SLOTS = 4
 """A group has at least this many reductions, whose loads together fill whole sectors."""
+_CACHE_LINE = 16
+"""A CPU's cache line has this many words."""
 
 
 def plan(builder: Builder, product: Product) -> None:
     limits, panels, n = builder.limits, code_panels.packed(builder, product), product.b.size
     width = limits.lanes
-    # A CPU's vectors share their loads of a, but with more rows it has too few registers for their sums.
-    vectors = builder.choose("tile", (2, 4, 1) if product.a.size < 4 else (1, 2)) if limits.cpu_vectors else 1
+    # Short vectors gain by sharing a cache line and their loads of a, unless more rows need the registers for sums.
+    shares = width < _CACHE_LINE and product.a.size < 4
+    vectors = builder.choose("tile", (2, 4, 1) if shares else (1, 2)) if limits.cpu_vectors else 1
     fitting = [each for each in (4, 8, 2, 1) if product.k % (OCTET * each) == 0]
     octets = builder.choose("unroll", fitting[-1:] if limits.cpu and not limits.cpu_vectors else fitting)
     length, blocks = product.k // (OCTET * octets), ceil_div(round_up(n, PANEL), vectors * width)

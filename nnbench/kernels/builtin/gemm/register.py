@@ -22,12 +22,16 @@ _PACK_DEPTH = 64
 _LONG_SUM = 4096
 
 
-def tiles(builder: Builder, m: int, n: int) -> list[ItemTile]:
-    """Twelve sums, two vectors of b and a broadcast element of a fill AVX2's sixteen registers."""
+def tiles(builder: Builder, m: int, n: int, strided: bool = False) -> list[ItemTile]:
+    """Twelve sums, two vectors of b and a broadcast element of a fill AVX2's sixteen registers.
+
+    An a that is `strided` along k takes a new cache line for each term, and a wider tile reads it half as often.
+    """
     width = builder.limits.lanes
     shapes = [(6 if builder.limits.cpu_vectors else 8, 2), (4, 3), (5, 2), (4, 2), (3, 4), (7, 2), (8, 1)]
     if width == 16:  # AVX-512 has twice as many
-        shapes += [(12, 2), (8, 3), (6, 4)]
+        shapes += [(12, 2), (8, 3)]
+        shapes.insert(0 if strided and n % (4 * width) == 0 else len(shapes), (6, 4))
     first = [(m, 4)] if m < 3 else [(8, 1)] if n <= width else []
     return [ItemTile(min(rows, m), width * min(vectors, ceil_div(n, width))) for rows, vectors in (*first, *shapes)]
 
@@ -35,7 +39,7 @@ def tiles(builder: Builder, m: int, n: int) -> list[ItemTile]:
 def splits_worth_trying(builder: Builder, product: Product) -> list[int]:
     """The first is the rule's: only a long sum with few outputs needs cutting to keep every core busy."""
     m, n = product.a.size, product.b.size
-    tile = tiles(builder, m, n)[0]
+    tile = tiles(builder, m, n, not product.a.along_k)[0]
     count = product.matrices * ceil_div(m, tile.rows) * ceil_div(n, tile.columns)
     # A driver's loop limit counts the loop over taps, and each tap's last test, as well as the terms.
     iterations = 1 + 2 / product.channels
@@ -47,7 +51,7 @@ def splits_worth_trying(builder: Builder, product: Product) -> list[int]:
 
 def plan(builder: Builder, product: Product, offered_splits: list[int]) -> None:
     limits, m, n = builder.limits, product.a.size, product.b.size
-    width, tile = limits.lanes, builder.choose("tile", tiles(builder, m, n))
+    width, tile = limits.lanes, builder.choose("tile", tiles(builder, m, n, not product.a.along_k))
     row_tiles, panels = ceil_div(m, tile.rows), ceil_div(n, tile.columns)
 
     # An operand that is read many times is converted once, which keeps the inner loop to multiplying.
